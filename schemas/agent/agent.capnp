@@ -1,0 +1,122 @@
+@0xfa18bb1905099d7c;
+
+using Go = import "/go.capnp";
+$Go.package("agent");
+$Go.import("quoll/schemas/agent");
+
+# The wire between vmmd and the agent in the guest. vmmd opens a stream
+# (mux.capnp) for each Request.
+#
+# Assume that the agent has been replaced. All it can send is a Reply or an
+# Output, on a stream that the host opened. Neither names a host path, a VM or
+# a state. A lying agent can misreport its own command's output and status.
+
+struct Request $Go.name("RequestMsg") {
+  union {
+    hello @0 :Void;
+    # Answered with a Reply, which shows that the accelerator can run a guest.
+
+    setup @1 :Setup;
+    # Answered with a Reply. Only now does the agent touch a disk or a share.
+
+    exec @2 :Command;
+    # Followed by Inputs, and answered with Outputs.
+
+    shutdown @3 :Void;
+    # Not answered. The host waits for the hypervisor to exit.
+  }
+}
+
+struct Reply $Go.name("ReplyMsg") {
+  error @0 :Text;
+}
+
+struct Setup $Go.name("SetupMsg") {
+  hostname @0 :Text;
+  unixNanos @1 :Int64;
+  entropy @2 :Data;
+  shares @3 :List(Share);
+
+  user @4 :Text;
+  # Who runs a Command that names nobody, and who seems to own shared files.
+
+  env @5 :List(Text);
+  # K=V for every Command. A secret's variable holds its placeholder.
+
+  certificates @6 :Data;
+  # PEM certificates to trust beside the image's.
+}
+
+struct Share $Go.name("ShareMsg") {
+  # The Nth share's root is node N of files.capnp, counting from 1.
+
+  path @0 :Text;
+
+  readOnly @1 :Bool;
+  # Only a courtesy to the guest's kernel: fsd enforces it.
+}
+
+struct Command $Go.name("CommandMsg") {
+  args @0 :List(Text);
+  # Empty means the image's shell.
+
+  env @1 :List(Text);
+  user @2 :Text;
+  folder @3 :Text;
+  terminal @4 :Bool;
+  rows @5 :UInt16;
+  columns @6 :UInt16;
+}
+
+enum Channel {
+  stdout @0;
+  stderr @1;
+}
+
+struct Input {
+  # From the quoll command to a running Command. If the stream closes first,
+  # the command gets SIGHUP.
+
+  union {
+    stdin @0 :Data;
+    # At most 256 KiB may be unconsumed, so a signal never waits behind input.
+
+    endStdin @1 :Void;
+
+    signal @2 :Text;
+    # By name, such as "SIGINT": numbers differ between hosts.
+
+    resize :group {
+      rows @3 :UInt16;
+      columns @4 :UInt16;
+    }
+
+    abandon @5 :Channel;
+    # Nobody reads this channel any more, so writing to it should fail.
+  }
+}
+
+struct Output {
+  # From a running Command. vmmd checks each and builds a new one for the
+  # quoll command, which never reads bytes that the guest laid out.
+
+  union {
+    data :group {
+      channel @0 :Channel;
+      bytes @1 :Data;
+    }
+
+    consumed @2 :UInt32;
+    # This many more bytes of stdin have reached the command.
+
+    exit :group {
+      # The last message. A stream that ends without it is a lost VM.
+
+      status @3 :UInt8;
+      # As in a shell: 128+N for signal N.
+
+      error @4 :Text;
+      # Why the command could not be started, if it was not.
+    }
+  }
+}

@@ -1,0 +1,108 @@
+// Package agent has the messages of agent.capnp, which explains their fields.
+package agent
+
+import (
+	"io"
+
+	"capnproto.org/go/capnp/v3/schemas"
+
+	"quoll/schemas/link"
+)
+
+func init() { RegisterSchema(schemas.DefaultRegistry) }
+
+const (
+	// MaxRequest has room for the longest command line that Linux runs.
+	MaxRequest = 4 << 20
+
+	// MaxChunk bounds the bytes in an Input or an Output.
+	MaxChunk = 60 << 10
+
+	// MaxMessage bounds every message but a Request.
+	MaxMessage = MaxChunk + 1<<10
+
+	// StdinWindow is how much stdin may be on its way to a command.
+	StdinWindow = 256 << 10
+)
+
+// How the agent finds its devices: the names of the wires' ports, and the disks' serial numbers.
+const (
+	AgentPort   = "agent"
+	FilesPort   = "files"
+	ImageSerial = "image"
+	DiskSerial  = "disk"
+)
+
+// The codecs of the plain structs below.
+var (
+	RequestCodec = link.NewCodec[Request](RequestMsg_TypeID, NewRootRequestMsg)
+	ReplyCodec   = link.NewCodec[Reply](ReplyMsg_TypeID, NewRootReplyMsg)
+	SetupCodec   = link.NewCodec[Setup](SetupMsg_TypeID, NewRootSetupMsg)
+	CommandCodec = link.NewCodec[Command](CommandMsg_TypeID, NewRootCommandMsg)
+)
+
+// Request starts a stream.
+type Request struct {
+	Which RequestMsg_Which
+	Setup *Setup
+	Exec  *Command
+}
+
+// Reply answers a hello or a Setup.
+type Reply struct {
+	Error string
+}
+
+// Setup is what the guest is told at boot.
+type Setup struct {
+	Hostname     string
+	UnixNanos    int64
+	Entropy      []byte
+	Shares       []Share
+	User         string
+	Env          []string
+	Certificates []byte
+}
+
+// Share is a mount point in the guest.
+type Share struct {
+	Path     string
+	ReadOnly bool
+}
+
+// Command is a program to run in the guest.
+type Command struct {
+	Args     []string
+	Env      []string
+	User     string
+	Folder   string
+	Terminal bool
+	Rows     uint16
+	Columns  uint16
+}
+
+// ExecWire is the wire for the Inputs and Outputs that follow a Command.
+func ExecWire(stream io.ReadWriter) *link.Wire { return link.NewWire(stream, MaxMessage) }
+
+// SendData sends a command's output.
+func SendData(w *link.Wire, channel Channel, data []byte) error {
+	return link.Send(w, NewRootOutput, func(o Output) error {
+		o.SetData()
+		o.Data().SetChannel(channel)
+		return o.Data().SetBytes(data)
+	})
+}
+
+// SendConsumed makes room for more stdin.
+func SendConsumed(w *link.Wire, count uint32) error {
+	return link.Send(w, NewRootOutput, func(o Output) error { o.SetConsumed(count); return nil })
+}
+
+// SendExit sends a command's last message.
+func SendExit(w *link.Wire, status uint8, failure string) error {
+	return link.Send(w, NewRootOutput, func(o Output) error {
+		o.SetExit()
+		o.Exit().SetStatus(status)
+		return o.Exit().SetError(failure)
+	})
+}

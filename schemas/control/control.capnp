@@ -1,0 +1,100 @@
+@0xdf07e61dd03e6630;
+
+using Go = import "/go.capnp";
+$Go.package("control");
+$Go.import("quoll/schemas/control");
+
+# Everything that can be asked of the supervisor.
+#
+# The supervisor only ever serves. It calls nobody and accepts no capability,
+# and each link bounds its message size and its calls in flight (schemas/link).
+# It knows who is asking by the socketpair that a call arrives on.
+
+interface Parent {
+  # Held by vmmd, netd, fsd and credd. A thief gains that process's own
+  # settings, and can put false lines in the journal under that process's name.
+
+  settings @0 () -> (blob :Data);
+  # The caller's message of settings.capnp.
+
+  ready @1 () -> ();
+  # The caller is serving. From vmmd: the guest is set up.
+
+  record @2 (event :Event) -> ();
+  # Adds a journal line. The supervisor takes only the kinds that are the
+  # caller's business, cuts long fields, and drops and counts a flood.
+}
+
+interface NetdParent extends(Parent) {
+  # Held by netd, which can open no file. A thief learns the host's resolvers
+  # and its hosts file.
+
+  resolver @0 () -> (servers :List(Text), hosts :Data);
+}
+
+interface VmmdParent extends(Parent) {
+  # Held by vmmd. A thief can end this VM. It cannot choose the hypervisor's
+  # program, jail or descriptors, and arguments are taken only before any guest
+  # code has run.
+
+  spawnHypervisor @0 (args :List(Text)) -> ();
+  # Works once.
+
+  awaitStop @1 () -> ();
+  # Returns when the guest should shut down.
+
+  ending @2 (reason :Text, silentGuest :Bool) -> ();
+  # Says why vmmd is about to exit, for the user to read. It changes no state:
+  # a VM has stopped when its processes have ended.
+}
+
+struct Event $Go.name("EventMsg") {
+  kind @0 :Text;
+  # "exec" from vmmd, "connect" and "deny" from netd, "secret" and "deny" from credd.
+
+  target @1 :Text;
+  reason @2 :Text;
+  command @3 :Text;
+
+  secret @4 :Text;
+  # A secret's name, never its value.
+
+  method @5 :Text;
+  path @6 :Text;
+  status @7 :UInt16;
+}
+
+struct Greeting $Go.name("GreetingMsg") {
+  # The first message on the control socket, which has mode 0600 and admits the
+  # supervisor's own uid only.
+
+  exec @0 :Bool;
+  # If set, the connection goes to vmmd unread, and speaks agent.capnp from a
+  # Command on. Otherwise it speaks RPC, and bootstraps a Control.
+}
+
+interface Control {
+  # Held by the quoll command. A thief can stop this VM.
+
+  status @0 () -> (status :Status);
+
+  stop @1 (force :Bool) -> (forced :Bool);
+  # Returns when the VM's processes have ended. `forced` means that the guest
+  # did not shut down by itself.
+}
+
+struct Status $Go.name("StatusMsg") {
+  state @0 :Text;
+  # "starting", "running" or "stopping".
+
+  processes @1 :List(Process);
+}
+
+struct Process $Go.name("ProcessMsg") {
+  role @0 :Text;
+  pid @1 :Int32;
+
+  # The layers in force beside seccomp, which no process runs without.
+  landlockAbi @2 :UInt8;
+  namespaces @3 :List(Text);
+}

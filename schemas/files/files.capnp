@@ -1,0 +1,162 @@
+@0xc5751c694ae98698;
+
+using Go = import "/go.capnp";
+$Go.package("files");
+$Go.import("quoll/schemas/files");
+
+# The wire between fsd and the FUSE server in the guest.
+#
+# Assume that the guest speaks it by hand. It cannot say a path: only a node
+# that fsd has handed out, and a single name in it. fsd refuses a name that is
+# empty, "." or "..", or that holds a slash or NUL, and never follows a link.
+#
+# fsd speaks first, with a Hello. It then takes one Request at a time and
+# answers it before reading the next, so the guest can queue nothing in it.
+# No message may exceed 144 KiB.
+
+struct Hello {
+  epoch @0 :UInt32;
+  # Different for each fsd. It is the upper half of every handle, and of every
+  # node but the roots, so what an earlier fsd handed out is simply stale.
+}
+
+struct Request {
+  id @0 :UInt32;
+
+  node @1 :UInt64;
+  # What the request is about: with `name`, the folder that holds it.
+
+  name @2 :Data;
+
+  handle @3 :UInt64;
+  # An open file or folder, for the requests from `read` on.
+
+  union {
+    lookup @4 :Void;
+    # This and the four that follow answer with a node, and count one
+    # reference to it.
+
+    create :group {
+      # Opens the file too.
+      mode @5 :UInt16;
+      access @6 :Access;
+      exclusive @7 :Bool;
+      truncate @8 :Bool;
+    }
+
+    makeFolder @9 :UInt16;
+    # The mode.
+
+    symlink @10 :Data;
+    # The link's text, which fsd stores and never interprets.
+
+    link @11 :UInt64;
+    # The node to give another name, in the same share.
+
+    forget @12 :UInt64;
+    # Drops this many references. Not answered.
+
+    remove @13 :Void;
+    removeFolder @14 :Void;
+
+    rename :group {
+      folder @15 :UInt64;
+      name @16 :Data;
+      how @17 :Rename;
+    }
+
+    getAttr @18 :Void;
+    setAttr @19 :Change;
+    readLink @20 :Void;
+    space @21 :Void;
+
+    open @22 :Access;
+    # Regular files and folders only.
+
+    read :group {
+      offset @23 :UInt64;
+      size @24 :UInt32;
+      # At most 128 KiB.
+    }
+
+    write :group {
+      offset @25 :UInt64;
+      data @26 :Data;
+    }
+
+    list @27 :Bool;
+    # The next entries, or if set the first ones. No entries means the end.
+
+    sync @28 :Void;
+    close @29 :Void;
+  }
+}
+
+enum Access {
+  read @0;
+  write @1;
+  readWrite @2;
+}
+
+enum Rename {
+  replace @0;
+  keep @1;
+  exchange @2;
+}
+
+struct Change {
+  # There is no owner to change: every file is the host user's.
+
+  hasMode @0 :Bool;
+  mode @1 :UInt16;
+  # Here and wherever a mode is given, setuid and setgid are dropped.
+
+  hasSize @2 :Bool;
+  size @3 :UInt64;
+  hasAtime @4 :Bool;
+  atime @5 :Int64;
+  hasMtime @6 :Bool;
+  mtime @7 :Int64;
+}
+
+struct Reply {
+  id @0 :UInt32;
+
+  errno @1 :UInt16;
+  # In Linux's numbering on every host. If it is not zero, the rest is unset.
+
+  node @2 :UInt64;
+  handle @3 :UInt64;
+  attr @4 :Attr;
+  data @5 :Data;
+  written @6 :UInt32;
+  entries @7 :List(Entry);
+  space @8 :Space;
+}
+
+struct Attr {
+  inode @0 :UInt64;
+  mode @1 :UInt32;
+  links @2 :UInt32;
+  size @3 :UInt64;
+  blocks @4 :UInt64;
+
+  # Nanoseconds since 1970, as in Change.
+  atime @5 :Int64;
+  mtime @6 :Int64;
+  ctime @7 :Int64;
+}
+
+struct Entry {
+  name @0 :Data;
+  inode @1 :UInt64;
+  mode @2 :UInt32;
+}
+
+struct Space {
+  blockSize @0 :UInt32;
+  blocks @1 :UInt64;
+  blocksFree @2 :UInt64;
+  files @3 :UInt64;
+  filesFree @4 :UInt64;
+}

@@ -1,0 +1,64 @@
+// Package logs writes structured log lines. It uses zap's core alone, because zap itself would
+// link an HTTP server into every process.
+package logs
+
+import (
+	"io"
+	"os"
+	"time"
+
+	"go.uber.org/zap/zapcore"
+)
+
+// A Logger writes one JSON object a line.
+type Logger struct{ core zapcore.Core }
+
+// Stderr is a daemon's log. The supervisor reads it, bounds it, and adds the time and the name.
+var Stderr = New(os.Stderr, "")
+
+// New returns a logger on w. An empty timeKey leaves the time out.
+func New(w io.Writer, timeKey string) Logger {
+	encoder := zapcore.NewJSONEncoder(zapcore.EncoderConfig{
+		TimeKey: timeKey, EncodeTime: zapcore.RFC3339NanoTimeEncoder,
+		LevelKey: "level", EncodeLevel: zapcore.LowercaseLevelEncoder,
+		MessageKey: "message",
+	})
+	return Logger{zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(w)), zapcore.InfoLevel)}
+}
+
+// Info notes something expected.
+func (l Logger) Info(message string, fields ...zapcore.Field) {
+	l.write(zapcore.InfoLevel, message, fields)
+}
+
+// Warn notes a failure that the process outlives.
+func (l Logger) Warn(message string, fields ...zapcore.Field) {
+	l.write(zapcore.WarnLevel, message, fields)
+}
+
+// Exit ends the process, with status 1 and a last line if there is an error.
+func (l Logger) Exit(err error) {
+	if err == nil {
+		os.Exit(0)
+	}
+	l.write(zapcore.ErrorLevel, err.Error(), nil)
+	os.Exit(1)
+}
+
+func (l Logger) write(level zapcore.Level, message string, fields []zapcore.Field) {
+	// A log that cannot be written has nowhere to say so.
+	_ = l.core.Write(zapcore.Entry{Level: level, Time: time.Now().UTC(), Message: message}, fields)
+}
+
+// String is a text field.
+func String(key, value string) zapcore.Field {
+	return zapcore.Field{Key: key, Type: zapcore.StringType, String: value}
+}
+
+// Int is a number field.
+func Int(key string, value int) zapcore.Field {
+	return zapcore.Field{Key: key, Type: zapcore.Int64Type, Integer: int64(value)}
+}
+
+// Err is the field for a failure's cause.
+func Err(err error) zapcore.Field { return String("error", err.Error()) }

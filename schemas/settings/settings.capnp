@@ -1,0 +1,73 @@
+@0xf8e103910cc115b8;
+
+using Go = import "/go.capnp";
+$Go.package("settings");
+$Go.import("quoll/schemas/settings");
+
+# What each daemon is told about its VM. The quoll command writes these, and
+# each daemon can fetch only its own, through Parent.settings.
+
+struct Vmmd $Go.name("VmmdMsg") {
+  hypervisor @0 :Text;
+  accel @1 :Text;
+  # "kvm" or "tcg". The quoll command has already settled "auto".
+
+  cpus @2 :UInt16;
+  memoryMib @3 :UInt32;
+
+  descriptors @4 :List(Descriptor);
+  # The numbers at which the hypervisor will find its files and wires.
+
+  setup @5 :Data;
+  # A Setup of agent.capnp, for the guest.
+
+  command @6 :Data;
+  # A Command of agent.capnp to run at boot, or empty. The VM stops when it ends.
+
+  timeoutNanos @7 :Int64;
+  # If not zero, the VM is stopped this long after boot.
+}
+
+struct Descriptor $Go.name("DescriptorMsg") {
+  name @0 :Text;
+  number @1 :Int32;
+}
+
+struct Netd $Go.name("NetdMsg") {
+  grants @0 :List(Text);
+  # In the syntax of --allow.
+
+  pins @1 :List(Text);
+  # In the syntax of --resolve.
+
+  intercept @2 :List(Text);
+  # The HOST:PORT origins whose connections go through credd.
+}
+
+struct Fsd $Go.name("FsdMsg") {
+  writable @0 :List(Bool);
+  # For each share in order, whether it is the next "share-rw" descriptor or
+  # the next "share-ro" one. fsd is never told a path.
+}
+
+struct Credd $Go.name("CreddMsg") {
+  # The only message that holds a key.
+
+  caCertificate @0 :Data;
+  caKey @1 :Data;
+  # This VM's CA, as DER and PKCS #8. It is made anew at each start.
+
+  roots @2 :Data;
+  # The PEM certificates against which origins are verified.
+
+  secrets @3 :List(Secret);
+}
+
+struct Secret $Go.name("SecretMsg") {
+  name @0 :Text;
+  placeholder @1 :Text;
+  value @2 :Text;
+
+  origins @3 :List(Text);
+  # The HOST:PORT origins that may be sent the value.
+}
