@@ -1,0 +1,82 @@
+package jail
+
+import (
+	_ "embed"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// Architectures are the ones for which every policy is written.
+var Architectures = []string{"amd64", "arm64"}
+
+//go:embed calls.txt
+var callTable string
+
+var callNames = sync.OnceValue(func() map[string][]string {
+	names := map[string][]string{}
+	for line := range strings.Lines(callTable) {
+		fields := strings.Fields(line)
+		number, err := strconv.Atoi(fields[1])
+		if err != nil {
+			continue // The heading.
+		}
+		list := names[fields[0]]
+		names[fields[0]] = append(append(list, make([]string, number-len(list))...), fields[2])
+	}
+	return names
+})
+
+// CallNames lists an architecture's Linux system calls by number. Unused numbers have no name.
+func CallNames(arch string) []string { return callNames()[arch] }
+
+func knownCall(name string) bool {
+	return name != "" && slices.ContainsFunc(Architectures, func(arch string) bool {
+		return slices.Contains(CallNames(arch), name)
+	})
+}
+
+// constant returns a name's value in Linux. They are spelled out so that any host can read a policy.
+func constant(name, arch string) (uint64, bool) {
+	if name == "O_NOFOLLOW" && arch == "arm64" {
+		return 0x8000, true
+	}
+	value, ok := constants[name]
+	return value, ok
+}
+
+var constants = map[string]uint64{
+	"AF_UNIX": 1, "AF_INET": 2, "AF_INET6": 10, "AF_NETLINK": 16, "AF_PACKET": 17, "AF_VSOCK": 40,
+	"SOCK_STREAM": 1, "SOCK_DGRAM": 2, "SOCK_RAW": 3, "SOCK_SEQPACKET": 5,
+	"SOL_SOCKET": 1, "SO_ERROR": 4, "SO_BROADCAST": 6, "SO_KEEPALIVE": 9, "SO_LINGER": 13,
+	"IPPROTO_TCP": 6, "TCP_NODELAY": 1, "TCP_KEEPIDLE": 4, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 6,
+	"IPPROTO_IPV6": 41, "IPV6_V6ONLY": 26, "MSG_FASTOPEN": 0x20000000,
+
+	"O_CREAT": 0x40, "O_TRUNC": 0x200, "O_NOFOLLOW": 0x20000, "S_ISUID": 0o4000, "S_ISGID": 0o2000,
+	"F_GETFD": 1, "F_SETFD": 2, "F_GETFL": 3, "F_SETFL": 4, "F_OFD_GETLK": 36, "F_DUPFD_CLOEXEC": 1030,
+	"FALLOC_FL_KEEP_SIZE": 1, "FALLOC_FL_PUNCH_HOLE": 2, "FALLOC_FL_ZERO_RANGE": 0x10,
+	"RENAME_WHITEOUT": 4,
+
+	"PROT_EXEC": 4, "MAP_ANONYMOUS": 0x20,
+	"MADV_DONTNEED": 4, "MADV_FREE": 8, "MADV_DONTFORK": 10, "MADV_MERGEABLE": 12, "MADV_HUGEPAGE": 14,
+	"MADV_NOHUGEPAGE": 15, "MADV_DONTDUMP": 16, "MADV_COLLAPSE": 25, "MADV_GUARD_INSTALL": 102,
+
+	"CLONE_FILES": 0x400, "CLONE_THREAD": 0x10000,
+	"PR_SET_DUMPABLE": 4, "PR_SET_NAME": 15, "PR_GET_NAME": 16, "PR_CAPBSET_READ": 23, "PR_SET_TIMERSLACK": 29,
+	"PR_MCE_KILL": 33, "PR_SET_VMA": 0x53564d41,
+	"ARCH_SET_FS": 0x1002, "ARCH_GET_XCOMP_GUEST_PERM": 0x1024, "ARCH_REQ_XCOMP_GUEST_PERM": 0x1025,
+
+	// Ours, not Linux's.
+	"CLONE_NAMESPACES": 0x7e020000, // every CLONE_NEW flag that clone takes
+	"SOCK_TYPE_MASK":   0xf,        // a socket's type without its flags
+	"INT_MASK":         0xffffffff, // the half of a register that an int argument uses
+	"IOCTL_TYPE_MASK":  0xff00,     // the part of a request that says which driver it is for
+	"KVM_IOCTLS":       0xae00, "BLOCK_IOCTLS": 0x1200, "TERMINAL_IOCTLS": 0x5400, "XFS_IOCTLS": 0x5800,
+}
+
+var errnos = map[string]uint16{"EPERM": 1, "ENOENT": 2, "EACCES": 13, "EINVAL": 22, "ENOTTY": 25, "ENOSYS": 38, "ENOPROTOOPT": 92, "EOPNOTSUPP": 95}
+
+var resources = map[string]int32{"fsize": 1, "data": 2, "stack": 3, "core": 4, "nofile": 7, "memlock": 8}
+
+var namespaces = []string{"user", "mount", "pid", "ipc", "net"}

@@ -1,0 +1,9 @@
+// Package policies holds the data that says what Quoll's processes may do.
+package policies
+
+import "embed"
+
+// Jails has one file for each jail, as jails/NAME.toml. Package jail reads them.
+//
+//go:embed jails/*.toml
+var Jails embed.FS

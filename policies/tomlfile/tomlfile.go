@@ -1,0 +1,86 @@
+// Package tomlfile reads TOML that people have typed, and says where it is wrong.
+package tomlfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// A File remembers where each table and top-level key of a decoded file stands.
+type File struct {
+	Name  string
+	lines map[string][]int
+}
+
+// Decode fills value from a file in UTF-8, or in UTF-16 with a byte order mark. A key that value
+// has no field for is an error.
+func Decode[T any](name string, data []byte, value *T) (File, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return File{}, fmt.Errorf("%s: %w", name, err)
+	}
+	err = toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(value)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		line, _ := unknown.Errors[0].Position()
+		return File{}, fmt.Errorf("%s:%d: unknown key %q", name, line, strings.Join(unknown.Errors[0].Key(), "."))
+	}
+	if malformed, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := malformed.Position()
+		return File{}, fmt.Errorf("%s:%d: %s", name, line, explain(malformed))
+	}
+	if err != nil {
+		return File{}, fmt.Errorf("%s: %w", name, err)
+	}
+	return File{name, locate(data)}, nil
+}
+
+// explain puts a mismatch of types in the file's terms instead of Go's.
+func explain(err *toml.DecodeError) string {
+	text := strings.TrimPrefix(err.Error(), "toml: ")
+	_, goType, mismatch := strings.Cut(text, " of type ")
+	if !mismatch {
+		return text
+	}
+	want := "a whole number"
+	switch {
+	case strings.HasPrefix(goType, "[]"):
+		want = `a list, such as ["a", "b"]`
+	case strings.Contains(goType, "bool"):
+		want = "true or false"
+	case !strings.Contains(goType, "int"):
+		want = "text in quotes"
+	}
+	return "this value must be " + want
+}
+
+func locate(data []byte) map[string][]int {
+	lines := map[string][]int{}
+	var parser unstable.Parser
+	parser.Reset(data)
+	for inTable := false; parser.NextExpression(); {
+		node := parser.Expression()
+		header := node.Kind == unstable.Table || node.Kind == unstable.ArrayTable
+		inTable = inTable || header
+		if keys := node.Key(); (header || !inTable) && keys.Next() {
+			key := keys.Node()
+			lines[string(key.Data)] = append(lines[string(key.Data)], parser.Shape(key.Raw).Start.Line)
+		}
+	}
+	return lines
+}
+
+// Where returns FILE:LINE for a top-level key, or for the table of that name with the given index.
+func (f File) Where(key string, index int) string {
+	lines := f.lines[key]
+	if len(lines) == 0 {
+		return f.Name
+	}
+	return fmt.Sprintf("%s:%d", f.Name, lines[min(index, len(lines)-1)])
+}
