@@ -1,0 +1,101 @@
+// Package floor is the coarse limit under netd: the addresses and ports that a VM's grants imply.
+// It holds when netd has been taken over, and knows nothing of names.
+package floor
+
+import (
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"quoll/policies/address"
+	"quoll/schemas/plan"
+)
+
+// maxHostsFile keeps a huge block list within one RPC result.
+const maxHostsFile = 8 << 20
+
+type rule struct {
+	prefix netip.Prefix // invalid stands for every public address
+	port   uint16       // zero is every port
+}
+
+// A Floor decides netd's connects.
+type Floor struct {
+	rules      []rule
+	resolvConf string
+	ownAddrs   func() ([]net.Addr, error)
+}
+
+// New compiles a plan's floor.
+func New(reaches []plan.Reach) (*Floor, error) {
+	f := &Floor{resolvConf: "/etc/resolv.conf", ownAddrs: net.InterfaceAddrs}
+	for _, reach := range reaches {
+		r := rule{port: reach.Port}
+		if err := r.prefix.UnmarshalText([]byte(reach.Prefix)); err != nil {
+			return nil, err
+		}
+		f.rules = append(f.rules, r)
+	}
+	return f, nil
+}
+
+// Permits reports whether netd may be connected to dst.
+func (f *Floor) Permits(dst netip.AddrPort, udp bool) bool {
+	addr := dst.Addr().Unmap()
+	if address.Forbidden(addr) {
+		return false
+	}
+	if dst.Port() == 53 && slices.Contains(f.Resolvers(), addr) {
+		return true
+	}
+	return !udp && slices.ContainsFunc(f.rules, func(r rule) bool {
+		if r.port != 0 && r.port != dst.Port() {
+			return false
+		}
+		return r.prefix.Contains(addr) || !r.prefix.IsValid() && address.Public(addr) && !f.own(addr)
+	})
+}
+
+// own reports whether addr is one of the host's, or may be.
+func (f *Floor) own(addr netip.Addr) bool {
+	addrs, err := f.ownAddrs()
+	return err != nil || slices.ContainsFunc(addrs, func(a net.Addr) bool {
+		network, ok := a.(*net.IPNet)
+		return ok && network.IP.Equal(address.Destination(addr).AsSlice())
+	})
+}
+
+// Resolvers returns the host's name servers as they are now. A VM whose grants need no look-up
+// gets none, so that DNS is no way out of it.
+func (f *Floor) Resolvers() []netip.Addr {
+	if !slices.ContainsFunc(f.rules, func(r rule) bool { return !r.prefix.IsValid() }) {
+		return nil
+	}
+	conf, _ := os.ReadFile(f.resolvConf) // Without the file, the C library asks the local host too.
+	var servers []netip.Addr
+	for line := range strings.Lines(string(conf)) {
+		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == "nameserver" {
+			if addr, err := netip.ParseAddr(fields[1]); err == nil && addr.Zone() == "" {
+				servers = append(servers, addr.Unmap())
+			}
+		}
+	}
+	if len(servers) == 0 {
+		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+	}
+	return servers
+}
+
+// Hosts returns the host's hosts file unread, for netd.
+func Hosts() []byte {
+	file, err := os.Open("/etc/hosts")
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	hosts, _ := io.ReadAll(io.LimitReader(file, maxHostsFile)) // What could be read still serves.
+	return hosts
+}

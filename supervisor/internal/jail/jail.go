@@ -1,0 +1,55 @@
+// Package jail starts a process in its jail, and answers the system calls that the jail's filter
+// sends to the supervisor. It assumes that the process has been taken over.
+package jail
+
+import (
+	"net/netip"
+	"os"
+
+	"quoll/schemas/plan"
+)
+
+// A Spec describes a process to start.
+type Spec struct {
+	Launcher string
+	Program  plan.Program
+	Args     []string
+	Files    []plan.File
+	Output   *os.File
+
+	// DiesWithUs has the kernel kill the process when the supervisor ends.
+	DiesWithUs bool
+
+	// Lifeline, if set, is both ends of a pipe. The kernel kills the process when either end's last
+	// holder closes it. The process holds neither, so it cannot prevent that.
+	Lifeline []*os.File
+
+	Warden Warden
+}
+
+// A Warden decides what a jailed process asks for. Its methods must not block.
+type Warden interface {
+	// Wire gives up the socket for a named wire, or returns nil to refuse.
+	Wire(name string) *os.File
+
+	// Permits reports whether the process may be connected to dst.
+	Permits(dst netip.AddrPort, udp bool) bool
+
+	// Refused is told of each connect that was refused.
+	Refused(target string)
+
+	// Violated is told of an unlisted call, just before the process is killed for it.
+	Violated(call int)
+}
+
+// A Process is running in a jail.
+type Process struct {
+	*os.Process
+
+	// The layers in force beside seccomp.
+	LandlockABI uint8
+	Namespaces  []string
+
+	// NoNamespaces says why the process lacks namespaces that its policy asks for.
+	NoNamespaces error
+}

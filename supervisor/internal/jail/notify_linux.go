@@ -1,0 +1,70 @@
+package jail
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// A watch answers one process's notifications, one at a time. No answer waits on anything.
+type watch struct {
+	listener listener
+	pidfd    int
+	warden   Warden
+	launched bool // the launcher has had its one exec
+}
+
+// supervise takes the launcher's listener and answers it until the process has gone.
+func supervise(process *os.Process, theirListener int, warden Warden) error {
+	pidfd, err := unix.PidfdOpen(process.Pid, 0)
+	if err != nil {
+		return fmt.Errorf("pidfd_open: %w", err)
+	}
+	// This takes the same right as reading a connect's address will.
+	fd, err := unix.PidfdGetfd(pidfd, theirListener, 0)
+	if err != nil {
+		_ = unix.Close(pidfd)
+		return fmt.Errorf("the connect filter may not look into its own child: %w; "+
+			"it needs kernel.yama.ptrace_scope at 0 or 1, and in a container CAP_SYS_PTRACE", err)
+	}
+	go (&watch{listener: listener(fd), pidfd: pidfd, warden: warden}).run()
+	return nil
+}
+
+func (w *watch) run() {
+	defer unix.Close(w.pidfd)
+	defer unix.Close(int(w.listener))
+	defer w.kill() // Whatever ends the watch, nothing runs on unwatched.
+	for {
+		// On some kernels a receive would block for ever once the process has gone.
+		ready := []unix.PollFd{{Fd: int32(w.listener), Events: unix.POLLIN}}
+		if _, err := unix.Poll(ready, -1); errors.Is(err, unix.EINTR) {
+			continue
+		} else if err != nil || ready[0].Revents&unix.POLLIN == 0 {
+			return
+		}
+		// A receive fails if a signal has interrupted the call, which is then made again.
+		if n, err := w.listener.receive(); err == nil && !w.answer(n) {
+			w.warden.Violated(int(n.call))
+			return
+		}
+	}
+}
+
+func (w *watch) kill() { _ = unix.PidfdSendSignal(w.pidfd, unix.SIGKILL, nil, 0) }
+
+// answer reports whether the call is one that a jailed process may ask of us.
+func (w *watch) answer(n notification) bool {
+	switch {
+	case n.call == unix.SYS_CONNECT:
+		_ = w.listener.respond(response{id: n.id, errno: -int32(w.connect(n))}) // The caller may have died.
+	case n.call == unix.SYS_EXECVE && !w.launched:
+		// The only CONTINUE there is. It is safe because no foreign code has run yet.
+		w.launched = w.listener.respond(response{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}) == nil
+	default:
+		return false
+	}
+	return true
+}

@@ -1,0 +1,76 @@
+// Package vm runs one VM's processes: it wires, spawns and restarts them, and answers them and
+// the quoll command. It trusts its plan, and none of its children.
+package vm
+
+import (
+	"syscall"
+
+	"quoll/schemas/control"
+	"quoll/schemas/plan"
+)
+
+const (
+	supervisor = plan.Supervisor
+	vmmd       = plan.Vmmd
+	hypervisor = plan.Hypervisor
+	netd       = plan.Netd
+	fsd        = plan.Fsd
+	credd      = plan.Credd
+)
+
+// A process is a row of the process table.
+type process struct {
+	// restart lists who is started again when this process dies. If nobody is, the VM ends.
+	restart []string
+
+	// diesWithUs is false for those that see the guest through its shutdown if the supervisor dies.
+	diesWithUs bool
+
+	// events are the kinds of journal line that the process may add.
+	events []string
+}
+
+var processes = map[string]process{
+	vmmd:       {events: []string{control.EventExec}},
+	hypervisor: {},
+	fsd:        {restart: []string{fsd}},
+	netd:       {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventConnect, control.EventDeny}},
+	credd:      {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventSecret, control.EventDeny}},
+}
+
+// daemons are started in this order. The hypervisor is started when vmmd asks.
+var daemons = []string{vmmd, fsd, netd, credd}
+
+// A link is a socketpair. Each process knows its end by the link's name.
+type link struct {
+	name   string
+	first  string
+	second string
+	kind   int
+
+	// dialled: the first process is not given its end at fork, but when it connects to the link's name.
+	dialled bool
+
+	// kept: the supervisor holds the second process's end, unread, for its successor.
+	kept bool
+}
+
+const (
+	stream   = syscall.SOCK_STREAM
+	datagram = syscall.SOCK_DGRAM
+)
+
+// links is the whole process graph. Two processes with no row here cannot talk.
+var links = []link{
+	{name: "supervisor", first: supervisor, second: vmmd, kind: stream},
+	{name: "supervisor", first: supervisor, second: netd, kind: stream},
+	{name: "supervisor", first: supervisor, second: fsd, kind: stream},
+	{name: "supervisor", first: supervisor, second: credd, kind: stream},
+	{name: "clients", first: supervisor, second: vmmd, kind: stream}, // exec connections, by SCM_RIGHTS
+	{name: "intercept", first: netd, second: credd, kind: stream},    // TLS bytes, both ways
+	{name: "monitor", first: hypervisor, second: vmmd, kind: stream},
+	{name: "console", first: hypervisor, second: vmmd, kind: stream},
+	{name: "agent", first: hypervisor, second: vmmd, kind: stream, dialled: true},
+	{name: "files", first: hypervisor, second: fsd, kind: stream, dialled: true},
+	{name: "nic", first: hypervisor, second: netd, kind: datagram, kept: true},
+}

@@ -1,0 +1,133 @@
+package vm
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"quoll/schemas/control"
+	schema "quoll/schemas/link"
+	"quoll/schemas/logs"
+	"quoll/schemas/plan"
+	"quoll/supervisor/internal/jail"
+)
+
+func (v *VM) spawn(role string, args []string) error {
+	v.spawning.Lock()
+	defer v.spawning.Unlock()
+	return v.spawnLocked(role, args)
+}
+
+func (v *VM) spawnLocked(role string, args []string) error {
+	i := slices.IndexFunc(v.plan.Programs, func(p plan.Program) bool { return p.Role == role })
+	if i < 0 || v.ending.isSet() || role == hypervisor && v.lifeline == nil {
+		return fmt.Errorf("%s cannot be started now", role)
+	}
+	c := newChild(v.plan, v.plan.Programs[i])
+	ends, release := v.wiring.atFork(role)
+	defer release()
+	spec := jail.Spec{
+		Launcher: v.plan.Launcher, Args: args, Files: append(ends, v.files[role]...),
+		DiesWithUs: processes[role].diesWithUs, Warden: warden{c, v},
+	}
+	if role == hypervisor {
+		// From here on only vmmd holds the lifeline.
+		spec.Lifeline, v.lifeline = v.lifeline, nil
+		defer closeAll(spec.Lifeline)
+	}
+	if err := c.start(spec, v.log); err != nil {
+		return err
+	}
+	v.log.Info("started", logs.String("process", role), logs.Int("pid", c.process.Pid))
+	v.mu.Lock()
+	v.children[role] = c
+	v.mu.Unlock()
+	if socket := v.wiring.take(supervisor, func(l link) bool { return l.name == "supervisor" && l.second == role }); socket != nil {
+		schema.Serve(socket, parent{c, v}.capability()) // It ends with the child.
+	}
+	go v.outlive(c)
+	return nil
+}
+
+// outlive does what the process table says for a child's death.
+func (v *VM) outlive(c *child) {
+	<-c.exited
+	role := c.program.Role
+	v.log.Info(c.fate(), logs.String("process", role))
+	if role == hypervisor || role != vmmd && c.state.Success() {
+		// A daemon leaves quietly when its peer has gone, and that peer's death says more.
+		select {
+		case <-v.ending.c:
+		case <-time.After(lastWords):
+		}
+	}
+	switch group := processes[role].restart; {
+	case role == vmmd:
+		v.ending.set()
+	case group == nil || !v.running.isSet():
+		v.Kill(c.fate())
+	default:
+		if err := v.restart(c, group); err != nil {
+			v.Kill(err.Error())
+		}
+	}
+}
+
+func (v *VM) restart(dead *child, group []string) error {
+	v.spawning.Lock()
+	defer v.spawning.Unlock()
+	children := v.snapshot()
+	if v.ending.isSet() || !slices.Contains(children, dead) {
+		return nil // It was restarted with its partner.
+	}
+	if !v.restarts.Allow() {
+		v.Stop()
+		v.journal.Record(control.Event{Kind: control.EventRestart, Target: dead.program.Role, Reason: "given up on: " + dead.fate()})
+		return nil
+	}
+	v.journal.Record(control.Event{Kind: control.EventRestart, Target: dead.program.Role, Reason: dead.fate()})
+	for _, c := range children {
+		if slices.Contains(group, c.program.Role) {
+			c.kill()
+		}
+	}
+	errs := []error{v.wiring.renew(group)}
+	for _, role := range group {
+		errs = append(errs, v.spawnLocked(role, nil))
+	}
+	return errors.Join(errs...)
+}
+
+// A warden gives a child what its policy's connect rules say, and journals the rest.
+type warden struct {
+	child *child
+	vm    *VM
+}
+
+func (w warden) may(target string) bool {
+	return slices.Contains(w.child.program.Jail.Connects, target)
+}
+
+func (w warden) Wire(name string) *os.File {
+	if !w.may(name) {
+		return nil
+	}
+	return w.vm.wiring.take(w.child.program.Role, func(l link) bool { return l.dialled && l.name == name })
+}
+
+func (w warden) Permits(dst netip.AddrPort, udp bool) bool {
+	return w.may("floor") && w.vm.floor.Permits(dst, udp)
+}
+
+func (w warden) Refused(target string) {
+	reason := "the supervisor refused to connect " + w.child.program.Role
+	w.vm.journal.RecordFor(supervisor, control.Event{Kind: control.EventDeny, Target: target, Reason: reason})
+}
+
+func (w warden) Violated(call int) {
+	w.child.Violated(call)
+	w.vm.journal.Record(control.Event{Kind: control.EventViolation, Target: w.child.program.Role, Reason: *w.child.violation.Load()})
+}

@@ -1,0 +1,228 @@
+package vm
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"quoll/schemas/control"
+	"quoll/schemas/logs"
+	"quoll/schemas/plan"
+	"quoll/supervisor/internal/floor"
+	"quoll/supervisor/internal/journal"
+)
+
+const (
+	// These back up vmmd's own, shorter deadlines, in case it is the one that hangs.
+	startTimeout = 5 * time.Minute
+	stopTimeout  = 45 * time.Second
+
+	// lastWords is how long vmmd may outlast the hypervisor, to say why the guest ended.
+	lastWords = 2 * time.Second
+
+	// A guest that can crash a daemon at will gets this many restarts, then one each interval.
+	// Past that the VM is stopped.
+	restartBurst    = 60
+	restartInterval = 5 * time.Second
+)
+
+// A VM is the processes of one plan.
+type VM struct {
+	plan     *plan.Plan
+	log      logs.Logger
+	journal  *journal.Journal
+	floor    *floor.Floor
+	wiring   wiring
+	files    map[string][]plan.File
+	restarts *rate.Limiter
+	clients  *net.UnixConn
+	lifeline []*os.File
+
+	running   latch // every daemon is ready
+	stopping  latch // the guest has been asked to shut down
+	ending    latch // nothing more will be started
+	ended     latch // every child has exited, and forced is set
+	abandoned latch // the command that started the VM has gone
+	forced    bool
+
+	spawning sync.Mutex // held while a child starts, so that none slips past the end
+
+	mu          sync.Mutex
+	children    map[string]*child
+	unready     []string
+	cause       string // why the supervisor ended the VM, if it did
+	vmmdSaid    string
+	silentGuest bool
+}
+
+// A latch is a channel that can be closed more than once.
+type latch struct {
+	c   chan struct{}
+	set func()
+}
+
+func newLatch() latch {
+	c := make(chan struct{})
+	return latch{c, sync.OnceFunc(func() { close(c) })}
+}
+
+func (l latch) isSet() bool {
+	select {
+	case <-l.c:
+		return true
+	default:
+		return false
+	}
+}
+
+// New prepares a VM, and starts nothing.
+func New(p *plan.Plan) (*VM, error) {
+	v := &VM{
+		plan: p, wiring: wiring{ends: map[end]*os.File{}}, files: map[string][]plan.File{},
+		restarts: rate.NewLimiter(rate.Every(restartInterval), restartBurst),
+		running:  newLatch(), stopping: newLatch(), ending: newLatch(), ended: newLatch(), abandoned: newLatch(),
+		children: map[string]*child{}, unready: slices.Clone(daemons),
+	}
+	for _, program := range p.Programs {
+		v.files[program.Role] = inherited(program)
+	}
+	var logErr, journalErr, floorErr error
+	v.log, logErr = journal.OpenLog(filepath.Join(p.Folder, control.LogName))
+	v.journal, journalErr = journal.Open(*p, v.log)
+	v.floor, floorErr = floor.New(p.Floor)
+	if err := errors.Join(logErr, journalErr, floorErr, v.wiring.renew(daemons)); err != nil {
+		return nil, err
+	}
+
+	clients := v.wiring.take(supervisor, func(l link) bool { return l.name == "clients" })
+	defer clients.Close()
+	conn, err := net.FileConn(clients)
+	if err != nil {
+		return nil, err
+	}
+	v.clients, _ = conn.(*net.UnixConn)
+
+	r, w, err := os.Pipe()
+	v.lifeline = []*os.File{r, w}
+	v.files[vmmd] = append(v.files[vmmd], plan.File{Name: "lifeline", File: r}, plan.File{Name: "lifeline", File: w})
+	return v, err
+}
+
+// Start returns when the guest is ready, or when the VM has failed and ended.
+func (v *VM) Start() plan.Outcome {
+	for _, role := range daemons {
+		if err := v.spawn(role, nil); err != nil {
+			v.Kill(err.Error())
+		}
+	}
+	select {
+	case <-v.running.c:
+		missing := v.missingLayers()
+		v.journal.Record(control.Event{Kind: control.EventStart, Reason: strings.Join(missing, "; ")})
+		return plan.Outcome{Missing: missing}
+	case <-time.After(startTimeout):
+		v.Kill(fmt.Sprint("it was not ready after ", startTimeout))
+	case <-v.ending.c:
+	}
+	reason := v.Wait()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return plan.Outcome{Error: reason, SilentGuest: v.silentGuest}
+}
+
+func (v *VM) missingLayers() []string {
+	for _, c := range v.snapshot() {
+		if why := c.process.NoNamespaces; why != nil {
+			return []string{why.Error()}
+		}
+	}
+	return nil
+}
+
+// Stop asks the guest to shut down.
+func (v *VM) Stop() {
+	if !v.running.isSet() {
+		v.Kill("it was stopped while starting")
+	}
+	v.stopping.set()
+	time.AfterFunc(stopTimeout, func() { v.Kill("vmmd did not stop the guest in time, so the stop was forced") })
+}
+
+// Kill ends the VM at once, for the given reason unless it is ending already.
+func (v *VM) Kill(reason string) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if !v.ending.isSet() {
+		v.cause = reason
+	}
+	v.ending.set()
+}
+
+// Wait returns why the VM ended, once all its processes have. Call it once, after a Start that worked.
+func (v *VM) Wait() string {
+	<-v.ending.c
+	v.spawning.Lock()
+	defer v.spawning.Unlock()
+	children := v.snapshot()
+	for _, c := range children {
+		_ = c.process.Kill()
+	}
+	for _, c := range children {
+		<-c.exited
+	}
+	reason := v.explain()
+	v.journal.Record(control.Event{Kind: control.EventStop, Reason: reason})
+	v.ended.set()
+	return reason
+}
+
+// explain picks the likeliest reason for the end, since one death brings on the others.
+func (v *VM) explain() string {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	driver, machine := v.children[vmmd], v.children[hypervisor]
+	v.forced = driver == nil || !driver.state.Success()
+	switch {
+	case machine != nil && machine.violation.Load() != nil:
+		return machine.fate()
+	case v.cause != "" || driver == nil:
+		return v.cause
+	case v.vmmdSaid == "":
+		return driver.fate()
+	case v.forced && machine != nil:
+		return v.vmmdSaid + below(machine.tail)
+	}
+	return v.vmmdSaid
+}
+
+func (v *VM) snapshot() []*child {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	var children []*child
+	for _, c := range v.children {
+		children = append(children, c)
+	}
+	return children
+}
+
+// Abandon says that the command that started the VM has gone. Only a kept VM that is up runs on.
+func (v *VM) Abandon() {
+	if v.abandoned.set(); v.plan.Ephemeral || !v.running.isSet() {
+		v.Kill("the quoll command that started it has ended")
+	}
+}
+
+// Clean removes what nobody else is left to. Whatever remains, the next command sweeps.
+func (v *VM) Clean() {
+	if _ = os.Remove(filepath.Join(v.plan.Folder, control.SocketName)); v.plan.Ephemeral && v.abandoned.isSet() {
+		_ = os.RemoveAll(v.plan.Folder)
+	}
+}

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"quoll/schemas/plan"
+)
+
+// nobody is the uid and gid that own no file.
+const nobody = 65534
+
+func dropPrivileges(jail plan.Jail) error {
+	// This needs a capability that a plain user lacks. no_new_privs covers that case.
+	for capability := uintptr(0); unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0) == nil; {
+		capability++
+	}
+	if jail.DropRoot && unix.Geteuid() == 0 {
+		err := errors.Join(unix.Setgroups(deviceGroups(jail)), unix.Setresgid(nobody, nobody, nobody), unix.Setresuid(nobody, nobody, nobody))
+		if err != nil {
+			return fmt.Errorf("changing from root to uid %d: %w; run Quoll as an ordinary user", nobody, err)
+		}
+	}
+	var none [2]unix.CapUserData
+	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
+		return fmt.Errorf("dropping capabilities: %w", err)
+	}
+	return nil
+}
+
+// deviceGroups are the groups, other than root's, through which the granted devices can be opened.
+func deviceGroups(jail plan.Jail) []int {
+	var groups []int
+	for _, rule := range jail.Paths {
+		var stat unix.Stat_t
+		if rule.Access == plan.Access_device && unix.Stat(rule.Path, &stat) == nil && stat.Gid != 0 {
+			groups = append(groups, int(stat.Gid))
+		}
+	}
+	return groups
+}
