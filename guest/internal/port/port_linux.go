@@ -1,0 +1,51 @@
+// Package port finds the guest's devices, which appear a moment after their drivers load.
+package port
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	patience = time.Minute
+	interval = 2 * time.Millisecond
+)
+
+// Find returns the node in /dev of the device for which the sysfs file that pattern matches holds name.
+func Find(pattern, name string) (string, error) {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(interval) {
+		matches, _ := filepath.Glob(pattern)
+		for _, match := range matches {
+			node := "/dev/" + filepath.Base(filepath.Dir(match))
+			if text, _ := os.ReadFile(match); strings.TrimSpace(string(text)) == name && unix.Access(node, unix.F_OK) == nil {
+				return node, nil
+			}
+		}
+	}
+	return "", fmt.Errorf("the device %q did not appear", name)
+}
+
+// Open returns a wire to the host, once the host's end is connected.
+func Open(name string) (*os.File, error) {
+	node, err := Find("/sys/class/virtio-ports/*/name", name)
+	if err != nil {
+		return nil, err
+	}
+	fd, err := unix.Open(node, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("opening the %s wire: %w", name, err)
+	}
+	// A port with no host polls as hung up, so there is no event to wait for.
+	for wait := interval; ; wait = min(2*wait, 100*time.Millisecond) {
+		state := []unix.PollFd{{Fd: int32(fd)}}
+		if _, err := unix.Poll(state, 0); err == nil && state[0].Revents&unix.POLLHUP == 0 {
+			return os.NewFile(uintptr(fd), node), nil
+		}
+		time.Sleep(wait)
+	}
+}

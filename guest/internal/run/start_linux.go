@@ -1,0 +1,113 @@
+package run
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"quoll/schemas/agent"
+)
+
+// The exit statuses of a command that did not start.
+const (
+	statusFailed        = 125
+	statusNotExecutable = 126
+	statusNotFound      = 127
+)
+
+// Defaults apply to every command of a VM.
+type Defaults struct {
+	User string
+	Env  []string
+}
+
+type process struct {
+	pid    int
+	exited <-chan syscall.WaitStatus
+	*stdio
+}
+
+// start returns the status to exit with if it fails.
+func start(command agent.Command, defaults Defaults, reaper *Reaper) (*process, uint8, error) {
+	user, err := LookUpUser(cmp.Or(command.User, defaults.User))
+	if err != nil {
+		return nil, statusFailed, err
+	}
+	folder := filepath.Join("/", command.Folder)
+	if info, err := os.Stat(folder); err != nil || !info.IsDir() {
+		return nil, statusFailed, fmt.Errorf("the guest has no folder %s to work in; share it, or choose another with -w", folder)
+	}
+	env := environment(user, command, defaults)
+	args := command.Args
+	if len(args) == 0 {
+		args = []string{user.shell}
+	}
+	streams, theirs, err := newStdio(command, user)
+	if err != nil {
+		return nil, statusFailed, err
+	}
+	defer closeAll(theirs[:])
+	p := &process{stdio: streams}
+	p.pid, p.exited, err = reaper.start(lookPath(args[0], folder, env), args, &syscall.ProcAttr{
+		Dir: folder, Env: env, Files: []uintptr{theirs[0].Fd(), theirs[1].Fd(), theirs[2].Fd()},
+		Sys: &syscall.SysProcAttr{
+			Setsid: true, Setctty: command.Terminal,
+			Credential: &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.groups},
+		},
+	})
+	if err == nil {
+		return p, 0, nil
+	}
+	closeAll(append(streams.outputs, streams.stdin))
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
+		return nil, statusNotFound, fmt.Errorf("%s: not found in the guest", args[0])
+	}
+	return nil, statusNotExecutable, fmt.Errorf("%s: %w", args[0], err)
+}
+
+// environment keeps the last value given for each name.
+func environment(user User, command agent.Command, defaults Defaults) []string {
+	base := []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + user.home}
+	if user.name != "" {
+		base = append(base, "USER="+user.name)
+	}
+	if command.Terminal {
+		base = append(base, "TERM=xterm-256color")
+	}
+	var env []string
+	for _, variable := range slices.Concat(base, defaults.Env, command.Env) {
+		name, _, _ := strings.Cut(variable, "=")
+		env = append(slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, name+"=") }), variable)
+	}
+	return env
+}
+
+// lookPath searches as a shell does: an executable if there is one, else a file that is not.
+// If there is neither it returns "", which exec does not find.
+func lookPath(name, folder string, env []string) string {
+	if strings.Contains(name, "/") {
+		return name
+	}
+	path := env[slices.IndexFunc(env, func(v string) bool { return strings.HasPrefix(v, "PATH=") })]
+	var fallback string
+	for dir := range strings.SplitSeq(strings.TrimPrefix(path, "PATH="), ":") {
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(folder, dir)
+		}
+		candidate := filepath.Join(dir, name)
+		if info, err := os.Stat(candidate); err == nil && info.Mode().IsRegular() {
+			if info.Mode()&0o111 != 0 {
+				return candidate
+			}
+			fallback = cmp.Or(fallback, candidate)
+		}
+	}
+	return fallback
+}
