@@ -1,0 +1,103 @@
+// Package guest is the host's end of the agent wire. It assumes that the agent has been replaced.
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"quoll/schemas/agent"
+	"quoll/schemas/link"
+	"quoll/schemas/mux"
+)
+
+// maxText bounds an error message from the guest.
+const maxText = 512
+
+// A Guest answers requests, and can make none.
+type Guest struct{ session *mux.Session }
+
+// New takes the wire over.
+func New(wire io.ReadWriteCloser) *Guest { return &Guest{mux.New(wire, mux.Odd, 0)} }
+
+// Lost returns once the wire has closed or the guest has broken its rules.
+func (g *Guest) Lost() error { return g.session.Wait() }
+
+func (g *Guest) open(request agent.Request) (*mux.Stream, error) {
+	stream, err := g.session.Open()
+	if err != nil {
+		return nil, err
+	}
+	if err := agent.RequestCodec.Send(link.NewWire(stream, agent.MaxRequest), request); err != nil {
+		return nil, errors.Join(err, stream.Close())
+	}
+	return stream, nil
+}
+
+// Ask makes a request that a Reply answers. The guest may never answer.
+func (g *Guest) Ask(request agent.Request) error {
+	stream, err := g.open(request)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	reply, err := agent.ReplyCodec.Receive(link.NewWire(stream, agent.MaxMessage))
+	if err == nil && reply.Error != "" {
+		err = errors.New(cut(reply.Error))
+	}
+	return err
+}
+
+func cut(text string) string { return text[:min(len(text), maxText)] }
+
+// A Sink takes a command's checked Outputs.
+type Sink interface {
+	Data(channel agent.Channel, data []byte) error
+	Consumed(count uint32) error
+	Exit(status uint8, failure string) error
+}
+
+// Exec runs a command. It copies inputs, which are the user's own Input messages, to it unread.
+// When they end, the command is hung up on.
+func (g *Guest) Exec(command agent.Command, inputs io.Reader, sink Sink) error {
+	stream, err := g.open(agent.Request{Which: agent.RequestMsg_Which_exec, Exec: &command})
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	go func() {
+		// If it is the guest that has closed the stream, its last Outputs are still to be read.
+		if _, err := io.Copy(stream, inputs); !errors.Is(err, io.ErrClosedPipe) {
+			_ = stream.Close()
+		}
+	}()
+	wire := agent.ExecWire(stream)
+	for {
+		output, err := link.Receive(wire, agent.ReadRootOutput)
+		if err == nil {
+			err = deliver(output, sink)
+		}
+		if err != nil || output.Which() == agent.Output_Which_exit {
+			return err
+		}
+	}
+}
+
+func deliver(output agent.Output, sink Sink) error {
+	switch output.Which() {
+	case agent.Output_Which_data:
+		data, err := output.Data().Bytes()
+		if channel := output.Data().Channel(); err == nil && len(data) <= agent.MaxChunk && channel <= agent.Channel_stderr {
+			return sink.Data(channel, data)
+		}
+	case agent.Output_Which_consumed:
+		if output.Consumed() <= agent.StdinWindow {
+			return sink.Consumed(output.Consumed())
+		}
+	case agent.Output_Which_exit:
+		if failure, err := output.Exit().Error(); err == nil {
+			return sink.Exit(output.Exit().Status(), cut(failure))
+		}
+	}
+	return fmt.Errorf("%w from the guest", link.ErrMalformed)
+}

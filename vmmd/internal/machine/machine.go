@@ -1,0 +1,151 @@
+// Package machine sees one guest from boot to its end. It waits for the guest only within deadlines.
+package machine
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"quoll/schemas/agent"
+	"quoll/schemas/control"
+	"quoll/vmmd/internal/guest"
+	"quoll/vmmd/internal/hypervisor"
+)
+
+// Deadlines say how long the guest has for each step.
+type Deadlines struct{ Hello, Setup, Stop time.Duration }
+
+// DeadlinesFor gives emulation, which is slow but sure, far longer to speak than KVM, which on
+// some hosts opens and then never runs the guest.
+func DeadlinesFor(accel string) Deadlines {
+	d := Deadlines{Hello: 2 * time.Minute, Setup: 2 * time.Minute, Stop: 30 * time.Second}
+	if accel == "kvm" {
+		d.Hello = 30 * time.Second
+	}
+	return d
+}
+
+// ErrSilent means that the guest never spoke.
+var ErrSilent = errors.New("the guest did not boot")
+
+// A Supervisor is what the machine reports to.
+type Supervisor interface {
+	Ready() error
+	Record(control.Event)
+}
+
+// A Machine is a guest to run.
+type Machine struct {
+	Hypervisor hypervisor.Hypervisor
+	Supervisor Supervisor
+	Deadlines  Deadlines
+	Setup      agent.Setup
+
+	// Command, if set, runs at boot, and the guest is shut down when it ends.
+	Command *agent.Command
+
+	// Timeout, if set, is how long the guest runs before it is shut down.
+	Timeout time.Duration
+
+	// Clients yields `quoll exec` connections.
+	Clients <-chan io.ReadWriteCloser
+
+	// Stop closes when the guest should shut down.
+	Stop <-chan struct{}
+
+	guest *guest.Guest
+}
+
+// Run returns how the guest ended if that was in good order, and otherwise an error. The guest may
+// then still be running, until this process exits.
+func (m *Machine) Run() (string, error) {
+	ended := make(chan hypervisor.End, 1)
+	err := m.await(m.Deadlines.Hello, ended, func() error {
+		wire, err := m.Hypervisor.Boot()
+		if err != nil {
+			return err
+		}
+		go func() { ended <- m.Hypervisor.Wait() }()
+		m.guest = guest.New(wire)
+		return m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_hello})
+	})
+	if err != nil {
+		return "", fmt.Errorf("%w: %w", ErrSilent, err)
+	}
+	m.Setup.UnixNanos, m.Setup.Entropy = time.Now().UnixNano(), make([]byte, 32)
+	_, _ = rand.Read(m.Setup.Entropy)
+	err = m.await(m.Deadlines.Setup, ended, func() error {
+		return m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_setup, Setup: &m.Setup})
+	})
+	if err != nil {
+		return "", fmt.Errorf("the guest could not be set up: %w", err)
+	}
+	if err := m.Supervisor.Ready(); err != nil {
+		return "", err
+	}
+	go m.serveClients()
+	return m.watch(ended)
+}
+
+func (m *Machine) await(deadline time.Duration, ended <-chan hypervisor.End, step func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- step() }()
+	select {
+	case err := <-done:
+		return err
+	case end := <-ended:
+		return errors.New(endings[end])
+	case <-m.Stop:
+		return errors.New("it was stopped")
+	case <-time.After(deadline):
+		return fmt.Errorf("it said nothing for %s", deadline)
+	}
+}
+
+var endings = map[hypervisor.End]string{
+	hypervisor.Vanished:   "the hypervisor ended unexpectedly",
+	hypervisor.PoweredOff: "the guest powered itself off",
+	hypervisor.Reset:      "the guest rebooted, or its kernel panicked",
+}
+
+func (m *Machine) watch(ended <-chan hypervisor.End) (string, error) {
+	finished, lost := make(chan string, 1), make(chan error, 1)
+	if m.Command != nil {
+		go func() { finished <- m.runCommand() }()
+	}
+	go func() { lost <- m.guest.Lost() }()
+
+	var expired <-chan time.Time
+	if m.Timeout > 0 {
+		expired = time.After(m.Timeout)
+	}
+
+	reason := "it was stopped"
+	select {
+	case <-m.Stop:
+	case <-expired:
+		reason = fmt.Sprint("it timed out after ", m.Timeout)
+	case reason = <-finished:
+	case end := <-ended:
+		return "", errors.New(endings[end])
+	case err := <-lost:
+		select {
+		case end := <-ended:
+			return "", errors.New(endings[end])
+		case <-time.After(time.Second):
+			return "", fmt.Errorf("the guest's agent was lost: %w", err)
+		}
+	}
+	go func() { _ = m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_shutdown}) }() // It is never answered.
+	select {
+	case end := <-ended:
+		if end != hypervisor.PoweredOff {
+			return "", errors.New(endings[end])
+		}
+		return reason, nil
+	case <-time.After(m.Deadlines.Stop):
+		return "", fmt.Errorf("the guest did not shut down within %s, so the stop was forced", m.Deadlines.Stop)
+	}
+}

@@ -1,0 +1,56 @@
+package qemu
+
+import (
+	"fmt"
+	"strings"
+
+	"quoll/schemas/agent"
+	"quoll/schemas/settings"
+)
+
+// nicFeaturesOff is every feature of virtio-net that is on by default, but for MAC and VERSION_1.
+// A feature that a later QEMU adds is caught by checkNIC before the guest runs.
+const nicFeaturesOff = `any_layout csum ctrl_guest_offloads ctrl_mac_addr ctrl_rx ctrl_rx_extra ctrl_vlan ctrl_vq
+	event_idx gso guest_announce guest_csum guest_ecn guest_tso4 guest_tso6 guest_ufo host_ecn host_tso4 host_tso6
+	host_ufo indirect_desc mrg_rxbuf notify_on_empty queue_reset status`
+
+// A panic resets the machine at once, and a reset ends it.
+const kernelArgs = "console=ttyS0 quiet loglevel=3 panic=-1 reboot=t no_timer_check cryptomgr.notests"
+
+func nicDevice() string {
+	return "virtio-net-device,id=nic,netdev=nic,mac=" + agent.GuestMAC + "," + strings.Join(strings.Fields(nicFeaturesOff), "=off,") + "=off"
+}
+
+// arguments starts QEMU paused. The wires are added once it has said which version it is.
+func arguments(machine settings.Vmmd) []string {
+	fd := map[string]int32{}
+	for _, d := range machine.Descriptors {
+		fd[d.Name] = d.Number
+	}
+	disk := func(name, options string) []string {
+		return []string{
+			"-add-fd", fmt.Sprintf("fd=%d,set=%[1]d", fd[name]),
+			"-blockdev", fmt.Sprintf("driver=file,node-name=%s,filename=/dev/fdset/%d,locking=off,%s", name, fd[name], options),
+			"-device", fmt.Sprintf("virtio-blk-device,drive=%s,serial=%[1]s,werror=report", name),
+		}
+	}
+	board, cpu, boot := "microvm,mem-merge=off,dump-guest-core=off", "host", kernelArgs
+	if machine.Accel == "tcg" {
+		// Five-level paging and the legacy timer only slow the emulator.
+		board, cpu, boot = board+",pit=off,pic=off", "max,la57=off", boot+emulatedClockArgs()
+	}
+	args := []string{
+		"-S", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
+		"-machine", board, "-global", "virtio-mmio.force-legacy=false",
+		"-accel", machine.Accel, "-cpu", cpu + ",vmx=off,svm=off",
+		"-smp", fmt.Sprint(machine.CPUs), "-m", fmt.Sprint(machine.MemoryMiB),
+		"-kernel", fmt.Sprint("/proc/self/fd/", fd["kernel"]), "-initrd", fmt.Sprint("/proc/self/fd/", fd["initramfs"]),
+		"-append", boot,
+		"-chardev", fmt.Sprint("socket,id=monitor,fd=", fd["monitor"]), "-mon", "chardev=monitor,mode=control",
+		"-chardev", fmt.Sprint("socket,id=console,fd=", fd["console"]), "-serial", "chardev:console",
+		"-device", "virtio-serial-device,max_ports=3",
+		"-netdev", fmt.Sprint("socket,id=nic,fd=", fd["nic"]), "-device", nicDevice(),
+	}
+	args = append(args, disk(agent.ImageSerial, "read-only=on")...)
+	return append(args, disk(agent.DiskSerial, "discard=unmap")...)
+}
