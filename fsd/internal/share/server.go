@@ -1,0 +1,146 @@
+package share
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+
+	"golang.org/x/sys/unix"
+
+	"quoll/schemas/files"
+	"quoll/schemas/link"
+)
+
+// A Server serves one guest, one request at a time.
+type Server struct {
+	nodes
+	handles map[uint64]*handle
+	epoch   uint32
+	lastID  uint32
+	buffer  []byte
+
+	maxNodes, maxHandles int
+}
+
+// NewServer makes the roots nodes 1 and up.
+func NewServer(roots []Root) (*Server, error) {
+	s := &Server{
+		nodes:   nodes{map[uint64]*node{}, map[identity]*node{}},
+		handles: map[uint64]*handle{}, epoch: rand.Uint32() | 1, buffer: make([]byte, files.MaxData),
+		maxNodes: maxNodes, maxHandles: maxHandles,
+	}
+	for i, root := range roots {
+		var stat unix.Stat_t
+		if err := unix.Fstat(root.FD, &stat); err != nil {
+			return nil, fmt.Errorf("share %d: %w", i+1, err)
+		}
+		root.device = device(&stat)
+		s.byID[uint64(i+1)] = &node{identity: identify(&root, &stat), id: uint64(i + 1)}
+	}
+	return s, nil
+}
+
+// newID returns a number that no node or handle has.
+func (s *Server) newID() uint64 {
+	for {
+		s.lastID++
+		if id := uint64(s.epoch)<<32 | uint64(s.lastID); s.byID[id] == nil && s.handles[id] == nil {
+			return id
+		}
+	}
+}
+
+// Serve returns when the wire closes, or carries something that is no request.
+func (s *Server) Serve(conn io.ReadWriter) error {
+	wire := link.NewWire(struct {
+		io.Reader
+		io.Writer
+	}{bufio.NewReader(conn), conn}, files.MaxMessage)
+	err := link.Send(wire, files.NewRootHello, func(h files.Hello) error { h.SetEpoch(s.epoch); return nil })
+	for err == nil {
+		var request files.Request
+		if request, err = link.Receive(wire, files.ReadRootRequest); err != nil {
+			break
+		}
+		if request.Which() == files.Request_Which_forget {
+			s.forget(request.Node(), request.Forget())
+			continue
+		}
+		err = link.Send(wire, files.NewRootReply, func(reply files.Reply) error {
+			reply.SetId(request.Id())
+			reply.SetErrno(linuxErrno(s.answer(request, reply)))
+			return nil
+		})
+	}
+	return err
+}
+
+func (s *Server) forget(id, count uint64) {
+	if n := s.byID[id]; n != nil {
+		n.references -= min(count, n.references)
+		s.collect(n)
+	}
+}
+
+func (s *Server) answer(request files.Request, reply files.Reply) error {
+	switch request.Which() {
+	case files.Request_Which_read, files.Request_Which_write, files.Request_Which_list, files.Request_Which_sync, files.Request_Which_close:
+		return s.answerHandle(request, reply)
+	default:
+	}
+	n, err := s.node(request.Node())
+	if err != nil {
+		return err
+	}
+	if changes(request) && !n.root.Writable {
+		return unix.EROFS
+	}
+	switch request.Which() {
+	case files.Request_Which_getAttr:
+		return n.getAttr(reply)
+	case files.Request_Which_setAttr:
+		return s.setAttr(n, request, reply)
+	case files.Request_Which_readLink:
+		return s.readLink(n, reply)
+	case files.Request_Which_space:
+		return n.root.space(reply)
+	case files.Request_Which_open:
+		h, err := s.open(n, request.Open())
+		if err == nil {
+			reply.SetHandle(h.id)
+		}
+		return err
+	default:
+		return s.answerName(n, request, reply)
+	}
+}
+
+// changes lists what only reads, so that a request added later is refused on a read-only share.
+func changes(request files.Request) bool {
+	switch request.Which() {
+	case files.Request_Which_lookup, files.Request_Which_getAttr, files.Request_Which_readLink, files.Request_Which_space:
+		return false
+	case files.Request_Which_open:
+		return request.Open() != files.Access_read
+	default:
+		return true
+	}
+}
+
+// linuxErrnos has the errors that the guest may hear of, in its numbering. Any other is EIO.
+var linuxErrnos = map[unix.Errno]uint16{
+	unix.EPERM: 1, unix.ENOENT: 2, unix.EBADF: 9, unix.EAGAIN: 11, unix.ENOMEM: 12, unix.EACCES: 13, unix.EBUSY: 16,
+	unix.EEXIST: 17, unix.EXDEV: 18, unix.ENOTDIR: 20, unix.EISDIR: 21, unix.EINVAL: 22, unix.ENFILE: 23,
+	unix.EMFILE: 24, unix.ETXTBSY: 26, unix.EFBIG: 27, unix.ENOSPC: 28, unix.EROFS: 30, unix.EMLINK: 31,
+	unix.ENAMETOOLONG: 36, unix.ENOTEMPTY: 39, unix.ELOOP: 40, unix.EOPNOTSUPP: 95, unix.ESTALE: 116, unix.EDQUOT: 122,
+}
+
+func linuxErrno(err error) uint16 {
+	const eio = 5
+	if errno, _ := errors.AsType[unix.Errno](err); linuxErrnos[errno] != 0 || err == nil {
+		return linuxErrnos[errno]
+	}
+	return eio
+}
