@@ -1,0 +1,106 @@
+version: "3"
+
+silent: true
+run: once
+
+vars:
+  BUILD: .build
+  OUT: .build/prefix
+  GO_BUILD: go build -trimpath -ldflags='-s -w'
+  LINTER: .build/tools/golangci-lint
+
+tasks:
+  default:
+    cmds: ["{{shellQuote .TASK_EXE}} --taskfile {{shellQuote .ROOT_TASKFILE}} --list"]
+
+  try:
+    desc: Install what is missing, build, boot a VM and show the main job
+    deps: [build]
+    cmds: ["go run ./e2e/try {{.OUT}}/bin/quoll"]
+
+  test:
+    desc: The same set-up, then the tests. Arguments after -- go to go test
+    deps: [build, test-image]
+    cmds: ["go test -count=1 -timeout 25m -p 1 {{.CLI_ARGS | default \"./...\"}}"]
+
+  bench:
+    desc: Time Quoll against its peers, in the same run
+    deps: [build]
+    cmds: ["go run ./e2e/bench {{.CLI_ARGS}} {{.OUT}}"]
+
+  install:
+    desc: Install under PREFIX, by default ~/.local
+    deps: [build]
+    env:
+      INSTALL_TO: '{{.PREFIX | default "~/.local"}}'
+      CALLED_FROM: "{{.USER_WORKING_DIR}}"
+    cmds: ['cli/setup/install.sh {{.OUT}} "$INSTALL_TO" "$CALLED_FROM"']
+
+  build:
+    desc: Build an installation in .build/prefix
+    deps: [programs, guest-packages]
+    cmds: [{ task: assets }]
+
+  programs:
+    internal: true
+    deps: [host-packages]
+    cmds:
+      - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/bin/quoll ./cli
+      - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.BUILD}}/guest ./guest
+      # Static, so that their jails need hold no library.
+      - for: [supervisor, vmmd, netd, fsd, credd, fsd/image]
+        cmd: CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-{{replace "/" "-" .ITEM}} ./{{.ITEM}}
+      - CGO_ENABLED=1 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-launcher ./supervisor/launcher
+
+  assets:
+    internal: true
+    sources: [.build/guest, .build/packages/list, cli/setup/*.go, cli/internal/kernel/*.go]
+    generates: ["{{.OUT}}/share/quoll/kernel/*", "{{.OUT}}/share/quoll/base.img"]
+    cmds: ["go run ./cli/setup -packages {{.BUILD}}/packages -guest {{.BUILD}}/guest -prefix {{.OUT}}"]
+
+  host-packages:
+    internal: true
+    cmds: [cli/setup/host-packages.sh]
+
+  guest-packages:
+    internal: true
+    deps: [host-packages]
+    status: ["test -f {{.BUILD}}/packages/list"]
+    cmds: ["cli/setup/guest-packages.sh {{.BUILD}}/packages"]
+
+  test-image:
+    internal: true
+    deps: [host-packages]
+    status: ["test -f {{.BUILD}}/debian.tar"]
+    cmds: ["e2e/debian.sh {{.BUILD}}/debian.tar"]
+
+  generate:
+    desc: Write the generated files again
+    deps: [lint-packages]
+    cmds: [.ci/generate .]
+
+  lint:
+    desc: golangci-lint, go vet for Linux and darwin, and that generated files are up to date
+    deps: [lint-packages, linter]
+    cmds:
+      - "{{.LINTER}} run ./..."
+      - go vet ./...
+      - GOOS=darwin GOARCH=arm64 go vet ./...
+      - go mod tidy -diff
+      - rm -rf {{.BUILD}}/generated && .ci/generate {{.BUILD}}/generated
+      - |
+        cd {{.BUILD}}/generated
+        for file in $(find . -type f); do
+          diff -u "../../$file" "$file" || { echo "$file is out of date: run ./task generate" >&2; exit 1; }
+        done
+
+  lint-packages:
+    internal: true
+    cmds: [cli/setup/host-packages.sh lint]
+
+  linter:
+    internal: true
+    status: ["{{.LINTER}} version --short | grep -qx 2.15.0"]
+    cmds:
+      - echo "Building golangci-lint, which takes a few minutes the first time." >&2
+      - GOBIN="$PWD/{{.BUILD}}/tools" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0

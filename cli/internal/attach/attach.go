@@ -1,0 +1,153 @@
+// Package attach joins the caller's stdin, stdout, stderr, terminal and signals to a command in a guest.
+package attach
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"quoll/schemas/agent"
+	"quoll/schemas/link"
+)
+
+const (
+	statusTimedOut = 124
+
+	// grace is how long a command that has timed out gets after SIGTERM, and the guest after SIGKILL.
+	grace = 2 * time.Second
+
+	// This many interrupts within insistWithin end the wait, for a guest that no longer listens.
+	insistCount  = 3
+	insistWithin = 2 * time.Second
+)
+
+// ErrLost means that the command's end was never heard of.
+var ErrLost = errors.New("the VM was lost before the command ended")
+
+// Signals starts catching the signals that Run passes on.
+func Signals() <-chan os.Signal {
+	signals := make(chan os.Signal, 32)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	if !signal.Ignored(syscall.SIGHUP) { // As under nohup.
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	return signals
+}
+
+// Status is the exit status of a process that the signal ended.
+func Status(s os.Signal) int {
+	number, _ := s.(syscall.Signal)
+	return 128 + int(number)
+}
+
+// HasTerminal reports whether none of the caller's three streams is redirected.
+func HasTerminal() bool { return term.IsTerminal(0) && term.IsTerminal(1) && term.IsTerminal(2) }
+
+// A Session is one command.
+type Session struct {
+	Command agent.Command
+	NoStdin bool
+	Timeout time.Duration
+	Signals <-chan os.Signal
+}
+
+// A Result is how a command ended.
+type Result struct {
+	Status int
+
+	// Message, if set, is for the user. It may quote the guest.
+	Message string
+}
+
+// Run returns when the command has ended. The terminal is then as it was, whatever happened.
+func (s Session) Run(conn net.Conn) (Result, error) {
+	defer conn.Close()
+	// With SIGPIPE caught, writing to a closed stdout is an error instead of our death.
+	resized, broken := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(broken, syscall.SIGPIPE)
+	if s.Command.Terminal {
+		signal.Notify(resized, syscall.SIGWINCH)
+		s.Command.Rows, s.Command.Columns = size()
+		if !s.NoStdin && term.IsTerminal(0) {
+			before, err := term.MakeRaw(0)
+			if err != nil {
+				return Result{}, fmt.Errorf("cannot take over the terminal: %w", err)
+			}
+			defer func() { _ = term.Restore(0, before) }() // It may have hung up.
+		}
+	}
+	if err := agent.CommandCodec.Send(link.NewWire(conn, agent.MaxRequest), s.Command); err != nil {
+		return Result{}, fmt.Errorf("%w: %w", ErrLost, err)
+	}
+	p := newPipes(agent.ExecWire(conn))
+	if !s.NoStdin {
+		go p.sendStdin()
+	} else {
+		p.post(endStdin)
+	}
+	ended := make(chan ending, 1)
+	go func() { ended <- p.receive() }()
+	return s.wait(p, ended, resized)
+}
+
+func (s Session) wait(p *pipes, ended <-chan ending, resized <-chan os.Signal) (Result, error) {
+	var deadline <-chan time.Time
+	if s.Timeout > 0 {
+		deadline = time.After(s.Timeout)
+	}
+	timedOut := Result{statusTimedOut, fmt.Sprint("the command timed out after ", s.Timeout)}
+	escalation, expired := []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL}, false
+	var interrupts []time.Time
+	for {
+		select {
+		case end := <-ended:
+			if expired {
+				return timedOut, nil
+			}
+			return end.result, end.err
+		case <-deadline:
+			if len(escalation) == 0 {
+				return timedOut, nil
+			}
+			p.post(kill(escalation[0]))
+			escalation, expired, deadline = escalation[1:], true, time.After(grace)
+		case <-resized:
+			p.post(func(i agent.Input) error {
+				rows, columns := size()
+				i.SetResize()
+				i.Resize().SetRows(rows)
+				i.Resize().SetColumns(columns)
+				return nil
+			})
+		case received := <-s.Signals:
+			if received == syscall.SIGINT {
+				interrupts = append(interrupts[max(0, len(interrupts)+1-insistCount):], time.Now())
+				if len(interrupts) == insistCount && time.Since(interrupts[0]) < insistWithin {
+					return Result{Status(received), "gave up waiting for the command"}, nil
+				}
+			}
+			p.post(kill(received))
+		}
+	}
+}
+
+func kill(s os.Signal) func(agent.Input) error {
+	number, _ := s.(syscall.Signal)
+	return func(i agent.Input) error { return i.SetSignal(unix.SignalName(number)) }
+}
+
+func size() (rows, columns uint16) {
+	for fd := range 3 {
+		if width, height, err := term.GetSize(fd); err == nil && width > 0 {
+			return uint16(height), uint16(width)
+		}
+	}
+	return 24, 80
+}

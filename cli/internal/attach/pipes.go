@@ -1,0 +1,100 @@
+package attach
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"syscall"
+
+	"quoll/schemas/agent"
+	"quoll/schemas/link"
+)
+
+// pipes moves a command's bytes. If the wire fails, receive says so and the rest just stop.
+type pipes struct {
+	wire     *link.Wire
+	posted   chan func(agent.Input) error
+	inFlight atomic.Int64  // bytes of stdin that the command has not consumed
+	consumed chan struct{} // has a token if inFlight may have fallen
+}
+
+func newPipes(wire *link.Wire) *pipes {
+	p := &pipes{wire: wire, posted: make(chan func(agent.Input) error, 256), consumed: make(chan struct{}, 1)}
+	go func() {
+		for fill := range p.posted {
+			_ = link.Send(wire, agent.NewRootInput, fill)
+		}
+	}()
+	return p
+}
+
+// post sends an Input in order, and never waits: the guest may be frozen.
+func (p *pipes) post(fill func(agent.Input) error) {
+	select {
+	case p.posted <- fill:
+	default:
+	}
+}
+
+func endStdin(i agent.Input) error {
+	i.SetEndStdin()
+	return nil
+}
+
+func (p *pipes) sendStdin() {
+	buffer := make([]byte, agent.MaxChunk)
+	for {
+		for p.inFlight.Load() > agent.StdinWindow-agent.MaxChunk {
+			<-p.consumed
+		}
+		n, err := os.Stdin.Read(buffer)
+		if err != nil {
+			p.post(endStdin)
+			return
+		}
+		p.inFlight.Add(int64(n))
+		if link.Send(p.wire, agent.NewRootInput, func(i agent.Input) error { return i.SetStdin(buffer[:n]) }) != nil {
+			return
+		}
+	}
+}
+
+type ending struct {
+	result Result
+	err    error
+}
+
+// receive writes the command's output until it exits.
+func (p *pipes) receive() ending {
+	outputs := map[agent.Channel]*os.File{agent.Channel_stdout: os.Stdout, agent.Channel_stderr: os.Stderr}
+	for {
+		output, err := link.Receive(p.wire, agent.ReadRootOutput)
+		if err != nil {
+			return ending{err: ErrLost}
+		}
+		switch output.Which() {
+		case agent.Output_Which_data:
+			channel := output.Data().Channel()
+			data, _ := output.Data().Bytes() // vmmd has checked it.
+			if outputs[channel] == nil {
+				continue
+			}
+			if _, err := outputs[channel].Write(data); errors.Is(err, syscall.EPIPE) {
+				delete(outputs, channel)
+				p.post(func(i agent.Input) error { i.SetAbandon(channel); return nil })
+			} else if err != nil {
+				return ending{err: fmt.Errorf("the command's output was lost: %w", err)}
+			}
+		case agent.Output_Which_consumed:
+			p.inFlight.Add(-int64(output.Consumed()))
+			select {
+			case p.consumed <- struct{}{}:
+			default:
+			}
+		case agent.Output_Which_exit:
+			message, _ := output.Exit().Error()
+			return ending{result: Result{int(output.Exit().Status()), message}}
+		}
+	}
+}

@@ -1,0 +1,116 @@
+package boot
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"regexp"
+	"slices"
+	"strconv"
+	"syscall"
+)
+
+// A host is what decides whether KVM can be used.
+type host struct {
+	device  string
+	cpuinfo string
+	bootID  string
+
+	// note holds the boot id of the last time that KVM opened and then ran no guest.
+	note string
+
+	open    func(path string) error
+	inGroup func(gid uint32) (name string, member bool)
+}
+
+func thisHost(note string) host {
+	return host{
+		device: "/dev/kvm", cpuinfo: "/proc/cpuinfo", bootID: "/proc/sys/kernel/random/boot_id", note: note,
+		open: func(path string) error {
+			file, err := os.OpenFile(path, os.O_RDWR, 0)
+			_ = file.Close()
+			return err
+		},
+		inGroup: func(gid uint32) (string, bool) {
+			id := strconv.Itoa(int(gid))
+			name, groups := id, []string(nil)
+			if group, err := user.LookupGroupId(id); err == nil {
+				name = group.Name
+			}
+			if me, err := user.Current(); err == nil {
+				groups, _ = me.GroupIds() // Then we are in none.
+			}
+			return name, slices.Contains(groups, id)
+		},
+	}
+}
+
+// A kvmProblem is why KVM cannot be used, and what would mend it.
+type kvmProblem struct{ cause, remedy string }
+
+var hardwareFlag = regexp.MustCompile(`(?m)^flags\s*:.* (vmx|svm)\b`)
+
+// problem finds what can be known without booting a guest.
+func (h host) problem() *kvmProblem {
+	const enable = "turn on virtualization in the firmware, or nested virtualization if this machine is itself a VM"
+	info, err := os.Stat(h.device)
+	if err != nil {
+		return &kvmProblem{"there is no " + h.device, enable}
+	}
+	if cpuinfo, err := os.ReadFile(h.cpuinfo); err == nil && !hardwareFlag.Match(cpuinfo) {
+		return &kvmProblem{"the CPU shows neither vmx nor svm", enable}
+	}
+	if err = h.open(h.device); err == nil {
+		return nil
+	}
+	problem := &kvmProblem{cause: fmt.Sprintf("cannot open %s: %s", h.device, errors.Unwrap(err)), remedy: "check that the kvm module is loaded"}
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok && errors.Is(err, os.ErrPermission) {
+		group, member := h.inGroup(stat.Gid)
+		switch {
+		case stat.Gid == 0:
+			problem.remedy = "have it belong to the kvm group, with mode 0660, and join that group"
+		case member:
+			problem.remedy = fmt.Sprintf("you are in the %s group, but this session is older than that: log in again", group)
+		default:
+			problem.remedy = fmt.Sprintf("run `sudo usermod -aG %s $USER`, then log in again", group)
+		}
+	}
+	return problem
+}
+
+// withAccel calls start with the accelerator that the setting comes to. start reports whether it
+// failed because the guest never spoke.
+func (h host) withAccel(setting string, say func(string), start func(accel string) (silent bool, err error)) error {
+	if setting == "tcg" {
+		_, err := start("tcg")
+		return err
+	}
+	boot, _ := os.ReadFile(h.bootID) // Without it, KVM is tried every time.
+	silentKVM := &kvmProblem{"it opens, but did not run the guest", "`--accel kvm` tries it again and shows why"}
+	problem := h.problem()
+	if noted, _ := os.ReadFile(h.note); problem == nil && setting == "auto" && len(boot) > 0 && bytes.Equal(noted, boot) {
+		problem = silentKVM
+	}
+	tried := problem == nil
+	if tried {
+		silent, err := start("kvm")
+		if err == nil {
+			_ = os.Remove(h.note)
+		}
+		if !silent || setting == "kvm" {
+			return err
+		}
+		problem = silentKVM
+	}
+	if setting == "kvm" {
+		return fmt.Errorf("cannot use KVM: %s\nhint: %s", problem.cause, problem.remedy)
+	}
+	say(fmt.Sprintf("using emulation, which is slow, instead of KVM: %s (%s)", problem.cause, problem.remedy))
+	_, err := start("tcg")
+	if tried && err == nil {
+		_ = os.WriteFile(h.note, boot, 0o600) // Only now is it known that the fault was KVM's.
+	}
+	return err
+}

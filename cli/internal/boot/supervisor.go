@@ -1,0 +1,152 @@
+// Package boot turns a VM's settings into a plan, and starts a supervisor on it. This is where paths
+// become descriptors and secrets' names become values; no other process resolves either.
+package boot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"syscall"
+
+	"quoll/cli/internal/install"
+	"quoll/policies/jail"
+	"quoll/schemas/link"
+	"quoll/schemas/plan"
+)
+
+// A draft is a plan in the making, and the files that its supervisor is to inherit.
+type draft struct {
+	plan.Plan
+	install install.Installation
+	files   []plan.File // the supervisor's own
+	passed  []plan.File // its children's, in the order of the programs
+	opened  []*os.File  // ours to close
+}
+
+func newDraft(i install.Installation) *draft {
+	return &draft{install: i, Plan: plan.Plan{Launcher: i.Program("launcher"), CallNames: jail.CallNames(runtime.GOARCH)}}
+}
+
+func (d *draft) close() {
+	for _, file := range d.opened {
+		_ = file.Close()
+	}
+}
+
+func loadJail(policy, program string) (plan.Jail, error) {
+	p, err := jail.Load(policy)
+	if err != nil {
+		return plan.Jail{}, err
+	}
+	return p.Jail(runtime.GOARCH, program)
+}
+
+// add adds a program that runs under the named policy.
+func (d *draft) add(role, policy, path string, settings []byte, files ...plan.File) error {
+	j, err := loadJail(policy, path)
+	program := plan.Program{Role: role, Path: path, Jail: j, Settings: settings}
+	for _, file := range files {
+		program.Files = append(program.Files, plan.Descriptor{Name: file.Name})
+		d.passed = append(d.passed, plan.File{Name: "file", File: file.File})
+	}
+	d.Programs = append(d.Programs, program)
+	return err
+}
+
+// number tells each program at which of the supervisor's descriptors its files will be.
+func (d *draft) number(supervisor plan.Jail) error {
+	placed, err := supervisor.Place(d.passed)
+	if err != nil {
+		return err
+	}
+	for _, program := range d.Programs {
+		for i := range program.Files {
+			program.Files[i].Number, placed = placed[0].Number, placed[1:]
+		}
+	}
+	return nil
+}
+
+// A Supervisor is one that this process started.
+type Supervisor struct {
+	owner   *os.File
+	process *os.Process
+}
+
+// Detach leaves a kept VM running.
+func (s *Supervisor) Detach() { _ = s.owner.Close() }
+
+// End ends a VM that is ephemeral or still starting, and returns when its processes have all gone.
+func (s *Supervisor) End() {
+	s.Detach()
+	_, _ = s.process.Wait() // We are its parent, and the only one to wait.
+}
+
+// start runs a supervisor with no environment, in a session of its own, so that neither the
+// caller's variables nor its terminal's signals reach it. If the outcome is an error, it has ended.
+func (d *draft) start(ctx context.Context, output *os.File) (*Supervisor, plan.Outcome, error) {
+	path := d.install.Program(plan.Supervisor)
+	j, err := loadJail(plan.Supervisor, path)
+	if err == nil {
+		err = d.number(j)
+	}
+	if err != nil {
+		return nil, plan.Outcome{}, err
+	}
+	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
+	if err != nil {
+		return nil, plan.Outcome{}, err
+	}
+	s, theirs := &Supervisor{owner: link.Socket(near, "owner")}, os.NewFile(uintptr(far), "owner")
+	files := append(append(d.files, plan.File{Name: "owner", File: theirs}), d.passed...)
+	launcher := plan.Launcher{Path: d.Launcher, Files: files, Output: output, Sys: &syscall.SysProcAttr{Setsid: true}}
+	s.process, err = launcher.Start(plan.Launch{Jail: j, Path: path})
+	if _ = theirs.Close(); err != nil {
+		s.Detach()
+		return nil, plan.Outcome{}, fmt.Errorf("cannot start the supervisor: %w", err)
+	}
+	d.close()
+
+	stop := context.AfterFunc(ctx, s.Detach)
+	wire := link.NewWire(s.owner, plan.MaxMessage)
+	var outcome plan.Outcome
+	if err = plan.PlanCodec.Send(wire, d.Plan); err == nil {
+		outcome, err = plan.OutcomeCodec.Receive(wire)
+	}
+	switch interrupted := !stop(); {
+	case interrupted:
+		_ = s.process.Signal(syscall.SIGTERM) // In case the VM came up at this very moment.
+		err = context.Cause(ctx)
+	case err != nil:
+		err = fmt.Errorf("the supervisor died: %w", err)
+	case outcome.Error != "":
+		err = errors.New(outcome.Error)
+	default:
+		return s, outcome, nil
+	}
+	_, _ = s.process.Wait() // While we are attached, it leaves the VM's folder for another try.
+	s.Detach()
+	return nil, outcome, err
+}
+
+// MakeImage has a jailed one-shot fsd turn a tarball into a disk.
+func MakeImage(ctx context.Context, i install.Installation, archive, disk *os.File) error {
+	d := newDraft(i)
+	d.Job = true
+	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	const job = "fsd-image"
+	if err := d.add(job, job, i.Program(job), nil, plan.File{Name: "archive", File: archive}, plan.File{Name: "disk", File: disk}); err != nil {
+		return err
+	}
+	s, _, err := d.start(ctx, null)
+	if err == nil {
+		s.End()
+	}
+	return err
+}

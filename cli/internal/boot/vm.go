@@ -1,0 +1,186 @@
+package boot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"quoll/cli/internal/client"
+	"quoll/cli/internal/install"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/spec"
+	"quoll/cli/internal/store"
+	"quoll/policies/grant"
+	"quoll/schemas/agent"
+	"quoll/schemas/control"
+	"quoll/schemas/plan"
+	"quoll/schemas/settings"
+)
+
+// A Machine is a VM that is ready to be started.
+type Machine struct {
+	Install install.Installation
+	Home    *store.Home
+	Claim   *store.Claim
+	Record  store.Record
+}
+
+// Start returns when the guest is ready. Cancelling ctx before then ends the VM.
+func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
+	keys, err := m.keys()
+	if err != nil {
+		return nil, err
+	}
+	var supervisor *Supervisor
+	var outcome plan.Outcome
+	host := thisHost(m.Home.NotePath("kvm-is-silent"))
+	err = host.withAccel(m.Record.Settings.Accel, report.Say, func(accel string) (silent bool, err error) {
+		supervisor, outcome, err = m.try(ctx, accel, keys)
+		return outcome.SilentGuest, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if os.Geteuid() == 0 {
+		report.Say("warning: running as root; Quoll needs no privilege, and is safer without it")
+	}
+	for _, layer := range outcome.Missing {
+		report.Say("warning: " + layer + "; seccomp and Landlock still hold")
+	}
+	return supervisor, nil
+}
+
+func (m Machine) try(ctx context.Context, accel string, keys keys) (*Supervisor, plan.Outcome, error) {
+	d := newDraft(m.Install)
+	defer d.close()
+	journal := m.Home.Journal(m.Claim.Name)
+	d.Name, d.ID, d.Folder, d.Ephemeral = m.Claim.Name, m.Record.ID, m.Claim.Folder, m.Record.Ephemeral
+	d.Journal, d.LastSequence = journal.Path, journal.Last().Sequence
+	if err := errors.Join(m.addMachine(d, accel, keys), m.addFsd(d), m.addNetwork(d, keys)); err != nil {
+		return nil, plan.Outcome{}, err
+	}
+	socket, socketErr := client.Listen(m.Claim)
+	log, logErr := os.OpenFile(filepath.Join(d.Folder, control.LogName), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	d.opened = append(d.opened, socket, log)
+	if err := errors.Join(socketErr, logErr); err != nil {
+		return nil, plan.Outcome{}, err
+	}
+	d.files = []plan.File{{Name: "lock", File: m.Claim.Lock}, {Name: "control", File: socket}}
+	return d.start(ctx, log)
+}
+
+func (m Machine) addMachine(d *draft, accel string, keys keys) error {
+	qemu, err := findQEMU()
+	if err != nil {
+		return err
+	}
+	if m.Claim.Disk == nil {
+		return fmt.Errorf("its disk is missing from %s", m.Claim.Folder)
+	}
+	image := m.Install.BaseImage()
+	if m.Record.ImageDigest != "" {
+		image = m.Home.DiskPath(m.Record.ImageDigest)
+	}
+	files := []plan.File{{Name: "disk", File: m.Claim.Disk}}
+	for name, path := range map[string]string{"kernel": m.Install.Kernel(), "initramfs": m.Install.Initramfs(), "image": image} {
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		files, d.opened = append(files, plan.File{Name: name, File: file}), append(d.opened, file)
+	}
+	if err := d.add(plan.Hypervisor, "qemu", qemu, nil, files...); err != nil {
+		return err
+	}
+
+	s := m.Record.Settings
+	config := settings.Vmmd{Hypervisor: "qemu", Accel: accel, CPUs: uint16(s.CPUs), MemoryMiB: uint32(s.MemoryBytes >> 20)}
+	for _, descriptor := range d.Programs[len(d.Programs)-1].Jail.Descriptors {
+		config.Descriptors = append(config.Descriptors, settings.Descriptor(descriptor))
+	}
+	setup := agent.Setup{Hostname: m.Claim.Name, User: s.User, Env: slices.Concat(s.Env, keys.env), Certificates: keys.trusted}
+	for _, share := range s.Shares {
+		setup.Shares = append(setup.Shares, agent.Share{Path: share.Guest, ReadOnly: !share.Writable()})
+	}
+	if config.Setup, err = agent.SetupCodec.Marshal(setup); err != nil {
+		return err
+	}
+	// `quoll run` runs its command itself, since it is attached to it.
+	if !m.Record.Ephemeral {
+		config.TimeoutNanos = int64(s.Timeout())
+		if len(s.Command) > 0 {
+			command := agent.Command{Args: s.Command, Folder: m.Record.CommandFolder, Terminal: m.Record.CommandTerminal, Rows: 24, Columns: 80}
+			config.Command, err = agent.CommandCodec.Marshal(command)
+		}
+	}
+	blob, marshalErr := settings.VmmdCodec.Marshal(config)
+	return errors.Join(err, marshalErr, d.addDaemon(plan.Vmmd, blob))
+}
+
+func (d *draft) addDaemon(role string, settings []byte, files ...plan.File) error {
+	return d.add(role, role, d.install.Program(role), settings, files...)
+}
+
+func (m Machine) addFsd(d *draft) error {
+	var config settings.Fsd
+	var files []plan.File
+	for _, share := range m.Record.Settings.Shares {
+		folder, err := OpenShare(m.Home, share)
+		if err != nil {
+			return err
+		}
+		config.Writable = append(config.Writable, share.Writable())
+		files, d.opened = append(files, plan.File{Name: "share-" + share.Mode, File: folder}), append(d.opened, folder)
+	}
+	blob, err := settings.FsdCodec.Marshal(config)
+	return errors.Join(err, d.addDaemon(plan.Fsd, blob, files...))
+}
+
+// OpenShare opens a share's folder. It follows no link: the path had none when it was given, and a
+// guest that can write a folder above it could have planted one since.
+func OpenShare(home *store.Home, share spec.Share) (*os.File, error) {
+	for _, own := range home.Folders() {
+		_, holds := spec.Within(share.Host, own)
+		if _, inside := spec.Within(own, share.Host); holds || inside {
+			return nil, fmt.Errorf("cannot share %s: the guest would see Quoll's own state in %s\nhint: share a narrower folder, or move the state with QUOLL_HOME", share.Host, filepath.Dir(own))
+		}
+	}
+	fd, err := unix.Open("/", openToSearch|unix.O_CLOEXEC, 0)
+	for name := range strings.SplitSeq(share.Host[1:]+"/.", "/") {
+		if err != nil {
+			break
+		}
+		flags, above := openToSearch, fd
+		if name == "." {
+			flags = unix.O_RDONLY
+		}
+		fd, err = unix.Openat(above, name, flags|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		_ = unix.Close(above)
+	}
+	if errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
+		err = errors.New("a link or a file has taken the place of a folder in that path")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot share %s: %w", share.Host, err)
+	}
+	return os.NewFile(uintptr(fd), share.Host), nil
+}
+
+func (m Machine) addNetwork(d *draft, keys keys) error {
+	s := m.Record.Settings
+	config := settings.Netd{Grants: s.Grants(), Pins: s.Resolve}
+	for _, secret := range s.Secrets {
+		config.Intercept = append(config.Intercept, secret.Origin)
+	}
+	policy, policyErr := grant.NewPolicy(config.Grants, config.Pins)
+	d.Floor = policy.Floor()
+	netd, netdErr := settings.NetdCodec.Marshal(config)
+	credd, creddErr := settings.CreddCodec.Marshal(keys.credd)
+	return errors.Join(policyErr, netdErr, creddErr, d.addDaemon(plan.Netd, netd), d.addDaemon(plan.Credd, credd))
+}

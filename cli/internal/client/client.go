@@ -1,0 +1,141 @@
+// Package client talks to a VM's supervisor over its control socket.
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"quoll/cli/internal/store"
+	"quoll/schemas/control"
+	"quoll/schemas/link"
+)
+
+// The states of a VM, beside those that a supervisor reports.
+const (
+	Stopped      = "stopped"
+	Unresponsive = "unresponsive"
+)
+
+// statusTimeout keeps one frozen VM from holding up a listing.
+const statusTimeout = 1500 * time.Millisecond
+
+// atSocket calls use with a name for the control socket. A socket's name must be short, and the
+// folder's need not be.
+func atSocket(vm store.VM, use func(*net.UnixAddr) error) error {
+	folder, err := os.Open(vm.Folder)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	name := vm.Folder
+	if runtime.GOOS == "linux" {
+		name = fmt.Sprint("/proc/self/fd/", folder.Fd())
+	}
+	return use(&net.UnixAddr{Net: "unix", Name: filepath.Join(name, control.SocketName)})
+}
+
+// Listen makes the control socket, for a supervisor to inherit.
+func Listen(claim *store.Claim) (socket *os.File, err error) {
+	err = atSocket(claim.VM, func(addr *net.UnixAddr) error {
+		_ = os.Remove(addr.Name) // A supervisor that was killed leaves it.
+		listener, err := net.ListenUnix("unix", addr)
+		if err != nil {
+			return err
+		}
+		defer listener.Close()
+		listener.SetUnlinkOnClose(false)
+		socket, err = listener.File()
+		return errors.Join(err, os.Chmod(addr.Name, 0o600))
+	})
+	return socket, err
+}
+
+func dial(vm store.VM, greeting control.Greeting) (conn *net.UnixConn, err error) {
+	err = atSocket(vm, func(addr *net.UnixAddr) error {
+		conn, err = net.DialUnix("unix", nil, addr)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := control.GreetingCodec.Send(link.NewWire(conn, control.MaxGreeting), greeting); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
+}
+
+// Exec returns a connection to vmmd, for one command.
+func Exec(vm store.VM) (net.Conn, error) { return dial(vm, control.Greeting{Exec: true}) }
+
+func call(vm store.VM, timeout time.Duration, use func(context.Context, control.Control) error) error {
+	socket, err := dial(vm, control.Greeting{})
+	if err != nil {
+		return err
+	}
+	if err := socket.SetDeadline(time.Now().Add(timeout)); err != nil {
+		return errors.Join(err, socket.Close())
+	}
+	conn := link.Connect(socket)
+	defer conn.Close()
+	ctx := context.Background()
+	supervisor := control.Control(conn.Bootstrap(ctx))
+	if err := supervisor.Resolve(ctx); err != nil {
+		return err
+	}
+	return use(ctx, supervisor)
+}
+
+// Status judges by the VM's locks whether it has a supervisor, and if so asks it.
+func Status(vm store.VM) control.Status {
+	for deadline := time.Now().Add(statusTimeout); vm.Supervised(); time.Sleep(10 * time.Millisecond) {
+		var status control.Status
+		err := call(vm, time.Until(deadline), func(ctx context.Context, supervisor control.Control) error {
+			future, release := supervisor.Status(ctx, nil)
+			defer release()
+			message, err := future.Status().Struct()
+			if err == nil {
+				status, err = control.StatusCodec.Extract(message)
+			}
+			return err
+		})
+		if err == nil {
+			return status
+		} else if time.Now().After(deadline) {
+			return control.Status{State: Unresponsive}
+		}
+	}
+	if vm.InUse() {
+		return control.Status{State: control.Stopping}
+	}
+	return control.Status{State: Stopped}
+}
+
+// StopTime is longer than a supervisor, or vmmd without one, takes to stop a guest.
+const StopTime = time.Minute
+
+// Stop returns when nothing holds the VM, and reports whether the guest had to be cut off.
+func Stop(vm store.VM, force bool) (forced bool, err error) {
+	timeout, answered := StopTime, false
+	if force {
+		timeout = StopTime / 4
+	}
+	for deadline := time.Now().Add(timeout); vm.InUse(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return forced, fmt.Errorf("%s did not stop within %s\nhint: if its supervisor has been suspended, resume or kill it", vm.Name, timeout)
+		}
+		answered = answered || call(vm, time.Until(deadline), func(ctx context.Context, supervisor control.Control) error {
+			future, release := supervisor.Stop(ctx, func(p control.Control_stop_Params) error { p.SetForce(force); return nil })
+			defer release()
+			results, err := future.Struct()
+			forced = err == nil && results.Forced()
+			return err
+		}) == nil
+	}
+	return forced, nil
+}

@@ -1,0 +1,97 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"quoll/cli/internal/attach"
+	"quoll/cli/internal/spec"
+)
+
+// flags are the settings of run, create and exec.
+type flags struct {
+	spec.Layer
+	files                     []string
+	noStdin, withTTY, without bool
+}
+
+func (f *flags) addProcess(cmd *cobra.Command) {
+	set := cmd.Flags()
+	set.SortFlags = false
+	set.StringArrayVarP(&f.Env, "env", "e", nil, "set a variable, as `K[=V]`; a bare K copies your own value")
+	set.StringVarP(&f.User.Text, "user", "u", "", "run as `USER[:GROUP]` (default root)")
+	set.StringVarP(&f.Workdir, "workdir", "w", "", "run in `DIR` (default: your own folder if it is shared)")
+	set.BoolVarP(&f.noStdin, "no-stdin", "n", false, "do not forward stdin")
+	set.BoolVarP(&f.withTTY, "tty", "t", false, "give the command a terminal, even if you have none")
+	set.BoolVarP(&f.without, "no-tty", "T", false, "give the command no terminal, even if you have one")
+	set.StringVar(&f.Timeout.Text, "timeout", "", "end the command after `TIME`, such as 10m; a bare number is seconds")
+	// Accepted from habit.
+	set.BoolP("interactive", "i", false, "")
+	set.Bool("rm", false, "")
+	set.Lookup("interactive").Hidden, set.Lookup("rm").Hidden = true, true
+}
+
+func (f *flags) addVM(cmd *cobra.Command) {
+	set := cmd.Flags()
+	set.StringArrayVar(&f.Share, "share", nil, "share a folder, as `HOST[:GUEST][:ro|rw]`; read-only and at the same path by default")
+	set.StringArrayVar(&f.Allow, "allow", nil, "let the guest reach `GRANT`, such as example.com, 10.1.0.0/16:443 or host:8080")
+	set.StringArrayVar(&f.Resolve, "resolve", nil, "pin a name to an address, as `NAME=ADDR`")
+	set.StringArrayVar(&f.Secret, "secret", nil, "as `VAR@HOST[:PORT]`: the guest's $VAR is a placeholder, and HOST gets the real value")
+	set.StringArrayVar(&f.CA, "ca", nil, "trust the CA in `FILE` too")
+	set.StringVar(&f.Image, "image", "", "boot the image `NAME` (default base)")
+	set.StringVar(&f.CPUs.Text, "cpus", "", "give the guest `N` CPUs (default: the host's, up to 4)")
+	set.StringVar(&f.Memory.Text, "memory", "", "the `SIZE` of its memory (default 2G)")
+	set.StringVar(&f.Disk.Text, "disk", "", "the `SIZE` that its disk may grow to (default 20G)")
+	set.StringVar(&f.Hypervisor, "hypervisor", "", "`auto` or qemu")
+	set.StringVar(&f.Accel, "accel", "", "`auto`, kvm or tcg (emulation)")
+	set.StringArrayVarP(&f.files, "file", "f", nil, "read settings from a TOML `FILE`; flags replace its values and add to its lists")
+	f.addProcess(cmd)
+}
+
+// spec applies the flags, and command if there is one, over the files.
+func (f *flags) spec(command []string) (spec.Spec, error) {
+	if f.withTTY && f.without {
+		return spec.Spec{}, errors.New("-t asks for a terminal and -T for none; give one of them")
+	}
+	var layers []spec.Layer
+	for _, name := range f.files {
+		layer, err := spec.ReadFile(name)
+		if err != nil {
+			return spec.Spec{}, err
+		}
+		layers = append(layers, layer)
+	}
+	f.Command = command
+	return spec.New(append(layers, f.Layer)...)
+}
+
+func (f *flags) terminal() bool { return f.withTTY || !f.without && !f.noStdin && attach.HasTerminal() }
+
+// afterDash returns the command, which must follow "--" and come after `before` arguments.
+func afterDash(cmd *cobra.Command, args []string, before int) ([]string, error) {
+	if dash := cmd.ArgsLenAtDash(); dash >= 0 && dash < before || len(args) < before {
+		return nil, fmt.Errorf("usage: %s", cmd.UseLine())
+	} else if dash != before && len(args) > before {
+		return nil, fmt.Errorf("unexpected argument %q\nhint: for an image, write --image %[1]s; for a command, put -- before it", args[before])
+	}
+	return args[before:], nil
+}
+
+// startingFolder is the VM's own choice, or else the caller's folder if the guest sees it.
+func startingFolder(s spec.Spec) string {
+	if s.Workdir != "" {
+		return s.Workdir
+	}
+	folder, err := os.Getwd()
+	if err == nil {
+		folder, err = filepath.EvalSymlinks(folder)
+	}
+	if guest, shared := s.GuestPath(folder); err == nil && shared {
+		return guest
+	}
+	return ""
+}

@@ -1,0 +1,148 @@
+package command
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quoll/cli/internal/client"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/spec"
+	"quoll/cli/internal/store"
+	"quoll/schemas/control"
+	"quoll/schemas/plan"
+)
+
+// A summary is a VM's line in `ls`.
+type summary struct {
+	Name        string    `json:"name"`
+	ID          string    `json:"id"`
+	State       string    `json:"state"`
+	Image       string    `json:"image"`
+	CPUs        int       `json:"cpus"`
+	MemoryBytes int64     `json:"memory_bytes"`
+	Ephemeral   bool      `json:"ephemeral"`
+	Created     time.Time `json:"created"`
+}
+
+func summarize(vm store.VM, record store.Record, status control.Status) summary {
+	s := record.Settings
+	return summary{vm.Name, record.ID, status.State, s.Image, s.CPUs, s.MemoryBytes, record.Ephemeral, record.Created}
+}
+
+func when(t time.Time) string { return t.Local().Format(time.DateTime) }
+
+func lsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "ls", Aliases: []string{"ps", "list"}, Short: "List VMs", Example: "  quoll ls --json", Args: takes(0, 0)}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withHome(func(home *store.Home, _ *cobra.Command, _ []string) error {
+		vms, err := home.VMs()
+		if err != nil {
+			return err
+		}
+		summaries := make([]summary, len(vms))
+		var asking sync.WaitGroup
+		for i, vm := range vms {
+			asking.Go(func() {
+				record, err := vm.Record()
+				if err != nil {
+					report.Say("warning: " + err.Error())
+				}
+				summaries[i] = summarize(vm, record, client.Status(vm))
+			})
+		}
+		if asking.Wait(); *asJSON {
+			return printJSON(summaries)
+		}
+		rows := [][]string{{"NAME", "STATE", "IMAGE", "CPUS", "MEMORY", "CREATED"}}
+		for _, s := range summaries {
+			rows = append(rows, []string{s.Name, s.State, s.Image, fmt.Sprint(s.CPUs), spec.Size(s.MemoryBytes), when(s.Created)})
+		}
+		return printTable(rows)
+	})
+	return cmd
+}
+
+// details is what `inspect` prints.
+type details struct {
+	summary
+	Processes map[string]int32  `json:"processes"`
+	Jails     map[string]layers `json:"jails"`
+	Settings  spec.Spec         `json:"settings"`
+	Log       string            `json:"log"`
+	Journal   string            `json:"journal"`
+}
+
+// layers are those in force around one process, beside seccomp.
+type layers struct {
+	LandlockABI uint8    `json:"landlock_abi"`
+	Namespaces  []string `json:"namespaces"`
+}
+
+func (l layers) String() string {
+	if l.LandlockABI == 0 {
+		return "seccomp deny-list"
+	}
+	namespaces := "none"
+	if len(l.Namespaces) > 0 {
+		namespaces = strings.Join(l.Namespaces, " ")
+	}
+	return fmt.Sprintf("seccomp, Landlock ABI %d, namespaces: %s", l.LandlockABI, namespaces)
+}
+
+func inspectCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "inspect NAME", Short: "Show a VM's state, settings, processes and jails", Example: "  quoll inspect dev --json", Args: takes(1, 1),
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withHome(func(home *store.Home, _ *cobra.Command, args []string) error {
+		vm, record, err := find(home, args[0])
+		if err != nil {
+			return err
+		}
+		status := client.Status(vm)
+		d := details{
+			summary: summarize(vm, record, status), Processes: map[string]int32{}, Jails: map[string]layers{},
+			Settings: record.Settings, Log: filepath.Join(vm.Folder, control.LogName), Journal: home.Journal(vm.Name).Path,
+		}
+		for _, p := range status.Processes {
+			d.Processes[p.Role], d.Jails[p.Role] = p.Pid, layers{p.LandlockABI, append([]string{}, p.Namespaces...)}
+		}
+		if *asJSON {
+			return printJSON(d)
+		}
+		return printTable(d.rows())
+	})
+	return cmd
+}
+
+func (d details) rows() [][]string {
+	s := d.Settings
+	rows := [][]string{
+		{"name", d.Name}, {"state", d.State}, {"created", when(d.Created)}, {"image", d.Image},
+		{"size", fmt.Sprintf("%d CPUs, %s of memory, %s of disk", s.CPUs, spec.Size(s.MemoryBytes), spec.Size(s.DiskBytes))},
+		{"command", strings.Join(s.Command, " ")}, {"user", s.User}, {"workdir", s.Workdir},
+		{"allow", strings.Join(s.Allow, " ")}, {"resolve", strings.Join(s.Resolve, " ")},
+	}
+	for _, share := range s.Shares {
+		rows = append(rows, []string{"share", share.Host + ":" + share.Guest + ":" + share.Mode})
+	}
+	for _, secret := range s.Secrets {
+		rows = append(rows, []string{"secret", secret.Name + "@" + secret.Origin})
+	}
+	for _, ca := range s.CAs {
+		rows = append(rows, []string{"ca", ca.File})
+	}
+	for _, role := range plan.Roles {
+		if pid, running := d.Processes[role]; running {
+			rows = append(rows, []string{role, fmt.Sprintf("pid %d, %s", pid, d.Jails[role])})
+		}
+	}
+	rows = append(rows, []string{"log", d.Log}, []string{"journal", d.Journal})
+	return slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" })
+}

@@ -1,0 +1,159 @@
+// Package command is the quoll command line. Its spellings, exit statuses and JSON are a contract.
+package command
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"quoll/cli/internal/attach"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/store"
+)
+
+const (
+	release = "0.1.0"
+
+	// statusFailed says that Quoll failed, not the command that it ran.
+	statusFailed = 125
+)
+
+// An exitStatus ends quoll with that status and nothing more to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
+
+// Main runs the command line and returns its exit status.
+func Main() int {
+	root := &cobra.Command{
+		Use:           "quoll",
+		Short:         "Run a program in a VM of its own, with only the files, hosts and keys that you give it",
+		Example:       "  quoll run --share .:rw --allow example.com -- sh",
+		SilenceErrors: true, SilenceUsage: true,
+	}
+	root.SetFlagErrorFunc(explainFlag)
+	root.AddCommand(runCommand(), createCommand(), startCommand(), stopCommand(), rmCommand(), execCommand(),
+		lsCommand(), inspectCommand(), eventsCommand(), imageCommand(), secretCommand(), versionCommand())
+	err := root.Execute()
+	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
+		return int(status)
+	}
+	message := strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n\nDid you mean this?\n\t", "\nhint: did you mean ")
+	report.Say(strings.ReplaceAll(message, "\n\t", " or "))
+	return statusFailed
+}
+
+// dockerFlags are habits that have another spelling here.
+var dockerFlags = map[string]string{
+	"v":          "share a folder with --share HOST[:GUEST][:rw]",
+	"volume":     "share a folder with --share HOST[:GUEST][:rw]",
+	"mount":      "share a folder with --share HOST[:GUEST][:rw]",
+	"d":          "for a VM that runs in the background, use `quoll create` and `quoll start`",
+	"detach":     "for a VM that runs in the background, use `quoll create` and `quoll start`",
+	"network":    "nothing is reachable unless you grant it with --allow",
+	"net":        "nothing is reachable unless you grant it with --allow",
+	"add-host":   "pin a name with --resolve NAME=ADDR",
+	"entrypoint": "give the command after --",
+	"privileged": "the command is root in its own VM already",
+}
+
+func explainFlag(cmd *cobra.Command, err error) error {
+	hint := fmt.Sprintf("see `%s --help`", cmd.CommandPath())
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && cmd.Flag("share") != nil {
+		hint = cmp.Or(dockerFlags[unknown.GetSpecifiedName()], hint)
+	}
+	return fmt.Errorf("%w\nhint: %s", err, hint)
+}
+
+// takes requires from least to most arguments. A negative most means any number.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return fmt.Errorf("usage: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// group is a command that only has others under it.
+func group(name, summary string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: summary, RunE: func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return fmt.Errorf("unknown command %q for %q\nhint: see `%[2]s --help`", args[0], cmd.CommandPath())
+		}
+		return cmd.Help()
+	}}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+func withHome(run func(home *store.Home, cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		home, err := store.Open()
+		if err != nil {
+			return err
+		}
+		return run(home, cmd, args)
+	}
+}
+
+// interruptible runs work until it ends or a signal comes, and in that case fails with the signal's status.
+func interruptible(signals <-chan os.Signal, work func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	done := make(chan error, 1)
+	go func() { done <- work(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case received := <-signals:
+		cancel(exitStatus(attach.Status(received)))
+		<-done
+		return context.Cause(ctx)
+	}
+}
+
+func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false, "print JSON") }
+
+func printJSON[T any](value T) error {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
+
+func printTable(rows [][]string) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i := range row {
+			row[i] = report.Escape(row[i])
+		}
+		fmt.Fprintln(table, strings.Join(row, "\t"))
+	}
+	return table.Flush()
+}
+
+func versionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print the version", Example: "  quoll version --json", Args: takes(0, 0)}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		version := struct {
+			Version  string `json:"version"`
+			Platform string `json:"platform"`
+		}{release, runtime.GOOS + "/" + runtime.GOARCH}
+		if *asJSON {
+			return printJSON(version)
+		}
+		_, err := fmt.Println("quoll", version.Version, version.Platform)
+		return err
+	}
+	return cmd
+}

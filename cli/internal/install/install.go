@@ -1,0 +1,48 @@
+// Package install finds the other parts of Quoll, relative to the quoll command.
+package install
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// An Installation is a prefix that `task install` has filled.
+type Installation struct{ prefix string }
+
+// At returns the installation under prefix.
+func At(prefix string) Installation { return Installation{prefix} }
+
+// Find returns the installation that this program is a part of.
+func Find() (Installation, error) {
+	program, err := os.Executable()
+	if err == nil {
+		program, err = filepath.EvalSymlinks(program)
+	}
+	if err != nil {
+		return Installation{}, err
+	}
+	i := At(filepath.Dir(filepath.Dir(program)))
+	for _, part := range []string{i.Program("supervisor"), i.Kernel()} {
+		if _, err := os.Stat(part); err != nil {
+			return i, fmt.Errorf("a part of Quoll is missing: %w\nhint: install it whole with `./task install`, and link to bin/quoll instead of copying it", err)
+		}
+	}
+	return i, nil
+}
+
+// Program returns the path of a daemon or helper.
+func (i Installation) Program(name string) string {
+	return filepath.Join(i.prefix, "libexec/quoll/quoll-"+name)
+}
+
+// Kernel returns the path of the guest's kernel.
+func (i Installation) Kernel() string { return filepath.Join(i.prefix, "share/quoll/kernel/vmlinux") }
+
+// Initramfs returns the path of the archive with the guest's agent and modules.
+func (i Installation) Initramfs() string {
+	return filepath.Join(i.prefix, "share/quoll/kernel/initramfs")
+}
+
+// BaseImage returns the path of the built-in image's disk.
+func (i Installation) BaseImage() string { return filepath.Join(i.prefix, "share/quoll/base.img") }

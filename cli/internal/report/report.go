@@ -1,0 +1,35 @@
+// Package report prints Quoll's own messages. Any of them may quote a guest, so all are escaped.
+package report
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+)
+
+// Escape makes text safe for one line of a terminal.
+func Escape(text string) string {
+	var out strings.Builder
+	for _, r := range strings.ToValidUTF8(text, "\uFFFD") {
+		if strconv.IsPrint(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
+}
+
+// Say prints a message on stderr. Its further lines are hints, or are indented, so that quoted
+// text cannot pass for a message of ours.
+func Say(message string) {
+	for i, line := range strings.Split(message, "\n") {
+		if i == 0 {
+			line = "quoll: " + line
+		} else if !strings.HasPrefix(line, "hint: ") && !strings.HasPrefix(line, "  ") {
+			line = "  " + line
+		}
+		fmt.Fprintln(os.Stderr, Escape(line))
+	}
+}

@@ -1,0 +1,185 @@
+package spec
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"quoll/policies/grant"
+	"quoll/policies/tomlfile"
+)
+
+// fileVersion is the newest format of a -f file.
+const fileVersion = 1
+
+// A Value is a setting as it was typed. In a file it may be a bare number.
+type Value struct{ Text string }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (v *Value) UnmarshalText(text []byte) error {
+	v.Text = string(text)
+	return nil
+}
+
+// A Layer is the settings of one file, or of the flags, as they were typed. Each key is a flag's name.
+type Layer struct {
+	Version    int      `toml:"version"`
+	Image      string   `toml:"image"`
+	CPUs       Value    `toml:"cpus"`
+	Memory     Value    `toml:"memory"`
+	Disk       Value    `toml:"disk"`
+	Share      []string `toml:"share"`
+	Allow      []string `toml:"allow"`
+	Resolve    []string `toml:"resolve"`
+	Secret     []string `toml:"secret"`
+	CA         []string `toml:"ca"`
+	Hypervisor string   `toml:"hypervisor"`
+	Accel      string   `toml:"accel"`
+	Command    []string `toml:"command"`
+	Env        []string `toml:"env"`
+	User       Value    `toml:"user"`
+	Workdir    string   `toml:"workdir"`
+	Timeout    Value    `toml:"timeout"`
+
+	file *tomlfile.File // nil for the flags
+}
+
+// ReadFile reads a -f file.
+func ReadFile(name string) (Layer, error) {
+	data, err := os.ReadFile(name)
+	if err != nil {
+		return Layer{}, fmt.Errorf("cannot read the settings: %w", err)
+	}
+	layer := Layer{Version: fileVersion}
+	file, err := tomlfile.Decode(name, data, &layer)
+	if err != nil {
+		return Layer{}, fmt.Errorf("%w\nhint: the keys are the long flags of `quoll run --help`, and command", err)
+	}
+	if layer.file = &file; layer.Version != fileVersion {
+		return Layer{}, fmt.Errorf("%s: this release reads version %d, not %d; upgrade Quoll", file.Where("version", 0), fileVersion, layer.Version)
+	}
+	return layer, nil
+}
+
+// New applies layers in order over the defaults. Each replaces values and adds to lists.
+func New(layers ...Layer) (Spec, error) {
+	s := Spec{
+		Image: BaseImage, CPUs: min(runtime.NumCPU(), 4), MemoryBytes: 2 << 30, DiskBytes: 20 << 30,
+		Hypervisor: "auto", Accel: "auto",
+		// Empty, not nil, so that JSON has a list for each.
+		Shares: []Share{}, Allow: []string{}, Resolve: []string{}, Secrets: []Secret{}, CAs: []CA{},
+		Process: Process{Command: []string{}, Env: []string{}},
+	}
+	for _, layer := range layers {
+		if err := layer.apply(&s); err != nil {
+			return Spec{}, err
+		}
+	}
+	return s, s.check()
+}
+
+func (l Layer) apply(s *Spec) error {
+	if len(l.Command) > 0 {
+		s.Command = l.Command
+	}
+	for _, err := range []error{
+		set(l, "image", l.Image, &s.Image, func(name string) (string, error) { return name, CheckImageName(name) }),
+		set(l, "cpus", l.CPUs.Text, &s.CPUs, parseCPUs),
+		set(l, "memory", l.Memory.Text, &s.MemoryBytes, sizeFrom(192<<20, 1<<40)),
+		set(l, "disk", l.Disk.Text, &s.DiskBytes, sizeFrom(16<<20, 8<<40)),
+		set(l, "hypervisor", l.Hypervisor, &s.Hypervisor, oneOf("auto", "qemu")),
+		set(l, "accel", l.Accel, &s.Accel, oneOf("auto", "kvm", "tcg")),
+		set(l, "user", l.User.Text, &s.User, func(user string) (string, error) { return user, nil }),
+		set(l, "workdir", l.Workdir, &s.Workdir, guestPath),
+		set(l, "timeout", l.Timeout.Text, &s.TimeoutSeconds, parseTimeout),
+		add(l, "share", l.Share, &s.Shares, l.parseShare),
+		add(l, "allow", l.Allow, &s.Allow, canonical(grant.Parse)),
+		add(l, "resolve", l.Resolve, &s.Resolve, canonical(grant.ParsePin)),
+		add(l, "secret", l.Secret, &s.Secrets, parseSecret),
+		add(l, "ca", l.CA, &s.CAs, l.readCA),
+		add(l, "env", l.Env, &s.Env, parseEnv),
+	} {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l Layer) blame(key string, err error) error {
+	if l.file == nil {
+		return fmt.Errorf("--%s: %w", key, err)
+	}
+	return fmt.Errorf("%s: %s: %w", l.file.Where(key, 0), key, err)
+}
+
+func set[T any](l Layer, key, text string, into *T, parse func(string) (T, error)) (err error) {
+	if text = strings.TrimSpace(text); text == "" {
+		return nil
+	}
+	if *into, err = parse(text); err != nil {
+		return l.blame(key, err)
+	}
+	return nil
+}
+
+// errUnset makes add leave a value out.
+var errUnset = errors.New("unset")
+
+func add[T comparable](l Layer, key string, texts []string, into *[]T, parse func(string) (T, error)) error {
+	for _, text := range texts {
+		value, err := parse(text)
+		if errors.Is(err, errUnset) {
+			continue
+		} else if err != nil {
+			return l.blame(key, err)
+		}
+		*into = append(slices.DeleteFunc(*into, func(old T) bool { return old == value }), value)
+	}
+	return nil
+}
+
+// hostPath makes a path absolute. In a file, it is relative to that file.
+func (l Layer) hostPath(path string) (string, error) {
+	if path == "" {
+		return "", errors.New("the path is empty")
+	}
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		home, err := os.UserHomeDir()
+		return filepath.Join(home, path[1:]), err
+	}
+	if l.file != nil && !filepath.IsAbs(path) {
+		path = filepath.Join(filepath.Dir(l.file.Name), path)
+	}
+	return filepath.Abs(path)
+}
+
+func canonical[T fmt.Stringer](parse func(string) (T, error)) func(string) (string, error) {
+	return func(text string) (string, error) {
+		value, err := parse(text)
+		return value.String(), err
+	}
+}
+
+func oneOf(choices ...string) func(string) (string, error) {
+	return func(text string) (string, error) {
+		if choice := strings.ToLower(text); slices.Contains(choices, choice) {
+			return choice, nil
+		}
+		return "", fmt.Errorf("this release has %s, not %q", strings.Join(choices, ", "), text)
+	}
+}
+
+func parseCPUs(text string) (int, error) {
+	const most = 64
+	cpus, err := strconv.Atoi(text)
+	if err != nil || cpus < 1 || cpus > most {
+		return 0, fmt.Errorf("give a whole number from 1 to %d, not %q", most, text)
+	}
+	return cpus, nil
+}

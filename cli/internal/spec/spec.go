@@ -1,0 +1,146 @@
+// Package spec turns flags and -f files into a VM's settings, and checks them.
+package spec
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"quoll/schemas/files"
+)
+
+// BaseImage names the built-in image.
+const BaseImage = "base"
+
+// A Spec is a VM's settings, checked and in one spelling. A kept VM stores it as JSON.
+type Spec struct {
+	Image       string   `json:"image"`
+	CPUs        int      `json:"cpus"`
+	MemoryBytes int64    `json:"memory_bytes"`
+	DiskBytes   int64    `json:"disk_bytes"`
+	Shares      []Share  `json:"shares"`
+	Allow       []string `json:"allow"`
+	Resolve     []string `json:"resolve"`
+	Secrets     []Secret `json:"secrets"`
+	CAs         []CA     `json:"cas"`
+	Hypervisor  string   `json:"hypervisor"`
+	Accel       string   `json:"accel"`
+	Process
+}
+
+// A Process is how to run a command.
+type Process struct {
+	Command        []string `json:"command"`
+	Env            []string `json:"env"`
+	User           string   `json:"user"`
+	Workdir        string   `json:"workdir"`
+	TimeoutSeconds float64  `json:"timeout_seconds"`
+}
+
+// A Share is a folder of the host's that the guest sees.
+type Share struct {
+	// Host has no link in it. If it has one at a later start, a guest may have planted it.
+	Host  string `json:"host"`
+	Guest string `json:"guest"`
+	Mode  string `json:"mode"`
+}
+
+// Writable reports whether the guest may change the folder.
+func (s Share) Writable() bool { return s.Mode == "rw" }
+
+// A Secret binds a variable's value to an origin. It never holds the value.
+type Secret struct {
+	Name   string `json:"name"`
+	Origin string `json:"origin"`
+}
+
+// A CA is certificates to trust, as they were when the file was read.
+type CA struct {
+	File string `json:"file"`
+	PEM  string `json:"pem"`
+}
+
+// Grants is Allow, and the origins that secrets are bound to.
+func (s Spec) Grants() []string {
+	grants := slices.Clone(s.Allow)
+	for _, secret := range s.Secrets {
+		grants = append(grants, secret.Origin)
+	}
+	return grants
+}
+
+// GuestPath returns where the guest sees a host folder whose path has no link in it.
+func (s Spec) GuestPath(host string) (guest string, shared bool) {
+	closest := -1
+	for _, share := range s.Shares {
+		if rest, inside := Within(share.Host, host); inside && len(share.Host) > closest {
+			guest, closest = filepath.Join(share.Guest, rest), len(share.Host)
+		}
+	}
+	return guest, closest >= 0
+}
+
+// Within reports whether path is folder or lies under it, and returns the rest of it.
+func Within(folder, path string) (string, bool) {
+	rest, err := filepath.Rel(folder, path)
+	return rest, err == nil && filepath.IsLocal(rest)
+}
+
+// check finds settings that are each fine, but not together.
+func (s Spec) check() error {
+	if len(s.Shares) > files.MaxShares {
+		return fmt.Errorf("a VM can have at most %d shares; share a folder that holds several", files.MaxShares)
+	}
+	for i, a := range s.Shares {
+		for j, b := range s.Shares {
+			if i < j && a.Guest == b.Guest {
+				return fmt.Errorf("%s and %s are both shared at %s; give each its own place, as HOST:GUEST", a.Host, b.Host, a.Guest)
+			}
+			if _, inside := Within(a.Host, b.Host); inside && a.Writable() && !b.Writable() {
+				return fmt.Errorf("%s cannot be read-only: the guest can change it through the writable share of %s", b.Host, a.Host)
+			}
+		}
+	}
+	return s.CheckEnv(s.Env)
+}
+
+// CheckEnv refuses to set a variable that is a secret's, since a bare -e would copy the real key.
+func (s Spec) CheckEnv(env []string) error {
+	for _, secret := range s.Secrets {
+		if slices.ContainsFunc(env, func(v string) bool { return strings.HasPrefix(v, secret.Name+"=") }) {
+			return fmt.Errorf("%s is a secret, so the guest gets a placeholder for it; leave out -e %[1]s", secret.Name)
+		}
+	}
+	return nil
+}
+
+var (
+	vmName     = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,62}$`)
+	imageName  = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.:/@-]{0,79}$`)
+	secretName = regexp.MustCompile(`^[a-zA-Z_][a-zA-Z0-9_]{0,127}$`)
+)
+
+func checkName(syntax *regexp.Regexp, name, problem string) error {
+	if syntax.MatchString(name) {
+		return nil
+	}
+	return errors.New(fmt.Sprintf("%q ", name) + problem)
+}
+
+// CheckVMName refuses what cannot name a VM.
+func CheckVMName(name string) error {
+	return checkName(vmName, name, "cannot name a VM: start with a letter or digit, and use up to 63 of those, '_', '.' and '-'")
+}
+
+// CheckImageName refuses what cannot name an image.
+func CheckImageName(name string) error {
+	return checkName(imageName, name, "cannot name an image: start with a letter or digit, and use up to 80 of those and _.:/@-")
+}
+
+// CheckSecretName refuses what cannot name a secret.
+func CheckSecretName(name string) error {
+	return checkName(secretName, name, "cannot name a secret: use the name of a variable, such as API_KEY")
+}

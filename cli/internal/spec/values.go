@@ -1,0 +1,152 @@
+package spec
+
+import (
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"quoll/policies/grant"
+)
+
+// Size returns a size in the form that --memory and --disk take.
+func Size(bytes int64) string {
+	return units.CustomSize("%.4g%s", float64(bytes), 1024, []string{"B", "K", "M", "G", "T"})
+}
+
+func sizeFrom(least, most int64) func(string) (int64, error) {
+	return func(text string) (int64, error) {
+		size, err := units.RAMInBytes(strings.TrimSuffix(text, "i")) // Kubernetes writes 2Gi.
+		if err != nil || size < least || size > most {
+			return 0, fmt.Errorf("give a size with its unit, from %s to %s, not %q", Size(least), Size(most), text)
+		}
+		return size &^ (1<<20 - 1), nil
+	}
+}
+
+func parseTimeout(text string) (float64, error) {
+	timeout, err := time.ParseDuration(text)
+	if err != nil && !strings.ContainsAny(text, "hms") {
+		timeout, err = time.ParseDuration(text + "s")
+	}
+	if err != nil || timeout < 0 {
+		return 0, fmt.Errorf("give seconds, or a time such as 90s, 10m or 1h30m, not %q", text)
+	}
+	return timeout.Seconds(), nil
+}
+
+// Timeout is zero if there is none.
+func (p Process) Timeout() time.Duration {
+	return time.Duration(p.TimeoutSeconds * float64(time.Second))
+}
+
+func parseEnv(text string) (string, error) {
+	name, _, hasValue := strings.Cut(text, "=")
+	if name == "" || strings.ContainsRune(text, 0) {
+		return "", errors.New("write NAME=VALUE, or NAME to copy your own value")
+	}
+	if hasValue {
+		return text, nil
+	}
+	if value, set := os.LookupEnv(name); set {
+		return name + "=" + value, nil
+	}
+	return "", errUnset // As in Docker.
+}
+
+func guestPath(text string) (string, error) {
+	if !path.IsAbs(text) {
+		return "", fmt.Errorf("a path in the guest starts with /, and %q does not", text)
+	}
+	return path.Clean(text), nil
+}
+
+func (l Layer) parseShare(text string) (share Share, err error) {
+	host := text
+	share.Mode = "ro"
+	if i := strings.LastIndex(host, ":"); i >= 0 {
+		switch mode := strings.ToLower(host[i+1:]); mode {
+		case "ro", "rw":
+			host, share.Mode = host[:i], mode
+		case "review", "tmp":
+			return share, fmt.Errorf("this release has the modes ro and rw, not %s", mode)
+		}
+	}
+	if i := strings.Index(host, ":/"); i >= 0 {
+		host, share.Guest = host[:i], path.Clean(host[i+1:])
+	}
+	if host, err = l.hostPath(host); err != nil {
+		return share, err
+	}
+	info, err := os.Stat(host)
+	switch {
+	case err != nil && strings.Contains(host, ":") || strings.Contains(share.Guest, ":"):
+		return share, fmt.Errorf("cannot read %q: write HOST[:GUEST][:ro|rw], where GUEST starts with /", text)
+	case err != nil:
+		return share, fmt.Errorf("cannot share %s: %w; make the folder first", host, errors.Unwrap(err))
+	case !info.IsDir():
+		return share, fmt.Errorf("%s is not a folder; share the folder that holds it", host)
+	case share.Guest == "":
+		share.Guest = host
+	}
+	if top, _, _ := strings.Cut(share.Guest[1:], "/"); top == "" || top == "proc" || top == "sys" || share.Guest == "/dev" {
+		return share, fmt.Errorf("the guest needs %s for itself; choose another place, as in %s:/work", share.Guest, host)
+	}
+	share.Host, err = filepath.EvalSymlinks(host)
+	return share, err
+}
+
+// parseSecret never quotes its input, in case that is the key itself.
+func parseSecret(text string) (Secret, error) {
+	name, host, ok := strings.Cut(strings.TrimSpace(text), "@")
+	if !ok || CheckSecretName(name) != nil {
+		return Secret{}, errors.New("write VAR@HOST[:PORT], with the variable's name and not its value, as in API_KEY@api.example.com")
+	}
+	g, err := grant.Parse(host)
+	if err != nil {
+		return Secret{}, err
+	}
+	origin, single := g.Origin()
+	if !single {
+		return Secret{}, fmt.Errorf("a secret is bound to one host, and %s is many; repeat --secret for each", g)
+	}
+	if strings.HasPrefix(strings.ToLower(host), "http://") {
+		return Secret{}, errors.New("a key is only ever sent over HTTPS")
+	}
+	return Secret{name, origin}, nil
+}
+
+// readCA keeps the certificates alone, since the file may hold a private key too and the guest gets a copy.
+func (l Layer) readCA(text string) (ca CA, err error) {
+	if ca.File, err = l.hostPath(text); err != nil {
+		return ca, err
+	}
+	data, err := os.ReadFile(ca.File)
+	if err != nil {
+		return ca, err
+	}
+	certificates, _ := x509.ParseCertificates(data) // DER, as Windows exports it.
+	for block, rest := pem.Decode([]byte(strings.TrimPrefix(string(data), "\uFEFF"))); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			certificate, err := x509.ParseCertificate(block.Bytes)
+			if err != nil {
+				return ca, fmt.Errorf("%s: %w", ca.File, err)
+			}
+			certificates = append(certificates, certificate)
+		}
+	}
+	if len(certificates) == 0 {
+		return ca, fmt.Errorf("%s holds no certificate, in PEM or DER", ca.File)
+	}
+	for _, certificate := range certificates {
+		ca.PEM += string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw}))
+	}
+	return ca, nil
+}

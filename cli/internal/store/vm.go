@@ -1,0 +1,193 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"quoll/cli/internal/spec"
+)
+
+// vmVersion covers a VM's record, and the layout of its disk.
+const vmVersion = 1
+
+// ErrNoVM means that no VM has that name.
+var ErrNoVM = errors.New("there is no VM named")
+
+// ErrBusy means that a VM has a supervisor, or that another command is at work on it.
+var ErrBusy = errors.New("the VM is in use")
+
+// A Record is what is stored of a VM beside its disk.
+type Record struct {
+	Version   int       `json:"version"`
+	ID        string    `json:"id"`
+	Created   time.Time `json:"created"`
+	Ephemeral bool      `json:"ephemeral"`
+
+	// ImageDigest names the image's disk, which must never change under the VM's own.
+	// It is empty if the VM lasts for one run and uses the installation's base image.
+	ImageDigest string `json:"image_digest"`
+
+	// How the VM's own command runs.
+	CommandFolder   string `json:"command_folder"`
+	CommandTerminal bool   `json:"command_terminal"`
+
+	Settings spec.Spec `json:"settings"`
+}
+
+// A VM is a folder in the store. A lock on the folder means that it has a supervisor, and a lock on
+// its disk that it has a hypervisor.
+type VM struct {
+	Name   string
+	Folder string
+	home   *Home
+}
+
+func (h *Home) at(name string) VM { return VM{name, filepath.Join(h.vms(), name), h} }
+
+func (v VM) recordPath() string { return filepath.Join(v.Folder, "vm.json") }
+func (v VM) diskPath() string   { return filepath.Join(v.Folder, "disk.img") }
+
+// VM finds a VM by name.
+func (h *Home) VM(name string) (VM, error) {
+	if err := spec.CheckVMName(name); err != nil {
+		return VM{}, err
+	}
+	vm := h.at(name)
+	_, err := os.Stat(vm.Folder)
+	if errors.Is(err, os.ErrNotExist) {
+		err = fmt.Errorf("%w %s\nhint: `quoll ls` lists them, and `quoll create` makes one", ErrNoVM, name)
+	}
+	return vm, err
+}
+
+// VMs lists every VM, by name.
+func (h *Home) VMs() ([]VM, error) {
+	entries, err := os.ReadDir(h.vms())
+	var vms []VM
+	for _, entry := range entries {
+		if entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") {
+			vms = append(vms, h.at(entry.Name()))
+		}
+	}
+	return vms, err
+}
+
+// Record reads the VM's record.
+func (v VM) Record() (Record, error) { return load[Record](v.recordPath(), vmVersion) }
+
+// disposable reports whether the folder is that of a `quoll run`, or what is left of one.
+// One that holds a disk never is.
+func (v VM) disposable() bool {
+	if _, err := os.Lstat(v.diskPath()); !errors.Is(err, os.ErrNotExist) {
+		return false
+	}
+	record, err := v.Record()
+	return errors.Is(err, os.ErrNotExist) || err == nil && record.Ephemeral
+}
+
+// Supervised reports whether the VM has a supervisor, or is about to.
+func (v VM) Supervised() bool { return locked(v.Folder) }
+
+// InUse reports whether any process still holds the VM.
+func (v VM) InUse() bool { return v.Supervised() || locked(v.diskPath()) }
+
+// A Claim is the right to start or remove a VM. Processes that inherit its files keep it up.
+type Claim struct {
+	VM
+	Lock *os.File
+	Disk *os.File
+}
+
+// Create makes a VM and claims it. format makes the file system on its empty disk. The disk of an
+// ephemeral VM has no name, so it goes with the last process that has it open.
+func (h *Home) Create(name string, record Record, format func(path string) error) (_ *Claim, err error) {
+	if err := spec.CheckVMName(name); err != nil {
+		return nil, err
+	}
+	folder, err := h.scratch()
+	if err != nil {
+		return nil, err
+	}
+	claim := &Claim{VM: h.at(filepath.Base(folder.Name())), Lock: folder}
+	defer func() {
+		if err != nil {
+			_ = claim.Disk.Close()
+			discard(folder)
+		}
+	}()
+	if claim.Disk, err = os.OpenFile(claim.diskPath(), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return nil, err
+	}
+	if err := claim.Disk.Truncate(record.Settings.DiskBytes); err != nil {
+		return nil, err
+	}
+	if err := format(claim.diskPath()); err != nil {
+		return nil, err
+	}
+	record.Version = vmVersion
+	if err := claim.publish(record, h.at(name)); errors.Is(err, os.ErrExist) {
+		return nil, fmt.Errorf("there is a VM named %s already\nhint: choose another name, or remove it with `quoll rm %[1]s`", name)
+	} else if err != nil {
+		return nil, err
+	}
+	claim.VM = h.at(name)
+	return claim, nil
+}
+
+// publish syncs only what is meant to last.
+func (c *Claim) publish(record Record, as VM) error {
+	file, err := os.OpenFile(c.recordPath(), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := encode(file, record); err != nil {
+		return err
+	}
+	if record.Ephemeral {
+		return errors.Join(os.Remove(c.diskPath()), os.Rename(c.Folder, as.Folder))
+	}
+	if err := errors.Join(file.Sync(), c.Disk.Sync()); err != nil {
+		return err
+	}
+	return commit(c.Lock, as.Folder)
+}
+
+// Claim waits a moment for commands that are only looking, and for up to patience for a hypervisor
+// whose supervisor has died to see its guest out.
+func (v VM) Claim(patience time.Duration) (*Claim, error) {
+	folder, err := lock(v.Folder, os.O_RDONLY, syscall.LOCK_EX, 200*time.Millisecond)
+	if errors.Is(err, errLocked) {
+		return nil, ErrBusy
+	} else if err != nil {
+		return nil, err
+	}
+	// A VM that has lost its disk can still be removed.
+	disk, err := lock(v.diskPath(), os.O_RDWR, syscall.LOCK_EX, patience)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, errors.Join(err, folder.Close())
+	}
+	return &Claim{v, folder, disk}, nil
+}
+
+// Release gives up this process's share of the claim.
+func (c *Claim) Release() {
+	_ = c.Disk.Close()
+	_ = c.Lock.Close()
+}
+
+// Remove deletes the VM, all at once as far as other commands can tell. Its journal stays.
+func (c *Claim) Remove() error {
+	defer c.Release()
+	bin, err := c.home.scratch()
+	if err != nil {
+		return os.RemoveAll(c.Folder) // The host's disk may be full, and this is how room is made.
+	}
+	defer discard(bin)
+	return os.Rename(c.Folder, filepath.Join(bin.Name(), "vm"))
+}
