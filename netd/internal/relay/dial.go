@@ -87,14 +87,15 @@ func (d *Dialer) dial(t target) (*net.TCPConn, error) {
 		d.Deny(t.String(), err.Error())
 		return nil, err
 	}
-	var conn *net.TCPConn
+	var conn net.Conn
 	for i, addr := range addrs {
 		var dialer net.Dialer
 		if i < len(addrs)-1 {
 			dialer.Timeout = attemptTimeout
 		}
 		// addr is the address that was approved. Dial exactly this: a second look-up could differ.
-		if conn, err = dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr, t.port)); err == nil {
+		// Not DialTCP, which binds first.
+		if conn, err = dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(addr, t.port).String()); err == nil {
 			break
 		}
 	}
@@ -103,7 +104,8 @@ func (d *Dialer) dial(t target) (*net.TCPConn, error) {
 		event.Reason = err.Error()
 	}
 	d.Record(event)
-	return conn, err
+	socket, _ := conn.(*net.TCPConn)
+	return socket, err
 }
 
 // addresses returns where a granted target may lead.

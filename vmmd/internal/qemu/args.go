@@ -36,8 +36,8 @@ func arguments(machine settings.Vmmd) []string {
 	}
 	board, cpu, boot := "microvm,mem-merge=off,dump-guest-core=off", "host", kernelArgs
 	if machine.Accel == "tcg" {
-		// Five-level paging and the legacy timer only slow the emulator.
-		board, cpu, boot = board+",pit=off,pic=off", "max,la57=off", boot+emulatedClockArgs()
+		// Five-level paging, the legacy timer and the claim of fast string moves only slow the emulator.
+		board, cpu, boot = board+",pit=off,pic=off", "max,la57=off,erms=off,fsrm=off", boot+emulatedClockArgs()
 	}
 	args := []string{
 		"-S", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
