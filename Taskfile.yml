@@ -21,7 +21,9 @@ tasks:
   test:
     desc: The same set-up, then the tests. Arguments after -- go to go test
     deps: [build, test-image]
-    cmds: ["go test -count=1 -timeout 25m -p 1 {{.CLI_ARGS | default \"./...\"}}"]
+    cmds:
+      - cli/setup/host-packages.sh test
+      - go test -count=1 -timeout 25m -p 1 {{.CLI_ARGS | default "./..."}}
 
   bench:
     desc: Time Quoll against its peers, in the same run

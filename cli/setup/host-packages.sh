@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what building and running Quoll need, and with "lint" what linting needs too.
+# Installs what building and running Quoll need, and with "lint" or "test" what that needs too.
 # This is the only step that uses sudo, and only if something is missing.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
@@ -12,6 +12,7 @@ echo '#include <stdlib.h>' | cc -E - >/dev/null 2>&1 || missing="$missing gcc li
 has pkg-config || missing="$missing pkg-config"
 pkg-config --exists libseccomp 2>/dev/null || missing="$missing libseccomp-dev"
 [ "${1:-}" != lint ] || has capnp || missing="$missing capnproto"
+[ "${1:-}" != test ] || has git || missing="$missing git"
 [ -n "$missing" ] || exit 0
 
 if ! has apt-get; then

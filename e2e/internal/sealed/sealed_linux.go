@@ -1,0 +1,160 @@
+// Package sealed runs a test binary where it can harm nothing: as an unprivileged user, in PID,
+// mount and network namespaces of its own, with no way out.
+package sealed
+
+import (
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Stand-ins that exist only inside. A server can listen on any address of the two ranges.
+const (
+	PublicRange  = "203.0.113.0/24"
+	PrivateRange = "10.99.0.0/16"
+
+	// OwnAddress is public, and is an address of the host's.
+	OwnAddress = "198.51.100.1"
+
+	// Resolver is the name server in /etc/resolv.conf. Nothing listens there unless a test does.
+	Resolver = "127.0.0.53"
+)
+
+// testUser is who the tests run as if root starts them.
+const testUser = 64123
+
+const (
+	stageVariable  = "QUOLL_SEALED_STAGE"
+	folderVariable = "QUOLL_SEALED_FOLDER"
+)
+
+// Enter returns only in the sealed process, with the folder that prepare has filled. prepare runs
+// before, as whoever started the tests, and must leave its files readable by all.
+func Enter(prepare func(folder string) error) string {
+	switch os.Getenv(stageVariable) {
+	case "":
+		os.Exit(must(outside(prepare)))
+	case "init":
+		os.Exit(must(initialize()))
+	}
+	return os.Getenv(folderVariable)
+}
+
+func must(status int, err error) int {
+	if err != nil {
+		log.Print("cannot seal the tests: ", err)
+		return 1
+	}
+	return status
+}
+
+func outside(prepare func(string) error) (int, error) {
+	folder, err := os.MkdirTemp("/var/tmp", "quoll-test-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(folder)
+	program, err := os.ReadFile("/proc/self/exe")
+	if err != nil {
+		return 0, err
+	}
+	unix.Umask(0o022)
+	self, scratch := filepath.Join(folder, "test"), filepath.Join(folder, "tmp")
+	err = errors.Join(os.Chmod(folder, 0o755), os.WriteFile(self, program, 0o755), os.Mkdir(scratch, 0o755), prepare(folder),
+		os.WriteFile(filepath.Join(folder, "resolv.conf"), []byte("nameserver "+Resolver+"\n"), 0o644))
+	if err != nil {
+		return 0, err
+	}
+	sys := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL}
+	if os.Geteuid() != 0 {
+		AsSelfInUserNamespace(sys, unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN)
+	} else if err := os.Chown(scratch, testUser, testUser); err != nil {
+		return 0, err
+	}
+	env := []string{stageVariable + "=init", folderVariable + "=" + folder, "TMPDIR=" + scratch, "PATH=" + os.Getenv("PATH")}
+	return runToEnd(folder, &syscall.ProcAttr{Dir: folder, Env: env, Files: []uintptr{0, 1, 2}, Sys: sys})
+}
+
+// AsSelfInUserNamespace has a child keep its ids in a new user namespace, with these capabilities there.
+func AsSelfInUserNamespace(sys *syscall.SysProcAttr, capabilities ...uintptr) {
+	sys.Cloneflags |= unix.CLONE_NEWUSER
+	sys.UidMappings = []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}}
+	sys.GidMappings = []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}}
+	sys.AmbientCaps = capabilities
+}
+
+// ShedCapabilities keeps them from whatever the calling goroutine goes on to run.
+func ShedCapabilities() error {
+	runtime.LockOSThread()
+	var none [2]unix.CapUserData
+	return unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
+}
+
+// initialize is the namespaces' first process. When it ends, the kernel ends all that the tests left.
+func initialize() (int, error) {
+	err := errors.Join(
+		unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""),
+		unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
+		unix.Mount("resolv.conf", "/etc/resolv.conf", "", unix.MS_BIND, ""),
+		os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0),
+		makeNetwork(), os.Setenv(stageVariable, "tests"),
+	)
+	sys := &syscall.SysProcAttr{}
+	if os.Geteuid() == 0 {
+		sys.Credential = &syscall.Credential{Uid: testUser, Gid: testUser}
+		if stat := new(unix.Stat_t); unix.Stat("/dev/kvm", stat) == nil && stat.Gid != 0 {
+			sys.Credential.Groups = []uint32{stat.Gid}
+		}
+	} else {
+		err = errors.Join(err, ShedCapabilities())
+	}
+	if err != nil {
+		return 0, err
+	}
+	return runToEnd(os.Getenv(folderVariable), &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: sys})
+}
+
+func makeNetwork() error {
+	loopback, err := netlink.LinkByName("lo")
+	if err != nil {
+		return err
+	}
+	own := &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(OwnAddress), Mask: net.CIDRMask(32, 32)}}
+	errs := []error{netlink.LinkSetUp(loopback), netlink.AddrAdd(loopback, own)}
+	for _, text := range []string{PublicRange, PrivateRange} {
+		_, network, _ := net.ParseCIDR(text)
+		errs = append(errs, netlink.RouteAdd(&netlink.Route{
+			LinkIndex: loopback.Attrs().Index, Dst: network, Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: netlink.SCOPE_HOST,
+		}))
+	}
+	return errors.Join(errs...)
+}
+
+// runToEnd reaps orphans while it waits. It leaves out the flags that name files of `go test`'s,
+// which another user cannot write.
+func runToEnd(folder string, attr *syscall.ProcAttr) (int, error) {
+	args := slices.DeleteFunc(slices.Clone(os.Args), func(arg string) bool { return strings.HasPrefix(arg, "-test.testlogfile") })
+	args[0] = filepath.Join(folder, "test")
+	child, err := syscall.ForkExec(args[0], args, attr)
+	if err != nil {
+		return 0, fmt.Errorf("%w; the tests need root, or unprivileged user namespaces", err)
+	}
+	for {
+		var status syscall.WaitStatus
+		if pid, err := syscall.Wait4(-1, &status, 0, nil); pid == child {
+			return status.ExitStatus(), nil
+		} else if err != nil && !errors.Is(err, unix.EINTR) {
+			return 0, err
+		}
+	}
+}

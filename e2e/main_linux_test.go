@@ -1,0 +1,46 @@
+// Package e2e tests an installation of Quoll as an unprivileged user would use it, on real VMs.
+//
+// The tests run one at a time in sealed namespaces, so every process that they can see is theirs
+// and no packet can leave. What the guest says decides nothing that the host can see for itself.
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"quoll/e2e/internal/sealed"
+)
+
+// sandbox is the folder that holds the installation under test, in prefix, and debian.tar.
+var sandbox string
+
+// withoutNamespaces, as the first argument, makes the test binary run the rest on a host that allows none.
+const withoutNamespaces = "without-namespaces"
+
+func TestMain(m *testing.M) {
+	if len(os.Args) > 2 && os.Args[1] == withoutNamespaces {
+		err := errors.Join(os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0), sealed.ShedCapabilities())
+		log.Fatal(errors.Join(err, syscall.Exec(os.Args[2], os.Args[2:], os.Environ())))
+	}
+	sandbox = sealed.Enter(install)
+	os.Exit(m.Run())
+}
+
+// install uses the script behind `task install`, and then moves the result, which must still work.
+func install(folder string) error {
+	script := `../cli/setup/install.sh ../.build/prefix elsewhere "$1" && mv "$1/elsewhere" "$1/prefix" &&
+		cp -r ../.build/debian.tar testdata "$1" && chmod -R a+rX "$1"`
+	if output, err := exec.CommandContext(context.Background(), "sh", "-c", script, "sh", folder).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s\nrun the tests with ./task test, which builds what they need", err, output)
+	}
+	return nil
+}
+
+func quollPath() string { return filepath.Join(sandbox, "prefix/bin/quoll") }
