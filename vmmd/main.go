@@ -53,8 +53,13 @@ func run(supervisor *daemon.Supervisor, parent parent, config settings.Vmmd) (_ 
 		return "", fmt.Errorf("no driver for the hypervisor %q", config.Hypervisor)
 	}
 	m.Hypervisor = qemu.New(config, parent.spawn, link.InheritedSocket("monitor"), link.InheritedSocket("agent"))
-	go machine.LogLines("console", link.InheritedSocket("console"))
-	return m.Run()
+	var console machine.Transcript
+	go console.Log("console", link.InheritedSocket("console"))
+	reason, err := m.Run()
+	if trouble := console.Trouble(); err != nil && trouble != "" {
+		err = fmt.Errorf("%w; its console said %q", err, trouble)
+	}
+	return reason, err
 }
 
 // clients yields the connections that the supervisor passes in.

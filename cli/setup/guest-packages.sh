@@ -1,9 +1,9 @@
 #!/bin/sh
-# Unpacks Debian's newest cloud kernel, BusyBox and CA certificates into the folder given.
+# Unpacks Debian's newest cloud kernel, BusyBox, OpenSSL and CA certificates into the folder given.
 # apt checks each against the archive's signature.
 set -eu
 out=$1
-echo "Fetching the guest's kernel, BusyBox and CA certificates with apt." >&2
+echo "Fetching the guest's kernel, BusyBox, OpenSSL and CA certificates with apt." >&2
 . "$(dirname "$0")/apt.sh"
 
 # The first is Debian 12's newer kernel. Each depends on the package of the current version.
@@ -15,6 +15,7 @@ if [ -z "$kernel" ]; then
   echo "apt has no linux-image-cloud-amd64. Build on Debian for x86-64, and copy the installation here." >&2
   exit 1
 fi
+own_apt_get install --download-only openssl
 (cd "$apt_state/archives" && own_apt_get download "$kernel" busybox-static ca-certificates)
 rm -rf "$out"
 unpack_all "$out"

@@ -3,26 +3,18 @@
 package main
 
 import (
-	"archive/tar"
-	"bytes"
-	"context"
 	"errors"
 	"flag"
 	"log"
 	"os"
-	"os/exec"
-	"path"
 	"path/filepath"
-	"strings"
-
-	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
 
 	"quoll/cli/internal/install"
 	"quoll/cli/internal/kernel"
 )
 
 func main() {
-	packages := flag.String("packages", "", "the unpacked kernel, BusyBox and CA packages")
+	packages := flag.String("packages", "", "the unpacked packages")
 	guest := flag.String("guest", "", "the guest program")
 	prefix := flag.String("prefix", "", "the installation to fill")
 	flag.Parse()
@@ -74,57 +66,4 @@ func writeKernel(packages, guest string, to install.Installation) error {
 		publish(to.Initramfs(), content(initramfs)),
 		publish(filepath.Join(filepath.Dir(to.Kernel()), "release"), content([]byte(k.Release+"\n"))),
 	)
-}
-
-func writeBase(packages string, to install.Installation) error {
-	busybox, _ := filepath.Glob(filepath.Join(packages, "bin/busybox"))
-	if busybox == nil {
-		busybox = []string{filepath.Join(packages, "usr/bin/busybox")}
-	}
-	program, readErr := os.ReadFile(busybox[0])
-	applets, listErr := exec.CommandContext(context.Background(), busybox[0], "--list").Output()
-	errs := []error{readErr, listErr}
-
-	var bundle []byte
-	certificates, _ := filepath.Glob(filepath.Join(packages, "usr/share/ca-certificates/mozilla/*.crt"))
-	if certificates == nil {
-		errs = append(errs, errors.New("the packages hold no CA certificates"))
-	}
-	for _, name := range certificates {
-		certificate, err := os.ReadFile(name)
-		bundle, errs = append(append(bundle, bytes.TrimSpace(certificate)...), '\n'), append(errs, err)
-	}
-
-	var tarball bytes.Buffer
-	archive := tar.NewWriter(&tarball)
-	add := func(header tar.Header, data string) {
-		header.Size = int64(len(data))
-		err := archive.WriteHeader(&header)
-		if err == nil {
-			_, err = archive.Write([]byte(data))
-		}
-		errs = append(errs, err)
-	}
-	for folder := range strings.FieldsSeq(". dev etc etc/ssl etc/ssl/certs home mnt proc root run sys usr usr/bin var") {
-		add(tar.Header{Name: folder, Typeflag: tar.TypeDir, Mode: 0o755}, "")
-	}
-	for _, folder := range []string{"tmp", "var/tmp"} {
-		add(tar.Header{Name: folder, Typeflag: tar.TypeDir, Mode: 0o1777}, "")
-	}
-	for _, folder := range []string{"bin", "sbin", "usr/sbin"} {
-		add(tar.Header{Name: folder, Typeflag: tar.TypeSymlink, Linkname: "/usr/bin", Mode: 0o777}, "")
-	}
-	add(tar.Header{Name: "usr/bin/busybox", Mode: 0o755}, string(program))
-	for applet := range strings.FieldsSeq(string(applets)) {
-		if applet != "busybox" {
-			add(tar.Header{Name: path.Join("usr/bin", applet), Typeflag: tar.TypeSymlink, Linkname: "busybox", Mode: 0o777}, "")
-		}
-	}
-	add(tar.Header{Name: "etc/passwd", Mode: 0o644}, "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/sh\n")
-	add(tar.Header{Name: "etc/group", Mode: 0o644}, "root:x:0:\ntty:x:5:\nnogroup:x:65534:\n")
-	add(tar.Header{Name: "etc/ssl/certs/ca-certificates.crt", Mode: 0o644}, string(bundle))
-	if err := errors.Join(append(errs, archive.Close())...); err != nil {
-		return err
-	}
-	return publish(to.BaseImage(), func(disk *os.File) error { return tar2ext4.Convert(&tarball, disk) })
 }

@@ -23,7 +23,7 @@ echo "hello from the guest" >/work/hello.txt
 echo "guest: allowed.test says: $(wget -qO- http://allowed.test:%d)"
 echo "guest: blocked.test says: $(wget -qO- http://blocked.test:%d 2>&1)"
 echo "guest: API_KEY is $API_KEY"
-echo "guest: api.test says: $(wget -qO- --no-check-certificate --header "Authorization: Bearer $API_KEY" https://api.test:%d)"
+echo "guest: api.test says: $(wget -qO- --header "Authorization: Bearer $API_KEY" https://api.test:%d)"
 `
 
 func main() {

@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"bufio"
 	"bytes"
 	"fmt"
 	"io"
@@ -14,13 +13,8 @@ import (
 	"quoll/vmmd/internal/guest"
 )
 
-const (
-	// maxCommands bounds the commands that run at once. Each can make us buffer a stream's window.
-	maxCommands = 256
-
-	// maxLogLine leaves room for escaping within the supervisor's limit on a line.
-	maxLogLine = 512
-)
+// maxCommands bounds the commands that run at once. Each can make us buffer a stream's window.
+const maxCommands = 256
 
 func (m *Machine) serveClients() {
 	slots := make(chan struct{}, maxCommands)
@@ -64,7 +58,7 @@ func (m *Machine) runCommand() string {
 	defer hold.Close()
 	output, sink := io.Pipe()
 	defer sink.Close()
-	go LogLines("output", output)
+	go new(Transcript).Log("output", output)
 	result := &logged{output: sink}
 	if err == nil {
 		err = m.exec(*m.Command, io.MultiReader(bytes.NewReader(endStdin), never), result)
@@ -91,18 +85,6 @@ func (l *logged) Consumed(uint32) error { return nil }
 func (l *logged) Exit(status uint8, failure string) error {
 	l.ending = strings.TrimSuffix(fmt.Sprintf("its command exited with status %d: %s", status, failure), ": ")
 	return nil
-}
-
-// LogLines copies text from the guest to the log, whose size and rate the supervisor bounds.
-func LogLines(label string, text io.Reader) {
-	reader := bufio.NewReaderSize(text, maxLogLine)
-	for {
-		line, _, err := reader.ReadLine()
-		if err != nil {
-			return
-		}
-		logs.Stderr.Info(label, logs.String("line", string(line)))
-	}
 }
 
 // exec journals the program's name alone: arguments may hold what the user would not have kept.

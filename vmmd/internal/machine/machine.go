@@ -10,6 +10,7 @@ import (
 
 	"quoll/schemas/agent"
 	"quoll/schemas/control"
+	"quoll/schemas/mux"
 	"quoll/vmmd/internal/guest"
 	"quoll/vmmd/internal/hypervisor"
 )
@@ -94,6 +95,9 @@ func (m *Machine) await(deadline time.Duration, ended <-chan hypervisor.End, ste
 	go func() { done <- step() }()
 	select {
 	case err := <-done:
+		if errors.Is(err, mux.ErrLost) {
+			return explainLoss(err, ended)
+		}
 		return err
 	case end := <-ended:
 		return errors.New(endings[end])
@@ -108,6 +112,16 @@ var endings = map[hypervisor.End]string{
 	hypervisor.Vanished:   "the hypervisor ended unexpectedly",
 	hypervisor.PoweredOff: "the guest powered itself off",
 	hypervisor.Reset:      "the guest rebooted, or its kernel panicked",
+}
+
+// explainLoss prefers the hypervisor's account, since the wire closes whenever the guest ends.
+func explainLoss(err error, ended <-chan hypervisor.End) error {
+	select {
+	case end := <-ended:
+		return errors.New(endings[end])
+	case <-time.After(time.Second):
+		return fmt.Errorf("the guest's agent was lost: %w", err)
+	}
 }
 
 func (m *Machine) watch(ended <-chan hypervisor.End) (string, error) {
@@ -131,12 +145,7 @@ func (m *Machine) watch(ended <-chan hypervisor.End) (string, error) {
 	case end := <-ended:
 		return "", errors.New(endings[end])
 	case err := <-lost:
-		select {
-		case end := <-ended:
-			return "", errors.New(endings[end])
-		case <-time.After(time.Second):
-			return "", fmt.Errorf("the guest's agent was lost: %w", err)
-		}
+		return "", explainLoss(err, ended)
 	}
 	go func() { _ = m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_shutdown}) }() // It is never answered.
 	select {
