@@ -9,7 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
-	"net/http/cgi" //nolint:gosec // The flaw was mended in Go 1.6.3.
+	"net/http/cgi"
 	"os"
 	"os/exec"
 	"path/filepath"

@@ -3,6 +3,7 @@ package link
 import (
 	"fmt"
 	"io"
+	"sync"
 
 	"capnproto.org/go/capnp/v3"
 	"capnproto.org/go/capnp/v3/rpc"
@@ -20,12 +21,16 @@ const (
 	// MaxCalls bounds a link's calls in flight. go-capnp queues without limit, so a caller that
 	// exceeds it loses the link.
 	MaxCalls = 64
+
+	// An answer is kept until the caller says that it has finished with it, which an honest caller
+	// does soon but not at once. maxKept bounds their bytes, each counted as at least keptOverhead.
+	maxKept      = 64 << 20
+	keptOverhead = 8 << 10
 )
 
 // Serve offers one capability on a stream, to a caller that may have been taken over.
 func Serve(stream io.ReadWriteCloser, offered capnp.Client) *rpc.Conn {
-	codec := &servingCodec{streamCodec: newStreamCodec(stream, maxCallSize), open: map[uint32]bool{}}
-	codec.unanswered = make(chan struct{}, MaxCalls)
+	codec := &servingCodec{streamCodec: newStreamCodec(stream, maxCallSize), open: map[uint32]uint64{}}
 	return rpc.NewConn(transport.New(codec), &rpc.Options{BootstrapClient: offered})
 }
 
@@ -50,18 +55,23 @@ func newStreamCodec(stream io.ReadWriteCloser, limit uint64) streamCodec {
 // capabilities from the caller are where that layer can be crashed, and we use none of them.
 type servingCodec struct {
 	streamCodec
-	open       map[uint32]bool // questions that the caller has not finished
-	unanswered chan struct{}   // a token for each question whose answer is not yet written
+
+	mu         sync.Mutex
+	open       map[uint32]uint64 // what each question that the caller has not finished costs
+	kept       uint64            // their sum
+	unanswered int
 }
 
 func (c *servingCodec) Encode(message *capnp.Message) error {
 	if root, err := rpcschema.ReadRootMessage(message); err == nil && root.Which() == rpcschema.Message_Which_return {
-		defer func() {
-			select {
-			case <-c.unanswered:
-			default:
-			}
-		}()
+		answer, _ := root.Return()
+		size, _ := message.TotalSize()
+		c.mu.Lock()
+		if c.unanswered--; c.open[answer.AnswerId()] > 0 {
+			c.open[answer.AnswerId()] += size
+			c.kept += size
+		}
+		c.mu.Unlock()
 	}
 	return c.streamCodec.Encode(message)
 }
@@ -74,12 +84,14 @@ func (c *servingCodec) Decode() (*capnp.Message, error) {
 	message.TraverseLimit = 16 * maxCallSize
 	root, err := rpcschema.ReadRootMessage(message)
 	if err != nil || !c.admit(root) {
-		return nil, fmt.Errorf("%w: not a plain call, or more than %d in flight", ErrMalformed, MaxCalls)
+		return nil, fmt.Errorf("%w: not a plain call, or too many in flight", ErrMalformed)
 	}
 	return message, nil
 }
 
 func (c *servingCodec) admit(root rpcschema.Message) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	switch root.Which() {
 	case rpcschema.Message_Which_bootstrap:
 		bootstrap, err := root.Bootstrap()
@@ -89,9 +101,10 @@ func (c *servingCodec) admit(root rpcschema.Message) bool {
 		return err == nil && plain(call) && c.ask(call.QuestionId())
 	case rpcschema.Message_Which_finish:
 		finish, err := root.Finish()
-		if err != nil || !c.open[finish.QuestionId()] {
+		if err != nil || c.open[finish.QuestionId()] == 0 {
 			return false
 		}
+		c.kept -= c.open[finish.QuestionId()]
 		delete(c.open, finish.QuestionId())
 		return true
 	case rpcschema.Message_Which_release, rpcschema.Message_Which_abort:
@@ -102,13 +115,11 @@ func (c *servingCodec) admit(root rpcschema.Message) bool {
 }
 
 func (c *servingCodec) ask(question uint32) bool {
-	c.open[question] = true
-	select {
-	case c.unanswered <- struct{}{}:
-		return len(c.open) <= MaxCalls
-	default:
-		return false
-	}
+	fresh := c.open[question] == 0
+	c.open[question] = keptOverhead
+	c.kept += keptOverhead
+	c.unanswered++
+	return fresh && c.unanswered <= MaxCalls && c.kept <= maxKept
 }
 
 func plain(call rpcschema.Call) bool {

@@ -106,6 +106,7 @@ func (s *Session) send(id uint32, fill func(Frame) error) error {
 		return fill(f)
 	})
 	if err != nil {
+		_ = s.conn.Close() // Part of a frame may have gone.
 		return fmt.Errorf("%w: %w", ErrLost, err)
 	}
 	return nil

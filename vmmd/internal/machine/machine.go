@@ -96,7 +96,7 @@ func (m *Machine) await(deadline time.Duration, ended <-chan hypervisor.End, ste
 	select {
 	case err := <-done:
 		if errors.Is(err, mux.ErrLost) {
-			return explainLoss(err, ended)
+			return explainLoss(m.guest.Lost(), ended)
 		}
 		return err
 	case end := <-ended:

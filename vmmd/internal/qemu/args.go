@@ -34,15 +34,18 @@ func arguments(machine settings.Vmmd) []string {
 			"-device", fmt.Sprintf("virtio-blk-device,drive=%s,serial=%[1]s,werror=report", name),
 		}
 	}
-	board, cpu, boot := "microvm,mem-merge=off,dump-guest-core=off", "host", kernelArgs
+	accel, board, cpu, boot := machine.Accel, "microvm,mem-merge=off,dump-guest-core=off", "host", kernelArgs
 	if machine.Accel == "tcg" {
+		// With a thread for each CPU, QEMU 7.2 can run code that another CPU has just patched out,
+		// and the kernel then dies of "Oops: int3".
+		accel += ",thread=single"
 		// Five-level paging, the legacy timer and the claim of fast string moves only slow the emulator.
 		board, cpu, boot = board+",pit=off,pic=off", "max,la57=off,erms=off,fsrm=off", boot+emulatedClockArgs()
 	}
 	args := []string{
 		"-S", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
 		"-machine", board, "-global", "virtio-mmio.force-legacy=false",
-		"-accel", machine.Accel, "-cpu", cpu + ",vmx=off,svm=off",
+		"-accel", accel, "-cpu", cpu + ",vmx=off,svm=off",
 		"-smp", fmt.Sprint(machine.CPUs), "-m", fmt.Sprint(machine.MemoryMiB),
 		"-kernel", fmt.Sprint("/proc/self/fd/", fd["kernel"]), "-initrd", fmt.Sprint("/proc/self/fd/", fd["initramfs"]),
 		"-append", boot,

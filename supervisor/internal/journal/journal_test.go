@@ -1,0 +1,86 @@
+package journal
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"quoll/schemas/control"
+	"quoll/schemas/logs"
+	"quoll/schemas/plan"
+)
+
+func TestAFloodIsCutCountedAndCrowdsOutNobody(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "journal")
+	require.NoError(t, os.WriteFile(path, []byte(`{"torn`), 0o600))
+	j, err := Open(plan.Plan{Journal: path, LastSequence: 7}, logs.New(io.Discard, ""))
+	require.NoError(t, err)
+	const sent = 20 * burst
+	for range sent {
+		j.RecordFor("netd", control.Event{Kind: "deny", Target: strings.Repeat("x", 2*maxField)})
+	}
+	j.RecordFor("credd", control.Event{Kind: "secret"})
+	j.Record(control.Event{Kind: "stop"})
+
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	counts, dropped := map[string]int{}, 0
+	for i, text := range strings.Split(strings.TrimSpace(string(data)), "\n")[1:] {
+		var line control.JournalLine
+		require.NoError(t, json.Unmarshal([]byte(text), &line))
+		require.EqualValues(t, 8+i, line.Sequence)
+		require.Less(t, len(line.Target), maxField+4)
+		if counts[line.Source]++; line.Kind == control.EventDropped {
+			var n int
+			_, _ = fmt.Sscan(line.Reason, &n)
+			dropped += n
+		}
+	}
+	assert.Less(t, counts["netd"], sent/2)
+	assert.Equal(t, sent, counts["netd"]+dropped)
+	assert.Equal(t, 1, counts["credd"])
+}
+
+func TestFilesAreRotated(t *testing.T) {
+	folder := t.TempDir()
+	f, err := openFile(filepath.Join(folder, "log"))
+	require.NoError(t, err)
+	for range 50 {
+		_, err := f.Write(make([]byte, maxFileSize/8))
+		require.NoError(t, err)
+	}
+	entries, _ := os.ReadDir(folder)
+	require.Len(t, entries, 2)
+	for _, entry := range entries {
+		info, _ := entry.Info()
+		assert.LessOrEqual(t, info.Size(), int64(maxFileSize))
+	}
+}
+
+func TestAChildsOutputIsLabelledAndBounded(t *testing.T) {
+	var log bytes.Buffer
+	output := `{"level":"info","process":"credd"}` + "\n" + strings.Repeat("y", 10*maxLine) + "\n" +
+		`{"level":"error","message":"why"}` + "\n"
+	tail := Relay(logs.New(&log, ""), "netd", strings.NewReader(output))
+	assert.Equal(t, strings.Repeat("y", maxField)+"...\nwhy", tail)
+	assert.Equal(t, 3, strings.Count(log.String(), "\n"))
+	for text := range strings.Lines(log.String()) {
+		var line struct{ Process string }
+		require.NoError(t, json.Unmarshal([]byte(text), &line))
+		assert.Equal(t, "netd", line.Process)
+		assert.Less(t, len(text), maxLine+100)
+	}
+
+	log.Reset()
+	Relay(logs.New(&log, ""), "netd", strings.NewReader(strings.Repeat("flood\n", 100*burst)))
+	assert.Less(t, strings.Count(log.String(), "\n"), 10*burst)
+	assert.Contains(t, log.String(), `"dropped"`)
+}

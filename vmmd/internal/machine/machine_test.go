@@ -1,0 +1,78 @@
+package machine
+
+import (
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
+
+	"quoll/schemas/agent"
+	"quoll/schemas/control"
+	"quoll/schemas/link"
+	"quoll/schemas/mux"
+	"quoll/vmmd/internal/hypervisor"
+)
+
+// A fake is a hypervisor whose guest is a function, and a supervisor.
+type fake struct {
+	guest func(wire net.Conn)
+	over  chan struct{}
+	stop  chan struct{}
+}
+
+func (f *fake) Boot() (io.ReadWriteCloser, error) {
+	near, far := net.Pipe()
+	go f.guest(far)
+	go func() { <-f.over; _ = far.Close() }()
+	return near, nil
+}
+
+func (f *fake) Wait() hypervisor.End { <-f.over; return hypervisor.Vanished }
+func (f *fake) Ready() error         { close(f.stop); return nil }
+func (f *fake) Record(control.Event) {}
+
+// run runs a guest on a fake clock, and asks for a stop as soon as it is ready.
+func run(t *testing.T, guest func(net.Conn)) (err error) {
+	t.Helper()
+	synctest.Test(t, func(*testing.T) {
+		f := &fake{guest, make(chan struct{}), make(chan struct{})}
+		clients := make(chan io.ReadWriteCloser)
+		_, err = (&Machine{Hypervisor: f, Supervisor: f, Deadlines: DeadlinesFor("kvm"), Stop: f.stop, Clients: clients}).Run()
+		close(f.over)
+		close(clients)
+	})
+	return err
+}
+
+// answering replies to the first requests, and to no others.
+func answering(replies ...string) func(net.Conn) {
+	return func(wire net.Conn) {
+		session := mux.New(wire, mux.Even, 8)
+		for _, reply := range replies {
+			if stream, err := session.Accept(); err == nil {
+				_ = agent.ReplyCodec.Send(link.NewWire(stream, agent.MaxMessage), agent.Reply{Error: reply})
+			}
+		}
+	}
+}
+
+func TestEveryWaitForTheGuestEnds(t *testing.T) {
+	assert.ErrorIs(t, run(t, func(net.Conn) {}), ErrSilent, "an accelerator that opens and runs nothing")
+
+	err := run(t, answering(""))
+	assert.ErrorContains(t, err, "could not be set up: it said nothing")
+	assert.NotErrorIs(t, err, ErrSilent, "another accelerator would do no better")
+
+	assert.ErrorContains(t, run(t, answering("", "")), "the stop was forced")
+}
+
+func TestWhatTheGuestSaysIsBounded(t *testing.T) {
+	assert.Less(t, len(run(t, answering("", strings.Repeat("x", 50_000))).Error()), 1000)
+	assert.ErrorIs(t, run(t, func(wire net.Conn) {
+		go func() { _, _ = io.Copy(io.Discard, wire) }()
+		_, _ = wire.Write([]byte("\x00\x00\x00\x00\xff\xff\xff\x7f"))
+	}), link.ErrMalformed)
+}
