@@ -102,7 +102,7 @@ func TestExec(t *testing.T) {
 	})
 	u.run("a closed stdout breaks the command's pipe", func(u *user) {
 		cmd := u.command("exec", "vm", "yes", "ready")
-		stdout, _ := u.background(cmd)
+		stdout := u.background(cmd)
 		require.NoError(u, stdout.Close())
 		assert.Equal(u, 141, statusOf(cmd))
 	})
@@ -185,7 +185,7 @@ func (u *user) requireTrapped(sh func(string) *exec.Cmd, signal syscall.Signal) 
 	defer stdin.Close()
 	defer feed.Close()
 	cmd.Stdin = stdin
-	stdout, _ := u.background(cmd)
+	stdout := u.background(cmd)
 	require.NoError(u, feed.SetWriteDeadline(time.Now().Add(time.Second)))
 	_, err = io.Copy(feed, noise(64<<20))
 	require.ErrorIs(u, err, os.ErrDeadlineExceeded, "stdin should have backed up")

@@ -139,15 +139,13 @@ func (u *user) storeSecret(name, value string) {
 }
 
 // background starts a command, and returns once it has printed a line "ready".
-func (u *user) background(cmd *exec.Cmd) (stdout io.ReadCloser, stderr *bytes.Buffer) {
+func (u *user) background(cmd *exec.Cmd) io.ReadCloser {
 	u.Helper()
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(u, err)
-	stderr = &bytes.Buffer{}
-	cmd.Stderr = stderr
 	require.NoError(u, cmd.Start())
 	u.expect(stdout, "ready\n")
-	return stdout, stderr
+	return stdout
 }
 
 // expect reads up to the end of text.

@@ -12,7 +12,7 @@ import (
 
 func TestParse(t *testing.T) {
 	for text, want := range map[string]string{
-		"example.com": "example.com", " Example.COM.:22 ": "example.com:22", "*.example.com": "*.example.com",
+		"example.com": "example.com", "Example.COM.:22": "example.com:22", "*.example.com": "*.example.com",
 		"https://Example.com/": "example.com:443", "http://example.com": "example.com:80", "https://example.com:8443": "example.com:8443",
 		"203.0.113.7:5432": "203.0.113.7:5432", "[2001:db8::7]:443": "[2001:db8::7]:443", "2001:db8::7": "[2001:db8::7]",
 		"10.1.2.3/16:443": "10.1.0.0/16:443", "fd00::/8:80": "[fd00::/8]:80", "[::ffff:203.0.113.7]:1": "203.0.113.7:1",

@@ -117,7 +117,7 @@ func interruptible(signals <-chan os.Signal, work func(context.Context) error) e
 		return err
 	case received := <-signals:
 		cancel(exitStatus(attach.Status(received)))
-		<-done
+		<-done //nolint:errcheck // Whatever it says, the signal is the cause.
 		return context.Cause(ctx)
 	}
 }

@@ -20,7 +20,7 @@ func TestOnlyAnHonestGuestsFramesReachNetstack(t *testing.T) {
 	}
 	honest := frame(func(*header.EthernetFields, *header.IPv4Fields) {})
 	assert.True(t, admit(honest))
-	for size := range len(honest) {
+	for size := range honest {
 		assert.False(t, admit(honest[:size]), "cut to %d", size)
 	}
 	for name, change := range map[string]func(*header.EthernetFields, *header.IPv4Fields){
