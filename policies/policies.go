@@ -7,3 +7,8 @@ import "embed"
 //
 //go:embed jails/*.toml
 var Jails embed.FS
+
+// Advisories lists flaws in host kernels, as TOML.
+//
+//go:embed advisories.toml
+var Advisories []byte

@@ -38,12 +38,9 @@ func main() {
 	}()
 	answer := func(outcome plan.Outcome) { _ = plan.OutcomeCodec.Send(wire, outcome) } // The owner may have gone.
 
-	if !p.Job {
-		err = runVM(&p, ownerGone, answer)
-	} else if err = vm.RunJob(&p, ownerGone); err == nil {
-		answer(plan.Outcome{})
-	}
-	if err != nil {
+	if p.Job {
+		answer(vm.RunJob(&p, ownerGone))
+	} else if err = runVM(&p, ownerGone, answer); err != nil {
 		answer(plan.Outcome{Error: err.Error()})
 	}
 	logs.Stderr.Exit(err)

@@ -64,3 +64,16 @@ func Public(addr netip.Addr) bool {
 	return !Forbidden(addr) && addr.IsGlobalUnicast() && !addr.IsPrivate() && !within(special, addr) &&
 		(addr.Is4() || globalIPv6.Contains(addr))
 }
+
+var notGlobal = prefixes("10.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16", "224.0.0.0/4")
+
+// AllPublic reports whether every address of a range is public, or is one that no grant opens.
+func AllPublic(prefix netip.Prefix) bool {
+	if prefix.IsSingleIP() {
+		return Public(prefix.Addr())
+	}
+	if prefix.Addr().Is6() && (!globalIPv6.Contains(prefix.Addr()) || prefix.Bits() < globalIPv6.Bits() || prefix.Overlaps(sixToFour)) {
+		return false
+	}
+	return !slices.ContainsFunc(slices.Concat(notGlobal, special), prefix.Overlaps)
+}

@@ -23,9 +23,15 @@ const (
 
 // Jail flattens the policy for one architecture. $prefix stands for the folder above program's own.
 func (p *Policy) Jail(arch, program string) (plan.Jail, error) {
-	jail := plan.Jail{Policy: p.File, DenyList: p.DenyList, LandlockABI: newestLandlock}
+	jail := plan.Jail{Policy: p.File, DenyList: p.DenyList, LandlockABI: newestLandlock, Digest: Digest(p.Entries(arch))}
+	if len(p.TightenedBy) > 0 {
+		jail.Policy += " (as tightened at " + strings.Join(p.TightenedBy, ", ") + ")"
+	}
 	if p.Isolate != nil {
 		jail.Namespaces, jail.DropRoot = p.Isolate.Namespaces, p.Isolate.DropRoot
+	}
+	if p.Cgroup != nil {
+		jail.MemoryBytes, jail.Tasks = p.Cgroup.MemoryMiB<<20, p.Cgroup.Tasks
 	}
 	for _, d := range p.Descriptors {
 		jail.Descriptors = append(jail.Descriptors, plan.Descriptor{Name: d.Name, Number: d.Number})

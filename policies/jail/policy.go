@@ -4,6 +4,7 @@ package jail
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -19,10 +20,12 @@ const version = 1
 // A Policy is one file, with what its base grants merged in.
 type Policy struct {
 	File        string       `toml:"-"`
+	TightenedBy []string     `toml:"-"`
 	Version     int          `toml:"version"`
 	Base        string       `toml:"base"`
 	DenyList    bool         `toml:"deny_list"`
 	Isolate     *Isolation   `toml:"isolate"`
+	Cgroup      *Cgroup      `toml:"cgroup"`
 	Descriptors []Descriptor `toml:"descriptor"`
 	Connects    []Connect    `toml:"connect"`
 	Paths       []Path       `toml:"path"`
@@ -46,6 +49,13 @@ func (r *Reason) reason() *Reason { return r }
 type Isolation struct {
 	Namespaces []string `toml:"namespaces"`
 	DropRoot   bool     `toml:"drop_root"`
+	Reason
+}
+
+// A Cgroup limits a process where the host allows it.
+type Cgroup struct {
+	MemoryMiB uint64 `toml:"memory_mib"`
+	Tasks     uint32 `toml:"tasks"`
 	Reason
 }
 
@@ -87,6 +97,9 @@ type Limit struct {
 	Reason
 }
 
+// Names lists the built-in policies that a process runs under.
+var Names = []string{"supervisor", "vmmd", "qemu", "netd", "fsd", "credd", "fsd-image"}
+
 // Load reads the built-in policy of that name.
 func Load(name string) (*Policy, error) {
 	file := "jails/" + name + ".toml"
@@ -118,21 +131,26 @@ func Parse(name string, data []byte) (*Policy, error) {
 		return nil, fmt.Errorf("%s: %q cannot be this policy's base", file.Where("base", 0), p.Base)
 	}
 	p.Allow, p.Refuse = append(p.Allow, base.Allow...), append(p.Refuse, base.Refuse...)
-	p.Limits = append(p.Limits, base.Limits...)
+	for _, limit := range base.Limits {
+		if !slices.ContainsFunc(p.Limits, func(own Limit) bool { return own.Name == limit.Name }) {
+			p.Limits = append(p.Limits, limit)
+		}
+	}
 	return p, nil
 }
 
 func (p *Policy) check(file tomlfile.File) error {
-	var isolation error
-	if p.Isolate != nil {
-		one := []Isolation{*p.Isolate}
-		isolation, p.Isolate = checkEach(file, "isolate", one, checkIsolation), &one[0]
-	}
 	rule := func(table string) func(*Rule) error {
 		return func(r *Rule) error { return p.checkRule(table, r) }
 	}
 	return errors.Join(
-		isolation,
+		checkOne(file, "isolate", 0, p.Isolate, checkIsolation),
+		checkOne(file, "cgroup", 0, p.Cgroup, func(c *Cgroup) error {
+			if c.MemoryMiB == 0 || c.MemoryMiB > 1<<24 || c.Tasks == 0 {
+				return errors.New("a cgroup needs both memory_mib and tasks")
+			}
+			return nil
+		}),
 		checkEach(file, "descriptor", p.Descriptors, p.checkDescriptor),
 		checkEach(file, "connect", p.Connects, func(c *Connect) error {
 			return oneOf("connect target", c.To, []string{"floor", "agent", "files"})
@@ -153,17 +171,25 @@ type table[T any] interface {
 func checkEach[T any, P table[T]](file tomlfile.File, key string, tables []T, check func(P) error) error {
 	var errs []error
 	for i := range tables {
-		t := P(&tables[i])
-		t.reason().Where = file.Where(key, i)
-		err := check(t)
-		if err == nil && strings.TrimSpace(t.reason().Why) == "" {
-			err = fmt.Errorf("this %s has no reason: add why = \"...\"", key)
-		}
-		if err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", t.reason().Where, err))
-		}
+		errs = append(errs, checkOne(file, key, i, P(&tables[i]), check))
 	}
 	return errors.Join(errs...)
+}
+
+// checkOne passes over a table that is absent.
+func checkOne[T any, P table[T]](file tomlfile.File, key string, index int, t P, check func(P) error) error {
+	if t == nil {
+		return nil
+	}
+	t.reason().Where = file.Where(key, index)
+	err := check(t)
+	if err == nil && strings.TrimSpace(t.reason().Why) == "" {
+		err = fmt.Errorf("this %s has no reason: add why = \"...\"", key)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", t.reason().Where, err)
+	}
+	return nil
 }
 
 func checkIsolation(i *Isolation) error {
@@ -227,14 +253,7 @@ var accesses = map[string]plan.Access{
 	"read": plan.Access_read, "load": plan.Access_load, "write": plan.Access_write, "device": plan.Access_device,
 }
 
-func keys[V any](m map[string]V) []string {
-	var list []string
-	for key := range m {
-		list = append(list, key)
-	}
-	slices.Sort(list)
-	return list
-}
+func keys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
 func oneOf(what, value string, known []string) error {
 	if slices.Contains(known, value) {

@@ -4,12 +4,8 @@ package agent
 import (
 	"io"
 
-	"capnproto.org/go/capnp/v3/schemas"
-
 	"quoll/schemas/link"
 )
-
-func init() { RegisterSchema(schemas.DefaultRegistry) }
 
 const (
 	// MaxRequest has room for the longest command line that Linux runs.
@@ -32,54 +28,6 @@ const (
 	ImageSerial = "image"
 	DiskSerial  = "disk"
 )
-
-// The codecs of the plain structs below.
-var (
-	RequestCodec = link.NewCodec[Request](RequestMsg_TypeID, NewRootRequestMsg)
-	ReplyCodec   = link.NewCodec[Reply](ReplyMsg_TypeID, NewRootReplyMsg)
-	SetupCodec   = link.NewCodec[Setup](SetupMsg_TypeID, NewRootSetupMsg)
-	CommandCodec = link.NewCodec[Command](CommandMsg_TypeID, NewRootCommandMsg)
-)
-
-// Request starts a stream.
-type Request struct {
-	Which RequestMsg_Which
-	Setup *Setup
-	Exec  *Command
-}
-
-// Reply answers a hello or a Setup.
-type Reply struct {
-	Error string
-}
-
-// Setup is what the guest is told at boot.
-type Setup struct {
-	Hostname     string
-	UnixNanos    int64
-	Entropy      []byte
-	Shares       []Share
-	User         string
-	Env          []string
-	Certificates []byte
-}
-
-// Share is a mount point in the guest.
-type Share struct {
-	Path     string
-	ReadOnly bool
-}
-
-// Command is a program to run in the guest.
-type Command struct {
-	Args     []string
-	Env      []string
-	User     string
-	Folder   string
-	Terminal bool
-	Rows     uint16
-	Columns  uint16
-}
 
 // ExecWire is the wire for the Inputs and Outputs that follow a Command.
 func ExecWire(stream io.ReadWriter) *link.Wire { return link.NewWire(stream, MaxMessage) }

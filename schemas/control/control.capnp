@@ -48,7 +48,7 @@ interface VmmdParent extends(Parent) {
   # a VM has stopped when its processes have ended.
 }
 
-struct Event $Go.name("EventMsg") {
+struct Event $Go.name("EventFields") {
   kind @0 :Text;
   # "exec" from vmmd, "connect" and "deny" from netd, "secret" and "deny" from credd.
 
@@ -97,4 +97,8 @@ struct Process $Go.name("ProcessMsg") {
   # The layers in force beside seccomp, which no process runs without.
   landlockAbi @2 :UInt8;
   namespaces @3 :List(Text);
+  cgroup @4 :Text;
+
+  digest @5 :Text;
+  # Of the policy that it was started with.
 }

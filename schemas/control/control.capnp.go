@@ -593,25 +593,25 @@ func (s Parent_record_Params) Message() *capnp.Message {
 func (s Parent_record_Params) Segment() *capnp.Segment {
 	return capnp.Struct(s).Segment()
 }
-func (s Parent_record_Params) Event() (EventMsg, error) {
+func (s Parent_record_Params) Event() (EventFields, error) {
 	p, err := capnp.Struct(s).Ptr(0)
-	return EventMsg(p.Struct()), err
+	return EventFields(p.Struct()), err
 }
 
 func (s Parent_record_Params) HasEvent() bool {
 	return capnp.Struct(s).HasPtr(0)
 }
 
-func (s Parent_record_Params) SetEvent(v EventMsg) error {
+func (s Parent_record_Params) SetEvent(v EventFields) error {
 	return capnp.Struct(s).SetPtr(0, capnp.Struct(v).ToPtr())
 }
 
 // NewEvent sets the event field to a newly
-// allocated EventMsg struct, preferring placement in s's segment.
-func (s Parent_record_Params) NewEvent() (EventMsg, error) {
-	ss, err := NewEventMsg(capnp.Struct(s).Segment())
+// allocated EventFields struct, preferring placement in s's segment.
+func (s Parent_record_Params) NewEvent() (EventFields, error) {
+	ss, err := NewEventFields(capnp.Struct(s).Segment())
 	if err != nil {
-		return EventMsg{}, err
+		return EventFields{}, err
 	}
 	err = capnp.Struct(s).SetPtr(0, capnp.Struct(ss).ToPtr())
 	return ss, err
@@ -633,8 +633,8 @@ func (f Parent_record_Params_Future) Struct() (Parent_record_Params, error) {
 	p, err := f.Future.Ptr()
 	return Parent_record_Params(p.Struct()), err
 }
-func (p Parent_record_Params_Future) Event() EventMsg_Future {
-	return EventMsg_Future{Future: p.Future.Field(0, nil)}
+func (p Parent_record_Params_Future) Event() EventFields_Future {
+	return EventFields_Future{Future: p.Future.Field(0, nil)}
 }
 
 type Parent_record_Results capnp.Struct
@@ -1933,202 +1933,202 @@ func (f VmmdParent_ending_Results_Future) Struct() (VmmdParent_ending_Results, e
 	return VmmdParent_ending_Results(p.Struct()), err
 }
 
-type EventMsg capnp.Struct
+type EventFields capnp.Struct
 
-// EventMsg_TypeID is the unique identifier for the type EventMsg.
-const EventMsg_TypeID = 0xe763f7ac8a1f441f
+// EventFields_TypeID is the unique identifier for the type EventFields.
+const EventFields_TypeID = 0xe763f7ac8a1f441f
 
-func NewEventMsg(s *capnp.Segment) (EventMsg, error) {
+func NewEventFields(s *capnp.Segment) (EventFields, error) {
 	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 7})
-	return EventMsg(st), err
+	return EventFields(st), err
 }
 
-func NewRootEventMsg(s *capnp.Segment) (EventMsg, error) {
+func NewRootEventFields(s *capnp.Segment) (EventFields, error) {
 	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 7})
-	return EventMsg(st), err
+	return EventFields(st), err
 }
 
-func ReadRootEventMsg(msg *capnp.Message) (EventMsg, error) {
+func ReadRootEventFields(msg *capnp.Message) (EventFields, error) {
 	root, err := msg.Root()
-	return EventMsg(root.Struct()), err
+	return EventFields(root.Struct()), err
 }
 
-func (s EventMsg) String() string {
+func (s EventFields) String() string {
 	str, _ := text.Marshal(0xe763f7ac8a1f441f, capnp.Struct(s))
 	return str
 }
 
-func (s EventMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+func (s EventFields) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
 	return capnp.Struct(s).EncodeAsPtr(seg)
 }
 
-func (EventMsg) DecodeFromPtr(p capnp.Ptr) EventMsg {
-	return EventMsg(capnp.Struct{}.DecodeFromPtr(p))
+func (EventFields) DecodeFromPtr(p capnp.Ptr) EventFields {
+	return EventFields(capnp.Struct{}.DecodeFromPtr(p))
 }
 
-func (s EventMsg) ToPtr() capnp.Ptr {
+func (s EventFields) ToPtr() capnp.Ptr {
 	return capnp.Struct(s).ToPtr()
 }
-func (s EventMsg) IsValid() bool {
+func (s EventFields) IsValid() bool {
 	return capnp.Struct(s).IsValid()
 }
 
-func (s EventMsg) Message() *capnp.Message {
+func (s EventFields) Message() *capnp.Message {
 	return capnp.Struct(s).Message()
 }
 
-func (s EventMsg) Segment() *capnp.Segment {
+func (s EventFields) Segment() *capnp.Segment {
 	return capnp.Struct(s).Segment()
 }
-func (s EventMsg) Kind() (string, error) {
+func (s EventFields) Kind() (string, error) {
 	p, err := capnp.Struct(s).Ptr(0)
 	return p.Text(), err
 }
 
-func (s EventMsg) HasKind() bool {
+func (s EventFields) HasKind() bool {
 	return capnp.Struct(s).HasPtr(0)
 }
 
-func (s EventMsg) KindBytes() ([]byte, error) {
+func (s EventFields) KindBytes() ([]byte, error) {
 	p, err := capnp.Struct(s).Ptr(0)
 	return p.TextBytes(), err
 }
 
-func (s EventMsg) SetKind(v string) error {
+func (s EventFields) SetKind(v string) error {
 	return capnp.Struct(s).SetText(0, v)
 }
 
-func (s EventMsg) Target() (string, error) {
+func (s EventFields) Target() (string, error) {
 	p, err := capnp.Struct(s).Ptr(1)
 	return p.Text(), err
 }
 
-func (s EventMsg) HasTarget() bool {
+func (s EventFields) HasTarget() bool {
 	return capnp.Struct(s).HasPtr(1)
 }
 
-func (s EventMsg) TargetBytes() ([]byte, error) {
+func (s EventFields) TargetBytes() ([]byte, error) {
 	p, err := capnp.Struct(s).Ptr(1)
 	return p.TextBytes(), err
 }
 
-func (s EventMsg) SetTarget(v string) error {
+func (s EventFields) SetTarget(v string) error {
 	return capnp.Struct(s).SetText(1, v)
 }
 
-func (s EventMsg) Reason() (string, error) {
+func (s EventFields) Reason() (string, error) {
 	p, err := capnp.Struct(s).Ptr(2)
 	return p.Text(), err
 }
 
-func (s EventMsg) HasReason() bool {
+func (s EventFields) HasReason() bool {
 	return capnp.Struct(s).HasPtr(2)
 }
 
-func (s EventMsg) ReasonBytes() ([]byte, error) {
+func (s EventFields) ReasonBytes() ([]byte, error) {
 	p, err := capnp.Struct(s).Ptr(2)
 	return p.TextBytes(), err
 }
 
-func (s EventMsg) SetReason(v string) error {
+func (s EventFields) SetReason(v string) error {
 	return capnp.Struct(s).SetText(2, v)
 }
 
-func (s EventMsg) Command() (string, error) {
+func (s EventFields) Command() (string, error) {
 	p, err := capnp.Struct(s).Ptr(3)
 	return p.Text(), err
 }
 
-func (s EventMsg) HasCommand() bool {
+func (s EventFields) HasCommand() bool {
 	return capnp.Struct(s).HasPtr(3)
 }
 
-func (s EventMsg) CommandBytes() ([]byte, error) {
+func (s EventFields) CommandBytes() ([]byte, error) {
 	p, err := capnp.Struct(s).Ptr(3)
 	return p.TextBytes(), err
 }
 
-func (s EventMsg) SetCommand(v string) error {
+func (s EventFields) SetCommand(v string) error {
 	return capnp.Struct(s).SetText(3, v)
 }
 
-func (s EventMsg) Secret() (string, error) {
+func (s EventFields) Secret() (string, error) {
 	p, err := capnp.Struct(s).Ptr(4)
 	return p.Text(), err
 }
 
-func (s EventMsg) HasSecret() bool {
+func (s EventFields) HasSecret() bool {
 	return capnp.Struct(s).HasPtr(4)
 }
 
-func (s EventMsg) SecretBytes() ([]byte, error) {
+func (s EventFields) SecretBytes() ([]byte, error) {
 	p, err := capnp.Struct(s).Ptr(4)
 	return p.TextBytes(), err
 }
 
-func (s EventMsg) SetSecret(v string) error {
+func (s EventFields) SetSecret(v string) error {
 	return capnp.Struct(s).SetText(4, v)
 }
 
-func (s EventMsg) Method() (string, error) {
+func (s EventFields) Method() (string, error) {
 	p, err := capnp.Struct(s).Ptr(5)
 	return p.Text(), err
 }
 
-func (s EventMsg) HasMethod() bool {
+func (s EventFields) HasMethod() bool {
 	return capnp.Struct(s).HasPtr(5)
 }
 
-func (s EventMsg) MethodBytes() ([]byte, error) {
+func (s EventFields) MethodBytes() ([]byte, error) {
 	p, err := capnp.Struct(s).Ptr(5)
 	return p.TextBytes(), err
 }
 
-func (s EventMsg) SetMethod(v string) error {
+func (s EventFields) SetMethod(v string) error {
 	return capnp.Struct(s).SetText(5, v)
 }
 
-func (s EventMsg) Path() (string, error) {
+func (s EventFields) Path() (string, error) {
 	p, err := capnp.Struct(s).Ptr(6)
 	return p.Text(), err
 }
 
-func (s EventMsg) HasPath() bool {
+func (s EventFields) HasPath() bool {
 	return capnp.Struct(s).HasPtr(6)
 }
 
-func (s EventMsg) PathBytes() ([]byte, error) {
+func (s EventFields) PathBytes() ([]byte, error) {
 	p, err := capnp.Struct(s).Ptr(6)
 	return p.TextBytes(), err
 }
 
-func (s EventMsg) SetPath(v string) error {
+func (s EventFields) SetPath(v string) error {
 	return capnp.Struct(s).SetText(6, v)
 }
 
-func (s EventMsg) Status() uint16 {
+func (s EventFields) Status() uint16 {
 	return capnp.Struct(s).Uint16(0)
 }
 
-func (s EventMsg) SetStatus(v uint16) {
+func (s EventFields) SetStatus(v uint16) {
 	capnp.Struct(s).SetUint16(0, v)
 }
 
-// EventMsg_List is a list of EventMsg.
-type EventMsg_List = capnp.StructList[EventMsg]
+// EventFields_List is a list of EventFields.
+type EventFields_List = capnp.StructList[EventFields]
 
-// NewEventMsg creates a new list of EventMsg.
-func NewEventMsg_List(s *capnp.Segment, sz int32) (EventMsg_List, error) {
+// NewEventFields creates a new list of EventFields.
+func NewEventFields_List(s *capnp.Segment, sz int32) (EventFields_List, error) {
 	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 7}, sz)
-	return capnp.StructList[EventMsg](l), err
+	return capnp.StructList[EventFields](l), err
 }
 
-// EventMsg_Future is a wrapper for a EventMsg promised by a client call.
-type EventMsg_Future struct{ *capnp.Future }
+// EventFields_Future is a wrapper for a EventFields promised by a client call.
+type EventFields_Future struct{ *capnp.Future }
 
-func (f EventMsg_Future) Struct() (EventMsg, error) {
+func (f EventFields_Future) Struct() (EventFields, error) {
 	p, err := f.Future.Ptr()
-	return EventMsg(p.Struct()), err
+	return EventFields(p.Struct()), err
 }
 
 type GreetingMsg capnp.Struct
@@ -2827,12 +2827,12 @@ type ProcessMsg capnp.Struct
 const ProcessMsg_TypeID = 0x83a55d2fe1152067
 
 func NewProcessMsg(s *capnp.Segment) (ProcessMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 2})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 4})
 	return ProcessMsg(st), err
 }
 
 func NewRootProcessMsg(s *capnp.Segment) (ProcessMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 2})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 4})
 	return ProcessMsg(st), err
 }
 
@@ -2925,13 +2925,48 @@ func (s ProcessMsg) NewNamespaces(n int32) (capnp.TextList, error) {
 	err = capnp.Struct(s).SetPtr(1, l.ToPtr())
 	return l, err
 }
+func (s ProcessMsg) Cgroup() (string, error) {
+	p, err := capnp.Struct(s).Ptr(2)
+	return p.Text(), err
+}
+
+func (s ProcessMsg) HasCgroup() bool {
+	return capnp.Struct(s).HasPtr(2)
+}
+
+func (s ProcessMsg) CgroupBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(2)
+	return p.TextBytes(), err
+}
+
+func (s ProcessMsg) SetCgroup(v string) error {
+	return capnp.Struct(s).SetText(2, v)
+}
+
+func (s ProcessMsg) Digest() (string, error) {
+	p, err := capnp.Struct(s).Ptr(3)
+	return p.Text(), err
+}
+
+func (s ProcessMsg) HasDigest() bool {
+	return capnp.Struct(s).HasPtr(3)
+}
+
+func (s ProcessMsg) DigestBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(3)
+	return p.TextBytes(), err
+}
+
+func (s ProcessMsg) SetDigest(v string) error {
+	return capnp.Struct(s).SetText(3, v)
+}
 
 // ProcessMsg_List is a list of ProcessMsg.
 type ProcessMsg_List = capnp.StructList[ProcessMsg]
 
 // NewProcessMsg creates a new list of ProcessMsg.
 func NewProcessMsg_List(s *capnp.Segment, sz int32) (ProcessMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 2}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 4}, sz)
 	return capnp.StructList[ProcessMsg](l), err
 }
 
@@ -2943,111 +2978,115 @@ func (f ProcessMsg_Future) Struct() (ProcessMsg, error) {
 	return ProcessMsg(p.Struct()), err
 }
 
-const schema_df07e61dd03e6630 = "x\xda\xa4Wol\x1cG\x15\x7fov\xef6\xa1\xb1" +
-	"\xf7\xa6\xbb\xb8\xa44\xb9\x06\xdc\x0f\x09\xf9\xdb\x80TG" +
-	"\x98\xbb\xa4M\xd2Duts\xa6\x91\xb0\x88\xd4\xf5\xdd" +
-	"\xc4w\xc9\xdd\xedywmS\xa4*\xea?\xaa:X" +
-	"\x15\xa1H5\x12\x98/Q\xe4\x8a !\x88J\x05\x15" +
-	"m\"0\xa9h\x93 \x82Z\xc9\xa6qb\xea\xa6J" +
-	"#(T!Ta\xd1\xec\xde\xee\xad\xcf9\xdb\x12\xdf" +
-	"\xeev~3\xef\xf7\xde\xfb\xbd\xf7f6\x1f\x88\xa7\xe5" +
-	"--/\xdc\x03\xa4\xfb\x11\x8c\xc5\xdd\xbe{?;\xbd" +
-	"\xe9\xc0\xf1\xa7\x81\xb5!\xba\x9b\x0f~\xed\xfc\xaa\xf7\x95" +
-	"\xf7 F\x14\x00mC\xeb\xc7ZG\xab\xa2u\xb4&" +
-	"\xb5\x03\xad\xb3\x80\xee\xeb?\xb9\xf6\xd7\xb6\xd5\x8f<\x03" +
-	"\xb4M\xaa\xa3\x01\xb7\xeeQ?\x83\xda7T\xb1\xebQ" +
-	"u\xb7\xf6\xa4z\x17\x80{\xf9\x8d\x83\x86\xb3o\xf4\x19" +
-	"\xa0\xab\x10@V\x00\xb6\xf6\xab\xbd\x08\xb2k\x7f~\xd7" +
-	"\x1d\xbbF\x0a\xcfGV\x0e\xa8Y\xb1r\xa2\xbb\xf0\xa5" +
-	"=/\xff\xe9\xfb\x0b[\x98\xd0.z\x16N\xbd\xf2\xe2" +
-	"\xddG?\xb7\xff%\xa0\xab\x83s~\xe7[\xf8\xc1w" +
-	"z\xafw\xbe\xf4\xc2\xa8\xbf\x12C\xb1\xf4s\xf5\x10\x02" +
-	"j\xaf\xa9)\xc0\xff\xf6|\xb2\xfaSet\x8c\xae\x09" +
-	"6N\xa9?\x14\x1b\x1f\xbd2\x1a\xfb\xde\xd8\xb91`" +
-	"\xab1XzK\xed\x11\x1b\xdf\x15\x1b\xdd\x8f\x8e\xec\xfa" +
-	"g\xbas\xfdq\xa0k\xc2\x93o\xaa\xa7\x05`yB" +
-	"\x00n\x8d\xbd\xf9\xf4\xcc\x93\xa9\x13\xd1\x13:\x12Y\x01" +
-	"\xd8\xe9\x01n8\xdbg\x8e\xdd\xb3r\x1c\xd8\x1a\x0c\x8f" +
-	"\xe0\x89o\x0bD\x7fb\x08\xd0}\xf6\xf25^8}" +
-	"\xeee?>>\xe0B\xc2#1\xe5\x1d\xd1V\x1c=" +
-	"yt\xed\x8e_4\xe4M\xd8\xd2n%\xfe\xa3-\xa7" +
-	"\x8a\xb6\x9c&\xb5\x0dT\xa0\x7f\xbc\xfe7\xe3\x9d\xcf=" +
-	"1\x01uo\xbb\xe8\x9b\xc2\xdb\xdf\x8e\xfc\xfa\xbd\xe9g" +
-	"\xf7\x9f\x05\xda6/\xfd\xdb\xe9\x87Z\x17U\xb4.\x9a" +
-	"\xd4\xfa\xa9\xa05\xd6\x93\xed\x9f}\xff\xe6\xb9\xc89\xd3" +
-	"\xf4)q\xce\xf0\xc9\xaf_\xf9\xe5\xa7\x93\xe7#+o" +
-	"\xd1a\xb1\xf2\xf6\x1fF\x0b'\xce\xbcz%\x92\xea\xd7" +
-	"h\x8fX\xd9<<\xf3\xab}o\x18\xb3Q'\xc7\xa9" +
-	"%\x9c<\xe5\xd1N>\x94\x1c\xfe\xe9\x8d\xdcl\xa38" +
-	"\x15\xc1\xee\"\xbd\xacMSE\x9b\xa6\xc9\xad\xb1;'" +
-	"\x10\xd0}\xb1\xe3\xab7Ro\x9f\xbcZ\xcb\x8cpb" +
-	"\xebY\xed\x98\x97:M\xf0\xff\xcb\xd4\x17\xbf,\xdd}" +
-	"\xf6z\x84\xcbN\xfd\x90\xe0\xf2\xb33G\x0f?1y" +
-	"\xe9z\xa3\xec\xb4-\xfa\x87Z\xa7.\x0cv\xe8\x13\xda" +
-	")\xf1\xcb}\xfd\xcc\xd5[\x87~\x7f\xe1\xdf\xf3\xc0?" +
-	"\xd2?\xd6\xc6=\xf0q\xfd9\xed\x13\x0f\\\x1dYy" +
-	"8\xf6\xfc+7#\x91\x99\xd2\x8f!\xb8\xe0\xc2\x90\x9b" +
-	"3+\x8ee\x966\x91\xda\x8f\x8d9\xa3Z\xa9n\xcb" +
-	"XI3\xc7m;\x83\xc8d$\xee?F6\xddu" +
-	"\xe7c\xaf\x9e\x06&\x13\xdc\xae#\xae\x00\xa0\xd8\xe3f" +
-	",\x0f\xd6\x05\x92\xdd\x07\xc0\x12\x92\x0c #\x005\xd6" +
-	"\x01\xb0oJ\xc8\x0a\x04\x11u\x14\xdf\xf8\x17\x00\xd8c" +
-	"\x12\xb2\x12AJd\x1d\x09\x00-\xf6\x02\xb0\x82\x84\xcc" +
-	"!H%\xd4Q\x02\xa0\xfd=\x00\xac*!\xfb.A" +
-	"\xd52K\x1cW\x00\xc1\x15\x80J\xb5\x98G\x19\x08\xca" +
-	"\x80n\xc9\xa8\xe4Kf\xee0(\xdb{\x8b\x18\x07\x82" +
-	"q@\xb7b\x94\xb9]5r q\x1b[\x013\x12" +
-	"z\xbb[\x01Co\xa5\xb9\xde\xee\xe3N>cX\xbc" +
-	"\xe2\x00x\x1eK1\x80PR\x18\xa4\x95\xd2\xbd@\xe8" +
-	"r\xc5\xb5\xb8m\x96\x06\xb9\x05\x00i\x11\x1f\xac\xa7\x0f" +
-	" 4\"7\x84\xd43\xb0\xd1\xe29\xd3\xca\xb7g\xb9" +
-	"=\xa0\x94\x1c{Q\xb4\x91\x7f\xbc=cXF\x19\xed" +
-	"f\xf4\xf7\x97\xcbs\xe8\xaf\xf0\xe8\x07m\x02\x83\xe2\xa3" +
-	"\xec) t\x8f\x82\x18j\x02!\xe8B\x9dY \xf4" +
-	"+\x0a\x92\xb09`Plt\xed6 t\x95\xe2\xda" +
-	"Uc\xa8\xf2\xf0\xe3U\xe4\xd6`\xd16-H\xa3k" +
-	"\x0c\x19E\xa7\xdb1\x01\xabiL\xf1J\xbeX\xe9[" +
-	"zL\x1e\xac\xfd\xb3\x1d\xc3\x19\xb0\x85\x9f\x8aQ\xb6\x97" +
-	"\x88\xcer[\x1d(96\x93C\xd5\xb5l\x03`\xcb" +
-	"$d:\xc1\x94\x0f\xc3D\xbd\xc7\x00b\"\xa2\x82X" +
-	"\xb30n\x0c\xbc\xaazy*I\xce\x128E\xc0\xcd" +
-	"\x18\x1d4\xad\x1c\xcf#\x02A\x8c\xf0\x887\xe5\x11D" +
-	"\xbc\x16p_\x086D\xcf_W;\xbf\x9d\xa0jX" +
-	"}M%\xbf\x10\xef\x9a\xbe\xa2\xc7\xde_\xa7\x9d\xf4h" +
-	"\xcfc-7e\xed\xab\xa0=\xe5\xb3e\xcb\xc2S\xd7" +
-	"\x8a`\xb4K\xc86\xd7\x9b\xc2\x06Q\xff\xeb%d\x0f" +
-	"\x10LY\xdc\xb0\xcdJP\xec\xae],\xf1\x8a\xb3{" +
-	"\x00\x14n;\x8b\x11\x98[_\xc2\xb6Tn\xea\x12\x1f" +
-	"\xe4\x15\x07\x13\xf5\x0e\xdf \x8d\x86v\xb8\xdbJq\xee" +
-	"\x14+}\x0b\xf7\xc3^w\xb7\xe5\xe3@\xe9\xf2\x1a\xe2" +
-	"m\x12\xa5\x13T\xf9\xb7x\xee\xff\x90\x81\xa73\xc7\x06" +
-	"h\xc6\xb7\xdbQ\x85\xf6\x17f\x9bu\xbb\xbd\x0a\xe9\xb2" +
-	"\x01\xfb<ra\x9e\xee\xaf\xe7\x89\x86\x89\xca\xd6\x12\xf5" +
-	"0\xc1\xa4\xa8\xad\xb0)\xbbU\x7f\x0ap\xc0P~\x89" +
-	"\xfa\xcd\x0ep\x8e\x10\xefXL7\x81w\xc1\x86f\xbd" +
-	"zc\xd0\x86\x83\xb2\x80%5\xd3\xc5*:\x889w" +
-	"D\"E\x9bI\xda\x8dm&\x9a\xcb\xde\x92\xd9\x8b-" +
-	"@\xb0\xa5\xb9~v\x0e*\xbc\xe2,\x9c\x8e\xbd\xeeN" +
-	"!JO7\xc8\xee\x0d\x8d]\x10\xc6\xfe(!{'" +
-	"\x92\x8c\x8b\xa2\x92\xceK\xc8&\xc5(%\xfe(}W" +
-	"|\xfc\xb3\x84\xec\x92\x18\xa5\x92?J\xa7v\x00\xb0w" +
-	"$d3\x04\xa9,\xeb(\x03\xd0i\x81\x9c\x94\x90}" +
-	"@\x90\xc6b:\xc6\x00\xe8\xdf\xc4\xc7K\x12\xb2k\x04" +
-	"i<\xaec\x1c\x80^\x15\xd6g$d\x7f'\x88\x8a" +
-	"\x8e\x0a\x00\xfdH\x00?\x90\x90\xfd\x8b\xa0z\xb8X\xc9" +
-	"\x07BH9\x86\xd5\xc7\x9d\xf0\xef\xdcr>\x923\xcb" +
-	"e#\x82\xb6y\xce\x8a\xa0\xcb\xdc)\x98\xe1\xaaZ5" +
-	"\x9cB\x1d\xea\xf7r\x05\x08*\xcd;\xf8\xed\xb4\xe1\xab" +
-	"\x09\xe7\xb4\xa1\x1d5y\xa7#\x11\xed\x14\x9a\x7f@B" +
-	"\xf6\x10\xc1#6\xb7\x06\xb9\xd5\xd8K\x93\x05\xd3v\xec" +
-	"y\xb9^D?\x19C\xb5\xa2C\xad\xf1\xa6e\xa8V" +
-	"M\x1b\xfe\xdc\x0e\xee\x88\x18\\O)\xdb\x1b\xcc\xed\xe0" +
-	"\xd9\x82\xc1\xa5V\xd0&t\x8b\x98\xdb\xc1\x95\x1d\x83W" +
-	"\x0f\xbdO\xcc\xed\x95\x8a\x1bP\xf1\xae+I\xaf\x0a\xd2" +
-	"\x98\xf2\x1be\x1a3\xd8T\xb6\x0f\x9aI\xef\xaf \xb7" +
-	"L\x8aE\xde;\x18<o\xe8\x16a\xe4>\x05\xeb\xcf" +
-	"\x0e\x0c^0t\xe5: \xb4E\xa9e/\x8d\xaa\x98" +
-	"6s-.e\x06\xd7\xc6\xd3\xff\x06\x00\xdb7\x139"
+const schema_df07e61dd03e6630 = "x\xda\xa4W}l\x14\xc7\x15\x7fo\xe6\xceK\x1b\xec" +
+	"\xbd\xb9];!\x0d\\\xdc:\x7f@\xf9\x8c\x8b\x14P" +
+	"\xdd;H\x80\x10\xc5\xc8s.TX\x8a\xd4\xf5\xddp" +
+	">\xb8\xbb\xbd\xec\xaeM\xd3\x0a!\xf2\xd1( \x14\x95" +
+	"R\x09WjM\xa5\"J\x14*Em\x94\xa2&*" +
+	"\x1f\xa5$Q\x1a\xa0j\xaaT2\x0d\x1fn\x88#\x82" +
+	"\xda\xb4\x15\xa5Q\xba\xd5\xec\xde\xee\xad\x8f\x1c\xb6\xd4\xff" +
+	"\xeev~\xf3\xdeo\xde\xfb\xbd\xf7f\x96~\xa7%\x13" +
+	"[\xd6\xfa\xfc=@\xfa\x1f\xc5x\x8b[\xb8\xb7\xfd\xd2" +
+	"\x92\xc7\x0e=\x05\xbc\x03\xd1]\xba\xe5k\xe7\xe6\xbe\xaf" +
+	"\xbc\x07\xf1\x98\x02\xa0-j\xfbX[\xd1\xa6h+\xda" +
+	"R\xdd\x8f\xb5}\x03\x01\xdd\xe3\x07\xaf\xfd\xa5c\xde\xa3" +
+	"O\x03\xeb\xa0u8`\xf7\x09\xf5\xf3\xa8\x9dW\xe5\xb6" +
+	"\xdf\xab\xeb\xb4\x9b\xea\x9d\x00\xee\xe5\x13[\x0cg\xc3\xe8" +
+	"\xd3\xc0\xe6\"\x80\xb4\xd9=\xa9\x0e\"\xc4\\\xfb\x0bk" +
+	"\xefX\xbbw\xe8\xb9\xc8\xca;jV\xae\x1c\xee\x1f\xfa" +
+	"\xf2\xfa\x17\xfe\xf0\xfd\xdb{8\xa3\xf5&\xa4\x87\x97_" +
+	"\xd9\x7f\xf7\x9e\xbb6\x1d\x006/\xb0\xd3\x93\xf0<\xfc" +
+	"\xe0\xbb\x83\xd7{\x0e<?\xea\xaf\xc4Q.\xcdOl" +
+	"E@my\"\x0d\xf8\xdf\x81\x7f\xcd\xfbD\x19\x1dc" +
+	"\x9d\xc1\xc6\x8d\x89\x1f\xca\x8d\x1b\xaf\x8c\xc6\xbf7vv" +
+	"\x0c\xf8<\x0c\x96\xd6$\x06\xe4F.7\xba\x1f\xed\\" +
+	"\xfb\x8fL\xcf\xc2C\xc0:C\xcb\x8f'NJ\xc0." +
+	"\x0f\xf0\xe9\xd8\x9bOM\xecJ\x1f\x8eZx)\x91\x95" +
+	"\x80\xd7<\xc0\x0dg\xd5\xc4\xbe{\xe6\x1c\x01\xde\x89\xa1" +
+	"\x89\x0b\x89oK\xc4db;\xa0\xfb\xcc\xe5kb\xe8" +
+	"\xe4\xd9\x17\xfc\xf8\xf8\x80\xf5\xcc#\xb1\x91I\x13\x1d\xc5" +
+	"\xd1\xa3{\xe6\xaf\xfeEC\xe2\xbc\xbc\x0d\xb3\xffh\xbb" +
+	"\x98\xa2\xedb)\xed\x90\x87\xfe\xf1\xc2W\x8f\xf4<\xbb" +
+	"\xe3\x0c\xd4O{\x9a\xbd)O\xfb\x9b\xbd\xbf~\xef\xd2" +
+	"3\x9b\xde\x00\xd6\x11\xcd?\x91v\x8e\xb1\x0f\xb5\xd3L" +
+	"\xd1N\xb3\x946\xc9$\xad\xb1\x81\xec\xe3W\xdf\xbfy" +
+	"6bgs\xf2Iig\xf7\xd1\xaf_\xf9\xe5'\xe3" +
+	"\xe7\"+k\x92\xbb\xe5\xca\xdb\xaf\x8f\x0e\x1d>u\xec" +
+	"J$\xd5\xcb\x93\x03re\xe9\xee\x89_m8a\\" +
+	"\x8d\x1e\xb23i\xc9C.JJ\xda\xa9\x87R\xbb_" +
+	"\xbc\x91\xbb\xda\xa8NE\xb2\xebM^\xd66'\x15m" +
+	"s2\xd5\xbd#y\x06\x01\xdd\xfd+\xbez#\xfd\xf6" +
+	"\xd1\xc9Zf\xe4!\xbaW\xe9\xfb\xbc\xd4\xe9\x92\xff\x9f" +
+	".|\xe9+\xf4\xee7\xaeG\xb8\xbc\xa6o\x95\\~" +
+	"~j\xcf\xb6\x1d\xe3\x17\xaf7\xcaN;\xa2\x7f\xa8\xbd" +
+	"\xacK\x87/\xe9g\xb4E\xed\x0a\x80{\xfc\xd4\xe4\xa7" +
+	"[\x7fw\xfe\xdf\xb7\x80\xdb\xdb?\xd6:%D\x9b\xdb" +
+	"\xfe\xacV\xf6\xc0\xd5\xbds\xb6\xc5\x9f{\xe5f$2" +
+	"\x1b\xdb\xf7!\xb8\xe0\xc2v7gV\x1c\xcb,-!" +
+	"\xb5\x1f\x8bsF\xb5R]\xd9g\xa5\xcc\x9c\xb0\xed>" +
+	"D\x1eC\xe2\xfe}\xef\x92;\x93\xdf<v\x12x\x8c" +
+	"\xe0*\x1dq6\x00\xc3\x01\xb7\xcf\xf2`\xbd@\xed\x02" +
+	"\x00\xbf\x8b\xc6\x00b\x08\xc0F\x17\x00\xf0\xfd\x14\xf9A" +
+	"\x82\x88:\xcao?\xfa\"\x00?@\x91\xff\x94 #" +
+	"1\x1d\x09\x00\xfb\xc9 \x00?H\x91\xbfH\x90Q\xd4" +
+	"\x91\x02\xb0#\x03\x00\xfcg\x14\xf9o\x09\xb2\x18\xd11" +
+	"\x06\xc0N\xac\x04\xe0\xafR\xe4\xaf\x13dq\xaac\x1c" +
+	"\x80\x9d\x96\x1f\x8fS\xe4o\x11T-\xb3$p6\x10" +
+	"\x9c\x0d\xa8T\x8by\x8c\x01\xc1\x18\xa0[2*\xf9\x92" +
+	"\x99\xdb\x06\xca\xaa\xc1\"\xb6\x00\xc1\x16@\xb7b\x94\x85" +
+	"]5r@\x85\x8dm\x80}\x14\xbd\xddm\x80\xe9\\" +
+	"\xc12\x87\xab\x81\xb1t\xbeX\x10\xb6\x13\xfc\x0d\xa3F" +
+	"\xa7Fm\x83p\xf2}\x86%*\x0e\x80\x179\x1a\x07" +
+	"\x08\xa5\x89\x81<\x18{\x04\x08\xfb\x9c\xe2Z\xc26K" +
+	"#\xc2\x02\x80\x8c\x8c3\xd6e\x00\x10:\x895\xa4\xc6" +
+	"s\xb0\xd8\x129\xd3\xcawe\x85=\xac\x94\x1c{Z" +
+	"\xb4\x91\x7f\xa2\xab\xcf\xb0\x8c2\xda\xcd\xe8o*\x97\xa7" +
+	"\xd0\x9f\xed\xd1\x0f\xda\x0d\x06E\xcc\xf8\x93@\xd8z\x05" +
+	"1\xd4\x16B\xd0\xcdz\xb2@\xd8r\x05I\xd8d0" +
+	"(Z6\x7f%\x106Wq\xed\xaa\xb1\xbd\xf2\xf0\x13" +
+	"U\x14\xd6H\xd16-\xc8\xa0kl7\x8aN\xbfc" +
+	"\x02V3\x98\x16\x95|\xb1R\x98yL\x1e\xac\xfd\xb3" +
+	"\x1d\xc3\x19\xb6\xe59\x15\xa3l\xcf\x10\x9d\x15\xb6:\\" +
+	"rl\x1e\x0b\xd5\xdb*U5\x8b\"\xd7\x09\xa6}\x18" +
+	"&\xea\xbd\x0a\x10\x13\x11\x15\xc4\x9b\x85qqp\xaa\xaa" +
+	"\x97\xa7\x12uf\xc0)\x02n\xc6h\x8bi\xe5D\x1e" +
+	"\x11\x08b\x84GKS\x1eA\xc4k\x01\xf7\x85`C" +
+	"\xd4\xfe\x82\x9a\xfd.\x82\xaaa\x15\x1a\x0bbF\xbck" +
+	"\xfa\x8a\x9a\xbd\xbfN;\xe5\xd1\xbe\x85u\xac)k_" +
+	"\x05]i\x9f-\x9f\x15Z\x9d/\x83\xd1E\x91/\xad" +
+	"7\x97E\xb2\x8f,\xa4\xc8\x1f \x98\xb6\x84a\x9b\x95" +
+	"\xb0\\\xedbIT\x9cu\xc3\xa0\xc8\"\x9e\x86\xc0\xd4" +
+	"\xfa\x92\xbei\xb9\xe9\x91\xc4\x88\xa88\x98\xa8O\x8a\x06" +
+	"i4\xb4\xd5uVZ\x08\xa7X)\xdc\xbe\xaf\x0e\xba" +
+	"\xeb,\x1f\x07J\xaf\xd7X?#Q:AU|K" +
+	"\xe4\xfe\x0f\x19x:sl\x80f|\xfb\x1dUj\xff" +
+	"\xf6l\xb3n\xbfW!\xbd6`\xc1#\x17\xe6\xe9\xfe" +
+	"z\x9eX\x98\xa8l-Q\x0f\x13L\xc9\xda\x0a[\xb6" +
+	"[\xf5\xa7\x89\x00\x0c\xe5\x97\xa8_\x11\x01\xa7\x08\xf1\x8e" +
+	"\xe9t\x13\x9c.\xd8\xd0\xacW/\x0e\xdapP\x160" +
+	"\xa3f:]E\x071\x17\x8eL\xa4l3)\xbb\xb1" +
+	"\xcdDs9X2\x07\xb1\x15\x08\xb66\xd7\xcf\x9a\x11" +
+	"ET\x9c\xe9\xc4\xb3F\x8armQ\x80R\xca\xdb\x00" +
+	"\xfc\xde\xd0\xe1y\xe9\xf0-\x8a\xfc\xddHB\xde\x91\xd5" +
+	"t\x8e\"\x1f\x97c\x99\xf8c\xf9\xcf\xf2\xe3\x1f)\xf2" +
+	"\x8br,S\x7f,_X\x0d\xc0\xdf\xa5\xc8'\xe4X" +
+	"\x8e\xf9c\xf9\x92D\x8eS\xe4\x1f\xc8\xb1\x1c\xf7\xc7\xf2" +
+	"_\xe5\xc7\x8b\x14\xf95\x82\xac\xa5E\xc7\x16\x006)" +
+	"\xbdOP\xe4\x7f#\x88\x8a\x8e\x0a\x00\xfbH\x02?\xa0" +
+	"\xc8\xffIP\xddV\xac\xe4\xc3\x91\xeb\x18VA\x84#" +
+	"\xb7\xa1\xa4w\xe6\xccr\xd9\x88\xa0m\x91\xb3\"\xe8\xb2" +
+	"p\x86\xccpU\xad\x1a\xceP\x1d\xea\xf7s\x05\x08*" +
+	"\xcd\xbb\xf8g\xe9\xc3W\x14NiE\xabk\x12\xcfD" +
+	"\"\xda#u\xff\x00E\xfe\x10\xc1\x9d\xb6\xb0F\x84\xd5" +
+	"\xd8OSC\xa6\xed\xd8\xb7\xe4{\x1a\x0d\xf5\x19\xaa\x15" +
+	"\x1dl\x8d\xb76C\xb5j\xfa\xf0gwp\xdf\xc4\xe0" +
+	"\xaa\xcb\xf8#\xc1\xec\x0e\x9e@\x18\\\x90%m\xc2\x96" +
+	"\xc9\xd9\x1d\\\xff1xA\xb1\xfb\xe4\xec\x9e\xa3\xb8\x01" +
+	"\x15\xef\xca\x92\xf2*!\x83i\xbfYf\xb0\x0f\x9bJ" +
+	"\xf7A3\xe5\xfd\x95\xe4f\xd1x\xe4\xed\x84\xc1S\x89" +
+	"-\x93N\xeeS\xb0\xfe\x84\xc1\xe05\xc4\xe6,\x00\xc2" +
+	"Z\x95Z\xf62\xa8\xca\x893\xd5\xe3L\xe6pmD" +
+	"\xfdo\x00\x8d8!\xf4"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{

@@ -2,12 +2,8 @@
 package control
 
 import (
-	"capnproto.org/go/capnp/v3/schemas"
-
 	"quoll/schemas/link"
 )
-
-func init() { RegisterSchema(schemas.DefaultRegistry) }
 
 // What the supervisor keeps in a VM's folder.
 const (
@@ -18,12 +14,8 @@ const (
 // MaxGreeting bounds the first message on the control socket.
 const MaxGreeting = 64
 
-// The codecs of the plain structs below.
-var (
-	EventCodec    = link.NewCodec[Event](EventMsg_TypeID, NewRootEventMsg)
-	GreetingCodec = link.NewCodec[Greeting](GreetingMsg_TypeID, NewRootGreetingMsg)
-	StatusCodec   = link.NewCodec[Status](StatusMsg_TypeID, NewRootStatusMsg)
-)
+// EventCodec converts an Event, which is written by hand for the sake of its JSON.
+var EventCodec = link.NewCodec[Event](EventFields_TypeID, NewRootEventFields)
 
 // Event is what a process adds to a journal line.
 type Event struct {
@@ -53,28 +45,9 @@ const (
 // ReasonNoGrant is the reason for a denial that --allow with the event's target would lift.
 const ReasonNoGrant = "no grant"
 
-// Greeting says what a connection to the control socket is for.
-type Greeting struct {
-	Exec bool
-}
-
-// Status describes a VM that has a supervisor.
-type Status struct {
-	State     string
-	Processes []Process
-}
-
 // The states that a supervisor reports.
 const (
 	Starting = "starting"
 	Running  = "running"
 	Stopping = "stopping"
 )
-
-// Process describes a jailed process.
-type Process struct {
-	Role        string
-	Pid         int32
-	LandlockABI uint8 `capnp:"landlockAbi"`
-	Namespaces  []string
-}

@@ -33,6 +33,9 @@ struct Plan $Go.name("PlanMsg") {
   journal @8 :Text;
   lastSequence @9 :UInt64;
   floor @10 :List(Reach);
+
+  digest @11 :Text;
+  # Of the supervisor's own policy.
 }
 
 struct Reach $Go.name("ReachMsg") {
@@ -57,6 +60,9 @@ struct Program $Go.name("ProgramMsg") {
   files @4 :List(Descriptor);
   # Files that the quoll command opened for this program, numbered as the
   # supervisor inherited them.
+
+  cgroup @5 :Text;
+  # A cgroup that has the jail's limits, if the host let the quoll command make one.
 }
 
 struct Descriptor $Go.name("DescriptorMsg") {
@@ -92,6 +98,17 @@ struct Jail $Go.name("JailMsg") {
 
   connects @9 :List(Text);
   # What the supervisor will connect the program to: "floor", or a wire's name.
+
+  memoryBytes @10 :UInt64;
+  tasks @11 :UInt32;
+  # The limits of its cgroup.
+
+  requireNamespaces @12 :Bool;
+  leastLandlockAbi @13 :UInt8;
+  # From limits.toml: fail rather than run with less.
+
+  digest @14 :Text;
+  # As `quoll policy show` prints it.
 }
 
 struct CallRule $Go.name("CallRuleMsg") {

@@ -75,6 +75,9 @@ func newRuleset(launch plan.Launch) (fd int, abi uint8, err error) {
 	if version = min(version, int(launch.Jail.LandlockABI), len(configs)-1); version < oldestABI {
 		return -1, 0, errors.New("this kernel lacks Landlock ABI 2; Quoll needs Linux 5.19 or later, with landlock among its lsm= modules")
 	}
+	if least := int(launch.Jail.LeastLandlockABI); version < least {
+		return -1, 0, fmt.Errorf("this kernel has Landlock ABI %d, and this machine's limits.toml requires %d", version, least)
+	}
 	granted, err := grants(launch)
 	if err != nil {
 		return -1, 0, err

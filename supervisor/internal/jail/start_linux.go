@@ -27,7 +27,7 @@ func Start(spec Spec) (*Process, error) {
 		namespaces = nil // Only a user namespace lets us make the others.
 	}
 	process, err := start(spec, namespaces)
-	if errors.Is(err, plan.ErrNamespaces) {
+	if errors.Is(err, plan.ErrNamespaces) && !spec.Program.Jail.RequireNamespaces {
 		why := err
 		if process, err = start(spec, nil); err == nil {
 			process.NoNamespaces = why
@@ -48,6 +48,11 @@ func start(spec Spec, namespaces []string) (*Process, error) {
 	launcher := plan.Launcher{Path: spec.Launcher, Files: spec.Files, Output: spec.Output, Sys: sys}
 	launcher.Jailed = func(process *os.Process, answer plan.Launched) error {
 		jailed.LandlockABI = answer.LandlockABI
+		if cgroup := spec.Program.Cgroup; cgroup != "" {
+			if err := os.WriteFile(cgroup+"/cgroup.procs", fmt.Append(nil, process.Pid), 0); err != nil {
+				return err
+			}
+		}
 		for _, end := range spec.Lifeline {
 			if err := arm(end, process.Pid); err != nil {
 				return fmt.Errorf("tying it to its lifeline: %w", err)

@@ -78,6 +78,15 @@ func (c *child) fate() string {
 	return fmt.Sprintf("%s ended (%s)%s", c.program.Role, c.state, below(c.tail))
 }
 
+func missingLayers(children ...*child) []string {
+	for _, c := range children {
+		if why := c.process.NoNamespaces; why != nil {
+			return []string{why.Error()}
+		}
+	}
+	return nil
+}
+
 // below indents lines under a message.
 func below(lines string) string {
 	if lines == "" {

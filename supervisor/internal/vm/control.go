@@ -78,16 +78,18 @@ func (v *VM) serveClient(conn *net.UnixConn) error {
 type controller struct{ vm *VM }
 
 func (c controller) Status(_ context.Context, call control.Control_status) error {
-	status := control.Status{State: control.Starting, Processes: []control.Process{{Role: supervisor, Pid: int32(os.Getpid())}}}
+	status := control.Status{State: control.Starting, Processes: []control.Process{{Role: supervisor, Pid: int32(os.Getpid()), Digest: c.vm.plan.Digest}}}
 	if c.vm.stopping.isSet() || c.vm.ending.isSet() {
 		status.State = control.Stopping
 	} else if c.vm.running.isSet() {
 		status.State = control.Running
 	}
 	for _, child := range c.vm.snapshot() {
-		p := child.process
-		status.Processes = append(status.Processes,
-			control.Process{Role: child.program.Role, Pid: int32(p.Pid), LandlockABI: p.LandlockABI, Namespaces: p.Namespaces})
+		p, program := child.process, child.program
+		status.Processes = append(status.Processes, control.Process{
+			Role: program.Role, Pid: int32(p.Pid), Digest: program.Jail.Digest,
+			LandlockABI: p.LandlockABI, Namespaces: p.Namespaces, Cgroup: program.Cgroup,
+		})
 	}
 	results, err := call.AllocResults()
 	if err != nil {

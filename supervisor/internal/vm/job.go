@@ -1,7 +1,6 @@
 package vm
 
 import (
-	"errors"
 	"io"
 	"net/netip"
 	"os"
@@ -12,11 +11,11 @@ import (
 )
 
 // RunJob runs the plan's one program to its end, or until the owner goes away.
-func RunJob(p *plan.Plan, ownerGone <-chan struct{}) error {
+func RunJob(p *plan.Plan, ownerGone <-chan struct{}) plan.Outcome {
 	c := newChild(p, p.Programs[0])
 	spec := jail.Spec{Launcher: p.Launcher, Files: inherited(c.program), DiesWithUs: true, Warden: jobWarden{c}}
 	if err := c.start(spec, logs.New(io.Discard, "")); err != nil {
-		return err
+		return plan.Outcome{Error: err.Error()}
 	}
 	select {
 	case <-c.exited:
@@ -25,11 +24,11 @@ func RunJob(p *plan.Plan, ownerGone <-chan struct{}) error {
 	}
 	switch {
 	case c.state.Success():
-		return nil
+		return plan.Outcome{Missing: missingLayers(c)}
 	case c.state.ExitCode() == 1 && c.tail != "":
-		return errors.New(c.tail)
+		return plan.Outcome{Error: c.tail}
 	}
-	return errors.New(c.fate())
+	return plan.Outcome{Error: c.fate()}
 }
 
 // A jobWarden connects its process to nothing.

@@ -125,7 +125,7 @@ func (v *VM) Start() plan.Outcome {
 	}
 	select {
 	case <-v.running.c:
-		missing := v.missingLayers()
+		missing := missingLayers(v.snapshot()...)
 		v.journal.Record(control.Event{Kind: control.EventStart, Reason: strings.Join(missing, "; ")})
 		return plan.Outcome{Missing: missing}
 	case <-time.After(startTimeout):
@@ -136,15 +136,6 @@ func (v *VM) Start() plan.Outcome {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return plan.Outcome{Error: reason, SilentGuest: v.silentGuest}
-}
-
-func (v *VM) missingLayers() []string {
-	for _, c := range v.snapshot() {
-		if why := c.process.NoNamespaces; why != nil {
-			return []string{why.Error()}
-		}
-	}
-	return nil
 }
 
 // Stop asks the guest to shut down.

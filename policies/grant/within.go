@@ -1,0 +1,33 @@
+package grant
+
+import (
+	"net/netip"
+	"slices"
+
+	"quoll/policies/address"
+)
+
+// Within reports whether the ceiling's grants, together, open all that g does.
+func (g Grant) Within(ceiling []Grant) bool {
+	return !slices.ContainsFunc(g.ports(), func(port uint16) bool {
+		return !slices.ContainsFunc(ceiling, func(c Grant) bool { return c.opens(port) && c.holds(g) })
+	})
+}
+
+// holds compares destinations, and not ports.
+func (g Grant) holds(inner Grant) bool {
+	switch inner.kind {
+	case addressRange:
+		return g.kind == anyPublic && address.AllPublic(inner.prefix) ||
+			g.prefix.Contains(inner.prefix.Addr()) && g.prefix.Bits() <= inner.prefix.Bits()
+	case subdomains:
+		return g.kind == anyPublic || g.kind == subdomains && (g.name == inner.name || g.covers(inner.name))
+	case anyPublic:
+		return g.kind == anyPublic
+	default:
+		return g.covers(inner.name)
+	}
+}
+
+// Address returns where the pin leads.
+func (p Pin) Address() netip.Addr { return p.addr }
