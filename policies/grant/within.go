@@ -31,3 +31,8 @@ func (g Grant) holds(inner Grant) bool {
 
 // Address returns where the pin leads.
 func (p Pin) Address() netip.Addr { return p.addr }
+
+// Broad reports whether the grant opens every public address, or a range of over 65,536.
+func (g Grant) Broad() bool {
+	return g.kind == anyPublic || g.kind == addressRange && g.prefix.Addr().BitLen()-g.prefix.Bits() > 16
+}

@@ -76,13 +76,13 @@ func (e Entry) impliedBy(others []Entry) bool {
 		}
 	}
 	uncovered := func(narrow []plan.Condition) bool {
-		return !slices.ContainsFunc(when, func(wide []plan.Condition) bool { return Implies(narrow, wide) })
+		return !slices.ContainsFunc(when, func(wide []plan.Condition) bool { return implies(narrow, wide) })
 	}
 	return e.when != nil && !slices.ContainsFunc(e.when, uncovered)
 }
 
-// Implies reports whether all arguments that meet narrow meet wide.
-func Implies(narrow, wide []plan.Condition) bool {
+// implies reports whether all arguments that meet narrow meet wide.
+func implies(narrow, wide []plan.Condition) bool {
 	return !slices.ContainsFunc(wide, func(w plan.Condition) bool {
 		return !slices.ContainsFunc(narrow, func(n plan.Condition) bool {
 			switch {
@@ -94,6 +94,23 @@ func Implies(narrow, wide []plan.Condition) bool {
 				return n.Value|^n.Mask < w.Value
 			}
 			return !n.Less && n.Mask&w.Mask == w.Mask && n.Value&w.Mask == w.Value
+		})
+	})
+}
+
+// overlap reports whether some arguments might meet both rules.
+func (p *Policy) overlap(a, b Rule) bool {
+	first, _ := p.Alternatives(a, Architectures[0]) // Both have been checked.
+	second, _ := p.Alternatives(b, Architectures[0])
+	return slices.ContainsFunc(first, func(x []plan.Condition) bool {
+		return slices.ContainsFunc(second, func(y []plan.Condition) bool { return !exclusive(x, y) })
+	})
+}
+
+func exclusive(x, y []plan.Condition) bool {
+	return slices.ContainsFunc(x, func(a plan.Condition) bool {
+		return slices.ContainsFunc(y, func(b plan.Condition) bool {
+			return a.Argument == b.Argument && !a.Less && !b.Less && !a.OwnPid && !b.OwnPid && (a.Value^b.Value)&a.Mask&b.Mask != 0
 		})
 	})
 }

@@ -100,14 +100,30 @@ type Limit struct {
 // Names lists the built-in policies that a process runs under.
 var Names = []string{"supervisor", "vmmd", "qemu", "netd", "fsd", "credd", "fsd-image"}
 
+// For returns the name of the policy that a role runs under.
+func For(role string) string {
+	if role == plan.Hypervisor {
+		return "qemu"
+	}
+	return role
+}
+
 // Load reads the built-in policy of that name.
 func Load(name string) (*Policy, error) {
-	file := "jails/" + name + ".toml"
-	data, err := policies.Jails.ReadFile(file)
+	data, err := Source(name)
 	if err != nil {
-		return nil, fmt.Errorf("there is no policy named %q", name)
+		return nil, err
 	}
-	return Parse("policies/"+file, data)
+	return Parse("policies/jails/"+name+".toml", data)
+}
+
+// Source returns the text of a built-in policy.
+func Source(name string) ([]byte, error) {
+	data, err := policies.Jails.ReadFile("jails/" + name + ".toml")
+	if err != nil {
+		return nil, fmt.Errorf("there is no policy named %q; there are %s, and their base go-runtime", name, strings.Join(Names, ", "))
+	}
+	return data, nil
 }
 
 // Parse reads and checks a policy file. Its base, if it names one, is a built-in policy.
@@ -120,15 +136,25 @@ func Parse(name string, data []byte) (*Policy, error) {
 	if p.Version != version {
 		return nil, fmt.Errorf("%s: this release reads policies of version %d, not %d", file.Where("version", 0), version, p.Version)
 	}
-	if err := p.check(file); err != nil || p.Base == "" {
-		return p, err
+	if err := p.check(file); err != nil {
+		return nil, err
+	}
+	if err := p.inherit(); err != nil {
+		return nil, fmt.Errorf("%s: %w", file.Where("base", 0), err)
+	}
+	return p, p.checkOverlaps()
+}
+
+func (p *Policy) inherit() error {
+	if p.Base == "" {
+		return nil
 	}
 	base, err := Load(p.Base)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", file.Where("base", 0), err)
+		return err
 	}
 	if base.DenyList || p.DenyList || base.Isolate != nil {
-		return nil, fmt.Errorf("%s: %q cannot be this policy's base", file.Where("base", 0), p.Base)
+		return fmt.Errorf("%q cannot be this policy's base", p.Base)
 	}
 	p.Allow, p.Refuse = append(p.Allow, base.Allow...), append(p.Refuse, base.Refuse...)
 	for _, limit := range base.Limits {
@@ -136,7 +162,21 @@ func Parse(name string, data []byte) (*Policy, error) {
 			p.Limits = append(p.Limits, limit)
 		}
 	}
-	return p, nil
+	return nil
+}
+
+// checkOverlaps leaves no call that is both allowed and refused, so that the order of rules never matters.
+func (p *Policy) checkOverlaps() error {
+	for _, refused := range p.Refuse {
+		for _, allowed := range p.Allow {
+			shared := slices.IndexFunc(refused.Calls, func(call string) bool { return slices.Contains(allowed.Calls, call) })
+			if shared >= 0 && p.overlap(refused, allowed) {
+				return fmt.Errorf("%s: this refuses calls to %s that %s allows; give them conditions that exclude each other",
+					refused.Where, refused.Calls[shared], allowed.Where)
+			}
+		}
+	}
+	return nil
 }
 
 func (p *Policy) check(file tomlfile.File) error {

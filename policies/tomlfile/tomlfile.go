@@ -13,7 +13,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// A File remembers where each table and top-level key of a decoded file stands.
+// A File remembers where each table and key of a decoded file stands.
 type File struct {
 	Name  string
 	lines map[string][]int
@@ -50,7 +50,7 @@ func explain(err *toml.DecodeError) string {
 	}
 	want := "a whole number"
 	switch {
-	case strings.HasPrefix(goType, "[]"):
+	case strings.Contains(goType, "[]"):
 		want = `a list, such as ["a", "b"]`
 	case strings.Contains(goType, "bool"):
 		want = "true or false"
@@ -64,22 +64,30 @@ func locate(data []byte) map[string][]int {
 	lines := map[string][]int{}
 	var parser unstable.Parser
 	parser.Reset(data)
-	for inTable := false; parser.NextExpression(); {
+	for table := ""; parser.NextExpression(); {
 		node := parser.Expression()
-		header := node.Kind == unstable.Table || node.Kind == unstable.ArrayTable
-		inTable = inTable || header
-		if keys := node.Key(); (header || !inTable) && keys.Next() {
-			key := keys.Node()
-			lines[string(key.Data)] = append(lines[string(key.Data)], parser.Shape(key.Raw).Start.Line)
+		var path []string
+		var line int
+		for keys := node.Key(); keys.Next(); {
+			path, line = append(path, string(keys.Node().Data)), parser.Shape(keys.Node().Raw).Start.Line
 		}
+		key := strings.Join(path, ".")
+		if node.Kind == unstable.KeyValue {
+			key = table + key
+		} else {
+			table = key + "."
+		}
+		lines[key] = append(lines[key], line)
 	}
 	return lines
 }
 
-// Where returns FILE:LINE for a top-level key, or for the table of that name with the given index.
+// Where returns FILE:LINE for a key such as "table.key", or for the table of that name with the given index.
 func (f File) Where(key string, index int) string {
 	lines := f.lines[key]
-	if len(lines) == 0 {
+	if table, _, nested := strings.Cut(key, "."); len(lines) == 0 && nested {
+		return f.Where(table, 0) // An inline table.
+	} else if len(lines) == 0 {
 		return f.Name
 	}
 	return fmt.Sprintf("%s:%d", f.Name, lines[min(index, len(lines)-1)])

@@ -27,6 +27,7 @@ type Plan struct {
 	LastSequence uint64    `capnp:"lastSequence"`
 	Floor        []Reach   `capnp:"floor"`
 	Digest       string    `capnp:"digest"`
+	NoCgroup     string    `capnp:"noCgroup"`
 }
 
 // ReachCodec converts between Reach and ReachMsg.
@@ -154,7 +155,7 @@ var OutcomeCodec = link.NewCodec[Outcome](OutcomeMsg_TypeID, NewRootOutcomeMsg)
 
 // Outcome is the schema's struct of that name, which explains its fields.
 type Outcome struct {
-	Error       string   `capnp:"error"`
-	SilentGuest bool     `capnp:"silentGuest"`
-	Missing     []string `capnp:"missing"`
+	Error        string `capnp:"error"`
+	SilentGuest  bool   `capnp:"silentGuest"`
+	NoNamespaces string `capnp:"noNamespaces"`
 }

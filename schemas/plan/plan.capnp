@@ -36,6 +36,9 @@ struct Plan $Go.name("PlanMsg") {
 
   digest @11 :Text;
   # Of the supervisor's own policy.
+
+  noCgroup @12 :Text;
+  # Why the programs have no cgroup, for the journal.
 }
 
 struct Reach $Go.name("ReachMsg") {
@@ -203,6 +206,6 @@ struct Outcome $Go.name("OutcomeMsg") {
   silentGuest @1 :Bool;
   # The guest never spoke, so another accelerator may do better.
 
-  missing @2 :List(Text);
-  # The layers of the jails that this host did not allow, each with the reason.
+  noNamespaces @2 :Text;
+  # Why the jails lack namespaces, if they do.
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"syscall"
+
+	"quoll/cli/internal/store"
 )
 
 // A host is what decides whether KVM can be used.
@@ -25,9 +27,9 @@ type host struct {
 	inGroup func(gid uint32) (name string, member bool)
 }
 
-func thisHost(note string) host {
+func thisHost(home *store.Home) host {
 	return host{
-		device: "/dev/kvm", cpuinfo: "/proc/cpuinfo", bootID: "/proc/sys/kernel/random/boot_id", note: note,
+		device: "/dev/kvm", cpuinfo: "/proc/cpuinfo", bootID: "/proc/sys/kernel/random/boot_id", note: home.NotePath("kvm-is-silent"),
 		open: func(path string) error {
 			file, err := os.OpenFile(path, os.O_RDWR, 0)
 			_ = file.Close()
@@ -50,6 +52,16 @@ func thisHost(note string) host {
 // A kvmProblem is why KVM cannot be used, and what would mend it.
 type kvmProblem struct{ cause, remedy string }
 
+var silentKVM = &kvmProblem{"it opens, but did not run the guest", "`--accel kvm` tries it again and shows why"}
+
+// KVMProblem says why --accel auto would emulate, and what would mend that. Both are empty if it would not.
+func KVMProblem(home *store.Home) (cause, remedy string) {
+	if problem := thisHost(home).problem(); problem != nil {
+		return problem.cause, problem.remedy
+	}
+	return "", ""
+}
+
 var hardwareFlag = regexp.MustCompile(`(?m)^flags\s*:.* (vmx|svm)\b`)
 
 // problem finds what can be known without booting a guest.
@@ -63,6 +75,10 @@ func (h host) problem() *kvmProblem {
 		return &kvmProblem{"the CPU shows neither vmx nor svm", enable}
 	}
 	if err = h.open(h.device); err == nil {
+		boot, _ := os.ReadFile(h.bootID)
+		if noted, _ := os.ReadFile(h.note); len(boot) > 0 && bytes.Equal(noted, boot) {
+			return silentKVM
+		}
 		return nil
 	}
 	problem := &kvmProblem{cause: fmt.Sprintf("cannot open %s: %s", h.device, errors.Unwrap(err)), remedy: "check that the kvm module is loaded"}
@@ -87,11 +103,9 @@ func (h host) withAccel(setting string, say func(string), start func(accel strin
 		_, err := start("tcg")
 		return err
 	}
-	boot, _ := os.ReadFile(h.bootID) // Without it, KVM is tried every time.
-	silentKVM := &kvmProblem{"it opens, but did not run the guest", "`--accel kvm` tries it again and shows why"}
 	problem := h.problem()
-	if noted, _ := os.ReadFile(h.note); problem == nil && setting == "auto" && len(boot) > 0 && bytes.Equal(noted, boot) {
-		problem = silentKVM
+	if problem == silentKVM && setting == "kvm" {
+		problem = nil
 	}
 	tried := problem == nil
 	if tried {
@@ -110,6 +124,7 @@ func (h host) withAccel(setting string, say func(string), start func(accel strin
 	say(fmt.Sprintf("using emulation, which is slow, instead of KVM: %s (%s)", problem.cause, problem.remedy))
 	_, err := start("tcg")
 	if tried && err == nil {
+		boot, _ := os.ReadFile(h.bootID)      // Without it, KVM is tried every time.
 		_ = os.WriteFile(h.note, boot, 0o600) // Only now is it known that the fault was KVM's.
 	}
 	return err

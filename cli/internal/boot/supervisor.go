@@ -8,9 +8,12 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"strings"
 	"syscall"
 
+	"quoll/cli/internal/cgroup"
 	"quoll/cli/internal/install"
+	"quoll/cli/internal/limits"
 	"quoll/policies/jail"
 	"quoll/schemas/link"
 	"quoll/schemas/plan"
@@ -20,13 +23,14 @@ import (
 type draft struct {
 	plan.Plan
 	install install.Installation
+	limits  limits.Limits
 	files   []plan.File // the supervisor's own
 	passed  []plan.File // its children's, in the order of the programs
 	opened  []*os.File  // ours to close
 }
 
-func newDraft(i install.Installation) *draft {
-	return &draft{install: i, Plan: plan.Plan{Launcher: i.Program("launcher"), CallNames: jail.CallNames(runtime.GOARCH)}}
+func newDraft(i install.Installation, l limits.Limits) *draft {
+	return &draft{install: i, limits: l, Plan: plan.Plan{Launcher: i.Program("launcher"), CallNames: jail.CallNames(runtime.GOARCH)}}
 }
 
 func (d *draft) close() {
@@ -35,17 +39,28 @@ func (d *draft) close() {
 	}
 }
 
-func loadJail(policy, program string) (plan.Jail, error) {
-	p, err := jail.Load(policy)
-	if err != nil {
-		return plan.Jail{}, err
+// limit gives each program a cgroup where the host allows it, and otherwise notes why not.
+func (d *draft) limit(guestMemory int64) error {
+	group, missing := cgroup.New()
+	for i := 0; missing == nil && i < len(d.Programs); i++ {
+		program := &d.Programs[i]
+		memory := program.Jail.MemoryBytes
+		if program.Role == plan.Hypervisor {
+			memory += uint64(guestMemory)
+		}
+		program.Cgroup, missing = group.Add(program.Role, memory, program.Jail.Tasks)
 	}
-	return p.Jail(runtime.GOARCH, program)
+	if missing == nil {
+		return nil
+	}
+	if d.NoCgroup = missing.Error(); d.limits.Requires(limits.Cgroups) {
+		return fmt.Errorf("%s requires cgroup limits: %w\nhint: %s", limits.Path, missing, cgroup.Remedy)
+	}
+	return nil
 }
 
-// add adds a program that runs under the named policy.
-func (d *draft) add(role, policy, path string, settings []byte, files ...plan.File) error {
-	j, err := loadJail(policy, path)
+func (d *draft) add(role, path string, settings []byte, files ...plan.File) error {
+	j, err := d.limits.Jail(jail.For(role), path)
 	program := plan.Program{Role: role, Path: path, Jail: j, Settings: settings}
 	for _, file := range files {
 		program.Files = append(program.Files, plan.Descriptor{Name: file.Name})
@@ -88,9 +103,9 @@ func (s *Supervisor) End() {
 // caller's variables nor its terminal's signals reach it. If the outcome is an error, it has ended.
 func (d *draft) start(ctx context.Context, output *os.File) (*Supervisor, plan.Outcome, error) {
 	path := d.install.Program(plan.Supervisor)
-	j, err := loadJail(plan.Supervisor, path)
+	j, err := d.limits.Jail(plan.Supervisor, path)
 	if err == nil {
-		err = d.number(j)
+		d.Digest, err = j.Digest, d.number(j)
 	}
 	if err != nil {
 		return nil, plan.Outcome{}, err
@@ -121,6 +136,8 @@ func (d *draft) start(ctx context.Context, output *os.File) (*Supervisor, plan.O
 		err = context.Cause(ctx)
 	case err != nil:
 		err = fmt.Errorf("the supervisor died: %w", err)
+	case d.limits.Requires(limits.Namespaces) && strings.Contains(outcome.Error, plan.ErrNamespaces.Error()):
+		err = fmt.Errorf("%s\nhint: %s requires them; `quoll doctor` says more", outcome.Error, limits.Path)
 	case outcome.Error != "":
 		err = errors.New(outcome.Error)
 	default:
@@ -131,22 +148,29 @@ func (d *draft) start(ctx context.Context, output *os.File) (*Supervisor, plan.O
 	return nil, outcome, err
 }
 
+// Layers says why each of the layers that a host may lack is missing. Each is empty if its layer is there.
+type Layers struct{ NoNamespaces, NoCgroup string }
+
 // MakeImage has a jailed one-shot fsd turn a tarball into a disk.
-func MakeImage(ctx context.Context, i install.Installation, archive, disk *os.File) error {
-	d := newDraft(i)
+func MakeImage(ctx context.Context, i install.Installation, l limits.Limits, archive, disk *os.File) (layers Layers, err error) {
+	d := newDraft(i, l)
 	d.Job = true
 	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 	if err != nil {
-		return err
+		return layers, err
 	}
 	defer null.Close()
 	const job = "fsd-image"
-	if err := d.add(job, job, i.Program(job), nil, plan.File{Name: "archive", File: archive}, plan.File{Name: "disk", File: disk}); err != nil {
-		return err
+	if err := d.add(job, i.Program(job), nil, plan.File{Name: "archive", File: archive}, plan.File{Name: "disk", File: disk}); err != nil {
+		return layers, err
 	}
-	s, _, err := d.start(ctx, null)
-	if err == nil {
-		s.End()
+	if err := d.limit(0); err != nil {
+		return layers, err
 	}
-	return err
+	s, outcome, err := d.start(ctx, null)
+	if err != nil {
+		return layers, err
+	}
+	s.End()
+	return Layers{outcome.NoNamespaces, d.NoCgroup}, nil
 }

@@ -18,8 +18,8 @@ func findTool(name, debianPackage string) (string, error) {
 	return "", fmt.Errorf("%s is not installed\nhint: on Debian or Ubuntu, run `sudo apt-get install %s`", name, debianPackage)
 }
 
-// findQEMU returns the real file, beside which its libraries and firmware are.
-func findQEMU() (string, error) {
+// FindQEMU returns the real file, beside which its libraries and firmware are.
+func FindQEMU() (string, error) {
 	path, err := findTool("qemu-system-x86_64", "qemu-system-x86")
 	if err != nil {
 		return "", err
@@ -27,10 +27,13 @@ func findQEMU() (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
+// FindMke2fs returns the program that FormatDisk runs.
+func FindMke2fs() (string, error) { return findTool("mke2fs", "e2fsprogs") }
+
 // FormatDisk makes the file system on a VM's new, empty disk. That is the last time that the host
 // looks inside it. Only a disk that is kept needs a journal.
 func FormatDisk(ctx context.Context, path string, kept bool) error {
-	mke2fs, err := findTool("mke2fs", "e2fsprogs")
+	mke2fs, err := FindMke2fs()
 	if err != nil {
 		return err
 	}

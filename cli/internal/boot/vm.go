@@ -13,6 +13,7 @@ import (
 
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/install"
+	"quoll/cli/internal/limits"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
@@ -26,6 +27,7 @@ import (
 // A Machine is a VM that is ready to be started.
 type Machine struct {
 	Install install.Installation
+	Limits  limits.Limits
 	Home    *store.Home
 	Claim   *store.Claim
 	Record  store.Record
@@ -33,14 +35,17 @@ type Machine struct {
 
 // Start returns when the guest is ready. Cancelling ctx before then ends the VM.
 func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
+	// Every VM comes through here, wherever its settings came from and however old they are.
+	if err := m.Limits.Check(m.Record.Settings); err != nil {
+		return nil, err
+	}
 	keys, err := m.keys()
 	if err != nil {
 		return nil, err
 	}
 	var supervisor *Supervisor
 	var outcome plan.Outcome
-	host := thisHost(m.Home.NotePath("kvm-is-silent"))
-	err = host.withAccel(m.Record.Settings.Accel, report.Say, func(accel string) (silent bool, err error) {
+	err = thisHost(m.Home).withAccel(m.Record.Settings.Accel, report.Say, func(accel string) (silent bool, err error) {
 		supervisor, outcome, err = m.try(ctx, accel, keys)
 		return outcome.SilentGuest, err
 	})
@@ -50,19 +55,22 @@ func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
 	if os.Geteuid() == 0 {
 		report.Say("warning: running as root; Quoll needs no privilege, and is safer without it")
 	}
-	for _, layer := range outcome.Missing {
-		report.Say("warning: " + layer + "; seccomp and Landlock still hold")
+	if outcome.NoNamespaces != "" {
+		report.Say("warning: " + outcome.NoNamespaces + "; seccomp and Landlock still hold")
 	}
 	return supervisor, nil
 }
 
 func (m Machine) try(ctx context.Context, accel string, keys keys) (*Supervisor, plan.Outcome, error) {
-	d := newDraft(m.Install)
+	d := newDraft(m.Install, m.Limits)
 	defer d.close()
 	journal := m.Home.Journal(m.Claim.Name)
 	d.Name, d.ID, d.Folder, d.Ephemeral = m.Claim.Name, m.Record.ID, m.Claim.Folder, m.Record.Ephemeral
 	d.Journal, d.LastSequence = journal.Path, journal.Last().Sequence
 	if err := errors.Join(m.addMachine(d, accel, keys), m.addFsd(d), m.addNetwork(d, keys)); err != nil {
+		return nil, plan.Outcome{}, err
+	}
+	if err := d.limit(m.Record.Settings.MemoryBytes); err != nil {
 		return nil, plan.Outcome{}, err
 	}
 	socket, socketErr := client.Listen(m.Claim)
@@ -75,27 +83,31 @@ func (m Machine) try(ctx context.Context, accel string, keys keys) (*Supervisor,
 	return d.start(ctx, log)
 }
 
+// ImagePath returns the disk that lies under the VM's own.
+func (m Machine) ImagePath() string {
+	if m.Record.ImageDigest == "" {
+		return m.Install.BaseImage()
+	}
+	return m.Home.DiskPath(m.Record.ImageDigest)
+}
+
 func (m Machine) addMachine(d *draft, accel string, keys keys) error {
-	qemu, err := findQEMU()
+	qemu, err := FindQEMU()
 	if err != nil {
 		return err
 	}
 	if m.Claim.Disk == nil {
 		return fmt.Errorf("its disk is missing from %s", m.Claim.Folder)
 	}
-	image := m.Install.BaseImage()
-	if m.Record.ImageDigest != "" {
-		image = m.Home.DiskPath(m.Record.ImageDigest)
-	}
 	files := []plan.File{{Name: "disk", File: m.Claim.Disk}}
-	for name, path := range map[string]string{"kernel": m.Install.Kernel(), "initramfs": m.Install.Initramfs(), "image": image} {
+	for name, path := range map[string]string{"kernel": m.Install.Kernel(), "initramfs": m.Install.Initramfs(), "image": m.ImagePath()} {
 		file, err := os.Open(path)
 		if err != nil {
 			return err
 		}
 		files, d.opened = append(files, plan.File{Name: name, File: file}), append(d.opened, file)
 	}
-	if err := d.add(plan.Hypervisor, "qemu", qemu, nil, files...); err != nil {
+	if err := d.add(plan.Hypervisor, qemu, nil, files...); err != nil {
 		return err
 	}
 
@@ -124,7 +136,7 @@ func (m Machine) addMachine(d *draft, accel string, keys keys) error {
 }
 
 func (d *draft) addDaemon(role string, settings []byte, files ...plan.File) error {
-	return d.add(role, role, d.install.Program(role), settings, files...)
+	return d.add(role, d.install.Program(role), settings, files...)
 }
 
 func (m Machine) addFsd(d *draft) error {

@@ -28,7 +28,7 @@ func eventsCommand() *cobra.Command {
 	follow := cmd.Flags().BoolP("follow", "f", false, "wait for more")
 	all := cmd.Flags().Bool("all", false, "show every VM's events, also those of VMs that have gone")
 	sinceText := cmd.Flags().String("since", "", "start at `T`: 10m, 2026-01-31 or 2026-01-31T09:00:00Z")
-	cmd.RunE = withHome(func(home *store.Home, cmd *cobra.Command, args []string) error {
+	cmd.RunE = withHome(func(home home, cmd *cobra.Command, args []string) error {
 		if *all == (len(args) == 1) {
 			return fmt.Errorf("usage: %s", cmd.UseLine())
 		}
@@ -62,7 +62,7 @@ type eventSource struct {
 }
 
 // narrow keeps to the VM of that name, or if it has gone, to all that had the name.
-func (s *eventSource) narrow(home *store.Home, name string) error {
+func (s *eventSource) narrow(home home, name string) error {
 	_, record, err := find(home, name)
 	journal := home.Journal(name)
 	if errors.Is(err, store.ErrNoVM) && journal.Last().Sequence > 0 {

@@ -53,7 +53,7 @@ func (f *flags) addVM(cmd *cobra.Command) {
 }
 
 // spec applies the flags, and command if there is one, over the files.
-func (f *flags) spec(command []string) (spec.Spec, error) {
+func (f *flags) spec(home home, command []string) (spec.Spec, error) {
 	if f.withTTY && f.without {
 		return spec.Spec{}, errors.New("-t asks for a terminal and -T for none; give one of them")
 	}
@@ -66,7 +66,7 @@ func (f *flags) spec(command []string) (spec.Spec, error) {
 		layers = append(layers, layer)
 	}
 	f.Command = command
-	return spec.New(append(layers, f.Layer)...)
+	return home.limits.Defaults().With(append(layers, f.Layer)...)
 }
 
 func (f *flags) terminal() bool { return f.withTTY || !f.without && !f.noStdin && attach.HasTerminal() }

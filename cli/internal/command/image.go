@@ -12,7 +12,6 @@ import (
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/install"
 	"quoll/cli/internal/spec"
-	"quoll/cli/internal/store"
 )
 
 func imageCommand() *cobra.Command {
@@ -20,7 +19,7 @@ func imageCommand() *cobra.Command {
 		Use: "import PATH NAME", Args: takes(2, 2),
 		Short:   "Make an image from a root file system tarball; a PATH of - reads stdin",
 		Example: "  docker export $(docker create debian) | quoll image import - debian",
-		RunE: withHome(func(home *store.Home, _ *cobra.Command, args []string) error {
+		RunE: withHome(func(home home, _ *cobra.Command, args []string) error {
 			err := interruptible(attach.Signals(), func(ctx context.Context) error { return importImage(ctx, home, args[0], args[1]) })
 			if err != nil {
 				return fmt.Errorf("cannot import %s: %w", args[0], err)
@@ -30,11 +29,11 @@ func imageCommand() *cobra.Command {
 	}
 	ls := &cobra.Command{Use: "ls", Short: "List images", Example: "  quoll image ls", Args: takes(0, 0)}
 	asJSON := jsonFlag(ls)
-	ls.RunE = withHome(func(home *store.Home, _ *cobra.Command, _ []string) error { return listImages(home, *asJSON) })
+	ls.RunE = withHome(func(home home, _ *cobra.Command, _ []string) error { return listImages(home, *asJSON) })
 	return group("image", "Import and list images", importCmd, ls)
 }
 
-func importImage(ctx context.Context, home *store.Home, path, name string) error {
+func importImage(ctx context.Context, home home, path, name string) error {
 	if err := spec.CheckImageName(name); err != nil {
 		return err
 	}
@@ -55,7 +54,10 @@ func importImage(ctx context.Context, home *store.Home, path, name string) error
 	if info, err := archive.Stat(); err == nil && info.IsDir() {
 		return fmt.Errorf("it is a folder\nhint: run `tar -C %s -c . | quoll image import - %s`", path, name)
 	}
-	image, err := home.AddDisk(func(disk *os.File) error { return boot.MakeImage(ctx, installation, archive, disk) })
+	image, err := home.AddDisk(func(disk *os.File) error {
+		_, err := boot.MakeImage(ctx, installation, home.limits, archive, disk)
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -63,7 +65,7 @@ func importImage(ctx context.Context, home *store.Home, path, name string) error
 	return home.SaveImage(image)
 }
 
-func listImages(home *store.Home, asJSON bool) error {
+func listImages(home home, asJSON bool) error {
 	type listed struct {
 		Name    string `json:"name"`
 		Bytes   int64  `json:"bytes"`

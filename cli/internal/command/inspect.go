@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -40,7 +41,7 @@ func when(t time.Time) string { return t.Local().Format(time.DateTime) }
 func lsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"ps", "list"}, Short: "List VMs", Example: "  quoll ls --json", Args: takes(0, 0)}
 	asJSON := jsonFlag(cmd)
-	cmd.RunE = withHome(func(home *store.Home, _ *cobra.Command, _ []string) error {
+	cmd.RunE = withHome(func(home home, _ *cobra.Command, _ []string) error {
 		vms, err := home.VMs()
 		if err != nil {
 			return err
@@ -82,6 +83,8 @@ type details struct {
 type layers struct {
 	LandlockABI uint8    `json:"landlock_abi"`
 	Namespaces  []string `json:"namespaces"`
+	Cgroup      string   `json:"cgroup"`
+	Digest      string   `json:"policy_digest"`
 }
 
 func (l layers) String() string {
@@ -92,7 +95,7 @@ func (l layers) String() string {
 	if len(l.Namespaces) > 0 {
 		namespaces = strings.Join(l.Namespaces, " ")
 	}
-	return fmt.Sprintf("seccomp, Landlock ABI %d, namespaces: %s", l.LandlockABI, namespaces)
+	return fmt.Sprintf("seccomp, Landlock ABI %d, namespaces: %s, cgroup: %s", l.LandlockABI, namespaces, cmp.Or(l.Cgroup, "none"))
 }
 
 func inspectCommand() *cobra.Command {
@@ -100,7 +103,7 @@ func inspectCommand() *cobra.Command {
 		Use: "inspect NAME", Short: "Show a VM's state, settings, processes and jails", Example: "  quoll inspect dev --json", Args: takes(1, 1),
 	}
 	asJSON := jsonFlag(cmd)
-	cmd.RunE = withHome(func(home *store.Home, _ *cobra.Command, args []string) error {
+	cmd.RunE = withHome(func(home home, _ *cobra.Command, args []string) error {
 		vm, record, err := find(home, args[0])
 		if err != nil {
 			return err
@@ -111,7 +114,7 @@ func inspectCommand() *cobra.Command {
 			Settings: record.Settings, Log: filepath.Join(vm.Folder, control.LogName), Journal: home.Journal(vm.Name).Path,
 		}
 		for _, p := range status.Processes {
-			d.Processes[p.Role], d.Jails[p.Role] = p.Pid, layers{p.LandlockABI, append([]string{}, p.Namespaces...)}
+			d.Processes[p.Role], d.Jails[p.Role] = p.Pid, layers{p.LandlockABI, append([]string{}, p.Namespaces...), p.Cgroup, p.Digest}
 		}
 		if *asJSON {
 			return printJSON(d)

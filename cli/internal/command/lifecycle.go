@@ -22,8 +22,8 @@ import (
 	"quoll/schemas/control"
 )
 
-func (f *flags) record(command []string) (store.Record, error) {
-	s, err := f.spec(command)
+func (f *flags) record(home home, command []string) (store.Record, error) {
+	s, err := f.spec(home, command)
 	id := make([]byte, 16)
 	_, _ = rand.Read(id)
 	return store.Record{
@@ -32,7 +32,7 @@ func (f *flags) record(command []string) (store.Record, error) {
 	}, err
 }
 
-func find(home *store.Home, name string) (store.VM, store.Record, error) {
+func find(home home, name string) (store.VM, store.Record, error) {
 	vm, err := home.VM(name)
 	if err != nil {
 		return vm, store.Record{}, err
@@ -50,12 +50,12 @@ func createCommand() *cobra.Command {
 		Example: "  quoll create dev --share .:rw --allow github.com && quoll start dev",
 	}
 	f.addVM(cmd)
-	cmd.RunE = withHome(func(home *store.Home, cmd *cobra.Command, args []string) error {
+	cmd.RunE = withHome(func(home home, cmd *cobra.Command, args []string) error {
 		command, err := afterDash(cmd, args, 1)
 		if err != nil {
 			return err
 		}
-		record, err := f.record(command)
+		record, err := f.record(home, command)
 		if err != nil {
 			return err
 		}
@@ -70,12 +70,21 @@ func createCommand() *cobra.Command {
 	return cmd
 }
 
-func create(ctx context.Context, home *store.Home, name string, record store.Record) (m boot.Machine, err error) {
-	if m.Install, err = install.Find(); err != nil {
+func (h home) machine(record store.Record) (boot.Machine, error) {
+	installation, err := install.Find()
+	return boot.Machine{Install: installation, Limits: h.limits, Home: h.Home, Record: record}, err
+}
+
+func create(ctx context.Context, home home, name string, record store.Record) (m boot.Machine, err error) {
+	if m, err = home.machine(record); err != nil {
+		return m, err
+	}
+	// Start checks this too. Here it spares the user a VM that could never start.
+	if err := home.limits.Check(record.Settings); err != nil {
 		return m, err
 	}
 	for _, share := range record.Settings.Shares {
-		folder, err := boot.OpenShare(home, share)
+		folder, err := boot.OpenShare(home.Home, share)
 		if err != nil {
 			return m, err
 		}
@@ -92,7 +101,7 @@ func create(ctx context.Context, home *store.Home, name string, record store.Rec
 		return m, err
 	}
 	record.ImageDigest = image.Digest
-	m.Home, m.Record = home, record
+	m.Record = record
 	m.Claim, err = home.Create(name, record, func(path string) error { return boot.FormatDisk(ctx, path, !record.Ephemeral) })
 	return m, err
 }
@@ -108,8 +117,8 @@ func copyFile(to io.Writer, path string) error {
 }
 
 // forEach acts on every name, whatever becomes of the others.
-func forEach(act func(home *store.Home, name string) error) func(*cobra.Command, []string) error {
-	return withHome(func(home *store.Home, _ *cobra.Command, names []string) (result error) {
+func forEach(act func(home home, name string) error) func(*cobra.Command, []string) error {
+	return withHome(func(home home, _ *cobra.Command, names []string) (result error) {
 		for _, name := range names {
 			err := act(home, name)
 			if _, interrupted := errors.AsType[exitStatus](err); interrupted {
@@ -127,7 +136,7 @@ func startCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "start NAME...", Short: "Boot VMs, and return when they are ready", Example: "  quoll start dev",
 		Args: takes(1, -1),
-		RunE: forEach(func(home *store.Home, name string) error {
+		RunE: forEach(func(home home, name string) error {
 			vm, record, err := find(home, name)
 			if err != nil {
 				return err
@@ -140,8 +149,8 @@ func startCommand() *cobra.Command {
 	}
 }
 
-func start(ctx context.Context, home *store.Home, vm store.VM, record store.Record) error {
-	installation, err := install.Find()
+func start(ctx context.Context, home home, vm store.VM, record store.Record) error {
+	machine, err := home.machine(record)
 	if err != nil {
 		return err
 	}
@@ -158,7 +167,8 @@ func start(ctx context.Context, home *store.Home, vm store.VM, record store.Reco
 		} else if err != nil {
 			return err
 		}
-		supervisor, err := boot.Machine{Install: installation, Home: home, Claim: claim, Record: record}.Start(ctx)
+		machine.Claim = claim
+		supervisor, err := machine.Start(ctx)
 		if claim.Release(); err == nil {
 			supervisor.Detach()
 		}
@@ -172,7 +182,7 @@ func stopCommand() *cobra.Command {
 		Use: "stop NAME...", Short: "Shut VMs down, and return when they have ended", Example: "  quoll stop dev", Args: takes(1, -1),
 	}
 	force := cmd.Flags().BoolP("force", "f", false, "cut the power; what the guest has not synced is lost")
-	cmd.RunE = forEach(func(home *store.Home, name string) error {
+	cmd.RunE = forEach(func(home home, name string) error {
 		vm, err := home.VM(name)
 		if err != nil {
 			return err
@@ -189,7 +199,7 @@ func stopCommand() *cobra.Command {
 func rmCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "rm NAME...", Short: "Remove VMs and their disks", Example: "  quoll rm dev", Args: takes(1, -1)}
 	force := cmd.Flags().BoolP("force", "f", false, "stop a VM that is running, and pass over one that does not exist")
-	cmd.RunE = forEach(func(home *store.Home, name string) error {
+	cmd.RunE = forEach(func(home home, name string) error {
 		vm, err := home.VM(name)
 		if *force && err == nil {
 			_, err = client.Stop(vm, true)

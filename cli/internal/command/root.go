@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"quoll/cli/internal/attach"
+	"quoll/cli/internal/limits"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 )
@@ -42,7 +43,7 @@ func Main() int {
 	}
 	root.SetFlagErrorFunc(explainFlag)
 	root.AddCommand(runCommand(), createCommand(), startCommand(), stopCommand(), rmCommand(), execCommand(),
-		lsCommand(), inspectCommand(), eventsCommand(), imageCommand(), secretCommand(), versionCommand())
+		lsCommand(), inspectCommand(), eventsCommand(), imageCommand(), secretCommand(), policyCommand(), doctorCommand(), versionCommand())
 	err := root.Execute()
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
 		return int(status)
@@ -96,13 +97,24 @@ func group(name, summary string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-func withHome(run func(home *store.Home, cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+// A home is the user's state, and the limits that this machine puts on it.
+type home struct {
+	*store.Home
+	limits limits.Limits
+}
+
+// withHome fails if limits.toml is malformed. Only stop goes on, since it can but take away.
+func withHome(run func(home home, cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		home, err := store.Open()
+		l, err := limits.Load()
+		if err != nil && cmd.Name() != "stop" {
+			return err
+		}
+		state, err := store.Open()
 		if err != nil {
 			return err
 		}
-		return run(home, cmd, args)
+		return run(home{state, l}, cmd, args)
 	}
 }
 

@@ -32,12 +32,12 @@ func runCommand() *cobra.Command {
 	f.addVM(cmd)
 	name := cmd.Flags().String("name", "", "call the VM `NAME` while it lasts")
 	cmd.Flags().SetInterspersed(false)
-	cmd.RunE = withHome(func(home *store.Home, cmd *cobra.Command, args []string) error {
+	cmd.RunE = withHome(func(home home, cmd *cobra.Command, args []string) error {
 		command, err := afterDash(cmd, args, 0)
 		if err != nil {
 			return err
 		}
-		record, err := f.record(command)
+		record, err := f.record(home, command)
 		if err != nil {
 			return err
 		}
@@ -47,7 +47,7 @@ func runCommand() *cobra.Command {
 	return cmd
 }
 
-func run(home *store.Home, name string, record store.Record, f *flags) error {
+func run(home home, name string, record store.Record, f *flags) error {
 	signals := attach.Signals()
 	var machine boot.Machine
 	var supervisor *boot.Supervisor
@@ -90,7 +90,7 @@ func execCommand() *cobra.Command {
 	}
 	f.addProcess(cmd)
 	cmd.Flags().SetInterspersed(false)
-	cmd.RunE = withHome(func(home *store.Home, cmd *cobra.Command, args []string) error {
+	cmd.RunE = withHome(func(home home, cmd *cobra.Command, args []string) error {
 		command := args[1:]
 		if command[0] == "--" {
 			command = command[1:]
@@ -100,7 +100,7 @@ func execCommand() *cobra.Command {
 		if len(command) == 0 {
 			return fmt.Errorf("usage: %s", cmd.UseLine())
 		}
-		given, err := f.spec(command)
+		given, err := f.spec(home, command)
 		if err != nil {
 			return err
 		}
@@ -112,7 +112,7 @@ func execCommand() *cobra.Command {
 			return err
 		}
 		if !vm.Supervised() {
-			return fmt.Errorf("%s is not running\nhint: start it with `quoll start %[1]s`", vm.Name)
+			return notRunning(vm.Name)
 		}
 		return runIn(home, vm, attach.Session{
 			Command: agent.Command{
@@ -125,8 +125,12 @@ func execCommand() *cobra.Command {
 	return cmd
 }
 
+func notRunning(name string) error {
+	return fmt.Errorf("%s is not running\nhint: start it with `quoll start %[1]s`", name)
+}
+
 // runIn runs a command in a VM, and fails with its status.
-func runIn(home *store.Home, vm store.VM, session attach.Session) error {
+func runIn(home home, vm store.VM, session attach.Session) error {
 	conn, err := client.Exec(vm)
 	if err != nil {
 		return fmt.Errorf("cannot reach %s: %w", vm.Name, err)

@@ -21,7 +21,7 @@ func secretCommand() *cobra.Command {
 	set := &cobra.Command{
 		Use: "set NAME", Short: "Store a key, read from a hidden prompt or from stdin",
 		Example: "  gh auth token | quoll secret set GH_TOKEN", Args: takes(1, 1),
-		RunE: withHome(func(home *store.Home, _ *cobra.Command, args []string) error {
+		RunE: withHome(func(home home, _ *cobra.Command, args []string) error {
 			if spec.CheckSecretName(args[0]) != nil { // It may be NAME=VALUE, so do not repeat it.
 				return errors.New("give the name of a variable, such as API_KEY; the value is read from a prompt or from stdin")
 			}
@@ -38,7 +38,7 @@ func secretCommand() *cobra.Command {
 	}
 	rm := &cobra.Command{
 		Use: "rm NAME...", Short: "Remove stored keys", Example: "  quoll secret rm GH_TOKEN", Args: takes(1, -1),
-		RunE: forEach(func(home *store.Home, name string) error {
+		RunE: forEach(func(home home, name string) error {
 			if err := spec.CheckSecretName(name); err != nil {
 				return err
 			}
@@ -47,7 +47,7 @@ func secretCommand() *cobra.Command {
 	}
 	ls := &cobra.Command{Use: "ls", Short: "List stored keys, without their values", Example: "  quoll secret ls", Args: takes(0, 0)}
 	asJSON := jsonFlag(ls)
-	ls.RunE = withHome(func(home *store.Home, _ *cobra.Command, _ []string) error { return listSecrets(home, *asJSON) })
+	ls.RunE = withHome(func(home home, _ *cobra.Command, _ []string) error { return listSecrets(home, *asJSON) })
 	return group("secret", "Store keys for --secret", set, ls, rm)
 }
 
@@ -79,7 +79,7 @@ func readSecret(name string) ([]byte, error) {
 	return value, err
 }
 
-func listSecrets(home *store.Home, asJSON bool) error {
+func listSecrets(home home, asJSON bool) error {
 	type listed struct {
 		Name string    `json:"name"`
 		Set  time.Time `json:"set"`

@@ -66,15 +66,19 @@ func ReadFile(name string) (Layer, error) {
 	return layer, nil
 }
 
-// New applies layers in order over the defaults. Each replaces values and adds to lists.
-func New(layers ...Layer) (Spec, error) {
-	s := Spec{
+// Defaults returns the settings of a VM that asks for nothing.
+func Defaults() Spec {
+	return Spec{
 		Image: BaseImage, CPUs: min(runtime.NumCPU(), 4), MemoryBytes: 2 << 30, DiskBytes: 20 << 30,
 		Hypervisor: "auto", Accel: "auto",
 		// Empty, not nil, so that JSON has a list for each.
 		Shares: []Share{}, Allow: []string{}, Resolve: []string{}, Secrets: []Secret{}, CAs: []CA{},
 		Process: Process{Command: []string{}, Env: []string{}},
 	}
+}
+
+// With applies layers in order. Each replaces values and adds to lists.
+func (s Spec) With(layers ...Layer) (Spec, error) {
 	for _, layer := range layers {
 		if err := layer.apply(&s); err != nil {
 			return Spec{}, err
@@ -89,11 +93,11 @@ func (l Layer) apply(s *Spec) error {
 	}
 	for _, err := range []error{
 		set(l, "image", l.Image, &s.Image, func(name string) (string, error) { return name, CheckImageName(name) }),
-		set(l, "cpus", l.CPUs.Text, &s.CPUs, parseCPUs),
-		set(l, "memory", l.Memory.Text, &s.MemoryBytes, sizeFrom(192<<20, 1<<40)),
-		set(l, "disk", l.Disk.Text, &s.DiskBytes, sizeFrom(16<<20, 8<<40)),
-		set(l, "hypervisor", l.Hypervisor, &s.Hypervisor, oneOf("auto", "qemu")),
-		set(l, "accel", l.Accel, &s.Accel, oneOf("auto", "kvm", "tcg")),
+		set(l, "cpus", l.CPUs.Text, &s.CPUs, ParseCPUs),
+		set(l, "memory", l.Memory.Text, &s.MemoryBytes, ParseMemory),
+		set(l, "disk", l.Disk.Text, &s.DiskBytes, ParseDisk),
+		set(l, "hypervisor", l.Hypervisor, &s.Hypervisor, OneOf("auto", "qemu")),
+		set(l, "accel", l.Accel, &s.Accel, OneOf("auto", "kvm", "tcg")),
 		set(l, "user", l.User.Text, &s.User, func(user string) (string, error) { return user, nil }),
 		set(l, "workdir", l.Workdir, &s.Workdir, guestPath),
 		set(l, "timeout", l.Timeout.Text, &s.TimeoutSeconds, parseTimeout),
@@ -101,7 +105,7 @@ func (l Layer) apply(s *Spec) error {
 		add(l, "allow", l.Allow, &s.Allow, canonical(grant.Parse)),
 		add(l, "resolve", l.Resolve, &s.Resolve, canonical(grant.ParsePin)),
 		add(l, "secret", l.Secret, &s.Secrets, parseSecret),
-		add(l, "ca", l.CA, &s.CAs, l.readCA),
+		add(l, "ca", l.CA, &s.CAs, l.ReadCA),
 		add(l, "env", l.Env, &s.Env, parseEnv),
 	} {
 		if err != nil {
@@ -166,7 +170,8 @@ func canonical[T fmt.Stringer](parse func(string) (T, error)) func(string) (stri
 	}
 }
 
-func oneOf(choices ...string) func(string) (string, error) {
+// OneOf returns a parser for a choice of words.
+func OneOf(choices ...string) func(string) (string, error) {
 	return func(text string) (string, error) {
 		if choice := strings.ToLower(text); slices.Contains(choices, choice) {
 			return choice, nil
@@ -175,7 +180,8 @@ func oneOf(choices ...string) func(string) (string, error) {
 	}
 }
 
-func parseCPUs(text string) (int, error) {
+// ParseCPUs reads --cpus.
+func ParseCPUs(text string) (int, error) {
 	const most = 64
 	cpus, err := strconv.Atoi(text)
 	if err != nil || cpus < 1 || cpus > most {

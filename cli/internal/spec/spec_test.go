@@ -21,7 +21,7 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 		require.NoError(t, os.WriteFile(path, []byte(saved), 0o600))
 		layer, err := ReadFile(path)
 		require.NoError(t, err)
-		s, err := New(layer)
+		s, err := Defaults().With(layer)
 		require.NoError(t, err)
 		assert.EqualValues(t, 1536<<20, s.MemoryBytes)
 		assert.Equal(t, 3, s.CPUs)
@@ -45,18 +45,18 @@ func TestShares(t *testing.T) {
 		"link:/w":      {home + "/a:b", "/w", "ro"},
 		"link":         {home + "/a:b", home + "/link", "ro"},
 	} {
-		s, err := New(Layer{Share: []string{text}})
+		s, err := Defaults().With(Layer{Share: []string{text}})
 		require.NoError(t, err, text)
 		assert.Equal(t, []Share{want}, s.Shares, text)
 	}
 }
 
 func TestSecrets(t *testing.T) {
-	s, err := New(Layer{Secret: []string{"A@Api.test", "A@https://api.test/", "A@other.test:8443", "B@host:8080", "C@[2001:db8::1]"}})
+	s, err := Defaults().With(Layer{Secret: []string{"A@Api.test", "A@https://api.test/", "A@other.test:8443", "B@host:8080", "C@[2001:db8::1]"}})
 	require.NoError(t, err)
 	assert.Equal(t, []string{"api.test:443", "other.test:8443", "host.quoll.internal:8080", "[2001:db8::1]:443"}, s.Grants())
 	for _, text := range []string{"A", "@api.test", "A@", "A@public", "A@10.0.0.0/8", "A@http://api.test"} {
-		_, err := New(Layer{Secret: []string{text}})
+		_, err := Defaults().With(Layer{Secret: []string{text}})
 		assert.Error(t, err, text)
 	}
 }

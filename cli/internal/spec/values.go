@@ -21,6 +21,12 @@ func Size(bytes int64) string {
 	return units.CustomSize("%.4g%s", float64(bytes), 1024, []string{"B", "K", "M", "G", "T"})
 }
 
+// The parsers of --memory and --disk.
+var (
+	ParseMemory = sizeFrom(192<<20, 1<<40)
+	ParseDisk   = sizeFrom(16<<20, 8<<40)
+)
+
 func sizeFrom(least, most int64) func(string) (int64, error) {
 	return func(text string) (int64, error) {
 		size, err := units.RAMInBytes(strings.TrimSuffix(text, "i")) // Kubernetes writes 2Gi.
@@ -123,8 +129,8 @@ func parseSecret(text string) (Secret, error) {
 	return Secret{name, origin}, nil
 }
 
-// readCA keeps the certificates alone, since the file may hold a private key too and the guest gets a copy.
-func (l Layer) readCA(text string) (ca CA, err error) {
+// ReadCA keeps the certificates alone, since the file may hold a private key too and the guest gets a copy.
+func (l Layer) ReadCA(text string) (ca CA, err error) {
 	if ca.File, err = l.hostPath(text); err != nil {
 		return ca, err
 	}

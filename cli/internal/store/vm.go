@@ -50,7 +50,9 @@ type VM struct {
 func (h *Home) at(name string) VM { return VM{name, filepath.Join(h.vms(), name), h} }
 
 func (v VM) recordPath() string { return filepath.Join(v.Folder, "vm.json") }
-func (v VM) diskPath() string   { return filepath.Join(v.Folder, "disk.img") }
+
+// DiskPath returns where the VM's own disk is.
+func (v VM) DiskPath() string { return filepath.Join(v.Folder, "disk.img") }
 
 // VM finds a VM by name.
 func (h *Home) VM(name string) (VM, error) {
@@ -83,7 +85,7 @@ func (v VM) Record() (Record, error) { return load[Record](v.recordPath(), vmVer
 // disposable reports whether the folder is that of a `quoll run`, or what is left of one.
 // One that holds a disk never is.
 func (v VM) disposable() bool {
-	if _, err := os.Lstat(v.diskPath()); !errors.Is(err, os.ErrNotExist) {
+	if _, err := os.Lstat(v.DiskPath()); !errors.Is(err, os.ErrNotExist) {
 		return false
 	}
 	record, err := v.Record()
@@ -94,7 +96,7 @@ func (v VM) disposable() bool {
 func (v VM) Supervised() bool { return locked(v.Folder) }
 
 // InUse reports whether any process still holds the VM.
-func (v VM) InUse() bool { return v.Supervised() || locked(v.diskPath()) }
+func (v VM) InUse() bool { return v.Supervised() || locked(v.DiskPath()) }
 
 // A Claim is the right to start or remove a VM. Processes that inherit its files keep it up.
 type Claim struct {
@@ -120,13 +122,13 @@ func (h *Home) Create(name string, record Record, format func(path string) error
 			discard(folder)
 		}
 	}()
-	if claim.Disk, err = os.OpenFile(claim.diskPath(), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+	if claim.Disk, err = os.OpenFile(claim.DiskPath(), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return nil, err
 	}
 	if err := claim.Disk.Truncate(record.Settings.DiskBytes); err != nil {
 		return nil, err
 	}
-	if err := format(claim.diskPath()); err != nil {
+	if err := format(claim.DiskPath()); err != nil {
 		return nil, err
 	}
 	record.Version = vmVersion
@@ -150,7 +152,7 @@ func (c *Claim) publish(record Record, as VM) error {
 		return err
 	}
 	if record.Ephemeral {
-		return errors.Join(os.Remove(c.diskPath()), os.Rename(c.Folder, as.Folder))
+		return errors.Join(os.Remove(c.DiskPath()), os.Rename(c.Folder, as.Folder))
 	}
 	if err := errors.Join(file.Sync(), c.Disk.Sync()); err != nil {
 		return err
@@ -168,7 +170,7 @@ func (v VM) Claim(patience time.Duration) (*Claim, error) {
 		return nil, err
 	}
 	// A VM that has lost its disk can still be removed.
-	disk, err := lock(v.diskPath(), os.O_RDWR, syscall.LOCK_EX, patience)
+	disk, err := lock(v.DiskPath(), os.O_RDWR, syscall.LOCK_EX, patience)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, errors.Join(err, folder.Close())
 	}

@@ -78,13 +78,13 @@ func (c *child) fate() string {
 	return fmt.Sprintf("%s ended (%s)%s", c.program.Role, c.state, below(c.tail))
 }
 
-func missingLayers(children ...*child) []string {
+func noNamespaces(children ...*child) string {
 	for _, c := range children {
 		if why := c.process.NoNamespaces; why != nil {
-			return []string{why.Error()}
+			return why.Error()
 		}
 	}
-	return nil
+	return ""
 }
 
 // below indents lines under a message.

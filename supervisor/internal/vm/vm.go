@@ -125,9 +125,9 @@ func (v *VM) Start() plan.Outcome {
 	}
 	select {
 	case <-v.running.c:
-		missing := missingLayers(v.snapshot()...)
-		v.journal.Record(control.Event{Kind: control.EventStart, Reason: strings.Join(missing, "; ")})
-		return plan.Outcome{Missing: missing}
+		missing := noNamespaces(v.snapshot()...)
+		v.journal.Record(control.Event{Kind: control.EventStart, Reason: strings.Trim(missing+"; "+v.plan.NoCgroup, "; ")})
+		return plan.Outcome{NoNamespaces: missing}
 	case <-time.After(startTimeout):
 		v.Kill(fmt.Sprint("it was not ready after ", startTimeout))
 	case <-v.ending.c:

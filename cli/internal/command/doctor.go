@@ -1,0 +1,56 @@
+package command
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"quoll/cli/internal/doctor"
+	"quoll/cli/internal/limits"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/store"
+)
+
+func doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "doctor", Args: takes(0, 0), Example: "  quoll doctor --strict",
+		Short: "Check the host, the jails, and what each running VM can reach",
+	}
+	asJSON := jsonFlag(cmd)
+	strict := cmd.Flags().Bool("strict", false, "fail on a warning too")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var patient doctor.Patient
+		patient.Limits, patient.LimitsErr = limits.Load()
+		var err error
+		if patient.Home, err = store.Open(); err != nil {
+			return err
+		}
+		vms, err := patient.Home.VMs()
+		if err != nil {
+			return err
+		}
+		running, err := verifyRunning(home{patient.Home, patient.Limits}, vms)
+		patient.VerifyErr = err
+		for _, vm := range running {
+			patient.Running = append(patient.Running, doctor.VM{Name: vm.Name, Settings: vm.record.Settings, Processes: vm.status.Processes, Reports: vm.Processes})
+		}
+		findings := doctor.Examine(cmd.Context(), patient)
+		bad := slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Level == doctor.Fail || *strict && f.Level == doctor.Warn })
+		if *asJSON {
+			return found(bad, printJSON(findings))
+		}
+		for i, f := range findings {
+			if i == 0 || findings[i-1].Wall != f.Wall {
+				fmt.Println(strings.ToUpper(f.Wall))
+			}
+			fmt.Println(report.Escape(fmt.Sprintf("  %-4s  %s: %s", f.Level, f.Check, f.Text)))
+			if f.Remedy != "" {
+				fmt.Println(report.Escape("        remedy: " + f.Remedy))
+			}
+		}
+		return found(bad, nil)
+	}
+	return cmd
+}

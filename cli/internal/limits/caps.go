@@ -1,0 +1,203 @@
+package limits
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path"
+	"slices"
+	"strings"
+
+	"quoll/cli/internal/spec"
+	"quoll/policies/grant"
+	"quoll/policies/tomlfile"
+)
+
+// capTable is [cap] as it is written. A list that is absent caps nothing, and an empty one allows nothing.
+type capTable struct {
+	Allow   *[]string `toml:"allow"`
+	Secret  *[]string `toml:"secret"`
+	Resolve *[]string `toml:"resolve"`
+	Share   *[]string `toml:"share"`
+	CA      *[]string `toml:"ca"`
+	Image   *[]string `toml:"image"`
+	Accel   *[]string `toml:"accel"`
+
+	// No setting publishes a port or lifts a protection, so every VM is within these two.
+	Publish   *[]string `toml:"publish"`
+	Unprotect *[]string `toml:"unprotect"`
+
+	CPUs   spec.Value `toml:"cpus"`
+	Memory spec.Value `toml:"memory"`
+	Disk   spec.Value `toml:"disk"`
+}
+
+// A list is a parsed cap.
+type list[T any] struct {
+	items  []T
+	capped bool
+}
+
+func (l list[T]) refuses(allows func(T) bool) bool {
+	return l.capped && !slices.ContainsFunc(l.items, allows)
+}
+
+type caps struct {
+	allow, secret list[grant.Grant]
+	resolve       list[netip.Prefix]
+	share         list[shareCap]
+	ca            list[spec.CA]
+	image, accel  list[string]
+	most          spec.Spec // of which only the sizes count, and only if they are not zero
+}
+
+type shareCap struct {
+	pattern  string
+	writable bool
+}
+
+func parseList[T any](file tomlfile.File, key string, texts *[]string, errs *[]error, parse func(string) (T, error)) (l list[T]) {
+	if l.capped = texts != nil; !l.capped {
+		return l
+	}
+	for _, text := range *texts {
+		item, err := parse(text)
+		if l.items = append(l.items, item); err != nil {
+			*errs = append(*errs, fmt.Errorf("%s: %w", file.Where("cap."+key, 0), err))
+		}
+	}
+	return l
+}
+
+func (t capTable) parse(file tomlfile.File) (caps, error) {
+	var errs []error
+	c := caps{
+		allow: parseList(file, "allow", t.Allow, &errs, grant.Parse), secret: parseList(file, "secret", t.Secret, &errs, grant.Parse),
+		resolve: parseList(file, "resolve", t.Resolve, &errs, parseRange), share: parseList(file, "share", t.Share, &errs, parseShare),
+		ca: parseList(file, "ca", t.CA, &errs, readCA), image: parseList(file, "image", t.Image, &errs, parsePattern),
+		accel: parseList(file, "accel", t.Accel, &errs, spec.OneOf("auto", "kvm", "tcg")),
+	}
+	parseList(file, "publish", t.Publish, &errs, parseRange)
+	parseList(file, "unprotect", t.Unprotect, &errs, parsePattern)
+	size := func(key, text string, parse func(string) (int64, error)) int64 {
+		if text == "" {
+			return 0
+		}
+		return parseList(file, key, &[]string{text}, &errs, parse).items[0]
+	}
+	c.most.CPUs = int(size("cpus", t.CPUs.Text, func(text string) (int64, error) {
+		cpus, err := spec.ParseCPUs(text)
+		return int64(cpus), err
+	}))
+	c.most.MemoryBytes, c.most.DiskBytes = size("memory", t.Memory.Text, spec.ParseMemory), size("disk", t.Disk.Text, spec.ParseDisk)
+	return c, errors.Join(errs...)
+}
+
+func parseRange(text string) (netip.Prefix, error) {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		return addr.Prefix(addr.BitLen())
+	}
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil {
+		return prefix, fmt.Errorf("%q is neither an address nor a range such as 10.0.0.0/8", text)
+	}
+	return prefix, nil
+}
+
+func parsePattern(text string) (string, error) {
+	if _, err := path.Match(text, ""); err != nil {
+		return "", fmt.Errorf("%q: %w", text, err)
+	}
+	return text, nil
+}
+
+// parseShare knows no ~, since HOME is the user's to set.
+func parseShare(text string) (c shareCap, err error) {
+	c.pattern, c.writable = strings.CutSuffix(strings.TrimSuffix(text, ":ro"), ":rw")
+	if !path.IsAbs(c.pattern) || strings.Contains(c.pattern, ":") {
+		return c, fmt.Errorf("write FOLDER[:ro|rw] with an absolute FOLDER, such as /home/*/src:rw, not %q", text)
+	}
+	c.pattern, err = parsePattern(path.Clean(c.pattern))
+	return c, err
+}
+
+func readCA(file string) (spec.CA, error) {
+	if !path.IsAbs(file) {
+		return spec.CA{}, fmt.Errorf("%q is not an absolute path", file)
+	}
+	return spec.Layer{}.ReadCA(file)
+}
+
+func matches(pattern, name string) bool {
+	matched, _ := path.Match(pattern, name) // The pattern has been checked.
+	return matched
+}
+
+// allows judges the share's real path, so a link cannot lead outside the cap.
+func (c shareCap) allows(share spec.Share) bool {
+	for folder := share.Host; c.writable || !share.Writable(); folder = path.Dir(folder) {
+		if matched := matches(c.pattern, folder); matched || folder == path.Dir(folder) {
+			return matched
+		}
+	}
+	return false
+}
+
+// Defaults returns the settings that a VM gets unless it asks for others, brought within the caps.
+func (l Limits) Defaults() spec.Spec {
+	s, most := spec.Defaults(), l.caps.most
+	s.CPUs = min(s.CPUs, cmp.Or(most.CPUs, s.CPUs))
+	s.MemoryBytes = min(s.MemoryBytes, cmp.Or(most.MemoryBytes, s.MemoryBytes))
+	s.DiskBytes = min(s.DiskBytes, cmp.Or(most.DiskBytes, s.DiskBytes))
+	if accel := l.caps.accel.items; len(accel) > 0 && !slices.Contains(accel, s.Accel) {
+		s.Accel = accel[0]
+	}
+	return s
+}
+
+// Check is the one test of settings against the caps. It names every setting that exceeds one.
+func (l Limits) Check(s spec.Spec) error {
+	var errs []error
+	refuse := func(refused bool, key, setting string) {
+		if refused {
+			errs = append(errs, fmt.Errorf("%s does not allow %s", l.file.Where("cap."+key, 0), setting))
+		}
+	}
+	outside := func(ceiling list[grant.Grant], text string) bool {
+		g, err := grant.Parse(text)
+		return ceiling.capped && (err != nil || !g.Within(ceiling.items))
+	}
+	c := l.caps
+	for _, text := range s.Allow {
+		refuse(outside(c.allow, text), "allow", "--allow "+text)
+	}
+	for _, secret := range s.Secrets {
+		setting := fmt.Sprintf("--secret %s@%s", secret.Name, secret.Origin)
+		refuse(outside(c.allow, secret.Origin), "allow", setting)
+		refuse(outside(c.secret, secret.Origin), "secret", setting)
+	}
+	for _, text := range s.Resolve {
+		pin, _ := grant.ParsePin(text) // One that cannot be read leads nowhere that a cap allows.
+		// A pin takes a granted name to any address, so a cap on grants would mean nothing without one on pins.
+		refuse(c.allow.capped && !c.resolve.capped, "allow", "--resolve "+text+", since it caps grants and lists no resolve addresses")
+		refuse(c.resolve.refuses(func(p netip.Prefix) bool { return p.Contains(pin.Address()) }), "resolve", "--resolve "+text)
+	}
+	for _, share := range s.Shares {
+		refuse(c.share.refuses(func(c shareCap) bool { return c.allows(share) }), "share", "--share "+share.Host+":"+share.Mode)
+	}
+	for _, ca := range s.CAs {
+		for certificate := range strings.SplitAfterSeq(strings.TrimSpace(ca.PEM), "-----END CERTIFICATE-----\n") {
+			refuse(c.ca.refuses(func(known spec.CA) bool { return strings.Contains(known.PEM, certificate) }), "ca", "a certificate in --ca "+ca.File)
+		}
+	}
+	refuse(c.image.refuses(func(pattern string) bool { return matches(pattern, s.Image) }), "image", "--image "+s.Image)
+	refuse(c.accel.refuses(func(accel string) bool { return accel == s.Accel }), "accel", "--accel "+s.Accel)
+	refuse(c.most.CPUs != 0 && s.CPUs > c.most.CPUs, "cpus", fmt.Sprint("--cpus ", s.CPUs))
+	refuse(c.most.MemoryBytes != 0 && s.MemoryBytes > c.most.MemoryBytes, "memory", "--memory "+spec.Size(s.MemoryBytes))
+	refuse(c.most.DiskBytes != 0 && s.DiskBytes > c.most.DiskBytes, "disk", "--disk "+spec.Size(s.DiskBytes))
+	if errs == nil {
+		return nil
+	}
+	return fmt.Errorf("%w\nhint: ask for less, or ask this machine's operator for more", errors.Join(errs...))
+}

@@ -1,0 +1,107 @@
+// Package limits reads the file with which a machine's operators bound what its users' VMs may have.
+package limits
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+
+	"quoll/policies/jail"
+	"quoll/policies/tomlfile"
+	"quoll/schemas/plan"
+)
+
+// Path is fixed, so that no variable or flag can point elsewhere.
+const Path = "/etc/quoll/limits.toml"
+
+const version = 1
+
+// The layers that a host may lack, and that a file can require.
+const (
+	Namespaces = "namespaces"
+	Cgroups    = "cgroups"
+)
+
+// document is the file as it is written.
+type document struct {
+	Version int `toml:"version"`
+	Require struct {
+		Layers      []string `toml:"layers"`
+		LandlockABI uint8    `toml:"landlock_abi"`
+	} `toml:"require"`
+	Cap     capTable          `toml:"cap"`
+	Tighten []jail.Tightening `toml:"tighten"`
+}
+
+// Limits is a checked file. The zero Limits bounds nothing.
+type Limits struct {
+	document
+	file tomlfile.File
+	caps caps
+}
+
+// Load reads this machine's limits. No file is no limit, but a file that cannot be read is an error.
+func Load() (Limits, error) {
+	if _, err := os.Lstat(Path); errors.Is(err, os.ErrNotExist) {
+		return Limits{}, nil
+	}
+	data, err := os.ReadFile(Path)
+	var l Limits
+	if err == nil {
+		l, err = Parse(Path, data)
+	}
+	if err != nil {
+		return Limits{}, fmt.Errorf("%w\nhint: nothing can run until this machine's operator mends that file", err)
+	}
+	return l, nil
+}
+
+// Parse reads and checks a limits file.
+func Parse(name string, data []byte) (l Limits, err error) {
+	l.Version = version
+	if l.file, err = tomlfile.Decode(name, data, &l.document); err != nil {
+		return Limits{}, err
+	}
+	if l.Version != version {
+		return Limits{}, fmt.Errorf("%s: this release reads version %d, not %d; upgrade Quoll", l.file.Where("version", 0), version, l.Version)
+	}
+	for _, layer := range l.Require.Layers {
+		if !slices.Contains([]string{Namespaces, Cgroups, "seccomp", "landlock"}, layer) {
+			return Limits{}, fmt.Errorf("%s: unknown layer %q: use %s or %s", l.file.Where("require.layers", 0), layer, Namespaces, Cgroups)
+		}
+	}
+	if l.caps, err = l.Cap.parse(l.file); err != nil {
+		return Limits{}, err
+	}
+	return l, jail.CheckTightenings(l.file, l.Tighten)
+}
+
+// Present reports whether there is a file.
+func (l Limits) Present() bool { return l.Version != 0 }
+
+// Requires reports whether a jail must have that layer.
+func (l Limits) Requires(layer string) bool { return slices.Contains(l.Require.Layers, layer) }
+
+// Policy returns a built-in policy as it is in force on this machine.
+func (l Limits) Policy(name string) (*jail.Policy, error) {
+	p, err := jail.Load(name)
+	for _, t := range l.Tighten {
+		if err == nil && t.Policy == name {
+			p.Tighten(t)
+		}
+	}
+	return p, err
+}
+
+// Jail returns the jail for a program that runs under that policy.
+func (l Limits) Jail(policy, program string) (plan.Jail, error) {
+	p, err := l.Policy(policy)
+	if err != nil {
+		return plan.Jail{}, err
+	}
+	j, err := p.Jail(runtime.GOARCH, program)
+	j.RequireNamespaces, j.LeastLandlockABI = l.Requires(Namespaces), l.Require.LandlockABI
+	return j, err
+}

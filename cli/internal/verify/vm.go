@@ -1,0 +1,50 @@
+package verify
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"quoll/cli/internal/boot"
+	"quoll/cli/internal/limits"
+	"quoll/cli/internal/store"
+	"quoll/policies/jail"
+	"quoll/schemas/control"
+	"quoll/schemas/plan"
+)
+
+// VM compares every process of a running VM. m needs no claim.
+func VM(m boot.Machine, vm store.VM, status control.Status) ([]Report, error) {
+	find := func(role string) control.Process {
+		if i := slices.IndexFunc(status.Processes, func(p control.Process) bool { return p.Role == role }); i >= 0 {
+			return status.Processes[i]
+		}
+		return control.Process{Role: role}
+	}
+	var reports []Report
+	for _, role := range plan.Roles {
+		s := Subject{Process: find(role), Program: m.Install.Program(role), Supervisor: find(plan.Supervisor).Pid}
+		var programErr, jailErr error
+		switch role {
+		case plan.Hypervisor:
+			s.Program, programErr = boot.FindQEMU()
+			s.Files = []string{m.Install.Kernel(), m.Install.Initramfs(), m.ImagePath(), vm.DiskPath()}
+			s.MemoryBytes = uint64(m.Record.Settings.MemoryBytes)
+		case plan.Fsd:
+			for _, share := range m.Record.Settings.Shares {
+				s.Files = append(s.Files, share.Host)
+			}
+		}
+		s.Jail, jailErr = m.Limits.Jail(jail.For(role), s.Program)
+		if err := errors.Join(programErr, jailErr); err != nil {
+			return nil, err
+		}
+		s.MemoryBytes += s.Jail.MemoryBytes
+		report := Process(s)
+		if role != plan.Supervisor && s.Cgroup == "" && m.Limits.Requires(limits.Cgroups) {
+			report.Differences = append(report.Differences, fmt.Sprint("it lacks the cgroup that ", limits.Path, " requires"))
+		}
+		reports = append(reports, report)
+	}
+	return reports, nil
+}
