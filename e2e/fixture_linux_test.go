@@ -34,7 +34,7 @@ type user struct {
 	env  []string
 }
 
-// newUser also checks the promises that hold after every test: no process was killed by its jail,
+// newUser also checks the promises that hold after every test: no process was killed by a built-in policy,
 // and once the VMs are removed nothing is left of them.
 func newUser(t *testing.T) *user {
 	t.Helper()
@@ -46,7 +46,7 @@ func newUser(t *testing.T) *user {
 			u.must("rm", "-f", vm.Name)
 		}
 		for _, line := range u.events("--all") {
-			assert.NotEqual(t, control.EventViolation, line.Kind, line.Reason)
+			assert.True(t, line.Kind != control.EventViolation || strings.Contains(line.Reason, "as tightened"), line.Reason)
 		}
 		u.requireNothingLeft()
 	})

@@ -103,11 +103,12 @@ func TestMachine(t *testing.T) {
 
 func (u *user) requireJailed(vm inspected) {
 	u.Helper()
+	assert.Greater(u, filters(u, vm.Processes["supervisor"]), filters(u, os.Getpid()))
 	want := map[string]string{"Seccomp": "2", "NoNewPrivs": "1", "CapInh": "0+", "CapPrm": "0+", "CapEff": "0+", "CapAmb": "0+"}
 	for _, role := range append([]string{"supervisor"}, jailed...) {
 		// The supervisor's deny-list, and then the process's own filter.
-		if want["Seccomp_filters"] = fmt.Sprint(ownFilters(u) + 2); role == "supervisor" {
-			want["Seccomp_filters"] = fmt.Sprint(ownFilters(u) + 1)
+		if role != "supervisor" {
+			want["Seccomp_filters"] = fmt.Sprint(filters(u, vm.Processes["supervisor"]) + 1)
 		}
 		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", vm.Processes[role]))
 		require.Greater(u, len(threads), 1, role)
@@ -123,30 +124,54 @@ func (u *user) requireJailed(vm inspected) {
 	}
 }
 
-// ownFilters counts those that a container has put on the test itself.
-func ownFilters(u *user) int {
-	status, err := os.ReadFile("/proc/self/status")
+func filters(u *user, pid int) int {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	require.NoError(u, err)
 	return decode[int](u, string(regexp.MustCompile(`Seccomp_filters:\s+(\d+)`).FindSubmatch(status)[1]))
 }
 
-func TestHostWithoutNamespaces(t *testing.T) {
-	u := newUser(t)
-	u.write("work/in", "text")
-	server := u.serve("127.0.0.1", mock.Say("answer"))
-	u.must("create", "vm", "--share", "work:/work:rw", "--allow", fmt.Sprint("host:", server.Port))
-	start := u.program(filepath.Join(sandbox, "test"), withoutNamespaces, quollPath(), "start", "vm")
-	start.SysProcAttr = &syscall.SysProcAttr{}
-	sealed.AsSelfInUserNamespace(start.SysProcAttr, unix.CAP_SYS_RESOURCE)
-	started := u.finish(start)
-	require.Zero(t, started.status, started.stderr)
-	assert.Contains(t, started.stderr, "does not allow namespaces")
-
-	vm := u.inspect()
-	for _, role := range jailed {
-		assert.Empty(t, vm.Jails[role].Namespaces, role)
+// on runs quoll on one of the hosts.
+func (u *user) on(host string, args ...string) result {
+	cmd := u.program(filepath.Join(sandbox, "test"), append([]string{host, quollPath()}, args...)...)
+	if host == "namespaces-denied" {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+		sealed.AsSelfInUserNamespace(cmd.SysProcAttr, unix.CAP_SYS_RESOURCE)
 	}
-	u.requireJailed(vm)
-	u.sh(fmt.Sprintf("cd /work; cat in >out; wget -qO- http://host.quoll.internal:%d >>out", server.Port))
-	assert.Equal(t, "textanswer", u.read("work/out"))
+	return u.finish(cmd)
+}
+
+func TestHostsWithoutNamespaces(t *testing.T) {
+	for host := range hosts {
+		t.Run(host, func(t *testing.T) {
+			u := newUser(t)
+			u.write("work/in", "text")
+			server := u.serve("127.0.0.1", mock.Say("answer"))
+			u.must("create", "vm", "--share", "work:/work:rw", "--allow", fmt.Sprint("host:", server.Port))
+			started := u.on(host, "start", "vm")
+			require.Zero(t, started.status, started.stderr)
+			assert.Contains(t, started.stderr, "does not allow namespaces")
+			assert.Contains(t, u.journalled("start")[0].Reason, "does not allow namespaces")
+
+			vm := u.inspect()
+			for _, role := range jailed {
+				assert.Empty(t, vm.Jails[role].Namespaces, role)
+			}
+			u.requireJailed(vm)
+			u.must("policy", "verify", "vm")
+			u.sh(fmt.Sprintf("cd /work; cat in >out; wget -qO- http://host.quoll.internal:%d >>out", server.Port))
+			assert.Equal(t, "textanswer", u.read("work/out"))
+
+			doctor := u.on(host, "doctor")
+			assert.Zero(t, doctor.status)
+			assert.Regexp(t, `warn +namespaces: .*\n +remedy: `, doctor.stdout)
+			assert.Contains(t, doctor.stdout, "vm vm: its processes match their policies, with seccomp, Landlock, no namespaces")
+
+			u.must("stop", "-f", "vm")
+			u.limit("[require]\nlayers = ['namespaces']")
+			refused := u.on(host, "start", "vm")
+			assert.Equal(t, 125, refused.status)
+			assert.Contains(t, refused.stderr, "limits.toml requires them")
+			assert.Equal(t, 1, u.on(host, "doctor").status)
+		})
+	}
 }

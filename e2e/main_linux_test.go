@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"syscall"
 	"testing"
 
@@ -21,13 +22,20 @@ import (
 // sandbox is the folder that holds the installation under test, in prefix, and debian.tar.
 var sandbox string
 
-// withoutNamespaces, as the first argument, makes the test binary run the rest on a host that allows none.
-const withoutNamespaces = "without-namespaces"
+// hosts are first arguments that make the test binary spoil the host, and then run the rest.
+var hosts = map[string]func() error{
+	"namespaces-denied": func() error { return os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0) },
+	// As under Ubuntu's AppArmor profile, they can be made but nothing can be mounted in them.
+	"namespaces-powerless": denyMount,
+}
 
 func TestMain(m *testing.M) {
-	if len(os.Args) > 2 && os.Args[1] == withoutNamespaces {
-		err := errors.Join(os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0), sealed.ShedCapabilities())
-		log.Fatal(errors.Join(err, syscall.Exec(os.Args[2], os.Args[2:], os.Environ())))
+	if len(os.Args) > 2 && hosts[os.Args[1]] != nil {
+		runtime.LockOSThread()
+		if err := errors.Join(hosts[os.Args[1]](), sealed.ShedCapabilities()); err != nil {
+			log.Fatal(err)
+		}
+		log.Fatal(syscall.Exec(os.Args[2], os.Args[2:], os.Environ()))
 	}
 	sandbox = sealed.Enter(install)
 	os.Exit(m.Run())

@@ -70,8 +70,7 @@ func outside(prepare func(string) error) (int, error) {
 	}
 	unix.Umask(0o022)
 	self, scratch := filepath.Join(folder, "test"), filepath.Join(folder, "tmp")
-	err = errors.Join(os.Chmod(folder, 0o755), os.WriteFile(self, program, 0o755), os.Mkdir(scratch, 0o755), prepare(folder),
-		os.WriteFile(filepath.Join(folder, "resolv.conf"), []byte("nameserver "+Resolver+"\n"), 0o644))
+	err = errors.Join(os.Chmod(folder, 0o755), os.WriteFile(self, program, 0o755), os.Mkdir(scratch, 0o755), prepare(folder), makeEtc(folder))
 	if err != nil {
 		return 0, err
 	}
@@ -83,6 +82,14 @@ func outside(prepare func(string) error) (int, error) {
 	}
 	env := []string{stageVariable + "=init", folderVariable + "=" + folder, "TMPDIR=" + scratch, "PATH=" + os.Getenv("PATH")}
 	return runToEnd(folder, &syscall.ProcAttr{Dir: folder, Env: env, Files: []uintptr{0, 1, 2}, Sys: sys})
+}
+
+// makeEtc makes an /etc with none of this machine's settings, in which tests can write quoll/limits.toml.
+func makeEtc(folder string) error {
+	etc := filepath.Join(folder, "etc")
+	libraries, _ := os.ReadFile("/etc/ld.so.cache") // The loader can do without.
+	return errors.Join(os.MkdirAll(etc+"/quoll", 0o755), os.Chmod(etc+"/quoll", 0o777),
+		os.WriteFile(etc+"/ld.so.cache", libraries, 0o644), os.WriteFile(etc+"/resolv.conf", []byte("nameserver "+Resolver+"\n"), 0o644))
 }
 
 // AsSelfInUserNamespace has a child keep its ids in a new user namespace, with these capabilities there.
@@ -105,7 +112,7 @@ func initialize() (int, error) {
 	err := errors.Join(
 		unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""),
 		unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
-		unix.Mount("resolv.conf", "/etc/resolv.conf", "", unix.MS_BIND, ""),
+		unix.Mount("etc", "/etc", "", unix.MS_BIND, ""),
 		os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0),
 		makeNetwork(), os.Setenv(stageVariable, "tests"),
 	)

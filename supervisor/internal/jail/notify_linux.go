@@ -36,15 +36,8 @@ func supervise(process *os.Process, theirListener int, warden Warden) error {
 func (w *watch) run() {
 	defer unix.Close(w.pidfd)
 	defer unix.Close(int(w.listener))
-	defer w.kill() // Whatever ends the watch, nothing runs on unwatched.
-	for {
-		// On some kernels a receive would block for ever once the process has gone.
-		ready := []unix.PollFd{{Fd: int32(w.listener), Events: unix.POLLIN}}
-		if _, err := unix.Poll(ready, -1); errors.Is(err, unix.EINTR) {
-			continue
-		} else if err != nil || ready[0].Revents&unix.POLLIN == 0 {
-			return
-		}
+	defer func() { _ = unix.PidfdSendSignal(w.pidfd, unix.SIGKILL, nil, 0) }() // Whatever ends the watch, nothing runs on unwatched.
+	for w.listener.await() {
 		// A receive fails if a signal has interrupted the call, which is then made again.
 		if n, err := w.listener.receive(); err == nil && !w.answer(n) {
 			w.warden.Violated(int(n.call))
@@ -53,7 +46,16 @@ func (w *watch) run() {
 	}
 }
 
-func (w *watch) kill() { _ = unix.PidfdSendSignal(w.pidfd, unix.SIGKILL, nil, 0) }
+// await reports whether there is a notification, or false once the process has gone. On some
+// kernels a receive would then block for ever.
+func (l listener) await() bool {
+	ready := []unix.PollFd{{Fd: int32(l), Events: unix.POLLIN}}
+	for {
+		if _, err := unix.Poll(ready, -1); !errors.Is(err, unix.EINTR) {
+			return err == nil && ready[0].Revents&unix.POLLHUP == 0
+		}
+	}
+}
 
 // answer reports whether the call is one that a jailed process may ask of us.
 func (w *watch) answer(n notification) bool {

@@ -1,0 +1,151 @@
+package limits
+
+import (
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"quoll/cli/internal/spec"
+	"quoll/policies/jail"
+)
+
+func parse(t *testing.T, text string) Limits {
+	t.Helper()
+	l, err := Parse("limits.toml", []byte(text))
+	require.NoError(t, err)
+	return l
+}
+
+const capped = `[cap]
+allow   = ["*.example.com", "a.test:443", "a.test:80", "10.1.0.0/16:5432", "public:22"]
+secret  = ["api.example.com", "elsewhere.test"]
+resolve = ["10.1.0.0/16"]
+share   = ["/home/*/src:rw", "/data"]
+ca      = []
+image   = ["base", "team/*"]
+accel   = ["kvm"]
+cpus    = 1
+memory  = "1G"
+disk    = "5G"
+`
+
+// changes has, for each setting, values within the caps above and values beyond them.
+var changes = map[string]struct{ within, beyond []func(*spec.Spec) }{
+	"Allow": {
+		allow("x.example.com", "*.example.com:443", "*.x.example.com", "a.test", "10.1.2.0/24:5432", "b.test:22", "203.0.113.0/24:22"),
+		allow("example.com", "x.example.com:8080", "b.test", "*.a.test", "10.0.0.0/8:5432", "public", "host:22", "127.0.0.1:22", "0.0.0.0/0:22", "[::/0]:22"),
+	},
+	"Secrets":     {secret("api.example.com:443"), secret("x.example.com:443", "elsewhere.test:443")},
+	"Resolve":     {pin("a.test=10.1.0.1"), pin("a.test=127.0.0.1")},
+	"Shares":      {share("/home/me/src/app", "rw", "/data/set", "ro"), share("/data", "rw", "/home/me", "ro", "/home/me/src2", "ro", "/", "ro")},
+	"CAs":         {nil, one(func(s *spec.Spec) { s.CAs = []spec.CA{{PEM: "any"}} })},
+	"Image":       {one(func(s *spec.Spec) { s.Image = "team/node" }), one(func(s *spec.Spec) { s.Image = "node" })},
+	"Accel":       {nil, one(func(s *spec.Spec) { s.Accel = "auto" })},
+	"CPUs":        {nil, one(func(s *spec.Spec) { s.CPUs++ })},
+	"MemoryBytes": {nil, one(func(s *spec.Spec) { s.MemoryBytes++ })},
+	"DiskBytes":   {nil, one(func(s *spec.Spec) { s.DiskBytes++ })},
+}
+
+func one(change func(*spec.Spec)) []func(*spec.Spec) { return []func(*spec.Spec){change} }
+
+func each(texts []string, set func(*spec.Spec, string)) (list []func(*spec.Spec)) {
+	for _, text := range texts {
+		list = append(list, func(s *spec.Spec) { set(s, text) })
+	}
+	return list
+}
+
+func allow(texts ...string) []func(*spec.Spec) {
+	return each(texts, func(s *spec.Spec, text string) { s.Allow = []string{text} })
+}
+
+func pin(texts ...string) []func(*spec.Spec) {
+	return each(texts, func(s *spec.Spec, text string) { s.Resolve = []string{text} })
+}
+
+func secret(texts ...string) []func(*spec.Spec) {
+	return each(texts, func(s *spec.Spec, text string) { s.Secrets = []spec.Secret{{Name: "KEY", Origin: text}} })
+}
+
+func share(hostsAndModes ...string) (list []func(*spec.Spec)) {
+	for pair := range slices.Chunk(hostsAndModes, 2) {
+		list = append(list, func(s *spec.Spec) { s.Shares = []spec.Share{{Host: pair[0], Mode: pair[1]}} })
+	}
+	return list
+}
+
+func TestCaps(t *testing.T) {
+	l := parse(t, capped)
+	require.NoError(t, l.Check(l.Defaults()), "the defaults shrink to fit")
+	for name, change := range changes {
+		for i, apply := range slices.Concat(change.within, change.beyond) {
+			s := l.Defaults()
+			apply(&s)
+			assert.NoError(t, Limits{}.Check(s), name)
+			if i < len(change.within) {
+				assert.NoError(t, l.Check(s), name)
+			} else {
+				assert.ErrorContains(t, l.Check(s), "limits.toml:", "%+v", s)
+			}
+		}
+	}
+}
+
+func TestEverySettingThatGivesSomethingHasACap(t *testing.T) {
+	givesNothing := []string{"Hypervisor", "Process"}
+	for field := range reflect.TypeFor[spec.Spec]().Fields() {
+		assert.True(t, len(changes[field.Name].beyond) > 0 || slices.Contains(givesNothing, field.Name), "%s has no cap", field.Name)
+	}
+}
+
+func TestAPinCannotGetRoundACapOnGrants(t *testing.T) {
+	s := spec.Spec{Allow: []string{"a.test"}, Resolve: []string{"a.test=127.0.0.1"}}
+	assert.ErrorContains(t, parse(t, "[cap]\nallow = ['a.test']").Check(s), "--resolve")
+}
+
+func TestMistakesHaveTheirLine(t *testing.T) {
+	for text, want := range map[string]string{
+		"[cap]\nalow = []":                                          "limits.toml:2: unknown key",
+		"[cap]\n\nallow = ['*.com']":                                "limits.toml:3: ",
+		"[cap]\nallow = 'a.test'":                                   "limits.toml:2: this value must be a list",
+		"[cap]\nshare = ['~/src']":                                  "limits.toml:2: ",
+		"[cap]\nmemory = 'lots'":                                    "limits.toml:2: ",
+		"[cap]\nca = ['/no/such/file']":                             "limits.toml:2: ",
+		"[cap]\npublish = ['anywhere']":                             "limits.toml:2: ",
+		"[require]\nlayers = ['magic']":                             "limits.toml:2: unknown layer",
+		"\nversion = 2":                                             "limits.toml:2: ",
+		"[[tighten]]\npolicy = 'netd'":                              "limits.toml:1: this tighten has no reason",
+		"[[tighten]]\npolicy = 'nted'\nwhy = 'x'":                   "limits.toml:1: unknown policy",
+		"[[tighten]]\npolicy = 'qemu'\npaths = ['/dev/kvn']":        "limits.toml:1: qemu does not grant",
+		"[[tighten]]\npolicy = 'qemu'\ncalls = ['nope']\nwhy = 'x'": "limits.toml:1: unknown call",
+	} {
+		_, err := Parse("limits.toml", []byte(text))
+		assert.ErrorContains(t, err, want, text)
+	}
+}
+
+func TestTighteningOnlyNarrows(t *testing.T) {
+	l := parse(t, `tighten = [
+		{policy = "qemu", paths = ["/dev/kvm"], calls = ["ioctl"], errno = "EPERM", memory_mib = 64, why = "x"},
+		{policy = "netd", connect = ["floor"], calls = ["shutdown"], nofile = 1000000, tasks = 8, why = "x"},
+		{policy = "supervisor", calls = ["chroot"], nofile = 512, why = "x"},
+	]`)
+	for name, want := range map[string][]string{
+		"qemu": {"/dev/kvm", "ioctl", "cgroup memory_mib"}, "netd": {"floor", "shutdown", "cgroup tasks"}, "supervisor": {"chroot", "nofile"}, "fsd": nil,
+	} {
+		builtIn, err := jail.Load(name)
+		require.NoError(t, err)
+		inForce, err := l.Policy(name)
+		require.NoError(t, err)
+		var narrowed []string
+		for _, change := range jail.Diff(builtIn, inForce) {
+			if assert.NotEqual(t, jail.Widens, change.Effect); change.Effect == jail.Narrows {
+				narrowed = append(narrowed, change.Name)
+			}
+		}
+		assert.ElementsMatch(t, want, narrowed, name)
+	}
+}

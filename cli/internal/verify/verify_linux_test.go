@@ -1,0 +1,39 @@
+package verify
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"quoll/cli/internal/limits"
+	"quoll/schemas/control"
+)
+
+func TestAProcessThatOnlyClaimsAJailDiffersInEveryWay(t *testing.T) {
+	leaked, err := os.Create(filepath.Join(t.TempDir(), "leaked"))
+	require.NoError(t, err)
+	defer leaked.Close()
+	decoy := exec.CommandContext(t.Context(), "sleep", "600")
+	decoy.Env, decoy.ExtraFiles = []string{"A=b"}, []*os.File{leaked}
+	require.NoError(t, decoy.Start())
+	t.Cleanup(func() { _ = decoy.Wait() })
+	j, err := limits.Limits{}.Jail("vmmd", "/vmmd")
+	require.NoError(t, err)
+
+	report := Process(Subject{
+		Process: control.Process{Role: "vmmd", Pid: int32(decoy.Process.Pid), Namespaces: j.Namespaces, Cgroup: t.TempDir()},
+		Program: "/vmmd", Jail: j, Supervisor: int32(decoy.Process.Pid),
+	})
+	for _, want := range []string{
+		"another policy", "not /vmmd", "one filter more", "not the supervisor's child", "limit on open files", "has an environment",
+		"descriptor 3 is " + leaked.Name(), "no net namespace", "its root holds /proc", "mounted for writing", "it is not in", "memory.max",
+	} {
+		assert.Contains(t, strings.Join(report.Differences, "\n"), want)
+	}
+	assert.Equal(t, []string{"the rules of its seccomp filter", "its Landlock rules"}, report.Unseen)
+}

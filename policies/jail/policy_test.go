@@ -1,0 +1,168 @@
+package jail
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"quoll/schemas/plan"
+)
+
+// neverGranted is what no edit may ever allow a jailed process, with any arguments.
+const neverGranted = `
+	execve execveat fork vfork clone3 unshare setns seccomp personality
+	ptrace process_vm_readv process_vm_writev process_madvise pidfd_open pidfd_getfd pidfd_send_signal kcmp
+	kill tkill rt_sigqueueinfo rt_tgsigqueueinfo setrlimit setpriority sched_setaffinity
+	connect bind listen accept accept4 sendmmsg socketpair dup dup2 dup3
+	io_uring_setup io_uring_enter io_uring_register bpf perf_event_open userfaultfd keyctl add_key request_key
+	mount umount2 pivot_root chroot open_tree move_mount fsopen fsmount mount_setattr open_by_handle_at
+	open creat openat2 truncate chmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat
+	setxattr lsetxattr fsetxattr setxattrat removexattr lremovexattr removexattrat file_setattr mknod mknodat
+	shmget shmat msgget semget mq_open capset setuid setresuid init_module finit_module kexec_load`
+
+// onlyWith are the calls that may be allowed only within these conditions, one of which must hold.
+var onlyWith = map[string][]string{
+	"clone":      {"arg0 & CLONE_THREAD|CLONE_FILES|CLONE_NAMESPACES == CLONE_THREAD|CLONE_FILES"},
+	"tgkill":     {"arg0 == $pid"},
+	"prlimit64":  {"arg2 == 0"},
+	"sendto":     {"arg4 == 0"},
+	"sendmsg":    {"arg0 < 200"},
+	"socket":     {"arg0 == AF_UNIX or AF_INET or AF_INET6"},
+	"setsockopt": {"arg1 == SOL_SOCKET or IPPROTO_TCP", "arg2 == IPV6_V6ONLY"},
+	"ioctl":      {"arg1 & IOCTL_TYPE_MASK == KVM_IOCTLS"},
+	"mmap":       {"arg2 & PROT_EXEC == 0", "arg3 & MAP_HUGETLB == 0"},
+	"openat":     {"arg2 & O_TRUNC|O_ACCMODE == O_RDONLY or O_WRONLY or O_RDWR"},
+	"utimensat":  {"arg1 == 0"},
+	"fchmod":     {"arg1 & S_ISUID|S_ISGID == 0"},
+	"fcntl":      {"arg1 == F_GETFD or F_SETFD or F_GETFL or F_SETFL or F_OFD_GETLK or F_DUPFD_CLOEXEC"},
+	"prctl":      {"arg0 == PR_SET_NAME or PR_GET_NAME or PR_SET_TIMERSLACK or PR_MCE_KILL or PR_CAPBSET_READ", "arg1 == 0"},
+}
+
+// alsoNever is each process's own column of what it can never do.
+var alsoNever = map[string]string{
+	"vmmd": "socket openat sendto sendmsg ioctl mprotect", "credd": "socket openat sendto sendmsg recvmsg ioctl mprotect",
+	"netd": "openat sendto sendmsg ioctl mprotect", "fsd": "socket sendto sendmsg recvmsg ioctl mprotect",
+	"fsd-image": "socket openat sendto sendmsg recvmsg ioctl mprotect", "qemu": "fchmod utimensat unlinkat renameat2 mkdirat",
+}
+
+// forbiddenGrants returns what p allows and must not.
+func forbiddenGrants(t *testing.T, name string, p *Policy, arch string) (found []string) {
+	t.Helper()
+	for _, e := range p.Entries(arch) {
+		var bounds []Entry
+		for _, when := range onlyWith[e.Name] {
+			alternatives, err := p.Alternatives(Rule{When: []string{when}}, arch)
+			require.NoError(t, err)
+			bounds = append(bounds, Entry{Kind: KindAllow, Name: e.Name, when: alternatives})
+		}
+		never := slices.Contains(strings.Fields(neverGranted+" "+alsoNever[name]), e.Name)
+		if e.Kind == KindAllow && (never || bounds != nil && !e.impliedBy(bounds)) ||
+			e.Kind == KindConnect && (e.Name == "floor") != (name == "netd") ||
+			e.Kind == KindPath && (name != "qemu" || e.access == "write") {
+			found = append(found, e.Name)
+		}
+	}
+	return found
+}
+
+func TestWhatNoPolicyMayEverGrant(t *testing.T) {
+	for call := range strings.FieldsSeq(neverGranted) {
+		require.True(t, knownCall(call), call)
+	}
+	for _, name := range Names[1:] {
+		p, err := Load(name)
+		require.NoError(t, err)
+		require.False(t, p.DenyList, name)
+		for _, arch := range Architectures {
+			assert.Empty(t, forbiddenGrants(t, name, p, arch), "%s on %s", name, arch)
+			j, err := p.Jail(arch, "/usr/bin/program")
+			require.NoError(t, err)
+			assert.Contains(t, j.Limits, plan.Limit{Resource: resources["core"]}, name)
+		}
+	}
+	widened := parse(t, allow("ptrace")+allow("tgkill")+allow("socket", "arg0 == AF_VSOCK"))
+	assert.Equal(t, []string{"ptrace", "socket", "tgkill"}, forbiddenGrants(t, "netd", widened, "arm64"))
+}
+
+// The hypervisor's sendmsg is safe only while no datagram socket can have a number below its bound.
+func TestOnlyTheNICIsAboveSendmsg(t *testing.T) {
+	p, err := Load("qemu")
+	require.NoError(t, err)
+	assert.Contains(t, p.Descriptors, Descriptor{"nic", 200, "", p.Descriptors[len(p.Descriptors)-1].Reason})
+	for _, e := range p.Entries("amd64") {
+		if e.Kind == KindAllow && (e.Name == "socket" || e.Name == "fcntl" && strings.Contains(e.Detail, "DUPFD")) {
+			assert.Regexp(t, `^arg0 < \$nic,|AF_UNIX, .* == SOCK_STREAM,`, e.Detail)
+		}
+	}
+}
+
+func allow(call string, when ...string) string {
+	return fmt.Sprintf("[[allow]]\ncall = %q\nwhen = [%s]\nwhy = 'x'\n", call, strings.Trim(strings.ReplaceAll(fmt.Sprintf("%q", when), `" "`, `", "`), "[]"))
+}
+
+func parse(t *testing.T, text string) *Policy {
+	t.Helper()
+	p, err := Parse("p.toml", []byte(text))
+	require.NoError(t, err, text)
+	return p
+}
+
+func TestMistakesHaveTheirFileAndLine(t *testing.T) {
+	for text, want := range map[string]string{
+		"[[allow]]\ncall = 'write'\n":                            "p.toml:5: this allow has no reason",
+		"[[allow]]\ncall = 'write'\nwhy = ' '\n":                 "p.toml:5: this allow has no reason",
+		"[[allow]]\ncall = 'write'\nwhy = 'x'\nwen = []\n":       `p.toml:8: unknown key "allow.wen"`,
+		"[[path]]\npaths = ['/etc']\naccess = 'read'\n":          "p.toml:5: this path has no reason",
+		"[[path]]\npaths = ['etc']\naccess = 'read'\nwhy='x'\n":  "p.toml:5: \"etc\" is not a plain absolute path",
+		"[[refuse]]\ncall = 'read'\nerrno = 'EPERM'\nwhy = 'x'":  "p.toml:5: this refuses calls to read that p.toml:1 allows",
+		"[[refuse]]\ncall = 'write'\nerrno = 'ENOPE'\nwhy = 'x'": `p.toml:5: unknown errno "ENOPE"`,
+		"[[allow]\n":                             "p.toml:5: ",
+		allow("wirte"):                           `p.toml:5: unknown call "wirte"`,
+		allow("connect"):                         "p.toml:5: connect always goes to the supervisor",
+		allow("socket", "arg0 == AF_NOPE"):       `unknown name "AF_NOPE"`,
+		allow("socket", "arg0 != AF_UNIX"):       `p.toml:5: in "arg0 != AF_UNIX"`,
+		allow("socket", "arg0 & 1 == 2"):         "can never match",
+		allow("socket", "arg0 == 1", "arg0 < 2"): "each argument once",
+	} {
+		_, err := Parse("p.toml", []byte(allow("read")+text))
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestDiffSaysWhatWidens(t *testing.T) {
+	path := func(name, access string) string {
+		return fmt.Sprintf("[[path]]\npaths = [%q]\naccess = %q\nwhy = 'x'\n", name, access)
+	}
+	limit := func(n int) string { return fmt.Sprintf("[[limit]]\nname = 'nofile'\nvalue = %d\nwhy = 'x'\n", n) }
+	effects := func(a, b string) (list []string) {
+		for _, change := range Diff(parse(t, a), parse(t, b)) {
+			list = append(list, change.Effect)
+		}
+		return slices.Compact(list)
+	}
+	for _, pair := range [][2]string{ // The second is the wider.
+		{"", allow("read")}, {"", allow("poll")}, {"", "base = 'go-runtime'\n" + "[[limit]]\nname='core'\nvalue=0\nwhy='x'\n"},
+		{allow("socket", "arg0 == AF_INET"), allow("socket", "arg0 == AF_INET or AF_UNIX")},
+		{allow("socket", "arg0 == AF_INET", "arg2 == 0"), allow("socket", "arg0 == AF_INET")},
+		{allow("mmap", "arg2 & 6 == 0"), allow("mmap", "arg2 & 4 == 0")},
+		{allow("write", "arg0 == 3"), allow("write", "arg0 < 4")}, {allow("tgkill", "arg0 == $pid"), allow("tgkill")},
+		{path("/usr/lib", "read"), path("/usr", "read")}, {path("/usr", "read"), path("/usr", "write")},
+		{limit(8), limit(9)}, {limit(8), ""}, {"", "[[connect]]\nto = 'floor'\nwhy = 'x'"},
+		{"[isolate]\nnamespaces = ['net']\nwhy = 'x'", ""}, {"", "deny_list = true"},
+		{"deny_list = true\n[[deny]]\ncall = 'bpf'\nwhy = 'x'", "deny_list = true"},
+	} {
+		assert.Equal(t, Widens, effects(pair[0], pair[1])[0], pair)
+		assert.NotEqual(t, Digest(parse(t, pair[0]).Entries("amd64")), Digest(parse(t, pair[1]).Entries("amd64")), pair)
+		if !strings.Contains(pair[1], "base") {
+			assert.Equal(t, []string{Narrows}, effects(pair[1], pair[0]), pair)
+		}
+	}
+	before := allow("read") + allow("socket", "arg0 == AF_INET or AF_UNIX")
+	after := strings.ReplaceAll(allow("socket", "arg0 == 1")+allow("socket", "arg0 == 2")+allow("read"), "'x'", "'another reason'")
+	assert.Empty(t, effects(before, after))
+	assert.Equal(t, Digest(parse(t, before).Entries("amd64")), Digest(parse(t, after).Entries("amd64")))
+}
