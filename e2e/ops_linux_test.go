@@ -128,7 +128,7 @@ func TestHostsWithYamaAndCgroups(t *testing.T) {
 	u := newUser(t)
 	u.must("image", "import", filepath.Join(sandbox, "debian.tar"), "debian")
 	u.boot("--image", "debian", "--share", filepath.Join(sandbox, "prefix")+":/shared")
-	u.sh("mkdir /opt/quoll /etc/quoll; cp -r /shared/bin /shared/libexec /opt/quoll; ln -s /shared/share /opt/quoll; tar -cf /root.tar -C / etc/passwd")
+	u.sh("mkdir -p /opt/quoll /etc/quoll; cp -r /shared/bin /shared/libexec /opt/quoll; ln -s /shared/share /opt/quoll; tar -cf /root.tar -C / etc/passwd")
 	const quoll, importing = "QUOLL_HOME=/tmp/home /opt/quoll/bin/quoll ", "image import /root.tar small"
 	asUser := func(u *user, script string) result {
 		return u.quoll("exec", "-u", "1000:1000", "vm", "sh", "-c", script)

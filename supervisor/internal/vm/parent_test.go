@@ -1,0 +1,83 @@
+package vm
+
+import (
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"capnproto.org/go/capnp/v3"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"quoll/schemas/control"
+	schema "quoll/schemas/link"
+	"quoll/schemas/plan"
+)
+
+// as returns what a child with that role holds, of a VM in which nothing runs.
+func as(t *testing.T, role string) (capnp.Client, *VM) {
+	t.Helper()
+	p := &plan.Plan{Folder: t.TempDir(), Journal: filepath.Join(t.TempDir(), "journal"), Programs: []plan.Program{{Role: hypervisor}}}
+	v, err := New(p)
+	require.NoError(t, err)
+	near, far := net.Pipe()
+	schema.Serve(far, parent{newChild(p, plan.Program{Role: role}), v}.capability())
+	conn := schema.Connect(near)
+	t.Cleanup(func() { _ = conn.Close() })
+	client := conn.Bootstrap(t.Context())
+	require.NoError(t, client.Resolve(t.Context()))
+	return client, v
+}
+
+func TestAChildRecordsOnlyItsOwnKindsOfEvent(t *testing.T) {
+	client, v := as(t, netd)
+	for kind, allowed := range map[string]bool{control.EventDeny: true, control.EventStop: false, control.EventSecret: false} {
+		future, release := control.Parent(client).Record(t.Context(), func(p control.Parent_record_Params) error {
+			event, _ := p.NewEvent()
+			return event.SetKind(kind)
+		})
+		_, err := future.Struct()
+		assert.Equal(t, allowed, err == nil, kind)
+		release()
+	}
+	journal, err := os.ReadFile(v.plan.Journal)
+	require.NoError(t, err)
+	assert.Regexp(t, `^{[^\n]*"source":"netd","event":"deny"}\n$`, string(journal))
+}
+
+func TestOnlyVmmdMaySpawnTheHypervisorAndOnlyOnce(t *testing.T) {
+	for role, want := range map[string]string{vmmd: "cannot start hypervisor in its jail", netd: "unimplemented", fsd: "unimplemented", credd: "unimplemented"} {
+		client, v := as(t, role)
+		future, release := control.VmmdParent(client).SpawnHypervisor(t.Context(), nil)
+		_, err := future.Struct()
+		assert.ErrorContains(t, err, want, role) // The plan has no launcher, so vmmd's gets only as far as trying.
+		assert.Equal(t, role == vmmd, v.lifeline == nil, role)
+		release()
+	}
+	_, v := as(t, vmmd)
+	require.ErrorContains(t, v.spawn(hypervisor, nil), "in its jail")
+	assert.ErrorContains(t, v.spawn(hypervisor, nil), "cannot be started now")
+}
+
+func TestAWireIsGivenOnlyToItsHolderAndOnlyOnce(t *testing.T) {
+	_, v := as(t, vmmd)
+	ask := func(role, name string, connects ...string) bool {
+		wire := warden{newChild(v.plan, plan.Program{Role: role, Jail: plan.Jail{Connects: connects}}), v}.Wire(name)
+		return wire.Close() == nil
+	}
+	assert.False(t, ask(hypervisor, "agent"), "its policy must list it")
+	assert.False(t, ask(netd, "agent", "agent"))
+	assert.False(t, ask(hypervisor, "monitor", "monitor"))
+	assert.True(t, ask(hypervisor, "agent", "agent"))
+	assert.False(t, ask(hypervisor, "agent", "agent"))
+}
+
+func TestAPeerIsKnownByItsUID(t *testing.T) {
+	near, far, err := schema.Socketpair(stream)
+	require.NoError(t, err)
+	defer func() { _, _ = syscall.Close(near), syscall.Close(far) }()
+	assert.True(t, peerIs(near, os.Geteuid()))
+	assert.False(t, peerIs(near, os.Geteuid()+1))
+}
