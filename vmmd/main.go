@@ -36,7 +36,7 @@ func main() {
 
 func run(supervisor *daemon.Supervisor, parent parent, config settings.Vmmd) (_ string, err error) {
 	m := machine.Machine{
-		Supervisor: supervisor, Deadlines: machine.DeadlinesFor(config.Accel), Timeout: time.Duration(config.TimeoutNanos),
+		Supervisor: supervisor, Deadlines: machine.DeadlinesFor(config.Trial), Timeout: time.Duration(config.TimeoutNanos),
 		Clients: clients(), Stop: parent.stop(),
 	}
 	if m.Setup, err = agent.SetupCodec.Unmarshal(config.Setup); err != nil {

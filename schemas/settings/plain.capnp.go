@@ -23,6 +23,7 @@ type Vmmd struct {
 	Setup        []byte       `capnp:"setup"`
 	Command      []byte       `capnp:"command"`
 	TimeoutNanos int64        `capnp:"timeoutNanos"`
+	Trial        bool         `capnp:"trial"`
 }
 
 // DescriptorCodec converts between Descriptor and DescriptorMsg.

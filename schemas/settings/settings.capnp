@@ -26,6 +26,9 @@ struct Vmmd $Go.name("VmmdMsg") {
 
   timeoutNanos @7 :Int64;
   # If not zero, the VM is stopped this long after boot.
+
+  trial @8 :Bool;
+  # Another accelerator will be tried if the guest is silent, so do not wait long.
 }
 
 struct Descriptor $Go.name("DescriptorMsg") {

@@ -113,6 +113,7 @@ func (m Machine) addMachine(d *draft, accel string, keys keys) error {
 
 	s := m.Record.Settings
 	config := settings.Vmmd{Hypervisor: "qemu", Accel: accel, CPUs: uint16(s.CPUs), MemoryMiB: uint32(s.MemoryBytes >> 20)}
+	config.Trial = accel == "kvm" && s.Accel == "auto"
 	for _, descriptor := range d.Programs[len(d.Programs)-1].Jail.Descriptors {
 		config.Descriptors = append(config.Descriptors, settings.Descriptor(descriptor))
 	}

@@ -18,11 +18,11 @@ import (
 // Deadlines say how long the guest has for each step.
 type Deadlines struct{ Hello, Setup, Stop time.Duration }
 
-// DeadlinesFor gives emulation, which is slow but sure, far longer to speak than KVM, which on
-// some hosts opens and then never runs the guest.
-func DeadlinesFor(accel string) Deadlines {
+// DeadlinesFor is short with an accelerator that is on trial: on some hosts KVM opens and then
+// never runs the guest.
+func DeadlinesFor(trial bool) Deadlines {
 	d := Deadlines{Hello: 2 * time.Minute, Setup: 2 * time.Minute, Stop: 30 * time.Second}
-	if accel == "kvm" {
+	if trial {
 		d.Hello = 30 * time.Second
 	}
 	return d

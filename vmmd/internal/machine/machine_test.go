@@ -40,7 +40,7 @@ func run(t *testing.T, guest func(net.Conn)) (err error) {
 	synctest.Test(t, func(*testing.T) {
 		f := &fake{guest, make(chan struct{}), make(chan struct{})}
 		clients := make(chan io.ReadWriteCloser)
-		_, err = (&Machine{Hypervisor: f, Supervisor: f, Deadlines: DeadlinesFor("kvm"), Stop: f.stop, Clients: clients}).Run()
+		_, err = (&Machine{Hypervisor: f, Supervisor: f, Deadlines: DeadlinesFor(true), Stop: f.stop, Clients: clients}).Run()
 		close(f.over)
 		close(clients)
 	})
