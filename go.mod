@@ -26,7 +26,9 @@ require (
 	golang.org/x/term v0.49.0
 	golang.org/x/text v0.45.0
 	golang.org/x/time v0.16.0
+	gopkg.in/ini.v1 v1.68.0
 	gvisor.dev/gvisor v0.0.0-20261203234649-79e94b173005
+	pgregory.net/rapid v1.3.0
 )
 
 require (

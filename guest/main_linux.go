@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/guest/internal/inbound"
 	"quoll/guest/internal/port"
 	"quoll/guest/internal/run"
 	"quoll/guest/internal/sharefs"
@@ -96,6 +97,11 @@ func (g *guest) setUp(setup agent.Setup) (err error) {
 	}
 	if err := system.SetUpNetwork(setup.Hostname); err != nil {
 		return fmt.Errorf("setting up the network: %w", err)
+	}
+	if setup.Publishes {
+		if err := inbound.Start(); err != nil {
+			return fmt.Errorf("serving published ports: %w", err)
+		}
 	}
 	trust, err := system.Trust(setup.Certificates)
 	if err != nil {

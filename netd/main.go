@@ -7,14 +7,8 @@ import (
 	"errors"
 	"net/netip"
 
-	"gvisor.dev/gvisor/pkg/tcpip"
-	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
-	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
-
 	"quoll/netd/internal/names"
-	"quoll/netd/internal/nic"
 	"quoll/netd/internal/relay"
-	"quoll/policies/grant"
 	"quoll/schemas/control"
 	"quoll/schemas/daemon"
 	"quoll/schemas/intercept"
@@ -31,49 +25,36 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	policy, err := grant.NewPolicy(config.Grants, config.Pins)
+	s := surroundings{
+		nic: link.InheritedSocket("nic"), credd: mux.New(link.InheritedSocket("intercept"), mux.Odd, intercept.MaxStreams),
+		host:   func() (names.Host, error) { return host(control.NetdParent(supervisor.Client)) },
+		record: supervisor.Record, connect: relay.Connect, dialTimeout: relay.DialTimeout,
+	}
+	if len(config.Ports) > 0 {
+		s.ports = link.InheritedSocket("ports")
+	}
+	n, err := newNetwork(config, s)
 	if err != nil {
 		return err
 	}
-	device, err := nic.New(link.InheritedSocket("nic"))
-	if err != nil {
+	// Before the first frame, since the grants that the VM started with may have been revoked.
+	if err := daemon.Follow(supervisor, settings.NetdChangeCodec, n.change); err != nil {
 		return err
 	}
-	book := &names.Book{}
-	for _, name := range policy.Names() {
-		book.Address(name) // The guest may have kept these from an earlier netd.
-	}
-	resolver := names.NewResolver(func(ctx context.Context) (names.Host, error) {
-		return host(ctx, control.NetdParent(supervisor.Client))
-	})
-	dialer := &relay.Dialer{Policy: policy, LookUp: resolver.LookUp, Record: supervisor.Record}
-	credd := mux.New(link.InheritedSocket("intercept"), mux.Odd, intercept.MaxStreams)
-	connections := &relay.Relay{Dialer: dialer, Book: book, Intercepted: config.Intercept, Credd: credd}
-	connections.Attach(device.Stack)
-
-	dnsAddress := tcpip.FullAddress{Addr: nic.Gateway, Port: 53}
-	datagrams, udpErr := gonet.DialUDP(device.Stack, &dnsAddress, nil, ipv4.ProtocolNumber)
-	streams, tcpErr := gonet.ListenTCP(device.Stack, dnsAddress, ipv4.ProtocolNumber)
-	if err := errors.Join(udpErr, tcpErr, supervisor.Ready()); err != nil {
+	ended, err := n.start()
+	if err := errors.Join(err, supervisor.Ready()); err != nil {
 		return err
 	}
-	dns := &names.Server{Policy: policy, Book: book, Denied: func(name string) { dialer.Deny(name, control.ReasonNoGrant) }}
-
-	failed := make(chan error, 1)
-	go func() { failed <- device.Run() }()
-	go func() { failed <- dns.ServeUDP(datagrams) }()
-	go func() { failed <- dns.ServeTCP(streams) }()
-	go func() { failed <- daemon.UnlessClosed(connections.ServeCredd()) }()
 	select {
-	case err := <-failed:
+	case err := <-ended:
 		return err
 	case <-supervisor.Gone:
 		return nil
 	}
 }
 
-func host(ctx context.Context, parent control.NetdParent) (names.Host, error) {
-	future, release := parent.Resolver(context.WithoutCancel(ctx), nil)
+func host(parent control.NetdParent) (names.Host, error) {
+	future, release := parent.Resolver(context.Background(), nil)
 	defer release()
 	results, err := future.Struct()
 	if err != nil {

@@ -12,3 +12,8 @@ var Jails embed.FS
 //
 //go:embed advisories.toml
 var Advisories []byte
+
+// Presets says what --allow @NAME stands for, as TOML.
+//
+//go:embed presets.toml
+var Presets []byte

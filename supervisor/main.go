@@ -3,9 +3,9 @@
 package main
 
 import (
+	"context"
 	"io"
 	"net"
-	"os"
 	"os/signal"
 	"syscall"
 
@@ -20,7 +20,7 @@ func main() {
 	if err := link.Undumpable(); err != nil {
 		logs.Stderr.Exit(err)
 	}
-	for _, name := range []string{"owner", "lock", "control", "file"} {
+	for _, name := range []string{"owner", "lock", "control", "file", "port"} {
 		for _, fd := range link.Inherited(name) {
 			syscall.CloseOnExec(fd)
 		}
@@ -31,22 +31,22 @@ func main() {
 	if err != nil {
 		logs.Stderr.Exit(err)
 	}
-	ownerGone := make(chan struct{})
+	ownerGone, gone := context.WithCancel(context.Background())
 	go func() {
 		_, _ = io.Copy(io.Discard, owner)
-		close(ownerGone)
+		gone()
 	}()
 	answer := func(outcome plan.Outcome) { _ = plan.OutcomeCodec.Send(wire, outcome) } // The owner may have gone.
 
 	if p.Job {
-		answer(vm.RunJob(&p, ownerGone))
-	} else if err = runVM(&p, ownerGone, answer); err != nil {
+		answer(vm.RunJob(&p, ownerGone.Done()))
+	} else if err = runVM(ownerGone, &p, answer); err != nil {
 		answer(plan.Outcome{Error: err.Error()})
 	}
 	logs.Stderr.Exit(err)
 }
 
-func runVM(p *plan.Plan, ownerGone <-chan struct{}, answer func(plan.Outcome)) error {
+func runVM(ownerGone context.Context, p *plan.Plan, answer func(plan.Outcome)) error {
 	socket := link.InheritedFile("control")
 	listener, err := net.FileListener(socket)
 	_ = socket.Close()
@@ -60,17 +60,11 @@ func runVM(p *plan.Plan, ownerGone <-chan struct{}, answer func(plan.Outcome)) e
 	}
 	defer machine.Clean()
 	defer machine.ServeControl(control)()
+	machine.Publish(link.Inherited("port"))
 
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
-	go func() {
-		<-signals
-		machine.Stop()
-	}()
-	go func() {
-		<-ownerGone
-		machine.Abandon()
-	}()
+	signalled, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP) // For good.
+	context.AfterFunc(signalled, machine.Stop)
+	context.AfterFunc(ownerGone, machine.Abandon)
 	outcome := machine.Start()
 	if answer(outcome); outcome.Error == "" {
 		machine.Wait()

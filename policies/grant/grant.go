@@ -30,12 +30,13 @@ const (
 	anyPublic
 )
 
-// A Grant opens TCP ports at some destinations.
+// A Grant opens TCP or UDP ports at some destinations.
 type Grant struct {
 	kind   kind
 	name   string
 	prefix netip.Prefix
 	port   uint16 // zero is the kind's default: every port for "public", else 443 and 80
+	udp    bool
 }
 
 // Parse reads one grant.
@@ -52,11 +53,21 @@ func parse(text string) (Grant, error) {
 	case strings.Contains(text, "://"):
 		return parseURL(text)
 	case strings.HasPrefix(text, "@"):
-		return Grant{}, errors.New("this release has no presets; name each host, such as github.com")
+		return Grant{}, errors.New("a preset cannot be used here; name each host, such as github.com")
 	case strings.HasSuffix(lower, "/udp"):
-		return Grant{}, errors.New("this release carries only TCP")
+		g, err := parseHost(text[:len(text)-len("/udp")])
+		if g.udp = true; err == nil && g.port == 0 && g.kind != anyPublic {
+			err = fmt.Errorf("name the UDP port, such as %s", Grant{g.kind, g.name, g.prefix, 123, true})
+		}
+		return g, err
+	case strings.HasSuffix(lower, "/tcp"):
+		text = text[:len(text)-len("/tcp")]
 	}
-	host, port, err := splitPort(strings.TrimSuffix(text, "/tcp"))
+	return parseHost(text)
+}
+
+func parseHost(text string) (Grant, error) {
+	host, port, err := splitPort(text)
 	if err != nil {
 		return Grant{}, err
 	}
@@ -103,7 +114,7 @@ func parseURL(text string) (Grant, error) {
 	if u.Path != "" && u.Path != "/" || u.RawQuery != "" || u.Fragment != "" {
 		return Grant{}, fmt.Errorf("a grant opens a whole host, not a path; if that is what you want, write %s", host)
 	}
-	return parse(host)
+	return parseHost(host)
 }
 
 // splitPort takes the port off HOST:PORT or [IPV6]:PORT. It is zero if there is none.
@@ -176,14 +187,17 @@ func (g Grant) String() string {
 			host = "[" + host + "]"
 		}
 	}
-	if g.port == 0 {
-		return host
+	if g.port != 0 {
+		host = fmt.Sprintf("%s:%d", host, g.port)
 	}
-	return fmt.Sprintf("%s:%d", host, g.port)
+	if g.udp {
+		return host + "/udp"
+	}
+	return host
 }
 
 // Origin returns the one HOST:PORT at which the guest would speak HTTPS under this grant.
-// Only a grant of a single name or address has one.
+// Only a TCP grant of a single name or address has one.
 func (g Grant) Origin() (string, bool) {
 	if g.port == 0 {
 		g.port = 443
@@ -191,7 +205,12 @@ func (g Grant) Origin() (string, bool) {
 	if g.kind == hostLoopback {
 		g.kind = exactName
 	}
-	return g.String(), g.kind == exactName || g.kind == addressRange && g.prefix.IsSingleIP()
+	return g.String(), g.Single() && !g.udp
+}
+
+// Single reports whether the grant is for one name or one address.
+func (g Grant) Single() bool {
+	return g.kind == exactName || g.kind == hostLoopback || g.kind == addressRange && g.prefix.IsSingleIP()
 }
 
 // ports lists what the grant opens. Zero stands for every port.
@@ -202,8 +221,8 @@ func (g Grant) ports() []uint16 {
 	return []uint16{g.port}
 }
 
-func (g Grant) opens(port uint16) bool {
-	return slices.ContainsFunc(g.ports(), func(p uint16) bool { return p == 0 || p == port })
+func (g Grant) opens(port uint16, udp bool) bool {
+	return g.udp == udp && slices.ContainsFunc(g.ports(), func(p uint16) bool { return p == 0 || p == port })
 }
 
 func (g Grant) covers(name string) bool {
@@ -217,53 +236,4 @@ func (g Grant) covers(name string) bool {
 	default:
 		return false
 	}
-}
-
-// A Pin gives a name an address of the user's choosing.
-type Pin struct {
-	name string
-	port uint16 // zero is every port
-	addr netip.Addr
-}
-
-// ParsePin reads NAME=ADDR, or curl's NAME:PORT:ADDR.
-func ParsePin(text string) (Pin, error) {
-	p, err := parsePin(strings.TrimSpace(text))
-	if err != nil {
-		return Pin{}, fmt.Errorf("cannot pin %q: %w", text, err)
-	}
-	return p, nil
-}
-
-func parsePin(text string) (p Pin, err error) {
-	name, addr, ok := strings.Cut(text, "=")
-	if parts := strings.SplitN(text, ":", 3); !ok && len(parts) == 3 {
-		name, addr = parts[0], parts[2]
-		if p.port, err = parsePort(parts[1]); err != nil {
-			return p, err
-		}
-	} else if !ok {
-		return p, errors.New("write NAME=ADDRESS, such as api.example.com=127.0.0.1")
-	}
-	if p.name, err = ParseName(name); err != nil {
-		return p, err
-	}
-	prefix, ok := parseRange(addr)
-	switch p.addr = prefix.Addr(); {
-	case p.name == HostName:
-		return p, errors.New("that name always means the host's loopback")
-	case !ok || !prefix.IsSingleIP():
-		return p, fmt.Errorf("%q is not an IP address", addr)
-	case address.Forbidden(p.addr):
-		return p, errors.New("nothing opens a metadata, multicast or unspecified address")
-	}
-	return p, nil
-}
-
-// String returns the pin in a form that ParsePin reads.
-func (p Pin) String() string {
-	if p.port == 0 {
-		return p.name + "=" + p.addr.String()
-	}
-	return fmt.Sprintf("%s:%d:%s", p.name, p.port, p.addr)
 }

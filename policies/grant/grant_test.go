@@ -17,6 +17,7 @@ func TestParse(t *testing.T) {
 		"203.0.113.7:5432": "203.0.113.7:5432", "[2001:db8::7]:443": "[2001:db8::7]:443", "2001:db8::7": "[2001:db8::7]",
 		"10.1.2.3/16:443": "10.1.0.0/16:443", "fd00::/8:80": "[fd00::/8]:80", "[::ffff:203.0.113.7]:1": "203.0.113.7:1",
 		"host:8080": "host:8080", "host.quoll.internal:1": "host:1", "public": "public", "bücher.example": "xn--bcher-kva.example",
+		"Example.com:123/UDP": "example.com:123/udp", "10.0.0.0/8:53/udp": "10.0.0.0/8:53/udp", "public/udp": "public/udp", "a.test:22/tcp": "a.test:22",
 	} {
 		for _, spelling := range []string{text, want} {
 			g, err := Parse(spelling)
@@ -29,6 +30,7 @@ func TestParse(t *testing.T) {
 		"", "*", "*.com", "*.co.uk", "a.*.com", "example.com:0", "example.com:65536", "example.com:", "example.com/path",
 		"https://example.com/path", "https://user:key@example.com", "ftp://example.com", "a.com,b.com", "host", "localhost:80",
 		"0x7f.1", "2130706433", "0.0.0.0:80", "169.254.169.254", "[::ffff:169.254.169.254]:80", "[fe80::1%eth0]:80", "a..b",
+		"example.com/udp", "host/udp", "a.test:1/tcp/udp", "a.test:1/sctp", "@github",
 	} {
 		_, err := Parse(text)
 		assert.Error(t, err, text)

@@ -9,9 +9,11 @@ import (
 )
 
 // A Policy is all of one VM's grants and pins. The zero Policy reaches nothing.
+// Its decisions are about TCP, unless it came from UDP.
 type Policy struct {
 	grants []Grant
 	pins   []Pin
+	udp    bool
 }
 
 // NewPolicy parses grants and pins.
@@ -34,6 +36,19 @@ func NewPolicy(grants, pins []string) (Policy, error) {
 	return p, nil
 }
 
+// UDP returns the policy for datagrams.
+func (p Policy) UDP() Policy { return Policy{p.grants, p.pins, true} }
+
+// AllowsPublic reports whether every public address and name is granted on that port.
+func (p Policy) AllowsPublic(port uint16) bool {
+	return slices.ContainsFunc(p.grants, func(g Grant) bool { return g.kind == anyPublic && g.opens(port, p.udp) })
+}
+
+// Pins reports whether name, on any port, has an address that no look-up gave.
+func (p Policy) Pins(name string) bool {
+	return name == HostName || slices.ContainsFunc(p.pins, func(pin Pin) bool { return pin.name == name })
+}
+
 // Knows reports whether any port of name is granted. Names are as ParseName returns them.
 func (p Policy) Knows(name string) bool {
 	return slices.ContainsFunc(p.grants, func(g Grant) bool { return g.covers(name) })
@@ -41,14 +56,14 @@ func (p Policy) Knows(name string) bool {
 
 // AllowsName reports whether the guest may connect to that port of name.
 func (p Policy) AllowsName(name string, port uint16) bool {
-	return slices.ContainsFunc(p.grants, func(g Grant) bool { return g.covers(name) && g.opens(port) })
+	return slices.ContainsFunc(p.grants, func(g Grant) bool { return g.covers(name) && g.opens(port, p.udp) })
 }
 
 // AllowsAddress reports whether the guest may connect to dst without naming it.
 func (p Policy) AllowsAddress(dst netip.AddrPort) bool {
 	addr := dst.Addr().Unmap()
 	return !address.Forbidden(addr) && slices.ContainsFunc(p.grants, func(g Grant) bool {
-		return g.opens(dst.Port()) && (g.prefix.Contains(addr) || g.kind == anyPublic && address.Public(addr))
+		return g.opens(dst.Port(), p.udp) && (g.prefix.Contains(addr) || g.kind == anyPublic && address.Public(addr))
 	})
 }
 
@@ -74,13 +89,13 @@ func (p Policy) Pinned(name string, port uint16) []netip.Addr {
 // Floor returns the addresses that the policy could ever lead to, for the supervisor to hold netd to.
 func (p Policy) Floor() []plan.Reach {
 	var floor []plan.Reach
-	add := func(prefix string, port uint16) {
-		if reach := (plan.Reach{Prefix: prefix, Port: port}); !slices.Contains(floor, reach) {
-			floor = append(floor, reach)
-		}
-	}
 	single := func(addr netip.Addr) string { return netip.PrefixFrom(addr, addr.BitLen()).String() }
 	for _, g := range p.grants {
+		add := func(prefix string, port uint16) {
+			if reach := (plan.Reach{Prefix: prefix, Port: port, UDP: g.udp}); !slices.Contains(floor, reach) {
+				floor = append(floor, reach)
+			}
+		}
 		for _, port := range g.ports() {
 			pinned := p.Pinned(g.name, port)
 			switch {

@@ -1,7 +1,6 @@
 package grant
 
 import (
-	"net/netip"
 	"slices"
 
 	"quoll/policies/address"
@@ -10,8 +9,14 @@ import (
 // Within reports whether the ceiling's grants, together, open all that g does.
 func (g Grant) Within(ceiling []Grant) bool {
 	return !slices.ContainsFunc(g.ports(), func(port uint16) bool {
-		return !slices.ContainsFunc(ceiling, func(c Grant) bool { return c.opens(port) && c.holds(g) })
+		return !slices.ContainsFunc(ceiling, func(c Grant) bool { return c.opens(port, g.udp) && c.holds(g) })
 	})
+}
+
+// Overlaps reports whether the two grants open something in common.
+func (g Grant) Overlaps(other Grant) bool {
+	sharePort := slices.ContainsFunc(g.ports(), func(port uint16) bool { return other.opens(port, g.udp) || port == 0 && g.udp == other.udp })
+	return sharePort && (g.holds(other) || other.holds(g))
 }
 
 // holds compares destinations, and not ports.
@@ -28,9 +33,6 @@ func (g Grant) holds(inner Grant) bool {
 		return g.covers(inner.name)
 	}
 }
-
-// Address returns where the pin leads.
-func (p Pin) Address() netip.Addr { return p.addr }
 
 // Broad reports whether the grant opens every public address, or a range of over 65,536.
 func (g Grant) Broad() bool {

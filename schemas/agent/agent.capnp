@@ -45,6 +45,9 @@ struct Setup $Go.name("SetupMsg") {
 
   certificates @6 :Data;
   # PEM certificates to trust beside the image's.
+
+  publishes @7 :Bool;
+  # Whether to serve the relay port, which network.go describes.
 }
 
 struct Share $Go.name("ShareMsg") {

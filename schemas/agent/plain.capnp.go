@@ -40,6 +40,7 @@ type Setup struct {
 	User         string   `capnp:"user"`
 	Env          []string `capnp:"env"`
 	Certificates []byte   `capnp:"certificates"`
+	Publishes    bool     `capnp:"publishes"`
 }
 
 // ShareCodec converts between Share and ShareMsg.

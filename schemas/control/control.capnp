@@ -4,6 +4,8 @@ using Go = import "/go.capnp";
 $Go.package("control");
 $Go.import("quoll/schemas/control");
 
+using Plan = import "../plan/plan.capnp";
+
 # Everything that can be asked of the supervisor.
 #
 # The supervisor only ever serves. It calls nobody and accepts no capability,
@@ -15,7 +17,7 @@ interface Parent {
   # settings, and can put false lines in the journal under that process's name.
 
   settings @0 () -> (blob :Data);
-  # The caller's message of settings.capnp.
+  # The caller's message of settings.capnp, and after it each change so far.
 
   ready @1 () -> ();
   # The caller is serving. From vmmd: the guest is set up.
@@ -25,12 +27,23 @@ interface Parent {
   # caller's business, cuts long fields, and drops and counts a flood.
 }
 
+interface Follower {
+  # Held by netd and credd, whose settings can change while they run.
+
+  awaitChange @0 () -> (blob :Data);
+  # Returns the next change to the caller's settings, or nothing. Asking again
+  # says that the last one is in force.
+}
+
 interface NetdParent extends(Parent) {
   # Held by netd, which can open no file. A thief learns the host's resolvers
   # and its hosts file.
 
   resolver @0 () -> (servers :List(Text), hosts :Data);
 }
+
+interface NetdFollower extends(NetdParent, Follower) {}
+interface CreddFollower extends(Parent, Follower) {}
 
 interface VmmdParent extends(Parent) {
   # Held by vmmd. A thief can end this VM. It cannot choose the hypervisor's
@@ -50,7 +63,8 @@ interface VmmdParent extends(Parent) {
 
 struct Event $Go.name("EventFields") {
   kind @0 :Text;
-  # "exec" from vmmd, "connect" and "deny" from netd, "secret" and "deny" from credd.
+  # "exec" from vmmd, "connect", "deny" and "discard" from netd, "secret" and
+  # "deny" from credd.
 
   target @1 :Text;
   reason @2 :Text;
@@ -62,6 +76,7 @@ struct Event $Go.name("EventFields") {
   method @5 :Text;
   path @6 :Text;
   status @7 :UInt16;
+  count @8 :UInt32;
 }
 
 struct Greeting $Go.name("GreetingMsg") {
@@ -70,7 +85,7 @@ struct Greeting $Go.name("GreetingMsg") {
 
   exec @0 :Bool;
   # If set, the connection goes to vmmd unread, and speaks agent.capnp from a
-  # Command on. Otherwise it speaks RPC, and bootstraps a Control.
+  # Command on. Otherwise it speaks RPC, and bootstraps a Changer.
 }
 
 interface Control {
@@ -81,6 +96,27 @@ interface Control {
   stop @1 (force :Bool) -> (forced :Bool);
   # Returns when the VM's processes have ended. `forced` means that the guest
   # did not shut down by itself.
+}
+
+interface Changer extends(Control) {
+  # Held by the quoll command. A thief can change this VM's grants and keys.
+
+  change @0 Change -> ();
+  # Returns when the change is in force. A daemon that is slow to take it is
+  # killed, and its successor starts with it.
+}
+
+struct Change $Go.name("ChangeMsg") {
+  role @0 :Text;
+
+  settings @1 :Data;
+  # That daemon's change message of settings.capnp, which is handed on unread.
+
+  floor @2 :List(Plan.Reach);
+  # With a change for netd, the new floor.
+
+  note @3 :Text;
+  # For the journal.
 }
 
 struct Status $Go.name("StatusMsg") {

@@ -9,6 +9,7 @@ import (
 	schemas "capnproto.org/go/capnp/v3/schemas"
 	server "capnproto.org/go/capnp/v3/server"
 	context "context"
+	plan "quoll/schemas/plan"
 )
 
 type Parent capnp.Client
@@ -702,6 +703,309 @@ func (f Parent_record_Results_Future) Struct() (Parent_record_Results, error) {
 	return Parent_record_Results(p.Struct()), err
 }
 
+type Follower capnp.Client
+
+// Follower_TypeID is the unique identifier for the type Follower.
+const Follower_TypeID = 0xd5d0e00d55e31729
+
+func (c Follower) AwaitChange(ctx context.Context, params func(Follower_awaitChange_Params) error) (Follower_awaitChange_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xd5d0e00d55e31729,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Follower",
+			MethodName:    "awaitChange",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Follower_awaitChange_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Follower_awaitChange_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c Follower) WaitStreaming() error {
+	return capnp.Client(c).WaitStreaming()
+}
+
+// String returns a string that identifies this capability for debugging
+// purposes.  Its format should not be depended on: in particular, it
+// should not be used to compare clients.  Use IsSame to compare clients
+// for equality.
+func (c Follower) String() string {
+	return "Follower(" + capnp.Client(c).String() + ")"
+}
+
+// AddRef creates a new Client that refers to the same capability as c.
+// If c is nil or has resolved to null, then AddRef returns nil.
+func (c Follower) AddRef() Follower {
+	return Follower(capnp.Client(c).AddRef())
+}
+
+// Release releases a capability reference.  If this is the last
+// reference to the capability, then the underlying resources associated
+// with the capability will be released.
+//
+// Release will panic if c has already been released, but not if c is
+// nil or resolved to null.
+func (c Follower) Release() {
+	capnp.Client(c).Release()
+}
+
+// Resolve blocks until the capability is fully resolved or the Context
+// expires.
+func (c Follower) Resolve(ctx context.Context) error {
+	return capnp.Client(c).Resolve(ctx)
+}
+
+func (c Follower) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Client(c).EncodeAsPtr(seg)
+}
+
+func (Follower) DecodeFromPtr(p capnp.Ptr) Follower {
+	return Follower(capnp.Client{}.DecodeFromPtr(p))
+}
+
+// IsValid reports whether c is a valid reference to a capability.
+// A reference is invalid if it is nil, has resolved to null, or has
+// been released.
+func (c Follower) IsValid() bool {
+	return capnp.Client(c).IsValid()
+}
+
+// IsSame reports whether c and other refer to a capability created by the
+// same call to NewClient.  This can return false negatives if c or other
+// are not fully resolved: use Resolve if this is an issue.  If either
+// c or other are released, then IsSame panics.
+func (c Follower) IsSame(other Follower) bool {
+	return capnp.Client(c).IsSame(capnp.Client(other))
+}
+
+// Update the flowcontrol.FlowLimiter used to manage flow control for
+// this client. This affects all future calls, but not calls already
+// waiting to send. Passing nil sets the value to flowcontrol.NopLimiter,
+// which is also the default.
+func (c Follower) SetFlowLimiter(lim fc.FlowLimiter) {
+	capnp.Client(c).SetFlowLimiter(lim)
+}
+
+// Get the current flowcontrol.FlowLimiter used to manage flow control
+// for this client.
+func (c Follower) GetFlowLimiter() fc.FlowLimiter {
+	return capnp.Client(c).GetFlowLimiter()
+}
+
+// A Follower_Server is a Follower with a local implementation.
+type Follower_Server interface {
+	AwaitChange(context.Context, Follower_awaitChange) error
+}
+
+// Follower_NewServer creates a new Server from an implementation of Follower_Server.
+func Follower_NewServer(s Follower_Server) *server.Server {
+	c, _ := s.(server.Shutdowner)
+	return server.New(Follower_Methods(nil, s), s, c)
+}
+
+// Follower_ServerToClient creates a new Client from an implementation of Follower_Server.
+// The caller is responsible for calling Release on the returned Client.
+func Follower_ServerToClient(s Follower_Server) Follower {
+	return Follower(capnp.NewClient(Follower_NewServer(s)))
+}
+
+// Follower_Methods appends Methods to a slice that invoke the methods on s.
+// This can be used to create a more complicated Server.
+func Follower_Methods(methods []server.Method, s Follower_Server) []server.Method {
+	if cap(methods) == 0 {
+		methods = make([]server.Method, 0, 1)
+	}
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xd5d0e00d55e31729,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Follower",
+			MethodName:    "awaitChange",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.AwaitChange(ctx, Follower_awaitChange{call})
+		},
+	})
+
+	return methods
+}
+
+// Follower_awaitChange holds the state for a server call to Follower.awaitChange.
+// See server.Call for documentation.
+type Follower_awaitChange struct {
+	*server.Call
+}
+
+// Args returns the call's arguments.
+func (c Follower_awaitChange) Args() Follower_awaitChange_Params {
+	return Follower_awaitChange_Params(c.Call.Args())
+}
+
+// AllocResults allocates the results struct.
+func (c Follower_awaitChange) AllocResults() (Follower_awaitChange_Results, error) {
+	r, err := c.Call.AllocResults(capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return Follower_awaitChange_Results(r), err
+}
+
+// Follower_List is a list of Follower.
+type Follower_List = capnp.CapList[Follower]
+
+// NewFollower_List creates a new list of Follower.
+func NewFollower_List(s *capnp.Segment, sz int32) (Follower_List, error) {
+	l, err := capnp.NewPointerList(s, sz)
+	return capnp.CapList[Follower](l), err
+}
+
+type Follower_awaitChange_Params capnp.Struct
+
+// Follower_awaitChange_Params_TypeID is the unique identifier for the type Follower_awaitChange_Params.
+const Follower_awaitChange_Params_TypeID = 0xb0173f51ec60afc8
+
+func NewFollower_awaitChange_Params(s *capnp.Segment) (Follower_awaitChange_Params, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 0})
+	return Follower_awaitChange_Params(st), err
+}
+
+func NewRootFollower_awaitChange_Params(s *capnp.Segment) (Follower_awaitChange_Params, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 0})
+	return Follower_awaitChange_Params(st), err
+}
+
+func ReadRootFollower_awaitChange_Params(msg *capnp.Message) (Follower_awaitChange_Params, error) {
+	root, err := msg.Root()
+	return Follower_awaitChange_Params(root.Struct()), err
+}
+
+func (s Follower_awaitChange_Params) String() string {
+	str, _ := text.Marshal(0xb0173f51ec60afc8, capnp.Struct(s))
+	return str
+}
+
+func (s Follower_awaitChange_Params) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (Follower_awaitChange_Params) DecodeFromPtr(p capnp.Ptr) Follower_awaitChange_Params {
+	return Follower_awaitChange_Params(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s Follower_awaitChange_Params) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s Follower_awaitChange_Params) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s Follower_awaitChange_Params) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s Follower_awaitChange_Params) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+
+// Follower_awaitChange_Params_List is a list of Follower_awaitChange_Params.
+type Follower_awaitChange_Params_List = capnp.StructList[Follower_awaitChange_Params]
+
+// NewFollower_awaitChange_Params creates a new list of Follower_awaitChange_Params.
+func NewFollower_awaitChange_Params_List(s *capnp.Segment, sz int32) (Follower_awaitChange_Params_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 0}, sz)
+	return capnp.StructList[Follower_awaitChange_Params](l), err
+}
+
+// Follower_awaitChange_Params_Future is a wrapper for a Follower_awaitChange_Params promised by a client call.
+type Follower_awaitChange_Params_Future struct{ *capnp.Future }
+
+func (f Follower_awaitChange_Params_Future) Struct() (Follower_awaitChange_Params, error) {
+	p, err := f.Future.Ptr()
+	return Follower_awaitChange_Params(p.Struct()), err
+}
+
+type Follower_awaitChange_Results capnp.Struct
+
+// Follower_awaitChange_Results_TypeID is the unique identifier for the type Follower_awaitChange_Results.
+const Follower_awaitChange_Results_TypeID = 0xaae228007233e384
+
+func NewFollower_awaitChange_Results(s *capnp.Segment) (Follower_awaitChange_Results, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return Follower_awaitChange_Results(st), err
+}
+
+func NewRootFollower_awaitChange_Results(s *capnp.Segment) (Follower_awaitChange_Results, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return Follower_awaitChange_Results(st), err
+}
+
+func ReadRootFollower_awaitChange_Results(msg *capnp.Message) (Follower_awaitChange_Results, error) {
+	root, err := msg.Root()
+	return Follower_awaitChange_Results(root.Struct()), err
+}
+
+func (s Follower_awaitChange_Results) String() string {
+	str, _ := text.Marshal(0xaae228007233e384, capnp.Struct(s))
+	return str
+}
+
+func (s Follower_awaitChange_Results) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (Follower_awaitChange_Results) DecodeFromPtr(p capnp.Ptr) Follower_awaitChange_Results {
+	return Follower_awaitChange_Results(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s Follower_awaitChange_Results) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s Follower_awaitChange_Results) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s Follower_awaitChange_Results) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s Follower_awaitChange_Results) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s Follower_awaitChange_Results) Blob() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return []byte(p.Data()), err
+}
+
+func (s Follower_awaitChange_Results) HasBlob() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s Follower_awaitChange_Results) SetBlob(v []byte) error {
+	return capnp.Struct(s).SetData(0, v)
+}
+
+// Follower_awaitChange_Results_List is a list of Follower_awaitChange_Results.
+type Follower_awaitChange_Results_List = capnp.StructList[Follower_awaitChange_Results]
+
+// NewFollower_awaitChange_Results creates a new list of Follower_awaitChange_Results.
+func NewFollower_awaitChange_Results_List(s *capnp.Segment, sz int32) (Follower_awaitChange_Results_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1}, sz)
+	return capnp.StructList[Follower_awaitChange_Results](l), err
+}
+
+// Follower_awaitChange_Results_Future is a wrapper for a Follower_awaitChange_Results promised by a client call.
+type Follower_awaitChange_Results_Future struct{ *capnp.Future }
+
+func (f Follower_awaitChange_Results_Future) Struct() (Follower_awaitChange_Results, error) {
+	p, err := f.Future.Ptr()
+	return Follower_awaitChange_Results(p.Struct()), err
+}
+
 type NetdParent capnp.Client
 
 // NetdParent_TypeID is the unique identifier for the type NetdParent.
@@ -1128,6 +1432,532 @@ type NetdParent_resolver_Results_Future struct{ *capnp.Future }
 func (f NetdParent_resolver_Results_Future) Struct() (NetdParent_resolver_Results, error) {
 	p, err := f.Future.Ptr()
 	return NetdParent_resolver_Results(p.Struct()), err
+}
+
+type NetdFollower capnp.Client
+
+// NetdFollower_TypeID is the unique identifier for the type NetdFollower.
+const NetdFollower_TypeID = 0xdb185786d4ffe73d
+
+func (c NetdFollower) Resolver(ctx context.Context, params func(NetdParent_resolver_Params) error) (NetdParent_resolver_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0x844c1e16deeca0c0,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:NetdParent",
+			MethodName:    "resolver",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(NetdParent_resolver_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return NetdParent_resolver_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c NetdFollower) Settings(ctx context.Context, params func(Parent_settings_Params) error) (Parent_settings_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "settings",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_settings_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_settings_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c NetdFollower) Ready(ctx context.Context, params func(Parent_ready_Params) error) (Parent_ready_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "ready",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_ready_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_ready_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c NetdFollower) Record(ctx context.Context, params func(Parent_record_Params) error) (Parent_record_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "record",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 1}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_record_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_record_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c NetdFollower) AwaitChange(ctx context.Context, params func(Follower_awaitChange_Params) error) (Follower_awaitChange_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xd5d0e00d55e31729,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Follower",
+			MethodName:    "awaitChange",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Follower_awaitChange_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Follower_awaitChange_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c NetdFollower) WaitStreaming() error {
+	return capnp.Client(c).WaitStreaming()
+}
+
+// String returns a string that identifies this capability for debugging
+// purposes.  Its format should not be depended on: in particular, it
+// should not be used to compare clients.  Use IsSame to compare clients
+// for equality.
+func (c NetdFollower) String() string {
+	return "NetdFollower(" + capnp.Client(c).String() + ")"
+}
+
+// AddRef creates a new Client that refers to the same capability as c.
+// If c is nil or has resolved to null, then AddRef returns nil.
+func (c NetdFollower) AddRef() NetdFollower {
+	return NetdFollower(capnp.Client(c).AddRef())
+}
+
+// Release releases a capability reference.  If this is the last
+// reference to the capability, then the underlying resources associated
+// with the capability will be released.
+//
+// Release will panic if c has already been released, but not if c is
+// nil or resolved to null.
+func (c NetdFollower) Release() {
+	capnp.Client(c).Release()
+}
+
+// Resolve blocks until the capability is fully resolved or the Context
+// expires.
+func (c NetdFollower) Resolve(ctx context.Context) error {
+	return capnp.Client(c).Resolve(ctx)
+}
+
+func (c NetdFollower) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Client(c).EncodeAsPtr(seg)
+}
+
+func (NetdFollower) DecodeFromPtr(p capnp.Ptr) NetdFollower {
+	return NetdFollower(capnp.Client{}.DecodeFromPtr(p))
+}
+
+// IsValid reports whether c is a valid reference to a capability.
+// A reference is invalid if it is nil, has resolved to null, or has
+// been released.
+func (c NetdFollower) IsValid() bool {
+	return capnp.Client(c).IsValid()
+}
+
+// IsSame reports whether c and other refer to a capability created by the
+// same call to NewClient.  This can return false negatives if c or other
+// are not fully resolved: use Resolve if this is an issue.  If either
+// c or other are released, then IsSame panics.
+func (c NetdFollower) IsSame(other NetdFollower) bool {
+	return capnp.Client(c).IsSame(capnp.Client(other))
+}
+
+// Update the flowcontrol.FlowLimiter used to manage flow control for
+// this client. This affects all future calls, but not calls already
+// waiting to send. Passing nil sets the value to flowcontrol.NopLimiter,
+// which is also the default.
+func (c NetdFollower) SetFlowLimiter(lim fc.FlowLimiter) {
+	capnp.Client(c).SetFlowLimiter(lim)
+}
+
+// Get the current flowcontrol.FlowLimiter used to manage flow control
+// for this client.
+func (c NetdFollower) GetFlowLimiter() fc.FlowLimiter {
+	return capnp.Client(c).GetFlowLimiter()
+}
+
+// A NetdFollower_Server is a NetdFollower with a local implementation.
+type NetdFollower_Server interface {
+	Resolver(context.Context, NetdParent_resolver) error
+
+	Settings(context.Context, Parent_settings) error
+
+	Ready(context.Context, Parent_ready) error
+
+	Record(context.Context, Parent_record) error
+
+	AwaitChange(context.Context, Follower_awaitChange) error
+}
+
+// NetdFollower_NewServer creates a new Server from an implementation of NetdFollower_Server.
+func NetdFollower_NewServer(s NetdFollower_Server) *server.Server {
+	c, _ := s.(server.Shutdowner)
+	return server.New(NetdFollower_Methods(nil, s), s, c)
+}
+
+// NetdFollower_ServerToClient creates a new Client from an implementation of NetdFollower_Server.
+// The caller is responsible for calling Release on the returned Client.
+func NetdFollower_ServerToClient(s NetdFollower_Server) NetdFollower {
+	return NetdFollower(capnp.NewClient(NetdFollower_NewServer(s)))
+}
+
+// NetdFollower_Methods appends Methods to a slice that invoke the methods on s.
+// This can be used to create a more complicated Server.
+func NetdFollower_Methods(methods []server.Method, s NetdFollower_Server) []server.Method {
+	if cap(methods) == 0 {
+		methods = make([]server.Method, 0, 5)
+	}
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0x844c1e16deeca0c0,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:NetdParent",
+			MethodName:    "resolver",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Resolver(ctx, NetdParent_resolver{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "settings",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Settings(ctx, Parent_settings{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "ready",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Ready(ctx, Parent_ready{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "record",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Record(ctx, Parent_record{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xd5d0e00d55e31729,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Follower",
+			MethodName:    "awaitChange",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.AwaitChange(ctx, Follower_awaitChange{call})
+		},
+	})
+
+	return methods
+}
+
+// NetdFollower_List is a list of NetdFollower.
+type NetdFollower_List = capnp.CapList[NetdFollower]
+
+// NewNetdFollower_List creates a new list of NetdFollower.
+func NewNetdFollower_List(s *capnp.Segment, sz int32) (NetdFollower_List, error) {
+	l, err := capnp.NewPointerList(s, sz)
+	return capnp.CapList[NetdFollower](l), err
+}
+
+type CreddFollower capnp.Client
+
+// CreddFollower_TypeID is the unique identifier for the type CreddFollower.
+const CreddFollower_TypeID = 0xf09d6abee129da0f
+
+func (c CreddFollower) Settings(ctx context.Context, params func(Parent_settings_Params) error) (Parent_settings_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "settings",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_settings_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_settings_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddFollower) Ready(ctx context.Context, params func(Parent_ready_Params) error) (Parent_ready_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "ready",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_ready_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_ready_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddFollower) Record(ctx context.Context, params func(Parent_record_Params) error) (Parent_record_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "record",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 1}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_record_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_record_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddFollower) AwaitChange(ctx context.Context, params func(Follower_awaitChange_Params) error) (Follower_awaitChange_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xd5d0e00d55e31729,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Follower",
+			MethodName:    "awaitChange",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Follower_awaitChange_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Follower_awaitChange_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddFollower) WaitStreaming() error {
+	return capnp.Client(c).WaitStreaming()
+}
+
+// String returns a string that identifies this capability for debugging
+// purposes.  Its format should not be depended on: in particular, it
+// should not be used to compare clients.  Use IsSame to compare clients
+// for equality.
+func (c CreddFollower) String() string {
+	return "CreddFollower(" + capnp.Client(c).String() + ")"
+}
+
+// AddRef creates a new Client that refers to the same capability as c.
+// If c is nil or has resolved to null, then AddRef returns nil.
+func (c CreddFollower) AddRef() CreddFollower {
+	return CreddFollower(capnp.Client(c).AddRef())
+}
+
+// Release releases a capability reference.  If this is the last
+// reference to the capability, then the underlying resources associated
+// with the capability will be released.
+//
+// Release will panic if c has already been released, but not if c is
+// nil or resolved to null.
+func (c CreddFollower) Release() {
+	capnp.Client(c).Release()
+}
+
+// Resolve blocks until the capability is fully resolved or the Context
+// expires.
+func (c CreddFollower) Resolve(ctx context.Context) error {
+	return capnp.Client(c).Resolve(ctx)
+}
+
+func (c CreddFollower) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Client(c).EncodeAsPtr(seg)
+}
+
+func (CreddFollower) DecodeFromPtr(p capnp.Ptr) CreddFollower {
+	return CreddFollower(capnp.Client{}.DecodeFromPtr(p))
+}
+
+// IsValid reports whether c is a valid reference to a capability.
+// A reference is invalid if it is nil, has resolved to null, or has
+// been released.
+func (c CreddFollower) IsValid() bool {
+	return capnp.Client(c).IsValid()
+}
+
+// IsSame reports whether c and other refer to a capability created by the
+// same call to NewClient.  This can return false negatives if c or other
+// are not fully resolved: use Resolve if this is an issue.  If either
+// c or other are released, then IsSame panics.
+func (c CreddFollower) IsSame(other CreddFollower) bool {
+	return capnp.Client(c).IsSame(capnp.Client(other))
+}
+
+// Update the flowcontrol.FlowLimiter used to manage flow control for
+// this client. This affects all future calls, but not calls already
+// waiting to send. Passing nil sets the value to flowcontrol.NopLimiter,
+// which is also the default.
+func (c CreddFollower) SetFlowLimiter(lim fc.FlowLimiter) {
+	capnp.Client(c).SetFlowLimiter(lim)
+}
+
+// Get the current flowcontrol.FlowLimiter used to manage flow control
+// for this client.
+func (c CreddFollower) GetFlowLimiter() fc.FlowLimiter {
+	return capnp.Client(c).GetFlowLimiter()
+}
+
+// A CreddFollower_Server is a CreddFollower with a local implementation.
+type CreddFollower_Server interface {
+	Settings(context.Context, Parent_settings) error
+
+	Ready(context.Context, Parent_ready) error
+
+	Record(context.Context, Parent_record) error
+
+	AwaitChange(context.Context, Follower_awaitChange) error
+}
+
+// CreddFollower_NewServer creates a new Server from an implementation of CreddFollower_Server.
+func CreddFollower_NewServer(s CreddFollower_Server) *server.Server {
+	c, _ := s.(server.Shutdowner)
+	return server.New(CreddFollower_Methods(nil, s), s, c)
+}
+
+// CreddFollower_ServerToClient creates a new Client from an implementation of CreddFollower_Server.
+// The caller is responsible for calling Release on the returned Client.
+func CreddFollower_ServerToClient(s CreddFollower_Server) CreddFollower {
+	return CreddFollower(capnp.NewClient(CreddFollower_NewServer(s)))
+}
+
+// CreddFollower_Methods appends Methods to a slice that invoke the methods on s.
+// This can be used to create a more complicated Server.
+func CreddFollower_Methods(methods []server.Method, s CreddFollower_Server) []server.Method {
+	if cap(methods) == 0 {
+		methods = make([]server.Method, 0, 4)
+	}
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "settings",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Settings(ctx, Parent_settings{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "ready",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Ready(ctx, Parent_ready{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "record",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Record(ctx, Parent_record{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xd5d0e00d55e31729,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Follower",
+			MethodName:    "awaitChange",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.AwaitChange(ctx, Follower_awaitChange{call})
+		},
+	})
+
+	return methods
+}
+
+// CreddFollower_List is a list of CreddFollower.
+type CreddFollower_List = capnp.CapList[CreddFollower]
+
+// NewCreddFollower_List creates a new list of CreddFollower.
+func NewCreddFollower_List(s *capnp.Segment, sz int32) (CreddFollower_List, error) {
+	l, err := capnp.NewPointerList(s, sz)
+	return capnp.CapList[CreddFollower](l), err
 }
 
 type VmmdParent capnp.Client
@@ -2114,6 +2944,14 @@ func (s EventFields) SetStatus(v uint16) {
 	capnp.Struct(s).SetUint16(0, v)
 }
 
+func (s EventFields) Count() uint32 {
+	return capnp.Struct(s).Uint32(4)
+}
+
+func (s EventFields) SetCount(v uint32) {
+	capnp.Struct(s).SetUint32(4, v)
+}
+
 // EventFields_List is a list of EventFields.
 type EventFields_List = capnp.StructList[EventFields]
 
@@ -2715,6 +3553,436 @@ func (f Control_stop_Results_Future) Struct() (Control_stop_Results, error) {
 	return Control_stop_Results(p.Struct()), err
 }
 
+type Changer capnp.Client
+
+// Changer_TypeID is the unique identifier for the type Changer.
+const Changer_TypeID = 0xd6a2502022fe6e81
+
+func (c Changer) Change(ctx context.Context, params func(ChangeMsg) error) (Changer_change_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xd6a2502022fe6e81,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Changer",
+			MethodName:    "change",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 4}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(ChangeMsg(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Changer_change_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c Changer) Status(ctx context.Context, params func(Control_status_Params) error) (Control_status_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xf8d1c66afde9c3c0,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Control",
+			MethodName:    "status",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Control_status_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Control_status_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c Changer) Stop(ctx context.Context, params func(Control_stop_Params) error) (Control_stop_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xf8d1c66afde9c3c0,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Control",
+			MethodName:    "stop",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 8, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Control_stop_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Control_stop_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c Changer) WaitStreaming() error {
+	return capnp.Client(c).WaitStreaming()
+}
+
+// String returns a string that identifies this capability for debugging
+// purposes.  Its format should not be depended on: in particular, it
+// should not be used to compare clients.  Use IsSame to compare clients
+// for equality.
+func (c Changer) String() string {
+	return "Changer(" + capnp.Client(c).String() + ")"
+}
+
+// AddRef creates a new Client that refers to the same capability as c.
+// If c is nil or has resolved to null, then AddRef returns nil.
+func (c Changer) AddRef() Changer {
+	return Changer(capnp.Client(c).AddRef())
+}
+
+// Release releases a capability reference.  If this is the last
+// reference to the capability, then the underlying resources associated
+// with the capability will be released.
+//
+// Release will panic if c has already been released, but not if c is
+// nil or resolved to null.
+func (c Changer) Release() {
+	capnp.Client(c).Release()
+}
+
+// Resolve blocks until the capability is fully resolved or the Context
+// expires.
+func (c Changer) Resolve(ctx context.Context) error {
+	return capnp.Client(c).Resolve(ctx)
+}
+
+func (c Changer) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Client(c).EncodeAsPtr(seg)
+}
+
+func (Changer) DecodeFromPtr(p capnp.Ptr) Changer {
+	return Changer(capnp.Client{}.DecodeFromPtr(p))
+}
+
+// IsValid reports whether c is a valid reference to a capability.
+// A reference is invalid if it is nil, has resolved to null, or has
+// been released.
+func (c Changer) IsValid() bool {
+	return capnp.Client(c).IsValid()
+}
+
+// IsSame reports whether c and other refer to a capability created by the
+// same call to NewClient.  This can return false negatives if c or other
+// are not fully resolved: use Resolve if this is an issue.  If either
+// c or other are released, then IsSame panics.
+func (c Changer) IsSame(other Changer) bool {
+	return capnp.Client(c).IsSame(capnp.Client(other))
+}
+
+// Update the flowcontrol.FlowLimiter used to manage flow control for
+// this client. This affects all future calls, but not calls already
+// waiting to send. Passing nil sets the value to flowcontrol.NopLimiter,
+// which is also the default.
+func (c Changer) SetFlowLimiter(lim fc.FlowLimiter) {
+	capnp.Client(c).SetFlowLimiter(lim)
+}
+
+// Get the current flowcontrol.FlowLimiter used to manage flow control
+// for this client.
+func (c Changer) GetFlowLimiter() fc.FlowLimiter {
+	return capnp.Client(c).GetFlowLimiter()
+}
+
+// A Changer_Server is a Changer with a local implementation.
+type Changer_Server interface {
+	Change(context.Context, Changer_change) error
+
+	Status(context.Context, Control_status) error
+
+	Stop(context.Context, Control_stop) error
+}
+
+// Changer_NewServer creates a new Server from an implementation of Changer_Server.
+func Changer_NewServer(s Changer_Server) *server.Server {
+	c, _ := s.(server.Shutdowner)
+	return server.New(Changer_Methods(nil, s), s, c)
+}
+
+// Changer_ServerToClient creates a new Client from an implementation of Changer_Server.
+// The caller is responsible for calling Release on the returned Client.
+func Changer_ServerToClient(s Changer_Server) Changer {
+	return Changer(capnp.NewClient(Changer_NewServer(s)))
+}
+
+// Changer_Methods appends Methods to a slice that invoke the methods on s.
+// This can be used to create a more complicated Server.
+func Changer_Methods(methods []server.Method, s Changer_Server) []server.Method {
+	if cap(methods) == 0 {
+		methods = make([]server.Method, 0, 3)
+	}
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xd6a2502022fe6e81,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Changer",
+			MethodName:    "change",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Change(ctx, Changer_change{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xf8d1c66afde9c3c0,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Control",
+			MethodName:    "status",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Status(ctx, Control_status{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xf8d1c66afde9c3c0,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Control",
+			MethodName:    "stop",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Stop(ctx, Control_stop{call})
+		},
+	})
+
+	return methods
+}
+
+// Changer_change holds the state for a server call to Changer.change.
+// See server.Call for documentation.
+type Changer_change struct {
+	*server.Call
+}
+
+// Args returns the call's arguments.
+func (c Changer_change) Args() ChangeMsg {
+	return ChangeMsg(c.Call.Args())
+}
+
+// AllocResults allocates the results struct.
+func (c Changer_change) AllocResults() (Changer_change_Results, error) {
+	r, err := c.Call.AllocResults(capnp.ObjectSize{DataSize: 0, PointerCount: 0})
+	return Changer_change_Results(r), err
+}
+
+// Changer_List is a list of Changer.
+type Changer_List = capnp.CapList[Changer]
+
+// NewChanger_List creates a new list of Changer.
+func NewChanger_List(s *capnp.Segment, sz int32) (Changer_List, error) {
+	l, err := capnp.NewPointerList(s, sz)
+	return capnp.CapList[Changer](l), err
+}
+
+type Changer_change_Results capnp.Struct
+
+// Changer_change_Results_TypeID is the unique identifier for the type Changer_change_Results.
+const Changer_change_Results_TypeID = 0x8cf829c60e585649
+
+func NewChanger_change_Results(s *capnp.Segment) (Changer_change_Results, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 0})
+	return Changer_change_Results(st), err
+}
+
+func NewRootChanger_change_Results(s *capnp.Segment) (Changer_change_Results, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 0})
+	return Changer_change_Results(st), err
+}
+
+func ReadRootChanger_change_Results(msg *capnp.Message) (Changer_change_Results, error) {
+	root, err := msg.Root()
+	return Changer_change_Results(root.Struct()), err
+}
+
+func (s Changer_change_Results) String() string {
+	str, _ := text.Marshal(0x8cf829c60e585649, capnp.Struct(s))
+	return str
+}
+
+func (s Changer_change_Results) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (Changer_change_Results) DecodeFromPtr(p capnp.Ptr) Changer_change_Results {
+	return Changer_change_Results(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s Changer_change_Results) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s Changer_change_Results) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s Changer_change_Results) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s Changer_change_Results) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+
+// Changer_change_Results_List is a list of Changer_change_Results.
+type Changer_change_Results_List = capnp.StructList[Changer_change_Results]
+
+// NewChanger_change_Results creates a new list of Changer_change_Results.
+func NewChanger_change_Results_List(s *capnp.Segment, sz int32) (Changer_change_Results_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 0}, sz)
+	return capnp.StructList[Changer_change_Results](l), err
+}
+
+// Changer_change_Results_Future is a wrapper for a Changer_change_Results promised by a client call.
+type Changer_change_Results_Future struct{ *capnp.Future }
+
+func (f Changer_change_Results_Future) Struct() (Changer_change_Results, error) {
+	p, err := f.Future.Ptr()
+	return Changer_change_Results(p.Struct()), err
+}
+
+type ChangeMsg capnp.Struct
+
+// ChangeMsg_TypeID is the unique identifier for the type ChangeMsg.
+const ChangeMsg_TypeID = 0xe886742cb6717b0b
+
+func NewChangeMsg(s *capnp.Segment) (ChangeMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 4})
+	return ChangeMsg(st), err
+}
+
+func NewRootChangeMsg(s *capnp.Segment) (ChangeMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 4})
+	return ChangeMsg(st), err
+}
+
+func ReadRootChangeMsg(msg *capnp.Message) (ChangeMsg, error) {
+	root, err := msg.Root()
+	return ChangeMsg(root.Struct()), err
+}
+
+func (s ChangeMsg) String() string {
+	str, _ := text.Marshal(0xe886742cb6717b0b, capnp.Struct(s))
+	return str
+}
+
+func (s ChangeMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (ChangeMsg) DecodeFromPtr(p capnp.Ptr) ChangeMsg {
+	return ChangeMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s ChangeMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s ChangeMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s ChangeMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s ChangeMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s ChangeMsg) Role() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s ChangeMsg) HasRole() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s ChangeMsg) RoleBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s ChangeMsg) SetRole(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+func (s ChangeMsg) Settings() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return []byte(p.Data()), err
+}
+
+func (s ChangeMsg) HasSettings() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s ChangeMsg) SetSettings(v []byte) error {
+	return capnp.Struct(s).SetData(1, v)
+}
+
+func (s ChangeMsg) Floor() (plan.ReachMsg_List, error) {
+	p, err := capnp.Struct(s).Ptr(2)
+	return plan.ReachMsg_List(p.List()), err
+}
+
+func (s ChangeMsg) HasFloor() bool {
+	return capnp.Struct(s).HasPtr(2)
+}
+
+func (s ChangeMsg) SetFloor(v plan.ReachMsg_List) error {
+	return capnp.Struct(s).SetPtr(2, v.ToPtr())
+}
+
+// NewFloor sets the floor field to a newly
+// allocated plan.ReachMsg_List, preferring placement in s's segment.
+func (s ChangeMsg) NewFloor(n int32) (plan.ReachMsg_List, error) {
+	l, err := plan.NewReachMsg_List(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return plan.ReachMsg_List{}, err
+	}
+	err = capnp.Struct(s).SetPtr(2, l.ToPtr())
+	return l, err
+}
+func (s ChangeMsg) Note() (string, error) {
+	p, err := capnp.Struct(s).Ptr(3)
+	return p.Text(), err
+}
+
+func (s ChangeMsg) HasNote() bool {
+	return capnp.Struct(s).HasPtr(3)
+}
+
+func (s ChangeMsg) NoteBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(3)
+	return p.TextBytes(), err
+}
+
+func (s ChangeMsg) SetNote(v string) error {
+	return capnp.Struct(s).SetText(3, v)
+}
+
+// ChangeMsg_List is a list of ChangeMsg.
+type ChangeMsg_List = capnp.StructList[ChangeMsg]
+
+// NewChangeMsg creates a new list of ChangeMsg.
+func NewChangeMsg_List(s *capnp.Segment, sz int32) (ChangeMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 4}, sz)
+	return capnp.StructList[ChangeMsg](l), err
+}
+
+// ChangeMsg_Future is a wrapper for a ChangeMsg promised by a client call.
+type ChangeMsg_Future struct{ *capnp.Future }
+
+func (f ChangeMsg_Future) Struct() (ChangeMsg, error) {
+	p, err := f.Future.Ptr()
+	return ChangeMsg(p.Struct()), err
+}
+
 type StatusMsg capnp.Struct
 
 // StatusMsg_TypeID is the unique identifier for the type StatusMsg.
@@ -2978,115 +4246,142 @@ func (f ProcessMsg_Future) Struct() (ProcessMsg, error) {
 	return ProcessMsg(p.Struct()), err
 }
 
-const schema_df07e61dd03e6630 = "x\xda\xa4W}l\x14\xc7\x15\x7fo\xe6\xceK\x1b\xec" +
-	"\xbd\xb9];!\x0d\\\xdc:\x7f@\xf9\x8c\x8b\x14P" +
-	"\xdd;H\x80\x10\xc5\xc8s.TX\x8a\xd4\xf5\xddp" +
-	">\xb8\xbb\xbd\xec\xaeM\xd3\x0a!\xf2\xd1( \x14\x95" +
-	"R\x09WjM\xa5\"J\x14*Em\x94\xa2&*" +
-	"\x1f\xa5$Q\x1a\xa0j\xaaT2\x0d\x1fn\x88#\x82" +
-	"\xda\xb4\x15\xa5Q\xba\xd5\xec\xde\xee\xad\x8f\x1c\xb6\xd4\xff" +
-	"\xeev~\xf3\xdeo\xde\xfb\xbd\xf7f\x96~\xa7%\x13" +
-	"[\xd6\xfa\xfc=@\xfa\x1f\xc5x\x8b[\xb8\xb7\xfd\xd2" +
-	"\x92\xc7\x0e=\x05\xbc\x03\xd1]\xba\xe5k\xe7\xe6\xbe\xaf" +
-	"\xbc\x07\xf1\x98\x02\xa0-j\xfbX[\xd1\xa6h+\xda" +
-	"R\xdd\x8f\xb5}\x03\x01\xdd\xe3\x07\xaf\xfd\xa5c\xde\xa3" +
-	"O\x03\xeb\xa0u8`\xf7\x09\xf5\xf3\xa8\x9dW\xe5\xb6" +
-	"\xdf\xab\xeb\xb4\x9b\xea\x9d\x00\xee\xe5\x13[\x0cg\xc3\xe8" +
-	"\xd3\xc0\xe6\"\x80\xb4\xd9=\xa9\x0e\"\xc4\\\xfb\x0bk" +
-	"\xefX\xbbw\xe8\xb9\xc8\xca;jV\xae\x1c\xee\x1f\xfa" +
-	"\xf2\xfa\x17\xfe\xf0\xfd\xdb{8\xa3\xf5&\xa4\x87\x97_" +
-	"\xd9\x7f\xf7\x9e\xbb6\x1d\x006/\xb0\xd3\x93\xf0<\xfc" +
-	"\xe0\xbb\x83\xd7{\x0e<?\xea\xaf\xc4Q.\xcdOl" +
-	"E@my\"\x0d\xf8\xdf\x81\x7f\xcd\xfbD\x19\x1dc" +
-	"\x9d\xc1\xc6\x8d\x89\x1f\xca\x8d\x1b\xaf\x8c\xc6\xbf7vv" +
-	"\x0c\xf8<\x0c\x96\xd6$\x06\xe4F.7\xba\x1f\xed\\" +
-	"\xfb\x8fL\xcf\xc2C\xc0:C\xcb\x8f'NJ\xc0." +
-	"\x0f\xf0\xe9\xd8\x9bOM\xecJ\x1f\x8eZx)\x91\x95" +
-	"\x80\xd7<\xc0\x0dg\xd5\xc4\xbe{\xe6\x1c\x01\xde\x89\xa1" +
-	"\x89\x0b\x89oK\xc4db;\xa0\xfb\xcc\xe5kb\xe8" +
-	"\xe4\xd9\x17\xfc\xf8\xf8\x80\xf5\xcc#\xb1\x91I\x13\x1d\xc5" +
-	"\xd1\xa3{\xe6\xaf\xfeEC\xe2\xbc\xbc\x0d\xb3\xffh\xbb" +
-	"\x98\xa2\xedb)\xed\x90\x87\xfe\xf1\xc2W\x8f\xf4<\xbb" +
-	"\xe3\x0c\xd4O{\x9a\xbd)O\xfb\x9b\xbd\xbf~\xef\xd2" +
-	"3\x9b\xde\x00\xd6\x11\xcd?\x91v\x8e\xb1\x0f\xb5\xd3L" +
-	"\xd1N\xb3\x946\xc9$\xad\xb1\x81\xec\xe3W\xdf\xbfy" +
-	"6bgs\xf2Iig\xf7\xd1\xaf_\xf9\xe5'\xe3" +
-	"\xe7\"+k\x92\xbb\xe5\xca\xdb\xaf\x8f\x0e\x1d>u\xec" +
-	"J$\xd5\xcb\x93\x03re\xe9\xee\x89_m8a\\" +
-	"\x8d\x1e\xb23i\xc9C.JJ\xda\xa9\x87R\xbb_" +
-	"\xbc\x91\xbb\xda\xa8NE\xb2\xebM^\xd66'\x15m" +
-	"s2\xd5\xbd#y\x06\x01\xdd\xfd+\xbez#\xfd\xf6" +
-	"\xd1\xc9Zf\xe4!\xbaW\xe9\xfb\xbc\xd4\xe9\x92\xff\x9f" +
-	".|\xe9+\xf4\xee7\xaeG\xb8\xbc\xa6o\x95\\~" +
-	"~j\xcf\xb6\x1d\xe3\x17\xaf7\xcaN;\xa2\x7f\xa8\xbd" +
-	"\xacK\x87/\xe9g\xb4E\xed\x0a\x80{\xfc\xd4\xe4\xa7" +
-	"[\x7fw\xfe\xdf\xb7\x80\xdb\xdb?\xd6:%D\x9b\xdb" +
-	"\xfe\xacV\xf6\xc0\xd5\xbds\xb6\xc5\x9f{\xe5f$2" +
-	"\x1b\xdb\xf7!\xb8\xe0\xc2v7gV\x1c\xcb,-!" +
-	"\xb5\x1f\x8bsF\xb5R]\xd9g\xa5\xcc\x9c\xb0\xed>" +
-	"D\x1eC\xe2\xfe}\xef\x92;\x93\xdf<v\x12x\x8c" +
-	"\xe0*\x1dq6\x00\xc3\x01\xb7\xcf\xf2`\xbd@\xed\x02" +
-	"\x00\xbf\x8b\xc6\x00b\x08\xc0F\x17\x00\xf0\xfd\x14\xf9A" +
-	"\x82\x88:\xcao?\xfa\"\x00?@\x91\xff\x94 #" +
-	"1\x1d\x09\x00\xfb\xc9 \x00?H\x91\xbfH\x90Q\xd4" +
-	"\x91\x02\xb0#\x03\x00\xfcg\x14\xf9o\x09\xb2\x18\xd11" +
-	"\x06\xc0N\xac\x04\xe0\xafR\xe4\xaf\x13dq\xaac\x1c" +
-	"\x80\x9d\x96\x1f\x8fS\xe4o\x11T-\xb3$p6\x10" +
-	"\x9c\x0d\xa8T\x8by\x8c\x01\xc1\x18\xa0[2*\xf9\x92" +
-	"\x99\xdb\x06\xca\xaa\xc1\"\xb6\x00\xc1\x16@\xb7b\x94\x85" +
-	"]5r@\x85\x8dm\x80}\x14\xbd\xddm\x80\xe9\\" +
-	"\xc12\x87\xab\x81\xb1t\xbeX\x10\xb6\x13\xfc\x0d\xa3F" +
-	"\xa7Fm\x83p\xf2}\x86%*\x0e\x80\x179\x1a\x07" +
-	"\x08\xa5\x89\x81<\x18{\x04\x08\xfb\x9c\xe2Z\xc26K" +
-	"#\xc2\x02\x80\x8c\x8c3\xd6e\x00\x10:\x895\xa4\xc6" +
-	"s\xb0\xd8\x129\xd3\xcawe\x85=\xac\x94\x1c{Z" +
-	"\xb4\x91\x7f\xa2\xab\xcf\xb0\x8c2\xda\xcd\xe8o*\x97\xa7" +
-	"\xd0\x9f\xed\xd1\x0f\xda\x0d\x06E\xcc\xf8\x93@\xd8z\x05" +
-	"1\xd4\x16B\xd0\xcdz\xb2@\xd8r\x05I\xd8d0" +
-	"(Z6\x7f%\x106Wq\xed\xaa\xb1\xbd\xf2\xf0\x13" +
-	"U\x14\xd6H\xd16-\xc8\xa0kl7\x8aN\xbfc" +
-	"\x02V3\x98\x16\x95|\xb1R\x98yL\x1e\xac\xfd\xb3" +
-	"\x1d\xc3\x19\xb6\xe59\x15\xa3l\xcf\x10\x9d\x15\xb6:\\" +
-	"rl\x1e\x0b\xd5\xdb*U5\x8b\"\xd7\x09\xa6}\x18" +
-	"&\xea\xbd\x0a\x10\x13\x11\x15\xc4\x9b\x85qqp\xaa\xaa" +
-	"\x97\xa7\x12uf\xc0)\x02n\xc6h\x8bi\xe5D\x1e" +
-	"\x11\x08b\x84GKS\x1eA\xc4k\x01\xf7\x85`C" +
-	"\xd4\xfe\x82\x9a\xfd.\x82\xaaa\x15\x1a\x0bbF\xbck" +
-	"\xfa\x8a\x9a\xbd\xbfN;\xe5\xd1\xbe\x85u\xac)k_" +
-	"\x05]i\x9f-\x9f\x15Z\x9d/\x83\xd1E\x91/\xad" +
-	"7\x97E\xb2\x8f,\xa4\xc8\x1f \x98\xb6\x84a\x9b\x95" +
-	"\xb0\\\xedbIT\x9cu\xc3\xa0\xc8\"\x9e\x86\xc0\xd4" +
-	"\xfa\x92\xbei\xb9\xe9\x91\xc4\x88\xa88\x98\xa8O\x8a\x06" +
-	"i4\xb4\xd5uVZ\x08\xa7X)\xdc\xbe\xaf\x0e\xba" +
-	"\xeb,\x1f\x07J\xaf\xd7X?#Q:AU|K" +
-	"\xe4\xfe\x0f\x19x:sl\x80f|\xfb\x1dUj\xff" +
-	"\xf6l\xb3n\xbfW!\xbd6`\xc1#\x17\xe6\xe9\xfe" +
-	"z\x9eX\x98\xa8l-Q\x0f\x13L\xc9\xda\x0a[\xb6" +
-	"[\xf5\xa7\x89\x00\x0c\xe5\x97\xa8_\x11\x01\xa7\x08\xf1\x8e" +
-	"\xe9t\x13\x9c.\xd8\xd0\xacW/\x0e\xdapP\x160" +
-	"\xa3f:]E\x071\x17\x8eL\xa4l3)\xbb\xb1" +
-	"\xcdDs9X2\x07\xb1\x15\x08\xb66\xd7\xcf\x9a\x11" +
-	"ET\x9c\xe9\xc4\xb3F\x8armQ\x80R\xca\xdb\x00" +
-	"\xfc\xde\xd0\xe1y\xe9\xf0-\x8a\xfc\xddHB\xde\x91\xd5" +
-	"t\x8e\"\x1f\x97c\x99\xf8c\xf9\xcf\xf2\xe3\x1f)\xf2" +
-	"\x8br,S\x7f,_X\x0d\xc0\xdf\xa5\xc8'\xe4X" +
-	"\x8e\xf9c\xf9\x92D\x8eS\xe4\x1f\xc8\xb1\x1c\xf7\xc7\xf2" +
-	"_\xe5\xc7\x8b\x14\xf95\x82\xac\xa5E\xc7\x16\x006)" +
-	"\xbdOP\xe4\x7f#\x88\x8a\x8e\x0a\x00\xfbH\x02?\xa0" +
-	"\xc8\xffIP\xddV\xac\xe4\xc3\x91\xeb\x18VA\x84#" +
-	"\xb7\xa1\xa4w\xe6\xccr\xd9\x88\xa0m\x91\xb3\"\xe8\xb2" +
-	"p\x86\xccpU\xad\x1a\xceP\x1d\xea\xf7s\x05\x08*" +
-	"\xcd\xbb\xf8g\xe9\xc3W\x14NiE\xabk\x12\xcfD" +
-	"\"\xda#u\xff\x00E\xfe\x10\xc1\x9d\xb6\xb0F\x84\xd5" +
-	"\xd8OSC\xa6\xed\xd8\xb7\xe4{\x1a\x0d\xf5\x19\xaa\x15" +
-	"\x1dl\x8d\xb76C\xb5j\xfa\xf0gwp\xdf\xc4\xe0" +
-	"\xaa\xcb\xf8#\xc1\xec\x0e\x9e@\x18\\\x90%m\xc2\x96" +
-	"\xc9\xd9\x1d\\\xff1xA\xb1\xfb\xe4\xec\x9e\xa3\xb8\x01" +
-	"\x15\xef\xca\x92\xf2*!\x83i\xbfYf\xb0\x0f\x9bJ" +
-	"\xf7A3\xe5\xfd\x95\xe4f\xd1x\xe4\xed\x84\xc1S\x89" +
-	"-\x93N\xeeS\xb0\xfe\x84\xc1\xe05\xc4\xe6,\x00\xc2" +
-	"Z\x95Z\xf62\xa8\xca\x893\xd5\xe3L\xe6pmD" +
-	"\xfdo\x00\x8d8!\xf4"
+const schema_df07e61dd03e6630 = "x\xda\xa4X}l\x14\xd7\x11\x9f\xd9\xbd\xf3:\x05s" +
+	"~~\x1b\xfb\xa05\x0b\x14\xd4\x9a\xf2\xed\"%\xa8\xee" +
+	"\x9d!\xd8\x01\x15t\xeb+\xd0Z\x8d\x94\xf5\xddrw" +
+	"pw{\xde]C\xd2\x16!\x12B\x0a\x14U\xa1D" +
+	"\xc2\x91(\xa4\xaaEAq\xdb\xa8uS\xabQ\xcbG" +
+	"\x13H\xd4\x06R5\x91\x9a\x86&`\x14'\x88\xd0\x84" +
+	"\x06\xf1\x91\x90\xad\xde\xee\xed\xde\xfa\x9c\xc3\xae\xf2\x97}" +
+	"\xef\xcd\x9b\x997\xf3\x9b\xdf\xcc\xdb\x05\x03B4\xb0\xb0" +
+	"f\xdd4\xe0\xe2\x0fa\xb0\xcaJM\xbb\xfb\xfc\xfc\x07" +
+	"\xfa\x1e\x05\xb9\x1e\xd1Z\xb0\xfe\x9bg\x1b\xdf\x11\xde\x82" +
+	"`@\x00\xa0\xa4\xf6*m\xac\x15hc\xad\xd4\xdcZ" +
+	"\xbb\x0e\x01\xadc\x87.\xff\xbb~\xea\xb7\xb6\x03\xa9\xe7" +
+	"K\xe2\x80\xcd}\xe4\x0bH\x07\x08;\xf6,i\xa7\xe7" +
+	"H\x03\x80u\xe1\xf8z\xc5\\\xdd\xbb\x1dH#\x020" +
+	"\x9d\xcd\x7f#]\x08\x01\xcb\xf8b\xdb\x84\xb6=\xe9\x9d" +
+	"\xbe\x9dA\xd2\xc1vV\xac\xfd\xce\xa4\x17\x9bn\xfc\x18" +
+	"\xc8Tw\xa7\x8fl`;\x87\xe3\xe9\xaf\xad8\xfa\xf7" +
+	"\x9f\x8e\xb2\xfd\x04\xb3\xfd\xb4m\xfb\x009E\x1b\xeb\x98" +
+	"\xed\x81\xe7\xf6M\xd9\x1d^\xbb\xdf\xa7\xa7\xa6\xce\xb6\xfd" +
+	"\xe4\x8e\xae+-\xfb\x7f\xd2\xeb\xec\x04\x91m\xddd&" +
+	"\x90\x06\xeb\"\x80\x9fv^\x9b\xfa\xb1\xd0{\x90Lw" +
+	"\x0f\xce\xaa{\x8a\x1d\\3\xd4\x1b|\xe2\xe0\x99\x83 " +
+	"OEw\xeb\xee\xbaNvp:;h\xbd\xbf\xb5\xed" +
+	"\xbf\xd1\x969}@\xa6{\x9a[\xebN0\x01\xd9\x16" +
+	"\xb8}\xf0\xe5G/n\x8b\x1c\xf6k\xd8V\xd7\xc1\x04" +
+	"\xf6\xd8\x02\xd7\xcd\xd6\x8b{\xbf4\xf9\x08\xc8\xd3\xd1S" +
+	"\xd1_\xf7}&1X\xb7\x19\xd0z\xec\xc2e5}" +
+	"\xe2\xccQ'r\x8e\xc0dj;1\x8bF\x00\xff\xb3" +
+	"}\xa8Y\xff\xea\x85\xa3D\xf2\xb6\x97\xd3\xa7\xd8\xf6\x1a" +
+	"\xb6m\x9d\xfe\xf5\x83\x97\xe5H\xc3o\x80H\xae\x07=" +
+	"t/\xbb^}\xa6\xb7\x7fw\xd3\xd2\xdf\x96a\xc1\x86" +
+	"\x82Jo\xd1n*\xd0n*\xd1'm=?\x9b\xf3" +
+	"\xfc\x91\x96\xc7\xb7\x9c\x82R\x98\x06\xe8\xcbL\xcf\x9f\xf7" +
+	"\xfc\xf1\xad\xf3\x8f\xad}\x09H\xbd\x1fR\x1c\xd3s\x84" +
+	"^\xa2\x03T\xa0\x03T\xa2\xff\xa4\xec>\x07;;\xba" +
+	"\x87\xdf\xb9y\xc6\xa7g\x85\xf8\x08\xd3\xb3\xab\xff\xdbC" +
+	"\xbf\xfb\xf8\xcd\xb3\xbe\x9d\xc5\xe2.\xb6\xd3\xd40\xb4\xa6" +
+	"\xe6\xed\xb3\xaf\x95#\x81\xce\x12o\xd1\x85\"34W" +
+	"l\xa7\xdfe\xffY\xdb\xf2\x9f\xce\x98\x16\xfb\xf9\xeb\xa3" +
+	"\x84[\xc5\xabt\x95-\xbcBl\xa7\xdd\"CM\xcb" +
+	"\xb0\xf5\x8f\x1d\xeb\xc2\xff\x1a\x851E\x9c\x82\xb4\xdb\x96" +
+	"\xce\x89\x02\xcd\x89_\x01\xb0^9\xdd\x9b>|rp" +
+	"\xc8\x87bU\xecd\x1e.\xd8u\xf1\x0f\xab\x8f+\xc3" +
+	"\xfe,\xc9\xa2\xce\xd2\xf0\x80\xc8\xc2'\xdd'\xedz\xe6" +
+	"zb\xb8\xbc\xf0\x04fa\x8bx\x81\xee\x14\x05\xbaS" +
+	"\x94\x9a\xfbE\x0b\x01\xad\x09?\xe8\xfe\xfd\x1cs\xc7\xbb" +
+	"eA\xb5\x93\xd3_\x7f\x89\x0e\xd6\x0bt\xb0^\xa2\xe7" +
+	"\xea\x87\x01\xad}\xf7~\xe3z\xe4\x95\xfe\xf7\x8a@d" +
+	"\xa1o~\xa1a/3\xffZ\x03\x8b\xfa\xeb\xe7\xbe\xfc" +
+	"u~\xcaKW|\x9e\xb7\x86\xed*\xfb\xd5\xc9\xdd\x1b" +
+	"\xb7\xbc\xf9\xf6\x95Q\xe1\x9a\x1b\xbeD\xef\x0d3{\x8b" +
+	"\xc3\xa7\xe8\xb3\xec?+\xf4F\xd3\xf9?m8\xf0\xc1" +
+	"\xa8p\xf5\x86g =bK\xf7\x85\x05\xda\x17f\xe1" +
+	":v\xf2\xbd\xdb\x1b^|\xf5\xc6(\xd5\x07\xc2W=" +
+	"\xe1\xc7\xe95[ua\xcf\xe4\x8d\xc1\x9d\xcf\xdd\xf4e" +
+	"\xff\\x/\x82\x05\x16\xec\xb7\x12Z\xde\xd4\xb5\xec|" +
+	"\xae\xf8\xcf\xbc\x84R\xc8\x17\x96\xc4tIK\xa8\x86\x11" +
+	"C\x94\x03\xc8Y\x1f\xee\x99\xdfP\xf7\xe0\xe0\x09\x90\x03" +
+	"\x1c\xb6\x8a\x88\x13\x01\x08vZ1\xdd\x16[\x05\xbc\x91" +
+	"\x02\x90\xc3|\x00 \x80\x00\xa4w6\x80\xbc\x8fG\xf9" +
+	"\x10\x87\x88\"\xb2\xb5\x033\x00\xe4\xfd<\xca\xbf\xe0\x90" +
+	"p\x01\x119\x00\xf2t\x17\x80|\x88G\xf9\x19\x0e\x09" +
+	"\x8f\"\xf2\x00\xe4H'\x80\xfcK\x1e\xe5\xbfpH\x02" +
+	"\x9c\x88\x01\x00r|\x09\x80\xfc<\x8f\xf2i\x0eI\x90" +
+	"\x171\x08@^`\x8b\xc7x\x94\xff\xcaaH\xd7\xb2" +
+	"*N\x04\x0e'\x02\x0a\x85L\x12\x03\xc0a\x00\xd0\xca" +
+	"*\xf9dVKl\x04\xa1\xb5+\x83U\xc0a\x15\xa0" +
+	"\x95Wr\xaaQP\x12\xc0\xab\x06N\x02\x8c\xf1h\x9f" +
+	"\x9e\x04\x18I\xa4t\xad\xa7\xe0*\x8b$3)\xd50" +
+	"\xdd\x9f^\xd4\xf8\x91Q[\xad\x9a\xc9\x98\xa2\xaby\x13" +
+	"\xc0\x8e\x1c\x1f\x04\xf0\xca\x0f]0\x11\xb2\x128r\x97" +
+	"`\xe9\xaa\xa1e7\xa9:\x00DY\x9c\xb1\x04\x1a\x00" +
+	"\xcfH\xa0,5\xb6\x81y\xba\x9a\xd0\xf4\xe4\xcc\x0e\xd5" +
+	"\xe8\x11\xb2\xa61\xa6\xb4\x92|xfL\xd1\x95\x1cV" +
+	"\x94]\x96V\xf2)U\x9f\x97\xb0\xff2\xd5\xa1\x1e\xbf" +
+	"\xea\xb2\xdb\xae\xcd\xe5F\xdcv\xa2}[\x97\xba\xd1\xe5" +
+	"5\"?\x02\x1cY! zPDp;CK\x07" +
+	"pd\xb1\x80\x9cG\xd8\xe8\xf2\x18iZ\x02\x1ci\x14" +
+	",\xa3\xa0l\xce\xdf\xffp\x01U}S\xc6\xd0t\x88" +
+	"\xa2\xa5lV2f\xdc\xd4\x00\x0bQ\x8c\xa8\xf9d&" +
+	"\x9f\x1a\x7f\x08\x97\x15\x7f\x19\xa6b\xf6\x18,,\x82\x92" +
+	"3\xc6)\xed\x86E\x0ex`\xafa \xac\xe6Q\x16" +
+	"9\x8c8bX[\xa2o@\xac\xf5\x81&X)\x8c" +
+	"\xf3\xdc[\x15\xec\xb4fys\x1c>\xf9\x84+y\xb4" +
+	"^\xd3\x13j\x12\x118D\x9f\x1fU\x15\xfdp#^" +
+	"\x0c\xb8\x83\x1b\x03\xfc\xfag\x17\xf5\xcf\xe40\xa4\xe8\xa9" +
+	"\xf2\xfa\x19\x97\xdfE8\xfa\xd5.*\xb9-\xd9n\x8f" +
+	"\xf2:P\xd1k\x07\x053#\x8e\xb7r\xb5\xa7\xb5\x89" +
+	"\x05c&\x8f\xf2\x82\x12\x17\xcde\xb43\x87G\xf9\x1e" +
+	"\x0e#\xba\xaa\x18Z\xde\xabn#\x93U\xf3f{\x0f" +
+	"\x08\xac\xe6\xc7p`d92\xdb|\xae\xe2\x95\xd4M" +
+	"j\xde\xc4\xdaR\xd3\xba34\xda\xb4lV\xdb\xac\xea" +
+	"\x0e0\x96ye9*\xdb\xb3K6B]Y\xad\x0b" +
+	"k\x80\xc3\x9a\xffSq9;\x94\xb5\x84v=\xa2\xaa" +
+	"f&\x9f\xbasO\xe8\xb2\xdauG\x0e\x84UvS" +
+	"\xa8\xe0\xa7\xfa\x90\x9a\xf8\x1c\x98\xb4\xc3`\x1a\x00\x95\xfc" +
+	"\x8d\x9b!V\x88w\xf6\xb6\xc3\x8a\xdb\xe5\xba\xca\x00L" +
+	"\xd9\xcey\xa0YT\x02\x0d\xf1P\xd3QD\xcd\xfd\x1c" +
+	"J\xac\xd0\xbdvc\x15\x9cN\xa8\x02z\xb5P[z" +
+	"\x15\x00\x8e\xa8\x8a\x09c\x81\xd8\xbd\x9d{\xa0R\x9f\x99" +
+	"\xe7\xb6\x10\xb7F+\x86\xa3M\x8b89/5&w" +
+	"\x82E6\xe9\x02\x1buI\x97\xd3\x98\\X\x80\x90O" +
+	"\xa9Q\x8c!VR\xbb,-\xd9M\xa3\xa4\xd5\x1d\xb0" +
+	"\xd0}\x80\x10\xc2\x88<(D\x9c\xbeR\xa4io\x86" +
+	"\x01\xa8\xd4`\xd85\x1d\xa4\xf2\xb6\x81\x18\x1f\x94\xab\xd1" +
+	"\xf7v\x02(M\xb0\x00\xe3j\x81c\x11\xab\x8b6\xd5" +
+	"d\x10fl/\x19\xe5l?f\xb5\x95\xc5h\xf9&" +
+	"A\xcd\x9bc\x95\xcdr\xc6\x0dm\x19\x15\x84l\xd2\xb0" +
+	"\xb1\xe7\x1a|\x9f\x19|\x97G\xf9#\x1f\x14?d\xa4" +
+	"v\x99G\xf9\x06\x1b\xa68g\x98\xba\xc6\x16?\xe0Q" +
+	"\xfe\x84\x0dS\xbc3L\xdd\\\x0a \x7f\xc4c\x07\xb2" +
+	"a*\xe0\x0cS\xb7\x99\xe4\x0d\x1e\xe3\x01\xb6\x1a\x0c\xda" +
+	"\xd3\x14Ed\xcb\x9f\xf0\x18\xaff\xcbUU\"V\x01" +
+	"\xd0 \xce\x06\xe8@\x1e\xe3\x13\x91C\x14Dd#\xe6" +
+	"]L8\x1e`\xcb\xb5L\xba\x1aE\xac\x06\xa05\xb8" +
+	"\x08 ^\xcd\xd6E\xe40\xb41\x93Oz\x83\x94\xa9" +
+	"\xe8)\xd5\x1b\xa4\xca\x98wkB\xcb\xe5\x14\x9f\xb4\xa1" +
+	"&t\x9ftN5\xd3\x9a\xb7\x1b*(f\xba$\xea" +
+	"\xb4]\x018\x14\x00\xa5\x84\xd6\x937\xb1\x1a8\xac\x86" +
+	";\x807\xc4\x109\x16E8\xfc\xe8RD\xad\x97\x17" +
+	"\x85\xe5\xe5{<\xcai_^\xd4\x95\x00r\x92G\xb9" +
+	"\xe0\xcbK\x8e\x91I\x9aGy\xbb//\xdb\xd8\xf1\x1f" +
+	"\xf2(\xff\xa8lt\xb5\\\xf4\x01\x80\x8b-i}V" +
+	"\xd3\xf4\x12\xb3\xac\x7fc\xdb-\xe9\xd5s\xc3Ef\x09" +
+	"\xe55\x1f\x17U`\xfd\xcf\xa2\x0d\x87hpD\xbb\\" +
+	"Zd\xbe\xa8\xefZ-\xec\x06\xf7\xf0(\xdf\xc7\xe1V" +
+	"C\xd57\xa9zy\xcf\x97\xd2\x9aa\x1a\xa3\x8aa\x8c" +
+	"\x02\x8b)!\xdd?|\x95?D\x94\x90^,\x1eg" +
+	"\xbet\x1f\\\xe8\xbe\x0c\x89\xbc\xd2\x9d/\xdd\x8f!\xe8" +
+	"\xbe'\x99\xdb\x1cY\xc8\xe6K\xf7\xb9\x8f\xee\xb7\x142" +
+	"\x8b\xd1\xd2d\xc1\x1f\xed(J6MD1\xe24\xf4" +
+	"\x91\xdcW\xc6O\xcbt5\xe9\x10\x94\xb0y\x04A\xf9" +
+	"G\xd0\xcf\"\xa8r\x18j\x92\xfd\x93]\xb2\x9a\x0f\xfa" +
+	"\xbe\xb9\xa0\xfb\x89\x85,d\xce\xce\x12\xb0\xf4\xe9\x03\xdd" +
+	"\xaf(d\xf2l\xe0H\x8dP,\x81(\x86\xd8t5" +
+	"\xd2\xf3\xf1\xcc\x9c\xc5\xfe\xff\xbf\x01\x00E\xfdY\x9d"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{
@@ -3096,6 +4391,7 @@ func RegisterSchema(reg *schemas.Registry) {
 			0x844c1e16deeca0c0,
 			0x84994e746166c1e2,
 			0x89688d460b461b73,
+			0x8cf829c60e585649,
 			0x93d2aa492b6853a7,
 			0x9856188b1a94b7b5,
 			0x998f983dee628695,
@@ -3105,17 +4401,24 @@ func RegisterSchema(reg *schemas.Registry) {
 			0xa73f81e483ca9ffd,
 			0xa9191c92e44174f7,
 			0xaacfc26865ece285,
+			0xaae228007233e384,
+			0xb0173f51ec60afc8,
 			0xb342298bad996916,
 			0xc77d873da9bc2c9e,
 			0xc95685e1dfbb8dbf,
 			0xcff9e6e771525a9f,
 			0xd0dcfbb4e354ad8a,
+			0xd5d0e00d55e31729,
+			0xd6a2502022fe6e81,
+			0xdb185786d4ffe73d,
 			0xe3b9c3a76899c8ce,
 			0xe761c14eb8e48a30,
 			0xe763f7ac8a1f441f,
+			0xe886742cb6717b0b,
 			0xe9adce3ff73c3994,
 			0xeec91a033423ddd6,
 			0xeee0dc7d6b8bc3ae,
+			0xf09d6abee129da0f,
 			0xf8d1c66afde9c3c0,
 			0xf9b789056b198d70,
 		},

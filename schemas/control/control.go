@@ -27,6 +27,7 @@ type Event struct {
 	Method  string `json:"method,omitempty"`
 	Path    string `json:"path,omitempty"`
 	Status  uint16 `json:"status,omitempty"`
+	Count   uint32 `json:"count,omitempty"`
 }
 
 // The kinds of event.
@@ -40,6 +41,8 @@ const (
 	EventConnect   = "connect"
 	EventDeny      = "deny"
 	EventSecret    = "secret"
+	EventDiscard   = "discard"
+	EventChange    = "change"
 )
 
 // ReasonNoGrant is the reason for a denial that --allow with the event's target would lift.

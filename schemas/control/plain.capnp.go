@@ -6,6 +6,7 @@ import (
 	"capnproto.org/go/capnp/v3/schemas"
 
 	"quoll/schemas/link"
+	"quoll/schemas/plan"
 )
 
 func init() { RegisterSchema(schemas.DefaultRegistry) }
@@ -16,6 +17,17 @@ var GreetingCodec = link.NewCodec[Greeting](GreetingMsg_TypeID, NewRootGreetingM
 // Greeting is the schema's struct of that name, which explains its fields.
 type Greeting struct {
 	Exec bool `capnp:"exec"`
+}
+
+// ChangeCodec converts between Change and ChangeMsg.
+var ChangeCodec = link.NewCodec[Change](ChangeMsg_TypeID, NewRootChangeMsg)
+
+// Change is the schema's struct of that name, which explains its fields.
+type Change struct {
+	Role     string       `capnp:"role"`
+	Settings []byte       `capnp:"settings"`
+	Floor    []plan.Reach `capnp:"floor"`
+	Note     string       `capnp:"note"`
 }
 
 // StatusCodec converts between Status and StatusMsg.

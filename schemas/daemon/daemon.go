@@ -28,6 +28,7 @@ type Supervisor struct {
 	// Gone closes when the supervisor has.
 	Gone <-chan struct{}
 
+	changes   []byte        // those that came with the settings
 	recording chan struct{} // keeps Record well within the link's calls in flight
 }
 
@@ -50,8 +51,51 @@ func Connect[T any, M ~capnp.StructKind](codec link.Codec[T, M]) (_ *Supervisor,
 	if err != nil {
 		return nil, settings, err
 	}
-	settings, err = codec.Unmarshal(bytes.Clone(blob))
+	settings, s.changes, err = first(codec, bytes.Clone(blob))
 	return s, settings, err
+}
+
+// first reads one of several messages that follow each other.
+func first[T any, M ~capnp.StructKind](codec link.Codec[T, M], blob []byte) (value T, rest []byte, err error) {
+	unread := bytes.NewBuffer(blob)
+	value, err = codec.Receive(link.NewWire(unread, len(blob)))
+	return value, unread.Bytes(), err
+}
+
+// Follow applies the changes that were made to the daemon's settings before it started, and then
+// applies each new one in the background. A daemon that cannot apply one must not go on, and exits.
+func Follow[T any, M ~capnp.StructKind](s *Supervisor, codec link.Codec[T, M], apply func(T) error) error {
+	applyAll := func(blob []byte) (err error) {
+		for len(blob) > 0 && err == nil {
+			var change T
+			if change, blob, err = first(codec, blob); err == nil {
+				err = apply(change)
+			}
+		}
+		return err
+	}
+	if err := applyAll(s.changes); err != nil {
+		return err
+	}
+	go func() {
+		for blob, err := s.awaitChange(); err == nil; blob, err = s.awaitChange() {
+			if err := applyAll(blob); err != nil {
+				logs.Stderr.Exit(err)
+			}
+		}
+	}()
+	return nil
+}
+
+func (s *Supervisor) awaitChange() ([]byte, error) {
+	future, release := control.Follower(s.Client).AwaitChange(context.Background(), nil)
+	defer release()
+	results, err := future.Struct()
+	if err != nil {
+		return nil, err
+	}
+	blob, err := results.Blob()
+	return bytes.Clone(blob), err
 }
 
 // Ready reports that the daemon is serving.

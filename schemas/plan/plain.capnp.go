@@ -37,6 +37,7 @@ var ReachCodec = link.NewCodec[Reach](ReachMsg_TypeID, NewRootReachMsg)
 type Reach struct {
 	Prefix string `capnp:"prefix"`
 	Port   uint16 `capnp:"port"`
+	UDP    bool   `capnp:"udp"`
 }
 
 // ProgramCodec converts between Program and ProgramMsg.

@@ -42,13 +42,16 @@ struct Plan $Go.name("PlanMsg") {
 }
 
 struct Reach $Go.name("ReachMsg") {
-  # TCP destinations that the supervisor will connect netd to.
+  # Destinations that the supervisor will connect netd to.
 
   prefix @0 :Text;
   # An address range. Empty means every public address that is not the host's.
 
   port @1 :UInt16;
   # Zero means every port.
+
+  udp @2 :Bool;
+  # Otherwise TCP.
 }
 
 struct Program $Go.name("ProgramMsg") {

@@ -43,6 +43,39 @@ type Netd struct {
 	Grants    []string `capnp:"grants"`
 	Pins      []string `capnp:"pins"`
 	Intercept []string `capnp:"intercept"`
+	Ruled     []string `capnp:"ruled"`
+	Ports     []Port   `capnp:"ports"`
+	Proxies   Proxies  `capnp:"proxies"`
+}
+
+// NetdChangeCodec converts between NetdChange and NetdChangeMsg.
+var NetdChangeCodec = link.NewCodec[NetdChange](NetdChangeMsg_TypeID, NewRootNetdChangeMsg)
+
+// NetdChange is the schema's struct of that name, which explains its fields.
+type NetdChange struct {
+	Grants []string `capnp:"grants"`
+	Pins   []string `capnp:"pins"`
+}
+
+// PortCodec converts between Port and PortMsg.
+var PortCodec = link.NewCodec[Port](PortMsg_TypeID, NewRootPortMsg)
+
+// Port is the schema's struct of that name, which explains its fields.
+type Port struct {
+	Guest uint16 `capnp:"guest"`
+	UDP   bool   `capnp:"udp"`
+}
+
+// ProxiesCodec converts between Proxies and ProxiesMsg.
+var ProxiesCodec = link.NewCodec[Proxies](ProxiesMsg_TypeID, NewRootProxiesMsg)
+
+// Proxies is the schema's struct of that name, which explains its fields.
+type Proxies struct {
+	Plain     string   `capnp:"plain"`
+	Secure    string   `capnp:"secure"`
+	Except    string   `capnp:"except"`
+	Addresses []string `capnp:"addresses"`
+	Roots     []byte   `capnp:"roots"`
 }
 
 // FsdCodec converts between Fsd and FsdMsg.

@@ -45,6 +45,41 @@ struct Netd $Go.name("NetdMsg") {
 
   intercept @2 :List(Text);
   # The HOST:PORT origins whose connections go through credd.
+
+  ruled @3 :List(Text);
+  # The hosts that have HTTP rules, which plain HTTP would get round.
+
+  ports @4 :List(Port);
+  # What is published, in the order of the supervisor's "port" descriptors.
+
+  proxies @5 :Proxies;
+}
+
+struct NetdChange $Go.name("NetdChangeMsg") {
+  # Replaces those two lists.
+
+  grants @0 :List(Text);
+  pins @1 :List(Text);
+}
+
+struct Port $Go.name("PortMsg") {
+  guest @0 :UInt16;
+  udp @1 :Bool;
+}
+
+struct Proxies $Go.name("ProxiesMsg") {
+  # The values of HTTP_PROXY, HTTPS_PROXY and NO_PROXY. A proxy's password is
+  # the one credential that netd holds.
+
+  plain @0 :Text;
+  secure @1 :Text;
+  except @2 :Text;
+
+  addresses @3 :List(Text);
+  # Where the proxies' names led when the VM started, in the syntax of --resolve.
+
+  roots @4 :Data;
+  # The PEM certificates against which an https:// proxy is verified.
 }
 
 struct Fsd $Go.name("FsdMsg") {

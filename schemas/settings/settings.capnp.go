@@ -285,12 +285,12 @@ type NetdMsg capnp.Struct
 const NetdMsg_TypeID = 0x9e0e47902b5c6b12
 
 func NewNetdMsg(s *capnp.Segment) (NetdMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 3})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6})
 	return NetdMsg(st), err
 }
 
 func NewRootNetdMsg(s *capnp.Segment) (NetdMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 3})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6})
 	return NetdMsg(st), err
 }
 
@@ -395,13 +395,82 @@ func (s NetdMsg) NewIntercept(n int32) (capnp.TextList, error) {
 	err = capnp.Struct(s).SetPtr(2, l.ToPtr())
 	return l, err
 }
+func (s NetdMsg) Ruled() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(3)
+	return capnp.TextList(p.List()), err
+}
+
+func (s NetdMsg) HasRuled() bool {
+	return capnp.Struct(s).HasPtr(3)
+}
+
+func (s NetdMsg) SetRuled(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(3, v.ToPtr())
+}
+
+// NewRuled sets the ruled field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s NetdMsg) NewRuled(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(3, l.ToPtr())
+	return l, err
+}
+func (s NetdMsg) Ports() (PortMsg_List, error) {
+	p, err := capnp.Struct(s).Ptr(4)
+	return PortMsg_List(p.List()), err
+}
+
+func (s NetdMsg) HasPorts() bool {
+	return capnp.Struct(s).HasPtr(4)
+}
+
+func (s NetdMsg) SetPorts(v PortMsg_List) error {
+	return capnp.Struct(s).SetPtr(4, v.ToPtr())
+}
+
+// NewPorts sets the ports field to a newly
+// allocated PortMsg_List, preferring placement in s's segment.
+func (s NetdMsg) NewPorts(n int32) (PortMsg_List, error) {
+	l, err := NewPortMsg_List(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return PortMsg_List{}, err
+	}
+	err = capnp.Struct(s).SetPtr(4, l.ToPtr())
+	return l, err
+}
+func (s NetdMsg) Proxies() (ProxiesMsg, error) {
+	p, err := capnp.Struct(s).Ptr(5)
+	return ProxiesMsg(p.Struct()), err
+}
+
+func (s NetdMsg) HasProxies() bool {
+	return capnp.Struct(s).HasPtr(5)
+}
+
+func (s NetdMsg) SetProxies(v ProxiesMsg) error {
+	return capnp.Struct(s).SetPtr(5, capnp.Struct(v).ToPtr())
+}
+
+// NewProxies sets the proxies field to a newly
+// allocated ProxiesMsg struct, preferring placement in s's segment.
+func (s NetdMsg) NewProxies() (ProxiesMsg, error) {
+	ss, err := NewProxiesMsg(capnp.Struct(s).Segment())
+	if err != nil {
+		return ProxiesMsg{}, err
+	}
+	err = capnp.Struct(s).SetPtr(5, capnp.Struct(ss).ToPtr())
+	return ss, err
+}
 
 // NetdMsg_List is a list of NetdMsg.
 type NetdMsg_List = capnp.StructList[NetdMsg]
 
 // NewNetdMsg creates a new list of NetdMsg.
 func NewNetdMsg_List(s *capnp.Segment, sz int32) (NetdMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 3}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6}, sz)
 	return capnp.StructList[NetdMsg](l), err
 }
 
@@ -411,6 +480,354 @@ type NetdMsg_Future struct{ *capnp.Future }
 func (f NetdMsg_Future) Struct() (NetdMsg, error) {
 	p, err := f.Future.Ptr()
 	return NetdMsg(p.Struct()), err
+}
+func (p NetdMsg_Future) Proxies() ProxiesMsg_Future {
+	return ProxiesMsg_Future{Future: p.Future.Field(5, nil)}
+}
+
+type NetdChangeMsg capnp.Struct
+
+// NetdChangeMsg_TypeID is the unique identifier for the type NetdChangeMsg.
+const NetdChangeMsg_TypeID = 0xe12d446d6b30b08e
+
+func NewNetdChangeMsg(s *capnp.Segment) (NetdChangeMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2})
+	return NetdChangeMsg(st), err
+}
+
+func NewRootNetdChangeMsg(s *capnp.Segment) (NetdChangeMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2})
+	return NetdChangeMsg(st), err
+}
+
+func ReadRootNetdChangeMsg(msg *capnp.Message) (NetdChangeMsg, error) {
+	root, err := msg.Root()
+	return NetdChangeMsg(root.Struct()), err
+}
+
+func (s NetdChangeMsg) String() string {
+	str, _ := text.Marshal(0xe12d446d6b30b08e, capnp.Struct(s))
+	return str
+}
+
+func (s NetdChangeMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (NetdChangeMsg) DecodeFromPtr(p capnp.Ptr) NetdChangeMsg {
+	return NetdChangeMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s NetdChangeMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s NetdChangeMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s NetdChangeMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s NetdChangeMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s NetdChangeMsg) Grants() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return capnp.TextList(p.List()), err
+}
+
+func (s NetdChangeMsg) HasGrants() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s NetdChangeMsg) SetGrants(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(0, v.ToPtr())
+}
+
+// NewGrants sets the grants field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s NetdChangeMsg) NewGrants(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(0, l.ToPtr())
+	return l, err
+}
+func (s NetdChangeMsg) Pins() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return capnp.TextList(p.List()), err
+}
+
+func (s NetdChangeMsg) HasPins() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s NetdChangeMsg) SetPins(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(1, v.ToPtr())
+}
+
+// NewPins sets the pins field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s NetdChangeMsg) NewPins(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(1, l.ToPtr())
+	return l, err
+}
+
+// NetdChangeMsg_List is a list of NetdChangeMsg.
+type NetdChangeMsg_List = capnp.StructList[NetdChangeMsg]
+
+// NewNetdChangeMsg creates a new list of NetdChangeMsg.
+func NewNetdChangeMsg_List(s *capnp.Segment, sz int32) (NetdChangeMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2}, sz)
+	return capnp.StructList[NetdChangeMsg](l), err
+}
+
+// NetdChangeMsg_Future is a wrapper for a NetdChangeMsg promised by a client call.
+type NetdChangeMsg_Future struct{ *capnp.Future }
+
+func (f NetdChangeMsg_Future) Struct() (NetdChangeMsg, error) {
+	p, err := f.Future.Ptr()
+	return NetdChangeMsg(p.Struct()), err
+}
+
+type PortMsg capnp.Struct
+
+// PortMsg_TypeID is the unique identifier for the type PortMsg.
+const PortMsg_TypeID = 0xc3fd6e975a7eae52
+
+func NewPortMsg(s *capnp.Segment) (PortMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 0})
+	return PortMsg(st), err
+}
+
+func NewRootPortMsg(s *capnp.Segment) (PortMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 0})
+	return PortMsg(st), err
+}
+
+func ReadRootPortMsg(msg *capnp.Message) (PortMsg, error) {
+	root, err := msg.Root()
+	return PortMsg(root.Struct()), err
+}
+
+func (s PortMsg) String() string {
+	str, _ := text.Marshal(0xc3fd6e975a7eae52, capnp.Struct(s))
+	return str
+}
+
+func (s PortMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (PortMsg) DecodeFromPtr(p capnp.Ptr) PortMsg {
+	return PortMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s PortMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s PortMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s PortMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s PortMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s PortMsg) Guest() uint16 {
+	return capnp.Struct(s).Uint16(0)
+}
+
+func (s PortMsg) SetGuest(v uint16) {
+	capnp.Struct(s).SetUint16(0, v)
+}
+
+func (s PortMsg) Udp() bool {
+	return capnp.Struct(s).Bit(16)
+}
+
+func (s PortMsg) SetUdp(v bool) {
+	capnp.Struct(s).SetBit(16, v)
+}
+
+// PortMsg_List is a list of PortMsg.
+type PortMsg_List = capnp.StructList[PortMsg]
+
+// NewPortMsg creates a new list of PortMsg.
+func NewPortMsg_List(s *capnp.Segment, sz int32) (PortMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 0}, sz)
+	return capnp.StructList[PortMsg](l), err
+}
+
+// PortMsg_Future is a wrapper for a PortMsg promised by a client call.
+type PortMsg_Future struct{ *capnp.Future }
+
+func (f PortMsg_Future) Struct() (PortMsg, error) {
+	p, err := f.Future.Ptr()
+	return PortMsg(p.Struct()), err
+}
+
+type ProxiesMsg capnp.Struct
+
+// ProxiesMsg_TypeID is the unique identifier for the type ProxiesMsg.
+const ProxiesMsg_TypeID = 0xa0b2547646c3c18b
+
+func NewProxiesMsg(s *capnp.Segment) (ProxiesMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5})
+	return ProxiesMsg(st), err
+}
+
+func NewRootProxiesMsg(s *capnp.Segment) (ProxiesMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5})
+	return ProxiesMsg(st), err
+}
+
+func ReadRootProxiesMsg(msg *capnp.Message) (ProxiesMsg, error) {
+	root, err := msg.Root()
+	return ProxiesMsg(root.Struct()), err
+}
+
+func (s ProxiesMsg) String() string {
+	str, _ := text.Marshal(0xa0b2547646c3c18b, capnp.Struct(s))
+	return str
+}
+
+func (s ProxiesMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (ProxiesMsg) DecodeFromPtr(p capnp.Ptr) ProxiesMsg {
+	return ProxiesMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s ProxiesMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s ProxiesMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s ProxiesMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s ProxiesMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s ProxiesMsg) Plain() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s ProxiesMsg) HasPlain() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s ProxiesMsg) PlainBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s ProxiesMsg) SetPlain(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+func (s ProxiesMsg) Secure() (string, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.Text(), err
+}
+
+func (s ProxiesMsg) HasSecure() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s ProxiesMsg) SecureBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.TextBytes(), err
+}
+
+func (s ProxiesMsg) SetSecure(v string) error {
+	return capnp.Struct(s).SetText(1, v)
+}
+
+func (s ProxiesMsg) Except() (string, error) {
+	p, err := capnp.Struct(s).Ptr(2)
+	return p.Text(), err
+}
+
+func (s ProxiesMsg) HasExcept() bool {
+	return capnp.Struct(s).HasPtr(2)
+}
+
+func (s ProxiesMsg) ExceptBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(2)
+	return p.TextBytes(), err
+}
+
+func (s ProxiesMsg) SetExcept(v string) error {
+	return capnp.Struct(s).SetText(2, v)
+}
+
+func (s ProxiesMsg) Addresses() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(3)
+	return capnp.TextList(p.List()), err
+}
+
+func (s ProxiesMsg) HasAddresses() bool {
+	return capnp.Struct(s).HasPtr(3)
+}
+
+func (s ProxiesMsg) SetAddresses(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(3, v.ToPtr())
+}
+
+// NewAddresses sets the addresses field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s ProxiesMsg) NewAddresses(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(3, l.ToPtr())
+	return l, err
+}
+func (s ProxiesMsg) Roots() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(4)
+	return []byte(p.Data()), err
+}
+
+func (s ProxiesMsg) HasRoots() bool {
+	return capnp.Struct(s).HasPtr(4)
+}
+
+func (s ProxiesMsg) SetRoots(v []byte) error {
+	return capnp.Struct(s).SetData(4, v)
+}
+
+// ProxiesMsg_List is a list of ProxiesMsg.
+type ProxiesMsg_List = capnp.StructList[ProxiesMsg]
+
+// NewProxiesMsg creates a new list of ProxiesMsg.
+func NewProxiesMsg_List(s *capnp.Segment, sz int32) (ProxiesMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5}, sz)
+	return capnp.StructList[ProxiesMsg](l), err
+}
+
+// ProxiesMsg_Future is a wrapper for a ProxiesMsg promised by a client call.
+type ProxiesMsg_Future struct{ *capnp.Future }
+
+func (f ProxiesMsg_Future) Struct() (ProxiesMsg, error) {
+	p, err := f.Future.Ptr()
+	return ProxiesMsg(p.Struct()), err
 }
 
 type FsdMsg capnp.Struct
@@ -770,63 +1187,84 @@ func (f SecretMsg_Future) Struct() (SecretMsg, error) {
 	return SecretMsg(p.Struct()), err
 }
 
-const schema_f8e103910cc115b8 = "x\xda\x9cTOh\x1cU\x1c\xfe}\xef\xcdf\x96\xb2" +
-	"\xd9\xcd\xec[1Je\x14\"\xc4Jml\x03\x9a(" +
-	"\xa4\xa6Z!\x9a\x92\x97\xf5\x0f\x95\x1c:\x99}&\xa3" +
-	";3\xeb\x9b\xd9\x96\x9c\x02B\xd0K\xd1\xbdY\x10\x0f" +
-	"\xe2\xc5\x93x\xb3\x07\x05\xbdxS\xf4\xee!^\x0a\xc5" +
-	"\x82\x8aJ\x95\xca\x93\xb7\x9b\xdd\xack\x93\x82\xece\xde" +
-	"\xb7\xdf\xcc\xfb\xbe\xf7}\xbf7\xa3\x0b\xa7\x9dG\xc7\xdf" +
-	"9J\xac\xfe<\x0ac\xe6\xe5'\xdc\xd9/\xbe~\xfc" +
-	"M\xf2&a>\xbb\xeb\xcbR\x87\xef\xde\xa4\x02\\\"" +
-	"q\xbc\xfc\xa3\x98+\xbbb\xae\xec\x8b\xf3\xe5\x05\x82\xa9" +
-	"\xbe\xbe\xf6\xf0\xbb\xcf\x96?\x18as\xcb\xbe\\\xbe." +
-	"\xae\x94]q\xa5\xec\x8b\xab\xe5O\x08\xe6\xc9?n\x1c" +
-	"\x99\x9b-\x7fDr\x12l\x88^\xb0\xf4\x9d\xcau\xd1" +
-	"\xa9\xb8\xa2S\xf1O}Z1 \x98\xce\xd2\xe7\xf7$" +
-	"\x9b\xfa[\xcb\x1f\x15s\xea;\xef^\x88]\xcf\x15\xbb" +
-	"\x9e/\x0a\xd5K\x04\xf3^\xa7\xfd\xcdc\x1f\x1e\xf9a" +
-	"D\x8dc?\x1fT\x7f\x15q\xd5\x15q\xd5\x17\x9d\xea" +
-	"5\x82y\xff\xc5\xe4\xad\xb5\xb1\xefwo\xc7\xde\x12\x7f" +
-	"\x89\x1d\xe1\x8a\x1d\xe1\x8b\x8f\xc552\xdd\xdf\x8a\xc9T" +
-	"\x9eG\xc9F\xc6N\xf4\x9f\x1e\x09\x83V\xd2\x9aw\xcf" +
-	"f\x8d\x15@:`\xe6\x97\xcb'\xee\xae^\xb8\xfa\x15" +
-	"I\x87\xe1\xa9\x09\xa0D\xe4a~\xe1l\xd6X\xce6" +
-	"\x88\xa4\xc3\x1d\"\x07D\xde\xf8\x12\x91,q\xc8i\x06" +
-	"sIGy\xb0\xdeTD\x842a\x85\x03 f\x1f" +
-	"\x0f\xde\xb7rN\xe5w\xd8xq\xdbrz;\x97\x06" +
-	";?3O$Os\xc85\x06\x0f\xa8\xc1\x82\xe7\x8f" +
-	"\x11\xc9\x178d\x8b\xc1c\xac\x06F\xe4\xc5\xabD\xb2" +
-	"\xc9!\xdffX\xd8\xd0A\x92g}y\xa5\x9e\xbcJ" +
-	"+JF1\x13%\xb9\xd2\xa1j\x11\xf2\xd1\xbf\x0ev" +
-	"\xf3R\x1c\xdf\xd1\x8d\xe5\xf4\xdcL\x0d\xdc\xdcx\x85H" +
-	"\xfe\xc4!o\x0e\xb9\xf9\xfd$\x91\xfc\x99C\xdeb\xc0" +
-	"\x9e\x99?\xad\xc3\xdf8V\xc1\xe0q\xd4\xc0\x89\xbc\xbf" +
-	"\xad\xc3[\x1c\xf5\xa2E\x1dV\x83C$\x0aX'\xaa" +
-	";\xe0\xa8\xdfo\xf1\x02\xaf\xa1@$\xee\xc3I\xa2\xfa" +
-	"\xa4\xc5\xa7,>\xe6\xd40F$\x1e\xc0\"Q\xfd\xa8" +
-	"\xc5\xa7-\xee\xa2\xd6\x9d\x9a\x07\xf1\x1aQ}\xca\xe23" +
-	"\x16/N\xd4P\xb4\xd3\xd4\xfd\xce\xb4\xc5g\xc1`6" +
-	"\xb7ZJ_\x8c2\xe2\xa9\xee\x1eU\x89\xe0\x07a\xa8" +
-	"\x9a\xfdU%l\xb53\xb8\xc4\xe0\x12L\xac\xe2To" +
-	"-G\x84u\x14\x89\xa1H0\x0d\x95\x85:j\xe5\xe4" +
-	"\xa6z\x90\xc8\xc4\xfe \x11,\xe8g*o\xb70N" +
-	"\x0c\xe3\x84\xed0\x8d\xe3 i\xf4\xd7&\x8fb\x95\xb6" +
-	"\xf3sT\x09\x924C\x81\x18\x0a\x04?\xd7Q\xd0\xec" +
-	"6\x12C\x19\xf2\xd1\x0c\x9f\xde\x93\xc0S}\xfb$k" +
-	"{Ij\xd3\xa7\x92\x9f\xea^\xa2\xc5A\xa2\x0f\x1d\xeb" +
-	"\x06\x0c9\xc3\xd0\x0f\xf4\xb8\xed\xec4\x87\x9ce\xa8$" +
-	"A\xac\xfa\x07\xb3\x90\xb4\xe3u\xa5\xe1\x10\x83sX\xc1" +
-	"\xfc3Z5\x1a\x87\xebZ2]RW\x10\xe4\xc4@" +
-	"Q\xa0\x89\xe4\x05\x0e\xd9\x1c\xeaXd;\xd6\x18\x9d\x18" +
-	"\x0bnr\xc8\xdc\x96\x8c\xf7J\xf6\xc6\xe2\xfe\x18\x990" +
-	"8\xa3t\x1e\xbdJ~\x14\x06\xb9\xea\x1f\xbd\x1f\x06\xcf" +
-	"\xa9\xad\xc1J\xa7i\x9e\x0db\xcaT\xa8U>\x94\xea" +
-	"\xe0\x02\xeb\xa5z\xb0\xeb\x85z\xf7\xd5\xc3m\xaf\x9a\x1e" +
-	"k9#\xd8(\x86\x8c\xdb(\xd68\xe4\xe6\x90q\xb5" +
-	"\xfe\x7f\x8c\xff+5\xd3j\x06\xa1\xdaL\x9b\xe46\xd4" +
-	"~\xe5/\x06\xcd\xf6\x80\xb3\x9d\xeah\xe3\xbf\xb7\xcb?" +
-	"\x03\x00\xd7\xacy\xe2"
+const schema_f8e103910cc115b8 = "x\xda\x9cU_h\x1c\xd5\x17>\xe7\xde\xd9L~%" +
+	"ifr7\xc9\xfe\x8aa\xaa\xb4\x10+\xb1\xb1\x09X" +
+	"\xa3%\xfdG\xa5\x95\x94\xdcl\xb5P\xfa\xd0\xc9\xecu" +
+	"3vwfzg\xb6M\xc1\x1a\x15\xc5\x8a\x7f0 " +
+	"h\xa1\x15\x95>\xf4E)>\xe9C\xc5ZA\xfa\xa2" +
+	" \xbe\x08\xf6\xa1\"\xd4\x16\x03U\xacTi\x19\xb9\xb3" +
+	"\xd9\xdd\xe9\xa6\xd9\xa0\xec\xcb\xdco\xbf\xb9\xf7\xdc\xef\xfb" +
+	"\xce\x99\xa1\x9f\xdb6k\x0fu\xee]\x0d$?\x83\x99" +
+	"\xb6x\xef\xa3\xfa\xc8\xe7_o|\x11\xcc\x1c\xc6\x9f\xf6" +
+	"\x9c\xef\x98\xa3\x97oB\x06u\x00f\x1a?\xb1~C" +
+	"g\xfd\x86\xc56\x19c\x80q\xf7\xc1\xfd\x0f\xbc\xf5\xf8" +
+	"\xca\xf7\x9a\xd8m\x8a}\xc8\xb8\xc6\x8e\x19:;fX" +
+	"\xc3\xa7\x8c\xbd\x08\x18\xbfv\xfe\xc2\x8e\xc3{>y\xbf" +
+	"\x89\x9e\xd1\x01\x867u\x13d;\xbbu\xb6\xb3\xdb\x1a" +
+	".w[\x8a\xff\xd8\x9f\xf3+\x1e\x19Yy\x1ax\x0e" +
+	"I\xd3\x0bl\x8e]c\xa7\x98\xceN1k\xf8\x1c\x8b" +
+	"\x15\x7f\xf2\xe3\xe7\xf6\xbd\xe3\xdd\xbe\xa0\xf8\xa9\x034E" +
+	"\xbf\xd4s\x8d]\xed\xd1\xd9\xd5\x1e\x8b\xfd\xaf\xf7\x08`" +
+	"<\xb7\xeb\xdc\xff\xbdi\xf9m\x13;\xb9\xeb\xb0\xe8]" +
+	"\x85\xac\xd2\xab\xb3J\xaf\xc5N$\xfcw\xe7*\xdf<" +
+	"\xfc\xe1\x8aKM\xd5'\xbb\xdf\xe8\xfd\x9da\x9f\xce\xb0" +
+	"\xcfbk\xfb\xae\x00\xc6o\x9e\x1d:X\xde>x\xb9" +
+	"\x89M\xd4\xe6\x9d\xb9U\xc8\xfas:\xeb\xcfYlK" +
+	"Nm~\xf2I\xef\x95\xfdm\xdf]\xbe\xdb\xe6\xe7r" +
+	"\x7f\xb3\x8b9\x9d]\xccYl>w\x05\xe2\xe4w&" +
+	"\x0eE\x14\xb9^1$\xebkO\x0f:v\xe0\x05\xa3" +
+	"\xfa\x8e\xb00\x81\xc85$\xf1oo\xac\xef\xeb>\xf0" +
+	"\xd9\x97\xc05\x82[\x0c\xc4\x0e\x00\x13G\xc7v\x84\x85" +
+	"\xf1\xb0\x08\xc05\xaa\x01h\x08`v\xee\x02\xe0\x1d\x14" +
+	"\xf9\x00\xc1\xf8\x88t#{\xaa$\x00\x00W\x02NP" +
+	"D\x04\xa2\x1e\x97>\xb7k\xb7\x88\x969x\xeb\xac\xe2" +
+	"TO\xce\xd5O>1\x0a\xc0\xdf\xa6\xc8\xcf\x124\x11" +
+	"\xb3\xa8\xc0\x8f\xd6\x01\xf03\x14\xf9W\x04MB\xb2H" +
+	"\x00\xcc\xf3\x93\x00\xfc\x0b\x8a\xfcG\x82&\xa5Y\xa4\x00" +
+	"\xe6\x0f\x1b\x00\xf8\xf7\x14\xf9u\x82\xa6\xa6eQ\x030" +
+	"\xe7\x15\xf8\x0b\xc5\xbc\x86\x04\xcdL&\x8b\x19\x00\x86\xb8" +
+	"\x15\x80\xdf\xa2\x98oG\x82cEi{QX\xbb`" +
+	"G\xf5\x82]\x81\xeb5c\xb1\xebEB:\"\x00\x8c" +
+	"\x9a\xfe\xb2d\xa5$\x0a\xcd`\xe0\xcb\xc6\xc6F#\x9a" +
+	"\x80\x0a\x9c\x0d\xa4?\xe3\x8a\x10\x8dFS\x00\xa2\x91R" +
+	"\x976\xab;Q}\x05\xee.pvA\xe0}\xf1\x02" +
+	"o\x1ch\xa2r\xb6\xae\xf21\xa5\xc8\x0cE\xfeRJ" +
+	"\xe5\x17\x94\xf4\xcfR\xe4\xc7S*\xbf\xac\xc0\xe7)\xf2" +
+	"\xd7S*\xbf\xaa\xa4?N\x91\x9fN\xa9\xfc\x81\xda\xf3" +
+	"$E~\x86\xa0\x15\x94l\xd7K\x14\xe8\x00\x1c\x0b\x85" +
+	"S\x91\xa2\xbe\x143\x8e\x08\xa2\xda2\xb6\x0b\x05)\xc2" +
+	"P\x00\x86\x8b\xf4\xf4\xfd(\xc4N \xd8\xd92mO" +
+	"\x95\xcb\xcb\xa6Mq\xaai[S\xd7a~\x1f\x00\xff" +
+	"\x95\"\xbf\x99\xd2\xe1\x86\xba\xc8u\x8a\xfc\x16A\\\x90" +
+	"\xe1/\x95\xc0?(N\xaa\x04Q\xac\xcap{2\x15" +
+	" S#\x89\x0e,\x83S\x00y\x0d)\xe6W'y" +
+	"\xa3\xd5\xbc\xf5\xe3\x06\x80|N\xe1k\x14\xde\xa6e\xb1" +
+	"\x0d\x80\xdd\xabr\x98\xbfG\xe1\x03\x0a\xd71\x9b\xcc\xd8" +
+	"\xb5\xf8\x0c@~\x8d\xc2\x87\x14\xdend\xb1\x1d\x80\x0d" +
+	"&\xfb\x0c(|\x04\x09\xc6\xd3G\x03!\x0f\xbb!P" +
+	"_\xd64\xb5l\xc7\x11\xa5\xda\xaa\xcb\x09*!\xea@" +
+	"P\x07\x8c\xcb\xa2\xec\xcb\xa3\xe3.\xe0\x14\xb6\x03\xc1v" +
+	"\xc0\xb8 BG\xbaA\x04\xba/SQ\xad\xcf\xc5j" +
+	"T\xadPD\x95\xa0f\xc7\xac\xe3\x97\xcb\xb6W\xa8\xdb" +
+	"\x13\xb9e\xe1W\xa2\xdd\xd0e{~\x88\x19 \x98\x01" +
+	"\xb4\"\xe9\xda\xa5db`K\x0f'|\x19-\xe7\xa1" +
+	"\xe2T=l\xaf{x\xff\x86\xc4R\xe4C\xcaC\xa3" +
+	"\xea\xe1\xe0}\x00|\x80\"\x1f!h\x15+\"\x8cj" +
+	"\xf7\xd7+\x85`Q5\x8b:l\xfb\x82 \xd4\x97\xad" +
+	"\x9bL\xc65*X\xbe\\T\xdb\xbaFm\xb5x\x0d" +
+	"\x8e6J\xeb\xf2\xecr\xa3/\xbcJyJH\xd4\x80" +
+	"\xa0\xd6J*k\x9b\x14\x85B\xeb\xbav\xc5\x09))" +
+	"\x08\xb9Q\xaf\xc8\x96\x00\xfc\x00E^J%\xdeU\x12" +
+	"\x16(\xf2 \xd5\xf9e\x05NS\xe4Q\xaa\xf3\x0f\xa9" +
+	"\x99Y\xaa\xce\x88\xd8\xb1\xb7\x09\x19\xb9O\x83\xe5:v" +
+	"$jA\xb0\x1c\xfb\x09q\xb4\xbe\xba\xa3\x87gC\xe1" +
+	"H\x91\x1e\x87\xf5\xcf]5cK[\xa2\xbe\x16\xdb\xa6" +
+	"m\x8f\x16\xc5r\x96\xd4\xa8`\x15\xc5\"KF\x17," +
+	"\xd9\x9c\x12`\x93\xf2i#E\xbe\xe7_}\x09\x96t" +
+	"h,\x9f\\\xb3u\x9d\x93q\x955\x1e\x02\xaa\x1aS" +
+	"&\xa9r\xf6S\xe4\xd3\xa9\x1a\xc5\xd4\x7f1\xe9\x8e\x84" +
+	"\xc5A\xc9v\xc4\xb4_\x02\xbd \x1a\xc3\xe2\xb0]\xaa" +
+	"\xd49\xb3\xbet\x8b\x8b\xef\xfa\xcf\x00\xd4{;l"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{
@@ -834,9 +1272,12 @@ func RegisterSchema(reg *schemas.Registry) {
 		Nodes: []uint64{
 			0x8238c7be34073b57,
 			0x9e0e47902b5c6b12,
+			0xa0b2547646c3c18b,
 			0xa40e34390aedf63c,
+			0xc3fd6e975a7eae52,
 			0xcf72686e19bd4a91,
 			0xdd0aa237ce759198,
+			0xe12d446d6b30b08e,
 			0xe1d2065c876e559c,
 		},
 		Compressed: true,

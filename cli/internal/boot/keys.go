@@ -24,6 +24,9 @@ import (
 type keys struct {
 	credd settings.Credd
 
+	// extra is the certificates of --ca.
+	extra []byte
+
 	// For the guest.
 	env     []string
 	trusted []byte
@@ -31,8 +34,9 @@ type keys struct {
 
 func (m Machine) keys() (k keys, err error) {
 	for _, ca := range m.Record.Settings.CAs {
-		k.trusted = append(k.trusted, ca.PEM...)
+		k.extra = append(k.extra, ca.PEM...)
 	}
+	k.trusted = slices.Clone(k.extra)
 	bound := m.Record.Settings.Secrets
 	if len(bound) == 0 {
 		return k, nil

@@ -17,7 +17,6 @@ import (
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
-	"quoll/policies/grant"
 	"quoll/schemas/agent"
 	"quoll/schemas/control"
 	"quoll/schemas/plan"
@@ -43,16 +42,21 @@ func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
 	if err != nil {
 		return nil, err
 	}
+	var n network
+	defer n.close()
+	if err := n.open(ctx, m.Record.Settings, keys.extra); err != nil {
+		return nil, err
+	}
 	var supervisor *Supervisor
 	var outcome plan.Outcome
 	err = thisHost(m.Home).withAccel(m.Record.Settings.Accel, report.Say, func(accel string) (silent bool, err error) {
-		supervisor, outcome, err = m.try(ctx, accel, keys)
+		supervisor, outcome, err = m.try(ctx, accel, keys, &n)
 		return outcome.SilentGuest, err
 	})
 	if err != nil {
 		return nil, err
 	}
-	if os.Geteuid() == 0 {
+	if n.announce(m.Record.Settings); os.Geteuid() == 0 {
 		report.Say("warning: running as root; Quoll needs no privilege, and is safer without it")
 	}
 	if outcome.NoNamespaces != "" {
@@ -61,13 +65,13 @@ func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
 	return supervisor, nil
 }
 
-func (m Machine) try(ctx context.Context, accel string, keys keys) (*Supervisor, plan.Outcome, error) {
+func (m Machine) try(ctx context.Context, accel string, keys keys, n *network) (*Supervisor, plan.Outcome, error) {
 	d := newDraft(m.Install, m.Limits)
 	defer d.close()
 	journal := m.Home.Journal(m.Claim.Name)
 	d.Name, d.ID, d.Folder, d.Ephemeral = m.Claim.Name, m.Record.ID, m.Claim.Folder, m.Record.Ephemeral
 	d.Journal, d.LastSequence = journal.Path, journal.Last().Sequence
-	if err := errors.Join(m.addMachine(d, accel, keys), m.addFsd(d), m.addNetwork(d, keys)); err != nil {
+	if err := errors.Join(m.addMachine(d, accel, keys), m.addFsd(d), m.addNetwork(d, keys, n)); err != nil {
 		return nil, plan.Outcome{}, err
 	}
 	if err := d.limit(m.Record.Settings.MemoryBytes); err != nil {
@@ -79,7 +83,7 @@ func (m Machine) try(ctx context.Context, accel string, keys keys) (*Supervisor,
 	if err := errors.Join(socketErr, logErr); err != nil {
 		return nil, plan.Outcome{}, err
 	}
-	d.files = []plan.File{{Name: "lock", File: m.Claim.Lock}, {Name: "control", File: socket}}
+	d.files = append(d.files, plan.File{Name: "lock", File: m.Claim.Lock}, plan.File{Name: "control", File: socket})
 	return d.start(ctx, log)
 }
 
@@ -117,7 +121,7 @@ func (m Machine) addMachine(d *draft, accel string, keys keys) error {
 	for _, descriptor := range d.Programs[len(d.Programs)-1].Jail.Descriptors {
 		config.Descriptors = append(config.Descriptors, settings.Descriptor(descriptor))
 	}
-	setup := agent.Setup{Hostname: m.Claim.Name, User: s.User, Env: slices.Concat(s.Env, keys.env), Certificates: keys.trusted}
+	setup := agent.Setup{Hostname: m.Claim.Name, User: s.User, Env: slices.Concat(s.Env, keys.env), Certificates: keys.trusted, Publishes: len(s.Publish) > 0}
 	for _, share := range s.Shares {
 		setup.Shares = append(setup.Shares, agent.Share{Path: share.Guest, ReadOnly: !share.Writable()})
 	}
@@ -183,17 +187,4 @@ func OpenShare(home *store.Home, share spec.Share) (*os.File, error) {
 		return nil, fmt.Errorf("cannot share %s: %w", share.Host, err)
 	}
 	return os.NewFile(uintptr(fd), share.Host), nil
-}
-
-func (m Machine) addNetwork(d *draft, keys keys) error {
-	s := m.Record.Settings
-	config := settings.Netd{Grants: s.Grants(), Pins: s.Resolve}
-	for _, secret := range s.Secrets {
-		config.Intercept = append(config.Intercept, secret.Origin)
-	}
-	policy, policyErr := grant.NewPolicy(config.Grants, config.Pins)
-	d.Floor = policy.Floor()
-	netd, netdErr := settings.NetdCodec.Marshal(config)
-	credd, creddErr := settings.CreddCodec.Marshal(keys.credd)
-	return errors.Join(policyErr, netdErr, creddErr, d.addDaemon(plan.Netd, netd), d.addDaemon(plan.Credd, credd))
 }

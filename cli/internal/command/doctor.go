@@ -34,7 +34,9 @@ func doctorCommand() *cobra.Command {
 		running, err := verifyRunning(home{patient.Home, patient.Limits}, vms)
 		patient.VerifyErr = err
 		for _, vm := range running {
-			patient.Running = append(patient.Running, doctor.VM{Name: vm.Name, Settings: vm.record.Settings, Processes: vm.status.Processes, Reports: vm.Processes})
+			patient.Running = append(patient.Running, doctor.VM{
+				Name: vm.Name, Settings: vm.record.Settings, Session: vm.session, Processes: vm.status.Processes, Reports: vm.Processes,
+			})
 		}
 		findings := doctor.Examine(cmd.Context(), patient)
 		bad := slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Level == doctor.Fail || *strict && f.Level == doctor.Warn })

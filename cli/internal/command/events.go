@@ -112,6 +112,9 @@ func printEvent(line control.JournalLine, asJSON bool) error {
 	if line.Status != 0 {
 		words = append(words, fmt.Sprint(line.Status))
 	}
+	if line.Count != 0 {
+		words = append(words, fmt.Sprint(line.Count))
+	}
 	if line.Reason != "" {
 		words = append(words, "("+line.Reason+")")
 	}

@@ -15,7 +15,7 @@ import (
 // flags are the settings of run, create and exec.
 type flags struct {
 	spec.Layer
-	files                     []string
+	files, ports              []string
 	noStdin, withTTY, without bool
 }
 
@@ -38,8 +38,9 @@ func (f *flags) addProcess(cmd *cobra.Command) {
 func (f *flags) addVM(cmd *cobra.Command) {
 	set := cmd.Flags()
 	set.StringArrayVar(&f.Share, "share", nil, "share a folder, as `HOST[:GUEST][:ro|rw]`; read-only and at the same path by default")
-	set.StringArrayVar(&f.Allow, "allow", nil, "let the guest reach `GRANT`, such as example.com, 10.1.0.0/16:443 or host:8080")
+	set.StringArrayVar(&f.Allow, "allow", nil, "let the guest reach `GRANT`, such as example.com, 10.1.0.0/16:443, host:8080 or @github")
 	set.StringArrayVar(&f.Resolve, "resolve", nil, "pin a name to an address, as `NAME=ADDR`")
+	set.StringArrayVarP(&f.ports, "publish", "p", nil, "publish a guest's port, as `[[ADDR:]HOST:]GUEST[/udp]`; on loopback by default, and host port 0 picks one")
 	set.StringArrayVar(&f.Secret, "secret", nil, "as `VAR@HOST[:PORT]`: the guest's $VAR is a placeholder, and HOST gets the real value")
 	set.StringArrayVar(&f.CA, "ca", nil, "trust the CA in `FILE` too")
 	set.StringVar(&f.Image, "image", "", "boot the image `NAME` (default base)")
@@ -66,7 +67,16 @@ func (f *flags) spec(home home, command []string) (spec.Spec, error) {
 		layers = append(layers, layer)
 	}
 	f.Command = command
-	return home.limits.Defaults().With(append(layers, f.Layer)...)
+	for _, port := range f.ports {
+		f.Publish = append(f.Publish, spec.Value{Text: port})
+	}
+	s, err := home.limits.Defaults().With(append(layers, f.Layer)...)
+	if err != nil {
+		return s, err
+	}
+	expanded, err := home.expand(s, s.Allow)
+	s.Allow, s.Resolve = expanded.Grants, union(s.Resolve, expanded.Pins)
+	return s, err
 }
 
 func (f *flags) terminal() bool { return f.withTTY || !f.without && !f.noStdin && attach.HasTerminal() }
@@ -86,12 +96,18 @@ func startingFolder(s spec.Spec) string {
 	if s.Workdir != "" {
 		return s.Workdir
 	}
-	folder, err := os.Getwd()
-	if err == nil {
-		folder, err = filepath.EvalSymlinks(folder)
-	}
+	folder, err := realFolder()
 	if guest, shared := s.GuestPath(folder); err == nil && shared {
 		return guest
 	}
 	return ""
+}
+
+// realFolder is the caller's folder, with no link in its path.
+func realFolder() (string, error) {
+	folder, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(folder)
 }

@@ -74,6 +74,7 @@ type details struct {
 	summary
 	Processes map[string]int32  `json:"processes"`
 	Jails     map[string]layers `json:"jails"`
+	Ports     []spec.Port       `json:"ports"`
 	Settings  spec.Spec         `json:"settings"`
 	Log       string            `json:"log"`
 	Journal   string            `json:"journal"`
@@ -113,6 +114,12 @@ func inspectCommand() *cobra.Command {
 			summary: summarize(vm, record, status), Processes: map[string]int32{}, Jails: map[string]layers{},
 			Settings: record.Settings, Log: filepath.Join(vm.Folder, control.LogName), Journal: home.Journal(vm.Name).Path,
 		}
+		if d.Ports = []spec.Port{}; len(status.Processes) > 0 {
+			session, err := vm.Session()
+			if d.Ports = append(d.Ports, session.Ports...); err != nil {
+				return err
+			}
+		}
 		for _, p := range status.Processes {
 			d.Processes[p.Role], d.Jails[p.Role] = p.Pid, layers{p.LandlockABI, append([]string{}, p.Namespaces...), p.Cgroup, p.Digest}
 		}
@@ -131,6 +138,12 @@ func (d details) rows() [][]string {
 		{"size", fmt.Sprintf("%d CPUs, %s of memory, %s of disk", s.CPUs, spec.Size(s.MemoryBytes), spec.Size(s.DiskBytes))},
 		{"command", strings.Join(s.Command, " ")}, {"user", s.User}, {"workdir", s.Workdir},
 		{"allow", strings.Join(s.Allow, " ")}, {"resolve", strings.Join(s.Resolve, " ")},
+	}
+	if len(d.Ports) == 0 {
+		d.Ports = s.Publish
+	}
+	for _, port := range d.Ports {
+		rows = append(rows, []string{"publish", port.String()})
 	}
 	for _, share := range s.Shares {
 		rows = append(rows, []string{"share", share.Host + ":" + share.Guest + ":" + share.Mode})

@@ -167,7 +167,12 @@ func start(ctx context.Context, home home, vm store.VM, record store.Record) err
 		} else if err != nil {
 			return err
 		}
+		// Read again: whoever changes it from now on finds the VM claimed, and tells its supervisor.
 		machine.Claim = claim
+		if machine.Record, err = vm.Record(); err != nil {
+			claim.Release()
+			return err
+		}
 		supervisor, err := machine.Start(ctx)
 		if claim.Release(); err == nil {
 			supervisor.Detach()

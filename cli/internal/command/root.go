@@ -42,7 +42,7 @@ func Main() int {
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	root.SetFlagErrorFunc(explainFlag)
-	root.AddCommand(runCommand(), createCommand(), startCommand(), stopCommand(), rmCommand(), execCommand(),
+	root.AddCommand(runCommand(), createCommand(), startCommand(), stopCommand(), rmCommand(), execCommand(), allowCommand(), revokeCommand(),
 		lsCommand(), inspectCommand(), eventsCommand(), imageCommand(), secretCommand(), policyCommand(), doctorCommand(), versionCommand())
 	err := root.Execute()
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
@@ -63,6 +63,7 @@ var dockerFlags = map[string]string{
 	"network":    "nothing is reachable unless you grant it with --allow",
 	"net":        "nothing is reachable unless you grant it with --allow",
 	"add-host":   "pin a name with --resolve NAME=ADDR",
+	"P":          "publish each port with -p GUEST",
 	"entrypoint": "give the command after --",
 	"privileged": "the command is root in its own VM already",
 }

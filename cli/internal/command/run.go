@@ -184,6 +184,5 @@ func reportBlocked(journal store.Journal, id string) {
 // grantable keeps the guest from putting words of its own in a flag that the user may paste.
 func grantable(target string) bool {
 	g, err := grant.Parse(target)
-	_, single := g.Origin()
-	return err == nil && single && g.String() == target
+	return err == nil && g.Single() && g.String() == target
 }

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,8 +19,9 @@ type verified struct {
 	Name      string          `json:"name"`
 	Processes []verify.Report `json:"processes"`
 
-	record store.Record
-	status control.Status
+	record  store.Record
+	session store.Session
+	status  control.Status
 }
 
 func (v verified) differs() bool {
@@ -34,8 +36,9 @@ func verifyRunning(home home, vms []store.VM) ([]verified, error) {
 		if status.State != control.Running && status.State != client.Unresponsive {
 			continue
 		}
-		record, err := vm.Record()
-		if err != nil {
+		record, recordErr := vm.Record()
+		session, sessionErr := vm.Session()
+		if err := errors.Join(recordErr, sessionErr); err != nil {
 			return nil, err
 		}
 		machine, err := home.machine(record)
@@ -48,7 +51,7 @@ func verifyRunning(home home, vms []store.VM) ([]verified, error) {
 				return nil, err
 			}
 		}
-		results = append(results, verified{vm.Name, reports, record, status})
+		results = append(results, verified{vm.Name, reports, record, session, status})
 	}
 	return results, nil
 }

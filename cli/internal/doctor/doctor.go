@@ -42,6 +42,7 @@ type Patient struct {
 type VM struct {
 	Name      string
 	Settings  spec.Spec
+	Session   store.Session
 	Processes []control.Process
 	Reports   []verify.Report
 }

@@ -19,13 +19,13 @@ type capTable struct {
 	Allow   *[]string `toml:"allow"`
 	Secret  *[]string `toml:"secret"`
 	Resolve *[]string `toml:"resolve"`
+	Publish *[]string `toml:"publish"`
 	Share   *[]string `toml:"share"`
 	CA      *[]string `toml:"ca"`
 	Image   *[]string `toml:"image"`
 	Accel   *[]string `toml:"accel"`
 
-	// No setting publishes a port or lifts a protection, so every VM is within these two.
-	Publish   *[]string `toml:"publish"`
+	// No setting lifts a protection, so every VM is within this one.
 	Unprotect *[]string `toml:"unprotect"`
 
 	CPUs   spec.Value `toml:"cpus"`
@@ -46,6 +46,7 @@ func (l list[T]) refuses(allows func(T) bool) bool {
 type caps struct {
 	allow, secret list[grant.Grant]
 	resolve       list[netip.Prefix]
+	publish       list[netip.Prefix]
 	share         list[shareCap]
 	ca            list[spec.CA]
 	image, accel  list[string]
@@ -76,9 +77,9 @@ func (t capTable) parse(file tomlfile.File) (caps, error) {
 		allow: parseList(file, "allow", t.Allow, &errs, grant.Parse), secret: parseList(file, "secret", t.Secret, &errs, grant.Parse),
 		resolve: parseList(file, "resolve", t.Resolve, &errs, parseRange), share: parseList(file, "share", t.Share, &errs, parseShare),
 		ca: parseList(file, "ca", t.CA, &errs, readCA), image: parseList(file, "image", t.Image, &errs, parsePattern),
-		accel: parseList(file, "accel", t.Accel, &errs, spec.OneOf("auto", "kvm", "tcg")),
+		accel:   parseList(file, "accel", t.Accel, &errs, spec.OneOf("auto", "kvm", "tcg")),
+		publish: parseList(file, "publish", t.Publish, &errs, parseRange),
 	}
-	parseList(file, "publish", t.Publish, &errs, parseRange)
 	parseList(file, "unprotect", t.Unprotect, &errs, parsePattern)
 	size := func(key, text string, parse func(string) (int64, error)) int64 {
 		if text == "" {
@@ -182,6 +183,10 @@ func (l Limits) Check(s spec.Spec) error {
 		// A pin takes a granted name to any address, so a cap on grants would mean nothing without one on pins.
 		refuse(c.allow.capped && !c.resolve.capped, "allow", "--resolve "+text+", since it caps grants and lists no resolve addresses")
 		refuse(c.resolve.refuses(func(p netip.Prefix) bool { return p.Contains(pin.Address()) }), "resolve", "--resolve "+text)
+	}
+	for _, port := range s.Publish {
+		at, _ := netip.ParseAddr(cmp.Or(port.Address, "127.0.0.1"))
+		refuse(c.publish.refuses(func(p netip.Prefix) bool { return p.Contains(at) }), "publish", "--publish "+port.String())
 	}
 	for _, share := range s.Shares {
 		refuse(c.share.refuses(func(c shareCap) bool { return c.allows(share) }), "share", "--share "+share.Host+":"+share.Mode)

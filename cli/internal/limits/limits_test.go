@@ -23,6 +23,7 @@ const capped = `[cap]
 allow   = ["*.example.com", "a.test:443", "a.test:80", "10.1.0.0/16:5432", "public:22"]
 secret  = ["api.example.com", "elsewhere.test"]
 resolve = ["10.1.0.0/16"]
+publish = ["127.0.0.0/8"]
 share   = ["/home/*/src:rw", "/data"]
 ca      = []
 image   = ["base", "team/*"]
@@ -36,10 +37,11 @@ disk    = "5G"
 var changes = map[string]struct{ within, beyond []func(*spec.Spec) }{
 	"Allow": {
 		allow("x.example.com", "*.example.com:443", "*.x.example.com", "a.test", "10.1.2.0/24:5432", "b.test:22", "203.0.113.0/24:22"),
-		allow("example.com", "x.example.com:8080", "b.test", "*.a.test", "10.0.0.0/8:5432", "public", "host:22", "127.0.0.1:22", "0.0.0.0/0:22", "[::/0]:22"),
+		allow("example.com", "x.example.com:8080", "b.test", "*.a.test", "10.0.0.0/8:5432", "a.test:443/udp", "public", "host:22", "127.0.0.1:22", "0.0.0.0/0:22", "[::/0]:22"),
 	},
 	"Secrets":     {secret("api.example.com:443"), secret("x.example.com:443", "elsewhere.test:443")},
 	"Resolve":     {pin("a.test=10.1.0.1"), pin("a.test=127.0.0.1")},
+	"Publish":     {publish("", "127.0.0.2"), publish("0.0.0.0", "::", "10.0.0.1")},
 	"Shares":      {share("/home/me/src/app", "rw", "/data/set", "ro"), share("/data", "rw", "/home/me", "ro", "/home/me/src2", "ro", "/", "ro")},
 	"CAs":         {nil, one(func(s *spec.Spec) { s.CAs = []spec.CA{{PEM: "any"}} })},
 	"Image":       {one(func(s *spec.Spec) { s.Image = "team/node" }), one(func(s *spec.Spec) { s.Image = "node" })},
@@ -64,6 +66,10 @@ func allow(texts ...string) []func(*spec.Spec) {
 
 func pin(texts ...string) []func(*spec.Spec) {
 	return each(texts, func(s *spec.Spec, text string) { s.Resolve = []string{text} })
+}
+
+func publish(texts ...string) []func(*spec.Spec) {
+	return each(texts, func(s *spec.Spec, text string) { s.Publish = []spec.Port{{Address: text}} })
 }
 
 func secret(texts ...string) []func(*spec.Spec) {

@@ -26,6 +26,13 @@ func (v *Value) UnmarshalText(text []byte) error {
 	return nil
 }
 
+func texts(values []Value) (list []string) {
+	for _, value := range values {
+		list = append(list, value.Text)
+	}
+	return list
+}
+
 // A Layer is the settings of one file, or of the flags, as they were typed. Each key is a flag's name.
 type Layer struct {
 	Version    int      `toml:"version"`
@@ -36,6 +43,7 @@ type Layer struct {
 	Share      []string `toml:"share"`
 	Allow      []string `toml:"allow"`
 	Resolve    []string `toml:"resolve"`
+	Publish    []Value  `toml:"publish"`
 	Secret     []string `toml:"secret"`
 	CA         []string `toml:"ca"`
 	Hypervisor string   `toml:"hypervisor"`
@@ -72,7 +80,7 @@ func Defaults() Spec {
 		Image: BaseImage, CPUs: min(runtime.NumCPU(), 4), MemoryBytes: 2 << 30, DiskBytes: 20 << 30,
 		Hypervisor: "auto", Accel: "auto",
 		// Empty, not nil, so that JSON has a list for each.
-		Shares: []Share{}, Allow: []string{}, Resolve: []string{}, Secrets: []Secret{}, CAs: []CA{},
+		Shares: []Share{}, Allow: []string{}, Resolve: []string{}, Publish: []Port{}, Secrets: []Secret{}, CAs: []CA{},
 		Process: Process{Command: []string{}, Env: []string{}},
 	}
 }
@@ -102,8 +110,9 @@ func (l Layer) apply(s *Spec) error {
 		set(l, "workdir", l.Workdir, &s.Workdir, guestPath),
 		set(l, "timeout", l.Timeout.Text, &s.TimeoutSeconds, parseTimeout),
 		add(l, "share", l.Share, &s.Shares, l.parseShare),
-		add(l, "allow", l.Allow, &s.Allow, canonical(grant.Parse)),
+		add(l, "allow", l.Allow, &s.Allow, parseGrant),
 		add(l, "resolve", l.Resolve, &s.Resolve, canonical(grant.ParsePin)),
+		add(l, "publish", texts(l.Publish), &s.Publish, parsePort),
 		add(l, "secret", l.Secret, &s.Secrets, parseSecret),
 		add(l, "ca", l.CA, &s.CAs, l.ReadCA),
 		add(l, "env", l.Env, &s.Env, parseEnv),
@@ -168,6 +177,14 @@ func canonical[T fmt.Stringer](parse func(string) (T, error)) func(string) (stri
 		value, err := parse(text)
 		return value.String(), err
 	}
+}
+
+// parseGrant leaves a preset as it is, to be expanded once the VM's shares are known.
+func parseGrant(text string) (string, error) {
+	if text = strings.TrimSpace(text); strings.HasPrefix(text, "@") {
+		return text, nil
+	}
+	return canonical(grant.Parse)(text)
 }
 
 // OneOf returns a parser for a choice of words.

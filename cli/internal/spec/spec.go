@@ -2,6 +2,7 @@
 package spec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -24,6 +25,7 @@ type Spec struct {
 	Shares      []Share  `json:"shares"`
 	Allow       []string `json:"allow"`
 	Resolve     []string `json:"resolve"`
+	Publish     []Port   `json:"publish"`
 	Secrets     []Secret `json:"secrets"`
 	CAs         []CA     `json:"cas"`
 	Hypervisor  string   `json:"hypervisor"`
@@ -61,6 +63,11 @@ type Secret struct {
 type CA struct {
 	File string `json:"file"`
 	PEM  string `json:"pem"`
+}
+
+// FillLists gives JSON an empty list, and not null, for each that an older record lacks.
+func (s *Spec) FillLists() {
+	s.Publish = append([]Port{}, s.Publish...)
 }
 
 // Grants is Allow, and the origins that secrets are bound to.
@@ -104,7 +111,7 @@ func (s Spec) check() error {
 			}
 		}
 	}
-	return s.CheckEnv(s.Env)
+	return cmp.Or(checkPorts(s.Publish), s.CheckEnv(s.Env))
 }
 
 // CheckEnv refuses to set a variable that is a secret's, since a bare -e would copy the real key.

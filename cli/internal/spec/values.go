@@ -120,7 +120,9 @@ func parseSecret(text string) (Secret, error) {
 		return Secret{}, err
 	}
 	origin, single := g.Origin()
-	if !single {
+	if g.Single() && !single {
+		return Secret{}, errors.New("a key is only ever sent over HTTPS")
+	} else if !single {
 		return Secret{}, fmt.Errorf("a secret is bound to one host, and %s is many; repeat --secret for each", g)
 	}
 	if strings.HasPrefix(strings.ToLower(host), "http://") {

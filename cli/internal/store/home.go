@@ -5,6 +5,7 @@
 package store
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -67,6 +68,18 @@ func (h *Home) journals() string { return filepath.Join(h.state, "journals") }
 // Folders lists what no guest may ever see.
 func (h *Home) Folders() []string { return []string{h.vms(), h.images(), h.secrets(), h.journals()} }
 
+// PresetsPath is the user's own file of presets, which Quoll only reads.
+func (h *Home) PresetsPath() string {
+	if os.Getenv("QUOLL_HOME") != "" {
+		return filepath.Join(h.data, "presets.toml")
+	}
+	folder := os.Getenv("XDG_CONFIG_HOME")
+	if !filepath.IsAbs(folder) {
+		folder = filepath.Join(cmp.Or(os.Getenv("HOME"), "/"), ".config")
+	}
+	return filepath.Join(folder, "quoll", "presets.toml")
+}
+
 // NotePath is where to keep a note about this host. Losing one costs only time.
 func (h *Home) NotePath(name string) string { return filepath.Join(h.state, name) }
 
@@ -74,7 +87,7 @@ var errLocked = errors.New("in use")
 
 // lock opens path and locks it, waiting for up to patience. Closing the file unlocks it.
 func lock(path string, flag, how int, patience time.Duration) (*os.File, error) {
-	file, err := os.OpenFile(path, flag, 0)
+	file, err := os.OpenFile(path, flag, 0o600)
 	if err != nil {
 		return nil, err
 	}

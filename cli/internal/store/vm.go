@@ -80,7 +80,38 @@ func (h *Home) VMs() ([]VM, error) {
 }
 
 // Record reads the VM's record.
-func (v VM) Record() (Record, error) { return load[Record](v.recordPath(), vmVersion) }
+func (v VM) Record() (Record, error) {
+	record, err := load[Record](v.recordPath(), vmVersion)
+	record.Settings.FillLists()
+	return record, err
+}
+
+// Update stores an edit of the VM's settings and then calls apply, all before any other update begins.
+// If edit fails, nothing is changed.
+func (v VM) Update(edit func(*spec.Spec) error, apply func(spec.Spec) error) error {
+	turn, err := v.AwaitTurn()
+	if err != nil {
+		return err
+	}
+	defer turn.Close()
+	record, err := v.Record()
+	if err != nil {
+		return err
+	}
+	if err := edit(&record.Settings); err != nil {
+		return err
+	}
+	if err := save(v.home, v.recordPath(), record); err != nil {
+		return err
+	}
+	return apply(record.Settings)
+}
+
+// AwaitTurn keeps other commands from changing the VM, until the file is closed.
+func (v VM) AwaitTurn() (*os.File, error) {
+	const patience = 10 * time.Minute // The holder may be waiting for the VM to start.
+	return lock(filepath.Join(v.Folder, "update.lock"), os.O_RDONLY|os.O_CREATE, syscall.LOCK_EX, patience)
+}
 
 // disposable reports whether the folder is that of a `quoll run`, or what is left of one.
 // One that holds a disk never is.

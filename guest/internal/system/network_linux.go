@@ -20,9 +20,10 @@ func SetUpNetwork(hostname string) error {
 	if err := errors.Join(loopbackErr, nicErr); err != nil {
 		return err
 	}
-	// netd speaks IPv4 to the guest, whatever the origin speaks. A kernel without IPv6 has no such file.
-	_ = os.WriteFile("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", []byte("1"), 0)
-	address := &net.IPNet{IP: net.ParseIP(agent.GuestAddress), Mask: net.CIDRMask(agent.PrefixLength, 32)}
+	// netd discards neighbour discovery, so the kernel is to try none. Without IPv6 it has no such files.
+	for name, value := range map[string]string{"addr_gen_mode": "1", "accept_ra": "0", "accept_dad": "0"} {
+		_ = os.WriteFile("/proc/sys/net/ipv6/conf/eth0/"+name, []byte(value), 0)
+	}
 
 	hosts, _ := os.ReadFile("/etc/hosts") // An image need not have one.
 	for _, line := range []string{"127.0.0.1\tlocalhost\n", "::1\tlocalhost", "127.0.1.1\t" + hostname + "\n"} {
@@ -35,12 +36,26 @@ func SetUpNetwork(hostname string) error {
 	provide("/etc/hostname", hostname+"\n")
 	provide("/etc/resolv.conf", "nameserver "+agent.GatewayAddress+"\n")
 
-	return errors.Join(
+	err := errors.Join(
 		unix.Sethostname([]byte(hostname)),
 		netlink.LinkSetUp(loopback),
-		netlink.AddrAdd(nic, &netlink.Addr{IPNet: address}),
+		netlink.LinkSetARPOff(nic),
 		netlink.LinkSetUp(nic),
-		netlink.RouteAdd(&netlink.Route{LinkIndex: nic.Attrs().Index, Gw: net.ParseIP(agent.GatewayAddress)}),
+		attach(nic, agent.GuestAddress, agent.GatewayAddress, net.CIDRMask(agent.PrefixLength, 32)),
+	)
+	if err := attach(nic, agent.GuestAddress6, agent.GatewayAddress6, net.CIDRMask(agent.PrefixLength6, 128)); err != nil {
+		log.Print("no IPv6: ", err) // Names still lead to IPv6 origins.
+	}
+	return err
+}
+
+// attach gives the NIC an address, and a default route through netd.
+func attach(nic netlink.Link, own, gateway string, mask net.IPMask) error {
+	mac, _ := net.ParseMAC(agent.GatewayMAC) // A constant.
+	return errors.Join(
+		netlink.AddrAdd(nic, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(own), Mask: mask}}),
+		netlink.NeighSet(&netlink.Neigh{LinkIndex: nic.Attrs().Index, State: netlink.NUD_PERMANENT, IP: net.ParseIP(gateway), HardwareAddr: mac}),
+		netlink.RouteAdd(&netlink.Route{LinkIndex: nic.Attrs().Index, Gw: net.ParseIP(gateway)}),
 	)
 }
 

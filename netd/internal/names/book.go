@@ -1,5 +1,5 @@
 // Package names is netd's DNS. The guest is given a made-up address for each granted name, so a
-// connection says which name it is for, and no query of the guest's ever leaves the host.
+// connection says which name it is for, and no other name is ever looked up outside.
 package names
 
 import (

@@ -1,9 +1,7 @@
 package names
 
 import (
-	"context"
 	"fmt"
-	"net/netip"
 	"testing"
 
 	"github.com/miekg/dns"
@@ -25,35 +23,31 @@ func TestTheBookIsBoundedAndNeverMixesNamesUp(t *testing.T) {
 	assert.Len(t, book.addrs, maxNames)
 }
 
-func TestAnswers(t *testing.T) {
-	policy, err := grant.NewPolicy([]string{"a.test"}, nil)
-	require.NoError(t, err)
-	var denied []string
-	s := &Server{Policy: policy, Book: &Book{}, Denied: func(name string) { denied = append(denied, name) }}
-	ask := func(name string, kind uint16) (reply dns.Msg) {
-		query, err := new(dns.Msg).SetQuestion(name, kind).Pack()
-		require.NoError(t, err)
-		require.NoError(t, reply.Unpack(s.answer(query)))
-		return reply
+// Whatever the guest asks, only a granted name is looked up, and a reply fits its datagram.
+func FuzzQuery(f *testing.F) {
+	for name, kind := range map[string]uint16{"x.a.test.": dns.TypeA, "X.A.test.": dns.TypeTXT, "b.test.": dns.TypeA, `x\.a.test.`: dns.TypeSRV} {
+		for _, query := range []*dns.Msg{new(dns.Msg).SetQuestion(name, kind), new(dns.Msg).SetQuestion(name, kind).SetEdns0(4096, true)} {
+			packed, err := query.Pack()
+			require.NoError(f, err)
+			f.Add(packed)
+		}
 	}
-	assert.Contains(t, ask("A.Test.", dns.TypeA).Answer[0].String(), s.Book.Address("a.test").String())
-	six := ask("a.test.", dns.TypeAAAA)
-	assert.Equal(t, dns.RcodeSuccess, six.Rcode, "an empty success, not a missing name")
-	assert.Empty(t, six.Answer)
-	for _, name := range []string{"b.test.", `a\.test.`} {
-		assert.Equal(t, dns.RcodeNameError, ask(name, dns.TypeA).Rcode)
-	}
-	assert.Equal(t, []string{"b.test", `a\.test`}, denied)
-	assert.Nil(t, s.answer([]byte("not a query")))
-}
-
-func TestTheHostsFileComesFirst(t *testing.T) {
-	r := NewResolver(func(context.Context) (Host, error) {
-		return Host{Hosts: "::1 A.test\n10.0.0.1 other a.test # b.test\n"}, nil
+	policy, err := grant.NewPolicy([]string{"*.a.test"}, nil)
+	require.NoError(f, err)
+	resolver := NewResolver(func() (Host, error) { return Host{Hosts: "203.0.113.1 x.a.test"}, nil })
+	s := NewServer(&Book{}, resolver, func() grant.Policy { return policy }, func(string) bool { return false }, func(string) {})
+	f.Fuzz(func(t *testing.T, packed []byte) {
+		r := parse(packed)
+		if r == nil {
+			return
+		}
+		var replies [][]byte
+		if finish := s.admit(r, func() { replies = append(replies, r.pack(r.limit)) }); finish != nil {
+			require.Regexp(t, `^([a-z0-9_-]+\.)+a\.test$`, r.name)
+			finish()
+		}
+		require.Len(t, replies, 1)
+		require.LessOrEqual(t, len(replies[0]), r.limit)
+		require.NoError(t, new(dns.Msg).Unpack(replies[0]))
 	})
-	addrs, err := r.LookUp(t.Context(), "a.test")
-	require.NoError(t, err)
-	assert.Equal(t, []netip.Addr{netip.MustParseAddr("10.0.0.1"), netip.IPv6Loopback()}, addrs)
-	_, err = r.LookUp(t.Context(), "b.test")
-	assert.ErrorContains(t, err, "no resolver")
 }

@@ -7,106 +7,56 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/miekg/dns"
 )
 
 const (
-	// maxLookUps bounds the look-ups that the host's resolver sees at once.
+	// maxLookUps bounds the queries that the host's resolver sees at once.
 	maxLookUps = 16
 
-	queryTimeout = 3 * time.Second
+	// queryTimeout is the C library's.
+	queryTimeout = 5 * time.Second
+
+	// datagramSize is the largest answer that crosses any network whole.
+	datagramSize = 1232
 )
 
-// A Host is how the host resolves names at one moment.
-type Host struct {
-	Servers []netip.AddrPort
-	Hosts   string // the hosts file
-}
+// ErrNoSuchName is a resolver's word that a name does not exist.
+var ErrNoSuchName = errors.New("no such name")
 
-// A Resolver looks granted names up, as the host would.
+// errBusy means that a query's time ran out before its turn came.
+var errBusy = errors.New("too many look-ups")
+
+// A Family is the type of record that holds one kind of address.
+type Family uint16
+
+// Families are in the order in which they are tried.
+var Families = []Family{Family(dns.TypeA), Family(dns.TypeAAAA)}
+
+// A Resolver looks granted names up, as the host would. It remembers no answer.
 type Resolver struct {
-	host  func(context.Context) (Host, error)
+	follower
 	slots chan struct{}
 }
 
-// NewResolver asks host before each look-up, so it follows the host's settings as they change.
-func NewResolver(host func(context.Context) (Host, error)) *Resolver {
-	return &Resolver{host, make(chan struct{}, maxLookUps)}
+// NewResolver follows the settings that host returns.
+func NewResolver(host func() (Host, error)) *Resolver {
+	return &Resolver{follower{fetch: host}, make(chan struct{}, maxLookUps)}
 }
 
-// LookUp returns at least one address, those of IPv4 first.
-func (r *Resolver) LookUp(ctx context.Context, name string) ([]netip.Addr, error) {
-	select {
-	case r.slots <- struct{}{}:
-		defer func() { <-r.slots }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	host, err := r.host(ctx)
+// LookUp returns a name's addresses of one family, from the end of any chain of aliases. There may be none.
+func (r *Resolver) LookUp(ctx context.Context, name string, family Family) (addrs []netip.Addr, _ error) {
+	host, err := r.current()
 	if err != nil {
 		return nil, err
 	}
-	if addrs := inHostsFile(host.Hosts, name); len(addrs) > 0 {
-		return addrs, nil
+	if listed, ok := host.listed[name]; ok {
+		return slices.DeleteFunc(slices.Clone(listed), func(addr netip.Addr) bool { return addr.Is4() != (family == Families[0]) }), nil
 	}
-	var (
-		found [2][]netip.Addr
-		errs  [2]error
-		both  sync.WaitGroup
-	)
-	for i, kind := range []uint16{dns.TypeA, dns.TypeAAAA} {
-		both.Go(func() { found[i], errs[i] = ask(ctx, host.Servers, name, kind) })
-	}
-	both.Wait()
-	if addrs := slices.Concat(found[:]...); len(addrs) > 0 {
-		return addrs, nil
-	}
-	if errs[0] == nil {
-		errs[0] = errors.New("it has no address")
-	}
-	return nil, fmt.Errorf("looking up %s: %w", name, errs[0])
-}
-
-func inHostsFile(hosts, name string) []netip.Addr {
-	var addrs []netip.Addr
-	for line := range strings.Lines(hosts) {
-		line, _, _ = strings.Cut(line, "#")
-		if fields := strings.Fields(strings.ToLower(line)); len(fields) > 1 && slices.Contains(fields[1:], name) {
-			if addr, err := netip.ParseAddr(fields[0]); err == nil && addr.Zone() == "" {
-				addrs = append(addrs, addr.Unmap())
-			}
-		}
-	}
-	slices.SortStableFunc(addrs, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
-	return addrs
-}
-
-// ask tries each server in turn, twice over, until one knows whether the name exists.
-func ask(ctx context.Context, servers []netip.AddrPort, name string, kind uint16) ([]netip.Addr, error) {
-	query := new(dns.Msg).SetQuestion(dns.Fqdn(name), kind)
-	err := errors.New("the host has no resolver")
-	for _, server := range slices.Repeat(servers, 2) {
-		var reply *dns.Msg
-		reply, _, err = (&dns.Client{Timeout: queryTimeout}).ExchangeContext(ctx, query, server.String())
-		if err == nil && reply.Truncated {
-			reply, _, err = (&dns.Client{Net: "tcp", Timeout: queryTimeout}).ExchangeContext(ctx, query, server.String())
-		}
-		if err == nil && (reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError) {
-			return addresses(reply), nil
-		} else if err == nil {
-			err = fmt.Errorf("%s answered %s", server.Addr(), dns.RcodeToString[reply.Rcode])
-		}
-	}
-	return nil, err
-}
-
-// addresses takes them from the end of any chain of aliases.
-func addresses(reply *dns.Msg) []netip.Addr {
-	var addrs []netip.Addr
-	for _, record := range reply.Answer {
+	records, err := r.records(ctx, name, uint16(family))
+	for _, record := range records {
 		var ip []byte
 		switch record := record.(type) {
 		case *dns.A:
@@ -118,5 +68,57 @@ func addresses(reply *dns.Msg) []netip.Addr {
 			addrs = append(addrs, addr.Unmap())
 		}
 	}
-	return addrs
+	return addrs, err
+}
+
+// records waits its turn. A query keeps its turn until it is answered, also if ctx ends first.
+func (r *Resolver) records(ctx context.Context, name string, kind uint16) ([]dns.RR, error) {
+	select {
+	case r.slots <- struct{}{}:
+	case <-ctx.Done():
+		return nil, errBusy
+	}
+	var records []dns.RR
+	done := make(chan error, 1)
+	go func() {
+		defer func() { <-r.slots }()
+		host, err := r.current()
+		if err == nil {
+			records, err = ask(ctx, host.Servers, new(dns.Msg).SetQuestion(dns.Fqdn(name), kind).SetEdns0(datagramSize, false))
+		}
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return records, err
+	case <-ctx.Done():
+		return nil, errors.New("the host's resolver did not answer in time")
+	}
+}
+
+// ask tries each server in turn, twice over, until one knows whether the name exists.
+func ask(ctx context.Context, servers []netip.AddrPort, query *dns.Msg) ([]dns.RR, error) {
+	err := errors.New("the host has no resolver")
+	for _, server := range slices.Repeat(servers, 2) {
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		var reply *dns.Msg
+		reply, _, err = (&dns.Client{Timeout: queryTimeout}).Exchange(query, server.String())
+		if reply != nil && reply.Truncated {
+			reply, _, err = (&dns.Client{Net: "tcp", Timeout: queryTimeout}).Exchange(query, server.String())
+		}
+		switch {
+		case err != nil:
+		case reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError:
+			err, query.Extra = fmt.Errorf("%s answered %s", server.Addr(), dns.RcodeToString[reply.Rcode]), nil // It may not know EDNS.
+		case len(reply.Question) != 1 || !strings.EqualFold(reply.Question[0].String(), query.Question[0].String()):
+			err = fmt.Errorf("%s answered another question", server.Addr())
+		case reply.Rcode == dns.RcodeNameError:
+			return nil, ErrNoSuchName
+		default:
+			return reply.Answer, nil
+		}
+	}
+	return nil, err
 }

@@ -3,7 +3,6 @@ package names
 import (
 	"io"
 	"net"
-	"strings"
 	"time"
 
 	"github.com/miekg/dns"
@@ -12,20 +11,25 @@ import (
 )
 
 const (
-	ttl = 60
-
 	// maxStreams bounds the guest's DNS connections over TCP, and idleTime how long each may be silent.
 	maxStreams = 16
 	idleTime   = 10 * time.Second
 )
 
-// A Server answers the guest's queries, one at a time for each socket.
+// A Server answers the guest's queries.
 type Server struct {
-	Policy grant.Policy
-	Book   *Book
+	book     *Book
+	resolver *Resolver
+	policy   func() grant.Policy
+	proxied  func(name string) bool
+	denied   func(name string)
+	places   chan struct{}
+}
 
-	// Denied is told of each name that no grant covers.
-	Denied func(name string)
+// NewServer returns a server that follows policy. The host need not be able to look up a name that
+// is proxied. denied is told of each name that no grant covers.
+func NewServer(book *Book, resolver *Resolver, policy func() grant.Policy, proxied func(string) bool, denied func(string)) *Server {
+	return &Server{book, resolver, policy, proxied, denied, make(chan struct{}, maxLookUps+maxQueued)}
 }
 
 // ServeUDP returns when conn fails.
@@ -36,13 +40,18 @@ func (s *Server) ServeUDP(conn net.PacketConn) error {
 		if err != nil {
 			return err
 		}
-		if answer := s.answer(query[:n]); answer != nil {
-			_, _ = conn.WriteTo(answer, from) // The guest asks again.
+		r := parse(query[:n])
+		if r == nil {
+			continue
+		}
+		send := func() { _, _ = conn.WriteTo(r.pack(r.limit), from) } // The guest asks again.
+		if finish := s.admit(r, send); finish != nil {
+			go finish()
 		}
 	}
 }
 
-// ServeTCP returns when listener fails.
+// ServeTCP answers one query at a time on each connection, and returns when listener fails.
 func (s *Server) ServeTCP(listener net.Listener) error {
 	slots := make(chan struct{}, maxStreams)
 	for {
@@ -67,34 +76,16 @@ func (s *Server) exchange(conn *dns.Conn) error {
 	if err != nil {
 		return err
 	}
-	answer := s.answer(query)
-	if answer == nil {
+	r := parse(query)
+	if r == nil {
 		return io.ErrUnexpectedEOF
 	}
-	_, err = conn.Write(answer)
+	send := func() {
+		_ = conn.SetDeadline(time.Now().Add(idleTime))
+		_, err = conn.Write(r.pack(dns.MaxMsgSize))
+	}
+	if finish := s.admit(r, send); finish != nil {
+		finish()
+	}
 	return err
-}
-
-// answer returns nil for what is not a query.
-func (s *Server) answer(packed []byte) []byte {
-	var query, reply dns.Msg
-	if query.Unpack(packed) != nil || query.Response || query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 {
-		return nil
-	}
-	reply.SetReply(&query)
-	reply.RecursionAvailable, reply.Compress = true, true
-	question := query.Question[0]
-	name, err := grant.ParseName(question.Name)
-	switch {
-	case err != nil || !s.Policy.Knows(name):
-		reply.Rcode = dns.RcodeNameError
-		if question.Qtype != dns.TypePTR { // Tools make these unasked, and no grant would answer one.
-			s.Denied(strings.ToLower(strings.TrimSuffix(question.Name, ".")))
-		}
-	case question.Qtype == dns.TypeA:
-		heading := dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: ttl}
-		reply.Answer = []dns.RR{&dns.A{Hdr: heading, A: s.Book.Address(name).AsSlice()}}
-	}
-	answer, _ := reply.Pack() // Nil if it fails.
-	return answer
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"time"
 
 	"gvisor.dev/gvisor/pkg/buffer"
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -14,6 +15,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/link/ethernet"
 	"gvisor.dev/gvisor/pkg/tcpip/network/arp"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv6"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
@@ -24,16 +26,24 @@ import (
 const (
 	id        tcpip.NICID = 1
 	frameSize             = header.EthernetMinimumSize + agent.MTU
+
+	// maxBuffer bounds what netstack holds for a connection, in each direction.
+	maxBuffer = 256 << 10
 )
 
 var (
 	// Gateway is netd's own address.
-	Gateway = tcpip.AddrFrom4(netip.MustParseAddr(agent.GatewayAddress).As4())
+	Gateway = ip(agent.GatewayAddress)
 
-	guest      = tcpip.AddrFrom4(netip.MustParseAddr(agent.GuestAddress).As4())
+	// Guest is the guest's.
+	Guest = ip(agent.GuestAddress)
+
+	guest6     = ip(agent.GuestAddress6)
 	guestMAC   = mac(agent.GuestMAC)
 	gatewayMAC = mac(agent.GatewayMAC)
 )
+
+func ip(text string) tcpip.Address { return tcpip.AddrFromSlice(netip.MustParseAddr(text).AsSlice()) }
 
 func mac(text string) tcpip.LinkAddress {
 	address, _ := net.ParseMAC(text) // A constant.
@@ -46,69 +56,59 @@ type NIC struct {
 	endpoint *endpoint
 }
 
-// New takes a wire that carries one frame in each read and write.
-func New(wire io.ReadWriter) (*NIC, error) {
+// New takes a wire that carries one frame in each read and write. A nil clock is the real one.
+func New(wire io.ReadWriter, clock tcpip.Clock) (*NIC, error) {
 	s := stack.New(stack.Options{
-		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, arp.NewProtocol},
+		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol, arp.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
+		Clock:              clock,
 	})
 	e := &endpoint{channel.New(0, frameSize, gatewayMAC), wire}
-	address := tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: Gateway.WithPrefix()}
 	for _, err := range []tcpip.Error{
 		s.CreateNIC(id, ethernet.New(e)),
-		s.AddProtocolAddress(id, address, stack.AddressProperties{}),
+		s.AddProtocolAddress(id, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: Gateway.WithPrefix()}, stack.AddressProperties{}),
 		s.SetPromiscuousMode(id, true),
 		s.SetSpoofing(id, true),
-		s.AddStaticNeighbor(id, ipv4.ProtocolNumber, guest, guestMAC),
+		s.AddStaticNeighbor(id, ipv4.ProtocolNumber, Guest, guestMAC),
+		s.AddStaticNeighbor(id, ipv6.ProtocolNumber, guest6, guestMAC),
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPSACKEnabled(true))),
+		s.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: maxBuffer, Max: maxBuffer}),
+		s.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: maxBuffer, Max: maxBuffer}),
+		// The link neither reorders nor delays, so nothing old can arrive after a connection has closed.
+		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPTimeWaitTimeoutOption(time.Second))),
 	} {
 		if err != nil {
 			return nil, fmt.Errorf("setting up netstack: %s", err)
 		}
 	}
-	s.SetRouteTable([]tcpip.Route{{Destination: guest.WithPrefix().Subnet(), NIC: id}})
+	s.SetRouteTable([]tcpip.Route{{Destination: Guest.WithPrefix().Subnet(), NIC: id}, {Destination: guest6.WithPrefix().Subnet(), NIC: id}})
 	return &NIC{s, e}, nil
 }
 
-// Run feeds the stack until the wire fails.
-func (n *NIC) Run() error {
+// Run feeds the stack until the wire fails. It tells report how many frames it has discarded, and why.
+func (n *NIC) Run(report func(reason string, count uint32)) error {
+	discards := newTally(report)
+	defer discards.close()
 	frame := make([]byte, frameSize)
 	for {
 		size, err := n.endpoint.wire.Read(frame)
 		if err != nil && err != io.EOF { //nolint:errorlint // An empty datagram reads as exactly io.EOF.
 			return fmt.Errorf("reading the NIC: %w", err)
 		}
-		if admit(frame[:size]) {
-			packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(frame[:size])})
-			n.endpoint.InjectInbound(0, packet)
-			packet.DecRef()
+		if fault := n.deliver(frame[:size]); fault != none {
+			discards.add(fault)
 		}
 	}
 }
 
-// admit keeps from netstack all that an honest guest has no need to send.
-func admit(frame []byte) bool {
-	if len(frame) < header.EthernetMinimumSize || header.Ethernet(frame).SourceAddress() != guestMAC {
-		return false
+func (n *NIC) deliver(frame []byte) fault {
+	fault := screen(frame)
+	if fault == none {
+		packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(frame)})
+		n.endpoint.InjectInbound(0, packet)
+		packet.DecRef()
 	}
-	payload := frame[header.EthernetMinimumSize:]
-	switch header.Ethernet(frame).Type() {
-	case header.ARPProtocolNumber:
-		request := header.ARP(payload)
-		return request.IsValid() && request.Op() == header.ARPRequest &&
-			tcpip.AddrFrom4Slice(request.ProtocolAddressSender()) == guest &&
-			tcpip.AddrFrom4Slice(request.ProtocolAddressTarget()) == Gateway
-	case header.IPv4ProtocolNumber:
-		ip := header.IPv4(payload)
-		if !ip.IsValid(len(payload)) || ip.SourceAddress() != guest || ip.More() || ip.FragmentOffset() != 0 ||
-			ip.HeaderLength() != header.IPv4MinimumSize {
-			return false
-		}
-		protocol := ip.TransportProtocol()
-		return protocol == header.TCPProtocolNumber || protocol == header.UDPProtocolNumber ||
-			protocol == header.ICMPv4ProtocolNumber && ip.DestinationAddress() == Gateway
-	}
-	return false
+	return fault
 }
 
 // An endpoint writes straight to the wire, and waits while it is full instead of dropping frames.

@@ -1,27 +1,27 @@
 package relay
 
 import (
-	"errors"
 	"net"
 	"net/netip"
 	"slices"
 	"strconv"
 
+	"quoll/netd/internal/proxy"
 	"quoll/schemas/intercept"
 	"quoll/schemas/link"
 	"quoll/schemas/mux"
 )
 
 // intercept opens a stream on which credd will play the origin.
-func (r *Relay) intercept(t target) (conn, error) {
+func (r *Relay) intercept(f *flow) (route, error) {
 	stream, err := r.Credd.Open()
 	if err != nil {
-		return nil, err
+		return route{}, err
 	}
-	if err := intercept.OriginCodec.Send(link.NewWire(stream, intercept.MaxMessage), intercept.Origin{Address: t.String()}); err != nil {
-		return nil, errors.Join(err, stream.Close())
+	if err := f.adopt(stream); err != nil {
+		return route{}, err
 	}
-	return stream, nil
+	return route{Conn: stream}, intercept.OriginCodec.Send(link.NewWire(stream, intercept.MaxMessage), intercept.Origin{Address: f.target.String()})
 }
 
 // ServeCredd makes credd's connections, until its wire closes.
@@ -42,29 +42,35 @@ func (r *Relay) dialForCredd(stream *mux.Stream) {
 	if err != nil {
 		return
 	}
-	far, err := r.dialOrigin(origin.Address)
+	f := r.Dialer.Grants.open(parseOrigin(origin.Address))
+	defer f.close()
+	far, err := r.dialOrigin(f)
 	if err != nil {
 		_ = intercept.DialedCodec.Send(wire, intercept.Dialed{Error: err.Error()}) // credd may have given up.
-		return
-	}
-	defer far.Close()
-	if intercept.DialedCodec.Send(wire, intercept.Dialed{}) == nil {
-		_ = splice(stream, far) // TLS tells its ends whether it was cut.
+	} else if intercept.DialedCodec.Send(wire, intercept.Dialed{}) == nil {
+		_ = splice(stream, far.Conn, copyAll) // TLS tells its ends whether it was cut.
 	}
 }
 
-func (r *Relay) dialOrigin(origin string) (*net.TCPConn, error) {
-	if !slices.Contains(r.Intercepted, origin) {
-		r.Dialer.Deny(origin, "credd asked for an origin that has no secret")
-		return nil, errDenied
-	}
-	host, portText, splitErr := net.SplitHostPort(origin)
-	port, portErr := strconv.ParseUint(portText, 10, 16)
-	if err := errors.Join(splitErr, portErr); err != nil {
-		return nil, err
-	}
+// parseOrigin returns, for what is malformed, a target that is not intercepted.
+func parseOrigin(origin string) target {
+	host, portText, _ := net.SplitHostPort(origin)
+	port, _ := strconv.ParseUint(portText, 10, 16)
 	if addr, err := netip.ParseAddr(host); err == nil {
-		return r.Dialer.dial(target{addr: addr, port: uint16(port)})
+		return target{addr: addr, port: uint16(port)}
 	}
-	return r.Dialer.dial(target{name: host, port: uint16(port)})
+	return target{name: host, port: uint16(port)}
+}
+
+func (r *Relay) dialOrigin(f *flow) (route, error) {
+	if !slices.Contains(r.Intercepted, f.target.String()) {
+		const refusal denial = "credd asked for an origin that it does not intercept"
+		r.Dialer.Deny(f.target.String(), string(refusal))
+		return route{}, refusal
+	}
+	far, err := r.Dialer.dial(f)
+	if far.forward != nil {
+		return route{}, proxy.ErrNoTunnel
+	}
+	return far, err
 }

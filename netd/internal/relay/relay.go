@@ -1,20 +1,22 @@
 package relay
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"io"
-	"net"
 	"net/netip"
 	"slices"
 	"time"
 
-	"gvisor.dev/gvisor/pkg/tcpip"
-	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
+	"quoll/netd/internal/claim"
 	"quoll/netd/internal/names"
+	"quoll/policies/grant"
 	"quoll/schemas/mux"
 )
 
@@ -22,15 +24,14 @@ const (
 	// maxPendingDials bounds the handshakes in progress. Past it, a SYN is dropped and the guest sends it again.
 	maxPendingDials = 1024
 
-	// maxConnections bounds what a guest can pin in netd. Past it, the guest gets a reset.
+	// maxConnections bounds what a guest, and those who connect to it, can pin in netd. Past it, they get a reset.
 	maxConnections = 4096
 
-	// keepAlive is how soon we ask whether a silent guest still has a connection. One that it has
-	// half closed and then forgotten would otherwise last as long as the origin keeps it.
-	keepAlive = time.Minute
+	// forbidTime is how long a client that is refused has to send its request and read the answer.
+	forbidTime = 5 * time.Second
 )
 
-// A Relay carries one guest's connections.
+// A Relay carries one guest's traffic.
 type Relay struct {
 	Dialer *Dialer
 	Book   *names.Book
@@ -39,92 +40,111 @@ type Relay struct {
 	Intercepted []string
 	Credd       *mux.Session
 
-	slots chan struct{}
+	// Ruled are the names whose requests must all go through Credd.
+	Ruled []string
+
+	stack     *stack.Stack
+	slots     chan struct{}
+	exchanges exchanges
 }
 
 // Attach takes every connection and datagram that no socket of the stack's own is for.
 func (r *Relay) Attach(s *stack.Stack) {
-	r.slots = make(chan struct{}, maxConnections)
+	r.stack, r.slots = s, make(chan struct{}, maxConnections)
 	s.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(s, 0, maxPendingDials, r.forward).HandlePacket)
-	s.SetTransportProtocolHandler(udp.ProtocolNumber, func(id stack.TransportEndpointID, _ *stack.PacketBuffer) bool {
-		r.Dialer.Deny(r.target(id).String()+"/udp", "only TCP is carried")
-		return false // The stack answers that the port is unreachable.
-	})
+	s.SetTransportProtocolHandler(udp.ProtocolNumber, r.forwardDatagram)
 }
 
 func (r *Relay) target(id stack.TransportEndpointID) target {
-	addr := netip.AddrFrom4(id.LocalAddress.As4())
+	addr, _ := netip.AddrFromSlice(id.LocalAddress.AsSlice()) // It has 4 bytes or 16.
 	if name := r.Book.Name(addr); name != "" {
 		return target{name: name, port: id.LocalPort}
 	}
 	return target{addr: addr, port: id.LocalPort}
 }
 
-// forward answers the guest's SYN only when the far side has answered ours, so a refusal is true.
-func (r *Relay) forward(request *tcp.ForwarderRequest) {
-	t := r.target(request.ID())
+// takeSlot journals the refusal if there is none.
+func (r *Relay) takeSlot(target string) bool {
 	select {
 	case r.slots <- struct{}{}:
-		defer func() { <-r.slots }()
+		return true
 	default:
-		r.Dialer.Deny(t.String(), "too many connections")
+		r.Dialer.Deny(target, "too many connections")
+		return false
+	}
+}
+
+// forward answers the guest's SYN only when the far side has answered ours, so a refusal is true.
+// A denial on port 80 is the exception, since there it can be explained.
+func (r *Relay) forward(request *tcp.ForwarderRequest) {
+	t := r.target(request.ID())
+	if !r.takeSlot(t.String()) {
 		request.Complete(true)
 		return
 	}
-	far, err := r.connect(t)
-	if err != nil {
+	defer func() { <-r.slots }()
+	f := r.Dialer.Grants.open(t)
+	defer f.close()
+	far, err := r.connect(f)
+	reason, denied := errors.AsType[denial](err)
+	if err != nil && (!denied || t.port != 80) {
 		request.Complete(true)
 		return
 	}
-	defer far.Close()
 	var queue waiter.Queue
 	endpoint, failure := request.CreateEndpoint(&queue)
 	if request.Complete(failure != nil); failure != nil {
 		return
 	}
-	endpoint.SocketOptions().SetKeepAlive(true)
-	_ = endpoint.SetSockOpt(new(tcpip.KeepaliveIdleOption(keepAlive))) // TCP has this option.
-	near := gonet.NewTCPConn(&queue, endpoint)
+	near := newGuestConn(&queue, endpoint)
 	defer near.Close()
-	if splice(near, far) != nil {
-		endpoint.Abort() // A stream that was cut must not look complete, to either side.
-		if socket, ok := far.(*net.TCPConn); ok {
-			_ = socket.SetLinger(0)
+	if denied {
+		_ = near.SetDeadline(time.Now().Add(forbidTime))
+		_, _ = near.Read(make([]byte, 1)) // Some clients drop an answer that comes before their request.
+		forbid(near, t, string(reason))
+		return
+	}
+	defer context.AfterFunc(f, endpoint.Abort)()
+	if refusal, refused := errors.AsType[*claim.Refusal](splice(near, far.Conn, r.check(f, far))); refused {
+		if r.Dialer.Deny(t.String(), refusal.Reason); refusal.Plain {
+			forbid(near, t, refusal.Reason)
+		} else {
+			endpoint.Abort()
 		}
 	}
 }
 
-func (r *Relay) connect(t target) (conn, error) {
-	if names.MadeUp.Contains(t.addr) {
-		r.Dialer.Deny(t.String(), "no name has this address; look the name up again")
-		return nil, errDenied
+func (r *Relay) connect(f *flow) (route, error) {
+	if slices.Contains(r.Intercepted, f.target.String()) && f.require(f.allowedBy) {
+		return r.intercept(f)
 	}
-	if slices.Contains(r.Intercepted, t.String()) && r.Dialer.allows(t) {
-		return r.intercept(t)
-	}
-	return r.Dialer.dial(t)
+	return r.Dialer.dial(f)
 }
 
-type conn interface {
-	io.ReadWriteCloser
-	CloseWrite() error
+// check returns what copies the guest's bytes. It reads those to a name, unless the name is the
+// host's loopback or the guest may claim any public name on that port.
+func (r *Relay) check(f *flow, far route) copier {
+	c := claim.Check{Name: f.host(), MustClaim: f.name != "" && (f.port == 80 || f.port == 443), Forward: far.forward}
+	if slices.Contains(r.Ruled, f.name) {
+		c.NoPlain = "this host has HTTP rules, so it is reached only over HTTPS"
+	}
+	switch {
+	case c.Forward != nil || c.NoPlain != "":
+	case f.name == "" || f.name == grant.HostName,
+		far.anywhere && f.require(func(p grant.Policy) bool { return p.AllowsPublic(f.port) }):
+		return copyAll
+	}
+	return c.Copy
 }
 
-// splice copies both ways, passing on each half close, until both have ended or one has failed.
-func splice(a, b conn) error {
-	done := make(chan error, 2)
-	pump := func(to, from conn) {
-		// The wrappers hide ReadFrom and WriteTo, which would reach for system calls that the jail lacks.
-		_, err := io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from})
-		if err == nil {
-			_ = to.CloseWrite() // If that side has gone, the other direction finds out.
-		}
-		done <- err
+// forbid lets the client finish its request, since a reset could overtake the answer.
+func forbid(near guestConn, t target, reason string) {
+	text := fmt.Sprintf("quoll: blocked %s: %s", t, reason)
+	if reason == string(errNoGrant) {
+		text += fmt.Sprintf("\nhint: whoever runs this VM can allow it with --allow %s, or with `quoll allow`", t)
 	}
-	go pump(a, b)
-	go pump(b, a)
-	if err := <-done; err != nil {
-		return err
+	_ = near.SetDeadline(time.Now().Add(forbidTime))
+	if claim.Forbid(near, text) == nil && near.CloseWrite() == nil {
+		_, _ = io.Copy(io.Discard, near)
 	}
-	return <-done
 }

@@ -17,30 +17,15 @@ import (
 // maxHostsFile keeps a huge block list within one RPC result.
 const maxHostsFile = 8 << 20
 
-type rule struct {
-	prefix netip.Prefix // invalid stands for every public address
-	port   uint16       // zero is every port
-}
-
 // A Floor decides netd's connects.
 type Floor struct {
-	rules      []rule
+	reaches    []plan.Reach
 	resolvConf string
 	ownAddrs   func() ([]net.Addr, error)
 }
 
-// New compiles a plan's floor.
-func New(reaches []plan.Reach) (*Floor, error) {
-	f := &Floor{resolvConf: "/etc/resolv.conf", ownAddrs: net.InterfaceAddrs}
-	for _, reach := range reaches {
-		r := rule{port: reach.Port}
-		if err := r.prefix.UnmarshalText([]byte(reach.Prefix)); err != nil {
-			return nil, err
-		}
-		f.rules = append(f.rules, r)
-	}
-	return f, nil
-}
+// New returns the floor that opens these reaches.
+func New(reaches []plan.Reach) *Floor { return &Floor{reaches, "/etc/resolv.conf", net.InterfaceAddrs} }
 
 // Permits reports whether netd may be connected to dst.
 func (f *Floor) Permits(dst netip.AddrPort, udp bool) bool {
@@ -48,14 +33,13 @@ func (f *Floor) Permits(dst netip.AddrPort, udp bool) bool {
 	if address.Forbidden(addr) {
 		return false
 	}
-	if dst.Port() == 53 && slices.Contains(f.Resolvers(), addr) {
+	if dst.Port() == 53 && slices.Contains(f.Resolvers(), addr.String()) {
 		return true
 	}
-	return !udp && slices.ContainsFunc(f.rules, func(r rule) bool {
-		if r.port != 0 && r.port != dst.Port() {
-			return false
-		}
-		return r.prefix.Contains(addr) || !r.prefix.IsValid() && address.Public(addr) && !f.own(addr)
+	return slices.ContainsFunc(f.reaches, func(r plan.Reach) bool {
+		prefix, _ := netip.ParsePrefix(r.Prefix) // One that cannot be read contains nothing.
+		return r.UDP == udp && (r.Port == 0 || r.Port == dst.Port()) &&
+			(prefix.Contains(addr) || r.Prefix == "" && address.Public(addr) && !f.own(addr))
 	})
 }
 
@@ -70,21 +54,21 @@ func (f *Floor) own(addr netip.Addr) bool {
 
 // Resolvers returns the host's name servers as they are now. A VM whose grants need no look-up
 // gets none, so that DNS is no way out of it.
-func (f *Floor) Resolvers() []netip.Addr {
-	if !slices.ContainsFunc(f.rules, func(r rule) bool { return !r.prefix.IsValid() }) {
+func (f *Floor) Resolvers() []string {
+	if !slices.ContainsFunc(f.reaches, func(r plan.Reach) bool { return r.Prefix == "" }) {
 		return nil
 	}
 	conf, _ := os.ReadFile(f.resolvConf) // Without the file, the C library asks the local host too.
-	var servers []netip.Addr
+	var servers []string
 	for line := range strings.Lines(string(conf)) {
 		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == "nameserver" {
 			if addr, err := netip.ParseAddr(fields[1]); err == nil && addr.Zone() == "" {
-				servers = append(servers, addr.Unmap())
+				servers = append(servers, addr.Unmap().String())
 			}
 		}
 	}
 	if len(servers) == 0 {
-		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+		return []string{"127.0.0.1"}
 	}
 	return servers
 }

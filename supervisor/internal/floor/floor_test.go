@@ -16,8 +16,7 @@ import (
 
 func newFloor(t *testing.T, reaches ...plan.Reach) *Floor {
 	t.Helper()
-	f, err := New(reaches)
-	require.NoError(t, err)
+	f := New(reaches)
 	f.resolvConf = filepath.Join(t.TempDir(), "resolv.conf")
 	require.NoError(t, os.WriteFile(f.resolvConf, []byte("# nameserver 10.0.0.8\nnameserver 127.0.0.53\nnameserver 169.254.169.254\n"), 0o600))
 	f.ownAddrs = func() ([]net.Addr, error) { return []net.Addr{&net.IPNet{IP: net.ParseIP("198.51.100.1")}}, nil }
@@ -54,4 +53,11 @@ func TestResolversOnlyWhereAGrantNeedsThem(t *testing.T) {
 	f := newFloor(t, plan.Reach{Prefix: "127.0.0.1/32", Port: 8080})
 	check(t, f, false, true, "127.0.0.1:8080")
 	check(t, f, false, false, "127.0.0.53:53 127.0.0.2:8080 127.0.0.1:8081 203.0.113.1:8080")
+}
+
+func TestAReachOpensOneProtocol(t *testing.T) {
+	f := newFloor(t, plan.Reach{Port: 123, UDP: true}, plan.Reach{Prefix: "10.0.0.0/8", Port: 5, UDP: true}, plan.Reach{Prefix: "damaged"})
+	check(t, f, true, true, "203.0.113.1:123 10.0.0.1:5")
+	check(t, f, true, false, "203.0.113.1:5 10.0.0.1:123 198.51.100.1:123 224.0.0.1:123")
+	check(t, f, false, false, "203.0.113.1:123 10.0.0.1:5")
 }

@@ -115,7 +115,7 @@ func probe(t *testing.T, j plan.Jail, w *testWarden, files []plan.File, args ...
 		if err != nil {
 			return nil, err
 		}
-		require.NoError(t, p.NoNamespaces, "these tests need a host that allows namespaces")
+		require.Empty(t, p.NoNamespaces, "these tests need a host that allows namespaces")
 		return p.Process, nil
 	})
 }

@@ -51,5 +51,5 @@ type Process struct {
 	Namespaces  []string
 
 	// NoNamespaces says why the process lacks namespaces that its policy asks for.
-	NoNamespaces error
+	NoNamespaces string
 }

@@ -28,7 +28,7 @@ func Start(spec Spec) (*Process, error) {
 	}
 	process, err := start(spec, namespaces)
 	if errors.Is(err, plan.ErrNamespaces) && !spec.Program.Jail.RequireNamespaces {
-		why := err
+		why := err.Error()
 		if process, err = start(spec, nil); err == nil {
 			process.NoNamespaces = why
 		}

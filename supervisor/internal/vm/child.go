@@ -18,6 +18,7 @@ type child struct {
 	callNames []string
 	process   *jail.Process
 	violation atomic.Pointer[string]
+	changes   chan []byte // a send ends when the child asks for one
 
 	exited chan struct{} // closes after the two below are set
 	state  *os.ProcessState
@@ -25,7 +26,7 @@ type child struct {
 }
 
 func newChild(p *plan.Plan, program plan.Program) *child {
-	return &child{program: program, callNames: p.CallNames, exited: make(chan struct{})}
+	return &child{program: program, callNames: p.CallNames, changes: make(chan []byte), exited: make(chan struct{})}
 }
 
 // start runs the child, with its output going to the log.
@@ -76,15 +77,6 @@ func (c *child) fate() string {
 		return *violation
 	}
 	return fmt.Sprintf("%s ended (%s)%s", c.program.Role, c.state, below(c.tail))
-}
-
-func noNamespaces(children ...*child) string {
-	for _, c := range children {
-		if why := c.process.NoNamespaces; why != nil {
-			return why.Error()
-		}
-	}
-	return ""
 }
 
 // below indents lines under a message.

@@ -3,6 +3,7 @@ package vm
 import (
 	"context"
 	"errors"
+	"iter"
 	"net"
 	"os"
 	"sync"
@@ -16,7 +17,7 @@ import (
 	"quoll/schemas/logs"
 )
 
-// clientTimeout bounds a client's greeting, and vmmd's taking of it.
+// clientTimeout bounds a client's greeting, and a daemon's taking of a client or a change.
 const clientTimeout = 10 * time.Second
 
 // ServeControl answers the control socket. The function that it returns stops that, after giving
@@ -24,14 +25,7 @@ const clientTimeout = 10 * time.Second
 func (v *VM) ServeControl(listener *net.UnixListener) (finish func()) {
 	var clients sync.WaitGroup
 	clients.Go(func() {
-		for {
-			conn, err := listener.AcceptUnix()
-			if errors.Is(err, net.ErrClosed) {
-				return
-			} else if err != nil {
-				time.Sleep(100 * time.Millisecond) // Out of descriptors, for now.
-				continue
-			}
+		for conn := range accepted(listener.AcceptUnix) {
 			clients.Go(func() {
 				defer conn.Close()
 				if err := v.serveClient(conn); err != nil {
@@ -42,10 +36,9 @@ func (v *VM) ServeControl(listener *net.UnixListener) (finish func()) {
 	})
 	return func() {
 		_ = listener.Close()
-		done := newLatch()
-		go func() { clients.Wait(); done.set() }()
-		time.AfterFunc(time.Second, done.set)
-		<-done.c
+		done, finished := context.WithTimeout(context.Background(), time.Second)
+		go func() { clients.Wait(); finished() }()
+		<-done.Done()
 	}
 }
 
@@ -65,12 +58,29 @@ func (v *VM) serveClient(conn *net.UnixConn) error {
 	}
 	if !greeting.Exec {
 		_ = conn.SetReadDeadline(time.Time{})
-		<-schema.Serve(conn, capnp.Client(control.Control_ServerToClient(controller{v}))).Done()
+		<-schema.Serve(conn, capnp.Client(control.Changer_ServerToClient(controller{v}))).Done()
 		return nil
 	}
 	_ = v.clients.SetWriteDeadline(time.Now().Add(clientTimeout))
-	var sendErr error
-	err = raw.Control(func(fd uintptr) { _, _, sendErr = v.clients.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(fd)), nil) })
+	return pass(v.clients, 0, raw)
+}
+
+// accepted yields connections until their listener is closed.
+func accepted[C net.Conn](accept func() (C, error)) iter.Seq[C] {
+	return func(yield func(C) bool) {
+		for {
+			if conn, err := accept(); errors.Is(err, net.ErrClosed) || err == nil && !yield(conn) {
+				return
+			} else if err != nil {
+				time.Sleep(100 * time.Millisecond) // Out of descriptors, for now.
+			}
+		}
+	}
+}
+
+// pass gives a child a copy of a connection, unread.
+func pass(to *net.UnixConn, label byte, conn syscall.RawConn) (sendErr error) {
+	err := conn.Control(func(fd uintptr) { _, _, sendErr = to.WriteMsgUnix([]byte{label}, syscall.UnixRights(int(fd)), nil) })
 	return errors.Join(err, sendErr)
 }
 
@@ -91,15 +101,7 @@ func (c controller) Status(_ context.Context, call control.Control_status) error
 			LandlockABI: p.LandlockABI, Namespaces: p.Namespaces, Cgroup: program.Cgroup,
 		})
 	}
-	results, err := call.AllocResults()
-	if err != nil {
-		return err
-	}
-	message, err := results.NewStatus()
-	if err != nil {
-		return err
-	}
-	return control.StatusCodec.Insert(message, status)
+	return answer(call.AllocResults, control.Control_status_Results_TypeID, struct{ Status control.Status }{status})
 }
 
 func (c controller) Stop(_ context.Context, call control.Control_stop) error {
@@ -108,10 +110,14 @@ func (c controller) Stop(_ context.Context, call control.Control_stop) error {
 		c.vm.Kill("the stop was forced")
 	}
 	c.vm.Stop()
-	<-c.vm.ended.c
-	results, err := call.AllocResults()
-	if err == nil {
-		results.SetForced(c.vm.forced)
+	<-c.vm.ended.Done()
+	return answer(call.AllocResults, control.Control_stop_Results_TypeID, struct{ Forced bool }{c.vm.forced})
+}
+
+func (c controller) Change(_ context.Context, call control.Changer_change) error {
+	change, err := control.ChangeCodec.Extract(call.Args())
+	if err != nil {
+		return err
 	}
-	return err
+	return c.vm.change(change)
 }

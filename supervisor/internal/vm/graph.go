@@ -34,7 +34,7 @@ var processes = map[string]process{
 	vmmd:       {events: []string{control.EventExec}},
 	hypervisor: {},
 	fsd:        {restart: []string{fsd}},
-	netd:       {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventConnect, control.EventDeny}},
+	netd:       {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventConnect, control.EventDeny, control.EventDiscard}},
 	credd:      {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventSecret, control.EventDeny}},
 }
 
@@ -66,8 +66,9 @@ var links = []link{
 	{name: "supervisor", first: supervisor, second: netd, kind: stream},
 	{name: "supervisor", first: supervisor, second: fsd, kind: stream},
 	{name: "supervisor", first: supervisor, second: credd, kind: stream},
-	{name: "clients", first: supervisor, second: vmmd, kind: stream}, // exec connections, by SCM_RIGHTS
-	{name: "intercept", first: netd, second: credd, kind: stream},    // TLS bytes, both ways
+	{name: "clients", first: supervisor, second: vmmd, kind: stream},             // exec connections, by SCM_RIGHTS
+	{name: "ports", first: supervisor, second: netd, kind: datagram, kept: true}, // what comes to published ports
+	{name: "intercept", first: netd, second: credd, kind: stream},                // TLS bytes, both ways
 	{name: "monitor", first: hypervisor, second: vmmd, kind: stream},
 	{name: "console", first: hypervisor, second: vmmd, kind: stream},
 	{name: "agent", first: hypervisor, second: vmmd, kind: stream, dialled: true},

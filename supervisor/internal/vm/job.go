@@ -24,7 +24,7 @@ func RunJob(p *plan.Plan, ownerGone <-chan struct{}) plan.Outcome {
 	}
 	switch {
 	case c.state.Success():
-		return plan.Outcome{NoNamespaces: noNamespaces(c)}
+		return plan.Outcome{NoNamespaces: c.process.NoNamespaces}
 	case c.state.ExitCode() == 1 && c.tail != "":
 		return plan.Outcome{Error: c.tail}
 	}

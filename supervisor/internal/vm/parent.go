@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"capnproto.org/go/capnp/v3"
+	"capnproto.org/go/capnp/v3/pogs"
 
 	"quoll/schemas/control"
 	"quoll/supervisor/internal/floor"
@@ -24,17 +25,25 @@ func (p parent) capability() capnp.Client {
 	case vmmd:
 		return capnp.Client(control.VmmdParent_ServerToClient(p))
 	case netd:
-		return capnp.Client(control.NetdParent_ServerToClient(p))
+		return capnp.Client(control.NetdFollower_ServerToClient(p))
+	case credd:
+		return capnp.Client(control.CreddFollower_ServerToClient(p))
 	}
 	return capnp.Client(control.Parent_ServerToClient(p))
 }
 
 func (p parent) Settings(_ context.Context, call control.Parent_settings) error {
-	results, err := call.AllocResults()
-	if err != nil {
-		return err
+	return answer(call.AllocResults, control.Parent_settings_Results_TypeID, struct{ Blob []byte }{p.child.program.Settings})
+}
+
+func (p parent) AwaitChange(ctx context.Context, call control.Follower_awaitChange) error {
+	call.Go()
+	select {
+	case blob := <-p.child.changes:
+		return answer(call.AllocResults, control.Follower_awaitChange_Results_TypeID, struct{ Blob []byte }{blob})
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	return results.SetBlob(p.child.program.Settings)
 }
 
 func (p parent) Ready(context.Context, control.Parent_ready) error {
@@ -48,52 +57,32 @@ func (p parent) Ready(context.Context, control.Parent_ready) error {
 }
 
 func (p parent) Record(_ context.Context, call control.Parent_record) error {
-	message, err := call.Args().Event()
-	if err != nil {
-		return err
-	}
-	event, err := control.EventCodec.Extract(message)
-	if err != nil {
+	var args struct{ Event control.Event }
+	if err := pogs.Extract(&args, control.Parent_record_Params_TypeID, capnp.Struct(call.Args())); err != nil {
 		return err
 	}
 	role := p.child.program.Role
-	if !slices.Contains(processes[role].events, event.Kind) {
+	if !slices.Contains(processes[role].events, args.Event.Kind) {
 		return fmt.Errorf("%s may not record that kind of event", role)
 	}
-	p.vm.journal.RecordFor(role, event)
+	p.vm.journal.RecordFor(role, args.Event)
 	return nil
 }
 
 func (p parent) Resolver(_ context.Context, call control.NetdParent_resolver) error {
-	results, err := call.AllocResults()
-	if err != nil {
-		return err
-	}
-	resolvers := p.vm.floor.Resolvers()
-	servers, err := results.NewServers(int32(len(resolvers)))
-	if err != nil {
-		return err
-	}
-	for i, resolver := range resolvers {
-		if err := servers.Set(i, resolver.String()); err != nil {
-			return err
-		}
-	}
-	return results.SetHosts(floor.Hosts())
+	return answer(call.AllocResults, control.NetdParent_resolver_Results_TypeID, struct {
+		Servers []string
+		Hosts   []byte
+	}{p.vm.floor.Load().Resolvers(), floor.Hosts()})
 }
 
 func (p parent) SpawnHypervisor(_ context.Context, call control.VmmdParent_spawnHypervisor) error {
-	list, err := call.Args().Args()
+	var params struct{ Args []string }
+	err := pogs.Extract(&params, control.VmmdParent_spawnHypervisor_Params_TypeID, capnp.Struct(call.Args()))
+	if err == nil {
+		err = p.vm.spawn(hypervisor, params.Args)
+	}
 	if err != nil {
-		return err
-	}
-	args := make([]string, list.Len())
-	for i := range args {
-		if args[i], err = list.At(i); err != nil {
-			return err
-		}
-	}
-	if err = p.vm.spawn(hypervisor, args); err != nil {
 		p.vm.Kill(err.Error())
 	}
 	return err
@@ -102,7 +91,7 @@ func (p parent) SpawnHypervisor(_ context.Context, call control.VmmdParent_spawn
 func (p parent) AwaitStop(ctx context.Context, call control.VmmdParent_awaitStop) error {
 	call.Go()
 	select {
-	case <-p.vm.stopping.c:
+	case <-p.vm.stopping.Done():
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -115,4 +104,13 @@ func (p parent) Ending(_ context.Context, call control.VmmdParent_ending) error 
 	defer p.vm.mu.Unlock()
 	p.vm.vmmdSaid, p.vm.silentGuest = journal.Cut(reason), call.Args().SilentGuest()
 	return err
+}
+
+// answer sets a call's results from a plain struct with the same fields.
+func answer[R ~capnp.StructKind, T any](alloc func() (R, error), typeID uint64, value T) error {
+	results, err := alloc()
+	if err != nil {
+		return err
+	}
+	return pogs.Insert(typeID, capnp.Struct(results), &value)
 }

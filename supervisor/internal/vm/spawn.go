@@ -45,7 +45,7 @@ func (v *VM) spawnLocked(role string, args []string) error {
 	v.mu.Lock()
 	v.children[role] = c
 	v.mu.Unlock()
-	if socket := v.wiring.take(supervisor, func(l link) bool { return l.name == "supervisor" && l.second == role }); socket != nil {
+	if socket, err := v.wiring.own("supervisor", role); err == nil { // The hypervisor has none.
 		schema.Serve(socket, parent{c, v}.capability()) // It ends with the child.
 	}
 	go v.outlive(c)
@@ -60,7 +60,7 @@ func (v *VM) outlive(c *child) {
 	if role == hypervisor || role != vmmd && c.state.Success() {
 		// A daemon leaves quietly when its peer has gone, and that peer's death says more.
 		select {
-		case <-v.ending.c:
+		case <-v.ending.Done():
 		case <-time.After(lastWords):
 		}
 	}
@@ -119,7 +119,7 @@ func (w warden) Wire(name string) *os.File {
 }
 
 func (w warden) Permits(dst netip.AddrPort, udp bool) bool {
-	return w.may("floor") && w.vm.floor.Permits(dst, udp)
+	return w.may("floor") && w.vm.floor.Load().Permits(dst, udp)
 }
 
 func (w warden) Refused(target string) {

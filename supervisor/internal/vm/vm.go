@@ -1,14 +1,18 @@
 package vm
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -39,11 +43,12 @@ type VM struct {
 	plan     *plan.Plan
 	log      logs.Logger
 	journal  *journal.Journal
-	floor    *floor.Floor
+	floor    atomic.Pointer[floor.Floor]
 	wiring   wiring
 	files    map[string][]plan.File
 	restarts *rate.Limiter
 	clients  *net.UnixConn
+	ports    ports
 	lifeline []*os.File
 
 	running   latch // every daemon is ready
@@ -63,25 +68,18 @@ type VM struct {
 	silentGuest bool
 }
 
-// A latch is a channel that can be closed more than once.
+// A latch is done once it has been set.
 type latch struct {
-	c   chan struct{}
+	context.Context
 	set func()
 }
 
-func newLatch() latch {
-	c := make(chan struct{})
-	return latch{c, sync.OnceFunc(func() { close(c) })}
+func newLatch() (l latch) {
+	l.Context, l.set = context.WithCancel(context.Background())
+	return l
 }
 
-func (l latch) isSet() bool {
-	select {
-	case <-l.c:
-		return true
-	default:
-		return false
-	}
-}
+func (l latch) isSet() bool { return l.Err() != nil }
 
 // New prepares a VM, and starts nothing.
 func New(p *plan.Plan) (*VM, error) {
@@ -94,26 +92,19 @@ func New(p *plan.Plan) (*VM, error) {
 	for _, program := range p.Programs {
 		v.files[program.Role] = inherited(program)
 	}
-	var logErr, journalErr, floorErr error
+	v.floor.Store(floor.New(p.Floor))
+	var logErr, journalErr, clientsErr, portsErr error
 	v.log, logErr = journal.OpenLog(filepath.Join(p.Folder, control.LogName))
 	v.journal, journalErr = journal.Open(*p, v.log)
-	v.floor, floorErr = floor.New(p.Floor)
-	if err := errors.Join(logErr, journalErr, floorErr, v.wiring.renew(daemons)); err != nil {
+	if err := errors.Join(logErr, journalErr, v.wiring.renew(daemons)); err != nil {
 		return nil, err
 	}
-
-	clients := v.wiring.take(supervisor, func(l link) bool { return l.name == "clients" })
-	defer clients.Close()
-	conn, err := net.FileConn(clients)
-	if err != nil {
-		return nil, err
-	}
-	v.clients, _ = conn.(*net.UnixConn)
-
+	v.clients, clientsErr = v.wiring.own("clients", vmmd)
+	v.ports.link, portsErr = v.wiring.own("ports", netd)
 	r, w, err := os.Pipe()
 	v.lifeline = []*os.File{r, w}
 	v.files[vmmd] = append(v.files[vmmd], plan.File{Name: "lifeline", File: r}, plan.File{Name: "lifeline", File: w})
-	return v, err
+	return v, errors.Join(clientsErr, portsErr, err)
 }
 
 // Start returns when the guest is ready, or when the VM has failed and ended.
@@ -124,13 +115,16 @@ func (v *VM) Start() plan.Outcome {
 		}
 	}
 	select {
-	case <-v.running.c:
-		missing := noNamespaces(v.snapshot()...)
+	case <-v.running.Done():
+		missing := ""
+		for _, c := range v.snapshot() {
+			missing = cmp.Or(missing, c.process.NoNamespaces)
+		}
 		v.journal.Record(control.Event{Kind: control.EventStart, Reason: strings.Trim(missing+"; "+v.plan.NoCgroup, "; ")})
 		return plan.Outcome{NoNamespaces: missing}
 	case <-time.After(startTimeout):
 		v.Kill(fmt.Sprint("it was not ready after ", startTimeout))
-	case <-v.ending.c:
+	case <-v.ending.Done():
 	}
 	reason := v.Wait()
 	v.mu.Lock()
@@ -159,7 +153,7 @@ func (v *VM) Kill(reason string) {
 
 // Wait returns why the VM ended, once all its processes have. Call it once, after a Start that worked.
 func (v *VM) Wait() string {
-	<-v.ending.c
+	<-v.ending.Done()
 	v.spawning.Lock()
 	defer v.spawning.Unlock()
 	children := v.snapshot()
@@ -197,11 +191,7 @@ func (v *VM) explain() string {
 func (v *VM) snapshot() []*child {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	var children []*child
-	for _, c := range v.children {
-		children = append(children, c)
-	}
-	return children
+	return slices.Collect(maps.Values(v.children))
 }
 
 // Abandon says that the command that started the VM has gone. Only a kept VM that is up runs on.

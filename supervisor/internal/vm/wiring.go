@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"net"
 	"os"
 	"slices"
 	"sync"
@@ -34,14 +35,19 @@ func (w *wiring) renew(roles []string) error {
 		}
 		for holder, fd := range map[string]int{l.first: first, l.second: second} {
 			_ = w.ends[end{l, holder}].Close() // Nil, unless it was never taken.
-			if holder == supervisor {
-				w.ends[end{l, holder}] = schema.Socket(fd, l.name)
-			} else {
-				w.ends[end{l, holder}] = os.NewFile(uintptr(fd), l.name)
-			}
+			w.ends[end{l, holder}] = os.NewFile(uintptr(fd), l.name)
 		}
 	}
 	return nil
+}
+
+// own takes the supervisor's end of one of its links.
+func (w *wiring) own(name, peer string) (*net.UnixConn, error) {
+	file := w.take(supervisor, func(l link) bool { return l.name == name && l.second == peer })
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	socket, _ := conn.(*net.UnixConn)
+	return socket, err
 }
 
 // take gives up the holder's end of the first link that matches, or returns nil.

@@ -1,0 +1,181 @@
+package relay
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+
+	"gvisor.dev/gvisor/pkg/tcpip"
+
+	"quoll/netd/internal/nic"
+	"quoll/schemas/agent"
+	"quoll/schemas/link"
+	"quoll/schemas/settings"
+)
+
+// maxWaiting bounds the bytes from one sender that wait for the guest. Further datagrams are lost.
+const maxWaiting = 128 << 10
+
+// A sender is a port's number and the supervisor's ticket for one peer of it. It heads each datagram, both ways.
+type sender [9]byte
+
+// A publisher brings the guest what came to its published ports. It holds no socket of those ports.
+type publisher struct {
+	*Relay
+	supervisor *os.File
+
+	mu      sync.Mutex
+	inboxes map[sender]*inbox
+}
+
+type inbox struct {
+	datagrams chan []byte
+	waiting   int // bytes, under the publisher's mu
+}
+
+// ServePorts returns when the supervisor's link fails.
+func (r *Relay) ServePorts(supervisor *os.File, ports []settings.Port) error {
+	p := &publisher{Relay: r, supervisor: supervisor, inboxes: map[sender]*inbox{}}
+	for buffer := make([]byte, len(sender{})+agent.MaxDatagram); ; {
+		message, conn, err := receive(supervisor, buffer)
+		switch {
+		case err != nil:
+			return err
+		case len(message) == 0 || int(message[0]) >= len(ports):
+			return errors.New("the supervisor named a port that is not published")
+		case conn != nil:
+			go p.carryConn(hostConn{conn}, ports[message[0]])
+		case len(message) >= len(sender{}):
+			p.deliver(sender(message), bytes.Clone(message[len(sender{}):]), ports[message[0]])
+		}
+	}
+}
+
+// receive returns a message, and the connection that came with it, if one did.
+func receive(socket *os.File, buffer []byte) (message []byte, conn *os.File, _ error) {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return nil, nil, err
+	}
+	var n, size int
+	rights := make([]byte, syscall.CmsgSpace(4))
+	waitErr := raw.Read(func(fd uintptr) bool {
+		n, size, _, _, err = syscall.Recvmsg(int(fd), buffer, rights, 0)
+		return !errors.Is(err, syscall.EAGAIN)
+	})
+	if err := errors.Join(waitErr, err); err != nil {
+		return nil, nil, err
+	}
+	if attached, _ := syscall.ParseSocketControlMessage(rights[:size]); len(attached) == 1 { // None if we are out of descriptors.
+		if fds, _ := syscall.ParseUnixRights(&attached[0]); len(fds) == 1 {
+			conn = link.Socket(fds[0], "published")
+		}
+	}
+	return buffer[:n], conn, nil
+}
+
+// dialGuest connects to the agent, which finds the server.
+func (p *publisher) dialGuest(ctx context.Context, port settings.Port) (guestConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, p.Dialer.Timeout)
+	defer cancel()
+	conn, err := dialStack(ctx, p.stack, tcpip.FullAddress{Addr: nic.Guest, Port: agent.RelayPort})
+	if err == nil {
+		err = binary.Write(conn, binary.BigEndian, agent.RelayHeader{Port: port.Guest, UDP: port.UDP})
+	}
+	return conn, err
+}
+
+func (p *publisher) carryConn(host hostConn, port settings.Port) {
+	defer host.Close()
+	if !p.takeSlot(fmt.Sprint("published port ", port.Guest)) {
+		reset(host)
+		return
+	}
+	defer func() { <-p.slots }()
+	guest, err := p.dialGuest(context.Background(), port)
+	if err != nil {
+		reset(host)
+		return
+	}
+	defer guest.Close()
+	_ = splice(host, guest, copyAll) // Both sides have been told.
+}
+
+func (p *publisher) deliver(from sender, datagram []byte, port settings.Port) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	in := p.inboxes[from]
+	if in == nil {
+		in = &inbox{datagrams: make(chan []byte, 256)}
+		p.inboxes[from] = in
+		ctx, cancel := context.WithCancel(context.Background())
+		e := p.exchanges.start(cancel)
+		go func() {
+			defer cancel()
+			defer e.close()
+			p.carryDatagrams(ctx, e, from, in, port)
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			delete(p.inboxes, from)
+		}()
+	}
+	if len(in.datagrams) < cap(in.datagrams) && in.waiting+len(datagram) <= maxWaiting {
+		in.waiting += len(datagram)
+		in.datagrams <- datagram
+	}
+}
+
+// carryDatagrams uses a connection, so a datagram of any size crosses the NIC with no fragments.
+func (p *publisher) carryDatagrams(ctx context.Context, e *exchange, from sender, in *inbox, port settings.Port) {
+	guest, err := p.dialGuest(ctx, port)
+	if err != nil {
+		return
+	}
+	context.AfterFunc(ctx, guest.endpoint.Abort)
+	go func() {
+		defer e.end()
+		for datagram, err := agent.ReadDatagram(guest); err == nil; datagram, err = agent.ReadDatagram(guest) {
+			e.touch()
+			_, _ = p.supervisor.Write(append(from[:], datagram...)) // UDP may lose it.
+		}
+	}()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case datagram := <-in.datagrams:
+			p.mu.Lock()
+			in.waiting -= len(datagram)
+			p.mu.Unlock()
+			if e.touch(); agent.WriteDatagram(guest, datagram) != nil {
+				return
+			}
+		}
+	}
+}
+
+// A hostConn is a connection that the supervisor accepted. net.FileConn would need calls that the jail lacks.
+type hostConn struct{ *os.File }
+
+func (c hostConn) CloseWrite() error {
+	return c.control(func(fd int) error { return syscall.Shutdown(fd, syscall.SHUT_WR) })
+}
+
+func (c hostConn) SetLinger(seconds int) error {
+	return c.control(func(fd int) error {
+		return syscall.SetsockoptLinger(fd, syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1, Linger: int32(seconds)})
+	})
+}
+
+func (c hostConn) control(call func(fd int) error) (result error) {
+	raw, err := c.SyscallConn()
+	if err == nil {
+		err = raw.Control(func(fd uintptr) { result = call(int(fd)) })
+	}
+	return errors.Join(err, result)
+}

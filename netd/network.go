@@ -1,0 +1,121 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+	"gvisor.dev/gvisor/pkg/waiter"
+
+	"quoll/netd/internal/names"
+	"quoll/netd/internal/nic"
+	"quoll/netd/internal/proxy"
+	"quoll/netd/internal/relay"
+	"quoll/policies/grant"
+	"quoll/schemas/control"
+	"quoll/schemas/daemon"
+	"quoll/schemas/mux"
+	"quoll/schemas/settings"
+)
+
+// queryBuffer holds a burst of queries until each can be answered or refused.
+const queryBuffer = 1 << 20
+
+// surroundings are all that netd touches.
+type surroundings struct {
+	nic         io.ReadWriter
+	credd       *mux.Session
+	ports       *os.File
+	host        func() (names.Host, error)
+	record      func(control.Event)
+	connect     proxy.Dial
+	dialTimeout time.Duration
+	clock       tcpip.Clock // nil is the real one
+}
+
+// A network is netd's parts, put together.
+type network struct {
+	surroundings
+	config   settings.Netd
+	device   *nic.NIC
+	resolver *names.Resolver
+	relay    *relay.Relay
+}
+
+func newNetwork(config settings.Netd, s surroundings) (*network, error) {
+	device, deviceErr := nic.New(s.nic, s.clock)
+	proxies, proxiesErr := proxy.NewChooser(config.Proxies, s.connect)
+	if err := errors.Join(deviceErr, proxiesErr); err != nil {
+		return nil, err
+	}
+	resolver := names.NewResolver(s.host)
+	n := &network{s, config, device, resolver, &relay.Relay{
+		Book: &names.Book{}, Intercepted: config.Intercept, Ruled: config.Ruled, Credd: s.credd,
+		Dialer: &relay.Dialer{
+			Grants: &relay.Grants{}, Proxies: proxies, Connect: s.connect, LookUp: resolver.LookUp, Record: s.record, Timeout: s.dialTimeout,
+		},
+	}}
+	n.relay.Attach(device.Stack)
+	return n, n.change(settings.NetdChange{Grants: config.Grants, Pins: config.Pins})
+}
+
+// change returns once the new grants are in force.
+func (n *network) change(change settings.NetdChange) error {
+	policy, err := grant.NewPolicy(change.Grants, change.Pins)
+	if err != nil {
+		return err
+	}
+	for _, name := range policy.Names() {
+		n.relay.Book.Address(name) // The guest may have kept these from an earlier netd.
+	}
+	n.resolver.Refresh()
+	n.relay.Dialer.Grants.Set(policy)
+	return nil
+}
+
+// start serves in the background. The channel yields the first part to end, with nil if its peer has gone.
+func (n *network) start() (<-chan error, error) {
+	address := tcpip.FullAddress{Addr: nic.Gateway, Port: 53}
+	datagrams, udpErr := listenUDP(n.device.Stack, address)
+	streams, tcpErr := gonet.ListenTCP(n.device.Stack, address, ipv4.ProtocolNumber)
+	if err := errors.Join(udpErr, tcpErr); err != nil {
+		return nil, err
+	}
+	dialer := n.relay.Dialer
+	dns := names.NewServer(n.relay.Book, n.resolver, dialer.Grants.Policy,
+		func(name string) bool {
+			return dialer.Proxies.For(name, 443) != nil || dialer.Proxies.For(name, 80) != nil
+		},
+		func(name string) { dialer.Deny(name, control.ReasonNoGrant) })
+	discarded := func(reason string, count uint32) {
+		n.record(control.Event{Kind: control.EventDiscard, Reason: reason, Count: count})
+	}
+	ended := make(chan error, 5)
+	go func() { ended <- n.device.Run(discarded) }()
+	go func() { ended <- dns.ServeUDP(datagrams) }()
+	go func() { ended <- dns.ServeTCP(streams) }()
+	go func() { ended <- daemon.UnlessClosed(n.relay.ServeCredd()) }()
+	if n.ports != nil {
+		go func() { ended <- n.relay.ServePorts(n.ports, n.config.Ports) }()
+	}
+	return ended, nil
+}
+
+func listenUDP(s *stack.Stack, address tcpip.FullAddress) (*gonet.UDPConn, error) {
+	var queue waiter.Queue
+	endpoint, failure := s.NewEndpoint(udp.ProtocolNumber, ipv4.ProtocolNumber, &queue)
+	if failure == nil {
+		endpoint.SocketOptions().SetReceiveBufferSize(queryBuffer, true)
+		failure = endpoint.Bind(address)
+	}
+	if failure != nil {
+		return nil, errors.New(failure.String())
+	}
+	return gonet.NewUDPConn(&queue, endpoint), nil
+}
