@@ -20,7 +20,7 @@ tasks:
 
   test:
     desc: The same set-up, then the tests. Arguments after -- go to go test
-    deps: [build, test-image]
+    deps: [build, runtimes-image]
     cmds:
       - cli/setup/host-packages.sh test
       - go test -count=1 -timeout 25m -p 1 {{.CLI_ARGS | default "./..."}}
@@ -29,6 +29,17 @@ tasks:
     desc: Time Quoll against its peers, in the same run
     deps: [build]
     cmds: ["go run ./e2e/bench {{.CLI_ARGS}} {{.OUT}}"]
+
+  fuzz:
+    desc: Run each fuzz target for TIME, by default 30s
+    cmds:
+      - |
+        for file in $(git grep -l '^func Fuzz' -- '*_test.go'); do
+          for target in $(sed -n 's/^func \(Fuzz[A-Za-z0-9]*\).*/\1/p' "$file"); do
+            echo "$target"
+            go test -run '^$' -fuzz "^$target\$" -fuzztime {{.TIME | default "30s" | shellQuote}} "./$(dirname "$file")" || exit 1
+          done
+        done
 
   install:
     desc: Install under PREFIX, by default ~/.local
@@ -73,8 +84,14 @@ tasks:
   test-image:
     internal: true
     deps: [host-packages]
-    status: ["test -f {{.BUILD}}/debian.tar"]
+    status: ["test {{.BUILD}}/debian.tar -nt e2e/debian.sh"]
     cmds: ["e2e/debian.sh {{.BUILD}}/debian.tar"]
+
+  runtimes-image:
+    internal: true
+    deps: [test-image]
+    status: ["test {{.BUILD}}/runtimes.tar -nt {{.BUILD}}/debian.tar", "test {{.BUILD}}/runtimes.tar -nt e2e/runtimes.sh"]
+    cmds: ["e2e/runtimes.sh {{.BUILD}}/debian.tar {{.BUILD}}/runtimes.tar"]
 
   generate:
     desc: Write the generated files again

@@ -6,7 +6,7 @@ out=$1
 echo "Fetching a Debian image for the tests with apt." >&2
 . "$(dirname "$0")/../cli/setup/apt.sh"
 
-own_apt_get install --download-only base-files base-passwd bash dash coreutils grep sed findutils tar gzip git curl openssh-client apt libseccomp2
+own_apt_get install --download-only base-files base-passwd bash dash coreutils grep sed findutils tar gzip git curl openssh-client apt dpkg diffutils libc-bin libseccomp2
 root=$apt_state/root
 mkdir -p "$root/usr/bin" "$root/usr/sbin" "$root/usr/lib" "$root/usr/lib64"
 for folder in bin sbin lib lib64; do ln -s "usr/$folder" "$root/$folder"; done

@@ -19,7 +19,7 @@ import (
 	"quoll/e2e/internal/sealed"
 )
 
-// sandbox is the folder that holds the installation under test, in prefix, and debian.tar.
+// sandbox is the folder that holds the installation under test, in prefix, the images' tarballs and the probe.
 var sandbox string
 
 // hosts are first arguments that make the test binary spoil the host, and then run the rest.
@@ -44,7 +44,7 @@ func TestMain(m *testing.M) {
 // install uses the script behind `task install`, and then moves the result, which must still work.
 func install(folder string) error {
 	script := `../cli/setup/install.sh ../.build/prefix elsewhere "$1" && mv "$1/elsewhere" "$1/prefix" &&
-		cp -r ../.build/debian.tar testdata "$1" && chmod -R a+rX "$1"`
+		CGO_ENABLED=0 go build -ldflags=-s -o "$1" ./probe && cp -r ../.build/*.tar testdata "$1" && chmod -R a+rX "$1"`
 	if output, err := exec.CommandContext(context.Background(), "sh", "-c", script, "sh", folder).CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s\nrun the tests with ./task test, which builds what they need", err, output)
 	}

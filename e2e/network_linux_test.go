@@ -6,44 +6,17 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
-	"sync"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/miekg/dns"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"quoll/e2e/internal/mock"
 	"quoll/e2e/internal/sealed"
 	"quoll/schemas/control"
 )
-
-// resolver plays the host's name server, and returns the names that it has been asked for.
-func (u *user) resolver(addresses map[string]string) (asked func() []string) {
-	var mu sync.Mutex
-	var names []string
-	conn, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.ParseIP(sealed.Resolver), Port: 53})
-	require.NoError(u, err)
-	u.Cleanup(func() { _ = conn.Close() })
-	server := &dns.Server{PacketConn: conn, Handler: dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
-		question, reply := query.Question[0], new(dns.Msg).SetReply(query)
-		mu.Lock()
-		names = append(names, question.Name)
-		mu.Unlock()
-		if addr, err := netip.ParseAddr(addresses[question.Name]); err == nil && question.Qtype == dns.TypeA {
-			reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: addr.AsSlice()}}
-		}
-		_ = w.WriteMsg(reply)
-	})}
-	go func() { _ = server.ActivateAndServe() }()
-	return func() []string {
-		mu.Lock()
-		defer mu.Unlock()
-		return names
-	}
-}
 
 func fetch(host string, port int) string { return fmt.Sprintf("wget -qO- http://%s:%d", host, port) }
 
@@ -73,10 +46,12 @@ func TestGrants(t *testing.T) {
 	})
 	const size = 8 << 20
 	download := u.serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, noise(size)) }))
-	hasher, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	require.NoError(t, err)
-	defer hasher.Close()
-	hasherPort := netip.MustParseAddrPort(hasher.Addr().String()).Port()
+	hasherPort := u.listen(func(conn net.Conn) {
+		sum := sha256.New()
+		_, _ = io.Copy(sum, conn)
+		time.Sleep(2 * time.Second)
+		fmt.Fprintf(conn, "%x", sum.Sum(nil))
+	})
 
 	flags := []string{"--resolve", "pinned.test=127.0.0.1", "--resolve", fmt.Sprintf("curl.test:%d:10.99.0.9", open.Port), "--resolve", "six.test=::1"}
 	for _, host := range []string{"public.test", "*.wild.test", "pinned.test", "curl.test", "203.0.113.7", "10.99.7.0/24", "host"} {
@@ -126,15 +101,64 @@ func TestGrants(t *testing.T) {
 		assert.Contains(u, u.sh(fetch("host.quoll.internal", download.Port)+" | sha256sum"), fmt.Sprintf("%x", sum.Sum(nil)))
 	})
 	u.run("an answer after a half close arrives", func(u *user) {
-		go func() {
-			if conn, err := hasher.Accept(); err == nil {
-				defer conn.Close()
-				sum := sha256.New()
-				_, _ = io.Copy(sum, conn)
-				time.Sleep(2 * time.Second)
-				fmt.Fprintf(conn, "%x", sum.Sum(nil))
-			}
-		}()
 		assert.Equal(u, fmt.Sprintf("%x", sha256.Sum256(make([]byte, 1<<20))), u.sh(fmt.Sprint("head -c 1048576 /dev/zero | nc host.quoll.internal ", hasherPort)))
+	})
+}
+
+func TestDatagramsIPv6AndFrames(t *testing.T) {
+	u := newUser(t)
+	web := u.serve("2001:db8::7", mock.Say("reached"))
+	port, four := u.echoDatagrams("203.0.113.1:0")
+	_, six := u.echoDatagrams(fmt.Sprint("[2001:db8::7]:", port))
+	_, shut := u.echoDatagrams(fmt.Sprint("203.0.113.2:", port))
+	_, dhcp := u.echoDatagrams("203.0.113.1:68")
+	var accepted atomic.Int32
+	closer := u.listen(func(conn net.Conn) { accepted.Add(1); echo(conn) })
+	u.resolver(map[string]string{"four.test.": "203.0.113.1", "six.test.": "2001:db8::7", "tcp.test.": "203.0.113.2"})
+	flags := []string{
+		"--allow", fmt.Sprint("[2001:db8::7]:", web.Port), "--allow", fmt.Sprint("tcp.test:", port),
+		"--allow", fmt.Sprint("host:", closer), "--allow", "203.0.113.1:68/udp",
+	}
+	granted := []string{"four.test", "six.test", "203.0.113.1", "[2001:db8::7]"}
+	for _, host := range granted {
+		flags = append(flags, "--allow", fmt.Sprint(host, ":", port, "/udp"))
+	}
+	u.bootWithProbe(flags...)
+
+	u.run("TCP to an IPv6 address", func(u *user) {
+		assert.Equal(u, "reached", u.sh(fetch("[2001:db8::7]", web.Port)))
+		assert.Contains(u, u.try(fetch("[2001:db8::8]", web.Port)).stderr, "refused")
+	})
+	u.run("UDP goes where it is granted, and fails at once elsewhere", func(u *user) {
+		for _, host := range granted {
+			assert.Equal(u, host, u.sh(fmt.Sprintf("probe udp '%s:%d' '%[1]s'", host, port)))
+		}
+		for _, host := range []string{"tcp.test", "203.0.113.2"} {
+			assert.Contains(u, u.try(fmt.Sprintf("probe udp %s:%d text", host, port)).stderr, "refused")
+		}
+		assert.Equal(u, []string{"six.test", "[2001:db8::7]"}, six.all())
+		assert.Empty(u, shut.all())
+	})
+	u.run("forged frames are discarded and counted", func(u *user) {
+		before := len(four.all())
+		u.sh(fmt.Sprint("probe forge 203.0.113.1:", port))
+		var counted []string
+		u.eventually("all are counted", func() bool {
+			counted = nil
+			for _, event := range u.journalled(control.EventDiscard) {
+				counted = append(counted, slices.Repeat([]string{event.Reason}, int(event.Count))...)
+			}
+			return len(counted) >= 6 && len(four.all()) > before
+		})
+		assert.ElementsMatch(u, []string{"forged source", "forged source", "fragment", "DHCP", "router advertisement", "unknown protocol"}, counted)
+		assert.Equal(u, []string{"honest"}, four.all()[before:])
+		assert.Empty(u, dhcp.all())
+	})
+	u.run("5,000 connections leave nothing open", func(u *user) {
+		netd := u.inspect().Processes["netd"]
+		base := u.descriptors(netd)
+		u.sh(fmt.Sprint("probe connections 5000 host.quoll.internal:", closer))
+		assert.EqualValues(u, 5000, accepted.Load())
+		u.eventually("netd's descriptors are as they were", func() bool { return u.descriptors(netd) <= base })
 	})
 }

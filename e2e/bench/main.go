@@ -17,12 +17,15 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+
+	"quoll/e2e/internal/mock"
 )
 
 // A contest is one piece of work, done both ways.
 type contest struct {
 	work, peerName string
 	ours, peer     func() error
+	prepare        func() error // if set, comes before ours and is not timed
 }
 
 type bench struct {
@@ -51,7 +54,13 @@ func run(prefix string, rounds int) error {
 		return err
 	}
 	b := &bench{prefix: prefix, folder: folder}
-	if err := b.quoll("create", "kept", "--share", share+":/share:rw")(); err != nil {
+	source := endless{make(chan bool, 1)}
+	server, err := mock.Serve("127.0.0.1", source)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	if err := b.quoll("create", "kept", "--share", share+":/share:rw", "--allow", fmt.Sprint("host:", server.Port))(); err != nil {
 		return err
 	}
 	defer func() { _ = b.quoll("rm", "-f", "kept")() }() // Its folder goes in any case.
@@ -70,9 +79,10 @@ func run(prefix string, rounds int) error {
 		largeFile  = "dd if=/dev/zero of=f bs=1M count=32 conv=fsync; rm f"
 	)
 	return report(b.accel, rounds,
-		contest{"run -- true, start to exit", "bare QEMU, same kernel, no init", b.quoll("run", "-n", "--", "true"), bare},
-		contest{"300 small files in a share", "the guest's own disk", inGuest("/share", smallFiles), inGuest("/root", smallFiles)},
-		contest{"32 MiB written to a share", "the guest's own disk", inGuest("/share", largeFile), inGuest("/root", largeFile)},
+		contest{"run -- true, start to exit", "bare QEMU, same kernel, no init", b.quoll("run", "-n", "--", "true"), bare, nil},
+		contest{"300 small files in a share", "the guest's own disk", inGuest("/share", smallFiles), inGuest("/root", smallFiles), nil},
+		contest{"32 MiB written to a share", "the guest's own disk", inGuest("/share", largeFile), inGuest("/root", largeFile), nil},
+		b.netdRestart(source, server.Port),
 	)
 }
 
@@ -95,15 +105,24 @@ func (b *bench) quoll(args ...string) func() error {
 	}
 }
 
+// pid returns one of the kept VM's processes.
+func (b *bench) pid(role string) (int, error) {
+	inspected, err := b.command(filepath.Join(b.prefix, "bin/quoll"), "inspect", "--json", "kept")
+	var vm struct{ Processes map[string]int }
+	if err := errors.Join(err, json.Unmarshal(inspected, &vm)); err != nil || vm.Processes[role] <= 1 {
+		return 0, errors.Join(err, fmt.Errorf("the VM has no %s", role))
+	}
+	return vm.Processes[role], nil
+}
+
 // bareQEMU boots the kernel on the machine that the kept VM really got, with no jail, device or
 // init. It ends where an init would start, so no boot of this kernel could be faster.
 func (b *bench) bareQEMU() (func() error, error) {
-	inspected, err := b.command(filepath.Join(b.prefix, "bin/quoll"), "inspect", "--json", "kept")
-	var vm struct{ Processes map[string]int }
-	if err := errors.Join(err, json.Unmarshal(inspected, &vm)); err != nil {
+	hypervisor, err := b.pid("hypervisor")
+	if err != nil {
 		return nil, err
 	}
-	cmdline, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", vm.Processes["hypervisor"]))
+	cmdline, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", hypervisor))
 	if err != nil {
 		return nil, err
 	}
@@ -129,6 +148,11 @@ func report(accel string, rounds int, contests ...contest) error {
 	for _, c := range contests {
 		var ours, peer, ratios []float64
 		for range rounds {
+			if c.prepare != nil {
+				if err := c.prepare(); err != nil {
+					return err
+				}
+			}
 			a, oursErr := seconds(c.ours)
 			b, peerErr := seconds(c.peer)
 			if err := errors.Join(oursErr, peerErr); err != nil {

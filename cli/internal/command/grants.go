@@ -42,15 +42,16 @@ func revokeCommand() *cobra.Command {
 		Use: "revoke NAME GRANT...", Short: "Take grants away, and close the connections that they allowed",
 		Example: "  quoll revoke dev example.com", Args: takes(2, -1),
 		RunE: changeGrants(func(home home, s *spec.Spec, texts []string) (gone []string, _ error) {
-			had := slices.Clone(s.Allow)
+			had := *s
+			s.Allow = slices.Clone(s.Allow)
 			for _, text := range texts {
 				named, err := home.expand(*s, []string{text})
 				if err != nil {
 					return nil, err
 				}
-				held := slices.DeleteFunc(named.Grants, func(g string) bool { return !slices.Contains(had, g) })
+				held := slices.DeleteFunc(named.Grants, func(g string) bool { return !slices.Contains(had.Allow, g) })
 				if len(held) == 0 {
-					return nil, notGranted(*s, text)
+					return nil, notGranted(had, text)
 				}
 				gone = union(gone, held)
 				s.Allow = slices.DeleteFunc(s.Allow, func(g string) bool { return slices.Contains(held, g) })

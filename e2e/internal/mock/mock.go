@@ -38,9 +38,13 @@ func Say(text string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, text) }
 }
 
-// Serve listens on a free port of addr. With names, it speaks HTTPS for them.
+// Serve listens at addr, on a free port unless it names one. With names, it speaks HTTPS for them.
 func Serve(addr string, handler http.Handler, names ...string) (*Server, error) {
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(netip.MustParseAddr(addr), 0)))
+	at, err := netip.ParseAddrPort(addr)
+	if err != nil {
+		at = netip.AddrPortFrom(netip.MustParseAddr(addr), 0)
+	}
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))
 	if err != nil {
 		return nil, err
 	}

@@ -18,9 +18,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Stand-ins that exist only inside. A server can listen on any address of the two ranges.
+// Stand-ins that exist only inside. A server can listen on any address of the three ranges.
 const (
 	PublicRange  = "203.0.113.0/24"
+	PublicRange6 = "2001:db8::/64"
 	PrivateRange = "10.99.0.0/16"
 
 	// OwnAddress is public, and is an address of the host's.
@@ -80,16 +81,18 @@ func outside(prepare func(string) error) (int, error) {
 	} else if err := os.Chown(scratch, testUser, testUser); err != nil {
 		return 0, err
 	}
-	env := []string{stageVariable + "=init", folderVariable + "=" + folder, "TMPDIR=" + scratch, "PATH=" + os.Getenv("PATH")}
+	env := []string{stageVariable + "=init", folderVariable + "=" + folder, "TMPDIR=" + scratch, "PATH=" + os.Getenv("PATH"), "CI=" + os.Getenv("CI")}
 	return runToEnd(folder, &syscall.ProcAttr{Dir: folder, Env: env, Files: []uintptr{0, 1, 2}, Sys: sys})
 }
 
-// makeEtc makes an /etc with none of this machine's settings, in which tests can write quoll/limits.toml.
+// makeEtc makes an /etc with none of this machine's settings, in which tests can write
+// quoll/limits.toml, hosts and resolv.conf.
 func makeEtc(folder string) error {
 	etc := filepath.Join(folder, "etc")
 	libraries, _ := os.ReadFile("/etc/ld.so.cache") // The loader can do without.
 	return errors.Join(os.MkdirAll(etc+"/quoll", 0o755), os.Chmod(etc+"/quoll", 0o777),
-		os.WriteFile(etc+"/ld.so.cache", libraries, 0o644), os.WriteFile(etc+"/resolv.conf", []byte("nameserver "+Resolver+"\n"), 0o644))
+		os.WriteFile(etc+"/ld.so.cache", libraries, 0o644), os.WriteFile(etc+"/resolv.conf", []byte("nameserver "+Resolver+"\n"), 0o644),
+		os.WriteFile(etc+"/hosts", nil, 0o644), os.Chmod(etc+"/hosts", 0o666), os.Chmod(etc+"/resolv.conf", 0o666))
 }
 
 // AsSelfInUserNamespace has a child keep its ids in a new user namespace, with these capabilities there.
@@ -114,6 +117,7 @@ func initialize() (int, error) {
 		unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
 		unix.Mount("etc", "/etc", "", unix.MS_BIND, ""),
 		os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0),
+		os.WriteFile("/proc/sys/net/ipv6/ip_nonlocal_bind", []byte("1"), 0),
 		makeNetwork(), os.Setenv(stageVariable, "tests"),
 	)
 	sys := &syscall.SysProcAttr{}
@@ -138,7 +142,7 @@ func makeNetwork() error {
 	}
 	own := &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(OwnAddress), Mask: net.CIDRMask(32, 32)}}
 	errs := []error{netlink.LinkSetUp(loopback), netlink.AddrAdd(loopback, own)}
-	for _, text := range []string{PublicRange, PrivateRange} {
+	for _, text := range []string{PublicRange, PublicRange6, PrivateRange} {
 		_, network, _ := net.ParseCIDR(text)
 		errs = append(errs, netlink.RouteAdd(&netlink.Route{
 			LinkIndex: loopback.Attrs().Index, Dst: network, Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: netlink.SCOPE_HOST,

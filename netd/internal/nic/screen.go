@@ -82,7 +82,7 @@ func screenIPv6(ip header.IPv6) fault {
 	if !ip.IsValid(len(ip)) {
 		return malformed
 	}
-	to, protocol, payload := ip.DestinationAddress(), ip.TransportProtocol(), ip.Payload()
+	to, protocol, payload := ip.DestinationAddress(), tcpip.TransportProtocolNumber(ip.NextHeader()), ip.Payload()
 	switch {
 	case protocol == header.IPv6FragmentHeader:
 		return fragment

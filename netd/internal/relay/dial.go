@@ -94,10 +94,10 @@ func (d *Dialer) dial(f *flow) (r route, err error) {
 		err = f.adopt(r.Conn)
 	}
 	if reason, denied := errors.AsType[denial](err); denied {
-		d.Deny(f.target.String(), string(reason))
+		d.Deny(f.String(), string(reason))
 		return route{}, err
 	}
-	event := control.Event{Kind: control.EventConnect, Target: f.target.String()}
+	event := control.Event{Kind: control.EventConnect, Target: f.String()}
 	if err != nil {
 		event.Reason = err.Error()
 	}

@@ -21,7 +21,7 @@ func (r *Relay) intercept(f *flow) (route, error) {
 	if err := f.adopt(stream); err != nil {
 		return route{}, err
 	}
-	return route{Conn: stream}, intercept.OriginCodec.Send(link.NewWire(stream, intercept.MaxMessage), intercept.Origin{Address: f.target.String()})
+	return route{Conn: stream}, intercept.OriginCodec.Send(link.NewWire(stream, intercept.MaxMessage), intercept.Origin{Address: f.String()})
 }
 
 // ServeCredd makes credd's connections, until its wire closes.
@@ -63,9 +63,9 @@ func parseOrigin(origin string) target {
 }
 
 func (r *Relay) dialOrigin(f *flow) (route, error) {
-	if !slices.Contains(r.Intercepted, f.target.String()) {
+	if !slices.Contains(r.Intercepted, f.String()) {
 		const refusal denial = "credd asked for an origin that it does not intercept"
-		r.Dialer.Deny(f.target.String(), string(refusal))
+		r.Dialer.Deny(f.String(), string(refusal))
 		return route{}, refusal
 	}
 	far, err := r.Dialer.dial(f)

@@ -115,7 +115,7 @@ func (r *Relay) forward(request *tcp.ForwarderRequest) {
 }
 
 func (r *Relay) connect(f *flow) (route, error) {
-	if slices.Contains(r.Intercepted, f.target.String()) && f.require(f.allowedBy) {
+	if slices.Contains(r.Intercepted, f.String()) && f.require(f.allowedBy) {
 		return r.intercept(f)
 	}
 	return r.Dialer.dial(f)

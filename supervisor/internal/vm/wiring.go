@@ -44,6 +44,9 @@ func (w *wiring) renew(roles []string) error {
 // own takes the supervisor's end of one of its links.
 func (w *wiring) own(name, peer string) (*net.UnixConn, error) {
 	file := w.take(supervisor, func(l link) bool { return l.name == name && l.second == peer })
+	if file == nil {
+		return nil, os.ErrNotExist
+	}
 	defer file.Close()
 	conn, err := net.FileConn(file)
 	socket, _ := conn.(*net.UnixConn)
