@@ -37,7 +37,7 @@ tasks:
         for file in $(git grep -l '^func Fuzz' -- '*_test.go'); do
           for target in $(sed -n 's/^func \(Fuzz[A-Za-z0-9]*\).*/\1/p' "$file"); do
             echo "$target"
-            go test -run '^$' -fuzz "^$target\$" -fuzztime {{.TIME | default "30s" | shellQuote}} "./$(dirname "$file")" || exit 1
+            go test -run '^$' -fuzz "^$target\$" -fuzzminimizetime 100x -fuzztime {{.TIME | default "30s" | shellQuote}} "./$(dirname "$file")" || exit 1
           done
         done
 

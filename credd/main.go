@@ -1,4 +1,4 @@
-// Command credd ends the guest's TLS for the origins that have a key, and sets the real key.
+// Command credd ends the guest's TLS for the origins that have a key or HTTP rules, and sets the real key.
 // It trusts neither the guest nor netd, and an origin only as far as its certificate goes.
 package main
 
@@ -26,6 +26,9 @@ func run() error {
 	netd := mux.New(link.InheritedSocket("intercept"), mux.Even, intercept.MaxStreams)
 	b, err := broker.New(config, netd, supervisor.Record)
 	if err != nil {
+		return err
+	}
+	if err := daemon.Follow(supervisor, settings.CreddChangeCodec, b.Change); err != nil {
 		return err
 	}
 	if err := supervisor.Ready(); err != nil {

@@ -53,14 +53,12 @@ func TestGrantsChangeWhileAVMRuns(t *testing.T) {
 		assert.Contains(u, u.journalled(control.EventChange), control.Event{Kind: control.EventChange, Reason: "allow " + name + " " + second})
 	})
 	u.run("revoke closes what it allowed, and nothing else", func(u *user) {
-		hold := func(address string) (io.Writer, io.Reader) {
-			cmd := u.command("exec", "vm", "nc", strings.Split(address, ":")[0], fmt.Sprint(held))
-			stdin, _ := cmd.StdinPipe()
-			u.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
-			return stdin, u.background(cmd)
-		}
-		hold(first)
-		stdin, stdout := hold(second)
+		u.sh(fmt.Sprint("sleep 10000 | nc 10.99.0.1 ", held, " &"))
+		cmd := u.command("exec", "vm", "nc", "10.99.0.2", fmt.Sprint(held))
+		stdin, _ := cmd.StdinPipe()
+		stdout := u.background(cmd)
+		defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
+		u.eventually("both are open", func() bool { return open.Load() == 2 })
 		u.must("revoke", "vm", first)
 		u.eventually("one is closed", func() bool { return open.Load() == 1 })
 		fmt.Fprintln(stdin, "still here")

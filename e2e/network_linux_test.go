@@ -107,7 +107,7 @@ func TestGrants(t *testing.T) {
 
 func TestDatagramsIPv6AndFrames(t *testing.T) {
 	u := newUser(t)
-	web := u.serve("2001:db8::7", mock.Say("reached"))
+	web := u.serve("::", mock.Say("reached"))
 	port, four := u.echoDatagrams("203.0.113.1:0")
 	_, six := u.echoDatagrams(fmt.Sprint("[2001:db8::7]:", port))
 	_, shut := u.echoDatagrams(fmt.Sprint("203.0.113.2:", port))
@@ -128,6 +128,7 @@ func TestDatagramsIPv6AndFrames(t *testing.T) {
 	u.run("TCP to an IPv6 address", func(u *user) {
 		assert.Equal(u, "reached", u.sh(fetch("[2001:db8::7]", web.Port)))
 		assert.Contains(u, u.try(fetch("[2001:db8::8]", web.Port)).stderr, "refused")
+		assert.Equal(u, 1, web.Connections())
 	})
 	u.run("UDP goes where it is granted, and fails at once elsewhere", func(u *user) {
 		for _, host := range granted {

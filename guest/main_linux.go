@@ -3,9 +3,11 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"log"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -103,11 +105,12 @@ func (g *guest) setUp(setup agent.Setup) (err error) {
 			return fmt.Errorf("serving published ports: %w", err)
 		}
 	}
-	trust, err := system.Trust(setup.Certificates)
-	if err != nil {
+	trust, trustErr := system.Trust(setup.Certificates, setup.HostRoots)
+	git, gitErr := system.ConfigureGit(setup.GitConfig)
+	if err := errors.Join(trustErr, gitErr); err != nil {
 		return err
 	}
-	g.defaults = run.Defaults{User: setup.User, Env: append(trust, setup.Env...)}
+	g.defaults = run.Defaults{User: setup.User, Env: slices.Concat(trust, git, setup.Env)}
 	owner, err := run.LookUpUser(setup.User)
 	if err != nil || len(setup.Shares) == 0 {
 		return err

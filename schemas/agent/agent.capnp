@@ -48,6 +48,12 @@ struct Setup $Go.name("SetupMsg") {
 
   publishes @7 :Bool;
   # Whether to serve the relay port, which network.go describes.
+
+  hostRoots @8 :Data;
+  # What to trust beside those certificates, if the image has no CAs.
+
+  gitConfig @9 :Text;
+  # Settings for git, below the user's own. It holds placeholders, and no key.
 }
 
 struct Share $Go.name("ShareMsg") {

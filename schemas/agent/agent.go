@@ -54,3 +54,6 @@ func SendExit(w *link.Wire, status uint8, failure string) error {
 		return o.Exit().SetError(failure)
 	})
 }
+
+// CABundles are where systems keep their CAs, the most usual first.
+var CABundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}

@@ -41,6 +41,8 @@ type Setup struct {
 	Env          []string `capnp:"env"`
 	Certificates []byte   `capnp:"certificates"`
 	Publishes    bool     `capnp:"publishes"`
+	HostRoots    []byte   `capnp:"hostRoots"`
+	GitConfig    string   `capnp:"gitConfig"`
 }
 
 // ShareCodec converts between Share and ShareMsg.

@@ -95,6 +95,28 @@ type Credd struct {
 	CAKey         []byte   `capnp:"caKey"`
 	Roots         []byte   `capnp:"roots"`
 	Secrets       []Secret `capnp:"secrets"`
+	Rules         []Rule   `capnp:"rules"`
+}
+
+// CreddChangeCodec converts between CreddChange and CreddChangeMsg.
+var CreddChangeCodec = link.NewCodec[CreddChange](CreddChangeMsg_TypeID, NewRootCreddChangeMsg)
+
+// CreddChange is the schema's struct of that name, which explains its fields.
+type CreddChange struct {
+	Name  string `capnp:"name"`
+	Value string `capnp:"value"`
+}
+
+// RuleCodec converts between Rule and RuleMsg.
+var RuleCodec = link.NewCodec[Rule](RuleMsg_TypeID, NewRootRuleMsg)
+
+// Rule is the schema's struct of that name, which explains its fields.
+type Rule struct {
+	Name      string   `capnp:"name"`
+	Origin    string   `capnp:"origin"`
+	Methods   []string `capnp:"methods"`
+	Paths     []string `capnp:"paths"`
+	PerMinute uint32   `capnp:"perMinute"`
 }
 
 // SecretCodec converts between Secret and SecretMsg.
@@ -106,4 +128,5 @@ type Secret struct {
 	Placeholder string   `capnp:"placeholder"`
 	Value       string   `capnp:"value"`
 	Origins     []string `capnp:"origins"`
+	Headers     []string `capnp:"headers"`
 }

@@ -89,7 +89,7 @@ struct Fsd $Go.name("FsdMsg") {
 }
 
 struct Credd $Go.name("CreddMsg") {
-  # The only message that holds a key.
+  # With CreddChange, the only message that holds a key.
 
   caCertificate @0 :Data;
   caKey @1 :Data;
@@ -99,6 +99,29 @@ struct Credd $Go.name("CreddMsg") {
   # The PEM certificates against which origins are verified.
 
   secrets @3 :List(Secret);
+  rules @4 :List(Rule);
+}
+
+struct CreddChange $Go.name("CreddChangeMsg") {
+  # A new value for one secret.
+
+  name @0 :Text;
+  value @1 :Text;
+}
+
+struct Rule $Go.name("RuleMsg") {
+  # A request must be covered by one of its origin's rules that has methods or
+  # paths, if there is any, and be within the rate of each rule that covers it.
+
+  name @0 :Text;
+  origin @1 :Text;
+
+  methods @2 :List(Text);
+  paths @3 :List(Text);
+  # An empty list covers all.
+
+  perMinute @4 :UInt32;
+  # Zero is no limit.
 }
 
 struct Secret $Go.name("SecretMsg") {
@@ -108,4 +131,7 @@ struct Secret $Go.name("SecretMsg") {
 
   origins @3 :List(Text);
   # The HOST:PORT origins that may be sent the value.
+
+  headers @4 :List(Text);
+  # Where it may be set, beside the usual headers.
 }

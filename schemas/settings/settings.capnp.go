@@ -924,12 +924,12 @@ type CreddMsg capnp.Struct
 const CreddMsg_TypeID = 0xdd0aa237ce759198
 
 func NewCreddMsg(s *capnp.Segment) (CreddMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 4})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5})
 	return CreddMsg(st), err
 }
 
 func NewRootCreddMsg(s *capnp.Segment) (CreddMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 4})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5})
 	return CreddMsg(st), err
 }
 
@@ -1027,13 +1027,36 @@ func (s CreddMsg) NewSecrets(n int32) (SecretMsg_List, error) {
 	err = capnp.Struct(s).SetPtr(3, l.ToPtr())
 	return l, err
 }
+func (s CreddMsg) Rules() (RuleMsg_List, error) {
+	p, err := capnp.Struct(s).Ptr(4)
+	return RuleMsg_List(p.List()), err
+}
+
+func (s CreddMsg) HasRules() bool {
+	return capnp.Struct(s).HasPtr(4)
+}
+
+func (s CreddMsg) SetRules(v RuleMsg_List) error {
+	return capnp.Struct(s).SetPtr(4, v.ToPtr())
+}
+
+// NewRules sets the rules field to a newly
+// allocated RuleMsg_List, preferring placement in s's segment.
+func (s CreddMsg) NewRules(n int32) (RuleMsg_List, error) {
+	l, err := NewRuleMsg_List(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return RuleMsg_List{}, err
+	}
+	err = capnp.Struct(s).SetPtr(4, l.ToPtr())
+	return l, err
+}
 
 // CreddMsg_List is a list of CreddMsg.
 type CreddMsg_List = capnp.StructList[CreddMsg]
 
 // NewCreddMsg creates a new list of CreddMsg.
 func NewCreddMsg_List(s *capnp.Segment, sz int32) (CreddMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 4}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5}, sz)
 	return capnp.StructList[CreddMsg](l), err
 }
 
@@ -1045,18 +1068,272 @@ func (f CreddMsg_Future) Struct() (CreddMsg, error) {
 	return CreddMsg(p.Struct()), err
 }
 
+type CreddChangeMsg capnp.Struct
+
+// CreddChangeMsg_TypeID is the unique identifier for the type CreddChangeMsg.
+const CreddChangeMsg_TypeID = 0xef585d1956d9f15e
+
+func NewCreddChangeMsg(s *capnp.Segment) (CreddChangeMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2})
+	return CreddChangeMsg(st), err
+}
+
+func NewRootCreddChangeMsg(s *capnp.Segment) (CreddChangeMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2})
+	return CreddChangeMsg(st), err
+}
+
+func ReadRootCreddChangeMsg(msg *capnp.Message) (CreddChangeMsg, error) {
+	root, err := msg.Root()
+	return CreddChangeMsg(root.Struct()), err
+}
+
+func (s CreddChangeMsg) String() string {
+	str, _ := text.Marshal(0xef585d1956d9f15e, capnp.Struct(s))
+	return str
+}
+
+func (s CreddChangeMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (CreddChangeMsg) DecodeFromPtr(p capnp.Ptr) CreddChangeMsg {
+	return CreddChangeMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s CreddChangeMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s CreddChangeMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s CreddChangeMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s CreddChangeMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s CreddChangeMsg) Name() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s CreddChangeMsg) HasName() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s CreddChangeMsg) NameBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s CreddChangeMsg) SetName(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+func (s CreddChangeMsg) Value() (string, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.Text(), err
+}
+
+func (s CreddChangeMsg) HasValue() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s CreddChangeMsg) ValueBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.TextBytes(), err
+}
+
+func (s CreddChangeMsg) SetValue(v string) error {
+	return capnp.Struct(s).SetText(1, v)
+}
+
+// CreddChangeMsg_List is a list of CreddChangeMsg.
+type CreddChangeMsg_List = capnp.StructList[CreddChangeMsg]
+
+// NewCreddChangeMsg creates a new list of CreddChangeMsg.
+func NewCreddChangeMsg_List(s *capnp.Segment, sz int32) (CreddChangeMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2}, sz)
+	return capnp.StructList[CreddChangeMsg](l), err
+}
+
+// CreddChangeMsg_Future is a wrapper for a CreddChangeMsg promised by a client call.
+type CreddChangeMsg_Future struct{ *capnp.Future }
+
+func (f CreddChangeMsg_Future) Struct() (CreddChangeMsg, error) {
+	p, err := f.Future.Ptr()
+	return CreddChangeMsg(p.Struct()), err
+}
+
+type RuleMsg capnp.Struct
+
+// RuleMsg_TypeID is the unique identifier for the type RuleMsg.
+const RuleMsg_TypeID = 0x997e64dee3dc170b
+
+func NewRuleMsg(s *capnp.Segment) (RuleMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 4})
+	return RuleMsg(st), err
+}
+
+func NewRootRuleMsg(s *capnp.Segment) (RuleMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 4})
+	return RuleMsg(st), err
+}
+
+func ReadRootRuleMsg(msg *capnp.Message) (RuleMsg, error) {
+	root, err := msg.Root()
+	return RuleMsg(root.Struct()), err
+}
+
+func (s RuleMsg) String() string {
+	str, _ := text.Marshal(0x997e64dee3dc170b, capnp.Struct(s))
+	return str
+}
+
+func (s RuleMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (RuleMsg) DecodeFromPtr(p capnp.Ptr) RuleMsg {
+	return RuleMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s RuleMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s RuleMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s RuleMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s RuleMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s RuleMsg) Name() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s RuleMsg) HasName() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s RuleMsg) NameBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s RuleMsg) SetName(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+func (s RuleMsg) Origin() (string, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.Text(), err
+}
+
+func (s RuleMsg) HasOrigin() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s RuleMsg) OriginBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.TextBytes(), err
+}
+
+func (s RuleMsg) SetOrigin(v string) error {
+	return capnp.Struct(s).SetText(1, v)
+}
+
+func (s RuleMsg) Methods() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(2)
+	return capnp.TextList(p.List()), err
+}
+
+func (s RuleMsg) HasMethods() bool {
+	return capnp.Struct(s).HasPtr(2)
+}
+
+func (s RuleMsg) SetMethods(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(2, v.ToPtr())
+}
+
+// NewMethods sets the methods field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s RuleMsg) NewMethods(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(2, l.ToPtr())
+	return l, err
+}
+func (s RuleMsg) Paths() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(3)
+	return capnp.TextList(p.List()), err
+}
+
+func (s RuleMsg) HasPaths() bool {
+	return capnp.Struct(s).HasPtr(3)
+}
+
+func (s RuleMsg) SetPaths(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(3, v.ToPtr())
+}
+
+// NewPaths sets the paths field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s RuleMsg) NewPaths(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(3, l.ToPtr())
+	return l, err
+}
+func (s RuleMsg) PerMinute() uint32 {
+	return capnp.Struct(s).Uint32(0)
+}
+
+func (s RuleMsg) SetPerMinute(v uint32) {
+	capnp.Struct(s).SetUint32(0, v)
+}
+
+// RuleMsg_List is a list of RuleMsg.
+type RuleMsg_List = capnp.StructList[RuleMsg]
+
+// NewRuleMsg creates a new list of RuleMsg.
+func NewRuleMsg_List(s *capnp.Segment, sz int32) (RuleMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 4}, sz)
+	return capnp.StructList[RuleMsg](l), err
+}
+
+// RuleMsg_Future is a wrapper for a RuleMsg promised by a client call.
+type RuleMsg_Future struct{ *capnp.Future }
+
+func (f RuleMsg_Future) Struct() (RuleMsg, error) {
+	p, err := f.Future.Ptr()
+	return RuleMsg(p.Struct()), err
+}
+
 type SecretMsg capnp.Struct
 
 // SecretMsg_TypeID is the unique identifier for the type SecretMsg.
 const SecretMsg_TypeID = 0xe1d2065c876e559c
 
 func NewSecretMsg(s *capnp.Segment) (SecretMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 4})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5})
 	return SecretMsg(st), err
 }
 
 func NewRootSecretMsg(s *capnp.Segment) (SecretMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 4})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5})
 	return SecretMsg(st), err
 }
 
@@ -1169,13 +1446,36 @@ func (s SecretMsg) NewOrigins(n int32) (capnp.TextList, error) {
 	err = capnp.Struct(s).SetPtr(3, l.ToPtr())
 	return l, err
 }
+func (s SecretMsg) Headers() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(4)
+	return capnp.TextList(p.List()), err
+}
+
+func (s SecretMsg) HasHeaders() bool {
+	return capnp.Struct(s).HasPtr(4)
+}
+
+func (s SecretMsg) SetHeaders(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(4, v.ToPtr())
+}
+
+// NewHeaders sets the headers field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s SecretMsg) NewHeaders(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(4, l.ToPtr())
+	return l, err
+}
 
 // SecretMsg_List is a list of SecretMsg.
 type SecretMsg_List = capnp.StructList[SecretMsg]
 
 // NewSecretMsg creates a new list of SecretMsg.
 func NewSecretMsg_List(s *capnp.Segment, sz int32) (SecretMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 4}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5}, sz)
 	return capnp.StructList[SecretMsg](l), err
 }
 
@@ -1187,90 +1487,102 @@ func (f SecretMsg_Future) Struct() (SecretMsg, error) {
 	return SecretMsg(p.Struct()), err
 }
 
-const schema_f8e103910cc115b8 = "x\xda\x9cU_h\x1c\xd5\x17>\xe7\xde\xd9L~%" +
-	"ifr7\xc9\xfe\x8aa\xaa\xb4\x10+\xb1\xb1\x09X" +
-	"\xa3%\xfdG\xa5\x95\x94\xdcl\xb5P\xfa\xd0\xc9\xecu" +
-	"3vwfzg\xb6M\xc1\x1a\x15\xc5\x8a\x7f0 " +
-	"h\xa1\x15\x95>\xf4E)>\xe9C\xc5ZA\xfa\xa2" +
-	" \xbe\x08\xf6\xa1\"\xd4\x16\x03U\xacTi\x19\xb9\xb3" +
-	"\xd9\xdd\xe9\xa6\xd9\xa0\xec\xcb\xdco\xbf\xb9\xf7\xdc\xef\xfb" +
-	"\xce\x99\xa1\x9f\xdb6k\x0fu\xee]\x0d$?\x83\x99" +
-	"\xb6x\xef\xa3\xfa\xc8\xe7_o|\x11\xcc\x1c\xc6\x9f\xf6" +
-	"\x9c\xef\x98\xa3\x97oB\x06u\x00f\x1a?\xb1~C" +
-	"g\xfd\x86\xc56\x19c\x80q\xf7\xc1\xfd\x0f\xbc\xf5\xf8" +
-	"\xca\xf7\x9a\xd8m\x8a}\xc8\xb8\xc6\x8e\x19:;fX" +
-	"\xc3\xa7\x8c\xbd\x08\x18\xbfv\xfe\xc2\x8e\xc3{>y\xbf" +
-	"\x89\x9e\xd1\x01\x867u\x13d;\xbbu\xb6\xb3\xdb\x1a" +
-	".w[\x8a\xff\xd8\x9f\xf3+\x1e\x19Yy\x1ax\x0e" +
-	"I\xd3\x0bl\x8e]c\xa7\x98\xceN1k\xf8\x1c\x8b" +
-	"\x15\x7f\xf2\xe3\xe7\xf6\xbd\xe3\xdd\xbe\xa0\xf8\xa9\x034E" +
-	"\xbf\xd4s\x8d]\xed\xd1\xd9\xd5\x1e\x8b\xfd\xaf\xf7\x08`" +
-	"<\xb7\xeb\xdc\xff\xbdi\xf9m\x13;\xb9\xeb\xb0\xe8]" +
-	"\x85\xac\xd2\xab\xb3J\xaf\xc5N$\xfcw\xe7*\xdf<" +
-	"\xfc\xe1\x8aKM\xd5'\xbb\xdf\xe8\xfd\x9da\x9f\xce\xb0" +
-	"\xcfbk\xfb\xae\x00\xc6o\x9e\x1d:X\xde>x\xb9" +
-	"\x89M\xd4\xe6\x9d\xb9U\xc8\xfas:\xeb\xcfYlK" +
-	"Nm~\xf2I\xef\x95\xfdm\xdf]\xbe\xdb\xe6\xe7r" +
-	"\x7f\xb3\x8b9\x9d]\xccYl>w\x05\xe2\xe4w&" +
-	"\x0eE\x14\xb9^1$\xebkO\x0f:v\xe0\x05\xa3" +
-	"\xfa\x8e\xb00\x81\xc85$\xf1oo\xac\xef\xeb>\xf0" +
-	"\xd9\x97\xc05\x82[\x0c\xc4\x0e\x00\x13G\xc7v\x84\x85" +
-	"\xf1\xb0\x08\xc05\xaa\x01h\x08`v\xee\x02\xe0\x1d\x14" +
-	"\xf9\x00\xc1\xf8\x88t#{\xaa$\x00\x00W\x02NP" +
-	"D\x04\xa2\x1e\x97>\xb7k\xb7\x88\x969x\xeb\xac\xe2" +
-	"TO\xce\xd5O>1\x0a\xc0\xdf\xa6\xc8\xcf\x124\x11" +
-	"\xb3\xa8\xc0\x8f\xd6\x01\xf03\x14\xf9W\x04MB\xb2H" +
-	"\x00\xcc\xf3\x93\x00\xfc\x0b\x8a\xfcG\x82&\xa5Y\xa4\x00" +
-	"\xe6\x0f\x1b\x00\xf8\xf7\x14\xf9u\x82\xa6\xa6eQ\x030" +
-	"\xe7\x15\xf8\x0b\xc5\xbc\x86\x04\xcdL&\x8b\x19\x00\x86\xb8" +
-	"\x15\x80\xdf\xa2\x98oG\x82cEi{QX\xbb`" +
-	"G\xf5\x82]\x81\xeb5c\xb1\xebEB:\"\x00\x8c" +
-	"\x9a\xfe\xb2d\xa5$\x0a\xcd`\xe0\xcb\xc6\xc6F#\x9a" +
-	"\x80\x0a\x9c\x0d\xa4?\xe3\x8a\x10\x8dFS\x00\xa2\x91R" +
-	"\x976\xab;Q}\x05\xee.pvA\xe0}\xf1\x02" +
-	"o\x1ch\xa2r\xb6\xae\xf21\xa5\xc8\x0cE\xfeRJ" +
-	"\xe5\x17\x94\xf4\xcfR\xe4\xc7S*\xbf\xac\xc0\xe7)\xf2" +
-	"\xd7S*\xbf\xaa\xa4?N\x91\x9fN\xa9\xfc\x81\xda\xf3" +
-	"$E~\x86\xa0\x15\x94l\xd7K\x14\xe8\x00\x1c\x0b\x85" +
-	"S\x91\xa2\xbe\x143\x8e\x08\xa2\xda2\xb6\x0b\x05)\xc2" +
-	"P\x00\x86\x8b\xf4\xf4\xfd(\xc4N \xd8\xd92mO" +
-	"\x95\xcb\xcb\xa6Mq\xaai[S\xd7a~\x1f\x00\xff" +
-	"\x95\"\xbf\x99\xd2\xe1\x86\xba\xc8u\x8a\xfc\x16A\\\x90" +
-	"\xe1/\x95\xc0?(N\xaa\x04Q\xac\xcap{2\x15" +
-	" S#\x89\x0e,\x83S\x00y\x0d)\xe6W'y" +
-	"\xa3\xd5\xbc\xf5\xe3\x06\x80|N\xe1k\x14\xde\xa6e\xb1" +
-	"\x0d\x80\xdd\xabr\x98\xbfG\xe1\x03\x0a\xd71\x9b\xcc\xd8" +
-	"\xb5\xf8\x0c@~\x8d\xc2\x87\x14\xdend\xb1\x1d\x80\x0d" +
-	"&\xfb\x0c(|\x04\x09\xc6\xd3G\x03!\x0f\xbb!P" +
-	"_\xd64\xb5l\xc7\x11\xa5\xda\xaa\xcb\x09*!\xea@" +
-	"P\x07\x8c\xcb\xa2\xec\xcb\xa3\xe3.\xe0\x14\xb6\x03\xc1v" +
-	"\xc0\xb8 BG\xbaA\x04\xba/SQ\xad\xcf\xc5j" +
-	"T\xadPD\x95\xa0f\xc7\xac\xe3\x97\xcb\xb6W\xa8\xdb" +
-	"\x13\xb9e\xe1W\xa2\xdd\xd0e{~\x88\x19 \x98\x01" +
-	"\xb4\"\xe9\xda\xa5db`K\x0f'|\x19-\xe7\xa1" +
-	"\xe2T=l\xaf{x\xff\x86\xc4R\xe4C\xcaC\xa3" +
-	"\xea\xe1\xe0}\x00|\x80\"\x1f!h\x15+\"\x8cj" +
-	"\xf7\xd7+\x85`Q5\x8b:l\xfb\x82 \xd4\x97\xad" +
-	"\x9bL\xc65*X\xbe\\T\xdb\xbaFm\xb5x\x0d" +
-	"\x8e6J\xeb\xf2\xecr\xa3/\xbcJyJH\xd4\x80" +
-	"\xa0\xd6J*k\x9b\x14\x85B\xeb\xbav\xc5\x09))" +
-	"\x08\xb9Q\xaf\xc8\x96\x00\xfc\x00E^J%\xdeU\x12" +
-	"\x16(\xf2 \xd5\xf9e\x05NS\xe4Q\xaa\xf3\x0f\xa9" +
-	"\x99Y\xaa\xce\x88\xd8\xb1\xb7\x09\x19\xb9O\x83\xe5:v" +
-	"$jA\xb0\x1c\xfb\x09q\xb4\xbe\xba\xa3\x87gC\xe1" +
-	"H\x91\x1e\x87\xf5\xcf]5cK[\xa2\xbe\x16\xdb\xa6" +
-	"m\x8f\x16\xc5r\x96\xd4\xa8`\x15\xc5\"KF\x17," +
-	"\xd9\x9c\x12`\x93\xf2i#E\xbe\xe7_}\x09\x96t" +
-	"h,\x9f\\\xb3u\x9d\x93q\x955\x1e\x02\xaa\x1aS" +
-	"&\xa9r\xf6S\xe4\xd3\xa9\x1a\xc5\xd4\x7f1\xe9\x8e\x84" +
-	"\xc5A\xc9v\xc4\xb4_\x02\xbd \x1a\xc3\xe2\xb0]\xaa" +
-	"\xd49\xb3\xbet\x8b\x8b\xef\xfa\xcf\x00\xd4{;l"
+const schema_f8e103910cc115b8 = "x\xda\xa4V_l\x14U\x17?\xe7\xde\xd9N\xc3\xd7" +
+	"\xd2\xdd\xdem\xbalJ\xe6+\x81\xa4\xf0\xa5\x1f\xb5\xdb" +
+	"F\xac\x9ab\x8b\x181%\xbd]\x0aJ\xd08\xdd\xbd" +
+	"vGvg63\xb3\xfc1J\xd1@\x84(\x06\x12" +
+	"\x89\x92\x10#\x86\x07\x1e\xc4\x10\x9e\xe0Ac\xc5\xc4\xf8" +
+	"\x80&F\x1eH\xc0\x04}1\x8dD0b\xd0@\xc6" +
+	"\xdc\xdd\xce\xeet\xb7\xddb\xcc\xbe\xec=\xfb\xdbs\xcf" +
+	"\xf9\xfd~\xe7\xde\xdbs^]\xaf<\xd4\xacv\x02I" +
+	"\xee\xc7P\x83\xb7\xedQ\xb5\xef\xb3\xaf\xd6\xbd\x01\x91\x18" +
+	"z\x17\xda\xa6\x9b\x8e\xd1\x1bw!\x84*\x003\xc2?" +
+	"\xb2BXe\x85\xb0\xc6\x8e\x87\x07\x01\xbd\xff\xb4_\xfb" +
+	"\xe9\x87\xf4\xbe\x13\xc0c\x18\x84+\x12\xfeux\x86]" +
+	"\x09\xab\xecJXK\xdc\x09k\x08\xe8\xb5\xee\xdc\xf1\xbf" +
+	"\xa3O-\xfd\xa0*{\x83\x84\xafn\x9da\xfd\xad*" +
+	"\xebo\xd5\x12\xe3\xad\xdb$\xfc\xad\xe9K\x1bwm9" +
+	"\xffa\x15<\xa4\x02$\xee0\x82\x0c\xa3*\xc3\xa8\x96" +
+	"X\x15-\xa6\x7f\xec\x8f\x9bK\x1e\xe9[zZ\x96C" +
+	"\xaa\xfe\xc0\x9en\x9ba\xe3m*\x1bo\xd3\x12\x856" +
+	"O\xe2\xc7>\xd9\xb7\xfd=\xf3\xfe\xa5\xaa\xf2\x8b\xd5\x1f" +
+	"o\x9fa\xa7\xdaUv\xaa]c\xd3\xed\xbb\x01\xbdc" +
+	"\x9b>]ff\xeco\xab\x9b\x95\xdc$\x96\xc7\xe2\xc8" +
+	"\xbac*\xeb\x8ei\x8c\xc7$\xfe\xfdc\x85o\x1e\xfe" +
+	"h\xc9\xf5y\xaaggc\xbf\xb1\x8b1\x95]\x8ci" +
+	"\x89\xeb\xb1b\xf1\xef\x9c\xeb\xd9\x99\xdb\xd0}\xa3\x0aN" +
+	"d\xf6H<\x8e\xac3\xae\xb2\xce\xb8\xc6\x9e\x8c\xcb\xec" +
+	"'\xc7\xcd7w4|wc\xbe\xec\xd3\xf1\xbf\xd8\xe5" +
+	"\xb8\xca.\xc7\xb5\xc4\xedx1\xfb\x0b\xb7\xafn]\xf6" +
+	"\xfc\xb3\xbf\xce\x97}U\xc7\x0ad\xfd\x1d*\xeb\xef\xd0" +
+	"\xd8s\x1d\xbb\xc1+~\xcex\x8ep]\xc3\x9ct\xc8" +
+	"Z\xff\xdb\xffSz\xde\xcc\x0f\xa8\x1b\x9d\xf4(\"W" +
+	"\x90x\xb7\x8f\xacmo}\xf1\xe2\x17\xc0\x15\x82O\x84" +
+	"\x11\x9b\x00\"80\xb8\xd1I\x8f8\x93\x00\\\xa1\x0a" +
+	"\x80\x82\x00\x91\xe6M\x00\xbc\x89\"\xef\"\xe8\xed\xb6\x0d" +
+	"W\x9f\xc8\x0a\x00\xc0\xa5\x80\xa3\x14\x11\x81\xc8\xaf\x0b\xef" +
+	"\xdb2V\xc8\x8a\xfa\x1b\x0fMILi\xe7hy\xe7" +
+	"\xd7\xd6\x00\xf0=\x14\xf9\x01\x82\x11\xc4(\xca\xe0\xeb\x03" +
+	"\x00\xfcU\x8a\xfc\x10\xc1\x08!Q$\x00\x91\x83C\x00" +
+	"|?E~\x92`\x84\xd2(R\x80\xc8\x89^\x00\xfe" +
+	".E~\x8e *QT\x00\"g\xc7\x00\xf8\xc7\x14" +
+	"\xf9\x05\x82-\xa6\x9e\x13\xd8\x04\x04\x9b\x00\x07-\xdb\x98" +
+	"4L\x7f9\x95\x13n\xc6J;~\x93M\xa5&\xb5" +
+	"\xbc\xeef\xaa\x83^^\xd8#\x86Yp\x01\x056\x02" +
+	"\xc1\xc6\xball\x16nz16$\xa6\xc4F\xac\xcc" +
+	"\xc6\x89\x81J;e6\xceJ\x8a\xceP\xe4_\x06\xd8" +
+	"\x98\x96M~N\x91_\x0b\xb0qU\xb2\xf1=E~" +
+	"\x8b`D\x99\xa5\xe3\xa6\x0c\xfeL1\xa9 \xc1H(" +
+	"\x14\xc5\x10\x00C\x94t\xde\xa3\x98lD\x82\x83\x93\xb6" +
+	"n\xba\xd5M\xb7\xe4\x0d\xb3\x86\x08\xc3t\x85\x9d\x12y" +
+	"@\xb7\x9a8\xbb\x90\x15\xe9\x1a6-\xbb\x928\\\x99" +
+	"l@\x19\x9c\xca\xdb\xd6\x1eC8\x18\xae\x9c)\x80\x18" +
+	"\x0e\xb0K\xab\xd9\x1d-\xfd\x05\xe6'8:K\xf0v" +
+	"o\x167\x02\xb4\xdas\xbd\x0f\xec\xb9\x81Y\xcf\xbd\x1d" +
+	"`\xf9\xb0\xa4\xfe\x10E~:\xc0\xf2)\x99\xf3$E" +
+	"~\x86\xa0\x96\xcf\xea\x15\x9b\x0d:\"U\xb0+&\x14" +
+	"{R\"\xef\xfaKOO\xa7m\xe18\x02\xb0\xc6\x88" +
+	"\xb6e\xb9\x0e6\x03\xc1\xe6\xban\xdb\x9a\xcb-\xea6" +
+	"\x89)\xb9me\x99\x87\x9b\xdb\x01\xf8/\x14\xf9\xdd\x00" +
+	"\x0fwd#\xb7(\xf2{\x04q\x96\x86?\xa5\x03\x7f" +
+	"\xa78&\x1dD\xb1D\xc3\xfd\xb1\x80\x81\"\x0a)\xf2" +
+	"\xc0B8\x01\x90T\x90b\xf2\xbfE\xbf\xd1\x92\xdf\x96" +
+	"c/@2&\xe3+e\xbcA\x89b\x03\x00\xeb\x94" +
+	">Lv\xc8x\x97\x8c\xab\x18-^i\xab\xf0e\x80" +
+	"\xe4J\x19\xef\x91\xf1\xc6p\x14\x1b\x01Xw1O\x97" +
+	"\x8c\xf7!A/\xb37/\xec]\x86\x03\xd4\xb2}N" +
+	"5=\x95\x12Y\x7f\xd5\x92\xca\x17\x1cT\x81\xa0\x0a\xe8" +
+	"\xe5D\xce\xb2\xf7\x8e\x18\x80\x13\xe59N\x0b'e\x1b" +
+	"y\x17T\xcb\x0eX\xb5|\xad\x94\xac\xaa9\xc2-\xe4" +
+	"}9\xa6RV.\xa7\x9b\xe9\xb2<\xae\x91\x13V\xc1" +
+	"\xdd\x0c-\xbai9\x18\x02\x82!@\xcd\xb5\x0d=[" +
+	"<?\xb1\xae\x86\xa3\x96\xed.\xa6\xa1\xc4\x944l," +
+	"k\xb8\xba\xb7()\xf2\x1e\xa9a\xb8\xa4a\xf7\x0a\x00" +
+	"\xdeE\x91\xf7\x11\xd4&\x0b\xc2q\xfd\xfe\xd5B:_" +
+	"SM\xcd\x84m\x98%\x84Zv\xfd!\xb3=\x1f\x0a" +
+	"\x9ae\xd7\xd4\xb6\xa6R\x9bo\xaf\xee\x81Jis\x0f" +
+	"g\xb3\x90\x9b\x106*@P\xa9G\x956l\x8bt" +
+	"\xba~]\x9b\xbc\"\xa8X\x10\x06'\xdf\x0e\x0c\xb9_" +
+	"\xd2\xc1\xde\xc0\x90\xfb\x93\x7fX\x06\x0fP\xe4G\x03\x93" +
+	"\x7fd\xa8\xde\xe4_ \xe8\xa5\xf4aa\xbb\xc6K\xa0" +
+	"\x19)\xdd\x15\xbe;\xb4\x94\xfe\x8c\xd8[^\xcd\x19\xec" +
+	")G\xa4l\x11<#\xcb/\x08\xc0\xf2\xb9\x1a\xf8\xb9" +
+	"\xfc\xb6+\xfd\xbc\xb0\x8c\xf2\x86\x19\xce\xe8&\x9d\x14\x8b" +
+	"\xc9\xe8CA\x9b\x1452\x0e\xcc\xca\xb8>@\xda\xe3" +
+	"R\xdbu\x14\xf9\x96\x7ft{,\xa8\xea`\xb2\xc8B" +
+	"\xfd:\xc7\xbc\x12j\xc4\x01|\x90g\xc4\xc4\xbf\x13v" +
+	"\xa8\"\xec\x1c\xabz\xf9\xac\x9e\x12\x19+\x0bjZT" +
+	"N\x9d]z\xb6P\xc6L\x95\xde\x1a\xd5\x04Le\x84" +
+	"\x9e\x16\xf6\x82\xbc\xd4hX\xf4\xf1pFW\xcd\xc5D" +
+	"|\xc5\xf3\xb10h\xce\xa3\xe2\x9a\xe0A\xe1Oc\xef" +
+	"\x02\xd38\xb7\x99\xbf\x07\x00L\x92\xc3Q"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{
 		String: schema_f8e103910cc115b8,
 		Nodes: []uint64{
 			0x8238c7be34073b57,
+			0x997e64dee3dc170b,
 			0x9e0e47902b5c6b12,
 			0xa0b2547646c3c18b,
 			0xa40e34390aedf63c,
@@ -1279,6 +1591,7 @@ func RegisterSchema(reg *schemas.Registry) {
 			0xdd0aa237ce759198,
 			0xe12d446d6b30b08e,
 			0xe1d2065c876e559c,
+			0xef585d1956d9f15e,
 		},
 		Compressed: true,
 	})

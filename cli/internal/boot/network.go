@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -61,10 +62,12 @@ func Floor(s spec.Spec, session store.Session) ([]plan.Reach, error) {
 func (m Machine) addNetwork(d *draft, keys keys, n *network) (floorErr error) {
 	s := m.Record.Settings
 	config := settings.Netd{Grants: s.Grants(), Pins: s.Resolve, Ports: n.targets, Proxies: n.proxies}
-	for _, secret := range s.Secrets {
-		config.Intercept = append(config.Intercept, secret.Origin)
+	config.Intercept = s.Intercepted()
+	for _, rule := range s.Rules() {
+		host, _, _ := net.SplitHostPort(rule.Origin)
+		config.Ruled = append(config.Ruled, host)
 	}
-	session := store.Session{Proxies: n.proxiesAt, Ports: n.ports}
+	session := store.Session{Proxies: n.proxiesAt, Ports: n.ports, CallersSecrets: keys.fromCaller}
 	d.Floor, floorErr = Floor(s, session)
 	d.files = append(d.files, n.sockets...)
 	netd, netdErr := settings.NetdCodec.Marshal(config)

@@ -121,7 +121,10 @@ func (m Machine) addMachine(d *draft, accel string, keys keys) error {
 	for _, descriptor := range d.Programs[len(d.Programs)-1].Jail.Descriptors {
 		config.Descriptors = append(config.Descriptors, settings.Descriptor(descriptor))
 	}
-	setup := agent.Setup{Hostname: m.Claim.Name, User: s.User, Env: slices.Concat(s.Env, keys.env), Certificates: keys.trusted, Publishes: len(s.Publish) > 0}
+	setup := agent.Setup{
+		Hostname: m.Claim.Name, User: s.User, Env: slices.Concat(s.Env, keys.env), Publishes: len(s.Publish) > 0,
+		Certificates: keys.trusted, HostRoots: keys.hostRoots, GitConfig: keys.gitConfig,
+	}
 	for _, share := range s.Shares {
 		setup.Shares = append(setup.Shares, agent.Share{Path: share.Guest, ReadOnly: !share.Writable()})
 	}

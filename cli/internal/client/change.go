@@ -9,11 +9,15 @@ import (
 	"quoll/schemas/control"
 )
 
+// ErrNoChange means that a running VM is to stay as it is.
+var ErrNoChange = errors.New("the change is not for this VM")
+
 // changeTimeout is longer than a supervisor waits for a daemon to take a change.
 const changeTimeout = 30 * time.Second
 
 // Change returns once a change is in force, and reports whether the VM was running. It waits for one
-// that is starting, whose settings may have been read already. build is called only for one that runs.
+// that is starting, whose settings may have been read already. build is called only for one that runs,
+// and may fail with ErrNoChange.
 func Change(vm store.VM, build func(store.Session) (control.Change, error)) (running bool, _ error) {
 	for deadline := time.Now().Add(changeTimeout); vm.Supervised(); time.Sleep(20 * time.Millisecond) {
 		switch Status(vm).State {

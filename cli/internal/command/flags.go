@@ -42,6 +42,7 @@ func (f *flags) addVM(cmd *cobra.Command) {
 	set.StringArrayVar(&f.Resolve, "resolve", nil, "pin a name to an address, as `NAME=ADDR`")
 	set.StringArrayVarP(&f.ports, "publish", "p", nil, "publish a guest's port, as `[[ADDR:]HOST:]GUEST[/udp]`; on loopback by default, and host port 0 picks one")
 	set.StringArrayVar(&f.Secret, "secret", nil, "as `VAR@HOST[:PORT]`: the guest's $VAR is a placeholder, and HOST gets the real value")
+	set.StringArrayVar(&f.Git, "git", nil, "let git fetch, or push to, one repository, as `HOST/OWNER/REPO[:push]`; it uses the secret that is bound to HOST")
 	set.StringArrayVar(&f.CA, "ca", nil, "trust the CA in `FILE` too")
 	set.StringVar(&f.Image, "image", "", "boot the image `NAME` (default base)")
 	set.StringVar(&f.CPUs.Text, "cpus", "", "give the guest `N` CPUs (default: the host's, up to 4)")
@@ -74,9 +75,21 @@ func (f *flags) spec(home home, command []string) (spec.Spec, error) {
 	if err != nil {
 		return s, err
 	}
+	if len(s.Git) > 0 {
+		s.GitAuthor = gitAuthor(s)
+	}
 	expanded, err := home.expand(s, s.Allow)
 	s.Allow, s.Resolve = expanded.Grants, union(s.Resolve, expanded.Pins)
 	return s, err
+}
+
+// gitAuthor is who the user's own settings say that they are in this folder.
+func gitAuthor(s spec.Spec) spec.Author {
+	folder, _ := realFolder() // To git, "" is no folder.
+	ask := func(key string) string {
+		return projects(s).Ask("git", "-C", folder, "config", "--global", "--includes", "--get", key)
+	}
+	return spec.Author{Name: ask("user.name"), Email: ask("user.email")}
 }
 
 func (f *flags) terminal() bool { return f.withTTY || !f.without && !f.noStdin && attach.HasTerminal() }

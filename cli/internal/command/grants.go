@@ -11,6 +11,7 @@ import (
 
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
+	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/preset"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
@@ -64,7 +65,7 @@ func revokeCommand() *cobra.Command {
 
 func notGranted(s spec.Spec, text string) error {
 	if g, err := grant.Parse(text); err == nil {
-		if origin, _ := g.Origin(); slices.Contains(s.Grants()[len(s.Allow):], origin) {
+		if origin, _ := g.Origin(); slices.Contains(s.Intercepted(), origin) {
 			return fmt.Errorf("%s is granted by a secret or an HTTP rule, and lasts as long as the VM", origin)
 		}
 	}
@@ -130,7 +131,7 @@ func (h home) expand(s spec.Spec, texts []string) (all preset.Result, _ error) {
 
 // projects are the folders that this VM's guest can write, and the caller's, which another's may have.
 // The caller's is none if it is the home folder, lies above that, or is one of its hidden folders.
-func projects(s spec.Spec) (folders []string) {
+func projects(s spec.Spec) (folders hosttool.Projects) {
 	for _, share := range s.Shares {
 		if share.Writable() {
 			folders = append(folders, share.Host)

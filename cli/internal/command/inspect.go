@@ -151,6 +151,19 @@ func (d details) rows() [][]string {
 	for _, secret := range s.Secrets {
 		rows = append(rows, []string{"secret", secret.Name + "@" + secret.Origin})
 	}
+	for _, h := range s.SecretHeaders {
+		rows = append(rows, []string{"header", h.Header + " for " + h.Secret})
+	}
+	for _, repository := range s.Git {
+		rows = append(rows, []string{"git", repository.String()})
+	}
+	for _, rule := range s.HTTP {
+		words := slices.Concat([]string{rule.Name + ":", rule.Origin}, rule.Methods, rule.Paths)
+		if rule.PerMinute > 0 {
+			words = append(words, fmt.Sprint(rule.PerMinute, " a minute"))
+		}
+		rows = append(rows, []string{"http", strings.Join(words, " ")})
+	}
 	for _, ca := range s.CAs {
 		rows = append(rows, []string{"ca", ca.File})
 	}

@@ -166,6 +166,8 @@ func reportBlocked(journal store.Journal, id string) {
 			continue
 		case line.Kind == control.EventViolation:
 			note = line.Reason
+		case line.Method != "":
+			note = fmt.Sprintf("blocked %s %s%s: %s", line.Method, line.Target, line.Path, line.Reason)
 		case line.Reason == control.ReasonNoGrant && grantable(line.Target):
 			note = fmt.Sprintf("blocked %s; to allow it, add --allow %[1]s", line.Target)
 		}

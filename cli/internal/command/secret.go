@@ -6,36 +6,23 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"quoll/cli/internal/attach"
+	"quoll/cli/internal/boot"
+	"quoll/cli/internal/client"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/schemas/control"
 )
 
 func secretCommand() *cobra.Command {
-	set := &cobra.Command{
-		Use: "set NAME", Short: "Store a key, read from a hidden prompt or from stdin",
-		Example: "  gh auth token | quoll secret set GH_TOKEN", Args: takes(1, 1),
-		RunE: withHome(func(home home, _ *cobra.Command, args []string) error {
-			if spec.CheckSecretName(args[0]) != nil { // It may be NAME=VALUE, so do not repeat it.
-				return errors.New("give the name of a variable, such as API_KEY; the value is read from a prompt or from stdin")
-			}
-			value, err := readSecret(args[0])
-			if err != nil {
-				return err
-			}
-			path, err := home.SetSecret(args[0], string(value))
-			if err == nil {
-				report.Say(fmt.Sprintf("stored in %s, which only you can read; VMs get it at their next start", path))
-			}
-			return err
-		}),
-	}
 	rm := &cobra.Command{
 		Use: "rm NAME...", Short: "Remove stored keys", Example: "  quoll secret rm GH_TOKEN", Args: takes(1, -1),
 		RunE: forEach(func(home home, name string) error {
@@ -48,7 +35,93 @@ func secretCommand() *cobra.Command {
 	ls := &cobra.Command{Use: "ls", Short: "List stored keys, without their values", Example: "  quoll secret ls", Args: takes(0, 0)}
 	asJSON := jsonFlag(ls)
 	ls.RunE = withHome(func(home home, _ *cobra.Command, _ []string) error { return listSecrets(home, *asJSON) })
-	return group("secret", "Store keys for --secret", set, ls, rm)
+	return group("secret", "Store keys for --secret", secretSetCommand(), ls, rm)
+}
+
+func secretSetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "set NAME", Short: "Store a key, read from a hidden prompt, stdin or a command, and give it to the VMs that use it",
+		Example: "  quoll secret set GH_TOKEN --command 'gh auth token'", Args: takes(1, 1),
+	}
+	script := cmd.Flags().String("command", "", "store what the shell command `CMD` prints; it is run once, now")
+	storeText := cmd.Flags().String("store", store.Anywhere, "keep it in the `PLACE`: keyring, file, or auto for the keyring if there is one")
+	cmd.RunE = withHome(func(home home, cmd *cobra.Command, args []string) (err error) {
+		name := args[0]
+		if spec.CheckSecretName(name) != nil { // It may be NAME=VALUE, so do not repeat it.
+			return errors.New("give the name of a variable, such as API_KEY; the value is read from a prompt or from stdin")
+		}
+		place, err := spec.OneOf(store.Anywhere, store.InKeyring, store.InFile)(*storeText)
+		if err != nil {
+			return fmt.Errorf("--store: %w", err)
+		}
+		var value []byte
+		if cmd.Flags().Changed("command") {
+			value, err = outputOf(*script)
+		} else {
+			value, err = readSecret(name)
+		}
+		if err != nil {
+			return err
+		}
+		where, err := home.SetSecret(name, string(value), place)
+		if err != nil {
+			return err
+		}
+		report.Say("stored in " + where)
+		vms, err := home.VMs()
+		for _, vm := range vms {
+			err = errors.Join(err, renewSecret(home, vm, name))
+		}
+		return err
+	})
+	return cmd
+}
+
+// renewSecret gives a running VM the stored value, if that is where it got the last.
+func renewSecret(home home, vm store.VM, name string) error {
+	record, _ := vm.Record() // One that cannot be read has no secrets.
+	if !slices.ContainsFunc(record.Settings.Secrets, func(s spec.Secret) bool { return s.Name == name }) {
+		return nil
+	}
+	running := false
+	turn, err := vm.AwaitTurn()
+	if err == nil {
+		defer turn.Close()
+		running, err = client.Change(vm, func(session store.Session) (control.Change, error) {
+			if slices.Contains(session.CallersSecrets, name) {
+				return control.Change{}, client.ErrNoChange
+			}
+			return boot.SecretChange(home.Home, name)
+		})
+	}
+	switch {
+	case errors.Is(err, client.ErrNoChange):
+		report.Say(fmt.Sprintf("%s keeps the value that it took from $%s", vm.Name, name))
+	case err != nil && vm.Supervised():
+		return fmt.Errorf("%s still has the old value: %w\nhint: stop it and start it again", vm.Name, err)
+	case running:
+		report.Say(vm.Name + " uses it from its next request")
+	}
+	return nil
+}
+
+// outputOf leaves the command the terminal, on which it may ask for a password.
+func outputOf(script string) ([]byte, error) {
+	cmd := exec.CommandContext(context.Background(), "/bin/sh", "-c", script)
+	cmd.Stdin, cmd.Stderr = os.Stdin, os.Stderr
+	stdout, err := cmd.StdoutPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return nil, err
+	}
+	value, _ := io.ReadAll(io.LimitReader(stdout, 2*store.MaxSecret)) // Wait says what went wrong.
+	_ = stdout.Close()
+	if err := cmd.Wait(); err != nil {
+		return nil, fmt.Errorf("--command failed (%v), so nothing was stored", err) //nolint:errorlint // Its status is not ours.
+	}
+	return value, nil
 }
 
 func readSecret(name string) ([]byte, error) {
@@ -81,13 +154,14 @@ func readSecret(name string) ([]byte, error) {
 
 func listSecrets(home home, asJSON bool) error {
 	type listed struct {
-		Name string    `json:"name"`
-		Set  time.Time `json:"set"`
+		Name  string    `json:"name"`
+		Set   time.Time `json:"set"`
+		Store string    `json:"store"`
 	}
 	secrets, unreadable := home.Secrets()
-	list, rows := []listed{}, [][]string{{"NAME", "SET"}}
+	list, rows := []listed{}, [][]string{{"NAME", "SET", "STORE"}}
 	for _, secret := range secrets {
-		list, rows = append(list, listed{secret.Name, secret.Set}), append(rows, []string{secret.Name, when(secret.Set)})
+		list, rows = append(list, listed{secret.Name, secret.Set, secret.Store()}), append(rows, []string{secret.Name, when(secret.Set), secret.Store()})
 	}
 	if asJSON {
 		return errors.Join(printJSON(list), unreadable)

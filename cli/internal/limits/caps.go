@@ -178,6 +178,12 @@ func (l Limits) Check(s spec.Spec) error {
 		refuse(outside(c.allow, secret.Origin), "allow", setting)
 		refuse(outside(c.secret, secret.Origin), "secret", setting)
 	}
+	for _, rule := range s.HTTP {
+		refuse(outside(c.allow, rule.Origin), "allow", "an HTTP rule for "+rule.Origin)
+	}
+	for _, repository := range s.Git {
+		refuse(outside(c.allow, repository.Origin), "allow", "--git "+repository.String())
+	}
 	for _, text := range s.Resolve {
 		pin, _ := grant.ParsePin(text) // One that cannot be read leads nowhere that a cap allows.
 		// A pin takes a granted name to any address, so a cap on grants would mean nothing without one on pins.

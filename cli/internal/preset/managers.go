@@ -24,6 +24,10 @@ var managers = map[string]func(Machine) ([]string, error){
 
 func (m Machine) system(path string) string { return filepath.Join(cmp.Or(m.Root, "/"), path) }
 
+func (m Machine) ask(tool string, args ...string) []string {
+	return strings.Fields(m.Projects.Ask(tool, args...))
+}
+
 func home(path string) string { return filepath.Join(cmp.Or(os.Getenv("HOME"), "/"), path) }
 
 func userConfig(path string) string {

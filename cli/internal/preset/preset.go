@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"quoll/cli/internal/hosttool"
 	"quoll/policies"
 	"quoll/policies/address"
 	"quoll/policies/grant"
@@ -34,7 +35,7 @@ type Machine struct {
 	File string
 
 	// Projects are folders in which nothing is read or run.
-	Projects []string
+	Projects hosttool.Projects
 
 	// Root is where the system's files are, and LookUp its resolver. Both may be left unset.
 	Root   string
@@ -196,7 +197,7 @@ func (m Machine) read(path string) ([]byte, error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
-	} else if project := m.projectOf(path); project != "" {
+	} else if project := m.Projects.Holding(path); project != "" {
 		return nil, fmt.Errorf("will not take grants from %s, since a guest could write in %s", path, project)
 	}
 	return data, err

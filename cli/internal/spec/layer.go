@@ -45,6 +45,7 @@ type Layer struct {
 	Resolve    []string `toml:"resolve"`
 	Publish    []Value  `toml:"publish"`
 	Secret     []string `toml:"secret"`
+	Git        []string `toml:"git"`
 	CA         []string `toml:"ca"`
 	Hypervisor string   `toml:"hypervisor"`
 	Accel      string   `toml:"accel"`
@@ -53,6 +54,10 @@ type Layer struct {
 	User       Value    `toml:"user"`
 	Workdir    string   `toml:"workdir"`
 	Timeout    Value    `toml:"timeout"`
+
+	// Only a file has these.
+	HTTP          []RuleTable         `toml:"http"`
+	SecretHeaders map[string][]string `toml:"secret_headers"`
 
 	file *tomlfile.File // nil for the flags
 }
@@ -66,7 +71,7 @@ func ReadFile(name string) (Layer, error) {
 	layer := Layer{Version: fileVersion}
 	file, err := tomlfile.Decode(name, data, &layer)
 	if err != nil {
-		return Layer{}, fmt.Errorf("%w\nhint: the keys are the long flags of `quoll run --help`, and command", err)
+		return Layer{}, fmt.Errorf("%w\nhint: the keys are the long flags of `quoll run --help`, command, [secret_headers], and [[http]] with host, methods, paths, per_minute and name", err)
 	}
 	if layer.file = &file; layer.Version != fileVersion {
 		return Layer{}, fmt.Errorf("%s: this release reads version %d, not %d; upgrade Quoll", file.Where("version", 0), fileVersion, layer.Version)
@@ -81,6 +86,7 @@ func Defaults() Spec {
 		Hypervisor: "auto", Accel: "auto",
 		// Empty, not nil, so that JSON has a list for each.
 		Shares: []Share{}, Allow: []string{}, Resolve: []string{}, Publish: []Port{}, Secrets: []Secret{}, CAs: []CA{},
+		SecretHeaders: []SecretHeader{}, HTTP: []Rule{}, Git: []Repository{},
 		Process: Process{Command: []string{}, Env: []string{}},
 	}
 }
@@ -114,6 +120,8 @@ func (l Layer) apply(s *Spec) error {
 		add(l, "resolve", l.Resolve, &s.Resolve, canonical(grant.ParsePin)),
 		add(l, "publish", texts(l.Publish), &s.Publish, parsePort),
 		add(l, "secret", l.Secret, &s.Secrets, parseSecret),
+		add(l, "git", l.Git, &s.Git, parseRepository),
+		l.addRules(s), l.addSecretHeaders(s),
 		add(l, "ca", l.CA, &s.CAs, l.ReadCA),
 		add(l, "env", l.Env, &s.Env, parseEnv),
 	} {

@@ -31,6 +31,11 @@ type Spec struct {
 	Hypervisor  string   `json:"hypervisor"`
 	Accel       string   `json:"accel"`
 	Process
+
+	SecretHeaders []SecretHeader `json:"secret_headers"`
+	HTTP          []Rule         `json:"http"`
+	Git           []Repository   `json:"git"`
+	GitAuthor     Author         `json:"git_author"`
 }
 
 // A Process is how to run a command.
@@ -67,17 +72,12 @@ type CA struct {
 
 // FillLists gives JSON an empty list, and not null, for each that an older record lacks.
 func (s *Spec) FillLists() {
-	s.Publish = append([]Port{}, s.Publish...)
+	s.Publish, s.SecretHeaders = append([]Port{}, s.Publish...), append([]SecretHeader{}, s.SecretHeaders...)
+	s.HTTP, s.Git = append([]Rule{}, s.HTTP...), append([]Repository{}, s.Git...)
 }
 
-// Grants is Allow, and the origins that secrets are bound to.
-func (s Spec) Grants() []string {
-	grants := slices.Clone(s.Allow)
-	for _, secret := range s.Secrets {
-		grants = append(grants, secret.Origin)
-	}
-	return grants
-}
+// Grants is Allow, and the origins that are intercepted.
+func (s Spec) Grants() []string { return slices.Concat(s.Allow, s.Intercepted()) }
 
 // GuestPath returns where the guest sees a host folder whose path has no link in it.
 func (s Spec) GuestPath(host string) (guest string, shared bool) {
@@ -111,7 +111,7 @@ func (s Spec) check() error {
 			}
 		}
 	}
-	return cmp.Or(checkPorts(s.Publish), s.CheckEnv(s.Env))
+	return cmp.Or(checkPorts(s.Publish), s.checkSecretHeaders(), s.CheckEnv(s.Env))
 }
 
 // CheckEnv refuses to set a variable that is a secret's, since a bare -e would copy the real key.

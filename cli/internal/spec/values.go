@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"github.com/docker/go-units"
-
-	"quoll/policies/grant"
 )
 
 // Size returns a size in the form that --memory and --disk take.
@@ -115,20 +113,8 @@ func parseSecret(text string) (Secret, error) {
 	if !ok || CheckSecretName(name) != nil {
 		return Secret{}, errors.New("write VAR@HOST[:PORT], with the variable's name and not its value, as in API_KEY@api.example.com")
 	}
-	g, err := grant.Parse(host)
-	if err != nil {
-		return Secret{}, err
-	}
-	origin, single := g.Origin()
-	if g.Single() && !single {
-		return Secret{}, errors.New("a key is only ever sent over HTTPS")
-	} else if !single {
-		return Secret{}, fmt.Errorf("a secret is bound to one host, and %s is many; repeat --secret for each", g)
-	}
-	if strings.HasPrefix(strings.ToLower(host), "http://") {
-		return Secret{}, errors.New("a key is only ever sent over HTTPS")
-	}
-	return Secret{name, origin}, nil
+	origin, err := parseOrigin(host)
+	return Secret{name, origin}, err
 }
 
 // ReadCA keeps the certificates alone, since the file may hold a private key too and the guest gets a copy.

@@ -198,7 +198,7 @@ func commit(file *os.File, path string) error {
 	return parent.Sync()
 }
 
-// load reads a JSON file of the given version, and refuses any other.
+// load reads a JSON file of up to the given version, and refuses any other.
 func load[T any](path string, version int) (value T, err error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -208,7 +208,7 @@ func load[T any](path string, version int) (value T, err error) {
 	if err := json.Unmarshal(data, &heading); err != nil {
 		return value, fmt.Errorf("%s is damaged: %w", path, err)
 	}
-	if heading.Version != version {
+	if heading.Version < 1 || heading.Version > version {
 		return value, fmt.Errorf("%s has format %d, and this release reads %d; upgrade Quoll", path, heading.Version, version)
 	}
 	if err := json.Unmarshal(data, &value); err != nil {

@@ -16,6 +16,9 @@ type Session struct {
 	Version int              `json:"version"`
 	Proxies []netip.AddrPort `json:"proxies"`
 	Ports   []spec.Port      `json:"ports"`
+
+	// CallersSecrets are those whose values came from the caller's variables.
+	CallersSecrets []string `json:"callers_secrets"`
 }
 
 func (v VM) sessionPath() string { return filepath.Join(v.Folder, "session.json") }

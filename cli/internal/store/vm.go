@@ -12,8 +12,9 @@ import (
 	"quoll/cli/internal/spec"
 )
 
-// vmVersion covers a VM's record, and the layout of its disk.
-const vmVersion = 1
+// A version covers a VM's record, and the layout of its disk. Only a VM with HTTP rules has the second,
+// so that a release which would run it without them refuses it.
+const firstVMVersion, vmVersion = 1, 2
 
 // ErrNoVM means that no VM has that name.
 var ErrNoVM = errors.New("there is no VM named")
@@ -162,7 +163,9 @@ func (h *Home) Create(name string, record Record, format func(path string) error
 	if err := format(claim.DiskPath()); err != nil {
 		return nil, err
 	}
-	record.Version = vmVersion
+	if record.Version = firstVMVersion; len(record.Settings.Rules()) > 0 {
+		record.Version = vmVersion
+	}
 	if err := claim.publish(record, h.at(name)); errors.Is(err, os.ErrExist) {
 		return nil, fmt.Errorf("there is a VM named %s already\nhint: choose another name, or remove it with `quoll rm %[1]s`", name)
 	} else if err != nil {

@@ -1,5 +1,5 @@
-// Package broker is a proxy between the guest and the origins that have a key. It swaps a
-// placeholder for its key on the way out, and masks the key on the way back.
+// Package broker is a proxy between the guest and the origins that have a key or HTTP rules. It judges
+// each request, swaps a placeholder for its key on the way out, and scrubs the key on the way back.
 package broker
 
 import (
@@ -11,6 +11,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"quoll/credd/internal/authority"
@@ -29,40 +30,72 @@ const (
 
 	// idleTimeout is how long a connection to an origin is kept between requests.
 	idleTimeout = 90 * time.Second
+
+	// maxExchanges bounds the requests and WebSockets in progress. Further ones wait.
+	maxExchanges = 512
+
+	// window is what an origin may send on one HTTP/2 stream ahead of the guest's reading, and maxHead
+	// the size of a response's head. With maxExchanges, they bound credd's memory.
+	window, maxHead = 1 << 20, 256 << 10
 )
 
 // A Broker serves one VM.
 type Broker struct {
 	netd      *mux.Session
+	record    func(control.Event)
 	authority *authority.Authority
 	origins   map[string]*origin
+	keys      atomic.Pointer[keys]
+	turns     chan struct{}
+
+	// upgrades speaks only HTTP/1.1, which alone has them.
+	transport, upgrades *http.Transport
 }
 
 // New prepares a broker whose every connection goes through netd.
 func New(config settings.Credd, netd *mux.Session, record func(control.Event)) (_ *Broker, err error) {
-	b := &Broker{netd: netd, origins: map[string]*origin{}}
-	if len(config.Secrets) == 0 {
-		return b, nil
+	b := &Broker{netd: netd, record: record, origins: map[string]*origin{}, turns: make(chan struct{}, maxExchanges)}
+	b.keys.Store(newKeys(config.Secrets, nil))
+	for _, secret := range config.Secrets {
+		for _, address := range secret.Origins {
+			b.intercept(address)
+		}
 	}
-	if b.authority, err = authority.New(config.CACertificate, config.CAKey); err != nil {
-		return nil, err
+	for _, rule := range config.Rules {
+		if err := b.intercept(rule.Origin).rules.Add(rule); err != nil {
+			return nil, err
+		}
+	}
+	if len(b.origins) == 0 {
+		return b, nil
 	}
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(config.Roots)
-	transport := &http.Transport{
+	b.transport, b.upgrades = b.newTransport(roots, true), b.newTransport(roots, false)
+	b.authority, err = authority.New(config.CACertificate, config.CAKey)
+	return b, err
+}
+
+func (b *Broker) intercept(address string) *origin {
+	if b.origins[address] == nil {
+		b.origins[address] = &origin{Broker: b, address: address}
+	}
+	return b.origins[address]
+}
+
+func (b *Broker) newTransport(roots *x509.CertPool, withHTTP2 bool) *http.Transport {
+	return &http.Transport{
 		DialContext: b.dial, TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
-		ForceAttemptHTTP2: true, DisableCompression: true, MaxIdleConnsPerHost: 16,
+		ForceAttemptHTTP2: withHTTP2, HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: window},
+		DisableCompression: true, MaxIdleConnsPerHost: 16, MaxResponseHeaderBytes: maxHead,
 		TLSHandshakeTimeout: handshakeTimeout, IdleConnTimeout: idleTimeout,
 	}
-	for _, secret := range config.Secrets {
-		for _, address := range secret.Origins {
-			if b.origins[address] == nil {
-				b.origins[address] = &origin{address: address, transport: transport, record: record}
-			}
-			b.origins[address].secrets = append(b.origins[address].secrets, secret)
-		}
-	}
-	return b, nil
+}
+
+// Change gives a secret a new value, from the next request on. One goroutine at a time may call it.
+func (b *Broker) Change(change settings.CreddChange) error {
+	b.keys.Store(b.keys.Load().with(change))
+	return nil
 }
 
 // errorLog takes net/http's complaints. It drops their text, which can quote what an origin sent.

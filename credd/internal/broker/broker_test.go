@@ -1,14 +1,18 @@
 package broker
 
 import (
+	"compress/flate"
 	"compress/gzip"
+	"compress/zlib"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
+	"net/http/httptrace"
+	"net/textproto"
+	"net/url"
 	"strings"
 	"testing"
-	"testing/iotest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -17,93 +21,139 @@ import (
 	"quoll/schemas/settings"
 )
 
-const key = "made-up-key"
-
-// exchangeWith sends a request through an origin that serve plays, and returns all that came back.
-func exchangeWith(t *testing.T, serve http.HandlerFunc, prepare func(*http.Request)) string {
-	t.Helper()
-	server := httptest.NewTLSServer(serve)
-	defer server.Close()
-	o := &origin{
-		address: server.Listener.Addr().String(), transport: server.Client().Transport, record: func(control.Event) {},
-		secrets: []settings.Secret{{Name: "KEY", Placeholder: "PLACEHOLDER", Value: key}},
-	}
-	request, answer := httptest.NewRequestWithContext(t.Context(), "POST", server.URL+"/?q=PLACEHOLDER;x", strings.NewReader("PLACEHOLDER")), httptest.NewRecorder()
-	prepare(request)
-	o.ServeHTTP(answer, request)
-	return fmt.Sprint(answer.Code, answer.Header(), answer.Body)
-}
-
 func TestTheKeyGoesOnlyIntoKeyHeaders(t *testing.T) {
-	var saw []string
-	exchangeWith(t, func(_ http.ResponseWriter, r *http.Request) {
-		user, password, _ := r.BasicAuth()
-		body, _ := io.ReadAll(r.Body)
-		saw = []string{user, password, r.Header.Get("X-Api-Key"), r.Header.Get("User-Agent"), r.URL.RawQuery, string(body)}
-	}, func(r *http.Request) {
-		r.SetBasicAuth("PLACEHOLDER", "x")
-		r.Header.Set("X-Api-Key", "PLACEHOLDER")
-		r.Header.Set("User-Agent", "PLACEHOLDER")
-	})
-	assert.Equal(t, []string{key, "x", key, "PLACEHOLDER", "q=PLACEHOLDER;x", "PLACEHOLDER"}, saw)
-}
-
-func TestEchoesAreMasked(t *testing.T) {
-	for name, echo := range map[string]http.HandlerFunc{
-		"header": func(w http.ResponseWriter, _ *http.Request) {
-			w.Header().Set("Location", key)
-			w.Header()[key] = []string{""}
-		},
-		"trailer": func(w http.ResponseWriter, _ *http.Request) {
-			w.Header().Set("Trailer", "Echo")
-			fmt.Fprint(w, "body")
-			w.Header().Set("Echo", key)
-		},
-		"gzip": func(w http.ResponseWriter, _ *http.Request) {
-			w.Header().Set("Content-Encoding", "gzip")
-			packed := gzip.NewWriter(w)
-			fmt.Fprint(packed, key)
-			_ = packed.Close()
-		},
-	} {
-		answer := exchangeWith(t, echo, func(*http.Request) {})
-		assert.Contains(t, answer, "***********", name)
-		assert.NotContains(t, strings.ToLower(answer), key, name)
-	}
-	assert.Regexp(t, "^502", exchangeWith(t, func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Encoding", "br")
-		fmt.Fprint(w, "cannot be checked")
-	}, func(*http.Request) {}))
-}
-
-func TestRequestsThatCouldMisleadTheKeyAreRefused(t *testing.T) {
-	for _, prepare := range []func(*http.Request){
-		func(r *http.Request) { r.Host = "other.test" },
-		func(r *http.Request) { r.Host = "127.0.0.1" },
-		func(r *http.Request) { r.Method = http.MethodTrace },
-	} {
-		assert.Regexp(t, "^403", exchangeWith(t, func(http.ResponseWriter, *http.Request) { t.Error("the origin was asked") }, prepare))
-	}
-}
-
-func masked(m mask, parts ...io.Reader) *maskedBody {
-	return &maskedBody{source: io.MultiReader(parts...), mask: m, response: &http.Response{}}
-}
-
-func TestMaskingHoldsAcrossEverySplit(t *testing.T) {
-	const text, want = "ababab abxyz aba ab", "****** ***** aba ab"
-	for i := range len(text) {
-		for j := i; j < len(text); j++ {
-			body := masked(mask{[]byte("abab"), []byte("abx"), []byte("xyz")}, strings.NewReader(text[:i]), strings.NewReader(text[i:j]), strings.NewReader(text[j:]))
-			got, err := io.ReadAll(body)
-			require.NoError(t, err)
-			require.Equal(t, want, string(got), "split at %d and %d", i, j)
+	inEveryPairing(t, func(t *testing.T, guest, origin string) {
+		const both = placeholder + " quoll-placeholder-other"
+		saw := make(chan []string, 1)
+		r := newRig(t, origin, func(_ http.ResponseWriter, r *http.Request) {
+			user, password, _ := r.BasicAuth()
+			body, _ := io.ReadAll(r.Body)
+			saw <- []string{
+				r.TLS.NegotiatedProtocol, user, password, r.Header.Get("X-Api-Key"), r.Header.Get("Api-Key"), r.Header.Get("X-Goog-Api-Key"),
+				r.Header.Get("X-Named"), r.Header.Get("User-Agent"), r.RequestURI, string(body),
+			}
+		})
+		request := r.request("POST", api+"//a/../b?q="+placeholder+";x", strings.NewReader(both))
+		request.SetBasicAuth(placeholder, placeholder)
+		for _, name := range []string{"X-Api-Key", "Api-Key", "X-Goog-Api-Key", "X-Named", "User-Agent"} {
+			request.Header.Set(name, both)
 		}
+		require.Regexp(t, "^200", r.do(r.client(guest), request))
+		const swapped = key + " quoll-placeholder-other"
+		got := <-saw
+		assert.Equal(t, origin == http2, got[0] == http2)
+		assert.Equal(t, []string{key, key, swapped, swapped, swapped, swapped, both, "//a/../b?q=" + placeholder + ";x", both}, got[1:])
+		assert.Equal(t, []control.Event{{Kind: control.EventSecret, Secret: "KEY", Target: "api.test:443", Method: "POST", Path: "//a/../b", Status: 200}}, r.journal())
+	})
+}
+
+func TestTheKeyGoesOnlyToItsOrigin(t *testing.T) {
+	saw := make(chan string, 10)
+	r := newRig(t, http2, func(w http.ResponseWriter, r *http.Request) {
+		if saw <- r.Host + " " + r.Header.Get("X-Api-Key"); r.URL.Path == "/away" {
+			http.Redirect(w, r, "https://other.test/", http.StatusTemporaryRedirect)
+		}
+	})
+	do := func(method, url, host string) string {
+		request := r.request(method, url, nil)
+		request.Host = host
+		request.Header.Set("X-Api-Key", placeholder)
+		return r.do(r.client(http1), request)
+	}
+	assert.Regexp(t, "^403", do("GET", api, "other.test"))
+	assert.Regexp(t, "^403", do("GET", api, "api.test:8443"))
+	assert.Regexp(t, "^403", do("GET", "https://other.test", "api.test"))
+	for _, method := range []string{"TRACE", "trace", "CONNECT"} {
+		assert.Regexp(t, "^403", do(method, api, ""))
+	}
+	assert.Regexp(t, "^502 .*certificate", do("GET", "https://bad.test", ""))
+	assert.Regexp(t, "^400", do("GET", "http://api.test:443", ""))
+	assert.Empty(t, saw)
+
+	assert.Regexp(t, "^200", do("GET", api+"/away", ""))
+	assert.Equal(t, []string{"api.test " + key, "other.test " + placeholder}, []string{<-saw, <-saw})
+}
+
+func TestANewValueIsUsedOnAKeptConnection(t *testing.T) {
+	var saw []string
+	r := newRig(t, http1, func(w http.ResponseWriter, r *http.Request) {
+		saw = append(saw, r.Header.Get("Authorization"))
+		fmt.Fprint(w, saw)
+	})
+	client, reused := r.client(http1), false
+	r.do(client, r.request("GET", api, nil))
+	require.NoError(t, r.broker.Change(settings.CreddChange{Name: "KEY", Value: "made-up-new"}))
+	trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { reused = info.Reused }}
+	answer := r.do(client, r.request("GET", api, nil).WithContext(httptrace.WithClientTrace(t.Context(), trace)))
+	assert.True(t, reused)
+	assert.Equal(t, []string{"Bearer " + key, "Bearer made-up-new"}, saw)
+	assert.NotContains(t, answer, "made-up")
+}
+
+func packed(encoding string, pack func(io.Writer) io.WriteCloser) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Encoding", encoding)
+		w.Header().Set("Trailer", "Echo")
+		packer := pack(w)
+		fmt.Fprint(packer, "unpacked ", key)
+		_ = packer.Close()
+		w.Header().Set("Echo", key)
 	}
 }
 
-func TestMaskingHoldsBackOnlyWhatCouldBeTheKey(t *testing.T) {
-	got, err := io.ReadAll(masked(mask{[]byte(key)}, strings.NewReader("event\n\nmade-up-ke"), iotest.ErrReader(io.ErrUnexpectedEOF)))
-	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
-	assert.Equal(t, "event\n\n", string(got))
+var echoes = map[string]http.HandlerFunc{
+	"header": func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Echo", key) },
+	"redirect": func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Location", "/?k="+url.QueryEscape(key))
+		w.WriteHeader(http.StatusMultipleChoices)
+	},
+	"error":          func(w http.ResponseWriter, _ *http.Request) { http.Error(w, key, http.StatusUnauthorized) },
+	"hex":            func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, "%x", key) },
+	"basic":          func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("Authorization")) },
+	"chunks":         func(w http.ResponseWriter, _ *http.Request) { flush(w, key[:12]); flush(w, key[12:]) },
+	"another-secret": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "made-up-other") },
+	"early": func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Link", key)
+		w.WriteHeader(http.StatusEarlyHints)
+		w.Header().Del("Link")
+	},
+	"trailer": func(w http.ResponseWriter, _ *http.Request) {
+		flush(w, "body")
+		w.Header().Set(http.TrailerPrefix+"Echo", key)
+	},
+	"gzip":    packed("gzip", func(w io.Writer) io.WriteCloser { return gzip.NewWriter(w) }),
+	"zlib":    packed("deflate", func(w io.Writer) io.WriteCloser { return zlib.NewWriter(w) }),
+	"deflate": packed("deflate", func(w io.Writer) io.WriteCloser { packer, _ := flate.NewWriter(w, 1); return packer }),
+}
+
+func TestEchoesAreScrubbed(t *testing.T) {
+	inEveryPairing(t, func(t *testing.T, guest, origin string) {
+		r := newRig(t, origin, func(w http.ResponseWriter, r *http.Request) { echoes[r.URL.Path[1:]](w, r) })
+		for name := range echoes {
+			var early string
+			trace := &httptrace.ClientTrace{Got1xxResponse: func(_ int, header textproto.MIMEHeader) error { early = fmt.Sprint(header); return nil }}
+			request := r.request("GET", api+"/"+name, nil).WithContext(httptrace.WithClientTrace(t.Context(), trace))
+			request.SetBasicAuth("me", placeholder)
+			answer := r.do(r.client(guest), request)
+			answer += early + fmt.Sprint(r.journal())
+			assert.Contains(t, answer, "*************", name)
+			assert.NotRegexp(t, "made-up|6d6164|"+base64.StdEncoding.EncodeToString([]byte("me:made-u")), answer, name)
+			assert.Equal(t, name == "gzip" || name == "zlib" || name == "deflate", strings.HasPrefix(answer, "200 unpacked *"), answer)
+		}
+	})
+}
+
+func TestOnlyEncodingsThatCanBeReadAreAskedForOrPassed(t *testing.T) {
+	r := newRig(t, http2, func(w http.ResponseWriter, r *http.Request) {
+		w.Header()["Content-Encoding"] = r.URL.Query()["encoding"]
+		fmt.Fprint(w, r.Header.Get("Accept-Encoding"))
+	})
+	for _, c := range []struct{ accept, part, query, want string }{
+		{"br, gzip, zstd", "", "", "^200 gzip"}, {"br", "", "", "^200 identity"}, {"gzip", "bytes=5-", "", "^200 identity"},
+		{"", "", "encoding=br", "^502"}, {"", "", "encoding=gzip&encoding=gzip", "^502"},
+	} {
+		request := r.request("GET", api+"?"+c.query, nil)
+		request.Header = http.Header{"Accept-Encoding": {c.accept}, "Range": {c.part}}
+		assert.Regexp(t, c.want, r.do(r.client(http2), request))
+	}
 }

@@ -3,31 +3,27 @@ package broker
 import (
 	"cmp"
 	"crypto/x509"
-	"encoding/base64"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/http/httputil"
 	"net/textproto"
 	"net/url"
-	"slices"
 	"strings"
+	"sync"
 
+	"quoll/credd/internal/rules"
 	"quoll/schemas/control"
-	"quoll/schemas/settings"
 )
 
-// keyHeaders are the only places where a key is set. Elsewhere an origin might store or echo it.
-var keyHeaders = []string{"Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key"}
-
-// An origin is one HOST:PORT, and the secrets that are bound to it. It is a net.Addr.
+// An origin is one HOST:PORT that is intercepted. It is a net.Addr.
 type origin struct {
-	address   string
-	secrets   []settings.Secret
-	transport http.RoundTripper
-	record    func(control.Event)
+	*Broker
+	address string
+	rules   rules.Set
 }
 
 func (o *origin) Network() string { return "tcp" }
@@ -40,82 +36,77 @@ func (o *origin) is(host string) bool {
 	return strings.EqualFold(net.JoinHostPort(strings.TrimSuffix(u.Hostname(), "."), cmp.Or(u.Port(), "443")), o.address)
 }
 
-func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (o *origin) admit(r *http.Request) *rules.Refusal {
+	switch method := strings.ToUpper(r.Method); {
+	case !o.is(r.Host):
+		return &rules.Refusal{Reason: fmt.Sprintf("its Host is %.100q", r.Host)}
+	case r.URL.Opaque != "":
+		return &rules.Refusal{Reason: "its target is not a path"}
 	// A TRACE is answered with its own headers, and a CONNECT would be a tunnel that we cannot see into.
-	if !o.is(r.Host) || r.Method == http.MethodTrace || r.Method == http.MethodConnect {
-		reason := fmt.Sprintf("%s for %s is not sent to this origin", r.Method, r.Host)
-		o.record(control.Event{Kind: control.EventDeny, Target: o.address, Reason: reason})
-		http.Error(w, "quoll: "+reason, http.StatusForbidden)
+	case method == http.MethodTrace || method == "TRACK" || method == http.MethodConnect:
+		return &rules.Refusal{Reason: "that method is never sent to an intercepted host"}
+	}
+	return o.rules.Admit(r)
+}
+
+func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if refusal := o.admit(r); refusal != nil {
+		o.record(control.Event{Kind: control.EventDeny, Target: o.address, Method: r.Method, Path: r.URL.Path, Reason: refusal.Reason})
+		if refusal.RetryAfter > 0 {
+			w.Header().Set("Retry-After", fmt.Sprint(math.Ceil(refusal.RetryAfter.Seconds())))
+		}
+		http.Error(w, fmt.Sprintf("quoll: refused %s %s%s: %s", r.Method, o.address, r.URL.EscapedPath(), refusal.Reason), http.StatusForbidden)
 		return
 	}
-	e := &exchange{origin: o}
-	for _, secret := range o.secrets {
-		e.mask = append(e.mask, []byte(secret.Value))
+	select {
+	case o.turns <- struct{}{}:
+		defer func() { <-o.turns }()
+	case <-r.Context().Done():
+		return
+	}
+	// After a switch to HTTP/2, which TLS has no need of, requests would pass unjudged.
+	if upgrade := strings.ToLower(strings.Join(r.Header.Values("Upgrade"), ",")); strings.Contains(upgrade, "h2") || strings.Contains(upgrade, "http/") {
+		r.Header.Del("Upgrade")
 	}
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is.
 	w.Header()["Content-Type"] = nil                     // If the origin sends none, guess none.
-	proxy := httputil.ReverseProxy{Rewrite: e.rewrite, Transport: e, ErrorHandler: e.fail, FlushInterval: -1, ErrorLog: errorLog}
+	e := &exchange{origin: o, keys: o.keys.Load()}
+	proxy := httputil.ReverseProxy{Rewrite: e.rewrite, Transport: e, ErrorHandler: e.fail, FlushInterval: -1, ErrorLog: errorLog, BufferPool: buffers{}}
 	proxy.ServeHTTP(w, r)
 }
 
 // An exchange is one request and its response.
 type exchange struct {
 	*origin
+	keys *keys
 	used []string // the names of the secrets that the request carries
-	mask mask
 }
 
 func (e *exchange) rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "https", e.address, r.In.URL.RawQuery
-	r.Out.Header.Set("Accept-Encoding", "identity") // What is compressed cannot be masked.
-	for _, name := range keyHeaders {
-		for i, value := range r.Out.Header[name] {
-			r.Out.Header[name][i] = e.swapHeader(value)
-		}
-	}
-}
-
-func (e *exchange) swapHeader(value string) string {
-	scheme, encoded, _ := strings.Cut(value, " ")
-	plain, err := base64.StdEncoding.DecodeString(strings.TrimSpace(encoded))
-	if err != nil || !strings.EqualFold(scheme, "Basic") {
-		return e.swap(value)
-	}
-	swapped := e.swap(string(plain))
-	if swapped == string(plain) {
-		return value
-	}
-	encoded = base64.StdEncoding.EncodeToString([]byte(swapped))
-	e.mask = append(e.mask, []byte(strings.TrimRight(encoded, "=")))
-	return scheme + " " + encoded
-}
-
-func (e *exchange) swap(text string) string {
-	for _, secret := range e.secrets {
-		if strings.Contains(text, secret.Placeholder) {
-			text = strings.Replace(text, secret.Placeholder, secret.Value, 1)
-			if !slices.Contains(e.used, secret.Name) {
-				e.used = append(e.used, secret.Name)
-			}
-		}
-	}
-	return text
+	r.Out.Trailer = r.In.Trailer // A copy would stay empty.
+	askForWhatCanBeScrubbed(r.Out)
+	e.used = e.keys.swap(e.address, r.Out.Header)
 }
 
 // RoundTrip follows no redirect. If the guest does, it starts again from its placeholder.
 func (e *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
+	scrubber, transport := e.keys.scrubber, e.transport
+	if r.Header.Get("Upgrade") != "" {
+		transport = e.upgrades
+	}
 	early := &httptrace.ClientTrace{Got1xxResponse: func(_ int, header textproto.MIMEHeader) error {
-		e.mask.header(http.Header(header))
+		scrubber.Header(http.Header(header))
 		return nil
 	}}
-	response, err := e.transport.RoundTrip(r.WithContext(httptrace.WithClientTrace(r.Context(), early)))
+	response, err := transport.RoundTrip(r.WithContext(httptrace.WithClientTrace(r.Context(), early)))
 	event := control.Event{Kind: control.EventSecret, Target: e.address, Method: r.Method, Path: r.URL.Path}
 	if err == nil {
 		event.Status = uint16(response.StatusCode)
-		err = e.mask.response(response)
+		err = scrubResponse(scrubber, response)
 	}
 	if err != nil {
-		event.Reason, response = e.mask.text(err.Error()), nil
+		event.Reason, response = scrubber.Text(err.Error()), nil
 	}
 	for _, event.Secret = range e.used {
 		e.record(event)
@@ -124,9 +115,19 @@ func (e *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func (e *exchange) fail(w http.ResponseWriter, _ *http.Request, err error) {
-	text := fmt.Sprintf("quoll: %s: %s", e.address, e.mask.text(err.Error()))
+	text := fmt.Sprintf("quoll: %s: %s", e.address, e.keys.scrubber.Text(err.Error()))
 	if errors.As(err, &x509.UnknownAuthorityError{}) {
 		text += "\nhint: if this host has a CA of its own, give it to Quoll with --ca"
 	}
 	http.Error(w, text, http.StatusBadGateway)
 }
+
+type buffer [64 << 10]byte
+
+var spareBuffers = sync.Pool{New: func() any { return new(buffer) }}
+
+// buffers saves each exchange from making one.
+type buffers struct{}
+
+func (buffers) Get() []byte  { return spareBuffers.Get().(*buffer)[:] }
+func (buffers) Put(b []byte) { spareBuffers.Put((*buffer)(b)) }

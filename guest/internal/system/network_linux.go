@@ -6,6 +6,7 @@ import (
 	"log"
 	"net"
 	"os"
+	"path/filepath"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -59,12 +60,12 @@ func attach(nic netlink.Link, own, gateway string, mask net.IPMask) error {
 	)
 }
 
-// provide replaces a file in /etc, or a link in its place. A full disk must not stop the boot.
+// provide replaces a file, or a link in its place. A full disk must not stop the boot.
 func provide(path, text string) {
 	if old, err := os.ReadFile(path); err == nil && string(old) == text {
 		return
 	}
-	err := errors.Join(os.MkdirAll("/etc", 0o755), os.WriteFile(path+".new", []byte(text), 0o644))
+	err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path+".new", []byte(text), 0o644))
 	if err == nil {
 		err = os.Rename(path+".new", path)
 	}

@@ -1,38 +1,95 @@
 package system
 
 import (
+	"bytes"
+	"encoding/pem"
 	"errors"
+	"fmt"
+	"log"
 	"os"
+	"path/filepath"
 	"slices"
+
+	"github.com/pavlo-v-chernykh/keystore-go/v4"
+
+	"quoll/schemas/agent"
 )
 
 const (
-	trustFolder = "/run/quoll"
-	extraPath   = trustFolder + "/ca.crt"
-	bundlePath  = trustFolder + "/ca-bundle.crt"
+	runFolder  = "/run/quoll"
+	extraPath  = runFolder + "/ca.crt"
+	bundlePath = runFolder + "/ca-bundle.crt"
+	javaPath   = runFolder + "/ca-bundle.jks"
+
+	// sourcePath is where update-ca-certificates looks when it makes the image's bundle anew.
+	sourcePath = "/usr/local/share/ca-certificates/quoll.crt"
+
+	// The marks around what each boot puts in the image's bundle.
+	startMark, endMark = "# Added by Quoll at each boot.\n", "# End of what Quoll added.\n"
 )
 
-// imageBundles are where distributions keep their CAs.
-var imageBundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+// bundleVariables each lead some common client to a file of all the CAs.
+var bundleVariables = []string{
+	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE",
+	"CARGO_HTTP_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "NIX_SSL_CERT_FILE",
+}
 
-// Trust merges certificates with the image's, and returns the variables that lead clients to them.
-func Trust(certificates []byte) ([]string, error) {
+// Trust merges certificates with the image's, or with hostRoots if it has none, and returns the
+// variables that lead clients to them.
+func Trust(certificates, hostRoots []byte) ([]string, error) {
 	if len(certificates) == 0 {
 		return nil, nil
 	}
-	var bundle []byte
-	for _, path := range imageBundles {
-		if bundle, _ = os.ReadFile(path); len(bundle) > 0 {
-			break
-		}
+	path, own := imageBundle()
+	added := certificates
+	if len(own) == 0 {
+		added = slices.Concat(certificates, hostRoots, []byte("\n"))
 	}
-	env := []string{"NODE_EXTRA_CA_CERTS=" + extraPath}
-	for _, name := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE"} {
+	// For clients that read no variable, and for sudo, which drops them.
+	provide(path, startMark+string(added)+endMark+string(own))
+	provide(sourcePath, string(certificates))
+
+	env := []string{"NODE_EXTRA_CA_CERTS=" + extraPath, "DENO_CERT=" + extraPath}
+	for _, name := range bundleVariables {
 		env = append(env, name+"="+bundlePath)
 	}
-	return env, errors.Join(
-		os.MkdirAll(trustFolder, 0o755),
-		os.WriteFile(extraPath, certificates, 0o644),
-		os.WriteFile(bundlePath, slices.Concat(certificates, bundle), 0o644),
-	)
+	bundle := slices.Concat(added, own)
+	if err := errors.Join(os.MkdirAll(runFolder, 0o755), os.WriteFile(extraPath, certificates, 0o644), os.WriteFile(bundlePath, bundle, 0o644)); err != nil {
+		return nil, err
+	}
+	if err := writeForJava(bundle); err != nil {
+		log.Print("Java will not trust this VM's CA: ", err)
+		return env, nil
+	}
+	return append(env, "JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore="+javaPath), nil
+}
+
+// imageBundle returns where the image's CAs are or would be, and those that no boot put there.
+func imageBundle() (path string, own []byte) {
+	for _, place := range agent.CABundles {
+		path, _ := filepath.EvalSymlinks(place)
+		if bundle, _ := os.ReadFile(path); len(bundle) > 0 {
+			before, added, _ := bytes.Cut(bundle, []byte(startMark))
+			_, after, _ := bytes.Cut(added, []byte(endMark))
+			return path, slices.Concat(before, after)
+		}
+	}
+	return agent.CABundles[0], nil
+}
+
+func writeForJava(bundle []byte) error {
+	store := keystore.New()
+	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			entry := keystore.TrustedCertificateEntry{Certificate: keystore.Certificate{Type: "X.509", Content: block.Bytes}}
+			if err := store.SetTrustedCertificateEntry(fmt.Sprint(len(rest)), entry); err != nil {
+				return err
+			}
+		}
+	}
+	var file bytes.Buffer
+	if err := store.Store(&file, []byte("changeit")); err != nil { // The password that all of Java's have.
+		return err
+	}
+	return os.WriteFile(javaPath, file.Bytes(), 0o644)
 }

@@ -125,7 +125,7 @@ func (r *Relay) connect(f *flow) (route, error) {
 // host's loopback or the guest may claim any public name on that port.
 func (r *Relay) check(f *flow, far route) copier {
 	c := claim.Check{Name: f.host(), MustClaim: f.name != "" && (f.port == 80 || f.port == 443), Forward: far.forward}
-	if slices.Contains(r.Ruled, f.name) {
+	if slices.Contains(r.Ruled, f.name) && f.name != grant.HostName { // Each port of the host's is another server.
 		c.NoPlain = "this host has HTTP rules, so it is reached only over HTTPS"
 	}
 	switch {

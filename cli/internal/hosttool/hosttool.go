@@ -1,4 +1,5 @@
-package preset
+// Package hosttool runs the user's own tools, and none that a guest may have written.
+package hosttool
 
 import (
 	"context"
@@ -12,14 +13,17 @@ import (
 	"quoll/cli/internal/spec"
 )
 
-// askTimeout bounds a tool that is asked for its default.
+// askTimeout bounds a tool that is asked for a setting.
 const askTimeout = 20 * time.Second
 
-// projectOf returns the project that holds path, or what path links to, or "".
-func (m Machine) projectOf(path string) string {
+// Projects are folders that a guest may have written.
+type Projects []string
+
+// Holding returns the project that holds path, or what path links to, or "".
+func (p Projects) Holding(path string) string {
 	target, _ := filepath.EvalSymlinks(path)
 	folder, _ := filepath.EvalSymlinks(filepath.Dir(path))
-	for _, project := range m.Projects {
+	for _, project := range p {
 		for _, place := range []string{path, target, folder} {
 			if _, inside := spec.Within(project, place); inside {
 				return project
@@ -29,26 +33,30 @@ func (m Machine) projectOf(path string) string {
 	return ""
 }
 
-// ask runs one of the user's tools where it sees no project, and returns the words that it prints.
-// A tool that is missing or fails has none.
-func (m Machine) ask(tool string, args ...string) []string {
+// Ask runs a tool outside any project, and returns what it prints. One that is missing or fails prints nothing.
+func (p Projects) Ask(tool string, args ...string) string {
 	folders := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(folder string) bool {
 		_, err := os.Stat(filepath.Join(folder, "..", "pyvenv.cfg"))
-		return !filepath.IsAbs(folder) || m.projectOf(folder) != "" || err == nil || strings.Contains(folder, "node_modules/.bin")
+		return !filepath.IsAbs(folder) || p.Holding(folder) != "" || err == nil || strings.Contains(folder, "node_modules/.bin")
 	})
 	for _, folder := range folders {
 		program, err := exec.LookPath(filepath.Join(folder, tool))
-		if err != nil || m.projectOf(program) != "" {
+		if err != nil || p.Holding(program) != "" {
 			continue
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
 		cmd := exec.CommandContext(ctx, program, args...)
 		cmd.Dir, cmd.WaitDelay = "/", time.Second
 		cmd.Env = []string{"HOME=" + os.Getenv("HOME"), "PATH=" + strings.Join(folders, ":"), "GOTOOLCHAIN=local", "npm_config_update_notifier=false"}
+		for _, name := range []string{"XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"} {
+			if value := os.Getenv(name); value != "" {
+				cmd.Env = append(cmd.Env, name+"="+value)
+			}
+		}
 		output, err := cmd.Output()
 		if cancel(); err == nil {
-			return strings.Fields(string(output))
+			return strings.TrimSpace(string(output))
 		}
 	}
-	return nil
+	return ""
 }

@@ -1,0 +1,186 @@
+package broker
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"quoll/credd/internal/authority"
+	"quoll/schemas/control"
+	"quoll/schemas/intercept"
+	"quoll/schemas/link"
+	"quoll/schemas/mux"
+	"quoll/schemas/settings"
+)
+
+const key, placeholder, api = "made-up-key/0123456789+abcdef", "quoll-placeholder-key", "https://api.test"
+
+type ca struct {
+	certificate, key []byte
+	pool             *x509.CertPool
+}
+
+func newCA(t testing.TB) (c ca) {
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	require.NoError(t, err)
+	template := &x509.Certificate{NotAfter: time.Now().AddDate(1, 0, 0), IsCA: true, BasicConstraintsValid: true}
+	c.certificate, err = x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
+	require.NoError(t, err)
+	c.key, _ = x509.MarshalPKCS8PrivateKey(private)
+	c.pool = x509.NewCertPool()
+	c.pool.AppendCertsFromPEM(c.pem())
+	return c
+}
+
+func (c ca) pem() []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.certificate})
+}
+
+// serving has a certificate for whatever name is asked for, but that for bad.test is another's.
+func (c ca) serving(protocols ...string) *tls.Config {
+	issuer, _ := authority.New(c.certificate, c.key)
+	return &tls.Config{NextProtos: protocols, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		if hello.ServerName == "bad.test" {
+			return issuer.For("other.test")
+		}
+		return issuer.For(hello.ServerName)
+	}}
+}
+
+// A rig is a broker, with the test as its netd, its guest and all its origins. KEY is bound to
+// api.test and bad.test, and OTHER to other.test.
+type rig struct {
+	testing.TB
+	broker       *Broker
+	netd         *mux.Session
+	own, origins ca
+
+	mu     sync.Mutex
+	events []control.Event
+}
+
+// connect's origin gets each connection that the broker makes. Over net.Pipe, a rig works with a fake clock.
+func connect(t testing.TB, wire [2]io.ReadWriteCloser, origins ca, origin func(net.Conn), rules ...settings.Rule) *rig {
+	r := &rig{TB: t, netd: mux.New(wire[0], mux.Odd, intercept.MaxStreams), own: newCA(t), origins: origins}
+	var err error
+	r.broker, err = New(settings.Credd{CACertificate: r.own.certificate, CAKey: r.own.key, Roots: origins.pem(), Rules: rules, Secrets: []settings.Secret{
+		{Name: "KEY", Placeholder: placeholder, Value: key, Origins: []string{"api.test:443", "bad.test:443"}, Headers: []string{"X-Named"}},
+		{Name: "OTHER", Placeholder: "quoll-placeholder-other", Value: "made-up-other", Origins: []string{"other.test:443"}},
+	}}, mux.New(wire[1], mux.Even, intercept.MaxStreams), func(event control.Event) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.events = append(r.events, event)
+	})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = r.netd.Close() })
+	go func() { _ = r.broker.Serve() }()
+	go func() {
+		for stream, err := r.netd.Accept(); err == nil; stream, err = r.netd.Accept() {
+			wire := link.NewWire(stream, intercept.MaxMessage)
+			if _, err := intercept.OriginCodec.Receive(wire); err == nil && intercept.DialedCodec.Send(wire, intercept.Dialed{}) == nil {
+				go origin(stream)
+			}
+		}
+	}()
+	return r
+}
+
+func pipe() [2]io.ReadWriteCloser {
+	a, b := net.Pipe()
+	return [2]io.ReadWriteCloser{a, b}
+}
+
+// An offer is a listener with one connection.
+type offer chan net.Conn
+
+func (o offer) Close() error   { return nil }
+func (o offer) Addr() net.Addr { return &net.TCPAddr{} }
+
+func (o offer) Accept() (net.Conn, error) {
+	if len(o) == 0 {
+		return nil, net.ErrClosed
+	}
+	return <-o, nil
+}
+
+// The protocols, by their names in TLS.
+const http1, http2 = "http/1.1", "h2"
+
+func newRig(t testing.TB, protocol string, serve http.HandlerFunc, rules ...settings.Rule) *rig {
+	origins := newCA(t)
+	config := origins.serving(protocol, http1)
+	return connect(t, pipe(), origins, func(conn net.Conn) {
+		one := make(offer, 1)
+		one <- tls.Server(conn, config)
+		_ = (&http.Server{Handler: serve, ErrorLog: log.New(io.Discard, "", 0)}).Serve(one)
+	}, rules...)
+}
+
+// inEveryPairing runs a test for each protocol of the guest's with each of the origin's.
+func inEveryPairing(t *testing.T, test func(t *testing.T, guest, origin string)) {
+	for _, guest := range []string{http1, http2} {
+		for _, origin := range []string{http1, http2} {
+			t.Run(fmt.Sprintf("%.4s to %.4s", guest, origin), func(t *testing.T) { test(t, guest, origin) })
+		}
+	}
+}
+
+// dial is a connection of the guest's, before TLS.
+func (r *rig) dial(_ context.Context, _, address string) (net.Conn, error) {
+	stream, err := r.netd.Open()
+	if err != nil {
+		return nil, err
+	}
+	return stream, intercept.OriginCodec.Send(link.NewWire(stream, intercept.MaxMessage), intercept.Origin{Address: address})
+}
+
+func (r *rig) client(protocol string) *http.Client {
+	return &http.Client{Transport: &http.Transport{
+		DialContext: r.dial, TLSClientConfig: &tls.Config{RootCAs: r.own.pool}, ForceAttemptHTTP2: protocol == http2, DisableCompression: true,
+	}}
+}
+
+// request has the placeholder as its bearer.
+func (r *rig) request(method, url string, body io.Reader) *http.Request {
+	request, err := http.NewRequestWithContext(r.Context(), method, url, body)
+	require.NoError(r, err)
+	request.Header.Set("Authorization", "Bearer "+placeholder)
+	return request
+}
+
+// do returns the status, and then all else that the guest gets.
+func (r *rig) do(client *http.Client, request *http.Request) string {
+	response, err := client.Do(request)
+	if err != nil {
+		return err.Error()
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	return fmt.Sprint(response.StatusCode, " ", string(body), response.Header, response.Trailer, err)
+}
+
+func (r *rig) journal() []control.Event {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.events)
+}
+
+func flush(w http.ResponseWriter, text string) {
+	_, _ = io.WriteString(w, text)
+	_ = http.NewResponseController(w).Flush()
+}

@@ -1,0 +1,195 @@
+package broker
+
+import (
+	"compress/gzip"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// withFakeClock also fails at once if everything waits for everything else.
+func withFakeClock(t *testing.T, test func(t *testing.T, guest, origin string)) {
+	inEveryPairing(t, func(t *testing.T, guest, origin string) {
+		synctest.Test(t, func(t *testing.T) {
+			t.Cleanup(func() { time.Sleep(time.Minute) }) // A server lingers before it closes.
+			test(t, guest, origin)
+		})
+	})
+}
+
+func expect(t *testing.T, r io.Reader, text string) {
+	t.Helper()
+	got := make([]byte, len(text))
+	_, err := io.ReadFull(r, got)
+	require.NoError(t, err)
+	require.Equal(t, text, string(got))
+}
+
+func TestEachEventArrivesBeforeTheNextIsSentHoweverLongThatTakes(t *testing.T) {
+	withFakeClock(t, func(t *testing.T, guest, origin string) {
+		events, cancelled := make(chan string), make(chan bool)
+		r := newRig(t, origin, func(w http.ResponseWriter, r *http.Request) {
+			time.Sleep(15 * time.Minute)
+			packer, packing := gzip.NewWriter(w), r.Header.Get("Accept-Encoding") == "gzip"
+			w.Header().Set("Content-Encoding", r.Header.Get("Accept-Encoding"))
+			for flush(w, ""); ; {
+				select {
+				case event := <-events:
+					if packing {
+						_, _ = io.WriteString(packer, event)
+						event, _ = "", packer.Flush()
+					}
+					flush(w, event)
+				case <-r.Context().Done():
+					cancelled <- true
+					return
+				}
+			}
+		})
+		for _, encoding := range []string{"identity", "gzip"} {
+			ctx, cancel := context.WithCancel(t.Context())
+			request := r.request("GET", api, nil).WithContext(ctx)
+			request.Header.Set("Accept-Encoding", encoding)
+			response, err := r.client(guest).Do(request)
+			require.NoError(t, err)
+			for _, event := range []string{"data: a\n\n", "data: " + key + "\n\n", "no end but m"} {
+				events <- event
+				expect(t, response.Body, strings.ReplaceAll(event, key, strings.Repeat("*", len(key))))
+				time.Sleep(15 * time.Minute)
+			}
+			cancel()
+			<-cancelled
+			_ = response.Body.Close()
+		}
+	})
+}
+
+func TestATwoWayStreamAndItsTrailers(t *testing.T) {
+	withFakeClock(t, func(t *testing.T, guest, origin string) {
+		r := newRig(t, origin, func(w http.ResponseWriter, r *http.Request) {
+			_ = http.NewResponseController(w).EnableFullDuplex()
+			flush(w, "")
+			for word := make([]byte, 4); ; flush(w, string(word)) {
+				if _, err := io.ReadFull(r.Body, word); err != nil {
+					break
+				}
+			}
+			w.Header().Set(http.TrailerPrefix+"Grpc-Status", "0 "+r.Trailer.Get("Sum"))
+		})
+		body, send := io.Pipe()
+		request := r.request("POST", api, body)
+		request.Trailer = http.Header{"Sum": {"sum"}}
+		go fmt.Fprint(send, "ping")
+		response, err := r.client(guest).Do(request)
+		require.NoError(t, err)
+		defer response.Body.Close()
+		expect(t, response.Body, "ping")
+		time.Sleep(15 * time.Minute)
+		fmt.Fprint(send, "pong")
+		expect(t, response.Body, "pong")
+		require.NoError(t, send.Close())
+		_, err = io.ReadAll(response.Body)
+		require.NoError(t, err)
+		assert.Equal(t, "0 sum", response.Trailer.Get("Grpc-Status"))
+	})
+}
+
+func TestWebSocket(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		saw, closed := make(chan string, 1), make(chan error, 1)
+		r := newRig(t, http2, func(w http.ResponseWriter, r *http.Request) {
+			saw <- r.Header.Get("Authorization")
+			conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{CompressionMode: websocket.CompressionContextTakeover, CompressionThreshold: 1})
+			if err != nil {
+				return
+			}
+			for conn.SetReadLimit(-1); ; {
+				kind, message, err := conn.Read(t.Context())
+				if err != nil {
+					closed <- err
+					return
+				} else if string(message) == "close" {
+					_ = conn.Close(4001, key)
+					return
+				}
+				_ = conn.Write(t.Context(), kind, append(message, key...))
+			}
+		})
+		dial := func() *websocket.Conn {
+			conn, response, err := websocket.Dial(t.Context(), "wss://api.test", &websocket.DialOptions{ //nolint:bodyclose // The body is the connection.
+				HTTPClient: r.client(http1), HTTPHeader: http.Header{"Authorization": {placeholder}}, CompressionMode: websocket.CompressionContextTakeover,
+			})
+			require.NoError(t, err)
+			require.Equal(t, http.StatusSwitchingProtocols, response.StatusCode)
+			require.Equal(t, key, <-saw)
+			conn.SetReadLimit(-1)
+			return conn
+		}
+		conn, stars := dial(), strings.Repeat("*", len(key))
+		for _, message := range []string{placeholder, strings.Repeat("é", 200_000)} {
+			require.NoError(t, conn.Write(t.Context(), websocket.MessageText, []byte(message)))
+			_, answer, err := conn.Read(t.Context())
+			require.NoError(t, err)
+			require.Equal(t, message+stars, string(answer))
+			time.Sleep(15 * time.Minute)
+		}
+		require.NoError(t, conn.Close(4000, "done"))
+		assert.ErrorIs(t, <-closed, websocket.CloseError{Code: 4000, Reason: "done"})
+
+		conn = dial()
+		require.NoError(t, conn.Write(t.Context(), websocket.MessageText, []byte("close")))
+		_, _, err := conn.Read(t.Context())
+		assert.ErrorIs(t, err, websocket.CloseError{Code: 4001, Reason: stars})
+	})
+}
+
+type endless struct{ read *atomic.Int64 }
+
+func (e endless) Read(p []byte) (int, error) {
+	if e.read.Add(int64(len(p))) > 64<<20 {
+		return 0, io.EOF
+	}
+	return len(p), nil
+}
+
+func TestASideThatDoesNotReadStopsTheOther(t *testing.T) {
+	withFakeClock(t, func(t *testing.T, guest, origin string) {
+		var down, up atomic.Int64
+		r := newRig(t, origin, func(w http.ResponseWriter, r *http.Request) {
+			_ = http.NewResponseController(w).EnableFullDuplex()
+			_, _ = io.Copy(w, endless{&down})
+		})
+		response, err := r.client(guest).Do(r.request("POST", api, endless{&up}))
+		require.NoError(t, err)
+		defer response.Body.Close()
+		synctest.Wait()
+		assert.Less(t, max(down.Load(), up.Load()), int64(8<<20)) // Most of it is in the test's own client and server.
+	})
+}
+
+func TestExchangesAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var started atomic.Int64
+		release := make(chan bool)
+		r := newRig(t, http2, func(w http.ResponseWriter, _ *http.Request) { started.Add(1); flush(w, ""); <-release })
+		client := r.client(http2)
+		for range maxExchanges + 1 {
+			go r.do(client, r.request("GET", api, nil))
+			synctest.Wait()
+		}
+		assert.EqualValues(t, maxExchanges, started.Load())
+		close(release)
+		synctest.Wait()
+		assert.EqualValues(t, maxExchanges+1, started.Load())
+	})
+}

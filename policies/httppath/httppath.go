@@ -1,0 +1,98 @@
+// Package httppath has the paths of HTTP rules: the one spelling that a request's path is given before
+// it is judged and sent, and the patterns that it is judged by. The guest chooses those paths.
+package httppath
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+var (
+	escape = regexp.MustCompile(`%[0-9a-fA-F]{2}`)
+
+	// Decoding these changes no path's meaning, by RFC 3986.
+	unreserved = regexp.MustCompile(`^[a-zA-Z0-9._~-]$`)
+
+	// Some servers decode before they split a path, and some drop what follows a semicolon, or spaces.
+	hiddenDots = regexp.MustCompile(`(^|/)\.\.?[ .]*($|[/;?#])`)
+)
+
+// Normalise takes a path as it is in a request. It decodes what need not be encoded, and removes dot
+// segments and repeated slashes. It refuses a path that servers disagree about even then.
+func Normalise(escaped string) (string, error) {
+	if !strings.HasPrefix(escaped, "/") {
+		return "", errors.New("it does not start with /")
+	} else if _, err := url.PathUnescape(escaped); err != nil {
+		return "", errors.New("it has a % that encodes nothing")
+	}
+	spelled := escape.ReplaceAllStringFunc(escaped, func(code string) string {
+		if plain, _ := url.PathUnescape(code); unreserved.MatchString(plain) {
+			return plain
+		}
+		return strings.ToUpper(code)
+	})
+	clean := path.Clean(spelled)
+	if last := spelled[strings.LastIndex(spelled, "/")+1:]; clean != "/" && (last == "" || last == "." || last == "..") {
+		clean += "/"
+	}
+	switch plain, _ := url.PathUnescape(clean); {
+	case hiddenDots.MatchString(plain):
+		return "", errors.New("it hides a dot segment")
+	case escape.MatchString(plain):
+		return "", errors.New("it is encoded twice")
+	case strings.ContainsFunc(plain, func(r rune) bool { return r == '\\' || unicode.IsControl(r) }):
+		return "", errors.New("it holds a backslash or a control character")
+	}
+	return clean, nil
+}
+
+// A Pattern is a path in which * stands for any part of one segment, and ** for any number of whole ones.
+// If it has a query, a request must have exactly that. Otherwise it may have any.
+type Pattern struct {
+	text, query string
+	path        *regexp.Regexp
+}
+
+// Parse reads a pattern.
+func Parse(text string) (Pattern, error) {
+	typed, query, _ := strings.Cut(strings.TrimSpace(text), "?")
+	// As a client would send what needs encoding.
+	sent := regexp.MustCompile(`[^!-~]|["#<>^{|}\x60]`).ReplaceAllStringFunc(typed, url.PathEscape)
+	normal, err := Normalise(sent)
+	if err != nil {
+		return Pattern{}, fmt.Errorf("%q cannot be a path: %w", text, err)
+	}
+	segments := strings.Split(normal[1:], "/")
+	if slices.ContainsFunc(segments, func(s string) bool { return s != "**" && strings.Contains(s, "**") }) {
+		return Pattern{}, fmt.Errorf("in %q, ** must stand alone between slashes, as in /v1/**", text)
+	}
+	var expression strings.Builder
+	for _, segment := range segments {
+		switch segment {
+		case "**":
+			expression.WriteString(`(/.*)?`)
+		case "*":
+			expression.WriteString("/" + inSegment + "+")
+		default:
+			expression.WriteString("/" + strings.ReplaceAll(regexp.QuoteMeta(segment), `\*`, inSegment+"*"))
+		}
+	}
+	compiled, err := regexp.Compile("^" + expression.String() + "$")
+	return Pattern{strings.TrimSuffix(normal+"?"+query, "?"), query, compiled}, err
+}
+
+// inSegment is any character but a slash, encoded or not.
+const inSegment = `([^/%]|%[^2].|%2[^F])`
+
+func (p Pattern) String() string { return p.text }
+
+// Matches takes a path that has been normalised.
+func (p Pattern) Matches(path, query string) bool {
+	return (p.query == "" || p.query == query) && p.path.MatchString(path)
+}
