@@ -28,7 +28,10 @@ tasks:
   bench:
     desc: Time Quoll against its peers, in the same run
     deps: [build]
-    cmds: ["go run ./e2e/bench {{.CLI_ARGS}} {{.OUT}}"]
+    cmds:
+      - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.BUILD}}/probe ./e2e/probe
+      - go run ./e2e/bench {{.CLI_ARGS}} {{.OUT}} {{.BUILD}}/probe
+      - go test -run '^$' -bench BesideDirectTLS -benchtime 5s ./credd/internal/broker
 
   fuzz:
     desc: Run each fuzz target for TIME, by default 30s

@@ -4,6 +4,7 @@ package main
 
 import (
 	"quoll/credd/internal/broker"
+	"quoll/schemas/control"
 	"quoll/schemas/daemon"
 	"quoll/schemas/intercept"
 	"quoll/schemas/link"
@@ -23,8 +24,8 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	netd := mux.New(link.InheritedSocket("intercept"), mux.Even, intercept.MaxStreams)
-	b, err := broker.New(config, netd, supervisor.Record)
+	netd := intercept.NewSession(link.InheritedSocket("intercept"), mux.Even)
+	b, err := broker.New(config, netd, recorder(supervisor))
 	if err != nil {
 		return err
 	}
@@ -39,4 +40,24 @@ func run() error {
 		logs.Stderr.Exit(nil)
 	}()
 	return daemon.UnlessClosed(b.Serve())
+}
+
+// maxUnrecorded bounds the uses of a key that wait for the journal. Past it, answers wait too.
+const maxUnrecorded = 64
+
+// recorder lets an answer go while the use of its key is being journalled, since that use is over by then.
+func recorder(supervisor *daemon.Supervisor) func(control.Event) {
+	uses := make(chan control.Event, maxUnrecorded)
+	go func() {
+		for use := range uses {
+			supervisor.Record(use)
+		}
+	}()
+	return func(event control.Event) {
+		if event.Kind == control.EventSecret {
+			uses <- event
+		} else {
+			supervisor.Record(event)
+		}
+	}
 }

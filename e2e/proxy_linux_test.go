@@ -14,10 +14,14 @@ import (
 	"quoll/e2e/internal/mock"
 )
 
+func basic(name, password string) string {
+	return "Basic " + base64.StdEncoding.EncodeToString([]byte(name+":"+password))
+}
+
 // companyProxy wants a password, and finds every origin on loopback, where no grant leads.
 func companyProxy(password string, seen *record) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Proxy-Authorization") != "Basic "+base64.StdEncoding.EncodeToString([]byte("me:"+password)) {
+		if r.Header.Get("Proxy-Authorization") != basic("me", password) {
 			w.WriteHeader(http.StatusProxyAuthRequired)
 			return
 		}

@@ -8,10 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net/http"
-	"net/http/cgi"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -32,37 +29,22 @@ func TestRunTakesASecretFromTheCaller(t *testing.T) {
 	u.env = append(u.env, "KEY=made-up-exported")
 	api := u.serve("127.0.0.1", mock.Say(""), "api.test")
 	u.write("ca.pem", string(api.CA))
-	said := u.must("run", "--secret", fmt.Sprint("KEY@api.test:", api.Port), "--resolve", "api.test=127.0.0.1", "--ca", "ca.pem", "--",
-		"sh", "-c", fmt.Sprintf(`echo $KEY; wget -qO- --header "Authorization: Bearer $KEY" https://api.test:%d`, api.Port))
-	assert.Regexp(t, `^quoll-placeholder-\w+\n$`, said)
+	cmd := u.command("run", "--secret", fmt.Sprint("KEY@api.test:", api.Port), "--resolve", "api.test=127.0.0.1", "--ca", "ca.pem", "--",
+		"sh", "-c", fmt.Sprintf(`echo ready; read; echo $KEY; wget -qO- --header "Authorization: Bearer $KEY" https://api.test:%d`, api.Port))
+	stdin, _ := cmd.StdinPipe()
+	stdout := u.background(cmd)
+	u.storeSecret("KEY", "made-up-stored-again")
+	fmt.Fprintln(stdin)
+	said, _ := io.ReadAll(stdout)
+	assert.Zero(t, statusOf(cmd))
+	assert.Regexp(t, `^quoll-placeholder-\w+\n$`, string(said))
 	assert.Equal(t, []string{"Bearer made-up-exported"}, api.Saw("Authorization"))
-}
-
-// gitServer serves a repository with one file to whoever gives token as the password.
-func (u *user) gitServer(token string) *mock.Server {
-	u.write("served/repo/README", "from the server")
-	u.succeed(u.program("sh", "-ec", "cd served/repo; git init -q; git add .; git -c user.name=T -c user.email=t@example.test commit -qm first"))
-	git, err := exec.LookPath("git")
-	require.NoError(u, err)
-	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_HTTP_EXPORT_ALL=1", "GIT_PROJECT_ROOT=" + u.path("served")}}
-	return u.serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch _, password, _ := r.BasicAuth(); {
-		case r.URL.Path == "/echo":
-			w.Header().Set("Echo", r.Header.Get("Authorization"))
-			fmt.Fprint(w, "you sent ", r.Header.Get("Authorization"))
-		case password != token:
-			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
-			w.WriteHeader(http.StatusUnauthorized)
-		default:
-			backend.ServeHTTP(w, r)
-		}
-	}), "git.test", "other.test")
 }
 
 func TestGitWithATokenThatTheGuestNeverHolds(t *testing.T) {
 	u := newUser(t)
 	token := "made-up-" + rand.Text()
-	server := u.gitServer(token)
+	server := u.gitServer(token, "repo")
 	impostor := u.serve("127.0.0.1", mock.Say(""), "git.test")
 	origin := fmt.Sprint("git.test:", server.Port)
 	u.write("ca.pem", string(server.CA))
@@ -81,6 +63,14 @@ func TestGitWithATokenThatTheGuestNeverHolds(t *testing.T) {
 		u.succeed(u.program("git", "-C", "work/repo", "fsck", "--strict"))
 		assert.Contains(u, u.journalled(control.EventSecret),
 			control.Event{Kind: control.EventSecret, Secret: "TOKEN", Target: origin, Method: "GET", Path: "/repo/info/refs", Status: 200})
+	})
+	u.run("5 MiB are pushed with the token as the password, and as the name", func(u *user) {
+		u.sh("git clone https://me:$TOKEN@" + origin + "/repo /root/repo")
+		for _, credential := range []string{"me:$TOKEN", "$TOKEN:"} {
+			pushed := u.sh("cd /root/repo; head -c 5M /dev/urandom >noise; git add noise; git -c user.name=T -c user.email=t@example.test commit -qm noise;" +
+				"git -c pack.window=0 push https://" + credential + "@" + origin + "/repo main; git rev-parse main")
+			assert.Equal(u, pushed, u.served("repo", "rev-parse", "main"))
+		}
 	})
 	const curl = `curl -sSi -H "Authorization: Bearer $TOKEN" `
 	lastSeen := func() string { seen := server.Saw("Authorization"); return seen[len(seen)-1] }
@@ -104,12 +94,28 @@ func TestGitWithATokenThatTheGuestNeverHolds(t *testing.T) {
 		assert.Empty(u, impostor.Saw("Authorization"))
 	})
 
+	u.run("the placeholder and the CA outlast credd", func(u *user) {
+		u.crash("credd")
+		u.sh(curl + "https://" + origin + "/echo")
+		assert.Equal(u, "Bearer "+token, lastSeen())
+	})
+
 	vm := u.inspect()
 	search := func(u *user, texts ...string) (found []string) {
 		u.sh("sync")
 		for _, role := range []string{"hypervisor", "vmmd", "netd", "fsd"} {
 			if u.inMemory(vm.Processes[role], texts) {
 				found = append(found, role)
+			}
+		}
+		for role, pid := range vm.Processes {
+			for _, name := range []string{"cmdline", "environ"} {
+				// Nobody can read the variables of the two that are not dumpable.
+				data, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
+				require.True(u, err == nil || name == "environ" && (role == "supervisor" || role == "credd"), err)
+				if contains(bytes.NewReader(data), 0, int64(len(data)), texts) {
+					found = append(found, role+"'s "+name)
+				}
 			}
 		}
 		require.NoError(u, filepath.WalkDir(u.home, func(path string, entry fs.DirEntry, err error) error {
@@ -121,12 +127,30 @@ func TestGitWithATokenThatTheGuestNeverHolds(t *testing.T) {
 		return found
 	}
 	u.run("the token is in the store, and nowhere else", func(u *user) {
-		assert.Equal(u, []string{"TOKEN.json"}, search(u, token, base64.RawStdEncoding.EncodeToString([]byte("me:"+token))))
+		assert.Equal(u, []string{"TOKEN.json"}, search(u, token, base64.RawStdEncoding.EncodeToString([]byte("me:"+token)),
+			base64.StdEncoding.EncodeToString([]byte(token))[:40]))
 	})
 	u.run("the search does find what is passed with -e", func(u *user) {
 		decoy := "made-up-" + rand.Text()
 		u.must("exec", "-e", "DECOY="+decoy, "vm", "sh", "-c", "echo $DECOY | tee /root/decoy >/work/decoy")
 		assert.Subset(u, search(u, decoy), []string{"hypervisor", "disk.img", "decoy"})
+	})
+	u.run("a new value is used at once, also by a new credd", func(u *user) {
+		u.storeSecret("TOKEN", "made-up-second")
+		for range 2 {
+			assert.NotContains(u, u.sh(curl+"https://"+origin+"/echo"), "made-up")
+			assert.Equal(u, "Bearer made-up-second", lastSeen())
+			u.crash("credd")
+		}
+		assert.Contains(u, u.journalled(control.EventChange), control.Event{Kind: control.EventChange, Reason: "secret set TOKEN"})
+	})
+	u.run("each boot's CA takes the place of the last", func(u *user) {
+		const count = "grep -c BEGIN /etc/ssl/certs/ca-certificates.crt"
+		before := u.sh(count)
+		u.must("stop", "vm")
+		u.must("start", "vm")
+		assert.Equal(u, before, u.sh(count))
+		u.sh("env -i curl -fsS https://" + origin + "/echo")
 	})
 }
 

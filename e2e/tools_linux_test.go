@@ -66,7 +66,7 @@ func TestUnmodifiedTools(t *testing.T) {
 	files := http.FileServer(http.Dir(u.path("mirror")))
 	plain, secure := u.serve("203.0.113.1:80", files), u.serve("203.0.113.1:443", files, "www.test", "shut.test")
 	registry := u.serve("10.99.0.1:443", files, "npm.test")
-	git, shell := u.gitServer("open"), u.sshServer()
+	git, shell := u.gitServer("open", "repo"), u.sshServer()
 	u.resolver(map[string]string{"www.test.": "203.0.113.1", "shut.test.": "203.0.113.1", "ssh.test.": "2001:db8::22", "npm.test.": "10.99.0.1"})
 	u.write("ca.pem", string(secure.CA)+string(registry.CA)+string(git.CA))
 	u.write(".npmrc", "registry=https://npm.test/\n")

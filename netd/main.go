@@ -26,7 +26,7 @@ func run() error {
 		return err
 	}
 	s := surroundings{
-		nic: link.InheritedSocket("nic"), credd: mux.New(link.InheritedSocket("intercept"), mux.Odd, intercept.MaxStreams),
+		nic: link.InheritedSocket("nic"), credd: intercept.NewSession(link.InheritedSocket("intercept"), mux.Odd),
 		host:   func() (names.Host, error) { return host(control.NetdParent(supervisor.Client)) },
 		record: supervisor.Record, connect: relay.Connect, dialTimeout: relay.DialTimeout,
 	}

@@ -35,15 +35,15 @@ type bench struct {
 func main() {
 	log.SetFlags(0)
 	rounds := flag.Int("rounds", 5, "how often each side runs")
-	if flag.Parse(); flag.NArg() != 1 || *rounds < 1 {
-		log.Fatal("usage: bench [-rounds N] PREFIX")
+	if flag.Parse(); flag.NArg() != 2 || *rounds < 1 {
+		log.Fatal("usage: bench [-rounds N] PREFIX PROBE")
 	}
-	if err := run(flag.Arg(0), *rounds); err != nil {
+	if err := run(flag.Arg(0), flag.Arg(1), *rounds); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(prefix string, rounds int) error {
+func run(prefix, probe string, rounds int) error {
 	folder, err := os.MkdirTemp("", "quoll-bench-")
 	if err != nil {
 		return err
@@ -60,11 +60,24 @@ func run(prefix string, rounds int) error {
 		return err
 	}
 	defer server.Close()
-	if err := b.quoll("create", "kept", "--share", share+":/share:rw", "--allow", fmt.Sprint("host:", server.Port))(); err != nil {
+	keyed, err := serveKeyedOrigin()
+	if err != nil {
+		return err
+	}
+	defer keyed.Close()
+	flags, err := keyed.prepare(b)
+	if err != nil {
+		return err
+	}
+	flags = append(flags, "--share", share+":/share:rw", "--allow", fmt.Sprint("host:", server.Port))
+	if err := b.quoll(append([]string{"create", "kept"}, flags...)...)(); err != nil {
 		return err
 	}
 	defer func() { _ = b.quoll("rm", "-f", "kept")() }() // Its folder goes in any case.
 	if err := b.quoll("start", "kept")(); err != nil {
+		return err
+	}
+	if err := errors.Join(exec.CommandContext(context.Background(), "cp", probe, share+"/probe").Run(), b.quoll("exec", "-n", "kept", "cp", "/share/probe", "/")()); err != nil {
 		return err
 	}
 	bare, err := b.bareQEMU()
@@ -83,6 +96,8 @@ func run(prefix string, rounds int) error {
 		contest{"300 small files in a share", "the guest's own disk", inGuest("/share", smallFiles), inGuest("/root", smallFiles), nil},
 		contest{"32 MiB written to a share", "the guest's own disk", inGuest("/share", largeFile), inGuest("/root", largeFile), nil},
 		b.netdRestart(source, server.Port),
+		keyed.contest(b, "1,000 requests with a key, on one connection", "/", 1000),
+		keyed.contest(b, "32 MiB downloaded with a key", "/large", 1),
 	)
 }
 

@@ -46,9 +46,20 @@ func guestNIC() (net.Interface, error) {
 	return net.Interface{}, errors.Join(err, errors.New("no NIC of a guest's"))
 }
 
-// get URL prints what Go's default client fetches, with $KEY as its bearer.
-func get(args []string) error {
-	request, err := http.NewRequest(http.MethodGet, args[0], nil)
+// get URL [COUNT] prints what Go's default client fetches, with $KEY as its bearer.
+func get(args []string) (err error) {
+	count := 1
+	if len(args) > 1 {
+		count, err = strconv.Atoi(args[1])
+	}
+	for ; count > 0 && err == nil; count-- {
+		err = getOnce(args[0])
+	}
+	return err
+}
+
+func getOnce(url string) error {
+	request, err := http.NewRequest(http.MethodGet, url, nil)
 	if err != nil {
 		return err
 	}
@@ -58,7 +69,9 @@ func get(args []string) error {
 		return err
 	}
 	defer response.Body.Close()
-	_, err = io.Copy(os.Stdout, response.Body)
+	if _, err = io.Copy(os.Stdout, response.Body); response.StatusCode != http.StatusOK {
+		return errors.New(response.Status)
+	}
 	return err
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 
 	"capnproto.org/go/capnp/v3"
@@ -22,6 +23,7 @@ const maxDepth = 16
 // It never reads ahead, so the stream can be handed on between messages.
 // Any goroutine may send; one at a time may receive.
 type Wire struct {
+	Scratch []byte // if set, each message that fits is received here, and is good only until the next
 	rw      io.ReadWriter
 	limit   int
 	sending sync.Mutex
@@ -42,7 +44,7 @@ func (w *Wire) Receive() (*capnp.Message, error) {
 	if extraSegments != 0 || words == 0 || int64(words)*8 > int64(w.limit) {
 		return nil, fmt.Errorf("%w: not one segment of at most %d bytes", ErrMalformed, w.limit)
 	}
-	body := make([]byte, words*8)
+	body := slices.Grow(w.Scratch[:0], int(words*8))[: words*8 : words*8]
 	if _, err := io.ReadFull(w.rw, body); errors.Is(err, io.EOF) {
 		return nil, io.ErrUnexpectedEOF
 	} else if err != nil {

@@ -36,6 +36,7 @@ const (
 type Session struct {
 	conn     io.Closer
 	wire     *link.Wire
+	builder  builder
 	side     Side
 	accepted chan *Stream
 	done     chan struct{}
@@ -54,9 +55,10 @@ func New(conn io.ReadWriteCloser, side Side, maxIncoming int) *Session {
 		io.Writer
 	}{bufio.NewReader(conn), conn}
 	s := &Session{
-		conn: conn, wire: link.NewWire(buffered, maxData+64), side: side, next: uint32(side),
+		conn: conn, wire: link.NewWire(buffered, maxFrame), side: side, next: uint32(side),
 		accepted: make(chan *Stream, maxIncoming), done: make(chan struct{}), streams: map[uint32]*Stream{},
 	}
+	s.wire.Scratch = make([]byte, maxFrame) // Each frame's data is copied to its stream.
 	go func() {
 		for s.err == nil {
 			s.err = s.receive()
@@ -101,10 +103,12 @@ func (s *Session) Wait() error {
 func (s *Session) Close() error { return s.conn.Close() }
 
 func (s *Session) send(id uint32, fill func(Frame) error) error {
-	err := link.Send(s.wire, NewRootFrame, func(f Frame) error {
-		f.SetStream(id)
-		return fill(f)
-	})
+	s.builder.Lock()
+	defer s.builder.Unlock()
+	frame, err := s.builder.build(id, fill)
+	if err == nil {
+		err = s.wire.Write(frame)
+	}
 	if err != nil {
 		_ = s.conn.Close() // Part of a frame may have gone.
 		return fmt.Errorf("%w: %w", ErrLost, err)

@@ -119,7 +119,7 @@ func (h home) expand(s spec.Spec, texts []string) (all preset.Result, _ error) {
 			all.Grants = union(all.Grants, []string{g.String()})
 			continue
 		}
-		result, err := preset.Machine{File: h.PresetsPath(), Projects: projects(s)}.Expand(text)
+		result, err := preset.Machine{File: h.PresetsPath(), State: h.DataFolder(), Projects: projects(s)}.Expand(text)
 		if err != nil {
 			return all, err
 		}

@@ -39,6 +39,8 @@ var changes = map[string]struct{ within, beyond []func(*spec.Spec) }{
 		allow("x.example.com", "*.example.com:443", "*.x.example.com", "a.test", "10.1.2.0/24:5432", "b.test:22", "203.0.113.0/24:22"),
 		allow("example.com", "x.example.com:8080", "b.test", "*.a.test", "10.0.0.0/8:5432", "a.test:443/udp", "public", "host:22", "127.0.0.1:22", "0.0.0.0/0:22", "[::/0]:22"),
 	},
+	"HTTP":        {rule("a.example.com:443"), rule("example.org:443")},
+	"Git":         {repository("a.example.com:443"), repository("example.org:443")},
 	"Secrets":     {secret("api.example.com:443"), secret("x.example.com:443", "elsewhere.test:443")},
 	"Resolve":     {pin("a.test=10.1.0.1"), pin("a.test=127.0.0.1")},
 	"Publish":     {publish("", "127.0.0.2"), publish("0.0.0.0", "::", "10.0.0.1")},
@@ -76,6 +78,14 @@ func secret(texts ...string) []func(*spec.Spec) {
 	return each(texts, func(s *spec.Spec, text string) { s.Secrets = []spec.Secret{{Name: "KEY", Origin: text}} })
 }
 
+func rule(texts ...string) []func(*spec.Spec) {
+	return each(texts, func(s *spec.Spec, text string) { s.HTTP = []spec.Rule{{Origin: text}} })
+}
+
+func repository(texts ...string) []func(*spec.Spec) {
+	return each(texts, func(s *spec.Spec, text string) { s.Git = []spec.Repository{{Origin: text}} })
+}
+
 func share(hostsAndModes ...string) (list []func(*spec.Spec)) {
 	for pair := range slices.Chunk(hostsAndModes, 2) {
 		list = append(list, func(s *spec.Spec) { s.Shares = []spec.Share{{Host: pair[0], Mode: pair[1]}} })
@@ -101,7 +111,7 @@ func TestCaps(t *testing.T) {
 }
 
 func TestEverySettingThatGivesSomethingHasACap(t *testing.T) {
-	givesNothing := []string{"Hypervisor", "Process"}
+	givesNothing := []string{"Hypervisor", "Process", "GitAuthor", "SecretHeaders"} // The last only moves a key within requests to its origin.
 	for field := range reflect.TypeFor[spec.Spec]().Fields() {
 		assert.True(t, len(changes[field.Name].beyond) > 0 || slices.Contains(givesNothing, field.Name), "%s has no cap", field.Name)
 	}

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -33,6 +34,9 @@ const (
 type Machine struct {
 	// File is the user's own presets. It need not exist.
 	File string
+
+	// State is Quoll's own folder, which is never shared, wherever it lies.
+	State string
 
 	// Projects are folders in which nothing is read or run.
 	Projects hosttool.Projects
@@ -197,7 +201,9 @@ func (m Machine) read(path string) ([]byte, error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
-	} else if project := m.Projects.Holding(path); project != "" {
+	}
+	target, _ := filepath.EvalSymlinks(path)
+	if project := m.Projects.Holding(path); project != "" && (target != path || filepath.Dir(path) != m.State) {
 		return nil, fmt.Errorf("will not take grants from %s, since a guest could write in %s", path, project)
 	}
 	return data, err

@@ -68,6 +68,9 @@ func (h *Home) journals() string { return filepath.Join(h.state, "journals") }
 // Folders lists what no guest may ever see.
 func (h *Home) Folders() []string { return []string{h.vms(), h.images(), h.secrets(), h.journals()} }
 
+// DataFolder holds the first three of those.
+func (h *Home) DataFolder() string { return h.data }
+
 // PresetsPath is the user's own file of presets, which Quoll only reads.
 func (h *Home) PresetsPath() string {
 	if os.Getenv("QUOLL_HOME") != "" {

@@ -76,12 +76,12 @@ type rig struct {
 
 // connect's origin gets each connection that the broker makes. Over net.Pipe, a rig works with a fake clock.
 func connect(t testing.TB, wire [2]io.ReadWriteCloser, origins ca, origin func(net.Conn), rules ...settings.Rule) *rig {
-	r := &rig{TB: t, netd: mux.New(wire[0], mux.Odd, intercept.MaxStreams), own: newCA(t), origins: origins}
+	r := &rig{TB: t, netd: intercept.NewSession(wire[0], mux.Odd), own: newCA(t), origins: origins}
 	var err error
 	r.broker, err = New(settings.Credd{CACertificate: r.own.certificate, CAKey: r.own.key, Roots: origins.pem(), Rules: rules, Secrets: []settings.Secret{
 		{Name: "KEY", Placeholder: placeholder, Value: key, Origins: []string{"api.test:443", "bad.test:443"}, Headers: []string{"X-Named"}},
 		{Name: "OTHER", Placeholder: "quoll-placeholder-other", Value: "made-up-other", Origins: []string{"other.test:443"}},
-	}}, mux.New(wire[1], mux.Even, intercept.MaxStreams), func(event control.Event) {
+	}}, intercept.NewSession(wire[1], mux.Even), func(event control.Event) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.events = append(r.events, event)

@@ -14,10 +14,15 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"time"
 
 	"quoll/credd/internal/rules"
 	"quoll/schemas/control"
 )
+
+// flushDelay lets the head and the body of a short answer go together. Events, and whatever else has
+// no length, are passed on at once in any case.
+const flushDelay = time.Millisecond
 
 // An origin is one HOST:PORT that is intercepted. It is a net.Addr.
 type origin struct {
@@ -71,7 +76,7 @@ func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is.
 	w.Header()["Content-Type"] = nil                     // If the origin sends none, guess none.
 	e := &exchange{origin: o, keys: o.keys.Load()}
-	proxy := httputil.ReverseProxy{Rewrite: e.rewrite, Transport: e, ErrorHandler: e.fail, FlushInterval: -1, ErrorLog: errorLog, BufferPool: buffers{}}
+	proxy := httputil.ReverseProxy{Rewrite: e.rewrite, Transport: e, ErrorHandler: e.fail, FlushInterval: flushDelay, ErrorLog: errorLog, BufferPool: buffers{}}
 	proxy.ServeHTTP(w, r)
 }
 

@@ -163,16 +163,18 @@ func (e endless) Read(p []byte) (int, error) {
 }
 
 func TestASideThatDoesNotReadStopsTheOther(t *testing.T) {
-	withFakeClock(t, func(t *testing.T, guest, origin string) {
+	inEveryPairing(t, func(t *testing.T, guest, origin string) {
 		var down, up atomic.Int64
-		r := newRig(t, origin, func(w http.ResponseWriter, r *http.Request) {
+		r := newRig(t, origin, func(w http.ResponseWriter, _ *http.Request) {
 			_ = http.NewResponseController(w).EnableFullDuplex()
 			_, _ = io.Copy(w, endless{&down})
 		})
 		response, err := r.client(guest).Do(r.request("POST", api, endless{&up}))
 		require.NoError(t, err)
 		defer response.Body.Close()
-		synctest.Wait()
+		for last := int64(-1); down.Load()+up.Load() != last; time.Sleep(100 * time.Millisecond) {
+			last = down.Load() + up.Load()
+		}
 		assert.Less(t, max(down.Load(), up.Load()), int64(8<<20)) // Most of it is in the test's own client and server.
 	})
 }

@@ -88,7 +88,7 @@ func newExample(random *rand.Rand) (e example) {
 	}
 	want := []byte(e.text)
 	for _, spelling := range New(e.keys...).spellings {
-		for start := range len(want) {
+		for start := range want {
 			copy(want[start:], strings.Repeat("*", max(longest(string(spelling), e.text[start:]), 0)))
 		}
 	}

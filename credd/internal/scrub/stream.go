@@ -40,7 +40,7 @@ func (s *Scrubber) Reader(source io.Reader) io.Reader {
 	return &pump{more: func(buffer []byte) ([]byte, error) {
 		n, err := source.Read(buffer)
 		ready := stream.next(buffer[:n])
-		if err == io.EOF { //nolint:errorlint // A wrapped one is a cut.
+		if err == io.EOF { // A wrapped one is a cut.
 			ready = append(ready, stream.end()...)
 		}
 		return ready, err

@@ -10,6 +10,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"io"
 	"log"
 	"net"
@@ -75,19 +76,21 @@ func Serve(addr string, handler http.Handler, names ...string) (*Server, error) 
 	return s, err
 }
 
-// certify makes a certificate that is its own CA.
+// certify makes a CA and a certificate from it, since some clients refuse one that is its own.
 func (s *Server) certify(names []string) (tls.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: rand.Text()}, DNSNames: names, IsCA: true, BasicConstraintsValid: true,
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
+	ca := &x509.Certificate{
+		Subject: pkix.Name{CommonName: rand.Text()}, SubjectKeyId: []byte(rand.Text()), IsCA: true, BasicConstraintsValid: true,
+		KeyUsage: x509.KeyUsageCertSign, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	s.CA = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, err
+	leaf := &x509.Certificate{Subject: pkix.Name{CommonName: names[0]}, DNSNames: names, NotBefore: ca.NotBefore, NotAfter: ca.NotAfter}
+	caDER, caErr := x509.CreateCertificate(rand.Reader, ca, ca, key.Public(), key)
+	leafDER, leafErr := x509.CreateCertificate(rand.Reader, leaf, ca, key.Public(), key)
+	s.CA = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: caDER})
+	return tls.Certificate{Certificate: [][]byte{leafDER}, PrivateKey: key}, errors.Join(caErr, leafErr)
 }
 
 // Close stops the server.

@@ -1,0 +1,85 @@
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/cgi"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"quoll/e2e/internal/mock"
+)
+
+// gitServer serves repositories of one file to whoever gives token as the name or the password.
+func (u *user) gitServer(token string, repositories ...string) *mock.Server {
+	u.write("seed/README", "from the server")
+	u.succeed(u.program("sh", append([]string{"-ec", `cd seed; git init -qb main; git add .; git -c user.name=T -c user.email=t@example.test commit -qm first
+		for name; do git clone -q --bare -c http.receivepack=true . "../served/$name.git"; done`, "sh"}, repositories...)...))
+	git, err := exec.LookPath("git")
+	require.NoError(u, err)
+	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_HTTP_EXPORT_ALL=1", "GIT_PROJECT_ROOT=" + u.path("served")}}
+	return u.serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch name, password, _ := r.BasicAuth(); {
+		case r.URL.Path == "/echo":
+			w.Header().Set("Echo", r.Header.Get("Authorization"))
+			fmt.Fprint(w, "you sent ", r.Header.Get("Authorization"))
+		case name != token && password != token:
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		default:
+			body, _ := io.ReadAll(r.Body) // CGI takes no chunks.
+			r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(strings.NewReader(string(body))), int64(len(body)), nil
+			backend.ServeHTTP(w, r)
+		}
+	}), "git.test", "other.test")
+}
+
+// served runs git in a repository of the server's.
+func (u *user) served(repository string, args ...string) string {
+	return u.succeed(u.program("git", append([]string{"-C", "served/" + repository + ".git"}, args...)...))
+}
+
+func TestGitGrants(t *testing.T) {
+	u := newUser(t)
+	const token = "made-up-token"
+	server := u.gitServer(token, "me/mine", "me/readable", "me/mine2")
+	origin := fmt.Sprint("git.test:", server.Port)
+	u.write("ca.pem", string(server.CA))
+	u.write(".gitconfig", "[user]\nname = \"Zoë \\\"Z\\\" Test\"\nemail = z@example.test\n")
+	u.write("rules.toml", fmt.Sprintf("[[http]]\nname = 'echo'\nhost = '%s'\nmethods = ['GET']\npaths = ['/echo']\nper_minute = 1\n[secret_headers]\nTOKEN = ['X-Token']", origin))
+	u.storeSecret("TOKEN", token)
+	u.must("image", "import", filepath.Join(sandbox, "debian.tar"), "debian")
+	u.boot("--image", "debian", "--ca", "ca.pem", "--resolve", "git.test=127.0.0.1", "--secret", "TOKEN@"+origin, "-f", "rules.toml",
+		"--git", origin+"/me/mine:push", "--git", origin+"/me/readable")
+	const commit = "echo more >>README; git commit -qam second; "
+
+	u.run("an SSH remote is cloned and pushed to, as the user", func(u *user) {
+		u.sh("git clone git@git.test:me/mine.git; cd mine; " + commit + "git push")
+		assert.Equal(u, "second Zoë \"Z\" Test z@example.test\n", u.served("me/mine", "log", "-1", "--format=%s %an %ae"))
+	})
+	u.run("a push needs :push", func(u *user) {
+		u.sh("git clone https://" + origin + "/me/readable")
+		assert.Contains(u, u.try("cd readable; "+commit+"git push").stderr, `"--git `+origin+`/me/readable" allows`)
+		assert.Contains(u, u.sh("curl -si -u me:$TOKEN -d x https://"+origin+"/me/readable.git/git-receive-pack"), " 403")
+		assert.Equal(u, "first\n", u.served("me/readable", "log", "-1", "--format=%s"))
+	})
+	u.run("another repository is refused", func(u *user) {
+		before := len(server.Saw(""))
+		assert.Contains(u, u.try("git clone https://"+origin+"/me/mine2.git").stderr, "outside the HTTP rules")
+		for _, path := range []string{"mine.git/../mine2.git", "mine.git/info/lfs/..%2f..%2f..%2fmine2.git"} {
+			assert.Contains(u, u.sh("curl -si --path-as-is -u me:$TOKEN 'https://"+origin+"/me/"+path+"/info/refs?service=git-upload-pack'"), " 403")
+		}
+		assert.Len(u, server.Saw(""), before)
+	})
+	u.run("a file's rule has its rate, and its header the key", func(u *user) {
+		said := u.sh(`curl -sS -H "X-Token: $TOKEN" https://` + origin + "/echo https://" + origin + "/echo")
+		assert.Contains(u, said, `"echo" allows 1 requests a minute`)
+		assert.Equal(u, token, strings.Join(server.Saw("X-Token"), ""))
+	})
+}
