@@ -64,7 +64,7 @@ tasks:
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/bin/quoll ./cli
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.BUILD}}/guest ./guest
       # Static, so that their jails need hold no library.
-      - for: [supervisor, vmmd, netd, fsd, credd, fsd/image]
+      - for: [supervisor, vmmd, netd, fsd, credd, fsd/image, fsd/job]
         cmd: CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-{{replace "/" "-" .ITEM}} ./{{.ITEM}}
       - CGO_ENABLED=1 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-launcher ./supervisor/launcher
 

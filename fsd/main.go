@@ -2,7 +2,13 @@
 package main
 
 import (
+	"errors"
+
+	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/layer"
 	"quoll/fsd/internal/share"
+	"quoll/policies/paths"
+	"quoll/schemas/control"
 	"quoll/schemas/daemon"
 	"quoll/schemas/link"
 	"quoll/schemas/logs"
@@ -17,18 +23,48 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	descriptors := map[bool][]int{false: link.Inherited("share-ro"), true: link.Inherited("share-rw")}
-	var roots []share.Root
-	for _, writable := range config.Writable {
-		roots = append(roots, share.Root{FD: descriptors[writable][0], Writable: writable})
-		descriptors[writable] = descriptors[writable][1:]
-	}
-	server, err := share.NewServer(roots)
+	roots, err := openRoots(config)
 	if err != nil {
 		return err
+	}
+	server, err := share.NewServer(roots, func(path, reason string) {
+		supervisor.Record(control.Event{Kind: control.EventDeny, Target: path, Reason: reason})
+	})
+	if err != nil {
+		return err
+	}
+	if len(roots) > 0 {
+		if err := server.Watch(); err != nil {
+			logs.Stderr.Warn("cannot watch the shares, so they will be slow and wake no watcher", logs.Err(err))
+		}
 	}
 	if err := supervisor.Ready(); err != nil {
 		return err
 	}
 	return daemon.UnlessClosed(server.Serve(link.InheritedFile("files")))
+}
+
+func openRoots(config settings.Fsd) (roots []share.Root, _ error) {
+	descriptors := map[bool][]int{false: link.Inherited("share-ro"), true: link.Inherited("share-rw")}
+	next := func(writable bool) int {
+		fd := descriptors[writable][0]
+		descriptors[writable] = descriptors[writable][1:]
+		return fd
+	}
+	for i, writable := range config.Writable {
+		s := config.Shares[i]
+		root := share.Root{FD: next(writable), Writable: writable || s.Layered, Label: s.Label, Rules: guard.Rules{Protect: writable}}
+		var errs [4]error
+		root.Rules.Hide, errs[0] = paths.ParseGlobs(s.Hide...)
+		root.Rules.Unprotect, errs[1] = paths.ParseGlobs(s.Unprotect...)
+		root.Rules.Also, errs[2] = paths.ParseGlobs(s.Protect...)
+		if s.Layered {
+			root.Layer, errs[3] = layer.Open(next(true), "fsd")
+		}
+		if err := errors.Join(errs[:]...); err != nil {
+			return nil, err
+		}
+		roots = append(roots, root)
+	}
+	return roots, nil
 }

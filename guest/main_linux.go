@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/guest/internal/copying"
 	"quoll/guest/internal/inbound"
 	"quoll/guest/internal/port"
 	"quoll/guest/internal/run"
@@ -34,6 +35,7 @@ func main() {
 		log.Print(serve())
 		system.PowerOff()
 	default:
+		copying.Main(os.Args[1:])
 		link.ExitRunByHand()
 	}
 }

@@ -13,6 +13,7 @@ has pkg-config || missing="$missing pkg-config"
 pkg-config --exists libseccomp 2>/dev/null || missing="$missing libseccomp-dev"
 [ "${1:-}" != lint ] || has capnp || missing="$missing capnproto"
 [ "${1:-}" != test ] || has git || missing="$missing git"
+[ "${1:-}" != test ] || has sqlite3 || missing="$missing sqlite3"
 [ -n "$missing" ] || exit 0
 
 if ! has apt-get; then

@@ -98,7 +98,7 @@ type Limit struct {
 }
 
 // Names lists the built-in policies that a process runs under.
-var Names = []string{"supervisor", "vmmd", "qemu", "netd", "fsd", "credd", "fsd-image"}
+var Names = []string{"supervisor", "vmmd", "qemu", "netd", "fsd", "credd", "fsd-image", "fsd-job"}
 
 // For returns the name of the policy that a role runs under.
 func For(role string) string {

@@ -63,6 +63,9 @@ struct Share $Go.name("ShareMsg") {
 
   readOnly @1 :Bool;
   # Only a courtesy to the guest's kernel: fsd enforces it.
+
+  private @2 :List(Text);
+  # Globs of what is kept on the guest's own disk instead.
 }
 
 struct Command $Go.name("CommandMsg") {

@@ -50,8 +50,9 @@ var ShareCodec = link.NewCodec[Share](ShareMsg_TypeID, NewRootShareMsg)
 
 // Share is the schema's struct of that name, which explains its fields.
 type Share struct {
-	Path     string `capnp:"path"`
-	ReadOnly bool   `capnp:"readOnly"`
+	Path     string   `capnp:"path"`
+	ReadOnly bool     `capnp:"readOnly"`
+	Private  []string `capnp:"private"`
 }
 
 // CommandCodec converts between Command and CommandMsg.

@@ -12,6 +12,7 @@ $Go.import("quoll/schemas/files");
 #
 # fsd speaks first, with a Hello. It then takes one Request at a time and
 # answers it before reading the next, so the guest can queue nothing in it.
+# Between answers it may send a Reply with id 0, which has only Notices.
 # No message may exceed 144 KiB.
 
 struct Hello {
@@ -132,6 +133,33 @@ struct Reply {
   written @6 :UInt32;
   entries @7 :List(Entry);
   space @8 :Space;
+  notices @9 :List(Notice);
+}
+
+struct Notice {
+  # Something that the host has changed.
+
+  what @0 :What;
+  folder @1 :UInt64;
+
+  name @2 :Data;
+  # Empty for the folder itself.
+
+  node @3 :UInt64;
+  # What has that name now, if the guest knows it. No reference is counted.
+
+  mode @4 :UInt32;
+}
+
+enum What {
+  everything @0;
+  # Changes have been missed, so nothing that is cached can be trusted.
+
+  made @1;
+  replaced @2;
+  removed @3;
+  written @4;
+  attributes @5;
 }
 
 struct Attr {
@@ -145,6 +173,9 @@ struct Attr {
   atime @5 :Int64;
   mtime @6 :Int64;
   ctime @7 :Int64;
+
+  watched @8 :Bool;
+  # If the host changes the file or its name, a Notice will say so.
 }
 
 struct Entry {

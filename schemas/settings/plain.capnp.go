@@ -83,7 +83,20 @@ var FsdCodec = link.NewCodec[Fsd](FsdMsg_TypeID, NewRootFsdMsg)
 
 // Fsd is the schema's struct of that name, which explains its fields.
 type Fsd struct {
-	Writable []bool `capnp:"writable"`
+	Writable []bool  `capnp:"writable"`
+	Shares   []Share `capnp:"shares"`
+}
+
+// ShareCodec converts between Share and ShareMsg.
+var ShareCodec = link.NewCodec[Share](ShareMsg_TypeID, NewRootShareMsg)
+
+// Share is the schema's struct of that name, which explains its fields.
+type Share struct {
+	Label     string   `capnp:"label"`
+	Layered   bool     `capnp:"layered"`
+	Hide      []string `capnp:"hide"`
+	Unprotect []string `capnp:"unprotect"`
+	Protect   []string `capnp:"protect"`
 }
 
 // CreddCodec converts between Credd and CreddMsg.

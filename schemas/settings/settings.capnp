@@ -85,7 +85,24 @@ struct Proxies $Go.name("ProxiesMsg") {
 struct Fsd $Go.name("FsdMsg") {
   writable @0 :List(Bool);
   # For each share in order, whether it is the next "share-rw" descriptor or
-  # the next "share-ro" one. fsd is never told a path.
+  # the next "share-ro" one. fsd is never told a path of the host's.
+
+  shares @1 :List(Share);
+  # The rest about each, in the same order.
+}
+
+struct Share $Go.name("ShareMsg") {
+  label @0 :Text;
+  # Where the guest sees it, for the journal.
+
+  layered @1 :Bool;
+  # The guest writes in a layer over it, which is the next "share-rw" descriptor.
+
+  hide @2 :List(Text);
+  unprotect @3 :List(Text);
+
+  protect @4 :List(Text);
+  # Globs of what is protected beside the usual.
 }
 
 struct Credd $Go.name("CreddMsg") {

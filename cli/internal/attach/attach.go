@@ -2,8 +2,10 @@
 package attach
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/signal"
@@ -56,6 +58,15 @@ type Session struct {
 	NoStdin bool
 	Timeout time.Duration
 	Signals <-chan os.Signal
+
+	// Streams are the caller's own if this is nil.
+	Streams *Streams
+}
+
+// Streams are what a command reads and writes.
+type Streams struct {
+	In       io.Reader
+	Out, Err io.Writer
 }
 
 // A Result is how a command ended.
@@ -86,7 +97,7 @@ func (s Session) Run(conn net.Conn) (Result, error) {
 	if err := agent.CommandCodec.Send(link.NewWire(conn, agent.MaxRequest), s.Command); err != nil {
 		return Result{}, fmt.Errorf("%w: %w", ErrLost, err)
 	}
-	p := newPipes(agent.ExecWire(conn))
+	p := newPipes(agent.ExecWire(conn), *cmp.Or(s.Streams, &Streams{os.Stdin, os.Stdout, os.Stderr}))
 	if !s.NoStdin {
 		go p.sendStdin()
 	} else {

@@ -3,7 +3,7 @@ package attach
 import (
 	"errors"
 	"fmt"
-	"os"
+	"io"
 	"sync/atomic"
 	"syscall"
 
@@ -13,14 +13,15 @@ import (
 
 // pipes moves a command's bytes. If the wire fails, receive says so and the rest just stop.
 type pipes struct {
+	Streams
 	wire     *link.Wire
 	posted   chan func(agent.Input) error
 	inFlight atomic.Int64  // bytes of stdin that the command has not consumed
 	consumed chan struct{} // has a token if inFlight may have fallen
 }
 
-func newPipes(wire *link.Wire) *pipes {
-	p := &pipes{wire: wire, posted: make(chan func(agent.Input) error, 256), consumed: make(chan struct{}, 1)}
+func newPipes(wire *link.Wire, streams Streams) *pipes {
+	p := &pipes{Streams: streams, wire: wire, posted: make(chan func(agent.Input) error, 256), consumed: make(chan struct{}, 1)}
 	go func() {
 		for fill := range p.posted {
 			_ = link.Send(wire, agent.NewRootInput, fill)
@@ -48,7 +49,7 @@ func (p *pipes) sendStdin() {
 		for p.inFlight.Load() > agent.StdinWindow-agent.MaxChunk {
 			<-p.consumed
 		}
-		n, err := os.Stdin.Read(buffer)
+		n, err := p.In.Read(buffer)
 		if err != nil {
 			p.post(endStdin)
 			return
@@ -67,7 +68,7 @@ type ending struct {
 
 // receive writes the command's output until it exits.
 func (p *pipes) receive() ending {
-	outputs := map[agent.Channel]*os.File{agent.Channel_stdout: os.Stdout, agent.Channel_stderr: os.Stderr}
+	outputs := map[agent.Channel]io.Writer{agent.Channel_stdout: p.Out, agent.Channel_stderr: p.Err}
 	for {
 		output, err := link.Receive(p.wire, agent.ReadRootOutput)
 		if err != nil {

@@ -147,30 +147,3 @@ func (d *draft) start(ctx context.Context, output *os.File) (*Supervisor, plan.O
 	s.Detach()
 	return nil, outcome, err
 }
-
-// Layers says why each of the layers that a host may lack is missing. Each is empty if its layer is there.
-type Layers struct{ NoNamespaces, NoCgroup string }
-
-// MakeImage has a jailed one-shot fsd turn a tarball into a disk.
-func MakeImage(ctx context.Context, i install.Installation, l limits.Limits, archive, disk *os.File) (layers Layers, err error) {
-	d := newDraft(i, l)
-	d.Job = true
-	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
-	if err != nil {
-		return layers, err
-	}
-	defer null.Close()
-	const job = "fsd-image"
-	if err := d.add(job, i.Program(job), nil, plan.File{Name: "archive", File: archive}, plan.File{Name: "disk", File: disk}); err != nil {
-		return layers, err
-	}
-	if err := d.limit(0); err != nil {
-		return layers, err
-	}
-	s, outcome, err := d.start(ctx, null)
-	if err != nil {
-		return layers, err
-	}
-	s.End()
-	return Layers{outcome.NoNamespaces, d.NoCgroup}, nil
-}

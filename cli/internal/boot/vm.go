@@ -7,15 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/install"
 	"quoll/cli/internal/limits"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/schemas/agent"
 	"quoll/schemas/control"
@@ -126,7 +122,7 @@ func (m Machine) addMachine(d *draft, accel string, keys keys) error {
 		Certificates: keys.trusted, HostRoots: keys.hostRoots, GitConfig: keys.gitConfig,
 	}
 	for _, share := range s.Shares {
-		setup.Shares = append(setup.Shares, agent.Share{Path: share.Guest, ReadOnly: !share.Writable()})
+		setup.Shares = append(setup.Shares, agent.Share{Path: share.Guest, ReadOnly: share.Mode == "ro", Private: share.Globs(s.Private)})
 	}
 	if config.Setup, err = agent.SetupCodec.Marshal(setup); err != nil {
 		return err
@@ -145,49 +141,4 @@ func (m Machine) addMachine(d *draft, accel string, keys keys) error {
 
 func (d *draft) addDaemon(role string, settings []byte, files ...plan.File) error {
 	return d.add(role, d.install.Program(role), settings, files...)
-}
-
-func (m Machine) addFsd(d *draft) error {
-	var config settings.Fsd
-	var files []plan.File
-	for _, share := range m.Record.Settings.Shares {
-		folder, err := OpenShare(m.Home, share)
-		if err != nil {
-			return err
-		}
-		config.Writable = append(config.Writable, share.Writable())
-		files, d.opened = append(files, plan.File{Name: "share-" + share.Mode, File: folder}), append(d.opened, folder)
-	}
-	blob, err := settings.FsdCodec.Marshal(config)
-	return errors.Join(err, d.addDaemon(plan.Fsd, blob, files...))
-}
-
-// OpenShare opens a share's folder. It follows no link: the path had none when it was given, and a
-// guest that can write a folder above it could have planted one since.
-func OpenShare(home *store.Home, share spec.Share) (*os.File, error) {
-	for _, own := range home.Folders() {
-		_, holds := spec.Within(share.Host, own)
-		if _, inside := spec.Within(own, share.Host); holds || inside {
-			return nil, fmt.Errorf("cannot share %s: the guest would see Quoll's own state in %s\nhint: share a narrower folder, or move the state with QUOLL_HOME", share.Host, filepath.Dir(own))
-		}
-	}
-	fd, err := unix.Open("/", openToSearch|unix.O_CLOEXEC, 0)
-	for name := range strings.SplitSeq(share.Host[1:]+"/.", "/") {
-		if err != nil {
-			break
-		}
-		flags, above := openToSearch, fd
-		if name == "." {
-			flags = unix.O_RDONLY
-		}
-		fd, err = unix.Openat(above, name, flags|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-		_ = unix.Close(above)
-	}
-	if errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
-		err = errors.New("a link or a file has taken the place of a folder in that path")
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot share %s: %w", share.Host, err)
-	}
-	return os.NewFile(uintptr(fd), share.Host), nil
 }

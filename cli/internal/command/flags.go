@@ -37,7 +37,10 @@ func (f *flags) addProcess(cmd *cobra.Command) {
 
 func (f *flags) addVM(cmd *cobra.Command) {
 	set := cmd.Flags()
-	set.StringArrayVar(&f.Share, "share", nil, "share a folder, as `HOST[:GUEST][:ro|rw]`; read-only and at the same path by default")
+	set.StringArrayVar(&f.Share, "share", nil, "share a folder, as `HOST[:GUEST][:MODE]`; MODE is ro (the default), rw, review or tmp")
+	set.StringArrayVar(&f.Hide, "hide", nil, "make the paths in shares that match `GLOB` absent")
+	set.StringArrayVar(&f.Private, "private", nil, "keep the paths in shares that match `GLOB` on the guest's own disk")
+	set.StringArrayVar(&f.Unprotect, "unprotect", nil, "let the guest change the paths that match `GLOB`, though your own tools may run them")
 	set.StringArrayVar(&f.Allow, "allow", nil, "let the guest reach `GRANT`, such as example.com, 10.1.0.0/16:443, host:8080 or @github")
 	set.StringArrayVar(&f.Resolve, "resolve", nil, "pin a name to an address, as `NAME=ADDR`")
 	set.StringArrayVarP(&f.ports, "publish", "p", nil, "publish a guest's port, as `[[ADDR:]HOST:]GUEST[/udp]`; on loopback by default, and host port 0 picks one")

@@ -137,6 +137,7 @@ func (d details) rows() [][]string {
 		{"name", d.Name}, {"state", d.State}, {"created", when(d.Created)}, {"image", d.Image},
 		{"size", fmt.Sprintf("%d CPUs, %s of memory, %s of disk", s.CPUs, spec.Size(s.MemoryBytes), spec.Size(s.DiskBytes))},
 		{"command", strings.Join(s.Command, " ")}, {"user", s.User}, {"workdir", s.Workdir},
+		{"hide", strings.Join(s.Hide, " ")}, {"private", strings.Join(s.Private, " ")}, {"unprotect", strings.Join(s.Unprotect, " ")},
 		{"allow", strings.Join(s.Allow, " ")}, {"resolve", strings.Join(s.Resolve, " ")},
 	}
 	if len(d.Ports) == 0 {

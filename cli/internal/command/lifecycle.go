@@ -90,6 +90,11 @@ func create(ctx context.Context, home home, name string, record store.Record) (m
 		}
 		_ = folder.Close()
 	}
+	if _, err := home.VM(name); errors.Is(err, store.ErrNoVM) {
+		if err := home.CheckNoReview(name); err != nil {
+			return m, err
+		}
+	}
 	var image store.Image
 	if record.Settings.Image != spec.BaseImage {
 		image, err = home.Image(record.Settings.Image)
@@ -196,6 +201,10 @@ func stopCommand() *cobra.Command {
 		if forced {
 			report.Say(fmt.Sprintf("the stop of %s was forced, so what it had not synced is lost", name))
 		}
+		if claim, idle := home.claimIfIdle(name); idle && claim != nil {
+			_ = claim.DropTmp() // If not, the next start does.
+			claim.Release()
+		}
 		return err
 	})
 	return cmd
@@ -221,7 +230,11 @@ func rmCommand() *cobra.Command {
 		case err != nil:
 			return err
 		}
-		return claim.Remove()
+		if err := claim.Remove(); err != nil {
+			return err
+		}
+		home.reportReview(name)
+		return nil
 	})
 	return cmd
 }

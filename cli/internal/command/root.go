@@ -42,7 +42,8 @@ func Main() int {
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	root.SetFlagErrorFunc(explainFlag)
-	root.AddCommand(runCommand(), createCommand(), startCommand(), stopCommand(), rmCommand(), execCommand(), allowCommand(), revokeCommand(),
+	root.AddCommand(runCommand(), createCommand(), startCommand(), stopCommand(), rmCommand(), execCommand(), cpCommand(),
+		allowCommand(), revokeCommand(), reviewDiffCommand(), applyCommand(), discardCommand(),
 		lsCommand(), inspectCommand(), eventsCommand(), imageCommand(), secretCommand(), policyCommand(), doctorCommand(), versionCommand())
 	err := root.Execute()
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {

@@ -19,6 +19,7 @@ import (
 	"quoll/policies/grant"
 	"quoll/schemas/agent"
 	"quoll/schemas/control"
+	"quoll/schemas/plan"
 )
 
 func runCommand() *cobra.Command {
@@ -31,6 +32,9 @@ func runCommand() *cobra.Command {
 	}
 	f.addVM(cmd)
 	name := cmd.Flags().String("name", "", "call the VM `NAME` while it lasts")
+	var out copiesOut
+	cmd.Flags().StringArrayVar(&out.typed, "copy-out", nil, "when the command has ended, copy a file or folder as cp does; write `GUEST:HOST`")
+	out.add(cmd)
 	cmd.Flags().SetInterspersed(false)
 	cmd.RunE = withHome(func(home home, cmd *cobra.Command, args []string) error {
 		command, err := afterDash(cmd, args, 0)
@@ -41,13 +45,16 @@ func runCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if err := out.prepare(home, record.Settings); err != nil {
+			return err
+		}
 		record.Ephemeral = true
-		return run(home, cmp.Or(*name, "run-"+record.ID[:8]), record, &f)
+		return run(home, cmp.Or(*name, "run-"+record.ID[:8]), record, &f, &out)
 	})
 	return cmd
 }
 
-func run(home home, name string, record store.Record, f *flags) error {
+func run(home home, name string, record store.Record, f *flags, out *copiesOut) error {
 	signals := attach.Signals()
 	var machine boot.Machine
 	var supervisor *boot.Supervisor
@@ -59,6 +66,7 @@ func run(home home, name string, record store.Record, f *flags) error {
 			machine.Claim.Release()
 			_ = home.Sweep() // If not, the next command does.
 			reportBlocked(home.Journal(name), record.ID)
+			home.reportReview(name)
 		}
 	}()
 	err := interruptible(signals, func(ctx context.Context) (err error) {
@@ -76,10 +84,20 @@ func run(home home, name string, record store.Record, f *flags) error {
 	// From here on the supervisor's locks alone say whether the VM is running.
 	machine.Claim.Release()
 	s := record.Settings
-	return runIn(home, machine.Claim.VM, attach.Session{
+	ran := runIn(home, machine.Claim.VM, attach.Session{
 		Command: agent.Command{Args: s.Command, Folder: record.CommandFolder, Terminal: f.terminal()},
 		NoStdin: f.noStdin, Timeout: s.Timeout(), Signals: signals,
 	})
+	if _, ended := errors.AsType[exitStatus](ran); !ended || len(out.typed) == 0 {
+		return ran
+	}
+	out.VM = machine.Claim.VM
+	if err := interruptible(signals, out.take); err != nil && errors.Is(ran, exitStatus(0)) {
+		return err
+	} else if err != nil {
+		report.Say(err.Error())
+	}
+	return ran
 }
 
 func execCommand() *cobra.Command {
@@ -166,6 +184,8 @@ func reportBlocked(journal store.Journal, id string) {
 			continue
 		case line.Kind == control.EventViolation:
 			note = line.Reason
+		case line.Source == plan.Fsd && !strings.Contains(line.Reason, "hidden"):
+			note += "; to allow it, add --unprotect with that path"
 		case line.Method != "":
 			note = fmt.Sprintf("blocked %s %s%s: %s", line.Method, line.Target, line.Path, line.Reason)
 		case line.Reason == control.ReasonNoGrant && grantable(line.Target):

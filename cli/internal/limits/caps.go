@@ -16,16 +16,14 @@ import (
 
 // capTable is [cap] as it is written. A list that is absent caps nothing, and an empty one allows nothing.
 type capTable struct {
-	Allow   *[]string `toml:"allow"`
-	Secret  *[]string `toml:"secret"`
-	Resolve *[]string `toml:"resolve"`
-	Publish *[]string `toml:"publish"`
-	Share   *[]string `toml:"share"`
-	CA      *[]string `toml:"ca"`
-	Image   *[]string `toml:"image"`
-	Accel   *[]string `toml:"accel"`
-
-	// No setting lifts a protection, so every VM is within this one.
+	Allow     *[]string `toml:"allow"`
+	Secret    *[]string `toml:"secret"`
+	Resolve   *[]string `toml:"resolve"`
+	Publish   *[]string `toml:"publish"`
+	Share     *[]string `toml:"share"`
+	CA        *[]string `toml:"ca"`
+	Image     *[]string `toml:"image"`
+	Accel     *[]string `toml:"accel"`
 	Unprotect *[]string `toml:"unprotect"`
 
 	CPUs   spec.Value `toml:"cpus"`
@@ -50,6 +48,7 @@ type caps struct {
 	share         list[shareCap]
 	ca            list[spec.CA]
 	image, accel  list[string]
+	unprotect     list[string]
 	most          spec.Spec // of which only the sizes count, and only if they are not zero
 }
 
@@ -80,7 +79,7 @@ func (t capTable) parse(file tomlfile.File) (caps, error) {
 		accel:   parseList(file, "accel", t.Accel, &errs, spec.OneOf("auto", "kvm", "tcg")),
 		publish: parseList(file, "publish", t.Publish, &errs, parseRange),
 	}
-	parseList(file, "unprotect", t.Unprotect, &errs, parsePattern)
+	c.unprotect = parseList(file, "unprotect", t.Unprotect, &errs, parsePattern)
 	size := func(key, text string, parse func(string) (int64, error)) int64 {
 		if text == "" {
 			return 0
@@ -196,6 +195,12 @@ func (l Limits) Check(s spec.Spec) error {
 	}
 	for _, share := range s.Shares {
 		refuse(c.share.refuses(func(c shareCap) bool { return c.allows(share) }), "share", "--share "+share.Host+":"+share.Mode)
+	}
+	for _, glob := range s.Unprotect {
+		// Only a glob that is listed as it is, or one with no wildcard, since another could match more than the cap does.
+		refuse(c.unprotect.refuses(func(pattern string) bool {
+			return pattern == glob || !strings.ContainsAny(glob, `*?[\`) && path.Clean(glob) == glob && matches(pattern, glob)
+		}), "unprotect", "--unprotect "+glob)
 	}
 	for _, ca := range s.CAs {
 		for certificate := range strings.SplitAfterSeq(strings.TrimSpace(ca.PEM), "-----END CERTIFICATE-----\n") {

@@ -26,6 +26,7 @@ resolve = ["10.1.0.0/16"]
 publish = ["127.0.0.0/8"]
 share   = ["/home/*/src:rw", "/data"]
 ca      = []
+unprotect = [".vscode/*"]
 image   = ["base", "team/*"]
 accel   = ["kvm"]
 cpus    = 1
@@ -42,6 +43,7 @@ var changes = map[string]struct{ within, beyond []func(*spec.Spec) }{
 	"HTTP":        {rule("a.example.com:443"), rule("example.org:443")},
 	"Git":         {repository("a.example.com:443"), repository("example.org:443")},
 	"Secrets":     {secret("api.example.com:443"), secret("x.example.com:443", "elsewhere.test:443")},
+	"Unprotect":   {unprotect(".vscode/*", ".vscode/launch.json"), unprotect(".vscode/**", ".vscode", ".vscode/.", ".envrc", "*")},
 	"Resolve":     {pin("a.test=10.1.0.1"), pin("a.test=127.0.0.1")},
 	"Publish":     {publish("", "127.0.0.2"), publish("0.0.0.0", "::", "10.0.0.1")},
 	"Shares":      {share("/home/me/src/app", "rw", "/data/set", "ro"), share("/data", "rw", "/home/me", "ro", "/home/me/src2", "ro", "/", "ro")},
@@ -78,6 +80,10 @@ func secret(texts ...string) []func(*spec.Spec) {
 	return each(texts, func(s *spec.Spec, text string) { s.Secrets = []spec.Secret{{Name: "KEY", Origin: text}} })
 }
 
+func unprotect(texts ...string) []func(*spec.Spec) {
+	return each(texts, func(s *spec.Spec, text string) { s.Unprotect = []string{text} })
+}
+
 func rule(texts ...string) []func(*spec.Spec) {
 	return each(texts, func(s *spec.Spec, text string) { s.HTTP = []spec.Rule{{Origin: text}} })
 }
@@ -111,7 +117,7 @@ func TestCaps(t *testing.T) {
 }
 
 func TestEverySettingThatGivesSomethingHasACap(t *testing.T) {
-	givesNothing := []string{"Hypervisor", "Process", "GitAuthor", "SecretHeaders"} // The last only moves a key within requests to its origin.
+	givesNothing := []string{"Hypervisor", "Process", "GitAuthor", "Hide", "Private", "SecretHeaders"} // The last only moves a key within requests to its origin.
 	for field := range reflect.TypeFor[spec.Spec]().Fields() {
 		assert.True(t, len(changes[field.Name].beyond) > 0 || slices.Contains(givesNothing, field.Name), "%s has no cap", field.Name)
 	}

@@ -41,6 +41,9 @@ type Layer struct {
 	Memory     Value    `toml:"memory"`
 	Disk       Value    `toml:"disk"`
 	Share      []string `toml:"share"`
+	Hide       []string `toml:"hide"`
+	Private    []string `toml:"private"`
+	Unprotect  []string `toml:"unprotect"`
 	Allow      []string `toml:"allow"`
 	Resolve    []string `toml:"resolve"`
 	Publish    []Value  `toml:"publish"`
@@ -86,7 +89,7 @@ func Defaults() Spec {
 		Hypervisor: "auto", Accel: "auto",
 		// Empty, not nil, so that JSON has a list for each.
 		Shares: []Share{}, Allow: []string{}, Resolve: []string{}, Publish: []Port{}, Secrets: []Secret{}, CAs: []CA{},
-		SecretHeaders: []SecretHeader{}, HTTP: []Rule{}, Git: []Repository{},
+		Hide: []string{}, Private: []string{}, Unprotect: []string{}, SecretHeaders: []SecretHeader{}, HTTP: []Rule{}, Git: []Repository{},
 		Process: Process{Command: []string{}, Env: []string{}},
 	}
 }
@@ -116,6 +119,9 @@ func (l Layer) apply(s *Spec) error {
 		set(l, "workdir", l.Workdir, &s.Workdir, guestPath),
 		set(l, "timeout", l.Timeout.Text, &s.TimeoutSeconds, parseTimeout),
 		add(l, "share", l.Share, &s.Shares, l.parseShare),
+		add(l, "hide", l.Hide, &s.Hide, parseGlob),
+		add(l, "private", l.Private, &s.Private, parseGlob),
+		add(l, "unprotect", l.Unprotect, &s.Unprotect, parseGlob),
 		add(l, "allow", l.Allow, &s.Allow, parseGrant),
 		add(l, "resolve", l.Resolve, &s.Resolve, canonical(grant.ParsePin)),
 		add(l, "publish", texts(l.Publish), &s.Publish, parsePort),

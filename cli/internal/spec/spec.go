@@ -32,6 +32,10 @@ type Spec struct {
 	Accel       string   `json:"accel"`
 	Process
 
+	Hide      []string `json:"hide"`
+	Private   []string `json:"private"`
+	Unprotect []string `json:"unprotect"`
+
 	SecretHeaders []SecretHeader `json:"secret_headers"`
 	HTTP          []Rule         `json:"http"`
 	Git           []Repository   `json:"git"`
@@ -55,7 +59,26 @@ type Share struct {
 	Mode  string `json:"mode"`
 }
 
-// Writable reports whether the guest may change the folder.
+// The modes in which the guest's changes go to a layer over the folder. Those of the second are thrown away.
+const Review, Tmp = "review", "tmp"
+
+// Layered reports whether the share is in one of those modes.
+func (s Share) Layered() bool { return s.Mode == Review || s.Mode == Tmp }
+
+// Globs makes those that start with the share's own path, at either side, start at its root.
+func (s Share) Globs(typed []string) (globs []string) {
+	for _, glob := range typed {
+		globs = append(globs, glob)
+		for _, root := range []string{s.Host, s.Guest} {
+			if rest, inside := strings.CutPrefix(glob, root+"/"); inside && rest != "" {
+				globs = append(globs, "/"+rest)
+			}
+		}
+	}
+	return globs
+}
+
+// Writable reports whether the guest may change the host's folder.
 func (s Share) Writable() bool { return s.Mode == "rw" }
 
 // A Secret binds a variable's value to an origin. It never holds the value.
@@ -73,6 +96,7 @@ type CA struct {
 // FillLists gives JSON an empty list, and not null, for each that an older record lacks.
 func (s *Spec) FillLists() {
 	s.Publish, s.SecretHeaders = append([]Port{}, s.Publish...), append([]SecretHeader{}, s.SecretHeaders...)
+	s.Hide, s.Private, s.Unprotect = append([]string{}, s.Hide...), append([]string{}, s.Private...), append([]string{}, s.Unprotect...)
 	s.HTTP, s.Git = append([]Rule{}, s.HTTP...), append([]Repository{}, s.Git...)
 }
 
@@ -107,7 +131,7 @@ func (s Spec) check() error {
 				return fmt.Errorf("%s and %s are both shared at %s; give each its own place, as HOST:GUEST", a.Host, b.Host, a.Guest)
 			}
 			if _, inside := Within(a.Host, b.Host); inside && a.Writable() && !b.Writable() {
-				return fmt.Errorf("%s cannot be read-only: the guest can change it through the writable share of %s", b.Host, a.Host)
+				return fmt.Errorf("%s cannot be read-only, or in review: the guest can change it through the writable share of %s", b.Host, a.Host)
 			}
 		}
 	}

@@ -8,10 +8,13 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/docker/go-units"
+
+	"quoll/policies/paths"
 )
 
 // Size returns a size in the form that --memory and --disk take.
@@ -72,15 +75,21 @@ func guestPath(text string) (string, error) {
 	return path.Clean(text), nil
 }
 
+// parseGlob gives "./NAME", which the globs have no use for, the spelling that they take.
+func parseGlob(text string) (string, error) {
+	if text = strings.TrimSpace(text); strings.HasPrefix(text, "./") {
+		text = text[1:]
+	}
+	_, err := paths.ParseGlobs(text)
+	return text, err
+}
+
 func (l Layer) parseShare(text string) (share Share, err error) {
 	host := text
 	share.Mode = "ro"
 	if i := strings.LastIndex(host, ":"); i >= 0 {
-		switch mode := strings.ToLower(host[i+1:]); mode {
-		case "ro", "rw":
+		if mode := strings.ToLower(host[i+1:]); slices.Contains([]string{"ro", "rw", Review, Tmp}, mode) {
 			host, share.Mode = host[:i], mode
-		case "review", "tmp":
-			return share, fmt.Errorf("this release has the modes ro and rw, not %s", mode)
 		}
 	}
 	if i := strings.Index(host, ":/"); i >= 0 {
@@ -92,7 +101,7 @@ func (l Layer) parseShare(text string) (share Share, err error) {
 	info, err := os.Stat(host)
 	switch {
 	case err != nil && strings.Contains(host, ":") || strings.Contains(share.Guest, ":"):
-		return share, fmt.Errorf("cannot read %q: write HOST[:GUEST][:ro|rw], where GUEST starts with /", text)
+		return share, fmt.Errorf("cannot read %q: write HOST[:GUEST][:ro|rw|review|tmp], where GUEST starts with /", text)
 	case err != nil:
 		return share, fmt.Errorf("cannot share %s: %w; make the folder first", host, errors.Unwrap(err))
 	case !info.IsDir():

@@ -33,7 +33,7 @@ func Open() (*Home, error) {
 		return nil, fmt.Errorf("no place for Quoll's state: %w\nhint: set QUOLL_HOME to a folder that you can write", errors.Join(dataErr, stateErr))
 	}
 	h := &Home{data, state}
-	for _, folder := range []string{h.vms(), h.disks(), h.images(), h.secrets(), h.journals()} {
+	for _, folder := range []string{h.vms(), h.disks(), h.images(), h.secrets(), h.reviews(), h.journals()} {
 		if err := os.MkdirAll(folder, 0o700); err != nil {
 			return nil, err
 		}
@@ -66,9 +66,11 @@ func (h *Home) secrets() string  { return filepath.Join(h.data, "secrets") }
 func (h *Home) journals() string { return filepath.Join(h.state, "journals") }
 
 // Folders lists what no guest may ever see.
-func (h *Home) Folders() []string { return []string{h.vms(), h.images(), h.secrets(), h.journals()} }
+func (h *Home) Folders() []string {
+	return []string{h.vms(), h.images(), h.secrets(), h.reviews(), h.journals()}
+}
 
-// DataFolder holds the first three of those.
+// DataFolder holds all those but the last.
 func (h *Home) DataFolder() string { return h.data }
 
 // PresetsPath is the user's own file of presets, which Quoll only reads.
@@ -138,8 +140,18 @@ func (h *Home) scratch() (*os.File, error) {
 }
 
 func discard(scratch *os.File) {
-	_ = os.RemoveAll(scratch.Name()) // What is left, the next command sweeps.
+	_ = RemoveAll(scratch.Name()) // What is left, the next command sweeps.
 	_ = scratch.Close()
+}
+
+// throwAway deletes a folder, all at once as far as other commands can tell.
+func (h *Home) throwAway(folder string) error {
+	bin, err := h.scratch()
+	if err != nil {
+		return RemoveAll(folder) // The host's disk may be full, and this is how room is made.
+	}
+	defer discard(bin)
+	return os.Rename(folder, filepath.Join(bin.Name(), "old"))
 }
 
 // Sweep removes what commands that were killed, and `quoll run` VMs that have ended, have left.
@@ -152,7 +164,7 @@ func (h *Home) Sweep() error {
 		}
 		if folder, err := lock(vm.Folder, os.O_RDONLY, syscall.LOCK_EX, 0); err == nil {
 			if strings.HasPrefix(vm.Name, scratchPrefix) || vm.disposable() {
-				_ = os.RemoveAll(vm.Folder)
+				_ = RemoveAll(vm.Folder)
 			}
 			_ = folder.Close()
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -12,8 +13,8 @@ import (
 	"quoll/cli/internal/spec"
 )
 
-// A version covers a VM's record, and the layout of its disk. Only a VM with HTTP rules has the second,
-// so that a release which would run it without them refuses it.
+// A version covers a VM's record, and the layout of its disk. Only a VM that needs the second has
+// it, so that a release which would run that VM with less care refuses it.
 const firstVMVersion, vmVersion = 1, 2
 
 // ErrNoVM means that no VM has that name.
@@ -163,7 +164,7 @@ func (h *Home) Create(name string, record Record, format func(path string) error
 	if err := format(claim.DiskPath()); err != nil {
 		return nil, err
 	}
-	if record.Version = firstVMVersion; len(record.Settings.Rules()) > 0 {
+	if record.Version = firstVMVersion; needsSecondVersion(record.Settings) {
 		record.Version = vmVersion
 	}
 	if err := claim.publish(record, h.at(name)); errors.Is(err, os.ErrExist) {
@@ -173,6 +174,10 @@ func (h *Home) Create(name string, record Record, format func(path string) error
 	}
 	claim.VM = h.at(name)
 	return claim, nil
+}
+
+func needsSecondVersion(s spec.Spec) bool {
+	return len(s.Rules())+len(s.Hide)+len(s.Private) > 0 || slices.ContainsFunc(s.Shares, spec.Share.Layered)
 }
 
 // publish syncs only what is meant to last.
@@ -217,13 +222,8 @@ func (c *Claim) Release() {
 	_ = c.Lock.Close()
 }
 
-// Remove deletes the VM, all at once as far as other commands can tell. Its journal stays.
+// Remove deletes the VM, all at once as far as other commands can tell. Its journal and its review stay.
 func (c *Claim) Remove() error {
 	defer c.Release()
-	bin, err := c.home.scratch()
-	if err != nil {
-		return os.RemoveAll(c.Folder) // The host's disk may be full, and this is how room is made.
-	}
-	defer discard(bin)
-	return os.Rename(c.Folder, filepath.Join(bin.Name(), "vm"))
+	return c.home.throwAway(c.Folder)
 }

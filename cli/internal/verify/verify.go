@@ -177,7 +177,7 @@ func (c *check) mayHold(number int, target string) bool {
 	case "pipe":
 		return listed || number == 1 || number == 2 || c.mayCall("pipe2")
 	case "anon_inode":
-		return harmless.MatchString(target)
+		return harmless.MatchString(target) || target == "anon_inode:inotify" && c.mayCall("inotify_init1")
 	}
 	held, _ := os.Stat(c.proc.Path(fmt.Sprint("fd/", number)))
 	null, _ := os.Stat(os.DevNull)

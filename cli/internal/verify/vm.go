@@ -31,8 +31,10 @@ func VM(m boot.Machine, vm store.VM, status control.Status) ([]Report, error) {
 			s.Files = []string{m.Install.Kernel(), m.Install.Initramfs(), m.ImagePath(), vm.DiskPath()}
 			s.MemoryBytes = uint64(m.Record.Settings.MemoryBytes)
 		case plan.Fsd:
-			for _, share := range m.Record.Settings.Shares {
-				s.Files = append(s.Files, share.Host)
+			for i, share := range m.Record.Settings.Shares {
+				if s.Files = append(s.Files, share.Host); share.Layered() {
+					s.Files = append(s.Files, vm.LayerPath(i, share))
+				}
 			}
 		}
 		s.Jail, jailErr = m.Limits.Jail(jail.For(role), s.Program)

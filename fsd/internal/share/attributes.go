@@ -7,21 +7,25 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/tree"
 	"quoll/schemas/files"
 )
 
 // inode keeps the numbers of a file system mounted inside the share apart from the share's own.
-func (r *Root) inode(stat *unix.Stat_t) uint64 {
-	return stat.Ino ^ bits.Reverse64(device(stat)^r.device)
+func (r *Root) inode(stat *tree.Stat) uint64 {
+	return stat.Ino ^ bits.Reverse64(stat.Device()^r.device)
 }
 
-func (r *Root) describe(stat *unix.Stat_t, reply files.Reply) error {
+func (n *node) describe(stat *tree.Stat, reply files.Reply) error {
 	attr, err := reply.NewAttr()
 	if err != nil {
 		return err
 	}
-	attr.SetInode(r.inode(stat))
-	attr.SetMode(mode(stat))
+	// A file with another name can be changed through that, in a folder that is not watched.
+	attr.SetWatched((n.parent == nil || n.parent.watched) && (n.watched || n.kind != tree.Folder && stat.Nlink <= 1))
+	attr.SetInode(n.number)
+	attr.SetMode(stat.Bits())
 	attr.SetLinks(uint32(stat.Nlink))
 	attr.SetSize(uint64(stat.Size))
 	attr.SetBlocks(uint64(stat.Blocks))
@@ -51,26 +55,33 @@ func (r *Root) space(reply files.Reply) error {
 // getAttr goes through a handle if there is one, which still works once the file has no name.
 func (n *node) getAttr(reply files.Reply) error {
 	if len(n.handles) == 0 {
-		return n.atPlace(func(_ int, _ string, stat *unix.Stat_t) error { return n.root.describe(stat, reply) })
+		return n.atPlace(toRead, func(_ *folder, _ tree.Entry, stat *tree.Stat) error { return n.describe(stat, reply) })
 	}
-	var stat unix.Stat_t
-	if err := unix.Fstat(n.handles[0].fd, &stat); err != nil {
+	stat, err := tree.Describe(n.handles[0].fd)
+	if err != nil {
 		return err
 	}
-	return n.root.describe(&stat, reply)
+	return n.describe(stat, reply)
 }
 
 func (s *Server) setAttr(n *node, request files.Request, reply files.Reply) error {
 	change, err := request.SetAttr()
-	if err == nil && change.HasSize() {
-		err = n.setSize(int64(change.Size()))
-	}
 	// A link cannot be opened, so its times stay as they are. tar and cp would fail if we said so.
-	if err == nil && (change.HasAtime() || change.HasMtime()) && n.kind != unix.S_IFLNK {
-		err = n.setTimes(change)
+	hasTimes := (change.HasAtime() || change.HasMtime()) && n.kind != tree.Link
+	s.causing(n.parent, n.name)
+	s.causing(n, "")
+	if err == nil && change.HasSize() {
+		err = s.setSize(n, change.Size())
+	}
+	// What is open for writing has been judged, and what has no name needs no guard.
+	if err == nil && (hasTimes || change.HasMode()) && !slices.ContainsFunc(n.handles, func(h *handle) bool { return h.writable || h.unlinked() }) {
+		err = s.readyToChange(n, func(tree.Entry, guard.Vet) error { return nil })
+	}
+	if err == nil && hasTimes {
+		err = s.setTimes(n, change)
 	}
 	if err == nil && change.HasMode() {
-		err = s.setMode(n, permissions(change.Mode()))
+		err = s.setMode(n, tree.Permissions(uint32(change.Mode())))
 	}
 	if err != nil {
 		return err
@@ -78,34 +89,39 @@ func (s *Server) setAttr(n *node, request files.Request, reply files.Reply) erro
 	return n.getAttr(reply)
 }
 
-// opened calls use with a descriptor of n. Landlock does not confine the calls that change
-// attributes by path, so the jail allows only those that take one.
-func (n *node) opened(forWriting bool, use func(fd int) error) error {
+// opened calls use with a handle of n. Landlock does not confine the calls that change
+// attributes by path, so the jail allows only those that take a descriptor.
+func (s *Server) opened(n *node, forWriting bool, use func(*handle) error) error {
 	if i := slices.IndexFunc(n.handles, func(h *handle) bool { return h.writable || !forWriting }); i >= 0 {
-		return use(n.handles[i].fd)
+		return use(n.handles[i])
 	}
-	fd, err := -1, error(unix.EACCES)
+	h, err := (*handle)(nil), error(unix.EACCES)
 	if !forWriting {
-		fd, err = n.open(files.Access_read)
+		h, err = s.openOnce(n, files.Access_read)
 	}
 	if errors.Is(err, unix.EACCES) {
-		fd, err = n.open(files.Access_write)
+		h, err = s.openOnce(n, files.Access_write)
 	}
 	if err != nil {
 		return err
 	}
-	defer unix.Close(fd)
-	return use(fd)
+	defer tree.Close(h.fd)
+	return use(h)
 }
 
-func (n *node) setSize(size int64) error {
-	return n.opened(true, func(fd int) error { return unix.Ftruncate(fd, size) })
+func (s *Server) setSize(n *node, size uint64) error {
+	return s.opened(n, true, func(h *handle) error {
+		if err := h.mayWrite(size, nil, true); err != nil {
+			return err
+		}
+		return unix.Ftruncate(h.fd, int64(size))
+	})
 }
 
-func (n *node) setTimes(change files.Change) error {
-	return n.opened(false, func(fd int) error {
-		var stat unix.Stat_t
-		if err := unix.Fstat(fd, &stat); err != nil {
+func (s *Server) setTimes(n *node, change files.Change) error {
+	return s.opened(n, false, func(h *handle) error {
+		stat, err := tree.Describe(h.fd)
+		if err != nil {
 			return err
 		}
 		if change.HasAtime() {
@@ -114,7 +130,7 @@ func (n *node) setTimes(change files.Change) error {
 		if change.HasMtime() {
 			stat.Mtim = unix.NsecToTimespec(change.Mtime())
 		}
-		return setTimes(fd, [2]unix.Timespec{stat.Atim, stat.Mtim})
+		return tree.SetTimes(h.fd, [2]unix.Timespec{stat.Atim, stat.Mtim})
 	})
 }
 
@@ -123,7 +139,7 @@ func (s *Server) setMode(n *node, mode uint32) error {
 	if mode&unix.S_IRUSR == 0 && n.pin == nil {
 		n.pin, _ = s.open(n, files.Access_read) // Without it, only the host can put the mode back.
 	}
-	err := n.opened(false, func(fd int) error { return unix.Fchmod(fd, mode) })
+	err := s.opened(n, false, func(h *handle) error { return unix.Fchmod(h.fd, mode) })
 	if err == nil && mode&unix.S_IRUSR != 0 {
 		s.unpin(n)
 	}

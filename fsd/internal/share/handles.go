@@ -1,21 +1,17 @@
 package share
 
 import (
-	"io"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/tree"
 	"quoll/schemas/files"
 )
 
-const (
-	// maxHandles bounds the guest's open files, within fsd's limit on descriptors. Past it, EMFILE.
-	maxHandles = 8000
-
-	// listBuffer holds few enough entries that their Reply fits in a message.
-	listBuffer = 32 << 10
-)
+// maxHandles bounds the guest's open files, within fsd's limit on descriptors. Past it, EMFILE.
+const maxHandles = 8000
 
 // A handle is an open file or folder.
 type handle struct {
@@ -23,59 +19,102 @@ type handle struct {
 	fd       int
 	node     *node
 	writable bool
+	vet      guard.Vet // nil unless the file's text is checked
+	listing  []cursor  // what a folder has still to list
 }
 
-// openFlags never blocks, in case the host has put a pipe in a file's place.
-func openFlags(access files.Access) int {
-	flags := unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
-	switch access {
-	case files.Access_read:
-		return flags | unix.O_RDONLY
-	case files.Access_write:
-		return flags | unix.O_WRONLY
+func openFlags(access files.Access, vet guard.Vet) int {
+	switch {
+	case access == files.Access_read:
+		return unix.O_RDONLY
+	case access == files.Access_write && vet == nil:
+		return unix.O_WRONLY
 	default:
-		return flags | unix.O_RDWR
+		return unix.O_RDWR
 	}
 }
 
-// open opens regular files and folders only: opening a device can do anything.
-func (n *node) open(access files.Access) (fd int, err error) {
-	if n.kind != unix.S_IFREG && n.kind != unix.S_IFDIR {
-		return -1, unix.EPERM
+// readyToChange judges a change to n, and then calls use with where to make it.
+func (s *Server) readyToChange(n *node, use func(tree.Entry, guard.Vet) error) error {
+	return n.atPlace(toChange, func(f *folder, e tree.Entry, _ *tree.Stat) (err error) {
+		var vet guard.Vet
+		if n.parent != nil {
+			if vet, err = f.place.Child(e.Name).MayChange(n.kind); err == nil {
+				err = s.copyUp(f, e.Name)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return use(f.at(e.Name), vet)
+	})
+}
+
+// openOnce opens regular files and folders only: opening a device can do anything.
+func (s *Server) openOnce(n *node, access files.Access) (*handle, error) {
+	if n.kind != tree.File && n.kind != tree.Folder {
+		return nil, unix.EPERM
 	}
-	err = n.atPlace(func(folder int, name string, _ *unix.Stat_t) error {
-		if fd, err = unix.Openat(folder, name, openFlags(access), 0); err != nil {
+	h := &handle{node: n, writable: access != files.Access_read}
+	open := func(e tree.Entry, vet guard.Vet) (err error) {
+		if h.fd, err = e.Open(openFlags(access, vet), 0); err != nil {
 			return stale(err)
 		}
-		if err = n.is(fd); err != nil {
-			_ = unix.Close(fd)
+		if h.vet, err = vet, n.is(h.fd); err != nil {
+			tree.Close(h.fd)
 		}
 		return err
-	})
-	return fd, err
+	}
+	if h.writable {
+		return h, s.readyToChange(n, open)
+	}
+	return h, n.atPlace(toRead, func(_ *folder, e tree.Entry, _ *tree.Stat) error { return open(e, nil) })
 }
 
 func (s *Server) open(n *node, access files.Access) (*handle, error) {
 	if len(s.handles) >= s.maxHandles {
 		return nil, unix.EMFILE
 	}
-	fd, err := n.open(access)
+	h, err := s.openOnce(n, access)
 	if err != nil {
 		return nil, err
 	}
-	return s.adopt(n, fd, access), nil
+	return s.adopt(h), nil
 }
 
-func (s *Server) adopt(n *node, fd int, access files.Access) *handle {
-	h := &handle{id: s.newID(), fd: fd, node: n, writable: access != files.Access_read}
-	s.handles[h.id], n.handles = h, append(n.handles, h)
+func (s *Server) adopt(h *handle) *handle {
+	h.id = s.newID()
+	s.handles[h.id], h.node.handles = h, append(h.node.handles, h)
 	return h
 }
 
 func (s *Server) release(h *handle) error {
 	delete(s.handles, h.id)
 	h.node.handles = slices.DeleteFunc(h.node.handles, func(other *handle) bool { return other == h })
+	h.endListing()
 	return unix.Close(h.fd)
+}
+
+// mayWrite judges what the file would be with data at offset, and cut there if there is none.
+func (h *handle) mayWrite(offset uint64, data []byte, cut bool) error {
+	if !h.writable {
+		return unix.EBADF
+	} else if h.vet == nil {
+		return nil
+	}
+	before := make([]byte, guard.MaxVetted+1)
+	size, err := unix.Pread(h.fd, before, 0)
+	if err != nil {
+		return err
+	}
+	start := int(min(offset, guard.MaxVetted+1))
+	after := make([]byte, start+len(data))
+	if !cut && size > len(after) {
+		after = make([]byte, size)
+	}
+	copy(after, before[:size])
+	copy(after[start:], data)
+	return h.vet(before[:size], after)
 }
 
 // answerHandle answers the requests that are about an open file or folder.
@@ -98,7 +137,10 @@ func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
 		data, err := request.Write().Data()
 		if err != nil {
 			return unix.EINVAL
+		} else if err := h.mayWrite(request.Write().Offset(), data, false); err != nil {
+			return err
 		}
+		s.causing(h.node.parent, h.node.name)
 		size, err := unix.Pwrite(h.fd, data, int64(request.Write().Offset()))
 		reply.SetWritten(uint32(max(size, 0)))
 		return err
@@ -107,39 +149,8 @@ func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
 	case files.Request_Which_sync:
 		return unix.Fsync(h.fd)
 	default:
+		s.causing(h.node.parent, h.node.name)
 		defer s.collect(h.node)
 		return s.release(h)
 	}
-}
-
-func (s *Server) list(h *handle, rewind bool, reply files.Reply) error {
-	var names []string
-	if rewind {
-		if _, err := unix.Seek(h.fd, 0, io.SeekStart); err != nil {
-			return err
-		}
-		names = []string{".", ".."}
-	}
-	for before := len(names); len(names) == before; {
-		size, err := unix.ReadDirent(h.fd, s.buffer[:listBuffer])
-		if err != nil {
-			return err
-		} else if size == 0 {
-			break
-		}
-		_, _, names = unix.ParseDirent(s.buffer[:size], -1, names)
-	}
-	entries, err := reply.NewEntries(int32(len(names)))
-	for i := 0; err == nil && i < len(names); i++ {
-		// What cannot be described is listed all the same. Above a root there is nothing to describe.
-		var stat unix.Stat_t
-		inode := ^uint64(0)
-		if name := names[i]; (name != ".." || h.node.parent != nil) && unix.Fstatat(h.fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil {
-			inode = h.node.root.inode(&stat)
-		}
-		entries.At(i).SetInode(inode)
-		entries.At(i).SetMode(mode(&stat) & unix.S_IFMT)
-		err = entries.At(i).SetName([]byte(names[i]))
-	}
-	return err
 }

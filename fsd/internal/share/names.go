@@ -5,121 +5,134 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/tree"
 	"quoll/schemas/files"
 )
 
-// permissions drops setuid and setgid.
-func permissions(mode uint16) uint32 { return uint32(mode) & 0o1777 }
-
-// An entry is a checked name in an open folder.
-type entry struct {
-	folder *node
-	fd     int
-	name   string
-}
-
-func (e entry) stat() (*unix.Stat_t, error) {
-	var stat unix.Stat_t
-	return &stat, unix.Fstatat(e.fd, e.name, &stat, unix.AT_SYMLINK_NOFOLLOW)
-}
-
-func (n *node) withEntry(name []byte, use func(entry) error) error {
-	checked, err := checkName(name)
-	if err != nil {
-		return err
-	}
-	return n.inFolder(func(fd int) error { return use(entry{n, fd, checked}) })
-}
-
 // answerName answers the requests that are about a name in a folder.
-func (s *Server) answerName(folder *node, request files.Request, reply files.Reply) error {
+func (s *Server) answerName(n *node, request files.Request, reply files.Reply) error {
 	name, err := request.Name()
 	if err != nil {
 		return unix.EINVAL
 	}
-	return folder.withEntry(name, func(e entry) error {
-		var err error
+	why := purpose(changes(request))
+	return n.withName(name, why, func(f *folder, name string) (err error) {
+		if why == toChange {
+			s.causing(n, name)
+		}
 		switch request.Which() {
 		case files.Request_Which_remove:
-			return s.remove(e, 0)
+			return s.remove(f, name, false)
 		case files.Request_Which_removeFolder:
-			return s.remove(e, unix.AT_REMOVEDIR)
+			return s.remove(f, name, true)
 		case files.Request_Which_rename:
-			return s.rename(e, request.Rename())
+			return s.rename(f, name, request.Rename())
 		case files.Request_Which_create:
-			return s.create(e, request.Create(), reply)
+			return s.create(f, name, request.Create(), reply)
 		case files.Request_Which_lookup:
 		case files.Request_Which_makeFolder:
-			err = unix.Mkdirat(e.fd, e.name, permissions(request.MakeFolder()))
+			if _, err = s.makeRoom(f, name, tree.Folder); err == nil {
+				err = unix.Mkdirat(f.top, name, tree.Permissions(uint32(request.MakeFolder())))
+			}
 		case files.Request_Which_symlink:
 			target, _ := request.Symlink() // An empty one is refused.
-			err = unix.Symlinkat(string(target), e.fd, e.name)
+			if _, err = s.makeRoom(f, name, tree.Link); err == nil {
+				err = unix.Symlinkat(string(target), f.top, name)
+			}
 		case files.Request_Which_link:
-			err = s.link(e, request.Link())
+			err = s.link(f, name, request.Link())
 		default:
 			err = unix.EOPNOTSUPP
 		}
 		if err == nil {
-			_, err = s.lookUp(e, reply)
+			_, err = s.lookUp(f, name, reply)
 		}
 		return err
 	})
 }
 
-func (s *Server) lookUp(e entry, reply files.Reply) (*node, error) {
-	stat, err := e.stat()
+// makeRoom comes before anything gets a new name.
+func (s *Server) makeRoom(f *folder, name string, kind uint32) (guard.Vet, error) {
+	if _, _, err := f.find(name); err == nil {
+		return nil, unix.EEXIST
+	}
+	vet, err := f.place.MayMake(f.at(name), kind, s.revoker(f))
 	if err != nil {
 		return nil, err
 	}
-	return s.introduce(e, stat, reply)
+	return vet, s.raise(f)
+}
+
+func (s *Server) revoker(f *folder) guard.Revoke {
+	return func(stat *tree.Stat) {
+		if n := s.byIdentity[identify(f.root, stat)]; n != nil {
+			for _, h := range n.handles {
+				h.writable = false
+			}
+		}
+	}
+}
+
+func (s *Server) lookUp(f *folder, name string, reply files.Reply) (*node, error) {
+	e, stat, err := f.find(name)
+	if err != nil {
+		return nil, err
+	}
+	return s.introduce(f, e, stat, reply)
 }
 
 // introduce answers with the node for the file that stat describes.
-func (s *Server) introduce(e entry, stat *unix.Stat_t, reply files.Reply) (*node, error) {
-	n, err := s.remember(e.folder, e.name, stat)
+func (s *Server) introduce(f *folder, e tree.Entry, stat *tree.Stat, reply files.Reply) (*node, error) {
+	n, err := s.remember(f, e, stat)
 	if err != nil {
 		return nil, err
 	}
+	s.watch(f, n)
 	reply.SetNode(n.id)
-	return n, n.root.describe(stat, reply)
+	return n, n.describe(stat, reply)
 }
 
-func (s *Server) create(e entry, how files.Request_create, reply files.Reply) error {
+func (s *Server) create(f *folder, name string, how files.Request_create, reply files.Reply) error {
 	if len(s.handles) >= s.maxHandles {
 		return unix.EMFILE
 	}
-	// Always exclusive, so that nothing is opened before its kind is known.
-	fd, err := unix.Openat(e.fd, e.name, openFlags(how.Access())|unix.O_CREAT|unix.O_EXCL, permissions(how.Mode()))
+	fd := tree.None
+	vet, err := s.makeRoom(f, name, tree.File)
+	if err == nil {
+		// Always exclusive, so that nothing is opened before its kind is known.
+		fd, err = f.at(name).Open(openFlags(how.Access(), vet)|unix.O_CREAT|unix.O_EXCL, uint32(how.Mode()))
+	}
 	if errors.Is(err, unix.EEXIST) && !how.Exclusive() {
-		return s.openExisting(e, how, reply)
+		return s.openExisting(f, name, how, reply)
 	} else if err != nil {
 		return err
 	}
-	var stat unix.Stat_t
 	var n *node
-	if err = unix.Fstat(fd, &stat); err == nil {
-		delete(s.byIdentity, identify(e.folder.root, &stat)) // A new file, whoever had its inode before.
-		n, err = s.introduce(e, &stat, reply)
+	stat, err := tree.Describe(fd)
+	if err == nil {
+		delete(s.byIdentity, identify(f.root, stat)) // A new file, whoever had its inode before.
+		n, err = s.introduce(f, f.at(name), stat, reply)
 	}
 	if err != nil {
-		_ = unix.Close(fd)
+		tree.Close(fd)
 		return err
 	}
-	reply.SetHandle(s.adopt(n, fd, how.Access()).id)
+	reply.SetHandle(s.adopt(&handle{fd: fd, node: n, writable: how.Access() != files.Access_read, vet: vet}).id)
 	return nil
 }
 
 // openExisting is for a file that the host has made since the guest looked.
-func (s *Server) openExisting(e entry, how files.Request_create, reply files.Reply) error {
-	n, err := s.lookUp(e, reply)
+func (s *Server) openExisting(f *folder, name string, how files.Request_create, reply files.Reply) error {
+	n, err := s.lookUp(f, name, reply)
 	if err != nil {
 		return err
 	}
 	var h *handle
-	if n.kind != unix.S_IFREG {
+	if n.kind != tree.File {
 		err = unix.ESTALE
 	} else if how.Truncate() {
-		err = errors.Join(n.setSize(0), n.getAttr(reply))
+		err = errors.Join(s.setSize(n, 0), n.getAttr(reply))
 	}
 	if err == nil {
 		h, err = s.open(n, how.Access())
@@ -133,79 +146,123 @@ func (s *Server) openExisting(e entry, how files.Request_create, reply files.Rep
 }
 
 // inSameShare keeps a file from gaining a name in a share with other rules.
-func (s *Server) inSameShare(e entry, id uint64) (*node, error) {
+func (s *Server) inSameShare(f *folder, id uint64) (*node, error) {
 	n, err := s.node(id)
-	if err == nil && n.root != e.folder.root {
+	if err == nil && n.root != f.root {
 		return nil, unix.EXDEV
 	}
 	return n, err
 }
 
-func (s *Server) link(e entry, id uint64) error {
-	source, err := s.inSameShare(e, id)
+func (s *Server) link(to *folder, name string, id uint64) error {
+	source, err := s.inSameShare(to, id)
 	if err != nil {
 		return err
+	} else if source.kind == tree.Folder {
+		return unix.EPERM
 	}
-	return source.atPlace(func(folder int, name string, _ *unix.Stat_t) error { return unix.Linkat(folder, name, e.fd, e.name, 0) })
+	if vet, err := s.makeRoom(to, name, source.kind); err != nil {
+		return err
+	} else if vet != nil {
+		return guard.RefuseLink(to.place.Child(name))
+	}
+	return source.atPlace(toChange, func(from *folder, e tree.Entry, _ *tree.Stat) error {
+		if err := errors.Join(from.place.Child(e.Name).MayLink(source.kind), s.copyUp(from, e.Name)); err != nil {
+			return err
+		}
+		return unix.Linkat(from.top, e.Name, to.top, name, 0)
+	})
 }
 
-func (s *Server) remove(e entry, flags int) error {
-	stat, err := e.stat()
-	if err == nil {
-		err = unix.Unlinkat(e.fd, e.name, flags)
+func (s *Server) remove(f *folder, name string, wantFolder bool) error {
+	e, stat, err := f.find(name)
+	switch {
+	case err != nil:
+		return err
+	case wantFolder && stat.Kind() != tree.Folder:
+		return unix.ENOTDIR
+	case !wantFolder && stat.Kind() == tree.Folder:
+		return unix.EISDIR
+	}
+	if err := f.place.Child(name).MayRemove(e, stat.Kind()); err != nil {
+		return err
+	}
+	if f.root.Layer != nil {
+		err = f.removeLayered(e, stat.Kind())
+	} else {
+		err = e.Remove(stat.Kind())
 	}
 	if err == nil {
-		s.gone(e.folder.root, stat)
+		s.gone(f.identify(e, stat), stat)
 	}
 	return err
 }
 
-func (s *Server) rename(from entry, request files.Request_rename) error {
-	folder, err := s.inSameShare(from, request.Folder())
+func (s *Server) rename(from *folder, name string, request files.Request_rename) error {
+	n, err := s.inSameShare(from, request.Folder())
 	if err != nil {
 		return err
+	} else if _, _, err := from.find(name); err != nil {
+		return err
 	}
-	name, _ := request.Name() // An empty one is refused.
-	return folder.withEntry(name, func(to entry) error {
-		flags, known := renameFlags[request.How()]
-		if !known {
-			return unix.EINVAL
-		}
-		replaced, absent := to.stat()
-		if err := rename(from.fd, from.name, to.fd, to.name, flags); err != nil {
+	// Both folders must outlast the moves, though the guest may have forgotten them.
+	for _, n := range []*node{from.node, n} {
+		n.references++
+		defer s.forget(n.id, 1)
+	}
+	if err := s.lift(from, name); err != nil {
+		return err
+	}
+	newName, _ := request.Name() // An empty one is refused.
+	return n.withName(newName, toChange, func(to *folder, newName string) error {
+		s.causing(n, newName)
+		if err := s.lift(to, newName); err != nil && !errors.Is(err, unix.ENOENT) {
+			return err
+		} else if err := s.raise(to); err != nil {
 			return err
 		}
-		// Both folders must outlast the moves, though the guest may have forgotten them.
-		for _, folder := range []*node{from.folder, to.folder} {
-			folder.references++
-			defer s.forget(folder.id, 1)
+		source, target := from.at(name), to.at(newName)
+		err := from.place.MayMove(source, to.place, target, s.revoker(from))
+		if err == nil && request.How() == files.Rename_exchange {
+			err = to.place.MayMove(target, from.place, source, s.revoker(from))
+		}
+		if err != nil {
+			return err
+		}
+		replaced, absent := target.Stat()
+		if err := source.MoveTo(target, request.How()); err != nil {
+			return err
 		}
 		if absent == nil && request.How() == files.Rename_replace {
-			if now, err := to.stat(); err != nil || now.Ino != replaced.Ino {
-				s.gone(folder.root, replaced)
+			if now, err := target.Stat(); err != nil || now.Ino != replaced.Ino {
+				s.gone(identify(n.root, replaced), replaced)
 			}
 		}
-		s.follow(from)
-		s.follow(to)
+		s.follow(from, name)
+		s.follow(to, newName)
 		return nil
 	})
 }
 
-// follow notes the new place of whatever is now at e, if the guest knows it.
-func (s *Server) follow(e entry) {
-	if stat, err := e.stat(); err == nil {
-		if n := s.byIdentity[identify(e.folder.root, stat)]; n != nil {
-			_ = s.place(n, e.folder, e.name) // If not, it is stale until it is looked up again.
-		}
+// follow notes the new place of whatever now has that name, and returns its node if the guest knows it.
+func (s *Server) follow(f *folder, name string) *node {
+	e, stat, err := f.find(name)
+	if err != nil {
+		return nil
 	}
+	n := s.byIdentity[f.identify(e, stat)]
+	if n != nil {
+		_ = s.place(n, f.node, name) // If not, it is stale until it is looked up again.
+	}
+	return n
 }
 
-func (s *Server) readLink(n *node, reply files.Reply) error {
-	return n.atPlace(func(folder int, name string, _ *unix.Stat_t) error {
-		size, err := unix.Readlinkat(folder, name, s.buffer)
+func (n *node) readLink(reply files.Reply) error {
+	return n.atPlace(toRead, func(_ *folder, e tree.Entry, _ *tree.Stat) error {
+		text, err := e.ReadLink()
 		if err != nil {
 			return err
 		}
-		return reply.SetData(s.buffer[:size])
+		return reply.SetData(text)
 	})
 }

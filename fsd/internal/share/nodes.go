@@ -5,28 +5,35 @@
 package share
 
 import (
-	"errors"
-	"slices"
-	"strings"
-
 	"golang.org/x/sys/unix"
+
+	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/layer"
+	"quoll/fsd/internal/tree"
 )
 
 const (
-	// maxNodes bounds what a guest can make us remember, at about 300 bytes each. Past it, ENOMEM.
+	// maxNodes bounds what a guest can make us remember, at about 400 bytes each. Past it, ENOMEM.
 	maxNodes = 1 << 20
 
 	// maxDepth bounds the walk to a node. It is as deep as a path of PATH_MAX can go.
 	maxDepth = 2048
-
-	maxName = 255
 )
 
 // A Root is a shared folder.
 type Root struct {
 	FD       int
 	Writable bool
-	device   uint64
+	Rules    guard.Rules
+
+	// Layer, if there is one, takes the guest's changes instead of the folder.
+	Layer *layer.Layer
+
+	// Label starts each path in a report of a refusal.
+	Label string
+
+	device      uint64
+	unwatchable bool
 }
 
 // An identity tells files apart, as far as the host's file system does.
@@ -35,10 +42,22 @@ type identity struct {
 	device uint64
 	inode  uint64
 	kind   uint32
+
+	// Under a layer, each name of a file is a file of its own, since it is copied up by itself.
+	aliasIn uint64
+	alias   string
 }
 
-func identify(root *Root, stat *unix.Stat_t) identity {
-	return identity{root, device(stat), stat.Ino, mode(stat) & unix.S_IFMT}
+func identify(root *Root, stat *tree.Stat) identity {
+	return identity{root: root, device: stat.Device(), inode: stat.Ino, kind: stat.Kind()}
+}
+
+func (f *folder) identify(e tree.Entry, stat *tree.Stat) identity {
+	id := identify(f.root, stat)
+	if e.Folder == f.under && id.kind != tree.Folder && stat.Nlink > 1 {
+		id.aliasIn, id.alias = f.id, e.Name
+	}
+	return id
 }
 
 // A node is a file that the guest knows. It holds no descriptor, only the place where the file was
@@ -46,28 +65,20 @@ func identify(root *Root, stat *unix.Stat_t) identity {
 type node struct {
 	identity
 	id         uint64
-	parent     *node // nil for a root
+	number     uint64 // its inode number in the guest
+	parent     *node  // nil for a root
 	name       string
 	references uint64
 	children   int
 	handles    []*handle
 	pin        *handle // see setMode
+	watch      int
+	watched    bool // every change that the host makes in this folder is reported
 }
 
 type nodes struct {
 	byID       map[uint64]*node
 	byIdentity map[identity]*node
-}
-
-func checkName(name []byte) (string, error) {
-	text := string(name)
-	switch {
-	case len(text) > maxName:
-		return "", unix.ENAMETOOLONG
-	case text == "" || text == "." || text == ".." || strings.ContainsAny(text, "/\x00"):
-		return "", unix.EINVAL
-	}
-	return text, nil
 }
 
 func (s *Server) node(id uint64) (*node, error) {
@@ -77,17 +88,17 @@ func (s *Server) node(id uint64) (*node, error) {
 	return nil, unix.ESTALE
 }
 
-// remember counts a reference to the file that stat describes, which is name in folder.
-func (s *Server) remember(folder *node, name string, stat *unix.Stat_t) (*node, error) {
-	n := s.byIdentity[identify(folder.root, stat)]
+// remember counts a reference to the file that stat describes, which is e in f.
+func (s *Server) remember(f *folder, e tree.Entry, stat *tree.Stat) (*node, error) {
+	n := s.byIdentity[f.identify(e, stat)]
 	if n == nil {
 		if len(s.byID) >= s.maxNodes {
 			return nil, unix.ENOMEM
 		}
-		n = &node{identity: identify(folder.root, stat), id: s.newID()}
+		n = &node{identity: f.identify(e, stat), id: s.newID(), number: f.root.inode(stat)}
 		s.byID[n.id], s.byIdentity[n.identity] = n, n
 	}
-	if err := s.place(n, folder, name); err != nil {
+	if err := s.place(n, f.node, e.Name); err != nil {
 		return nil, err
 	}
 	n.references++
@@ -117,6 +128,7 @@ func (s *Server) collect(n *node) {
 		if len(n.handles) > 0 {
 			return
 		}
+		s.unwatch(n)
 		delete(s.byID, n.id)
 		if s.byIdentity[n.identity] == n {
 			delete(s.byIdentity, n.identity)
@@ -126,76 +138,15 @@ func (s *Server) collect(n *node) {
 }
 
 // gone notes that a file has lost a name. If that was its last, the host may reuse its inode.
-func (s *Server) gone(root *Root, stat *unix.Stat_t) {
-	if id := identify(root, stat); stat.Nlink <= 1 || id.kind == unix.S_IFDIR {
+func (s *Server) gone(id identity, stat *tree.Stat) {
+	if stat.Nlink <= 1 || id.kind == tree.Folder || id.alias != "" {
 		delete(s.byIdentity, id)
 	}
 }
 
-// inFolder calls use with a descriptor of the folder that n stands for.
-func (n *node) inFolder(use func(folder int) error) error {
-	if n.kind != unix.S_IFDIR {
-		return unix.ENOTDIR
-	}
-	var path []string
-	for step := n; step.parent != nil; step = step.parent {
-		if path = append(path, step.name); len(path) > maxDepth {
-			return unix.ENAMETOOLONG
-		}
-	}
-	fd := n.root.FD
-	release := func() {
-		if fd != n.root.FD {
-			_ = unix.Close(fd)
-		}
-	}
-	defer release()
-	for _, name := range slices.Backward(path) {
-		next, err := unix.Openat(fd, name, openToSearch|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return stale(err)
-		}
-		release()
-		fd = next
-	}
-	if err := n.is(fd); err != nil {
-		return err
-	}
-	return use(fd)
-}
-
-// atPlace calls use with where n is, having checked that it still is.
-func (n *node) atPlace(use func(folder int, name string, stat *unix.Stat_t) error) error {
-	folder, name := n.parent, n.name
-	if folder == nil {
-		folder, name = n, "."
-	}
-	return folder.inFolder(func(fd int) error {
-		var stat unix.Stat_t
-		if err := unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
-			return stale(err)
-		}
-		if identify(n.root, &stat) != n.identity {
-			return unix.ESTALE
-		}
-		return use(fd, name, &stat)
-	})
-}
-
 func (n *node) is(fd int) error {
-	var stat unix.Stat_t
-	if err := unix.Fstat(fd, &stat); err != nil {
-		return err
-	}
-	if identify(n.root, &stat) != n.identity {
-		return unix.ESTALE
-	}
-	return nil
-}
-
-// stale turns "it is not where it was" into ESTALE, on which the guest's kernel looks it up again.
-func stale(err error) error {
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
+	stat, err := tree.Describe(fd)
+	if err == nil && (stat.Device() != n.device || stat.Ino != n.inode || stat.Kind() != n.kind) {
 		return unix.ESTALE
 	}
 	return err

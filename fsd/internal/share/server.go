@@ -6,38 +6,51 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"path"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/tree"
 	"quoll/schemas/files"
 	"quoll/schemas/link"
 )
 
 // A Server serves one guest, one request at a time.
 type Server struct {
+	mu sync.Mutex // held for each request, and while the host's changes are reported
 	nodes
+	watching
 	handles map[uint64]*handle
 	epoch   uint32
 	lastID  uint32
 	buffer  []byte
+	refused func(path, reason string)
 
-	maxNodes, maxHandles int
+	maxNodes, maxHandles, maxWatches int
 }
 
-// NewServer makes the roots nodes 1 and up.
-func NewServer(roots []Root) (*Server, error) {
+// NewServer makes the roots nodes 1 and up. refused hears of each change that a guard forbids.
+func NewServer(roots []Root, refused func(path, reason string)) (*Server, error) {
 	s := &Server{
-		nodes:   nodes{map[uint64]*node{}, map[identity]*node{}},
-		handles: map[uint64]*handle{}, epoch: rand.Uint32() | 1, buffer: make([]byte, files.MaxData),
-		maxNodes: maxNodes, maxHandles: maxHandles,
+		nodes:    nodes{map[uint64]*node{}, map[identity]*node{}},
+		watching: watching{byWatch: map[int][]*node{}, layers: map[int]*node{}},
+		handles:  map[uint64]*handle{}, epoch: rand.Uint32() | 1, buffer: make([]byte, files.MaxData), refused: refused,
+		maxNodes: maxNodes, maxHandles: maxHandles, maxWatches: maxWatches,
 	}
 	for i, root := range roots {
-		var stat unix.Stat_t
-		if err := unix.Fstat(root.FD, &stat); err != nil {
+		stat, err := tree.Describe(root.FD)
+		if root.device = stat.Device(); err == nil && root.Layer != nil {
+			stat, err = tree.Describe(root.Layer.Top)
+		}
+		n := &node{identity: identify(&root, stat), id: uint64(i + 1), number: root.inode(stat)}
+		if s.byID[n.id] = n; err == nil && root.Layer != nil {
+			err = n.inFolder(toRead, s.tidyAll)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("share %d: %w", i+1, err)
 		}
-		root.device = device(&stat)
-		s.byID[uint64(i+1)] = &node{identity: identify(&root, &stat), id: uint64(i + 1)}
 	}
 	return s, nil
 }
@@ -59,22 +72,55 @@ func (s *Server) Serve(conn io.ReadWriter) error {
 		io.Writer
 	}{bufio.NewReader(conn), conn}, files.MaxMessage)
 	err := link.Send(wire, files.NewRootHello, func(h files.Hello) error { h.SetEpoch(s.epoch); return nil })
+	if s.watcher != nil {
+		go s.reportWhenIdle(wire)
+	}
 	for err == nil {
 		var request files.Request
-		if request, err = link.Receive(wire, files.ReadRootRequest); err != nil {
-			break
+		if request, err = link.Receive(wire, files.ReadRootRequest); err == nil {
+			err = s.serve(wire, request)
 		}
-		if request.Which() == files.Request_Which_forget {
-			s.forget(request.Node(), request.Forget())
-			continue
-		}
-		err = link.Send(wire, files.NewRootReply, func(reply files.Reply) error {
-			reply.SetId(request.Id())
-			reply.SetErrno(linuxErrno(s.answer(request, reply)))
-			return nil
-		})
 	}
 	return err
+}
+
+func (s *Server) serve(wire *link.Wire, request files.Request) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if request.Which() == files.Request_Which_forget {
+		s.forget(request.Node(), request.Forget())
+		return nil
+	}
+	// What has happened up to now was the host's doing.
+	if err := s.report(wire); err != nil {
+		return err
+	}
+	message, err := link.Build(files.NewRootReply, func(reply files.Reply) error {
+		err := s.answer(request, reply)
+		if refusal, ok := errors.AsType[*guard.Refusal](err); ok {
+			s.refused(path.Join(s.rootOf(request).Label, refusal.Path), refusal.Reason)
+		}
+		reply.SetId(request.Id())
+		reply.SetErrno(linuxErrno(err))
+		return nil
+	})
+	if err == nil && len(s.causes) > 0 {
+		err = s.report(wire)
+	}
+	if err != nil {
+		return err
+	}
+	return wire.Write(message)
+}
+
+// rootOf is for a request that got as far as a guard.
+func (s *Server) rootOf(request files.Request) *Root {
+	if request.Which() == files.Request_Which_write {
+		return s.handles[request.Handle()].node.root
+	} else if n := s.byID[request.Node()]; n != nil {
+		return n.root
+	}
+	return &Root{}
 }
 
 func (s *Server) forget(id, count uint64) {
@@ -103,7 +149,7 @@ func (s *Server) answer(request files.Request, reply files.Reply) error {
 	case files.Request_Which_setAttr:
 		return s.setAttr(n, request, reply)
 	case files.Request_Which_readLink:
-		return s.readLink(n, reply)
+		return n.readLink(reply)
 	case files.Request_Which_space:
 		return n.root.space(reply)
 	case files.Request_Which_open:

@@ -42,7 +42,7 @@ func newGuest(t *testing.T) guest {
 	}
 	require.NoError(t, os.WriteFile(g.path("canary"), []byte("canary"), 0o644))
 	var err error
-	g.server, err = NewServer(roots)
+	g.server, err = NewServer(roots, func(string, string) {})
 	require.NoError(t, err)
 	near, far := net.Pipe()
 	go func() { _ = g.server.Serve(far) }()

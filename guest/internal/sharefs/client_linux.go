@@ -3,8 +3,7 @@ package sharefs
 import (
 	"log"
 	"sync"
-
-	"github.com/hanwen/go-fuse/v2/fuse"
+	"syscall"
 
 	"quoll/guest/internal/port"
 	"quoll/schemas/agent"
@@ -12,43 +11,59 @@ import (
 	"quoll/schemas/link"
 )
 
-// A client is the file wire. If fsd is restarted, the calls in flight fail and later ones wait for it.
+// maxTries bounds how many of fsd's deaths one request outlasts, in case it is their cause.
+const maxTries = 4
+
+// A client is the file wire. While there is no fsd, calls wait for the next.
 type client struct {
+	follower *follower
+
 	mu      sync.Mutex
 	up      *sync.Cond
 	wire    *link.Wire // nil while there is no fsd
+	current uint32     // its epoch
 	lastID  uint32
 	pending map[uint32]chan<- files.Reply
 }
 
-func newClient() *client {
-	c := &client{pending: map[uint32]chan<- files.Reply{}}
+func newClient(f *follower) *client {
+	c := &client{follower: f, pending: map[uint32]chan<- files.Reply{}}
 	c.up = sync.NewCond(&c.mu)
 	go func() {
-		for {
-			log.Print("the file wire closed: ", c.receive())
+		for restarted := false; ; restarted = true {
+			log.Print("the file wire closed: ", c.receive(restarted))
 		}
 	}()
 	return c
 }
 
 // receive delivers one fsd's replies.
-func (c *client) receive() error {
+func (c *client) receive(restarted bool) error {
 	device, err := port.Open(agent.FilesPort)
 	if err != nil {
 		log.Fatal(err)
 	}
 	defer device.Close()
 	wire := link.NewWire(device, files.MaxMessage)
-	if _, err := link.Receive(wire, files.ReadRootHello); err != nil {
+	hello, err := link.Receive(wire, files.ReadRootHello)
+	if err != nil {
 		return err
 	}
-	c.setWire(wire)
-	defer c.setWire(nil)
+	c.setWire(wire, hello.Epoch())
+	defer c.setWire(nil, 0)
+	if restarted {
+		c.follower.add(notice{what: files.What_everything})
+	}
 	for {
 		reply, err := link.Receive(wire, files.ReadRootReply)
 		if err != nil {
 			return err
+		}
+		notices, _ := reply.Notices()
+		for i := range notices.Len() {
+			n := notices.At(i)
+			name, _ := n.Name()
+			c.follower.add(notice{n.What(), n.Folder(), n.Node(), string(name), n.Mode()})
 		}
 		c.mu.Lock()
 		if caller := c.pending[reply.Id()]; caller != nil {
@@ -59,42 +74,81 @@ func (c *client) receive() error {
 	}
 }
 
-func (c *client) setWire(wire *link.Wire) {
+func (c *client) setWire(wire *link.Wire, epoch uint32) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, caller := range c.pending {
 		close(caller)
 	}
 	clear(c.pending)
-	c.wire = wire
+	c.wire, c.current = wire, epoch
 	c.up.Broadcast()
 }
 
-// send sends a request about node. The reply, if one is wanted, comes on the channel given.
-func (c *client) send(node uint64, fill func(files.Request) error, reply chan<- files.Reply) error {
+// epoch waits for an fsd.
+func (c *client) epoch() uint32 {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	for c.wire == nil {
 		c.up.Wait()
 	}
-	c.lastID++
-	wire, id := c.wire, c.lastID
-	if reply != nil {
-		c.pending[id] = reply
-	}
-	c.mu.Unlock()
-	return link.Send(wire, files.NewRootRequest, func(r files.Request) error {
-		r.SetId(id)
-		r.SetNode(node)
-		return fill(r)
-	})
+	return c.current
 }
 
-func (c *client) call(node uint64, fill func(files.Request) error) (files.Reply, fuse.Status) {
-	replies := make(chan files.Reply, 1)
-	if c.send(node, fill, replies) == nil {
+// send sends a request to the fsd of that epoch, and reports whether it may have arrived. The reply,
+// if one is wanted, comes on the channel given, which is closed instead if that fsd dies.
+func (c *client) send(epoch uint32, fill func(files.Request) error, reply chan<- files.Reply) (bool, error) {
+	var wire *link.Wire
+	message, err := link.Build(files.NewRootRequest, func(r files.Request) error {
+		if err := fill(r); err != nil { // It may make calls of its own.
+			return err
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.lastID = max(c.lastID+1, 1); c.current == epoch {
+			if wire = c.wire; reply != nil {
+				c.pending[c.lastID] = reply
+			}
+		}
+		r.SetId(c.lastID)
+		return nil
+	})
+	if err != nil || wire == nil {
+		return false, err
+	}
+	_ = wire.Write(message) // If the wire has gone, its reader finds out.
+	return true, nil
+}
+
+// call fails with EIO if fsd died with a request that cannot be repeated, and may or may not have been carried out.
+func (c *client) call(may repeat, fill func(files.Request, uint32) error) (files.Reply, syscall.Errno) {
+	for range maxTries {
+		epoch, replies := c.epoch(), make(chan files.Reply, 1)
+		sent, err := c.send(epoch, func(r files.Request) error { return fill(r, epoch) }, replies)
+		if err != nil {
+			break
+		} else if !sent {
+			continue
+		}
 		if reply, ok := <-replies; ok {
-			return reply, fuse.Status(reply.Errno())
+			return reply, syscall.Errno(reply.Errno())
+		} else if may == once {
+			break
 		}
 	}
-	return files.Reply{}, fuse.EIO
+	return files.Reply{}, syscall.EIO
+}
+
+// An fsd that has died has forgotten its nodes, and closed its files.
+
+func (c *client) forget(node, count uint64) {
+	if node != 0 {
+		_, _ = c.send(epochOf(node), func(r files.Request) error { r.SetNode(node); r.SetForget(count); return nil }, nil)
+	}
+}
+
+func (c *client) close(handle uint64) {
+	if handle != 0 {
+		_, _ = c.send(epochOf(handle), func(r files.Request) error { r.SetHandle(handle); r.SetClose(); return nil }, nil)
+	}
 }

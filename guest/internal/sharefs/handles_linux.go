@@ -1,16 +1,25 @@
 package sharefs
 
 import (
-	"bytes"
+	"context"
+	"slices"
+	"sync"
 	"syscall"
 
+	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"quoll/schemas/files"
 )
 
-// These are the requests about open files and folders. Every write goes to fsd at once, so there
-// is nothing to flush.
+// A file is open. If fsd is restarted it is opened again, and if that fails so does every use of it.
+type file struct {
+	node   *node
+	access files.Access
+
+	mu     sync.Mutex
+	handle uint64
+}
 
 func access(flags uint32) files.Access {
 	switch flags & syscall.O_ACCMODE {
@@ -22,118 +31,147 @@ func access(flags uint32) files.Access {
 	return files.Access_readWrite
 }
 
-func (fs *fileSystem) handle(handle uint64, fill func(files.Request) error) (files.Reply, fuse.Status) {
-	return fs.host.call(0, func(r files.Request) error {
-		r.SetHandle(handle)
+func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, syscall.Errno) {
+	if n.share.replaying(ctx) != nil {
+		return nil, fuse.FOPEN_KEEP_CACHE, 0
+	} else if n.private {
+		return n.LoopbackNode.Open(ctx, flags)
+	}
+	f := &file{node: n, access: access(flags)}
+	if errno := f.open(); errno != 0 {
+		return nil, 0, errno
+	}
+	// The kernel drops the pages when it sees that the file's size or time has changed, and when it is told to.
+	return f, fuse.FOPEN_KEEP_CACHE, 0
+}
+
+func (f *file) open() syscall.Errno {
+	reply, errno := f.node.ask(again, func(r files.Request, _ uint32) error { r.SetOpen(f.access); return nil })
+	if errno == 0 {
+		f.handle = reply.Handle()
+	}
+	return errno
+}
+
+// current returns the file's handle with the fsd of that epoch, or one that is stale.
+func (f *file) current(epoch uint32) uint64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if epochOf(f.handle) != epoch {
+		_ = f.open()
+	}
+	return f.handle
+}
+
+func (f *file) ask(may repeat, fill func(files.Request) error) (files.Reply, syscall.Errno) {
+	return f.node.share.host.call(may, func(r files.Request, epoch uint32) error {
+		r.SetHandle(f.current(epoch))
 		return fill(r)
 	})
 }
 
-func (fs *fileSystem) close(handle uint64) {
-	fs.handle(handle, func(r files.Request) error { r.SetClose(); return nil })
-}
-
-func (fs *fileSystem) Create(_ cancel, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	reply, result := fs.entry(in.NodeId, name, &out.EntryOut, func(r files.Request) error {
-		r.SetCreate()
-		r.Create().SetMode(uint16(in.Mode))
-		r.Create().SetAccess(access(in.Flags))
-		r.Create().SetExclusive(in.Flags&syscall.O_EXCL != 0)
-		r.Create().SetTruncate(in.Flags&syscall.O_TRUNC != 0)
-		return nil
-	})
-	out.Fh = reply.Handle()
-	return result
-}
-
-func (fs *fileSystem) Open(_ cancel, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	reply, result := fs.host.call(fs.node(in.NodeId), func(r files.Request) error { r.SetOpen(access(in.Flags)); return nil })
-	out.Fh = reply.Handle()
-	return result
-}
-
-func (fs *fileSystem) Read(_ cancel, in *fuse.ReadIn, _ []byte) (fuse.ReadResult, fuse.Status) {
-	reply, result := fs.handle(in.Fh, func(r files.Request) error {
+func (f *file) Read(_ context.Context, into []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
+	reply, errno := f.ask(again, func(r files.Request) error {
 		r.SetRead()
-		r.Read().SetOffset(in.Offset)
-		r.Read().SetSize(in.Size)
+		r.Read().SetOffset(uint64(offset))
+		r.Read().SetSize(uint32(len(into)))
 		return nil
 	})
 	data, _ := reply.Data()
-	return fuse.ReadResultData(data), result
+	return fuse.ReadResultData(data), errno
 }
 
-func (fs *fileSystem) Write(_ cancel, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
-	reply, result := fs.handle(in.Fh, func(r files.Request) error {
+// Write can be repeated, since it names its offset even in a file that is appended to.
+func (f *file) Write(_ context.Context, data []byte, offset int64) (uint32, syscall.Errno) {
+	reply, errno := f.ask(again, func(r files.Request) error {
 		r.SetWrite()
-		r.Write().SetOffset(in.Offset)
+		r.Write().SetOffset(uint64(offset))
 		return r.Write().SetData(data)
 	})
-	return reply.Written(), result
+	return reply.Written(), errno
 }
 
-func (fs *fileSystem) Writev(c cancel, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
-	return fs.Write(c, in, bytes.Join(data, nil))
+func (f *file) Fsync(context.Context, uint32) syscall.Errno {
+	_, errno := f.ask(again, func(r files.Request) error { r.SetSync(); return nil })
+	return errno
 }
 
-// Flush tells the kernel not to ask again.
-func (fs *fileSystem) Flush(cancel, *fuse.FlushIn) fuse.Status { return fuse.ENOSYS }
-
-func (fs *fileSystem) Fsync(_ cancel, in *fuse.FsyncIn) fuse.Status {
-	return status(fs.handle(in.Fh, func(r files.Request) error { r.SetSync(); return nil }))
+func (f *file) Release(context.Context) syscall.Errno {
+	f.node.share.host.close(f.handle)
+	return 0
 }
 
-func (fs *fileSystem) Release(_ cancel, in *fuse.ReleaseIn) { fs.close(in.Fh) }
-
-// A listing is what fsd has said of an open folder. The kernel's offsets index it.
+// A listing is an open folder. It is read whole when it is read from its start, and the kernel's offsets index that.
 type listing struct {
-	entries  []fuse.DirEntry
-	complete bool
+	file
+	entries []fuse.DirEntry
+	next    int
 }
 
-func (fs *fileSystem) OpenDir(c cancel, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	result := fs.Open(c, in, out)
-	if result.Ok() {
-		fs.mu.Lock()
-		defer fs.mu.Unlock()
-		fs.listings[out.Fh] = &listing{}
+func (n *node) OpendirHandle(ctx context.Context, flags uint32) (fs.FileHandle, uint32, syscall.Errno) {
+	if n.private {
+		return n.LoopbackNode.OpendirHandle(ctx, flags)
 	}
-	return result
+	l := &listing{file: file{node: n, access: files.Access_read}}
+	if errno := l.open(); errno != 0 {
+		return nil, 0, errno
+	}
+	return l, 0, 0
 }
 
-// ReadDir needs no lock on the listing: the kernel reads each open folder one call at a time.
-func (fs *fileSystem) ReadDir(_ cancel, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	fs.mu.Lock()
-	l := fs.listings[in.Fh]
-	fs.mu.Unlock()
-	if in.Offset == 0 {
-		*l = listing{}
-	}
-	for in.Offset >= uint64(len(l.entries)) && !l.complete {
-		reply, result := fs.handle(in.Fh, func(r files.Request) error { r.SetList(l.entries == nil); return nil })
-		if !result.Ok() {
-			return result
-		}
+func (l *listing) read() syscall.Errno {
+	var all []fuse.DirEntry
+	for epoch := uint32(0); ; {
+		reply, errno := l.ask(again, func(r files.Request) error {
+			if epochOf(r.Handle()) != epoch { // A new fsd starts again.
+				all, epoch = nil, epochOf(r.Handle())
+			}
+			r.SetList(all == nil)
+			return nil
+		})
 		entries, _ := reply.Entries()
-		for i := range entries.Len() {
-			name, _ := entries.At(i).Name()
-			l.entries = append(l.entries, fuse.DirEntry{Name: string(name), Ino: entries.At(i).Inode(), Mode: entries.At(i).Mode()})
-		}
-		l.complete = entries.Len() == 0
-	}
-	for _, entry := range l.entries[min(in.Offset, uint64(len(l.entries))):] {
-		if !out.AddDirEntry(entry) {
+		if errno != 0 {
+			return errno
+		} else if entries.Len() == 0 {
 			break
 		}
+		for i := range entries.Len() {
+			name, _ := entries.At(i).Name()
+			all = append(all, fuse.DirEntry{Name: string(name), Ino: entries.At(i).Inode(), Mode: entries.At(i).Mode()})
+		}
 	}
-	return fuse.OK
+	private := l.node.privateEntries()
+	l.entries = append(slices.DeleteFunc(all, func(e fuse.DirEntry) bool {
+		return e.Name != "." && e.Name != ".." && (slices.ContainsFunc(private, func(p fuse.DirEntry) bool { return p.Name == e.Name }) ||
+			len(l.node.share.private) > 0 && l.node.share.private.Cover(l.node.pathOf(e.Name)))
+	}), private...)
+	return 0
 }
 
-func (fs *fileSystem) FsyncDir(c cancel, in *fuse.FsyncIn) fuse.Status { return fs.Fsync(c, in) }
-
-func (fs *fileSystem) ReleaseDir(in *fuse.ReleaseIn) {
-	fs.mu.Lock()
-	delete(fs.listings, in.Fh)
-	fs.mu.Unlock()
-	fs.close(in.Fh)
+func (l *listing) Readdirent(context.Context) (*fuse.DirEntry, syscall.Errno) {
+	if l.entries == nil {
+		if errno := l.read(); errno != 0 {
+			return nil, errno
+		}
+	}
+	if l.next >= len(l.entries) {
+		return nil, 0
+	}
+	entry := l.entries[l.next]
+	l.next++
+	entry.Off = uint64(l.next)
+	return &entry, 0
 }
+
+func (l *listing) Seekdir(_ context.Context, offset uint64) syscall.Errno {
+	if l.next = int(min(offset, 1<<31)); offset == 0 {
+		l.entries = nil
+	}
+	return 0
+}
+
+func (l *listing) Fsyncdir(ctx context.Context, flags uint32) syscall.Errno {
+	return l.Fsync(ctx, flags)
+}
+
+func (l *listing) Releasedir(ctx context.Context, _ uint32) { _ = l.Release(ctx) }

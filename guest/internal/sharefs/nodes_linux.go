@@ -1,149 +1,79 @@
 package sharefs
 
 import (
-	"sync"
+	"context"
 	"syscall"
 	"time"
 
+	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
-	"golang.org/x/sys/unix"
 
 	"quoll/schemas/files"
 )
 
-// cacheTime is how long the kernel may miss a change that the host made.
-const cacheTime = time.Second
+// How long the kernel may cache what the host will say has changed, and what it may not. The first
+// bounds the few changes that the host's kernel does not report.
+const longCache, briefCache = 5 * time.Minute, time.Second
 
-// A fileSystem is one share. The kernel's node and handle numbers are fsd's, but for the root.
-// This file has the requests that are about names and attributes.
-type fileSystem struct {
-	fuse.RawFileSystem
-	host     *client
-	root     uint64
-	path     string
-	readOnly bool
-	owner    fuse.Owner
-
-	mu       sync.Mutex
-	listings map[uint64]*listing
+// A node is a file in a share. This file has the requests that are about its attributes.
+type node struct {
+	// LoopbackNode serves the node if it is private, and a folder's private entries.
+	fs.LoopbackNode
+	share   *share
+	private bool
+	phantom bool // see replay
+	binding
 }
 
-type cancel = <-chan struct{}
-
-func (fs *fileSystem) node(id uint64) uint64 {
-	if id == fuse.FUSE_ROOT_ID {
-		return fs.root
-	}
-	return id
+func (s *share) newNode(private bool) *node {
+	return &node{LoopbackNode: fs.LoopbackNode{RootData: s.disk}, share: s, private: private}
 }
 
-// named makes a request about a name in a folder.
-func (fs *fileSystem) named(folder uint64, name string, fill func(files.Request) error) (files.Reply, fuse.Status) {
-	if len(name) > unix.NAME_MAX {
-		return files.Reply{}, fuse.Status(syscall.ENAMETOOLONG)
-	}
-	return fs.host.call(fs.node(folder), func(r files.Request) error {
-		if err := r.SetName([]byte(name)); err != nil {
-			return err
-		}
-		return fill(r)
-	})
-}
-
-// entry is named for a request that answers with a node.
-func (fs *fileSystem) entry(folder uint64, name string, out *fuse.EntryOut, fill func(files.Request) error) (files.Reply, fuse.Status) {
-	reply, status := fs.named(folder, name, fill)
-	if status.Ok() {
-		out.NodeId, out.Attr = reply.Node(), fs.attr(reply)
-		out.SetEntryTimeout(cacheTime)
-		out.SetAttrTimeout(cacheTime)
-	}
-	return reply, status
-}
-
-func (fs *fileSystem) attr(reply files.Reply) fuse.Attr {
+// describe returns how long the attributes may be cached.
+func (s *share) describe(reply files.Reply, out *fuse.Attr) time.Duration {
 	a, _ := reply.Attr() // fsd is trusted.
-	attr := fuse.Attr{Ino: a.Inode(), Size: a.Size(), Blocks: a.Blocks(), Mode: a.Mode(), Nlink: a.Links(), Owner: fs.owner, Blksize: files.MaxData}
-	attr.SetTimes(new(time.Unix(0, a.Atime())), new(time.Unix(0, a.Mtime())), new(time.Unix(0, a.Ctime())))
-	return attr
-}
-
-func status(_ files.Reply, status fuse.Status) fuse.Status { return status }
-
-func (fs *fileSystem) Lookup(_ cancel, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	return status(fs.entry(in.NodeId, name, out, func(r files.Request) error { r.SetLookup(); return nil }))
-}
-
-func (fs *fileSystem) Forget(node, count uint64) {
-	_ = fs.host.send(fs.node(node), func(r files.Request) error { r.SetForget(count); return nil }, nil) // A dead fsd has forgotten.
-}
-
-func (fs *fileSystem) Mkdir(_ cancel, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
-	return status(fs.entry(in.NodeId, name, out, func(r files.Request) error { r.SetMakeFolder(uint16(in.Mode)); return nil }))
-}
-
-func (fs *fileSystem) Symlink(_ cancel, in *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
-	return status(fs.entry(in.NodeId, name, out, func(r files.Request) error { return r.SetSymlink([]byte(target)) }))
-}
-
-func (fs *fileSystem) Link(_ cancel, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
-	return status(fs.entry(in.NodeId, name, out, func(r files.Request) error { r.SetLink(fs.node(in.Oldnodeid)); return nil }))
-}
-
-// Mknod makes regular files only: fsd makes no device, pipe or socket on the host.
-func (fs *fileSystem) Mknod(c cancel, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
-	if in.Mode&syscall.S_IFMT != syscall.S_IFREG {
-		return fuse.EPERM
+	*out = fuse.Attr{Size: a.Size(), Blocks: a.Blocks(), Mode: a.Mode(), Nlink: a.Links(), Owner: s.owner, Blksize: files.MaxData}
+	out.SetTimes(new(time.Unix(0, a.Atime())), new(time.Unix(0, a.Mtime())), new(time.Unix(0, a.Ctime())))
+	if a.Watched() {
+		return longCache
 	}
-	var created fuse.CreateOut
-	result := fs.Create(c, &fuse.CreateIn{InHeader: in.InHeader, Flags: syscall.O_EXCL, Mode: in.Mode}, name, &created)
-	if *out = created.EntryOut; result.Ok() {
-		fs.close(created.Fh)
+	return briefCache
+}
+
+func (n *node) attributes(out *fuse.AttrOut, fill func(files.Request, uint32) error) syscall.Errno {
+	reply, errno := n.ask(again, fill)
+	if errno == 0 {
+		out.SetTimeout(n.share.describe(reply, &out.Attr))
+		out.Ino = n.StableAttr().Ino
 	}
-	return result
+	return errno
 }
 
-func (fs *fileSystem) Unlink(_ cancel, in *fuse.InHeader, name string) fuse.Status {
-	return status(fs.named(in.NodeId, name, func(r files.Request) error { r.SetRemove(); return nil }))
-}
-
-func (fs *fileSystem) Rmdir(_ cancel, in *fuse.InHeader, name string) fuse.Status {
-	return status(fs.named(in.NodeId, name, func(r files.Request) error { r.SetRemoveFolder(); return nil }))
-}
-
-var renames = map[uint32]files.Rename{
-	0: files.Rename_replace, unix.RENAME_NOREPLACE: files.Rename_keep, unix.RENAME_EXCHANGE: files.Rename_exchange,
-}
-
-func (fs *fileSystem) Rename(_ cancel, in *fuse.RenameIn, from, to string) fuse.Status {
-	how, known := renames[in.Flags]
-	if !known {
-		return fuse.EINVAL
+func (n *node) Getattr(ctx context.Context, f fs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	switch {
+	case n.phantom:
+		out.Attr = fuse.Attr{Nlink: 1}
+		return 0
+	case n.private:
+		out.SetTimeout(briefCache)
+		return n.LoopbackNode.Getattr(ctx, f, out)
 	}
-	return status(fs.named(in.NodeId, from, func(r files.Request) error {
-		r.SetRename()
-		r.Rename().SetFolder(fs.node(in.Newdir))
-		r.Rename().SetHow(how)
-		return r.Rename().SetName([]byte(to))
-	}))
+	return n.attributes(out, func(r files.Request, _ uint32) error { r.SetGetAttr(); return nil })
 }
 
-func (fs *fileSystem) attributes(node uint64, out *fuse.AttrOut, fill func(files.Request) error) fuse.Status {
-	reply, result := fs.host.call(fs.node(node), fill)
-	if result.Ok() {
-		out.Attr = fs.attr(reply)
-		out.SetTimeout(cacheTime)
+// Setattr accepts a change of owner and ignores it, so that tar and cp -a work as root.
+func (n *node) Setattr(ctx context.Context, f fs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
+	switch {
+	case n.share.replaying(ctx) != nil:
+		return n.Getattr(ctx, nil, out)
+	case n.private:
+		defer func() { out.Ino = n.StableAttr().Ino }()
+		return n.LoopbackNode.Setattr(ctx, f, in, out)
 	}
-	return result
-}
-
-func (fs *fileSystem) GetAttr(_ cancel, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	return fs.attributes(in.NodeId, out, func(r files.Request) error { r.SetGetAttr(); return nil })
-}
-
-// SetAttr accepts a change of owner and ignores it, so that tar and cp -a work as root.
-func (fs *fileSystem) SetAttr(_ cancel, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	return fs.attributes(in.NodeId, out, func(r files.Request) error {
+	if open, ok := f.(*file); ok {
+		open.current(n.share.host.epoch()) // A mode that forbids writing does not bind one who has it open.
+	}
+	return n.attributes(out, func(r files.Request, _ uint32) error {
 		change, err := r.NewSetAttr()
 		if err != nil {
 			return err
@@ -164,18 +94,72 @@ func (fs *fileSystem) SetAttr(_ cancel, in *fuse.SetAttrIn, out *fuse.AttrOut) f
 	})
 }
 
-func (fs *fileSystem) Readlink(_ cancel, in *fuse.InHeader) ([]byte, fuse.Status) {
-	reply, result := fs.host.call(in.NodeId, func(r files.Request) error { r.SetReadLink(); return nil })
+func (n *node) Readlink(ctx context.Context) ([]byte, syscall.Errno) {
+	if n.private {
+		return n.LoopbackNode.Readlink(ctx)
+	}
+	reply, errno := n.ask(again, func(r files.Request, _ uint32) error { r.SetReadLink(); return nil })
 	target, _ := reply.Data()
-	return target, result
+	return target, errno
 }
 
-func (fs *fileSystem) StatFs(_ cancel, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
-	reply, result := fs.host.call(fs.root, func(r files.Request) error { r.SetSpace(); return nil })
+func (n *node) Statfs(ctx context.Context, out *fuse.StatfsOut) syscall.Errno {
+	if n.private {
+		return n.LoopbackNode.Statfs(ctx, out)
+	}
+	reply, errno := n.share.root.ask(again, func(r files.Request, _ uint32) error { r.SetSpace(); return nil })
 	s, _ := reply.Space()
 	*out = fuse.StatfsOut{
 		Bsize: s.BlockSize(), Frsize: s.BlockSize(), Blocks: s.Blocks(), Bfree: s.BlocksFree(), Bavail: s.BlocksFree(),
-		Files: s.Files(), Ffree: s.FilesFree(), NameLen: unix.NAME_MAX,
+		Files: s.Files(), Ffree: s.FilesFree(), NameLen: syscall.NAME_MAX,
 	}
-	return result
+	return errno
 }
+
+// These take the place of LoopbackNode's, and tell the kernel not to ask again.
+
+func (*node) Statx(context.Context, fs.FileHandle, uint32, uint32, *fuse.StatxOut) syscall.Errno {
+	return syscall.ENOSYS
+}
+
+func (*node) Tmpfile(context.Context, uint32, uint32, *fuse.EntryOut) (*fs.Inode, fs.FileHandle, uint32, syscall.Errno) {
+	return nil, nil, 0, syscall.ENOSYS
+}
+
+// Flush has nothing to do, since every write goes to fsd at once.
+func (*node) Flush(context.Context, fs.FileHandle) syscall.Errno { return syscall.ENOSYS }
+
+func (*node) CopyFileRange(context.Context, fs.FileHandle, uint64, *fs.Inode, fs.FileHandle, uint64, uint64, uint64) (uint32, syscall.Errno) {
+	return 0, syscall.ENOSYS
+}
+
+// The library finds these by their exact types, and silently does without any that it cannot.
+var (
+	_ interface {
+		fs.NodeGetattrer
+		fs.NodeSetattrer
+		fs.NodeStatxer
+		fs.NodeFlusher
+		fs.NodeCopyFileRanger
+		fs.NodeOnForgetter
+		fs.NodeLookuper
+		fs.NodeMkdirer
+		fs.NodeMknoder
+		fs.NodeSymlinker
+		fs.NodeLinker
+		fs.NodeCreater
+		fs.NodeRenamer
+		fs.NodeOpener
+		fs.NodeOpendirHandler
+	} = (*node)(nil)
+	_ interface {
+		fs.FileReader
+		fs.FileWriter
+		fs.FileFsyncer
+		fs.FileReleaser
+		fs.FileReaddirenter
+		fs.FileSeekdirer
+		fs.FileFsyncdirer
+		fs.FileReleasedirer
+	} = (*listing)(nil)
+)

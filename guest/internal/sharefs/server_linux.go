@@ -6,17 +6,23 @@ package sharefs
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
-	"strconv"
+	"sync/atomic"
 	"syscall"
 
+	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
+	"quoll/policies/paths"
 	"quoll/schemas/agent"
 	"quoll/schemas/files"
 )
@@ -27,12 +33,15 @@ const Argument = "serve-shares"
 // mounted is all that the server says on stdout if all went well.
 const mounted = "mounted"
 
+type orders struct {
+	Shares []agent.Share
+	Owner  fuse.Owner
+}
+
 // Start returns the server's pid once every share is mounted. Its files seem to be uid's and gid's.
 func Start(shares []agent.Share, uid, gid uint32) (int, error) {
-	args := []string{"quoll-guest", Argument, fmt.Sprint(uid), fmt.Sprint(gid)}
-	for _, share := range shares {
-		args = append(args, strconv.FormatBool(share.ReadOnly), share.Path)
-	}
+	told, _ := json.Marshal(orders{shares, fuse.Owner{Uid: uid, Gid: gid}}) // It is plain data.
+	args := []string{"quoll-guest", Argument, string(told)}
 	answer, stdout, err := os.Pipe()
 	if err != nil {
 		return 0, err
@@ -53,7 +62,8 @@ func Main() {
 	// Other programs need the shares until they have ended.
 	signal.Ignore(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0)
-	if err := mountAll(os.Args[2:]); err != nil {
+	unix.Umask(0) // The kernel has applied the caller's.
+	if err := mountAll(os.Args[2]); err != nil {
 		fmt.Print(err)
 		os.Exit(1)
 	}
@@ -62,47 +72,79 @@ func Main() {
 	select {}
 }
 
-func mountAll(args []string) error {
-	uid, uidErr := strconv.ParseUint(args[0], 10, 32)
-	gid, gidErr := strconv.ParseUint(args[1], 10, 32)
-	if err := errors.Join(uidErr, gidErr); err != nil {
+// A share is one mount.
+type share struct {
+	bindings
+	host  *client
+	root  *node
+	owner fuse.Owner
+
+	private  paths.Globs
+	disk     *fs.LoopbackRoot
+	diskUsed atomic.Bool
+
+	// backDoor is the mount as a replay uses it: writable, whatever is mounted over it.
+	backDoor int
+	replay   atomic.Pointer[replay]
+}
+
+func mountAll(text string) error {
+	var o orders
+	if err := json.Unmarshal([]byte(text), &o); err != nil {
 		return err
 	}
-	host := newClient()
-	var shares []*fileSystem
-	for pair := range slices.Chunk(args[2:], 2) {
-		shares = append(shares, &fileSystem{
-			RawFileSystem: fuse.NewDefaultRawFileSystem(), host: host, root: uint64(len(shares) + 1),
-			owner: fuse.Owner{Uid: uint32(uid), Gid: uint32(gid)}, readOnly: pair[0] == "true", path: pair[1],
-			listings: map[uint64]*listing{},
-		})
+	f := &follower{wake: make(chan struct{}, 1)}
+	host, numbers := newClient(f), map[string]int{}
+	for i, config := range o.Shares {
+		numbers[config.Path] = i + 1
 	}
 	// A share inside another is mounted after it.
-	slices.SortFunc(shares, func(a, b *fileSystem) int { return cmp.Compare(a.path, b.path) })
-	for _, share := range shares {
-		if err := share.mount(); err != nil {
-			return fmt.Errorf("cannot mount a share at %s: %w", share.path, err)
+	slices.SortFunc(o.Shares, func(a, b agent.Share) int { return cmp.Compare(a.Path, b.Path) })
+	for _, config := range o.Shares {
+		s := &share{host: host, owner: o.Owner, bindings: bindings{orphans: map[uint64]*node{}}}
+		if err := s.mount(config, uint64(numbers[config.Path])); err != nil {
+			return fmt.Errorf("cannot mount a share at %s: %w", config.Path, err)
 		}
+		f.shares = append(f.shares, s)
 	}
+	go f.run()
 	return nil
 }
 
-func (fs *fileSystem) mount() error {
-	if err := os.MkdirAll(fs.path, 0o755); err != nil {
+func (s *share) mount(config agent.Share, number uint64) (err error) {
+	if s.private, err = paths.ParseGlobs(config.Private...); err != nil {
 		return err
 	}
-	flags := uintptr(syscall.MS_NOSUID | syscall.MS_NODEV)
-	if fs.readOnly {
-		flags |= syscall.MS_RDONLY
+	s.disk = &fs.LoopbackRoot{
+		Path:    filepath.Join(privateFolder, url.PathEscape(config.Path)),
+		Dev:     1 << 30, // This keeps private files' inode numbers apart from the host's.
+		NewNode: func(*fs.LoopbackRoot, *fs.Inode, string, *syscall.Stat_t) fs.InodeEmbedder { return s.newNode(true) },
 	}
-	server, err := fuse.NewServer(fs, fs.path, &fuse.MountOptions{
-		Name: "quoll", FsName: "quoll", DirectMountStrict: true, DirectMountFlags: flags,
-		AllowOther: true, Options: []string{"default_permissions"},
-		MaxWrite: files.MaxData, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true,
-	})
+	s.diskUsed.Store(unix.Access(s.disk.Path, unix.F_OK) == nil)
+	s.root = s.newNode(false)
+	s.root.host = number
+	reply, errno := s.root.ask(again, func(r files.Request, _ uint32) error { r.SetGetAttr(); return nil })
+	attr, _ := reply.Attr()
+	if errno != 0 {
+		return errno
+	} else if err := os.MkdirAll(config.Path, 0o755); err != nil {
+		return err
+	}
+	options := &fs.Options{
+		NegativeTimeout: new(briefCache), NullPermissions: true, RootStableAttr: &fs.StableAttr{Ino: attr.Inode()},
+		MountOptions: fuse.MountOptions{
+			Name: "quoll", FsName: "quoll", DirectMountStrict: true, DirectMountFlags: syscall.MS_NOSUID | syscall.MS_NODEV,
+			AllowOther: true, Options: []string{"default_permissions"},
+			MaxWrite: files.MaxData, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true,
+		},
+	}
+	server, err := fuse.NewServer(fs.NewNodeFS(s.root, options), config.Path, &options.MountOptions)
 	if err != nil {
 		return err
 	}
 	go server.Serve()
-	return nil
+	if s.backDoor, err = unix.OpenTree(unix.AT_FDCWD, config.Path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err != nil || !config.ReadOnly {
+		return err
+	}
+	return unix.MountSetattr(unix.AT_FDCWD, config.Path, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 }

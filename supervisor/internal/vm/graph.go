@@ -33,7 +33,7 @@ type process struct {
 var processes = map[string]process{
 	vmmd:       {events: []string{control.EventExec}},
 	hypervisor: {},
-	fsd:        {restart: []string{fsd}},
+	fsd:        {restart: []string{fsd}, events: []string{control.EventDeny}},
 	netd:       {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventConnect, control.EventDeny, control.EventDiscard}},
 	credd:      {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventSecret, control.EventDeny}},
 }

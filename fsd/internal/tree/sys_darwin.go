@@ -1,4 +1,4 @@
-package share
+package tree
 
 import (
 	"golang.org/x/sys/unix"
@@ -6,7 +6,7 @@ import (
 	"quoll/schemas/files"
 )
 
-const openToSearch = unix.O_RDONLY
+const toSearch = unix.O_RDONLY
 
 var renameFlags = map[files.Rename]uint32{
 	files.Rename_replace: 0, files.Rename_keep: unix.RENAME_EXCL, files.Rename_exchange: unix.RENAME_SWAP,
@@ -14,10 +14,13 @@ var renameFlags = map[files.Rename]uint32{
 
 var rename = unix.RenameatxNp
 
-func device(stat *unix.Stat_t) uint64 { return uint64(stat.Dev) }
+// Device returns the file's file system.
+func (s *Stat) Device() uint64 { return uint64(s.Dev) }
 
-func mode(stat *unix.Stat_t) uint32 { return uint32(stat.Mode) }
+// Bits returns the file's kind and permissions.
+func (s *Stat) Bits() uint32 { return uint32(s.Mode) }
 
-func setTimes(fd int, times [2]unix.Timespec) error {
+// SetTimes sets an open file's times of access and change.
+func SetTimes(fd int, times [2]unix.Timespec) error {
 	return unix.Futimes(fd, []unix.Timeval{unix.NsecToTimeval(times[0].Nano()), unix.NsecToTimeval(times[1].Nano())})
 }

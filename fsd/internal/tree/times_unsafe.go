@@ -1,6 +1,6 @@
 //go:build linux
 
-package share
+package tree
 
 import (
 	"unsafe"
@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// setTimes is futimens, which x/sys can only imitate by a path.
-func setTimes(fd int, times [2]unix.Timespec) error {
+// SetTimes is futimens, which x/sys can only imitate by a path.
+func SetTimes(fd int, times [2]unix.Timespec) error {
 	if _, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(fd), 0, uintptr(unsafe.Pointer(&times)), 0, 0, 0); errno != 0 {
 		return errno
 	}

@@ -1,0 +1,95 @@
+package boot
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"quoll/cli/internal/hosttool"
+	"quoll/cli/internal/spec"
+	"quoll/cli/internal/store"
+	"quoll/schemas/plan"
+	"quoll/schemas/settings"
+)
+
+func (m Machine) addFsd(d *draft) error {
+	if err := m.Claim.PrepareLayers(m.Record); err != nil {
+		return err
+	}
+	s := m.Record.Settings
+	var config settings.Fsd
+	var files []plan.File
+	var projects hosttool.Projects
+	for _, share := range s.Shares {
+		projects = append(projects, share.Host)
+	}
+	give := func(name string, file *os.File) {
+		files, d.opened = append(files, plan.File{Name: name, File: file}), append(d.opened, file)
+	}
+	for i, share := range s.Shares {
+		folder, err := OpenShare(m.Home, share)
+		if err != nil {
+			return err
+		}
+		told := settings.Share{Label: share.Guest, Layered: share.Layered(), Hide: share.Globs(s.Hide), Unprotect: share.Globs(s.Unprotect)}
+		if share.Writable() {
+			give("share-rw", folder)
+			told.Protect = Redirects(share.Host, projects)
+		} else {
+			give("share-ro", folder)
+		}
+		if share.Layered() {
+			layer, err := os.Open(m.Claim.LayerPath(i, share))
+			if err != nil {
+				return err
+			}
+			give("share-rw", layer)
+		}
+		config.Writable, config.Shares = append(config.Writable, share.Writable()), append(config.Shares, told)
+	}
+	blob, err := settings.FsdCodec.Marshal(config)
+	return errors.Join(err, d.addDaemon(plan.Fsd, blob, files...))
+}
+
+// OpenShare opens a share's folder. It follows no link: the path had none when it was given, and a
+// guest that can write a folder above it could have planted one since.
+func OpenShare(home *store.Home, share spec.Share) (*os.File, error) {
+	for _, own := range home.Folders() {
+		_, holds := spec.Within(share.Host, own)
+		if _, inside := spec.Within(own, share.Host); holds || inside {
+			return nil, fmt.Errorf("cannot share %s: the guest would see Quoll's own state in %s\nhint: share a narrower folder, or move the state with QUOLL_HOME", share.Host, filepath.Dir(own))
+		}
+	}
+	folder, err := OpenFolder(share.Host)
+	if err != nil {
+		return nil, fmt.Errorf("cannot share %s: %w", share.Host, err)
+	}
+	return folder, nil
+}
+
+// OpenFolder opens an absolute path, and fails if there is a link in it.
+func OpenFolder(path string) (*os.File, error) {
+	fd, err := unix.Open("/", openToSearch|unix.O_CLOEXEC, 0)
+	for name := range strings.SplitSeq(strings.TrimLeft(path+"/.", "/"), "/") {
+		if err != nil {
+			break
+		}
+		flags, above := openToSearch, fd
+		if name == "." {
+			flags = unix.O_RDONLY
+		}
+		fd, err = unix.Openat(above, name, flags|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		_ = unix.Close(above)
+	}
+	if errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
+		err = errors.New("a link or a file has taken the place of a folder in that path")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}

@@ -1,0 +1,133 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/docker/go-units"
+	"github.com/spf13/cobra"
+
+	"quoll/cli/internal/attach"
+	"quoll/cli/internal/spec"
+	"quoll/cli/internal/transfer"
+)
+
+// copyLimits are the flags that bound what is copied out.
+type copyLimits struct {
+	size  string
+	files int64
+}
+
+func (l *copyLimits) add(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&l.size, "max-size", spec.Size(transfer.DefaultLimits.Bytes), "copy at most `SIZE` out of the guest")
+	cmd.Flags().Int64Var(&l.files, "max-files", transfer.DefaultLimits.Files, "copy at most `N` files out of the guest")
+}
+
+// copier has no VM yet. The settings are that VM's.
+func (l copyLimits) copier(home home, s spec.Spec) (c transfer.Copier, err error) {
+	c = transfer.Copier{Home: home.Home, Owner: s.User}
+	if c.Limits.Bytes, err = units.RAMInBytes(l.size); err != nil {
+		return c, fmt.Errorf("--max-size: give a size such as 50G, not %q", l.size)
+	}
+	c.Limits.Files = l.files
+	vms, _ := home.VMs() // Its own shares count in any case.
+	shares := s.Shares
+	for _, vm := range vms {
+		record, _ := vm.Record() // One that cannot be read has no shares.
+		shares = append(shares[:len(shares):len(shares)], record.Settings.Shares...)
+	}
+	for _, share := range shares {
+		if share.Writable() {
+			c.GuestWritable = append(c.GuestWritable, share.Host)
+		}
+	}
+	c.Worker, err = home.worker()
+	return c, err
+}
+
+// splitGuestPath reads NAME:PATH. As in Docker, what starts with / or . is the host's, whatever colons it has.
+func splitGuestPath(text string) (name, path string) {
+	name, path, found := strings.Cut(text, ":")
+	if !found || spec.CheckVMName(name) != nil {
+		return "", text
+	}
+	return name, "/" + strings.TrimPrefix(path, "/")
+}
+
+func cpCommand() *cobra.Command {
+	var limits copyLimits
+	cmd := &cobra.Command{
+		Use: "cp SRC DST", Short: "Copy files or folders between the host and a running VM; one side is NAME:/path",
+		Example: "  quoll cp ./src dev:/work\n  quoll cp dev:/work/dist/. ./out", Args: takes(2, 2),
+	}
+	limits.add(cmd)
+	cmd.RunE = withHome(func(home home, _ *cobra.Command, args []string) error {
+		fromVM, source := splitGuestPath(args[0])
+		toVM, destination := splitGuestPath(args[1])
+		if (fromVM == "") == (toVM == "") || source == "" || destination == "" {
+			return errors.New("write one side as NAME:/path, and the other as a path on the host\nhint: start a host's path with ./ if it has a colon")
+		} else if source == "-" || destination == "-" {
+			return errors.New("cp takes no stream\nhint: use `quoll exec NAME tar ...`")
+		}
+		vm, record, err := find(home, fromVM+toVM)
+		if err != nil {
+			return err
+		} else if !vm.Supervised() {
+			return notRunning(vm.Name)
+		}
+		c, err := limits.copier(home, record.Settings)
+		if err != nil {
+			return err
+		}
+		c.VM = vm
+		move := c.In
+		if fromVM != "" {
+			move = c.Out
+		}
+		return interruptible(attach.Signals(), func(ctx context.Context) error { return cannotCopy(args[0], move(ctx, source, destination)) })
+	})
+	return cmd
+}
+
+func cannotCopy(source string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot copy %s: %w", source, err)
+}
+
+// copiesOut are what `run` takes from its VM when the command has ended.
+type copiesOut struct {
+	copyLimits
+	typed []string
+	transfer.Copier
+}
+
+// prepare finds what it can before the VM boots, since afterwards the files would be lost.
+func (c *copiesOut) prepare(home home, s spec.Spec) (err error) {
+	if len(c.typed) == 0 {
+		return nil
+	} else if c.Copier, err = c.copier(home, s); err != nil {
+		return err
+	}
+	for _, text := range c.typed {
+		guest, host, _ := strings.Cut(text, ":")
+		if !strings.HasPrefix(guest, "/") || host == "" {
+			return fmt.Errorf("--copy-out: write GUEST:HOST, where GUEST starts with /, not %q", text)
+		} else if err := c.CheckDestination(host); err != nil {
+			return fmt.Errorf("--copy-out: %w", err)
+		}
+	}
+	return nil
+}
+
+// take makes every copy that it can.
+func (c *copiesOut) take(ctx context.Context) (err error) {
+	for _, text := range c.typed {
+		guest, host, _ := strings.Cut(text, ":")
+		err = errors.Join(err, cannotCopy(guest, c.Out(ctx, guest, host)))
+	}
+	return err
+}

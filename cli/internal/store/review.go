@@ -1,0 +1,138 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"quoll/cli/internal/spec"
+)
+
+// reviewVersion covers a review's two records, and the layout of its layers.
+const reviewVersion = 1
+
+// A Review is the changes that a VM has made to its shares in review mode. It has the VM's name, and outlives a `quoll run`.
+type Review struct {
+	Version int    `json:"version"`
+	VMID    string `json:"vm_id"`
+
+	// Shares are all the VM's, since a layer goes by its share's number.
+	Shares []spec.Share `json:"shares"`
+
+	Name string `json:"-"`
+	home *Home
+}
+
+// Shown is what the user has been shown of each path, as "NUMBER/PATH" in Go's quotes and "MODE HASH".
+type Shown map[string]string
+
+type shownRecord struct {
+	Version int   `json:"version"`
+	Paths   Shown `json:"paths"`
+}
+
+func (h *Home) reviews() string { return filepath.Join(h.data, "reviews") }
+
+func (r Review) path(name string) string { return filepath.Join(r.home.reviews(), r.Name, name) }
+
+// Layer returns the folder that has the changes to one share.
+func (r Review) Layer(share int) string { return r.path(fmt.Sprint(share)) }
+
+// Review fails with os.ErrNotExist if nothing is kept under that name.
+func (h *Home) Review(name string) (Review, error) {
+	if err := spec.CheckVMName(name); err != nil {
+		return Review{}, err
+	}
+	r, err := load[Review](Review{Name: name, home: h}.path("review.json"), reviewVersion)
+	r.Name, r.home = name, h
+	return r, err
+}
+
+// CheckNoReview refuses a name under which changes are still kept.
+func (h *Home) CheckNoReview(name string) error {
+	if _, err := h.Review(name); !errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("changes of an earlier %s await review\nhint: see `quoll diff %[1]s`, then apply or discard them, or choose another name", name)
+	}
+	return nil
+}
+
+// LayerPath returns where a share in review or tmp mode has its changes.
+func (v VM) LayerPath(number int, share spec.Share) string {
+	if share.Mode == spec.Review {
+		return Review{Name: v.Name, home: v.home}.Layer(number)
+	}
+	return filepath.Join(v.Folder, "tmp", fmt.Sprint(number))
+}
+
+// DropTmp throws away the changes to shares in tmp mode. The VM must not be running.
+func (c *Claim) DropTmp() error { return RemoveAll(filepath.Join(c.Folder, "tmp")) }
+
+// PrepareLayers makes what a VM that is about to start lacks.
+func (c *Claim) PrepareLayers(record Record) error {
+	shares, errs := record.Settings.Shares, []error{c.DropTmp()}
+	for i, share := range shares {
+		if share.Layered() {
+			errs = append(errs, os.MkdirAll(c.LayerPath(i, share), 0o700))
+		}
+	}
+	if !slices.ContainsFunc(shares, func(s spec.Share) bool { return s.Mode == spec.Review }) {
+		return errors.Join(errs...)
+	}
+	r, err := c.home.Review(c.Name)
+	if errors.Is(err, os.ErrNotExist) {
+		err = save(c.home, r.path("review.json"), Review{Version: reviewVersion, VMID: record.ID, Shares: shares})
+	} else if err == nil && r.VMID != record.ID {
+		err = c.home.CheckNoReview(c.Name)
+	}
+	return errors.Join(append(errs, err)...)
+}
+
+// AwaitTurn keeps other commands from the review, until the file is closed.
+func (r Review) AwaitTurn() (*os.File, error) {
+	turn, err := lock(r.path(""), os.O_RDONLY, syscall.LOCK_EX, time.Minute)
+	if errors.Is(err, errLocked) {
+		err = fmt.Errorf("another command is at work on the changes of %s", r.Name)
+	}
+	return turn, err
+}
+
+// Shown returns what SetShown stored.
+func (r Review) Shown() (Shown, error) {
+	record, err := load[shownRecord](r.path("shown.json"), reviewVersion)
+	if errors.Is(err, os.ErrNotExist) || err == nil && record.Paths == nil {
+		return Shown{}, nil
+	}
+	return record.Paths, err
+}
+
+// SetShown replaces the record of what has been shown.
+func (r Review) SetShown(shown Shown) error {
+	return save(r.home, r.path("shown.json"), shownRecord{reviewVersion, shown})
+}
+
+// Remove deletes the review, all at once as far as other commands can tell.
+func (r Review) Remove() error { return r.home.throwAway(r.path("")) }
+
+// RemoveAll also removes what a guest has made unwritable. It follows no link.
+func RemoveAll(path string) error {
+	if os.RemoveAll(path) == nil {
+		return nil
+	}
+	root, err := os.OpenRoot(path)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, _ error) error { // What is left says what went wrong.
+		if entry != nil && entry.IsDir() {
+			_ = root.Chmod(name, 0o700)
+		}
+		return nil
+	})
+	return os.RemoveAll(path)
+}

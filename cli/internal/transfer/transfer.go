@@ -1,0 +1,162 @@
+// Package transfer copies files between the host and a running guest. What a guest sends is never
+// parsed here: a jailed one-shot fsd unpacks it into an empty folder, from which it is moved into place.
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"quoll/cli/internal/attach"
+	"quoll/cli/internal/boot"
+	"quoll/cli/internal/client"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/store"
+	"quoll/schemas/agent"
+	"quoll/schemas/bundle"
+	"quoll/schemas/job"
+	"quoll/schemas/link"
+)
+
+// DefaultLimits bound what one copy brings out.
+var DefaultLimits = job.Limits{Bytes: 16 << 30, Files: 1 << 20}
+
+// A Copier copies to and from one VM.
+type Copier struct {
+	Home   *store.Home
+	Worker boot.Worker
+	VM     store.VM
+	Limits job.Limits
+
+	// Owner is the user who gets what is copied in.
+	Owner string
+
+	// GuestWritable are the host's folders in which some guest may have made links.
+	GuestWritable []string
+}
+
+// inGuest runs the guest's agent, and fails with what that has said.
+func (c Copier) inGuest(ctx context.Context, streams attach.Streams, said *remarks, args ...string) error {
+	conn, err := client.Exec(c.VM)
+	if err != nil {
+		return fmt.Errorf("cannot reach %s: %w", c.VM.Name, err)
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	streams.Err = said
+	command := agent.Command{Args: append([]string{"/proc/1/exe"}, args...), User: "0"}
+	result, err := attach.Session{Command: command, NoStdin: streams.In == nil, Streams: &streams}.Run(conn)
+	if err == nil && result.Status != 0 {
+		return errors.New(cmp.Or(strings.TrimSpace(said.String()), result.Message, fmt.Sprint("the guest ended the copy with status ", result.Status)))
+	}
+	return err
+}
+
+// In copies from the host.
+func (c Copier) In(ctx context.Context, source, destination string) error {
+	folder, name, err := c.openSource(source)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	from, bar := bundle.Source{Folder: int(folder.Fd()), Name: name}, newProgress()
+	defer bar.end()
+	bar.setTotal(from.Size())
+	stream, sink := io.Pipe()
+	packed := make(chan error, 1)
+	go func() {
+		err := from.Pack(io.MultiWriter(sink, bar), func(path string) {
+			report.Say(report.Escape(fmt.Sprintf("left out %s, which is not a file, a folder or a link", path)))
+		})
+		packed <- err
+		_ = sink.Close()
+	}()
+	err = c.inGuest(ctx, attach.Streams{In: stream, Out: io.Discard}, &remarks{}, bundle.UnpackArgument, source, destination, c.Owner)
+	_ = stream.Close()
+	if packErr := <-packed; packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {
+		return packErr
+	}
+	return err
+}
+
+// CheckDestination finds what would keep any copy from a place on the host.
+func (c Copier) CheckDestination(typed string) error {
+	d, err := c.openDestination(typed)
+	_ = d.folder.Close()
+	return err
+}
+
+// Out copies to the host. If it fails before all has arrived, the host is as it was.
+func (c Copier) Out(ctx context.Context, source, typed string) error {
+	d, err := c.openDestination(typed)
+	if err != nil {
+		return err
+	}
+	defer d.folder.Close()
+	above, stageName := int(d.folder.Fd()), ".quoll-cp-"+rand.Text()[:10]
+	if err := unix.Mkdirat(above, stageName, 0o700); err != nil {
+		return fmt.Errorf("cannot write in %s: %w", d.folder.Name(), err)
+	}
+	defer removeAt(above, stageName)
+	stage, err := openAt(above, stageName)
+	if err != nil {
+		return err
+	}
+	defer stage.Close()
+	if err := c.fetch(ctx, source, stage); err != nil {
+		return err
+	}
+	is, err := kindAt(int(stage.Fd()), bundle.Top)
+	if err != nil || is == bundle.Absent {
+		return cmp.Or(err, errors.New("the guest sent nothing"))
+	}
+	name, err := bundle.Target(source, is, typed, d.is)
+	for _, trial := range []bool{true, false} {
+		if err == nil {
+			err = merge(int(stage.Fd()), bundle.Top, above, cmp.Or(name, d.name), trial)
+		}
+	}
+	return err
+}
+
+func (c Copier) fetch(ctx context.Context, source string, stage *os.File) error {
+	bar := newProgress()
+	said := &remarks{total: bar.setTotal}
+	err := c.Worker.Run(ctx, nil, []*os.File{stage}, func(conn *net.UnixConn) error {
+		if err := job.RequestCodec.Send(link.NewWire(conn, job.MaxMessage), job.Request{Which: job.RequestMsg_Which_unpack, Unpack: &c.Limits}); err != nil {
+			return err
+		}
+		// A guest that goes on after the job has failed is not waited for.
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		err := c.inGuest(ctx, attach.Streams{Out: watched{io.MultiWriter(conn, bar), cancel}}, said, bundle.PackArgument, source)
+		if cause := context.Cause(ctx); cause != nil {
+			return cause
+		}
+		return err
+	})
+	if bar.end(); err == nil && said.Len() > 0 {
+		report.Say(strings.TrimSpace(said.String()))
+	}
+	return err
+}
+
+type watched struct {
+	io.Writer
+	failed func(error)
+}
+
+func (w watched) Write(p []byte) (int, error) {
+	n, err := w.Writer.Write(p)
+	if err != nil {
+		w.failed(err)
+	}
+	return n, err
+}

@@ -1,0 +1,182 @@
+package share
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"quoll/fsd/internal/layer"
+	"quoll/fsd/internal/tree"
+)
+
+// In a share with a layer, a file is copied into the layer before it is changed. In any other, the
+// functions of this file find nothing to do.
+
+// raise gives the folder a top.
+func (s *Server) raise(f *folder) error {
+	if f.top != tree.None {
+		return nil
+	}
+	return f.parent.inFolder(toRead, func(above *folder) error {
+		if err := s.copyUp(above, f.name); err != nil {
+			return err
+		}
+		top, err := above.at(f.name).Enter()
+		if err == nil {
+			f.top = top
+		}
+		return err
+	})
+}
+
+// copyUp brings one entry to the top, and with it its node and all that is open on it.
+func (s *Server) copyUp(f *folder, name string) error {
+	if f.under == tree.None {
+		return nil
+	}
+	e, stat, err := f.find(name)
+	if err != nil || e.Folder == f.top {
+		return err
+	} else if err := s.raise(f); err != nil {
+		return err
+	}
+	if stat.Kind() == tree.Folder {
+		err = unix.Mkdirat(f.top, name, tree.Permissions(stat.Bits())|unix.S_IRWXU) // Its files must be able to follow.
+	} else {
+		err = f.root.Layer.CopyUp(f.place.Child(name).Path, e, f.at(name))
+	}
+	n := s.byIdentity[f.identify(e, stat)]
+	if err != nil || n == nil {
+		return err
+	}
+	if stat, err = f.at(name).Stat(); err != nil {
+		return err
+	}
+	delete(s.byIdentity, n.identity)
+	n.identity = f.identify(f.at(name), stat)
+	s.byIdentity[n.identity] = n
+	for _, h := range n.handles {
+		tree.Close(h.fd) // Nothing may be changed through it, even if the copy cannot be opened.
+		h.fd, _ = f.at(name).Open(unix.O_RDONLY, 0)
+	}
+	return nil
+}
+
+// lift brings an entry and all that is in it to the top, so that it can be moved.
+func (s *Server) lift(f *folder, name string) error {
+	if f.under == tree.None {
+		return nil
+	}
+	e, stat, err := f.find(name)
+	if err != nil {
+		return err
+	} else if stat.Kind() != tree.Folder {
+		return s.copyUp(f, name)
+	} else if len(f.place.Path) > tree.MaxDepth {
+		return unix.EXDEV // On which mv copies.
+	}
+	// With a node of its own, what is in it can be told from hard links elsewhere.
+	n, err := s.remember(f, e, stat)
+	if err != nil {
+		return err
+	}
+	defer s.forget(n.id, 1)
+	if err := s.copyUp(f, name); err != nil {
+		return err
+	}
+	inner, err := f.child(name, toRead)
+	if err != nil {
+		return err
+	}
+	defer inner.close()
+	inner.node = n
+	err = tree.Each(inner.under, func(e tree.Entry) error {
+		// What is hidden or deleted stays behind, as does a socket.
+		if err := s.lift(inner, e.Name); !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EPERM) {
+			return err
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return f.cover(name)
+}
+
+// cover marks the host's entry as one that the guest has done away with.
+func (f *folder) cover(name string) error {
+	path := f.place.Child(name).Path
+	if f.under == tree.None || f.root.Layer.Marked(path) {
+		return nil
+	}
+	state, err := layer.Look(tree.Entry{Folder: f.under, Name: name})
+	if err != nil || state.Mode == 0 {
+		return err
+	}
+	return f.root.Layer.Mark(path, state)
+}
+
+// removeLayered removes e, which is what find returned.
+func (f *folder) removeLayered(e tree.Entry, kind uint32) error {
+	if kind == tree.Folder {
+		inner, err := f.child(e.Name, toRead)
+		if err != nil {
+			return err
+		}
+		defer inner.close()
+		for _, fd := range []int{inner.top, inner.under} {
+			err = errors.Join(err, tree.Each(fd, func(e tree.Entry) error {
+				if _, _, err := inner.findEvenHidden(e.Name); !errors.Is(err, unix.ENOENT) {
+					return unix.ENOTEMPTY
+				}
+				return nil
+			}))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// Under a file that the guest made, there may be one that it has never seen.
+	if kind == tree.Folder || e.Folder == f.under {
+		if err := f.cover(e.Name); err != nil || e.Folder == f.under {
+			return err
+		}
+	}
+	return e.Remove(kind)
+}
+
+// tidy drops a copy that does not differ from what it was copied from, or has been applied, so that
+// the host's later changes show. It reports whether it did.
+func (s *Server) tidy(f *folder, name string) bool {
+	e, path := f.at(name), f.place.Child(name).Path
+	if f.under == tree.None || !f.root.Layer.Marked(path) {
+		return false
+	}
+	stat, err := e.Stat()
+	if err != nil || stat.Kind() == tree.Folder || stat.Nlink > 1 {
+		return false
+	} else if n := s.byIdentity[f.identify(e, stat)]; n != nil && len(n.handles) > 0 {
+		return false
+	}
+	if state, err := layer.Look(e); err != nil || state != f.root.Layer.Base(path) || f.root.Layer.Unmark(path) != nil || e.Remove(stat.Kind()) != nil {
+		return false
+	}
+	s.gone(f.identify(e, stat), stat)
+	return true
+}
+
+// tidyAll goes through a folder's top. What it cannot reach stays as it is.
+func (s *Server) tidyAll(f *folder) error {
+	return tree.Each(f.top, func(e tree.Entry) error {
+		inner, err := f.child(e.Name, toRead)
+		if err != nil {
+			s.tidy(f, e.Name)
+			return nil //nolint:nilerr // It is no folder.
+		}
+		if inner.under != tree.None && len(inner.place.Path) < tree.MaxDepth {
+			_ = s.tidyAll(inner)
+		}
+		inner.close()
+		return nil
+	})
+}

@@ -1,0 +1,75 @@
+@0xe1a6dde5a019c651;
+
+using Go = import "/go.capnp";
+$Go.package("job");
+$Go.import("quoll/schemas/job");
+
+# The wire between the quoll command and the one-shot fsd, which does for it
+# whatever reads files that a guest has made. It gets one Request, answers
+# with a Change for each path that it has something to say about, and exits.
+# Whoever takes it over gains the folders that it was given, and can lie.
+
+struct Request $Go.name("RequestMsg") {
+  union {
+    unpack @0 :Limits;
+    # Unpacks the tar stream that follows into its one folder, which is empty.
+
+    list @1 :Listing;
+    # This and the next two get the host's folder, and then the layer.
+
+    apply @2 :Selection;
+    # Makes exactly these changes in the host's folder, in order, and answers
+    # with those that it could not.
+
+    discard @3 :Selection;
+    # Drops whatever the layer has at these paths.
+  }
+}
+
+struct Limits $Go.name("LimitsMsg") {
+  bytes @0 :Int64;
+  files @1 :Int64;
+}
+
+struct Listing $Go.name("ListingMsg") {
+  under @0 :List(Text);
+  # Only changes at or under these paths, if there are any.
+
+  patches @1 :Bool;
+
+  protect @2 :List(Text);
+  # Globs of what the host's tools run, beside the usual.
+}
+
+struct Selection $Go.name("SelectionMsg") {
+  count @0 :UInt32;
+  # This many Changes follow.
+}
+
+struct Change $Go.name("ChangeMsg") {
+  path @0 :Text;
+  # From the share's root. It may be any bytes but NUL.
+
+  before @1 :State;
+  after @2 :State;
+
+  problem @3 :Text;
+  # Why it cannot be applied, if it cannot.
+
+  runByHost @4 :Bool;
+  # Whether the host's tools may run or obey the file.
+
+  patch @5 :Text;
+  # The hunks of a unified diff.
+
+  unshown @6 :Bool;
+  # The contents differ, and are binary or too large for a patch.
+}
+
+struct State $Go.name("StateMsg") {
+  mode @0 :UInt32;
+  # The kind, and a regular file's permissions. Zero if there is no file.
+
+  hash @1 :Text;
+  # SHA-256 of a file's contents or a link's text.
+}
