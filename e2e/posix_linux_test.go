@@ -55,7 +55,7 @@ func TestAShareBehavesLikeALocalFolder(t *testing.T) {
 		}
 		assert.Len(u, results, 32)
 		// docs/files.md has the reasons.
-		assert.Equal(u, []string{"Fallocate", "FallocateKeepSize", "SetattrSymlink", "Tmpfile", "XAttr", "XAttrLarge"}, others, said)
+		assert.Equal(u, []string{"Fallocate", "FallocateKeepSize", "FcntlFlockLocksFile", "SetattrSymlink", "Tmpfile", "XAttr", "XAttrLarge"}, others, said)
 	})
 	u.run("a file that has lost its name", func(u *user) {
 		assert.Equal(u, "mapped -rw------- 6\n", u.sh("probe unlinked /work/reused"))

@@ -117,6 +117,7 @@ func (g *guest) setUp(setup agent.Setup) (err error) {
 	if err != nil || len(setup.Shares) == 0 {
 		return err
 	}
+	g.defaults.SharesOwner = owner.UID
 	g.files, err = sharefs.Start(setup.Shares, owner.UID, owner.GID)
 	return err
 }

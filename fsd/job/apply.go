@@ -50,8 +50,7 @@ func (r review) apply(path []string, c job.Change) error {
 		if c.After.Hash == "" {
 			return r.replace(target, path, c, nil)
 		}
-		// Always the same name for the same file, so that the next try removes what a cut has left.
-		draft := tree.Entry{Folder: target.Folder, Name: fmt.Sprintf(".quoll-apply-%.8x", sha256.Sum256([]byte(target.Name)))}
+		draft := tree.Entry{Folder: target.Folder, Name: draftName(target.Name)}
 		_ = draft.Remove(tree.File)
 		defer func() { _ = draft.Remove(tree.File) }()
 		err := tree.Reach(r.layer.Top, path, 0, func(source tree.Entry) error {
@@ -72,6 +71,11 @@ func (r review) apply(path []string, c job.Change) error {
 		return err
 	}
 	return r.settle(path, c.After)
+}
+
+// draftName is always the same for the same file, so that the next try removes what a cut has left.
+func draftName(name string) string {
+	return fmt.Sprintf(".quoll-apply-%.8x", sha256.Sum256([]byte(name)))
 }
 
 // replace looks at the host's file last of all. With no draft, it makes a folder or nothing.

@@ -164,12 +164,13 @@ func (t *text) Write(p []byte) (int, error) {
 
 // guarded reports whether a writable share would keep the guest from a file, or check it.
 func (r review) guarded(rules *guard.Rules, path []string, mode uint32) bool {
-	place := rules.Root().Entered(r.host).Entered(r.layer.Top)
-	for i, name := range path[:len(path)-1] {
-		place = place.Child(name)
-		for _, root := range []int{r.host, r.layer.Top} {
-			_ = tree.Reach(root, path[:i+2], 0, func(e tree.Entry) error { place = place.Entered(e.Folder); return nil }) // It may be on one side only.
+	place, sides := rules.Root(), []int{r.host, r.layer.Top}
+	for _, name := range path[:len(path)-1] {
+		place = place.Entered(sides...).Child(name)
+		for i, side := range sides {
+			sides[i], _ = tree.Entry{Folder: side, Name: name}.Enter() // It may be on one side only.
+			defer tree.Close(sides[i])
 		}
 	}
-	return place.Child(path[len(path)-1]).MayLink(mode&unix.S_IFMT) != nil
+	return place.Entered(sides...).Child(path[len(path)-1]).MayLink(mode&unix.S_IFMT) != nil
 }

@@ -26,6 +26,7 @@ func run() error {
 	if r.layer, err = layer.Open(folders[1], "job"); err != nil {
 		return err
 	}
+	defer r.layer.Close()
 	act, selection := r.apply, request.Apply
 	if request.Which == job.RequestMsg_Which_list {
 		return r.list(*request.List)

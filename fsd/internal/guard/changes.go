@@ -95,7 +95,7 @@ func (p Place) grown(e tree.Entry, revoke Revoke) (Place, error) {
 	if p.isRepository() || !slices.Contains(repositorySigns, sign) {
 		return p, nil
 	}
-	after := p.enteredWith(e.Folder, sign)
+	after := p.enteredWith(sign, e.Folder)
 	if !after.isRepository() {
 		return p, nil
 	}

@@ -50,15 +50,16 @@ func (p Place) Child(name string) Place {
 }
 
 // Entered takes the descriptor of the folder that is at p, and returns p fit to be asked for its children.
-func (p Place) Entered(fd int) Place { return p.enteredWith(fd, "") }
+// A folder that is to be merged with another has a descriptor for each.
+func (p Place) Entered(fds ...int) Place { return p.enteredWith("", fds...) }
 
 // enteredWith supposes that the folder has one more entry.
-func (p Place) enteredWith(fd int, added string) Place {
+func (p Place) enteredWith(added string, fds ...int) Place {
 	if !p.rules.Protect || p.isRepository() {
 		return p
 	}
 	has := func(name string) bool {
-		return added == strings.ToLower(name) || tree.Entry{Folder: fd, Name: name}.Exists()
+		return added == strings.ToLower(name) || slices.ContainsFunc(fds, func(fd int) bool { return tree.Entry{Folder: fd, Name: name}.Exists() })
 	}
 	// Git goes by what a folder holds and not by its name. One with worktrees lends them its settings, even with no HEAD.
 	if p.last() == ".git" || has("objects") && has("refs") && (has("HEAD") || has("worktrees")) || has("commondir") && has("HEAD") {

@@ -109,6 +109,9 @@ func Open(folder int, user string) (*Layer, error) {
 	return l, nil
 }
 
+// Close leaves Folder open.
+func (l *Layer) Close() { tree.Close(l.Top, l.marks, l.scratch.Folder) }
+
 // Announce tells the guest's fsd, if it runs, that the layer has changed under it.
 func (l *Layer) Announce() error {
 	sign := tree.Entry{Folder: l.Folder, Name: "changed"}

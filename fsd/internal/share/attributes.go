@@ -54,7 +54,9 @@ func (r *Root) space(reply files.Reply) error {
 
 // getAttr goes through a handle if there is one, which still works once the file has no name.
 func (n *node) getAttr(reply files.Reply) error {
-	if len(n.handles) == 0 {
+	if n.kept != nil {
+		return n.describe(n.kept.stat, reply)
+	} else if len(n.handles) == 0 {
 		return n.atPlace(toRead, func(_ *folder, _ tree.Entry, stat *tree.Stat) error { return n.describe(stat, reply) })
 	}
 	stat, err := tree.Describe(n.handles[0].fd)

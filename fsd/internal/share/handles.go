@@ -1,6 +1,7 @@
 package share
 
 import (
+	"errors"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -76,6 +77,9 @@ func (s *Server) open(n *node, access files.Access) (*handle, error) {
 		return nil, unix.EMFILE
 	}
 	h, err := s.openOnce(n, access)
+	if errors.Is(err, unix.ESTALE) && access == files.Access_read && n.pin != nil && n.pin.unlinked() {
+		h.fd, err = n.pin.fd, nil
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +95,9 @@ func (s *Server) adopt(h *handle) *handle {
 func (s *Server) release(h *handle) error {
 	delete(s.handles, h.id)
 	h.node.handles = slices.DeleteFunc(h.node.handles, func(other *handle) bool { return other == h })
-	h.endListing()
+	if h.endListing(); slices.ContainsFunc(h.node.handles, func(other *handle) bool { return other.fd == h.fd }) {
+		return nil // It was shared with a pin.
+	}
 	return unix.Close(h.fd)
 }
 

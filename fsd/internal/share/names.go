@@ -1,6 +1,7 @@
 package share
 
 import (
+	"bytes"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -230,6 +231,9 @@ func (s *Server) rename(from *folder, name string, request files.Request_rename)
 			return err
 		}
 		replaced, absent := target.Stat()
+		if absent == nil && request.How() == files.Rename_replace && replaced.Nlink == 1 {
+			s.preserve(s.byIdentity[identify(n.root, replaced)], target, replaced)
+		}
 		if err := source.MoveTo(target, request.How()); err != nil {
 			return err
 		}
@@ -242,6 +246,29 @@ func (s *Server) rename(from *folder, name string, request files.Request_rename)
 		s.follow(to, newName)
 		return nil
 	})
+}
+
+// maxKeptLink bounds what preserve keeps of a link.
+const maxKeptLink = 256
+
+// A keptLink is a link that has been replaced.
+type keptLink struct {
+	stat *tree.Stat
+	text []byte
+}
+
+// preserve keeps a file readable that is about to be replaced, until the guest forgets it. A program
+// that has just found it must get the old file or the new, and not an error.
+func (s *Server) preserve(n *node, e tree.Entry, stat *tree.Stat) {
+	switch {
+	case n == nil:
+	case n.kind == tree.File && n.pin == nil && len(s.handles) < s.maxHandles/2:
+		n.pin, _ = s.open(n, files.Access_read) // Without it, that program gets ESTALE.
+	case n.kind == tree.Link && stat.Size <= maxKeptLink:
+		if text, err := e.ReadLink(); err == nil {
+			n.kept = &keptLink{stat, bytes.Clone(text)}
+		}
+	}
 }
 
 // follow notes the new place of whatever now has that name, and returns its node if the guest knows it.
@@ -258,6 +285,9 @@ func (s *Server) follow(f *folder, name string) *node {
 }
 
 func (n *node) readLink(reply files.Reply) error {
+	if n.kept != nil {
+		return reply.SetData(n.kept.text)
+	}
 	return n.atPlace(toRead, func(_ *folder, e tree.Entry, _ *tree.Stat) error {
 		text, err := e.ReadLink()
 		if err != nil {

@@ -71,7 +71,8 @@ type node struct {
 	references uint64
 	children   int
 	handles    []*handle
-	pin        *handle // see setMode
+	pin        *handle // see setMode and preserve
+	kept       *keptLink
 	watch      int
 	watched    bool // every change that the host makes in this folder is reported
 }
@@ -101,7 +102,7 @@ func (s *Server) remember(f *folder, e tree.Entry, stat *tree.Stat) (*node, erro
 	if err := s.place(n, f.node, e.Name); err != nil {
 		return nil, err
 	}
-	n.references++
+	n.references, n.kept = n.references+1, nil
 	return n, nil
 }
 

@@ -26,6 +26,9 @@ const (
 type Defaults struct {
 	User string
 	Env  []string
+
+	// SharesOwner is the uid that shared files seem to have.
+	SharesOwner uint32
 }
 
 type process struct {
@@ -77,6 +80,9 @@ func environment(user User, command agent.Command, defaults Defaults) []string {
 	base := []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + user.home}
 	if user.name != "" {
 		base = append(base, "USER="+user.name)
+	}
+	if user.UID == 0 && defaults.SharesOwner != 0 {
+		base = append(base, fmt.Sprint("SUDO_UID=", defaults.SharesOwner)) // Then root's git trusts that user's repositories.
 	}
 	if command.Terminal {
 		base = append(base, "TERM=xterm-256color")

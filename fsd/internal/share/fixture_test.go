@@ -1,0 +1,182 @@
+package share
+
+import (
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/layer"
+	"quoll/policies/paths"
+	"quoll/schemas/files"
+	"quoll/schemas/link"
+)
+
+// The roots. The last is a layer over the same folder as the second.
+const writable, readOnly, layered = 1, 2, 3
+
+// A guest speaks the protocol by hand, to a server with no jail behind it.
+type guest struct {
+	testing.TB
+	top    string // holds rw, ro, layer and a canary
+	server *Server
+	wire   *link.Wire
+}
+
+func newGuest(t testing.TB) guest {
+	t.Helper()
+	g := guest{TB: t, top: t.TempDir()}
+	folders := map[string]int{}
+	for _, name := range []string{"rw", "ro", "layer"} {
+		require.NoError(t, os.MkdirAll(g.path(name+"/folder"), 0o755))
+		g.write(name+"/file", "text")
+		folder, err := os.Open(g.path(name))
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = folder.Close() })
+		folders[name] = int(folder.Fd())
+	}
+	g.write("canary", "canary")
+	changes, err := layer.Open(folders["layer"], "test")
+	require.NoError(t, err)
+	hide, _ := paths.ParseGlobs("secret")
+	g.server, err = NewServer([]Root{
+		{FD: folders["rw"], Writable: true, Rules: guard.Rules{Protect: true, Hide: hide}}, {FD: folders["ro"]},
+		{FD: folders["ro"], Writable: true, Layer: changes, Rules: guard.Rules{Hide: hide}},
+	}, func(string, string) {})
+	require.NoError(t, err)
+	near, far := net.Pipe()
+	ended := make(chan error)
+	go func() { ended <- g.server.Serve(far) }()
+	g.wire = link.NewWire(near, files.MaxMessage)
+	_, err = link.Receive(g.wire, files.ReadRootHello)
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		_, _ = near.Close(), <-ended
+		for _, h := range g.server.handles {
+			_ = g.server.release(h)
+		}
+		changes.Close()
+		assert.Equal(t, "canary", g.read("canary"))
+		_ = filepath.WalkDir(g.top, func(path string, entry os.DirEntry, _ error) error {
+			if entry.IsDir() {
+				_ = os.Chmod(path, 0o700) // So that it can be removed.
+			}
+			return nil
+		})
+	})
+	return g
+}
+
+func (g guest) path(name string) string { return filepath.Join(g.top, name) }
+
+func (g guest) write(name, text string) {
+	require.NoError(g, os.MkdirAll(filepath.Dir(g.path(name)), 0o755))
+	require.NoError(g, os.WriteFile(g.path(name), []byte(text), 0o644))
+}
+
+func (g guest) read(name string) string {
+	text, _ := os.ReadFile(g.path(name))
+	return string(text)
+}
+
+func (g guest) send(node uint64, name string, fill func(files.Request)) {
+	require.NoError(g, link.Send(g.wire, files.NewRootRequest, func(r files.Request) error {
+		r.SetNode(node)
+		fill(r)
+		return r.SetName([]byte(name))
+	}))
+}
+
+func (g guest) ask(node uint64, name string, fill func(files.Request)) files.Reply {
+	g.send(node, name, fill)
+	reply, err := link.Receive(g.wire, files.ReadRootReply)
+	require.NoError(g, err)
+	return reply
+}
+
+// node looks up each name of a path in turn.
+func (g guest) node(folder uint64, path string) uint64 {
+	for name := range strings.SplitSeq(path, "/") {
+		reply := g.ask(folder, name, files.Request.SetLookup)
+		require.Zero(g, reply.Errno(), name)
+		folder = reply.Node()
+	}
+	return folder
+}
+
+func (g guest) fails(want unix.Errno, node uint64, name string, fill func(files.Request)) {
+	g.Helper()
+	assert.Equal(g, linuxErrnos[want], g.ask(node, name, fill).Errno(), "%q", name)
+}
+
+func open(access files.Access) func(files.Request) {
+	return func(r files.Request) { r.SetOpen(access) }
+}
+
+func create(r files.Request) {
+	r.SetCreate()
+	r.Create().SetAccess(files.Access_write)
+	r.Create().SetTruncate(true)
+	r.Create().SetMode(0o6644)
+}
+
+func makeFolder(r files.Request) { r.SetMakeFolder(0o755) }
+
+func truncate(r files.Request) {
+	change, _ := r.NewSetAttr()
+	change.SetHasSize(true)
+}
+
+func chmod(r files.Request) {
+	change, _ := r.NewSetAttr()
+	change.SetHasMode(true)
+	change.SetMode(0o6777)
+}
+
+func moveTo(folder uint64, name string) func(files.Request) {
+	return func(r files.Request) {
+		r.SetRename()
+		r.Rename().SetFolder(folder)
+		_ = r.Rename().SetName([]byte(name))
+	}
+}
+
+func exchangeWith(folder uint64, name string) func(files.Request) {
+	return func(r files.Request) { moveTo(folder, name)(r); r.Rename().SetHow(files.Rename_exchange) }
+}
+
+func write(handle uint64, text string) func(files.Request) {
+	return func(r files.Request) { r.SetHandle(handle); r.SetWrite(); _ = r.Write().SetData([]byte(text)) }
+}
+
+func read(handle uint64) func(files.Request) {
+	return func(r files.Request) { r.SetHandle(handle); r.SetRead(); r.Read().SetSize(100) }
+}
+
+func closing(handle uint64) func(files.Request) {
+	return func(r files.Request) { r.SetHandle(handle); r.SetClose() }
+}
+
+// names lists a folder, and returns the error that cut it short.
+func (g guest) names(folder uint64) (names []string, errno uint16) {
+	opened := g.ask(folder, "", open(files.Access_read))
+	defer func() { g.ask(0, "", closing(opened.Handle())) }()
+	for errno = opened.Errno(); errno == 0; {
+		reply := g.ask(0, "", func(r files.Request) { r.SetHandle(opened.Handle()); r.SetList(names == nil) })
+		entries, _ := reply.Entries()
+		if errno = reply.Errno(); entries.Len() == 0 {
+			break
+		}
+		for i := range entries.Len() {
+			name, _ := entries.At(i).Name()
+			names = append(names, string(name))
+		}
+	}
+	return names[min(2, len(names)):], errno
+}

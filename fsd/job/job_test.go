@@ -1,0 +1,170 @@
+package main
+
+import (
+	"archive/tar"
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"quoll/fsd/internal/layer"
+	"quoll/schemas/job"
+)
+
+// A bench has the folders host, layer and outside, and no jail.
+type bench struct {
+	*testing.T
+	top string
+	review
+	told []job.Change
+}
+
+func newBench(t *testing.T) *bench {
+	b := &bench{T: t, top: t.TempDir()}
+	b.write("outside/canary", "canary")
+	open := func(name string) int {
+		require.NoError(t, os.Mkdir(b.path(name), 0o755))
+		folder, err := os.Open(b.path(name))
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = folder.Close() })
+		return int(folder.Fd())
+	}
+	changes, err := layer.Open(open("layer"), "test")
+	require.NoError(t, err)
+	b.review = review{open("host"), changes, func(c job.Change) error { b.told = append(b.told, c); return nil }}
+	t.Cleanup(func() {
+		changes.Close()
+		assert.Equal(t, []string{"canary"}, b.names("outside"))
+		assert.Equal(t, "canary", b.read("outside/canary"))
+	})
+	return b
+}
+
+func (b *bench) path(name string) string { return filepath.Join(b.top, name) }
+
+func (b *bench) write(name, text string) {
+	require.NoError(b, os.MkdirAll(filepath.Dir(b.path(name)), 0o755))
+	require.NoError(b, os.WriteFile(b.path(name), []byte(text), 0o644))
+}
+
+func (b *bench) read(name string) string {
+	text, _ := os.ReadFile(b.path(name))
+	return string(text)
+}
+
+func (b *bench) names(folder string) (names []string) {
+	entries, _ := os.ReadDir(b.path(folder))
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
+// edit does what fsd would for a guest that replaces a file of the host's, or with "" deletes it.
+func (b *bench) edit(name, text string) {
+	b.write("host/"+name, "old")
+	state, err := read(b.host, strings.Split(name, "/"), &bytes.Buffer{})
+	require.NoError(b, err)
+	require.NoError(b, b.layer.Mark(strings.Split(name, "/"), state))
+	if text != "" {
+		b.write("layer/top/"+name, text)
+	}
+}
+
+func (b *bench) changes() []job.Change {
+	b.told = nil
+	require.NoError(b, b.list(job.Listing{Patches: true}))
+	return b.told
+}
+
+func (b *bench) problems(changes []job.Change) (problems []string) {
+	b.told = nil
+	require.NoError(b, b.each(changes, b.apply))
+	for _, c := range b.told {
+		problems = append(problems, c.Path+": "+c.Problem)
+	}
+	return problems
+}
+
+func TestNothingThatChangedSinceItWasShownIsApplied(t *testing.T) {
+	b := newBench(t)
+	for _, name := range []string{"guests", "hosts", "swapped", "under/link"} {
+		b.edit(name, "shown")
+	}
+	b.edit("deleted", "")
+	b.write("layer/top/new", "shown")
+	shown := b.changes()
+	b.write("layer/top/guests", "not shown")
+	for _, name := range []string{"hosts", "new", "deleted"} {
+		b.write("host/"+name, "the host's")
+	}
+	for link, target := range map[string]string{"layer/top/swapped": "outside/canary", "host/under": "outside"} {
+		require.NoError(t, os.RemoveAll(b.path(link)))
+		require.NoError(t, os.Symlink(b.path(target), b.path(link)))
+	}
+	notShown := ": " + errNotShown.Error()
+	assert.Equal(t, []string{
+		"deleted: " + conflict, "guests" + notShown, "hosts: " + conflict, "new: " + conflict, "swapped" + notShown, "under/link: " + conflict,
+	}, b.problems(shown))
+	assert.Equal(t, []string{"deleted", "guests", "hosts", "new", "swapped", "under"}, b.names("host"))
+	assert.Equal(t, "oldoldthe host's", b.read("host/guests")+b.read("host/swapped")+b.read("host/hosts"))
+}
+
+func TestAnApplyThatWasCutOffCanBeFinished(t *testing.T) {
+	b := newBench(t)
+	b.edit("done", "new")
+	b.edit("drafted", "new")
+	b.edit("kind", "")
+	b.write("layer/top/kind/inner", "new")
+	shown := b.changes()
+	// Cut off after a rename, in the middle of a copy, and between a removal and a mkdir.
+	b.write("host/done", "new")
+	b.write("host/"+draftName("drafted"), "ne")
+	require.NoError(t, os.Remove(b.path("host/kind")))
+
+	left := b.changes()
+	assert.Len(t, left, len(shown)-1)
+	assert.Empty(t, b.problems(left))
+	assert.Empty(t, b.changes())
+	assert.Equal(t, []string{"done", "drafted", "kind"}, b.names("host"))
+	assert.Equal(t, "newnewnew", b.read("host/done")+b.read("host/drafted")+b.read("host/kind/inner"))
+}
+
+func TestWhatTheHostsToolsMayRunIsFlagged(t *testing.T) {
+	b := newBench(t)
+	for _, name := range []string{"layer/top/a/.envrc", "layer/top/bare/config", "layer/top/bare/HEAD", "host/bare/objects/a", "host/bare/refs/a", "layer/top/plain/config"} {
+		b.write(name, "text")
+	}
+	var flagged []string
+	for _, c := range b.changes() {
+		if c.RunByHost {
+			flagged = append(flagged, c.Path)
+		}
+	}
+	assert.Equal(t, []string{"a/.envrc", "bare/config"}, flagged)
+}
+
+func FuzzUnpack(f *testing.F) {
+	for _, headers := range [][]tar.Header{
+		{{Name: "copy/", Typeflag: tar.TypeDir}, {Name: "copy/a", Typeflag: tar.TypeSymlink, Linkname: "../../outside"}, {Name: "copy/a/canary"}},
+		{{Name: "copy", Typeflag: tar.TypeSymlink, Linkname: "../outside/canary"}, {Name: "copy"}}, {{Name: "../outside/new"}}, {{Name: "copy", Mode: 0o6777}},
+	} {
+		var stream bytes.Buffer
+		for writer := tar.NewWriter(&stream); len(headers) > 0; headers = headers[1:] {
+			require.NoError(f, writer.WriteHeader(&headers[0]))
+		}
+		f.Add(stream.Bytes())
+	}
+	f.Fuzz(func(t *testing.T, stream []byte) {
+		b := newBench(t)
+		_ = unpack(bytes.NewReader(stream), b.host, job.Limits{Bytes: 1 << 20, Files: 100})
+		if info, err := os.Lstat(b.path("host/copy")); err == nil {
+			assert.Zero(t, info.Mode()&^(os.ModePerm|os.ModeDir|os.ModeSymlink))
+		}
+		assert.Subset(t, []string{"copy"}, b.names("host"))
+	})
+}
