@@ -27,10 +27,10 @@ tasks:
 
   bench:
     desc: Time Quoll against its peers, in the same run
-    deps: [build]
+    deps: [build, test-image]
     cmds:
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.BUILD}}/probe ./e2e/probe
-      - go run ./e2e/bench {{.CLI_ARGS}} {{.OUT}} {{.BUILD}}/probe
+      - go run ./e2e/bench {{.CLI_ARGS}} {{.OUT}} {{.BUILD}}/probe {{.BUILD}}/debian.tar
       - go test -run '^$' -bench BesideDirectTLS -benchtime 5s ./credd/internal/broker
 
   fuzz:

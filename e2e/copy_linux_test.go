@@ -23,7 +23,7 @@ func TestCopying(t *testing.T) {
 	require.NoError(t, os.Chmod(u.path("tree/file"), 0o750))
 	outside := u.fingerprint("outside")
 	u.boot("--share", "work:/work:rw", "-u", "1234")
-	asRoot := func(u *user, script string) string { return u.must("exec", "-u", "0", "vm", "sh", "-ec", script) }
+	asRoot := func(u *user, script string) { u.must("exec", "-u", "0", "vm", "sh", "-ec", script) }
 
 	u.run("a tree goes in and comes out the same", func(u *user) {
 		u.must("cp", "tree", "vm:/in")

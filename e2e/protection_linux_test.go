@@ -38,6 +38,8 @@ var plants = map[string]string{
 	"bare-at-the-top":   "mv .git/objects .git/refs .; { setting; echo 'repositoryformatversion = 0'; echo 'bare = false'; echo 'worktree = .'; } >config; cp .git/HEAD .git/index .",
 	"nested":            "git init -q sub; (cd sub; echo >f; git add f; git commit -qm f); git add sub; setting >>sub/.git/config",
 	"nested-by-rename":  "git init -q sub; (cd sub; echo >f; git add f; git commit -qm f); git add sub; cd sub; mv .git g; mv g/refs r; cd ..; setting >>sub/g/config; mv sub/g sub/.git; mv sub/r sub/.git/refs",
+	"inner-share": `in=/inner/$(basename $(dirname $PWD)); cp .git/config $in/c; exec 3>>$in/c; mv inner/c .git/config; setting >&3
+		rm -r .git/hooks; mv inner .git/hooks; hook $in`,
 	// The host has set these three up itself.
 	"own-hooks-path": "hook scripts/hooks",
 	"own-link":       "cp evil scripts/check",
@@ -62,12 +64,10 @@ func TestTheHostsGitRunsNothingThatAGuestPlanted(t *testing.T) {
 			folder := u.path(share + "/" + name)
 			u.write(share+"/"+name+"/evil", fmt.Sprintf("#!/bin/sh\necho >%s/ran-%s-%s\nexit 1\n", u.home, share, name))
 			u.succeed(u.program("sh", "-ec", "cd "+folder+"; chmod +x evil; echo >file; git init -q; git add .; git commit -qm first; "+own[name]))
-			if own[name] != "" && share == "guarded" {
-				flags = append(flags, "--share", folder+":rw")
-			}
 			fmt.Fprintf(&script, "(cd %s; %s)\n", folder, plant)
 		}
-		flags = append(flags, "--share", share+":rw")
+		u.write(share+"/inner-share/inner/a.sample", "")
+		flags = append(flags, "--share", share+":rw", "--share", share+"/inner-share/inner:/inner/"+share+":rw")
 	}
 	u.boot(flags...)
 	u.try(`hook() { mkdir -p $1; cp evil $1/pre-commit; }; setting() { printf '[core]\nfsmonitor = %s/evil\n' $PWD; }` + "\n" + script.String())

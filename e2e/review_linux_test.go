@@ -17,11 +17,13 @@ func TestReview(t *testing.T) {
 	}
 	before := u.fingerprint("work")
 	u.boot("--share", "work:/work:review", "-w", "/work")
+	assert.Empty(t, u.must("diff", "vm"))
 	u.sh(`echo three >>edited; rm deleted kind; mkdir kind; echo guest >both; echo guest >dropped; touch same; mv old new; ln -s /etc/passwd link
 		printf 'x\033[2K\n' >"$(printf 'odd\033name')"; printf '\0' >binary; mkdir .git/hooks; echo evil >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`)
 
 	u.run("the host is untouched, and diff shows all", func(u *user) {
 		assert.Equal(u, before, u.fingerprint("work"))
+		assert.Contains(u, u.quoll("apply", "--yes", "vm").stderr, "nothing was applied")
 		r := u.quoll("diff", "vm")
 		assert.Contains(u, r.stdout, "diff --git a/edited b/edited\n--- a/edited\n+++ b/edited\n@@ -1,2 +1,3 @@\n one\n two\n+three\n")
 		assert.Contains(u, r.stdout, "Binary files /dev/null and b/binary differ")

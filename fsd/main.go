@@ -54,12 +54,13 @@ func openRoots(config settings.Fsd) (roots []share.Root, _ error) {
 	for i, writable := range config.Writable {
 		s := config.Shares[i]
 		root := share.Root{FD: next(writable), Writable: writable || s.Layered, Label: s.Label, Rules: guard.Rules{Protect: writable}}
-		var errs [4]error
+		var errs [5]error
 		root.Rules.Hide, errs[0] = paths.ParseGlobs(s.Hide...)
 		root.Rules.Unprotect, errs[1] = paths.ParseGlobs(s.Unprotect...)
 		root.Rules.Also, errs[2] = paths.ParseGlobs(s.Protect...)
+		root.Rules.Inner, errs[3] = paths.ParseGlobs(s.Inner...)
 		if s.Layered {
-			root.Layer, errs[3] = layer.Open(next(true), "fsd")
+			root.Layer, errs[4] = layer.Open(next(true), "fsd")
 		}
 		if err := errors.Join(errs[:]...); err != nil {
 			return nil, err

@@ -35,15 +35,15 @@ type bench struct {
 func main() {
 	log.SetFlags(0)
 	rounds := flag.Int("rounds", 5, "how often each side runs")
-	if flag.Parse(); flag.NArg() != 2 || *rounds < 1 {
-		log.Fatal("usage: bench [-rounds N] PREFIX PROBE")
+	if flag.Parse(); flag.NArg() != 3 || *rounds < 1 {
+		log.Fatal("usage: bench [-rounds N] PREFIX PROBE DEBIAN.TAR")
 	}
-	if err := run(flag.Arg(0), flag.Arg(1), *rounds); err != nil {
+	if err := run(flag.Arg(0), flag.Arg(1), flag.Arg(2), *rounds); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(prefix, probe string, rounds int) error {
+func run(prefix, probe, debian string, rounds int) error {
 	folder, err := os.MkdirTemp("", "quoll-bench-")
 	if err != nil {
 		return err
@@ -69,7 +69,10 @@ func run(prefix, probe string, rounds int) error {
 	if err != nil {
 		return err
 	}
-	flags = append(flags, "--share", share+":/share:rw", "--allow", fmt.Sprint("host:", server.Port))
+	if err := b.quoll("image", "import", debian, "debian")(); err != nil {
+		return err
+	}
+	flags = append(flags, "--image", "debian", "--share", share+":/share:rw", "--allow", fmt.Sprint("host:", server.Port))
 	if err := b.quoll(append([]string{"create", "kept"}, flags...)...)(); err != nil {
 		return err
 	}
@@ -84,21 +87,23 @@ func run(prefix, probe string, rounds int) error {
 	if err != nil {
 		return err
 	}
-	inGuest := func(folder, script string) func() error {
-		return b.quoll("exec", "-n", "-w", folder, "kept", "sh", "-ec", script)
+	repositories, err := b.repositories(share)
+	if err != nil {
+		return err
 	}
+	inGuest := b.inGuest
 	const (
 		smallFiles = "mkdir d; for i in $(seq 300); do echo $i >d/$i; done; cat d/* >/dev/null; rm -r d"
 		largeFile  = "dd if=/dev/zero of=f bs=1M count=32 conv=fsync; rm f"
 	)
-	return report(b.accel, rounds,
+	return report(b.accel, rounds, append(repositories,
 		contest{"run -- true, start to exit", "bare QEMU, same kernel, no init", b.quoll("run", "-n", "--", "true"), bare, nil},
 		contest{"300 small files in a share", "the guest's own disk", inGuest("/share", smallFiles), inGuest("/root", smallFiles), nil},
 		contest{"32 MiB written to a share", "the guest's own disk", inGuest("/share", largeFile), inGuest("/root", largeFile), nil},
 		b.netdRestart(source, server.Port),
 		keyed.contest(b, "1,000 requests with a key, on one connection", "/", 1000),
 		keyed.contest(b, "32 MiB downloaded with a key", "/large", 1),
-	)
+	)...)
 }
 
 func (b *bench) command(program string, args ...string) ([]byte, error) {
@@ -118,6 +123,10 @@ func (b *bench) quoll(args ...string) func() error {
 		_, err := b.command(filepath.Join(b.prefix, "bin/quoll"), args...)
 		return err
 	}
+}
+
+func (b *bench) inGuest(folder, script string) func() error {
+	return b.quoll("exec", "-n", "-w", folder, "kept", "sh", "-ec", script)
 }
 
 // pid returns one of the kept VM's processes.

@@ -28,12 +28,12 @@ func (e endless) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // netdRestart kills netd in the middle of a transfer, and times a new fetch from then.
 func (b *bench) netdRestart(server endless, port int) contest {
 	url := fmt.Sprint("http://host.quoll.internal:", port)
-	fetch := b.quoll("exec", "-n", "kept", "wget", "-qO-", url)
+	fetch := b.quoll("exec", "-n", "kept", "curl", "-fsS", url)
 	var netd int
 	return contest{
 		work: "a fetch just after netd is killed", peerName: "the same fetch, undisturbed", peer: fetch,
 		prepare: func() (err error) {
-			if err := b.quoll("exec", "-n", "kept", "sh", "-c", "wget -qO- "+url+"/endless >/dev/null 2>&1 &")(); err != nil {
+			if err := b.quoll("exec", "-n", "kept", "sh", "-c", "curl -s "+url+"/endless >/dev/null 2>&1 &")(); err != nil {
 				return err
 			}
 			select {

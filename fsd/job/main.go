@@ -27,10 +27,11 @@ func run() error {
 		return err
 	}
 	defer r.layer.Close()
-	act, selection := r.apply, request.Apply
 	if request.Which == job.RequestMsg_Which_list {
 		return r.list(*request.List)
-	} else if request.Which == job.RequestMsg_Which_discard {
+	}
+	act, selection := r.apply, request.Apply
+	if request.Which == job.RequestMsg_Which_discard {
 		act, selection = r.discard, request.Discard
 	}
 	changes := make([]job.Change, selection.Count)

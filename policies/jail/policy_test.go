@@ -46,7 +46,7 @@ var onlyWith = map[string][]string{
 var alsoNever = map[string]string{
 	"vmmd": "socket openat sendto sendmsg ioctl mprotect", "credd": "socket openat sendto sendmsg recvmsg ioctl mprotect",
 	"netd": "openat sendto sendmsg ioctl mprotect", "fsd": "socket sendto sendmsg recvmsg ioctl mprotect",
-	"fsd-job": "socket sendto sendmsg recvmsg ioctl mprotect linkat",
+	"fsd-job":   "socket sendto sendmsg recvmsg ioctl mprotect linkat",
 	"fsd-image": "socket openat sendto sendmsg recvmsg ioctl mprotect", "qemu": "fchmod utimensat unlinkat renameat2 mkdirat",
 }
 

@@ -69,10 +69,10 @@ func (g Globs) Cover(path []string) bool {
 	return slices.ContainsFunc(g, func(glob []string) bool { return covers(glob, folded) })
 }
 
-// LeadThrough reports whether the path is on the way to what a glob with no ** matches.
+// LeadThrough reports whether the path is what a glob with no ** matches, or is on the way there.
 func (g Globs) LeadThrough(path []string) bool {
 	return slices.ContainsFunc(g, func(glob []string) bool {
-		return len(path) < len(glob) && !slices.Contains(glob, "**") && Globs{glob[:len(path)]}.Cover(path)
+		return len(path) <= len(glob) && !slices.Contains(glob, "**") && Globs{glob[:len(path)]}.Cover(path)
 	})
 }
 

@@ -97,6 +97,7 @@ type Share struct {
 	Hide      []string `capnp:"hide"`
 	Unprotect []string `capnp:"unprotect"`
 	Protect   []string `capnp:"protect"`
+	Inner     []string `capnp:"inner"`
 }
 
 // CreddCodec converts between Credd and CreddMsg.

@@ -103,6 +103,9 @@ struct Share $Go.name("ShareMsg") {
 
   protect @4 :List(Text);
   # Globs of what is protected beside the usual.
+
+  inner @5 :List(Text);
+  # Globs of the other shares that lie in this one.
 }
 
 struct Credd $Go.name("CreddMsg") {

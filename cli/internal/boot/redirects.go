@@ -3,6 +3,7 @@ package boot
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -11,39 +12,90 @@ import (
 	"quoll/policies/paths"
 )
 
-// maxLinks is how many links Linux follows in one path.
-const maxLinks = 40
+const (
+	// maxLinks is how many links Linux follows in one path, and maxRedirects bounds how many we do in all.
+	maxLinks, maxRedirects = 40, 1000
 
-// Redirects returns globs for the files in a folder that the host's tools have been pointed to: by
-// git's settings there, or by a link that stands in the place of a protected file.
-func Redirects(folder string, projects hosttool.Projects) (globs []string) {
-	var add func(path string, links int)
-	add = func(path string, links int) {
-		if rest, inside := spec.Within(folder, path); inside && rest != "." && !slices.Contains(globs, paths.Quote(rest)) && rest != ".git/hooks" {
+	// The search for repositories in a share goes this deep, and through at most this many folders.
+	searchDepth, maxSearched = 3, 2000
+)
+
+// GlobsIn returns a glob for each of the paths that lies in a folder.
+func GlobsIn(folder string, all []string) (globs []string) {
+	for _, path := range all {
+		// The usual place for hooks is protected already, and may have samples.
+		if rest, inside := spec.Within(folder, path); inside && rest != "." && !strings.HasSuffix("/"+rest, "/.git/hooks") {
 			globs = append(globs, paths.Quote(rest))
 		}
+	}
+	return globs
+}
+
+// Redirects returns the files that the host's tools have been pointed to from the projects in a folder:
+// by git's settings, or by a link that stands in the place of a protected file.
+func Redirects(folder string, projects hosttool.Projects) (found []string) {
+	var follow func(path string, links int)
+	add := func(path string, links int) {
+		if links < maxLinks && len(found) < maxRedirects && !slices.Contains(found, path) {
+			found = append(found, path)
+			follow(path, links)
+		}
+	}
+	follow = func(path string, links int) {
 		for _, target := range linkedFrom(path) {
-			if links < maxLinks && len(globs) < 1000 {
-				add(target, links+1)
+			add(target, links+1)
+		}
+	}
+	for _, top := range projectsIn(folder) {
+		follow(filepath.Join(top, ".git/hooks"), 0)
+		follow(filepath.Join(top, ".git/config"), 0)
+		entries, _ := os.ReadDir(top) // fsd will say if it cannot be read.
+		for _, entry := range entries {
+			if paths.RunByHost.Cover([]string{entry.Name()}) {
+				follow(filepath.Join(top, entry.Name()), 0)
+			}
+		}
+		if top == folder || mayRedirect(filepath.Join(top, ".git/config")) {
+			for _, path := range namedByGit(top, projects) {
+				add(path, 0)
 			}
 		}
 	}
-	starts := []string{filepath.Join(folder, ".git/hooks"), filepath.Join(folder, ".git/config")}
-	entries, _ := os.ReadDir(folder) // fsd will say if it cannot be read.
-	for _, entry := range entries {
-		if paths.RunByHost.Cover([]string{entry.Name()}) {
-			starts = append(starts, filepath.Join(folder, entry.Name()))
+	return found
+}
+
+// projectsIn returns the folder, and the repositories near its top.
+func projectsIn(folder string) []string {
+	tops, level := []string{folder}, []string{folder}
+	for depth, searched := 0, 0; depth < searchDepth; depth++ {
+		var next []string
+		for _, above := range level {
+			entries, _ := os.ReadDir(above) // What we cannot read, nor can the guest.
+			for _, entry := range entries {
+				if name := entry.Name(); entry.IsDir() && name[0] != '.' && name != "node_modules" && searched < maxSearched {
+					next, searched = append(next, filepath.Join(above, name)), searched+1
+				}
+			}
 		}
-	}
-	for _, start := range starts {
-		for _, target := range linkedFrom(start) {
-			add(target, 0)
+		for _, inner := range next {
+			if exists(filepath.Join(inner, ".git")) {
+				tops = append(tops, inner)
+			}
 		}
+		level = next
 	}
-	for _, path := range namedByGit(folder, projects) {
-		add(path, 0)
+	return tops
+}
+
+var redirectingKey = regexp.MustCompile(`(?i)hookspath|fsmonitor|include`)
+
+// mayRedirect saves running git in each of many repositories.
+func mayRedirect(config string) bool {
+	if info, err := os.Stat(config); err != nil || !info.Mode().IsRegular() || info.Size() > 1<<20 {
+		return true
 	}
-	return globs
+	text, _ := os.ReadFile(config)
+	return redirectingKey.Match(text)
 }
 
 // linkedFrom returns where a path leads, if it is or passes through a link, and else where the links in that folder do.

@@ -27,6 +27,12 @@ func (m Machine) addFsd(d *draft) error {
 	for _, share := range s.Shares {
 		projects = append(projects, share.Host)
 	}
+	var redirects []string
+	for _, share := range s.Shares {
+		if share.Writable() {
+			redirects = append(redirects, Redirects(share.Host, projects)...)
+		}
+	}
 	give := func(name string, file *os.File) {
 		files, d.opened = append(files, plan.File{Name: name, File: file}), append(d.opened, file)
 	}
@@ -38,7 +44,7 @@ func (m Machine) addFsd(d *draft) error {
 		told := settings.Share{Label: share.Guest, Layered: share.Layered(), Hide: share.Globs(s.Hide), Unprotect: share.Globs(s.Unprotect)}
 		if share.Writable() {
 			give("share-rw", folder)
-			told.Protect = Redirects(share.Host, projects)
+			told.Protect, told.Inner = GlobsIn(share.Host, redirects), GlobsIn(share.Host, projects)
 		} else {
 			give("share-ro", folder)
 		}

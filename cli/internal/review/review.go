@@ -117,13 +117,16 @@ func (r *Review) locate(text, here string) (share int, rest string, _ error) {
 
 // run sends a request and the changes that go with it, and calls hear for each that comes back.
 func (r *Review) run(ctx context.Context, share int, request job.Request, changes []Change, hear func(Change) error) error {
-	host, hostErr := boot.OpenShare(r.home, r.Shares[share])
-	defer host.Close()
-	layer, layerErr := os.Open(r.Layer(share))
-	defer layer.Close()
-	if err := errors.Join(hostErr, layerErr); err != nil {
+	host, err := boot.OpenShare(r.home, r.Shares[share])
+	if err != nil {
 		return err
 	}
+	defer host.Close()
+	layer, err := os.Open(r.Layer(share))
+	if err != nil {
+		return err
+	}
+	defer layer.Close()
 	readable, writable := host, []*os.File{layer}
 	if request.Which == job.RequestMsg_Which_apply {
 		readable, writable = nil, []*os.File{host, layer}
@@ -157,7 +160,7 @@ func (r *Review) List(ctx context.Context, patch func(Change) error) (changes []
 			continue
 		}
 		host := r.Shares[share].Host
-		listing := job.Listing{Under: under, Patches: patch != nil, Protect: boot.Redirects(host, hosttool.Projects{host})}
+		listing := job.Listing{Under: under, Patches: patch != nil, Protect: boot.GlobsIn(host, boot.Redirects(host, hosttool.Projects{host}))}
 		err := r.run(ctx, share, job.Request{Which: job.RequestMsg_Which_list, List: &listing}, nil, func(c Change) (err error) {
 			if patch != nil {
 				err = patch(c)
@@ -177,6 +180,9 @@ func (c Change) key() string { return strconv.Quote(fmt.Sprint(c.Share, "/", c.P
 
 func (c Change) outcome() string { return fmt.Sprintf("%o %s", c.After.Mode, c.After.Hash) }
 
+// looked is among what has been shown, even if that was nothing, until all of it has been applied or discarded.
+const looked = "looked"
+
 // Remember notes that these are all the selected changes, and that the user has been shown them.
 func (r *Review) Remember(changes []Change) error {
 	return r.editShown(func(shown store.Shown) {
@@ -191,6 +197,7 @@ func (r *Review) Remember(changes []Change) error {
 		for _, c := range changes {
 			shown[c.key()] = c.outcome()
 		}
+		shown[looked] = ""
 	})
 }
 
@@ -203,7 +210,7 @@ func (r *Review) editShown(edit func(store.Shown)) error {
 	return r.SetShown(shown)
 }
 
-// Unseen returns the changes that are not as they were last shown. If nothing has been shown, there are none.
+// Unseen returns the changes that are not as they were last shown. If the user has not looked, there are none.
 func (r *Review) Unseen(changes []Change) ([]Change, error) {
 	shown, err := r.Shown()
 	return slices.DeleteFunc(slices.Clone(changes), func(c Change) bool { return len(shown) == 0 || shown[c.key()] == c.outcome() }), err
@@ -256,6 +263,9 @@ func (r *Review) act(ctx context.Context, changes []Change, request func(*job.Se
 			if !kept[c.key()] {
 				delete(shown, c.key())
 			}
+		}
+		if len(shown) == 1 {
+			delete(shown, looked)
 		}
 	})
 }

@@ -60,7 +60,10 @@ type Share struct {
 }
 
 // The modes in which the guest's changes go to a layer over the folder. Those of the second are thrown away.
-const Review, Tmp = "review", "tmp"
+const (
+	Review = "review"
+	Tmp    = "tmp"
+)
 
 // Layered reports whether the share is in one of those modes.
 func (s Share) Layered() bool { return s.Mode == Review || s.Mode == Tmp }

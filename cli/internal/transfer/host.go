@@ -129,13 +129,16 @@ func merge(from int, name string, to int, newName string, trial bool) error {
 	case target != bundle.Folder:
 		return unix.Renameat(from, name, to, newName)
 	}
-	inner, innerErr := openAt(from, name)
-	defer inner.Close()
-	into, intoErr := openAt(to, newName)
-	defer into.Close()
-	if err := errors.Join(innerErr, intoErr); err != nil {
+	inner, err := openAt(from, name)
+	if err != nil {
 		return err
 	}
+	defer inner.Close()
+	into, err := openAt(to, newName)
+	if err != nil {
+		return err
+	}
+	defer into.Close()
 	names, err := inner.Readdirnames(-1)
 	for i := 0; i < len(names) && err == nil; i++ {
 		err = merge(int(inner.Fd()), names[i], int(into.Fd()), names[i], trial)

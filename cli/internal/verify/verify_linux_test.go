@@ -6,11 +6,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"quoll/cli/internal/limits"
+	"quoll/cli/internal/procfs"
 	"quoll/schemas/control"
 )
 
@@ -22,6 +24,7 @@ func TestAProcessThatOnlyClaimsAJailDiffersInEveryWay(t *testing.T) {
 	decoy.Env, decoy.ExtraFiles = []string{"A=b"}, []*os.File{leaked}
 	require.NoError(t, decoy.Start())
 	t.Cleanup(func() { _ = decoy.Wait() })
+	require.Eventually(t, func() bool { return procfs.Of(int32(decoy.Process.Pid)).Read("environ") != "" }, time.Minute, time.Millisecond)
 	j, err := limits.Limits{}.Jail("vmmd", "/vmmd")
 	require.NoError(t, err)
 

@@ -4,6 +4,8 @@ import (
 	"io"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"quoll/fsd/internal/tree"
 	"quoll/policies/paths"
 )
@@ -116,7 +118,9 @@ func (p Place) MayMove(from tree.Entry, into Place, to tree.Entry, revoke Revoke
 		return err
 	}
 	source, target := p.Child(from.Name), after.Child(to.Name)
-	if err := source.MayRemove(from, moved.Kind()); err != nil {
+	if p.rules.Inner.LeadThrough(source.Path) {
+		return unix.EBUSY
+	} else if err := source.MayRemove(from, moved.Kind()); err != nil {
 		return err
 	}
 	var before []byte

@@ -23,6 +23,9 @@ type Rules struct {
 
 	// Also is protected beside the usual.
 	Also paths.Globs
+
+	// Inner are the roots of other shares. They cannot be moved, since those shares' rules would not know where to.
+	Inner paths.Globs
 }
 
 // A Refusal is why the guest may not make a change. To the guest it is EPERM.

@@ -64,7 +64,8 @@ func Copy(from, to tree.Entry, toKeep bool) (job.State, error) {
 	stat, err := from.Stat()
 	if err != nil {
 		return job.State{}, err
-	} else if stat.Kind() == tree.Link {
+	}
+	if stat.Kind() == tree.Link {
 		var text strings.Builder
 		state, err := Read(from, &text)
 		if err != nil {

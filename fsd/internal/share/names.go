@@ -58,16 +58,17 @@ func (s *Server) makeRoom(f *folder, name string, kind uint32) (guard.Vet, error
 	if _, _, err := f.find(name); err == nil {
 		return nil, unix.EEXIST
 	}
-	vet, err := f.place.MayMake(f.at(name), kind, s.revoker(f))
+	vet, err := f.place.MayMake(f.at(name), kind, s.revoke)
 	if err != nil {
 		return nil, err
 	}
 	return vet, s.raise(f)
 }
 
-func (s *Server) revoker(f *folder) guard.Revoke {
-	return func(stat *tree.Stat) {
-		if n := s.byIdentity[identify(f.root, stat)]; n != nil {
+// revoke looks in every share, since one may lie inside another.
+func (s *Server) revoke(stat *tree.Stat) {
+	for _, root := range s.roots {
+		if n := s.byIdentity[identify(root.root, stat)]; n != nil {
 			for _, h := range n.handles {
 				h.writable = false
 			}
@@ -223,9 +224,9 @@ func (s *Server) rename(from *folder, name string, request files.Request_rename)
 			return err
 		}
 		source, target := from.at(name), to.at(newName)
-		err := from.place.MayMove(source, to.place, target, s.revoker(from))
+		err := from.place.MayMove(source, to.place, target, s.revoke)
 		if err == nil && request.How() == files.Rename_exchange {
-			err = to.place.MayMove(target, from.place, source, s.revoker(from))
+			err = to.place.MayMove(target, from.place, source, s.revoke)
 		}
 		if err != nil {
 			return err

@@ -70,7 +70,8 @@ func (s *Server) lift(f *folder, name string) error {
 	e, stat, err := f.find(name)
 	if err != nil {
 		return err
-	} else if stat.Kind() != tree.Folder {
+	}
+	if stat.Kind() != tree.Folder {
 		return s.copyUp(f, name)
 	} else if len(f.place.Path) > tree.MaxDepth {
 		return unix.EXDEV // On which mv copies.

@@ -22,6 +22,7 @@ type Server struct {
 	mu sync.Mutex // held for each request, and while the host's changes are reported
 	nodes
 	watching
+	roots   []*node
 	handles map[uint64]*handle
 	epoch   uint32
 	lastID  uint32
@@ -45,7 +46,7 @@ func NewServer(roots []Root, refused func(path, reason string)) (*Server, error)
 			stat, err = tree.Describe(root.Layer.Top)
 		}
 		n := &node{identity: identify(&root, stat), id: uint64(i + 1), number: root.inode(stat)}
-		if s.byID[n.id] = n; err == nil && root.Layer != nil {
+		if s.byID[n.id], s.roots = n, append(s.roots, n); err == nil && root.Layer != nil {
 			err = n.inFolder(toRead, s.tidyAll)
 		}
 		if err != nil {

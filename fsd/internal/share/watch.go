@@ -48,11 +48,7 @@ func (s *Server) Watch() (err error) {
 	if s.watcher, err = newWatcher(); err != nil {
 		return err
 	}
-	for id := range uint64(files.MaxShares) {
-		root := s.byID[id+1]
-		if root == nil {
-			break
-		}
+	for _, root := range s.roots {
 		if s.watchFolder(root, root.root.FD); root.root.Layer != nil {
 			watch, err := s.watcher.add(root.root.Layer.Folder, root.root.FD)
 			if s.layers[watch] = root; err != nil {
@@ -162,7 +158,8 @@ func (s *Server) noticeOf(n *node, e event) (found []notice) {
 		if e.name == "" {
 			found = append(found, told)
 			return nil
-		} else if f.place.Child(e.name).Hidden() {
+		}
+		if f.place.Child(e.name).Hidden() {
 			return nil
 		} else if s.tidy(f, e.name) {
 			told.what = files.What_replaced
@@ -173,7 +170,7 @@ func (s *Server) noticeOf(n *node, e event) (found []notice) {
 				told.what, told.mode = files.What_removed, e.kind
 				found = append(found, told)
 			}
-			return nil //nolint:nilerr // It has gone.
+			return nil
 		} else if n.root.Layer != nil && entry.Folder == f.top && stat.Kind() != tree.Folder {
 			return nil // The guest sees its own.
 		}

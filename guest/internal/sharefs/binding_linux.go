@@ -22,11 +22,11 @@ type binding struct {
 
 // bindings are one share's.
 type bindings struct {
-	mu         sync.Mutex
-	epoch      uint32
-	byHost     map[uint64]*node
-	orphans    map[uint64]*node // those of earlier epochs, by inode number
-	generation uint64
+	mu               sync.Mutex
+	epoch, lastEpoch uint32
+	byHost           map[uint64]*node
+	orphans          map[uint64]*node // those of earlier epochs, by inode number
+	generation       uint64
 }
 
 func epochOf(id uint64) uint32 { return uint32(id >> 32) }
@@ -38,23 +38,34 @@ func (n *node) bind(ctx context.Context, reply files.Reply) *node {
 	kind := attr.Mode() & syscall.S_IFMT
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if epoch := epochOf(reply.Node()); epoch != s.epoch {
+	epoch := epochOf(reply.Node())
+	if epoch == s.lastEpoch { // This reply has outlived its fsd, and the next has answered another.
+		return n.adopt(ctx, kind, attr.Inode())
+	} else if epoch != s.epoch {
 		for _, old := range s.byHost {
 			s.orphans[old.StableAttr().Ino] = old
 		}
-		s.epoch, s.byHost = epoch, map[uint64]*node{}
+		s.lastEpoch, s.epoch, s.byHost = s.epoch, epoch, map[uint64]*node{}
 	}
 	child := s.byHost[reply.Node()]
 	if child == nil {
-		if child = s.orphans[attr.Inode()]; child == nil || child.Mode() != kind {
-			s.generation++
-			child = s.newNode(false)
-			n.NewInode(ctx, child, fs.StableAttr{Mode: kind, Ino: attr.Inode(), Gen: s.generation})
-		}
+		child = n.adopt(ctx, kind, attr.Inode())
 		delete(s.orphans, attr.Inode())
 		s.byHost[reply.Node()], child.binding = child, binding{host: reply.Node()}
 	}
 	child.references++
+	return child
+}
+
+// adopt returns the orphan for a file, or else a new node. Its caller holds the share's mu.
+func (n *node) adopt(ctx context.Context, kind uint32, inode uint64) *node {
+	s := n.share
+	child := s.orphans[inode]
+	if child == nil || child.Mode() != kind {
+		s.generation++
+		child = s.newNode(false)
+		n.NewInode(ctx, child, fs.StableAttr{Mode: kind, Ino: inode, Gen: s.generation})
+	}
 	return child
 }
 

@@ -63,15 +63,15 @@ func (f *file) current(epoch uint32) uint64 {
 	return f.handle
 }
 
-func (f *file) ask(may repeat, fill func(files.Request) error) (files.Reply, syscall.Errno) {
-	return f.node.share.host.call(may, func(r files.Request, epoch uint32) error {
+func (f *file) ask(fill func(files.Request) error) (files.Reply, syscall.Errno) {
+	return f.node.share.host.call(again, func(r files.Request, epoch uint32) error {
 		r.SetHandle(f.current(epoch))
 		return fill(r)
 	})
 }
 
 func (f *file) Read(_ context.Context, into []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
-	reply, errno := f.ask(again, func(r files.Request) error {
+	reply, errno := f.ask(func(r files.Request) error {
 		r.SetRead()
 		r.Read().SetOffset(uint64(offset))
 		r.Read().SetSize(uint32(len(into)))
@@ -83,7 +83,7 @@ func (f *file) Read(_ context.Context, into []byte, offset int64) (fuse.ReadResu
 
 // Write can be repeated, since it names its offset even in a file that is appended to.
 func (f *file) Write(_ context.Context, data []byte, offset int64) (uint32, syscall.Errno) {
-	reply, errno := f.ask(again, func(r files.Request) error {
+	reply, errno := f.ask(func(r files.Request) error {
 		r.SetWrite()
 		r.Write().SetOffset(uint64(offset))
 		return r.Write().SetData(data)
@@ -92,7 +92,7 @@ func (f *file) Write(_ context.Context, data []byte, offset int64) (uint32, sysc
 }
 
 func (f *file) Fsync(context.Context, uint32) syscall.Errno {
-	_, errno := f.ask(again, func(r files.Request) error { r.SetSync(); return nil })
+	_, errno := f.ask(func(r files.Request) error { r.SetSync(); return nil })
 	return errno
 }
 
@@ -122,7 +122,7 @@ func (n *node) OpendirHandle(ctx context.Context, flags uint32) (fs.FileHandle, 
 func (l *listing) read() syscall.Errno {
 	var all []fuse.DirEntry
 	for epoch := uint32(0); ; {
-		reply, errno := l.ask(again, func(r files.Request) error {
+		reply, errno := l.ask(func(r files.Request) error {
 			if epochOf(r.Handle()) != epoch { // A new fsd starts again.
 				all, epoch = nil, epochOf(r.Handle())
 			}

@@ -29,6 +29,14 @@ func (s *share) newNode(private bool) *node {
 	return &node{LoopbackNode: fs.LoopbackNode{RootData: s.disk}, share: s, private: private}
 }
 
+// WrapChild makes a node of each that LoopbackNode finds.
+func (n *node) WrapChild(_ context.Context, child fs.InodeEmbedder) fs.InodeEmbedder {
+	if ours, ok := child.(*node); ok {
+		return ours
+	}
+	return n.share.newNode(true)
+}
+
 // describe returns how long the attributes may be cached.
 func (s *share) describe(reply files.Reply, out *fuse.Attr) time.Duration {
 	a, _ := reply.Attr() // fsd is trusted.
@@ -142,6 +150,7 @@ var (
 		fs.NodeFlusher
 		fs.NodeCopyFileRanger
 		fs.NodeOnForgetter
+		fs.NodeWrapChilder
 		fs.NodeLookuper
 		fs.NodeMkdirer
 		fs.NodeMknoder
