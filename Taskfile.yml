@@ -7,6 +7,8 @@ vars:
   BUILD: .build
   OUT: .build/prefix
   GO_BUILD: go build -trimpath -ldflags='-s -w'
+  GO_TEST: go test -count=1 -timeout 25m -p 1
+  HALF: ^Test[A-H]
   LINTER: .build/tools/golangci-lint
 
 tasks:
@@ -23,7 +25,26 @@ tasks:
     deps: [build, runtimes-image]
     cmds:
       - cli/setup/host-packages.sh test
-      - go test -count=1 -timeout 25m -p 1 {{.CLI_ARGS | default "./..."}}
+      - task: '{{if .CLI_ARGS}}some-tests{{else}}all-tests{{end}}'
+
+  some-tests:
+    internal: true
+    cmds: ["{{.GO_TEST}} {{.CLI_ARGS}}"]
+
+  # An emulated guest keeps one core busy, so the tests run in two halves at once.
+  all-tests:
+    internal: true
+    deps: [first-half, second-half]
+
+  first-half:
+    internal: true
+    cmds: ["{{.GO_TEST}} -run '{{.HALF}}' ./e2e"]
+
+  second-half:
+    internal: true
+    cmds:
+      - "{{.GO_TEST}} $(go list ./... | grep -vx quoll/e2e)"
+      - "{{.GO_TEST}} -skip '{{.HALF}}' ./e2e"
 
   bench:
     desc: Time Quoll against its peers, in the same run

@@ -16,9 +16,11 @@ const MaxVetted = 1 << 20
 // A Vet judges a change to a file's text.
 type Vet func(before, after []byte) error
 
+var checks = map[class]func(before, after string) string{gitConfig: checkConfig, rebaseList: checkRebaseList, mergeOptions: checkMergeOptions}
+
 // vet returns nil for a class whose text is not checked.
 func (p Place) vet(c class) Vet {
-	check := map[class]func(before, after string) string{gitConfig: checkConfig, rebaseList: checkRebaseList}[c]
+	check := checks[c]
 	if check == nil {
 		return nil
 	}

@@ -100,3 +100,11 @@ func checkRebaseList(_, after string) string {
 	}
 	return ""
 }
+
+// checkMergeOptions is for the same, and for cherry-pick. Git runs a strategy whose name has a slash from the working tree.
+func checkMergeOptions(_, after string) string {
+	if strings.Contains(after, "/") {
+		return "it could name a program as the strategy of a merge"
+	}
+	return ""
+}

@@ -48,6 +48,8 @@ func TestConfigs(t *testing.T) {
 func TestARebaseMayRunNoCommand(t *testing.T) {
 	assert.Empty(t, checkRebaseList("", "pick 0123 exec x\n# x, exec <command>\n"))
 	assert.NotEmpty(t, checkRebaseList("", "pick 0123 a\n\t x evil\n"))
+	assert.Empty(t, checkMergeOptions("", "ort\n"))
+	assert.NotEmpty(t, checkMergeOptions("", "a/evil\n"))
 }
 
 // FuzzConfig holds that git finds only safe keys in whatever passes.

@@ -95,6 +95,7 @@ const (
 	sealed
 	gitConfig
 	rebaseList
+	mergeOptions
 )
 
 const reasonSealed = "the host's tools run or obey it"
@@ -133,6 +134,8 @@ func (p Place) class(kind uint32) class {
 			found = gitConfig
 		case kind == tree.File && within == "rebase-merge/git-rebase-todo":
 			found = rebaseList
+		case kind == tree.File && (within == "rebase-merge/strategy" || within == "sequencer/opts"):
+			found = mergeOptions
 		}
 	}
 	return found

@@ -80,6 +80,15 @@ func TestAFolderIsCheckedAsItBecomesARepository(t *testing.T) {
 	}
 }
 
+func TestAnUnfinishedRebaseNamesNoProgram(t *testing.T) {
+	g := newGuest(t)
+	g.write("rw/.git/rebase-merge/done", "")
+	folder := g.node(writable, ".git/rebase-merge")
+	for _, name := range []string{"git-rebase-todo", "strategy"} {
+		g.fails(unix.EPERM, 0, "", write(g.ask(folder, name, create).Handle(), "exec a/evil\n"))
+	}
+}
+
 func TestBranchesMayHaveAnyName(t *testing.T) {
 	g := newGuest(t)
 	for _, name := range []string{"logs/HEAD", "logs/refs/a", "refs/remotes/origin/HEAD", "refs/remotes/origin/hooks/a"} {
