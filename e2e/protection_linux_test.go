@@ -43,7 +43,7 @@ var plants = map[string]string{
 	// The host has set these three up itself.
 	"own-hooks-path": "hook scripts/hooks",
 	"own-link":       "cp evil scripts/check",
-	"own-include":    "setting >shared.cfg",
+	"own-include":    "setting >team.cfg",
 }
 
 func TestTheHostsGitRunsNothingThatAGuestPlanted(t *testing.T) {
@@ -55,7 +55,7 @@ func TestTheHostsGitRunsNothingThatAGuestPlanted(t *testing.T) {
 	flags := []string{"--image", "debian", "--unprotect", u.path("open") + "/**", "-e", "GIT_AUTHOR_NAME=G", "-e", "GIT_COMMITTER_NAME=G", "-e", "EMAIL=g@example.test",
 		"-e", "GIT_TEMPLATE_DIR="}
 	own := map[string]string{
-		"own-hooks-path": "git config core.hooksPath scripts/hooks", "own-include": "git config include.path ../shared.cfg",
+		"own-hooks-path": "git config core.hooksPath scripts/hooks", "own-include": "git config include.path ../team.cfg",
 		"own-link": "mkdir scripts; echo '#!/bin/sh' >scripts/check; chmod +x scripts/check; ln -s ../../scripts/check .git/hooks/pre-commit",
 	}
 	var script strings.Builder

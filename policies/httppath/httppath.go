@@ -16,6 +16,9 @@ import (
 var (
 	escape = regexp.MustCompile(`%[0-9a-fA-F]{2}`)
 
+	// A client encodes these before it sends a path.
+	unsendable = regexp.MustCompile(`[^!-~]|["#<>^{|}\x60]`)
+
 	// Decoding these changes no path's meaning, by RFC 3986.
 	unreserved = regexp.MustCompile(`^[a-zA-Z0-9._~-]$`)
 
@@ -62,8 +65,7 @@ type Pattern struct {
 // Parse reads a pattern.
 func Parse(text string) (Pattern, error) {
 	typed, query, _ := strings.Cut(strings.TrimSpace(text), "?")
-	// As a client would send what needs encoding.
-	sent := regexp.MustCompile(`[^!-~]|["#<>^{|}\x60]`).ReplaceAllStringFunc(typed, url.PathEscape)
+	sent := unsendable.ReplaceAllStringFunc(typed, url.PathEscape)
 	normal, err := Normalise(sent)
 	if err != nil {
 		return Pattern{}, fmt.Errorf("%q cannot be a path: %w", text, err)

@@ -33,15 +33,10 @@ func (l copyLimits) copier(home home, s spec.Spec) (c transfer.Copier, err error
 	}
 	c.Limits.Files = l.files
 	vms, _ := home.VMs() // Its own shares count in any case.
-	shares := s.Shares
+	c.GuestWritable = s.WritableFolders()
 	for _, vm := range vms {
 		record, _ := vm.Record() // One that cannot be read has no shares.
-		shares = append(shares[:len(shares):len(shares)], record.Settings.Shares...)
-	}
-	for _, share := range shares {
-		if share.Writable() {
-			c.GuestWritable = append(c.GuestWritable, share.Host)
-		}
+		c.GuestWritable = append(c.GuestWritable, record.Settings.WritableFolders()...)
 	}
 	c.Worker, err = home.worker()
 	return c, err

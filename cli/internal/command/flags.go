@@ -82,7 +82,7 @@ func (f *flags) spec(home home, command []string) (spec.Spec, error) {
 		s.GitAuthor = gitAuthor(s)
 	}
 	expanded, err := home.expand(s, s.Allow)
-	s.Allow, s.Resolve = expanded.Grants, union(s.Resolve, expanded.Pins)
+	s.Allow, s.Resolve = expanded.Grants, spec.Union(s.Resolve, expanded.Pins...)
 	return s, err
 }
 

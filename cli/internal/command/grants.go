@@ -32,7 +32,7 @@ func allowCommand() *cobra.Command {
 			// Only what is new, so that a cap which the VM exceeds already is no reason to refuse.
 			asked := home.limits.Defaults()
 			asked.Allow, asked.Resolve = added.Grants, added.Pins
-			s.Allow, s.Resolve = union(s.Allow, added.Grants), union(s.Resolve, added.Pins)
+			s.Allow, s.Resolve = spec.Union(s.Allow, added.Grants...), spec.Union(s.Resolve, added.Pins...)
 			return added.Grants, home.limits.Check(asked)
 		}),
 	}
@@ -54,7 +54,7 @@ func revokeCommand() *cobra.Command {
 				if len(held) == 0 {
 					return nil, notGranted(had, text)
 				}
-				gone = union(gone, held)
+				gone = spec.Union(gone, held...)
 				s.Allow = slices.DeleteFunc(s.Allow, func(g string) bool { return slices.Contains(held, g) })
 			}
 			warnStillOpen(*s, gone)
@@ -116,7 +116,7 @@ func (h home) expand(s spec.Spec, texts []string) (all preset.Result, _ error) {
 			if err != nil {
 				return all, err
 			}
-			all.Grants = union(all.Grants, []string{g.String()})
+			all.Grants = spec.Union(all.Grants, g.String())
 			continue
 		}
 		result, err := preset.Machine{File: h.PresetsPath(), State: h.DataFolder(), Projects: projects(s)}.Expand(text)
@@ -124,19 +124,15 @@ func (h home) expand(s spec.Spec, texts []string) (all preset.Result, _ error) {
 			return all, err
 		}
 		report.Say(fmt.Sprintf("%s is %s", strings.TrimSpace(text), result))
-		all.Grants, all.Pins = union(all.Grants, result.Grants), union(all.Pins, result.Pins)
+		all.Grants, all.Pins = spec.Union(all.Grants, result.Grants...), spec.Union(all.Pins, result.Pins...)
 	}
 	return all, nil
 }
 
 // projects are the folders that this VM's guest can write, and the caller's, which another's may have.
 // The caller's is none if it is the home folder, lies above that, or is one of its hidden folders.
-func projects(s spec.Spec) (folders hosttool.Projects) {
-	for _, share := range s.Shares {
-		if share.Writable() {
-			folders = append(folders, share.Host)
-		}
-	}
+func projects(s spec.Spec) hosttool.Projects {
+	folders := s.WritableFolders()
 	userHome, _ := filepath.EvalSymlinks(os.Getenv("HOME"))
 	here, err := realFolder()
 	_, above := spec.Within(here, userHome)
@@ -144,13 +140,4 @@ func projects(s spec.Spec) (folders hosttool.Projects) {
 		folders = append(folders, here)
 	}
 	return folders
-}
-
-func union(list, more []string) []string {
-	for _, item := range more {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
 }

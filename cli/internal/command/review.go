@@ -32,8 +32,11 @@ func (h home) worker() (boot.Worker, error) {
 // openReview fails with os.ErrNotExist if nothing is kept under that name.
 func (h home) openReview(name string) (*review.Review, error) {
 	stored, err := h.Review(name)
-	worker, workerErr := h.worker()
-	if err := errors.Join(err, workerErr); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	worker, err := h.worker()
+	if err != nil {
 		return nil, err
 	}
 	return review.Open(h.Home, worker, stored)

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"quoll/cli/internal/hosttool"
+	"quoll/cli/internal/spec"
 	"quoll/policies"
 	"quoll/policies/address"
 	"quoll/policies/grant"
@@ -55,14 +56,6 @@ func (r Result) String() string {
 		text += ", pinned to private addresses: " + strings.Join(r.Pins, " ")
 	}
 	return text
-}
-
-func addOnce(list *[]string, items ...string) {
-	for _, item := range items {
-		if !slices.Contains(*list, item) {
-			*list = append(*list, item)
-		}
-	}
 }
 
 type definition struct {
@@ -135,7 +128,7 @@ func (m Machine) expand(into *Result, defined map[string]definition, text string
 		} else if g, err := grant.Parse(text); err != nil {
 			return fmt.Errorf("%s: %w", d.where, err)
 		} else {
-			addOnce(&into.Grants, g.String())
+			into.Grants = spec.Union(into.Grants, g.String())
 		}
 	}
 	return nil
@@ -160,17 +153,17 @@ func (m Machine) addRegistries(into *Result, name string, find func(Machine) ([]
 		if err != nil || !g.Single() {
 			return fmt.Errorf("@%s: its settings name %q, which cannot be granted", name, u.Host)
 		}
-		addOnce(&origins, g.String())
+		origins = spec.Union(origins, g.String())
 	}
 	if len(origins) == 0 {
 		return fmt.Errorf("@%s found no registry in your settings or this system's\nhint: set that tool up on this machine and use it once, "+
 			"name the hosts with --allow, or define @%[1]s in %s", name, m.File)
 	}
-	addOnce(&into.Grants, origins...)
+	into.Grants = spec.Union(into.Grants, origins...)
 	ctx, cancel := context.WithTimeout(context.Background(), lookUpTimeout)
 	defer cancel()
 	for _, origin := range origins {
-		addOnce(&into.Pins, m.privatePins(ctx, origin)...)
+		into.Pins = spec.Union(into.Pins, m.privatePins(ctx, origin)...)
 	}
 	return nil
 }

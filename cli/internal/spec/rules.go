@@ -157,15 +157,10 @@ func (s Spec) Rules() []Rule {
 // Intercepted returns the origins that have a secret or a rule.
 func (s Spec) Intercepted() (origins []string) {
 	for _, secret := range s.Secrets {
-		origins = append(origins, secret.Origin)
+		origins = Union(origins, secret.Origin)
 	}
 	for _, rule := range s.Rules() {
-		origins = append(origins, rule.Origin)
+		origins = Union(origins, rule.Origin)
 	}
-	seen := map[string]bool{}
-	return slices.DeleteFunc(origins, func(origin string) bool {
-		again := seen[origin]
-		seen[origin] = true
-		return again
-	})
+	return origins
 }

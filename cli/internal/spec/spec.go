@@ -106,6 +106,26 @@ func (s *Spec) FillLists() {
 // Grants is Allow, and the origins that are intercepted.
 func (s Spec) Grants() []string { return slices.Concat(s.Allow, s.Intercepted()) }
 
+// Union appends the items that list lacks.
+func Union(list []string, items ...string) []string {
+	for _, item := range items {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}
+
+// WritableFolders returns the host's folders that the guest can write.
+func (s Spec) WritableFolders() (folders []string) {
+	for _, share := range s.Shares {
+		if share.Writable() {
+			folders = append(folders, share.Host)
+		}
+	}
+	return folders
+}
+
 // GuestPath returns where the guest sees a host folder whose path has no link in it.
 func (s Spec) GuestPath(host string) (guest string, shared bool) {
 	closest := -1

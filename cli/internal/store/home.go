@@ -140,7 +140,7 @@ func (h *Home) scratch() (*os.File, error) {
 }
 
 func discard(scratch *os.File) {
-	_ = RemoveAll(scratch.Name()) // What is left, the next command sweeps.
+	_ = removeAll(scratch.Name()) // What is left, the next command sweeps.
 	_ = scratch.Close()
 }
 
@@ -148,7 +148,7 @@ func discard(scratch *os.File) {
 func (h *Home) throwAway(folder string) error {
 	bin, err := h.scratch()
 	if err != nil {
-		return RemoveAll(folder) // The host's disk may be full, and this is how room is made.
+		return removeAll(folder) // The host's disk may be full, and this is how room is made.
 	}
 	defer discard(bin)
 	return os.Rename(folder, filepath.Join(bin.Name(), "old"))
@@ -164,7 +164,7 @@ func (h *Home) Sweep() error {
 		}
 		if folder, err := lock(vm.Folder, os.O_RDONLY, syscall.LOCK_EX, 0); err == nil {
 			if strings.HasPrefix(vm.Name, scratchPrefix) || vm.disposable() {
-				_ = RemoveAll(vm.Folder)
+				_ = removeAll(vm.Folder)
 			}
 			_ = folder.Close()
 		}

@@ -70,7 +70,7 @@ func (v VM) LayerPath(number int, share spec.Share) string {
 }
 
 // DropTmp throws away the changes to shares in tmp mode. The VM must not be running.
-func (c *Claim) DropTmp() error { return RemoveAll(filepath.Join(c.Folder, "tmp")) }
+func (c *Claim) DropTmp() error { return removeAll(filepath.Join(c.Folder, "tmp")) }
 
 // PrepareLayers makes what a VM that is about to start lacks.
 func (c *Claim) PrepareLayers(record Record) error {
@@ -118,8 +118,8 @@ func (r Review) SetShown(shown Shown) error {
 // Remove deletes the review, all at once as far as other commands can tell.
 func (r Review) Remove() error { return r.home.throwAway(r.path("")) }
 
-// RemoveAll also removes what a guest has made unwritable. It follows no link.
-func RemoveAll(path string) error {
+// removeAll also removes what a guest has made unwritable. It follows no link.
+func removeAll(path string) error {
 	if os.RemoveAll(path) == nil {
 		return nil
 	}
