@@ -40,6 +40,8 @@ var onlyWith = map[string][]string{
 	"fchmod":     {"arg1 & S_ISUID|S_ISGID == 0"},
 	"fcntl":      {"arg1 == F_GETFD or F_SETFD or F_GETFL or F_SETFL or F_OFD_GETLK or F_DUPFD_CLOEXEC"},
 	"prctl":      {"arg0 == PR_SET_NAME or PR_GET_NAME or PR_SET_TIMERSLACK or PR_MCE_KILL or PR_CAPBSET_READ", "arg1 == 0"},
+
+	"inotify_add_watch": {"arg2 & IN_ONLYDIR|IN_ACCESS|IN_OPEN|IN_CLOSE_NOWRITE == IN_ONLYDIR"},
 }
 
 // alsoNever is each process's own column of what it can never do.
