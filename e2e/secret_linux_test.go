@@ -67,8 +67,9 @@ func TestGitWithATokenThatTheGuestNeverHolds(t *testing.T) {
 	u.run("5 MiB are pushed with the token as the password, and as the name", func(u *user) {
 		u.sh("git clone https://me:$TOKEN@" + origin + "/repo /root/repo")
 		for _, credential := range []string{"me:$TOKEN", "$TOKEN:"} {
+			// Over HTTP/2, Debian 12's libcurl can send a block of an upload twice, with or without credd.
 			pushed := u.sh("cd /root/repo; head -c 5M /dev/urandom >noise; git add noise; git -c user.name=T -c user.email=t@example.test commit -qm noise;" +
-				"git -c pack.window=0 push https://" + credential + "@" + origin + "/repo main; git rev-parse main")
+				"git -c pack.window=0 -c http.version=HTTP/1.1 push https://" + credential + "@" + origin + "/repo main; git rev-parse main")
 			assert.Equal(u, pushed, u.served("repo", "rev-parse", "main"))
 		}
 	})

@@ -1,8 +1,11 @@
 package broker
 
 import (
+	"bytes"
 	"compress/gzip"
 	"context"
+	"crypto/rand"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"net/http"
@@ -71,6 +74,19 @@ func TestEachEventArrivesBeforeTheNextIsSentHoweverLongThatTakes(t *testing.T) {
 			<-cancelled
 			_ = response.Body.Close()
 		}
+	})
+}
+
+func TestALargeUploadArrivesWhole(t *testing.T) {
+	sent := make([]byte, 5<<20)
+	_, _ = rand.Read(sent)
+	withFakeClock(t, func(t *testing.T, guest, origin string) {
+		r := newRig(t, origin, func(w http.ResponseWriter, r *http.Request) {
+			got, _ := io.ReadAll(r.Body)
+			fmt.Fprintf(w, "%x", sha256.Sum256(got))
+		})
+		ofUnknownLength := io.MultiReader(bytes.NewReader(sent))
+		assert.Contains(t, r.do(r.client(guest), r.request("POST", api, ofUnknownLength)), fmt.Sprintf("200 %x", sha256.Sum256(sent)))
 	})
 }
 
