@@ -85,13 +85,13 @@ tasks:
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/bin/quoll ./cli
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.BUILD}}/guest ./guest
       # Static, so that their jails need hold no library.
-      - for: [supervisor, vmmd, netd, fsd, credd, fsd/image, fsd/job]
+      - for: [supervisor, supervisor/job, vmmd, netd, fsd, credd, fsd/image, fsd/job]
         cmd: CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-{{replace "/" "-" .ITEM}} ./{{.ITEM}}
       - CGO_ENABLED=1 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-launcher ./supervisor/launcher
 
   assets:
     internal: true
-    sources: [.build/guest, .build/packages/list, cli/setup/*.go, cli/internal/kernel/*.go]
+    sources: [.build/guest, .build/packages/sources, cli/setup/*.go, cli/internal/kernel/*.go]
     generates: ["{{.OUT}}/share/quoll/kernel/*", "{{.OUT}}/share/quoll/base.img"]
     cmds: ["go run ./cli/setup -packages {{.BUILD}}/packages -guest {{.BUILD}}/guest -prefix {{.OUT}}"]
 
@@ -102,7 +102,7 @@ tasks:
   guest-packages:
     internal: true
     deps: [host-packages]
-    status: ["test -f {{.BUILD}}/packages/list"]
+    status: ["test -f {{.BUILD}}/packages/sources"]
     cmds: ["cli/setup/guest-packages.sh {{.BUILD}}/packages"]
 
   test-image:

@@ -3,11 +3,15 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log"
 	"os"
 	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -31,9 +35,11 @@ func main() {
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == sharefs.Argument:
 		sharefs.Main()
+	case os.Args[0] == system.Modprobe:
+		system.LoadModules(os.Args[1:])
 	case os.Getpid() == 1:
 		log.Print(serve())
-		system.PowerOff()
+		system.PowerOff(false)
 	default:
 		copying.Main(os.Args[1:])
 		link.ExitRunByHand()
@@ -42,11 +48,15 @@ func main() {
 
 type guest struct {
 	reaper *run.Reaper
+	clock  system.Clock
+	ending sync.Mutex // never unlocked
 
 	// Set once, by the Setup that precedes every other use.
-	disk     *os.File
-	files    int // the FUSE server's pid, or zero
-	defaults run.Defaults
+	disks []*os.File // those that are written
+	files int        // the FUSE server's pid, or zero
+	owner uint32     // of shared files
+
+	defaults atomic.Pointer[run.Defaults]
 }
 
 func serve() error {
@@ -58,11 +68,12 @@ func serve() error {
 		return err
 	}
 	g := &guest{reaper: run.NewReaper()}
+	go func() { g.shutDown(system.AwaitPowerSignal()) }()
 	session := mux.New(wire, mux.Even, maxRequests)
 	for {
 		stream, err := session.Accept()
 		if err != nil {
-			g.shutDown()
+			g.shutDown(false)
 			return err
 		}
 		go g.answer(stream)
@@ -76,32 +87,84 @@ func (g *guest) answer(stream *mux.Stream) {
 	if err != nil {
 		return
 	}
-	var reply agent.Reply
 	switch request.Which {
 	case agent.RequestMsg_Which_hello:
 	case agent.RequestMsg_Which_setup:
-		if err := g.setUp(*request.Setup); err != nil {
-			reply.Error = err.Error()
-		}
+		err = g.setUp(*request.Setup)
+	case agent.RequestMsg_Which_update:
+		err = g.update(*request.Update)
+	case agent.RequestMsg_Which_markClock:
+		g.clock.Mark()
+	case agent.RequestMsg_Which_setClock:
+		err = g.clock.Set(*request.SetClock)
 	case agent.RequestMsg_Which_exec:
-		run.Exec(agent.ExecWire(stream), *request.Exec, g.defaults, g.reaper)
+		run.Exec(agent.ExecWire(stream), *request.Exec, *g.defaults.Load(), g.reaper)
 		return
 	case agent.RequestMsg_Which_shutdown:
-		g.shutDown()
+		g.shutDown(false)
+	}
+	var reply agent.Reply
+	if err != nil {
+		reply.Error = err.Error()
 	}
 	_ = agent.ReplyCodec.Send(wire, reply) // If the wire has gone, serve ends.
 }
 
-func (g *guest) setUp(setup agent.Setup) (err error) {
-	if err := system.SetClockAndEntropy(setup.UnixNanos, setup.Entropy); err != nil {
+func (g *guest) setUp(setup agent.Setup) error {
+	g.clock.Mark()
+	if err := errors.Join(g.clock.Set(setup.UnixNanos), system.AddEntropy(setup.Entropy)); err != nil {
 		return err
 	}
-	if g.disk, err = system.EnterRoot(); err != nil {
+	go g.clock.Keep()
+	disk, err := system.EnterRoot()
+	if err != nil {
 		return err
 	}
+	g.disks = append(g.disks, disk)
 	if err := system.SetUpNetwork(setup.Hostname); err != nil {
 		return fmt.Errorf("setting up the network: %w", err)
 	}
+	owner, err := run.LookUpUser(setup.User)
+	if err != nil {
+		return err
+	}
+	if err := g.mountAll(setup, owner); err != nil {
+		return err
+	}
+	if setup.ImageFolder != "" {
+		_ = os.MkdirAll(setup.ImageFolder, 0o755) // If it cannot be made, a command that needs it says so.
+	}
+	return g.update(setup)
+}
+
+// mountAll mounts whatever lies inside another mount after that one.
+func (g *guest) mountAll(setup agent.Setup, owner run.User) (err error) {
+	volumes := func(holdingShares bool) error {
+		for _, volume := range slices.SortedFunc(slices.Values(setup.Volumes), func(a, b agent.Volume) int { return cmp.Compare(a.Path, b.Path) }) {
+			if holdingShares != slices.ContainsFunc(setup.Shares, func(s agent.Share) bool { return strings.HasPrefix(s.Path, volume.Path+"/") }) {
+				continue
+			}
+			top, err := system.MountVolume(slices.Index(setup.Volumes, volume), volume, int(owner.UID), int(owner.GID))
+			if err != nil {
+				return fmt.Errorf("cannot mount a volume at %s: %w", volume.Path, err)
+			} else if top != nil {
+				g.disks = append(g.disks, top)
+			}
+		}
+		return nil
+	}
+	if err = volumes(true); err == nil && len(setup.Shares) > 0 {
+		g.owner = owner.UID
+		g.files, err = sharefs.Start(setup.Shares, owner.UID, owner.GID)
+	}
+	if err != nil {
+		return err
+	}
+	return volumes(false)
+}
+
+// update applies the part of a Setup that can change while the guest runs.
+func (g *guest) update(setup agent.Setup) error {
 	if setup.Publishes {
 		if err := inbound.Start(); err != nil {
 			return fmt.Errorf("serving published ports: %w", err)
@@ -112,22 +175,19 @@ func (g *guest) setUp(setup agent.Setup) (err error) {
 	if err := errors.Join(trustErr, gitErr); err != nil {
 		return err
 	}
-	g.defaults = run.Defaults{User: setup.User, Env: slices.Concat(trust, git, setup.Env)}
-	owner, err := run.LookUpUser(setup.User)
-	if err != nil || len(setup.Shares) == 0 {
-		return err
-	}
-	g.defaults.SharesOwner = owner.UID
-	g.files, err = sharefs.Start(setup.Shares, owner.UID, owner.GID)
-	return err
+	g.defaults.Store(&run.Defaults{
+		User: setup.User, Folder: setup.ImageFolder, Env: slices.Concat(setup.ImageEnv, trust, git, setup.Env), SharesOwner: g.owner,
+	})
+	return nil
 }
 
-// shutDown does not return. What programs wrote is on the disk and in the shares by the end.
-func (g *guest) shutDown() {
+// shutDown does not return. What programs wrote is on the disks and in the shares by the end.
+func (g *guest) shutDown(reboot bool) {
+	g.ending.Lock()
 	system.EndProcesses(g.files)
 	unix.Sync()
-	if g.disk != nil {
-		system.Freeze(g.disk)
+	for _, disk := range g.disks {
+		system.PutAway(disk)
 	}
-	system.PowerOff()
+	system.PowerOff(reboot)
 }

@@ -29,9 +29,7 @@ func run() error {
 		nic: link.InheritedSocket("nic"), credd: intercept.NewSession(link.InheritedSocket("intercept"), mux.Odd),
 		host:   func() (names.Host, error) { return host(control.NetdParent(supervisor.Client)) },
 		record: supervisor.Record, connect: relay.Connect, dialTimeout: relay.DialTimeout,
-	}
-	if len(config.Ports) > 0 {
-		s.ports = link.InheritedSocket("ports")
+		ports: link.InheritedSocket("ports"),
 	}
 	n, err := newNetwork(config, s)
 	if err != nil {

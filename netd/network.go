@@ -56,13 +56,13 @@ func newNetwork(config settings.Netd, s surroundings) (*network, error) {
 	}
 	resolver := names.NewResolver(s.host)
 	n := &network{s, config, device, resolver, &relay.Relay{
-		Book: &names.Book{}, Intercepted: config.Intercept, Ruled: config.Ruled, Credd: s.credd,
+		Book: &names.Book{}, Credd: s.credd,
 		Dialer: &relay.Dialer{
 			Grants: &relay.Grants{}, Proxies: proxies, Connect: s.connect, LookUp: resolver.LookUp, Record: s.record, Timeout: s.dialTimeout,
 		},
 	}}
 	n.relay.Attach(device.Stack)
-	return n, n.change(settings.NetdChange{Grants: config.Grants, Pins: config.Pins})
+	return n, n.change(settings.NetdChange{Grants: config.Grants, Pins: config.Pins, Intercept: config.Intercept, Ruled: config.Ruled, Ports: config.Ports})
 }
 
 // change returns once the new grants are in force.
@@ -75,7 +75,7 @@ func (n *network) change(change settings.NetdChange) error {
 		n.relay.Book.Address(name) // The guest may have kept these from an earlier netd.
 	}
 	n.resolver.Refresh()
-	n.relay.Dialer.Grants.Set(policy)
+	n.relay.Set(policy, relay.Routes{Intercepted: change.Intercept, Ruled: change.Ruled, Ports: change.Ports})
 	return nil
 }
 
@@ -102,7 +102,7 @@ func (n *network) start() (<-chan error, error) {
 	go func() { ended <- dns.ServeTCP(streams) }()
 	go func() { ended <- daemon.UnlessClosed(n.relay.ServeCredd()) }()
 	if n.ports != nil {
-		go func() { ended <- n.relay.ServePorts(n.ports, n.config.Ports) }()
+		go func() { ended <- n.relay.ServePorts(n.ports) }()
 	}
 	return ended, nil
 }

@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"quoll/schemas/control"
 	"quoll/schemas/link"
 	"quoll/schemas/logs"
 	"quoll/schemas/plan"
@@ -37,10 +38,7 @@ func main() {
 		gone()
 	}()
 	answer := func(outcome plan.Outcome) { _ = plan.OutcomeCodec.Send(wire, outcome) } // The owner may have gone.
-
-	if p.Job {
-		answer(vm.RunJob(&p, ownerGone.Done()))
-	} else if err = runVM(ownerGone, &p, answer); err != nil {
+	if err = runVM(ownerGone, &p, answer); err != nil {
 		answer(plan.Outcome{Error: err.Error()})
 	}
 	logs.Stderr.Exit(err)
@@ -50,16 +48,18 @@ func runVM(ownerGone context.Context, p *plan.Plan, answer func(plan.Outcome)) e
 	socket := link.InheritedFile("control")
 	listener, err := net.FileListener(socket)
 	_ = socket.Close()
-	control, ok := listener.(*net.UnixListener)
+	clients, ok := listener.(*net.UnixListener)
 	if !ok {
 		return err
 	}
+	pidLock, _ := syscall.Open(p.Folder+"/"+control.PidLockName, syscall.O_RDWR|syscall.O_CREAT|syscall.O_CLOEXEC, 0o600)
+	_ = syscall.FcntlFlock(uintptr(pidLock), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK}) // It serves only if we are frozen.
 	machine, err := vm.New(p)
 	if err != nil {
 		return err
 	}
 	defer machine.Clean()
-	defer machine.ServeControl(control)()
+	defer machine.ServeControl(clients)()
 	machine.Publish(link.Inherited("port"))
 
 	signalled, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP) // For good.

@@ -18,6 +18,7 @@ import (
 	"quoll/schemas/settings"
 	"quoll/vmmd/internal/machine"
 	"quoll/vmmd/internal/qemu"
+	"quoll/vmmd/internal/wallclock"
 )
 
 func main() {
@@ -37,7 +38,10 @@ func main() {
 func run(supervisor *daemon.Supervisor, parent parent, config settings.Vmmd) (_ string, err error) {
 	m := machine.Machine{
 		Supervisor: supervisor, Deadlines: machine.DeadlinesFor(config.Trial), Timeout: time.Duration(config.TimeoutNanos),
-		Clients: clients(), Stop: parent.stop(),
+		Clients: clients(), Stop: parent.stop(), Output: link.InheritedSocket("output"), KeepStdin: config.KeepStdin,
+	}
+	if m.ClockJumps, err = wallclock.Jumps(); err != nil {
+		return "", err
 	}
 	if m.Setup, err = agent.SetupCodec.Unmarshal(config.Setup); err != nil {
 		return "", err
@@ -54,12 +58,19 @@ func run(supervisor *daemon.Supervisor, parent parent, config settings.Vmmd) (_ 
 	}
 	m.Hypervisor = qemu.New(config, parent.spawn, link.InheritedSocket("monitor"), link.InheritedSocket("agent"))
 	var console machine.Transcript
-	go console.Log("console", link.InheritedSocket("console"))
+	logged := make(chan struct{})
+	go func() {
+		console.Log("console", link.InheritedSocket("console"))
+		close(logged)
+	}()
 	reason, err := m.Run()
-	if trouble := console.Trouble(); err != nil && trouble != "" {
-		err = fmt.Errorf("%w; its console said %q", err, trouble)
+	if errors.Is(err, machine.ErrReset) {
+		select {
+		case <-logged:
+		case <-time.After(time.Second):
+		}
 	}
-	return reason, err
+	return reason, console.Explain(err)
 }
 
 // clients yields the connections that the supervisor passes in.

@@ -49,7 +49,7 @@ func content(data []byte) func(*os.File) error {
 }
 
 func writeKernel(packages, guest string, to install.Installation) error {
-	k, err := kernel.Read(os.DirFS(packages))
+	k, err := kernel.Read(packages)
 	if err != nil {
 		return err
 	}
@@ -57,13 +57,10 @@ func writeKernel(packages, guest string, to install.Installation) error {
 	if err != nil {
 		return err
 	}
-	initramfs, err := k.Initramfs(program)
-	if err != nil {
-		return err
-	}
 	return errors.Join(
 		publish(to.Kernel(), content(k.Image)),
-		publish(to.Initramfs(), content(initramfs)),
-		publish(filepath.Join(filepath.Dir(to.Kernel()), "release"), content([]byte(k.Release+"\n"))),
+		publish(to.Initramfs(), func(file *os.File) error { return k.WriteInitramfs(file, program) }),
+		publish(to.Modules(), k.WriteModules),
+		publish(to.KernelRelease(), content([]byte(k.Release+"\n"))),
 	)
 }

@@ -1,119 +1,79 @@
-// Command image is the one-shot fsd that turns a root file system tarball into a disk.
-// The tarball may be hostile, and none of it is unpacked on the host.
+// Command image is the one-shot fsd that turns an archive into a disk. The archive is a root file
+// system, an OCI layout or what `docker save` writes. It may be hostile. None of it becomes a file
+// of the host's: its contents go end to end into one spool, and its names into a tree in memory.
 package main
 
 import (
 	"archive/tar"
-	"bufio"
-	"bytes"
-	"compress/bzip2"
 	"errors"
-	"fmt"
 	"io"
-	"path"
-	"strings"
+	"os"
+	"slices"
 
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
-	"github.com/ulikunitz/xz"
 
+	"quoll/schemas/job"
 	"quoll/schemas/link"
 	"quoll/schemas/logs"
 )
 
-// These bound what a small archive can unpack to.
-const (
-	maxBytes   = 64 << 30
-	maxEntries = 4 << 20
-)
+func main() { logs.Stderr.Exit(run()) }
 
-func main() {
-	logs.Stderr.Exit(convert(link.InheritedFile("archive"), link.InheritedFile("disk")))
-}
-
-func convert(archive io.Reader, disk io.ReadWriteSeeker) error {
-	plain, err := decompress(bufio.NewReaderSize(archive, 1<<20))
+func run() error {
+	wire := link.NewWire(link.InheritedFile("command"), job.MaxMessage)
+	request, err := job.ImageRequestCodec.Receive(wire)
 	if err != nil {
-		return damaged(err)
-	}
-	checked, sink := io.Pipe()
-	defer checked.Close()
-	go func() { sink.CloseWithError(check(plain, tar.NewWriter(sink))) }()
-	if err := tar2ext4.Convert(checked, disk, tar2ext4.MaximumDiskSize(2*maxBytes)); err != nil {
 		return err
 	}
-	_, err = io.Copy(io.Discard, checked)
-	return err
-}
-
-func decompress(r *bufio.Reader) (io.Reader, error) {
-	magic, _ := r.Peek(6) // What is shorter is no tarball either.
-	switch {
-	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
-		return gzip.NewReader(r)
-	case bytes.HasPrefix(magic, []byte("\x28\xb5\x2f\xfd")):
-		return zstd.NewReader(r)
-	case bytes.HasPrefix(magic, []byte("\xfd7zXZ")):
-		return xz.NewReader(r)
-	case bytes.HasPrefix(magic, []byte("BZh")):
-		return bzip2.NewReader(r), nil
-	}
-	return r, nil
-}
-
-func damaged(err error) error {
-	return fmt.Errorf("it is not a whole tar archive, plain or in gzip, zstd, xz or bzip2: %w", err)
-}
-
-// check copies the archive within the limits, and refuses one that is no root file system.
-func check(plain io.Reader, out *tar.Writer) error {
-	in := tar.NewReader(plain)
-	top := map[string]bool{}
-	for entries, size := 0, int64(0); ; entries++ {
-		header, err := in.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return damaged(err)
-		}
-		if size += min(header.Size, maxBytes+1); size > maxBytes || entries == maxEntries {
-			return fmt.Errorf("it holds more than %d GiB or %d files", maxBytes>>30, maxEntries)
-		}
-		switch header.Typeflag {
-		case tar.TypeXGlobalHeader:
-			continue
-		case tar.TypeGNUSparse, tar.TypeCont:
-			header.Typeflag = tar.TypeReg
-		}
-		first, _, _ := strings.Cut(path.Clean("/" + header.Name)[1:], "/")
-		top[first], header.Format = true, tar.FormatPAX
-		if err := out.WriteHeader(header); err != nil {
-			return err
-		}
-		if _, err := io.Copy(out, in); err != nil {
-			return damaged(err)
-		}
-	}
-	// A compressed stream's checksum is at its very end.
-	if _, err := io.Copy(io.Discard, io.LimitReader(plain, 1<<30)); err != nil {
-		return damaged(err)
-	}
-	if err := judge(top); err != nil {
+	config, err := convert(request, link.InheritedFile("archive"), link.InheritedFile("spool"), link.InheritedFile("disk"))
+	if err != nil {
 		return err
 	}
-	return out.Close()
+	return job.ImageConfigCodec.Send(wire, config)
 }
 
-// judge takes the names at the top of the archive.
-func judge(top map[string]bool) error {
-	delete(top, "")
+func convert(request job.ImageRequest, archive io.Reader, spoolFile *os.File, disk io.ReadWriteSeeker) (config job.ImageConfig, _ error) {
+	s := newSpool(spoolFile)
+	entries, _, err := s.read(archive)
+	if err != nil {
+		return config, err
+	}
+	root := newFolder()
+	if err := root.add(entries); err != nil {
+		return config, err
+	}
+	if isLayered(root) {
+		root, config, err = layout{s, root, request}.flatten()
+	} else {
+		err = judge(root)
+	}
+	if err != nil {
+		return config, err
+	}
+	flat, sink := io.Pipe()
+	defer flat.Close()
+	go func() { sink.CloseWithError(root.pack(tar.NewWriter(sink), s)) }()
+	if err := tar2ext4.Convert(flat, disk, tar2ext4.MaximumDiskSize(2*maxBytes)); err != nil {
+		return config, err
+	}
+	_, err = io.Copy(io.Discard, flat)
+	return config, err
+}
+
+func isSystem(root *node) bool {
+	return slices.ContainsFunc([]string{"bin", "usr", "sbin", "etc"}, func(name string) bool { return root.children[name] != nil })
+}
+
+func isLayered(root *node) bool {
+	return !isSystem(root) && (root.children["oci-layout"] != nil || root.children["manifest.json"] != nil)
+}
+
+// judge refuses what is no root file system.
+func judge(root *node) error {
 	switch {
-	case top["bin"] || top["usr"] || top["sbin"] || top["etc"]:
+	case isSystem(root):
 		return nil
-	case top["oci-layout"] || top["manifest.json"]:
-		return errors.New("it is a container image with layers, and this release imports only a root file system: make one with `docker export`")
-	case len(top) == 0:
+	case len(root.children) == 0:
 		return errors.New("it is empty")
 	}
 	return errors.New("it has no bin, sbin, usr or etc at its top; pack the root's contents, as in `tar -C ROOT -cf FILE .`")

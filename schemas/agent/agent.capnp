@@ -24,6 +24,15 @@ struct Request $Go.name("RequestMsg") {
 
     shutdown @3 :Void;
     # Not answered. The host waits for the hypervisor to exit.
+
+    update @4 :Setup;
+    # Answered with a Reply. The variables, certificates, settings for git and
+    # the relay port become as it says.
+
+    markClock @5 :Void;
+    setClock @6 :Int64;
+    # Each is answered with a Reply. The second gives the Unix time, in
+    # nanoseconds, at which the first arrived, so it is true however late it is.
   }
 }
 
@@ -54,6 +63,23 @@ struct Setup $Go.name("SetupMsg") {
 
   gitConfig @9 :Text;
   # Settings for git, below the user's own. It holds placeholders, and no key.
+
+  imageEnv @10 :List(Text);
+  # The image's own variables, which any others replace.
+
+  imageFolder @11 :Text;
+  # Where a Command that names no folder runs. It is made if it is missing.
+
+  volumes @12 :List(Volume);
+}
+
+struct Volume $Go.name("VolumeMsg") {
+  # The Nth volume's disk has the serial number "volumeN", counting from 0.
+
+  path @0 :Text;
+
+  readOnly @1 :Bool;
+  # Only a courtesy: the hypervisor then has the disk open for reading only.
 }
 
 struct Share $Go.name("ShareMsg") {
@@ -78,6 +104,23 @@ struct Command $Go.name("CommandMsg") {
   terminal @4 :Bool;
   rows @5 :UInt16;
   columns @6 :UInt16;
+
+  errand @7 :Errand;
+}
+
+enum Errand {
+  # What the quoll command wants of vmmd. Each ends with an exit Output.
+
+  run @0;
+
+  ping @1;
+  # Ends when the agent has answered.
+
+  attach @2;
+  # Joins the VM's own command, in place of whoever had joined it.
+
+  update @3;
+  # A Setup follows, for the agent.
 }
 
 enum Channel {
@@ -128,7 +171,7 @@ struct Output {
       # As in a shell: 128+N for signal N.
 
       error @4 :Text;
-      # Why the command could not be started, if it was not.
+      # Why the command could not be started, or was killed, if the agent knows.
     }
   }
 }

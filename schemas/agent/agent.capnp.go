@@ -13,14 +13,17 @@ type RequestMsg capnp.Struct
 type RequestMsg_Which uint16
 
 const (
-	RequestMsg_Which_hello    RequestMsg_Which = 0
-	RequestMsg_Which_setup    RequestMsg_Which = 1
-	RequestMsg_Which_exec     RequestMsg_Which = 2
-	RequestMsg_Which_shutdown RequestMsg_Which = 3
+	RequestMsg_Which_hello     RequestMsg_Which = 0
+	RequestMsg_Which_setup     RequestMsg_Which = 1
+	RequestMsg_Which_exec      RequestMsg_Which = 2
+	RequestMsg_Which_shutdown  RequestMsg_Which = 3
+	RequestMsg_Which_update    RequestMsg_Which = 4
+	RequestMsg_Which_markClock RequestMsg_Which = 5
+	RequestMsg_Which_setClock  RequestMsg_Which = 6
 )
 
 func (w RequestMsg_Which) String() string {
-	const s = "hellosetupexecshutdown"
+	const s = "hellosetupexecshutdownupdatemarkClocksetClock"
 	switch w {
 	case RequestMsg_Which_hello:
 		return s[0:5]
@@ -30,6 +33,12 @@ func (w RequestMsg_Which) String() string {
 		return s[10:14]
 	case RequestMsg_Which_shutdown:
 		return s[14:22]
+	case RequestMsg_Which_update:
+		return s[22:28]
+	case RequestMsg_Which_markClock:
+		return s[28:37]
+	case RequestMsg_Which_setClock:
+		return s[37:45]
 
 	}
 	return "RequestMsg_Which(" + strconv.FormatUint(uint64(w), 10) + ")"
@@ -39,12 +48,12 @@ func (w RequestMsg_Which) String() string {
 const RequestMsg_TypeID = 0xb95aa6da5e824521
 
 func NewRequestMsg(s *capnp.Segment) (RequestMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 1})
 	return RequestMsg(st), err
 }
 
 func NewRootRequestMsg(s *capnp.Segment) (RequestMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 1})
 	return RequestMsg(st), err
 }
 
@@ -158,12 +167,61 @@ func (s RequestMsg) SetShutdown() {
 
 }
 
+func (s RequestMsg) Update() (SetupMsg, error) {
+	if capnp.Struct(s).Uint16(0) != 4 {
+		panic("Which() != update")
+	}
+	p, err := capnp.Struct(s).Ptr(0)
+	return SetupMsg(p.Struct()), err
+}
+
+func (s RequestMsg) HasUpdate() bool {
+	if capnp.Struct(s).Uint16(0) != 4 {
+		return false
+	}
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s RequestMsg) SetUpdate(v SetupMsg) error {
+	capnp.Struct(s).SetUint16(0, 4)
+	return capnp.Struct(s).SetPtr(0, capnp.Struct(v).ToPtr())
+}
+
+// NewUpdate sets the update field to a newly
+// allocated SetupMsg struct, preferring placement in s's segment.
+func (s RequestMsg) NewUpdate() (SetupMsg, error) {
+	capnp.Struct(s).SetUint16(0, 4)
+	ss, err := NewSetupMsg(capnp.Struct(s).Segment())
+	if err != nil {
+		return SetupMsg{}, err
+	}
+	err = capnp.Struct(s).SetPtr(0, capnp.Struct(ss).ToPtr())
+	return ss, err
+}
+
+func (s RequestMsg) SetMarkClock() {
+	capnp.Struct(s).SetUint16(0, 5)
+
+}
+
+func (s RequestMsg) SetClock() int64 {
+	if capnp.Struct(s).Uint16(0) != 6 {
+		panic("Which() != setClock")
+	}
+	return int64(capnp.Struct(s).Uint64(8))
+}
+
+func (s RequestMsg) SetSetClock(v int64) {
+	capnp.Struct(s).SetUint16(0, 6)
+	capnp.Struct(s).SetUint64(8, uint64(v))
+}
+
 // RequestMsg_List is a list of RequestMsg.
 type RequestMsg_List = capnp.StructList[RequestMsg]
 
 // NewRequestMsg creates a new list of RequestMsg.
 func NewRequestMsg_List(s *capnp.Segment, sz int32) (RequestMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 16, PointerCount: 1}, sz)
 	return capnp.StructList[RequestMsg](l), err
 }
 
@@ -179,6 +237,9 @@ func (p RequestMsg_Future) Setup() SetupMsg_Future {
 }
 func (p RequestMsg_Future) Exec() CommandMsg_Future {
 	return CommandMsg_Future{Future: p.Future.Field(0, nil)}
+}
+func (p RequestMsg_Future) Update() SetupMsg_Future {
+	return SetupMsg_Future{Future: p.Future.Field(0, nil)}
 }
 
 type ReplyMsg capnp.Struct
@@ -269,12 +330,12 @@ type SetupMsg capnp.Struct
 const SetupMsg_TypeID = 0xbf46e09b3c2ae06e
 
 func NewSetupMsg(s *capnp.Segment) (SetupMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 8})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 11})
 	return SetupMsg(st), err
 }
 
 func NewRootSetupMsg(s *capnp.Segment) (SetupMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 8})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 11})
 	return SetupMsg(st), err
 }
 
@@ -465,12 +526,77 @@ func (s SetupMsg) SetGitConfig(v string) error {
 	return capnp.Struct(s).SetText(7, v)
 }
 
+func (s SetupMsg) ImageEnv() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(8)
+	return capnp.TextList(p.List()), err
+}
+
+func (s SetupMsg) HasImageEnv() bool {
+	return capnp.Struct(s).HasPtr(8)
+}
+
+func (s SetupMsg) SetImageEnv(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(8, v.ToPtr())
+}
+
+// NewImageEnv sets the imageEnv field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s SetupMsg) NewImageEnv(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(8, l.ToPtr())
+	return l, err
+}
+func (s SetupMsg) ImageFolder() (string, error) {
+	p, err := capnp.Struct(s).Ptr(9)
+	return p.Text(), err
+}
+
+func (s SetupMsg) HasImageFolder() bool {
+	return capnp.Struct(s).HasPtr(9)
+}
+
+func (s SetupMsg) ImageFolderBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(9)
+	return p.TextBytes(), err
+}
+
+func (s SetupMsg) SetImageFolder(v string) error {
+	return capnp.Struct(s).SetText(9, v)
+}
+
+func (s SetupMsg) Volumes() (VolumeMsg_List, error) {
+	p, err := capnp.Struct(s).Ptr(10)
+	return VolumeMsg_List(p.List()), err
+}
+
+func (s SetupMsg) HasVolumes() bool {
+	return capnp.Struct(s).HasPtr(10)
+}
+
+func (s SetupMsg) SetVolumes(v VolumeMsg_List) error {
+	return capnp.Struct(s).SetPtr(10, v.ToPtr())
+}
+
+// NewVolumes sets the volumes field to a newly
+// allocated VolumeMsg_List, preferring placement in s's segment.
+func (s SetupMsg) NewVolumes(n int32) (VolumeMsg_List, error) {
+	l, err := NewVolumeMsg_List(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return VolumeMsg_List{}, err
+	}
+	err = capnp.Struct(s).SetPtr(10, l.ToPtr())
+	return l, err
+}
+
 // SetupMsg_List is a list of SetupMsg.
 type SetupMsg_List = capnp.StructList[SetupMsg]
 
 // NewSetupMsg creates a new list of SetupMsg.
 func NewSetupMsg_List(s *capnp.Segment, sz int32) (SetupMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 16, PointerCount: 8}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 16, PointerCount: 11}, sz)
 	return capnp.StructList[SetupMsg](l), err
 }
 
@@ -480,6 +606,96 @@ type SetupMsg_Future struct{ *capnp.Future }
 func (f SetupMsg_Future) Struct() (SetupMsg, error) {
 	p, err := f.Future.Ptr()
 	return SetupMsg(p.Struct()), err
+}
+
+type VolumeMsg capnp.Struct
+
+// VolumeMsg_TypeID is the unique identifier for the type VolumeMsg.
+const VolumeMsg_TypeID = 0xa8a4fb4d58b86a03
+
+func NewVolumeMsg(s *capnp.Segment) (VolumeMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1})
+	return VolumeMsg(st), err
+}
+
+func NewRootVolumeMsg(s *capnp.Segment) (VolumeMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1})
+	return VolumeMsg(st), err
+}
+
+func ReadRootVolumeMsg(msg *capnp.Message) (VolumeMsg, error) {
+	root, err := msg.Root()
+	return VolumeMsg(root.Struct()), err
+}
+
+func (s VolumeMsg) String() string {
+	str, _ := text.Marshal(0xa8a4fb4d58b86a03, capnp.Struct(s))
+	return str
+}
+
+func (s VolumeMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (VolumeMsg) DecodeFromPtr(p capnp.Ptr) VolumeMsg {
+	return VolumeMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s VolumeMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s VolumeMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s VolumeMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s VolumeMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s VolumeMsg) Path() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s VolumeMsg) HasPath() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s VolumeMsg) PathBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s VolumeMsg) SetPath(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+func (s VolumeMsg) ReadOnly() bool {
+	return capnp.Struct(s).Bit(0)
+}
+
+func (s VolumeMsg) SetReadOnly(v bool) {
+	capnp.Struct(s).SetBit(0, v)
+}
+
+// VolumeMsg_List is a list of VolumeMsg.
+type VolumeMsg_List = capnp.StructList[VolumeMsg]
+
+// NewVolumeMsg creates a new list of VolumeMsg.
+func NewVolumeMsg_List(s *capnp.Segment, sz int32) (VolumeMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1}, sz)
+	return capnp.StructList[VolumeMsg](l), err
+}
+
+// VolumeMsg_Future is a wrapper for a VolumeMsg promised by a client call.
+type VolumeMsg_Future struct{ *capnp.Future }
+
+func (f VolumeMsg_Future) Struct() (VolumeMsg, error) {
+	p, err := f.Future.Ptr()
+	return VolumeMsg(p.Struct()), err
 }
 
 type ShareMsg capnp.Struct
@@ -749,6 +965,14 @@ func (s CommandMsg) SetColumns(v uint16) {
 	capnp.Struct(s).SetUint16(4, v)
 }
 
+func (s CommandMsg) Errand() Errand {
+	return Errand(capnp.Struct(s).Uint16(6))
+}
+
+func (s CommandMsg) SetErrand(v Errand) {
+	capnp.Struct(s).SetUint16(6, uint16(v))
+}
+
 // CommandMsg_List is a list of CommandMsg.
 type CommandMsg_List = capnp.StructList[CommandMsg]
 
@@ -764,6 +988,60 @@ type CommandMsg_Future struct{ *capnp.Future }
 func (f CommandMsg_Future) Struct() (CommandMsg, error) {
 	p, err := f.Future.Ptr()
 	return CommandMsg(p.Struct()), err
+}
+
+type Errand uint16
+
+// Errand_TypeID is the unique identifier for the type Errand.
+const Errand_TypeID = 0x84dc707fed948843
+
+// Values of Errand.
+const (
+	Errand_run    Errand = 0
+	Errand_ping   Errand = 1
+	Errand_attach Errand = 2
+	Errand_update Errand = 3
+)
+
+// String returns the enum's constant name.
+func (c Errand) String() string {
+	switch c {
+	case Errand_run:
+		return "run"
+	case Errand_ping:
+		return "ping"
+	case Errand_attach:
+		return "attach"
+	case Errand_update:
+		return "update"
+
+	default:
+		return ""
+	}
+}
+
+// ErrandFromString returns the enum value with a name,
+// or the zero value if there's no such value.
+func ErrandFromString(c string) Errand {
+	switch c {
+	case "run":
+		return Errand_run
+	case "ping":
+		return Errand_ping
+	case "attach":
+		return Errand_attach
+	case "update":
+		return Errand_update
+
+	default:
+		return 0
+	}
+}
+
+type Errand_List = capnp.EnumList[Errand]
+
+func NewErrand_List(s *capnp.Segment, sz int32) (Errand_List, error) {
+	return capnp.NewEnumList[Errand](s, sz)
 }
 
 type Channel uint16
@@ -1212,103 +1490,124 @@ func (f Output_exit_Future) Struct() (Output_exit, error) {
 	return Output_exit(p.Struct()), err
 }
 
-const schema_fa18bb1905099d7c = "x\xda\x94V_hTW\x1e\xfe}\xe7\xcc\xcc\x9d\xb0" +
-	"\x89\x93;\xe7\xe6\x8fY\xc3\xac\xae\x0f&\x98\xa8\xab\xae" +
-	"\xee D#\x11#\xbaz\x1c\x85Ud\xf1\x9a\xb9f" +
-	"fw\xe6\xde\xd9\xb9wL\xb2(q\x17\xf7A\xd8\xd0" +
-	"\xfa\x90\x96\xb6\xfa\xe0K\x11|h)\xf8 E\xa4\xa1" +
-	"/\x91>\x88P(\xa5J\x02\x96\xda\xd2\xd2*>T" +
-	"\xad\xder\xeeLf\xa6\xc9T)y\x08\xf3\xcd\xef\xce" +
-	"\xf9~\xdf\xef\xfb}\xe7\xae?\xa6m\x0fmh\x19[" +
-	"M,u\x05\xe1\x88\xdf?\xe4\xbf9\xf7\xb58Kz" +
-	"\x1c\xfe\xe9KM\xe1\xe5\x1fv>\xa504\"\xb12" +
-	">#z\xe2\x9a\xe8\x89'\xc4\xbe\xf8\x00\xc1\xdf\xfa\xe9" +
-	"\x99\x0f\xde\xd8qq\x8ad\x1c\xf5\xe5!U\x9e\x8f\xdf" +
-	"\x11\x13qML\xc4\x13\x1b/\xc5_\x03\xc1\x1f|\xf0" +
-	"\xbbgo\xf7\xc5/\x92\x1eg\xb5r\x82\x186\xee\x88" +
-	"\xc3\x86zJ\x1a[\x08\xfe\xd5?\xa6q\xfb\xee\xf7\x97" +
-	"I.\x07\xfc\xc7\xff\xbb\xd7\xac\xef\xb6oS\x1b4\x10" +
-	"\x89\xc3\xc6#\x828b\x8c\x11\xfc\xa1\xe7\xf7\xcc\xe4\xa3" +
-	"\xd9+\x8b)0\xf5c\xd7\x8c\x19q\xc3\xd0\xc4\x0d#" +
-	"!\xe6\x8d\xf7\x08\xfe\xf9[\xf3\xbb\xb6\xf1\xcbW\x17\x95" +
-	"\x0fA\x0b\x13\x89\xa9\xb6\x191\xdd\xa6\x11m\xbc\xd0\x96" +
-	"P\x84W\x0e\xfd\xf7\xef\x9f\xbf{\xf4\xfa\xd2\xf2\x10\x91" +
-	"8\xdf~GL\xb7kb\xba=!\xae\xb7\x7fE\xf0" +
-	"\x8f~\xf4\x97o\x9e\xae\xee\xbeI\xb2\x13u\x87Ux" +
-	"_\xe8xJ\x10\xd3\x1d\x8a\xb7=\xd7\xbb\xed\x9d\xb9]" +
-	"7\xd5/\xd7i\x11\x8e*\xde\x0f;f\xc4\x93\x0eM" +
-	"<\xe9Hl\xec\xee\xdc\xc2\xa8N\x83%L8 ." +
-	"t\xdd\x12\x97\xba\xd4\xa3ou\xa96\x9f\xcc\xceN\xfd" +
-	"\xf9\x9f\x8f\xe6\x1b\xeb\xf7\xbcK\xe9\x87\xdf\x8f\x91_\xf9" +
-	"k\xf7\xcdQ\xcb\xf6\xd6\x99\xa3\xcc\xb2\xbd\xfe\x11\xb3`" +
-	"\x17\x92\x07\xadBn\x82\x0e\x002\x04\xe6?\x9cZ\xd7" +
-	"\x11?~}\x86d\x88a\x87\x014\x13\xe9\xd8\xe3\x07" +
-	"U\xfb\xdcQ\"\xc8\x10\x0f\x11\x85@\xa4\xb7\xfc\x89H" +
-	"F9\xa4\xc1\x90\xb0\x8aE\xa7\x88fbh&4:" +
-	"i\xa7\x93\xcf\x9b6\xd2/?\xeb\xa8_\xaeK\xef#" +
-	"\xae\xce\x93+\xaa\xc7]\xeb%\x92\xefs\xc8O\x18t" +
-	"\xc0\x80\x02gW\x11\xc9\x8f9\xe4\x1c\x83\xce\x98\x01F" +
-	"\xa4\xdfU\x95\x9fq\xc8\xfb\x0c:\xe7\x068\x91>\x9f" +
-	"$\x92_p\xc8\x07\x0c\x08\x19\x08\x11\xe9_\xee!\x92" +
-	"\xf79\xe4\x0f\x0cz\x18\x06\xc2D\xfaw\xea\xe9\x07\x1c" +
-	"\xf21\x83\x1ea\x06\"D\xfa\xc3A\"\xf9-\x87\xfc" +
-	"\x91!f\x16G],#\x1c\xe0\x08:^F\xd0," +
-	"\xfb\xd4\"(Vr\xad\xaa\"\x03'\x9d\\\xba\xf6\xd1" +
-	"\xf7\xacb>k\x9b9\"\x02\x88\x01\x84X\xd1\x19s" +
-	"\xa1\x11\x83F\x98\x1cqr\xa5\xbc]\xfd\xdcP\xd1\x8c" +
-	"i\xdb\x16rJ\xd1h\xd0\xb8\x9e$\x02\xf4\xa6$\xd1" +
-	"\x80\xeb\xa5\x9d\x92\xa7\xfeY\xc5b\xa3\xc7\xf7\x97\xbcB" +
-	"\xc9K\xf4\xa7M\xcf\x94\xd1\xaa\xcc=\xaa\xd3\xd5\x1cr" +
-	"=\xc3\x82\xca}j\xd2k8\xe4&\x86\xc9\x91\xe0\xd8" +
-	"\x1cb\xb5U' FH\x9c\x98\xf0,\x17-\xc4\xd0" +
-	"\xd2\x98q*c\x16\xadW\xba-\xa8\xaa\xb8\xad\xb9\xca" +
-	"kH\x8de;\x87\xdc[\xe35\xac\xe6\xb7\x9bC\x1e" +
-	"R\xd3Gy\xfaR5\xb0\x97Cf\x18b\x05\xd3\xcb" +
-	"TE/Zfz\xbf\x9d\x9b\xa8\x13}\xb2P\xcc\x9e" +
-	"2=k\xd1\xec\x1a\x91\x1f\xb6\x0b%/ o\xf0P" +
-	"\xb3\xef\x07\xac\xce(e\xc69\xe49\x86\x16\xbc\xf0\xcb" +
-	"\xbc\xfe\xa3x\x9d\xe5\x90\xffgha\xcf\xfd2\xb1\xf3" +
-	"\xca\x81\xe78\xe4\xeb\x0c-\xfc'\x1fuY\xa2O%" +
-	"\x89u\x87\x9e\xf9\x15\x13\x96T\x13\x05\x0ey\x9a!\xe1" +
-	"z\xe9\xac]\xd5\xd5\xb2\xd3)\x05\x10i\x03nv\xd4" +
-	"6sU\x93\x15-7\xfbok\xd2<a\xdai\xc7" +
-	"^:\xa1\xc6\x09\xf0\xaf\x92\xe5\xc2{\xd5^\x96\xeb\xbc" +
-	"\x85\xbdl\xadi`*\x0d\x8e\x95\x05\xafi`)\xf4" +
-	"8\x87\xcc\xd5k\x90USLs\xc8BY\x83\xf2n" +
-	"\xe6\x95^9\x0e9\xce\x90\xc8X\xb9\x9cC\x91\x84k" +
-	"y\xa5\x02Zk)J@+!f\x8d[#h\xad" +
-	"\xddKe\xd8w3%/\xed\x8c)Y~uz\xfd" +
-	"\x15\x85\x94\xdd[Q>\xbb\xa7\xb7\xe6w\x1d\xac\x1c\x0c" +
-	"}\x835\xc3\xff\xe6\xbdL)\xe2\xafv\xb9\xaa\xaa\xb8" +
-	"|\xcd\x82\xcbE\x13\xf6\x10\xa5\xa2\xe0H\x19\xa8\x1a]" +
-	"\xe88H\x94jU\xf0\x0a\xd4\xbc.\x96c\x90(e" +
-	"(\xfc\x0f\x0a\xe7,hJt#I\x94\xeaT\xf8&" +
-	"\x85\x87x\xd0\x97\xd8\x80^\xa2\xd4Z\x85oUx8" +
-	"\x14\xd8Ml\xc6*\xa2\xd4z\x85\xefUx$\x1c\xc4" +
-	"\x9e\x18\xc6?\x88R\xbb\x15~H\xe1\xdav#xM" +
-	"\x90\x01\x9f\x03\x0a?\xa6\xf0h\xc4@\x94H\x1c\x09\xf0" +
-	"\xbf)<\xad\xf0&\xcd@\x13\x910\x03\xfc\xb8\xc2s" +
-	"`\xf03\x8e\xeb\xd9f\xde\"\xa2\xeav\x96\xec\xec\xf8" +
-	"_M\xdb!\xb8\x08\x13C\x980i\xd9^\xd1)L" +
-	",x\x7f\xc0U\xd1P\xcd\xde\xd6\xda\x9b\x01aI\xe4" +
-	"6\x88d\x7f\xc4*z\xd9\x93\xd9\x11\x8a\x99\xf5QU" +
-	"(\x9d\xc8e\xdd\x8c\xa5\x8e\xae\x04C@\xf1\xa0\xe3x" +
-	"\x84Z\xddh\xd6\xdb\xe9\xd8'\xb3\x84\xd1\x97]u\xe5" +
-	"d\xa5\xc0\x02\xcd\xc1\x9e\xa0\xeeuG%\x19\xeb\xc6\x0b" +
-	"\xbf\x92W}\xca\xfck9\xe4\xd6\xf2\xa2\xa0\xeej\xd7" +
-	"7\xf7\x12\x8b\xa9\x84\xf6G\x1c\xdb-\xe5\xad4\x11!" +
-	"J\x0c\xd1`\x15\xb2\xde\xcb\xa2]}_\x8e\xf6\x8a\xd7" +
-	"\x93\xbf\xcc\xf6\xd0\xa2l\x1fp=\xd3+\xb9\x88\x10C" +
-	"\x84\x16]\xea?\x0f\x00\xef\x85i\xa4"
+const schema_fa18bb1905099d7c = "x\xda\x8cVa\x88T\xd7\x15>\xdf\xbd3\xf3fu" +
+	"&\xb3o\xef\x8c\xeeJ7\xd3\xd8\x04\xea\x12MR\x93" +
+	"6\x19\"\xa3\xbb\xacD\x89M\xdeN-Ej\xe9s" +
+	"\xe693q\xe6\xbd\xf1\xbd7\xea\x96\x845\xc5@\x84" +
+	"H\xfb\xa3\xb4\xd0\x1ah -\x81\xb44\x94\x04\x94&" +
+	"\xc4,\x81\xa2$\xa0\x12\xa9[j\xba\xf9QH\x0b\xa5" +
+	"T,T\xcd\xe6\x95\xf3\xde\xee\xcc\xb8;\xd5\xb0?\x96" +
+	"\xf7\xcd\xb9\xf7~\xe7\x9c{\xbe\xef>8\x9e\xdc\x1a{" +
+	"(\xfd\xa7\xfbH\x94N!\x9e\x086M\x06?\x9b\xff" +
+	"\xbb:J\xfa\x10\x82g_\x1e\x88\x8f\xfca\xf8\x06\xc5" +
+	"\xa1\x11\xa9\x0bC\xb3jnHSsCy\xb50T" +
+	"$\x04\x13/\xfe\xe4\x9f3\xad\xbf\x1c#}Ht\xa3" +
+	"\x09jT\x9dS\x1b\x14/\xbaOU\x09\xc1\xa3\x97\x9e" +
+	"\xfb\xfdO\xb7\x9d<A\xc6\x10z\xf7\x8dq\xc8\x0eu" +
+	"Q\xedV\x9a\xda\xad\xf2\x9b\xa7\xd5\x1fA\x08\xc6?]" +
+	"}\xf3\xe7\x1b\x87N\xae\xd8\xd8\xcc]T\xcd\x1c\xaf\xaa" +
+	"\xe7\xbeA\x08^\xffJ\x05\xe7\xaf\xfc\xeb\x152F\x80" +
+	"\xe0\xda\x0b\x1f\xa7\xf4'\xec\xf3\x94\x83\x06\"\xd5\xcc]" +
+	"%\xa8\x83\xb9\xc3\x84@>s\xea;\xbbn\xbe\xfa\xda" +
+	"r\x0aaj\x1f\xe6\xce\xa9\xb9\x9c\xa6\xe6ry\xb5\x10" +
+	"\x86O.|l\x16\xae\x9e]\x11.8|\xef\x9aY" +
+	"e\xad\xd1\x94\xb5&\xaf\x8e\xaf\xf9\x1d!8~\xee\x93" +
+	"\xed\x8f\xcbW^_\x16>\x09-N\xa4\x1eY;\xab" +
+	"\xb6\xac\xd5\x886?\xb66\xcf\xf9\xdd3\xf9\xc3\xef\xfd" +
+	"\xf9\xd7{Ns\xb8\xb8%\x9c\xb7\x7fh\xf8\xa2\xda2" +
+	"\xac\xa9-\xc3\xf9\xcd\xe6\xf0\x8fx\xc1\x9e\xf7\x1e\xfb\xc7" +
+	"\x8d{G\xdf%c\x18=\xa7-\xe6\xf9\x9f\x91\x1b\x04" +
+	"u}\x84\x89\xdb\xf3c\x8f\xffb~\xfb\xbb\xcb\xb6\x8e" +
+	"\xaf\xe6\x9dw\xaf\x9bU{\xd7ij\xef\xba\xfc\xe6\xe7" +
+	"\xd7\xfdUPO\xcdV0\x97\x80\xba0zN]\x19" +
+	"\xe5\xa5s\xa3\x9c\xe7\xf5\xb3gO|\xfd\xc0\xd5O\xfa" +
+	"\xd7{\xcb\xdd\\\xefmw\x1f\xa6`\xf1\xef\xfe\xc0\xac" +
+	"Z\xb6\xff\x80Y\x15\x96\xedo*\x9b-\xbbU\x98\xb2" +
+	"Z\x8diz\x1a0b\x10\xc1\xbfO<\xb0v\xe8\xfb" +
+	"\xa7g\xc9\x88\x09l\xcb\x02)\"\x1d;\x830j\x97" +
+	"W%\x82\x11\x931\xa2\x18\x88\xf4\xf4\xd7\x88\x8c\xa4\x84" +
+	"\x91\x15\xc8[\xae\xeb\xb8H\x91@\x8a\xd0\xef\xa4I\xd7" +
+	"5\xed\x0a\x85g\x0dB\x10\xe9\x1b\xd6\x13\x01\xfa=c" +
+	"D\x10\xfaH\x81\x08R\xd7\x0bD\x9a\xdb\xb63\xad\xba" +
+	"]-\x9a\xbeo\x96k\xc5v\xabb\xfaV\xbf]'" +
+	"\x9cf\xd3\xb4Q\xb9}\x06{\x82(\xae\xb2\x8b$g" +
+	"a|\xb9\x93\xc4\x851\"\xe3\x03\x09\xe3S\x01\x1d\xc8" +
+	"\x82\xc1\xbf\xad'2\xe6%\x8c\xcf\x04t!\xb2!\xdd" +
+	"\xeb\x1cyMb\x0a\x02\xba\x94YH\"}\xa1@d" +
+	"\xfcW\xa2\x14\x83\x00bY\xc4\x88\x14\xb0\x93h\x0a\x12" +
+	"\xa5\x14\xc7\xc6\x91\x05_\xbd\x01\x8c\x11\x95b\x8c\x0f2" +
+	"\x9e\x10Y$\x88T\x1a\xe3D\xa5$\xe3Y\xc65\x99" +
+	"\x0d'AG\x81\xa8\x94b|\x18\x02\x19\xd3\xadz\xb8" +
+	"\x8b\xf0\xb4DX\xe8\xbb\x08\x9ae\x1fZ\x06e\xda\x9e" +
+	"\xd5iDq\xbf\xd3\xa8t?\x03\xdfr\x9bu\xdbl" +
+	"\x10\x11@\x02 d\\\xe7\xb0\x07\x8d\x044\xc2L\xd9" +
+	"i\xb4\x9bv\xe7\xbbh\x85]C\xa6\xab/\x04d\xfa" +
+	"wx\xa2f\xda\xb6\x85\x06\xf7\"\x19\x96\x8c\x9b\x09\xe8" +
+	"\x03\x05\xa2\xa2\xe7W\x9c\xb6\xcf\xff,\xd7\xed\xb7\xfc\xa9" +
+	"\xb6\xdfj\xfb\xf9M\x15\xd37\x8dd\xa7A\x1b\xc6\x89" +
+	"\x8c{%\x8c\x07\x05\x96\xfa\xb3\x91o\xdeW%\x8c\x87" +
+	"\x05f\xca\xe1\xb1\x0dd\xbaR\x15q\xcc\xef\x9b\xf6-" +
+	"\x0fi\x12H\xf7g\xfcm\xce\xd6\xa2;\xdc\xff\xa9 " +
+	"\x8a\xdb\xe5\x11\xaaD\xbd\xdc\xc6\xfap\xdbId\xdc/" +
+	"a<*\x90i\x99~\xadS|\xd72+O\xd9\x8d" +
+	"\xe9\x9e\xe2\xf7#U\xaa\x99\xaeu\xc7\x91\x0c\xa3\x16G" +
+	"2\xd5!4\xc9\x84\xb6J\x18Ov\x09\xed`BO" +
+	"H\x18\xdf\xe2\xcb\x8c\xe82\x1b\\\xd5'%\x8c\xda\x17" +
+	"`9\xd3r\xeb\x87L\xdfZv\xd3\xfa\x91\xdfa\xb7" +
+	"\xda~H>+c\xa9 \x08Y=\xc7\xed:\"a" +
+	"\x1c\x13H\xe3\xf3 \xe2\xf5<\xf3:*a\xbc$\x90" +
+	"\x16\x0bAD\xec8\x0f\xd41\x09\xe3\xc7\x02i\xf9Y" +
+	"\x80\x1e\xc1\xd5O\x14H\x8c\xc6n\x06\xd1@\xe9mN" +
+	"\xa2%a<+\x90\xf7\xfcJ\xdd\xee4\xdb\xb2+%" +
+	"\x06\x88\xb4\xa2W\xaf\xdaf\xa33\x12\xae\xe5\xd5\x7f`" +
+	"\xcd\x98\xfbL\xbb\xe2\xd8+\xafM\x7f\x99<\xd8\xb6<" +
+	"\xf8w\x92\x99(\xce_\x92\x99/uk\xf0\x16\xd7\xe0" +
+	"\x0d\x09\xe3\xed\xde\x1a\x9cf\xf4M\x09\xe3Lo\x0d\xde" +
+	"\xe1.\x9e\x920\xde\x8fj\x10I\xcd{\\\xaf3\x12" +
+	"\xc6\x07\x02\xe9\xd8\xcd \xd4\x1a\xfd,\xd7\xeb}\x09\xe3" +
+	"\xbc@:~#\x88*\xf3\xe1\xd4\xa2\xaa]\x16\x18M" +
+	"\\\xe7\x82%\x88\xf4K\xbc\xc5G\x12\xc6\xbc@\xbef" +
+	"5\x1a\x0e%\xf2\x9e\xe5\xb7[\x18\xec\xba\x15\x01\x83\x84" +
+	"\x8cu\xc4*c\xb0\xfb^\x88\xe0\xc0\xab\xb5\xfd\x8as" +
+	"8\xacl\xa4\xcb+\xd7\x06M\xd3=0\xd1p\xca\x84" +
+	"\x03\x94\x08<\xcb\xe7\x8f\x03D\x848\x09\xc4osw" +
+	"6-\xf6\x87\xa7l\x10Q\xe6\xbdc\xa6CD\x89o" +
+	"\x1c\xefj\xc0m5\xac\xef\x8cq\xcew\x9e1\x8eZ" +
+	"\x9c\xb1\x87\x97fL\xedeu/}\x97e\xb9\x86\xce" +
+	"\x98)\x0bSD\xa5\x0a\xc3-t'M5Cu\xaf" +
+	"1\xee3.E\x98\x94:\x18\xaa{\x83\xf1\x17\x19\x8f" +
+	"\xc9\xc8<^\x08]\xe2(\xe3/\x85\xee\x11\x8b\xdc\xe3" +
+	"8\xd6\x13\x95\x8e1\xfe\xcb\xd0=\xe2\x91{\xbc\x8cg" +
+	"\x88J'\x19\x7f\x8dqmk\xe4\x1e\xbf\x0a\xf9\xbc\xca" +
+	"\xf8\x1b\x8c'\x13Y$\x89\xd4oC\xfc7\x8c\x9fb" +
+	"|@\xcbb\x80H\xbd\x15\xe2o2~\x86\xf1U\xc9" +
+	",V\x11\xa9w\xc2t\xdff\xfc2\xe3\xab\x07\xb2X" +
+	"M\xa4.a\x1fQ\xe9#\xc6\xe7\x19O\xad\xcar\xdd" +
+	"\xd4\x950\xdf\xcb\x8c_\x83@Ps<\xdf6Ye" +
+	"\xa9\xa31m\xbb~\xe4\x9b\xa6\xed\x10\xbc\xa5\x0b1c" +
+	"\xd9\xbe\xeb\xb4\xa6\x97&\xb8\xe8\xb1\xc0u\xfcn\xb0\xfb" +
+	"\x0a$\xac\xb0\xb9>6\x18\x94-\xd7\xaf\xef\xaf\x97)" +
+	"c\xf6\xba@\xab\xbd\xafQ\xf7j\x16\x1f\xbd$\xc2L" +
+	"q\xcaq|B7\xaeZ\xf7'\x1c{\x7f\x9dP\xed" +
+	"\xd0\xae7\xcd\xaa5i\x1f\"\xa2\xe5\xa7\x85?mw" +
+	"\x1a\xa4\xf5\xd8\xed\xcc\xa1\xd07z\x92\xe8\xbc|\xa3$" +
+	"\xfe\xbf\x0dF\x9e\x94\x0a\xf5\x03=okVx1\x8a" +
+	"\xcf\x83E\x1d\xefu\x1b\x16\x10\xf4\xbc\x0b\xf5G\xc6H" +
+	"d\xd8N\x83\xb2c{\xed\xa6U!\"$I \x19" +
+	"\xcew\xdd\xbf\x9d\x0f\xf3\xef\x91\xd7-Na\xe1V\xb3" +
+	"\x8b-3\xe2\xa2\xe7\x9b~\xdbC\x82\x04\x12\xb4\xecE" +
+	"\xf8\xbf\x01\x00\x8f\xe1\x08,"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{
 		String: schema_fa18bb1905099d7c,
 		Nodes: []uint64{
 			0x8013e9e097ff452e,
+			0x84dc707fed948843,
 			0x8d9c4196b27dd538,
 			0x9c122d9afb0be842,
 			0xa1efddd0016423ab,
+			0xa8a4fb4d58b86a03,
 			0xa8c9f23a61defd45,
 			0xaba1033c46e1ca89,
 			0xb95aa6da5e824521,

@@ -2,6 +2,7 @@
 package agent
 
 import (
+	"fmt"
 	"io"
 
 	"quoll/schemas/link"
@@ -23,14 +24,28 @@ const (
 
 // How the agent finds its devices: the names of the wires' ports, and the disks' serial numbers.
 const (
-	AgentPort   = "agent"
-	FilesPort   = "files"
-	ImageSerial = "image"
-	DiskSerial  = "disk"
+	AgentPort     = "agent"
+	FilesPort     = "files"
+	ImageSerial   = "image"
+	DiskSerial    = "disk"
+	ModulesSerial = "modules"
 )
+
+// VolumeSerial is the serial number of a VM's Nth volume.
+func VolumeSerial(number int) string { return fmt.Sprint("volume", number) }
 
 // ExecWire is the wire for the Inputs and Outputs that follow a Command.
 func ExecWire(stream io.ReadWriter) *link.Wire { return link.NewWire(stream, MaxMessage) }
+
+// Resize makes an Input say that the terminal has a new size.
+func Resize(rows, columns uint16) func(Input) error {
+	return func(i Input) error {
+		i.SetResize()
+		i.Resize().SetRows(rows)
+		i.Resize().SetColumns(columns)
+		return nil
+	}
+}
 
 // SendData sends a command's output.
 func SendData(w *link.Wire, channel Channel, data []byte) error {

@@ -15,9 +15,11 @@ var RequestCodec = link.NewCodec[Request](RequestMsg_TypeID, NewRootRequestMsg)
 
 // Request is the schema's struct of that name, which explains its fields.
 type Request struct {
-	Which RequestMsg_Which
-	Setup *Setup   `capnp:"setup"`
-	Exec  *Command `capnp:"exec"`
+	Which    RequestMsg_Which
+	Setup    *Setup   `capnp:"setup"`
+	Exec     *Command `capnp:"exec"`
+	Update   *Setup   `capnp:"update"`
+	SetClock *int64   `capnp:"setClock"`
 }
 
 // ReplyCodec converts between Reply and ReplyMsg.
@@ -43,6 +45,18 @@ type Setup struct {
 	Publishes    bool     `capnp:"publishes"`
 	HostRoots    []byte   `capnp:"hostRoots"`
 	GitConfig    string   `capnp:"gitConfig"`
+	ImageEnv     []string `capnp:"imageEnv"`
+	ImageFolder  string   `capnp:"imageFolder"`
+	Volumes      []Volume `capnp:"volumes"`
+}
+
+// VolumeCodec converts between Volume and VolumeMsg.
+var VolumeCodec = link.NewCodec[Volume](VolumeMsg_TypeID, NewRootVolumeMsg)
+
+// Volume is the schema's struct of that name, which explains its fields.
+type Volume struct {
+	Path     string `capnp:"path"`
+	ReadOnly bool   `capnp:"readOnly"`
 }
 
 // ShareCodec converts between Share and ShareMsg.
@@ -67,4 +81,5 @@ type Command struct {
 	Terminal bool     `capnp:"terminal"`
 	Rows     uint16   `capnp:"rows"`
 	Columns  uint16   `capnp:"columns"`
+	Errand   Errand   `capnp:"errand"`
 }

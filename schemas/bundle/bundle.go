@@ -25,6 +25,9 @@ const (
 
 	// UnpackArgument is followed by the source and the destination as they were typed, and the files' owner.
 	UnpackArgument = "unpack"
+
+	// RootArgument sends no bundle, but the root file system, for `image commit`.
+	RootArgument = "pack-root"
 )
 
 // A Source is a name in an open folder. Somebody may be swapping links into it.

@@ -77,6 +77,9 @@ struct Event $Go.name("EventFields") {
   path @6 :Text;
   status @7 :UInt16;
   count @8 :UInt32;
+
+  failed @9 :Bool;
+  # Of a stop: nobody asked for it, and the guest did not shut down in good order.
 }
 
 struct Greeting $Go.name("GreetingMsg") {
@@ -86,6 +89,11 @@ struct Greeting $Go.name("GreetingMsg") {
   exec @0 :Bool;
   # If set, the connection goes to vmmd unread, and speaks agent.capnp from a
   # Command on. Otherwise it speaks RPC, and bootstraps a Changer.
+
+  publish @1 :Bool;
+  port @2 :UInt8;
+  # If publish is set, one byte follows instead. The socket that rides on it,
+  # or none, becomes the published one of that number. One byte answers.
 }
 
 interface Control {
@@ -108,6 +116,7 @@ interface Changer extends(Control) {
 
 struct Change $Go.name("ChangeMsg") {
   role @0 :Text;
+  # Empty if the change is only to be journalled.
 
   settings @1 :Data;
   # That daemon's change message of settings.capnp, which is handed on unread.
@@ -116,7 +125,9 @@ struct Change $Go.name("ChangeMsg") {
   # With a change for netd, the new floor.
 
   note @3 :Text;
-  # For the journal.
+  kind @4 :Text;
+  target @5 :Text;
+  # The reason, kind and target of its journal line. With no kind there is none.
 }
 
 struct Status $Go.name("StatusMsg") {

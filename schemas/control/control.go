@@ -2,6 +2,8 @@
 package control
 
 import (
+	"time"
+
 	"quoll/schemas/link"
 )
 
@@ -9,6 +11,10 @@ import (
 const (
 	SocketName = "control.sock"
 	LogName    = "log"
+	OutputName = "output"
+
+	// PidLockName is a file on which it holds a lock, so that the kernel can say which process it is.
+	PidLockName = "pid.lock"
 )
 
 // MaxGreeting bounds the first message on the control socket.
@@ -16,6 +22,22 @@ const MaxGreeting = 64
 
 // EventCodec converts an Event, which is written by hand for the sake of its JSON.
 var EventCodec = link.NewCodec[Event](EventFields_TypeID, NewRootEventFields)
+
+// JournalVersion is the version of a JournalLine. Fields may be added without changing it.
+const JournalVersion = 1
+
+// A JournalLine is one line of a VM's journal, as JSON. The supervisor sets all but the Event.
+type JournalLine struct {
+	Version  int       `json:"version"`
+	Time     time.Time `json:"time"`
+	Sequence uint64    `json:"sequence"`
+	Host     string    `json:"host"`
+	UID      int       `json:"uid"`
+	VM       string    `json:"vm"`
+	VMID     string    `json:"vm_id"`
+	Source   string    `json:"source"`
+	Event
+}
 
 // Event is what a process adds to a journal line.
 type Event struct {
@@ -28,6 +50,7 @@ type Event struct {
 	Path    string `json:"path,omitempty"`
 	Status  uint16 `json:"status,omitempty"`
 	Count   uint32 `json:"count,omitempty"`
+	Failed  bool   `json:"failed,omitempty"`
 }
 
 // The kinds of event.
@@ -43,6 +66,8 @@ const (
 	EventSecret    = "secret"
 	EventDiscard   = "discard"
 	EventChange    = "change"
+	EventCopy      = "cp"
+	EventApply     = "apply"
 )
 
 // ReasonNoGrant is the reason for a denial that --allow with the event's target would lift.

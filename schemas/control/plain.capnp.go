@@ -16,7 +16,9 @@ var GreetingCodec = link.NewCodec[Greeting](GreetingMsg_TypeID, NewRootGreetingM
 
 // Greeting is the schema's struct of that name, which explains its fields.
 type Greeting struct {
-	Exec bool `capnp:"exec"`
+	Exec    bool  `capnp:"exec"`
+	Publish bool  `capnp:"publish"`
+	Port    uint8 `capnp:"port"`
 }
 
 // ChangeCodec converts between Change and ChangeMsg.
@@ -28,6 +30,8 @@ type Change struct {
 	Settings []byte       `capnp:"settings"`
 	Floor    []plan.Reach `capnp:"floor"`
 	Note     string       `capnp:"note"`
+	Kind     string       `capnp:"kind"`
+	Target   string       `capnp:"target"`
 }
 
 // StatusCodec converts between Status and StatusMsg.

@@ -73,3 +73,23 @@ struct State $Go.name("StateMsg") {
   hash @1 :Text;
   # SHA-256 of a file's contents or a link's text.
 }
+
+struct ImageRequest $Go.name("ImageRequestMsg") {
+  # For the one-shot fsd that makes images, which answers with an ImageConfig.
+
+  name @0 :Text;
+  # Chooses among several images in one archive.
+
+  architecture @1 :Text;
+  # The guest's, as Go and OCI name it.
+}
+
+struct ImageConfig $Go.name("ImageConfigMsg") {
+  # Empty for a plain root file system.
+
+  entrypoint @0 :List(Text);
+  command @1 :List(Text);
+  env @2 :List(Text);
+  user @3 :Text;
+  workdir @4 :Text;
+}

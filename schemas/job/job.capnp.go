@@ -790,67 +790,352 @@ func (f StateMsg_Future) Struct() (StateMsg, error) {
 	return StateMsg(p.Struct()), err
 }
 
-const schema_e1a6dde5a019c651 = "x\xda\x84TAh\x1cU\x18\xfe\xbf\xf7f3Aw" +
-	"\xb3;\xf3f#Ba\x10\x8a\x18\xa16F/\xf6\x92" +
-	"\xda\x12\x14\xc9B_\xe2\xc1J\x85\xcc\xeeN\xb2\x137" +
-	"3\xd3\x9d\xb7\x84\xe0\xa1\x07\xcfU\x8a\xf5\xb07\x11\x15" +
-	"-\x8a\xa6Th\xa1A[\xabTP\xd1\xa0 \xa8\x87" +
-	"\x1e\xc4K/\x1e\x04\x0f\xea\x93\xb7\x9b\xdd-\xbb\x90\xb0" +
-	"\xa7\xfd\xdf\xf7\xe6\xff\xbe\xef}\xff?\xebM\x1c\xb7\x1e" +
-	"/l\x1e&\xb6\xfc>r\x13\xfa3w\xfb\xcen\xe7" +
-	"\xa3+$\xa7\x00-\xbfz\xf0\xad\xdf\x7f{\xef\x0e\xe5" +
-	"`\x13\x89\x87\xdc\xb7\xc5\x8ck\x8b\x19\xd7\x17\x15w\x93" +
-	"\xa0\xeb\xcf\xcc\xddX\xf5\x7f\x19\x83\xe7\x0c\xfc\x03\xf7\x92" +
-	"\xd8vm\xb1\xed\xfaO\xfc\xe4\xbe\x0e\x82\xbe\xff\x8b_" +
-	"\xdf8=\xf3\xf0\xd5Q<3\xf8\xc0\xbb,\"\xcf\x16" +
-	"\x91\xe7\x8b\xf3\xde\xc7\x04}\xdfS\xbb\x17\xdf}\xe7\xe2" +
-	"\xd7#p\xcb\xa0\x17\xca7E\xa5l\x8bJ\xd9\x17g" +
-	"\xcb\xf3\x04}\xe8\xee\xd6\xddWv_\xfbk\x04\xbd\x00" +
-	"\xdb\"\x12\x17\xca\x97E\xa7l\x8bN\xd9\x17;\xe5?" +
-	"\x08\xfa\xd5\x0f+\xb3\xfe\x9b\xdf\xfdm\xf0l\xe4\xeb\x17" +
-	"\xa6/\x89\xce\xb4-:\xd3\xbe\xd8\x99\xde$\xbd\xf7\xab" +
-	"\xe8\xf5\xa4zt=\xa9>\x86Z\x90\xc6\xe9\xb1ee" +
-	"\x07*<\x05H\x0bL\xffy\xfe\xe8\x03\xee\xca\xb5\x9b" +
-	"$-\x86\xa7= O\xe4\xe09\xbd\xac\x02\x15V\xb2" +
-	"5\"\xc8In\x11Y rf\x1e%\x92\x879\xe4" +
-	",\x03\xe0\xc1\xd4\x8e\x98\xda#\x1c\xf2I\x86\xe2FR" +
-	"\x0f1I\x0c\x93\x84b#\xc8\x1a\xc8\x13C\x9e0\xca" +
-	"\xe2d\xa3\x18\xc4k\x07\xd0X\xd2'\x1b\x06U\xc9\x08" +
-	"kD\xf2\xd0\x80\xc8\xa7\xa6\xe9'\x1c\xf2:\x83\xd3g" +
-	"r\xed\x18\x91\xbc\xc2!?gp\x18\xf3\xc0\x88\x9c\x9d" +
-	"9\"y\x95C\xdebp8\xf7\xc0\x89\x9c\x1b'\x88" +
-	"\xe4u\x0ey\x9b\x01\x96\x07\x8b\xc8\xf9r\x89H\xde\xe2" +
-	"\x90\xdf389\xcbC\x8e\xc8\xf9\xd6\xdc\xbe\xcd!\x7f" +
-	"dp&\xe0a\x82\xc8\xf9\xc1\xdc\xfe\x86C\xfe\xccP" +
-	"L\x035\x109_\x0dW\x93V\x88\xd20\x95\x04\x94" +
-	"\x08~\xb0\xaa\xc2\xd6x\xfd\\\xdaJ\xaa\xcdpc\xe0" +
-	"R\xab\x1d\x9f\xd8z6\xc9\x08\x0a \x06\x10\xfc4P" +
-	"\xb5A\x8bs\xed8k$\x9bq\xfft\xd4\xd7\xc5\xc8" +
-	"\xcfT\x14\xaf\xedo\xec\x8bz1\xea\xc2*\xc4\xcd\x1b" +
-	"\xcb\xfc\xc0\xd9\x05\xa3\xf88\x87<3|\xe2\xd3F\xf0" +
-	"\xf3\x1cr\xc5\x18\x8b\x9e\xb1/\x99\xe2\x0b\x1cR1\xf8" +
-	"\xed\xb8\x1e\xb60E8\xc5\xd1\xa5:e\xc4\x19\xe2a" +
-	"\xd6\xa7j\xc4\xaa\xb0\xa6F`\x03\x05l/\x9fa3" +
-	"\xac\xa9(\x89i\x7f\x0d\xeb\xba\x8f\xa4b\xdcM\xaa\xb4" +
-	"\x06*\x0aF\xc5$\x87\xf4\x18\xfcZ\xd2\x8eU?\x95" +
-	"\xa3\x86-\x85\xfe\xd9v\x98\xa9\x83\x0c[\x0a\xbb\xb0\xbe" +
-	"a%n\xe5\xb5\xee\xf6\x0aL\xec\xcep\xc8\x06C\x01" +
-	"\xff\xe9\x9eg\xa1I\xe8\x0a\x87l2\x14\xd8\xbf\xbag" +
-	"Zdx\xd59d\xcaP\xe0\xff\xe8^\x1c7\x8c\x95" +
-	"\x8d\x9e\x95\xf3\xed8\x0dj/\xa34\x9c\xf6^V\x8a" +
-	"\xcd(S(\x0d7R?Zi\xda\xdcBi\xb8z" +
-	"\xf6\xa2U\x8f\xb2Z\xd0\xaa\x8f\x9f\x8cG\xa6\xb8\x11\xa9" +
-	"\xec\xa0Q\\\x8c\x0c\xaa?\x8a\xf7\xec\x84\xb9\xe1N\x18" +
-	"\x8c\xe2\x91\xb9\xe1R\xf0\xab[*\xcc\x90#\x86\x1c\xc1" +
-	"_\x8d\x9a\xc3\x7f\xff\x0f\x00\x81!ma"
+type ImageRequestMsg capnp.Struct
+
+// ImageRequestMsg_TypeID is the unique identifier for the type ImageRequestMsg.
+const ImageRequestMsg_TypeID = 0xbcdb7ef0d4ddb8d8
+
+func NewImageRequestMsg(s *capnp.Segment) (ImageRequestMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2})
+	return ImageRequestMsg(st), err
+}
+
+func NewRootImageRequestMsg(s *capnp.Segment) (ImageRequestMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2})
+	return ImageRequestMsg(st), err
+}
+
+func ReadRootImageRequestMsg(msg *capnp.Message) (ImageRequestMsg, error) {
+	root, err := msg.Root()
+	return ImageRequestMsg(root.Struct()), err
+}
+
+func (s ImageRequestMsg) String() string {
+	str, _ := text.Marshal(0xbcdb7ef0d4ddb8d8, capnp.Struct(s))
+	return str
+}
+
+func (s ImageRequestMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (ImageRequestMsg) DecodeFromPtr(p capnp.Ptr) ImageRequestMsg {
+	return ImageRequestMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s ImageRequestMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s ImageRequestMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s ImageRequestMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s ImageRequestMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s ImageRequestMsg) Name() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s ImageRequestMsg) HasName() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s ImageRequestMsg) NameBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s ImageRequestMsg) SetName(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+func (s ImageRequestMsg) Architecture() (string, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.Text(), err
+}
+
+func (s ImageRequestMsg) HasArchitecture() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s ImageRequestMsg) ArchitectureBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.TextBytes(), err
+}
+
+func (s ImageRequestMsg) SetArchitecture(v string) error {
+	return capnp.Struct(s).SetText(1, v)
+}
+
+// ImageRequestMsg_List is a list of ImageRequestMsg.
+type ImageRequestMsg_List = capnp.StructList[ImageRequestMsg]
+
+// NewImageRequestMsg creates a new list of ImageRequestMsg.
+func NewImageRequestMsg_List(s *capnp.Segment, sz int32) (ImageRequestMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2}, sz)
+	return capnp.StructList[ImageRequestMsg](l), err
+}
+
+// ImageRequestMsg_Future is a wrapper for a ImageRequestMsg promised by a client call.
+type ImageRequestMsg_Future struct{ *capnp.Future }
+
+func (f ImageRequestMsg_Future) Struct() (ImageRequestMsg, error) {
+	p, err := f.Future.Ptr()
+	return ImageRequestMsg(p.Struct()), err
+}
+
+type ImageConfigMsg capnp.Struct
+
+// ImageConfigMsg_TypeID is the unique identifier for the type ImageConfigMsg.
+const ImageConfigMsg_TypeID = 0xa65b1e262c86c052
+
+func NewImageConfigMsg(s *capnp.Segment) (ImageConfigMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5})
+	return ImageConfigMsg(st), err
+}
+
+func NewRootImageConfigMsg(s *capnp.Segment) (ImageConfigMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5})
+	return ImageConfigMsg(st), err
+}
+
+func ReadRootImageConfigMsg(msg *capnp.Message) (ImageConfigMsg, error) {
+	root, err := msg.Root()
+	return ImageConfigMsg(root.Struct()), err
+}
+
+func (s ImageConfigMsg) String() string {
+	str, _ := text.Marshal(0xa65b1e262c86c052, capnp.Struct(s))
+	return str
+}
+
+func (s ImageConfigMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (ImageConfigMsg) DecodeFromPtr(p capnp.Ptr) ImageConfigMsg {
+	return ImageConfigMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s ImageConfigMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s ImageConfigMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s ImageConfigMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s ImageConfigMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s ImageConfigMsg) Entrypoint() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return capnp.TextList(p.List()), err
+}
+
+func (s ImageConfigMsg) HasEntrypoint() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s ImageConfigMsg) SetEntrypoint(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(0, v.ToPtr())
+}
+
+// NewEntrypoint sets the entrypoint field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s ImageConfigMsg) NewEntrypoint(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(0, l.ToPtr())
+	return l, err
+}
+func (s ImageConfigMsg) Command() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return capnp.TextList(p.List()), err
+}
+
+func (s ImageConfigMsg) HasCommand() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s ImageConfigMsg) SetCommand(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(1, v.ToPtr())
+}
+
+// NewCommand sets the command field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s ImageConfigMsg) NewCommand(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(1, l.ToPtr())
+	return l, err
+}
+func (s ImageConfigMsg) Env() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(2)
+	return capnp.TextList(p.List()), err
+}
+
+func (s ImageConfigMsg) HasEnv() bool {
+	return capnp.Struct(s).HasPtr(2)
+}
+
+func (s ImageConfigMsg) SetEnv(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(2, v.ToPtr())
+}
+
+// NewEnv sets the env field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s ImageConfigMsg) NewEnv(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(2, l.ToPtr())
+	return l, err
+}
+func (s ImageConfigMsg) User() (string, error) {
+	p, err := capnp.Struct(s).Ptr(3)
+	return p.Text(), err
+}
+
+func (s ImageConfigMsg) HasUser() bool {
+	return capnp.Struct(s).HasPtr(3)
+}
+
+func (s ImageConfigMsg) UserBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(3)
+	return p.TextBytes(), err
+}
+
+func (s ImageConfigMsg) SetUser(v string) error {
+	return capnp.Struct(s).SetText(3, v)
+}
+
+func (s ImageConfigMsg) Workdir() (string, error) {
+	p, err := capnp.Struct(s).Ptr(4)
+	return p.Text(), err
+}
+
+func (s ImageConfigMsg) HasWorkdir() bool {
+	return capnp.Struct(s).HasPtr(4)
+}
+
+func (s ImageConfigMsg) WorkdirBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(4)
+	return p.TextBytes(), err
+}
+
+func (s ImageConfigMsg) SetWorkdir(v string) error {
+	return capnp.Struct(s).SetText(4, v)
+}
+
+// ImageConfigMsg_List is a list of ImageConfigMsg.
+type ImageConfigMsg_List = capnp.StructList[ImageConfigMsg]
+
+// NewImageConfigMsg creates a new list of ImageConfigMsg.
+func NewImageConfigMsg_List(s *capnp.Segment, sz int32) (ImageConfigMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5}, sz)
+	return capnp.StructList[ImageConfigMsg](l), err
+}
+
+// ImageConfigMsg_Future is a wrapper for a ImageConfigMsg promised by a client call.
+type ImageConfigMsg_Future struct{ *capnp.Future }
+
+func (f ImageConfigMsg_Future) Struct() (ImageConfigMsg, error) {
+	p, err := f.Future.Ptr()
+	return ImageConfigMsg(p.Struct()), err
+}
+
+const schema_e1a6dde5a019c651 = "x\xda\x84U]l\x14U\x18\xfd\xce\xbd\xb3\x1d\xa2-" +
+	"\xbb\xd3;\xe9n\x13\xe2$F\x88\x18\x10,>(/" +
+	"EH\xe3O\xd8\x84\xdb\xfa \x88\x09\xd3\xdd\xbb\xdd)" +
+	"\xbb3\xdb\x9dY\x9b\xfa\xd7D\xa3o\xa8\x89\x90\xc8\x9b" +
+	"1H\"\xc1(\x04\x93\x92@\x04D\x83\x89\x18i " +
+	"\x10\xb1\x0f<\x18_x\xd0\x07\x13I\xd41w\xb7\xb3" +
+	"\xdbl\x81f_v\xbe9\xf7\xde\xf3\x9ds\xee7\x9b" +
+	"\xaf\xf7l3\x9e\xe8\xbb\xbe\x96\xd8\xd8\x1cR=\xf1\xe8" +
+	"\xb9\xf76\xac{\xe8\xe5\xa3d\xadF,\xbf\x1f\xfc\xe4" +
+	"\xb7\x85\xa3\xb7(\x952\x89\xc4\x95\xfey\xb1\xd0o\x8a" +
+	"\x85~g\x0b\x84\x03B\xfcM\xff\x89[\xf3\x87\xbf8" +
+	"Er5\x96\xe2\xa1\xf1#\xf6\xa7\"o\x9b\"o;" +
+	"b\xca\x9e&\xc4\xc5g\x87\xce\x97\x9c\x9b\xcb\xe0\xcd\xed" +
+	"/\xdb\xc7\xc45\xdb\x14\xd7lg\xcb\x1d\xfb\x03\xbd\xfd" +
+	"\x83\xdf\xfe\xfa\xd1\xee\xf5\xeb\xe6\xba\xf1L\xe3\xdf\x1d8" +
+	")\x0e\x0c\x98\xe2\xc0\x80#N\x0c|I\x88o\xcc-" +
+	"\\\xfd\xe3\xad\x9bg\xba\xc87\xd1^\xf6\x17\xd1\xc8\x9a" +
+	"\xa2\x91u\xc4\xe1\xac&\xf3\xc0\xd3\xf3\x07?;r\xf0" +
+	"\x87\xae\xcd\x0d\x8d\xbe\x93\xbd \x903\x05r\x8eX\x9b" +
+	"\x1b&\xc4kn\xcf\xdc~}\xfe\xfd\xbf\xba\xd0#0" +
+	"\x0d\xddj\xee\xa4\xc8\xe7L\x91\xcf9b*\xf7;!" +
+	"~\xe7x~\xb3s\xe8\xa7\xbf5\x9eu\xed>2x" +
+	"L\xe4\x07M\x91\x1ft\xc4\xd4\xe04\xc5\x8b\xbfB<" +
+	"\x19\x8co\x9a\x0c\xc6\x1fg\x05\xb7\xe6\xd7\xb6>_u" +
+	"'\xd4\x8e\xc0/y\x98\xd8\x05H\x03,\xfe\xf3\xc0\xa6" +
+	"l\xff\xbe\xd3\x17H\x1a\x0c\xcf\xd8@/\x91\x85\xd7\xe2" +
+	"\x04K\xc3%o\"\x1fN\x10I\x9b\x1bD\x06\x88\xac" +
+	"7\xf7\x10\xc978\xe4\xc7\x0c\x16`C\x17\x0fm'" +
+	"\x92\x1fr\xc8\xe3\x0c\x16c6\x18\x91\xf5\xf9\xc3D\xf2" +
+	"\x08\x87<\xc7`qn\x83\x13Yg\x1f#\x92s\x1c" +
+	"\xf2\"\x83e\x186\x0c\"\xeb\xbc^~\x86C^b" +
+	"\x88\x95\x1f\xd5gj\x81G\xdc\x8f\xb0\x9a\xb0\x8bkb" +
+	"L\xff\x9d-\x04\xd5\xaa\xeb\x17\xbb\xca\xa6\xf2_\xed*" +
+	"\xa5\x1b\xa1\xaa7\x1fz\x09\xb3\xd3A}\x7f\xd1k?" +
+	"\xb7\xb5AK\x9b\xb1\xc8t#u\x7fU^\x88\xc7\"" +
+	"7RM5 W\xb5\xe5X\xaf\xfby\x84Cnf" +
+	"H\xd4\xd8\xa8k\x8fr\xc8'\x19\xd2\xd5\xa0\xa8\xb0\x8a" +
+	"\x18V\x11\xd2e7,\xdf\x8b\xc5\x8er\xda\xf5'V" +
+	"\xa01\x1a\xef(kT>$h_\xd6\xb4\x89|\xad" +
+	"\x0f\xfd\x8aC\x9eY\xe2\xcb\xe9\xadD\xf2\xd4\xa2\x05\x89" +
+	"/g\x87\x96X\x90\xf8\xb2\xd4\x02,\xda\xf2\xdd(\x91" +
+	"\xbc\xc8!\x7ff\xb0R\x86\x8d\x14\x91uY\xaf\xbe\xc4" +
+	"!\xaf2X=\xb0\xd1Cd]\xd1\xab\x7f\xe4\x907" +
+	"\x18\xd257j79<\xaeJA]!\xd3\xb9\xdf" +
+	"\x04d\x08\x8e[\x8aT}y}\xb6V\x0f\xc6+\xaa" +
+	"\xdaV\xa9\xde\xf0\xb7\xcf<\x17\x84\x84\x08 \x06\x10\x9c" +
+	"\x9a\x1b\x15\xdaG\xcc6\xfc\xb0\x1cL\xfb\xc9\xdbn]" +
+	"wzN\x18y\xfe\x0a\xa9\xdf\x13\xef\xf4\x9a\xb0<\xf1" +
+	"f\xe2{\xdb\xca\x8e\xe8\x8e\xb7q\xc8\xbd\x1d\x8bw\xeb" +
+	"\x86_\xe4\x90\xfb\xb4\xb0h\x09\xfb\x8a.\xbe\xc4!#" +
+	"\x06\xa7\xe1\x17U\xbd;\xbfM\xe2*L\xa8\xeaf#" +
+	"U\xe8\x8e\xf9]\xef\xee\xa8\x9aj(\x1eF\xf7o\xe3" +
+	"\xed8\x01\xa3\xa1\xc2\xa8\x19W\xbaG\\\xdb)\xd98" +
+	"I$7p\xc8\xa7\x18\xd2\xbe[Um\xf1\xddz\xa1" +
+	"\xecE\xaa@\xe9\xa8QW\xcb\x92\xbb\xc8oLUT" +
+	"!\xf2\x02\x9f\xeeOn2N\x90\x94\xf6[s\xc5h" +
+	"3\xeb\x1bj\x12\x85\xb4\x19\x9cB\xd0\xf0\xa3\xe4\xd6t" +
+	"\x1b:\xaa\x9c)\xdd\xdcJ\x866\x15\x0b\xa3\xc4\xd0\x0c" +
+	"7z\xe3\xb8y\x96\xab\xaf\xc5^\x0eYf\xe8\xc3\x7f" +
+	"qK\x06\xa5\xb5\xd9\xc7!+\x0c}\xec\xdf\xb8e\xaa" +
+	"\xa7y\x159d\x8d\xa1\x8f\xff\x13\xb7\xaeKU[]" +
+	"nY=\xdc\xf0kna?2\x9dI\xdd\xcar\xba" +
+	"\xe2\x85\x112\x9doO\x12\xfdZ\xad2\x83L\xe7\xb3" +
+	"\xb1\x18\xfd\xa2\x17\x16\xdczq\xf9\x9b\xe5\x91NW\xbd" +
+	"(\\iT\xec\xf44*\x19\x15KB0t\xb7\x10" +
+	"\x0cu\x86\x963>\x13\xa9\x10)bH\x11\x9c\x92W" +
+	"\xe9<\xfd?\x00l\xfd\xeb\x09"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{
 		String: schema_e1a6dde5a019c651,
 		Nodes: []uint64{
+			0xa65b1e262c86c052,
 			0xb4ad99d2e1b112bf,
 			0xb4db1f66c1324764,
 			0xb826295993dcc30b,
+			0xbcdb7ef0d4ddb8d8,
 			0xc994a4a594d2390a,
 			0xf58ed27bec79ec1c,
 			0xf8ce951f304dac83,

@@ -71,3 +71,24 @@ type State struct {
 	Mode uint32 `capnp:"mode"`
 	Hash string `capnp:"hash"`
 }
+
+// ImageRequestCodec converts between ImageRequest and ImageRequestMsg.
+var ImageRequestCodec = link.NewCodec[ImageRequest](ImageRequestMsg_TypeID, NewRootImageRequestMsg)
+
+// ImageRequest is the schema's struct of that name, which explains its fields.
+type ImageRequest struct {
+	Name         string `capnp:"name"`
+	Architecture string `capnp:"architecture"`
+}
+
+// ImageConfigCodec converts between ImageConfig and ImageConfigMsg.
+var ImageConfigCodec = link.NewCodec[ImageConfig](ImageConfigMsg_TypeID, NewRootImageConfigMsg)
+
+// ImageConfig is the schema's struct of that name, which explains its fields.
+type ImageConfig struct {
+	Entrypoint []string `capnp:"entrypoint"`
+	Command    []string `capnp:"command"`
+	Env        []string `capnp:"env"`
+	User       string   `capnp:"user"`
+	Workdir    string   `capnp:"workdir"`
+}

@@ -28,6 +28,7 @@ type Plan struct {
 	Floor        []Reach   `capnp:"floor"`
 	Digest       string    `capnp:"digest"`
 	NoCgroup     string    `capnp:"noCgroup"`
+	Journald     string    `capnp:"journald"`
 }
 
 // ReachCodec converts between Reach and ReachMsg.

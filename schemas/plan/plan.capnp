@@ -20,7 +20,8 @@ struct Plan $Go.name("PlanMsg") {
   # System call names by number, so that a kill can say which call it was for.
 
   job @3 :Bool;
-  # Run the one program to its end. There is no VM, and the rest is unused.
+  # The plan is for the supervisor of jobs, which runs the one program to its
+  # end. There is no VM, and the rest is unused.
 
   name @4 :Text;
   id @5 :Text;
@@ -39,6 +40,9 @@ struct Plan $Go.name("PlanMsg") {
 
   noCgroup @12 :Text;
   # Why the programs have no cgroup, for the journal.
+
+  journald @13 :Text;
+  # If not empty, the socket of a journald that gets each journal line too.
 }
 
 struct Reach $Go.name("ReachMsg") {

@@ -15,15 +15,17 @@ var VmmdCodec = link.NewCodec[Vmmd](VmmdMsg_TypeID, NewRootVmmdMsg)
 
 // Vmmd is the schema's struct of that name, which explains its fields.
 type Vmmd struct {
-	Hypervisor   string       `capnp:"hypervisor"`
-	Accel        string       `capnp:"accel"`
-	CPUs         uint16       `capnp:"cpus"`
-	MemoryMiB    uint32       `capnp:"memoryMib"`
-	Descriptors  []Descriptor `capnp:"descriptors"`
-	Setup        []byte       `capnp:"setup"`
-	Command      []byte       `capnp:"command"`
-	TimeoutNanos int64        `capnp:"timeoutNanos"`
-	Trial        bool         `capnp:"trial"`
+	Hypervisor      string       `capnp:"hypervisor"`
+	Accel           string       `capnp:"accel"`
+	CPUs            uint16       `capnp:"cpus"`
+	MemoryMiB       uint32       `capnp:"memoryMib"`
+	Descriptors     []Descriptor `capnp:"descriptors"`
+	Setup           []byte       `capnp:"setup"`
+	Command         []byte       `capnp:"command"`
+	TimeoutNanos    int64        `capnp:"timeoutNanos"`
+	Trial           bool         `capnp:"trial"`
+	KeepStdin       bool         `capnp:"keepStdin"`
+	VolumesReadOnly []bool       `capnp:"volumesReadOnly"`
 }
 
 // DescriptorCodec converts between Descriptor and DescriptorMsg.
@@ -53,8 +55,11 @@ var NetdChangeCodec = link.NewCodec[NetdChange](NetdChangeMsg_TypeID, NewRootNet
 
 // NetdChange is the schema's struct of that name, which explains its fields.
 type NetdChange struct {
-	Grants []string `capnp:"grants"`
-	Pins   []string `capnp:"pins"`
+	Grants    []string `capnp:"grants"`
+	Pins      []string `capnp:"pins"`
+	Intercept []string `capnp:"intercept"`
+	Ruled     []string `capnp:"ruled"`
+	Ports     []Port   `capnp:"ports"`
 }
 
 // PortCodec converts between Port and PortMsg.
@@ -119,6 +124,7 @@ var CreddChangeCodec = link.NewCodec[CreddChange](CreddChangeMsg_TypeID, NewRoot
 type CreddChange struct {
 	Name  string `capnp:"name"`
 	Value string `capnp:"value"`
+	Whole Credd  `capnp:"whole"`
 }
 
 // RuleCodec converts between Rule and RuleMsg.

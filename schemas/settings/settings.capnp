@@ -29,6 +29,12 @@ struct Vmmd $Go.name("VmmdMsg") {
 
   trial @8 :Bool;
   # Another accelerator will be tried if the guest is silent, so do not wait long.
+
+  keepStdin @9 :Bool;
+  # The command's stdin stays open, for whoever attaches to it.
+
+  volumesReadOnly @10 :List(Bool);
+  # One for each "volume" descriptor.
 }
 
 struct Descriptor $Go.name("DescriptorMsg") {
@@ -50,16 +56,19 @@ struct Netd $Go.name("NetdMsg") {
   # The hosts that have HTTP rules, which plain HTTP would get round.
 
   ports @4 :List(Port);
-  # What is published, in the order of the supervisor's "port" descriptors.
+  # What is published, by the supervisor's number for each socket.
 
   proxies @5 :Proxies;
 }
 
 struct NetdChange $Go.name("NetdChangeMsg") {
-  # Replaces those two lists.
+  # Replaces those lists.
 
   grants @0 :List(Text);
   pins @1 :List(Text);
+  intercept @2 :List(Text);
+  ruled @3 :List(Text);
+  ports @4 :List(Port);
 }
 
 struct Port $Go.name("PortMsg") {
@@ -127,6 +136,10 @@ struct CreddChange $Go.name("CreddChangeMsg") {
 
   name @0 :Text;
   value @1 :Text;
+
+  whole @2 :Credd;
+  # With no name, this replaces the secrets and the rules. A secret that has no
+  # value keeps its old one. A CA is added to the others, and roots are kept.
 }
 
 struct Rule $Go.name("RuleMsg") {

@@ -2,6 +2,7 @@
 package attach
 
 import (
+	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
@@ -61,6 +62,8 @@ type Session struct {
 
 	// Streams are the caller's own if this is nil.
 	Streams *Streams
+
+	detached chan struct{}
 }
 
 // Streams are what a command reads and writes.
@@ -75,6 +78,8 @@ type Result struct {
 
 	// Message, if set, is for the user. It may quote the guest.
 	Message string
+	// TimedOut and GivenUp are the host's own findings. A guest can make up any status.
+	TimedOut, GivenUp bool
 }
 
 // Run returns when the command has ended. The terminal is then as it was, whatever happened.
@@ -98,6 +103,10 @@ func (s Session) Run(conn net.Conn) (Result, error) {
 		return Result{}, fmt.Errorf("%w: %w", ErrLost, err)
 	}
 	p := newPipes(agent.ExecWire(conn), *cmp.Or(s.Streams, &Streams{os.Stdin, os.Stdout, os.Stderr}))
+	if s.Command.Errand == agent.Errand_attach && s.Command.Terminal {
+		s.detached = make(chan struct{})
+		p.In = &detacher{keys: bufio.NewReader(p.In), detached: s.detached}
+	}
 	if !s.NoStdin {
 		go p.sendStdin()
 	} else {
@@ -113,7 +122,7 @@ func (s Session) wait(p *pipes, ended <-chan ending, resized <-chan os.Signal) (
 	if s.Timeout > 0 {
 		deadline = time.After(s.Timeout)
 	}
-	timedOut := Result{statusTimedOut, fmt.Sprint("the command timed out after ", s.Timeout)}
+	timedOut := Result{Status: statusTimedOut, Message: fmt.Sprint("the command timed out after ", s.Timeout), TimedOut: true}
 	escalation, expired := []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL}, false
 	var interrupts []time.Time
 	for {
@@ -130,18 +139,16 @@ func (s Session) wait(p *pipes, ended <-chan ending, resized <-chan os.Signal) (
 			p.post(kill(escalation[0]))
 			escalation, expired, deadline = escalation[1:], true, time.After(grace)
 		case <-resized:
-			p.post(func(i agent.Input) error {
-				rows, columns := size()
-				i.SetResize()
-				i.Resize().SetRows(rows)
-				i.Resize().SetColumns(columns)
-				return nil
-			})
+			p.post(agent.Resize(size()))
+		case <-s.detached:
+			return Result{}, nil
 		case received := <-s.Signals:
-			if received == syscall.SIGINT {
+			if s.Command.Errand == agent.Errand_attach {
+				return Result{}, nil
+			} else if received == syscall.SIGINT {
 				interrupts = append(interrupts[max(0, len(interrupts)+1-insistCount):], time.Now())
 				if len(interrupts) == insistCount && time.Since(interrupts[0]) < insistWithin {
-					return Result{Status(received), "gave up waiting for the command"}, nil
+					return Result{Status: Status(received), Message: "gave up waiting for the command", GivenUp: true}, nil
 				}
 			}
 			p.post(kill(received))

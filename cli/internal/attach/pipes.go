@@ -95,7 +95,7 @@ func (p *pipes) receive() ending {
 			}
 		case agent.Output_Which_exit:
 			message, _ := output.Exit().Error()
-			return ending{result: Result{int(output.Exit().Status()), message}}
+			return ending{result: Result{Status: int(output.Exit().Status()), Message: message}}
 		}
 	}
 }

@@ -33,6 +33,7 @@ func systemRoots() (roots []byte) {
 }
 
 // newCA makes a CA that can vouch only for the hosts of these origins. Its key is never stored.
+// Clients find a CA by its name, so no two in one guest may have the same id.
 func newCA(id string, origins []string) (certificate, key []byte, err error) {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

@@ -3,12 +3,16 @@ package boot
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"os"
+	"path/filepath"
+	"runtime"
 	"syscall"
 
 	"quoll/cli/internal/install"
 	"quoll/cli/internal/limits"
+	"quoll/schemas/job"
 	"quoll/schemas/link"
 	"quoll/schemas/plan"
 )
@@ -16,22 +20,51 @@ import (
 // Layers says why each of the layers that a host may lack is missing. Each is empty if its layer is there.
 type Layers struct{ NoNamespaces, NoCgroup string }
 
-// MakeImage has a jailed one-shot fsd turn a tarball into a disk.
-func MakeImage(ctx context.Context, i install.Installation, l limits.Limits, archive, disk *os.File) (Layers, error) {
-	return newDraft(i, l).runJob(ctx, "fsd-image", plan.File{Name: "archive", File: archive}, plan.File{Name: "disk", File: disk})
-}
-
-// A Worker runs the one-shot fsd of job.capnp.
+// A Worker runs the one-shot fsds of job.capnp.
 type Worker struct {
 	Install install.Installation
 	Limits  limits.Limits
 }
 
+// MakeImage turns an archive into a disk. The name chooses among several images in it.
+func (w Worker) MakeImage(ctx context.Context, name string, archive, disk *os.File) (config job.ImageConfig, _ Layers, _ error) {
+	spool, err := os.CreateTemp(filepath.Dir(disk.Name()), "quoll-spool-")
+	if err != nil {
+		return config, Layers{}, err
+	}
+	defer spool.Close()
+	_ = os.Remove(spool.Name()) // Or it goes with the disk's folder.
+	files := []plan.File{{Name: "archive", File: archive}, {Name: "disk", File: disk}, {Name: "spool", File: spool}}
+	layers, err := w.converse(ctx, "fsd-image", files, func(conn *net.UnixConn) (err error) {
+		wire := link.NewWire(conn, job.MaxMessage)
+		if err = job.ImageRequestCodec.Send(wire, job.ImageRequest{Name: name, Architecture: runtime.GOARCH}); err == nil {
+			config, err = job.ImageConfigCodec.Receive(wire)
+		}
+		if errors.Is(err, io.EOF) {
+			return nil // The job has failed, and says why.
+		}
+		return err
+	})
+	return config, layers, err
+}
+
 // Run gives the job a folder to read, which may be nil, and others to write, and lets talk use its wire.
 func (w Worker) Run(ctx context.Context, readable *os.File, writable []*os.File, talk func(*net.UnixConn) error) error {
+	var files []plan.File
+	if readable != nil {
+		files = append(files, plan.File{Name: "folder-ro", File: readable})
+	}
+	for _, folder := range writable {
+		files = append(files, plan.File{Name: "folder-rw", File: folder})
+	}
+	_, err := w.converse(ctx, "fsd-job", files, talk)
+	return err
+}
+
+func (w Worker) converse(ctx context.Context, program string, files []plan.File, talk func(*net.UnixConn) error) (Layers, error) {
 	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
 	if err != nil {
-		return err
+		return Layers{}, err
 	}
 	ours, theirs := os.NewFile(uintptr(near), "command"), os.NewFile(uintptr(far), "command")
 	d := newDraft(w.Install, w.Limits)
@@ -39,38 +72,31 @@ func (w Worker) Run(ctx context.Context, readable *os.File, writable []*os.File,
 	defer d.close()
 	conn, err := net.FileConn(ours)
 	if err != nil {
-		return err
-	}
-	files := []plan.File{{Name: "command", File: theirs}}
-	if readable != nil {
-		files = append(files, plan.File{Name: "folder-ro", File: readable})
-	}
-	for _, folder := range writable {
-		files = append(files, plan.File{Name: "folder-rw", File: folder})
+		return Layers{}, err
 	}
 	talked := make(chan error, 1)
 	go func() {
 		defer conn.Close()
 		talked <- talk(conn.(*net.UnixConn))
 	}()
-	_, err = d.runJob(ctx, "fsd-job", files...)
+	layers, err := d.runJob(ctx, program, append(files, plan.File{Name: "command", File: theirs})...)
 	d.close()
 	// If either fails, the other then sees only a closed wire.
 	talkErr := <-talked
 	if errors.Is(talkErr, syscall.EPIPE) || errors.Is(talkErr, syscall.ECONNRESET) || talkErr == nil || ctx.Err() != nil {
-		return err
+		return layers, err
 	}
-	return talkErr
+	return layers, talkErr
 }
 
-func (d *draft) runJob(ctx context.Context, job string, files ...plan.File) (layers Layers, err error) {
+func (d *draft) runJob(ctx context.Context, program string, files ...plan.File) (layers Layers, err error) {
 	d.Job = true
 	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 	if err != nil {
 		return layers, err
 	}
 	defer null.Close()
-	if err := d.add(job, d.install.Program(job), nil, files...); err != nil {
+	if err := d.add(program, d.install.Program(program), nil, files...); err != nil {
 		return layers, err
 	}
 	if err := d.limit(0); err != nil {

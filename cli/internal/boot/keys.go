@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/pem"
 	"errors"
@@ -25,39 +26,50 @@ type keys struct {
 	// fromCaller names the secrets whose values did not come from the store.
 	fromCaller []string
 
+	// vouched are the origins for which a CA among the trusted has been made.
+	vouched []string
+
 	// For the guest.
 	env                []string
 	trusted, hostRoots []byte
 	gitConfig          string
 }
 
-func (m Machine) keys() (k keys, err error) {
+// keys adds to what a running VM has. For one that is about to start, the session is empty.
+func (m Machine) keys(had store.Session) (k keys, err error) {
 	s := m.Record.Settings
 	for _, ca := range s.CAs {
 		k.extra = append(k.extra, ca.PEM...)
 	}
 	for _, bound := range s.Secrets {
-		if err := k.bind(m, bound); err != nil {
+		if err := k.bind(m, bound, had); err != nil {
 			return keys{}, err
 		}
 	}
 	for _, rule := range s.Rules() {
 		k.credd.Rules = append(k.credd.Rules, settings.Rule(rule))
 	}
-	k.gitConfig, k.trusted = gitConfig(s, k.credd.Secrets), slices.Clone(k.extra)
-	origins := s.Intercepted()
-	if len(origins)+len(s.CAs) > 0 {
-		k.hostRoots = systemRoots()
+	k.gitConfig, k.trusted, k.vouched = gitConfig(s, k.credd.Secrets), []byte(cmp.Or(had.Certificates, string(k.extra))), had.Vouched
+	roots := systemRoots()
+	if had.Settings == nil {
+		k.credd.Roots = slices.Concat(k.extra, roots) // Even with no key yet, since a change has no room for them.
 	}
-	if len(origins) > 0 {
-		k.credd.Roots = slices.Concat(k.extra, k.hostRoots)
-		k.credd.CACertificate, k.credd.CAKey, err = newCA(m.Record.ID, origins)
+	if origins := slices.DeleteFunc(s.Intercepted(), func(origin string) bool { return slices.Contains(had.Vouched, origin) }); len(origins) > 0 {
+		k.credd.CACertificate, k.credd.CAKey, err = newCA(fmt.Sprint(m.Record.ID, " ", len(k.trusted)), origins)
 		k.trusted = append(k.trusted, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: k.credd.CACertificate})...)
+		k.vouched = slices.Concat(k.vouched, origins)
+	}
+	if len(k.trusted) > 0 {
+		k.hostRoots = roots
 	}
 	return k, err
 }
 
-func (k *keys) bind(m Machine, bound spec.Secret) (err error) {
+func (k keys) note(session *store.Session) {
+	session.CallersSecrets, session.Certificates, session.Vouched = k.fromCaller, string(k.trusted), k.vouched
+}
+
+func (k *keys) bind(m Machine, bound spec.Secret, had store.Session) (err error) {
 	name := bound.Name
 	if i := slices.IndexFunc(k.credd.Secrets, func(s settings.Secret) bool { return s.Name == name }); i >= 0 {
 		k.credd.Secrets[i].Origins = append(k.credd.Secrets[i].Origins, bound.Origin)
@@ -70,11 +82,15 @@ func (k *keys) bind(m Machine, bound spec.Secret) (err error) {
 			secret.Headers = append(secret.Headers, h.Header)
 		}
 	}
-	// A kept VM gets stored secrets only, so that it starts the same from any shell or service.
-	if value := os.Getenv(name); value != "" && m.Record.Ephemeral {
+	switch value := os.Getenv(name); {
+	case had.Settings != nil && had.Settings.HasSecret(name): // credd keeps the value.
+		if slices.Contains(had.CallersSecrets, name) {
+			k.fromCaller = append(k.fromCaller, name)
+		}
+	case value != "" && m.Record.Ephemeral: // A kept VM must start the same from any shell or service.
 		secret.Value, err = store.CleanSecret(name, value)
 		k.fromCaller = append(k.fromCaller, name)
-	} else {
+	default:
 		secret.Value, err = m.storedSecret(name)
 	}
 	k.credd.Secrets, k.env = append(k.credd.Secrets, secret), append(k.env, name+"="+secret.Placeholder)
@@ -96,5 +112,5 @@ func (m Machine) storedSecret(name string) (string, error) {
 func SecretChange(home *store.Home, name string) (control.Change, error) {
 	value, valueErr := home.Secret(name)
 	blob, err := settings.CreddChangeCodec.Marshal(settings.CreddChange{Name: name, Value: value})
-	return control.Change{Role: plan.Credd, Settings: blob, Note: "secret set " + name}, errors.Join(valueErr, err)
+	return control.Change{Role: plan.Credd, Settings: blob, Kind: control.EventChange, Note: "secret set " + name}, errors.Join(valueErr, err)
 }

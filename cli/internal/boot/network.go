@@ -3,16 +3,13 @@ package boot
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
 
-	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/policies/grant"
-	"quoll/schemas/control"
 	"quoll/schemas/plan"
 	"quoll/schemas/settings"
 )
@@ -35,15 +32,6 @@ func (n *network) open(ctx context.Context, s spec.Spec, trusted []byte) (err er
 	return err
 }
 
-// announce tells the user of the ports that were picked.
-func (n *network) announce(s spec.Spec) {
-	for i, port := range n.ports {
-		if s.Publish[i].Host == 0 {
-			report.Say(fmt.Sprintf("the guest's port %d/%s is published at %s", port.Guest, port.Protocol, port.At()))
-		}
-	}
-}
-
 // Floor returns what the supervisor will connect netd to. It has the proxies only if a grant could need one.
 func Floor(s spec.Spec, session store.Session) ([]plan.Reach, error) {
 	policy, err := grant.NewPolicy(s.Grants(), s.Resolve)
@@ -59,25 +47,25 @@ func Floor(s spec.Spec, session store.Session) ([]plan.Reach, error) {
 	return floor, err
 }
 
-func (m Machine) addNetwork(d *draft, keys keys, n *network) (floorErr error) {
-	s := m.Record.Settings
-	config := settings.Netd{Grants: s.Grants(), Pins: s.Resolve, Ports: n.targets, Proxies: n.proxies}
-	config.Intercept = s.Intercepted()
-	for _, rule := range s.Rules() {
-		host, _, _ := net.SplitHostPort(rule.Origin)
-		config.Ruled = append(config.Ruled, host)
-	}
-	session := store.Session{Proxies: n.proxiesAt, Ports: n.ports, CallersSecrets: keys.fromCaller}
-	d.Floor, floorErr = Floor(s, session)
+func (m Machine) addNetwork(d *draft, keys keys, n *network, session store.Session) (floorErr error) {
+	c := netdLists(m.Record.Settings, session)
+	config := settings.Netd{Grants: c.Grants, Pins: c.Pins, Intercept: c.Intercept, Ruled: c.Ruled, Ports: c.Ports, Proxies: n.proxies}
+	d.Floor, floorErr = Floor(m.Record.Settings, session)
 	d.files = append(d.files, n.sockets...)
 	netd, netdErr := settings.NetdCodec.Marshal(config)
 	credd, creddErr := settings.CreddCodec.Marshal(keys.credd)
-	return errors.Join(floorErr, netdErr, creddErr, m.Claim.SetSession(session), d.addDaemon(plan.Netd, netd), d.addDaemon(plan.Credd, credd))
+	return errors.Join(floorErr, netdErr, creddErr, d.addDaemon(plan.Netd, netd), d.addDaemon(plan.Credd, credd))
 }
 
-// GrantsChange returns what brings a running VM's netd and floor to these settings.
-func GrantsChange(s spec.Spec, session store.Session, note string) (control.Change, error) {
-	floor, floorErr := Floor(s, session)
-	blob, err := settings.NetdChangeCodec.Marshal(settings.NetdChange{Grants: s.Grants(), Pins: s.Resolve})
-	return control.Change{Role: plan.Netd, Settings: blob, Floor: floor, Note: note}, errors.Join(floorErr, err)
+// netdLists are the settings of netd's that can change.
+func netdLists(s spec.Spec, session store.Session) settings.NetdChange {
+	c := settings.NetdChange{Grants: s.Grants(), Pins: s.Resolve, Intercept: s.Intercepted()}
+	for _, rule := range s.Rules() {
+		host, _, _ := net.SplitHostPort(rule.Origin)
+		c.Ruled = append(c.Ruled, host)
+	}
+	for _, port := range session.Sockets {
+		c.Ports = append(c.Ports, settings.Port{Guest: port.Guest, UDP: port.Protocol == "udp"})
+	}
+	return c
 }

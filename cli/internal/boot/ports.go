@@ -9,16 +9,17 @@ import (
 	"os"
 	"syscall"
 
+	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/schemas/plan"
-	"quoll/schemas/settings"
 )
 
 // published is a VM's ports, bound. One port may have two sockets.
 type published struct {
 	ports   []spec.Port // with the host's numbers that were picked
 	sockets []plan.File
-	targets []settings.Port // one for each socket
+	asked   []spec.Port // one for each socket
+	picked  []spec.Port
 }
 
 func (p *published) close() {
@@ -42,13 +43,23 @@ func (p *published) add(port spec.Port) error {
 		}
 		return fmt.Errorf("cannot publish at %s: %w\nhint: %s", port.At(), errno, hint)
 	}
-	port.Host = bound
-	p.ports = append(p.ports, port)
 	for _, socket := range sockets {
 		p.sockets = append(p.sockets, plan.File{Name: "port", File: socket})
-		p.targets = append(p.targets, settings.Port{Guest: port.Guest, UDP: port.Protocol == "udp"})
+		p.asked = append(p.asked, port)
+	}
+	picked := port.Host == 0
+	port.Host = bound
+	if p.ports = append(p.ports, port); picked {
+		p.picked = append(p.picked, port)
 	}
 	return err
+}
+
+// announce tells the user of the ports that were picked.
+func (p *published) announce() {
+	for _, port := range p.picked {
+		report.Say(fmt.Sprintf("the guest's port %d/%s is published at %s", port.Guest, port.Protocol, port.At()))
+	}
 }
 
 func bindPort(port spec.Port) ([]*os.File, uint16, error) {

@@ -103,6 +103,9 @@ func (s *Supervisor) End() {
 // caller's variables nor its terminal's signals reach it. If the outcome is an error, it has ended.
 func (d *draft) start(ctx context.Context, output *os.File) (*Supervisor, plan.Outcome, error) {
 	path := d.install.Program(plan.Supervisor)
+	if d.Job {
+		path = d.install.Program("supervisor-job")
+	}
 	j, err := d.limits.Jail(plan.Supervisor, path)
 	if err == nil {
 		d.Digest, err = j.Digest, d.number(j)

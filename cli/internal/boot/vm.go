@@ -3,7 +3,6 @@ package boot
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -34,7 +33,7 @@ func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
 	if err := m.Limits.Check(m.Record.Settings); err != nil {
 		return nil, err
 	}
-	keys, err := m.keys()
+	keys, err := m.keys(store.Session{})
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +51,7 @@ func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
 	if err != nil {
 		return nil, err
 	}
-	if n.announce(m.Record.Settings); os.Geteuid() == 0 {
+	if n.announce(); os.Geteuid() == 0 {
 		report.Say("warning: running as root; Quoll needs no privilege, and is safer without it")
 	}
 	if outcome.NoNamespaces != "" {
@@ -66,8 +65,13 @@ func (m Machine) try(ctx context.Context, accel string, keys keys, n *network) (
 	defer d.close()
 	journal := m.Home.Journal(m.Claim.Name)
 	d.Name, d.ID, d.Folder, d.Ephemeral = m.Claim.Name, m.Record.ID, m.Claim.Folder, m.Record.Ephemeral
-	d.Journal, d.LastSequence = journal.Path, journal.Last().Sequence
-	if err := errors.Join(m.addMachine(d, accel, keys), m.addFsd(d), m.addNetwork(d, keys, n)); err != nil {
+	d.Journal, d.LastSequence, d.Journald = journal.Path, journal.Last().Sequence, m.Limits.Journald()
+	session := store.Session{Settings: &m.Record.Settings, Proxies: n.proxiesAt, Ports: n.ports, Sockets: n.asked}
+	keys.note(&session)
+	if err := errors.Join(m.addMachine(d, accel, keys, &session), m.addFsd(d), m.addNetwork(d, keys, n, session)); err != nil {
+		return nil, plan.Outcome{}, err
+	}
+	if err := m.Claim.SetSession(session); err != nil {
 		return nil, plan.Outcome{}, err
 	}
 	if err := d.limit(m.Record.Settings.MemoryBytes); err != nil {
@@ -83,29 +87,18 @@ func (m Machine) try(ctx context.Context, accel string, keys keys, n *network) (
 	return d.start(ctx, log)
 }
 
-// ImagePath returns the disk that lies under the VM's own.
-func (m Machine) ImagePath() string {
-	if m.Record.ImageDigest == "" {
-		return m.Install.BaseImage()
-	}
-	return m.Home.DiskPath(m.Record.ImageDigest)
-}
-
-func (m Machine) addMachine(d *draft, accel string, keys keys) error {
+func (m Machine) addMachine(d *draft, accel string, keys keys, session *store.Session) error {
 	qemu, err := FindQEMU()
 	if err != nil {
 		return err
 	}
-	if m.Claim.Disk == nil {
-		return fmt.Errorf("its disk is missing from %s", m.Claim.Folder)
+	files, err := m.openDisks(d)
+	if err != nil {
+		return err
 	}
-	files := []plan.File{{Name: "disk", File: m.Claim.Disk}}
-	for name, path := range map[string]string{"kernel": m.Install.Kernel(), "initramfs": m.Install.Initramfs(), "image": m.ImagePath()} {
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		files, d.opened = append(files, plan.File{Name: name, File: file}), append(d.opened, file)
+	session.Files = []string{m.Claim.DiskPath()}
+	for _, file := range files {
+		session.Files = append(session.Files, file.File.Name())
 	}
 	if err := d.add(plan.Hypervisor, qemu, nil, files...); err != nil {
 		return err
@@ -117,26 +110,38 @@ func (m Machine) addMachine(d *draft, accel string, keys keys) error {
 	for _, descriptor := range d.Programs[len(d.Programs)-1].Jail.Descriptors {
 		config.Descriptors = append(config.Descriptors, settings.Descriptor(descriptor))
 	}
-	setup := agent.Setup{
-		Hostname: m.Claim.Name, User: s.User, Env: slices.Concat(s.Env, keys.env), Publishes: len(s.Publish) > 0,
-		Certificates: keys.trusted, HostRoots: keys.hostRoots, GitConfig: keys.gitConfig,
+	for _, volume := range s.Volumes {
+		config.VolumesReadOnly = append(config.VolumesReadOnly, volume.ReadOnly)
 	}
-	for _, share := range s.Shares {
-		setup.Shares = append(setup.Shares, agent.Share{Path: share.Guest, ReadOnly: share.Mode == "ro", Private: share.Globs(s.Private)})
-	}
-	if config.Setup, err = agent.SetupCodec.Marshal(setup); err != nil {
+	if config.Setup, err = agent.SetupCodec.Marshal(m.setup(m.Claim.Name, keys)); err != nil {
 		return err
 	}
 	// `quoll run` runs its command itself, since it is attached to it.
 	if !m.Record.Ephemeral {
-		config.TimeoutNanos = int64(s.Timeout())
-		if len(s.Command) > 0 {
-			command := agent.Command{Args: s.Command, Folder: m.Record.CommandFolder, Terminal: m.Record.CommandTerminal, Rows: 24, Columns: 80}
+		config.TimeoutNanos, config.KeepStdin = int64(s.Timeout()), m.Record.TakesInput()
+		if args := m.Record.Args(); len(args) > 0 {
+			command := agent.Command{Args: args, Folder: m.Record.CommandFolder, Terminal: m.Record.CommandTerminal, Rows: 24, Columns: 80}
 			config.Command, err = agent.CommandCodec.Marshal(command)
 		}
 	}
 	blob, marshalErr := settings.VmmdCodec.Marshal(config)
 	return errors.Join(err, marshalErr, d.addDaemon(plan.Vmmd, blob))
+}
+
+// setup is all that the guest is told.
+func (m Machine) setup(name string, keys keys) agent.Setup {
+	s, image := m.Record.Settings, m.Record.ImageConfig
+	setup := agent.Setup{
+		Hostname: name, User: m.Record.User(), Env: slices.Concat(s.Env, keys.env), Publishes: len(s.Publish) > 0,
+		Certificates: keys.trusted, HostRoots: keys.hostRoots, GitConfig: keys.gitConfig, ImageEnv: image.Env, ImageFolder: image.Workdir,
+	}
+	for _, share := range s.Shares {
+		setup.Shares = append(setup.Shares, agent.Share{Path: share.Guest, ReadOnly: share.Mode == "ro", Private: share.Globs(s.Private)})
+	}
+	for _, volume := range s.Volumes {
+		setup.Volumes = append(setup.Volumes, agent.Volume{Path: volume.Guest, ReadOnly: volume.ReadOnly})
+	}
+	return setup
 }
 
 func (d *draft) addDaemon(role string, settings []byte, files ...plan.File) error {

@@ -3,28 +3,32 @@ package client
 import (
 	"context"
 	"errors"
+	"os"
+	"syscall"
 	"time"
 
 	"quoll/cli/internal/store"
+	"quoll/schemas/agent"
 	"quoll/schemas/control"
+	"quoll/schemas/link"
 )
-
-// ErrNoChange means that a running VM is to stay as it is.
-var ErrNoChange = errors.New("the change is not for this VM")
 
 // changeTimeout is longer than a supervisor waits for a daemon to take a change.
 const changeTimeout = 30 * time.Second
 
-// Change returns once a change is in force, and reports whether the VM was running. It waits for one
-// that is starting, whose settings may have been read already. build is called only for one that runs,
-// and may fail with ErrNoChange.
-func Change(vm store.VM, build func(store.Session) (control.Change, error)) (running bool, _ error) {
+// IfRunning calls act if the VM runs, and reports whether it did. It waits for one that is
+// starting, whose settings may have been read already.
+func IfRunning(vm store.VM, act func(store.Session) error) (running bool, _ error) {
 	for deadline := time.Now().Add(changeTimeout); vm.Supervised(); time.Sleep(20 * time.Millisecond) {
 		switch Status(vm).State {
 		case control.Starting: // Its supervisor bounds that.
 			deadline = time.Now().Add(changeTimeout)
 		case control.Running, control.Stopping:
-			if err := send(vm, build); err == nil || vm.Supervised() {
+			session, err := vm.Session()
+			if err == nil {
+				err = act(session)
+			}
+			if err == nil || vm.Supervised() {
 				return true, err
 			}
 		case Unresponsive:
@@ -36,19 +40,58 @@ func Change(vm store.VM, build func(store.Session) (control.Change, error)) (run
 	return false, nil
 }
 
-func send(vm store.VM, build func(store.Session) (control.Change, error)) error {
-	session, err := vm.Session()
-	if err != nil {
-		return err
-	}
-	change, err := build(session)
-	if err != nil {
-		return err
-	}
+// Change returns once a change is in force.
+func Change(vm store.VM, change control.Change) error {
 	return call(vm, changeTimeout, func(ctx context.Context, supervisor control.Control) error {
 		future, release := control.Changer(supervisor).Change(ctx, func(m control.ChangeMsg) error { return control.ChangeCodec.Insert(m, change) })
 		defer release()
 		_, err := future.Struct()
 		return err
 	})
+}
+
+// Publish closes the supervisor's socket of that number, and has it serve this one instead, unless it is nil.
+func Publish(vm store.VM, number int, socket *os.File) error {
+	conn, err := dial(vm, control.Greeting{Publish: true, Port: uint8(number)})
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	var rights []byte
+	if socket != nil {
+		rights = syscall.UnixRights(int(socket.Fd()))
+	}
+	_ = conn.SetDeadline(time.Now().Add(changeTimeout)) // It is open.
+	if _, _, err = conn.WriteMsgUnix([]byte{0}, rights, nil); err == nil {
+		_, err = conn.Read([]byte{0})
+	}
+	return err
+}
+
+// UpdateGuest tells the agent of its new variables, certificates and ports.
+func UpdateGuest(vm store.VM, setup agent.Setup) error {
+	return errand(vm, agent.Errand_update, time.Now().Add(changeTimeout), func(wire *link.Wire) error { return agent.SetupCodec.Send(wire, setup) })
+}
+
+// errand has vmmd do something other than run a command.
+func errand(vm store.VM, kind agent.Errand, deadline time.Time, more func(*link.Wire) error) error {
+	conn, err := Exec(vm)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(deadline) // It is open.
+	wire := link.NewWire(conn, agent.MaxRequest)
+	if err = agent.CommandCodec.Send(wire, agent.Command{Errand: kind}); err == nil && more != nil {
+		err = more(wire)
+	}
+	if err != nil {
+		return err
+	}
+	output, err := link.Receive(wire, agent.ReadRootOutput)
+	if err == nil && output.Which() == agent.Output_Which_exit && output.Exit().Status() != 0 {
+		failure, _ := output.Exit().Error() // vmmd has checked it.
+		return errors.New(failure)
+	}
+	return err
 }

@@ -9,9 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"syscall"
 	"time"
 
 	"quoll/cli/internal/store"
+	"quoll/schemas/agent"
 	"quoll/schemas/control"
 	"quoll/schemas/link"
 )
@@ -116,20 +118,44 @@ func Status(vm store.VM) control.Status {
 	return control.Status{State: Stopped}
 }
 
+// Probe is Status, but a VM whose guest is frozen is unresponsive too. It takes no longer.
+func Probe(vm store.VM) control.Status {
+	deadline := time.Now().Add(statusTimeout)
+	status := Status(vm)
+	if session, _ := vm.Session(); status.State != control.Running || session.Settings == nil { // The first release takes no errands.
+		return status
+	}
+	if err := errand(vm, agent.Errand_ping, deadline, nil); errors.Is(err, os.ErrDeadlineExceeded) {
+		status.State = Unresponsive
+	} else if err != nil {
+		return Status(vm) // It is on its way down.
+	}
+	return status
+}
+
 // StopTime is longer than a supervisor, or vmmd without one, takes to stop a guest.
 const StopTime = time.Minute
 
+// forcePatience is how long a supervisor has to obey a forced stop, before it is killed.
+const forcePatience = 5 * time.Second
+
 // Stop returns when nothing holds the VM, and reports whether the guest had to be cut off.
 func Stop(vm store.VM, force bool) (forced bool, err error) {
-	timeout, answered := StopTime, false
+	began, answered := time.Now(), false
+	deadline, answerBy := began.Add(StopTime), began.Add(StopTime)
 	if force {
-		timeout = StopTime / 4
+		answerBy = began.Add(forcePatience)
 	}
-	for deadline := time.Now().Add(timeout); vm.InUse(); time.Sleep(5 * time.Millisecond) {
+	for ; vm.InUse(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			return forced, fmt.Errorf("%s did not stop within %s\nhint: if its supervisor has been suspended, resume or kill it", vm.Name, timeout)
+			return forced, fmt.Errorf("%s did not stop within %s\nhint: `quoll stop -f %[1]s` cuts its power", vm.Name, StopTime)
+		} else if force && !answered && time.Now().After(answerBy) {
+			// Its children are in its process group.
+			if pid := vm.SupervisorPid(); pid > 1 && syscall.Kill(-pid, syscall.SIGKILL) == nil {
+				forced, answered = true, true
+			}
 		}
-		answered = answered || call(vm, time.Until(deadline), func(ctx context.Context, supervisor control.Control) error {
+		answered = answered || call(vm, max(time.Until(answerBy), time.Second), func(ctx context.Context, supervisor control.Control) error {
 			future, release := supervisor.Stop(ctx, func(p control.Control_stop_Params) error { p.SetForce(force); return nil })
 			defer release()
 			results, err := future.Struct()

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/docker/go-units"
@@ -12,6 +14,7 @@ import (
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/transfer"
+	"quoll/schemas/control"
 )
 
 // copyLimits are the flags that bound what is copied out.
@@ -27,7 +30,7 @@ func (l *copyLimits) add(cmd *cobra.Command) {
 
 // copier has no VM yet. The settings are that VM's.
 func (l copyLimits) copier(home home, s spec.Spec) (c transfer.Copier, err error) {
-	c = transfer.Copier{Home: home.Home, Owner: s.User}
+	c = transfer.Copier{Home: home.Home}
 	if c.Limits.Bytes, err = units.RAMInBytes(l.size); err != nil {
 		return c, fmt.Errorf("--max-size: give a size such as 50G, not %q", l.size)
 	}
@@ -35,8 +38,9 @@ func (l copyLimits) copier(home home, s spec.Spec) (c transfer.Copier, err error
 	vms, _ := home.VMs() // Its own shares count in any case.
 	c.GuestWritable = s.WritableFolders()
 	for _, vm := range vms {
-		record, _ := vm.Record() // One that cannot be read has no shares.
-		c.GuestWritable = append(c.GuestWritable, record.Settings.WritableFolders()...)
+		stored, _ := vm.Record() // One that cannot be read has no shares.
+		inForce, _ := vm.InForce()
+		c.GuestWritable = slices.Concat(c.GuestWritable, stored.Settings.WritableFolders(), inForce.Settings.WritableFolders())
 	}
 	c.Worker, err = home.worker()
 	return c, err
@@ -66,31 +70,40 @@ func cpCommand() *cobra.Command {
 		} else if source == "-" || destination == "-" {
 			return errors.New("cp takes no stream\nhint: use `quoll exec NAME tar ...`")
 		}
-		vm, record, err := find(home, fromVM+toVM)
+		vm, record, err := findRunning(home, fromVM+toVM)
 		if err != nil {
 			return err
-		} else if !vm.Supervised() {
-			return notRunning(vm.Name)
 		}
 		c, err := limits.copier(home, record.Settings)
 		if err != nil {
 			return err
 		}
-		c.VM = vm
+		c.VM, c.Owner = vm, record.User()
 		move := c.In
 		if fromVM != "" {
 			move = c.Out
 		}
-		return interruptible(attach.Signals(), func(ctx context.Context) error { return cannotCopy(args[0], move(ctx, source, destination)) })
+		return interruptible(attach.Signals(), func(ctx context.Context) error {
+			return home.copied(vm.Name, record.ID, args[0], args[1], move(ctx, source, destination))
+		})
 	})
 	return cmd
 }
 
-func cannotCopy(source string, err error) error {
-	if err == nil {
-		return nil
+// copied journals a copy, whatever became of it, and names it in its error.
+func (h home) copied(name, id, source, destination string, err error) error {
+	absolute := func(side string) string {
+		if path, err := filepath.Abs(side); err == nil && !strings.HasPrefix(side, name+":") {
+			return path
+		}
+		return side
 	}
-	return fmt.Errorf("cannot copy %s: %w", source, err)
+	event := control.Event{Kind: control.EventCopy, Target: absolute(source) + " to " + absolute(destination)}
+	if err != nil {
+		event.Reason, err = err.Error(), fmt.Errorf("cannot copy %s: %w", source, err)
+	}
+	h.note(name, id, event)
+	return err
 }
 
 // copiesOut are what `run` takes from its VM when the command has ended.
@@ -102,9 +115,7 @@ type copiesOut struct {
 
 // prepare finds what it can before the VM boots, since afterwards the files would be lost.
 func (c *copiesOut) prepare(home home, s spec.Spec) (err error) {
-	if len(c.typed) == 0 {
-		return nil
-	} else if c.Copier, err = c.copier(home, s); err != nil {
+	if c.Copier, err = c.copier(home, s); err != nil {
 		return err
 	}
 	for _, text := range c.typed {
@@ -119,10 +130,10 @@ func (c *copiesOut) prepare(home home, s spec.Spec) (err error) {
 }
 
 // take makes every copy that it can.
-func (c *copiesOut) take(ctx context.Context) (err error) {
+func (c *copiesOut) take(ctx context.Context, home home, id string) (err error) {
 	for _, text := range c.typed {
 		guest, host, _ := strings.Cut(text, ":")
-		err = errors.Join(err, cannotCopy(guest, c.Out(ctx, guest, host)))
+		err = errors.Join(err, home.copied(c.VM.Name, id, c.VM.Name+":"+guest, host, c.Out(ctx, guest, host)))
 	}
 	return err
 }

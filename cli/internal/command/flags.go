@@ -17,20 +17,21 @@ type flags struct {
 	spec.Layer
 	files, ports              []string
 	noStdin, withTTY, without bool
+	interactive               bool
 }
 
 func (f *flags) addProcess(cmd *cobra.Command) {
 	set := cmd.Flags()
 	set.SortFlags = false
 	set.StringArrayVarP(&f.Env, "env", "e", nil, "set a variable, as `K[=V]`; a bare K copies your own value")
-	set.StringVarP(&f.User.Text, "user", "u", "", "run as `USER[:GROUP]` (default root)")
+	set.StringVarP(&f.User.Text, "user", "u", "", "run as `USER[:GROUP]` (default: the image's, or root)")
 	set.StringVarP(&f.Workdir, "workdir", "w", "", "run in `DIR` (default: your own folder if it is shared)")
 	set.BoolVarP(&f.noStdin, "no-stdin", "n", false, "do not forward stdin")
 	set.BoolVarP(&f.withTTY, "tty", "t", false, "give the command a terminal, even if you have none")
 	set.BoolVarP(&f.without, "no-tty", "T", false, "give the command no terminal, even if you have one")
 	set.StringVar(&f.Timeout.Text, "timeout", "", "end the command after `TIME`, such as 10m; a bare number is seconds")
-	// Accepted from habit.
-	set.BoolP("interactive", "i", false, "")
+	// Accepted from habit. Only to a kept VM's command does -i mean something.
+	set.BoolVarP(&f.interactive, "interactive", "i", false, "")
 	set.Bool("rm", false, "")
 	set.Lookup("interactive").Hidden, set.Lookup("rm").Hidden = true, true
 }
@@ -41,13 +42,18 @@ func (f *flags) addVM(cmd *cobra.Command) {
 	set.StringArrayVar(&f.Hide, "hide", nil, "make the paths in shares that match `GLOB` absent")
 	set.StringArrayVar(&f.Private, "private", nil, "keep the paths in shares that match `GLOB` on the guest's own disk")
 	set.StringArrayVar(&f.Unprotect, "unprotect", nil, "let the guest change the paths that match `GLOB`, though your own tools may run them")
+	set.StringArrayVar(&f.Volume, "volume", nil, "attach a volume, as `NAME:GUEST[:ro]`")
 	set.StringArrayVar(&f.Allow, "allow", nil, "let the guest reach `GRANT`, such as example.com, 10.1.0.0/16:443, host:8080 or @github")
 	set.StringArrayVar(&f.Resolve, "resolve", nil, "pin a name to an address, as `NAME=ADDR`")
 	set.StringArrayVarP(&f.ports, "publish", "p", nil, "publish a guest's port, as `[[ADDR:]HOST:]GUEST[/udp]`; on loopback by default, and host port 0 picks one")
 	set.StringArrayVar(&f.Secret, "secret", nil, "as `VAR@HOST[:PORT]`: the guest's $VAR is a placeholder, and HOST gets the real value")
 	set.StringArrayVar(&f.Git, "git", nil, "let git fetch, or push to, one repository, as `HOST/OWNER/REPO[:push]`; it uses the secret that is bound to HOST")
 	set.StringArrayVar(&f.CA, "ca", nil, "trust the CA in `FILE` too")
-	set.StringVar(&f.Image, "image", "", "boot the image `NAME` (default base)")
+	set.StringVar(&f.Image, "image", "", "boot `IMAGE`, a stored one's name or a registry reference (default base)")
+	set.Func("entrypoint", "replace the image's entrypoint with `PROGRAM`, or with none if that is empty", func(program string) error {
+		f.Entrypoint = &program
+		return nil
+	})
 	set.StringVar(&f.CPUs.Text, "cpus", "", "give the guest `N` CPUs (default: the host's, up to 4)")
 	set.StringVar(&f.Memory.Text, "memory", "", "the `SIZE` of its memory (default 2G)")
 	set.StringVar(&f.Disk.Text, "disk", "", "the `SIZE` that its disk may grow to (default 20G)")
@@ -59,6 +65,11 @@ func (f *flags) addVM(cmd *cobra.Command) {
 
 // spec applies the flags, and command if there is one, over the files.
 func (f *flags) spec(home home, command []string) (spec.Spec, error) {
+	return f.over(home, command, home.limits.Defaults().With)
+}
+
+// over has combine apply the files and then the flags, and fills in what they ask of this machine.
+func (f *flags) over(home home, command []string, combine func(...spec.Layer) (spec.Spec, error)) (spec.Spec, error) {
 	if f.withTTY && f.without {
 		return spec.Spec{}, errors.New("-t asks for a terminal and -T for none; give one of them")
 	}
@@ -74,11 +85,11 @@ func (f *flags) spec(home home, command []string) (spec.Spec, error) {
 	for _, port := range f.ports {
 		f.Publish = append(f.Publish, spec.Value{Text: port})
 	}
-	s, err := home.limits.Defaults().With(append(layers, f.Layer)...)
+	s, err := combine(append(layers, f.Layer)...)
 	if err != nil {
 		return s, err
 	}
-	if len(s.Git) > 0 {
+	if len(s.Git) > 0 && s.GitAuthor == (spec.Author{}) {
 		s.GitAuthor = gitAuthor(s)
 	}
 	expanded, err := home.expand(s, s.Allow)

@@ -66,7 +66,7 @@ func revokeCommand() *cobra.Command {
 func notGranted(s spec.Spec, text string) error {
 	if g, err := grant.Parse(text); err == nil {
 		if origin, _ := g.Origin(); slices.Contains(s.Intercepted(), origin) {
-			return fmt.Errorf("%s is granted by a secret or an HTTP rule, and lasts as long as the VM", origin)
+			return fmt.Errorf("%s is granted by a secret or an HTTP rule\nhint: a secret's grant goes with it, by `quoll update NAME --unsecret VAR`; a rule's lasts as long as the VM", origin)
 		}
 	}
 	if len(s.Allow) == 0 {
@@ -93,17 +93,26 @@ func changeGrants(edit func(home, *spec.Spec, []string) (changed []string, _ err
 		if err != nil {
 			return err
 		}
-		var changed []string
-		return vm.Update(func(s *spec.Spec) (err error) {
-			changed, err = edit(home, s, args[1:])
+		turn, record, err := takeTurn(vm)
+		if err != nil {
 			return err
-		}, func(s spec.Spec) error {
-			note := cmd.Name() + " " + strings.Join(changed, " ")
-			if _, err := client.Change(vm, func(session store.Session) (control.Change, error) { return boot.GrantsChange(s, session, note) }); err != nil {
-				return fmt.Errorf("the change is stored, but %s may still run with its old grants: %w\nhint: stop it and start it again", vm.Name, err)
-			}
-			return nil
-		})
+		}
+		defer turn.Close()
+		changed, err := edit(home, &record.Settings, args[1:])
+		if err == nil {
+			err = vm.Save(record)
+		}
+		if err != nil {
+			return err
+		}
+		note := cmd.Name() + " " + strings.Join(changed, " ")
+		running, err := client.IfRunning(vm, func(session store.Session) error { return boot.ChangeGrants(vm, session, record.Settings, note) })
+		if err != nil {
+			return fmt.Errorf("the change is stored, but %s may still run with its old grants: %w\nhint: stop it and start it again", vm.Name, err)
+		} else if !running {
+			home.note(vm.Name, record.ID, control.Event{Kind: control.EventChange, Reason: note})
+		}
+		return nil
 	})
 }
 

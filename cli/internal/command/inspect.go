@@ -29,11 +29,22 @@ type summary struct {
 	MemoryBytes int64     `json:"memory_bytes"`
 	Ephemeral   bool      `json:"ephemeral"`
 	Created     time.Time `json:"created"`
+	// Reason says why a VM that has run is not running.
+	Reason string `json:"reason"`
 }
 
-func summarize(vm store.VM, record store.Record, status control.Status) summary {
+func summarize(home home, vm store.VM, record store.Record, status control.Status) summary {
 	s := record.Settings
-	return summary{vm.Name, record.ID, status.State, s.Image, s.CPUs, s.MemoryBytes, record.Ephemeral, record.Created}
+	reason := ""
+	switch {
+	case status.State == client.Stopped:
+		reason = home.lastStop(vm.Name, record.ID).Reason
+	case status.State == client.Unresponsive && len(status.Processes) == 0:
+		reason = "its supervisor does not answer"
+	case status.State == client.Unresponsive:
+		reason = "its guest does not answer"
+	}
+	return summary{vm.Name, record.ID, status.State, s.Image, s.CPUs, s.MemoryBytes, record.Ephemeral, record.Created, reason}
 }
 
 func when(t time.Time) string { return t.Local().Format(time.DateTime) }
@@ -54,15 +65,16 @@ func lsCommand() *cobra.Command {
 				if err != nil {
 					report.Say("warning: " + err.Error())
 				}
-				summaries[i] = summarize(vm, record, client.Status(vm))
+				summaries[i] = summarize(home, vm, record, client.Probe(vm))
 			})
 		}
 		if asking.Wait(); *asJSON {
 			return printJSON(summaries)
 		}
-		rows := [][]string{{"NAME", "STATE", "IMAGE", "CPUS", "MEMORY", "CREATED"}}
+		rows := [][]string{{"NAME", "STATE", "IMAGE", "CPUS", "MEMORY", "CREATED", "REASON"}}
 		for _, s := range summaries {
-			rows = append(rows, []string{s.Name, s.State, s.Image, fmt.Sprint(s.CPUs), spec.Size(s.MemoryBytes), when(s.Created)})
+			reason, _, _ := strings.Cut(s.Reason, "\n")
+			rows = append(rows, []string{s.Name, s.State, s.Image, fmt.Sprint(s.CPUs), spec.Size(s.MemoryBytes), when(s.Created), fmt.Sprintf("%.60s", reason)})
 		}
 		return printTable(rows)
 	})
@@ -78,6 +90,9 @@ type details struct {
 	Settings  spec.Spec         `json:"settings"`
 	Log       string            `json:"log"`
 	Journal   string            `json:"journal"`
+	// Pending names the settings that wait for a restart.
+	Pending       []string `json:"pending"`
+	DiskUsedBytes int64    `json:"disk_used_bytes"`
 }
 
 // layers are those in force around one process, beside seccomp.
@@ -109,10 +124,11 @@ func inspectCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		status := client.Status(vm)
+		status := client.Probe(vm)
 		d := details{
-			summary: summarize(vm, record, status), Processes: map[string]int32{}, Jails: map[string]layers{},
+			summary: summarize(home, vm, record, status), Processes: map[string]int32{}, Jails: map[string]layers{},
 			Settings: record.Settings, Log: filepath.Join(vm.Folder, control.LogName), Journal: home.Journal(vm.Name).Path,
+			Pending: pending(vm, record), DiskUsedBytes: store.Used(vm.DiskPath()),
 		}
 		if d.Ports = []spec.Port{}; len(status.Processes) > 0 {
 			session, err := vm.Session()
@@ -134,8 +150,9 @@ func inspectCommand() *cobra.Command {
 func (d details) rows() [][]string {
 	s := d.Settings
 	rows := [][]string{
-		{"name", d.Name}, {"state", d.State}, {"created", when(d.Created)}, {"image", d.Image},
-		{"size", fmt.Sprintf("%d CPUs, %s of memory, %s of disk", s.CPUs, spec.Size(s.MemoryBytes), spec.Size(s.DiskBytes))},
+		{"name", d.Name}, {"state", d.State}, {"reason", d.Reason}, {"needs restart", strings.Join(d.Pending, ", ")},
+		{"created", when(d.Created)}, {"image", d.Image},
+		{"size", fmt.Sprintf("%d CPUs, %s of memory, %s of disk (%s used)", s.CPUs, spec.Size(s.MemoryBytes), spec.Size(s.DiskBytes), spec.Size(d.DiskUsedBytes))},
 		{"command", strings.Join(s.Command, " ")}, {"user", s.User}, {"workdir", s.Workdir},
 		{"hide", strings.Join(s.Hide, " ")}, {"private", strings.Join(s.Private, " ")}, {"unprotect", strings.Join(s.Unprotect, " ")},
 		{"allow", strings.Join(s.Allow, " ")}, {"resolve", strings.Join(s.Resolve, " ")},
@@ -148,6 +165,9 @@ func (d details) rows() [][]string {
 	}
 	for _, share := range s.Shares {
 		rows = append(rows, []string{"share", share.Host + ":" + share.Guest + ":" + share.Mode})
+	}
+	for _, volume := range s.Volumes {
+		rows = append(rows, []string{"volume", volume.String()})
 	}
 	for _, secret := range s.Secrets {
 		rows = append(rows, []string{"secret", secret.Name + "@" + secret.Origin})

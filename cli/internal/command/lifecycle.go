@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -15,8 +16,10 @@ import (
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
+	"quoll/cli/internal/images"
 	"quoll/cli/internal/install"
 	"quoll/cli/internal/report"
+	"quoll/cli/internal/service"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/schemas/control"
@@ -24,12 +27,29 @@ import (
 
 func (f *flags) record(home home, command []string) (store.Record, error) {
 	s, err := f.spec(home, command)
+	return store.Record{
+		ID: newID(), Created: time.Now().UTC(), Settings: s,
+		CommandFolder: startingFolder(s), CommandTerminal: f.withTTY, CommandStdin: f.interactive,
+	}, err
+}
+
+func newID() string {
 	id := make([]byte, 16)
 	_, _ = rand.Read(id)
-	return store.Record{
-		ID: hex.EncodeToString(id), Created: time.Now().UTC(), Settings: s,
-		CommandFolder: startingFolder(s), CommandTerminal: f.withTTY,
-	}, err
+	return hex.EncodeToString(id)
+}
+
+// findRunning returns the settings that are in force.
+func findRunning(home home, name string) (store.VM, store.Record, error) {
+	vm, err := home.VM(name)
+	if err != nil {
+		return vm, store.Record{}, err
+	}
+	record, err := vm.InForce()
+	if err == nil && !vm.Supervised() {
+		err = notRunning(name)
+	}
+	return vm, record, err
 }
 
 func find(home home, name string) (store.VM, store.Record, error) {
@@ -75,39 +95,51 @@ func (h home) machine(record store.Record) (boot.Machine, error) {
 	return boot.Machine{Install: installation, Limits: h.limits, Home: h.Home, Record: record}, err
 }
 
+// checkUsable spares the user a VM that could never start. Start checks all of it again.
+func (h home) checkUsable(s spec.Spec) error {
+	errs := []error{h.limits.Check(s)}
+	for _, share := range s.Shares {
+		folder, err := boot.OpenShare(h.Home, share)
+		errs, _ = append(errs, err), folder.Close()
+	}
+	for _, volume := range s.Volumes {
+		_, err := h.Volume(volume.Name)
+		errs = append(errs, err)
+	}
+	return cmp.Or(errs...)
+}
+
 func create(ctx context.Context, home home, name string, record store.Record) (m boot.Machine, err error) {
 	if m, err = home.machine(record); err != nil {
 		return m, err
 	}
-	// Start checks this too. Here it spares the user a VM that could never start.
-	if err := home.limits.Check(record.Settings); err != nil {
+	if err := cmp.Or(spec.CheckVMName(name), home.checkUsable(record.Settings)); err != nil {
 		return m, err
-	}
-	for _, share := range record.Settings.Shares {
-		folder, err := boot.OpenShare(home.Home, share)
-		if err != nil {
-			return m, err
-		}
-		_ = folder.Close()
 	}
 	if _, err := home.VM(name); errors.Is(err, store.ErrNoVM) {
 		if err := home.CheckNoReview(name); err != nil {
 			return m, err
 		}
 	}
+	if err := home.pullIfAbsent(ctx, record.Settings); err != nil {
+		return m, err
+	}
+	disks := home.Disks()
+	defer disks.Close()
 	var image store.Image
 	if record.Settings.Image != spec.BaseImage {
-		image, err = home.Image(record.Settings.Image)
+		if err = disks.Hold(); err == nil {
+			image, err = images.Find(home.Home, record.Settings.Image)
+		}
 	} else if !record.Ephemeral {
 		// An upgrade replaces the installation's copy, and the VM's disk is laid over this one.
-		image, err = home.AddDisk(func(disk *os.File) error { return copyFile(disk, m.Install.BaseImage()) })
+		image.Disk, err = disks.Add(func(disk *os.File) error { return copyFile(disk, m.Install.BaseImage()) })
 	}
 	if err != nil {
 		return m, err
 	}
-	record.ImageDigest = image.Digest
-	m.Record = record
-	m.Claim, err = home.Create(name, record, func(path string) error { return boot.FormatDisk(ctx, path, !record.Ephemeral) })
+	m.Record.ImageDigest, m.Record.ImageConfig = image.Digest, image.Config
+	m.Claim, err = home.Create(name, m.Record, func(path string) error { return boot.FormatDisk(ctx, path, !record.Ephemeral) })
 	return m, err
 }
 
@@ -129,7 +161,7 @@ func forEach(act func(home home, name string) error) func(*cobra.Command, []stri
 			if _, interrupted := errors.AsType[exitStatus](err); interrupted {
 				return err
 			} else if err != nil {
-				report.Say(err.Error())
+				complain(err.Error())
 				result = exitStatus(statusFailed)
 			}
 		}
@@ -197,17 +229,21 @@ func stopCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		forced, err := client.Stop(vm, *force)
-		if forced {
-			report.Say(fmt.Sprintf("the stop of %s was forced, so what it had not synced is lost", name))
-		}
-		if claim, idle := home.claimIfIdle(name); idle && claim != nil {
-			_ = claim.DropTmp() // If not, the next start does.
-			claim.Release()
-		}
-		return err
+		return stop(home, vm, *force)
 	})
 	return cmd
+}
+
+func stop(home home, vm store.VM, force bool) error {
+	forced, err := client.Stop(vm, force)
+	if forced {
+		report.Say(fmt.Sprintf("the stop of %s was forced, so what it had not synced is lost", vm.Name))
+	}
+	if claim, idle := home.claimIfIdle(vm.Name); idle && claim != nil {
+		_ = claim.DropTmp() // If not, the next start does.
+		claim.Release()
+	}
+	return err
 }
 
 func rmCommand() *cobra.Command {
@@ -217,6 +253,12 @@ func rmCommand() *cobra.Command {
 		vm, err := home.VM(name)
 		if *force && err == nil {
 			_, err = client.Stop(vm, true)
+		}
+		if err == nil && !vm.Supervised() {
+			// The service first, since one without its VM would fail at each login.
+			if err = (service.Service{VM: name, Home: home.Home}).Uninstall(context.Background()); errors.Is(err, service.ErrAbsent) {
+				err = nil
+			}
 		}
 		var claim *store.Claim
 		if err == nil {

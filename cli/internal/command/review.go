@@ -19,6 +19,7 @@ import (
 	"quoll/cli/internal/review"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/schemas/control"
 )
 
 // statusLeft says that some changes could not be applied or discarded.
@@ -123,7 +124,20 @@ func applyCommand() *cobra.Command {
 		if *yes {
 			agree = agreedBefore
 		}
-		return settle(ctx, home, r, "applied", agree, r.Apply)
+		return settle(ctx, home, r, "applied", agree, func(ctx context.Context, changes []review.Change) ([]review.Change, error) {
+			failed, err := r.Apply(ctx, changes)
+			event := control.Event{Kind: control.EventApply, Reason: fmt.Sprint(review.Count(len(changes)-len(failed)), " applied")}
+			if err != nil {
+				event.Reason = "it failed, perhaps halfway: " + err.Error()
+			}
+			var folders []string
+			for _, change := range changes {
+				folders = spec.Union(folders, r.Shares[change.Share].Host)
+			}
+			event.Target = strings.Join(folders, ", ")
+			home.note(r.Name, r.VMID, event)
+			return failed, err
+		})
 	})
 	return cmd
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"syscall"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -33,8 +34,8 @@ type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
 
-// Main runs the command line and returns its exit status.
-func Main() int {
+// Root returns the whole command line.
+func Root() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "quoll",
 		Short:         "Run a program in a VM of its own, with only the files, hosts and keys that you give it",
@@ -42,22 +43,58 @@ func Main() int {
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	root.SetFlagErrorFunc(explainFlag)
-	root.AddCommand(runCommand(), createCommand(), startCommand(), stopCommand(), rmCommand(), execCommand(), cpCommand(),
+	root.AddCommand(runCommand(), createCommand(), startCommand(), stopCommand(), rmCommand(), updateCommand(), execCommand(), attachCommand(), cpCommand(),
 		allowCommand(), revokeCommand(), reviewDiffCommand(), applyCommand(), discardCommand(),
-		lsCommand(), inspectCommand(), eventsCommand(), imageCommand(), secretCommand(), policyCommand(), doctorCommand(), versionCommand())
-	err := root.Execute()
+		lsCommand(), inspectCommand(), logsCommand(), eventsCommand(), imageCommand(), volumeCommand(), kernelCommand(), secretCommand(),
+		serviceCommand(), policyCommand(), doctorCommand(), versionCommand())
+	completeNames(root)
+	return root
+}
+
+// Main runs the command line and returns its exit status.
+func Main() int {
+	err := Root().Execute()
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
 		return int(status)
 	}
 	message := strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n\nDid you mean this?\n\t", "\nhint: did you mean ")
-	report.Say(strings.ReplaceAll(message, "\n\t", " or "))
+	complain(strings.ReplaceAll(message, "\n\t", " or "))
 	return statusFailed
+}
+
+// complain goes by the text, since a full disk may have been another process's finding.
+func complain(message string) {
+	for _, full := range []error{syscall.ENOSPC, syscall.EDQUOT} {
+		if strings.Contains(strings.ToLower(message), full.Error()) && !strings.Contains(message, "\nhint: ") {
+			message += "\nhint: make room on that disk and try again; `quoll image prune` and `quoll rm` free Quoll's own"
+		}
+	}
+	report.Say(message)
+}
+
+// completeNames has shells offer VMs' names to the commands that start with one.
+func completeNames(root *cobra.Command) {
+	vms := func(*cobra.Command, []string, string) (names []string, _ cobra.ShellCompDirective) {
+		if state, err := store.Open(); err == nil {
+			all, _ := state.VMs() // Those that can be listed will do.
+			for _, vm := range all {
+				names = append(names, vm.Name)
+			}
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
+	for _, cmd := range root.Commands() {
+		if strings.Contains(cmd.Use, " NAME") && cmd.Name() != "create" {
+			cmd.ValidArgsFunction = vms
+		} else if cmd.Name() == "service" {
+			completeNames(cmd)
+		}
+	}
 }
 
 // dockerFlags are habits that have another spelling here.
 var dockerFlags = map[string]string{
-	"v":          "share a folder with --share HOST[:GUEST][:rw]",
-	"volume":     "share a folder with --share HOST[:GUEST][:rw]",
+	"v":          "share a folder with --share HOST[:GUEST][:rw], or attach a volume with --volume NAME:GUEST",
 	"mount":      "share a folder with --share HOST[:GUEST][:rw]",
 	"d":          "for a VM that runs in the background, use `quoll create` and `quoll start`",
 	"detach":     "for a VM that runs in the background, use `quoll create` and `quoll start`",
@@ -65,7 +102,6 @@ var dockerFlags = map[string]string{
 	"net":        "nothing is reachable unless you grant it with --allow",
 	"add-host":   "pin a name with --resolve NAME=ADDR",
 	"P":          "publish each port with -p GUEST",
-	"entrypoint": "give the command after --",
 	"privileged": "the command is root in its own VM already",
 }
 
@@ -116,6 +152,9 @@ func withHome(run func(home home, cmd *cobra.Command, args []string) error) func
 		if err != nil {
 			return err
 		}
+		if cmd.Name() != "stop" {
+			state.ExpireJournals(l.JournalLife())
+		}
 		return run(home{state, l}, cmd, args)
 	}
 }
@@ -142,6 +181,14 @@ func printJSON[T any](value T) error {
 	encoder := json.NewEncoder(os.Stdout)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
+}
+
+// printList prints what could be read, and then fails if something could not.
+func printList[T any](asJSON bool, list []T, rows [][]string, unreadable error) error {
+	if asJSON {
+		return errors.Join(printJSON(append([]T{}, list...)), unreadable)
+	}
+	return errors.Join(printTable(rows), unreadable)
 }
 
 func printTable(rows [][]string) error {

@@ -19,7 +19,6 @@ import (
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
-	"quoll/schemas/control"
 )
 
 func secretCommand() *cobra.Command {
@@ -80,22 +79,26 @@ func secretSetCommand() *cobra.Command {
 // renewSecret gives a running VM the stored value, if that is where it got the last.
 func renewSecret(home home, vm store.VM, name string) error {
 	record, _ := vm.Record() // One that cannot be read has no secrets.
-	if !slices.ContainsFunc(record.Settings.Secrets, func(s spec.Secret) bool { return s.Name == name }) {
+	if inForce, _ := vm.InForce(); !record.Settings.HasSecret(name) && !inForce.Settings.HasSecret(name) {
 		return nil
 	}
-	running := false
+	running, fromCaller := false, false
 	turn, err := vm.AwaitTurn()
 	if err == nil {
 		defer turn.Close()
-		running, err = client.Change(vm, func(session store.Session) (control.Change, error) {
-			if slices.Contains(session.CallersSecrets, name) {
-				return control.Change{}, client.ErrNoChange
+		running, err = client.IfRunning(vm, func(session store.Session) error {
+			if fromCaller = slices.Contains(session.CallersSecrets, name); fromCaller {
+				return nil
 			}
-			return boot.SecretChange(home.Home, name)
+			change, err := boot.SecretChange(home.Home, name)
+			if err != nil {
+				return err
+			}
+			return client.Change(vm, change)
 		})
 	}
 	switch {
-	case errors.Is(err, client.ErrNoChange):
+	case fromCaller:
 		report.Say(fmt.Sprintf("%s keeps the value that it took from $%s", vm.Name, name))
 	case err != nil && vm.Supervised():
 		return fmt.Errorf("%s still has the old value: %w\nhint: stop it and start it again", vm.Name, err)
@@ -163,8 +166,5 @@ func listSecrets(home home, asJSON bool) error {
 	for _, secret := range secrets {
 		list, rows = append(list, listed{secret.Name, secret.Set, secret.Store()}), append(rows, []string{secret.Name, when(secret.Set), secret.Store()})
 	}
-	if asJSON {
-		return errors.Join(printJSON(list), unreadable)
-	}
-	return errors.Join(printTable(rows), unreadable)
+	return printList(asJSON, list, rows, unreadable)
 }

@@ -36,7 +36,7 @@ func verifyRunning(home home, vms []store.VM) ([]verified, error) {
 		if status.State != control.Running && status.State != client.Unresponsive {
 			continue
 		}
-		record, recordErr := vm.Record()
+		record, recordErr := vm.InForce()
 		session, sessionErr := vm.Session()
 		if err := errors.Join(recordErr, sessionErr); err != nil {
 			return nil, err
@@ -47,7 +47,7 @@ func verifyRunning(home home, vms []store.VM) ([]verified, error) {
 		}
 		reports := []verify.Report{{Role: "supervisor", Differences: []string{"it does not answer"}, Unseen: []string{"every process"}}}
 		if status.State == control.Running {
-			if reports, err = verify.VM(machine, vm, status); err != nil {
+			if reports, err = verify.VM(machine, vm, session, status); err != nil {
 				return nil, err
 			}
 		}

@@ -45,7 +45,7 @@ func tryJail(ctx context.Context, l limits.Limits) trial {
 	if _, seekErr := archive.Seek(0, 0); err != nil || seekErr != nil {
 		return trial{err: errors.Join(err, seekErr)}
 	}
-	layers, err := boot.MakeImage(ctx, installation, l, archive, disk)
+	_, layers, err := boot.Worker{Install: installation, Limits: l}.MakeImage(ctx, "", archive, disk)
 	return trial{layers, err}
 }
 

@@ -17,7 +17,7 @@ func (c *chart) reach(p Patient) {
 	}
 	for _, vm := range p.Running {
 		check, grants := "vm "+vm.Name, vm.Settings.Grants()
-		restart := "remove " + vm.Name + " and create it with narrower settings"
+		restart := "narrow its settings with `quoll update " + vm.Name + "`, or create it anew"
 		if err := p.Limits.Check(vm.Settings); err != nil {
 			c.problem(Warn, check, fmt.Errorf("%w; it keeps that until it is stopped", errors.Unwrap(err)), restart)
 		}

@@ -33,12 +33,17 @@ func (p Projects) Holding(path string) string {
 	return ""
 }
 
-// Ask runs a tool outside any project, and returns what it prints. One that is missing or fails prints nothing.
-func (p Projects) Ask(tool string, args ...string) string {
-	folders := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(folder string) bool {
+// Path returns the folders of PATH in which no guest could have put a program.
+func (p Projects) Path() []string {
+	return slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(folder string) bool {
 		_, err := os.Stat(filepath.Join(folder, "..", "pyvenv.cfg"))
 		return !filepath.IsAbs(folder) || p.Holding(folder) != "" || err == nil || strings.Contains(folder, "node_modules/.bin")
 	})
+}
+
+// Ask runs a tool outside any project, and returns what it prints. One that is missing or fails prints nothing.
+func (p Projects) Ask(tool string, args ...string) string {
+	folders := p.Path()
 	for _, folder := range folders {
 		program, err := exec.LookPath(filepath.Join(folder, tool))
 		if err != nil || p.Holding(program) != "" {

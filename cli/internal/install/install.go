@@ -44,5 +44,18 @@ func (i Installation) Initramfs() string {
 	return filepath.Join(i.prefix, "share/quoll/kernel/initramfs")
 }
 
+// Modules returns the path of the disk of modules that the guest loads on demand.
+func (i Installation) Modules() string {
+	return filepath.Join(i.prefix, "share/quoll/kernel/modules.img")
+}
+
+// KernelRelease returns the path of a file that names the kernel.
+func (i Installation) KernelRelease() string {
+	return filepath.Join(i.prefix, "share/quoll/kernel/release")
+}
+
+// Command returns the path of the quoll command.
+func (i Installation) Command() string { return filepath.Join(i.prefix, "bin/quoll") }
+
 // BaseImage returns the path of the built-in image's disk.
 func (i Installation) BaseImage() string { return filepath.Join(i.prefix, "share/quoll/base.img") }

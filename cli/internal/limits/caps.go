@@ -25,6 +25,7 @@ type capTable struct {
 	Image     *[]string `toml:"image"`
 	Accel     *[]string `toml:"accel"`
 	Unprotect *[]string `toml:"unprotect"`
+	Volume    *[]string `toml:"volume"`
 
 	CPUs   spec.Value `toml:"cpus"`
 	Memory spec.Value `toml:"memory"`
@@ -42,14 +43,14 @@ func (l list[T]) refuses(allows func(T) bool) bool {
 }
 
 type caps struct {
-	allow, secret list[grant.Grant]
-	resolve       list[netip.Prefix]
-	publish       list[netip.Prefix]
-	share         list[shareCap]
-	ca            list[spec.CA]
-	image, accel  list[string]
-	unprotect     list[string]
-	most          spec.Spec // of which only the sizes count, and only if they are not zero
+	allow, secret     list[grant.Grant]
+	resolve           list[netip.Prefix]
+	publish           list[netip.Prefix]
+	share             list[shareCap]
+	ca                list[spec.CA]
+	image, accel      list[string]
+	unprotect, volume list[string]
+	most              spec.Spec // of which only the sizes count, and only if they are not zero
 }
 
 type shareCap struct {
@@ -80,6 +81,7 @@ func (t capTable) parse(file tomlfile.File) (caps, error) {
 		publish: parseList(file, "publish", t.Publish, &errs, parseRange),
 	}
 	c.unprotect = parseList(file, "unprotect", t.Unprotect, &errs, parsePattern)
+	c.volume = parseList(file, "volume", t.Volume, &errs, parsePattern)
 	size := func(key, text string, parse func(string) (int64, error)) int64 {
 		if text == "" {
 			return 0
@@ -156,6 +158,12 @@ func (l Limits) Defaults() spec.Spec {
 	return s
 }
 
+// CheckVolume tests one that is about to be made.
+func (l Limits) CheckVolume(name string, bytes int64) error {
+	l.caps = caps{volume: l.caps.volume, most: spec.Spec{DiskBytes: l.caps.most.DiskBytes}}
+	return l.Check(spec.Spec{DiskBytes: bytes, Volumes: []spec.Volume{{Name: name, Guest: "/"}}})
+}
+
 // Check is the one test of settings against the caps. It names every setting that exceeds one.
 func (l Limits) Check(s spec.Spec) error {
 	var errs []error
@@ -201,6 +209,9 @@ func (l Limits) Check(s spec.Spec) error {
 		refuse(c.unprotect.refuses(func(pattern string) bool {
 			return pattern == glob || !strings.ContainsAny(glob, `*?[\`) && path.Clean(glob) == glob && matches(pattern, glob)
 		}), "unprotect", "--unprotect "+glob)
+	}
+	for _, volume := range s.Volumes {
+		refuse(c.volume.refuses(func(pattern string) bool { return matches(pattern, volume.Name) }), "volume", "--volume "+volume.String())
 	}
 	for _, ca := range s.CAs {
 		for certificate := range strings.SplitAfterSeq(strings.TrimSpace(ca.PEM), "-----END CERTIFICATE-----\n") {

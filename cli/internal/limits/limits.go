@@ -2,11 +2,13 @@
 package limits
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"runtime"
 	"slices"
+	"time"
 
 	"quoll/policies/jail"
 	"quoll/policies/tomlfile"
@@ -31,6 +33,10 @@ type document struct {
 		Layers      []string `toml:"layers"`
 		LandlockABI uint8    `toml:"landlock_abi"`
 	} `toml:"require"`
+	Journal struct {
+		Journald bool   `toml:"journald"`
+		KeepDays uint16 `toml:"keep_days"`
+	} `toml:"journal"`
 	Cap     capTable          `toml:"cap"`
 	Tighten []jail.Tightening `toml:"tighten"`
 }
@@ -80,6 +86,19 @@ func Parse(name string, data []byte) (l Limits, err error) {
 
 // Present reports whether there is a file.
 func (l Limits) Present() bool { return l.Version != 0 }
+
+// JournalLife is how long the journal of a VM that has gone is kept after its last line.
+func (l Limits) JournalLife() time.Duration {
+	return time.Duration(cmp.Or(l.Journal.KeepDays, 30)) * 24 * time.Hour
+}
+
+// Journald returns the socket to which journal lines also go, or "".
+func (l Limits) Journald() string {
+	if !l.Journal.Journald {
+		return ""
+	}
+	return "/run/systemd/journal/socket"
+}
 
 // Requires reports whether a jail must have that layer.
 func (l Limits) Requires(layer string) bool { return slices.Contains(l.Require.Layers, layer) }

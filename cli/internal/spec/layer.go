@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -57,6 +58,8 @@ type Layer struct {
 	User       Value    `toml:"user"`
 	Workdir    string   `toml:"workdir"`
 	Timeout    Value    `toml:"timeout"`
+	Entrypoint *string  `toml:"entrypoint"`
+	Volume     []string `toml:"volume"`
 
 	// Only a file has these.
 	HTTP          []RuleTable         `toml:"http"`
@@ -84,14 +87,9 @@ func ReadFile(name string) (Layer, error) {
 
 // Defaults returns the settings of a VM that asks for nothing.
 func Defaults() Spec {
-	return Spec{
-		Image: BaseImage, CPUs: min(runtime.NumCPU(), 4), MemoryBytes: 2 << 30, DiskBytes: 20 << 30,
-		Hypervisor: "auto", Accel: "auto",
-		// Empty, not nil, so that JSON has a list for each.
-		Shares: []Share{}, Allow: []string{}, Resolve: []string{}, Publish: []Port{}, Secrets: []Secret{}, CAs: []CA{},
-		Hide: []string{}, Private: []string{}, Unprotect: []string{}, SecretHeaders: []SecretHeader{}, HTTP: []Rule{}, Git: []Repository{},
-		Process: Process{Command: []string{}, Env: []string{}},
-	}
+	s := Spec{Image: BaseImage, CPUs: min(runtime.NumCPU(), 4), MemoryBytes: 2 << 30, DiskBytes: 20 << 30, Hypervisor: "auto", Accel: "auto"}
+	s.FillLists()
+	return s
 }
 
 // With applies layers in order. Each replaces values and adds to lists.
@@ -108,6 +106,7 @@ func (l Layer) apply(s *Spec) error {
 	if len(l.Command) > 0 {
 		s.Command = l.Command
 	}
+	s.Entrypoint = cmp.Or(l.Entrypoint, s.Entrypoint)
 	for _, err := range []error{
 		set(l, "image", l.Image, &s.Image, func(name string) (string, error) { return name, CheckImageName(name) }),
 		set(l, "cpus", l.CPUs.Text, &s.CPUs, ParseCPUs),
@@ -119,6 +118,7 @@ func (l Layer) apply(s *Spec) error {
 		set(l, "workdir", l.Workdir, &s.Workdir, guestPath),
 		set(l, "timeout", l.Timeout.Text, &s.TimeoutSeconds, parseTimeout),
 		add(l, "share", l.Share, &s.Shares, l.parseShare),
+		add(l, "volume", l.Volume, &s.Volumes, parseVolume),
 		add(l, "hide", l.Hide, &s.Hide, parseGlob),
 		add(l, "private", l.Private, &s.Private, parseGlob),
 		add(l, "unprotect", l.Unprotect, &s.Unprotect, parseGlob),

@@ -40,6 +40,8 @@ type Spec struct {
 	HTTP          []Rule         `json:"http"`
 	Git           []Repository   `json:"git"`
 	GitAuthor     Author         `json:"git_author"`
+
+	Volumes []Volume `json:"volumes"`
 }
 
 // A Process is how to run a command.
@@ -49,6 +51,9 @@ type Process struct {
 	User           string   `json:"user"`
 	Workdir        string   `json:"workdir"`
 	TimeoutSeconds float64  `json:"timeout_seconds"`
+
+	// Entrypoint, if set, replaces the image's. An empty one is none.
+	Entrypoint *string `json:"entrypoint,omitempty"`
 }
 
 // A Share is a folder of the host's that the guest sees.
@@ -96,18 +101,27 @@ type CA struct {
 	PEM  string `json:"pem"`
 }
 
-// FillLists gives JSON an empty list, and not null, for each that an older record lacks.
+// FillLists makes each list the Spec's own, and gives JSON an empty one for each that is nil.
 func (s *Spec) FillLists() {
-	s.Publish, s.SecretHeaders = append([]Port{}, s.Publish...), append([]SecretHeader{}, s.SecretHeaders...)
-	s.Hide, s.Private, s.Unprotect = append([]string{}, s.Hide...), append([]string{}, s.Private...), append([]string{}, s.Unprotect...)
-	s.HTTP, s.Git = append([]Rule{}, s.HTTP...), append([]Repository{}, s.Git...)
+	s.Shares, s.Publish, s.Secrets, s.CAs, s.Volumes = own(s.Shares), own(s.Publish), own(s.Secrets), own(s.CAs), own(s.Volumes)
+	s.SecretHeaders, s.HTTP, s.Git = own(s.SecretHeaders), own(s.HTTP), own(s.Git)
+	for _, list := range []*[]string{&s.Allow, &s.Resolve, &s.Hide, &s.Private, &s.Unprotect, &s.Command, &s.Env} {
+		*list = own(*list)
+	}
 }
+
+func own[T any](list []T) []T { return append([]T{}, list...) }
 
 // Grants is Allow, and the origins that are intercepted.
 func (s Spec) Grants() []string { return slices.Concat(s.Allow, s.Intercepted()) }
 
+// HasSecret reports whether that variable is bound to any origin.
+func (s Spec) HasSecret(name string) bool {
+	return slices.ContainsFunc(s.Secrets, func(secret Secret) bool { return secret.Name == name })
+}
+
 // Union appends the items that list lacks.
-func Union(list []string, items ...string) []string {
+func Union[T comparable](list []T, items ...T) []T {
 	for _, item := range items {
 		if !slices.Contains(list, item) {
 			list = append(list, item)
@@ -158,7 +172,7 @@ func (s Spec) check() error {
 			}
 		}
 	}
-	return cmp.Or(checkPorts(s.Publish), s.checkSecretHeaders(), s.CheckEnv(s.Env))
+	return cmp.Or(checkPorts(s.Publish), s.checkVolumes(), s.checkSecretHeaders(), s.CheckEnv(s.Env))
 }
 
 // CheckEnv refuses to set a variable that is a secret's, since a bare -e would copy the real key.
@@ -173,7 +187,7 @@ func (s Spec) CheckEnv(env []string) error {
 
 var (
 	vmName     = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,62}$`)
-	imageName  = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.:/@-]{0,79}$`)
+	imageName  = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.:/@-]{0,254}$`)
 	secretName = regexp.MustCompile(`^[a-zA-Z_][a-zA-Z0-9_]{0,127}$`)
 )
 
@@ -189,9 +203,14 @@ func CheckVMName(name string) error {
 	return checkName(vmName, name, "cannot name a VM: start with a letter or digit, and use up to 63 of those, '_', '.' and '-'")
 }
 
+// CheckVolumeName refuses what cannot name a volume.
+func CheckVolumeName(name string) error {
+	return checkName(vmName, name, "cannot name a volume: start with a letter or digit, and use up to 63 of those, '_', '.' and '-'")
+}
+
 // CheckImageName refuses what cannot name an image.
 func CheckImageName(name string) error {
-	return checkName(imageName, name, "cannot name an image: start with a letter or digit, and use up to 80 of those and _.:/@-")
+	return checkName(imageName, name, "cannot name an image: start with a letter or digit, and use up to 255 of those and _.:/@-")
 }
 
 // CheckSecretName refuses what cannot name a secret.

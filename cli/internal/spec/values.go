@@ -109,11 +109,17 @@ func (l Layer) parseShare(text string) (share Share, err error) {
 	case share.Guest == "":
 		share.Guest = host
 	}
-	if top, _, _ := strings.Cut(share.Guest[1:], "/"); top == "" || top == "proc" || top == "sys" || share.Guest == "/dev" {
+	if reserved(share.Guest) {
 		return share, fmt.Errorf("the guest needs %s for itself; choose another place, as in %s:/work", share.Guest, host)
 	}
 	share.Host, err = filepath.EvalSymlinks(host)
 	return share, err
+}
+
+// reserved reports whether nothing may be mounted at a clean path in the guest.
+func reserved(guest string) bool {
+	top, _, _ := strings.Cut(guest[1:], "/")
+	return top == "" || top == "proc" || top == "sys" || guest == "/dev"
 }
 
 // parseSecret never quotes its input, in case that is the key itself.

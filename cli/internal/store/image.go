@@ -2,86 +2,63 @@ package store
 
 import (
 	"crypto/sha256"
-	"encoding/hex"
-	"errors"
 	"fmt"
-	"io"
 	"net/url"
-	"os"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
-// imageVersion covers an image's record and its disk, which is read-only ext4.
-const imageVersion = 1
+// A version covers an image's record and its disk, which is read-only ext4. One that has a config has the second.
+const firstImageVersion, imageVersion = 1, 2
 
-// An Image is a name for a disk. Disks are stored by digest and never change, so importing a name
-// again does nothing to the VMs that were made from it.
+// An Image is a name for a disk. Disks never change, so using a name again does nothing to the VMs that were made from it.
 type Image struct {
-	Version  int       `json:"version"`
-	Name     string    `json:"name"`
-	Digest   string    `json:"digest"`
-	Bytes    int64     `json:"bytes"`
-	Imported time.Time `json:"imported"`
+	Version int    `json:"version"`
+	Name    string `json:"name"`
+	Disk
+	Imported time.Time   `json:"imported"`
+	Config   ImageConfig `json:"config,omitzero"`
+
+	// Pulled is the registry's name for exactly this image, if it came from one.
+	Pulled string `json:"pulled,omitempty"`
+}
+
+// An ImageConfig is how an image asks to be run. Each field means what it does in Docker.
+type ImageConfig struct {
+	Entrypoint []string `json:"entrypoint,omitempty"`
+	Command    []string `json:"command,omitempty"`
+	Env        []string `json:"env,omitempty"`
+	User       string   `json:"user,omitempty"`
+	Workdir    string   `json:"workdir,omitempty"`
+}
+
+// IsZero reports whether it asks for nothing.
+func (c ImageConfig) IsZero() bool {
+	return len(slices.Concat(c.Entrypoint, c.Command, c.Env)) == 0 && c.User+c.Workdir == ""
 }
 
 func (h *Home) imagePath(name string) string {
-	return filepath.Join(h.images(), url.PathEscape(name)+".json")
+	const longestName = 250
+	if name = url.PathEscape(name); len(name) > longestName {
+		name = fmt.Sprintf("%%%x", sha256.Sum256([]byte(name)))
+	}
+	return filepath.Join(h.images(), name+".json")
 }
 
-// DiskPath returns where the disk with that digest is.
-func (h *Home) DiskPath(digest string) string { return filepath.Join(h.disks(), digest+".img") }
-
-// AddDisk stores the disk that write makes, and returns an Image for it with no name yet.
-func (h *Home) AddDisk(write func(*os.File) error) (Image, error) {
-	folder, err := h.scratch()
-	if err != nil {
-		return Image{}, err
+// SaveImage names a disk that Add stored.
+func (d *Disks) SaveImage(image Image) error {
+	if image.Version, image.Imported = firstImageVersion, time.Now().UTC(); !image.Config.IsZero() {
+		image.Version = imageVersion
 	}
-	defer discard(folder)
-	disk, err := os.OpenFile(filepath.Join(folder.Name(), "disk"), os.O_RDWR|os.O_CREATE, 0o400)
-	if err != nil {
-		return Image{}, err
-	}
-	defer disk.Close()
-	if err := write(disk); err != nil {
-		return Image{}, err
-	}
-	hash := sha256.New()
-	size, err := io.Copy(hash, io.NewSectionReader(disk, 0, 1<<62))
-	if err != nil {
-		return Image{}, err
-	}
-	image := Image{Version: imageVersion, Digest: "sha256-" + hex.EncodeToString(hash.Sum(nil)), Bytes: size, Imported: time.Now().UTC()}
-	return image, commit(disk, h.DiskPath(image.Digest))
+	return save(d.home, d.home.imagePath(image.Name), image)
 }
 
-// SaveImage names a disk that AddDisk stored.
-func (h *Home) SaveImage(image Image) error { return save(h, h.imagePath(image.Name), image) }
+// Image fails with os.ErrNotExist if none has exactly that name.
+func (h *Home) Image(name string) (Image, error) { return load[Image](h.imagePath(name), imageVersion) }
 
-// Image finds an image by name.
-func (h *Home) Image(name string) (Image, error) {
-	image, err := load[Image](h.imagePath(name), imageVersion)
-	if errors.Is(err, os.ErrNotExist) {
-		err = fmt.Errorf("there is no image named %s, and this release does not pull from registries\n"+
-			"hint: import a root file system with `quoll image import FILE.tar %[1]s`; `quoll image ls` lists those you have", name)
-	}
-	return image, err
-}
-
-// Images lists the imported images, by name.
+// Images lists the stored images, by name.
 func (h *Home) Images() ([]Image, error) { return loadAll[Image](h.images(), imageVersion) }
 
-func loadAll[T any](folder string, version int) ([]T, error) {
-	entries, err := os.ReadDir(folder)
-	values, errs := []T{}, []error{err}
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == ".json" {
-			value, err := load[T](filepath.Join(folder, entry.Name()), version)
-			if errs = append(errs, err); err == nil {
-				values = append(values, value)
-			}
-		}
-	}
-	return values, errors.Join(errs...)
-}
+// RemoveImage removes a name, and its disk unless something else uses that.
+func (h *Home) RemoveImage(name string) error { return h.throwAway(h.imagePath(name)) }

@@ -1,28 +1,19 @@
 package store
 
 import (
-	"bufio"
-	"bytes"
 	"encoding/json"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
+	"quoll/schemas/agent"
 	"quoll/schemas/control"
 )
 
-const (
-	// journalLife is how long the journal of a VM that has gone is kept after its last line.
-	journalLife = 30 * 24 * time.Hour
-
-	// tailSize holds several lines, however long.
-	tailSize = 256 << 10
-)
-
-// A Journal is the events of every VM that has had one name. The supervisor writes it.
+// A Journal is the events of every VM that has had one name. The supervisor writes it, or while there is none, whoever has the claim.
 type Journal struct{ Path string }
 
 // Journal returns the journal for a name, which may have no file yet.
@@ -42,8 +33,9 @@ func (h *Home) Journals() ([]Journal, error) {
 	return journals, err
 }
 
-// expireJournals looks once a day, so that commands do not slow as journals pile up.
-func (h *Home) expireJournals() {
+// ExpireJournals removes that of a VM that has gone, once its last line is older than life. It looks
+// once a day, so that commands do not slow as journals pile up.
+func (h *Home) ExpireJournals(life time.Duration) {
 	older := func(path string, age time.Duration) bool {
 		info, err := os.Stat(path)
 		return err != nil || time.Since(info.ModTime()) > age
@@ -54,76 +46,59 @@ func (h *Home) expireJournals() {
 	}
 	journals, _ := h.Journals() // There is always tomorrow.
 	for _, j := range journals {
-		if _, err := h.VM(strings.TrimSuffix(filepath.Base(j.Path), ".jsonl")); errors.Is(err, ErrNoVM) && older(j.Path, journalLife) {
+		if _, err := h.VM(strings.TrimSuffix(filepath.Base(j.Path), ".jsonl")); errors.Is(err, ErrNoVM) && older(j.Path, life) {
 			_, _ = os.Remove(j.Path+".1"), os.Remove(j.Path)
 		}
 	}
 }
 
-// Last returns the newest line, or the zero line. It costs the same however long the journal is.
-func (j Journal) Last() control.JournalLine {
+// Last returns the newest line that is not of the kinds given, or the zero line. It costs the same however long the journal is.
+func (j Journal) Last(except ...string) control.JournalLine {
 	for _, path := range []string{j.Path, j.Path + ".1"} {
-		var lines []control.JournalLine
-		if info, err := os.Stat(path); err == nil {
-			lines, _, _ = readLines(path, max(0, info.Size()-tailSize))
-		}
-		if len(lines) > 0 {
-			return lines[len(lines)-1]
+		for _, text := range slices.Backward(lastLines(path)) {
+			var line control.JournalLine
+			if json.Unmarshal(text, &line) == nil && !slices.Contains(except, line.Kind) {
+				return line
+			}
 		}
 	}
 	return control.JournalLine{}
 }
 
-// A Cursor is how far a journal has been read. The zero Cursor is its start.
-type Cursor struct {
-	file     os.FileInfo
-	offset   int64
-	sequence uint64
-}
-
 // Read returns the lines past the cursor, and moves it.
 func (j Journal) Read(c *Cursor) ([]control.JournalLine, error) {
-	info, err := os.Stat(j.Path)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	var lines []control.JournalLine
-	if c.file == nil || !os.SameFile(c.file, info) {
-		lines, _, _ = readLines(j.Path+".1", 0) // It has not been rotated yet, perhaps.
-		c.file, c.offset = info, 0
-	}
-	newer, offset, err := readLines(j.Path, c.offset)
-	c.offset = offset
-	var fresh []control.JournalLine
-	for _, line := range append(lines, newer...) {
-		if line.Sequence > c.sequence {
-			fresh, c.sequence = append(fresh, line), line.Sequence
-		}
-	}
-	return fresh, err
+	return readLines(j.Path, c, control.JournalVersion, func(l control.JournalLine) int { return l.Version })
 }
 
-// readLines passes over a line that is torn, and stops before one that is unfinished.
-func readLines(path string, offset int64) ([]control.JournalLine, int64, error) {
-	file, err := os.Open(path)
+// End returns a cursor past all that has been written.
+func (j Journal) End() Cursor {
+	info, err := os.Stat(j.Path)
 	if err != nil {
-		return nil, offset, err
+		return Cursor{}
 	}
-	defer file.Close()
-	var lines []control.JournalLine
-	for reader := bufio.NewReader(io.NewSectionReader(file, offset, 1<<62)); ; {
-		text, err := reader.ReadBytes('\n')
-		if errors.Is(err, io.EOF) {
-			return lines, offset, nil
-		} else if err != nil {
-			return lines, offset, err
-		}
-		offset += int64(len(text))
-		var line control.JournalLine
-		if bytes.HasPrefix(text, []byte("{")) && json.Unmarshal(text, &line) == nil {
-			lines = append(lines, line)
-		}
-	}
+	return Cursor{info, info.Size()}
+}
+
+// Output returns what the VM's own command has written past the cursor, and moves it.
+func (v VM) Output(c *Cursor) ([]agent.OutputLine, error) {
+	return readLines(filepath.Join(v.Folder, control.OutputName), c, agent.OutputVersion, func(l agent.OutputLine) int { return l.Version })
+}
+
+// A LogLine is one of a VM's log. Only that of a process has an Entry or a Text.
+type LogLine struct {
+	Time    time.Time `json:"time"`
+	Process string    `json:"process"`
+	Message string    `json:"message"`
+	Text    string    `json:"text"`
+	Error   string    `json:"error"`
+	Entry   struct {
+		Message string `json:"message"`
+		Line    string `json:"line"`
+		Error   string `json:"error"`
+	} `json:"entry"`
+}
+
+// Log returns the VM's log past the cursor, and moves it. Nothing depends on its format, so it has no version.
+func (v VM) Log(c *Cursor) ([]LogLine, error) {
+	return readLines(filepath.Join(v.Folder, control.LogName), c, 0, func(LogLine) int { return 0 })
 }

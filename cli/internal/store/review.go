@@ -21,7 +21,7 @@ type Review struct {
 	Version int    `json:"version"`
 	VMID    string `json:"vm_id"`
 
-	// Shares are all the VM's, since a layer goes by its share's number.
+	// Shares are all that the VM has started with, since a layer goes by its share's number here.
 	Shares []spec.Share `json:"shares"`
 
 	Name string `json:"-"`
@@ -64,7 +64,8 @@ func (h *Home) CheckNoReview(name string) error {
 // LayerPath returns where a share in review or tmp mode has its changes.
 func (v VM) LayerPath(number int, share spec.Share) string {
 	if share.Mode == spec.Review {
-		return Review{Name: v.Name, home: v.home}.Layer(number)
+		r, _ := v.home.Review(v.Name) // Then it has no layer to find.
+		return r.Layer(slices.Index(r.Shares, share))
 	}
 	return filepath.Join(v.Folder, "tmp", fmt.Sprint(number))
 }
@@ -74,22 +75,34 @@ func (c *Claim) DropTmp() error { return removeAll(filepath.Join(c.Folder, "tmp"
 
 // PrepareLayers makes what a VM that is about to start lacks.
 func (c *Claim) PrepareLayers(record Record) error {
-	shares, errs := record.Settings.Shares, []error{c.DropTmp()}
-	for i, share := range shares {
+	if err := errors.Join(c.DropTmp(), c.extendReview(record)); err != nil {
+		return err
+	}
+	var errs []error
+	for i, share := range record.Settings.Shares {
 		if share.Layered() {
 			errs = append(errs, os.MkdirAll(c.LayerPath(i, share), 0o700))
 		}
 	}
-	if !slices.ContainsFunc(shares, func(s spec.Share) bool { return s.Mode == spec.Review }) {
-		return errors.Join(errs...)
+	return errors.Join(errs...)
+}
+
+// extendReview only adds, so the changes to a share that the VM no longer has can still be applied.
+func (c *Claim) extendReview(record Record) error {
+	if !slices.ContainsFunc(record.Settings.Shares, func(s spec.Share) bool { return s.Mode == spec.Review }) {
+		return nil
 	}
 	r, err := c.home.Review(c.Name)
 	if errors.Is(err, os.ErrNotExist) {
-		err = save(c.home, r.path("review.json"), Review{Version: reviewVersion, VMID: record.ID, Shares: shares})
+		r.Version, r.VMID, err = reviewVersion, record.ID, os.MkdirAll(r.path(""), 0o700)
 	} else if err == nil && r.VMID != record.ID {
 		err = c.home.CheckNoReview(c.Name)
 	}
-	return errors.Join(append(errs, err)...)
+	known := len(r.Shares)
+	if r.Shares = spec.Union(r.Shares, record.Settings.Shares...); err != nil || len(r.Shares) == known {
+		return err
+	}
+	return save(c.home, r.path("review.json"), r)
 }
 
 // AwaitTurn keeps other commands from the review, until the file is closed.

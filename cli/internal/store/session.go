@@ -19,6 +19,19 @@ type Session struct {
 
 	// CallersSecrets are those whose values came from the caller's variables.
 	CallersSecrets []string `json:"callers_secrets"`
+
+	// Settings are those in force. The first release did not store them, nor what follows.
+	Settings *spec.Spec `json:"settings"`
+
+	// Sockets has the port, as it was asked for, that each of the supervisor's numbers serves. A free one has none.
+	Sockets []spec.Port `json:"sockets"`
+
+	// Certificates are those that the guest is to trust. The VM's own CAs among them vouch for the Vouched origins.
+	Certificates string   `json:"certificates"`
+	Vouched      []string `json:"vouched"`
+
+	// Files are those that the hypervisor was given.
+	Files []string `json:"files"`
 }
 
 func (v VM) sessionPath() string { return filepath.Join(v.Folder, "session.json") }
@@ -32,12 +45,20 @@ func (v VM) Session() (Session, error) {
 	return session, err
 }
 
-// SetSession comes before the supervisor, so nobody reads the file meanwhile. No power cut leaves a VM running, so it is not synced.
-func (c *Claim) SetSession(session Session) error {
-	file, err := os.OpenFile(c.sessionPath(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+// SetSession needs a claim or a turn. No power cut leaves a VM running, so it is not synced.
+func (v VM) SetSession(session Session) error {
+	folder, err := v.home.scratch()
+	if err != nil {
+		return err
+	}
+	defer discard(folder)
+	file, err := os.OpenFile(filepath.Join(folder.Name(), "new"), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
 	session.Version = sessionVersion
-	return errors.Join(encode(file, session), file.Close())
+	if err := errors.Join(encode(file, session), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), v.sessionPath())
 }

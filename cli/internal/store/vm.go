@@ -11,35 +11,16 @@ import (
 	"time"
 
 	"quoll/cli/internal/spec"
+	"quoll/schemas/control"
 )
 
-// A version covers a VM's record, and the layout of its disk. Only a VM that needs the second has
-// it, so that a release which would run that VM with less care refuses it.
-const firstVMVersion, vmVersion = 1, 2
+const diskName = "disk.img"
 
 // ErrNoVM means that no VM has that name.
 var ErrNoVM = errors.New("there is no VM named")
 
 // ErrBusy means that a VM has a supervisor, or that another command is at work on it.
 var ErrBusy = errors.New("the VM is in use")
-
-// A Record is what is stored of a VM beside its disk.
-type Record struct {
-	Version   int       `json:"version"`
-	ID        string    `json:"id"`
-	Created   time.Time `json:"created"`
-	Ephemeral bool      `json:"ephemeral"`
-
-	// ImageDigest names the image's disk, which must never change under the VM's own.
-	// It is empty if the VM lasts for one run and uses the installation's base image.
-	ImageDigest string `json:"image_digest"`
-
-	// How the VM's own command runs.
-	CommandFolder   string `json:"command_folder"`
-	CommandTerminal bool   `json:"command_terminal"`
-
-	Settings spec.Spec `json:"settings"`
-}
 
 // A VM is a folder in the store. A lock on the folder means that it has a supervisor, and a lock on
 // its disk that it has a hypervisor.
@@ -54,7 +35,7 @@ func (h *Home) at(name string) VM { return VM{name, filepath.Join(h.vms(), name)
 func (v VM) recordPath() string { return filepath.Join(v.Folder, "vm.json") }
 
 // DiskPath returns where the VM's own disk is.
-func (v VM) DiskPath() string { return filepath.Join(v.Folder, "disk.img") }
+func (v VM) DiskPath() string { return filepath.Join(v.Folder, diskName) }
 
 // VM finds a VM by name.
 func (h *Home) VM(name string) (VM, error) {
@@ -88,25 +69,26 @@ func (v VM) Record() (Record, error) {
 	return record, err
 }
 
-// Update stores an edit of the VM's settings and then calls apply, all before any other update begins.
-// If edit fails, nothing is changed.
-func (v VM) Update(edit func(*spec.Spec) error, apply func(spec.Spec) error) error {
-	turn, err := v.AwaitTurn()
-	if err != nil {
-		return err
-	}
-	defer turn.Close()
+// InForce is Record, but with the settings that the VM runs with, if it does.
+func (v VM) InForce() (Record, error) {
 	record, err := v.Record()
-	if err != nil {
-		return err
+	if err != nil || !v.Supervised() {
+		return record, err
 	}
-	if err := edit(&record.Settings); err != nil {
-		return err
+	session, err := v.Session()
+	if session.Settings != nil {
+		record.Settings = *session.Settings
 	}
-	if err := save(v.home, v.recordPath(), record); err != nil {
-		return err
+	return record, err
+}
+
+// Save replaces the record. It must be the caller's turn.
+func (v VM) Save(record Record) error {
+	record.Version = max(record.Version, record.needs())
+	if review, err := v.home.Review(v.Name); err == nil && !slices.Equal(review.Shares, record.Settings.Shares) {
+		record.Version = vmVersion // Before it, a layer went by its share's place in the settings.
 	}
-	return apply(record.Settings)
+	return save(v.home, v.recordPath(), record)
 }
 
 // AwaitTurn keeps other commands from changing the VM, until the file is closed.
@@ -130,6 +112,32 @@ func (v VM) Supervised() bool { return locked(v.Folder) }
 
 // InUse reports whether any process still holds the VM.
 func (v VM) InUse() bool { return v.Supervised() || locked(v.DiskPath()) }
+
+// AwaitIdle returns once no process has held the VM for a moment.
+func (v VM) AwaitIdle() {
+	for _, path := range []string{v.Folder, v.DiskPath()} {
+		if file, err := os.Open(path); err == nil {
+			for errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_SH), syscall.EINTR) {
+				continue
+			}
+			_ = file.Close()
+		}
+	}
+}
+
+// SupervisorPid asks the kernel who holds the supervisor's lock now. It is zero if nobody does.
+func (v VM) SupervisorPid() int {
+	file, err := os.Open(filepath.Join(v.Folder, control.PidLockName))
+	if err != nil {
+		return 0
+	}
+	defer file.Close()
+	holder := syscall.Flock_t{Type: syscall.F_WRLCK}
+	if syscall.FcntlFlock(file.Fd(), syscall.F_GETLK, &holder) != nil || holder.Type == syscall.F_UNLCK {
+		return 0
+	}
+	return int(holder.Pid)
+}
 
 // A Claim is the right to start or remove a VM. Processes that inherit its files keep it up.
 type Claim struct {
@@ -155,18 +163,10 @@ func (h *Home) Create(name string, record Record, format func(path string) error
 			discard(folder)
 		}
 	}()
-	if claim.Disk, err = os.OpenFile(claim.DiskPath(), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+	if claim.Disk, err = newDisk(claim.Folder, record.Settings.DiskBytes, format); err != nil {
 		return nil, err
 	}
-	if err := claim.Disk.Truncate(record.Settings.DiskBytes); err != nil {
-		return nil, err
-	}
-	if err := format(claim.DiskPath()); err != nil {
-		return nil, err
-	}
-	if record.Version = firstVMVersion; needsSecondVersion(record.Settings) {
-		record.Version = vmVersion
-	}
+	record.Version = record.needs()
 	if err := claim.publish(record, h.at(name)); errors.Is(err, os.ErrExist) {
 		return nil, fmt.Errorf("there is a VM named %s already\nhint: choose another name, or remove it with `quoll rm %[1]s`", name)
 	} else if err != nil {
@@ -176,8 +176,18 @@ func (h *Home) Create(name string, record Record, format func(path string) error
 	return claim, nil
 }
 
-func needsSecondVersion(s spec.Spec) bool {
-	return len(s.Rules())+len(s.Hide)+len(s.Private) > 0 || slices.ContainsFunc(s.Shares, spec.Share.Layered)
+func newDisk(folder string, bytes int64, format func(path string) error) (*os.File, error) {
+	disk, err := os.OpenFile(filepath.Join(folder, diskName), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err = disk.Truncate(bytes); err == nil {
+		err = format(disk.Name())
+	}
+	if err != nil {
+		return nil, errors.Join(err, disk.Close())
+	}
+	return disk, nil
 }
 
 // publish syncs only what is meant to last.

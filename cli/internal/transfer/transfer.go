@@ -66,9 +66,9 @@ func (c Copier) In(ctx context.Context, source, destination string) error {
 		return err
 	}
 	defer folder.Close()
-	from, bar := bundle.Source{Folder: int(folder.Fd()), Name: name}, newProgress()
-	defer bar.end()
-	bar.setTotal(from.Size())
+	from, bar := bundle.Source{Folder: int(folder.Fd()), Name: name}, report.NewProgress()
+	defer bar.End()
+	bar.SetTotal(from.Size())
 	stream, sink := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
@@ -84,6 +84,14 @@ func (c Copier) In(ctx context.Context, source, destination string) error {
 		return packErr
 	}
 	return err
+}
+
+// PackRoot writes the guest's root file system as a tarball, which the guest lays out.
+func (c Copier) PackRoot(ctx context.Context, to io.Writer) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	err := c.inGuest(ctx, attach.Streams{Out: watched{to, cancel}}, &remarks{}, bundle.RootArgument)
+	return cmp.Or(context.Cause(ctx), err)
 }
 
 // CheckDestination finds what would keep any copy from a place on the host.
@@ -127,8 +135,8 @@ func (c Copier) Out(ctx context.Context, source, typed string) error {
 }
 
 func (c Copier) fetch(ctx context.Context, source string, stage *os.File) error {
-	bar := newProgress()
-	said := &remarks{total: bar.setTotal}
+	bar := report.NewProgress()
+	said := &remarks{total: bar.SetTotal}
 	err := c.Worker.Run(ctx, nil, []*os.File{stage}, func(conn *net.UnixConn) error {
 		if err := job.RequestCodec.Send(link.NewWire(conn, job.MaxMessage), job.Request{Which: job.RequestMsg_Which_unpack, Unpack: &c.Limits}); err != nil {
 			return err
@@ -142,7 +150,7 @@ func (c Copier) fetch(ctx context.Context, source string, stage *os.File) error 
 		}
 		return err
 	})
-	if bar.end(); err == nil && said.Len() > 0 {
+	if bar.End(); err == nil && said.Len() > 0 {
 		report.Say(strings.TrimSpace(said.String()))
 	}
 	return err

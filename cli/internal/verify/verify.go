@@ -164,7 +164,7 @@ func (c *check) reaches(path string) bool {
 	return slices.ContainsFunc(c.reachable(), func(folder string) bool { _, inside := spec.Within(folder, path); return inside })
 }
 
-var harmless = regexp.MustCompile(`^anon_inode:(\[(eventpoll|eventfd|signalfd)\]|kvm-.*)$`)
+var harmless = regexp.MustCompile(`^anon_inode:(\[(eventpoll|eventfd|signalfd|timerfd)\]|kvm-.*)$`)
 
 // mayHold reports whether a descriptor was given to the process, or is of a kind that it may make.
 func (c *check) mayHold(number int, target string) bool {

@@ -14,7 +14,7 @@ import (
 )
 
 // VM compares every process of a running VM. m needs no claim.
-func VM(m boot.Machine, vm store.VM, status control.Status) ([]Report, error) {
+func VM(m boot.Machine, vm store.VM, session store.Session, status control.Status) ([]Report, error) {
 	find := func(role string) control.Process {
 		if i := slices.IndexFunc(status.Processes, func(p control.Process) bool { return p.Role == role }); i >= 0 {
 			return status.Processes[i]
@@ -28,7 +28,9 @@ func VM(m boot.Machine, vm store.VM, status control.Status) ([]Report, error) {
 		switch role {
 		case plan.Hypervisor:
 			s.Program, programErr = boot.FindQEMU()
-			s.Files = []string{m.Install.Kernel(), m.Install.Initramfs(), m.ImagePath(), vm.DiskPath()}
+			if s.Files = session.Files; s.Files == nil { // The first release did not note them.
+				s.Files = []string{m.Install.Kernel(), m.Install.Initramfs(), m.ImagePath(), vm.DiskPath()}
+			}
 			s.MemoryBytes = uint64(m.Record.Settings.MemoryBytes)
 		case plan.Fsd:
 			for i, share := range m.Record.Settings.Shares {

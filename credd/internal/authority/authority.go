@@ -10,6 +10,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"time"
 )
@@ -20,24 +21,37 @@ const (
 	lifetime   = 30 * 24 * time.Hour
 )
 
-// An Authority is one VM's CA.
+// An Authority is one VM's CAs. Each vouches only for the hosts that were new when it was made.
 type Authority struct {
-	certificate *x509.Certificate
-	key         crypto.Signer
-
 	mu     sync.Mutex
+	cas    []ca
 	issued map[string]*tls.Certificate
 }
 
-// New takes the CA as DER and its key as PKCS #8.
-func New(certificate, key []byte) (*Authority, error) {
-	a := &Authority{issued: map[string]*tls.Certificate{}}
+type ca struct {
+	certificate *x509.Certificate
+	key         crypto.Signer
+}
+
+func (c ca) vouchesFor(host string) bool {
+	return slices.Contains(c.certificate.PermittedDNSDomains, host) ||
+		slices.ContainsFunc(c.certificate.PermittedIPRanges, func(n *net.IPNet) bool { return n.Contains(net.ParseIP(host)) })
+}
+
+// Add takes a CA as DER and its key as PKCS #8.
+func (a *Authority) Add(certificate, key []byte) error {
+	var added ca
 	parsed, err := x509.ParsePKCS8PrivateKey(key)
-	if a.key, _ = parsed.(crypto.Signer); a.key == nil {
-		return nil, errors.Join(errors.New("the CA's key cannot sign"), err)
+	if added.key, _ = parsed.(crypto.Signer); added.key == nil {
+		return errors.Join(errors.New("the CA's key cannot sign"), err)
 	}
-	a.certificate, err = x509.ParseCertificate(certificate)
-	return a, err
+	if added.certificate, err = x509.ParseCertificate(certificate); err != nil {
+		return err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.cas, a.issued = append(a.cas, added), map[string]*tls.Certificate{}
+	return nil
 }
 
 // For returns a certificate for a host name or address. It renews by the wall clock, which unlike
@@ -63,7 +77,9 @@ func (a *Authority) For(host string) (*tls.Certificate, error) {
 	} else {
 		template.DNSNames = []string{host}
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, a.certificate, key.Public(), a.key)
+	// The oldest that can, since a program may have read the guest's CAs before the others came.
+	signer := a.cas[max(0, slices.IndexFunc(a.cas, func(c ca) bool { return c.vouchesFor(host) }))]
+	der, err := x509.CreateCertificate(rand.Reader, template, signer.certificate, key.Public(), signer.key)
 	if err != nil {
 		return nil, err
 	}

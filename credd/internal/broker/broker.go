@@ -43,8 +43,8 @@ const (
 type Broker struct {
 	netd      *mux.Session
 	record    func(control.Event)
-	authority *authority.Authority
-	origins   map[string]*origin
+	authority authority.Authority
+	roots     []byte // parsed once they are needed
 	keys      atomic.Pointer[keys]
 	turns     chan struct{}
 
@@ -53,34 +53,10 @@ type Broker struct {
 }
 
 // New prepares a broker whose every connection goes through netd.
-func New(config settings.Credd, netd *mux.Session, record func(control.Event)) (_ *Broker, err error) {
-	b := &Broker{netd: netd, record: record, origins: map[string]*origin{}, turns: make(chan struct{}, maxExchanges)}
-	b.keys.Store(newKeys(config.Secrets, nil))
-	for _, secret := range config.Secrets {
-		for _, address := range secret.Origins {
-			b.intercept(address)
-		}
-	}
-	for _, rule := range config.Rules {
-		if err := b.intercept(rule.Origin).rules.Add(rule); err != nil {
-			return nil, err
-		}
-	}
-	if len(b.origins) == 0 {
-		return b, nil
-	}
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(config.Roots)
-	b.transport, b.upgrades = b.newTransport(roots, true), b.newTransport(roots, false)
-	b.authority, err = authority.New(config.CACertificate, config.CAKey)
-	return b, err
-}
-
-func (b *Broker) intercept(address string) *origin {
-	if b.origins[address] == nil {
-		b.origins[address] = &origin{Broker: b, address: address}
-	}
-	return b.origins[address]
+func New(config settings.Credd, netd *mux.Session, record func(control.Event)) (*Broker, error) {
+	b := &Broker{netd: netd, record: record, roots: config.Roots, turns: make(chan struct{}, maxExchanges)}
+	b.keys.Store(newKeys(nil, nil, nil))
+	return b, b.Change(settings.CreddChange{Whole: config})
 }
 
 func (b *Broker) newTransport(roots *x509.CertPool, withHTTP2 bool) *http.Transport {
@@ -92,10 +68,24 @@ func (b *Broker) newTransport(roots *x509.CertPool, withHTTP2 bool) *http.Transp
 	}
 }
 
-// Change gives a secret a new value, from the next request on. One goroutine at a time may call it.
+// Change is in force from the next request on. One goroutine at a time may call it.
 func (b *Broker) Change(change settings.CreddChange) error {
-	b.keys.Store(b.keys.Load().with(change))
-	return nil
+	config := change.Whole
+	if b.transport == nil && len(config.Secrets)+len(config.Rules) > 0 {
+		roots := x509.NewCertPool()
+		roots.AppendCertsFromPEM(b.roots)
+		b.transport, b.upgrades = b.newTransport(roots, true), b.newTransport(roots, false)
+	}
+	if len(config.CACertificate) > 0 {
+		if err := b.authority.Add(config.CACertificate, config.CAKey); err != nil {
+			return err
+		}
+	}
+	changed, err := b.keys.Load().with(change)
+	if err == nil {
+		b.keys.Store(changed)
+	}
+	return err
 }
 
 // errorLog takes net/http's complaints. It drops their text, which can quote what an origin sent.
@@ -139,8 +129,8 @@ func (l listener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		named, _ := intercept.OriginCodec.Receive(link.NewWire(stream, intercept.MaxMessage))
-		o := l.origins[named.Address]
-		if o == nil {
+		o := &origin{l.Broker, named.Address}
+		if l.keys.Load().origins[o.address] == nil {
 			_ = stream.Close()
 			continue
 		}

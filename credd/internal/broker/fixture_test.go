@@ -53,7 +53,8 @@ func (c ca) pem() []byte {
 
 // serving has a certificate for whatever name is asked for, but that for bad.test is another's.
 func (c ca) serving(protocols ...string) *tls.Config {
-	issuer, _ := authority.New(c.certificate, c.key)
+	var issuer authority.Authority
+	_ = issuer.Add(c.certificate, c.key)
 	return &tls.Config{NextProtos: protocols, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		if hello.ServerName == "bad.test" {
 			return issuer.For("other.test")

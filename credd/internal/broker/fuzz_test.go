@@ -34,7 +34,7 @@ func FuzzRequest(f *testing.F) {
 			return
 		}
 		answer := httptest.NewRecorder()
-		r.broker.origins["api.test:443"].ServeHTTP(answer, request.WithContext(t.Context()))
+		(&origin{r.broker, "api.test:443"}).ServeHTTP(answer, request.WithContext(t.Context()))
 		assert.Nil(t, wrong.Swap(nil))
 		if !bytes.Contains(sent, []byte("made-up")) {
 			assert.NotContains(t, answer.Body.String(), key)

@@ -2,10 +2,12 @@ package broker
 
 import (
 	"encoding/base64"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 
+	"quoll/credd/internal/rules"
 	"quoll/credd/internal/scrub"
 	"quoll/schemas/settings"
 )
@@ -14,17 +16,18 @@ import (
 // origin might store or echo it.
 var keyHeaders = []string{"Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key"}
 
-// keys are the VM's secrets at one moment, and never change.
+// keys are the VM's secrets and rules at one moment, and never change.
 type keys struct {
 	secrets []settings.Secret
+	origins map[string]*rules.Set // each that is intercepted
 
 	// known has former values too, since they may still work and an origin may remember them.
 	known    []string
 	scrubber *scrub.Scrubber
 }
 
-func newKeys(secrets []settings.Secret, former []string) *keys {
-	k := &keys{secrets: secrets, known: slices.Clone(former)}
+func newKeys(secrets []settings.Secret, origins map[string]*rules.Set, former []string) *keys {
+	k := &keys{secrets: secrets, origins: origins, known: slices.Clone(former)}
 	for _, secret := range secrets {
 		if !slices.Contains(k.known, secret.Value) {
 			k.known = append(k.known, secret.Value)
@@ -34,14 +37,48 @@ func newKeys(secrets []settings.Secret, former []string) *keys {
 	return k
 }
 
-func (k *keys) with(change settings.CreddChange) *keys {
+func (k *keys) with(change settings.CreddChange) (*keys, error) {
+	if change.Name == "" {
+		return k.replace(change.Whole)
+	}
 	secrets := slices.Clone(k.secrets)
 	for i := range secrets {
 		if secrets[i].Name == change.Name {
 			secrets[i].Value = change.Value
 		}
 	}
-	return newKeys(secrets, k.known)
+	return newKeys(secrets, k.origins, k.known), nil
+}
+
+// replace keeps the counts of an origin whose rules stay the same.
+func (k *keys) replace(config settings.Credd) (*keys, error) {
+	secrets, listed := slices.Clone(config.Secrets), map[string][]settings.Rule{}
+	for i, secret := range secrets {
+		if old := slices.IndexFunc(k.secrets, func(s settings.Secret) bool { return s.Name == secret.Name }); old >= 0 && secret.Value == "" {
+			secrets[i].Value = k.secrets[old].Value
+		} else if secret.Value == "" {
+			return nil, fmt.Errorf("the secret %s has no value", secret.Name)
+		}
+		for _, address := range secret.Origins {
+			listed[address] = nil
+		}
+	}
+	for _, rule := range config.Rules {
+		listed[rule.Origin] = append(listed[rule.Origin], rule)
+	}
+	origins := map[string]*rules.Set{}
+	for address, list := range listed {
+		if origins[address] = k.origins[address]; origins[address] != nil && origins[address].Is(list) {
+			continue
+		}
+		origins[address] = &rules.Set{}
+		for _, rule := range list {
+			if err := origins[address].Add(rule); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return newKeys(secrets, origins, k.known), nil
 }
 
 // swap sets the keys that are bound to origin, and returns the names of those that it found a place for.

@@ -28,7 +28,6 @@ const flushDelay = time.Millisecond
 type origin struct {
 	*Broker
 	address string
-	rules   rules.Set
 }
 
 func (o *origin) Network() string { return "tcp" }
@@ -41,8 +40,10 @@ func (o *origin) is(host string) bool {
 	return strings.EqualFold(net.JoinHostPort(strings.TrimSuffix(u.Hostname(), "."), cmp.Or(u.Port(), "443")), o.address)
 }
 
-func (o *origin) admit(r *http.Request) *rules.Refusal {
+func (o *origin) admit(r *http.Request, k *keys) *rules.Refusal {
 	switch method := strings.ToUpper(r.Method); {
+	case k.origins[o.address] == nil:
+		return &rules.Refusal{Reason: "it no longer has a key or a rule; connect again"}
 	case !o.is(r.Host):
 		return &rules.Refusal{Reason: fmt.Sprintf("its Host is %.100q", r.Host)}
 	case r.URL.Opaque != "":
@@ -51,11 +52,12 @@ func (o *origin) admit(r *http.Request) *rules.Refusal {
 	case method == http.MethodTrace || method == "TRACK" || method == http.MethodConnect:
 		return &rules.Refusal{Reason: "that method is never sent to an intercepted host"}
 	}
-	return o.rules.Admit(r)
+	return k.origins[o.address].Admit(r)
 }
 
 func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if refusal := o.admit(r); refusal != nil {
+	keys := o.keys.Load() // Once, so that a key is never used under other rules than its own.
+	if refusal := o.admit(r, keys); refusal != nil {
 		o.record(control.Event{Kind: control.EventDeny, Target: o.address, Method: r.Method, Path: r.URL.Path, Reason: refusal.Reason})
 		if refusal.RetryAfter > 0 {
 			w.Header().Set("Retry-After", fmt.Sprint(math.Ceil(refusal.RetryAfter.Seconds())))
@@ -75,7 +77,7 @@ func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is.
 	w.Header()["Content-Type"] = nil                     // If the origin sends none, guess none.
-	e := &exchange{origin: o, keys: o.keys.Load()}
+	e := &exchange{origin: o, keys: keys}
 	proxy := httputil.ReverseProxy{Rewrite: e.rewrite, Transport: e, ErrorHandler: e.fail, FlushInterval: flushDelay, ErrorLog: errorLog, BufferPool: buffers{}}
 	proxy.ServeHTTP(w, r)
 }

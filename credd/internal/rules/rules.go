@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -50,6 +51,11 @@ func (s *Set) Add(config settings.Rule) error {
 	}
 	s.rules = append(s.rules, r)
 	return nil
+}
+
+// Is reports whether the set has exactly these rules.
+func (s *Set) Is(configs []settings.Rule) bool {
+	return slices.EqualFunc(s.rules, configs, func(r *rule, config settings.Rule) bool { return reflect.DeepEqual(r.Rule, config) })
 }
 
 // selective reports whether the rule says what is allowed. One that does not only limits the rate.

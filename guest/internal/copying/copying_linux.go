@@ -1,4 +1,4 @@
-// Package copying is the guest's end of `quoll cp`.
+// Package copying is the guest's end of `quoll cp` and `quoll image commit`.
 package copying
 
 import (
@@ -26,6 +26,8 @@ func Main(args []string) {
 		err = pack(args[1])
 	case len(args) == 4 && args[0] == bundle.UnpackArgument:
 		err = unpack(args[1], args[2], args[3])
+	case len(args) == 1 && args[0] == bundle.RootArgument:
+		err = packRoot(os.Stdout)
 	default:
 		return
 	}

@@ -13,6 +13,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -22,8 +23,10 @@ import (
 // places are where a server may listen, in the order in which they are tried.
 var places = []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback(), netip.MustParseAddr(agent.GuestAddress)}
 
-// Start serves the relay port in the background.
-func Start() error {
+// Start serves the relay port in the background, unless it does already.
+var Start = sync.OnceValue(start)
+
+func start() error {
 	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.ParseIP(agent.GuestAddress), Port: agent.RelayPort})
 	if err != nil {
 		return err

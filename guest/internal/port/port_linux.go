@@ -16,8 +16,11 @@ const (
 	interval = 2 * time.Millisecond
 )
 
-// Find returns the node in /dev of the device for which the sysfs file that pattern matches holds name.
-func Find(pattern, name string) (string, error) {
+// Disk returns the node in /dev of the disk with that serial number.
+func Disk(serial string) (string, error) { return find("/sys/block/*/serial", serial) }
+
+// find returns the node in /dev of the device for which the sysfs file that pattern matches holds name.
+func find(pattern, name string) (string, error) {
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(interval) {
 		matches, _ := filepath.Glob(pattern)
 		for _, match := range matches {
@@ -32,7 +35,7 @@ func Find(pattern, name string) (string, error) {
 
 // Open returns a wire to the host, once the host's end is connected.
 func Open(name string) (*os.File, error) {
-	node, err := Find("/sys/class/virtio-ports/*/name", name)
+	node, err := find("/sys/class/virtio-ports/*/name", name)
 	if err != nil {
 		return nil, err
 	}

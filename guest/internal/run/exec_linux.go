@@ -2,9 +2,12 @@ package run
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -37,7 +40,7 @@ func Exec(wire *link.Wire, command agent.Command, defaults Defaults, reaper *Rea
 	if status = uint8(ended.ExitStatus()); ended.Signaled() {
 		status = 128 + uint8(ended.Signal())
 	}
-	_ = agent.SendExit(wire, status, "")
+	_ = agent.SendExit(wire, status, explain(status))
 
 	if !p.terminal {
 		_ = p.stdin.Close()
@@ -50,6 +53,23 @@ func Exec(wire *link.Wire, command agent.Command, defaults Defaults, reaper *Rea
 			_ = file.Close()
 		}()
 	}
+}
+
+// lastOOMKills is the kernel's count of them when a command was last killed.
+var lastOOMKills atomic.Int64
+
+// explain says if a command, or the program that it was waiting for, seems to have been killed for its memory.
+func explain(status uint8) string {
+	if status != 128+uint8(unix.SIGKILL) {
+		return ""
+	}
+	var kills int64
+	counts, _ := os.ReadFile("/proc/vmstat") // Then there were none.
+	_, count, _ := strings.Cut(string(counts), "\noom_kill ")
+	if _, _ = fmt.Sscan(count, &kills); lastOOMKills.Swap(kills) == kills {
+		return ""
+	}
+	return "the guest ran out of memory, and its kernel killed a program; give it more with --memory"
 }
 
 // forward sends output until the command exits, which a deadline signals, and then what it left in

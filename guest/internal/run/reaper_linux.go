@@ -20,7 +20,7 @@ func NewReaper() *Reaper {
 	// Go would exit on the others, and the kernel panics when init exits.
 	signals, ignored := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGCHLD)
-	signal.Notify(ignored, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
+	signal.Notify(ignored, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
 	go func() {
 		for range signals {
 			r.reap()

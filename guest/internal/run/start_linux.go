@@ -24,8 +24,8 @@ const (
 
 // Defaults apply to every command of a VM.
 type Defaults struct {
-	User string
-	Env  []string
+	User, Folder string
+	Env          []string
 
 	// SharesOwner is the uid that shared files seem to have.
 	SharesOwner uint32
@@ -43,7 +43,7 @@ func start(command agent.Command, defaults Defaults, reaper *Reaper) (*process, 
 	if err != nil {
 		return nil, statusFailed, err
 	}
-	folder := filepath.Join("/", command.Folder)
+	folder := filepath.Join("/", cmp.Or(command.Folder, defaults.Folder))
 	if info, err := os.Stat(folder); err != nil || !info.IsDir() {
 		return nil, statusFailed, fmt.Errorf("the guest has no folder %s to work in; share it, or choose another with -w", folder)
 	}
@@ -62,7 +62,7 @@ func start(command agent.Command, defaults Defaults, reaper *Reaper) (*process, 
 		Dir: folder, Env: env, Files: []uintptr{theirs[0].Fd(), theirs[1].Fd(), theirs[2].Fd()},
 		Sys: &syscall.SysProcAttr{
 			Setsid: true, Setctty: command.Terminal,
-			Credential: &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.groups},
+			Credential: &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.allGroups()},
 		},
 	})
 	if err == nil {

@@ -45,6 +45,11 @@ func LookUpUser(spec string) (User, error) {
 	return user, nil
 }
 
+// allGroups has the user's own too, as in Docker, so that a setgid program is no way out of it.
+func (u User) allGroups() []uint32 {
+	return slices.Compact(slices.Sorted(slices.Values(append(u.groups, u.GID))))
+}
+
 // find returns the entry with that name or id.
 func find(path string, fields int, key string) []string {
 	entries := table(path, fields)

@@ -20,8 +20,8 @@ import (
 // A private file lives on the guest's own disk, at the same path under the share's folder there. The
 // folders above it on that disk only hold it, and follow the host's when those are moved or removed.
 
-// privateFolder holds a folder for each share.
-const privateFolder = "/var/lib/quoll/private"
+// PrivateFolder holds a folder for each share.
+const PrivateFolder = "/var/lib/quoll/private"
 
 // packageFolders are where other people's files are unpacked.
 var packageFolders, _ = paths.ParseGlobs(

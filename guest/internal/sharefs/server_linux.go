@@ -116,7 +116,7 @@ func (s *share) mount(config agent.Share, number uint64) (err error) {
 		return err
 	}
 	s.disk = &fs.LoopbackRoot{
-		Path: filepath.Join(privateFolder, url.PathEscape(config.Path)),
+		Path: filepath.Join(PrivateFolder, url.PathEscape(config.Path)),
 		Dev:  1 << 30, // This keeps private files' inode numbers apart from the host's.
 	}
 	s.diskUsed.Store(unix.Access(s.disk.Path, unix.F_OK) == nil)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -47,52 +46,43 @@ func Boot() error {
 	if err != nil {
 		return err
 	}
-	// They are named so that each sorts after those it needs.
-	modules, _ := filepath.Glob("/modules/*.ko")
-	for _, name := range modules {
-		module, err := os.ReadFile(name)
-		if err == nil {
-			err = unix.InitModule(module, "")
-		}
-		if err != nil {
-			return fmt.Errorf("loading %s: %w", name, err)
-		}
-		_ = os.Remove(name) // Only to free the memory.
+	if err := loadDrivers(); err != nil {
+		return err
 	}
 	// Linux's own limit of 1,024 is too few for build tools. Commands inherit this one.
 	return unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 20})
 }
 
-// SetClockAndEntropy gives the guest the host's time, and randomness of its own.
-func SetClockAndEntropy(unixNanos int64, entropy []byte) error {
+// AddEntropy gives the guest randomness of its own.
+func AddEntropy(entropy []byte) error {
 	random, err := os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
 	defer random.Close()
 	_, err = random.Write(entropy)
-	now := unix.NsecToTimespec(unixNanos)
-	return errors.Join(err,
-		unix.IoctlSetPointerInt(int(random.Fd()), unix.RNDADDTOENTCNT, 8*len(entropy)),
-		unix.ClockSettime(unix.CLOCK_REALTIME, &now))
+	return errors.Join(err, unix.IoctlSetPointerInt(int(random.Fd()), unix.RNDADDTOENTCNT, 8*len(entropy)))
 }
 
 // EnterRoot makes the root the image under an overlay on the VM's own disk, and returns that disk's
 // top folder, which no path then leads to.
 func EnterRoot() (*os.File, error) {
-	image, imageErr := port.Find("/sys/block/*/serial", agent.ImageSerial)
-	disk, diskErr := port.Find("/sys/block/*/serial", agent.DiskSerial)
+	image, imageErr := port.Disk(agent.ImageSerial)
+	disk, diskErr := port.Disk(agent.DiskSerial)
 	if err := errors.Join(imageErr, diskErr); err != nil {
 		return nil, err
 	}
 	err := mountAll(
 		mount{"ext4", image, "/image", unix.MS_RDONLY, ""},
-		mount{"ext4", disk, "/disk", 0, "noinit_itable,no_prefetch_block_bitmaps"}, // A sparse file is zeros already.
+		mount{"ext4", disk, "/disk", 0, diskOptions},
 	)
 	if err != nil {
 		return nil, err
 	}
 	top, err := os.Open("/disk")
+	if err == nil {
+		grow(top, disk)
+	}
 	if err := errors.Join(err, os.MkdirAll("/disk/upper", 0o755), os.MkdirAll("/disk/work", 0o755)); err != nil {
 		return nil, err
 	}
@@ -123,6 +113,7 @@ func furnish() error {
 			mount{kind: "tmpfs", target: "/run", flags: unix.MS_NOSUID | unix.MS_NODEV, options: "mode=755"},
 			mount{kind: "cgroup2", target: "/sys/fs/cgroup", flags: inert},
 		),
+		offerModules(),
 		os.Symlink("/proc/self/fd", "/dev/fd"),
 		os.Symlink("fd/0", "/dev/stdin"), os.Symlink("fd/1", "/dev/stdout"), os.Symlink("fd/2", "/dev/stderr"),
 	)

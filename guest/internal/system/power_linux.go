@@ -3,6 +3,7 @@ package system
 import (
 	"log"
 	"os"
+	"os/signal"
 	"strconv"
 	"time"
 
@@ -16,8 +17,8 @@ const grace = 10 * time.Second
 func EndProcesses(spared int) {
 	for _, signals := range [][]unix.Signal{{unix.SIGTERM, unix.SIGCONT}, {unix.SIGKILL}} {
 		for _, pid := range programs(spared) {
-			for _, signal := range signals {
-				_ = unix.Kill(pid, signal) // It may have ended.
+			for _, number := range signals {
+				_ = unix.Kill(pid, number) // It may have ended.
 			}
 		}
 		for deadline := time.Now().Add(grace); len(programs(spared)) > 0 && time.Now().Before(deadline); {
@@ -40,15 +41,17 @@ func programs(spared int) []int {
 	return pids
 }
 
-// Freeze leaves a file system as clean as unmounting would, which the overlay on it prevents.
-func Freeze(folder *os.File) {
-	const fifreeze = 0xc0045877
-	if err := unix.IoctlSetInt(int(folder.Fd()), fifreeze, 0); err != nil {
-		log.Print("freezing the disk: ", err)
-	}
+// AwaitPowerSignal returns when a program asks init to reboot, halt or power off, as BusyBox's do.
+func AwaitPowerSignal() (reboot bool) {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2)
+	return <-signals == unix.SIGTERM
 }
 
-// PowerOff does not return.
-func PowerOff() {
+// PowerOff does not return. To the host, a reboot too is the end.
+func PowerOff(reboot bool) {
+	if reboot {
+		log.Fatal(unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART))
+	}
 	log.Fatal(unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF))
 }

@@ -63,7 +63,7 @@ func parseOrigin(origin string) target {
 }
 
 func (r *Relay) dialOrigin(f *flow) (route, error) {
-	if !slices.Contains(r.Intercepted, f.String()) {
+	if !slices.Contains(r.routes.Load().Intercepted, f.String()) {
 		const refusal denial = "credd asked for an origin that it does not intercept"
 		r.Dialer.Deny(f.String(), string(refusal))
 		return route{}, refusal

@@ -39,15 +39,15 @@ type inbox struct {
 }
 
 // ServePorts returns when the supervisor's link fails.
-func (r *Relay) ServePorts(supervisor *os.File, ports []settings.Port) error {
+func (r *Relay) ServePorts(supervisor *os.File) error {
 	p := &publisher{Relay: r, supervisor: supervisor, inboxes: map[sender]*inbox{}}
 	for buffer := make([]byte, len(sender{})+agent.MaxDatagram); ; {
 		message, conn, err := receive(supervisor, buffer)
-		switch {
+		switch ports := r.routes.Load().Ports; {
 		case err != nil:
 			return err
-		case len(message) == 0 || int(message[0]) >= len(ports):
-			return errors.New("the supervisor named a port that is not published")
+		case len(message) == 0 || int(message[0]) >= len(ports) || ports[message[0]].Guest == 0:
+			_ = conn.Close() // It came just before the port was withdrawn.
 		case conn != nil:
 			go p.carryConn(hostConn{conn}, ports[message[0]])
 		case len(message) >= len(sender{}):

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
@@ -18,6 +19,7 @@ import (
 	"quoll/netd/internal/names"
 	"quoll/policies/grant"
 	"quoll/schemas/mux"
+	"quoll/schemas/settings"
 )
 
 const (
@@ -36,16 +38,35 @@ type Relay struct {
 	Dialer *Dialer
 	Book   *names.Book
 
-	// Connections to the Intercepted origins go to Credd, which dials them through us.
-	Intercepted []string
-	Credd       *mux.Session
+	Credd *mux.Session
 
-	// Ruled are the names whose requests must all go through Credd.
-	Ruled []string
-
+	routes    atomic.Pointer[Routes]
 	stack     *stack.Stack
 	slots     chan struct{}
 	exchanges exchanges
+}
+
+// Routes are the settings that can change, beside the grants.
+type Routes struct {
+	// Connections to the Intercepted origins go to credd, which dials them through us.
+	Intercepted []string
+
+	// Ruled are the names whose requests must all go through credd.
+	Ruled []string
+
+	// Ports are the published ones, by number.
+	Ports []settings.Port
+}
+
+// Set returns once nothing more can leave by a flow that would now be refused, or would now go through credd.
+func (r *Relay) Set(policy grant.Policy, routes Routes) {
+	r.routes.Store(&routes)
+	r.Dialer.Grants.Set(policy)
+}
+
+// unlisted reports whether a list of the routes lacks an item. If so, the flow lasts only while it does.
+func (r *Relay) unlisted(f *flow, item string, list func(*Routes) []string) bool {
+	return f.require(func(grant.Policy) bool { return !slices.Contains(list(r.routes.Load()), item) })
 }
 
 // Attach takes every connection and datagram that no socket of the stack's own is for.
@@ -115,7 +136,7 @@ func (r *Relay) forward(request *tcp.ForwarderRequest) {
 }
 
 func (r *Relay) connect(f *flow) (route, error) {
-	if slices.Contains(r.Intercepted, f.String()) && f.require(f.allowedBy) {
+	if !r.unlisted(f, f.String(), func(r *Routes) []string { return r.Intercepted }) && f.require(f.allowedBy) {
 		return r.intercept(f)
 	}
 	return r.Dialer.dial(f)
@@ -125,7 +146,8 @@ func (r *Relay) connect(f *flow) (route, error) {
 // host's loopback or the guest may claim any public name on that port.
 func (r *Relay) check(f *flow, far route) copier {
 	c := claim.Check{Name: f.host(), MustClaim: f.name != "" && (f.port == 80 || f.port == 443), Forward: far.forward}
-	if slices.Contains(r.Ruled, f.name) && f.name != grant.HostName { // Each port of the host's is another server.
+	// Each port of the host's is another server.
+	if f.name != grant.HostName && !r.unlisted(f, f.name, func(r *Routes) []string { return r.Ruled }) {
 		c.NoPlain = "this host has HTTP rules, so it is reached only over HTTPS"
 	}
 	switch {

@@ -3,7 +3,6 @@
 package floor
 
 import (
-	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -75,11 +74,6 @@ func (f *Floor) Resolvers() []string {
 
 // Hosts returns the host's hosts file unread, for netd.
 func Hosts() []byte {
-	file, err := os.Open("/etc/hosts")
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	hosts, _ := io.ReadAll(io.LimitReader(file, maxHostsFile)) // What could be read still serves.
-	return hosts
+	hosts, _ := os.ReadFile("/etc/hosts") // What could be read still serves.
+	return hosts[:min(len(hosts), maxHostsFile)]
 }

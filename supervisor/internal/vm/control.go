@@ -6,6 +6,7 @@ import (
 	"iter"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -15,6 +16,8 @@ import (
 	"quoll/schemas/control"
 	schema "quoll/schemas/link"
 	"quoll/schemas/logs"
+	"quoll/schemas/plan"
+	"quoll/supervisor/internal/floor"
 )
 
 // clientTimeout bounds a client's greeting, and a daemon's taking of a client or a change.
@@ -55,8 +58,9 @@ func (v *VM) serveClient(conn *net.UnixConn) error {
 	greeting, err := control.GreetingCodec.Receive(schema.NewWire(conn, control.MaxGreeting))
 	if err != nil {
 		return err
-	}
-	if !greeting.Exec {
+	} else if greeting.Publish {
+		return v.ports.replace(greeting.Port, conn)
+	} else if !greeting.Exec {
 		_ = conn.SetReadDeadline(time.Time{})
 		<-schema.Serve(conn, capnp.Client(control.Changer_ServerToClient(controller{v}))).Done()
 		return nil
@@ -94,11 +98,11 @@ func (c controller) Status(_ context.Context, call control.Control_status) error
 	} else if c.vm.running.isSet() {
 		status.State = control.Running
 	}
-	for _, child := range c.vm.snapshot() {
-		p, program := child.process, child.program
+	for _, one := range c.vm.snapshot() {
+		p := one.Process
 		status.Processes = append(status.Processes, control.Process{
-			Role: program.Role, Pid: int32(p.Pid), Digest: program.Jail.Digest,
-			LandlockABI: p.LandlockABI, Namespaces: p.Namespaces, Cgroup: program.Cgroup,
+			Role: one.Role, Pid: int32(p.Pid), Digest: one.Jail.Digest,
+			LandlockABI: p.LandlockABI, Namespaces: p.Namespaces, Cgroup: one.Cgroup,
 		})
 	}
 	return answer(call.AllocResults, control.Control_status_Results_TypeID, struct{ Status control.Status }{status})
@@ -107,6 +111,7 @@ func (c controller) Status(_ context.Context, call control.Control_status) error
 func (c controller) Stop(_ context.Context, call control.Control_stop) error {
 	call.Go()
 	if call.Args().Force() {
+		c.vm.stopping.set()
 		c.vm.Kill("the stop was forced")
 	}
 	c.vm.Stop()
@@ -116,8 +121,34 @@ func (c controller) Stop(_ context.Context, call control.Control_stop) error {
 
 func (c controller) Change(_ context.Context, call control.Changer_change) error {
 	change, err := control.ChangeCodec.Extract(call.Args())
-	if err != nil {
-		return err
+	if err == nil && change.Role != "" {
+		err = c.vm.change(change)
 	}
-	return c.vm.change(change)
+	if err == nil && change.Kind != "" {
+		c.vm.journal.Record(control.Event{Kind: change.Kind, Target: change.Target, Reason: change.Note})
+	}
+	return err
+}
+
+// change hands a change to a daemon, and keeps it for that daemon's successors.
+func (v *VM) change(change control.Change) error {
+	v.spawning.Lock()
+	defer v.spawning.Unlock()
+	i := slices.IndexFunc(v.plan.Programs, func(p plan.Program) bool { return p.Role == change.Role })
+	c := v.children[change.Role] // Only a spawn writes the map.
+	if c == nil || len(v.plan.Programs[i].Settings) > plan.MaxMessage/2 {
+		return errors.New("it can take no more changes")
+	} else if change.Role == netd {
+		v.floor.Store(floor.New(change.Floor))
+	}
+	v.plan.Programs[i].Settings = slices.Concat(v.plan.Programs[i].Settings, change.Settings)
+	for _, blob := range [][]byte{slices.Clone(change.Settings), nil} { // It asks for the second once the first is in force.
+		select {
+		case c.Changes <- blob:
+		case <-c.Exited:
+		case <-time.After(clientTimeout):
+			c.Kill()
+		}
+	}
+	return nil
 }

@@ -3,8 +3,6 @@
 package vm
 
 import (
-	"syscall"
-
 	"quoll/schemas/control"
 	"quoll/schemas/plan"
 )
@@ -43,10 +41,9 @@ var daemons = []string{vmmd, fsd, netd, credd}
 
 // A link is a socketpair. Each process knows its end by the link's name.
 type link struct {
-	name   string
-	first  string
-	second string
-	kind   int
+	name, first, second string
+	// datagrams: it keeps messages apart. The others are streams.
+	datagrams bool
 
 	// dialled: the first process is not given its end at fork, but when it connects to the link's name.
 	dialled bool
@@ -55,23 +52,19 @@ type link struct {
 	kept bool
 }
 
-const (
-	stream   = syscall.SOCK_STREAM
-	datagram = syscall.SOCK_DGRAM
-)
-
 // links is the whole process graph. Two processes with no row here cannot talk.
 var links = []link{
-	{name: "supervisor", first: supervisor, second: vmmd, kind: stream},
-	{name: "supervisor", first: supervisor, second: netd, kind: stream},
-	{name: "supervisor", first: supervisor, second: fsd, kind: stream},
-	{name: "supervisor", first: supervisor, second: credd, kind: stream},
-	{name: "clients", first: supervisor, second: vmmd, kind: stream},             // exec connections, by SCM_RIGHTS
-	{name: "ports", first: supervisor, second: netd, kind: datagram, kept: true}, // what comes to published ports
-	{name: "intercept", first: netd, second: credd, kind: stream},                // TLS bytes, both ways
-	{name: "monitor", first: hypervisor, second: vmmd, kind: stream},
-	{name: "console", first: hypervisor, second: vmmd, kind: stream},
-	{name: "agent", first: hypervisor, second: vmmd, kind: stream, dialled: true},
-	{name: "files", first: hypervisor, second: fsd, kind: stream, dialled: true},
-	{name: "nic", first: hypervisor, second: netd, kind: datagram, kept: true},
+	{name: "supervisor", first: supervisor, second: vmmd},
+	{name: "supervisor", first: supervisor, second: netd},
+	{name: "supervisor", first: supervisor, second: fsd},
+	{name: "supervisor", first: supervisor, second: credd},
+	{name: "clients", first: supervisor, second: vmmd},                            // exec connections, by SCM_RIGHTS
+	{name: "output", first: supervisor, second: vmmd},                             // lines for the file that `quoll logs` reads
+	{name: "ports", first: supervisor, second: netd, datagrams: true, kept: true}, // what comes to published ports
+	{name: "intercept", first: netd, second: credd},                               // TLS bytes, both ways
+	{name: "monitor", first: hypervisor, second: vmmd},
+	{name: "console", first: hypervisor, second: vmmd},
+	{name: "agent", first: hypervisor, second: vmmd, dialled: true},
+	{name: "files", first: hypervisor, second: fsd, dialled: true},
+	{name: "nic", first: hypervisor, second: netd, datagrams: true, kept: true},
 }

@@ -9,19 +9,20 @@ import (
 	"capnproto.org/go/capnp/v3/pogs"
 
 	"quoll/schemas/control"
+	"quoll/schemas/journal"
+	"quoll/supervisor/internal/child"
 	"quoll/supervisor/internal/floor"
-	"quoll/supervisor/internal/journal"
 )
 
 // A parent is all that one child can ask of the supervisor. control.capnp describes each call.
 type parent struct {
-	child *child
+	child *child.Child
 	vm    *VM
 }
 
 // capability has only the methods of the child's own interface.
 func (p parent) capability() capnp.Client {
-	switch p.child.program.Role {
+	switch p.child.Role {
 	case vmmd:
 		return capnp.Client(control.VmmdParent_ServerToClient(p))
 	case netd:
@@ -33,13 +34,13 @@ func (p parent) capability() capnp.Client {
 }
 
 func (p parent) Settings(_ context.Context, call control.Parent_settings) error {
-	return answer(call.AllocResults, control.Parent_settings_Results_TypeID, struct{ Blob []byte }{p.child.program.Settings})
+	return answer(call.AllocResults, control.Parent_settings_Results_TypeID, struct{ Blob []byte }{p.child.Settings})
 }
 
 func (p parent) AwaitChange(ctx context.Context, call control.Follower_awaitChange) error {
 	call.Go()
 	select {
-	case blob := <-p.child.changes:
+	case blob := <-p.child.Changes:
 		return answer(call.AllocResults, control.Follower_awaitChange_Results_TypeID, struct{ Blob []byte }{blob})
 	case <-ctx.Done():
 		return ctx.Err()
@@ -49,7 +50,7 @@ func (p parent) AwaitChange(ctx context.Context, call control.Follower_awaitChan
 func (p parent) Ready(context.Context, control.Parent_ready) error {
 	p.vm.mu.Lock()
 	defer p.vm.mu.Unlock()
-	p.vm.unready = slices.DeleteFunc(p.vm.unready, func(role string) bool { return role == p.child.program.Role })
+	p.vm.unready = slices.DeleteFunc(p.vm.unready, func(role string) bool { return role == p.child.Role })
 	if len(p.vm.unready) == 0 {
 		p.vm.running.set()
 	}
@@ -61,7 +62,7 @@ func (p parent) Record(_ context.Context, call control.Parent_record) error {
 	if err := pogs.Extract(&args, control.Parent_record_Params_TypeID, capnp.Struct(call.Args())); err != nil {
 		return err
 	}
-	role := p.child.program.Role
+	role := p.child.Role
 	if !slices.Contains(processes[role].events, args.Event.Kind) {
 		return fmt.Errorf("%s may not record that kind of event", role)
 	}

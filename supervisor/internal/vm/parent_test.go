@@ -14,6 +14,7 @@ import (
 	"quoll/schemas/control"
 	schema "quoll/schemas/link"
 	"quoll/schemas/plan"
+	"quoll/supervisor/internal/child"
 )
 
 // as returns what a child with that role holds, of a VM in which nothing runs.
@@ -23,7 +24,7 @@ func as(t *testing.T, role string) (capnp.Client, *VM) {
 	v, err := New(p)
 	require.NoError(t, err)
 	near, far := net.Pipe()
-	schema.Serve(far, parent{newChild(p, plan.Program{Role: role}), v}.capability())
+	schema.Serve(far, parent{child.New(p, plan.Program{Role: role}), v}.capability())
 	conn := schema.Connect(near)
 	t.Cleanup(func() { _ = conn.Close() })
 	client := conn.Bootstrap(t.Context())
@@ -64,7 +65,7 @@ func TestOnlyVmmdMaySpawnTheHypervisorAndOnlyOnce(t *testing.T) {
 func TestAWireIsGivenOnlyToItsHolderAndOnlyOnce(t *testing.T) {
 	_, v := as(t, vmmd)
 	ask := func(role, name string, connects ...string) bool {
-		wire := warden{newChild(v.plan, plan.Program{Role: role, Jail: plan.Jail{Connects: connects}}), v}.Wire(name)
+		wire := warden{child.New(v.plan, plan.Program{Role: role, Jail: plan.Jail{Connects: connects}}), v}.Wire(name)
 		return wire.Close() == nil
 	}
 	assert.False(t, ask(hypervisor, "agent"), "its policy must list it")
@@ -75,7 +76,7 @@ func TestAWireIsGivenOnlyToItsHolderAndOnlyOnce(t *testing.T) {
 }
 
 func TestAPeerIsKnownByItsUID(t *testing.T) {
-	near, far, err := schema.Socketpair(stream)
+	near, far, err := schema.Socketpair(syscall.SOCK_STREAM)
 	require.NoError(t, err)
 	defer func() { _, _ = syscall.Close(near), syscall.Close(far) }()
 	assert.True(t, peerIs(near, os.Geteuid()))

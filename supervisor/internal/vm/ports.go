@@ -2,11 +2,15 @@ package vm
 
 import (
 	"encoding/binary"
+	"errors"
 	"hash/maphash"
+	"io"
 	"net"
 	"net/netip"
 	"os"
+	"sync"
 	"sync/atomic"
+	"syscall"
 )
 
 // ports keeps the published sockets from netd. Each message on its link starts with a port's number.
@@ -15,6 +19,8 @@ import (
 type ports struct {
 	link  *net.UnixConn
 	peers [1 << 16]atomic.Pointer[peer] // by ticket; a newcomer may displace another
+	open  [1 << 8]io.Closer             // by number, under mu
+	mu    sync.Mutex
 }
 
 type peer struct {
@@ -24,10 +30,10 @@ type peer struct {
 
 var seed = maphash.MakeSeed()
 
-// Publish serves listening TCP sockets and bound UDP ones, for as long as the supervisor runs.
+// Publish serves listening TCP sockets and bound UDP ones, and netd's answers.
 func (v *VM) Publish(sockets []int) {
 	for number, fd := range sockets {
-		go v.ports.serve(byte(number), os.NewFile(uintptr(fd), "port"))
+		v.ports.serve(byte(number), fd)
 	}
 	go func() {
 		for message := make([]byte, 1<<16); ; {
@@ -40,18 +46,54 @@ func (v *VM) Publish(sockets []int) {
 	}()
 }
 
-func (p *ports) serve(number byte, file *os.File) {
+// replace takes the socket that a client sends, if it sends one.
+func (p *ports) replace(number byte, client *net.UnixConn) error {
+	rights := make([]byte, syscall.CmsgSpace(4))
+	_, size, _, _, err := client.ReadMsgUnix([]byte{0}, rights)
+	fds := []int{-1}
+	if attached, _ := syscall.ParseSocketControlMessage(rights[:size]); len(attached) > 0 {
+		fds, err = syscall.ParseUnixRights(&attached[0])
+	}
+	if err == nil {
+		p.serve(number, fds[0])
+		_, err = client.Write([]byte{0})
+	}
+	return err
+}
+
+// serve closes the socket that had the number. A negative fd leaves it at that.
+func (p *ports) serve(number byte, fd int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.open[number] != nil {
+		_ = p.open[number].Close()
+	}
+	if fd < 0 {
+		return
+	}
+	file := os.NewFile(uintptr(fd), "port")
+	defer file.Close()
 	listener, _ := net.FileListener(file) // It is one or the other.
 	packets, _ := net.FilePacketConn(file)
 	if listener, ok := listener.(*net.TCPListener); ok {
-		for conn := range accepted(listener.AcceptTCP) {
-			raw, _ := conn.SyscallConn() // It is open.
-			_, _ = pass(p.link, number, raw), conn.Close()
-		}
+		p.open[number] = listener
+		go func() {
+			for conn := range accepted(listener.AcceptTCP) {
+				raw, _ := conn.SyscallConn() // It is open.
+				_, _ = pass(p.link, number, raw), conn.Close()
+			}
+		}()
+	} else if socket, ok := packets.(*net.UDPConn); ok {
+		p.open[number] = socket
+		go p.relay(number, socket)
 	}
-	socket, _ := packets.(*net.UDPConn)
-	for message := append([]byte{number}, make([]byte, 1<<16)...); socket != nil; {
-		if n, addr, err := socket.ReadFromUDPAddrPort(message[9:]); err == nil {
+}
+
+func (p *ports) relay(number byte, socket *net.UDPConn) {
+	for message := append([]byte{number}, make([]byte, 1<<16)...); ; {
+		if n, addr, err := socket.ReadFromUDPAddrPort(message[9:]); errors.Is(err, net.ErrClosed) {
+			return
+		} else if err == nil {
 			ticket := maphash.Comparable(seed, peer{socket, addr})
 			p.peers[uint16(ticket)].Store(&peer{socket, addr})
 			binary.BigEndian.PutUint64(message[1:], ticket)

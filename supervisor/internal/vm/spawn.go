@@ -12,6 +12,7 @@ import (
 	schema "quoll/schemas/link"
 	"quoll/schemas/logs"
 	"quoll/schemas/plan"
+	"quoll/supervisor/internal/child"
 	"quoll/supervisor/internal/jail"
 )
 
@@ -26,7 +27,7 @@ func (v *VM) spawnLocked(role string, args []string) error {
 	if i < 0 || v.ending.isSet() || role == hypervisor && v.lifeline == nil {
 		return fmt.Errorf("%s cannot be started now", role)
 	}
-	c := newChild(v.plan, v.plan.Programs[i])
+	c := child.New(v.plan, v.plan.Programs[i])
 	ends, release := v.wiring.atFork(role)
 	defer release()
 	spec := jail.Spec{
@@ -38,10 +39,10 @@ func (v *VM) spawnLocked(role string, args []string) error {
 		spec.Lifeline, v.lifeline = v.lifeline, nil
 		defer closeAll(spec.Lifeline)
 	}
-	if err := c.start(spec, v.log); err != nil {
+	if err := c.Start(spec, v.log); err != nil {
 		return err
 	}
-	v.log.Info("started", logs.String("process", role), logs.Int("pid", c.process.Pid))
+	v.log.Info("started", logs.String("process", role), logs.Int("pid", c.Process.Pid))
 	v.mu.Lock()
 	v.children[role] = c
 	v.mu.Unlock()
@@ -53,11 +54,11 @@ func (v *VM) spawnLocked(role string, args []string) error {
 }
 
 // outlive does what the process table says for a child's death.
-func (v *VM) outlive(c *child) {
-	<-c.exited
-	role := c.program.Role
-	v.log.Info(c.fate(), logs.String("process", role))
-	if role == hypervisor || role != vmmd && c.state.Success() {
+func (v *VM) outlive(c *child.Child) {
+	<-c.Exited
+	role := c.Role
+	v.log.Info(c.Fate(), logs.String("process", role))
+	if role == hypervisor || role != vmmd && c.State.Success() {
 		// A daemon leaves quietly when its peer has gone, and that peer's death says more.
 		select {
 		case <-v.ending.Done():
@@ -68,7 +69,7 @@ func (v *VM) outlive(c *child) {
 	case role == vmmd:
 		v.ending.set()
 	case group == nil || !v.running.isSet():
-		v.Kill(c.fate())
+		v.Kill(c.Fate())
 	default:
 		if err := v.restart(c, group); err != nil {
 			v.Kill(err.Error())
@@ -76,7 +77,7 @@ func (v *VM) outlive(c *child) {
 	}
 }
 
-func (v *VM) restart(dead *child, group []string) error {
+func (v *VM) restart(dead *child.Child, group []string) error {
 	v.spawning.Lock()
 	defer v.spawning.Unlock()
 	children := v.snapshot()
@@ -85,13 +86,13 @@ func (v *VM) restart(dead *child, group []string) error {
 	}
 	if !v.restarts.Allow() {
 		v.Stop()
-		v.journal.Record(control.Event{Kind: control.EventRestart, Target: dead.program.Role, Reason: "given up on: " + dead.fate()})
+		v.journal.Record(control.Event{Kind: control.EventRestart, Target: dead.Role, Reason: "given up on: " + dead.Fate()})
 		return nil
 	}
-	v.journal.Record(control.Event{Kind: control.EventRestart, Target: dead.program.Role, Reason: dead.fate()})
+	v.journal.Record(control.Event{Kind: control.EventRestart, Target: dead.Role, Reason: dead.Fate()})
 	for _, c := range children {
-		if slices.Contains(group, c.program.Role) {
-			c.kill()
+		if slices.Contains(group, c.Role) {
+			c.Kill()
 		}
 	}
 	errs := []error{v.wiring.renew(group)}
@@ -103,31 +104,27 @@ func (v *VM) restart(dead *child, group []string) error {
 
 // A warden gives a child what its policy's connect rules say, and journals the rest.
 type warden struct {
-	child *child
+	child *child.Child
 	vm    *VM
 }
 
-func (w warden) may(target string) bool {
-	return slices.Contains(w.child.program.Jail.Connects, target)
-}
-
 func (w warden) Wire(name string) *os.File {
-	if !w.may(name) {
+	if !slices.Contains(w.child.Jail.Connects, name) {
 		return nil
 	}
-	return w.vm.wiring.take(w.child.program.Role, func(l link) bool { return l.dialled && l.name == name })
+	return w.vm.wiring.take(w.child.Role, func(l link) bool { return l.dialled && l.name == name })
 }
 
 func (w warden) Permits(dst netip.AddrPort, udp bool) bool {
-	return w.may("floor") && w.vm.floor.Load().Permits(dst, udp)
+	return slices.Contains(w.child.Jail.Connects, "floor") && w.vm.floor.Load().Permits(dst, udp)
 }
 
 func (w warden) Refused(target string) {
-	reason := "the supervisor refused to connect " + w.child.program.Role
+	reason := "the supervisor refused to connect " + w.child.Role
 	w.vm.journal.RecordFor(supervisor, control.Event{Kind: control.EventDeny, Target: target, Reason: reason})
 }
 
 func (w warden) Violated(call int) {
 	w.child.Violated(call)
-	w.vm.journal.Record(control.Event{Kind: control.EventViolation, Target: w.child.program.Role, Reason: *w.child.violation.Load()})
+	w.vm.journal.Record(control.Event{Kind: control.EventViolation, Target: w.child.Role, Reason: *w.child.Violation.Load()})
 }

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -18,10 +19,11 @@ import (
 	"golang.org/x/time/rate"
 
 	"quoll/schemas/control"
+	"quoll/schemas/journal"
 	"quoll/schemas/logs"
 	"quoll/schemas/plan"
+	"quoll/supervisor/internal/child"
 	"quoll/supervisor/internal/floor"
-	"quoll/supervisor/internal/journal"
 )
 
 const (
@@ -48,6 +50,8 @@ type VM struct {
 	files    map[string][]plan.File
 	restarts *rate.Limiter
 	clients  *net.UnixConn
+	output   *net.UnixConn
+	keeping  sync.WaitGroup // that output
 	ports    ports
 	lifeline []*os.File
 
@@ -61,7 +65,7 @@ type VM struct {
 	spawning sync.Mutex // held while a child starts, so that none slips past the end
 
 	mu          sync.Mutex
-	children    map[string]*child
+	children    map[string]*child.Child
 	unready     []string
 	cause       string // why the supervisor ended the VM, if it did
 	vmmdSaid    string
@@ -87,28 +91,34 @@ func New(p *plan.Plan) (*VM, error) {
 		plan: p, wiring: wiring{ends: map[end]*os.File{}}, files: map[string][]plan.File{},
 		restarts: rate.NewLimiter(rate.Every(restartInterval), restartBurst),
 		running:  newLatch(), stopping: newLatch(), ending: newLatch(), ended: newLatch(), abandoned: newLatch(),
-		children: map[string]*child{}, unready: slices.Clone(daemons),
+		children: map[string]*child.Child{}, unready: slices.Clone(daemons),
 	}
 	for _, program := range p.Programs {
-		v.files[program.Role] = inherited(program)
+		v.files[program.Role] = child.Inherited(program)
 	}
 	v.floor.Store(floor.New(p.Floor))
-	var logErr, journalErr, clientsErr, portsErr error
-	v.log, logErr = journal.OpenLog(filepath.Join(p.Folder, control.LogName))
+	var journalErr, clientsErr, portsErr, outputErr error
+	v.log = logs.New(journal.File(filepath.Join(p.Folder, control.LogName)), "time")
 	v.journal, journalErr = journal.Open(*p, v.log)
-	if err := errors.Join(logErr, journalErr, v.wiring.renew(daemons)); err != nil {
+	if err := errors.Join(journalErr, v.wiring.renew(daemons)); err != nil {
 		return nil, err
 	}
 	v.clients, clientsErr = v.wiring.own("clients", vmmd)
 	v.ports.link, portsErr = v.wiring.own("ports", netd)
+	v.output, outputErr = v.wiring.own("output", vmmd)
 	r, w, err := os.Pipe()
 	v.lifeline = []*os.File{r, w}
 	v.files[vmmd] = append(v.files[vmmd], plan.File{Name: "lifeline", File: r}, plan.File{Name: "lifeline", File: w})
-	return v, errors.Join(clientsErr, portsErr, err)
+	return v, errors.Join(clientsErr, portsErr, outputErr, err)
 }
 
 // Start returns when the guest is ready, or when the VM has failed and ended.
 func (v *VM) Start() plan.Outcome {
+	v.keeping.Go(func() {
+		for lines := bufio.NewScanner(v.output); lines.Scan(); {
+			_, _ = fmt.Fprintln(journal.File(filepath.Join(v.plan.Folder, control.OutputName)), lines.Text()) // A full disk loses it.
+		}
+	})
 	for _, role := range daemons {
 		if err := v.spawn(role, nil); err != nil {
 			v.Kill(err.Error())
@@ -118,7 +128,7 @@ func (v *VM) Start() plan.Outcome {
 	case <-v.running.Done():
 		missing := ""
 		for _, c := range v.snapshot() {
-			missing = cmp.Or(missing, c.process.NoNamespaces)
+			missing = cmp.Or(missing, c.Process.NoNamespaces)
 		}
 		v.journal.Record(control.Event{Kind: control.EventStart, Reason: strings.Trim(missing+"; "+v.plan.NoCgroup, "; ")})
 		return plan.Outcome{NoNamespaces: missing}
@@ -134,10 +144,9 @@ func (v *VM) Start() plan.Outcome {
 
 // Stop asks the guest to shut down.
 func (v *VM) Stop() {
-	if !v.running.isSet() {
+	if v.stopping.set(); !v.running.isSet() {
 		v.Kill("it was stopped while starting")
 	}
-	v.stopping.set()
 	time.AfterFunc(stopTimeout, func() { v.Kill("vmmd did not stop the guest in time, so the stop was forced") })
 }
 
@@ -158,13 +167,15 @@ func (v *VM) Wait() string {
 	defer v.spawning.Unlock()
 	children := v.snapshot()
 	for _, c := range children {
-		_ = c.process.Kill()
+		_ = c.Process.Kill()
 	}
 	for _, c := range children {
-		<-c.exited
+		<-c.Exited
 	}
+	_ = v.output.CloseRead() // What has been sent can still be read.
+	v.keeping.Wait()
 	reason := v.explain()
-	v.journal.Record(control.Event{Kind: control.EventStop, Reason: reason})
+	v.journal.Record(control.Event{Kind: control.EventStop, Reason: reason, Failed: v.forced && !v.stopping.isSet()})
 	v.ended.set()
 	return reason
 }
@@ -174,21 +185,21 @@ func (v *VM) explain() string {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	driver, machine := v.children[vmmd], v.children[hypervisor]
-	v.forced = driver == nil || !driver.state.Success()
+	v.forced = driver == nil || !driver.State.Success()
 	switch {
-	case machine != nil && machine.violation.Load() != nil:
-		return machine.fate()
+	case machine != nil && machine.Violation.Load() != nil:
+		return machine.Fate()
 	case v.cause != "" || driver == nil:
 		return v.cause
 	case v.vmmdSaid == "":
-		return driver.fate()
+		return driver.Fate()
 	case v.forced && machine != nil:
-		return v.vmmdSaid + below(machine.tail)
+		return v.vmmdSaid + child.Below(machine.Tail)
 	}
 	return v.vmmdSaid
 }
 
-func (v *VM) snapshot() []*child {
+func (v *VM) snapshot() []*child.Child {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return slices.Collect(maps.Values(v.children))

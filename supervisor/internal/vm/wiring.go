@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"syscall"
 
 	schema "quoll/schemas/link"
 	"quoll/schemas/plan"
@@ -29,7 +30,7 @@ func (w *wiring) renew(roles []string) error {
 		if !slices.Contains(roles, l.second) || l.kept && w.ends[end{l, l.second}] != nil {
 			continue
 		}
-		first, second, err := schema.Socketpair(l.kind)
+		first, second, err := schema.Socketpair(map[bool]int{false: syscall.SOCK_STREAM, true: syscall.SOCK_DGRAM}[l.datagrams])
 		if err != nil {
 			return err
 		}

@@ -1,10 +1,10 @@
 package machine
 
 import (
-	"bytes"
+	"errors"
 	"fmt"
 	"io"
-	"strings"
+	"time"
 
 	"quoll/schemas/agent"
 	"quoll/schemas/control"
@@ -16,6 +16,13 @@ import (
 // maxCommands bounds the commands that run at once. Each can make us buffer a stream's window.
 const maxCommands = 256
 
+const (
+	statusFailed = 125
+
+	// pingTimeout is longer than the quoll command waits.
+	pingTimeout = 2 * time.Second
+)
+
 func (m *Machine) serveClients() {
 	slots := make(chan struct{}, maxCommands)
 	for conn := range m.Clients {
@@ -26,18 +33,59 @@ func (m *Machine) serveClients() {
 				return
 			}
 			sink := client{agent.ExecWire(conn)}
-			select {
-			case slots <- struct{}{}:
-				defer func() { <-slots }()
-			default:
-				_ = sink.Exit(125, fmt.Sprint("this VM is running ", maxCommands, " commands already; wait for one to end"))
-				return
+			if command.Errand == agent.Errand_run {
+				select {
+				case slots <- struct{}{}:
+					defer func() { <-slots }()
+				default:
+					_ = sink.Exit(statusFailed, fmt.Sprint("this VM is running ", maxCommands, " commands already; wait for one to end"))
+					return
+				}
 			}
-			if err := m.exec(command, conn, sink); err != nil {
+			if err := m.serve(command, conn, sink); err != nil {
 				logs.Stderr.Warn("a command was cut off", logs.Err(err))
 			}
 		}()
 	}
+}
+
+func (m *Machine) serve(command agent.Command, conn io.ReadWriteCloser, sink client) (err error) {
+	switch command.Errand {
+	case agent.Errand_run:
+		return m.exec(command, conn, sink)
+	case agent.Errand_attach:
+		return m.own.attach(command, conn)
+	case agent.Errand_ping:
+		err = m.ping()
+	case agent.Errand_update:
+		var setup agent.Setup
+		if setup, err = agent.SetupCodec.Receive(link.NewWire(conn, agent.MaxRequest)); err == nil {
+			err = m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_update, Update: &setup})
+		}
+	}
+	if err != nil {
+		return sink.Exit(statusFailed, err.Error())
+	}
+	return sink.Exit(0, "")
+}
+
+// ping has one question out at a time, so that a frozen guest piles up neither those nor clients.
+func (m *Machine) ping() error {
+	timeout, answered := time.After(pingTimeout), make(chan error, 1)
+	select {
+	case m.pinging <- struct{}{}:
+		go func() {
+			answered <- m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_hello})
+			<-m.pinging
+		}()
+		select {
+		case err := <-answered:
+			return err
+		case <-timeout:
+		}
+	case <-timeout:
+	}
+	return errors.New("the guest does not answer")
 }
 
 // A client is a guest.Sink that passes Outputs on to the quoll command.
@@ -49,42 +97,6 @@ func (c client) Data(channel agent.Channel, data []byte) error {
 func (c client) Consumed(count uint32) error { return agent.SendConsumed(c.wire, count) }
 func (c client) Exit(status uint8, failure string) error {
 	return agent.SendExit(c.wire, status, failure)
-}
-
-// runCommand runs the VM's own command, with no input, and says how it ended.
-func (m *Machine) runCommand() string {
-	endStdin, err := link.Build(agent.NewRootInput, func(i agent.Input) error { i.SetEndStdin(); return nil })
-	never, hold := io.Pipe()
-	defer hold.Close()
-	output, sink := io.Pipe()
-	defer sink.Close()
-	go new(Transcript).Log("output", output)
-	result := &logged{output: sink}
-	if err == nil {
-		err = m.exec(*m.Command, io.MultiReader(bytes.NewReader(endStdin), never), result)
-	}
-	if err != nil {
-		return fmt.Sprint("its command was cut off: ", err)
-	}
-	return result.ending
-}
-
-// logged is a guest.Sink for a command that nobody is attached to.
-type logged struct {
-	output io.Writer
-	ending string
-}
-
-func (l *logged) Data(_ agent.Channel, data []byte) error {
-	_, err := l.output.Write(data)
-	return err
-}
-
-func (l *logged) Consumed(uint32) error { return nil }
-
-func (l *logged) Exit(status uint8, failure string) error {
-	l.ending = strings.TrimSuffix(fmt.Sprintf("its command exited with status %d: %s", status, failure), ": ")
-	return nil
 }
 
 // exec journals the program's name alone: arguments may hold what the user would not have kept.

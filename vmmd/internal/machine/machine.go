@@ -31,6 +31,9 @@ func DeadlinesFor(trial bool) Deadlines {
 // ErrSilent means that the guest never spoke.
 var ErrSilent = errors.New("the guest did not boot")
 
+// ErrReset is how a panic looks too. Only the console tells them apart.
+var ErrReset = errors.New("the guest rebooted")
+
 // A Supervisor is what the machine reports to.
 type Supervisor interface {
 	Ready() error
@@ -45,7 +48,13 @@ type Machine struct {
 	Setup      agent.Setup
 
 	// Command, if set, runs at boot, and the guest is shut down when it ends.
-	Command *agent.Command
+	// Its output goes to Output. Unless KeepStdin is set, it has no input.
+	Command   *agent.Command
+	Output    io.Writer
+	KeepStdin bool
+
+	// ClockJumps yields when the guest should be told the time.
+	ClockJumps <-chan struct{}
 
 	// Timeout, if set, is how long the guest runs before it is shut down.
 	Timeout time.Duration
@@ -56,7 +65,9 @@ type Machine struct {
 	// Stop closes when the guest should shut down.
 	Stop <-chan struct{}
 
-	guest *guest.Guest
+	guest   *guest.Guest
+	own     ownCommand
+	pinging chan struct{}
 }
 
 // Run returns how the guest ended if that was in good order, and otherwise an error. The guest may
@@ -86,7 +97,6 @@ func (m *Machine) Run() (string, error) {
 	if err := m.Supervisor.Ready(); err != nil {
 		return "", err
 	}
-	go m.serveClients()
 	return m.watch(ended)
 }
 
@@ -100,7 +110,7 @@ func (m *Machine) await(deadline time.Duration, ended <-chan hypervisor.End, ste
 		}
 		return err
 	case end := <-ended:
-		return errors.New(endings[end])
+		return endings[end]
 	case <-m.Stop:
 		return errors.New("it was stopped")
 	case <-time.After(deadline):
@@ -108,27 +118,40 @@ func (m *Machine) await(deadline time.Duration, ended <-chan hypervisor.End, ste
 	}
 }
 
-var endings = map[hypervisor.End]string{
-	hypervisor.Vanished:   "the hypervisor ended unexpectedly",
-	hypervisor.PoweredOff: "the guest powered itself off",
-	hypervisor.Reset:      "the guest rebooted, or its kernel panicked",
+var endings = map[hypervisor.End]error{
+	hypervisor.Vanished:   errors.New("the hypervisor ended unexpectedly"),
+	hypervisor.PoweredOff: errors.New("the guest powered itself off"),
+	hypervisor.Reset:      ErrReset,
 }
 
 // explainLoss prefers the hypervisor's account, since the wire closes whenever the guest ends.
 func explainLoss(err error, ended <-chan hypervisor.End) error {
 	select {
 	case end := <-ended:
-		return errors.New(endings[end])
+		return endings[end]
 	case <-time.After(time.Second):
 		return fmt.Errorf("the guest's agent was lost: %w", err)
 	}
 }
 
-func (m *Machine) watch(ended <-chan hypervisor.End) (string, error) {
-	finished, lost := make(chan string, 1), make(chan error, 1)
-	if m.Command != nil {
-		go func() { finished <- m.runCommand() }()
+// byItself takes a guest that has powered itself off to have ended in good order.
+func byItself(ending error) (string, error) {
+	if errors.Is(ending, endings[hypervisor.PoweredOff]) {
+		return ending.Error(), nil
 	}
+	return "", ending
+}
+
+func (m *Machine) watch(ended <-chan hypervisor.End) (string, error) {
+	var finished <-chan string
+	if m.Command != nil {
+		finished = m.startCommand()
+	}
+	lost, over := make(chan error, 1), make(chan struct{})
+	defer close(over)
+	m.pinging = make(chan struct{}, 1)
+	go m.serveClients()
+	go m.keepTime(over)
 	go func() { lost <- m.guest.Lost() }()
 
 	var expired <-chan time.Time
@@ -143,15 +166,15 @@ func (m *Machine) watch(ended <-chan hypervisor.End) (string, error) {
 		reason = fmt.Sprint("it timed out after ", m.Timeout)
 	case reason = <-finished:
 	case end := <-ended:
-		return "", errors.New(endings[end])
+		return byItself(endings[end])
 	case err := <-lost:
-		return "", explainLoss(err, ended)
+		return byItself(explainLoss(err, ended))
 	}
 	go func() { _ = m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_shutdown}) }() // It is never answered.
 	select {
 	case end := <-ended:
 		if end != hypervisor.PoweredOff {
-			return "", errors.New(endings[end])
+			return "", endings[end]
 		}
 		return reason, nil
 	case <-time.After(m.Deadlines.Stop):

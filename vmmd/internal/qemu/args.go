@@ -2,6 +2,7 @@ package qemu
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"quoll/schemas/agent"
@@ -27,7 +28,11 @@ func arguments(machine settings.Vmmd) []string {
 	for _, d := range machine.Descriptors {
 		fd[d.Name] = d.Number
 	}
-	disk := func(name, options string) []string {
+	disk := func(name string, readOnly bool) []string {
+		options := "discard=unmap"
+		if readOnly {
+			options = "read-only=on"
+		}
 		return []string{
 			"-add-fd", fmt.Sprintf("fd=%d,set=%[1]d", fd[name]),
 			"-blockdev", fmt.Sprintf("driver=file,node-name=%s,filename=/dev/fdset/%d,locking=off,%s", name, fd[name], options),
@@ -52,8 +57,12 @@ func arguments(machine settings.Vmmd) []string {
 		"-chardev", fmt.Sprint("socket,id=monitor,fd=", fd["monitor"]), "-mon", "chardev=monitor,mode=control",
 		"-chardev", fmt.Sprint("socket,id=console,fd=", fd["console"]), "-serial", "chardev:console",
 		"-device", "virtio-serial-device,max_ports=3",
+		"-device", "virtio-balloon-device,free-page-reporting=on",
 		"-netdev", fmt.Sprint("socket,id=nic,fd=", fd["nic"]), "-device", nicDevice(),
 	}
-	args = append(args, disk(agent.ImageSerial, "read-only=on")...)
-	return append(args, disk(agent.DiskSerial, "discard=unmap")...)
+	for i, readOnly := range machine.VolumesReadOnly {
+		fd[agent.VolumeSerial(i)] = fd["volume"] + int32(i)
+		args = append(args, disk(agent.VolumeSerial(i), readOnly)...)
+	}
+	return slices.Concat(args, disk(agent.ImageSerial, true), disk(agent.DiskSerial, false), disk(agent.ModulesSerial, true))
 }

@@ -5,6 +5,7 @@ package journal
 import (
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"strings"
 	"sync"
@@ -30,10 +31,11 @@ const (
 type Journal struct {
 	log logs.Logger
 
-	mu      sync.Mutex
-	file    *file
-	line    control.JournalLine
-	budgets map[string]*budget
+	mu       sync.Mutex
+	file     File
+	journald string
+	line     control.JournalLine
+	budgets  map[string]*budget
 }
 
 // A budget counts what it refuses.
@@ -54,10 +56,10 @@ func (b *budget) take() bool {
 
 // Open continues the plan's journal. What cannot be written there is noted in the log.
 func Open(p plan.Plan, log logs.Logger) (*Journal, error) {
-	file, err := openFile(p.Journal)
+	_, err := File(p.Journal).Write(nil)
 	host, _ := os.Hostname() // The journal does without.
 	line := control.JournalLine{Version: control.JournalVersion, Sequence: p.LastSequence, Host: host, UID: os.Getuid(), VM: p.Name, VMID: p.ID}
-	return &Journal{log: log, file: file, line: line, budgets: map[string]*budget{}}, err
+	return &Journal{log: log, file: File(p.Journal), journald: p.Journald, line: line, budgets: map[string]*budget{}}, err
 }
 
 // Record adds an event of the supervisor's own, after the counts of any that were dropped.
@@ -96,8 +98,21 @@ func (j *Journal) write(source string, e control.Event) {
 	}
 	j.line.Sequence++
 	j.line.Time, j.line.Source, j.line.Event = time.Now().UTC(), source, e
-	if err := json.NewEncoder(j.file).Encode(j.line); err != nil {
+	text, _ := json.Marshal(j.line) // It is plain data, and comes to one line.
+	if _, err := j.file.Write(append(text, '\n')); err != nil {
 		j.log.Warn("cannot write the journal", logs.Err(err))
+	}
+	if j.journald == "" {
+		return
+	}
+	conn, err := net.DialUnix("unixgram", nil, &net.UnixAddr{Name: j.journald})
+	if err == nil {
+		defer conn.Close()
+		_ = conn.SetDeadline(time.Now().Add(time.Second))
+		_, err = fmt.Fprintf(conn, "SYSLOG_IDENTIFIER=quoll\nPRIORITY=6\nQUOLL_VM=%s\nQUOLL_EVENT=%s\nMESSAGE=%s\n", j.line.VM, e.Kind, text)
+	}
+	if err != nil {
+		j.log.Warn("cannot reach journald", logs.Err(err))
 	}
 }
 

@@ -51,8 +51,7 @@ func TestAFloodIsCutCountedAndCrowdsOutNobody(t *testing.T) {
 
 func TestFilesAreRotated(t *testing.T) {
 	folder := t.TempDir()
-	f, err := openFile(filepath.Join(folder, "log"))
-	require.NoError(t, err)
+	f := File(filepath.Join(folder, "log"))
 	for range 50 {
 		_, err := f.Write(make([]byte, maxFileSize/8))
 		require.NoError(t, err)

@@ -29,4 +29,19 @@ unpack_all() {
   done
 }
 
+# download_kernel FILE fetches Debian's newest cloud kernel.
+download_kernel() {
+  # The first is Debian 12's newer kernel. Each depends on the package of the current version.
+  for series in linux-image-6.12-cloud-amd64 linux-image-cloud-amd64; do
+    kernel=$(own_apt_cache depends "$series" 2>/dev/null | sed -n 's/.*Depends: \(linux-image-.*\)/\1/p')
+    [ -z "$kernel" ] || break
+  done
+  if [ -z "$kernel" ]; then
+    echo "apt has no linux-image-cloud-amd64. Only Debian's has; take the kernel from a Debian host." >&2
+    exit 1
+  fi
+  (cd "$apt_state" && own_apt_get download "$kernel")
+  mv "$apt_state"/*.deb "$1"
+}
+
 own_apt_get update

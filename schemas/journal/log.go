@@ -19,12 +19,6 @@ const (
 	tailLines = 6
 )
 
-// OpenLog continues the log at path.
-func OpenLog(path string) (logs.Logger, error) {
-	file, err := openFile(path)
-	return logs.New(file, "time"), err
-}
-
 // Relay copies a child's output into the log under the child's name, until it ends. A JSON line
 // is nested whole, so it cannot pose as another process's. Relay returns the last lines that were
 // errors or plain text, which is how a process that fails says why.

@@ -1,0 +1,92 @@
+package boot
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"quoll/cli/internal/install"
+	"quoll/cli/internal/kernel"
+	"quoll/cli/internal/store"
+	"quoll/schemas/plan"
+)
+
+// BuiltInRelease names the installation's kernel.
+func BuiltInRelease(i install.Installation) (string, error) {
+	release, err := os.ReadFile(i.KernelRelease())
+	return strings.TrimSpace(string(release)), err
+}
+
+// OwnKernel returns the user's kernel, and whether VMs boot that one. One that was fetched gives way to a newer installation's.
+func OwnKernel(i install.Installation, home *store.Home) (own store.Kernel, current bool, _ error) {
+	own, exists, err := home.Kernel()
+	if !exists {
+		return own, false, err
+	}
+	builtIn, err := BuiltInRelease(i)
+	return own, own.Pinned || kernel.Newer(own.Release, builtIn), err
+}
+
+// ImagePath returns the disk that lies under the VM's own.
+func (m Machine) ImagePath() string {
+	if m.Record.ImageDigest == "" {
+		return m.Install.BaseImage()
+	}
+	return m.Home.DiskPath(m.Record.ImageDigest)
+}
+
+// openDisks returns the files that the hypervisor is to have.
+func (m Machine) openDisks(d *draft) ([]plan.File, error) {
+	if m.Claim.Disk == nil {
+		return nil, fmt.Errorf("its disk is missing from %s", m.Claim.Folder)
+	}
+	disks := m.Home.Disks()
+	defer disks.Close()
+	if err := errors.Join(m.growDisk(), disks.Hold()); err != nil {
+		return nil, err
+	}
+	paths := map[string]string{"kernel": m.Install.Kernel(), "initramfs": m.Install.Initramfs(), "modules": m.Install.Modules(), "image": m.ImagePath()}
+	own, current, err := OwnKernel(m.Install, m.Home)
+	if err == nil && current {
+		paths["kernel"], paths["modules"] = m.Home.DiskPath(own.Image), m.Home.DiskPath(own.Modules)
+		paths["initramfs"], err = m.joinInitramfs(m.Home.DiskPath(own.Drivers))
+	}
+	files := []plan.File{{Name: "disk", File: m.Claim.Disk}}
+	give := func(name string, open func() (*os.File, error)) {
+		var file *os.File
+		if err == nil {
+			file, err = open()
+			files, d.opened = append(files, plan.File{Name: name, File: file}), append(d.opened, file)
+		}
+	}
+	for name, path := range paths {
+		give(name, func() (*os.File, error) { return os.Open(path) })
+	}
+	for _, volume := range m.Record.Settings.Volumes {
+		give("volume", func() (*os.File, error) { return m.Home.AttachVolume(volume, m.Claim.Name) })
+	}
+	return files, err
+}
+
+// growDisk only lengthens the file. The guest grows the file system in it.
+func (m Machine) growDisk() error {
+	info, err := m.Claim.Disk.Stat()
+	if err != nil || info.Size() >= m.Record.Settings.DiskBytes {
+		return err
+	}
+	return errors.Join(m.Claim.Disk.Truncate(m.Record.Settings.DiskBytes), m.Claim.Disk.Sync())
+}
+
+// joinInitramfs puts another kernel's drivers after the installation's agent. The file is not
+// private, since under root the hypervisor runs as nobody; its folder is.
+func (m Machine) joinInitramfs(drivers string) (string, error) {
+	agent, agentErr := os.ReadFile(m.Install.Initramfs())
+	modules, modulesErr := os.ReadFile(drivers)
+	path := filepath.Join(m.Claim.Folder, "initramfs")
+	if err := errors.Join(agentErr, modulesErr); err != nil {
+		return "", err
+	}
+	return path, errors.Join(os.WriteFile(path, append(agent, modules...), 0o644), os.Chmod(path, 0o644))
+}

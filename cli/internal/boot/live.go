@@ -1,0 +1,142 @@
+package boot
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"quoll/cli/internal/client"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/spec"
+	"quoll/cli/internal/store"
+	"quoll/schemas/control"
+	"quoll/schemas/plan"
+	"quoll/schemas/settings"
+)
+
+// ErrOlder means that a VM cannot do something until it has been started by this release.
+var ErrOlder = errors.New("it was started by an older release\nhint: stop it and start it again")
+
+// ChangeGrants gives a running VM the stored grants and pins. It must be the caller's turn.
+func ChangeGrants(vm store.VM, session store.Session, stored spec.Spec, note string) error {
+	if session.Settings == nil {
+		return tellNetd(vm, session, stored, note)
+	}
+	session.Settings.Allow, session.Settings.Resolve = stored.Allow, stored.Resolve
+	if err := tellNetd(vm, session, *session.Settings, note); err != nil {
+		return err
+	}
+	return vm.SetSession(session)
+}
+
+func tellNetd(vm store.VM, session store.Session, s spec.Spec, note string) error {
+	floor, floorErr := Floor(s, session)
+	blob, err := settings.NetdChangeCodec.Marshal(netdLists(s, session))
+	if err := errors.Join(floorErr, err); err != nil {
+		return err
+	}
+	return client.Change(vm, control.Change{Role: plan.Netd, Settings: blob, Floor: floor, Kind: control.EventChange, Note: note})
+}
+
+// Bring gives a running VM the grants, keys and ports of m.Record. It must be the caller's turn.
+//
+// It may be cut off at any step, and then run again. So the session never claims a key or a socket
+// that the VM may lack, nor lacks a certificate that credd may use.
+func (m Machine) Bring(vm store.VM, session store.Session, note string) error {
+	if session.Settings == nil {
+		return ErrOlder
+	}
+	next := session.Settings.WithLive(m.Record.Settings)
+	m.Record.Settings = next
+	keys, err := m.keys(session)
+	if err != nil {
+		return err
+	}
+	session.Certificates = string(keys.trusted)
+	keepOnly(&session, next)
+	if err := vm.SetSession(session); err != nil {
+		return err
+	}
+	var added published
+	defer added.close()
+	numbers, err := rebind(vm, &session, next.Publish, &added)
+	if err != nil {
+		return err
+	}
+	blob, err := settings.CreddChangeCodec.Marshal(settings.CreddChange{Whole: keys.credd})
+	if err == nil {
+		err = client.Change(vm, control.Change{Role: plan.Credd, Settings: blob})
+	}
+	if err == nil {
+		err = tellNetd(vm, session, next, note)
+	}
+	for i := 0; i < len(numbers) && err == nil; i++ {
+		err = client.Publish(vm, numbers[i], added.sockets[i].File)
+	}
+	if err != nil {
+		return err
+	}
+	// The guest has no say in what the host enforces.
+	if err := client.UpdateGuest(vm, m.setup(vm.Name, keys)); err != nil {
+		report.Say(fmt.Sprintf("warning: the guest has not taken in the change, and may need a restart to use it: %v", err))
+	}
+	added.announce()
+	session.Settings = &next
+	keys.note(&session)
+	return vm.SetSession(session)
+}
+
+// keepOnly drops from a session the secrets and ports that next lacks.
+func keepOnly(session *store.Session, next spec.Spec) {
+	had := *session.Settings
+	had.Secrets = slices.DeleteFunc(slices.Clone(had.Secrets), func(s spec.Secret) bool { return !next.HasSecret(s.Name) })
+	var asked, bound []spec.Port
+	for i, port := range had.Publish {
+		if slices.Contains(next.Publish, port) {
+			asked, bound = append(asked, port), append(bound, session.Ports[i])
+		}
+	}
+	for number, port := range session.Sockets {
+		if !slices.Contains(asked, port) {
+			session.Sockets[number] = spec.Port{}
+		}
+	}
+	had.Publish, session.Ports, session.Settings = asked, bound, &had
+}
+
+// rebind closes whatever the supervisor has at a number that the session shows as free, binds the
+// ports that it lacks, and returns a number for each new socket.
+func rebind(vm store.VM, session *store.Session, wanted []spec.Port, added *published) (numbers []int, _ error) {
+	had, bound := session.Settings.Publish, session.Ports
+	lacking := 2 * (len(wanted) - len(had)) // A port has up to two sockets.
+	var free []int
+	for number := 0; number < len(session.Sockets) || len(free) < lacking; number++ {
+		if number == len(session.Sockets) {
+			session.Sockets = append(session.Sockets, spec.Port{})
+		}
+		if session.Sockets[number] == (spec.Port{}) {
+			if err := client.Publish(vm, number, nil); err != nil {
+				return nil, err
+			}
+			free = append(free, number)
+		}
+	}
+	// From here on a socket may be at any of those.
+	if err := vm.SetSession(*session); err != nil {
+		return nil, err
+	}
+	session.Ports = nil
+	for _, port := range wanted {
+		if i := slices.Index(had, port); i >= 0 {
+			session.Ports = append(session.Ports, bound[i])
+		} else if err := added.add(port); err != nil {
+			return nil, err
+		} else {
+			session.Ports = append(session.Ports, added.ports[len(added.ports)-1])
+		}
+	}
+	for i, port := range added.asked {
+		session.Sockets[free[i]] = port
+	}
+	return free[:len(added.asked)], nil
+}

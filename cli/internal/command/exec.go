@@ -1,0 +1,115 @@
+package command
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quoll/cli/internal/attach"
+	"quoll/cli/internal/boot"
+	"quoll/cli/internal/client"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/store"
+	"quoll/schemas/agent"
+	"quoll/schemas/control"
+)
+
+func execCommand() *cobra.Command {
+	var f flags
+	cmd := &cobra.Command{
+		Use: "exec [FLAGS] NAME [--] CMD...", DisableFlagsInUseLine: true, Args: takes(2, -1),
+		Short: "Run a command in a running VM", Example: "  quoll exec dev -- uname -a",
+	}
+	f.addProcess(cmd)
+	cmd.Flags().SetInterspersed(false)
+	cmd.RunE = withHome(func(home home, cmd *cobra.Command, args []string) error {
+		command := args[1:]
+		if command[0] == "--" {
+			command = command[1:]
+		} else if strings.HasPrefix(command[0], "-") {
+			return fmt.Errorf("%s comes too late\nhint: flags go before the VM's name: %s", command[0], cmd.UseLine())
+		}
+		if len(command) == 0 {
+			return fmt.Errorf("usage: %s", cmd.UseLine())
+		}
+		given, err := f.spec(home, command)
+		if err != nil {
+			return err
+		}
+		vm, record, err := findRunning(home, args[0])
+		if err != nil {
+			return err
+		}
+		if err := record.Settings.CheckEnv(given.Env); err != nil {
+			return err
+		}
+		return statusOf(runIn(home, vm, attach.Session{
+			Command: agent.Command{
+				Args: command, Env: given.Env, User: given.User, Terminal: f.terminal(),
+				Folder: cmp.Or(given.Workdir, startingFolder(record.Settings)),
+			},
+			NoStdin: f.noStdin, Timeout: given.Timeout(), Signals: attach.Signals(),
+		}))
+	})
+	return cmd
+}
+
+func notRunning(name string) error {
+	return fmt.Errorf("%s is not running\nhint: start it with `quoll start %[1]s`", name)
+}
+
+// runIn runs a command in a VM.
+func runIn(home home, vm store.VM, session attach.Session) (attach.Result, error) {
+	conn, err := client.Exec(vm)
+	if err != nil {
+		return attach.Result{}, fmt.Errorf("cannot reach %s: %w", vm.Name, err)
+	}
+	result, err := session.Run(conn)
+	if errors.Is(err, attach.ErrLost) {
+		// The supervisor's last act is to journal why.
+		for deadline := time.Now().Add(3 * time.Second); vm.Supervised() && time.Now().Before(deadline); {
+			time.Sleep(10 * time.Millisecond)
+		}
+		if last := home.Journal(vm.Name).Last(); last.Kind == control.EventStop {
+			err = fmt.Errorf("%w: %s", attach.ErrLost, last.Reason)
+		}
+	}
+	if result.Message != "" {
+		report.Say(result.Message)
+	}
+	return result, err
+}
+
+// statusOf fails with a command's status, whatever that is.
+func statusOf(result attach.Result, err error) error {
+	return cmp.Or(err, error(exitStatus(result.Status)))
+}
+
+func attachCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "attach NAME", Args: takes(1, 1), Short: "Join the command that a running VM was created with",
+		Long: "Join the command that a running VM was created with. It takes your input if it was created with -i or -t.\n" +
+			"To leave it running, press Ctrl-P Ctrl-Q if it has a terminal, and otherwise Ctrl-C.",
+		Example: "  quoll create dev -t -- sh && quoll start dev && quoll attach dev",
+	}
+	noStdin := cmd.Flags().BoolP("no-stdin", "n", false, "only watch")
+	cmd.RunE = withHome(func(home home, _ *cobra.Command, args []string) error {
+		vm, record, err := findRunning(home, args[0])
+		if err != nil {
+			return err
+		} else if len(record.Args()) == 0 || record.Ephemeral {
+			return fmt.Errorf("%s runs no command of its own\nhint: for a shell, run `quoll exec %[1]s sh`", vm.Name)
+		} else if session, _ := vm.Session(); session.Settings == nil {
+			return boot.ErrOlder
+		}
+		return statusOf(runIn(home, vm, attach.Session{
+			Command: agent.Command{Errand: agent.Errand_attach, Terminal: record.CommandTerminal},
+			NoStdin: *noStdin || !record.TakesInput(), Signals: attach.Signals(),
+		}))
+	})
+	return cmd
+}

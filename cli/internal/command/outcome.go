@@ -1,0 +1,133 @@
+package command
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"quoll/cli/internal/attach"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/transfer"
+	"quoll/policies/grant"
+	"quoll/schemas/control"
+	"quoll/schemas/plan"
+)
+
+// reportVersion is the version of a runReport.
+const reportVersion = 1
+
+// A runReport is what --report writes.
+type runReport struct {
+	Version int       `json:"version"`
+	Name    string    `json:"name"`
+	ID      string    `json:"id"`
+	Image   string    `json:"image"`
+	Started time.Time `json:"started"`
+	Ended   time.Time `json:"ended"`
+	// Outcome is the host's own finding. Only if it is "exited" is the status the guest's word.
+	Outcome    string    `json:"outcome"`
+	ExitStatus int       `json:"exit_status"`
+	Reason     string    `json:"reason"`
+	Blocked    []blocked `json:"blocked"`
+	// Incomplete says that the journal dropped events, or was rotated past some.
+	Incomplete bool `json:"incomplete"`
+}
+
+// blocked is one thing that was refused, and how often.
+type blocked struct {
+	Source string `json:"source"`
+	control.Event
+}
+
+// conclude takes how the command ended, which is nil if it never began, and what quoll is about to exit with.
+func (r *runReport) conclude(result *attach.Result, err error) {
+	status, exited := errors.AsType[exitStatus](err)
+	r.Ended, r.ExitStatus = time.Now().UTC(), int(status)
+	switch {
+	case errors.Is(err, attach.ErrLost):
+		r.Outcome, r.ExitStatus, r.Reason = "lost", statusFailed, err.Error()
+	case !exited:
+		r.Outcome, r.ExitStatus, r.Reason = "failed", statusFailed, err.Error()
+	case result == nil || result.GivenUp || result.Status != int(status):
+		r.Outcome = "interrupted"
+	case result.TimedOut:
+		r.Outcome, r.Reason = "timeout", result.Message
+	default:
+		r.Outcome, r.Reason = "exited", result.Message
+	}
+}
+
+// tally takes the run's lines of the journal.
+func (r *runReport) tally(lines []control.JournalLine) {
+	r.Blocked = []blocked{}
+	r.Incomplete = len(lines) > 0 && !slices.ContainsFunc(lines, func(l control.JournalLine) bool { return l.Kind == control.EventStart }) && r.Outcome != "failed" && r.Outcome != "interrupted"
+	places := map[blocked]int{}
+	for _, line := range lines {
+		if r.Incomplete = r.Incomplete || line.Kind == control.EventDropped; line.Kind != control.EventDeny && line.Kind != control.EventViolation {
+			continue
+		}
+		key := blocked{line.Source, line.Event}
+		if _, seen := places[key]; !seen {
+			places[key], r.Blocked = len(r.Blocked), append(r.Blocked, key)
+		}
+		r.Blocked[places[key]].Count++
+	}
+}
+
+// isStream reports whether a path names something open, in whose place no file is to be put.
+func isStream(path string) bool {
+	return slices.Contains([]string{os.DevNull, "/dev/stdout", "/dev/stderr"}, path) || strings.HasPrefix(path, "/dev/fd/")
+}
+
+func (r *runReport) write(c transfer.Copier, path string) error {
+	data, _ := json.MarshalIndent(r, "", "  ") // It is plain data.
+	if data = append(data, '\n'); !isStream(path) {
+		return c.WriteFile(path, data)
+	}
+	stream, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err == nil {
+		defer stream.Close()
+		_, err = stream.Write(data)
+	}
+	return err
+}
+
+// reportBlocked tells the user what a run was refused, and of any process killed in its jail.
+func reportBlocked(lines []control.JournalLine) {
+	const most = 8
+	var notes []string
+	for _, line := range lines {
+		note := fmt.Sprintf("blocked %s: %s", line.Target, line.Reason)
+		switch {
+		case line.Kind != control.EventDeny && line.Kind != control.EventViolation:
+			continue
+		case line.Kind == control.EventViolation:
+			note = line.Reason
+		case line.Source == plan.Fsd && !strings.Contains(line.Reason, "hidden"):
+			note += "; to allow it, add --unprotect with that path"
+		case line.Method != "":
+			note = fmt.Sprintf("blocked %s %s%s: %s", line.Method, line.Target, line.Path, line.Reason)
+		case line.Reason == control.ReasonNoGrant && grantable(line.Target):
+			note = fmt.Sprintf("blocked %s; to allow it, add --allow %[1]s", line.Target)
+		}
+		if !slices.Contains(notes, note) {
+			if notes = append(notes, note); len(notes) > most {
+				notes[most] = fmt.Sprintf("more was blocked; see `quoll events %s`", line.VM)
+				break
+			}
+		}
+	}
+	for _, note := range notes {
+		report.Say(report.Escape(note))
+	}
+}
+
+// grantable keeps the guest from putting words of its own in a flag that the user may paste.
+func grantable(target string) bool {
+	g, err := grant.Parse(target)
+	return err == nil && g.Single() && g.String() == target
+}

@@ -1,0 +1,51 @@
+// Command job is the supervisor of a one-shot fsd: it runs one program in its jail, and says how that ended.
+package main
+
+import (
+	"io"
+	"net/netip"
+	"os"
+
+	"quoll/schemas/link"
+	"quoll/schemas/logs"
+	"quoll/schemas/plan"
+	"quoll/supervisor/internal/child"
+	"quoll/supervisor/internal/jail"
+)
+
+func main() {
+	owner := link.InheritedSocket("owner")
+	wire := link.NewWire(owner, plan.MaxMessage)
+	p, err := plan.PlanCodec.Receive(wire)
+	if err == nil {
+		err = plan.OutcomeCodec.Send(wire, run(&p, owner))
+	}
+	logs.Stderr.Exit(err)
+}
+
+// run kills the program if the owner goes away.
+func run(p *plan.Plan, owner io.Reader) plan.Outcome {
+	c := child.New(p, p.Programs[0])
+	spec := jail.Spec{Launcher: p.Launcher, Files: child.Inherited(c.Program), DiesWithUs: true, Warden: warden{c}}
+	if err := c.Start(spec, logs.New(io.Discard, "")); err != nil {
+		return plan.Outcome{Error: err.Error()}
+	}
+	go func() {
+		_, _ = io.Copy(io.Discard, owner)
+		c.Kill()
+	}()
+	switch <-c.Exited; {
+	case c.State.Success():
+		return plan.Outcome{NoNamespaces: c.Process.NoNamespaces}
+	case c.State.ExitCode() == 1 && c.Tail != "":
+		return plan.Outcome{Error: c.Tail}
+	}
+	return plan.Outcome{Error: c.Fate()}
+}
+
+// A warden connects its process to nothing.
+type warden struct{ *child.Child }
+
+func (warden) Wire(string) *os.File              { return nil }
+func (warden) Permits(netip.AddrPort, bool) bool { return false }
+func (warden) Refused(string)                    {}

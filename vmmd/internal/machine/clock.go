@@ -1,0 +1,37 @@
+package machine
+
+import (
+	"time"
+
+	"quoll/schemas/agent"
+)
+
+const (
+	// driftInterval is how often the guest is told the time when nothing has happened to the host's clock.
+	driftInterval = time.Minute
+
+	// The time is known to within half a round trip. A slow one is tried again, and less is asked of it each time.
+	bestTrip, worstTrip = 100 * time.Millisecond, time.Second
+)
+
+func (m *Machine) keepTime(over <-chan struct{}) {
+	for {
+		select {
+		case <-m.ClockJumps:
+		case <-time.After(driftInterval):
+		case <-over:
+			return
+		}
+		for limit := bestTrip; ; limit = min(2*limit, worstTrip) {
+			asked := time.Now().Round(0) // By the wall clock, which counts a sleep.
+			if m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_markClock}) != nil {
+				return
+			}
+			if trip := time.Now().Round(0).Sub(asked); trip >= 0 && trip < limit {
+				_ = m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_setClock, SetClock: new(asked.Add(trip / 2).UnixNano())}) // The next mark finds out.
+				break
+			}
+			time.Sleep(limit / 4)
+		}
+	}
+}
