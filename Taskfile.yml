@@ -25,6 +25,8 @@ tasks:
     deps: [build, runtimes-image]
     cmds:
       - cli/setup/host-packages.sh test
+      - task: package
+      - e2e/clone.sh {{.BUILD}}/cloned
       - task: '{{if .CLI_ARGS}}some-tests{{else}}all-tests{{end}}'
 
   some-tests:
@@ -45,6 +47,20 @@ tasks:
     cmds:
       - "{{.GO_TEST}} $(go list ./... | grep -vx quoll/e2e)"
       - "{{.GO_TEST}} -skip '{{.HALF}}' ./e2e"
+
+  crash:
+    desc: Every crash check, of which the tests make a sample
+    deps: [build, test-image]
+    cmds:
+      - cli/setup/host-packages.sh test
+      - go test -count=1 -timeout 2h -v -run 'TestKilling|TestCuttingOff|TestAStopFlushes' ./e2e -thorough
+
+  package:
+    desc: Write a .deb, an RPM and a tarball to .build/dist
+    deps: [build]
+    cmds:
+      - cli/setup/host-packages.sh package
+      - cli/setup/package/package.sh {{.OUT}} {{.BUILD}}/packages {{.BUILD}}/dist
 
   bench:
     desc: Time Quoll against its peers, in the same run
@@ -102,7 +118,7 @@ tasks:
   guest-packages:
     internal: true
     deps: [host-packages]
-    status: ["test -f {{.BUILD}}/packages/sources"]
+    status: ["test {{.BUILD}}/packages/sources -nt cli/setup/guest-packages.sh"]
     cmds: ["cli/setup/guest-packages.sh {{.BUILD}}/packages"]
 
   test-image:

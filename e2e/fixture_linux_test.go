@@ -166,9 +166,11 @@ func decode[T any](u *user, text string) (value T) {
 }
 
 type inspected struct {
-	Name, State string
-	Processes   map[string]int
-	Jails       map[string]struct{ Namespaces []string }
+	Name, State, Reason string
+	Pending             []string
+	Ports               []struct{ Host, Guest int }
+	Processes           map[string]int
+	Jails               map[string]struct{ Namespaces []string }
 }
 
 func (u *user) inspect() inspected { return decode[inspected](u, u.must("inspect", "--json", "vm")) }

@@ -7,6 +7,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -19,8 +20,10 @@ import (
 	"quoll/e2e/internal/sealed"
 )
 
-// sandbox is the folder that holds the installation under test, in prefix, the images' tarballs and the probe.
+// sandbox is the folder that holds the installation under test, in prefix, the images' tarballs, BusyBox and the probe.
 var sandbox string
+
+var thorough = flag.Bool("thorough", false, "make every crash check, and repeat the slow tests in full")
 
 // hosts are first arguments that make the test binary spoil the host, and then run the rest.
 var hosts = map[string]func() error{
@@ -44,7 +47,9 @@ func TestMain(m *testing.M) {
 // install uses the script behind `task install`, and then moves the result, which must still work.
 func install(folder string) error {
 	script := `../cli/setup/install.sh ../.build/prefix elsewhere "$1" && mv "$1/elsewhere" "$1/prefix" &&
-		CGO_ENABLED=0 go build -ldflags=-s -o "$1" ./probe && cp -r ../.build/*.tar testdata "$1" && chmod -R a+rX "$1"`
+		CGO_ENABLED=0 go build -ldflags=-s -o "$1" ./probe ./try &&
+		{ [ ! -d ../.build/cloned ] || cp -r ../.build/cloned ../.build/dist "$1"; } &&
+		cp -r ../.build/*.tar ../.build/packages/bin/busybox ../.build/packages/kernel.deb testdata "$1" && chmod -R a+rX "$1"`
 	if output, err := exec.CommandContext(context.Background(), "sh", "-c", script, "sh", folder).CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s\nrun the tests with ./task test, which builds what they need", err, output)
 	}

@@ -11,6 +11,7 @@ own_apt_get install --download-only openssl
 (cd "$apt_state/archives" && own_apt_get download busybox-static ca-certificates)
 rm -rf "$out"
 unpack_all "$out"
+cp "$apt_state/archives/kernel.deb" "$out" # The tests import it.
 for deb in "$apt_state"/archives/*.deb; do
   dpkg-deb --show --showformat '${Package} ${Version}: source package ${source:Package} ${source:Version}\n' "$deb"
 done >"$out/sources.new"

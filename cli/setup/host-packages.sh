@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what building and running Quoll need, and with "lint" or "test" what that needs too.
+# Installs what building and running Quoll need, and with "lint", "test" or "package" what that needs too.
 # This is the only step that uses sudo, and only if something is missing.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
@@ -14,6 +14,9 @@ pkg-config --exists libseccomp 2>/dev/null || missing="$missing libseccomp-dev"
 [ "${1:-}" != lint ] || has capnp || missing="$missing capnproto"
 [ "${1:-}" != test ] || has git || missing="$missing git"
 [ "${1:-}" != test ] || has sqlite3 || missing="$missing sqlite3"
+[ "${1:-}" != test ] || has docker-registry || missing="$missing docker-registry"
+[ "${1:-}" != test ] || has systemd-analyze || missing="$missing systemd"
+[ "${1:-}" != test ] && [ "${1:-}" != package ] || has rpmbuild || missing="$missing rpm"
 [ -n "$missing" ] || exit 0
 
 if ! has apt-get; then
@@ -32,3 +35,5 @@ fi
 $sudo apt-get -qq update
 # shellcheck disable=SC2086 # One word for each package.
 $sudo env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends $missing >&2
+# The package starts a registry that listens on every address. The tests start their own.
+case "$missing" in *docker-registry*) [ ! -d /run/systemd/system ] || $sudo systemctl disable --now docker-registry ;; esac

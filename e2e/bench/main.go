@@ -96,6 +96,9 @@ func run(prefix, probe, debian string, rounds int) error {
 		smallFiles = "mkdir d; for i in $(seq 300); do echo $i >d/$i; done; cat d/* >/dev/null; rm -r d"
 		largeFile  = "dd if=/dev/zero of=f bs=1M count=32 conv=fsync; rm f"
 	)
+	if err := b.ageing(rounds); err != nil {
+		return err
+	}
 	return report(b.accel, rounds, append(repositories,
 		contest{"run -- true, start to exit", "bare QEMU, same kernel, no init", b.quoll("run", "-n", "--", "true"), bare, nil},
 		contest{"300 small files in a share", "the guest's own disk", inGuest("/share", smallFiles), inGuest("/root", smallFiles), nil},
@@ -187,6 +190,7 @@ func report(accel string, rounds int, contests ...contest) error {
 		fmt.Fprintf(table, "%s\t%.2f s\t%.2f s\t%s\t%.2f\t%.2f to %.2f\n",
 			c.work, median(ours), median(peer), c.peerName, median(ratios), slices.Min(ratios), slices.Max(ratios))
 	}
+	fmt.Fprintln(table)
 	return table.Flush()
 }
 

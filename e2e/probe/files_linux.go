@@ -131,3 +131,13 @@ func churn(args []string) error {
 	group.Wait()
 	return errors.Join(errs...)
 }
+
+// xattr FILE NAME prints an extended attribute.
+func xattr(args []string) error {
+	value := make([]byte, 1<<16)
+	size, err := unix.Getxattr(args[0], args[len(args)-1], value)
+	if err == nil {
+		_, err = os.Stdout.Write(value[:size])
+	}
+	return err
+}

@@ -3,8 +3,10 @@ package journal
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -82,4 +84,20 @@ func TestAChildsOutputIsLabelledAndBounded(t *testing.T) {
 	Relay(logs.New(&log, ""), "netd", strings.NewReader(strings.Repeat("flood\n", 100*burst)))
 	assert.Less(t, strings.Count(log.String(), "\n"), 10*burst)
 	assert.Contains(t, log.String(), `"dropped"`)
+}
+
+func TestLinesGoToJournaldToo(t *testing.T) {
+	t.Chdir(t.TempDir()) // A socket's name must be short.
+	journald, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: "socket"})
+	require.NoError(t, err)
+	defer journald.Close()
+	j, err := Open(plan.Plan{Name: "vm", Journal: "journal", Journald: "socket"}, logs.New(io.Discard, ""))
+	require.NoError(t, err)
+	j.RecordFor(plan.Netd, control.Event{Kind: control.EventDeny, Target: "name\nPRIORITY=0"})
+	entry := make([]byte, 4096)
+	n, err := journald.Read(entry)
+	line, readErr := os.ReadFile("journal")
+	require.NoError(t, errors.Join(err, readErr))
+	assert.Equal(t, "SYSLOG_IDENTIFIER=quoll\nPRIORITY=6\nQUOLL_VM=vm\nQUOLL_EVENT=deny\nMESSAGE="+string(line), string(entry[:n]))
+	assert.Equal(t, 5, bytes.Count(entry, []byte("\n")))
 }

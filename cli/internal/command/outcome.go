@@ -37,7 +37,7 @@ type runReport struct {
 	Incomplete bool `json:"incomplete"`
 }
 
-// blocked is one thing that was refused, and how often.
+// blocked is one thing that was refused.
 type blocked struct {
 	Source string `json:"source"`
 	control.Event
@@ -64,17 +64,16 @@ func (r *runReport) conclude(result *attach.Result, err error) {
 // tally takes the run's lines of the journal.
 func (r *runReport) tally(lines []control.JournalLine) {
 	r.Blocked = []blocked{}
-	r.Incomplete = len(lines) > 0 && !slices.ContainsFunc(lines, func(l control.JournalLine) bool { return l.Kind == control.EventStart }) && r.Outcome != "failed" && r.Outcome != "interrupted"
-	places := map[blocked]int{}
+	started := slices.ContainsFunc(lines, func(l control.JournalLine) bool { return l.Kind == control.EventStart })
+	r.Incomplete = !started && r.Outcome != "failed" && r.Outcome != "interrupted"
+	seen := map[blocked]bool{}
 	for _, line := range lines {
 		if r.Incomplete = r.Incomplete || line.Kind == control.EventDropped; line.Kind != control.EventDeny && line.Kind != control.EventViolation {
 			continue
 		}
-		key := blocked{line.Source, line.Event}
-		if _, seen := places[key]; !seen {
-			places[key], r.Blocked = len(r.Blocked), append(r.Blocked, key)
+		if b := (blocked{line.Source, line.Event}); !seen[b] {
+			seen[b], r.Blocked = true, append(r.Blocked, b)
 		}
-		r.Blocked[places[key]].Count++
 	}
 }
 

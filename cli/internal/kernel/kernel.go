@@ -89,9 +89,9 @@ func unpackImage(image []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	kernel := make([]byte, binary.LittleEndian.Uint32(image[end-4:]))
-	_, err = io.ReadFull(reader, kernel)
-	return kernel, err
+	var kernel bytes.Buffer
+	_, err = io.CopyN(&kernel, reader, min(int64(binary.LittleEndian.Uint32(image[end-4:])), maxPackage))
+	return kernel.Bytes(), err
 }
 
 func decompress(data []byte) (io.Reader, error) {

@@ -27,6 +27,7 @@ publish = ["127.0.0.0/8"]
 share   = ["/home/*/src:rw", "/data"]
 ca      = []
 unprotect = [".vscode/*"]
+volume  = ["cache-*"]
 image   = ["base", "team/*"]
 accel   = ["kvm"]
 cpus    = 1
@@ -43,6 +44,7 @@ var changes = map[string]struct{ within, beyond []func(*spec.Spec) }{
 	"HTTP":        {rule("a.example.com:443"), rule("example.org:443")},
 	"Git":         {repository("a.example.com:443"), repository("example.org:443")},
 	"Secrets":     {secret("api.example.com:443"), secret("x.example.com:443", "elsewhere.test:443")},
+	"Volumes":     {volume("cache-go"), volume("data")},
 	"Unprotect":   {unprotect(".vscode/*", ".vscode/launch.json"), unprotect(".vscode/**", ".vscode", ".vscode/.", ".envrc", "*")},
 	"Resolve":     {pin("a.test=10.1.0.1"), pin("a.test=127.0.0.1")},
 	"Publish":     {publish("", "127.0.0.2"), publish("0.0.0.0", "::", "10.0.0.1")},
@@ -78,6 +80,10 @@ func publish(texts ...string) []func(*spec.Spec) {
 
 func secret(texts ...string) []func(*spec.Spec) {
 	return each(texts, func(s *spec.Spec, text string) { s.Secrets = []spec.Secret{{Name: "KEY", Origin: text}} })
+}
+
+func volume(names ...string) []func(*spec.Spec) {
+	return each(names, func(s *spec.Spec, name string) { s.Volumes = []spec.Volume{{Name: name, Guest: "/data"}} })
 }
 
 func unprotect(texts ...string) []func(*spec.Spec) {

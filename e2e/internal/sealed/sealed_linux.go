@@ -31,6 +31,9 @@ const (
 	Resolver = "127.0.0.53"
 )
 
+// SmallDisk is a file system in the folder that Enter returns, which a test can fill.
+const SmallDisk = "small"
+
 // testUser is who the tests run as if root starts them.
 const testUser = 64123
 
@@ -115,6 +118,7 @@ func initialize() (int, error) {
 	err := errors.Join(
 		unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""),
 		unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
+		os.Mkdir(SmallDisk, 0o755), unix.Mount("small", SmallDisk, "tmpfs", 0, "size=64m"),
 		unix.Mount("etc", "/etc", "", unix.MS_BIND, ""),
 		os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0),
 		os.WriteFile("/proc/sys/net/ipv6/ip_nonlocal_bind", []byte("1"), 0),

@@ -1,0 +1,32 @@
+package authority
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestCertificatesAreBackdatedAndRenewed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		key, keyErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+		template := &x509.Certificate{IsCA: true, BasicConstraintsValid: true, PermittedDNSDomains: []string{"api.test"}}
+		ca, caErr := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+		private, err := x509.MarshalPKCS8PrivateKey(key)
+		var a Authority
+		require.NoError(t, errors.Join(keyErr, caErr, err, a.Add(ca, private)))
+		for range 10 {
+			issued, err := a.For("api.test")
+			require.NoError(t, err)
+			assert.WithinRange(t, time.Now(), issued.Leaf.NotBefore.Add(24*time.Hour), issued.Leaf.NotAfter.Add(-24*time.Hour))
+			time.Sleep(lifetime / 3)
+		}
+	})
+}

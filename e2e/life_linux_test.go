@@ -1,0 +1,255 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"quoll/e2e/internal/sealed"
+	"quoll/schemas/control"
+)
+
+// rounds is how often a slow test repeats.
+func rounds(usual, inFull int) int { return map[bool]int{false: usual, true: inFull}[*thorough] }
+
+func get(port int) string {
+	response, err := (&http.Client{Timeout: 20 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}).Get(fmt.Sprint("http://127.0.0.1:", port))
+	if err != nil {
+		return err.Error()
+	}
+	defer response.Body.Close()
+	body, _ := io.ReadAll(response.Body)
+	return string(body)
+}
+
+// webServer is a command for the base image that says "well" on port 80.
+var webServer = []string{"sh", "-c", "printf well >/tmp/index.html; exec httpd -f -h /tmp"}
+
+// bystander starts another VM, which must answer a health check twice a second until the test ends.
+func (u *user) bystander() {
+	port := int(u.freePort())
+	u.must(append([]string{"create", "bystander", "--memory", "256M", "-p", fmt.Sprint(port, ":80"), "--"}, webServer...)...)
+	u.must("start", "bystander")
+	u.eventually("the bystander answers", func() bool { return get(port) == "well" })
+	var checking sync.WaitGroup
+	checking.Go(func() {
+		count := 0
+		for ; u.Context().Err() == nil; time.Sleep(500 * time.Millisecond) {
+			count++
+			assert.Equal(u, "well", get(port))
+		}
+		u.Log(count, "health checks")
+	})
+	u.Cleanup(checking.Wait)
+}
+
+func alive(pid int) bool {
+	cmdline, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/cmdline"))
+	return len(cmdline) > 0
+}
+
+func (u *user) awaitEnd(vm inspected) inspected {
+	u.Helper()
+	u.eventually("its processes have ended", func() bool { return !slices.ContainsFunc(slices.Collect(maps.Values(vm.Processes)), alive) })
+	listed := decode[[]inspected](u, u.must("ls", "--json"))
+	vm = listed[slices.IndexFunc(listed, func(other inspected) bool { return other.Name == vm.Name })]
+	assert.Equal(u, "stopped", vm.State)
+	return vm
+}
+
+func TestCrashesLoseNothingAndTouchNoOtherVM(t *testing.T) {
+	u := newUser(t)
+	u.bystander()
+	u.must("volume", "create", "data")
+	u.boot("--volume", "data:/data")
+	written := ""
+	survive := func(name, reason string, crash func(*user, inspected)) {
+		u.run(name, func(u *user) {
+			written += name + "\n"
+			u.sh("echo " + name + " | tee -a /data/file >>/file; sync")
+			vm := u.inspect()
+			crash(u, vm)
+			assert.Contains(u, u.awaitEnd(vm).Reason, reason)
+			u.must("start", "vm")
+			assert.Equal(u, written+written, u.sh("cat /file /data/file"))
+		})
+	}
+	for role, reason := range map[string]string{"supervisor": "supervisor was killed", "vmmd": "killed", "hypervisor": "hypervisor ended"} {
+		survive(role, reason, func(u *user, vm inspected) { u.kill(vm.Processes[role], syscall.SIGKILL) })
+	}
+	survive("reboot", "the guest rebooted", func(u *user, _ inspected) { u.try("reboot") })
+	survive("poweroff", "powered itself off", func(u *user, _ inspected) { u.try("poweroff") })
+	survive("panic", "kernel panicked", func(u *user, _ inspected) { u.try("echo c >/proc/sysrq-trigger") })
+
+	decoy := u.program("sleep", "1000")
+	require.NoError(t, decoy.Start())
+	defer func() { _ = decoy.Process.Kill(); statusOf(decoy) }()
+	survive("all", "supervisor was killed", func(u *user, vm inspected) {
+		require.NoError(u, syscall.Kill(-vm.Processes["supervisor"], syscall.SIGKILL))
+		u.awaitEnd(vm)
+		const folder = ".local/share/quoll/vms/vm/"
+		u.write(folder+control.PidLockName, fmt.Sprint(decoy.Process.Pid))
+		u.write(folder+control.LogName, regexp.MustCompile(`"pid":\d+`).ReplaceAllString(u.read(folder+control.LogName), fmt.Sprint(`"pid":`, decoy.Process.Pid)))
+		u.must("stop", "-f", "vm")
+	})
+	assert.True(t, alive(decoy.Process.Pid))
+
+	for _, role := range []string{"hypervisor", "vmmd", "supervisor"} {
+		u.run("a frozen "+role, func(u *user) {
+			vm := u.inspect()
+			u.kill(vm.Processes[role], syscall.SIGSTOP)
+			assert.Regexp(u, `bystander +running.*\nvm +unresponsive .* does not answer`, u.must("ls"))
+			assert.Equal(u, "ok\n", u.must("exec", "bystander", "echo", "ok"))
+			u.kill(vm.Processes[role], syscall.SIGCONT)
+			assert.Equal(u, written, u.sh("cat /file"))
+			assert.Equal(u, "running", u.inspect().State)
+		})
+	}
+	survive("frozen", "killed", func(u *user, vm inspected) {
+		require.NoError(u, syscall.Kill(-vm.Processes["supervisor"], syscall.SIGSTOP))
+		assert.Contains(u, u.quoll("stop", "-f", "vm").stderr, "forced")
+	})
+}
+
+func TestAStopFlushes(t *testing.T) {
+	u := newUser(t)
+	u.must("create", "vm", "--memory", "256M")
+	written := ""
+	for i := range rounds(4, 40) {
+		service := u.command("service", "run", "vm")
+		if i%2 == 0 {
+			u.must("start", "vm")
+		} else {
+			require.NoError(t, service.Start())
+			u.eventually("it runs", func() bool { return u.inspect().State == "running" })
+		}
+		require.Equal(t, written, u.sh(fmt.Sprintf("touch /file; cat /file; echo %d >>/file", i)))
+		if written += fmt.Sprintln(i); i%2 == 0 {
+			require.Equal(t, result{}, u.quoll("stop", "vm"))
+		} else {
+			u.kill(service.Process.Pid, syscall.SIGTERM)
+			require.Zero(t, statusOf(service))
+		}
+		require.Empty(t, strays())
+	}
+	u.must("start", "vm")
+	assert.Equal(t, written, u.sh("cat /file"))
+}
+
+func (u *user) number(text string) int64 {
+	u.Helper()
+	n, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+	require.NoError(u, err)
+	return n
+}
+
+func TestAGuestGivesBackAndKeepsTime(t *testing.T) {
+	u := newUser(t)
+	started := u.program("sh", "-c", `"$0" create vm --memory 512M --disk 256M && "$0" start vm && echo ready && sleep 1000`, quollPath())
+	terminal, _ := u.onTerminal(started)
+	u.expect(terminal, "ready")
+	require.NoError(t, terminal.Close()) // The VM outlives this.
+	require.NoError(t, syscall.Kill(-started.Process.Pid, syscall.SIGHUP))
+	statusOf(started)
+	hypervisor := u.inspect().Processes["hypervisor"]
+
+	u.run("the clock", func(u *user) {
+		onTime := func() bool {
+			before, guest := time.Now().Unix(), u.number(u.sh("date +%s"))
+			return guest >= before-1 && guest <= time.Now().Unix()+1
+		}
+		u.sh("date -s @$(($(date +%s) - 86400))")
+		u.eventually("it is put right", onTime)
+		u.kill(hypervisor, syscall.SIGSTOP)
+		time.Sleep(3 * time.Second)
+		u.kill(hypervisor, syscall.SIGCONT)
+		u.eventually("it is right after a pause", onTime)
+	})
+	u.run("memory", func(u *user) {
+		resident := func() int64 {
+			statm, _ := os.ReadFile(fmt.Sprint("/proc/", hypervisor, "/statm"))
+			return u.number(strings.Fields(string(statm))[1]) * int64(os.Getpagesize())
+		}
+		u.sh("head -c 200m /dev/zero >/dev/shm/large")
+		full := resident()
+		u.sh("rm /dev/shm/large")
+		u.eventually("the host has it back", func() bool { return resident() < full-120<<20 })
+		r := u.quoll("exec", "vm", "dd", "if=/dev/zero", "of=/dev/null", "ibs=300M", "obs=299M", "count=1")
+		assert.Equal(u, 137, r.status)
+		assert.Contains(u, r.stderr, "--memory")
+	})
+	u.run("a full disk", func(u *user) {
+		used := func() int64 {
+			return decode[struct {
+				Used int64 `json:"disk_used_bytes"`
+			}](u, u.must("inspect", "--json", "vm")).Used
+		}
+		assert.Contains(u, u.try("dd if=/dev/zero of=/large bs=1M; sync").stderr, "No space left")
+		assert.Greater(u, used(), int64(200<<20))
+		assert.Equal(u, "ok\n", u.sh("echo ok"))
+		assert.Equal(u, result{}, u.quoll("stop", "vm"))
+		u.must("start", "vm")
+		assert.Contains(u, u.quoll("update", "vm", "--disk", "1G").stderr, "restart is needed for: disk_bytes")
+		u.must("stop", "vm")
+		u.must("start", "vm")
+		assert.Greater(u, u.number(u.sh("df -m / | awk 'NR == 2 {print $4}'")), int64(700))
+		u.sh("rm /large; sync")
+		u.eventually("the host has it back", func() bool { return used() < 64<<20 })
+	})
+}
+
+// TestTheHostsDiskFills leaves each command more room until it works.
+func TestTheHostsDiskFills(t *testing.T) {
+	u := newUser(t)
+	small := filepath.Join(sandbox, sealed.SmallDisk)
+	state, ballast := filepath.Join(small, "state"), filepath.Join(small, "ballast")
+	t.Cleanup(func() { _, _ = os.RemoveAll(state), os.Remove(ballast) })
+	require.NoError(t, errors.Join(os.MkdirAll(u.path(".local/share"), 0o755), os.Mkdir(state, 0o700), os.Symlink(state, u.path(".local/share/quoll"))))
+	leave := func(bytes int64) {
+		_ = os.Remove(ballast)
+		var disk syscall.Statfs_t
+		require.NoError(t, syscall.Statfs(small, &disk))
+		require.NoError(t, os.WriteFile(ballast, make([]byte, max(0, int64(disk.Bavail)*disk.Bsize-bytes)), 0o600))
+	}
+	ref := u.registry("").push("app", u.image("amd64", v1.Config{}, u.shell()))
+	u.must("create", "old", "--disk", "16M")
+	for _, line := range []string{
+		"image pull " + ref, "create vm --disk 16M --image " + ref, "volume create data --size 16M", "update vm --cpus 1", "allow vm example.com",
+		"secret set KEY --command hostname",
+	} {
+		before, failures := snapshot(u, state), 0
+		for room := int64(0); ; room, failures = room*3+4096, failures+1 {
+			leave(room)
+			r := u.quoll(strings.Fields(line)...)
+			if r.status == 0 {
+				break
+			}
+			require.Regexp(t, "(?is)no space left.*hint: make room", r.stderr, "%s with %d bytes", line, room)
+			require.Contains(t, u.must("ls"), "old")
+			require.Equal(t, before, snapshot(u, state), line)
+		}
+		assert.NotZero(t, failures, line)
+	}
+	for _, line := range []string{"rm vm", "image rm " + ref, "volume rm data", "secret rm KEY", "rm old"} {
+		leave(0)
+		u.must(strings.Fields(line)...)
+	}
+	assert.Empty(t, snapshot(u, state))
+	require.NoError(t, os.Remove(u.path(".local/share/quoll")))
+}

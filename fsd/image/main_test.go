@@ -1,0 +1,146 @@
+package main
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/opencontainers/go-digest"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"quoll/schemas/job"
+)
+
+type member struct {
+	tar.Header
+	text string
+}
+
+func file(name, text string) member {
+	return member{tar.Header{Name: name, Size: int64(len(text))}, text}
+}
+
+func linkTo(name, target string, kind byte) member {
+	return member{Header: tar.Header{Name: name, Linkname: target, Typeflag: kind}}
+}
+
+// pack lets a header claim more than follows.
+func pack(members ...member) string {
+	var archive strings.Builder
+	out := tar.NewWriter(&archive)
+	for _, m := range members {
+		_ = out.WriteHeader(&m.Header)
+		_, _ = out.Write([]byte(m.text))
+	}
+	_ = out.Close()
+	return archive.String()
+}
+
+// saved is what `docker save` writes for these layers.
+func saved(layers ...string) []member {
+	var members []member
+	var names, digests []string
+	for i, layer := range layers {
+		members = append(members, file(fmt.Sprint(i), layer))
+		names, digests = append(names, fmt.Sprintf(`"%d"`, i)), append(digests, fmt.Sprintf("%q", digest.FromString(layer)))
+	}
+	return append(members, file("config", `{"rootfs": {"diff_ids": [`+strings.Join(digests, ",")+`]}, "config": {"User": "app"}}`),
+		file("manifest.json", `[{"Config": "config", "Layers": [`+strings.Join(names, ",")+`]}]`))
+}
+
+func scratch(t testing.TB) *os.File {
+	file, err := os.CreateTemp(t.TempDir(), "")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = file.Close() })
+	return file
+}
+
+func try(t testing.TB, archive string) error {
+	_, err := convert(job.ImageRequest{Architecture: "amd64"}, strings.NewReader(archive), scratch(t), scratch(t))
+	return err
+}
+
+func TestWhatIsRefused(t *testing.T) {
+	shell := file("./bin/sh", "text")
+	require.NoError(t, try(t, pack(shell, linkTo("bin/ash", "bin/sh", tar.TypeLink))))
+	require.NoError(t, try(t, pack(saved(pack(shell))...)))
+	var packed bytes.Buffer
+	packer := gzip.NewWriter(&packed)
+	_, _ = packer.Write([]byte(pack(shell)))
+	require.NoError(t, packer.Close())
+	packed.Bytes()[packed.Len()-6]++
+
+	for message, archive := range map[string]string{
+		"checksum":                  packed.String(),
+		"more than 64 GiB":          pack(member{Header: tar.Header{Name: "bin/huge", Size: maxBytes + 1}}),
+		"not a whole tar archive":   pack(member{Header: tar.Header{Name: "bin/cut", Size: 10}}),
+		"empty":                     pack(),
+		"no folder":                 pack(linkTo("bin", "bin", tar.TypeSymlink), shell),
+		"which is no file":          pack(shell, linkTo("bin/ash", "../../etc/passwd", tar.TypeLink)),
+		"over 4096 bytes":           pack(file("bin/"+strings.Repeat("a/", maxPath), "")),
+		"at most 256":               pack(saved(slices.Repeat([]string{pack(shell)}, maxLayers+1)...)...),
+		"digest in the image's":     pack(append(saved(pack(shell)), file("0", pack(file("bin/sh", "else"))))...),
+		"does not match its digest": pack(file("manifest.json", `[{"Config": "blobs/sha256/`+digest.FromString("{}").Hex()+`"}]`), file("blobs/sha256/"+digest.FromString("{}").Hex(), "{ }")),
+	} {
+		assert.ErrorContains(t, try(t, archive), message)
+	}
+	s := newSpool(scratch(t))
+	s.entriesLeft = 1
+	_, _, err := s.read(strings.NewReader(pack(shell, shell)))
+	assert.ErrorContains(t, err, "4194304 files")
+}
+
+// flat lays layers over each other, and lists the result as NAME=TEXT or NAME>TARGET.
+func flat(t *testing.T, layers ...string) (listed []string) {
+	s, root := newSpool(scratch(t)), newFolder()
+	for _, layer := range layers {
+		entries, _, err := s.read(strings.NewReader(layer))
+		require.NoError(t, errors.Join(err, root.addLayer(entries)))
+	}
+	var archive bytes.Buffer
+	require.NoError(t, root.pack(tar.NewWriter(&archive), s))
+	for in := tar.NewReader(&archive); ; {
+		header, err := in.Next()
+		if err != nil {
+			return listed
+		} else if text, _ := io.ReadAll(in); header.Typeflag == tar.TypeReg {
+			listed = append(listed, header.Name+"="+string(text))
+		} else if header.Linkname != "" {
+			listed = append(listed, header.Name+">"+header.Linkname)
+		}
+	}
+}
+
+func TestLayers(t *testing.T) {
+	assert.Equal(t, []string{"a=new", "b=old"}, flat(t, pack(file("a", "old"), linkTo("b", "a", tar.TypeLink)), pack(file("a", "new"))),
+		"a hard link keeps what it was made to")
+	assert.Equal(t, []string{"b=old"}, flat(t, pack(file("a", "old"), linkTo("b", "a", tar.TypeLink)), pack(file(".wh.a", ""))))
+	assert.Equal(t, []string{"bin>/usr/bin", "usr/bin/sh=1"}, flat(t, pack(linkTo("bin", "/usr/bin", tar.TypeSymlink)), pack(file("bin/sh", "1"))))
+	assert.Equal(t, []string{"a=1", "b=2", "up>../.."}, flat(t, pack(file("../../a", "1"), linkTo("up", "../..", tar.TypeSymlink), file("up/b", "2"))),
+		"nothing leads above the root")
+	assert.Equal(t, []string{"a=new"}, flat(t, pack(file("a/inner", "old")), pack(file("a", "new"))))
+	assert.Equal(t, []string{"a=new"}, flat(t, pack(file("a", "old")), pack(file("a", "new"), file(".wh.a", ""))), "a whiteout hides only lower layers")
+}
+
+func FuzzConvert(f *testing.F) {
+	layer := pack(file("bin/sh", "text"), linkTo("bin/ash", "sh", tar.TypeSymlink), file("etc/.wh..wh..opq", ""))
+	f.Add(layer)
+	f.Add(pack(saved(layer, layer)...))
+	f.Add(pack(file("oci-layout", ""), file("index.json", `{"manifests": [{"digest": "sha256:00"}]}`)))
+	f.Fuzz(func(t *testing.T, archive string) {
+		disk := scratch(t)
+		if _, err := convert(job.ImageRequest{}, strings.NewReader(archive), scratch(t), disk); err == nil {
+			magic := make([]byte, 2)
+			_, _ = disk.ReadAt(magic, 1080)
+			assert.Equal(t, "\x53\xef", string(magic))
+		}
+	})
+}
