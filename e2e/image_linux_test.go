@@ -158,6 +158,8 @@ func TestPulling(t *testing.T) {
 			assert.Equal(u, password == "wrong", u.quoll("image", "pull", ref).status != 0)
 		}
 		u.write(".docker/config.json", `{"credsStore": "test"}`)
+		defer os.Remove(u.path(".docker/config.json"))
+		u.refused("credsStore", "image", "pull", ref)
 		for _, folder := range []string{"bin", "work/bin"} {
 			u.write(folder+"/docker-credential-test", "#!/bin/sh\n: >$0.ran\necho '{\"Username\": \"me\", \"Secret\": \"made-up-password\"}'")
 			require.NoError(u, os.Chmod(u.path(folder+"/docker-credential-test"), 0o755))

@@ -115,6 +115,8 @@ func explain(ref name.Reference, err error) error {
 	switch _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); {
 	case answered && (refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden):
 		return fmt.Errorf("%w\nhint: check the name, or log in with `docker login %s`", err, ref.Context().RegistryStr())
+	case err != nil && strings.Contains(err.Error(), "error getting credentials"):
+		return fmt.Errorf("%w\nhint: mend that helper, or remove credsStore or credHelpers from Docker's config.json", err)
 	case untrusted:
 		return fmt.Errorf("%w\nhint: name its CA with --ca FILE", err)
 	}
