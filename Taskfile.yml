@@ -10,6 +10,7 @@ vars:
   GO_TEST: go test -count=1 -timeout 25m -p 1
   HALF: ^Test[A-H]
   LINTER: .build/tools/golangci-lint
+  ARM: .build/arm64
 
 tasks:
   default:
@@ -22,12 +23,27 @@ tasks:
 
   test:
     desc: The same set-up, then the tests. Arguments after -- go to go test
-    deps: [build, runtimes-image]
     cmds:
-      - cli/setup/host-packages.sh test
-      - task: package
-      - e2e/clone.sh {{.BUILD}}/cloned
+      - cli/setup/host-packages.sh test package
+      - task: test-inputs
       - task: '{{if .CLI_ARGS}}some-tests{{else}}all-tests{{end}}'
+
+  test-inputs:
+    internal: true
+    deps: [runtimes-image, package, cloned, brokered]
+
+  cloned:
+    internal: true
+    deps: [build]
+    cmds: ["e2e/clone.sh {{.BUILD}}/cloned"]
+
+  # The two programs that differ where there is no connect filter, as on macOS.
+  brokered:
+    internal: true
+    deps: [build]
+    cmds:
+      - for: [supervisor, netd]
+        cmd: CGO_ENABLED=0 {{.GO_BUILD}} -tags brokered -o {{.BUILD}}/brokered/quoll-{{.ITEM}} ./{{.ITEM}}
 
   some-tests:
     internal: true
@@ -46,6 +62,7 @@ tasks:
     internal: true
     cmds:
       - "{{.GO_TEST}} $(go list ./... | grep -vx quoll/e2e)"
+      - "{{.GO_TEST}} -tags brokered ./supervisor/internal/vm"
       - "{{.GO_TEST}} -skip '{{.HALF}}' ./e2e"
 
   crash:
@@ -55,12 +72,29 @@ tasks:
       - cli/setup/host-packages.sh test
       - go test -count=1 -timeout 2h -v -run 'TestKilling|TestCuttingOff|TestAStopFlushes' ./e2e -thorough
 
+  rig:
+    desc: Test the .deb on real Debian hosts, with KVM and systemd. With -- short, one pass on one
+    cmds:
+      - cli/setup/host-packages.sh rig package
+      - task: package
+      - e2e/rig/run.sh {{.CLI_ARGS}}
+
   package:
-    desc: Write a .deb, an RPM and a tarball to .build/dist
-    deps: [build]
+    desc: Write a .deb, an RPM, a tarball and a Homebrew formula to .build/dist
+    deps: [build, arm64-guest]
+    env:
+      RELEASE_URL: '{{.RELEASE_URL | default (print "file://" .ROOT_DIR "/" .BUILD "/dist")}}'
     cmds:
       - cli/setup/host-packages.sh package
-      - cli/setup/package/package.sh {{.OUT}} {{.BUILD}}/packages {{.BUILD}}/dist
+      - cli/setup/package/package.sh {{.OUT}} {{.BUILD}}/packages {{.ARM}} {{.BUILD}}/dist
+
+  arm64-guest:
+    desc: Build the kernel, agent and base image for arm64 guests, which a Mac needs, in .build/arm64
+    deps: [host-packages]
+    cmds:
+      - test {{.ARM}}/packages/sources -nt cli/setup/guest-packages.sh || cli/setup/guest-packages.sh {{.ARM}}/packages arm64
+      - CGO_ENABLED=0 GOARCH=arm64 {{.GO_BUILD}} -o {{.ARM}}/guest ./guest
+      - go run ./cli/setup -packages {{.ARM}}/packages -guest {{.ARM}}/guest -prefix {{.ARM}}
 
   bench:
     desc: Time Quoll against its peers, in the same run
@@ -90,20 +124,38 @@ tasks:
     cmds: ['cli/setup/install.sh {{.OUT}} "$INSTALL_TO" "$CALLED_FROM"']
 
   build:
-    desc: Build an installation in .build/prefix
-    deps: [programs, guest-packages]
-    cmds: [{ task: assets }]
+    desc: Build an installation in .build/prefix. On a Mac, GUEST names the unpacked quoll-guest tarball
+    deps: [programs, "{{OS}}-parts"]
 
   programs:
     internal: true
     deps: [host-packages]
     cmds:
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/bin/quoll ./cli
-      - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.BUILD}}/guest ./guest
       # Static, so that their jails need hold no library.
-      - for: [supervisor, supervisor/job, vmmd, netd, fsd, credd, fsd/image, fsd/job]
+      - for: [supervisor, supervisor/job, netd, fsd, credd, fsd/image, fsd/job]
         cmd: CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-{{replace "/" "-" .ITEM}} ./{{.ITEM}}
       - CGO_ENABLED=1 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-launcher ./supervisor/launcher
+
+  linux-parts:
+    internal: true
+    deps: [programs, guest-packages]
+    cmds:
+      - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-vmmd ./vmmd
+      - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.BUILD}}/guest ./guest
+      - task: assets
+
+  darwin-parts:
+    internal: true
+    env:
+      GUEST: "{{.GUEST}}"
+    preconditions:
+      - sh: test -f "$GUEST/share/quoll/base.img"
+        msg: A Mac has no apt to make a guest with. Give GUEST=FOLDER; docs/platforms.md says how to get one.
+    cmds:
+      - CGO_ENABLED=1 go -C vmmd/vz build -mod=mod -trimpath -o ../../{{.OUT}}/libexec/quoll/quoll-vmmd .
+      - codesign --force --sign - --entitlements vmmd/vz/entitlements.plist {{.OUT}}/libexec/quoll/quoll-vmmd
+      - cp -R "$GUEST/share" {{.OUT}}
 
   assets:
     internal: true
@@ -119,7 +171,7 @@ tasks:
     internal: true
     deps: [host-packages]
     status: ["test {{.BUILD}}/packages/sources -nt cli/setup/guest-packages.sh"]
-    cmds: ["cli/setup/guest-packages.sh {{.BUILD}}/packages"]
+    cmds: ["cli/setup/guest-packages.sh {{.BUILD}}/packages {{ARCH}}"]
 
   test-image:
     internal: true
@@ -139,12 +191,14 @@ tasks:
     cmds: [.ci/generate .]
 
   lint:
-    desc: golangci-lint, go vet for Linux and darwin, and that generated files are up to date
+    desc: golangci-lint, go vet here and for arm64 on Linux and darwin, actionlint, and that generated files are up to date
     deps: [lint-packages, linter]
     cmds:
-      - "{{.LINTER}} run ./..."
+      - "{{.LINTER}} run --build-tags brokered,rig ./..."
       - go vet ./...
-      - GOOS=darwin GOARCH=arm64 go vet ./...
+      - .ci/cross
+      - test -z "$($(go env GOROOT)/bin/gofmt -d vmmd/vz | tee /dev/stderr)"
+      - go run github.com/rhysd/actionlint/cmd/actionlint@v1.7.7 -shellcheck= -pyflakes= .github/workflows/build.yml
       - go mod tidy -diff
       - rm -rf {{.BUILD}}/generated && .ci/generate {{.BUILD}}/generated
       - |

@@ -41,6 +41,12 @@ func newUser(t *testing.T) *user {
 	require.NotZero(t, os.Geteuid())
 	u := &user{T: t, home: t.TempDir()}
 	u.env = []string{"HOME=" + u.home, "PATH=" + os.Getenv("PATH")}
+	if path := os.Getenv("QUOLL_CLOUD_HYPERVISOR"); path != "" {
+		u.env = append(u.env, "QUOLL_CLOUD_HYPERVISOR="+path)
+	}
+	if *hypervisor != "" {
+		u.prefer(*hypervisor)
+	}
 	t.Cleanup(func() {
 		for _, vm := range decode[[]inspected](u, u.must("ls", "--json")) {
 			u.must("rm", "-f", vm.Name)
@@ -51,6 +57,10 @@ func newUser(t *testing.T) *user {
 		u.requireNothingLeft()
 	})
 	return u
+}
+
+func (u *user) prefer(hypervisor string) {
+	u.write(".config/quoll/settings.toml", fmt.Sprintf("hypervisor = %q\n", hypervisor))
 }
 
 // run is a subtest as the same user.
@@ -170,7 +180,10 @@ type inspected struct {
 	Pending             []string
 	Ports               []struct{ Host, Guest int }
 	Processes           map[string]int
-	Jails               map[string]struct{ Namespaces []string }
+	Jails               map[string]struct {
+		Namespaces []string
+		Cgroup     string
+	}
 }
 
 func (u *user) inspect() inspected { return decode[inspected](u, u.must("inspect", "--json", "vm")) }
@@ -205,14 +218,16 @@ func (u *user) eventually(what string, holds func() bool) {
 	}
 }
 
-// strays lists every live process but the test's own.
+// strays lists every live process but the test's own, and in the rig the system's.
 func strays() (names []string) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil && pid != 1 && pid != os.Getpid() {
 			if cmdline, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/cmdline")); len(cmdline) > 0 {
 				name, _, _ := strings.Cut(string(cmdline), "\x00")
-				names = append(names, filepath.Base(name))
+				if !inRig() || strings.Contains(name, "quoll") || strings.Contains(name, "qemu") || strings.Contains(name, "cloud-hypervisor") {
+					names = append(names, filepath.Base(name))
+				}
 			}
 		}
 	}

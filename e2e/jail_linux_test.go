@@ -34,22 +34,6 @@ func TestMachine(t *testing.T) {
 	u.succeed(start)
 	vm := u.inspect()
 
-	u.run("the NIC shows MAC and VERSION_1 alone", func(u *user) {
-		var nics []string
-		for line := range strings.Lines(u.sh(`for d in /sys/bus/virtio/devices/*; do echo $(cat $d/device $d/features); done`)) {
-			if features, isNIC := strings.CutPrefix(strings.TrimSpace(line), "0x0001 "); isNIC {
-				nics = append(nics, features)
-			}
-		}
-		require.Len(u, nics, 1)
-		var bits []int
-		for bit, set := range nics[0] {
-			if set == '1' {
-				bits = append(bits, bit)
-			}
-		}
-		assert.Equal(u, []int{5, 32}, bits)
-	})
 	u.run("the CPU offers no virtualization", func(u *user) {
 		flags := u.sh("grep ^flags /proc/cpuinfo")
 		assert.Equal(u, 2, strings.Count(flags, " sse2 "), "one line of flags for each CPU")

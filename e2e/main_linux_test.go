@@ -14,6 +14,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
+	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -22,6 +25,8 @@ import (
 
 // sandbox is the folder that holds the installation under test, in prefix, the images' tarballs, BusyBox and the probe.
 var sandbox string
+
+var hypervisor = flag.String("hypervisor", "", "put this hypervisor in each user's settings")
 
 var thorough = flag.Bool("thorough", false, "make every crash check, and repeat the slow tests in full")
 
@@ -40,7 +45,9 @@ func TestMain(m *testing.M) {
 		}
 		log.Fatal(syscall.Exec(os.Args[2], os.Args[2:], os.Environ()))
 	}
-	sandbox = sealed.Enter(install)
+	if !inRig() {
+		sandbox = sealed.Enter(install)
+	}
 	os.Exit(m.Run())
 }
 
@@ -48,7 +55,7 @@ func TestMain(m *testing.M) {
 func install(folder string) error {
 	script := `../cli/setup/install.sh ../.build/prefix elsewhere "$1" && mv "$1/elsewhere" "$1/prefix" &&
 		CGO_ENABLED=0 go build -ldflags=-s -o "$1" ./probe ./try &&
-		{ [ ! -d ../.build/cloned ] || cp -r ../.build/cloned ../.build/dist "$1"; } &&
+		for part in cloned dist brokered arm64/share; do [ ! -d ../.build/$part ] || cp -r ../.build/$part "$1"; done &&
 		cp -r ../.build/*.tar ../.build/packages/bin/busybox ../.build/packages/kernel.deb testdata "$1" && chmod -R a+rX "$1"`
 	if output, err := exec.CommandContext(context.Background(), "sh", "-c", script, "sh", folder).CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s\nrun the tests with ./task test, which builds what they need", err, output)
@@ -56,4 +63,15 @@ func install(folder string) error {
 	return nil
 }
 
-func quollPath() string { return filepath.Join(sandbox, "prefix/bin/quoll") }
+// inRig reports whether this is one of the rig's hosts. That is a VM with no NIC, so the tests need no other seal.
+var inRig = sync.OnceValue(func() bool {
+	arguments, _ := os.ReadFile("/proc/cmdline")
+	return slices.Contains(strings.Fields(string(arguments)), "quoll.rig")
+})
+
+func quollPath() string {
+	if inRig() {
+		return "/usr/bin/quoll"
+	}
+	return filepath.Join(sandbox, "prefix/bin/quoll")
+}

@@ -17,7 +17,7 @@ func TestPackages(t *testing.T) {
 		"deb": `mkdir -p var/lib/dpkg; dpkg --root=. --log=log --force-not-root --force-depends --force-script-chrootless -i "$0"/dist/*.deb
 			test -L etc/apparmor.d/disable/quoll; grep -qx '  userns,' etc/apparmor.d/quoll; mv usr prefix`,
 		"rpm":     `rpm2archive - <"$(echo "$0"/dist/*.rpm)" | tar -xz; mv usr prefix`,
-		"tarball": `tar -xf "$0"/dist/*.tar.gz; mv quoll-* prefix`,
+		"tarball": `tar -xf "$0"/dist/*-linux-*.tar.gz; mv quoll-* prefix`,
 		"clone":   `cp -r "$0/cloned" prefix`,
 	} {
 		u.run(name, func(u *user) {

@@ -95,6 +95,7 @@ func newRigWith(t *testing.T, config settings.Netd, options rigOptions) *rig {
 		options.dialTimeout = relay.DialTimeout
 	}
 	r.network, err = newNetwork(config, surroundings{
+		ask: relay.Connect,
 		nic: nic, credd: mux.New(ours, mux.Odd, 8), dialTimeout: options.dialTimeout, clock: options.clock,
 		host:   func() (names.Host, error) { return locked(r, &r.host), nil },
 		record: func(event control.Event) { note(r, &r.events, event) },

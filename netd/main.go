@@ -31,6 +31,10 @@ func run() error {
 		record: supervisor.Record, connect: relay.Connect, dialTimeout: relay.DialTimeout,
 		ports: link.InheritedSocket("ports"),
 	}
+	if s.broker = (&relay.Broker{Supervisor: s.ports}); brokered {
+		s.connect = s.broker.Connect
+	}
+	s.ask = s.connect
 	n, err := newNetwork(config, s)
 	if err != nil {
 		return err

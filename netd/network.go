@@ -32,9 +32,11 @@ type surroundings struct {
 	nic         io.ReadWriter
 	credd       *mux.Session
 	ports       *os.File
+	broker      *relay.Broker
 	host        func() (names.Host, error)
 	record      func(control.Event)
 	connect     proxy.Dial
+	ask         proxy.Dial // connects to a resolver
 	dialTimeout time.Duration
 	clock       tcpip.Clock // nil is the real one
 }
@@ -54,7 +56,7 @@ func newNetwork(config settings.Netd, s surroundings) (*network, error) {
 	if err := errors.Join(deviceErr, proxiesErr); err != nil {
 		return nil, err
 	}
-	resolver := names.NewResolver(s.host)
+	resolver := names.NewResolver(s.host, s.ask)
 	n := &network{s, config, device, resolver, &relay.Relay{
 		Book: &names.Book{}, Credd: s.credd,
 		Dialer: &relay.Dialer{
@@ -102,7 +104,7 @@ func (n *network) start() (<-chan error, error) {
 	go func() { ended <- dns.ServeTCP(streams) }()
 	go func() { ended <- daemon.UnlessClosed(n.relay.ServeCredd()) }()
 	if n.ports != nil {
-		go func() { ended <- n.relay.ServePorts(n.ports) }()
+		go func() { ended <- n.relay.ServePorts(n.ports, n.broker) }()
 	}
 	return ended, nil
 }

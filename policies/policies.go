@@ -17,3 +17,8 @@ var Advisories []byte
 //
 //go:embed presets.toml
 var Presets []byte
+
+// Seatbelt has the jails of macOS, as seatbelt/NAME.sb. Each follows seatbelt/base.sb.
+//
+//go:embed seatbelt/*.sb
+var Seatbelt embed.FS

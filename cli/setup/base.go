@@ -3,12 +3,11 @@ package main
 import (
 	"archive/tar"
 	"bytes"
-	"context"
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"strings"
@@ -18,19 +17,19 @@ import (
 	"quoll/cli/internal/install"
 )
 
-const libraries = "lib/x86_64-linux-gnu"
+var triplets = map[string]string{"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu"}
 
 // A base is the built-in image in the making. It gathers its errors.
 type base struct {
-	packages string
-	archive  *tar.Writer
-	linked   map[string]bool
-	errs     []error
+	packages, libraries string
+	archive             *tar.Writer
+	linked              map[string]bool
+	errs                []error
 }
 
 func writeBase(packages string, to install.Installation) error {
 	var tarball bytes.Buffer
-	b := &base{packages: packages, archive: tar.NewWriter(&tarball), linked: map[string]bool{}}
+	b := &base{packages: packages, libraries: "lib/" + triplets[to.GuestArchitecture()], archive: tar.NewWriter(&tarball), linked: map[string]bool{}}
 	b.addLayout()
 	b.addBusyBox()
 	// BusyBox's wget runs openssl if it can. Its own TLS verifies no certificate, and Debian 12's
@@ -75,7 +74,12 @@ func (b *base) addLayout() {
 		b.link(folder, "/usr/bin")
 	}
 	b.link("lib", "usr/lib")
-	b.link("lib64", "usr/"+libraries)
+	// Where programs look for the loader.
+	if b.libraries == "lib/"+triplets["arm64"] {
+		b.link("usr/lib/ld-linux-aarch64.so.1", triplets["arm64"]+"/ld-linux-aarch64.so.1")
+	} else {
+		b.link("lib64", "usr/"+b.libraries)
+	}
 	b.add(tar.Header{Name: "etc/passwd", Mode: 0o644}, []byte("root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/sh\n"))
 	b.add(tar.Header{Name: "etc/group", Mode: 0o644}, []byte("root:x:0:\ntty:x:5:\nnogroup:x:65534:\n"))
 }
@@ -96,15 +100,20 @@ func (b *base) addProgram(name string) {
 	needed, err := object.ImportedLibraries()
 	b.errs = append(b.errs, err)
 	for _, library := range needed {
-		b.addProgram(path.Join(libraries, library))
+		b.addProgram(path.Join(b.libraries, library))
 	}
 }
 
 func (b *base) addBusyBox() {
 	b.addProgram("bin/busybox")
-	applets, err := exec.CommandContext(context.Background(), b.find("bin/busybox"), "--list").Output()
-	b.errs = append(b.errs, err)
-	for applet := range strings.FieldsSeq(string(applets)) {
+	// It may be another architecture's, so its sorted table of names is read and it is not run.
+	program, err := os.ReadFile(b.find("bin/busybox"))
+	_, table, found := strings.Cut(string(program), "[\x00[[\x00")
+	if table, _, _ = strings.Cut(table, "\x00zcat\x00"); !found || len(table) > 1<<13 {
+		b.errs = append(b.errs, cmp.Or(err, errors.New("found no table of programs in BusyBox")))
+		return
+	}
+	for _, applet := range append(strings.Split(table, "\x00"), "[", "[[", "zcat") {
 		if applet != "busybox" {
 			b.link(path.Join("usr/bin", applet), "busybox")
 		}

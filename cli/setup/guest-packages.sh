@@ -1,8 +1,9 @@
 #!/bin/sh
-# Unpacks Debian's newest cloud kernel, BusyBox, OpenSSL and CA certificates into the folder given.
+# Unpacks Debian's newest cloud kernel, BusyBox, OpenSSL and CA certificates into the folder given,
+# for the architecture given.
 # apt checks each against the archive's signature.
 set -eu
-out=$1
+out=$1 guest_arch=$2
 echo "Fetching the guest's kernel, BusyBox, OpenSSL and CA certificates with apt." >&2
 . "$(dirname "$0")/../internal/kernel/apt.sh"
 

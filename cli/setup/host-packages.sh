@@ -1,22 +1,35 @@
 #!/bin/sh
-# Installs what building and running Quoll need, and with "lint", "test" or "package" what that needs too.
+# Installs what building and running Quoll need, and with "lint", "test", "package" or "rig" what that needs too.
 # This is the only step that uses sudo, and only if something is missing.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 has() { command -v "$1" >/dev/null; }
-
 missing=
-has qemu-system-x86_64 || missing="$missing qemu-system-x86"
-has mke2fs || missing="$missing e2fsprogs"
+# need PROGRAM:PACKAGE...
+need() { for pair in "$@"; do has "${pair%:*}" || missing="$missing ${pair#*:}"; done; }
+
+if [ "$(uname -s)" = Darwin ]; then
+  has mke2fs || has /opt/homebrew/opt/e2fsprogs/sbin/mke2fs || brew install e2fsprogs
+  exit
+fi
+case $(uname -m) in
+  aarch64) need qemu-system-aarch64:qemu-system-arm ;;
+  *) need qemu-system-x86_64:qemu-system-x86 ;;
+esac
+need mke2fs:e2fsprogs pkg-config:pkg-config
 echo '#include <stdlib.h>' | cc -E - >/dev/null 2>&1 || missing="$missing gcc libc6-dev"
-has pkg-config || missing="$missing pkg-config"
 pkg-config --exists libseccomp 2>/dev/null || missing="$missing libseccomp-dev"
-[ "${1:-}" != lint ] || has capnp || missing="$missing capnproto"
-[ "${1:-}" != test ] || has git || missing="$missing git"
-[ "${1:-}" != test ] || has sqlite3 || missing="$missing sqlite3"
-[ "${1:-}" != test ] || has docker-registry || missing="$missing docker-registry"
-[ "${1:-}" != test ] || has systemd-analyze || missing="$missing systemd"
-[ "${1:-}" != test ] && [ "${1:-}" != package ] || has rpmbuild || missing="$missing rpm"
+for purpose in "$@"; do
+  case $purpose in
+    lint)
+      need capnp:capnproto aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu
+      echo '#include <stdlib.h>' | aarch64-linux-gnu-gcc -E - >/dev/null 2>&1 || missing="$missing libc6-dev-arm64-cross"
+      ;;
+    test) need git:git sqlite3:sqlite3 docker-registry:docker-registry systemd-analyze:systemd qemu-system-aarch64:qemu-system-arm ;;
+    package) need rpmbuild:rpm ;;
+    rig) need mmdebstrap:mmdebstrap fakeroot:fakeroot newuidmap:uidmap ;;
+  esac
+done
 [ -n "$missing" ] || exit 0
 
 if ! has apt-get; then

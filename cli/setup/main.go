@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"log"
@@ -20,7 +21,8 @@ func main() {
 	flag.Parse()
 	log.SetFlags(0)
 	to := install.At(*prefix)
-	if err := errors.Join(writeKernel(*packages, *guest, to), writeBase(*packages, to)); err != nil {
+	// The kernel first, since it says which architecture the installation's guests have.
+	if err := cmp.Or(writeKernel(*packages, *guest, to), writeBase(*packages, to)); err != nil {
 		log.Fatal(err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -85,4 +86,14 @@ func forceReadBuffer(conn net.Conn, size int) (err error) {
 	raw, _ := conn.(syscall.Conn).SyscallConn() // It is open.
 	controlErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, size) })
 	return errors.Join(controlErr, err)
+}
+
+// vsock PORT connects to the guest's own hypervisor.
+func dialVsock(args []string) error {
+	port, portErr := strconv.ParseUint(args[0], 10, 32)
+	fd, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM, 0)
+	if err := errors.Join(portErr, err); err != nil {
+		return err
+	}
+	return unix.Connect(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_HOST, Port: uint32(port)})
 }

@@ -2,6 +2,7 @@
 package jail
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -98,7 +99,7 @@ type Limit struct {
 }
 
 // Names lists the built-in policies that a process runs under.
-var Names = []string{"supervisor", "vmmd", "qemu", "netd", "fsd", "credd", "fsd-image", "fsd-job"}
+var Names = []string{"supervisor", "vmmd", "qemu", "netd", "fsd", "credd", "fsd-image", "fsd-job", "cloud-hypervisor", "vmmd-vhost", "qemu-vhost-user"}
 
 // For returns the name of the policy that a role runs under.
 func For(role string) string {
@@ -153,10 +154,23 @@ func (p *Policy) inherit() error {
 	if err != nil {
 		return err
 	}
-	if base.DenyList || p.DenyList || base.Isolate != nil {
+	if base.DenyList || p.DenyList {
 		return fmt.Errorf("%q cannot be this policy's base", p.Base)
 	}
-	p.Allow, p.Refuse = append(p.Allow, base.Allow...), append(p.Refuse, base.Refuse...)
+	for _, d := range p.Descriptors {
+		if slices.ContainsFunc(base.Descriptors, func(o Descriptor) bool { return o.Name == d.Name || o.Number == d.Number }) {
+			return fmt.Errorf("%q has the name or the number of the descriptor at %s", p.Base, d.Where)
+		}
+	}
+	// What a base refuses outright is only a call that it can do without.
+	for _, refused := range base.Refuse {
+		refused.Calls = slices.DeleteFunc(refused.Calls, func(call string) bool {
+			return len(refused.When) == 0 && slices.ContainsFunc(p.Allow, func(own Rule) bool { return slices.Contains(own.Calls, call) })
+		})
+		p.Refuse = append(p.Refuse, refused)
+	}
+	p.Isolate, p.Cgroup, p.Allow = cmp.Or(p.Isolate, base.Isolate), cmp.Or(p.Cgroup, base.Cgroup), append(p.Allow, base.Allow...)
+	p.Descriptors, p.Connects, p.Paths = append(base.Descriptors, p.Descriptors...), append(base.Connects, p.Connects...), append(base.Paths, p.Paths...)
 	for _, limit := range base.Limits {
 		if !slices.ContainsFunc(p.Limits, func(own Limit) bool { return own.Name == limit.Name }) {
 			p.Limits = append(p.Limits, limit)
@@ -193,7 +207,7 @@ func (p *Policy) check(file tomlfile.File) error {
 		}),
 		checkEach(file, "descriptor", p.Descriptors, p.checkDescriptor),
 		checkEach(file, "connect", p.Connects, func(c *Connect) error {
-			return oneOf("connect target", c.To, []string{"floor", "agent", "files"})
+			return oneOf("connect target", c.To, []string{"floor", "agent", "files", "vhost", "nobody"})
 		}),
 		checkEach(file, "path", p.Paths, checkPath),
 		checkEach(file, "allow", p.Allow, rule("allow")),
@@ -243,8 +257,8 @@ func checkIsolation(i *Isolation) error {
 
 func (p *Policy) checkDescriptor(d *Descriptor) error {
 	first := slices.IndexFunc(p.Descriptors, func(o Descriptor) bool { return o.Name == d.Name || o.Number == d.Number })
-	if d.Name == "" || d.Number < 3 || &p.Descriptors[first] != d {
-		return errors.New("a descriptor needs a name and a number from 3 up, both its own")
+	if d.Name == "" || d.Number < 3 && d.Number != 1 || &p.Descriptors[first] != d {
+		return errors.New("a descriptor needs a name and a number from 3 up, both its own; 1 takes the place of its stdout")
 	}
 	if d.Access == "" {
 		return nil

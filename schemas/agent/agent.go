@@ -31,6 +31,12 @@ const (
 	ModulesSerial = "modules"
 )
 
+// VsockArgument on the kernel's command line says that the wires are vsock connections to the host.
+const VsockArgument = "quoll.vsock"
+
+// VsockPort is the host's port for a wire.
+func VsockPort(name string) uint32 { return map[string]uint32{AgentPort: 1, FilesPort: 2}[name] }
+
 // VolumeSerial is the serial number of a VM's Nth volume.
 func VolumeSerial(number int) string { return fmt.Sprint("volume", number) }
 

@@ -29,6 +29,7 @@ type Plan struct {
 	Digest       string    `capnp:"digest"`
 	NoCgroup     string    `capnp:"noCgroup"`
 	Journald     string    `capnp:"journald"`
+	VmmdHasNic   bool      `capnp:"vmmdHasNic"`
 }
 
 // ReachCodec converts between Reach and ReachMsg.
@@ -83,6 +84,7 @@ type Jail struct {
 	RequireNamespaces bool         `capnp:"requireNamespaces"`
 	LeastLandlockABI  uint8        `capnp:"leastLandlockAbi"`
 	Digest            string       `capnp:"digest"`
+	Seatbelt          string       `capnp:"seatbelt"`
 }
 
 // CallRuleCodec converts between CallRule and CallRuleMsg.

@@ -43,6 +43,9 @@ struct Plan $Go.name("PlanMsg") {
 
   journald @13 :Text;
   # If not empty, the socket of a journald that gets each journal line too.
+
+  vmmdHasNic @14 :Bool;
+  # The NIC's frames go between netd and vmmd, and not the hypervisor.
 }
 
 struct Reach $Go.name("ReachMsg") {
@@ -119,6 +122,9 @@ struct Jail $Go.name("JailMsg") {
 
   digest @14 :Text;
   # As `quoll policy show` prints it.
+
+  seatbelt @15 :Text;
+  # On macOS, the profile that takes the place of the calls and paths.
 }
 
 struct CallRule $Go.name("CallRuleMsg") {

@@ -26,6 +26,7 @@ type Vmmd struct {
 	Trial           bool         `capnp:"trial"`
 	KeepStdin       bool         `capnp:"keepStdin"`
 	VolumesReadOnly []bool       `capnp:"volumesReadOnly"`
+	Architecture    string       `capnp:"architecture"`
 }
 
 // DescriptorCodec converts between Descriptor and DescriptorMsg.

@@ -34,7 +34,11 @@ struct Vmmd $Go.name("VmmdMsg") {
   # The command's stdin stays open, for whoever attaches to it.
 
   volumesReadOnly @10 :List(Bool);
-  # One for each "volume" descriptor.
+  # One for each volume. Where the policy has "volume-ro" descriptors, those
+  # that are read-only take these in turn, and the others the "volume" ones.
+
+  architecture @11 :Text;
+  # The guest's, as Go names it.
 }
 
 struct Descriptor $Go.name("DescriptorMsg") {

@@ -62,7 +62,8 @@ func KVMProblem(home *store.Home) (cause, remedy string) {
 	return "", ""
 }
 
-var hardwareFlag = regexp.MustCompile(`(?m)^flags\s*:.* (vmx|svm)\b`)
+// hardwareFlag takes any arm64 CPU, which has "Features" and on which there is no /dev/kvm unless it works.
+var hardwareFlag = regexp.MustCompile(`(?m)^(flags\s*:.* (vmx|svm)\b|Features\s*:)`)
 
 // problem finds what can be known without booting a guest.
 func (h host) problem() *kvmProblem {
@@ -99,8 +100,8 @@ func (h host) problem() *kvmProblem {
 // withAccel calls start with the accelerator that the setting comes to. start reports whether it
 // failed because the guest never spoke.
 func (h host) withAccel(setting string, say func(string), start func(accel string) (silent bool, err error)) error {
-	if setting == "tcg" {
-		_, err := start("tcg")
+	if setting != "auto" && setting != "kvm" {
+		_, err := start(setting)
 		return err
 	}
 	problem := h.problem()

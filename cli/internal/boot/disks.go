@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"quoll/cli/internal/install"
 	"quoll/cli/internal/kernel"
 	"quoll/cli/internal/store"
 	"quoll/schemas/plan"
+	"quoll/schemas/settings"
 )
 
 // BuiltInRelease names the installation's kernel.
@@ -64,8 +66,20 @@ func (m Machine) openDisks(d *draft) ([]plan.File, error) {
 	for name, path := range paths {
 		give(name, func() (*os.File, error) { return os.Open(path) })
 	}
+	// Such a hypervisor opens each file again, with the access that its policy gives to the descriptor's name.
+	byName := slices.Contains([]string{settings.CloudHypervisor, settings.VZ}, m.Record.Settings.ChosenHypervisor())
 	for _, volume := range m.Record.Settings.Volumes {
-		give("volume", func() (*os.File, error) { return m.Home.AttachVolume(volume, m.Claim.Name) })
+		name := "volume"
+		if volume.ReadOnly && byName {
+			name = "volume-ro"
+		}
+		give(name, func() (*os.File, error) { return m.Home.AttachVolume(volume, m.Claim.Name) })
+	}
+	for _, file := range files {
+		// Under root the hypervisor runs as nobody. The folders of these files are private.
+		if mode, ours := map[string]os.FileMode{"disk": 0o606, "volume": 0o606, "volume-ro": 0o604}[file.Name]; ours && err == nil && byName && os.Geteuid() == 0 {
+			err = file.Chmod(mode)
+		}
 	}
 	return files, err
 }

@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime"
 	"syscall"
 
 	"quoll/cli/internal/install"
@@ -37,7 +36,7 @@ func (w Worker) MakeImage(ctx context.Context, name string, archive, disk *os.Fi
 	files := []plan.File{{Name: "archive", File: archive}, {Name: "disk", File: disk}, {Name: "spool", File: spool}}
 	layers, err := w.converse(ctx, "fsd-image", files, func(conn *net.UnixConn) (err error) {
 		wire := link.NewWire(conn, job.MaxMessage)
-		if err = job.ImageRequestCodec.Send(wire, job.ImageRequest{Name: name, Architecture: runtime.GOARCH}); err == nil {
+		if err = job.ImageRequestCodec.Send(wire, job.ImageRequest{Name: name, Architecture: w.Install.GuestArchitecture()}); err == nil {
 			config, err = job.ImageConfigCodec.Receive(wire)
 		}
 		if errors.Is(err, io.EOF) {
@@ -99,7 +98,7 @@ func (d *draft) runJob(ctx context.Context, program string, files ...plan.File) 
 	if err := d.add(program, d.install.Program(program), nil, files...); err != nil {
 		return layers, err
 	}
-	if err := d.limit(0); err != nil {
+	if err := d.limit(); err != nil {
 		return layers, err
 	}
 	s, outcome, err := d.start(ctx, null)

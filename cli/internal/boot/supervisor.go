@@ -14,6 +14,7 @@ import (
 	"quoll/cli/internal/cgroup"
 	"quoll/cli/internal/install"
 	"quoll/cli/internal/limits"
+	"quoll/cli/internal/spec"
 	"quoll/policies/jail"
 	"quoll/schemas/link"
 	"quoll/schemas/plan"
@@ -22,11 +23,12 @@ import (
 // A draft is a plan in the making, and the files that its supervisor is to inherit.
 type draft struct {
 	plan.Plan
-	install install.Installation
-	limits  limits.Limits
-	files   []plan.File // the supervisor's own
-	passed  []plan.File // its children's, in the order of the programs
-	opened  []*os.File  // ours to close
+	install  install.Installation
+	limits   limits.Limits
+	settings spec.Spec   // empty for a job
+	files    []plan.File // the supervisor's own
+	passed   []plan.File // its children's, in the order of the programs
+	opened   []*os.File  // ours to close
 }
 
 func newDraft(i install.Installation, l limits.Limits) *draft {
@@ -40,15 +42,11 @@ func (d *draft) close() {
 }
 
 // limit gives each program a cgroup where the host allows it, and otherwise notes why not.
-func (d *draft) limit(guestMemory int64) error {
+func (d *draft) limit() error {
 	group, missing := cgroup.New()
 	for i := 0; missing == nil && i < len(d.Programs); i++ {
 		program := &d.Programs[i]
-		memory := program.Jail.MemoryBytes
-		if program.Role == plan.Hypervisor {
-			memory += uint64(guestMemory)
-		}
-		program.Cgroup, missing = group.Add(program.Role, memory, program.Jail.Tasks)
+		program.Cgroup, missing = group.Add(program.Role, MemoryOf(program.Role, program.Jail, d.settings), program.Jail.Tasks)
 	}
 	if missing == nil {
 		return nil
@@ -60,7 +58,7 @@ func (d *draft) limit(guestMemory int64) error {
 }
 
 func (d *draft) add(role, path string, settings []byte, files ...plan.File) error {
-	j, err := d.limits.Jail(jail.For(role), path)
+	j, err := d.limits.Jail(PolicyOf(role, d.settings.ChosenHypervisor()), path)
 	program := plan.Program{Role: role, Path: path, Jail: j, Settings: settings}
 	for _, file := range files {
 		program.Files = append(program.Files, plan.Descriptor{Name: file.Name})

@@ -2,33 +2,37 @@ package boot
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"quoll/cli/internal/hosttool"
 )
 
-// findTool looks in PATH, and then where a plain user's PATH or a service's may not reach.
-func findTool(name, debianPackage string) (string, error) {
-	for _, folder := range []string{"", "/usr/bin/", "/usr/sbin/", "/sbin/"} {
-		if path, err := exec.LookPath(folder + name); err == nil {
-			return filepath.Abs(path)
+// ErrNotInstalled follows the name of a program that was not found.
+var ErrNotInstalled = errors.New("is not installed")
+
+// findTool looks in PATH, but not where a guest could have put a program, and then where a plain
+// user's PATH or a service's may not reach. It returns the real file, beside which its libraries are.
+func findTool(name string, projects hosttool.Projects, hint string) (string, error) {
+	for _, folder := range append(projects.Path(), "/usr/bin", "/usr/sbin", "/sbin", "/usr/local/bin", "/opt/homebrew/opt/e2fsprogs/sbin") {
+		if path, err := exec.LookPath(filepath.Join(folder, name)); err == nil {
+			return filepath.EvalSymlinks(path)
 		}
 	}
-	return "", fmt.Errorf("%s is not installed\nhint: on Debian or Ubuntu, run `sudo apt-get install %s`", name, debianPackage)
+	return "", fmt.Errorf("%s %w\nhint: %s", name, ErrNotInstalled, hint)
 }
 
-// FindQEMU returns the real file, beside which its libraries and firmware are.
-func FindQEMU() (string, error) {
-	path, err := findTool("qemu-system-x86_64", "qemu-system-x86")
-	if err != nil {
-		return "", err
-	}
-	return filepath.EvalSymlinks(path)
+func aptHint(name string) string {
+	return "on Debian or Ubuntu, run `sudo apt-get install " + name + "`"
 }
 
 // FindMke2fs returns the program that FormatDisk runs.
-func FindMke2fs() (string, error) { return findTool("mke2fs", "e2fsprogs") }
+func FindMke2fs() (string, error) {
+	return findTool("mke2fs", nil, aptHint("e2fsprogs")+", and on macOS `brew install e2fsprogs`")
+}
 
 // FormatDisk makes the file system on a VM's new, empty disk. That is the last time that the host
 // looks inside it. Only a disk that is kept needs a journal.
@@ -44,7 +48,7 @@ func FormatDisk(ctx context.Context, path string, kept bool) error {
 	}
 	command := exec.CommandContext(ctx, mke2fs, "-q", "-F", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-O", features,
 		"-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard,root_owner=0:0", path)
-	command.Env = []string{}
+	command.Args[0], command.Env = "mke2fs", []string{} // Its other names imply options.
 	if output, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("cannot format the disk: mke2fs: %w: %s", err, strings.TrimSpace(string(output)))
 	}

@@ -25,6 +25,8 @@ type Machine struct {
 	Home    *store.Home
 	Claim   *store.Claim
 	Record  store.Record
+
+	hypervisor string // its program
 }
 
 // Start returns when the guest is ready. Cancelling ctx before then ends the VM.
@@ -33,6 +35,11 @@ func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
 	if err := m.Limits.Check(m.Record.Settings); err != nil {
 		return nil, err
 	}
+	hypervisor, accel, err := m.findHypervisor(ctx)
+	if m.hypervisor = hypervisor; err != nil {
+		return nil, err
+	}
+	defer m.Claim.UnnameDisk()
 	keys, err := m.keys(store.Session{})
 	if err != nil {
 		return nil, err
@@ -44,7 +51,7 @@ func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
 	}
 	var supervisor *Supervisor
 	var outcome plan.Outcome
-	err = thisHost(m.Home).withAccel(m.Record.Settings.Accel, report.Say, func(accel string) (silent bool, err error) {
+	err = thisHost(m.Home).withAccel(accel, report.Say, func(accel string) (silent bool, err error) {
 		supervisor, outcome, err = m.try(ctx, accel, keys, &n)
 		return outcome.SilentGuest, err
 	})
@@ -63,10 +70,12 @@ func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
 func (m Machine) try(ctx context.Context, accel string, keys keys, n *network) (*Supervisor, plan.Outcome, error) {
 	d := newDraft(m.Install, m.Limits)
 	defer d.close()
+	d.settings = m.Record.Settings
+	d.VmmdHasNic = d.settings.ChosenHypervisor() != settings.QEMU
 	journal := m.Home.Journal(m.Claim.Name)
 	d.Name, d.ID, d.Folder, d.Ephemeral = m.Claim.Name, m.Record.ID, m.Claim.Folder, m.Record.Ephemeral
 	d.Journal, d.LastSequence, d.Journald = journal.Path, journal.Last().Sequence, m.Limits.Journald()
-	session := store.Session{Settings: &m.Record.Settings, Proxies: n.proxiesAt, Ports: n.ports, Sockets: n.asked}
+	session := store.Session{Settings: &m.Record.Settings, Proxies: n.proxiesAt, Ports: n.ports, Sockets: n.asked, Hypervisor: m.hypervisor}
 	keys.note(&session)
 	if err := errors.Join(m.addMachine(d, accel, keys, &session), m.addFsd(d), m.addNetwork(d, keys, n, session)); err != nil {
 		return nil, plan.Outcome{}, err
@@ -74,7 +83,7 @@ func (m Machine) try(ctx context.Context, accel string, keys keys, n *network) (
 	if err := m.Claim.SetSession(session); err != nil {
 		return nil, plan.Outcome{}, err
 	}
-	if err := d.limit(m.Record.Settings.MemoryBytes); err != nil {
+	if err := d.limit(); err != nil {
 		return nil, plan.Outcome{}, err
 	}
 	socket, socketErr := client.Listen(m.Claim)
@@ -88,26 +97,29 @@ func (m Machine) try(ctx context.Context, accel string, keys keys, n *network) (
 }
 
 func (m Machine) addMachine(d *draft, accel string, keys keys, session *store.Session) error {
-	qemu, err := FindQEMU()
-	if err != nil {
-		return err
+	s := m.Record.Settings
+	name, holder, path := s.ChosenHypervisor(), plan.Hypervisor, m.hypervisor
+	if name == settings.VZ {
+		holder, path = plan.Vmmd, m.Install.Program(plan.Vmmd)
 	}
 	files, err := m.openDisks(d)
 	if err != nil {
 		return err
 	}
-	session.Files = []string{m.Claim.DiskPath()}
+	session.Files = []string{m.Claim.OpenDiskPath(m.Record)}
 	for _, file := range files {
 		session.Files = append(session.Files, file.File.Name())
 	}
-	if err := d.add(plan.Hypervisor, qemu, nil, files...); err != nil {
+	if err := d.add(holder, path, nil, files...); err != nil {
 		return err
 	}
 
-	s := m.Record.Settings
-	config := settings.Vmmd{Hypervisor: "qemu", Accel: accel, CPUs: uint16(s.CPUs), MemoryMiB: uint32(s.MemoryBytes >> 20)}
-	config.Trial = accel == "kvm" && s.Accel == "auto"
-	for _, descriptor := range d.Programs[len(d.Programs)-1].Jail.Descriptors {
+	holding := &d.Programs[len(d.Programs)-1]
+	config := settings.Vmmd{
+		Hypervisor: name, Accel: accel, CPUs: uint16(s.CPUs), MemoryMiB: uint32(s.MemoryBytes >> 20), Architecture: m.Install.GuestArchitecture(),
+		Trial: accel == "kvm" && s.Accel == "auto" && name != settings.CloudHypervisor,
+	}
+	for _, descriptor := range holding.Jail.Descriptors {
 		config.Descriptors = append(config.Descriptors, settings.Descriptor(descriptor))
 	}
 	for _, volume := range s.Volumes {
@@ -125,7 +137,11 @@ func (m Machine) addMachine(d *draft, accel string, keys keys, session *store.Se
 		}
 	}
 	blob, marshalErr := settings.VmmdCodec.Marshal(config)
-	return errors.Join(err, marshalErr, d.addDaemon(plan.Vmmd, blob))
+	if err = errors.Join(err, marshalErr); holder == plan.Vmmd {
+		holding.Settings = blob
+		return err
+	}
+	return errors.Join(err, d.addDaemon(plan.Vmmd, blob))
 }
 
 // setup is all that the guest is told.

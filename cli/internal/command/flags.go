@@ -57,15 +57,10 @@ func (f *flags) addVM(cmd *cobra.Command) {
 	set.StringVar(&f.CPUs.Text, "cpus", "", "give the guest `N` CPUs (default: the host's, up to 4)")
 	set.StringVar(&f.Memory.Text, "memory", "", "the `SIZE` of its memory (default 2G)")
 	set.StringVar(&f.Disk.Text, "disk", "", "the `SIZE` that its disk may grow to (default 20G)")
-	set.StringVar(&f.Hypervisor, "hypervisor", "", "`auto` or qemu")
+	set.StringVar(&f.Hypervisor, "hypervisor", "", "`auto`, qemu, cloud-hypervisor or vz")
 	set.StringVar(&f.Accel, "accel", "", "`auto`, kvm or tcg (emulation)")
 	set.StringArrayVarP(&f.files, "file", "f", nil, "read settings from a TOML `FILE`; flags replace its values and add to its lists")
 	f.addProcess(cmd)
-}
-
-// spec applies the flags, and command if there is one, over the files.
-func (f *flags) spec(home home, command []string) (spec.Spec, error) {
-	return f.over(home, command, home.limits.Defaults().With)
 }
 
 // over has combine apply the files and then the flags, and fills in what they ask of this machine.

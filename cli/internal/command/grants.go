@@ -128,7 +128,7 @@ func (h home) expand(s spec.Spec, texts []string) (all preset.Result, _ error) {
 			all.Grants = spec.Union(all.Grants, g.String())
 			continue
 		}
-		result, err := preset.Machine{File: h.PresetsPath(), State: h.DataFolder(), Projects: projects(s)}.Expand(text)
+		result, err := preset.Machine{File: h.ConfigPath("presets.toml"), State: h.DataFolder(), Projects: projects(s)}.Expand(text)
 		if err != nil {
 			return all, err
 		}

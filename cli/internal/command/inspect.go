@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -104,7 +105,9 @@ type layers struct {
 }
 
 func (l layers) String() string {
-	if l.LandlockABI == 0 {
+	if runtime.GOOS == "darwin" {
+		return "policy " + l.Digest
+	} else if l.LandlockABI == 0 {
 		return "seccomp deny-list"
 	}
 	namespaces := "none"

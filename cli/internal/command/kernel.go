@@ -64,7 +64,11 @@ func kernelCommand() *cobra.Command {
 	return group("kernel", "Choose the kernel that guests boot", importCmd, update, ls, rm)
 }
 
-func storeKernel(disks *store.Disks, k *kernel.Kernel, pinned bool) (err error) {
+func storeKernel(disks *store.Disks, k *kernel.Kernel, pinned bool) error {
+	installation, err := install.Find()
+	if theirs, ours := kernel.Architecture(k.Image), installation.GuestArchitecture(); err == nil && theirs != ours {
+		return fmt.Errorf("it is for %s, and guests here are %s", theirs, ours)
+	}
 	add := func(write func(*os.File) error) string {
 		var disk store.Disk
 		if err == nil {
@@ -100,7 +104,8 @@ func updateKernel(ctx context.Context, home home) error {
 	if err != nil {
 		return err
 	}
-	k, err := kernel.Fetch(ctx, folder)
+	installation, _ := install.Find() // listKernels has found it.
+	k, err := kernel.Fetch(ctx, folder, installation.GuestArchitecture())
 	if err != nil {
 		return err
 	} else if !kernel.Newer(k.Release, current.Release) {

@@ -26,7 +26,13 @@ import (
 )
 
 func (f *flags) record(home home, command []string) (store.Record, error) {
-	s, err := f.spec(home, command)
+	own, err := spec.ReadSettings(home.ConfigPath("settings.toml"))
+	if err != nil {
+		return store.Record{}, err
+	}
+	s, err := f.over(home, command, func(layers ...spec.Layer) (spec.Spec, error) {
+		return home.limits.Defaults().With(append([]spec.Layer{own}, layers...)...)
+	})
 	return store.Record{
 		ID: newID(), Created: time.Now().UTC(), Settings: s,
 		CommandFolder: startingFolder(s), CommandTerminal: f.withTTY, CommandStdin: f.interactive,

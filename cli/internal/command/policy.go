@@ -11,9 +11,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"quoll/cli/internal/boot"
 	"quoll/cli/internal/limits"
 	"quoll/cli/internal/report"
+	"quoll/cli/internal/spec"
 	"quoll/policies/jail"
+	"quoll/schemas/plan"
+	"quoll/schemas/settings"
 )
 
 // statusFound says that a check ran, and found something wrong.
@@ -40,9 +44,14 @@ func showCommand() *cobra.Command {
 	}
 	asJSON := jsonFlag(cmd)
 	arch := cmd.Flags().String("arch", runtime.GOARCH, "show the calls of `ARCH`: amd64 or arm64")
+	system := cmd.Flags().String("os", runtime.GOOS, "show the jails of `OS`: linux, or macos for the Seatbelt profiles")
 	source := cmd.Flags().Bool("source", false, "print the process's policy file as it was built in")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if *source {
+		if chosen, err := spec.OneOf("linux", "darwin", "macos")(*system); err != nil {
+			return fmt.Errorf("--os: %w", err)
+		} else if chosen != "linux" {
+			return printProfiles(args, *asJSON)
+		} else if *source {
 			return printSource(args)
 		}
 		if !slices.Contains(jail.Architectures, *arch) {
@@ -71,6 +80,32 @@ func showCommand() *cobra.Command {
 		return printPolicies(shown)
 	}
 	return cmd
+}
+
+func printProfiles(names []string, asJSON bool) error {
+	type shownProfile struct {
+		Name    string `json:"name"`
+		Digest  string `json:"digest"`
+		Profile string `json:"profile"`
+	}
+	if len(names) == 0 {
+		names = jail.SeatbeltNames
+	} else if names[0] == plan.Vmmd || names[0] == plan.Hypervisor {
+		names = []string{boot.PolicyOf(plan.Vmmd, settings.VZ)}
+	}
+	var shown []shownProfile
+	for _, name := range names {
+		text, err := jail.Seatbelt(name)
+		if err != nil {
+			return err
+		} else if shown = append(shown, shownProfile{name, jail.SeatbeltDigest(text), text}); !asJSON {
+			fmt.Printf(";; %s: %s\n%s\n", name, jail.SeatbeltDigest(text), text)
+		}
+	}
+	if asJSON {
+		return printJSON(shown)
+	}
+	return nil
 }
 
 func printSource(args []string) error {
@@ -106,7 +141,7 @@ func printPolicies(policies []shownPolicy) error {
 	return nil
 }
 
-var limitsTable = regexp.MustCompile(`(?m)^\s*\[+\s*(cap|require|tighten)\s*\]`)
+var limitsTable = regexp.MustCompile(`(?m)^\s*\[+\s*(cap|require|tighten|journal)\s*\]`)
 
 func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -14,6 +15,7 @@ import (
 
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/cgroup"
+	"quoll/cli/internal/install"
 	"quoll/cli/internal/limits"
 	"quoll/policies"
 	"quoll/policies/tomlfile"
@@ -27,7 +29,12 @@ func read(root, path string) string {
 
 func (c *chart) host(ctx context.Context, root string, p Patient, t trial) {
 	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
-		c.add(Fail, "platform", "this is "+runtime.GOOS+"/"+runtime.GOARCH, "this release runs VMs on x86-64 Linux only")
+		c.add(Warn, "platform", "Quoll has been compiled for "+runtime.GOOS+"/"+runtime.GOARCH+", and its makers have not run it there", "read docs/platforms.md before you trust it")
+	}
+	if _, err := boot.FindMke2fs(); err != nil {
+		c.problem(Fail, "mke2fs", err, "")
+	}
+	if runtime.GOOS != "linux" {
 		return
 	}
 	c.kernel(root)
@@ -105,7 +112,8 @@ func (c *chart) kernel(root string) {
 }
 
 func (c *chart) tools(ctx context.Context) {
-	qemu, err := boot.FindQEMU()
+	installation, _ := install.Find() // The trial of a jail says what is missing.
+	qemu, err := boot.FindQEMU(installation.GuestArchitecture(), nil)
 	var said []byte
 	if err == nil {
 		said, err = exec.CommandContext(ctx, qemu, "--version").Output()
@@ -119,8 +127,10 @@ func (c *chart) tools(ctx context.Context) {
 	default:
 		c.ok("qemu", version)
 	}
-	if _, err := boot.FindMke2fs(); err != nil {
-		c.problem(Fail, "mke2fs", err, "")
+	if _, version, err := boot.FindCloudHypervisor(ctx, nil); err == nil {
+		c.ok("cloud-hypervisor", "version "+version)
+	} else if !errors.Is(err, boot.ErrNotInstalled) {
+		c.problem(Warn, "cloud-hypervisor", err, "remove it, or mend $"+boot.CloudHypervisorVariable)
 	}
 }
 
@@ -184,7 +194,7 @@ func (c *chart) layer(name, missing string, required bool, remedy string) {
 func namespacesRemedy(root string) string {
 	switch {
 	case read(root, "proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
-		return "give libexec/quoll/quoll-supervisor an AppArmor profile with `userns,`"
+		return "install the .deb, or give libexec/quoll/quoll-supervisor{,-job} an AppArmor profile with `userns,`"
 	case read(root, "proc/sys/kernel/unprivileged_userns_clone") == "0":
 		return "run `sudo sysctl kernel.unprivileged_userns_clone=1`"
 	}

@@ -13,7 +13,6 @@ import (
 	"io"
 	"net/http"
 	"net/netip"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -91,7 +90,7 @@ func (m Maker) Pull(ctx context.Context, typed string, trust Trust) (fetched boo
 	if old, err := Find(m.Home, typed); err == nil && old.Pulled == image.Pulled {
 		return false, nil
 	}
-	chosen, err := choose(found)
+	chosen, err := choose(found, m.Worker.Install.GuestArchitecture())
 	if err != nil {
 		return false, err
 	}
@@ -124,9 +123,9 @@ func explain(ref name.Reference, err error) error {
 }
 
 // choose refuses another platform's image before any layer is fetched.
-func choose(found *remote.Descriptor) (image v1.Image, err error) {
+func choose(found *remote.Descriptor, guest string) (image v1.Image, err error) {
 	if found.MediaType.IsIndex() {
-		image, err = fromIndex(found)
+		image, err = fromIndex(found, guest)
 	} else {
 		image, err = found.Image()
 	}
@@ -137,10 +136,10 @@ func choose(found *remote.Descriptor) (image v1.Image, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return image, job.CheckPlatform(config.OS, config.Architecture, runtime.GOARCH)
+	return image, job.CheckPlatform(config.OS, config.Architecture, guest)
 }
 
-func fromIndex(found *remote.Descriptor) (v1.Image, error) {
+func fromIndex(found *remote.Descriptor, guest string) (v1.Image, error) {
 	index, err := found.ImageIndex()
 	if err != nil {
 		return nil, err
@@ -153,13 +152,13 @@ func fromIndex(found *remote.Descriptor) (v1.Image, error) {
 	variant := func(d v1.Descriptor) string { return cmp.Or(d.Platform, &v1.Platform{}).Variant }
 	var others []string
 	for _, d := range slices.SortedStableFunc(slices.Values(listing.Manifests), func(a, b v1.Descriptor) int { return cmp.Compare(variant(a), variant(b)) }) {
-		if p := cmp.Or(d.Platform, &v1.Platform{}); d.MediaType.IsImage() && job.CheckPlatform(p.OS, p.Architecture, runtime.GOARCH) == nil {
+		if p := cmp.Or(d.Platform, &v1.Platform{}); d.MediaType.IsImage() && job.CheckPlatform(p.OS, p.Architecture, guest) == nil {
 			return index.Image(d.Digest)
 		} else if p.OS != "unknown" { // That is an attestation.
 			others = append(others, p.String())
 		}
 	}
-	return nil, fmt.Errorf("the image is for %s, and guests here are linux/%s", cmp.Or(strings.Join(others, ", "), "no platform"), runtime.GOARCH)
+	return nil, fmt.Errorf("the image is for %s, and guests here are linux/%s", cmp.Or(strings.Join(others, ", "), "no platform"), guest)
 }
 
 // writeLayout writes an image as the tarball of an OCI layout. The library checks each digest, and the job does again.

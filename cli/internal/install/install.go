@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"quoll/cli/internal/kernel"
 )
 
 // An Installation is a prefix that `task install` has filled.
@@ -38,6 +40,16 @@ func (i Installation) Program(name string) string {
 
 // Kernel returns the path of the guest's kernel.
 func (i Installation) Kernel() string { return filepath.Join(i.prefix, "share/quoll/kernel/vmlinux") }
+
+// GuestArchitecture is its kernel's. One that cannot be read fails later, with a better message.
+func (i Installation) GuestArchitecture() string {
+	head := make([]byte, 64)
+	if file, err := os.Open(i.Kernel()); err == nil {
+		_, _ = file.Read(head)
+		_ = file.Close()
+	}
+	return kernel.Architecture(head)
+}
 
 // Initramfs returns the path of the archive with the guest's agent and modules.
 func (i Installation) Initramfs() string {

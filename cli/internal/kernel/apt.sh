@@ -1,6 +1,8 @@
 # Sourced. Gives a script an apt of its own: the system's sources and keys, but its own lists and
 # nothing installed. It needs no root and changes nothing on the system.
+# It fetches for the architecture in $guest_arch, by default this machine's.
 # shellcheck shell=sh
+guest_arch=${guest_arch:-$(dpkg --print-architecture)}
 apt_state=$(mktemp -d)
 trap 'rm -rf "$apt_state"' EXIT
 mkdir -p "$apt_state/lists/partial" "$apt_state/archives/partial"
@@ -10,6 +12,9 @@ cat >"$apt_state/conf" <<CONF
 Dir::State::Lists "$apt_state/lists";
 Dir::State::status "$apt_state/status";
 Dir::Cache "$apt_state";
+APT::Architecture "$guest_arch";
+#clear APT::Architectures;
+APT::Architectures { "$guest_arch"; };
 Acquire::Languages "none";
 Acquire::Retries "3";
 APT::Install-Recommends "false";
@@ -32,12 +37,12 @@ unpack_all() {
 # download_kernel FILE fetches Debian's newest cloud kernel.
 download_kernel() {
   # The first is Debian 12's newer kernel. Each depends on the package of the current version.
-  for series in linux-image-6.12-cloud-amd64 linux-image-cloud-amd64; do
+  for series in "linux-image-6.12-cloud-$guest_arch" "linux-image-cloud-$guest_arch"; do
     kernel=$(own_apt_cache depends "$series" 2>/dev/null | sed -n 's/.*Depends: \(linux-image-.*\)/\1/p')
     [ -z "$kernel" ] || break
   done
   if [ -z "$kernel" ]; then
-    echo "apt has no linux-image-cloud-amd64. Only Debian's has; take the kernel from a Debian host." >&2
+    echo "apt has no linux-image-cloud-$guest_arch. Only Debian's has; take the kernel from a Debian host." >&2
     exit 1
   fi
   (cd "$apt_state" && own_apt_get download "$kernel")

@@ -72,12 +72,25 @@ func Newer(a, b string) bool {
 	return slices.Compare(numbers(a), numbers(b)) > 0
 }
 
-// unpackImage returns the ELF kernel inside an x86 bzImage, which spares the guest unpacking it.
+// Architecture tells by the first 64 bytes of an unpacked kernel.
+func Architecture(image []byte) string {
+	if len(image) >= 0x3c && string(image[0x38:0x3c]) == "ARMd" {
+		return "arm64"
+	}
+	return "amd64"
+}
+
+// unpackImage returns the ELF kernel inside an x86 bzImage, which spares the guest unpacking it, or
+// an arm64 kernel's plain Image, which is all that some hypervisors can boot.
 func unpackImage(image []byte) ([]byte, error) {
-	if bytes.HasPrefix(image, []byte(elf.ELFMAG)) {
+	switch {
+	case bytes.HasPrefix(image, []byte(elf.ELFMAG)) || Architecture(image) == "arm64":
 		return image, nil
-	} else if len(image) < 0x250 || string(image[0x202:0x206]) != "HdrS" {
-		return nil, errors.New("it is neither a Debian package, a bzImage nor an ELF kernel")
+	case len(image) >= 16 && string(image[:2]) == "MZ" && string(image[4:8]) == "zimg": // It would unpack itself under UEFI.
+		start, size := uint64(binary.LittleEndian.Uint32(image[8:])), uint64(binary.LittleEndian.Uint32(image[12:]))
+		return unpackARM(image[min(start, uint64(len(image))):min(start+size, uint64(len(image)))])
+	case len(image) < 0x250 || string(image[0x202:0x206]) != "HdrS":
+		return unpackARM(image)
 	}
 	start := (int(image[0x1f1])+1)*512 + int(binary.LittleEndian.Uint32(image[0x248:]))
 	end := start + int(binary.LittleEndian.Uint32(image[0x24c:]))
@@ -92,6 +105,17 @@ func unpackImage(image []byte) ([]byte, error) {
 	var kernel bytes.Buffer
 	_, err = io.CopyN(&kernel, reader, min(int64(binary.LittleEndian.Uint32(image[end-4:])), maxPackage))
 	return kernel.Bytes(), err
+}
+
+func unpackARM(packed []byte) (image []byte, _ error) {
+	reader, err := decompress(packed)
+	if err == nil {
+		image, err = io.ReadAll(io.LimitReader(reader, maxPackage))
+	}
+	if Architecture(image) != "arm64" {
+		return nil, errors.New("it is neither a Debian package, a bzImage, an ELF kernel nor an arm64 Image")
+	}
+	return image, err
 }
 
 func decompress(data []byte) (io.Reader, error) {

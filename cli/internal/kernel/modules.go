@@ -26,7 +26,10 @@ var drivers = [][2]string{
 }
 
 // helpful are loaded at boot too, if the kernel has them.
-var helpful = []string{"virtio_balloon"}
+var helpful = []string{"virtio_pci", "virtio_balloon"}
+
+// vsockDriver is loaded only under a hypervisor whose wires need it.
+const vsockDriver = "vmw_vsock_virtio_transport"
 
 // onDemand matches the modules that container engines and VPNs ask for.
 var onDemand = regexp.MustCompile(`/kernel/net/(netfilter|ipv4|ipv6|bridge|sched|8021q|xfrm|unix|netlink|packet)/|` +
@@ -117,6 +120,11 @@ func (k *Kernel) WriteInitramfs(to io.Writer, guest []byte) error {
 			return err
 		}
 	}
+	always := len(list)
+	list, err := k.order(list, vsockDriver)
+	if err != nil {
+		return err
+	}
 	archive := cpio.NewWriter(to)
 	add := func(name string, mode cpio.FileMode, data []byte) {
 		err := archive.WriteHeader(&cpio.Header{Name: name, Mode: mode, Size: int64(len(data))})
@@ -130,8 +138,13 @@ func (k *Kernel) WriteInitramfs(to io.Writer, guest []byte) error {
 	}
 	add("modules", cpio.TypeDir|0o755, nil)
 	add("modules/"+k.Release, cpio.TypeDir|0o755, nil)
+	add("modules/"+k.Release+"/vsock", cpio.TypeDir|0o755, nil)
 	for i, name := range list {
-		add(fmt.Sprintf("modules/%s/%02d-%s.ko", k.Release, i, name), cpio.TypeReg|0o644, k.modules[name].data)
+		folder := k.Release
+		if i >= always {
+			folder += "/vsock"
+		}
+		add(fmt.Sprintf("modules/%s/%02d-%s.ko", folder, i, name), cpio.TypeReg|0o644, k.modules[name].data)
 	}
 	return cmp.Or(append(errs, archive.Close())...)
 }

@@ -103,13 +103,13 @@ func readTar(data []byte) (Files, error) {
 var aptScript string
 
 // Fetch has apt download the distribution's newest kernel and check its signature. It works in folder.
-func Fetch(ctx context.Context, folder string) (*Kernel, error) {
+func Fetch(ctx context.Context, folder, architecture string) (*Kernel, error) {
 	if _, err := exec.LookPath("apt-get"); err != nil {
 		return nil, errors.New("this host has no apt\nhint: upgrade Quoll, whose packages carry a kernel, or give a Debian package to `quoll kernel import`")
 	}
 	deb := filepath.Join(folder, "kernel.deb")
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-euc", aptScript+`download_kernel "$1"`, "sh", deb)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "TMPDIR="+folder), os.Stderr, os.Stderr
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "TMPDIR="+folder, "guest_arch="+architecture), os.Stderr, os.Stderr
 	if err := cmd.Run(); err != nil {
 		return nil, fmt.Errorf("apt could not fetch a kernel (%v)", err) //nolint:errorlint // Its status is not ours.
 	}

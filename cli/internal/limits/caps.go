@@ -16,16 +16,17 @@ import (
 
 // capTable is [cap] as it is written. A list that is absent caps nothing, and an empty one allows nothing.
 type capTable struct {
-	Allow     *[]string `toml:"allow"`
-	Secret    *[]string `toml:"secret"`
-	Resolve   *[]string `toml:"resolve"`
-	Publish   *[]string `toml:"publish"`
-	Share     *[]string `toml:"share"`
-	CA        *[]string `toml:"ca"`
-	Image     *[]string `toml:"image"`
-	Accel     *[]string `toml:"accel"`
-	Unprotect *[]string `toml:"unprotect"`
-	Volume    *[]string `toml:"volume"`
+	Allow      *[]string `toml:"allow"`
+	Secret     *[]string `toml:"secret"`
+	Resolve    *[]string `toml:"resolve"`
+	Publish    *[]string `toml:"publish"`
+	Share      *[]string `toml:"share"`
+	CA         *[]string `toml:"ca"`
+	Image      *[]string `toml:"image"`
+	Accel      *[]string `toml:"accel"`
+	Unprotect  *[]string `toml:"unprotect"`
+	Volume     *[]string `toml:"volume"`
+	Hypervisor *[]string `toml:"hypervisor"`
 
 	CPUs   spec.Value `toml:"cpus"`
 	Memory spec.Value `toml:"memory"`
@@ -50,6 +51,7 @@ type caps struct {
 	ca                list[spec.CA]
 	image, accel      list[string]
 	unprotect, volume list[string]
+	hypervisor        list[string]
 	most              spec.Spec // of which only the sizes count, and only if they are not zero
 }
 
@@ -81,6 +83,7 @@ func (t capTable) parse(file tomlfile.File) (caps, error) {
 		publish: parseList(file, "publish", t.Publish, &errs, parseRange),
 	}
 	c.unprotect = parseList(file, "unprotect", t.Unprotect, &errs, parsePattern)
+	c.hypervisor = parseList(file, "hypervisor", t.Hypervisor, &errs, spec.ParseHypervisor)
 	c.volume = parseList(file, "volume", t.Volume, &errs, parsePattern)
 	size := func(key, text string, parse func(string) (int64, error)) int64 {
 		if text == "" {
@@ -155,6 +158,9 @@ func (l Limits) Defaults() spec.Spec {
 	if accel := l.caps.accel.items; len(accel) > 0 && !slices.Contains(accel, s.Accel) {
 		s.Accel = accel[0]
 	}
+	if listed := l.caps.hypervisor.items; len(listed) > 0 && !slices.Contains(listed, s.ChosenHypervisor()) {
+		s.Hypervisor = listed[0]
+	}
 	return s
 }
 
@@ -219,6 +225,7 @@ func (l Limits) Check(s spec.Spec) error {
 		}
 	}
 	refuse(c.image.refuses(func(pattern string) bool { return matches(pattern, s.Image) }), "image", "--image "+s.Image)
+	refuse(c.hypervisor.refuses(func(name string) bool { return name == s.Hypervisor || name == s.ChosenHypervisor() }), "hypervisor", "--hypervisor "+s.Hypervisor)
 	refuse(c.accel.refuses(func(accel string) bool { return accel == s.Accel }), "accel", "--accel "+s.Accel)
 	refuse(c.most.CPUs != 0 && s.CPUs > c.most.CPUs, "cpus", fmt.Sprint("--cpus ", s.CPUs))
 	refuse(c.most.MemoryBytes != 0 && s.MemoryBytes > c.most.MemoryBytes, "memory", "--memory "+spec.Size(s.MemoryBytes))

@@ -103,11 +103,11 @@ func (l Limits) Journald() string {
 // Requires reports whether a jail must have that layer.
 func (l Limits) Requires(layer string) bool { return slices.Contains(l.Require.Layers, layer) }
 
-// Policy returns a built-in policy as it is in force on this machine.
+// Policy returns a built-in policy as it is in force on this machine. What is taken from its base is taken from it.
 func (l Limits) Policy(name string) (*jail.Policy, error) {
 	p, err := jail.Load(name)
 	for _, t := range l.Tighten {
-		if err == nil && t.Policy == name {
+		if err == nil && (t.Policy == name || t.Policy == p.Base) {
 			p.Tighten(t)
 		}
 	}
@@ -122,5 +122,15 @@ func (l Limits) Jail(policy, program string) (plan.Jail, error) {
 	}
 	j, err := p.Jail(runtime.GOARCH, program)
 	j.RequireNamespaces, j.LeastLandlockABI = l.Requires(Namespaces), l.Require.LandlockABI
+	if runtime.GOOS != "darwin" || j.DenyList || err != nil {
+		return j, err
+	}
+	for _, t := range l.Tighten {
+		if t.Policy == policy && len(t.Calls)+len(t.Paths) > 0 {
+			return j, fmt.Errorf("%s takes away calls or paths, which Seatbelt cannot enforce", t.Where)
+		}
+	}
+	j.Seatbelt, err = jail.Seatbelt(policy)
+	j.Digest = jail.SeatbeltDigest(j.Seatbelt)
 	return j, err
 }

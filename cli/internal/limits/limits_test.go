@@ -30,6 +30,7 @@ unprotect = [".vscode/*"]
 volume  = ["cache-*"]
 image   = ["base", "team/*"]
 accel   = ["kvm"]
+hypervisor = ["cloud-hypervisor"]
 cpus    = 1
 memory  = "1G"
 disk    = "5G"
@@ -44,6 +45,7 @@ var changes = map[string]struct{ within, beyond []func(*spec.Spec) }{
 	"HTTP":        {rule("a.example.com:443"), rule("example.org:443")},
 	"Git":         {repository("a.example.com:443"), repository("example.org:443")},
 	"Secrets":     {secret("api.example.com:443"), secret("x.example.com:443", "elsewhere.test:443")},
+	"Hypervisor":  {hypervisor("cloud-hypervisor"), hypervisor("auto", "qemu", "qemu-vhost-user")},
 	"Volumes":     {volume("cache-go"), volume("data")},
 	"Unprotect":   {unprotect(".vscode/*", ".vscode/launch.json"), unprotect(".vscode/**", ".vscode", ".vscode/.", ".envrc", "*")},
 	"Resolve":     {pin("a.test=10.1.0.1"), pin("a.test=127.0.0.1")},
@@ -80,6 +82,10 @@ func publish(texts ...string) []func(*spec.Spec) {
 
 func secret(texts ...string) []func(*spec.Spec) {
 	return each(texts, func(s *spec.Spec, text string) { s.Secrets = []spec.Secret{{Name: "KEY", Origin: text}} })
+}
+
+func hypervisor(names ...string) []func(*spec.Spec) {
+	return each(names, func(s *spec.Spec, name string) { s.Hypervisor = name })
 }
 
 func volume(names ...string) []func(*spec.Spec) {
@@ -123,7 +129,7 @@ func TestCaps(t *testing.T) {
 }
 
 func TestEverySettingThatGivesSomethingHasACap(t *testing.T) {
-	givesNothing := []string{"Hypervisor", "Process", "GitAuthor", "Hide", "Private", "SecretHeaders"} // The last only moves a key within requests to its origin.
+	givesNothing := []string{"Process", "GitAuthor", "Hide", "Private", "SecretHeaders"} // The last only moves a key within requests to its origin.
 	for field := range reflect.TypeFor[spec.Spec]().Fields() {
 		assert.True(t, len(changes[field.Name].beyond) > 0 || slices.Contains(givesNothing, field.Name), "%s has no cap", field.Name)
 	}

@@ -13,6 +13,7 @@ import (
 	"text/template"
 	"unicode/utf8"
 
+	"quoll/cli/internal/boot"
 	"quoll/cli/internal/store"
 )
 
@@ -37,8 +38,8 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"quote": quote, "argument": argument, "program": program, "xml": escapeXML,
 }).ParseFS(files, "*.in"))
 
-// carried are the caller's variables that a VM would otherwise start without, and so go round a company's proxy.
-var carried = []string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "SSL_CERT_FILE"}
+// carried are the caller's variables without which a VM would go round a company's proxy, or not start.
+var carried = []string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "SSL_CERT_FILE", boot.CloudHypervisorVariable}
 
 // A Service runs one VM.
 type Service struct {

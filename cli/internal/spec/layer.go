@@ -112,7 +112,7 @@ func (l Layer) apply(s *Spec) error {
 		set(l, "cpus", l.CPUs.Text, &s.CPUs, ParseCPUs),
 		set(l, "memory", l.Memory.Text, &s.MemoryBytes, ParseMemory),
 		set(l, "disk", l.Disk.Text, &s.DiskBytes, ParseDisk),
-		set(l, "hypervisor", l.Hypervisor, &s.Hypervisor, OneOf("auto", "qemu")),
+		set(l, "hypervisor", l.Hypervisor, &s.Hypervisor, ParseHypervisor),
 		set(l, "accel", l.Accel, &s.Accel, OneOf("auto", "kvm", "tcg")),
 		set(l, "user", l.User.Text, &s.User, func(user string) (string, error) { return user, nil }),
 		set(l, "workdir", l.Workdir, &s.Workdir, guestPath),

@@ -78,16 +78,16 @@ func (h *Home) DataFolder() string { return h.data }
 // Places returns the folders of the data and of the journals.
 func (h *Home) Places() (data, state string) { return h.data, h.state }
 
-// PresetsPath is the user's own file of presets, which Quoll only reads.
-func (h *Home) PresetsPath() string {
+// ConfigPath is where the user keeps a file of their own, which Quoll only reads.
+func (h *Home) ConfigPath(name string) string {
 	if os.Getenv("QUOLL_HOME") != "" {
-		return filepath.Join(h.data, "presets.toml")
+		return filepath.Join(h.data, name)
 	}
 	folder := os.Getenv("XDG_CONFIG_HOME")
 	if !filepath.IsAbs(folder) {
 		folder = filepath.Join(cmp.Or(os.Getenv("HOME"), "/"), ".config")
 	}
-	return filepath.Join(folder, "quoll", "presets.toml")
+	return filepath.Join(folder, "quoll", name)
 }
 
 // NotePath is where to keep a note about this host. Losing one costs only time.

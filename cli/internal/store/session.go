@@ -30,8 +30,9 @@ type Session struct {
 	Certificates string   `json:"certificates"`
 	Vouched      []string `json:"vouched"`
 
-	// Files are those that the hypervisor was given.
-	Files []string `json:"files"`
+	// Hypervisor is its program, and Files are those that it was given.
+	Hypervisor string   `json:"hypervisor"`
+	Files      []string `json:"files"`
 }
 
 func (v VM) sessionPath() string { return filepath.Join(v.Folder, "session.json") }

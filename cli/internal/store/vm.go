@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -14,7 +15,8 @@ import (
 	"quoll/schemas/control"
 )
 
-const diskName = "disk.img"
+// The disk of an ephemeral VM has the second name while it starts, for a hypervisor that must open it.
+const diskName, passingDiskName = "disk.img", "passing.img"
 
 // ErrNoVM means that no VM has that name.
 var ErrNoVM = errors.New("there is no VM named")
@@ -147,7 +149,7 @@ type Claim struct {
 }
 
 // Create makes a VM and claims it. format makes the file system on its empty disk. The disk of an
-// ephemeral VM has no name, so it goes with the last process that has it open.
+// ephemeral VM loses its name, so it goes with the last process that has it open.
 func (h *Home) Create(name string, record Record, format func(path string) error) (_ *Claim, err error) {
 	if err := spec.CheckVMName(name); err != nil {
 		return nil, err
@@ -201,7 +203,7 @@ func (c *Claim) publish(record Record, as VM) error {
 		return err
 	}
 	if record.Ephemeral {
-		return errors.Join(os.Remove(c.DiskPath()), os.Rename(c.Folder, as.Folder))
+		return cmp.Or(os.Rename(c.DiskPath(), c.OpenDiskPath(record)), os.Rename(c.Folder, as.Folder))
 	}
 	if err := errors.Join(file.Sync(), c.Disk.Sync()); err != nil {
 		return err
@@ -224,6 +226,19 @@ func (v VM) Claim(patience time.Duration) (*Claim, error) {
 		return nil, errors.Join(err, folder.Close())
 	}
 	return &Claim{v, folder, disk}, nil
+}
+
+// OpenDiskPath is DiskPath, or the name that an ephemeral VM's disk has or had.
+func (v VM) OpenDiskPath(record Record) string {
+	if record.Ephemeral {
+		return filepath.Join(v.Folder, passingDiskName)
+	}
+	return v.DiskPath()
+}
+
+// UnnameDisk does nothing to a kept VM.
+func (c *Claim) UnnameDisk() {
+	_ = os.Remove(filepath.Join(c.Folder, passingDiskName)) // Or it goes with the folder.
 }
 
 // Release gives up this process's share of the claim.

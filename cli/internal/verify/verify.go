@@ -88,7 +88,8 @@ func (c *check) thread(status procfs.Status) {
 		return
 	}
 	inherited, _ := strconv.Atoi(procfs.Of(c.Supervisor).Status().Field("Seccomp_filters"))
-	c.expect(status.Field("Seccomp_filters") == strconv.Itoa(inherited+1), "a thread does not have exactly one filter more than the supervisor")
+	filters, _ := strconv.Atoi(status.Field("Seccomp_filters"))
+	c.expect(filters == inherited+1 || filters > inherited && c.mayCall("seccomp"), "a thread does not have exactly one filter more than the supervisor")
 	c.expect(status.Field("PPid") == fmt.Sprint(c.Supervisor), "it is not the supervisor's child")
 	c.expect(!c.Jail.DropRoot || status.Field("Uid") != "0", "it runs as root")
 	for _, set := range []string{"CapInh", "CapPrm", "CapEff", "CapAmb"} {
@@ -181,7 +182,7 @@ func (c *check) mayHold(number int, target string) bool {
 	}
 	held, _ := os.Stat(c.proc.Path(fmt.Sprint("fd/", number)))
 	null, _ := os.Stat(os.DevNull)
-	return os.SameFile(held, null) || c.reaches(target)
+	return os.SameFile(held, null) || c.reaches(strings.TrimSuffix(target, " (deleted)")) || strings.HasPrefix(target, "/memfd:") && c.mayCall("memfd_create")
 }
 
 func (c *check) mounts() {
@@ -190,8 +191,20 @@ func (c *check) mounts() {
 	}
 	for _, mount := range c.proc.Mounts() {
 		c.expect(mount.Point == "/" || c.reaches(mount.Point), "its root holds "+mount.Point)
-		c.expect(!mount.Writable || c.Role == plan.Fsd && mount.Point != "/", "it has "+mount.Point+" mounted for writing")
+		c.expect(!mount.Writable || c.mayWrite(mount.Point), "it has "+mount.Point+" mounted for writing")
 	}
+}
+
+// mayWrite reports whether a place in an empty root is that of a descriptor with that access. It is one of the last name below its number.
+func (c *check) mayWrite(point string) bool {
+	number, err := strconv.Atoi(strings.Split(strings.TrimPrefix(point, "/proc/self/fd/"), "/")[0])
+	var owner plan.Descriptor
+	for _, d := range c.Jail.Descriptors {
+		if int(d.Number) <= number && d.Number > owner.Number {
+			owner = d
+		}
+	}
+	return err == nil && slices.Contains(c.Jail.Paths, plan.PathRule{Descriptor: owner.Name, Access: plan.Access_write})
 }
 
 func (c *check) cgroup() {

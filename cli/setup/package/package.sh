@@ -1,33 +1,55 @@
 #!/bin/sh
-# package.sh BUILT PACKAGES OUT writes a tarball, a .deb and an RPM of a built installation.
+# package.sh BUILT PACKAGES ARM OUT writes a tarball, a .deb and an RPM of a built installation.
 # PACKAGES is where guest-packages.sh unpacked what the kernel and the base image are made of.
+# For Macs it writes the source, the arm64 guest in ARM, and a formula that finds both under $RELEASE_URL.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
-built=$1 packages=$2 out=$3
+built=$1 packages=$2 arm=$3 out=$4
 version=$("$built/bin/quoll" version | cut -d' ' -f2)
 arch=$(go env GOARCH) machine=$(uname -m)
 umask 022
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+# credit PACKAGES SHARE
+credit() {
+  mkdir -p "$2/doc/quoll/copyright"
+  cat "$here/SOURCES" "$1/sources" >"$2/doc/quoll/SOURCES"
+  for notice in "$1"/usr/share/doc/*/copyright; do
+    cp "$notice" "$2/doc/quoll/copyright/$(basename "$(dirname "$notice")")"
+  done
+}
+
+# pack NAME
+pack() { tar -c --owner=0 --group=0 --sort=name -C "$work" "$1" | gzip -n >"$work/out/$1.tar.gz"; }
+
 name=quoll-$version-linux-$arch
 tree=$work/$name
 cp -R "$built" "$tree"
 share=$tree/share
-mkdir -p "$share/doc/quoll/copyright" "$share/man/man1" "$share/bash-completion/completions" "$share/zsh/site-functions" "$share/fish/vendor_completions.d"
+mkdir -p "$share/doc/quoll" "$share/man/man1" "$share/bash-completion/completions" "$share/zsh/site-functions" "$share/fish/vendor_completions.d"
 "$built/bin/quoll" completion bash >"$share/bash-completion/completions/quoll"
 "$built/bin/quoll" completion zsh >"$share/zsh/site-functions/_quoll"
 "$built/bin/quoll" completion fish >"$share/fish/vendor_completions.d/quoll.fish"
 go run "$here/manual" "$share/man/man1"
 gzip -9n "$share"/man/man1/*
 cp -R README.md docs "$share/doc/quoll"
-cat "$here/SOURCES" "$packages/sources" >"$share/doc/quoll/SOURCES"
-for notice in "$packages"/usr/share/doc/*/copyright; do
-  cp "$notice" "$share/doc/quoll/copyright/$(basename "$(dirname "$notice")")"
-done
+credit "$packages" "$share"
 chmod -R u=rwX,go=rX "$tree"
 mkdir "$work/out"
-tar -c --owner=0 --group=0 --sort=name -C "$work" "$name" | gzip -n >"$work/out/$name.tar.gz"
+pack "$name"
+
+guest=quoll-guest-$version-arm64 source=quoll-source-$version
+mkdir "$work/$guest" "$work/$source"
+cp -R "$arm/share" "$work/$guest"
+credit "$arm/packages" "$work/$guest/share"
+# The project's own files, and nothing else that lies in the checkout.
+tar -c --exclude-vcs-ignores README.md Taskfile.yml task go.mod go.sum .ci cli credd docs e2e fsd guest netd policies schemas supervisor vmmd | tar -x -C "$work/$source"
+pack "$guest"
+pack "$source"
+sum() { sha256sum <"$work/out/$1.tar.gz" | cut -c-64; }
+url=$(printf %s "${RELEASE_URL%/}" | sed 's/[|&\]/\\&/g')
+sed "s|@URL@|$url|; s/@VERSION@/$version/; s/@SOURCE_SUM@/$(sum "$source")/; s/@GUEST_SUM@/$(sum "$guest")/" "$here/quoll.rb" >"$work/out/quoll.rb"
 
 root=$work/root
 mkdir "$root"

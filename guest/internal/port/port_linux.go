@@ -5,8 +5,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
+
+	"quoll/schemas/agent"
+	"quoll/schemas/link"
 
 	"golang.org/x/sys/unix"
 )
@@ -35,6 +39,9 @@ func find(pattern, name string) (string, error) {
 
 // Open returns a wire to the host, once the host's end is connected.
 func Open(name string) (*os.File, error) {
+	if OverVsock() {
+		return dial(name)
+	}
 	node, err := find("/sys/class/virtio-ports/*/name", name)
 	if err != nil {
 		return nil, err
@@ -49,6 +56,27 @@ func Open(name string) (*os.File, error) {
 		if _, err := unix.Poll(state, 0); err == nil && state[0].Revents&unix.POLLHUP == 0 {
 			return os.NewFile(uintptr(fd), node), nil
 		}
+		time.Sleep(wait)
+	}
+}
+
+// OverVsock reports whether the wires are vsock connections, and not serial ports.
+func OverVsock() bool {
+	arguments, _ := os.ReadFile("/proc/cmdline") // Boot has mounted it.
+	return slices.Contains(strings.Fields(string(arguments)), agent.VsockArgument)
+}
+
+// dial asks until the host has a wire to give. The host journals each refusal.
+func dial(name string) (*os.File, error) {
+	for wait := 50 * time.Millisecond; ; wait = min(2*wait, time.Second) {
+		fd, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return nil, fmt.Errorf("this kernel has no vsock, which the %s wire needs: %w", name, err)
+		}
+		if unix.Connect(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_HOST, Port: agent.VsockPort(name)}) == nil {
+			return link.Socket(fd, name), nil
+		}
+		_ = unix.Close(fd)
 		time.Sleep(wait)
 	}
 }

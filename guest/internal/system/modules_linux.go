@@ -36,7 +36,12 @@ func loadDrivers() error {
 	if err := unix.Uname(&system); err != nil {
 		return err
 	}
-	modules, _ := filepath.Glob("/modules/" + unix.ByteSliceToString(system.Release[:]) + "/*.ko")
+	folder := "/modules/" + unix.ByteSliceToString(system.Release[:])
+	modules, _ := filepath.Glob(folder + "/*.ko")
+	if port.OverVsock() {
+		more, _ := filepath.Glob(folder + "/vsock/*.ko")
+		modules = append(modules, more...)
+	}
 	for _, name := range modules {
 		if err := load(name); err != nil {
 			return err

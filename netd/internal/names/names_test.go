@@ -34,7 +34,7 @@ func FuzzQuery(f *testing.F) {
 	}
 	policy, err := grant.NewPolicy([]string{"*.a.test"}, nil)
 	require.NoError(f, err)
-	resolver := NewResolver(func() (Host, error) { return Host{Hosts: "203.0.113.1 x.a.test"}, nil })
+	resolver := NewResolver(func() (Host, error) { return Host{Hosts: "203.0.113.1 x.a.test"}, nil }, nil)
 	s := NewServer(&Book{}, resolver, func() grant.Policy { return policy }, func(string) bool { return false }, func(string) {})
 	f.Fuzz(func(t *testing.T, packed []byte) {
 		r := parse(packed)

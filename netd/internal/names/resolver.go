@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"quoll/netd/internal/proxy"
+
 	"github.com/miekg/dns"
 )
 
@@ -38,12 +40,13 @@ var Families = []Family{Family(dns.TypeA), Family(dns.TypeAAAA)}
 // A Resolver looks granted names up, as the host would. It remembers no answer.
 type Resolver struct {
 	follower
-	slots chan struct{}
+	slots   chan struct{}
+	connect proxy.Dial
 }
 
 // NewResolver follows the settings that host returns.
-func NewResolver(host func() (Host, error)) *Resolver {
-	return &Resolver{follower{fetch: host}, make(chan struct{}, maxLookUps)}
+func NewResolver(host func() (Host, error), connect proxy.Dial) *Resolver {
+	return &Resolver{follower{fetch: host}, make(chan struct{}, maxLookUps), connect}
 }
 
 // LookUp returns a name's addresses of one family, from the end of any chain of aliases. There may be none.
@@ -84,7 +87,7 @@ func (r *Resolver) records(ctx context.Context, name string, kind uint16) ([]dns
 		defer func() { <-r.slots }()
 		host, err := r.current()
 		if err == nil {
-			records, err = ask(ctx, host.Servers, new(dns.Msg).SetQuestion(dns.Fqdn(name), kind).SetEdns0(datagramSize, false))
+			records, err = r.ask(ctx, host.Servers, new(dns.Msg).SetQuestion(dns.Fqdn(name), kind).SetEdns0(datagramSize, false))
 		}
 		done <- err
 	}()
@@ -96,17 +99,29 @@ func (r *Resolver) records(ctx context.Context, name string, kind uint16) ([]dns
 	}
 }
 
+func (r *Resolver) exchange(network string, server netip.AddrPort, query *dns.Msg) (*dns.Msg, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
+	defer cancel()
+	conn, err := r.connect(ctx, network, server)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	reply, _, err := (&dns.Client{Timeout: queryTimeout}).ExchangeWithConn(query, &dns.Conn{Conn: conn})
+	return reply, err
+}
+
 // ask tries each server in turn, twice over, until one knows whether the name exists.
-func ask(ctx context.Context, servers []netip.AddrPort, query *dns.Msg) ([]dns.RR, error) {
+func (r *Resolver) ask(ctx context.Context, servers []netip.AddrPort, query *dns.Msg) ([]dns.RR, error) {
 	err := errors.New("the host has no resolver")
 	for _, server := range slices.Repeat(servers, 2) {
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
 		var reply *dns.Msg
-		reply, _, err = (&dns.Client{Timeout: queryTimeout}).Exchange(query, server.String())
+		reply, err = r.exchange("udp", server, query)
 		if reply != nil && reply.Truncated {
-			reply, _, err = (&dns.Client{Net: "tcp", Timeout: queryTimeout}).Exchange(query, server.String())
+			reply, err = r.exchange("tcp", server, query)
 		}
 		switch {
 		case err != nil:

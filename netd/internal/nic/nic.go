@@ -2,10 +2,12 @@
 package nic
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
+	"syscall"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/buffer"
@@ -121,6 +123,10 @@ func (e *endpoint) WritePackets(packets stack.PacketBufferList) (int, tcpip.Erro
 	for i, packet := range packets.AsSlice() {
 		frame := packet.ToView()
 		_, err := e.wire.Write(frame.AsSlice())
+		for tries := 0; errors.Is(err, syscall.ENOBUFS) && tries < 1000; tries++ { // So macOS says that the wire is full.
+			time.Sleep(100 * time.Microsecond)
+			_, err = e.wire.Write(frame.AsSlice())
+		}
 		frame.Release()
 		if err != nil {
 			return i, &tcpip.ErrClosedForSend{}

@@ -14,6 +14,7 @@ import (
 
 	"quoll/netd/internal/nic"
 	"quoll/schemas/agent"
+	"quoll/schemas/broker"
 	"quoll/schemas/link"
 	"quoll/schemas/settings"
 )
@@ -39,13 +40,16 @@ type inbox struct {
 }
 
 // ServePorts returns when the supervisor's link fails.
-func (r *Relay) ServePorts(supervisor *os.File) error {
+func (r *Relay) ServePorts(supervisor *os.File, dials *Broker) error {
 	p := &publisher{Relay: r, supervisor: supervisor, inboxes: map[sender]*inbox{}}
 	for buffer := make([]byte, len(sender{})+agent.MaxDatagram); ; {
 		message, conn, err := receive(supervisor, buffer)
+		answer, isAnswer := broker.Decode[broker.Answer](message)
 		switch ports := r.routes.Load().Ports; {
 		case err != nil:
 			return err
+		case isAnswer:
+			dials.take(answer, conn)
 		case len(message) == 0 || int(message[0]) >= len(ports) || ports[message[0]].Guest == 0:
 			_ = conn.Close() // It came just before the port was withdrawn.
 		case conn != nil:
@@ -159,7 +163,7 @@ func (p *publisher) carryDatagrams(ctx context.Context, e *exchange, from sender
 	}
 }
 
-// A hostConn is a connection that the supervisor accepted. net.FileConn would need calls that the jail lacks.
+// A hostConn is a connection that the supervisor made. net.FileConn would need calls that the jail lacks.
 type hostConn struct{ *os.File }
 
 func (c hostConn) CloseWrite() error {

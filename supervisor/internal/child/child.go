@@ -20,10 +20,9 @@ type Child struct {
 	Violation atomic.Pointer[string]
 	Changes   chan []byte // a send ends when the child asks for one
 	callNames []string
-
-	Exited chan struct{} // closes after the two below are set
-	State  *os.ProcessState
-	Tail   string
+	Exited    chan struct{} // closes after the two below are set
+	State     *os.ProcessState
+	Tail      string
 }
 
 // New starts nothing.

@@ -16,6 +16,7 @@ type Spec struct {
 	Args     []string
 	Files    []plan.File
 	Output   *os.File
+	Warden   Warden
 
 	// DiesWithUs has the kernel kill the process when the supervisor ends.
 	DiesWithUs bool
@@ -23,8 +24,6 @@ type Spec struct {
 	// Lifeline, if set, is both ends of a pipe. The kernel kills the process when either end's last
 	// holder closes it. The process holds neither, so it cannot prevent that.
 	Lifeline []*os.File
-
-	Warden Warden
 }
 
 // A Warden decides what a jailed process asks for. Its methods must not block.
@@ -45,7 +44,6 @@ type Warden interface {
 // A Process is running in a jail.
 type Process struct {
 	*os.Process
-
 	// The layers in force beside seccomp.
 	LandlockABI uint8
 	Namespaces  []string

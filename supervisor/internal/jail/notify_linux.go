@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,11 +14,12 @@ type watch struct {
 	listener listener
 	pidfd    int
 	warden   Warden
+	feigns   bool // the process insists on a listener, and gets one to which nobody can connect
 	launched bool // the launcher has had its one exec
 }
 
 // supervise takes the launcher's listener and answers it until the process has gone.
-func supervise(process *os.Process, theirListener int, warden Warden) error {
+func supervise(process *os.Process, theirListener int, spec Spec) error {
 	pidfd, err := unix.PidfdOpen(process.Pid, 0)
 	if err != nil {
 		return fmt.Errorf("pidfd_open: %w", err)
@@ -29,7 +31,7 @@ func supervise(process *os.Process, theirListener int, warden Warden) error {
 		return fmt.Errorf("the connect filter may not look into its own child: %w; "+
 			"it needs kernel.yama.ptrace_scope at 0 or 1, and in a container CAP_SYS_PTRACE", err)
 	}
-	go (&watch{listener: listener(fd), pidfd: pidfd, warden: warden}).run()
+	go (&watch{listener: listener(fd), pidfd: pidfd, warden: spec.Warden, feigns: slices.Contains(spec.Program.Jail.Connects, "nobody")}).run()
 	return nil
 }
 
@@ -62,6 +64,10 @@ func (w *watch) answer(n notification) bool {
 	switch {
 	case n.call == unix.SYS_CONNECT:
 		_ = w.listener.respond(response{id: n.id, errno: -int32(w.connect(n))}) // The caller may have died.
+	case w.feigns && (n.call == unix.SYS_BIND || n.call == unix.SYS_LISTEN):
+		never, _ := unix.Eventfd(0, unix.EFD_CLOEXEC) // Without it, the call fails.
+		defer unix.Close(never)
+		_ = w.listener.respond(response{id: n.id, errno: -int32(errnoOf(w.listener.replace(n.id, never, int(int32(n.args[0])))))})
 	case n.call == unix.SYS_EXECVE && !w.launched:
 		// The only CONTINUE there is. It is safe because no foreign code has run yet.
 		w.launched = w.listener.respond(response{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}) == nil

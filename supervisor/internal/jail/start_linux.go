@@ -58,7 +58,7 @@ func start(spec Spec, namespaces []string) (*Process, error) {
 				return fmt.Errorf("tying it to its lifeline: %w", err)
 			}
 		}
-		return supervise(process, int(answer.Listener), spec.Warden)
+		return supervise(process, int(answer.Listener), spec)
 	}
 	var err error
 	jailed.Process, err = launcher.Start(plan.Launch{

@@ -45,9 +45,10 @@ type link struct {
 	// datagrams: it keeps messages apart. The others are streams.
 	datagrams bool
 
-	// dialled: the first process is not given its end at fork, but when it connects to the link's name.
-	dialled bool
-
+	// dialled, if set: the first process gets its end when it connects to the link's name, or to this one.
+	dialled string
+	// nicAt, if set, is the process that must have the NIC for the link to exist.
+	nicAt string
 	// kept: the supervisor holds the second process's end, unread, for its successor.
 	kept bool
 }
@@ -64,7 +65,9 @@ var links = []link{
 	{name: "intercept", first: netd, second: credd},                               // TLS bytes, both ways
 	{name: "monitor", first: hypervisor, second: vmmd},
 	{name: "console", first: hypervisor, second: vmmd},
-	{name: "agent", first: hypervisor, second: vmmd, dialled: true},
-	{name: "files", first: hypervisor, second: fsd, dialled: true},
-	{name: "nic", first: hypervisor, second: netd, datagrams: true, kept: true},
+	{name: "agent", first: hypervisor, second: vmmd, dialled: "wire_1"}, // as Cloud Hypervisor names vsock port 1
+	{name: "files", first: hypervisor, second: fsd, dialled: "wire_2"},
+	{name: "nic", first: hypervisor, second: netd, datagrams: true, kept: true, nicAt: hypervisor},
+	{name: "nic", first: vmmd, second: netd, datagrams: true, kept: true, nicAt: vmmd},
+	{name: "vhost", first: hypervisor, second: vmmd, dialled: "vhost", nicAt: vmmd}, // guest RAM, by SCM_RIGHTS
 }

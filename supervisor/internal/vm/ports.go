@@ -30,17 +30,22 @@ type peer struct {
 
 var seed = maphash.MakeSeed()
 
+// startBroker is replaced by brokered.go, where there is no connect filter.
+var startBroker = func(*VM) (dial func([]byte)) { return func([]byte) {} }
+
 // Publish serves listening TCP sockets and bound UDP ones, and netd's answers.
 func (v *VM) Publish(sockets []int) {
 	for number, fd := range sockets {
 		v.ports.serve(byte(number), fd)
 	}
 	go func() {
-		for message := make([]byte, 1<<16); ; {
+		for message, dial := make([]byte, 1<<16), startBroker(v); ; {
 			n, _ := v.ports.link.Read(message) // We hold the other end too, so it stays open.
 			ticket := binary.BigEndian.Uint64(message[1:])
 			if p := v.ports.peers[uint16(ticket)].Load(); n >= 9 && p != nil && maphash.Comparable(seed, *p) == ticket {
 				_, _ = p.socket.WriteToUDPAddrPort(message[9:n], p.addr) // UDP may lose it.
+			} else {
+				dial(message[:n])
 			}
 		}
 	}()

@@ -109,10 +109,9 @@ type warden struct {
 }
 
 func (w warden) Wire(name string) *os.File {
-	if !slices.Contains(w.child.Jail.Connects, name) {
-		return nil
-	}
-	return w.vm.wiring.take(w.child.Role, func(l link) bool { return l.dialled && l.name == name })
+	return w.vm.wiring.take(w.child.Role, func(l link) bool {
+		return l.dialled != "" && (name == l.name || name == l.dialled) && slices.Contains(w.child.Jail.Connects, l.name)
+	})
 }
 
 func (w warden) Permits(dst netip.AddrPort, udp bool) bool {

@@ -88,10 +88,10 @@ func (l latch) isSet() bool { return l.Err() != nil }
 // New prepares a VM, and starts nothing.
 func New(p *plan.Plan) (*VM, error) {
 	v := &VM{
-		plan: p, wiring: wiring{ends: map[end]*os.File{}}, files: map[string][]plan.File{},
+		plan: p, wiring: wiring{ends: map[end]*os.File{}, nicAt: map[bool]string{false: hypervisor, true: vmmd}[p.VmmdHasNic]},
 		restarts: rate.NewLimiter(rate.Every(restartInterval), restartBurst),
 		running:  newLatch(), stopping: newLatch(), ending: newLatch(), ended: newLatch(), abandoned: newLatch(),
-		children: map[string]*child.Child{}, unready: slices.Clone(daemons),
+		children: map[string]*child.Child{}, unready: slices.Clone(daemons), files: map[string][]plan.File{},
 	}
 	for _, program := range p.Programs {
 		v.files[program.Role] = child.Inherited(program)

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"net"
 	"os"
 	"slices"
@@ -13,8 +14,9 @@ import (
 
 // wiring holds the ends of links until their processes take them.
 type wiring struct {
-	mu   sync.Mutex
-	ends map[end]*os.File
+	mu    sync.Mutex
+	ends  map[end]*os.File
+	nicAt string
 }
 
 type end struct {
@@ -27,7 +29,7 @@ func (w *wiring) renew(roles []string) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, l := range links {
-		if !slices.Contains(roles, l.second) || l.kept && w.ends[end{l, l.second}] != nil {
+		if !slices.Contains(roles, l.second) || cmp.Or(l.nicAt, w.nicAt) != w.nicAt || l.kept && w.ends[end{l, l.second}] != nil {
 			continue
 		}
 		first, second, err := schema.Socketpair(map[bool]int{false: syscall.SOCK_STREAM, true: syscall.SOCK_DGRAM}[l.datagrams])
@@ -73,7 +75,7 @@ func (w *wiring) atFork(role string) (files []plan.File, release func()) {
 	defer w.mu.Unlock()
 	var given []*os.File
 	for _, l := range links {
-		if file := w.ends[end{l, role}]; file != nil && (!l.dialled || role != l.first) {
+		if file := w.ends[end{l, role}]; file != nil && (l.dialled == "" || role != l.first) {
 			files = append(files, plan.File{Name: l.name, File: file})
 			if !l.kept || role != l.second {
 				given = append(given, file)

@@ -1,7 +1,12 @@
 // Package hypervisor is what vmmd needs of whatever runs the guest.
 package hypervisor
 
-import "io"
+import (
+	"io"
+
+	"quoll/schemas/agent"
+	"quoll/schemas/settings"
+)
 
 // A Hypervisor runs one guest, once. It may be a sibling process or a library in this one.
 //
@@ -27,3 +32,51 @@ const (
 
 // Spawn has the supervisor run the hypervisor's program, in its jail, with these arguments.
 type Spawn func(args []string) error
+
+// KernelArgs has a panic reset the machine at once. A reset ends it.
+func KernelArgs(console string) string {
+	return "console=" + console + " quiet loglevel=3 panic=-1 reboot=t no_timer_check cryptomgr.notests"
+}
+
+// SerialConsole names the first serial port of a guest of that architecture.
+func SerialConsole(architecture string) string {
+	if architecture == "arm64" {
+		return "ttyAMA0"
+	}
+	return "ttyS0"
+}
+
+// A Disk is one of the guest's.
+type Disk struct {
+	Serial     string
+	Descriptor int32
+	ReadOnly   bool
+}
+
+// Descriptor returns the number at which the hypervisor has a file, or zero.
+func Descriptor(machine settings.Vmmd, name string) int32 {
+	for _, d := range machine.Descriptors {
+		if d.Name == name {
+			return d.Number
+		}
+	}
+	return 0
+}
+
+// Disks lists them all.
+func Disks(machine settings.Vmmd) []Disk {
+	disks := []Disk{{Serial: agent.ImageSerial, ReadOnly: true}, {Serial: agent.DiskSerial}, {Serial: agent.ModulesSerial, ReadOnly: true}}
+	for i := range disks {
+		disks[i].Descriptor = Descriptor(machine, disks[i].Serial)
+	}
+	taken := map[string]int32{}
+	for i, readOnly := range machine.VolumesReadOnly {
+		name := "volume"
+		if readOnly && Descriptor(machine, "volume-ro") != 0 {
+			name = "volume-ro"
+		}
+		disks = append(disks, Disk{agent.VolumeSerial(i), Descriptor(machine, name) + taken[name], readOnly})
+		taken[name]++
+	}
+	return disks
+}

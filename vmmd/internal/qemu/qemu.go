@@ -1,4 +1,4 @@
-// Package qemu runs the guest in QEMU's microvm machine.
+// Package qemu runs the guest in QEMU's microvm machine, or for arm64 its virt machine.
 package qemu
 
 import (

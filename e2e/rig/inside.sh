@@ -1,0 +1,33 @@
+#!/bin/sh
+# Runs as root on one of the rig's hosts. It installs the .deb, and runs each pass as a user who is logged in.
+set -eu
+dpkg -i /mnt/*.deb >/dev/null
+modprobe kvm_amd
+udevadm settle
+cloud=
+[ ! -f /mnt/cloud-hypervisor ] || cloud=/mnt/cloud-hypervisor
+
+# pass TITLE TESTS [FLAGS...]
+pass() {
+  echo "With $1:"
+  tests=$2
+  shift 2
+  systemd-run --quiet --wait --pipe --collect -p User=dev -p PAMName=login -E XDG_SESSION_TYPE=tty -E XDG_SESSION_CLASS=user -E QUOLL_CLOUD_HYPERVISOR=$cloud \
+    /mnt/test -test.v -test.run "$tests" "$@" </dev/null >/tmp/pass 2>&1 && status=0 || status=$?
+  grep -v '^=== ' /tmp/pass
+  return $status
+}
+
+if [ -f /mnt/script ]; then
+  # shellcheck source=/dev/null
+  . /mnt/script
+elif [ "$(cat /mnt/plan)" = short ]; then
+  pass QEMU 'RigHost|MainJob'
+else
+  pass QEMU 'RigHost|MainJob|RigService|RigEndings'
+  [ -z "$cloud" ] || pass 'Cloud Hypervisor' 'MainJob|RigService|RigEndings|RigASecond' -hypervisor cloud-hypervisor
+  sysctl -q user.max_user_namespaces=0
+  pass 'QEMU, with no user namespaces' MainJob
+  [ -z "$cloud" ] || pass 'Cloud Hypervisor, with no user namespaces' MainJob -hypervisor cloud-hypervisor
+fi
+echo "The rig has passed."

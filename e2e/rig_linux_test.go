@@ -1,0 +1,103 @@
+//go:build rig
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"quoll/schemas/control"
+)
+
+func TestRigHost(t *testing.T) {
+	require.True(t, inRig(), "run it with ./task rig")
+	u := newUser(t)
+	doctor := u.must("doctor")
+	t.Log(strings.Join(regexp.MustCompile(`(kernel|qemu|cloud-hypervisor|landlock): .*`).FindAllString(doctor, -1), "; "))
+	assert.Regexp(t, `ok +yama: kernel.yama.ptrace_scope is 1`, doctor)
+	assert.Regexp(t, `ok +kvm`, doctor)
+	assert.Equal(t, "active\n", u.succeed(u.program("loginctl", "show-user", "dev", "--value", "-p", "State")))
+}
+
+func TestRigService(t *testing.T) {
+	require.True(t, inRig(), "run it with ./task rig")
+	u := newUser(t)
+	u.must("create", "vm", "--memory", "256M", "--cpus", "1", "--accel", "kvm", "--share", u.TempDir()+":/work:rw")
+	// The user's own manager looks in the real home, which is new in each run of the rig.
+	u.env = append(u.env, "XDG_CONFIG_HOME="+os.Getenv("HOME")+"/.config", "XDG_RUNTIME_DIR="+os.Getenv("XDG_RUNTIME_DIR"))
+	systemctl := func(args ...string) string {
+		return strings.TrimSpace(u.succeed(u.program("systemctl", append(append([]string{"--user"}, args...), "quoll-vm")...)))
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(u.finish(u.program("journalctl", "--user", "-n", "30")))
+		}
+	})
+	u.must("service", "install", "vm")
+	assert.Equal(t, "enabled active", systemctl("is-enabled")+" "+systemctl("is-active"))
+	limited := func() {
+		vm := u.inspect()
+		require.Equal(t, "running", vm.State)
+		for role, mebibytes := range map[string]int{"netd": 2048, "hypervisor": 256 + map[bool]int{false: 1536, true: 512}[*hypervisor == "cloud-hypervisor"]} {
+			membership, _ := os.ReadFile(fmt.Sprint("/proc/", vm.Processes[role], "/cgroup"))
+			assert.Contains(t, string(membership), "/quoll-vm.service/")
+			limit, _ := os.ReadFile("/sys/fs/cgroup" + strings.TrimSpace(string(membership[3:])) + "/memory.max")
+			assert.Equal(t, fmt.Sprintln(mebibytes<<20), string(limit), role)
+		}
+		u.must("policy", "verify", "vm")
+	}
+	limited()
+
+	u.sh("echo one >/file; echo shared >/work/file")
+	u.kill(u.inspect().Processes["supervisor"], syscall.SIGKILL)
+	u.eventually("it is back", func() bool {
+		return len(u.journalled(control.EventStart)) == 2 && systemctl("show", "--value", "-p", "SubState") == "running"
+	})
+	limited()
+	u.sh("echo two >>/file")
+	systemctl("stop")
+	assert.Equal(t, "success", systemctl("show", "--value", "-p", "Result"))
+	assert.Empty(t, strays())
+	systemctl("start")
+	assert.Equal(t, "one\ntwo\nshared\n", u.sh("cat /file /work/file"))
+	u.must("service", "uninstall", "vm")
+	assert.Equal(t, "it was stopped", u.inspect().Reason)
+}
+
+// TestRigEndings has each hypervisor tell the ways in which a guest ends apart.
+func TestRigEndings(t *testing.T) {
+	require.True(t, inRig(), "run it with ./task rig")
+	u := newUser(t)
+	u.must("create", "vm", "--memory", "256M", "--cpus", "2", "--accel", "kvm")
+	for script, reason := range map[string]string{"reboot": "the guest rebooted", "echo c >/proc/sysrq-trigger": "kernel panicked", "poweroff": "powered itself off"} {
+		u.must("start", "vm")
+		vm := u.inspect()
+		u.try("head -c 32m /dev/zero >/large; sync; rm /large; sync; " + script)
+		assert.Contains(t, u.awaitEnd(vm).Reason, reason)
+	}
+}
+
+func TestRigASecondConnectionToAWireIsRefused(t *testing.T) {
+	require.True(t, inRig(), "run it with ./task rig")
+	u := newUser(t)
+	u.write("work/file", "text")
+	u.boot("--memory", "256M", "--cpus", "1", "--hypervisor", "cloud-hypervisor", "--share", "work:/work")
+	u.must("cp", "/mnt/probe", "vm:/bin/probe")
+	for port := 1; port <= 3; port++ {
+		assert.Contains(t, u.try(fmt.Sprint("probe vsock ", port)).stderr, "reset")
+		assert.Equal(t, fmt.Sprint("the local socket wire_", port), u.journalled(control.EventDeny)[port-1].Target)
+	}
+	assert.Equal(t, "text", u.sh("cat /work/file"))
+	for _, path := range u.remains() {
+		info, err := os.Lstat(path)
+		assert.True(t, err == nil && info.Mode()&os.ModeSocket == 0 || filepath.Base(path) == control.SocketName, path)
+	}
+}

@@ -1,0 +1,5 @@
+//go:build darwin || brokered
+
+package main
+
+const brokered = true

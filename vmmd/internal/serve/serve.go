@@ -1,0 +1,143 @@
+// Package serve is all of vmmd but its choice of hypervisor.
+package serve
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"quoll/schemas/agent"
+	"quoll/schemas/broker"
+	"quoll/schemas/control"
+	"quoll/schemas/daemon"
+	"quoll/schemas/link"
+	"quoll/schemas/logs"
+	"quoll/schemas/settings"
+	"quoll/vmmd/internal/hypervisor"
+	"quoll/vmmd/internal/machine"
+	"quoll/vmmd/internal/rights"
+	"quoll/vmmd/internal/wallclock"
+)
+
+// A Host is what a driver can ask of the supervisor.
+type Host struct {
+	Spawn hypervisor.Spawn
+	// FilesWire returns the hypervisor's end of the file wire, or nil if it has been taken. Only a supervisor with no connect filter answers.
+	FilesWire func() io.ReadWriteCloser
+}
+
+// A Driver prepares a hypervisor, and returns too what the guest writes on its console.
+type Driver func(settings.Vmmd, Host) (_ hypervisor.Hypervisor, console io.Reader, _ error)
+
+// Main does not return.
+func Main(driver Driver) {
+	supervisor, config, err := daemon.Connect(settings.VmmdCodec)
+	if err != nil {
+		logs.Stderr.Exit(err)
+	}
+	parent := parent{control.VmmdParent(supervisor.Client)}
+	reason, err := run(supervisor, parent, config, driver)
+	if err != nil {
+		reason = err.Error()
+	}
+	parent.ending(reason, errors.Is(err, machine.ErrSilent))
+	logs.Stderr.Exit(err)
+}
+
+func run(supervisor *daemon.Supervisor, parent parent, config settings.Vmmd, driver Driver) (_ string, err error) {
+	clients, filesWire := passedIn()
+	m := machine.Machine{
+		Supervisor: supervisor, Deadlines: machine.DeadlinesFor(config.Trial), Timeout: time.Duration(config.TimeoutNanos),
+		Clients: clients, Stop: parent.stop(), Output: link.InheritedSocket("output"), KeepStdin: config.KeepStdin,
+	}
+	if m.ClockJumps, err = wallclock.Jumps(); err != nil {
+		return "", err
+	}
+	if m.Setup, err = agent.SetupCodec.Unmarshal(config.Setup); err != nil {
+		return "", err
+	}
+	if len(config.Command) > 0 {
+		command, err := agent.CommandCodec.Unmarshal(config.Command)
+		if err != nil {
+			return "", err
+		}
+		m.Command = &command
+	}
+	var said io.Reader
+	if m.Hypervisor, said, err = driver(config, Host{parent.spawn, filesWire}); err != nil {
+		return "", err
+	}
+	var console machine.Transcript
+	logged := make(chan struct{})
+	go func() {
+		console.Log("console", said)
+		close(logged)
+	}()
+	reason, err := m.Run()
+	if errors.Is(err, machine.ErrReset) {
+		select {
+		case <-logged:
+		case <-time.After(time.Second):
+		}
+	}
+	return reason, console.Explain(err)
+}
+
+// passedIn yields the connections that the supervisor passes in.
+func passedIn() (_ <-chan io.ReadWriteCloser, filesWire func() io.ReadWriteCloser) {
+	clients, wires := make(chan io.ReadWriteCloser), make(chan io.ReadWriteCloser, 1)
+	socket := link.InheritedSocket("clients")
+	go func() {
+		defer close(clients)
+		defer close(wires)
+		for label := []byte{0}; ; {
+			_, files, err := rights.Receive(socket, label, 1)
+			var conn io.ReadWriteCloser
+			if len(files) > 0 {
+				conn = link.Socket(files[0], "client")
+			}
+			if err != nil {
+				return
+			} else if label[0] == broker.WireLabel {
+				wires <- conn
+			} else if conn != nil {
+				clients <- conn
+			}
+		}
+	}()
+	return clients, func() io.ReadWriteCloser {
+		_, _ = socket.Write([]byte{broker.WireLabel}) // If the supervisor has gone, the channel closes.
+		return <-wires
+	}
+}
+
+type parent struct{ client control.VmmdParent }
+
+func (p parent) spawn(args []string) error {
+	future, release := p.client.SpawnHypervisor(context.Background(), func(params control.VmmdParent_spawnHypervisor_Params) error {
+		list, err := params.NewArgs(int32(len(args)))
+		for i := 0; err == nil && i < len(args); i++ {
+			err = list.Set(i, args[i])
+		}
+		return err
+	})
+	defer release()
+	_, err := future.Struct()
+	return err
+}
+
+// stop closes when the supervisor asks for a shutdown, or dies.
+func (p parent) stop() <-chan struct{} {
+	future, _ := p.client.AwaitStop(context.Background(), nil)
+	return future.Done()
+}
+
+func (p parent) ending(reason string, silent bool) {
+	future, release := p.client.Ending(context.Background(), func(params control.VmmdParent_ending_Params) error {
+		params.SetSilentGuest(silent)
+		return params.SetReason(reason)
+	})
+	defer release()
+	<-future.Done()
+}

@@ -1,0 +1,140 @@
+// Package vhostnet is a vhost-user back end for a NIC with no features. It moves plain frames between
+// the guest's rings and a datagram socket. It trusts neither the guest, which can change its memory
+// at any moment, nor the hypervisor, which describes that memory.
+package vhostnet
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+	"sync"
+
+	"quoll/schemas/agent"
+	"quoll/schemas/logs"
+)
+
+// Features is MAC, VERSION_1, and vhost-user's own PROTOCOL_FEATURES, which the guest never sees.
+const Features uint64 = 1<<5 | 1<<32 | protocolFeatures
+
+const (
+	protocolFeatures = 1 << 30
+	// headerSize is that of the virtio-net header before each frame. Nothing in the guest's is read.
+	headerSize = 12
+	// maxFrame has room for an Ethernet header and a VLAN tag. A longer frame is dropped.
+	maxFrame = agent.MTU + 18
+)
+
+// The two queues, named as the guest sees them.
+const (
+	receiving = iota
+	transmitting
+)
+
+// A Backend is one NIC. It keeps nothing that the guest's memory does not also hold, so it and the
+// hypervisor can each be replaced under a running guest.
+type Backend struct {
+	nic       io.ReadWriter
+	maxMemory uint64
+
+	mu       sync.Mutex
+	stirred  *sync.Cond // a ring has been kicked or changed
+	features uint64
+	memory   memory
+	rings    [2]ring
+}
+
+// New takes a wire that carries one frame in each read and write, and how much RAM the guest has.
+func New(nic io.ReadWriter, memoryBytes uint64) *Backend {
+	const firmware = 16 << 20
+	b := &Backend{nic: nic, maxMemory: memoryBytes + firmware}
+	b.stirred = sync.NewCond(&b.mu)
+	return b
+}
+
+// Pump moves frames until the wire fails.
+func (b *Backend) Pump() error {
+	failed := make(chan error, 2)
+	go func() { failed <- b.transmit() }()
+	go func() { failed <- b.receive() }()
+	return <-failed
+}
+
+// work waits until step has used a chain of the ring's. Unless patient, it does not wait for a ring that has stopped.
+func (b *Backend) work(queue int, patient bool, step func(*ring, memory) (used bool, _ error)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for r := &b.rings[queue]; ; b.stirred.Wait() {
+		if !r.running(b.features) {
+			if patient {
+				continue
+			}
+			return
+		}
+		used, err := guarded(func() (bool, error) { return step(r, b.memory) })
+		if err != nil {
+			logs.Stderr.Warn("the guest has broken one of its NIC's rings, which stays stopped until it is set up again", logs.Err(err))
+			r.stop()
+		}
+		if used || err != nil {
+			return
+		}
+	}
+}
+
+// guarded outlives a fault, which whoever holds the RAM's file can cause by shortening it.
+func guarded(step func() (bool, error)) (used bool, err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		switch fault := recover().(type) {
+		case nil:
+		case interface{ Addr() uintptr }:
+			used, err = false, errors.New("its memory has gone")
+		default:
+			panic(fault)
+		}
+	}()
+	return step()
+}
+
+func (b *Backend) transmit() error {
+	for buffer := make([]byte, headerSize+maxFrame); ; {
+		var frame []byte
+		b.work(transmitting, true, func(r *ring, m memory) (used bool, err error) {
+			frame, used, err = r.take(m, buffer)
+			return used, err
+		})
+		if len(frame) > headerSize {
+			if _, err := b.nic.Write(frame[headerSize:]); err != nil {
+				return fmt.Errorf("writing to netd: %w", err)
+			}
+		}
+	}
+}
+
+// receive waits for the guest to make room, and so holds netd back instead of losing frames.
+func (b *Backend) receive() error {
+	buffer := make([]byte, headerSize+maxFrame)
+	buffer[10] = 1 // The number of buffers.
+	for {
+		size, err := b.nic.Read(buffer[headerSize:])
+		if err == nil {
+			b.work(receiving, false, func(r *ring, m memory) (bool, error) { return r.give(m, buffer[:headerSize+size]) })
+		} else if !errors.Is(err, io.EOF) { // That is an empty datagram.
+			return fmt.Errorf("reading from netd: %w", err)
+		}
+	}
+}
+
+// awaitKicks returns when the eventfd has been closed.
+func (b *Backend) awaitKicks(kick *os.File) {
+	for count := make([]byte, 8); ; {
+		if _, err := kick.Read(count); err != nil {
+			return
+		}
+		b.mu.Lock()
+		b.stirred.Broadcast()
+		b.mu.Unlock()
+	}
+}

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"errors"
+	"net"
+	"os"
+
+	"github.com/Code-Hex/vz/v3"
+
+	"quoll/schemas/agent"
+	"quoll/schemas/link"
+	"quoll/schemas/settings"
+	"quoll/vmmd/internal/hypervisor"
+)
+
+// describe leaves the platform as the framework makes it, with no nested virtualization.
+func describe(config settings.Vmmd, nic, console *os.File) (*vz.VirtualMachineConfiguration, error) {
+	kernel, kernelErr := link.PathOf(int(hypervisor.Descriptor(config, "kernel")))
+	initramfs, initramfsErr := link.PathOf(int(hypervisor.Descriptor(config, "initramfs")))
+	if err := errors.Join(kernelErr, initramfsErr); err != nil {
+		return nil, err
+	}
+	loader, err := vz.NewLinuxBootLoader(kernel, vz.WithInitrd(initramfs), vz.WithCommandLine(hypervisor.KernelArgs("hvc0")+" "+agent.VsockArgument))
+	if err != nil {
+		return nil, err
+	}
+	c, err := vz.NewVirtualMachineConfiguration(loader, uint(config.CPUs), uint64(config.MemoryMiB)<<20)
+	if err != nil {
+		return nil, err
+	}
+	entropy, entropyErr := vz.NewVirtioEntropyDeviceConfiguration()
+	wires, wiresErr := vz.NewVirtioSocketDeviceConfiguration()
+	if err := errors.Join(entropyErr, wiresErr, addDisks(c, hypervisor.Disks(config)), addNIC(c, nic), addConsole(c, console)); err != nil {
+		return nil, err
+	}
+	c.SetEntropyDevicesVirtualMachineConfiguration([]*vz.VirtioEntropyDeviceConfiguration{entropy})
+	c.SetSocketDevicesVirtualMachineConfiguration([]vz.SocketDeviceConfiguration{wires})
+	_, err = c.Validate()
+	return c, err
+}
+
+func addDisks(c *vz.VirtualMachineConfiguration, disks []hypervisor.Disk) error {
+	var devices []vz.StorageDeviceConfiguration
+	for _, disk := range disks {
+		path, err := link.PathOf(int(disk.Descriptor))
+		if err != nil {
+			return err
+		}
+		// Uncached disks are reported to corrupt Linux guests' file systems. Only a full sync outlasts a power cut.
+		file, err := vz.NewDiskImageStorageDeviceAttachmentWithCacheAndSync(path, disk.ReadOnly, vz.DiskImageCachingModeCached, vz.DiskImageSynchronizationModeFull)
+		if err != nil {
+			return err
+		}
+		device, err := vz.NewVirtioBlockDeviceConfiguration(file)
+		if err == nil {
+			err = device.SetBlockDeviceIdentifier(disk.Serial)
+		}
+		if err != nil {
+			return err
+		}
+		devices = append(devices, device)
+	}
+	c.SetStorageDevicesVirtualMachineConfiguration(devices)
+	return nil
+}
+
+// addNIC cannot choose the NIC's features. Whatever they are, netd gets plain frames.
+func addNIC(c *vz.VirtualMachineConfiguration, socket *os.File) error {
+	address, _ := net.ParseMAC(agent.GuestMAC) // A constant.
+	mac, macErr := vz.NewMACAddress(address)
+	frames, err := vz.NewFileHandleNetworkDeviceAttachment(socket)
+	if err := errors.Join(macErr, err); err != nil {
+		return err
+	}
+	device, err := vz.NewVirtioNetworkDeviceConfiguration(frames)
+	if err == nil {
+		device.SetMACAddress(mac)
+		c.SetNetworkDevicesVirtualMachineConfiguration([]*vz.VirtioNetworkDeviceConfiguration{device})
+	}
+	return err
+}
+
+func addConsole(c *vz.VirtualMachineConfiguration, output *os.File) error {
+	input, silence, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	attached = append(attached, input, silence)
+	files, err := vz.NewFileHandleSerialPortAttachment(input, output)
+	if err != nil {
+		return err
+	}
+	port, err := vz.NewVirtioConsoleDeviceSerialPortConfiguration(files)
+	if err == nil {
+		c.SetSerialPortsVirtualMachineConfiguration([]*vz.VirtioConsoleDeviceSerialPortConfiguration{port})
+	}
+	return err
+}
