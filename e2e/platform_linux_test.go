@@ -144,7 +144,7 @@ func TestNetdNeedsNoSocketsOfItsOwnWithABroker(t *testing.T) {
 	u.limit("[[tighten]]\npolicy = 'netd'\ncalls = ['socket']\nwhy = 'test'")
 	u.resolver(map[string]string{"www.test.": "203.0.113.1", "inner.test.": "10.99.0.1"})
 	public, private := u.serve("203.0.113.1:80", mock.Say("answer")), u.serve("10.99.0.1:80", mock.Say("wrong"))
-	udp, seen := u.echoDatagrams("203.0.113.2")
+	udp, seen := u.echoDatagrams("203.0.113.2:0")
 	port := int(u.freePort())
 	u.must(append([]string{"create", "vm", "--allow", "www.test", "--allow", "inner.test", "--allow", "203.0.113.1:81",
 		"--allow", fmt.Sprintf("203.0.113.2:%d/udp", udp), "-p", fmt.Sprint(port, ":80"), "--"}, webServer...)...)

@@ -51,7 +51,7 @@ func TestContainersRunInAGuest(t *testing.T) {
 	u.write("bundle/lower/bin/sh", u.busybox())
 	u.write("bundle/config.json", fmt.Sprintf(`{"ociVersion": "1.0.0", "root": {"path": "root"}, "hostname": "inner",
 		"process": {"cwd": "/", "args": ["/bin/sh", "-c", "echo $$ $(hostname) $(cat /sys/fs/cgroup/memory.max) $(wget -qO- 203.0.113.1:%d) | tee /file"]},
-		"mounts": [{"destination": "/proc", "type": "proc"}, {"destination": "/dev", "type": "tmpfs"}, {"destination": "/sys/fs/cgroup", "type": "cgroup2", "source": "none"}],
+		"mounts": [{"destination": "/proc", "type": "proc"}, {"destination": "/dev", "type": "tmpfs"}, {"destination": "/sys/fs/cgroup", "type": "cgroup", "source": "cgroup"}],
 		"linux": {"resources": {"memory": {"limit": 67108864}}, "seccomp": {"defaultAction": "SCMP_ACT_ALLOW"}, "namespaces": [
 			{"type": "pid"}, {"type": "mount"}, {"type": "uts"}, {"type": "ipc"}, {"type": "cgroup"}, {"type": "network", "path": "/run/netns/inner"}]}}`, witness.Port))
 	u.must("cp", "bundle/.", "vm:/engine")

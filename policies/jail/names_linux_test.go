@@ -15,7 +15,7 @@ import (
 func TestNamesHaveLinuxsValues(t *testing.T) {
 	var source strings.Builder
 	source.WriteString("#define _GNU_SOURCE\n")
-	for header := range strings.FieldsSeq("errno fcntl stdio sched sys/inotify sys/mman sys/socket sys/stat sys/prctl netinet/in netinet/tcp asm/prctl") {
+	for header := range strings.FieldsSeq("errno fcntl stdio sched sys/inotify sys/mman sys/socket sys/stat sys/prctl netinet/in netinet/tcp asm/prctl sys/ioctl linux/seccomp") {
 		fmt.Fprintf(&source, "#if __has_include(<%s.h>)\n#include <%[1]s.h>\n#endif\n", header)
 	}
 	check := func(name string, value uint64) {

@@ -44,12 +44,26 @@ var onlyWith = map[string][]string{
 	"inotify_add_watch": {"arg2 & IN_ONLYDIR|IN_ACCESS|IN_OPEN|IN_CLOSE_NOWRITE == IN_ONLYDIR"},
 }
 
+// cloudOnlyWith takes the place of both of those lists for these calls of Cloud Hypervisor's. It has
+// no datagram socket, so it may copy any descriptor and use sendmsg on it.
+var cloudOnlyWith = map[string][]string{
+	"dup": nil, "sendmsg": nil,
+	"socket":     {"arg1 & SOCK_TYPE_MASK == SOCK_STREAM"},
+	"socketpair": {"arg1 & SOCK_TYPE_MASK == SOCK_STREAM"},
+	"seccomp":    {"arg1 == 0"},
+	"open":       {"arg1 & O_TRUNC|O_ACCMODE == O_RDONLY or O_RDWR"},
+	"ioctl":      append([]string{"arg1 == FIONBIO"}, onlyWith["ioctl"]...),
+	"fcntl":      append([]string{"arg1 == F_OFD_SETLK"}, onlyWith["fcntl"]...),
+	"prctl":      {"arg0 == PR_SET_NAME or PR_SET_NO_NEW_PRIVS or PR_SCHED_CORE"},
+}
+
 // alsoNever is each process's own column of what it can never do.
 var alsoNever = map[string]string{
 	"vmmd": "socket openat sendto sendmsg ioctl mprotect", "credd": "socket openat sendto sendmsg recvmsg ioctl mprotect",
 	"netd": "openat sendto sendmsg ioctl mprotect", "fsd": "socket sendto sendmsg recvmsg ioctl mprotect",
 	"fsd-job":   "socket sendto sendmsg recvmsg ioctl mprotect linkat",
 	"fsd-image": "socket openat sendto sendmsg recvmsg ioctl mprotect", "qemu": "fchmod utimensat unlinkat renameat2 mkdirat",
+	"cloud-hypervisor": "fchmod utimensat unlink unlinkat renameat2 mkdirat setsockopt",
 }
 
 // forbiddenGrants returns what p allows and must not.
@@ -57,15 +71,19 @@ func forbiddenGrants(t *testing.T, name string, p *Policy, arch string) (found [
 	t.Helper()
 	for _, e := range p.Entries(arch) {
 		var bounds []Entry
-		for _, when := range onlyWith[e.Name] {
+		conditions := onlyWith[e.Name]
+		never := slices.Contains(strings.Fields(neverGranted+" "+alsoNever[name]+" "+alsoNever[p.Base]), e.Name)
+		if own, listed := cloudOnlyWith[e.Name]; listed && name == "cloud-hypervisor" {
+			conditions, never = own, false
+		}
+		for _, when := range conditions {
 			alternatives, err := p.Alternatives(Rule{When: []string{when}}, arch)
 			require.NoError(t, err)
 			bounds = append(bounds, Entry{Kind: KindAllow, Name: e.Name, when: alternatives})
 		}
-		never := slices.Contains(strings.Fields(neverGranted+" "+alsoNever[name]), e.Name)
 		if e.Kind == KindAllow && (never || bounds != nil && !e.impliedBy(bounds)) ||
 			e.Kind == KindConnect && (e.Name == "floor") != (name == "netd") ||
-			e.Kind == KindPath && (name != "qemu" || e.access == "write") {
+			e.Kind == KindPath && (name != "qemu" && p.Base != "qemu" && name != "cloud-hypervisor" || e.access == "write") {
 			found = append(found, e.Name)
 		}
 	}
@@ -101,6 +119,29 @@ func TestOnlyTheNICIsAboveSendmsg(t *testing.T) {
 			assert.Regexp(t, `^arg0 < \$nic,|AF_UNIX, .* == SOCK_STREAM,`, e.Detail)
 		}
 	}
+}
+
+func TestCloudHypervisorHasOnlyLocalStreams(t *testing.T) {
+	p, err := Load("cloud-hypervisor")
+	require.NoError(t, err)
+	assert.False(t, slices.ContainsFunc(p.Descriptors, func(d Descriptor) bool { return d.Name == "nic" }))
+	for _, e := range p.Entries("amd64") {
+		if e.Kind == KindAllow && strings.HasPrefix(e.Name, "socket") {
+			assert.Regexp(t, `^arg0 == AF_UNIX, .* == SOCK_STREAM,`, e.Detail)
+		}
+	}
+}
+
+func TestAWholePolicyCanBeABase(t *testing.T) {
+	p := parse(t, "base = 'qemu'\n"+allow("memfd_create"))
+	changes := Diff(parse(t, "base = 'qemu'"), p)
+	require.NotEmpty(t, changes)
+	for _, change := range changes {
+		assert.Equal(t, "memfd_create", change.Name)
+	}
+	assert.True(t, p.Isolate.DropRoot)
+	_, err := Parse("p.toml", []byte("base = 'vmmd'\n[[descriptor]]\nname = 'other'\nnumber = 3\nwhy = 'x'"))
+	assert.ErrorContains(t, err, "the number of the descriptor")
 }
 
 func allow(call string, when ...string) string {

@@ -71,7 +71,11 @@ func TestAWireIsGivenOnlyToItsHolderAndOnlyOnce(t *testing.T) {
 	assert.False(t, ask(hypervisor, "agent"), "its policy must list it")
 	assert.False(t, ask(netd, "agent", "agent"))
 	assert.False(t, ask(hypervisor, "monitor", "monitor"))
+	assert.False(t, ask(hypervisor, "", "agent", "monitor"), "an abstract socket's name reads as empty")
+	assert.False(t, ask(hypervisor, "vhost", "vhost"), "this VM has no such link")
+	assert.False(t, ask(hypervisor, "wire_2", "agent"))
 	assert.True(t, ask(hypervisor, "agent", "agent"))
+	assert.False(t, ask(hypervisor, "wire_1", "agent"))
 	assert.False(t, ask(hypervisor, "agent", "agent"))
 }
 

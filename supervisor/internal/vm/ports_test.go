@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	wires "quoll/schemas/link"
+	"quoll/schemas/plan"
 )
 
 func TestNetdCanAnswerOnlyWhoeverSentToAPort(t *testing.T) {
@@ -25,7 +26,7 @@ func TestNetdCanAnswerOnlyWhoeverSentToAPort(t *testing.T) {
 	require.NoError(t, err)
 	conn, err := net.FileConn(wires.Socket(ours, "ports"))
 	require.NoError(t, err)
-	v, netd := &VM{}, wires.Socket(theirs, "netd")
+	v, netd := &VM{plan: &plan.Plan{Programs: []plan.Program{{Role: plan.Netd}, {Role: plan.Hypervisor}}}}, wires.Socket(theirs, "netd")
 	v.ports.link = conn.(*net.UnixConn)
 	v.Publish([]int{fd})
 

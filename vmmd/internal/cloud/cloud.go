@@ -38,7 +38,7 @@ func arguments(machine settings.Vmmd) []string {
 		"--event-monitor", fmt.Sprint("fd=", hypervisor.Descriptor(machine, "monitor")), "--seccomp", "true", "--disk",
 	}
 	for _, disk := range hypervisor.Disks(machine) {
-		args = append(args, fmt.Sprintf("path=%s,image_type=raw,serial=%s,readonly=%t", path(disk.Descriptor), disk.Serial, disk.ReadOnly))
+		args = append(args, fmt.Sprintf("path=%s,image_type=raw,serial=%s,sparse=%t,readonly=%t", path(disk.Descriptor), disk.Serial, !disk.ReadOnly, disk.ReadOnly))
 	}
 	return args
 }

@@ -24,7 +24,7 @@ func TestItNeitherNestsNorGuessesNorUsesTAP(t *testing.T) {
 	for _, disk := range disks {
 		assert.Contains(t, disk, ",image_type=raw,")
 	}
-	assert.Regexp(t, `/30,.*volume0,readonly=true .*/10,.*volume1,readonly=false .*/31,.*volume2,readonly=true$`, strings.Join(disks, " "))
+	assert.Regexp(t, `/30,.*volume0,.*readonly=true .*/10,.*volume1,.*readonly=false .*/31,.*volume2,.*readonly=true$`, strings.Join(disks, " "))
 }
 
 func FuzzEvents(f *testing.F) {

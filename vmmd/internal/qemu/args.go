@@ -59,7 +59,7 @@ func arguments(machine settings.Vmmd) []string {
 		"-device", nicDevice(),
 	}
 	if machine.Hypervisor == settings.QEMUVhostUser {
-		args = append(args, "-object", fmt.Sprintf("memory-backend-memfd,id=ram,size=%dM,share=on", machine.MemoryMiB), "-machine", "memory-backend=ram",
+		args = append(args, "-object", fmt.Sprintf("memory-backend-memfd,id=ram,size=%dM,share=on,seal=off", machine.MemoryMiB), "-machine", "memory-backend=ram",
 			"-chardev", "socket,id=vhost,path=vhost", "-netdev", "vhost-user,id=nic,chardev=vhost")
 	} else {
 		args = append(args, "-netdev", fmt.Sprint("socket,id=nic,fd=", fd("nic")))
