@@ -12,10 +12,10 @@ pass() {
   echo "With $1:"
   tests=$2
   shift 2
-  systemd-run --quiet --wait --pipe --collect -p User=dev -p PAMName=login -E XDG_SESSION_TYPE=tty -E XDG_SESSION_CLASS=user -E QUOLL_CLOUD_HYPERVISOR=$cloud \
-    /mnt/test -test.v -test.run "$tests" "$@" </dev/null >/tmp/pass 2>&1 && status=0 || status=$?
-  grep -v '^=== ' /tmp/pass
-  return $status
+  rm -f /tmp/passed
+  { systemd-run --quiet --wait --pipe --collect -p User=dev -p PAMName=login -E XDG_SESSION_TYPE=tty -E XDG_SESSION_CLASS=user -E QUOLL_CLOUD_HYPERVISOR=$cloud \
+    /mnt/test -test.v -test.run "$tests" "$@" </dev/null 2>&1 && : >/tmp/passed; } | cat
+  [ -f /tmp/passed ]
 }
 
 if [ -f /mnt/script ]; then

@@ -79,7 +79,7 @@ func (l layout) candidates() (found []candidate, _ error) {
 		Config            oci.Descriptor
 	}
 	queue := []candidate{{Config: "index.json"}}
-	for i := 0; i < min(len(queue), maxDocuments); i++ {
+	for i := 0; i < len(queue); i++ {
 		d, err := decode[document](l, queue[i].Config)
 		if err != nil {
 			return nil, err

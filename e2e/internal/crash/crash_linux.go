@@ -47,11 +47,12 @@ func Run(cmd *exec.Cmd, n int) (made int, status syscall.WaitStatus, _ error) {
 	pid, inCall := cmd.Process.Pid, map[int]bool{}
 	for first := true; ; first = false {
 		thread, err := syscall.Wait4(-pid, &status, unix.WALL, nil)
-		if errors.Is(err, unix.EINTR) {
+		switch {
+		case errors.Is(err, unix.EINTR):
 			continue
-		} else if err != nil || thread == pid && !status.Stopped() {
+		case err != nil || thread == pid && !status.Stopped():
 			return made, status, err
-		} else if !status.Stopped() {
+		case !status.Stopped():
 			continue
 		}
 		signal := status.StopSignal()

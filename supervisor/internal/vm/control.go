@@ -55,12 +55,12 @@ func (v *VM) serveClient(conn *net.UnixConn) error {
 		return errors.New("it is another user's")
 	}
 	_ = conn.SetReadDeadline(time.Now().Add(clientTimeout))
-	greeting, err := control.GreetingCodec.Receive(schema.NewWire(conn, control.MaxGreeting))
-	if err != nil {
+	switch greeting, err := control.GreetingCodec.Receive(schema.NewWire(conn, control.MaxGreeting)); {
+	case err != nil:
 		return err
-	} else if greeting.Publish {
+	case greeting.Publish:
 		return v.ports.replace(greeting.Port, conn)
-	} else if !greeting.Exec {
+	case !greeting.Exec:
 		_ = conn.SetReadDeadline(time.Time{})
 		<-schema.Serve(conn, capnp.Client(control.Changer_ServerToClient(controller{v}))).Done()
 		return nil

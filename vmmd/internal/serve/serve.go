@@ -97,11 +97,12 @@ func passedIn() (_ <-chan io.ReadWriteCloser, filesWire func() io.ReadWriteClose
 			if len(files) > 0 {
 				conn = link.Socket(files[0], "client")
 			}
-			if err != nil {
+			switch {
+			case err != nil:
 				return
-			} else if label[0] == broker.WireLabel {
+			case label[0] == broker.WireLabel:
 				wires <- conn
-			} else if conn != nil {
+			case conn != nil:
 				clients <- conn
 			}
 		}
