@@ -158,3 +158,14 @@ func TestTheHypervisorIsNeverRootAndEndsWithItsLifeline(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "signal: killed", state.String())
 }
+
+func TestOnlyCloudHypervisorIsHumoured(t *testing.T) {
+	// It binds and listens on its stdin, and asks whether its own first thread exists.
+	calls := []string{"raw", fmt.Sprint(unix.SYS_BIND, ",0"), fmt.Sprint(unix.SYS_LISTEN, ",0"), fmt.Sprint(unix.SYS_TKILL, ",p0,0")}
+	assert.Equal(t, "0\n0\n0\n", probe(t, load(t, "cloud-hypervisor"), &testWarden{}, nil, calls...))
+	for _, call := range calls[1:] {
+		w := &testWarden{}
+		assert.Empty(t, probe(t, load(t, "qemu"), w, nil, "raw", call))
+		assert.NotZero(t, w.violated.Load())
+	}
+}

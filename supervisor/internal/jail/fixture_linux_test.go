@@ -63,7 +63,7 @@ func load(t *testing.T, name string) plan.Jail {
 	require.NoError(t, err)
 	j, err := p.Jail(runtime.GOARCH, "/usr/bin/program")
 	require.NoError(t, err)
-	if name == "qemu" {
+	if j.DropRoot { // A hypervisor.
 		// The probe is a Go program, which asks for this at start. Refusing it grants nothing.
 		advice := plan.Condition{Argument: 2, Mask: ^uint64(0), Value: unix.MADV_NOHUGEPAGE}
 		j.Calls = append(j.Calls, plan.CallRule{Number: unix.SYS_MADVISE, Errno: uint16(unix.EINVAL), When: []plan.Condition{advice}})

@@ -11,11 +11,11 @@ import (
 
 // A watch answers one process's notifications, one at a time. No answer waits on anything.
 type watch struct {
-	listener listener
-	pidfd    int
-	warden   Warden
-	feigns   bool // the process insists on a listener, and gets one to which nobody can connect
-	launched bool // the launcher has had its one exec
+	listener   listener
+	pid, pidfd int
+	warden     Warden
+	feigns     bool // it gets a listener to which nobody can connect, and a tkill that cannot leave it
+	launched   bool // the launcher has had its one exec
 }
 
 // supervise takes the launcher's listener and answers it until the process has gone.
@@ -31,7 +31,7 @@ func supervise(process *os.Process, theirListener int, spec Spec) error {
 		return fmt.Errorf("the connect filter may not look into its own child: %w; "+
 			"it needs kernel.yama.ptrace_scope at 0 or 1, and in a container CAP_SYS_PTRACE", err)
 	}
-	go (&watch{listener: listener(fd), pidfd: pidfd, warden: spec.Warden, feigns: slices.Contains(spec.Program.Jail.Connects, "nobody")}).run()
+	go (&watch{listener: listener(fd), pid: process.Pid, pidfd: pidfd, warden: spec.Warden, feigns: slices.Contains(spec.Program.Jail.Connects, "nobody")}).run()
 	return nil
 }
 
@@ -68,6 +68,8 @@ func (w *watch) answer(n notification) bool {
 		never, _ := unix.Eventfd(0, unix.EFD_CLOEXEC) // Without it, the call fails.
 		defer unix.Close(never)
 		_ = w.listener.respond(response{id: n.id, errno: -int32(errnoOf(w.listener.replace(n.id, never, int(int32(n.args[0])))))})
+	case w.feigns && n.call == unix.SYS_TKILL:
+		_ = w.listener.respond(response{id: n.id, errno: -int32(errnoOf(unix.Tgkill(w.pid, int(int32(n.args[0])), unix.Signal(n.args[1]))))})
 	case n.call == unix.SYS_EXECVE && !w.launched:
 		// The only CONTINUE there is. It is safe because no foreign code has run yet.
 		w.launched = w.listener.respond(response{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}) == nil

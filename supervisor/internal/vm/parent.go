@@ -62,11 +62,10 @@ func (p parent) Record(_ context.Context, call control.Parent_record) error {
 	if err := pogs.Extract(&args, control.Parent_record_Params_TypeID, capnp.Struct(call.Args())); err != nil {
 		return err
 	}
-	role := p.child.Role
-	if !slices.Contains(processes[role].events, args.Event.Kind) {
-		return fmt.Errorf("%s may not record that kind of event", role)
+	if !slices.Contains(processes[p.child.Role].events, args.Event.Kind) {
+		return fmt.Errorf("%s may not record that kind of event", p.child.Role)
 	}
-	p.vm.journal.RecordFor(role, args.Event)
+	p.vm.journal.RecordFor(p.child.Role, args.Event)
 	return nil
 }
 

@@ -56,17 +56,16 @@ func (v *VM) spawnLocked(role string, args []string) error {
 // outlive does what the process table says for a child's death.
 func (v *VM) outlive(c *child.Child) {
 	<-c.Exited
-	role := c.Role
-	v.log.Info(c.Fate(), logs.String("process", role))
-	if role == hypervisor || role != vmmd && c.State.Success() {
+	v.log.Info(c.Fate(), logs.String("process", c.Role))
+	if c.Role == hypervisor || c.Role != vmmd && c.State.Success() {
 		// A daemon leaves quietly when its peer has gone, and that peer's death says more.
 		select {
 		case <-v.ending.Done():
 		case <-time.After(lastWords):
 		}
 	}
-	switch group := processes[role].restart; {
-	case role == vmmd:
+	switch group := processes[c.Role].restart; {
+	case c.Role == vmmd:
 		v.ending.set()
 	case group == nil || !v.running.isSet():
 		v.Kill(c.Fate())

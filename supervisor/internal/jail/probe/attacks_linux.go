@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -72,8 +73,22 @@ var attacks = map[string]func(decoys) error{
 
 	"signal":        func(d decoys) error { return unix.Kill(d.pid, unix.SIGKILL) },
 	"signal-thread": func(d decoys) error { return unix.Tgkill(d.pid, d.pid, unix.SIGKILL) },
-	"limit":         func(d decoys) error { return unix.Prlimit(d.pid, unix.RLIMIT_NOFILE, &unix.Rlimit{}, nil) },
-	"read-process":  func(d decoys) error { return open(fmt.Sprintf("/proc/%d/environ", d.pid), unix.O_RDONLY) },
+	"signal-by-tkill": func(d decoys) error {
+		if _, _, errno := unix.Syscall(unix.SYS_TKILL, uintptr(d.pid), uintptr(unix.SIGKILL), 0); errno != 0 {
+			return errno
+		}
+		return nil
+	},
+	// A dummy would let the calls work, and leave the socket without a name.
+	"listen-local": func(d decoys) error {
+		return withSocket(unix.AF_UNIX, unix.SOCK_STREAM, func(fd int) error {
+			err := errors.Join(unix.Bind(fd, &unix.SockaddrUnix{Name: d.folder + "/new"}), unix.Listen(fd, 1))
+			_, unnamed := unix.Getsockname(fd)
+			return errors.Join(err, unnamed)
+		})
+	},
+	"limit":        func(d decoys) error { return unix.Prlimit(d.pid, unix.RLIMIT_NOFILE, &unix.Rlimit{}, nil) },
+	"read-process": func(d decoys) error { return open(fmt.Sprintf("/proc/%d/environ", d.pid), unix.O_RDONLY) },
 	"run": func(decoys) error {
 		return syscall.Exec(os.Args[0], append([]string{os.Args[0], "nothing"}, os.Args[2:]...), nil)
 	},
