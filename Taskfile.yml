@@ -30,11 +30,20 @@ tasks:
 
   test-inputs:
     internal: true
-    deps: [runtimes-image, package, cloned, brokered]
+    deps: [runtimes-image, packaged, cloned, brokered]
+
+  packaged:
+    internal: true
+    deps: [build]
+    sources: ["{{.OUT}}/**/*", cli/setup/**/*]
+    generates: ["{{.BUILD}}/dist/*.deb"]
+    cmds: [{ task: package }]
 
   cloned:
     internal: true
     deps: [build]
+    sources: ["{{.OUT}}/**/*", cli/setup/**/*, Taskfile.yml]
+    generates: ["{{.BUILD}}/cloned/bin/quoll"]
     cmds: ["e2e/clone.sh {{.BUILD}}/cloned"]
 
   # The two programs that differ where there is no connect filter, as on macOS.
@@ -76,7 +85,7 @@ tasks:
     desc: Test the .deb on real Debian hosts, with KVM and systemd. With -- short, one pass on one
     cmds:
       - cli/setup/host-packages.sh rig package
-      - task: package
+      - task: packaged
       - e2e/rig/run.sh {{.CLI_ARGS}}
 
   package:

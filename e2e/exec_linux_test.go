@@ -240,3 +240,29 @@ func (u *user) requireLoss(sh func(string) *exec.Cmd) {
 	require.Equal(u, 125, statusOf(cmd))
 	require.Equal(u, before, u.termios(terminal))
 }
+
+func TestManyCommandsAtOnce(t *testing.T) {
+	u := newUser(t)
+	u.boot()
+	const most = 256
+	var commands []*exec.Cmd
+	var inputs []io.WriteCloser
+	var outputs []io.Reader
+	for range most {
+		cmd := u.command("exec", "vm", "cat")
+		input, _ := cmd.StdinPipe()
+		output, _ := cmd.StdoutPipe()
+		require.NoError(t, cmd.Start())
+		commands, inputs, outputs = append(commands, cmd), append(inputs, input), append(outputs, output)
+	}
+	for i := range most {
+		fmt.Fprintln(inputs[i], i)
+		require.Equal(t, fmt.Sprintln(i), u.expect(outputs[i], "\n"))
+	}
+	u.refused("256 commands already", "exec", "vm", "true")
+	for i := range most {
+		require.NoError(t, inputs[i].Close())
+		require.Zero(t, statusOf(commands[i]))
+	}
+	u.sh("true")
+}

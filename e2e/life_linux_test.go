@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"quoll/e2e/internal/mock"
 	"quoll/e2e/internal/sealed"
 	"quoll/schemas/control"
 )
@@ -77,7 +78,8 @@ func TestCrashesLoseNothingAndTouchNoOtherVM(t *testing.T) {
 	u := newUser(t)
 	u.bystander()
 	u.must("volume", "create", "data")
-	u.boot("--volume", "data:/data")
+	server := u.serve("203.0.113.1:80", mock.Say("answer"))
+	u.boot("--volume", "data:/data", "--allow", fmt.Sprint("203.0.113.1:", server.Port))
 	written := ""
 	survive := func(name, reason string, crash func(*user, inspected)) {
 		u.run(name, func(u *user) {
@@ -117,7 +119,7 @@ func TestCrashesLoseNothingAndTouchNoOtherVM(t *testing.T) {
 			assert.Regexp(u, `bystander +running.*\nvm +unresponsive .* does not answer`, u.must("ls"))
 			assert.Equal(u, "ok\n", u.must("exec", "bystander", "echo", "ok"))
 			u.kill(vm.Processes[role], syscall.SIGCONT)
-			assert.Equal(u, written, u.sh("cat /file"))
+			assert.Equal(u, written+"answer", u.sh("cat /file; wget -qO- 203.0.113.1"))
 			assert.Equal(u, "running", u.inspect().State)
 		})
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -68,7 +69,20 @@ func TestRigService(t *testing.T) {
 	assert.Empty(t, strays())
 	systemctl("start")
 	assert.Equal(t, "one\ntwo\nshared\n", u.sh("cat /file /work/file"))
+
+	// To a guest, this is how the host's sleep looks.
+	u.succeed(u.program("/usr/local/bin/set-date", "-s", "+1 day"))
+	onTime := false
+	for try := 0; try < 5 && !onTime; try++ { // Too few for the check of each minute to be what mends it.
+		time.Sleep(time.Second)
+		before, guest := time.Now().Unix(), u.number(u.sh("date +%s"))
+		onTime = guest >= before-1 && guest <= time.Now().Unix()+1
+	}
+	assert.True(t, onTime)
+
 	u.must("service", "uninstall", "vm")
+	sent := u.succeed(u.program("journalctl", "--user", "-o", "cat", "QUOLL_VM=vm", "QUOLL_EVENT=start"))
+	assert.Equal(t, 3, strings.Count(sent, u.events("vm")[0].VMID))
 	assert.Equal(t, "it was stopped", u.inspect().Reason)
 }
 

@@ -4,6 +4,9 @@ set -eu
 dpkg -i /mnt/*.deb >/dev/null
 modprobe kvm_amd
 udevadm settle
+mkdir /etc/quoll
+printf '[journal]\njournald = true\n' >/etc/quoll/limits.toml
+install -m 4755 /bin/date /usr/local/bin/set-date
 cloud=
 [ ! -f /mnt/cloud-hypervisor ] || cloud=/mnt/cloud-hypervisor
 

@@ -121,8 +121,8 @@ func (m Maker) convert(ctx context.Context, image store.Image, archive *os.File,
 	if err != nil {
 		return err
 	}
-	if old, err := Find(m.Home, image.Name); err == nil && fullName(old.Name) == fullName(image.Name) {
-		image.Name = old.Name // Or two images would answer to one name.
+	if old, err := Find(m.Home, image.Name); err == nil && old.Pulled != "" && fullName(old.Name) == fullName(image.Name) {
+		image.Name = old.Name // One that cannot be fetched again is replaced only under its exact name.
 	}
 	return disks.SaveImage(image)
 }

@@ -107,11 +107,19 @@ func (l Limits) Requires(layer string) bool { return slices.Contains(l.Require.L
 func (l Limits) Policy(name string) (*jail.Policy, error) {
 	p, err := jail.Load(name)
 	for _, t := range l.Tighten {
-		if err == nil && (t.Policy == name || t.Policy == p.Base) {
+		if err == nil && descends(p, name, t.Policy) {
 			p.Tighten(t)
 		}
 	}
 	return p, err
+}
+
+func descends(p *jail.Policy, name, from string) bool {
+	if name == from || p.Base == "" {
+		return name == from
+	}
+	base, err := jail.Load(p.Base)
+	return err == nil && descends(base, p.Base, from)
 }
 
 // Jail returns the jail for a program that runs under that policy.
@@ -126,7 +134,7 @@ func (l Limits) Jail(policy, program string) (plan.Jail, error) {
 		return j, err
 	}
 	for _, t := range l.Tighten {
-		if t.Policy == policy && len(t.Calls)+len(t.Paths) > 0 {
+		if len(t.Calls)+len(t.Paths) > 0 {
 			return j, fmt.Errorf("%s takes away calls or paths, which Seatbelt cannot enforce", t.Where)
 		}
 	}

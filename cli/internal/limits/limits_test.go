@@ -183,3 +183,12 @@ func TestTighteningOnlyNarrows(t *testing.T) {
 		assert.ElementsMatch(t, want, narrowed, name)
 	}
 }
+
+func TestAnotherHypervisorIsNoWayRoundATightening(t *testing.T) {
+	l := parse(t, "[[tighten]]\npolicy = 'vmmd'\nnofile = 64\nwhy = 'x'")
+	for name, tightened := range map[string]bool{"vmmd": true, "vmmd-vhost": true, "vmmd-vz": true, "netd": false} {
+		p, err := l.Policy(name)
+		require.NoError(t, err)
+		assert.Equal(t, tightened, len(p.TightenedBy) > 0, name)
+	}
+}
