@@ -29,6 +29,7 @@ var crashSeed = flag.Uint64("crash-seed", 1, "chooses the sample of crash checks
 var (
 	// passing are files that mean nothing once their command or VM has ended.
 	passing = regexp.MustCompile(`(\.lock|/log|/output|/session\.json|/control\.sock|/shown\.json)$`)
+	scratch = regexp.MustCompile(`^\.(scratch|quoll)-`)
 	// varying are the fields that differ each time that a command is run.
 	varying = regexp.MustCompile(`"(id|created|imported|added|set)": ".*"`)
 )
@@ -38,7 +39,7 @@ func snapshot(u *user, folders ...string) map[string]string {
 	found := map[string]string{}
 	for _, folder := range folders {
 		_ = filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
-			if err != nil || passing.MatchString(path) || entry.IsDir() && !strings.HasPrefix(entry.Name(), ".scratch") {
+			if err != nil || passing.MatchString(path) || entry.IsDir() && !scratch.MatchString(entry.Name()) {
 				return nil //nolint:nilerr // A folder that is absent holds nothing.
 			}
 			target, _ := os.Readlink(path)
@@ -176,6 +177,7 @@ func TestCuttingOffCommandsThatBoot(t *testing.T) {
 	u.must("volume", "create", "data", "--size", "16M")
 	u.boot(append([]string{"--memory", "256M", "--cpus", "1", "--disk", "64M", "--volume", "data:/data", "--"}, webServer...)...)
 	u.sh("echo kept | tee /data/file >/file")
+	u.write("out/file", "old")
 	running := func(u *user) {
 		u.must("start", "vm")
 		require.Equal(u, "kept\nkept\n", u.sh("cat /file /data/file"))
@@ -205,6 +207,14 @@ func TestCuttingOffCommandsThatBoot(t *testing.T) {
 			require.Contains(u, u.sh("echo $KEY"), "placeholder")
 			u.must("update", "vm", "--unpublish", "80", "--unsecret", "KEY")
 			require.Contains(u, get(port), "refused")
+		}},
+		{"cp vm:/file out", func(u *user) {
+			u.eventually("its helpers have ended", func() bool { return len(strays()) == 6 })
+			copied, _ := os.ReadFile(u.path("out/file"))
+			require.Contains(u, []string{"old", "kept\n"}, string(copied))
+			u.must("cp", "vm:/file", "out")
+			require.Equal(u, map[string]string{u.path("out/file"): "kept\n"}, snapshot(u, u.path("out")))
+			u.write("out/file", "old")
 		}},
 		{"stop vm", running},
 		{"start vm", stopped},

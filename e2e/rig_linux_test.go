@@ -54,6 +54,10 @@ func TestRigService(t *testing.T) {
 			assert.Equal(t, fmt.Sprintln(mebibytes<<20), string(limit), role)
 		}
 		u.must("policy", "verify", "vm")
+		if _, old := os.Stat("/etc/apparmor.d/abi/4.0"); old == nil {
+			profile, _ := os.ReadFile(fmt.Sprint("/proc/", vm.Processes["netd"], "/attr/apparmor/current"))
+			assert.Equal(t, "quoll (unconfined)\n", string(profile))
+		}
 	}
 	limited()
 

@@ -5,15 +5,12 @@ package transfer
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
@@ -108,16 +105,13 @@ func (c Copier) Out(ctx context.Context, source, typed string) error {
 		return err
 	}
 	defer d.folder.Close()
-	above, stageName := int(d.folder.Fd()), ".quoll-cp-"+rand.Text()[:10]
-	if err := unix.Mkdirat(above, stageName, 0o700); err != nil {
+	above := int(d.folder.Fd())
+	stage, err := newStage(above)
+	if err != nil {
 		return fmt.Errorf("cannot write in %s: %w", d.folder.Name(), err)
 	}
-	defer removeAt(above, stageName)
-	stage, err := openAt(above, stageName)
-	if err != nil {
-		return err
-	}
 	defer stage.Close()
+	defer removeAt(above, stage.Name())
 	if err := c.fetch(ctx, source, stage); err != nil {
 		return err
 	}
