@@ -96,7 +96,7 @@ func (g *guest) answer(stream *mux.Stream) {
 	case agent.RequestMsg_Which_markClock:
 		g.clock.Mark()
 	case agent.RequestMsg_Which_setClock:
-		err = g.clock.Set(*request.SetClock)
+		err = g.clock.Set(request.SetClock)
 	case agent.RequestMsg_Which_exec:
 		run.Exec(agent.ExecWire(stream), *request.Exec, *g.defaults.Load(), g.reaper)
 		return

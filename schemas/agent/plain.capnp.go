@@ -19,7 +19,7 @@ type Request struct {
 	Setup    *Setup   `capnp:"setup"`
 	Exec     *Command `capnp:"exec"`
 	Update   *Setup   `capnp:"update"`
-	SetClock *int64   `capnp:"setClock"`
+	SetClock int64    `capnp:"setClock"`
 }
 
 // ReplyCodec converts between Reply and ReplyMsg.

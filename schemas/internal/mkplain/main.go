@@ -88,7 +88,7 @@ func (all nodes) writeStruct(out *source, id uint64) {
 			continue
 		}
 		goType := all.goType(out, kind)
-		if fields.At(i).DiscriminantValue() != schema.Field_noDiscriminant {
+		if fields.At(i).DiscriminantValue() != schema.Field_noDiscriminant && kind.Which() == schema.Type_Which_structType { // pogs takes no other pointer.
 			goType = "*" + goType
 		}
 		fmt.Fprintf(out, "%s %s `capnp:%q`\n", initialisms.Replace(strings.ToUpper(field[:1])+field[1:]), goType, field)

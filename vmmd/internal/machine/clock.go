@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"quoll/schemas/agent"
+	"quoll/schemas/logs"
 )
 
 const (
@@ -28,7 +29,9 @@ func (m *Machine) keepTime(over <-chan struct{}) {
 				return
 			}
 			if trip := time.Now().Round(0).Sub(asked); trip >= 0 && trip < limit {
-				_ = m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_setClock, SetClock: new(asked.Add(trip / 2).UnixNano())}) // The next mark finds out.
+				if err := m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_setClock, SetClock: asked.Add(trip / 2).UnixNano()}); err != nil {
+					logs.Stderr.Warn("cannot set the guest's clock", logs.Err(err))
+				}
 				break
 			}
 			time.Sleep(limit / 4)

@@ -1,18 +1,22 @@
 package machine
 
 import (
+	"errors"
 	"io"
 	"net"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"quoll/schemas/agent"
 	"quoll/schemas/control"
 	"quoll/schemas/link"
 	"quoll/schemas/mux"
+	"quoll/vmmd/internal/guest"
 	"quoll/vmmd/internal/hypervisor"
 )
 
@@ -75,4 +79,34 @@ func TestWhatTheGuestSaysIsBounded(t *testing.T) {
 		go func() { _, _ = io.Copy(io.Discard, wire) }()
 		_, _ = wire.Write([]byte("\x00\x00\x00\x00\xff\xff\xff\x7f"))
 	}), link.ErrMalformed)
+}
+
+func TestTheGuestIsToldTheTimeAfterAJumpAndEachMinute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		jumps, over := make(chan struct{}), make(chan struct{})
+		defer close(over)
+		defer far.Close()
+		go (&Machine{guest: guest.New(near), ClockJumps: jumps}).keepTime(over)
+		session := mux.New(far, mux.Even, 8)
+		answer := func(after time.Duration) agent.Request {
+			stream, err := session.Accept()
+			require.NoError(t, err)
+			defer stream.Close()
+			wire := link.NewWire(stream, agent.MaxRequest)
+			request, err := agent.RequestCodec.Receive(wire)
+			time.Sleep(after)
+			require.NoError(t, errors.Join(err, agent.ReplyCodec.Send(wire, agent.Reply{})))
+			return request
+		}
+		jumps <- struct{}{}
+		began := time.Now()
+		answer(time.Hour) // One that was answered so late says nothing of when it arrived.
+		for _, due := range []time.Duration{time.Hour, time.Hour + driftInterval} {
+			require.Equal(t, agent.RequestMsg_Which_markClock, answer(0).Which)
+			told := time.Unix(0, answer(0).SetClock)
+			assert.Equal(t, time.Now().UnixNano(), told.UnixNano())
+			assert.WithinDuration(t, began.Add(due), told, time.Second)
+		}
+	})
 }
