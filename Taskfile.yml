@@ -65,7 +65,10 @@ tasks:
 
   first-half:
     internal: true
-    cmds: ["{{.GO_TEST}} -run '{{.HALF}}' ./e2e"]
+    cmds:
+      - "{{.GO_TEST}} -run '{{.HALF}}' ./e2e"
+      # This half is the shorter, so CI has its core run the rig.
+      - test -z "${WITH_RIG:-}" || e2e/rig/run.sh short
 
   second-half:
     internal: true
