@@ -16,6 +16,7 @@ import (
 	"quoll/schemas/agent"
 	"quoll/schemas/broker"
 	"quoll/schemas/link"
+	"quoll/schemas/rights"
 	"quoll/schemas/settings"
 )
 
@@ -62,25 +63,11 @@ func (r *Relay) ServePorts(supervisor *os.File, dials *Broker) error {
 
 // receive returns a message, and the connection that came with it, if one did.
 func receive(socket *os.File, buffer []byte) (message []byte, conn *os.File, _ error) {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return nil, nil, err
+	n, files, err := rights.Receive(socket, buffer, 1)
+	if len(files) == 1 { // None if we are out of descriptors.
+		conn = link.Socket(files[0], "published")
 	}
-	var n, size int
-	rights := make([]byte, syscall.CmsgSpace(4))
-	waitErr := raw.Read(func(fd uintptr) bool {
-		n, size, _, _, err = syscall.Recvmsg(int(fd), buffer, rights, 0)
-		return !errors.Is(err, syscall.EAGAIN)
-	})
-	if err := errors.Join(waitErr, err); err != nil {
-		return nil, nil, err
-	}
-	if attached, _ := syscall.ParseSocketControlMessage(rights[:size]); len(attached) == 1 { // None if we are out of descriptors.
-		if fds, _ := syscall.ParseUnixRights(&attached[0]); len(fds) == 1 {
-			conn = link.Socket(fds[0], "published")
-		}
-	}
-	return buffer[:n], conn, nil
+	return buffer[:n], conn, err
 }
 
 // dialGuest connects to the agent, which finds the server.

@@ -13,10 +13,10 @@ import (
 	"quoll/schemas/daemon"
 	"quoll/schemas/link"
 	"quoll/schemas/logs"
+	"quoll/schemas/rights"
 	"quoll/schemas/settings"
 	"quoll/vmmd/internal/hypervisor"
 	"quoll/vmmd/internal/machine"
-	"quoll/vmmd/internal/rights"
 	"quoll/vmmd/internal/wallclock"
 )
 

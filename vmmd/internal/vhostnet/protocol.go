@@ -10,7 +10,7 @@ import (
 	"syscall"
 
 	"quoll/schemas/link"
-	"quoll/vmmd/internal/rights"
+	"quoll/schemas/rights"
 )
 
 // The requests of vhost-user that a back end with no protocol features is sent.

@@ -1,4 +1,4 @@
-// Package rights receives descriptors with only the calls that vmmd's jail has.
+// Package rights receives descriptors with only the calls that the jails of vmmd and netd have.
 package rights
 
 import (
