@@ -22,3 +22,8 @@ var Presets []byte
 //
 //go:embed seatbelt/*.sb
 var Seatbelt embed.FS
+
+// Agents says what `quoll agent` runs, as TOML.
+//
+//go:embed agents.toml
+var Agents []byte

@@ -36,6 +36,12 @@ func NewPolicy(grants, pins []string) (Policy, error) {
 	return p, nil
 }
 
+// With returns the policy with one more grant.
+func (p Policy) With(g Grant) Policy {
+	p.grants = append(slices.Clip(p.grants), g)
+	return p
+}
+
 // UDP returns the policy for datagrams.
 func (p Policy) UDP() Policy { return Policy{p.grants, p.pins, true} }
 

@@ -207,7 +207,7 @@ func (p *Policy) check(file tomlfile.File) error {
 		}),
 		checkEach(file, "descriptor", p.Descriptors, p.checkDescriptor),
 		checkEach(file, "connect", p.Connects, func(c *Connect) error {
-			return oneOf("connect target", c.To, []string{"floor", "agent", "files", "vhost", "nobody"})
+			return oneOf("connect target", c.To, []string{"floor", "agent", "files", "vhost", "saving", "nobody"})
 		}),
 		checkEach(file, "path", p.Paths, checkPath),
 		checkEach(file, "allow", p.Allow, rule("allow")),

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -29,11 +30,16 @@ func Decode[T any](name string, data []byte, value *T) (File, error) {
 	err = toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(value)
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
-		return File{}, fmt.Errorf("%s:%d: unknown key %q", name, line, strings.Join(unknown.Errors[0].Key(), "."))
+		key := unknown.Errors[0].Key()
+		return File{}, fmt.Errorf("%s:%d: unknown key %q%s", name, line, strings.Join(key, "."), suggest(reflect.TypeFor[T](), key))
 	}
 	if malformed, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := malformed.Position()
-		return File{}, fmt.Errorf("%s:%d: %s", name, line, explain(malformed))
+		text := explain(malformed)
+		if lines := bytes.Split(data, []byte("\n")); line <= len(lines) && bytes.ContainsAny(lines[max(line, 1)-1], "\u00a0“”‘’") {
+			text += "; the line has a no-break space or a curly quote, so type it again"
+		}
+		return File{}, fmt.Errorf("%s:%d: %s", name, line, text)
 	}
 	if err != nil {
 		return File{}, fmt.Errorf("%s: %w", name, err)

@@ -33,6 +33,10 @@ struct Request $Go.name("RequestMsg") {
     setClock @6 :Int64;
     # Each is answered with a Reply. The second gives the Unix time, in
     # nanoseconds, at which the first arrived, so it is true however late it is.
+
+    freeze @7 :Void;
+    # Answered with a Reply once the VM's own disk is flushed. Nothing more is
+    # written to it until the stream closes.
   }
 }
 
@@ -121,6 +125,9 @@ enum Errand {
 
   update @3;
   # A Setup follows, for the agent.
+  freeze @4;
+  # A `consumed` Output says that the guest claims to have frozen its disk. It
+  # thaws when the client goes.
 }
 
 enum Channel {

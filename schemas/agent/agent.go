@@ -34,6 +34,9 @@ const (
 // VsockArgument on the kernel's command line says that the wires are vsock connections to the host.
 const VsockArgument = "quoll.vsock"
 
+// LargeFramesArgument on the kernel's command line says that the guest may send packets of SendMTU.
+const LargeFramesArgument = "quoll.largeframes"
+
 // VsockPort is the host's port for a wire.
 func VsockPort(name string) uint32 { return map[string]uint32{AgentPort: 1, FilesPort: 2}[name] }
 

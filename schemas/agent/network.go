@@ -22,8 +22,10 @@ const (
 	GatewayAddress6 = "fd71:756f:6c6c::1"
 	PrefixLength6   = 126
 
-	// MTU is all that the NIC's two features allow: larger frames need more of them.
+	// MTU is all that a guest can receive: for larger frames the NIC would need more than its two features.
 	MTU = 1500
+	// SendMTU is what a guest may send, which needs none. With its headers, such a frame fits 32 KiB of the guest's memory.
+	SendMTU = 32000
 )
 
 // RelayPort is where the agent takes netd's connections for published ports, since only a process

@@ -63,8 +63,8 @@ interface VmmdParent extends(Parent) {
 
 struct Event $Go.name("EventFields") {
   kind @0 :Text;
-  # "exec" from vmmd, "connect", "deny" and "discard" from netd, "secret" and
-  # "deny" from credd, "deny" from fsd.
+  # "exec" from vmmd, "connect", "deny", "ask" and "discard" from netd, "secret"
+  # and "deny" from credd, "deny" from fsd.
 
   target @1 :Text;
   reason @2 :Text;

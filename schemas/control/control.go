@@ -68,6 +68,8 @@ const (
 	EventChange    = "change"
 	EventCopy      = "cp"
 	EventApply     = "apply"
+	EventAsk       = "ask"
+	EventApproval  = "approval"
 )
 
 // ReasonNoGrant is the reason for a denial that --allow with the event's target would lift.

@@ -86,7 +86,7 @@ struct Request {
     }
 
     list @27 :Bool;
-    # The next entries, or if set the first ones. No entries means the end.
+    # The next entries, or if set the first ones. The folder's attributes come too.
 
     sync @28 :Void;
     close @29 :Void;
@@ -134,6 +134,8 @@ struct Reply {
   entries @7 :List(Entry);
   space @8 :Space;
   notices @9 :List(Notice);
+  last @10 :Bool;
+  # No more entries follow these.
 }
 
 struct Notice {

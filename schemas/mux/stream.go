@@ -34,6 +34,9 @@ func newStream(session *Session, id uint32) *Stream {
 	return &Stream{session: session, id: id, credit: window, changed: make(chan struct{})}
 }
 
+// ID returns the stream's number on the wire.
+func (s *Stream) ID() uint32 { return s.id }
+
 func (s *Stream) update(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

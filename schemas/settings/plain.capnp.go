@@ -27,6 +27,8 @@ type Vmmd struct {
 	KeepStdin       bool         `capnp:"keepStdin"`
 	VolumesReadOnly []bool       `capnp:"volumesReadOnly"`
 	Architecture    string       `capnp:"architecture"`
+	Template        Template     `capnp:"template"`
+	SharedRam       bool         `capnp:"sharedRam"`
 }
 
 // DescriptorCodec converts between Descriptor and DescriptorMsg.
@@ -49,6 +51,25 @@ type Netd struct {
 	Ruled     []string `capnp:"ruled"`
 	Ports     []Port   `capnp:"ports"`
 	Proxies   Proxies  `capnp:"proxies"`
+	Ask       Ask      `capnp:"ask"`
+}
+
+// AskCodec converts between Ask and AskMsg.
+var AskCodec = link.NewCodec[Ask](AskMsg_TypeID, NewRootAskMsg)
+
+// Ask is the schema's struct of that name, which explains its fields.
+type Ask struct {
+	PatienceNanos int64    `capnp:"patienceNanos"`
+	Never         []string `capnp:"never"`
+}
+
+// AnswerCodec converts between Answer and AnswerMsg.
+var AnswerCodec = link.NewCodec[Answer](AnswerMsg_TypeID, NewRootAnswerMsg)
+
+// Answer is the schema's struct of that name, which explains its fields.
+type Answer struct {
+	Target string `capnp:"target"`
+	Allow  bool   `capnp:"allow"`
 }
 
 // NetdChangeCodec converts between NetdChange and NetdChangeMsg.
@@ -61,6 +82,8 @@ type NetdChange struct {
 	Intercept []string `capnp:"intercept"`
 	Ruled     []string `capnp:"ruled"`
 	Ports     []Port   `capnp:"ports"`
+	Ask       Ask      `capnp:"ask"`
+	Answers   []Answer `capnp:"answers"`
 }
 
 // PortCodec converts between Port and PortMsg.

@@ -39,6 +39,19 @@ struct Vmmd $Go.name("VmmdMsg") {
 
   architecture @11 :Text;
   # The guest's, as Go names it.
+
+  template @12 :Template;
+  sharedRam @13 :Bool;
+  # The template's RAM is a file of its own, which every VM maps privately.
+}
+
+enum Template {
+  none @0;
+  save @1;
+  # The VM has no disks and is never set up. vmmd writes its state to the
+  # "template" descriptor once the agent has answered.
+  restore @2;
+  # The hypervisor reads that state from its own "template" descriptor.
 }
 
 struct Descriptor $Go.name("DescriptorMsg") {
@@ -63,6 +76,20 @@ struct Netd $Go.name("NetdMsg") {
   # What is published, by the supervisor's number for each socket.
 
   proxies @5 :Proxies;
+  ask @6 :Ask;
+}
+
+struct Ask $Go.name("AskMsg") {
+  patienceNanos @0 :Int64;
+  # How long a connection that has no grant is held. Zero refuses it at once.
+  never @1 :List(Text);
+  # The HOST:PORT targets that are refused without a question.
+}
+
+struct Answer $Go.name("AnswerMsg") {
+  target @0 :Text;
+  allow @1 :Bool;
+  # It settles the connections that are held for that target now, and no others.
 }
 
 struct NetdChange $Go.name("NetdChangeMsg") {
@@ -73,6 +100,8 @@ struct NetdChange $Go.name("NetdChangeMsg") {
   intercept @2 :List(Text);
   ruled @3 :List(Text);
   ports @4 :List(Port);
+  ask @5 :Ask;
+  answers @6 :List(Answer);
 }
 
 struct Port $Go.name("PortMsg") {

@@ -14,12 +14,12 @@ type VmmdMsg capnp.Struct
 const VmmdMsg_TypeID = 0xa40e34390aedf63c
 
 func NewVmmdMsg(s *capnp.Segment) (VmmdMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 7})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 24, PointerCount: 7})
 	return VmmdMsg(st), err
 }
 
 func NewRootVmmdMsg(s *capnp.Segment) (VmmdMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 7})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 24, PointerCount: 7})
 	return VmmdMsg(st), err
 }
 
@@ -221,12 +221,28 @@ func (s VmmdMsg) SetArchitecture(v string) error {
 	return capnp.Struct(s).SetText(6, v)
 }
 
+func (s VmmdMsg) Template() Template {
+	return Template(capnp.Struct(s).Uint16(16))
+}
+
+func (s VmmdMsg) SetTemplate(v Template) {
+	capnp.Struct(s).SetUint16(16, uint16(v))
+}
+
+func (s VmmdMsg) SharedRam() bool {
+	return capnp.Struct(s).Bit(18)
+}
+
+func (s VmmdMsg) SetSharedRam(v bool) {
+	capnp.Struct(s).SetBit(18, v)
+}
+
 // VmmdMsg_List is a list of VmmdMsg.
 type VmmdMsg_List = capnp.StructList[VmmdMsg]
 
 // NewVmmdMsg creates a new list of VmmdMsg.
 func NewVmmdMsg_List(s *capnp.Segment, sz int32) (VmmdMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 16, PointerCount: 7}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 24, PointerCount: 7}, sz)
 	return capnp.StructList[VmmdMsg](l), err
 }
 
@@ -236,6 +252,55 @@ type VmmdMsg_Future struct{ *capnp.Future }
 func (f VmmdMsg_Future) Struct() (VmmdMsg, error) {
 	p, err := f.Future.Ptr()
 	return VmmdMsg(p.Struct()), err
+}
+
+type Template uint16
+
+// Template_TypeID is the unique identifier for the type Template.
+const Template_TypeID = 0xde67502bc638be72
+
+// Values of Template.
+const (
+	Template_none    Template = 0
+	Template_save    Template = 1
+	Template_restore Template = 2
+)
+
+// String returns the enum's constant name.
+func (c Template) String() string {
+	switch c {
+	case Template_none:
+		return "none"
+	case Template_save:
+		return "save"
+	case Template_restore:
+		return "restore"
+
+	default:
+		return ""
+	}
+}
+
+// TemplateFromString returns the enum value with a name,
+// or the zero value if there's no such value.
+func TemplateFromString(c string) Template {
+	switch c {
+	case "none":
+		return Template_none
+	case "save":
+		return Template_save
+	case "restore":
+		return Template_restore
+
+	default:
+		return 0
+	}
+}
+
+type Template_List = capnp.EnumList[Template]
+
+func NewTemplate_List(s *capnp.Segment, sz int32) (Template_List, error) {
+	return capnp.NewEnumList[Template](s, sz)
 }
 
 type DescriptorMsg capnp.Struct
@@ -334,12 +399,12 @@ type NetdMsg capnp.Struct
 const NetdMsg_TypeID = 0x9e0e47902b5c6b12
 
 func NewNetdMsg(s *capnp.Segment) (NetdMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7})
 	return NetdMsg(st), err
 }
 
 func NewRootNetdMsg(s *capnp.Segment) (NetdMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7})
 	return NetdMsg(st), err
 }
 
@@ -514,12 +579,36 @@ func (s NetdMsg) NewProxies() (ProxiesMsg, error) {
 	return ss, err
 }
 
+func (s NetdMsg) Ask() (AskMsg, error) {
+	p, err := capnp.Struct(s).Ptr(6)
+	return AskMsg(p.Struct()), err
+}
+
+func (s NetdMsg) HasAsk() bool {
+	return capnp.Struct(s).HasPtr(6)
+}
+
+func (s NetdMsg) SetAsk(v AskMsg) error {
+	return capnp.Struct(s).SetPtr(6, capnp.Struct(v).ToPtr())
+}
+
+// NewAsk sets the ask field to a newly
+// allocated AskMsg struct, preferring placement in s's segment.
+func (s NetdMsg) NewAsk() (AskMsg, error) {
+	ss, err := NewAskMsg(capnp.Struct(s).Segment())
+	if err != nil {
+		return AskMsg{}, err
+	}
+	err = capnp.Struct(s).SetPtr(6, capnp.Struct(ss).ToPtr())
+	return ss, err
+}
+
 // NetdMsg_List is a list of NetdMsg.
 type NetdMsg_List = capnp.StructList[NetdMsg]
 
 // NewNetdMsg creates a new list of NetdMsg.
 func NewNetdMsg_List(s *capnp.Segment, sz int32) (NetdMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7}, sz)
 	return capnp.StructList[NetdMsg](l), err
 }
 
@@ -533,6 +622,195 @@ func (f NetdMsg_Future) Struct() (NetdMsg, error) {
 func (p NetdMsg_Future) Proxies() ProxiesMsg_Future {
 	return ProxiesMsg_Future{Future: p.Future.Field(5, nil)}
 }
+func (p NetdMsg_Future) Ask() AskMsg_Future {
+	return AskMsg_Future{Future: p.Future.Field(6, nil)}
+}
+
+type AskMsg capnp.Struct
+
+// AskMsg_TypeID is the unique identifier for the type AskMsg.
+const AskMsg_TypeID = 0xc5f56e01b4560a8f
+
+func NewAskMsg(s *capnp.Segment) (AskMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1})
+	return AskMsg(st), err
+}
+
+func NewRootAskMsg(s *capnp.Segment) (AskMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1})
+	return AskMsg(st), err
+}
+
+func ReadRootAskMsg(msg *capnp.Message) (AskMsg, error) {
+	root, err := msg.Root()
+	return AskMsg(root.Struct()), err
+}
+
+func (s AskMsg) String() string {
+	str, _ := text.Marshal(0xc5f56e01b4560a8f, capnp.Struct(s))
+	return str
+}
+
+func (s AskMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (AskMsg) DecodeFromPtr(p capnp.Ptr) AskMsg {
+	return AskMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s AskMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s AskMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s AskMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s AskMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s AskMsg) PatienceNanos() int64 {
+	return int64(capnp.Struct(s).Uint64(0))
+}
+
+func (s AskMsg) SetPatienceNanos(v int64) {
+	capnp.Struct(s).SetUint64(0, uint64(v))
+}
+
+func (s AskMsg) Never() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return capnp.TextList(p.List()), err
+}
+
+func (s AskMsg) HasNever() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s AskMsg) SetNever(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(0, v.ToPtr())
+}
+
+// NewNever sets the never field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s AskMsg) NewNever(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(0, l.ToPtr())
+	return l, err
+}
+
+// AskMsg_List is a list of AskMsg.
+type AskMsg_List = capnp.StructList[AskMsg]
+
+// NewAskMsg creates a new list of AskMsg.
+func NewAskMsg_List(s *capnp.Segment, sz int32) (AskMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1}, sz)
+	return capnp.StructList[AskMsg](l), err
+}
+
+// AskMsg_Future is a wrapper for a AskMsg promised by a client call.
+type AskMsg_Future struct{ *capnp.Future }
+
+func (f AskMsg_Future) Struct() (AskMsg, error) {
+	p, err := f.Future.Ptr()
+	return AskMsg(p.Struct()), err
+}
+
+type AnswerMsg capnp.Struct
+
+// AnswerMsg_TypeID is the unique identifier for the type AnswerMsg.
+const AnswerMsg_TypeID = 0xd163011074491365
+
+func NewAnswerMsg(s *capnp.Segment) (AnswerMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1})
+	return AnswerMsg(st), err
+}
+
+func NewRootAnswerMsg(s *capnp.Segment) (AnswerMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1})
+	return AnswerMsg(st), err
+}
+
+func ReadRootAnswerMsg(msg *capnp.Message) (AnswerMsg, error) {
+	root, err := msg.Root()
+	return AnswerMsg(root.Struct()), err
+}
+
+func (s AnswerMsg) String() string {
+	str, _ := text.Marshal(0xd163011074491365, capnp.Struct(s))
+	return str
+}
+
+func (s AnswerMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (AnswerMsg) DecodeFromPtr(p capnp.Ptr) AnswerMsg {
+	return AnswerMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s AnswerMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s AnswerMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s AnswerMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s AnswerMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s AnswerMsg) Target() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s AnswerMsg) HasTarget() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s AnswerMsg) TargetBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s AnswerMsg) SetTarget(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+func (s AnswerMsg) Allow() bool {
+	return capnp.Struct(s).Bit(0)
+}
+
+func (s AnswerMsg) SetAllow(v bool) {
+	capnp.Struct(s).SetBit(0, v)
+}
+
+// AnswerMsg_List is a list of AnswerMsg.
+type AnswerMsg_List = capnp.StructList[AnswerMsg]
+
+// NewAnswerMsg creates a new list of AnswerMsg.
+func NewAnswerMsg_List(s *capnp.Segment, sz int32) (AnswerMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1}, sz)
+	return capnp.StructList[AnswerMsg](l), err
+}
+
+// AnswerMsg_Future is a wrapper for a AnswerMsg promised by a client call.
+type AnswerMsg_Future struct{ *capnp.Future }
+
+func (f AnswerMsg_Future) Struct() (AnswerMsg, error) {
+	p, err := f.Future.Ptr()
+	return AnswerMsg(p.Struct()), err
+}
 
 type NetdChangeMsg capnp.Struct
 
@@ -540,12 +818,12 @@ type NetdChangeMsg capnp.Struct
 const NetdChangeMsg_TypeID = 0xe12d446d6b30b08e
 
 func NewNetdChangeMsg(s *capnp.Segment) (NetdChangeMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7})
 	return NetdChangeMsg(st), err
 }
 
 func NewRootNetdChangeMsg(s *capnp.Segment) (NetdChangeMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7})
 	return NetdChangeMsg(st), err
 }
 
@@ -696,13 +974,60 @@ func (s NetdChangeMsg) NewPorts(n int32) (PortMsg_List, error) {
 	err = capnp.Struct(s).SetPtr(4, l.ToPtr())
 	return l, err
 }
+func (s NetdChangeMsg) Ask() (AskMsg, error) {
+	p, err := capnp.Struct(s).Ptr(5)
+	return AskMsg(p.Struct()), err
+}
+
+func (s NetdChangeMsg) HasAsk() bool {
+	return capnp.Struct(s).HasPtr(5)
+}
+
+func (s NetdChangeMsg) SetAsk(v AskMsg) error {
+	return capnp.Struct(s).SetPtr(5, capnp.Struct(v).ToPtr())
+}
+
+// NewAsk sets the ask field to a newly
+// allocated AskMsg struct, preferring placement in s's segment.
+func (s NetdChangeMsg) NewAsk() (AskMsg, error) {
+	ss, err := NewAskMsg(capnp.Struct(s).Segment())
+	if err != nil {
+		return AskMsg{}, err
+	}
+	err = capnp.Struct(s).SetPtr(5, capnp.Struct(ss).ToPtr())
+	return ss, err
+}
+
+func (s NetdChangeMsg) Answers() (AnswerMsg_List, error) {
+	p, err := capnp.Struct(s).Ptr(6)
+	return AnswerMsg_List(p.List()), err
+}
+
+func (s NetdChangeMsg) HasAnswers() bool {
+	return capnp.Struct(s).HasPtr(6)
+}
+
+func (s NetdChangeMsg) SetAnswers(v AnswerMsg_List) error {
+	return capnp.Struct(s).SetPtr(6, v.ToPtr())
+}
+
+// NewAnswers sets the answers field to a newly
+// allocated AnswerMsg_List, preferring placement in s's segment.
+func (s NetdChangeMsg) NewAnswers(n int32) (AnswerMsg_List, error) {
+	l, err := NewAnswerMsg_List(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return AnswerMsg_List{}, err
+	}
+	err = capnp.Struct(s).SetPtr(6, l.ToPtr())
+	return l, err
+}
 
 // NetdChangeMsg_List is a list of NetdChangeMsg.
 type NetdChangeMsg_List = capnp.StructList[NetdChangeMsg]
 
 // NewNetdChangeMsg creates a new list of NetdChangeMsg.
 func NewNetdChangeMsg_List(s *capnp.Segment, sz int32) (NetdChangeMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 5}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7}, sz)
 	return capnp.StructList[NetdChangeMsg](l), err
 }
 
@@ -712,6 +1037,9 @@ type NetdChangeMsg_Future struct{ *capnp.Future }
 func (f NetdChangeMsg_Future) Struct() (NetdChangeMsg, error) {
 	p, err := f.Future.Ptr()
 	return NetdChangeMsg(p.Struct()), err
+}
+func (p NetdChangeMsg_Future) Ask() AskMsg_Future {
+	return AskMsg_Future{Future: p.Future.Field(5, nil)}
 }
 
 type PortMsg capnp.Struct
@@ -1838,116 +2166,132 @@ func (f SecretMsg_Future) Struct() (SecretMsg, error) {
 	return SecretMsg(p.Struct()), err
 }
 
-const schema_f8e103910cc115b8 = "x\xda\xc4\x97ml\x1cG\x19\xc7\x9fg\xe6\xce\xeb$" +
-	"N\xec\xf3\\S\xbb\x8a\xd9\xd4\x02\x09\x82B\x83/R" +
-	"\xc1Tr^LhC]<\xbe\xb4\x09Q@\xaco" +
-	"\x07\xdf\x92\xbb\xdd\xcd\xbe$6J{\xb4$\"\x16\x09" +
-	"J\xa4\"\x1a)E-JE\"Q\x88\x10H\xe6C" +
-	"PC\x91 \x12oE\x95P\xa4\x04)@\xa5\xc6R" +
-	"\x04\xe9\x07\xd4\"\xa2E\xb3{\xbb\xb7\xd9\xb3\xcf\x95\xf8" +
-	"P\xf9\xcb\xdd\x7f\xff;~\xe67\xffyfn\xcb\xde" +
-	"U\xdbr\x9f\\\xfb\x97\x8f\x00)/`\xbe+\xd8\xfb" +
-	"\x19e\xeb/\x7f\xf3\xa9\xe7\xa00\x80\xc1\xc2}Wz" +
-	"\xce\xd0\x9b\xefB\x9e(\x00\xec\x8d\xfe\xbf\xb1\x1b\xfd\x0a" +
-	"\xbb\xd1\xaf\xb2\xbb\xfdG\x00\x835\xf7_\xff\xfb_\xf5" +
-	"g\xce\x02\x1f\xc0\xb4='\xedO\xb3E6\xcf\x146" +
-	"\xcf\xd4\xd2E\xa6\"`\xe0u7\xf2\xf67\x17\xdb\xfc" +
-	"y\xe9\xbfQ|\x87\xdd**\xecVQ-\xad\xbdo" +
-	"\xaf\xf4\xf7\x1f<\xf0\xf1\xd3\x9f[\xf7\xfdL5]\xd2" +
-	"\xfe\xe2\xfaEvq\xbd\xc2.\xaeWKW\xd7\x87\xf6" +
-	"o_y}\xd7\xe1=?})c\x97\xa3\x97\x8c\x01" +
-	"\x82\xcc\x1fP\x98?\xa0\x96\xce\x0e\x84\xe5<\xf2\xef\xdb" +
-	"\xab?\xbdu\xddyY\x0eI\xbd\xa0\xc8\xf1/\x0f." +
-	"\xb2\xab\x83\x0a\xbb:\xa8\x96n\x0d\xfe\x90\x00\x06S?" +
-	"~f\xff\xf7\xcc\xbb\xafg\xca\x0fg{m\xc3\"{" +
-	"k\x83\xc2\xde\xda\xa0\xb2\xfc\x90\x84sf\xf7\xe5A\xb3" +
-	"\xea\xfc1;Y\x94\xe5hC\x0f ;4\xa4\xb0C" +
-	"C*\xfbn\xe8\x7f\xe1\x8c\xff\x87\x87\x7f\xb0\xfa\xc6\x12" +
-	"\xd5\xb3;C\xef\xb0\xbbC\x0a\xbb;\xa4\x96\x1e\xfcP" +
-	"X\xfcw.m9X\x1f\xdf|s\xa9\xc9>\xa9>" +
-	"\x80L\xa8\x0a\x13\xaaZ\x9aWC\xff\xb9'\xcdo\x1d" +
-	"\xe8\xfa\xf3R~v{\xe3\x7f\xd8{\x1b\x15\xf6\xdeF" +
-	"\xb54\xf4`h\xff\xf2\x9dkO\x0d~i\xdf?3" +
-	"v*\x87\xe7\xc3\xc3\xc8\xb4a\x85i\xc3*;>\xfc" +
-	"\x13\x08\x9a\x7f\x0f\x07\xae\xf0<\xc3\x9cq\xc9C\xf1\xa7" +
-	"OT4\xdb\xb4G\x95]\xae>\x89\xc8sH\x82;" +
-	"\xa7\x1e\xba\xbf\xff+\xbf\xf8\x15\xf0\x1c\xc1\xed}\x88=" +
-	"\x00\x05\x1c\x1d\xdb\xe5\xea\x13\xee\x0c\x00\xef\xa69\x80\x1c" +
-	"\x02\x14>\xb6\x1b\x80\x7f\x94\"\x1f'X@,\xa2\x14" +
-	"\xb7\x8f\x02\xf0G(\xf2}\x04\x83#\x8e\xe1i\xd35" +
-	"\x01\x00\xb8\x0ep\x92\"\"\x10\xf9q\xcc\xadj\x8ep" +
-	"c\xb5\xaf\x15?@)._l\xef\x94_\x13\x9d\xab" +
-	"\xdd\xd1\x90\x9e\xa8\xdcbR\xee\xd3\x9b\x00\xf8,E~" +
-	",U\xee\xb3\xb2\xdc\xa3\x14\xf9\x09\x82\x05B\x8aH\x00" +
-	"\x0a\xc7w\x00\xf0oP\xe4\xe7\x08\x16(-\"\x05(" +
-	"\x9c\x1d\x01\xe0\xcfS\xe4\x97\x08b\xae\x889\x80\xc2\xab" +
-	"S\x00\xfcG\x14\xf9\x02\xc1^S\xab\x0b\xec\x01\x82=" +
-	"\x80c\x96c\xcc\x18f\xfc\xb5Q\x17^\xd5\xd2\x93\xe9" +
-	"\xf6D\x10T[\xf3\xaaY1\xb0\x853a\x98\xbe\x07" +
-	"(\xb0\x1b\x08vw\xa2\xa1\x96%\xc7\xa5q\x14\x9b8" +
-	"v\x07\xa1)\xe4\x81| \x01\x92\xcc\xe8%\x821\x8f" +
-	"\x17\xe5\xd4_\xa0\xc8\xcfK\x1e\x18\xf1xY\x92;\x17" +
-	"M\xb3@I\xc4\xe3\xe7r\xee?\xa3\xc8\xffD\xb0\x90" +
-	"\xa3\x11\x90\xdf\xcb\xd7\x7fK\x91\xff\x83`!\x9f+b" +
-	"\x1e\xa0pS\xfe\x9f\xeb\x14\xf9\xbb\x04\xd5\x9a6-j" +
-	"\x09\x97\x9a6'\x1c\xa1\x87\xa9@\xc0\xde\xaa\xa1\x8b," +
-	"\x0f\xdf\xb4\x1d\xcb\x13\x15@/\xf3\xa8\x11=\xc8\xca\xaa" +
-	"a\x9a\xc2\xc9\x0e\xb3|\xa0\x9e\x10\x9e\xbeR\xa0\xa4'" +
-	"\x0aT\x8a\xdfh+\x11I\xa0^\x95\xac.P\xe4\xbf" +
-	"N\x05\xea\x8ad\xf5\x1aE~=\x15\xa8k\x12\xcb\x9b" +
-	"\x14\xf9\xbf$\xc0f\xa2nK\xf1m\x8a\xe5\x1cJ\x82" +
-	"\xf9\x90 C\x94\\\xffK\xb1\xdc\x8d\x04\xc7f\x1c\xcd" +
-	"\xf4\xb2\xb9\xe9\xb5\x0d\xb3-K\x86\xe9\x09\xa7\"\xecv" +
-	"v\xaa\xe3\xd7\x84\xde\x16H\xcb\xf1R\x9b2i\xaa\x80" +
-	"1\xefYC\xb8\xd8\xd7j\xe7\x80\xd8\x97\xa2K\xb3t" +
-	"'\xa3W\xa0sD\xf7\x07M\xdf\x04\xd0\xec\xb6\x1dy" +
-	"\xdf\xdbv\xb4\xb9mO\xa6(\xcfK\xf4'\x9a\x81\x8e" +
-	")\xbf<\xd2\x0c\xf4\x05\x82\xaa]\xd3Z;u\xcc\x15" +
-	"\x15\xdfi\xedc1[\x11\xb6\x17\x7f\x0d4]w\x84" +
-	"\xeb\x0a\xc0\xb6\xbd\xecX\x96\xe7\xe2Z \xb8\xb6c\xda" +
-	"\x9e\xaa\xd7WL\x9b\xf4Di\xdb\x12s`\xdbq?" +
-	"@y\x1bR,?\x8e-\x14\xec1\x1c\x01(\x8fK" +
-	"}\x12\x09b\x04\x83M\xe0&\x80\xf2\xa3R\xde#\xed" +
-	"\x14C\x1e\x8c\xe3\x14@yR\xea\x07\xa4\x9e#!\x12" +
-	"\xf6E\x9c\x06(\xef\x93\xba\x17F\x8fF\xd1;\x14\x0e" +
-	"_\x93\xfa\xac\xd4\xbbrE\xec\x02`\xbe\x8cd\xd9\x96" +
-	"\xfaQ\xa9+XDy\\\xcd\xe1\xd7\x00\xca\xb3R?" +
-	"&\xf5\xee\xbe\"v\x03\xb0g\xc3q\x8eJ\xfd\x84\xd4" +
-	"W\x15\x8a\xb8\x0a\x80\x1d\x0f\xeb9&\xf5\xd3R_\x9d" +
-	"/\xe2j\x00v\x0a\x9f\x03(\x9f\x94\xfa\x05\xa9\xaf\xe9" +
-	"*\xe2\x1a\x00\xf6J8\xfey\xa9_B\x82Au\xce" +
-	"\x16\xcea\xc3\x05j9\xf12\xa9Z\xa5\xd2j2\xbd" +
-	"\x15\xdbwQ\x01\x82\x0a`P\x17u\xcb\x99\x9b0\x00" +
-	"\xa7\x93\xee\xaa\x0b\xb7\xe2\x18\xb6\x07\x8a\xe5\xa4\xd2\x9f\\" +
-	"\x12\xa2\xf4\xab\xae\xf0|;^\xe1F\xc5\xaa\xd75S" +
-	"OV\xdc3\xea\xc2\xf2\xbd'\xa0W3-\x17\xf3@" +
-	"0\x0f\xa8z\x8e\xa1\xd5\xe2\xfe\x16\x1c\x14\xc2.{\xba" +
-	"\x01h&\xdaa\xab\xe6\xd7\x85;\x85B\xd3\xbf`\xd6" +
-	"\xe6\xb2Ge\xa09\x95\xaa!\x1b`\xaf\x97\x8af\x87" +
-	"\x88MZ\x8e\xb7R\xc4\xa4\xa7\xed@\x97\xdb\xe2\xc3\x14" +
-	"\xf9\x16\x82\x05\xec\x8b\xb6\xda\xe6\xe1\xe6)\xbf\x95\xa0:" +
-	"\xe3\x0b\xd7\x8bY*\xben'\xb3X\xb6\x01\x8c7\xe1" +
-	"R\xcb\xe9\xdc\x03\x9c \xb6\x82j9m\xb5mj\xd5" +
-	"\x16w\x81\xcd\xa3\xad\xd2\xee=~M\xbf>-\x1c\xcc" +
-	"\x01\xc1\\\xc7\xe3s\xa7#t}\xa5\xe3345\x8f" +
-	"\xcfTcrR=(.\xe9\xf8H\xaa\x07\xc5\x8di" +
-	"^\x8a\xc7(\xf2\xd3\xa9\xc6tjG\xa7\xc6\xb4@0" +
-	"\xa8h;\x85\xe3\x19_\x05\xd5\xa8h\x9e\x88\x93\xa6V" +
-	"\xb4\xcf\x8b\xb9\xe4\xdb=}\xa7\xe1\x8a\x8a#\xd2-<" +
-	"\xb9Z\x02&m?\xf58\xf9\x95\x90\xb9v\xb5-\xa3" +
-	"<\x00wV5\x93\xce\x88\x95\x961\xb6\x82:\xd3~" +
-	"\x09\x1bmv\xf3\xe7S\xd0\xce\xc8\xb5=\x19\xb5\xe3\x04" +
-	"\xda+\xb2q\x9f\xa7\xc8_KA\xbb,\xf9,P\xe4" +
-	"o\xa6\xa0\xbd!\xc5\xdfQ\xe4o\x7f\x80g\xe3\xf2\x19" +
-	"\x1b+\x87k\xd2\x99\xdaT\x10\xb9&\\\xc0\xf7sm" +
-	"\x9d\xfe\xffb\xb6\xa3\x15\xb3{6N`\xd7\xb4\x8a\xa8" +
-	"Z5Pt\xd1\xea\xa7\x87\xb5\x9a\x9fx\x1a\xd1\xdd6" +
-	"\xcb\xb3Q\x15\x9a.\x1cw\xb9{W[\xa2\xc2]\xb5" +
-	"\xb3\xaa)\xe6J\x91\xfaz\x10{a\xcc\x8c3\xd5\x93" +
-	"\x10\xfa\xac$\xb4\x8d\"\x7f<E\xe81\x09c\x9c\"" +
-	"\x9fL\x11\x9a\x90\xe2\xa3\x14\xf9\x9e\xcc\xbc\xef\x9d\xa1z" +
-	"\xa4j\xd5\x04\xf6\xb5~\xf6E\xb7\x9c\xff\x0d\x00\x95j" +
-	"g%"
+const schema_f8e103910cc115b8 = "x\xda\xc4Xml\x1c\xc5\x19~\xdf\x9d;\xaf\xe3\xd8" +
+	"9_\xe6,\xc7\x16xl\xd7\xae \xd4%\xf8\x82H" +
+	"\xddT\xc6NH!\xad\x83\xd7\x17\x02D\xb4\xea\xfav" +
+	"\xea\xdb\xfan\xf7\xb2\xbbg\xc7\x15p\x84&j\xacB" +
+	"\x89%\xaa\x82\x94V\xa4\xca\x0f\x90H\xebVA\x0a\x12" +
+	"A\xa5\x84\x16\xa4\xa6_\xff\"%\x94P*UV\xa3" +
+	"\x02\x12U\x84\x14m5\xbb\xb7{\xe7\xf5\xc7U\xe2\x07" +
+	"\xca\x8f\xdc>\xf7\xec\xdc;\xcf<\xef\xc7x\xdb\xce\xa6" +
+	"\xbbcw\xb4\xfc\xfd\x8b e.`\xbc\xc1}\xf0\xab" +
+	"\xf2\xf6\xd7\xff\xb0\xe3IHnA\xf7\\\xdb\x1b\xcd\x0b" +
+	"\xe4\xeau\x88K2\x00}\x80\xbeOU*S\x952" +
+	"z\x84\xce\x02\xba\x1b\xdb/\xff\xe3]\xed\xf1\xe7A\xd9" +
+	"\x82\xb5\xf4\x98\xa0cj\x89\xb6\xa4d\xda\x92b\xe9\x81" +
+	"\x14C@\xd7i,\xc7\x8b?XZ\xc1\x8f\x0b\xbe\xda" +
+	"\xf61-\xb4\xc9\xb4\xd0\xc6\xd2\x0bm\x0f\x0a\xfe\xe6\xe9" +
+	"Gn;\xf1\xf5M?\x8fD#\x0bzO\xfb\x12\x1d" +
+	"h\x97\xe9@;K\x8f\xb5?#\xe8?z\xe3\xcd=" +
+	"3\xfb\x7f\xf3B\x84.VO\xdf\xda!!\xbd\xb3C" +
+	"\xa6wv\xb0\xf4\xc3\x1d^8;\xff{\xad\xe9+\xdb" +
+	"7\x9d\x16\xe1\x90\xe8\xfa\x8fu.\xd1\xf9N\x99\xcew" +
+	"\xb2\xf4K\x9d\xed\x04\xd0\x9d\xf8\xe5\xe3\x07\x7fj\xdcx" +
+	"3\x12\xbe\xb7\xdb\x8e\xae%\xda\xdf%\xd3\xfe.F\xef" +
+	"\xe9\x12\xe2<\xd3t\xe0,\x1a\x9f\xbc\x15\xdd,\x0a\xfa" +
+	"\xa9\xae\xf7\xe9\x99.\x99\x9e\xe9b\xf4\xa2G_\xd8{" +
+	"\xbe\xc3\xc8Y\x7f^\x8d\x9e\xfe\x1a\xebD:\xc6d:" +
+	"\xc6\x18=\xc4\x04\x9f\xd3\xfb\x9cV\xcc\xfeu\xd5\xe5/" +
+	"\xb2O\xe9%&\xd3K\x8c\xd1\x1b\x1e\xfd\xb9\x85\xd2\x9f" +
+	"\xee\xfaE\xd3\x95U\xb4\xa1\x0fw\x7fLy\xb7Ly" +
+	"7K\xcfw{\xd2X\xaf\xef\xf8\xfdm\xe3S\xefB" +
+	"r\x8bT\xa5\x03\xa6\xcf\xf74!\xbd\xd8#^{\xa7" +
+	"\xe7~@\xf7\xc7\x8b\xdb\xa6\x0b\xbb\x07\xae\xaerF\xe9" +
+	"+=\x9dH\xaf\xf5\xc8\xf4Z\x0fK'{\xbdC:" +
+	"\xf9\x80\xf1\xc3G\x1a\xfevu\xb5@n|\xe1S\xba" +
+	"\xa1O\xa6\x1b\xfaXz\xa0\xcf\x0b\xe4\xdb\x1f]:\xd0" +
+	"\xf1\xad\x87\xfe\x13\xa1\x13\xb1\xbc\xda\xdf\x8b\xf4P\xbfL" +
+	"\x0f\xf53\xfa\x93\xfe_\x81[\xf9w\x97ks\xc7\xd1" +
+	"\x8d)[\xba=\xf8\xf4\xe5\xacZ4\x8aC\xf2\x1e[" +
+	"\x1bGTb(\xb9\x1f=}{\xfb\xe6\xef\xbc\xfa;" +
+	"Pb\x12\x8e\xb4\"6\x03$qhx\x8f\xad\x8d\xd9" +
+	"S\x00J#\x89\x01\xc4\x10 y\xeb^\x00\xe5\x16\x82" +
+	"\xcan\x09\x93\x88)\x14\xe0\xc8\x10\x80\xb2\x93\xa0\xf2\x90" +
+	"\x84\xee\xac\xa5;\xead\x9e\x03\x00n\x02\x1c'\x88\x08" +
+	"\x92\xf88l\xe7T\x8b\xdb\x01\xdaZM\x03@\x01\xae" +
+	"\x1dlb\xa2\x94\xe7\xebG;Z\x16\x1c?\xdcT\x18" +
+	"\xeec[\x01\x94\xc3\x04\x95\xa35\xe1\x1e\x11\xe1>J" +
+	"P9.aR\x92R(\x01$\x8f\x8d\x02(O\x10" +
+	"TNJ\x98$$\x85\x04 \xf9\xfc \x80\xf2,A" +
+	"eQB\x8c\xa50\x06\x90<3\x01\xa0\xbcLP9" +
+	"'a\xc2P\x0b\x1c\x9bA\xc2f\xc0a\xd3\xd2\xa7t" +
+	"#x,\x17\xb8\x933\xb5p\xbb\xcd\xbe\x08\xac\xa8:" +
+	"\xb9(\xe8\x16\xb95\xa6\x1b%\x07\x90c#H\xd8\xb8" +
+	"\x9e\x1a,#t\\]\x8eTE\x8e\xbd\xaeG\xf2\xf4" +
+	"@eK(H\xb8\xa3\x17$\x0c\xf4\xf8\x99\xd8\xfas" +
+	"\x04\x95\xd3B\x0f\xf4\xf58%\x94;\xe9o3I$" +
+	"_\x8fW\xc4\xde\xcf\x12T\xfe\"a2F|A." +
+	"\x8a\xd7\xdf&\xa8| a2\x1eKa\x1c yU" +
+	"\xfc\xcee\x82\xcau\x09Y^\x9d\xe4\xf9P\x97\xbc:" +
+	"\xc7-\xaey\xae@\xc0DN\xd7xT\x8f\x92Q\xb4" +
+	"L\x87g\x01\x9d\xc8We\xff\x8b(\xcct\xc3\xe0V" +
+	"t\x99\xb5\x0d\xb5\x8f;Z=C\x09\x8eo\xa8\x9bB" +
+	"\xfd^\x11\xdeY$\xa8\xfc\xb1\xc6P\xef\x08\xad.\x10" +
+	"T\xde\xab1\xd4\x95\x89\xaa\x02\xa1\xa1>\x11\xb2|H" +
+	"0\xd3\x8cBA\xdfRt\x03\x0e\x02dbH0\xd3" +
+	"-\xf0x\xdc\x13\x91\xde\x8c\xa3\x00\x99-\x02\xef\x13x" +
+	"CC\x0a\x1bD\xc9\xc7^\x80\xccM\x02\xbf\x05%\x1c" +
+	"\x9e\xb2T\xc3\x89z*Q\xd4\x8d(\xe6\xea\x86\xc3\xad" +
+	",/\xae\xd4\x95Y\xa5<\xd7V\x98\xd5\xb4\x9c\x9a\x84" +
+	"\x0d\x0b?`p\x16\x87unck\xb5\xe5\x00b+" +
+	"\xa0\xac\xda\xd3\xd8Z-\xfd>\x1a\x9e\x07\x89\x9e\xc7\xb8" +
+	"\xbf\x10\xaco\xea\x83n\x857\x06$\x9a\xe8\x83\xffw" +
+	"\xa2\x0fU\x12\xfd\xa9\x9as\x99\x17\x87u\xbc\x92\x02\x95" +
+	"cI\x9e\x1a\xac\xa4\xc0\x8b\x12\xb2b^\xad\xe6\xf6\xb0" +
+	"\xcd\xb3%\xab\x9a\xf9\xfcp\x96\x17\x9d\xe0\xd1U5\xcd" +
+	"\xe2\xb6\xcd\x01Wd\xbfe\x9a\x8e\x8d- a\xcb\xba" +
+	"\xfe<P(\xd4\xf5\xa7\xe0\xf8\xfe\xdc\x11\xe8@\xe7\xf0" +
+	" @\xe6\xb0\xb0\xc6Q\xacJA\x8fx\x16{T\xe0" +
+	"\xc7QB\xf4\xc5\xa0\xc7p+@\xe6\x09\x01?%\xe8" +
+	"\x04==\xe8<N\x00d\x8e\x0b\xfcY\xcf\xa9\x92\xef" +
+	"\xd4\x05\x9c\x04\xc8\x9c\x10\xf8\xcb\x9eS\x89\xef\xd4\x97\xbc" +
+	"\xe5O\x0b|\xd1sj\xccw\xea\x19\xcf\xc1/\x0a\xfc" +
+	"\xac\xc0eLy}\xf9\xd7\xf8=\x80\xcc\xa2\xc0_\x13" +
+	"xck\x0a\x1b\x01\xe8\xab\xde:g\x05\xfe[\x81o" +
+	"H\xa6p\x03\x00=\xef\xc5\xf3\x9a\xc0\xdf\x16xS<" +
+	"\x85M\x00\xf4-|\x12 sA\xe0\xef\x09|cC" +
+	"\x0a7\x02\xd0+\xde\xfa\x97\x05\xfe/\x8177\xa6\x84" +
+	"j\xf4\x9f\xb8\x17 \xf3\x81\xc0?\x14x\xcb\xe6\x14\xb6" +
+	"\x00\xd0k\xde\xfa\xff\x16\xf8u\x94\xd0\xcd\xcd\x15\xb95" +
+	"\xa3\xdb@L+8V\xa6f\xb3\xd52\x96\xc8\x16K" +
+	"6\xca \xa1\x0c\xe8\x16x\xc1\xb4\xe6\xc6t\xc0\xc9\xb0" +
+	"~k\xdc\xceZz\xd1\x01\xd9\xb4jr(\x9co\xfc" +
+	"\x1cb6wJ\xc5\xc0\x11\xe5\xacY(\xa8\x86\x16<" +
+	"\xbb\x8e^\xe0f\xc9\xd9\x07\x09\xd50m\x8c\x83\x84q" +
+	"@\xe6X\xba\x9a\x0f*\xa8;\xcdy1\xe3h:\xa0" +
+	"\x11b3f\xbeT\xe0\xf6\x04rU\xbb\xdf\xc8\xcfE" +
+	"\x9b\xb1\xabZ\xd9\x9c.Jl\xc2\xa9\xb1\xb2\xeb\xf0B" +
+	"1\xaf:^\xfbNT\xc7\x1f@L\x08\xc3\x8a\xa6\xa2" +
+	"M\xa8\x80\x85\xf0\x97\xd66\xf1\xb8i9\xf5L,8" +
+	"+\x86\x0c\x91x}\x04\x95m\xc2\xc1\xad~2\x0f\xf4" +
+	"V&\x8f\xed\x12\xb2\xa9\x12\xb7\x9d@}\xb9\xa4\x15\xeb" +
+	"G#\x8f\xd8\xd3\xf5\x06\x9e\x11{zE,V\xf5g" +
+	"\x83\xbar\x87\x88\xefK\x04\x95{%t\x8b\xaa\xa3s" +
+	"#\xcb\x81\xed[vD\x06\x9fY\xbb!\xad(\x80\xbb" +
+	"+f!\xa6\xb5~\x0d\xb4\xdc\x80\x0a\xcc\xb4VD\xbb" +
+	"\xb5\xaa\\\x10\xed\xc0Pu\x07\xcb\x07\x16\xa3T\x98\xe4" +
+	"\x16\xc6@\xc2\xd8z\xd2\x0d\x8f\x18\xf6,\xaf\x13\xd8\x84" +
+	"\xeb\xb3\xc6l\xc0HPC\xab\x045X\x0dj\xd8Q" +
+	"\xad)\xeeT\xf3,\x9f7g\xeb\x1f(\xdbeqM" +
+	"\xab7\x06y\xa4\xca\x18T\xd3.\xac\x9a\xce\x10\xc4t" +
+	"l\xb0\xa63\x04\xedb^\x80G\x09*'j\xda\xc5" +
+	"\xd3\xa3\xeb\xb5\x8bs\x12\xbaYu\x17\xb7\x1c\xfd\xbb\xc0" +
+	"\xf4\xac\xea\xf0 \x9fYV\xfd\x06\x9f\x0b\x9f\x96u\x83" +
+	"\xb2\xcd\xb3\x16\xafm\xb7\xe1\x15\x010l\xd15_\x87" +
+	"\xb7N\xc0\xf5\xcd\xb5?\xcci\xa1V\xb3\xb7\xaf\x9b\xb7" +
+	"\x8a\xd7\x92m\xe2?)\xd92\x0a\x900L\x83'l" +
+	"u\x86\x97-n;\xa6\xc5\xd7^Q\x8cF\xbbr\xaa" +
+	"A\xa6x=\xbb\x06T`S\xfcs\x9e\xa6z\xd7\x98" +
+	"\xa6F\x83ij\xc7\xe79M\xad>3\x95U/\xab" +
+	"j^\x0b/\xbc\xf5nM\xc3\x19\xcfP\xf5\xd2\xd6g" +
+	"\x05i[\xef\xee4\xf9\xd9rd\xb4\x9a#\xcbj\x91" +
+	"[\xcc\xabY\x9e3\xf3 k\xbc\xdarg\xd4|)" +
+	"\xe4\x94\xfd\x0bV\xf4\x18\xca9\xaej\xdc\x8a\xc2k\x9b" +
+	"\xd7+\x09\xbbr\xaal\xd4s\xef\xf7\xdd\x80\x0b\xc3F" +
+	"`\xdf\xe6P\xa1{\x84Bw\x13T\xbeY\xa3\xd0}" +
+	"B\x8c\xdd\x04\x95\xf1\x1a\x85\xc6\x04x/Ae\x7fd" +
+	"\xdf\xcbw\xc8fsf\x9eck\xf5\xaf\x14\xbe\x09\xfe" +
+	"7\x00\xf2\xf8\x13Z"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{
@@ -1960,8 +2304,11 @@ func RegisterSchema(reg *schemas.Registry) {
 			0xa0b2547646c3c18b,
 			0xa40e34390aedf63c,
 			0xc3fd6e975a7eae52,
+			0xc5f56e01b4560a8f,
 			0xcf72686e19bd4a91,
+			0xd163011074491365,
 			0xdd0aa237ce759198,
+			0xde67502bc638be72,
 			0xe12d446d6b30b08e,
 			0xe1d2065c876e559c,
 			0xef585d1956d9f15e,

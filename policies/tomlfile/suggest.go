@@ -1,0 +1,64 @@
+package tomlfile
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// suggest returns the end of an error about a key that a document of that type has not.
+func suggest(document reflect.Type, key []string) string {
+	table := document
+	for i, name := range key {
+		for table.Kind() == reflect.Slice || table.Kind() == reflect.Pointer {
+			table = table.Elem()
+		}
+		if table.Kind() == reflect.Map {
+			table = table.Elem()
+			continue
+		}
+		known := keysOf(table)
+		if next, ok := known[strings.ToLower(name)]; ok {
+			table = next
+		} else if near := nearest(name, known); near != "" {
+			return fmt.Sprintf("; did you mean %q?", near)
+		} else if _, top := keysOf(document)[name]; top && i > 0 {
+			return "; move it above the first table"
+		} else {
+			break
+		}
+	}
+	return ""
+}
+
+func keysOf(table reflect.Type) map[string]reflect.Type {
+	keys := map[string]reflect.Type{}
+	if table.Kind() == reflect.Struct {
+		for _, field := range reflect.VisibleFields(table) {
+			if name, _, _ := strings.Cut(field.Tag.Get("toml"), ","); name != "" {
+				keys[name] = field.Type
+			}
+		}
+	}
+	return keys
+}
+
+// nearest allows for a slip or two, and for a key that is spelled out, as environment is for env.
+func nearest(typed string, known map[string]reflect.Type) (best string) {
+	typed = strings.ToLower(strings.TrimLeft(typed, "-"))
+	least := min(3, 1+len(typed)/2)
+	for _, key := range slices.Sorted(maps.Keys(known)) {
+		distance := levenshtein.ComputeDistance(typed[:min(len(typed), 64)], key)
+		if len(typed) >= 3 && (strings.HasPrefix(typed, key) || strings.HasPrefix(key, typed)) {
+			distance = min(distance, 2)
+		}
+		if distance < least {
+			best, least = key, distance
+		}
+	}
+	return best
+}
