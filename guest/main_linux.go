@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"os"
 	"slices"
@@ -100,6 +101,11 @@ func (g *guest) answer(stream *mux.Stream) {
 	case agent.RequestMsg_Which_exec:
 		run.Exec(agent.ExecWire(stream), *request.Exec, *g.defaults.Load(), g.reaper)
 		return
+	case agent.RequestMsg_Which_freeze:
+		if err = system.Freeze(g.disks[0]); err == nil {
+			defer system.Thaw(g.disks[0])
+			defer func() { _, _ = io.Copy(io.Discard, stream) }() // Until the host closes it, or goes.
+		}
 	case agent.RequestMsg_Which_shutdown:
 		g.shutDown(false)
 	}
@@ -121,8 +127,8 @@ func (g *guest) setUp(setup agent.Setup) error {
 		return err
 	}
 	g.disks = append(g.disks, disk)
-	if err := system.SetUpNetwork(setup.Hostname); err != nil {
-		return fmt.Errorf("setting up the network: %w", err)
+	if err := system.TakeName(setup.Hostname); err != nil {
+		return err
 	}
 	owner, err := run.LookUpUser(setup.User)
 	if err != nil {

@@ -9,8 +9,8 @@ import (
 	"quoll/schemas/files"
 )
 
-// listBuffer holds few enough entries that their Reply fits in a message.
-const listBuffer = 32 << 10
+// listBuffer holds few enough entries that their Reply fits in a message, also after fewEntries others.
+const listBuffer, fewEntries = 32 << 10, 64
 
 // A cursor reads one of a folder's two sides. The host's comes first and lists the names that both
 // have, so a file that is copied up meanwhile is neither missed nor listed twice.
@@ -57,12 +57,16 @@ func (s *Server) list(h *handle, rewind bool, reply files.Reply) error {
 			}
 			found, err = []listed{{".", f.number, tree.Folder}, {"..", above.number, tree.Folder}}, h.startListing(f)
 		}
-		for before := len(found); err == nil && len(found) == before && len(h.listing) > 0; {
+		for err == nil && len(found) < fewEntries && len(h.listing) > 0 {
 			found, err = s.listSome(f, h, found)
+		}
+		if stat, gone := tree.Describe(f.fd()); err == nil && gone == nil {
+			err = f.describe(stat, reply)
 		}
 		return err
 	})
-	if errors.Is(err, unix.ESTALE) && h.unlinked() {
+	if reply.SetLast(len(h.listing) == 0); errors.Is(err, unix.ESTALE) && h.unlinked() {
+		reply.SetLast(true)
 		return nil
 	} else if err != nil {
 		return err

@@ -20,21 +20,31 @@ const (
 	interval = 2 * time.Millisecond
 )
 
-// Disk returns the node in /dev of the disk with that serial number.
-func Disk(serial string) (string, error) { return find("/sys/block/*/serial", serial) }
+// Disk returns the node in /dev of the disk with that serial number, and starts disks until it has found it.
+func Disk(serial string) (string, error) { return find("/sys/block", "serial", serial, startNextDisk) }
 
-// find returns the node in /dev of the device for which the sysfs file that pattern matches holds name.
-func find(pattern, name string) (string, error) {
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(interval) {
-		matches, _ := filepath.Glob(pattern)
-		for _, match := range matches {
-			node := "/dev/" + filepath.Base(filepath.Dir(match))
-			if text, _ := os.ReadFile(match); strings.TrimSpace(string(text)) == name && unix.Access(node, unix.F_OK) == nil {
+// find returns the node in /dev of the device of a class whose attribute holds name. hurry reports whether it has brought on another.
+func find(class, attribute, name string, hurry func() bool) (string, error) {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+		for _, device := range list(class) {
+			node := "/dev/" + device
+			if text, _ := os.ReadFile(filepath.Join(class, device, attribute)); strings.TrimSpace(string(text)) == name && unix.Access(node, unix.F_OK) == nil {
 				return node, nil
 			}
 		}
+		if !hurry() {
+			time.Sleep(interval)
+		}
 	}
 	return "", fmt.Errorf("the device %q did not appear", name)
+}
+
+func list(folder string) (names []string) {
+	entries, _ := os.ReadDir(folder) // Then it has none yet.
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
 }
 
 // Open returns a wire to the host, once the host's end is connected.
@@ -42,7 +52,7 @@ func Open(name string) (*os.File, error) {
 	if OverVsock() {
 		return dial(name)
 	}
-	node, err := find("/sys/class/virtio-ports/*/name", name)
+	node, err := find("/sys/class/virtio-ports", "name", name, func() bool { return false })
 	if err != nil {
 		return nil, err
 	}
@@ -61,9 +71,12 @@ func Open(name string) (*os.File, error) {
 }
 
 // OverVsock reports whether the wires are vsock connections, and not serial ports.
-func OverVsock() bool {
+func OverVsock() bool { return Told(agent.VsockArgument) }
+
+// Told reports whether a word is on the kernel's command line.
+func Told(word string) bool {
 	arguments, _ := os.ReadFile("/proc/cmdline") // Boot has mounted it.
-	return slices.Contains(strings.Fields(string(arguments)), agent.VsockArgument)
+	return slices.Contains(strings.Fields(string(arguments)), word)
 }
 
 // dial asks until the host has a wire to give. The host journals each refusal.

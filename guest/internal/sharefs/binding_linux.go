@@ -27,6 +27,7 @@ type bindings struct {
 	byHost           map[uint64]*node
 	orphans          map[uint64]*node // those of earlier epochs, by inode number
 	generation       uint64
+	absentNames      int
 }
 
 func epochOf(id uint64) uint32 { return uint32(id >> 32) }
@@ -54,6 +55,8 @@ func (n *node) bind(ctx context.Context, reply files.Reply) *node {
 		s.byHost[reply.Node()], child.binding = child, binding{host: reply.Node()}
 	}
 	child.references++
+	child.watched.Store(attr.Watched())
+	child.lastMode.Store(attr.Mode())
 	return child
 }
 
@@ -72,6 +75,7 @@ func (n *node) adopt(ctx context.Context, kind uint32, inode uint64) *node {
 // OnForget unbinds the node. If a look-up has crossed it, its next use binds it again.
 func (n *node) OnForget() {
 	s := n.share
+	n.takeAbsent()
 	s.mu.Lock()
 	old := n.binding
 	if n.binding = (binding{}); s.byHost[old.host] == n {
@@ -158,6 +162,7 @@ func (n *node) entry(ctx context.Context, name string, out *fuse.EntryOut, may r
 	if errno != 0 {
 		return nil, reply, errno
 	}
+	n.notePresent(name)
 	cacheTime := n.share.describe(reply, &out.Attr)
 	out.SetEntryTimeout(cacheTime)
 	out.SetAttrTimeout(cacheTime)

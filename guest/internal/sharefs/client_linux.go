@@ -5,10 +5,9 @@ import (
 	"sync"
 	"syscall"
 
-	"quoll/guest/internal/port"
-	"quoll/schemas/agent"
+	"golang.org/x/sys/unix"
+
 	"quoll/schemas/files"
-	"quoll/schemas/link"
 )
 
 // maxTries bounds how many of fsd's deaths one request outlasts, in case it is their cause.
@@ -17,11 +16,12 @@ const maxTries = 4
 // A client is the file wire. While there is no fsd, calls wait for the next.
 type client struct {
 	follower *follower
+	watcher
 
 	mu      sync.Mutex
 	up      *sync.Cond
-	wire    *link.Wire // nil while there is no fsd
-	current uint32     // its epoch
+	wire    *connection // nil while there is no fsd
+	current uint32      // its epoch
 	lastID  uint32
 	pending map[uint32]chan<- files.Reply
 }
@@ -29,59 +29,78 @@ type client struct {
 func newClient(f *follower) *client {
 	c := &client{follower: f, pending: map[uint32]chan<- files.Reply{}}
 	c.up = sync.NewCond(&c.mu)
+	var err error
+	if c.bell, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+		log.Fatal(err)
+	}
 	go func() {
 		for restarted := false; ; restarted = true {
-			log.Print("the file wire closed: ", c.receive(restarted))
+			wire, err := connect()
+			if err != nil {
+				log.Print("the file wire closed: ", err)
+				continue
+			}
+			if c.setWire(nil, wire); restarted {
+				c.follower.add(notice{what: files.What_everything})
+			}
+			c.watch(wire, func() bool { return c.receive(wire) })
+			wire.device.close()
 		}
 	}()
 	return c
 }
 
-// receive delivers one fsd's replies.
-func (c *client) receive(restarted bool) error {
-	device, err := port.Open(agent.FilesPort)
+// receive delivers one message, or finds that the wire has closed. Its caller holds the wire's reading.
+func (c *client) receive(wire *connection) bool {
+	reply, err := wire.receive()
 	if err != nil {
-		log.Fatal(err)
+		c.setWire(wire, nil)
+		return false
 	}
-	defer device.Close()
-	wire := link.NewWire(device, files.MaxMessage)
-	hello, err := link.Receive(wire, files.ReadRootHello)
-	if err != nil {
-		return err
+	notices, _ := reply.Notices()
+	for i := range notices.Len() {
+		n := notices.At(i)
+		name, _ := n.Name()
+		c.follower.add(notice{n.What(), n.Folder(), n.Node(), string(name), n.Mode()})
 	}
-	c.setWire(wire, hello.Epoch())
-	defer c.setWire(nil, 0)
-	if restarted {
-		c.follower.add(notice{what: files.What_everything})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if caller := c.pending[reply.Id()]; caller != nil {
+		caller <- reply
+		delete(c.pending, reply.Id())
 	}
+	return true
+}
+
+// await reads until a reply has come, whoever reads it.
+func (c *client) await(wire *connection, replies <-chan files.Reply) (files.Reply, bool) {
+	wire.reading.Lock()
+	defer c.stir()
+	defer wire.reading.Unlock()
 	for {
-		reply, err := link.Receive(wire, files.ReadRootReply)
-		if err != nil {
-			return err
+		select {
+		case reply, ok := <-replies:
+			return reply, ok
+		default:
+			c.receive(wire)
 		}
-		notices, _ := reply.Notices()
-		for i := range notices.Len() {
-			n := notices.At(i)
-			name, _ := n.Name()
-			c.follower.add(notice{n.What(), n.Folder(), n.Node(), string(name), n.Mode()})
-		}
-		c.mu.Lock()
-		if caller := c.pending[reply.Id()]; caller != nil {
-			caller <- reply
-			delete(c.pending, reply.Id())
-		}
-		c.mu.Unlock()
 	}
 }
 
-func (c *client) setWire(wire *link.Wire, epoch uint32) {
+// setWire does nothing if the old wire has been replaced already.
+func (c *client) setWire(old, wire *connection) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.wire != old {
+		return
+	}
 	for _, caller := range c.pending {
 		close(caller)
 	}
 	clear(c.pending)
-	c.wire, c.current = wire, epoch
+	if c.wire, c.current = wire, 0; wire != nil {
+		c.current = wire.epoch
+	}
 	c.up.Broadcast()
 }
 
@@ -95,11 +114,11 @@ func (c *client) epoch() uint32 {
 	return c.current
 }
 
-// send sends a request to the fsd of that epoch, and reports whether it may have arrived. The reply,
+// send sends a request to the fsd of that epoch, and returns its wire if it may have arrived. The reply,
 // if one is wanted, comes on the channel given, which is closed instead if that fsd dies.
-func (c *client) send(epoch uint32, fill func(files.Request) error, reply chan<- files.Reply) (bool, error) {
-	var wire *link.Wire
-	message, err := link.Build(files.NewRootRequest, func(r files.Request) error {
+func (c *client) send(epoch uint32, fill func(files.Request) error, reply chan<- files.Reply) (*connection, error) {
+	var wire *connection
+	err := build(func(r files.Request) error {
 		if err := fill(r); err != nil { // It may make calls of its own.
 			return err
 		}
@@ -112,12 +131,13 @@ func (c *client) send(epoch uint32, fill func(files.Request) error, reply chan<-
 		}
 		r.SetId(c.lastID)
 		return nil
+	}, func(message []byte) {
+		if wire != nil {
+			_ = wire.Write(message) // If the wire has gone, its reader finds out.
+			c.stir()
+		}
 	})
-	if err != nil || wire == nil {
-		return false, err
-	}
-	_ = wire.Write(message) // If the wire has gone, its reader finds out.
-	return true, nil
+	return wire, err
 }
 
 // call fails with EIO if fsd died with a request that cannot be repeated, and may or may not have been carried out.
@@ -127,10 +147,10 @@ func (c *client) call(may repeat, fill func(files.Request, uint32) error) (files
 		sent, err := c.send(epoch, func(r files.Request) error { return fill(r, epoch) }, replies)
 		if err != nil {
 			break
-		} else if !sent {
+		} else if sent == nil {
 			continue
 		}
-		if reply, ok := <-replies; ok {
+		if reply, ok := c.await(sent, replies); ok {
 			return reply, syscall.Errno(reply.Errno())
 		} else if may == once {
 			break

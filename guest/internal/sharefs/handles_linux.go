@@ -2,7 +2,6 @@ package sharefs
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"syscall"
 
@@ -78,6 +77,10 @@ func (f *file) Read(_ context.Context, into []byte, offset int64) (fuse.ReadResu
 		return nil
 	})
 	data, _ := reply.Data()
+	if len(data) >= largeReply {
+		data = into[:copy(into, data)]
+		forReplies.give(reply.Segment().Data())
+	}
 	return fuse.ReadResultData(data), errno
 }
 
@@ -100,78 +103,3 @@ func (f *file) Release(context.Context) syscall.Errno {
 	f.node.share.host.close(f.handle)
 	return 0
 }
-
-// A listing is an open folder. It is read whole when it is read from its start, and the kernel's offsets index that.
-type listing struct {
-	file
-	entries []fuse.DirEntry
-	next    int
-}
-
-func (n *node) OpendirHandle(ctx context.Context, flags uint32) (fs.FileHandle, uint32, syscall.Errno) {
-	if n.private {
-		return n.LoopbackNode.OpendirHandle(ctx, flags)
-	}
-	l := &listing{file: file{node: n, access: files.Access_read}}
-	if errno := l.open(); errno != 0 {
-		return nil, 0, errno
-	}
-	return l, 0, 0
-}
-
-func (l *listing) read() syscall.Errno {
-	var all []fuse.DirEntry
-	for epoch := uint32(0); ; {
-		reply, errno := l.ask(func(r files.Request) error {
-			if epochOf(r.Handle()) != epoch { // A new fsd starts again.
-				all, epoch = nil, epochOf(r.Handle())
-			}
-			r.SetList(all == nil)
-			return nil
-		})
-		entries, _ := reply.Entries()
-		if errno != 0 {
-			return errno
-		} else if entries.Len() == 0 {
-			break
-		}
-		for i := range entries.Len() {
-			name, _ := entries.At(i).Name()
-			all = append(all, fuse.DirEntry{Name: string(name), Ino: entries.At(i).Inode(), Mode: entries.At(i).Mode()})
-		}
-	}
-	private := l.node.privateEntries()
-	l.entries = append(slices.DeleteFunc(all, func(e fuse.DirEntry) bool {
-		return e.Name != "." && e.Name != ".." && (slices.ContainsFunc(private, func(p fuse.DirEntry) bool { return p.Name == e.Name }) ||
-			len(l.node.share.private) > 0 && l.node.share.private.Cover(l.node.pathOf(e.Name)))
-	}), private...)
-	return 0
-}
-
-func (l *listing) Readdirent(context.Context) (*fuse.DirEntry, syscall.Errno) {
-	if l.entries == nil {
-		if errno := l.read(); errno != 0 {
-			return nil, errno
-		}
-	}
-	if l.next >= len(l.entries) {
-		return nil, 0
-	}
-	entry := l.entries[l.next]
-	l.next++
-	entry.Off = uint64(l.next)
-	return &entry, 0
-}
-
-func (l *listing) Seekdir(_ context.Context, offset uint64) syscall.Errno {
-	if l.next = int(min(offset, 1<<31)); offset == 0 {
-		l.entries = nil
-	}
-	return 0
-}
-
-func (l *listing) Fsyncdir(ctx context.Context, flags uint32) syscall.Errno {
-	return l.Fsync(ctx, flags)
-}
-
-func (l *listing) Releasedir(ctx context.Context, _ uint32) { _ = l.Release(ctx) }

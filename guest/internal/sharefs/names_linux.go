@@ -21,6 +21,9 @@ func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs
 		return cached(out)(n.LoopbackNode.Lookup(ctx, name, out))
 	}
 	child, _, errno := n.entry(ctx, name, out, again, lookUp)
+	if errno == syscall.ENOENT && n.noteAbsent(name) {
+		out.SetEntryTimeout(longCache)
+	}
 	return child, errno
 }
 

@@ -2,6 +2,7 @@ package sharefs
 
 import (
 	"context"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -23,6 +24,12 @@ type node struct {
 	private bool
 	phantom bool // see replay
 	binding
+
+	// Of a folder.
+	watched  atomic.Bool
+	lastMode atomic.Uint32
+	listed   atomic.Pointer[[]fuse.DirEntry]
+	absent   map[string]bool // under the share's mu
 }
 
 func (s *share) newNode(private bool) *node {
@@ -53,6 +60,8 @@ func (n *node) attributes(out *fuse.AttrOut, fill func(files.Request, uint32) er
 	if errno == 0 {
 		out.SetTimeout(n.share.describe(reply, &out.Attr))
 		out.Ino = n.StableAttr().Ino
+		n.watched.Store(out.Timeout() == longCache)
+		n.lastMode.Store(out.Mode)
 	}
 	return errno
 }
@@ -66,7 +75,13 @@ func (n *node) Getattr(ctx context.Context, f fs.FileHandle, out *fuse.AttrOut) 
 		out.SetTimeout(briefCache)
 		return n.LoopbackNode.Getattr(ctx, f, out)
 	}
-	return n.attributes(out, func(r files.Request, _ uint32) error { r.SetGetAttr(); return nil })
+	errno := n.attributes(out, func(r files.Request, _ uint32) error { r.SetGetAttr(); return nil })
+	if _, parent := n.Parent(); errno == syscall.ESTALE && parent == nil && n.IsDir() && !n.IsRoot() {
+		// A program has it open, and it has been removed. fsd is not told of open folders.
+		out.Attr = fuse.Attr{Mode: n.lastMode.Load(), Owner: n.share.owner}
+		return 0
+	}
+	return errno
 }
 
 // Setattr accepts a change of owner and ignores it, so that tar and cp -a work as root.

@@ -104,7 +104,7 @@ func (s *share) follow(n notice, hasTime bool) *replay {
 			_ = folder.NotifyEntry(n.name)
 			folder.RmChild(n.name)
 		}
-		_ = folder.NotifyContent(-1, 0)
+		folder.dropListing()
 	}
 	if now != nil {
 		_ = now.NotifyContent(0, 0)
@@ -118,7 +118,13 @@ func (s *share) follow(n notice, hasTime bool) *replay {
 // dropCaches leaves folders their names, which the kernel checks again when their attributes are stale.
 // Asking for those has a new fsd watch the folder.
 func (n *node) dropCaches() {
-	_ = n.NotifyContent(0, 0)
+	_ = n.NotifyEntry("\x01") // As in follow.
+	n.dropListing()
+	for name := range n.takeAbsent() {
+		if n.GetChild(name) == nil {
+			_ = n.NotifyEntry(name)
+		}
+	}
 	for name, inode := range n.Children() {
 		switch child := inode.Operations().(*node); {
 		case child.private || child.phantom:

@@ -14,9 +14,12 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -33,6 +36,12 @@ const Argument = "serve-shares"
 // mounted is all that the server says on stdout if all went well.
 const mounted = "mounted"
 
+// With a processor for each thread that waits in the kernel, the runtime's monitor need not hand any on.
+const processors = 8
+
+// timerSlack keeps that monitor from waking every 20 µs.
+const timerSlack = 4 * time.Millisecond
+
 type orders struct {
 	Shares []agent.Share
 	Owner  fuse.Owner
@@ -47,6 +56,10 @@ func Start(shares []agent.Share, uid, gid uint32) (int, error) {
 		return 0, err
 	}
 	defer answer.Close()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0, 0, 0) // The child inherits it.
+	defer func() { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, 0, 0, 0, 0) }()
 	pid, err := syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{Files: []uintptr{0, stdout.Fd(), 2}})
 	if err := errors.Join(err, stdout.Close()); err != nil {
 		return 0, err
@@ -67,6 +80,8 @@ func Main() {
 		fmt.Print(err)
 		os.Exit(1)
 	}
+	runtime.GOMAXPROCS(processors) // Only now, since the library starts a reader for each.
+	debug.SetGCPercent(200)
 	fmt.Print(mounted)
 	_ = os.Stdout.Close()
 	select {}
@@ -129,15 +144,18 @@ func (s *share) mount(config agent.Share, number uint64) (err error) {
 	} else if err := os.MkdirAll(config.Path, 0o755); err != nil {
 		return err
 	}
+	s.root.watched.Store(attr.Watched())
 	options := &fs.Options{
 		NegativeTimeout: new(briefCache), NullPermissions: true, RootStableAttr: &fs.StableAttr{Ino: attr.Inode()},
 		MountOptions: fuse.MountOptions{
 			Name: "quoll", FsName: "quoll", DirectMountStrict: true, DirectMountFlags: syscall.MS_NOSUID | syscall.MS_NODEV,
 			AllowOther: true, Options: []string{"default_permissions"},
 			MaxWrite: files.MaxData, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true,
+			// The mount is nosuid, and the host's kernel drops those bits when fsd writes.
+			ExtraCapabilities: fuse.CAP_NO_OPENDIR_SUPPORT | fuse.CAP_HANDLE_KILLPRIV_V2,
 		},
 	}
-	server, err := fuse.NewServer(fs.NewNodeFS(s.root, options), config.Path, &options.MountOptions)
+	server, err := fuse.NewServer(unopened{fs.NewNodeFS(s.root, options)}, config.Path, &options.MountOptions)
 	if err != nil {
 		return err
 	}

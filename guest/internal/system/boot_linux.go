@@ -36,7 +36,7 @@ func mountAll(mounts ...mount) error {
 	return nil
 }
 
-// Boot does what must precede the first word with the host.
+// Boot does all that is the same for every VM, and so can be in a template.
 func Boot() error {
 	err := mountAll(
 		mount{kind: "devtmpfs", target: "/dev", flags: unix.MS_NOSUID, options: "mode=755"},
@@ -49,11 +49,14 @@ func Boot() error {
 	if err := loadDrivers(); err != nil {
 		return err
 	}
+	if err := startNetwork(); err != nil {
+		return fmt.Errorf("setting up the network: %w", err)
+	}
 	// Linux's own limit of 1,024 is too few for build tools. Commands inherit this one.
 	return unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 20})
 }
 
-// AddEntropy gives the guest randomness of its own.
+// AddEntropy gives the guest randomness of its own at once, since other guests may have had its state until now.
 func AddEntropy(entropy []byte) error {
 	random, err := os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
 	if err != nil {
@@ -61,7 +64,7 @@ func AddEntropy(entropy []byte) error {
 	}
 	defer random.Close()
 	_, err = random.Write(entropy)
-	return errors.Join(err, unix.IoctlSetPointerInt(int(random.Fd()), unix.RNDADDTOENTCNT, 8*len(entropy)))
+	return errors.Join(err, unix.IoctlSetPointerInt(int(random.Fd()), unix.RNDADDTOENTCNT, 8*len(entropy)), unix.IoctlSetInt(int(random.Fd()), unix.RNDRESEEDCRNG, 0))
 }
 
 // EnterRoot makes the root the image under an overlay on the VM's own disk, and returns that disk's

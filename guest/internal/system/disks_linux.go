@@ -19,6 +19,7 @@ const diskOptions = "discard,noinit_itable,no_prefetch_block_bitmaps"
 
 const (
 	fifreeze     = 0xc0045877
+	fithaw       = 0xc0045878
 	fitrim       = 0xc0185879
 	ext4ResizeFS = 0x40086610
 	blockSize    = 4096
@@ -45,6 +46,16 @@ func grow(top *os.File, device string) {
 func PutAway(top *os.File) {
 	if err := errors.Join(ioctl(top, fitrim, 0, math.MaxUint64, 0), ioctl(top, fifreeze, 0)); err != nil {
 		log.Print("putting a disk away: ", err)
+	}
+}
+
+// Freeze flushes a file system and leaves it clean. Whoever writes to it waits until Thaw.
+func Freeze(top *os.File) error { return ioctl(top, fifreeze, 0) }
+
+// Thaw undoes Freeze.
+func Thaw(top *os.File) {
+	if err := ioctl(top, fithaw, 0); err != nil {
+		log.Print("thawing the disk: ", err)
 	}
 }
 

@@ -31,7 +31,7 @@ func load(file string) error {
 }
 
 // loadDrivers loads what the initramfs has for this kernel. Each is named so that it sorts after those it needs.
-func loadDrivers() error {
+func loadDrivers() (err error) {
 	var system unix.Utsname
 	if err := unix.Uname(&system); err != nil {
 		return err
@@ -43,12 +43,17 @@ func loadDrivers() error {
 		modules = append(modules, more...)
 	}
 	for _, name := range modules {
-		if err := load(name); err != nil {
+		if strings.HasSuffix(name, "-virtio_blk.ko") {
+			err = port.WithoutDisks(func() error { return load(name) })
+		} else {
+			err = load(name)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	_ = os.RemoveAll("/modules") // Only to free the memory.
-	return nil
+	return port.StopDisks()
 }
 
 // offerModules has the kernel ask us for the others as it needs them. Opening either device is such a need.

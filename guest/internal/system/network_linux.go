@@ -11,21 +11,38 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"quoll/guest/internal/port"
 	"quoll/schemas/agent"
 )
 
-// SetUpNetwork brings up loopback and the NIC, and points the resolver at netd.
-func SetUpNetwork(hostname string) error {
+// startNetwork brings up loopback and the NIC.
+func startNetwork() error {
 	loopback, loopbackErr := netlink.LinkByName("lo")
-	nic, nicErr := netlink.LinkByName("eth0")
-	if err := errors.Join(loopbackErr, nicErr); err != nil {
+	nic, err := netlink.LinkByName("eth0")
+	if err == nil && port.Told(agent.LargeFramesArgument) {
+		err = netlink.LinkSetMTU(nic, agent.SendMTU)
+	}
+	if err := errors.Join(loopbackErr, err); err != nil {
 		return err
 	}
 	// netd discards neighbour discovery, so the kernel is to try none. Without IPv6 it has no such files.
 	for name, value := range map[string]string{"addr_gen_mode": "1", "accept_ra": "0", "accept_dad": "0"} {
 		_ = os.WriteFile("/proc/sys/net/ipv6/conf/eth0/"+name, []byte(value), 0)
 	}
+	err = errors.Join(
+		netlink.LinkSetUp(loopback),
+		netlink.LinkSetARPOff(nic),
+		netlink.LinkSetUp(nic),
+		attach(nic, agent.GuestAddress, agent.GatewayAddress, net.CIDRMask(agent.PrefixLength, 32)),
+	)
+	if err := attach(nic, agent.GuestAddress6, agent.GatewayAddress6, net.CIDRMask(agent.PrefixLength6, 128)); err != nil {
+		log.Print("no IPv6: ", err) // Names still lead to IPv6 origins.
+	}
+	return err
+}
 
+// TakeName gives the guest its name, and points the resolver at netd.
+func TakeName(hostname string) error {
 	hosts, _ := os.ReadFile("/etc/hosts") // An image need not have one.
 	for _, line := range []string{"127.0.0.1\tlocalhost\n", "::1\tlocalhost", "127.0.1.1\t" + hostname + "\n"} {
 		if !bytes.Contains(hosts, []byte(line)) {
@@ -36,18 +53,7 @@ func SetUpNetwork(hostname string) error {
 	provide("/etc/hosts", string(hosts))
 	provide("/etc/hostname", hostname+"\n")
 	provide("/etc/resolv.conf", "nameserver "+agent.GatewayAddress+"\n")
-
-	err := errors.Join(
-		unix.Sethostname([]byte(hostname)),
-		netlink.LinkSetUp(loopback),
-		netlink.LinkSetARPOff(nic),
-		netlink.LinkSetUp(nic),
-		attach(nic, agent.GuestAddress, agent.GatewayAddress, net.CIDRMask(agent.PrefixLength, 32)),
-	)
-	if err := attach(nic, agent.GuestAddress6, agent.GatewayAddress6, net.CIDRMask(agent.PrefixLength6, 128)); err != nil {
-		log.Print("no IPv6: ", err) // Names still lead to IPv6 origins.
-	}
-	return err
+	return unix.Sethostname([]byte(hostname))
 }
 
 // attach gives the NIC an address, and a default route through netd.

@@ -1,0 +1,54 @@
+package share
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"quoll/fsd/internal/guard"
+	"quoll/schemas/files"
+	"quoll/schemas/link"
+)
+
+// BenchmarkBesideDirectCalls has a native client speak to the server over a socket, in turns with the same work done by system calls.
+func BenchmarkBesideDirectCalls(b *testing.B) {
+	folder := b.TempDir()
+	root, err := os.Open(folder)
+	require.NoError(b, err)
+	defer root.Close()
+	server, err := NewServer([]Root{{FD: int(root.Fd()), Writable: true, Rules: guard.Rules{Protect: true}}}, func(string, string) {})
+	require.NoError(b, err)
+	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
+	require.NoError(b, err)
+	client, served := os.NewFile(uintptr(near), "client"), os.NewFile(uintptr(far), "server")
+	defer client.Close()
+	go func() { _, _ = server.Serve(served), served.Close() }()
+	g := guest{TB: b, top: folder, wire: link.NewWire(client, files.MaxMessage)}
+	_, err = link.Receive(g.wire, files.ReadRootHello)
+	require.NoError(b, err)
+
+	for name, size := range map[string]int{"small": 6000, "large": files.MaxData} {
+		text := strings.Repeat("x", size)
+		b.Run(name, func(b *testing.B) {
+			var ours, direct time.Duration
+			for b.Loop() {
+				began := time.Now()
+				made := g.ask(1, "ours", create)
+				g.ask(0, "", write(made.Handle(), text))
+				g.ask(0, "", closing(made.Handle()))
+				require.Zero(b, g.ask(1, "ours", files.Request.SetRemove).Errno())
+				g.send(made.Node(), "", func(r files.Request) { r.SetForget(1) })
+				half := time.Now()
+				require.NoError(b, errors.Join(os.WriteFile(g.path("direct"), []byte(text), 0o644), os.Remove(g.path("direct"))))
+				ours, direct = ours+half.Sub(began), direct+time.Since(half)
+			}
+			b.ReportMetric(float64(ours)/float64(direct), "of-direct")
+			b.ReportMetric(float64((ours-direct).Microseconds())/float64(4*b.N), "µs-added/request")
+		})
+	}
+}
