@@ -35,15 +35,31 @@ func (g *Guest) open(request agent.Request) (*mux.Stream, error) {
 }
 
 // Ask makes a request that a Reply answers. The guest may never answer.
-func (g *Guest) Ask(request agent.Request) error {
+func (g *Guest) Ask(request agent.Request) error { return g.Hold(request, func() {}) }
+
+// Hold is Ask, but if the guest agrees, it keeps the request open until meanwhile returns.
+func (g *Guest) Hold(request agent.Request, meanwhile func()) error {
 	stream, err := g.open(request)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
 	reply, err := agent.ReplyCodec.Receive(link.NewWire(stream, agent.MaxMessage))
-	if err == nil && reply.Error != "" {
-		err = errors.New(cut(reply.Error))
+	if err != nil {
+		return err
+	} else if reply.Error != "" {
+		return errors.New(cut(reply.Error))
+	}
+	meanwhile()
+	return nil
+}
+
+// Settle says hello, and returns when nothing is on its way along the wire, so that another vmmd can take over.
+// It must be the only use of g: the guest may close any other stream later, and the next vmmd would take that for its own.
+func (g *Guest) Settle() error {
+	stream, err := g.open(agent.Request{Which: agent.RequestMsg_Which_hello})
+	if err == nil {
+		_, err = io.Copy(io.Discard, stream)
 	}
 	return err
 }

@@ -20,6 +20,12 @@ type Hypervisor interface {
 	Wait() End
 }
 
+// A Saver is a Hypervisor that can make a template of its guest.
+type Saver interface {
+	// Save copies the guest's state, which comes on the saving link. The guest never runs again.
+	Save(to io.Writer, saving io.ReadCloser) error
+}
+
 // An End is the hypervisor's account of how a guest ended. It only ever goes into a message.
 type End int
 
@@ -35,7 +41,7 @@ type Spawn func(args []string) error
 
 // KernelArgs has a panic reset the machine at once. A reset ends it.
 func KernelArgs(console string) string {
-	return "console=" + console + " quiet loglevel=3 panic=-1 reboot=t no_timer_check cryptomgr.notests"
+	return "console=" + console + " quiet loglevel=3 panic=-1 reboot=t no_timer_check cryptomgr.notests rcupdate.rcu_expedited=1"
 }
 
 // SerialConsole names the first serial port of a guest of that architecture.

@@ -57,6 +57,12 @@ func (m *Machine) serve(command agent.Command, conn io.ReadWriteCloser, sink cli
 		return m.own.attach(command, conn)
 	case agent.Errand_ping:
 		err = m.ping()
+	case agent.Errand_freeze:
+		err = m.guest.Hold(agent.Request{Which: agent.RequestMsg_Which_freeze}, func() {
+			if sink.Consumed(0) == nil {
+				_, _ = io.Copy(io.Discard, conn) // However the client goes, the guest thaws.
+			}
+		})
 	case agent.Errand_update:
 		var setup agent.Setup
 		if setup, err = agent.SetupCodec.Receive(link.NewWire(conn, agent.MaxRequest)); err == nil {

@@ -64,6 +64,8 @@ type Machine struct {
 
 	// Stop closes when the guest should shut down.
 	Stop <-chan struct{}
+	// Save, if set, makes a template of the guest, which is then never set up.
+	Save func() error
 
 	guest   *guest.Guest
 	own     ownCommand
@@ -79,12 +81,17 @@ func (m *Machine) Run() (string, error) {
 		if err != nil {
 			return err
 		}
+		if m.guest = guest.New(wire); m.Save != nil {
+			return m.guest.Settle()
+		}
 		go func() { ended <- m.Hypervisor.Wait() }()
-		m.guest = guest.New(wire)
 		return m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_hello})
 	})
 	if err != nil {
 		return "", fmt.Errorf("%w: %w", ErrSilent, err)
+	}
+	if m.Save != nil {
+		return m.save()
 	}
 	m.Setup.UnixNanos, m.Setup.Entropy = time.Now().UnixNano(), make([]byte, 32)
 	_, _ = rand.Read(m.Setup.Entropy)
@@ -98,6 +105,17 @@ func (m *Machine) Run() (string, error) {
 		return "", err
 	}
 	return m.watch(ended)
+}
+
+func (m *Machine) save() (string, error) {
+	err := m.await(m.Deadlines.Setup, nil, m.Save)
+	if err == nil {
+		err = m.Supervisor.Ready()
+	}
+	if err == nil {
+		<-m.Stop
+	}
+	return "it was saved", err
 }
 
 func (m *Machine) await(deadline time.Duration, ended <-chan hypervisor.End, step func() error) error {

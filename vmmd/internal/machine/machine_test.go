@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -79,6 +80,27 @@ func TestWhatTheGuestSaysIsBounded(t *testing.T) {
 		go func() { _, _ = io.Copy(io.Discard, wire) }()
 		_, _ = wire.Write([]byte("\x00\x00\x00\x00\xff\xff\xff\x7f"))
 	}), link.ErrMalformed)
+}
+
+func TestAGuestIsSavedWithNoStreamOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var open atomic.Int32
+		// It takes longest to close its first stream.
+		f := &fake{func(wire net.Conn) {
+			session := mux.New(wire, mux.Even, 8)
+			for stream, err := session.Accept(); err == nil; stream, err = session.Accept() {
+				open.Add(1)
+				_ = agent.ReplyCodec.Send(link.NewWire(stream, agent.MaxMessage), agent.Reply{})
+				time.AfterFunc(time.Second/time.Duration(stream.ID()), func() { open.Add(-1); _ = stream.Close() })
+			}
+		}, make(chan struct{}), make(chan struct{})}
+		defer close(f.over)
+		whenSaved := int32(-1)
+		save := func() error { whenSaved = open.Load(); return nil }
+		_, err := (&Machine{Hypervisor: f, Supervisor: f, Deadlines: DeadlinesFor(true), Stop: f.stop, Save: save}).Run()
+		require.NoError(t, err)
+		assert.Zero(t, whenSaved)
+	})
 }
 
 func TestTheGuestIsToldTheTimeAfterAJumpAndEachMinute(t *testing.T) {

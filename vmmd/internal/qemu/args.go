@@ -23,6 +23,9 @@ func nicDevice() string {
 func board(machine settings.Vmmd) (kind, cpu, boot string) {
 	const private = ",mem-merge=off,dump-guest-core=off"
 	boot = hypervisor.KernelArgs(hypervisor.SerialConsole(machine.Architecture))
+	if machine.Hypervisor == settings.QEMU {
+		boot += " " + agent.LargeFramesArgument
+	}
 	switch emulated := machine.Accel == "tcg"; {
 	case machine.Architecture == "arm64" && emulated:
 		// Real pointer authentication and wide vectors only slow the emulator.
@@ -31,7 +34,7 @@ func board(machine settings.Vmmd) (kind, cpu, boot string) {
 		return "virt,gic-version=host,virtualization=off" + private, "host", boot
 	case emulated:
 		// So do five-level paging, the legacy timer and the claim of fast string moves.
-		return "microvm,pit=off,pic=off" + private, "max,la57=off,erms=off,fsrm=off,vmx=off,svm=off", boot + emulatedClockArgs()
+		return "microvm,pit=off,pic=off" + private, "max,la57=off,erms=off,fsrm=off,vmx=off,svm=off", boot + emulatedClockArgs(machine)
 	}
 	return "microvm" + private, "host,vmx=off,svm=off", boot
 }
@@ -55,7 +58,8 @@ func arguments(machine settings.Vmmd) []string {
 		"-chardev", fmt.Sprint("socket,id=monitor,fd=", fd("monitor")), "-mon", "chardev=monitor,mode=control",
 		"-chardev", fmt.Sprint("socket,id=console,fd=", fd("console")), "-serial", "chardev:console",
 		"-device", "virtio-serial-device,max_ports=3",
-		"-device", "virtio-balloon-device,free-page-reporting=on",
+		// QEMU cannot give back pages that it has mapped from a read-only file.
+		"-device", fmt.Sprint("virtio-balloon-device,free-page-reporting=", !machine.SharedRam),
 		"-device", nicDevice(),
 	}
 	if machine.Hypervisor == settings.QEMUVhostUser {
@@ -69,9 +73,13 @@ func arguments(machine settings.Vmmd) []string {
 		if disk.ReadOnly {
 			options = "read-only=on"
 		}
-		args = append(args, "-add-fd", fmt.Sprintf("fd=%d,set=%[1]d", disk.Descriptor),
-			"-blockdev", fmt.Sprintf("driver=file,node-name=%s,filename=/dev/fdset/%d,locking=off,%s", disk.Serial, disk.Descriptor, options),
+		source := "driver=null-co,read-zeroes=on"
+		if machine.Template != settings.Template_save {
+			source = fmt.Sprintf("driver=file,filename=/dev/fdset/%d,locking=off,drop-cache=off", disk.Descriptor)
+			args = append(args, "-add-fd", fmt.Sprintf("fd=%d,set=%[1]d", disk.Descriptor))
+		}
+		args = append(args, "-blockdev", fmt.Sprintf("%s,node-name=%s,%s", source, disk.Serial, options),
 			"-device", fmt.Sprintf("virtio-blk-device,drive=%s,serial=%[1]s,werror=report", disk.Serial))
 	}
-	return args
+	return append(args, templateArguments(machine)...)
 }

@@ -43,6 +43,11 @@ func (q *QEMU) Boot() (io.ReadWriteCloser, error) {
 			return nil, err
 		}
 	}
+	if q.machine.Template == settings.Template_restore {
+		if err := q.restore(); err != nil {
+			return nil, err
+		}
+	}
 	_, err = execute(q.monitor, "cont", struct{}{})
 	return q.agent, err
 }
@@ -92,7 +97,7 @@ func (q *QEMU) checkNIC() error {
 	return nil
 }
 
-// addWire adds a port whose socket QEMU gets by connecting to its name, again if it is closed.
+// addWire adds a port whose socket QEMU gets by connecting to its name, and for fsd again if it is closed.
 func (q *QEMU) addWire(name string, v version) error {
 	var chardev struct {
 		ID      string `json:"id"`
@@ -113,9 +118,12 @@ func (q *QEMU) addWire(name string, v version) error {
 	}
 	socket := &chardev.Backend.Data
 	chardev.ID, chardev.Backend.Type, socket.Addr.Type, socket.Addr.Data.Path = name, "socket", "unix", name
-	if v.atLeast(9, 2) {
+	switch {
+	case name == agent.AgentPort:
+		// One that reconnects is first connected in the background, and a guest that was restored before that would find it closed.
+	case v.atLeast(9, 2):
 		socket.ReconnectMS = 1000
-	} else {
+	default:
 		socket.Reconnect = 1
 	}
 	if _, err := execute(q.monitor, "chardev-add", chardev); err != nil {

@@ -3,13 +3,18 @@ package qemu
 import (
 	"fmt"
 	"time"
+
+	"quoll/schemas/settings"
 )
 
 func readTSC() uint64
 
 // emulatedClockArgs tells the guest how fast its TSC runs, which under emulation is as fast as the
 // host's. Left to measure that against an emulated timer, the kernel often fails and then hangs.
-func emulatedClockArgs() string {
+func emulatedClockArgs(machine settings.Vmmd) string {
+	if machine.Template == settings.Template_restore {
+		return "" // That kernel has booted.
+	}
 	startTicks, start := sampleTSC()
 	time.Sleep(5 * time.Millisecond)
 	endTicks, end := sampleTSC()

@@ -2,5 +2,7 @@
 
 package qemu
 
+import "quoll/schemas/settings"
+
 // emulatedClockArgs has no TSC to measure on this host.
-func emulatedClockArgs() string { return "" }
+func emulatedClockArgs(settings.Vmmd) string { return "" }

@@ -68,6 +68,11 @@ func run(supervisor *daemon.Supervisor, parent parent, config settings.Vmmd, dri
 	if m.Hypervisor, said, err = driver(config, Host{parent.spawn, filesWire}); err != nil {
 		return "", err
 	}
+	if saving := link.InheritedSocket("saving"); config.Template == settings.Template_save {
+		m.Save = func() error { return m.Hypervisor.(hypervisor.Saver).Save(link.InheritedFile("template"), saving) }
+	} else {
+		_ = saving.Close()
+	}
 	var console machine.Transcript
 	logged := make(chan struct{})
 	go func() {

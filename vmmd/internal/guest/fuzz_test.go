@@ -1,0 +1,65 @@
+package guest
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"quoll/schemas/agent"
+	"quoll/schemas/mux"
+)
+
+// A strictSink fails the test on anything that the quoll command is not ready for.
+type strictSink struct {
+	*testing.T
+	exited bool
+}
+
+func (s *strictSink) Data(channel agent.Channel, data []byte) error {
+	require.True(s, !s.exited && channel <= agent.Channel_stderr && len(data) <= agent.MaxChunk)
+	return nil
+}
+
+func (s *strictSink) Consumed(count uint32) error {
+	require.True(s, !s.exited && count <= agent.StdinWindow)
+	return nil
+}
+
+func (s *strictSink) Exit(_ uint8, failure string) error {
+	require.True(s, !s.exited && len(failure) <= maxText)
+	s.exited = true
+	return nil
+}
+
+// FuzzAnswers is a replaced agent, which gives the same answer to a command and to a question.
+func FuzzAnswers(f *testing.F) {
+	var honest bytes.Buffer
+	wire := agent.ExecWire(&honest)
+	require.NoError(f, errors.Join(agent.SendData(wire, agent.Channel_stderr, []byte("text")), agent.SendConsumed(wire, 4), agent.SendExit(wire, 1, strings.Repeat("x", 600))))
+	f.Add(honest.Bytes())
+	f.Fuzz(func(t *testing.T, answer []byte) {
+		near, far := net.Pipe()
+		defer near.Close()
+		go func() {
+			for session := mux.New(far, mux.Even, 2); ; {
+				stream, err := session.Accept()
+				if err != nil {
+					return
+				}
+				go func() { _, _ = stream.Write(answer); _ = stream.CloseWrite() }()
+			}
+		}()
+		inputs, idle := io.Pipe()
+		defer idle.Close()
+		g, sink := New(near), &strictSink{T: t}
+		require.Equal(t, g.Exec(agent.Command{}, inputs, sink) == nil, sink.exited, "only an exit is a success")
+		if err := g.Ask(agent.Request{}); err != nil {
+			require.Less(t, len(err.Error()), 2*maxText)
+		}
+	})
+}
