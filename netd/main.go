@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"runtime/debug"
 
 	"quoll/netd/internal/names"
 	"quoll/netd/internal/relay"
@@ -18,7 +19,13 @@ import (
 	"quoll/schemas/settings"
 )
 
-func main() { logs.Stderr.Exit(run()) }
+// softMemoryLimit has the collector work harder, instead of letting the heap double, when a guest holds all the connections that it may.
+const softMemoryLimit = 64 << 20
+
+func main() {
+	debug.SetMemoryLimit(softMemoryLimit)
+	logs.Stderr.Exit(run())
+}
 
 func run() error {
 	supervisor, config, err := daemon.Connect(settings.NetdCodec)

@@ -64,7 +64,7 @@ func newNetwork(config settings.Netd, s surroundings) (*network, error) {
 		},
 	}}
 	n.relay.Attach(device.Stack)
-	return n, n.change(settings.NetdChange{Grants: config.Grants, Pins: config.Pins, Intercept: config.Intercept, Ruled: config.Ruled, Ports: config.Ports})
+	return n, n.change(settings.NetdChange{Grants: config.Grants, Pins: config.Pins, Intercept: config.Intercept, Ruled: config.Ruled, Ports: config.Ports, Ask: config.Ask})
 }
 
 // change returns once the new grants are in force.
@@ -78,6 +78,7 @@ func (n *network) change(change settings.NetdChange) error {
 	}
 	n.resolver.Refresh()
 	n.relay.Set(policy, relay.Routes{Intercepted: change.Intercept, Ruled: change.Ruled, Ports: change.Ports})
+	n.relay.Questions.Set(policy, change.Ask, change.Answers)
 	return nil
 }
 
@@ -95,6 +96,7 @@ func (n *network) start() (<-chan error, error) {
 			return dialer.Proxies.For(name, 443) != nil || dialer.Proxies.For(name, 80) != nil
 		},
 		func(name string) { dialer.Deny(name, control.ReasonNoGrant) })
+	dns.Asking = n.relay.Questions.Asking
 	discarded := func(reason string, count uint32) {
 		n.record(control.Event{Kind: control.EventDiscard, Reason: reason, Count: count})
 	}

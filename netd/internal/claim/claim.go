@@ -26,6 +26,8 @@ type Check struct {
 
 	// Forward, if set, says that the far side is a proxy, which takes nothing but HTTP requests.
 	Forward *Forward
+	// Rest, if set, copies what follows once there is nothing more to judge.
+	Rest func(far io.Writer, guest io.Reader) error
 }
 
 // A Forward is how requests are put to a proxy.
@@ -80,8 +82,13 @@ func (c Check) Copy(far io.Writer, guest io.Reader) error {
 				return err
 			}
 		}
-		_, err = s.in.WriteTo(s.out)
-		return err
+		if c.Rest == nil {
+			_, err = s.in.WriteTo(s.out)
+			return err
+		} else if err := s.pass(uint64(s.in.Buffered())); err != nil {
+			return err
+		}
+		return c.Rest(far, guest)
 	}
 }
 

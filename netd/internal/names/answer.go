@@ -95,6 +95,10 @@ func (s *Server) settle(r *request) bool {
 	policy := s.policy()
 	name, err := grant.ParseName(r.Name)
 	switch r.name = name; {
+	case err == nil && s.Asking() && !r.unasked() && !policy.Knows(name):
+		if r.Qclass == dns.ClassINET && r.Qtype == dns.TypeA {
+			s.giveAddress(r)
+		}
 	case err != nil || !policy.Knows(name):
 		r.fail(dns.RcodeNameError, dns.ExtendedErrorCodeBlocked, "no grant covers this name")
 		if !r.unasked() {

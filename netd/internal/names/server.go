@@ -18,6 +18,9 @@ const (
 
 // A Server answers the guest's queries.
 type Server struct {
+	// Asking reports whether a name with no grant gets an address too, so that a connection can say which it is for.
+	Asking func() bool
+
 	book     *Book
 	resolver *Resolver
 	policy   func() grant.Policy
@@ -29,7 +32,7 @@ type Server struct {
 // NewServer returns a server that follows policy. The host need not be able to look up a name that
 // is proxied. denied is told of each name that no grant covers.
 func NewServer(book *Book, resolver *Resolver, policy func() grant.Policy, proxied func(string) bool, denied func(string)) *Server {
-	return &Server{book, resolver, policy, proxied, denied, make(chan struct{}, maxLookUps+maxQueued)}
+	return &Server{func() bool { return false }, book, resolver, policy, proxied, denied, make(chan struct{}, maxLookUps+maxQueued)}
 }
 
 // ServeUDP returns when conn fails.

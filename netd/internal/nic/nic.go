@@ -29,8 +29,8 @@ const (
 	id        tcpip.NICID = 1
 	frameSize             = header.EthernetMinimumSize + agent.MTU
 
-	// maxBuffer bounds what netstack holds for a connection, in each direction.
-	maxBuffer = 256 << 10
+	// MaxBuffer bounds what netstack holds for a connection, in each direction.
+	MaxBuffer = 256 << 10
 )
 
 var (
@@ -66,6 +66,7 @@ func New(wire io.ReadWriter, clock tcpip.Clock) (*NIC, error) {
 		Clock:              clock,
 	})
 	e := &endpoint{channel.New(0, frameSize, gatewayMAC), wire}
+	e.SupportedGSOKind = stack.GVisorGSOSupported // Netstack does its bookkeeping once for many segments. The frames are the same.
 	for _, err := range []tcpip.Error{
 		s.CreateNIC(id, ethernet.New(e)),
 		s.AddProtocolAddress(id, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: Gateway.WithPrefix()}, stack.AddressProperties{}),
@@ -74,8 +75,8 @@ func New(wire io.ReadWriter, clock tcpip.Clock) (*NIC, error) {
 		s.AddStaticNeighbor(id, ipv4.ProtocolNumber, Guest, guestMAC),
 		s.AddStaticNeighbor(id, ipv6.ProtocolNumber, guest6, guestMAC),
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPSACKEnabled(true))),
-		s.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: maxBuffer, Max: maxBuffer}),
-		s.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: maxBuffer, Max: maxBuffer}),
+		s.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: MaxBuffer, Max: MaxBuffer}),
+		s.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: MaxBuffer, Max: MaxBuffer}),
 		// The link neither reorders nor delays, so nothing old can arrive after a connection has closed.
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPTimeWaitTimeoutOption(time.Second))),
 	} {
@@ -91,7 +92,7 @@ func New(wire io.ReadWriter, clock tcpip.Clock) (*NIC, error) {
 func (n *NIC) Run(report func(reason string, count uint32)) error {
 	discards := newTally(report)
 	defer discards.close()
-	frame := make([]byte, frameSize)
+	frame := make([]byte, header.EthernetMinimumSize+agent.SendMTU)
 	for {
 		size, err := n.endpoint.wire.Read(frame)
 		if err != nil && err != io.EOF { //nolint:errorlint // An empty datagram reads as exactly io.EOF.
@@ -122,6 +123,7 @@ type endpoint struct {
 func (e *endpoint) WritePackets(packets stack.PacketBufferList) (int, tcpip.Error) {
 	for i, packet := range packets.AsSlice() {
 		frame := packet.ToView()
+		inviteLargeSegments(frame.AsSlice())
 		_, err := e.wire.Write(frame.AsSlice())
 		for tries := 0; errors.Is(err, syscall.ENOBUFS) && tries < 1000; tries++ { // So macOS says that the wire is full.
 			time.Sleep(100 * time.Microsecond)

@@ -73,6 +73,7 @@ type flow struct {
 	// Under grants.mu.
 	needs []func(grant.Policy) bool // every decision that was made in its favour
 	far   io.Closer
+	once  *grant.Grant // what the user has granted to this flow alone
 }
 
 // Policy returns the policy in force.
@@ -88,7 +89,7 @@ func (g *Grants) Set(p grant.Policy) {
 	defer g.mu.Unlock()
 	g.policy = p
 	for f := range g.flows {
-		if slices.ContainsFunc(f.needs, func(holds func(grant.Policy) bool) bool { return !holds(p) }) {
+		if slices.ContainsFunc(f.needs, func(holds func(grant.Policy) bool) bool { return !holds(f.granted()) }) {
 			if f.cancel(errRevoked); f.far != nil {
 				reset(f.far)
 			}
@@ -119,11 +120,25 @@ func (f *flow) close() {
 	}
 }
 
+// granted returns the policy for the flow. Its caller holds grants.mu.
+func (f *flow) granted() grant.Policy {
+	if f.once != nil {
+		return f.grants.policy.With(*f.once)
+	}
+	return f.grants.policy
+}
+
+func (f *flow) grantOnce(g grant.Grant) {
+	f.grants.mu.Lock()
+	defer f.grants.mu.Unlock()
+	f.once = &g
+}
+
 // require makes a decision. If it is for the flow, the flow lasts only while it would be made again.
 func (f *flow) require(holds func(grant.Policy) bool) bool {
 	f.grants.mu.Lock()
 	defer f.grants.mu.Unlock()
-	ok := holds(f.grants.policy)
+	ok := holds(f.granted())
 	if ok {
 		f.needs = append(f.needs, holds)
 	}

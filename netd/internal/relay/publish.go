@@ -94,6 +94,7 @@ func (p *publisher) carryConn(host hostConn, port settings.Port) {
 		return
 	}
 	defer guest.Close()
+	guest.fit(len(p.slots))
 	_ = splice(host, guest, copyAll) // Both sides have been told.
 }
 

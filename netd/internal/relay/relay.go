@@ -38,6 +38,8 @@ type Relay struct {
 	Dialer *Dialer
 	Book   *names.Book
 
+	Questions Questions
+
 	Credd *mux.Session
 
 	routes    atomic.Pointer[Routes]
@@ -106,7 +108,7 @@ func (r *Relay) forward(request *tcp.ForwarderRequest) {
 	defer func() { <-r.slots }()
 	f := r.Dialer.Grants.open(t)
 	defer f.close()
-	far, err := r.connect(f)
+	far, err := r.askAndConnect(f)
 	reason, denied := errors.AsType[denial](err)
 	if err != nil && (!denied || t.port != 80) {
 		request.Complete(true)
@@ -119,7 +121,7 @@ func (r *Relay) forward(request *tcp.ForwarderRequest) {
 	}
 	near := newGuestConn(&queue, endpoint)
 	defer near.Close()
-	if denied {
+	if near.fit(len(r.slots)); denied {
 		_ = near.SetDeadline(time.Now().Add(forbidTime))
 		_, _ = near.Read(make([]byte, 1)) // Some clients drop an answer that comes before their request.
 		forbid(near, t, string(reason))
@@ -156,6 +158,7 @@ func (r *Relay) check(f *flow, far route) copier {
 		far.anywhere && f.require(func(p grant.Policy) bool { return p.AllowsPublic(f.port) }):
 		return copyAll
 	}
+	c.Rest = copyAll
 	return c.Copy
 }
 

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"quoll/netd/internal/claim"
@@ -15,41 +16,44 @@ const lastBytes = 250 * time.Millisecond
 // A copier passes bytes on until they end.
 type copier func(to io.Writer, from io.Reader) error
 
-func copyAll(to io.Writer, from io.Reader) error {
-	// The wrappers hide ReadFrom and WriteTo, which would reach for system calls that the jail lacks.
-	_, err := io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from})
-	return err
-}
-
 // splice copies both ways, passing on each half close, until both have ended or one has failed.
 // A stream that was cut must not look complete, so both sides are then reset; but after a
 // claim.Refusal, near is left for the caller to answer.
 func splice(near, far io.ReadWriteCloser, outward copier) error {
-	sent, received := make(chan error, 1), make(chan error, 1)
-	towardsFar := &watched{Writer: far}
-	go func() { sent <- halfClose(far, outward(towardsFar, near)) }()
-	go func() { received <- halfClose(near, copyAll(near, far)) }()
-	var err error
-	select {
-	case err = <-received:
-		if err == nil {
-			err = <-sent
-		} else {
-			time.Sleep(lastBytes)
-		}
-	case err = <-sent:
-		// A server may answer and hang up before it has read everything. That answer must arrive.
-		if err == nil || towardsFar.failed {
-			if err = errors.Join(err, <-received); err != nil {
-				time.Sleep(lastBytes)
-			}
-		}
-	}
-	if err != nil {
+	cut := func(err error) {
 		reset(far)
 		if _, refused := errors.AsType[*claim.Refusal](err); !refused {
 			reset(near)
+		} else if guest, ok := near.(guestConn); ok {
+			_ = guest.SetWriteDeadline(time.Now()) // A guest that does not read must not hold its refusal up.
 		}
+	}
+	sent, towardsFar := make(chan error, 1), &watched{Writer: far}
+	var cutBy atomic.Pointer[error]
+	var send func(copier)
+	send = func(pass copier) {
+		err := pass(towardsFar, near)
+		if idle, ok := errors.AsType[resting](err); ok {
+			idle.whenReadable(func() { send(copyAll) })
+			return
+		}
+		// A server may answer and hang up before it has read everything. That answer must arrive.
+		if halfClose(far, err) != nil && !towardsFar.failed {
+			cutBy.Store(&err)
+			cut(err)
+		}
+		sent <- err
+	}
+	go send(outward)
+	err := halfClose(near, copyAll(near, wakeful(far)))
+	if err == nil || cutBy.Load() != nil {
+		err = <-sent
+	}
+	if first := cutBy.Load(); first != nil {
+		return *first
+	} else if err != nil {
+		time.Sleep(lastBytes)
+		cut(err)
 	}
 	return err
 }

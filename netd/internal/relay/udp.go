@@ -100,7 +100,7 @@ func (r *Relay) forwardDatagram(id stack.TransportEndpointID, packet *stack.Pack
 		if err != nil {
 			return
 		}
-		go e.pump(far, near, agent.MTU, f.cancel)
+		go e.pump(far, near, agent.SendMTU, f.cancel)
 		go e.pump(near, far, agent.MaxDatagram, f.cancel)
 		<-f.Done()
 	}()

@@ -1,0 +1,20 @@
+package names
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func FuzzHostsFile(f *testing.F) {
+	f.Add("127.0.0.1 localhost A.test # b.test\r\n::ffff:10.0.0.1\tc.test\nfe80::1%eth0 d.test\n# 10.0.0.2 e.test")
+	f.Fuzz(func(t *testing.T, file string) {
+		for name, addrs := range parseHosts(file) {
+			require.True(t, name != "" && !strings.ContainsAny(name, "# \t\r\nA"), name)
+			require.False(t, slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return !addr.IsValid() || addr.Is4In6() || addr.Zone() != "" }))
+		}
+	})
+}
