@@ -108,10 +108,10 @@ func collect(t *testing.T, start func(output *os.File) (*os.Process, error)) str
 }
 
 // probe runs the probe as the supervisor would.
-func probe(t *testing.T, j plan.Jail, w *testWarden, files []plan.File, args ...string) string {
+func probe(t *testing.T, j plan.Jail, w *testWarden, args ...string) string {
 	t.Helper()
 	return collect(t, func(output *os.File) (*os.Process, error) {
-		p, err := Start(Spec{Launcher: launcherPath, Program: plan.Program{Path: probePath, Jail: j}, Args: args, Files: files, Output: output, Warden: w})
+		p, err := Start(Spec{Launcher: launcherPath, Program: plan.Program{Path: probePath, Jail: j}, Args: args, Output: output, Warden: w})
 		if err != nil {
 			return nil, err
 		}

@@ -47,11 +47,8 @@ func (v *VM) ServeControl(listener *net.UnixListener) (finish func()) {
 
 func (v *VM) serveClient(conn *net.UnixConn) error {
 	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
 	ours := false
-	if err := raw.Control(func(fd uintptr) { ours = peerIs(int(fd), os.Geteuid()) }); err != nil || !ours {
+	if err != nil || raw.Control(func(fd uintptr) { ours = peerIs(int(fd), os.Geteuid()) }) != nil || !ours {
 		return errors.New("it is another user's")
 	}
 	_ = conn.SetReadDeadline(time.Now().Add(clientTimeout))

@@ -32,7 +32,7 @@ var processes = map[string]process{
 	vmmd:       {events: []string{control.EventExec}},
 	hypervisor: {},
 	fsd:        {restart: []string{fsd}, events: []string{control.EventDeny}},
-	netd:       {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventConnect, control.EventDeny, control.EventDiscard}},
+	netd:       {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventConnect, control.EventDeny, control.EventAsk, control.EventDiscard}},
 	credd:      {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventSecret, control.EventDeny}},
 }
 
@@ -67,6 +67,7 @@ var links = []link{
 	{name: "console", first: hypervisor, second: vmmd},
 	{name: "agent", first: hypervisor, second: vmmd, dialled: "wire_1"}, // as Cloud Hypervisor names vsock port 1
 	{name: "files", first: hypervisor, second: fsd, dialled: "wire_2"},
+	{name: "saving", first: hypervisor, second: vmmd, dialled: "saving"}, // a template; vmmd of any other VM closes it
 	{name: "nic", first: hypervisor, second: netd, datagrams: true, kept: true, nicAt: hypervisor},
 	{name: "nic", first: vmmd, second: netd, datagrams: true, kept: true, nicAt: vmmd},
 	{name: "vhost", first: hypervisor, second: vmmd, dialled: "vhost", nicAt: vmmd}, // guest RAM, by SCM_RIGHTS

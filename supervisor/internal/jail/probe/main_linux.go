@@ -1,5 +1,5 @@
 // Command probe plays a jailed process that has been taken over, for the jail's tests.
-// It acts only on the decoys that its arguments name.
+// It acts only on the ports that its arguments name.
 //
 //go:debug decoratemappings=0
 package main
@@ -8,11 +8,9 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"os"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -35,13 +33,9 @@ func main() {
 		storm(args[0], number(args[1]))
 	case "slow":
 		slow(args[0], args[1])
-	case "attacks":
-		fmt.Print(strings.Join(slices.Sorted(maps.Keys(attacks)), " "))
 	case "wait":
 		fmt.Println("waiting")
 		time.Sleep(time.Minute)
-	default:
-		fmt.Print(attacks[mode](decoys{folder: args[0], pid: number(args[1]), tcp: number(args[2]), udp: number(args[3])}))
 	}
 }
 
