@@ -34,6 +34,8 @@ const (
 // ErrLost means that the command's end was never heard of.
 var ErrLost = errors.New("the VM was lost before the command ended")
 
+var broken = make(chan os.Signal, 1)
+
 // Signals starts catching the signals that Run passes on.
 func Signals() <-chan os.Signal {
 	signals := make(chan os.Signal, 32)
@@ -86,8 +88,9 @@ type Result struct {
 func (s Session) Run(conn net.Conn) (Result, error) {
 	defer conn.Close()
 	// With SIGPIPE caught, writing to a closed stdout is an error instead of our death.
-	resized, broken := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(broken, syscall.SIGPIPE)
+	resized := make(chan os.Signal, 1)
+	defer signal.Stop(resized)
 	if s.Command.Terminal {
 		signal.Notify(resized, syscall.SIGWINCH)
 		s.Command.Rows, s.Command.Columns = size()
@@ -103,6 +106,12 @@ func (s Session) Run(conn net.Conn) (Result, error) {
 		return Result{}, fmt.Errorf("%w: %w", ErrLost, err)
 	}
 	p := newPipes(agent.ExecWire(conn), *cmp.Or(s.Streams, &Streams{os.Stdin, os.Stdout, os.Stderr}))
+	defer close(p.done)
+	var shown *screen
+	if s.Command.Terminal && s.Streams == nil && term.IsTerminal(1) {
+		shown = &screen{out: p.Out}
+		p.Out = shown
+	}
 	if s.Command.Errand == agent.Errand_attach && s.Command.Terminal {
 		s.detached = make(chan struct{})
 		p.In = &detacher{keys: bufio.NewReader(p.In), detached: s.detached}
@@ -114,7 +123,11 @@ func (s Session) Run(conn net.Conn) (Result, error) {
 	}
 	ended := make(chan ending, 1)
 	go func() { ended <- p.receive() }()
-	return s.wait(p, ended, resized)
+	result, err := s.wait(p, ended, resized)
+	if shown != nil && (err != nil || result.Status > 128 || result.TimedOut) {
+		shown.reset()
+	}
+	return result, err
 }
 
 func (s Session) wait(p *pipes, ended <-chan ending, resized <-chan os.Signal) (Result, error) {

@@ -18,13 +18,19 @@ type pipes struct {
 	posted   chan func(agent.Input) error
 	inFlight atomic.Int64  // bytes of stdin that the command has not consumed
 	consumed chan struct{} // has a token if inFlight may have fallen
+	done     chan struct{} // closed when the session has ended
 }
 
 func newPipes(wire *link.Wire, streams Streams) *pipes {
-	p := &pipes{Streams: streams, wire: wire, posted: make(chan func(agent.Input) error, 256), consumed: make(chan struct{}, 1)}
+	p := &pipes{Streams: streams, wire: wire, posted: make(chan func(agent.Input) error, 256), consumed: make(chan struct{}, 1), done: make(chan struct{})}
 	go func() {
-		for fill := range p.posted {
-			_ = link.Send(wire, agent.NewRootInput, fill)
+		for {
+			select {
+			case fill := <-p.posted:
+				_ = link.Send(wire, agent.NewRootInput, fill)
+			case <-p.done:
+				return
+			}
 		}
 	}()
 	return p
@@ -47,7 +53,11 @@ func (p *pipes) sendStdin() {
 	buffer := make([]byte, agent.MaxChunk)
 	for {
 		for p.inFlight.Load() > agent.StdinWindow-agent.MaxChunk {
-			<-p.consumed
+			select {
+			case <-p.consumed:
+			case <-p.done:
+				return
+			}
 		}
 		n, err := p.In.Read(buffer)
 		if err != nil {

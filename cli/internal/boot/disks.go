@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -41,12 +42,9 @@ func (m Machine) ImagePath() string {
 
 // openDisks returns the files that the hypervisor is to have.
 func (m Machine) openDisks(d *draft) ([]plan.File, error) {
-	if m.Claim.Disk == nil {
-		return nil, fmt.Errorf("its disk is missing from %s", m.Claim.Folder)
-	}
 	disks := m.Home.Disks()
 	defer disks.Close()
-	if err := errors.Join(m.growDisk(), disks.Hold()); err != nil {
+	if err := disks.Hold(); err != nil {
 		return nil, err
 	}
 	paths := map[string]string{"kernel": m.Install.Kernel(), "initramfs": m.Install.Initramfs(), "modules": m.Install.Modules(), "image": m.ImagePath()}
@@ -55,7 +53,7 @@ func (m Machine) openDisks(d *draft) ([]plan.File, error) {
 		paths["kernel"], paths["modules"] = m.Home.DiskPath(own.Image), m.Home.DiskPath(own.Modules)
 		paths["initramfs"], err = m.joinInitramfs(m.Home.DiskPath(own.Drivers))
 	}
-	files := []plan.File{{Name: "disk", File: m.Claim.Disk}}
+	var files []plan.File
 	give := func(name string, open func() (*os.File, error)) {
 		var file *os.File
 		if err == nil {
@@ -64,8 +62,16 @@ func (m Machine) openDisks(d *draft) ([]plan.File, error) {
 		}
 	}
 	for name, path := range paths {
-		give(name, func() (*os.File, error) { return os.Open(path) })
+		if m.template.use != settings.Template_save || name == "kernel" || name == "initramfs" {
+			give(name, func() (*os.File, error) { return os.Open(path) })
+		}
 	}
+	if m.template.use == settings.Template_save {
+		return files, err
+	} else if m.Claim.Disk == nil {
+		return nil, fmt.Errorf("its disk is missing from %s", m.Claim.Folder)
+	}
+	files, err = append(files, plan.File{Name: "disk", File: m.Claim.Disk}), cmp.Or(err, m.growDisk())
 	// Such a hypervisor opens each file again, with the access that its policy gives to the descriptor's name.
 	byName := slices.Contains([]string{settings.CloudHypervisor, settings.VZ}, m.Record.Settings.ChosenHypervisor())
 	for _, volume := range m.Record.Settings.Volumes {

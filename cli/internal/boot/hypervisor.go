@@ -101,3 +101,18 @@ func (m Machine) findHypervisor(ctx context.Context) (path, accel string, err er
 	}
 	return path, s.Accel, err
 }
+
+// Jails returns a plan that has only the jails of such a VM and of the jobs, each under its policy's name. m needs no claim.
+func (m Machine) Jails(ctx context.Context) (plan.Plan, error) {
+	hypervisor, _, err := m.findHypervisor(ctx)
+	d := newDraft(m.Install, m.Limits)
+	d.settings = m.Record.Settings
+	err = cmp.Or(err, d.add(plan.Hypervisor, hypervisor, nil))
+	for _, role := range []string{plan.Vmmd, plan.Netd, plan.Fsd, plan.Credd, "fsd-image", "fsd-job"} {
+		err = cmp.Or(err, d.addDaemon(role, nil))
+	}
+	for i, program := range d.Programs {
+		d.Programs[i].Role = PolicyOf(program.Role, d.settings.ChosenHypervisor())
+	}
+	return d.Plan, err
+}

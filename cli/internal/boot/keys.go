@@ -76,7 +76,7 @@ func (k *keys) bind(m Machine, bound spec.Secret, had store.Session) (err error)
 		return nil
 	}
 	// The placeholder is the same at every start, since the guest may have saved it.
-	secret := settings.Secret{Name: name, Origins: []string{bound.Origin}, Placeholder: fmt.Sprintf("quoll-placeholder-%.16x", sha256.Sum256([]byte(m.Record.ID+name)))}
+	secret := settings.Secret{Name: name, Origins: []string{bound.Origin}, Placeholder: fmt.Sprintf("quoll-placeholder-%.16x", sha256.Sum256([]byte(cmp.Or(m.Record.Ancestor, m.Record.ID)+name)))}
 	for _, h := range m.Record.Settings.SecretHeaders {
 		if h.Secret == name {
 			secret.Headers = append(secret.Headers, h.Header)

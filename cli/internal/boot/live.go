@@ -22,20 +22,40 @@ func ChangeGrants(vm store.VM, session store.Session, stored spec.Spec, note str
 	if session.Settings == nil {
 		return tellNetd(vm, session, stored, note)
 	}
-	session.Settings.Allow, session.Settings.Resolve = stored.Allow, stored.Resolve
+	session.Settings.Allow, session.Settings.Resolve, session.Settings.Never = stored.Allow, stored.Resolve, stored.Never
 	if err := tellNetd(vm, session, *session.Settings, note); err != nil {
 		return err
 	}
 	return vm.SetSession(session)
 }
 
-func tellNetd(vm store.VM, session store.Session, s spec.Spec, note string) error {
+// Answer settles the connections that are held for a grant. If it lets them through, the floor has that grant
+// too, until the next change. With no answer it is such a change. It must be the caller's turn.
+func Answer(vm store.VM, session store.Session, answers ...settings.Answer) error {
+	if session.Settings == nil {
+		return ErrOlder
+	}
+	return tellNetd(vm, session, *session.Settings, "", answers...)
+}
+
+func tellNetd(vm store.VM, session store.Session, s spec.Spec, note string, answers ...settings.Answer) error {
+	lists := netdLists(s, session)
+	lists.Answers = answers
+	for _, answer := range answers {
+		if answer.Allow {
+			s.Allow = append(slices.Clip(s.Allow), answer.Target)
+		}
+	}
 	floor, floorErr := Floor(s, session)
-	blob, err := settings.NetdChangeCodec.Marshal(netdLists(s, session))
+	blob, err := settings.NetdChangeCodec.Marshal(lists)
 	if err := errors.Join(floorErr, err); err != nil {
 		return err
 	}
-	return client.Change(vm, control.Change{Role: plan.Netd, Settings: blob, Floor: floor, Kind: control.EventChange, Note: note})
+	change := control.Change{Role: plan.Netd, Settings: blob, Floor: floor, Note: note}
+	if note != "" {
+		change.Kind = control.EventChange
+	}
+	return client.Change(vm, change)
 }
 
 // Bring gives a running VM the grants, keys and ports of m.Record. It must be the caller's turn.

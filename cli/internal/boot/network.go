@@ -28,7 +28,7 @@ func (n *network) open(ctx context.Context, s spec.Spec, trusted []byte) (err er
 			return err
 		}
 	}
-	n.proxies, n.proxiesAt, err = findProxies(ctx, trusted, len(s.Grants()) > 0)
+	n.proxies, n.proxiesAt, err = findProxies(ctx, trusted, len(s.Grants()) > 0 || s.Ask)
 	return err
 }
 
@@ -49,7 +49,7 @@ func Floor(s spec.Spec, session store.Session) ([]plan.Reach, error) {
 
 func (m Machine) addNetwork(d *draft, keys keys, n *network, session store.Session) (floorErr error) {
 	c := netdLists(m.Record.Settings, session)
-	config := settings.Netd{Grants: c.Grants, Pins: c.Pins, Intercept: c.Intercept, Ruled: c.Ruled, Ports: c.Ports, Proxies: n.proxies}
+	config := settings.Netd{Grants: c.Grants, Pins: c.Pins, Intercept: c.Intercept, Ruled: c.Ruled, Ports: c.Ports, Ask: c.Ask, Proxies: n.proxies}
 	d.Floor, floorErr = Floor(m.Record.Settings, session)
 	d.files = append(d.files, n.sockets...)
 	netd, netdErr := settings.NetdCodec.Marshal(config)
@@ -60,6 +60,7 @@ func (m Machine) addNetwork(d *draft, keys keys, n *network, session store.Sessi
 // netdLists are the settings of netd's that can change.
 func netdLists(s spec.Spec, session store.Session) settings.NetdChange {
 	c := settings.NetdChange{Grants: s.Grants(), Pins: s.Resolve, Intercept: s.Intercepted()}
+	c.Ask = settings.Ask{PatienceNanos: int64(s.Patience()), Never: s.Never}
 	for _, rule := range s.Rules() {
 		host, _, _ := net.SplitHostPort(rule.Origin)
 		c.Ruled = append(c.Ruled, host)

@@ -27,6 +27,7 @@ type Machine struct {
 	Record  store.Record
 
 	hypervisor string // its program
+	template   template
 }
 
 // Start returns when the guest is ready. Cancelling ctx before then ends the VM.
@@ -52,7 +53,7 @@ func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
 	var supervisor *Supervisor
 	var outcome plan.Outcome
 	err = thisHost(m.Home).withAccel(accel, report.Say, func(accel string) (silent bool, err error) {
-		supervisor, outcome, err = m.try(ctx, accel, keys, &n)
+		supervisor, outcome, err = m.launch(ctx, accel, keys, &n)
 		return outcome.SilentGuest, err
 	})
 	if err != nil {
@@ -72,9 +73,12 @@ func (m Machine) try(ctx context.Context, accel string, keys keys, n *network) (
 	defer d.close()
 	d.settings = m.Record.Settings
 	d.VmmdHasNic = d.settings.ChosenHypervisor() != settings.QEMU
-	journal := m.Home.Journal(m.Claim.Name)
+	journal, journald := m.Home.Journal(m.Claim.Name), m.Limits.Journald()
+	if m.template.use == settings.Template_save {
+		journal, journald = store.Journal{Path: filepath.Join(m.Claim.Folder, "journal")}, "" // It is no VM of the user's.
+	}
 	d.Name, d.ID, d.Folder, d.Ephemeral = m.Claim.Name, m.Record.ID, m.Claim.Folder, m.Record.Ephemeral
-	d.Journal, d.LastSequence, d.Journald = journal.Path, journal.Last().Sequence, m.Limits.Journald()
+	d.Journal, d.LastSequence, d.Journald = journal.Path, journal.Last().Sequence, journald
 	session := store.Session{Settings: &m.Record.Settings, Proxies: n.proxiesAt, Ports: n.ports, Sockets: n.asked, Hypervisor: m.hypervisor}
 	keys.note(&session)
 	if err := errors.Join(m.addMachine(d, accel, keys, &session), m.addFsd(d), m.addNetwork(d, keys, n, session)); err != nil {
@@ -106,7 +110,9 @@ func (m Machine) addMachine(d *draft, accel string, keys keys, session *store.Se
 	if err != nil {
 		return err
 	}
-	session.Files = []string{m.Claim.OpenDiskPath(m.Record)}
+	ofTemplate, forVmmd := m.template.files()
+	files, session.Files = append(files, ofTemplate...), []string{m.Claim.OpenDiskPath(m.Record)}
+	session.Warm = m.template.use == settings.Template_restore
 	for _, file := range files {
 		session.Files = append(session.Files, file.File.Name())
 	}
@@ -117,7 +123,8 @@ func (m Machine) addMachine(d *draft, accel string, keys keys, session *store.Se
 	holding := &d.Programs[len(d.Programs)-1]
 	config := settings.Vmmd{
 		Hypervisor: name, Accel: accel, CPUs: uint16(s.CPUs), MemoryMiB: uint32(s.MemoryBytes >> 20), Architecture: m.Install.GuestArchitecture(),
-		Trial: accel == "kvm" && s.Accel == "auto" && name != settings.CloudHypervisor,
+		Trial:    accel == "kvm" && s.Accel == "auto" && name != settings.CloudHypervisor || session.Warm,
+		Template: m.template.use, SharedRam: m.template.sharedRAM,
 	}
 	for _, descriptor := range holding.Jail.Descriptors {
 		config.Descriptors = append(config.Descriptors, settings.Descriptor(descriptor))
@@ -141,7 +148,7 @@ func (m Machine) addMachine(d *draft, accel string, keys keys, session *store.Se
 		holding.Settings = blob
 		return err
 	}
-	return errors.Join(err, d.addDaemon(plan.Vmmd, blob))
+	return errors.Join(err, d.addDaemon(plan.Vmmd, blob, forVmmd...))
 }
 
 // setup is all that the guest is told.

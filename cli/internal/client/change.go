@@ -1,8 +1,10 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"os"
 	"syscall"
 	"time"
@@ -89,9 +91,45 @@ func errand(vm store.VM, kind agent.Errand, deadline time.Time, more func(*link.
 		return err
 	}
 	output, err := link.Receive(wire, agent.ReadRootOutput)
-	if err == nil && output.Which() == agent.Output_Which_exit && output.Exit().Status() != 0 {
-		failure, _ := output.Exit().Error() // vmmd has checked it.
-		return errors.New(failure)
+	if err != nil {
+		return err
 	}
-	return err
+	return failureOf(output)
+}
+
+// ErrUnknownErrand means that vmmd is of an older release.
+var ErrUnknownErrand = errors.New("vmmd does not know that errand")
+
+// freezeTimeout leaves a guest time to flush all of its memory.
+const freezeTimeout = 2 * time.Minute
+
+// Freeze returns when the guest says that it has flushed its disk. It is to write no more until the connection closes.
+func Freeze(ctx context.Context, vm store.VM) (io.Closer, error) {
+	conn, err := Exec(vm)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_ = conn.SetDeadline(time.Now().Add(freezeTimeout)) // It is open.
+	wire := link.NewWire(conn, agent.MaxRequest)
+	var output agent.Output
+	if err = agent.CommandCodec.Send(wire, agent.Command{Errand: agent.Errand_freeze}); err == nil {
+		output, err = link.Receive(wire, agent.ReadRootOutput)
+	}
+	if err == nil && output.Which() == agent.Output_Which_exit {
+		err = cmp.Or(failureOf(output), ErrUnknownErrand)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+func failureOf(output agent.Output) error {
+	if output.Which() != agent.Output_Which_exit || output.Exit().Status() == 0 {
+		return nil
+	}
+	failure, _ := output.Exit().Error() // vmmd has checked it.
+	return errors.New(failure)
 }

@@ -106,9 +106,12 @@ func Status(vm store.VM) control.Status {
 			}
 			return err
 		})
-		if err == nil {
+		switch {
+		case err == nil:
 			return status
-		} else if time.Now().After(deadline) {
+		case vm.Preparing():
+			return control.Status{State: control.Starting}
+		case time.Now().After(deadline):
 			return control.Status{State: Unresponsive}
 		}
 	}

@@ -88,17 +88,20 @@ func (h home) checkUsable(s spec.Spec) error {
 	return cmp.Or(errs...)
 }
 
+// checkName spares the user the work of making a VM under a name that is taken.
+func (h home) checkName(name string) error {
+	if _, err := h.VM(name); !errors.Is(err, store.ErrNoVM) {
+		return cmp.Or(err, store.NameTaken(name))
+	}
+	return h.CheckNoReview(name)
+}
+
 func create(ctx context.Context, home home, name string, record store.Record) (m boot.Machine, err error) {
 	if m, err = home.machine(record); err != nil {
 		return m, err
 	}
-	if err := cmp.Or(spec.CheckVMName(name), home.checkUsable(record.Settings)); err != nil {
+	if err := cmp.Or(spec.CheckVMName(name), home.checkUsable(record.Settings), home.checkName(name)); err != nil {
 		return m, err
-	}
-	if _, err := home.VM(name); errors.Is(err, store.ErrNoVM) {
-		if err := home.CheckNoReview(name); err != nil {
-			return m, err
-		}
 	}
 	if err := home.pullIfAbsent(ctx, record.Settings); err != nil {
 		return m, err

@@ -68,7 +68,10 @@ func runIn(home home, vm store.VM, session attach.Session) (attach.Result, error
 	if err != nil {
 		return attach.Result{}, fmt.Errorf("cannot reach %s: %w", vm.Name, err)
 	}
+	record, _ := vm.InForce() // One that cannot be read asks nothing.
+	silence := home.announceQuestions(vm, record, !session.Command.Terminal)
 	result, err := session.Run(conn)
+	silence()
 	if errors.Is(err, attach.ErrLost) {
 		// The supervisor's last act is to journal why.
 		for deadline := time.Now().Add(3 * time.Second); vm.Supervised() && time.Now().Before(deadline); {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -44,6 +45,8 @@ func (f *flags) addVM(cmd *cobra.Command) {
 	set.StringArrayVar(&f.Unprotect, "unprotect", nil, "let the guest change the paths that match `GLOB`, though your own tools may run them")
 	set.StringArrayVar(&f.Volume, "volume", nil, "attach a volume, as `NAME:GUEST[:ro]`")
 	set.StringArrayVar(&f.Allow, "allow", nil, "let the guest reach `GRANT`, such as example.com, 10.1.0.0/16:443, host:8080 or @github")
+	set.BoolFunc("ask", "hold a connection that has no grant until you answer in quoll approve", setBool(&f.Ask))
+	set.StringVar(&f.AskTimeout.Text, "ask-timeout", "", "take silence for no after `TIME` (default 60s)")
 	set.StringArrayVar(&f.Resolve, "resolve", nil, "pin a name to an address, as `NAME=ADDR`")
 	set.StringArrayVarP(&f.ports, "publish", "p", nil, "publish a guest's port, as `[[ADDR:]HOST:]GUEST[/udp]`; on loopback by default, and host port 0 picks one")
 	set.StringArrayVar(&f.Secret, "secret", nil, "as `VAR@HOST[:PORT]`: the guest's $VAR is a placeholder, and HOST gets the real value")
@@ -61,6 +64,15 @@ func (f *flags) addVM(cmd *cobra.Command) {
 	set.StringVar(&f.Accel, "accel", "", "`auto`, kvm or tcg (emulation)")
 	set.StringArrayVarP(&f.files, "file", "f", nil, "read settings from a TOML `FILE`; flags replace its values and add to its lists")
 	f.addProcess(cmd)
+}
+
+// setBool is for a flag that changes nothing unless it is given.
+func setBool(into **bool) func(string) error {
+	return func(text string) error {
+		on, err := strconv.ParseBool(text)
+		*into = &on
+		return err
+	}
 }
 
 // over has combine apply the files and then the flags, and fills in what they ask of this machine.
@@ -87,7 +99,12 @@ func (f *flags) over(home home, command []string, combine func(...spec.Layer) (s
 	if len(s.Git) > 0 && s.GitAuthor == (spec.Author{}) {
 		s.GitAuthor = gitAuthor(s)
 	}
-	expanded, err := home.expand(s, s.Allow)
+	return home.expanded(s)
+}
+
+// expanded puts grants and pins in the place of presets.
+func (h home) expanded(s spec.Spec) (spec.Spec, error) {
+	expanded, err := h.expand(s, s.Allow)
 	s.Allow, s.Resolve = expanded.Grants, spec.Union(s.Resolve, expanded.Pins...)
 	return s, err
 }

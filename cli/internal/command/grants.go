@@ -23,26 +23,28 @@ import (
 func allowCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "allow NAME GRANT...", Short: "Let a VM reach more, at once and from now on",
-		Example: "  quoll allow dev example.com @github", Args: takes(2, -1),
-		RunE: changeGrants(func(home home, s *spec.Spec, texts []string) ([]string, error) {
-			added, err := home.expand(*s, texts)
-			if err != nil {
-				return nil, err
-			}
-			// Only what is new, so that a cap which the VM exceeds already is no reason to refuse.
-			asked := home.limits.Defaults()
-			asked.Allow, asked.Resolve = added.Grants, added.Pins
-			s.Allow, s.Resolve = spec.Union(s.Allow, added.Grants...), spec.Union(s.Resolve, added.Pins...)
-			return added.Grants, home.limits.Check(asked)
-		}),
+		Example: "  quoll allow dev example.com @github", Args: takes(2, -1), RunE: changingGrants(addGrants),
 	}
+}
+
+func addGrants(home home, s *spec.Spec, texts []string) ([]string, error) {
+	added, err := home.expand(*s, texts)
+	if err != nil {
+		return nil, err
+	}
+	// Only what is new, so that a cap which the VM exceeds already is no reason to refuse.
+	asked := home.limits.Defaults()
+	asked.Allow, asked.Resolve = added.Grants, added.Pins
+	s.Allow, s.Resolve = spec.Union(s.Allow, added.Grants...), spec.Union(s.Resolve, added.Pins...)
+	s.Never = slices.DeleteFunc(s.Never, func(g string) bool { return slices.Contains(added.Grants, g) })
+	return added.Grants, home.limits.Check(asked)
 }
 
 func revokeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "revoke NAME GRANT...", Short: "Take grants away, and close the connections that they allowed",
 		Example: "  quoll revoke dev example.com", Args: takes(2, -1),
-		RunE: changeGrants(func(home home, s *spec.Spec, texts []string) (gone []string, _ error) {
+		RunE: changingGrants(func(home home, s *spec.Spec, texts []string) (gone []string, _ error) {
 			had := *s
 			s.Allow = slices.Clone(s.Allow)
 			for _, text := range texts {
@@ -86,34 +88,41 @@ func warnStillOpen(s spec.Spec, gone []string) {
 	}
 }
 
-// changeGrants stores an edit of a VM's grants, and then brings the VM to it if it runs.
-func changeGrants(edit func(home, *spec.Spec, []string) (changed []string, _ error)) func(*cobra.Command, []string) error {
+// A grantEdit changes settings by the grants that were typed.
+type grantEdit func(home, *spec.Spec, []string) (changed []string, _ error)
+
+func changingGrants(edit grantEdit) func(*cobra.Command, []string) error {
 	return withHome(func(home home, cmd *cobra.Command, args []string) error {
 		vm, err := home.VM(args[0])
 		if err != nil {
 			return err
 		}
-		turn, record, err := takeTurn(vm)
-		if err != nil {
-			return err
-		}
-		defer turn.Close()
-		changed, err := edit(home, &record.Settings, args[1:])
-		if err == nil {
-			err = vm.Save(record)
-		}
-		if err != nil {
-			return err
-		}
-		note := cmd.Name() + " " + strings.Join(changed, " ")
-		running, err := client.IfRunning(vm, func(session store.Session) error { return boot.ChangeGrants(vm, session, record.Settings, note) })
-		if err != nil {
-			return fmt.Errorf("the change is stored, but %s may still run with its old grants: %w\nhint: stop it and start it again", vm.Name, err)
-		} else if !running {
-			home.note(vm.Name, record.ID, control.Event{Kind: control.EventChange, Reason: note})
-		}
-		return nil
+		return changeGrants(home, vm, cmd.Name(), edit, args[1:]...)
 	})
+}
+
+// changeGrants stores an edit of a VM's grants, and then brings the VM to it if it runs.
+func changeGrants(home home, vm store.VM, verb string, edit grantEdit, texts ...string) error {
+	turn, record, err := takeTurn(vm)
+	if err != nil {
+		return err
+	}
+	defer turn.Close()
+	changed, err := edit(home, &record.Settings, texts)
+	if err == nil {
+		err = vm.Save(record)
+	}
+	if err != nil {
+		return err
+	}
+	note := verb + " " + strings.Join(changed, " ")
+	running, err := client.IfRunning(vm, func(session store.Session) error { return boot.ChangeGrants(vm, session, record.Settings, note) })
+	if err != nil {
+		return fmt.Errorf("the change is stored, but %s may still run with its old grants: %w\nhint: stop it and start it again", vm.Name, err)
+	} else if !running {
+		home.note(vm.Name, record.ID, control.Event{Kind: control.EventChange, Reason: note})
+	}
+	return nil
 }
 
 // expand gives grants their one spelling, and says what each preset stands for.
@@ -128,7 +137,7 @@ func (h home) expand(s spec.Spec, texts []string) (all preset.Result, _ error) {
 			all.Grants = spec.Union(all.Grants, g.String())
 			continue
 		}
-		result, err := preset.Machine{File: h.ConfigPath("presets.toml"), State: h.DataFolder(), Projects: projects(s)}.Expand(text)
+		result, err := h.presets(s).Expand(text)
 		if err != nil {
 			return all, err
 		}
@@ -136,6 +145,10 @@ func (h home) expand(s spec.Spec, texts []string) (all preset.Result, _ error) {
 		all.Grants, all.Pins = spec.Union(all.Grants, result.Grants...), spec.Union(all.Pins, result.Pins...)
 	}
 	return all, nil
+}
+
+func (h home) presets(s spec.Spec) preset.Machine {
+	return preset.Machine{File: h.ConfigPath("presets.toml"), State: h.DataFolder(), Projects: projects(s)}
 }
 
 // projects are the folders that this VM's guest can write, and the caller's, which another's may have.

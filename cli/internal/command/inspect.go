@@ -94,6 +94,8 @@ type details struct {
 	// Pending names the settings that wait for a restart.
 	Pending       []string `json:"pending"`
 	DiskUsedBytes int64    `json:"disk_used_bytes"`
+	// Warm says that the running guest was restored from a template.
+	Warm bool `json:"warm"`
 }
 
 // layers are those in force around one process, beside seccomp.
@@ -135,7 +137,7 @@ func inspectCommand() *cobra.Command {
 		}
 		if d.Ports = []spec.Port{}; len(status.Processes) > 0 {
 			session, err := vm.Session()
-			if d.Ports = append(d.Ports, session.Ports...); err != nil {
+			if d.Ports, d.Warm = append(d.Ports, session.Ports...), session.Warm; err != nil {
 				return err
 			}
 		}

@@ -97,8 +97,13 @@ func (r *runReport) write(c transfer.Copier, path string) error {
 
 // reportBlocked tells the user what a run was refused, and of any process killed in its jail.
 func reportBlocked(lines []control.JournalLine) {
+	for _, note := range blockedNotes(lines) {
+		report.Say(report.Escape(note))
+	}
+}
+
+func blockedNotes(lines []control.JournalLine) (notes []string) {
 	const most = 8
-	var notes []string
 	for _, line := range lines {
 		note := fmt.Sprintf("blocked %s: %s", line.Target, line.Reason)
 		switch {
@@ -120,9 +125,7 @@ func reportBlocked(lines []control.JournalLine) {
 			}
 		}
 	}
-	for _, note := range notes {
-		report.Say(report.Escape(note))
-	}
+	return notes
 }
 
 // grantable keeps the guest from putting words of its own in a flag that the user may paste.

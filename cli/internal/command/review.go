@@ -1,7 +1,6 @@
 package command
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/install"
+	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/review"
 	"quoll/cli/internal/spec"
@@ -150,18 +150,8 @@ func agreeNow(ctx context.Context, r *review.Review) ([]review.Change, error) {
 	if err != nil || len(changes) == 0 {
 		return nil, err
 	}
-	fmt.Fprintf(os.Stderr, "%s\nApply? [y/N] ", review.Summary(changes))
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
-			return changes, nil
-		}
-	case <-ctx.Done():
+	if fmt.Fprintln(os.Stderr, review.Summary(changes)); prompt.Yes(ctx, "Apply?") {
+		return changes, nil
 	}
 	report.Say("nothing was applied")
 	return nil, statusLeft

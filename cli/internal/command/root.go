@@ -39,14 +39,22 @@ func Root() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "quoll",
 		Short:         "Run a program in a VM of its own, with only the files, hosts and keys that you give it",
-		Example:       "  quoll run --share .:rw --allow example.com -- sh",
+		Example:       "  quoll agent claude\n  quoll run --share .:rw --allow example.com -- sh",
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	root.SetFlagErrorFunc(explainFlag)
 	root.AddCommand(runCommand(), createCommand(), startCommand(), stopCommand(), rmCommand(), updateCommand(), execCommand(), attachCommand(), cpCommand(),
-		allowCommand(), revokeCommand(), reviewDiffCommand(), applyCommand(), discardCommand(),
-		lsCommand(), inspectCommand(), logsCommand(), eventsCommand(), imageCommand(), volumeCommand(), kernelCommand(), secretCommand(),
-		serviceCommand(), policyCommand(), doctorCommand(), versionCommand())
+		agentCommand(), initCommand(), trustCommand(), mcpCommand(), allowCommand(), revokeCommand(), approveCommand(), reviewDiffCommand(), applyCommand(), discardCommand(),
+		snapshotCommand(), forkCommand(), lsCommand(), inspectCommand(), logsCommand(), eventsCommand(), imageCommand(), volumeCommand(), kernelCommand(), secretCommand(),
+		serviceCommand(), policyCommand(), doctorCommand(), selftestCommand(), versionCommand())
+	root.InitDefaultCompletionCmd()
+	root.InitDefaultHelpCmd()
+	completion, _, _ := root.Find([]string{"completion"}) // Both have just been added.
+	help, _, _ := root.Find([]string{"help"})
+	completion.Example, help.Example = "  source <(quoll completion bash)", "  quoll help agent"
+	for _, shell := range completion.Commands() {
+		shell.Example = fmt.Sprintf("  quoll completion %s >quoll.%[1]s", shell.Name())
+	}
 	completeNames(root)
 	return root
 }
@@ -84,9 +92,9 @@ func completeNames(root *cobra.Command) {
 		return names, cobra.ShellCompDirectiveNoFileComp
 	}
 	for _, cmd := range root.Commands() {
-		if strings.Contains(cmd.Use, " NAME") && cmd.Name() != "create" {
+		if strings.Contains(cmd.Use, " NAME") && cmd.CommandPath() != "quoll create" && cmd.Name() != "agent" {
 			cmd.ValidArgsFunction = vms
-		} else if cmd.Name() == "service" {
+		} else if cmd.Name() == "service" || cmd.Name() == "snapshot" {
 			completeNames(cmd)
 		}
 	}
@@ -132,6 +140,10 @@ func group(name, summary string, commands ...*cobra.Command) *cobra.Command {
 		return cmd.Help()
 	}}
 	cmd.AddCommand(commands...)
+	for _, one := range commands {
+		first, _, _ := strings.Cut(one.Example, "\n")
+		cmd.Example = strings.TrimPrefix(cmd.Example+"\n"+first, "\n")
+	}
 	return cmd
 }
 

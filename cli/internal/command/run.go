@@ -118,6 +118,10 @@ func (e *ephemeral) end() {
 	}
 }
 
+func writesVolume(s spec.Spec) bool {
+	return slices.ContainsFunc(s.Volumes, func(v spec.Volume) bool { return !v.ReadOnly })
+}
+
 // run always fails, with the command's status if all went well. The result is nil if the command never began.
 func run(home home, name string, record store.Record, f *flags, out *copiesOut) (*attach.Result, error) {
 	signals := attach.Signals()
@@ -137,7 +141,7 @@ func run(home home, name string, record store.Record, f *flags, out *copiesOut) 
 		Command: agent.Command{Args: e.Record.Args(), Folder: record.CommandFolder, Terminal: f.terminal()},
 		NoStdin: f.noStdin, Timeout: s.Timeout(), Signals: signals,
 	})
-	if !result.GivenUp && slices.ContainsFunc(s.Volumes, func(v spec.Volume) bool { return !v.ReadOnly }) {
+	if !result.GivenUp && writesVolume(s) {
 		defer e.shutDown(signals)
 	}
 	if err == nil && len(out.typed) > 0 {

@@ -68,7 +68,7 @@ func withService(act func(service.Service) error) func(*cobra.Command, []string)
 		if err = cmp.Or(err, installErr); err != nil {
 			return err
 		} else if record.Ephemeral {
-			return fmt.Errorf("%s lasts for one run\nhint: make a VM to keep with `quoll create`", args[0])
+			return errOneRun(args[0])
 		}
 		return act(service.Service{VM: args[0], Program: installation.Command(), Home: home.Home})
 	})
@@ -112,6 +112,7 @@ func serve(home home, name string) error {
 		return fmt.Errorf("cannot start %s: %w", name, err)
 	} else if !interrupted {
 		_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // Only systemd listens.
+		defer home.announceQuestions(vm, record, true)()
 		idle := make(chan struct{})
 		go func() { vm.AwaitIdle(); close(idle) }()
 		select {

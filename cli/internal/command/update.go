@@ -117,9 +117,9 @@ func describeUpdate(set *pflag.FlagSet) string {
 	return strings.Join(words, " ")
 }
 
-// update stores the record and then brings a running VM to it. If that fails, it puts both back.
-func update(home home, vm store.VM, old, next store.Record, note string) error {
-	bring := func(record store.Record, note string) (running bool, err error) {
+// bring stores the record and then brings a running VM to it. If that fails, it puts both back.
+func bring(home home, vm store.VM, old, next store.Record, note string) (running bool, _ error) {
+	to := func(record store.Record, note string) (running bool, err error) {
 		machine, err := home.machine(record)
 		if err == nil {
 			err = vm.Save(record)
@@ -129,17 +129,24 @@ func update(home home, vm store.VM, old, next store.Record, note string) error {
 		}
 		return client.IfRunning(vm, func(session store.Session) error { return machine.Bring(vm, session, note) })
 	}
-	running, err := bring(next, note)
+	running, err := to(next, note)
 	switch {
 	case err != nil && running:
-		if _, undoErr := bring(old, "undo a failed update"); undoErr != nil && !errors.Is(undoErr, boot.ErrOlder) {
-			return fmt.Errorf("%s may run with a part of the change: %w\nhint: stop it and start it again", vm.Name, err)
+		if _, undoErr := to(old, "undo a failed update"); undoErr != nil && !errors.Is(undoErr, boot.ErrOlder) {
+			return true, fmt.Errorf("%s may run with a part of the change: %w\nhint: stop it and start it again", vm.Name, err)
 		}
-		return fmt.Errorf("%s is as it was: %w", vm.Name, err)
-	case err != nil:
-		return err
-	case !running:
+		return true, fmt.Errorf("%s is as it was: %w", vm.Name, err)
+	case err == nil && !running:
 		home.note(vm.Name, next.ID, control.Event{Kind: control.EventChange, Reason: note})
+	}
+	return running, err
+}
+
+// update is bring, and says what must wait for a restart.
+func update(home home, vm store.VM, old, next store.Record, note string) error {
+	running, err := bring(home, vm, old, next, note)
+	if err != nil {
+		return err
 	}
 	waiting := pending(vm, next)
 	if running && (old.CommandTerminal != next.CommandTerminal || old.CommandStdin != next.CommandStdin) {

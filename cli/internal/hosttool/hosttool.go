@@ -41,6 +41,16 @@ func (p Projects) Path() []string {
 	})
 }
 
+// Find returns the path of a tool, or "".
+func (p Projects) Find(tool string) string {
+	for _, folder := range p.Path() {
+		if program, err := exec.LookPath(filepath.Join(folder, tool)); err == nil && p.Holding(program) == "" {
+			return program
+		}
+	}
+	return ""
+}
+
 // Ask runs a tool outside any project, and returns what it prints. One that is missing or fails prints nothing.
 func (p Projects) Ask(tool string, args ...string) string {
 	folders := p.Path()

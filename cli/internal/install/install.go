@@ -33,6 +33,9 @@ func Find() (Installation, error) {
 	return i, nil
 }
 
+// Prefix returns the folder that holds it all.
+func (i Installation) Prefix() string { return i.prefix }
+
 // Program returns the path of a daemon or helper.
 func (i Installation) Program(name string) string {
 	return filepath.Join(i.prefix, "libexec/quoll/quoll-"+name)

@@ -130,6 +130,7 @@ func TestCaps(t *testing.T) {
 
 func TestEverySettingThatGivesSomethingHasACap(t *testing.T) {
 	givesNothing := []string{"Process", "GitAuthor", "Hide", "Private", "SecretHeaders"} // The last only moves a key within requests to its origin.
+	givesNothing = append(givesNothing, "Ask", "AskSeconds", "Never")                    // It is an answer that gives, and each is held to the cap on grants.
 	for field := range reflect.TypeFor[spec.Spec]().Fields() {
 		assert.True(t, len(changes[field.Name].beyond) > 0 || slices.Contains(givesNothing, field.Name), "%s has no cap", field.Name)
 	}

@@ -39,7 +39,7 @@ func userConfig(path string) string {
 func (m Machine) settings(delimiters string, sections []string, paths ...string) (map[string]string, error) {
 	values := map[string]string{}
 	for _, path := range paths {
-		data, err := m.read(path)
+		data, err := m.Read(path)
 		if err != nil {
 			return nil, err
 		}
@@ -150,7 +150,7 @@ func (m Machine) cargo() (urls []string, _ error) {
 		Registries map[string]struct{ Index string }
 	}
 	for _, name := range []string{"config.toml", "config"} {
-		if data, err := m.read(filepath.Join(folder, name)); err != nil {
+		if data, err := m.Read(filepath.Join(folder, name)); err != nil {
 			return nil, err
 		} else if toml.Unmarshal([]byte(strings.TrimPrefix(string(data), "\uFEFF")), &config) != nil {
 			return nil, fmt.Errorf("%s is malformed", filepath.Join(folder, name))
@@ -187,7 +187,7 @@ func (m Machine) cargoCache(folder string, indexes []string, wantDefault bool) (
 			continue
 		}
 		var index struct{ DL string }
-		if data, err := m.read(path); err == nil && json.Unmarshal(data, &index) == nil {
+		if data, err := m.Read(path); err == nil && json.Unmarshal(data, &index) == nil {
 			urls = append(urls, index.DL)
 		}
 	}
@@ -209,7 +209,7 @@ func (m Machine) apt() (urls []string, _ error) {
 		if kind := filepath.Ext(path); kind != ".list" && kind != ".sources" {
 			continue
 		}
-		data, err := m.read(path)
+		data, err := m.Read(path)
 		if err != nil {
 			return nil, err
 		}
@@ -223,7 +223,7 @@ func (m Machine) apt() (urls []string, _ error) {
 	}
 	for _, text := range urls {
 		if list, ok := strings.CutPrefix(text, "mirror+file:"); ok {
-			data, err := m.read(m.system(list))
+			data, err := m.Read(m.system(list))
 			if err != nil {
 				return nil, err
 			}

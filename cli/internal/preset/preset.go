@@ -74,7 +74,7 @@ func (m Machine) Expand(text string) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	data, err := m.read(m.File)
+	data, err := m.Read(m.File)
 	if err != nil {
 		return Result{}, err
 	}
@@ -146,7 +146,7 @@ func (m Machine) addRegistries(into *Result, name string, find func(Machine) ([]
 		if err != nil || u.Scheme != "http" && u.Scheme != "https" {
 			continue // A folder, or a word such as "direct".
 		}
-		if addr, _ := netip.ParseAddr(u.Hostname()); addr.IsLoopback() || u.Hostname() == "localhost" {
+		if onLoopback(u) {
 			u.Host = strings.TrimSuffix("host:"+u.Port(), ":")
 		}
 		g, err := grant.Parse(u.Scheme + "://" + u.Host)
@@ -166,6 +166,26 @@ func (m Machine) addRegistries(into *Result, name string, find func(Machine) ([]
 		into.Pins = spec.Union(into.Pins, m.privatePins(ctx, origin)...)
 	}
 	return nil
+}
+
+func onLoopback(u *url.URL) bool {
+	addr, _ := netip.ParseAddr(u.Hostname())
+	return addr.IsLoopback() || u.Hostname() == "localhost"
+}
+
+// NPMRegistry returns the URL at which a guest with @npm finds the user's registry, with no password in it, or "".
+func (m Machine) NPMRegistry() string {
+	urls, _ := m.npm() // Expand says why not.
+	if len(urls) == 0 {
+		return ""
+	}
+	u, err := url.Parse(urls[0])
+	if err != nil {
+		return ""
+	} else if onLoopback(u) {
+		u.Host = strings.TrimSuffix(grant.HostName+":"+u.Port(), ":")
+	}
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
 }
 
 // privatePins makes a company's mirror reachable, since a name alone never leads to a private address.
@@ -189,8 +209,8 @@ func (m Machine) privatePins(ctx context.Context, origin string) (pins []string)
 	return pins
 }
 
-// read returns nothing for a file that does not exist.
-func (m Machine) read(path string) ([]byte, error) {
+// Read returns nothing for a file that does not exist, and refuses one that a guest could have written.
+func (m Machine) Read(path string) ([]byte, error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil

@@ -60,6 +60,8 @@ type Layer struct {
 	Timeout    Value    `toml:"timeout"`
 	Entrypoint *string  `toml:"entrypoint"`
 	Volume     []string `toml:"volume"`
+	Ask        *bool    `toml:"ask"`
+	AskTimeout Value    `toml:"ask-timeout"`
 
 	// Only a file has these.
 	HTTP          []RuleTable         `toml:"http"`
@@ -74,6 +76,11 @@ func ReadFile(name string) (Layer, error) {
 	if err != nil {
 		return Layer{}, fmt.Errorf("cannot read the settings: %w", err)
 	}
+	return ParseFile(name, data)
+}
+
+// ParseFile is ReadFile, for what has been read already.
+func ParseFile(name string, data []byte) (Layer, error) {
 	layer := Layer{Version: fileVersion}
 	file, err := tomlfile.Decode(name, data, &layer)
 	if err != nil {
@@ -99,14 +106,14 @@ func (s Spec) With(layers ...Layer) (Spec, error) {
 			return Spec{}, err
 		}
 	}
-	return s, s.check()
+	return s, s.Check()
 }
 
 func (l Layer) apply(s *Spec) error {
 	if len(l.Command) > 0 {
 		s.Command = l.Command
 	}
-	s.Entrypoint = cmp.Or(l.Entrypoint, s.Entrypoint)
+	s.Entrypoint, s.Ask = cmp.Or(l.Entrypoint, s.Entrypoint), *cmp.Or(l.Ask, &s.Ask)
 	for _, err := range []error{
 		set(l, "image", l.Image, &s.Image, func(name string) (string, error) { return name, CheckImageName(name) }),
 		set(l, "cpus", l.CPUs.Text, &s.CPUs, ParseCPUs),
@@ -117,6 +124,7 @@ func (l Layer) apply(s *Spec) error {
 		set(l, "user", l.User.Text, &s.User, func(user string) (string, error) { return user, nil }),
 		set(l, "workdir", l.Workdir, &s.Workdir, guestPath),
 		set(l, "timeout", l.Timeout.Text, &s.TimeoutSeconds, parseTimeout),
+		set(l, "ask-timeout", l.AskTimeout.Text, &s.AskSeconds, parseAskTimeout),
 		add(l, "share", l.Share, &s.Shares, l.parseShare),
 		add(l, "volume", l.Volume, &s.Volumes, parseVolume),
 		add(l, "hide", l.Hide, &s.Hide, parseGlob),

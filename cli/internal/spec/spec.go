@@ -42,6 +42,11 @@ type Spec struct {
 	GitAuthor     Author         `json:"git_author"`
 
 	Volumes []Volume `json:"volumes"`
+
+	// With Ask, a connection that has no grant is held, unless its grant is among the Never.
+	Ask        bool     `json:"ask"`
+	AskSeconds float64  `json:"ask_seconds,omitempty"`
+	Never      []string `json:"never"`
 }
 
 // A Process is how to run a command.
@@ -105,7 +110,7 @@ type CA struct {
 func (s *Spec) FillLists() {
 	s.Shares, s.Publish, s.Secrets, s.CAs, s.Volumes = own(s.Shares), own(s.Publish), own(s.Secrets), own(s.CAs), own(s.Volumes)
 	s.SecretHeaders, s.HTTP, s.Git = own(s.SecretHeaders), own(s.HTTP), own(s.Git)
-	for _, list := range []*[]string{&s.Allow, &s.Resolve, &s.Hide, &s.Private, &s.Unprotect, &s.Command, &s.Env} {
+	for _, list := range []*[]string{&s.Allow, &s.Resolve, &s.Hide, &s.Private, &s.Unprotect, &s.Command, &s.Env, &s.Never} {
 		*list = own(*list)
 	}
 }
@@ -157,8 +162,8 @@ func Within(folder, path string) (string, bool) {
 	return rest, err == nil && filepath.IsLocal(rest)
 }
 
-// check finds settings that are each fine, but not together.
-func (s Spec) check() error {
+// Check finds settings that are each fine, but not together.
+func (s Spec) Check() error {
 	if len(s.Shares) > files.MaxShares {
 		return fmt.Errorf("a VM can have at most %d shares; share a folder that holds several", files.MaxShares)
 	}
@@ -206,6 +211,11 @@ func CheckVMName(name string) error {
 // CheckVolumeName refuses what cannot name a volume.
 func CheckVolumeName(name string) error {
 	return checkName(vmName, name, "cannot name a volume: start with a letter or digit, and use up to 63 of those, '_', '.' and '-'")
+}
+
+// CheckSnapshotName refuses what cannot name a snapshot.
+func CheckSnapshotName(name string) error {
+	return checkName(vmName, name, "cannot name a snapshot: start with a letter or digit, and use up to 63 of those, '_', '.' and '-'")
 }
 
 // CheckImageName refuses what cannot name an image.

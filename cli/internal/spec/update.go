@@ -31,11 +31,16 @@ func (s Spec) Updated(r Removals, layers ...Layer) (Spec, error) {
 	if err != nil {
 		return s, err
 	}
+	return s.without(added).With(layers...)
+}
+
+// without drops the items whose places those of added take.
+func (s Spec) without(added Spec) Spec {
 	s.Shares = displace(s.Shares, added.Shares, func(s Share) string { return s.Guest })
 	s.Volumes = displace(s.Volumes, added.Volumes, func(v Volume) string { return v.Name })
 	s.Env = displace(s.Env, added.Env, func(v string) string { name, _, _ := strings.Cut(v, "="); return name })
 	s.HTTP = displace(s.HTTP, added.HTTP, func(r Rule) string { return fmt.Sprint(r.Origin, r.Methods, r.Paths) })
-	return s.With(layers...)
+	return s
 }
 
 func displace[T any](old, added []T, key func(T) string) []T {
@@ -95,15 +100,7 @@ func (s Spec) Beyond(old, base Spec) Spec {
 		now, before := reflect.ValueOf(s).FieldByIndex(field.Index), reflect.ValueOf(old).FieldByIndex(field.Index)
 		switch into := reflect.ValueOf(&base).Elem().FieldByIndex(field.Index); {
 		case field.Type.Kind() == reflect.Slice:
-			for _, item := range now.Seq2() {
-				known := false
-				for _, had := range before.Seq2() {
-					known = known || same(item, had)
-				}
-				if !known {
-					into.Set(reflect.Append(into, item))
-				}
-			}
+			into.Set(reflect.AppendSlice(into, lacking(now, before)))
 		case !field.Anonymous && !same(now, before):
 			into.Set(now)
 		}
@@ -117,6 +114,7 @@ func same(a, b reflect.Value) bool { return reflect.DeepEqual(a.Interface(), b.I
 func (s Spec) WithLive(stored Spec) Spec {
 	s.Allow, s.Resolve, s.Publish = stored.Allow, stored.Resolve, stored.Publish
 	s.Secrets, s.SecretHeaders, s.HTTP, s.Git, s.GitAuthor = stored.Secrets, stored.SecretHeaders, stored.HTTP, stored.Git, stored.GitAuthor
+	s.Ask, s.AskSeconds, s.Never = stored.Ask, stored.AskSeconds, stored.Never
 	return s
 }
 

@@ -1,10 +1,12 @@
 package spec
 
 import (
+	"cmp"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path"
 	"path/filepath"
@@ -47,6 +49,25 @@ func parseTimeout(text string) (float64, error) {
 		return 0, fmt.Errorf("give seconds, or a time such as 90s, 10m or 1h30m, not %q", text)
 	}
 	return timeout.Seconds(), nil
+}
+
+// Linux gives up on a connection after a little more than maxPatience.
+const defaultPatience, maxPatience = time.Minute, 2 * time.Minute
+
+func parseAskTimeout(text string) (float64, error) {
+	seconds, err := parseTimeout(text)
+	if err == nil && (seconds < 1 || seconds > maxPatience.Seconds()) {
+		err = fmt.Errorf("give from 1 to %g seconds, since the guest waits no longer for a connection, not %q", maxPatience.Seconds(), text)
+	}
+	return seconds, err
+}
+
+// Patience is how long a connection that has no grant is held.
+func (s Spec) Patience() time.Duration {
+	if !s.Ask {
+		return 0
+	}
+	return cmp.Or(time.Duration(s.AskSeconds*float64(time.Second)), defaultPatience)
 }
 
 // Timeout is zero if there is none.
@@ -116,6 +137,14 @@ func (l Layer) parseShare(text string) (share Share, err error) {
 	return share, err
 }
 
+// InPlace shares a folder, whose path has no link in it, at the same path.
+func InPlace(folder, mode string) (Share, error) {
+	if reserved(folder) {
+		return Share{}, fmt.Errorf("the guest needs %s for itself", folder)
+	}
+	return Share{folder, folder, mode}, nil
+}
+
 // reserved reports whether nothing may be mounted at a clean path in the guest.
 func reserved(guest string) bool {
 	top, _, _ := strings.Cut(guest[1:], "/")
@@ -137,7 +166,13 @@ func (l Layer) ReadCA(text string) (ca CA, err error) {
 	if ca.File, err = l.hostPath(text); err != nil {
 		return ca, err
 	}
-	data, err := os.ReadFile(ca.File)
+	const most = 8 << 20 // A project's file may name one that never ends.
+	file, err := os.Open(ca.File)
+	if err != nil {
+		return ca, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, most))
 	if err != nil {
 		return ca, err
 	}

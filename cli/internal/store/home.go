@@ -64,12 +64,13 @@ func (h *Home) vms() string      { return filepath.Join(h.data, "vms") }
 func (h *Home) images() string   { return filepath.Join(h.data, "images") }
 func (h *Home) disks() string    { return filepath.Join(h.data, "images", "disks") }
 func (h *Home) volumes() string  { return filepath.Join(h.data, "volumes") }
+func (h *Home) trusted() string  { return filepath.Join(h.data, "trusted") }
 func (h *Home) secrets() string  { return filepath.Join(h.data, "secrets") }
 func (h *Home) journals() string { return filepath.Join(h.state, "journals") }
 
 // Folders lists what no guest may ever see.
 func (h *Home) Folders() []string {
-	return []string{h.vms(), h.images(), h.volumes(), h.secrets(), h.reviews(), h.journals()}
+	return []string{h.vms(), h.images(), h.volumes(), h.secrets(), h.reviews(), h.templates(), h.trusted(), h.journals()}
 }
 
 // DataFolder holds all those but the last.

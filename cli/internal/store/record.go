@@ -23,6 +23,8 @@ type Record struct {
 	// It is empty if the VM lasts for one run and uses the installation's base image.
 	ImageDigest string `json:"image_digest"`
 
+	// Ancestor is the id of the first VM in a line of forks. The guest may have saved its placeholders.
+	Ancestor string `json:"ancestor,omitempty"`
 	// How the VM's own command runs.
 	CommandFolder   string `json:"command_folder"`
 	CommandTerminal bool   `json:"command_terminal"`
@@ -31,6 +33,8 @@ type Record struct {
 	ImageConfig ImageConfig `json:"image_config,omitzero"`
 
 	Settings spec.Spec `json:"settings"`
+
+	Agent *Agent `json:"agent,omitempty"`
 }
 
 // User is who a command runs as unless it says otherwise.

@@ -33,6 +33,8 @@ type Session struct {
 	// Hypervisor is its program, and Files are those that it was given.
 	Hypervisor string   `json:"hypervisor"`
 	Files      []string `json:"files"`
+	// Warm says that the guest was restored from a template.
+	Warm bool `json:"warm"`
 }
 
 func (v VM) sessionPath() string { return filepath.Join(v.Folder, "session.json") }

@@ -99,6 +99,12 @@ func (v VM) AwaitTurn() (*os.File, error) {
 	return lock(filepath.Join(v.Folder, "update.lock"), os.O_RDONLY|os.O_CREATE, syscall.LOCK_EX, patience)
 }
 
+// TakeVoice returns nil unless the caller is the only one to notify the user about the VM, until the file is closed.
+func (v VM) TakeVoice() *os.File {
+	file, _ := lock(filepath.Join(v.Folder, "notify.lock"), os.O_RDONLY|os.O_CREATE, syscall.LOCK_EX, 0)
+	return file
+}
+
 // disposable reports whether the folder is that of a `quoll run`, or what is left of one.
 // One that holds a disk never is.
 func (v VM) disposable() bool {
@@ -111,6 +117,9 @@ func (v VM) disposable() bool {
 
 // Supervised reports whether the VM has a supervisor, or is about to.
 func (v VM) Supervised() bool { return locked(v.Folder) }
+
+// Preparing reports whether the command that starts the VM has other work to do before it starts a supervisor.
+func (v VM) Preparing() bool { return locked(filepath.Join(v.Folder, preparingName)) }
 
 // InUse reports whether any process still holds the VM.
 func (v VM) InUse() bool { return v.Supervised() || locked(v.DiskPath()) }
@@ -170,12 +179,17 @@ func (h *Home) Create(name string, record Record, format func(path string) error
 	}
 	record.Version = record.needs()
 	if err := claim.publish(record, h.at(name)); errors.Is(err, os.ErrExist) {
-		return nil, fmt.Errorf("there is a VM named %s already\nhint: choose another name, or remove it with `quoll rm %[1]s`", name)
+		return nil, NameTaken(name)
 	} else if err != nil {
 		return nil, err
 	}
 	claim.VM = h.at(name)
 	return claim, nil
+}
+
+// NameTaken is the error for a VM that cannot be made under that name.
+func NameTaken(name string) error {
+	return fmt.Errorf("there is a VM named %s already\nhint: choose another name, or remove it with `quoll rm %[1]s`", name)
 }
 
 func newDisk(folder string, bytes int64, format func(path string) error) (*os.File, error) {
@@ -234,6 +248,14 @@ func (v VM) OpenDiskPath(record Record) string {
 		return filepath.Join(v.Folder, passingDiskName)
 	}
 	return v.DiskPath()
+}
+
+const preparingName = "preparing.lock"
+
+// Prepare makes Preparing true until the file is closed. If it cannot, the VM only seems unresponsive meanwhile.
+func (c *Claim) Prepare() *os.File {
+	file, _ := lock(filepath.Join(c.Folder, preparingName), os.O_RDONLY|os.O_CREATE, syscall.LOCK_EX, time.Second)
+	return file
 }
 
 // UnnameDisk does nothing to a kept VM.

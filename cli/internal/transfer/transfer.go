@@ -14,7 +14,6 @@ import (
 
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
-	"quoll/cli/internal/client"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/schemas/agent"
@@ -42,14 +41,9 @@ type Copier struct {
 
 // inGuest runs the guest's agent, and fails with what that has said.
 func (c Copier) inGuest(ctx context.Context, streams attach.Streams, said *remarks, args ...string) error {
-	conn, err := client.Exec(c.VM)
-	if err != nil {
-		return fmt.Errorf("cannot reach %s: %w", c.VM.Name, err)
-	}
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	streams.Err = said
 	command := agent.Command{Args: append([]string{"/proc/1/exe"}, args...), User: "0"}
-	result, err := attach.Session{Command: command, NoStdin: streams.In == nil, Streams: &streams}.Run(conn)
+	result, err := attach.Capture(ctx, c.VM, attach.Session{Command: command, Streams: &streams})
 	if err == nil && result.Status != 0 {
 		return errors.New(cmp.Or(strings.TrimSpace(said.String()), result.Message, fmt.Sprint("the guest ended the copy with status ", result.Status)))
 	}

@@ -1,0 +1,162 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quoll/cli/internal/agents"
+	"quoll/cli/internal/attach"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/spec"
+	"quoll/cli/internal/store"
+	"quoll/schemas/agent"
+)
+
+// An agentRun is one use of `quoll agent`.
+type agentRun struct {
+	flags
+	name                 string
+	review, tokenInGuest *bool // nil leaves it as the VM has it
+
+	home    home
+	preset  agents.Preset
+	folder  string
+	timeout time.Duration
+	// typed is what the flags alone set.
+	typed spec.Spec
+}
+
+func agentCommand() *cobra.Command {
+	var a agentRun
+	cmd := &cobra.Command{
+		Use: "agent PRESET [--name NAME] [--review] [FLAGS] [-- ARGS...]", DisableFlagsInUseLine: true,
+		Short: "Run claude, codex or gemini on this folder, in a VM that reaches only the agent's API",
+		Long: "Run claude, codex or gemini on this folder, in a VM that reaches only the agent's API.\n" +
+			"The VM keeps the agent's settings and history, and your flags. Run this here again to return to it.",
+		Example: "  quoll agent claude\n  quoll agent codex --review --allow @npm --ask\n  quoll agent claude --name tests -- -p 'make the tests pass'",
+	}
+	cmd.Flags().StringVar(&a.name, "name", "", "use the VM `NAME`, so that a second agent has its own")
+	cmd.Flags().BoolFunc("review", "hold the agent's changes until you run quoll apply; --review=false ends that", setBool(&a.review))
+	cmd.Flags().BoolFunc("token-in-guest", "let the agent log in by itself, which leaves a real token in the VM for it to read", setBool(&a.tokenInGuest))
+	a.addVM(cmd)
+	cmd.Flags().Lookup("image").Usage = "boot your own `IMAGE`, which has the agent in it"
+	cmd.Flags().Lookup("entrypoint").Hidden = true
+	cmd.RunE = withHome(func(home home, cmd *cobra.Command, args []string) (err error) {
+		if dash := cmd.ArgsLenAtDash(); len(args) == 0 || dash == 0 {
+			return fmt.Errorf("usage: %s\nhint: try `quoll agent claude`", cmd.UseLine())
+		} else if len(args) > 1 && dash != 1 {
+			return fmt.Errorf("unexpected argument %q\nhint: put -- before what is for the agent", args[1])
+		} else if a.Entrypoint != nil {
+			return errors.New("an agent's preset says what to run\nhint: define your own in " + home.ConfigPath("agents.toml"))
+		}
+		a.home = home
+		if err := a.findFolder(); err != nil {
+			return err
+		}
+		own, err := home.presets(spec.Spec{}).Read(home.ConfigPath("agents.toml"))
+		if err == nil {
+			a.preset, err = agents.Find(args[0], home.ConfigPath("agents.toml"), own)
+		}
+		if err != nil {
+			return err
+		}
+		return a.run(args[1:])
+	})
+	return cmd
+}
+
+func (a *agentRun) findFolder() (err error) {
+	if a.folder, err = realFolder(); err != nil {
+		return err
+	}
+	userHome, _ := filepath.EvalSymlinks(os.Getenv("HOME"))
+	if _, above := spec.Within(a.folder, userHome); above || a.folder == "/" {
+		return fmt.Errorf("the agent would get all of %s, with your keys and settings\nhint: change to a project's folder first", a.folder)
+	}
+	return nil
+}
+
+func (a *agentRun) run(args []string) error {
+	signals := attach.Signals()
+	var vm store.VM
+	var seat store.Seat
+	var record store.Record
+	var begin store.Cursor
+	err := interruptible(signals, func(ctx context.Context) (err error) {
+		if vm, record, err = a.settle(ctx); err != nil {
+			return err
+		}
+		a.sayReach(vm.Name, record)
+		begin = a.home.Journal(vm.Name).End()
+		seat, err = a.enter(ctx, vm, record)
+		return err
+	})
+	if err != nil {
+		if seat != (store.Seat{}) {
+			a.leave(vm, seat)
+		}
+		return err
+	}
+	sayChanges := a.watchChanges(vm.Name, record.Settings)
+	command := agent.Command{Args: a.preset.Command(args), Folder: startingFolder(record.Settings), Terminal: a.terminal(), Env: terminalKind()}
+	result, err := runIn(a.home, vm, attach.Session{Command: command, NoStdin: a.noStdin, Timeout: a.timeout, Signals: signals})
+	a.leave(vm, seat)
+	sayChanges()
+	lines, _ := a.home.Journal(vm.Name).Read(&begin) // The agent's own status matters more.
+	reportBlocked(lines)
+	return statusOf(result, err)
+}
+
+// terminalKind lets the agent draw in all the colours that the terminal has.
+func terminalKind() []string {
+	if value := os.Getenv("COLORTERM"); value == "truecolor" || value == "24bit" {
+		return []string{"COLORTERM=" + value}
+	}
+	return nil
+}
+
+// enter returns when the VM runs with its stored settings, and never with wider ones that it had.
+func (a *agentRun) enter(ctx context.Context, vm store.VM, record store.Record) (store.Seat, error) {
+	turn, err := vm.AwaitTurn()
+	if err != nil {
+		return store.Seat{}, err
+	}
+	defer turn.Close()
+	if waiting := pending(vm, record); len(waiting) > 0 && vm.Attended() {
+		return store.Seat{}, errAttended(vm.Name, waiting)
+	}
+	seat, err := vm.TakeSeat(!vm.Supervised())
+	if waiting := pending(vm, record); err == nil && len(waiting) > 0 {
+		report.Say(fmt.Sprintf("restarting %s for: %s", vm.Name, strings.Join(waiting, ", ")))
+		err = stop(a.home, vm, false)
+	}
+	if err == nil {
+		err = start(ctx, a.home, vm, record)
+	}
+	if err != nil {
+		err = fmt.Errorf("cannot start %s: %w", vm.Name, err)
+	}
+	return seat, err
+}
+
+func errAttended(name string, waiting []string) error {
+	return fmt.Errorf("an agent is at work in %s, which would need a restart for: %s\nhint: end that one first, or give this one its own VM with --name", name, strings.Join(waiting, ", "))
+}
+
+// leave stops a VM that was started for agents, once the last has left.
+func (a *agentRun) leave(vm store.VM, seat store.Seat) {
+	turn, _ := vm.AwaitTurn() // The VM may have been removed.
+	defer turn.Close()
+	if seat.Leave() {
+		if err := stop(a.home, vm, false); err != nil {
+			report.Say("warning: " + err.Error())
+		}
+	}
+}

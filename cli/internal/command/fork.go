@@ -1,0 +1,88 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/spec"
+	"quoll/cli/internal/store"
+	"quoll/schemas/control"
+)
+
+func forkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "fork NAME NEW", Args: takes(2, 2), Example: "  quoll fork dev second-try && quoll start second-try",
+		Short: "Make a VM with a copy of another's disk and settings, also while that runs",
+	}
+	from := cmd.Flags().String("snapshot", "", "copy the disk of this `SNAPSHOT` instead")
+	cmd.RunE = withKeptVM(func(ctx context.Context, home home, vm store.VM, record store.Record, args []string) error {
+		name, fill := args[0], diskNow(ctx, vm)
+		if *from != "" {
+			snapshot, err := vm.Snapshot(*from)
+			if fill = store.CopyOf(ctx, snapshot.DiskPath); err != nil {
+				return err
+			}
+		}
+		record, remarks := forked(record)
+		if err := cmp.Or(home.checkName(name), home.checkUsable(record.Settings)); err != nil {
+			return err
+		}
+		disks := home.Disks() // The image must stay, even if the first VM is removed meanwhile.
+		defer disks.Close()
+		if err := disks.Hold(); err != nil {
+			return err
+		}
+		claim, err := home.Create(name, record, func(path string) error {
+			disk, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
+			if err != nil {
+				return err
+			}
+			return cmp.Or(fill(disk), disk.Close())
+		})
+		if err != nil {
+			return err
+		}
+		claim.Release()
+		home.note(name, record.ID, control.Event{Kind: control.EventChange, Reason: strings.TrimSpace("fork " + vm.Name + " " + *from)})
+		for _, remark := range remarks {
+			report.Say(remark)
+		}
+		return nil
+	})
+	return cmd
+}
+
+// forked gives up what two VMs cannot both have, and says so.
+func forked(record store.Record) (_ store.Record, remarks []string) {
+	record.Ancestor, record.ID, record.Created = cmp.Or(record.Ancestor, record.ID), newID(), time.Now().UTC()
+	s := &record.Settings
+	for i, port := range s.Publish {
+		if port.Host != 0 {
+			s.Publish[i].Host = 0
+			remarks = append(remarks, fmt.Sprintf("the fork publishes its port %d at one that it picks when it starts", port.Guest))
+		}
+	}
+	s.Publish = spec.Union([]spec.Port{}, s.Publish...)
+	s.Volumes = slices.DeleteFunc(s.Volumes, func(v spec.Volume) bool {
+		if !v.ReadOnly {
+			remarks = append(remarks, fmt.Sprintf("the fork lacks the volume %s, which can have only one writer", v.Name))
+		}
+		return !v.ReadOnly
+	})
+	for _, share := range s.Shares {
+		if share.Writable() {
+			remarks = append(remarks, fmt.Sprintf("warning: both VMs write in %s\nhint: to keep their work apart, share it in review mode", share.Host))
+		} else if share.Mode == spec.Review {
+			remarks = append(remarks, fmt.Sprintf("the fork starts with no changes to %s", share.Host))
+		}
+	}
+	return record, remarks
+}

@@ -1,0 +1,99 @@
+package command
+
+import (
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quoll/cli/internal/attach"
+	"quoll/cli/internal/mcpserver"
+	"quoll/cli/internal/spec"
+	"quoll/cli/internal/store"
+	"quoll/cli/internal/transfer"
+)
+
+// longestCommand is how long a command may run for an MCP client, unless --timeout says otherwise.
+const longestCommand = time.Hour
+
+func mcpCommand() *cobra.Command {
+	var f flags
+	var limits copyLimits
+	cmd := &cobra.Command{
+		Use: "mcp [FLAGS]", DisableFlagsInUseLine: true, Args: takes(0, 0), Short: "Offer sandboxes to an agent on the host, as an MCP server on stdio",
+		Long:    "Offer sandboxes to an agent on the host, as an MCP server on stdio.\nEach sandbox gets these flags, and the agent can add nothing to them.",
+		Example: "  claude mcp add quoll -- quoll mcp --image node:22 --allow @npm --files ./exchange",
+	}
+	files := cmd.Flags().String("files", "", "let the agent copy to and from `FOLDER`, and no other of the host's")
+	f.addVM(cmd)
+	limits.add(cmd)
+	cmd.RunE = withHome(func(home home, _ *cobra.Command, _ []string) error {
+		// The settings are resolved once, so a sandbox that changes a file which they came from gains nothing.
+		record, err := f.record(home, nil)
+		if err != nil {
+			return err
+		}
+		reach := record.Settings
+		if *files != "" {
+			folder, err := spec.Layer{Share: []string{*files + ":/files:rw"}}.Part()
+			if err != nil {
+				return fmt.Errorf("--files: %w", errors.Unwrap(err))
+			}
+			*files, reach.Shares = folder.Shares[0].Host, slices.Concat(reach.Shares, folder.Shares)
+		}
+		copier, err := limits.copier(home, record.Settings)
+		if err := cmp.Or(err, home.checkUsable(reach)); err != nil {
+			return err
+		}
+		shown := record.Settings
+		shown.Env = nil // Their values may be the user's.
+		server := &mcpserver.Server{
+			Version: release, Reach: shown.Lines(), Files: *files, Timeout: cmp.Or(record.Settings.Timeout(), longestCommand),
+			Start: func(ctx context.Context) (mcpserver.Sandbox, error) { return startSandbox(ctx, home, record, copier) },
+		}
+		return interruptible(attach.Signals(), func(ctx context.Context) error { return server.Run(ctx, &mcp.StdioTransport{}) })
+	})
+	return cmd
+}
+
+func startSandbox(ctx context.Context, home home, record store.Record, copier transfer.Copier) (_ mcpserver.Sandbox, err error) {
+	record.ID, record.Created, record.Ephemeral = newID(), time.Now().UTC(), true
+	name, e := "mcp-"+record.ID[:8], &ephemeral{}
+	if e.Machine, err = create(ctx, home, name, record); err == nil {
+		err = e.start(ctx)
+	}
+	if err != nil {
+		e.end()
+		return mcpserver.Sandbox{}, err
+	}
+	copier.VM, copier.Owner = e.Claim.VM, e.Record.User()
+	silence := home.announceQuestions(copier.VM, record, true)
+	var reading sync.Mutex
+	var cursor store.Cursor
+	return mcpserver.Sandbox{
+		Copier: copier, Folder: record.CommandFolder,
+		Copied: func(source, destination string, err error) error {
+			return home.copied(name, record.ID, source, destination, err)
+		},
+		Blocked: func() []string {
+			reading.Lock()
+			defer reading.Unlock()
+			lines, _ := home.Journal(name).Read(&cursor) // The command's own result matters more.
+			return blockedNotes(lines)
+		},
+		End: func() {
+			if silence(); writesVolume(record.Settings) {
+				e.shutDown(nil)
+			}
+			e.end()
+			home.reportReview(name)
+		},
+	}, nil
+}

@@ -1,0 +1,147 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quoll/cli/internal/attach"
+	"quoll/cli/internal/boot"
+	"quoll/cli/internal/client"
+	"quoll/cli/internal/spec"
+	"quoll/cli/internal/store"
+	"quoll/schemas/control"
+)
+
+func snapshotCommand() *cobra.Command {
+	create := &cobra.Command{
+		Use: "create NAME [SNAPSHOT]", Args: takes(1, 2), Example: "  quoll snapshot create dev before-upgrade",
+		Short: "Keep a copy of a VM's disk as it is now, also while it runs, and print the snapshot's name",
+		RunE: withKeptVM(func(ctx context.Context, home home, vm store.VM, record store.Record, args []string) error {
+			name, err := vm.AddSnapshot(strings.Join(args, ""), diskNow(ctx, vm))
+			if err == nil {
+				home.note(vm.Name, record.ID, control.Event{Kind: control.EventChange, Reason: "snapshot create " + name})
+				_, err = fmt.Println(name)
+			}
+			return err
+		}),
+	}
+	ls := &cobra.Command{Use: "ls [NAME]", Short: "List the snapshots of one VM, or of all", Example: "  quoll snapshot ls dev", Args: takes(0, 1)}
+	asJSON := jsonFlag(ls)
+	ls.RunE = withHome(func(home home, _ *cobra.Command, args []string) error { return listSnapshots(home, args, *asJSON) })
+	restore := &cobra.Command{
+		Use: "restore NAME SNAPSHOT", Args: takes(2, 2), Example: "  quoll snapshot restore dev before-upgrade",
+		Short: "Put a VM's disk back as it was, losing what has been written since; a VM that runs is restarted", RunE: withKeptVM(restoreSnapshot),
+	}
+	rm := &cobra.Command{
+		Use: "rm NAME SNAPSHOT...", Short: "Remove snapshots", Example: "  quoll snapshot rm dev before-upgrade", Args: takes(2, -1),
+		RunE: withKeptVM(func(_ context.Context, _ home, vm store.VM, _ store.Record, names []string) (err error) {
+			for _, name := range names {
+				err = errors.Join(err, vm.RemoveSnapshot(name))
+			}
+			return err
+		}),
+	}
+	return group("snapshot", "Keep copies of a VM's disk, and go back to them", create, ls, restore, rm)
+}
+
+// withKeptVM gives act the VM that the first argument names, with its turn taken, and the other arguments.
+func withKeptVM(act func(context.Context, home, store.VM, store.Record, []string) error) func(*cobra.Command, []string) error {
+	return withHome(func(home home, _ *cobra.Command, args []string) error {
+		vm, err := home.VM(args[0])
+		if err != nil {
+			return err
+		}
+		turn, record, err := takeTurn(vm)
+		if err != nil {
+			return err
+		}
+		defer turn.Close()
+		if record.Ephemeral {
+			return errOneRun(vm.Name)
+		}
+		return interruptible(attach.Signals(), func(ctx context.Context) error { return act(ctx, home, vm, record, args[1:]) })
+	})
+}
+
+func errOneRun(name string) error {
+	return fmt.Errorf("%s lasts for one run\nhint: make a VM to keep with `quoll create`", name)
+}
+
+// diskNow copies a VM's disk, which a guest that runs is asked to freeze meanwhile.
+func diskNow(ctx context.Context, vm store.VM) store.Filler {
+	return func(disk *os.File) error {
+		fill := store.CopyOf(ctx, vm.DiskPath())
+		running, err := client.IfRunning(vm, func(store.Session) error {
+			frozen, err := client.Freeze(ctx, vm)
+			if errors.Is(err, client.ErrUnknownErrand) {
+				return boot.ErrOlder
+			} else if err != nil {
+				return fmt.Errorf("the guest did not freeze its disk: %w\nhint: stop it first", err)
+			}
+			defer frozen.Close()
+			return fill(disk)
+		})
+		if running {
+			return err
+		}
+		return cmp.Or(disk.Truncate(0), fill(disk)) // It may have stopped in the middle of a copy.
+	}
+}
+
+func restoreSnapshot(ctx context.Context, home home, vm store.VM, record store.Record, args []string) error {
+	snapshot, err := vm.Snapshot(args[0])
+	if err != nil {
+		return err
+	}
+	running := vm.Supervised()
+	if err := stop(home, vm, false); err != nil {
+		return err
+	}
+	claim, err := vm.Claim(client.StopTime)
+	if err != nil {
+		return err
+	}
+	err = claim.ReplaceDisk(store.CopyOf(ctx, snapshot.DiskPath))
+	if claim.Release(); err == nil {
+		home.note(vm.Name, record.ID, control.Event{Kind: control.EventChange, Reason: "snapshot restore " + snapshot.Name})
+	}
+	if running {
+		err = errors.Join(err, start(ctx, home, vm, record))
+	}
+	return err
+}
+
+func listSnapshots(home home, names []string, asJSON bool) error {
+	type listed struct {
+		VM        string    `json:"vm"`
+		Name      string    `json:"name"`
+		Created   time.Time `json:"created"`
+		UsedBytes int64     `json:"used_bytes"`
+	}
+	vms, err := home.VMs()
+	if len(names) > 0 {
+		vms = make([]store.VM, 1)
+		vms[0], err = home.VM(names[0])
+	}
+	if err != nil {
+		return err
+	}
+	var list []listed
+	rows := [][]string{{"VM", "SNAPSHOT", "CREATED", "USED"}}
+	for _, vm := range vms {
+		snapshots, unreadable := vm.Snapshots()
+		err = errors.Join(err, unreadable)
+		for _, s := range snapshots {
+			used := store.Used(s.DiskPath)
+			list, rows = append(list, listed{vm.Name, s.Name, s.Created, used}), append(rows, []string{vm.Name, s.Name, when(s.Created), spec.Size(used)})
+		}
+	}
+	return printList(asJSON, list, rows, err)
+}
