@@ -1,19 +1,16 @@
 package main
 
 import (
-	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
-	"gvisor.dev/gvisor/pkg/tcpip"
-	"gvisor.dev/gvisor/pkg/tcpip/header"
 
+	"quoll/e2e/internal/frames"
 	"quoll/schemas/agent"
 )
 
@@ -23,7 +20,7 @@ const sourcePort = 4000
 // one made in the same way. Each datagram says which it is.
 func forge(args []string) error {
 	to := netip.MustParseAddrPort(args[0])
-	nic, err := guestNIC()
+	nic, err := frames.GuestNIC()
 	if err != nil {
 		return err
 	}
@@ -35,21 +32,20 @@ func forge(args []string) error {
 	if err != nil {
 		return err
 	}
-	advertisement := header.IPv6(make([]byte, header.IPv6MinimumSize+16))
-	advertisement.Encode(&header.IPv6Fields{
-		PayloadLength: 16, TransportProtocol: header.ICMPv6ProtocolNumber, HopLimit: 255,
-		SrcAddr: address(agent.GuestAddress6), DstAddr: header.IPv6AllNodesMulticastAddress,
-	})
-	advertisement.Payload()[0] = byte(header.ICMPv6RouterAdvert)
-	const ip, ip6, experimental = 0x0800, 0x86dd, 0x88b5
+	guest := netip.MustParseAddr(agent.GuestAddress)
+	datagram := func(from netip.Addr, port uint16, text string) frames.Datagram {
+		return frames.Datagram{From: netip.AddrPortFrom(from, sourcePort), To: netip.AddrPortFrom(to.Addr(), port), Text: text}
+	}
+	experimental := frames.Ethernet(agent.GuestMAC, datagram(guest, to.Port(), "unknown protocol").Packet())
+	experimental[12], experimental[13] = 0x88, 0xb5
 	for _, frame := range [][]byte{
-		ethernet("02:00:00:00:00:99", ip, datagram(agent.GuestAddress, to, 0, "forged MAC")),
-		ethernet(agent.GuestMAC, ip, datagram("203.0.113.99", to, 0, "forged address")),
-		ethernet(agent.GuestMAC, ip, datagram(agent.GuestAddress, to, header.IPv4FlagMoreFragments, "fragment")),
-		ethernet(agent.GuestMAC, ip, datagram(agent.GuestAddress, netip.AddrPortFrom(to.Addr(), 68), 0, "DHCP offer")),
-		ethernet(agent.GuestMAC, ip6, advertisement),
-		ethernet(agent.GuestMAC, experimental, datagram(agent.GuestAddress, to, 0, "unknown protocol")),
-		ethernet(agent.GuestMAC, ip, datagram(agent.GuestAddress, to, 0, "honest")),
+		frames.Ethernet("02:00:00:00:00:99", datagram(guest, to.Port(), "forged MAC").Packet()),
+		frames.Ethernet(agent.GuestMAC, datagram(netip.MustParseAddr("203.0.113.99"), to.Port(), "forged address").Packet()),
+		frames.Ethernet(agent.GuestMAC, datagram(guest, to.Port(), "fragment").Fragments(1)[0]),
+		frames.Ethernet(agent.GuestMAC, datagram(guest, 68, "DHCP offer").Packet()),
+		frames.Ethernet(agent.GuestMAC, frames.RouterAdvertisement(netip.MustParseAddr(agent.GuestAddress6))),
+		experimental,
+		frames.Ethernet(agent.GuestMAC, datagram(guest, to.Port(), "honest").Packet()),
 	} {
 		if err := unix.Sendto(socket, frame, 0, &unix.SockaddrLinklayer{Ifindex: nic.Index}); err != nil {
 			return err
@@ -58,27 +54,6 @@ func forge(args []string) error {
 	_ = listener.SetDeadline(time.Now().Add(patience))
 	_, err = listener.Read(make([]byte, agent.MTU))
 	return err
-}
-
-func address(text string) tcpip.Address {
-	return tcpip.AddrFromSlice(netip.MustParseAddr(text).AsSlice())
-}
-
-func ethernet(source string, kind uint16, payload []byte) []byte {
-	from, _ := net.ParseMAC(source)
-	to, _ := net.ParseMAC(agent.GatewayMAC)
-	return slices.Concat(to, from, binary.BigEndian.AppendUint16(nil, kind), payload)
-}
-
-func datagram(source string, to netip.AddrPort, flags uint8, text string) []byte {
-	ip := header.IPv4(append(make([]byte, header.IPv4MinimumSize+header.UDPMinimumSize), text...))
-	ip.Encode(&header.IPv4Fields{
-		TotalLength: uint16(len(ip)), Flags: flags, TTL: 64, Protocol: uint8(header.UDPProtocolNumber),
-		SrcAddr: address(source), DstAddr: address(to.Addr().String()),
-	})
-	ip.SetChecksum(^ip.CalculateChecksum())
-	header.UDP(ip.Payload()).Encode(&header.UDPFields{SrcPort: sourcePort, DstPort: to.Port(), Length: uint16(len(ip.Payload()))})
-	return ip
 }
 
 // forceReadBuffer keeps the guest's own kernel from dropping a burst.

@@ -16,6 +16,8 @@ import (
 
 	"github.com/miekg/dns"
 
+	"quoll/e2e/internal/flow"
+	"quoll/e2e/internal/frames"
 	"quoll/schemas/agent"
 )
 
@@ -24,27 +26,17 @@ const patience = 2 * time.Minute
 
 var commands = map[string]func(args []string) error{
 	"get": get, "udp": sendDatagram, "serve": serve, "queries": floodQueries, "connections": floodConnections, "forge": forge,
-	"posix": posix, "watch": watch, "lock": lock, "unlinked": useUnlinked, "churn": churn, "model": model, "xattr": xattr, "vsock": dialVsock,
+	"posix": posix, "watch": watch, "lock": lock, "unlinked": useUnlinked, "churn": churn, "model": model, "xattr": xattr, "vsock": dialVsock, "pump": pump,
 }
 
 func main() {
 	log.SetFlags(0)
-	if _, err := guestNIC(); err != nil || len(os.Args) < 3 || commands[os.Args[1]] == nil {
+	if _, err := frames.GuestNIC(); err != nil || len(os.Args) < 3 || commands[os.Args[1]] == nil {
 		log.Fatal("the probe runs only in a guest, as the tests start it")
 	}
 	if err := commands[os.Args[1]](os.Args[2:]); err != nil {
 		log.Fatal(err)
 	}
-}
-
-func guestNIC() (net.Interface, error) {
-	nics, err := net.Interfaces()
-	for _, nic := range nics {
-		if nic.HardwareAddr.String() == agent.GuestMAC {
-			return nic, nil
-		}
-	}
-	return net.Interface{}, errors.Join(err, errors.New("no NIC of a guest's"))
 }
 
 // get URL [COUNT] prints what Go's default client fetches, with $KEY as its bearer.
@@ -74,6 +66,16 @@ func getOnce(url string) error {
 		return errors.New(response.Status)
 	}
 	return err
+}
+
+// pump HOST:PORT up|down BYTES is the benchmark's client.
+func pump(args []string) error {
+	size, _ := strconv.ParseInt(args[2], 10, 64)
+	conn, err := net.Dial("tcp4", args[0])
+	if err != nil {
+		return err
+	}
+	return flow.Client(conn, args[1], size)
 }
 
 // udp HOST:PORT TEXT prints the answer to one datagram.

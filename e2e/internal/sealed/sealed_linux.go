@@ -78,14 +78,13 @@ func outside(prepare func(string) error) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	sys := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL}
-	if os.Geteuid() != 0 {
-		AsSelfInUserNamespace(sys, unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN)
-	} else if err := os.Chown(scratch, testUser, testUser); err != nil {
-		return 0, err
+	if os.Geteuid() == 0 {
+		if err := os.Chown(scratch, testUser, testUser); err != nil {
+			return 0, err
+		}
 	}
 	env := []string{stageVariable + "=init", folderVariable + "=" + folder, "TMPDIR=" + scratch, "PATH=" + os.Getenv("PATH"), "CI=" + os.Getenv("CI")}
-	return runToEnd(folder, &syscall.ProcAttr{Dir: folder, Env: env, Files: []uintptr{0, 1, 2}, Sys: sys})
+	return runToEnd(folder, &syscall.ProcAttr{Dir: folder, Env: env, Files: []uintptr{0, 1, 2}, Sys: Namespaces()})
 }
 
 // makeEtc makes an /etc with none of this machine's settings, in which tests can write
@@ -116,13 +115,10 @@ func ShedCapabilities() error {
 // initialize is the namespaces' first process. When it ends, the kernel ends all that the tests left.
 func initialize() (int, error) {
 	err := errors.Join(
-		unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""),
-		unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
+		Furnish(),
 		os.Mkdir(SmallDisk, 0o755), unix.Mount("small", SmallDisk, "tmpfs", 0, "size=64m"),
 		unix.Mount("etc", "/etc", "", unix.MS_BIND, ""),
-		os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0),
-		os.WriteFile("/proc/sys/net/ipv6/ip_nonlocal_bind", []byte("1"), 0),
-		makeNetwork(), os.Setenv(stageVariable, "tests"),
+		os.Setenv(stageVariable, "tests"),
 	)
 	sys := &syscall.SysProcAttr{}
 	if os.Geteuid() == 0 {
@@ -137,6 +133,30 @@ func initialize() (int, error) {
 		return 0, err
 	}
 	return runToEnd(os.Getenv(folderVariable), &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: sys})
+}
+
+// Namespaces has a child start in new ones, in which it can call Furnish.
+func Namespaces() *syscall.SysProcAttr {
+	sys := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL}
+	if os.Geteuid() != 0 {
+		AsSelfInUserNamespace(sys, unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN)
+	}
+	return sys
+}
+
+// Furnish gives those namespaces a /proc and the stand-ins. It changes nothing unless it is their first process.
+func Furnish() error {
+	if os.Getpid() != 1 {
+		return errors.New("this process is not the first of new namespaces")
+	} else if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("making mounts private: %w", err)
+	}
+	return errors.Join(
+		unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
+		os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0),
+		os.WriteFile("/proc/sys/net/ipv6/ip_nonlocal_bind", []byte("1"), 0),
+		makeNetwork(),
+	)
 }
 
 func makeNetwork() error {
@@ -155,14 +175,23 @@ func makeNetwork() error {
 	return errors.Join(errs...)
 }
 
-// runToEnd reaps orphans while it waits. It leaves out the flags that name files of `go test`'s,
+// runToEnd leaves out the flags that name files of `go test`'s,
 // which another user cannot write.
 func runToEnd(folder string, attr *syscall.ProcAttr) (int, error) {
 	args := slices.DeleteFunc(slices.Clone(os.Args), func(arg string) bool { return strings.HasPrefix(arg, "-test.testlogfile") })
 	args[0] = filepath.Join(folder, "test")
-	child, err := syscall.ForkExec(args[0], args, attr)
+	status, err := Run(args, attr)
 	if err != nil {
 		return 0, fmt.Errorf("%w; the tests need root, or unprivileged user namespaces", err)
+	}
+	return status, nil
+}
+
+// Run returns a program's exit status, and reaps orphans while it waits.
+func Run(args []string, attr *syscall.ProcAttr) (int, error) {
+	child, err := syscall.ForkExec(args[0], args, attr)
+	if err != nil {
+		return 0, err
 	}
 	for {
 		var status syscall.WaitStatus

@@ -1,0 +1,57 @@
+// Package flow is the two ends of a benchmark's transfer.
+package flow
+
+import (
+	"cmp"
+	"encoding/binary"
+	"net"
+	"time"
+)
+
+// The ways, as the client sees them.
+const (
+	Up   = "up"
+	Down = "down"
+)
+
+func send(conn net.Conn, size int64) (err error) {
+	for block := make([]byte, 128<<10); size > 0 && err == nil; size -= int64(len(block)) {
+		_, err = conn.Write(block[:min(size, int64(len(block)))])
+	}
+	return err
+}
+
+func take(conn net.Conn, size int64) (err error) {
+	var n int
+	for block := make([]byte, 128<<10); size > 0 && err == nil; size -= int64(n) {
+		n, err = conn.Read(block)
+	}
+	return err
+}
+
+// move has whoever takes the bytes answer with one more, so both ends know that all have come.
+func move(conn net.Conn, sending bool, size int64) error {
+	defer conn.Close()
+	if sending {
+		return cmp.Or(send(conn, size), take(conn, 1))
+	}
+	return cmp.Or(take(conn, size), send(conn, 1))
+}
+
+// Client moves that many bytes, and closes the connection.
+func Client(conn net.Conn, way string, size int64) error {
+	order := size
+	if way == Down {
+		order = -size
+	}
+	return cmp.Or(binary.Write(conn, binary.BigEndian, order), move(conn, way == Up, size))
+}
+
+// Serve returns how long a Client's bytes took.
+func Serve(conn net.Conn) (time.Duration, error) {
+	var order int64
+	err := binary.Read(conn, binary.BigEndian, &order)
+	began := time.Now()
+	err = cmp.Or(err, move(conn, order < 0, max(order, -order)))
+	return time.Since(began), err
+}

@@ -1,0 +1,87 @@
+package mock
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+)
+
+// A Model plays the APIs of Anthropic, OpenAI and Google. It streams one call of the agent's shell tool,
+// and once it has been sent the result, a text.
+type Model struct{ Script, Text string }
+
+func quoted(text string) string {
+	data, _ := json.Marshal(text) // Any string can be.
+	return string(data)
+}
+
+func (m Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	data, _ := io.ReadAll(r.Body) // A request that is cut off gets the text.
+	body := string(data)
+	calls := func(tool, result string) bool {
+		return strings.Contains(body, quoted(tool)) && !strings.Contains(body, result)
+	}
+	var events []string
+	switch {
+	case r.Method != http.MethodPost:
+		w.WriteHeader(http.StatusUpgradeRequired) // At which Codex does without a WebSocket.
+		return
+	case r.URL.Path == "/v1/messages":
+		events = m.anthropic(calls("Bash", `"tool_use_id"`))
+	case r.URL.Path == "/v1/responses":
+		events = m.openAI(!strings.Contains(body, `"call_id":"call_1"`))
+	case strings.HasSuffix(r.URL.Path, ":streamGenerateContent"):
+		events = []string{m.google(calls("run_shell_command", `"functionResponse"`))}
+	default:
+		http.NotFound(w, r)
+		return
+	}
+	w.Header().Set("Content-Type", "text/event-stream")
+	for _, event := range events {
+		var typed struct{ Type string }
+		if _ = json.Unmarshal([]byte(event), &typed); typed.Type != "" {
+			fmt.Fprintf(w, "event: %s\n", typed.Type)
+		}
+		fmt.Fprintf(w, "data: %s\n\n", event)
+		_ = http.NewResponseController(w).Flush() // The agent may have gone.
+	}
+}
+
+func (m Model) anthropic(call bool) []string {
+	block, delta, stop := `{"type":"text","text":""}`, `{"type":"text_delta","text":`+quoted(m.Text)+`}`, "end_turn"
+	if call {
+		block, stop = `{"type":"tool_use","id":"toolu_1","name":"Bash","input":{}}`, "tool_use"
+		delta = `{"type":"input_json_delta","partial_json":` + quoted(`{"command":`+quoted(m.Script)+`}`) + `}`
+	}
+	return []string{
+		`{"type":"message_start","message":{"id":"msg_` + rand.Text() + `","type":"message","role":"assistant","model":"mock","content":[],"usage":{"input_tokens":1,"output_tokens":1}}}`,
+		`{"type":"content_block_start","index":0,"content_block":` + block + `}`,
+		`{"type":"content_block_delta","index":0,"delta":` + delta + `}`,
+		`{"type":"content_block_stop","index":0}`,
+		`{"type":"message_delta","delta":{"stop_reason":"` + stop + `"},"usage":{"output_tokens":1}}`,
+		`{"type":"message_stop"}`,
+	}
+}
+
+func (m Model) openAI(call bool) []string {
+	item := `{"type":"message","role":"assistant","id":"msg_1","content":[{"type":"output_text","text":` + quoted(m.Text) + `}]}`
+	if call {
+		item = `{"type":"function_call","call_id":"call_1","name":"exec_command","arguments":` + quoted(`{"yield_time_ms":30000,"cmd":`+quoted(m.Script)+`}`) + `}`
+	}
+	return []string{
+		`{"type":"response.created","response":{"id":"resp_1"}}`,
+		`{"type":"response.output_item.done","item":` + item + `}`,
+		`{"type":"response.completed","response":{"id":"resp_1"}}`,
+	}
+}
+
+func (m Model) google(call bool) string {
+	part := `{"text":` + quoted(m.Text) + `}`
+	if call {
+		part = `{"functionCall":{"name":"run_shell_command","args":{"command":` + quoted(m.Script) + `}}}`
+	}
+	return `{"candidates":[{"content":{"role":"model","parts":[` + part + `]},"finishReason":"STOP"}]}`
+}
