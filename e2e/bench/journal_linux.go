@@ -1,0 +1,56 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+
+	"quoll/schemas/control"
+	"quoll/schemas/link"
+)
+
+// ageing compares a VM that has a long journal with one that is new, each in a home of its own.
+func (b *bench) ageing() error {
+	// Of the operations, execs are real commands. The supervisor is asked directly to journal the rest, as `quoll cp` asks it.
+	const operations, execs, batch = 67_000, 500, 20
+	var homes [2]*bench
+	for i := range homes {
+		homes[i] = &bench{built: b.built, folder: b.path(fmt.Sprint(i))}
+		if err := cmp.Or(os.Mkdir(homes[i].folder, 0o755), inTurn(homes[i].quoll("create", "kept"), homes[i].quoll("start", "kept"))()); err != nil {
+			return err
+		}
+	}
+	aged, fresh, command := homes[0], homes[1], []string{"exec", "-n", "kept", "true"}
+	both := func(args ...string) contest {
+		return contest{
+			work: fmt.Sprint(batch, " times ", args[0], ", after ", operations, " operations"),
+			ours: timed(aged.quoll(args...).times(batch)), peers: []side{{"a new VM", timed(fresh.quoll(args...).times(batch))}},
+		}
+	}
+	return cmp.Or(aged.quoll(command...).times(execs)(), aged.journal(operations-execs), b.hold(both(command...), both("ls")))
+}
+
+func (b *bench) journal(count int) error {
+	socket, err := net.Dial("unix", filepath.Join(b.folder, "state/vms/kept", control.SocketName))
+	if err != nil {
+		return err
+	}
+	if err := control.GreetingCodec.Send(link.NewWire(socket, control.MaxGreeting), control.Greeting{}); err != nil {
+		return errors.Join(err, socket.Close())
+	}
+	conn, ctx := link.Connect(socket), context.Background()
+	defer conn.Close()
+	supervisor := control.Changer(conn.Bootstrap(ctx))
+	return cmp.Or(supervisor.Resolve(ctx), job(func() error {
+		future, release := supervisor.Change(ctx, func(m control.ChangeMsg) error {
+			return control.ChangeCodec.Insert(m, control.Change{Kind: control.EventCopy, Target: "kept:/work/file to /work/file"})
+		})
+		defer release()
+		_, err := future.Struct()
+		return err
+	}).times(count)())
+}

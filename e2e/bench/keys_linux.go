@@ -1,0 +1,39 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"os"
+
+	"quoll/e2e/internal/mock"
+)
+
+// keys has one server under two names, of which only one has a secret and goes through credd.
+func (b *bench) keys() error {
+	server, err := mock.Serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/large" {
+			_, _ = io.CopyN(w, rand.NewChaCha8([32]byte{}), 32<<20)
+		}
+	}), "keyed.test", "direct.test")
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	if err := cmp.Or(os.WriteFile(b.path("ca.pem"), server.CA, 0o644), inTurn(
+		b.quoll("secret", "set", "KEY", "--command", "echo made-up-key-for-the-benchmark-0123456789"), b.quoll("stop", "kept"),
+		b.quoll("update", "kept", "--ca", "ca.pem", "--secret", fmt.Sprint("KEY@keyed.test:", server.Port), "--allow", fmt.Sprint("direct.test:", server.Port),
+			"--resolve", "keyed.test=127.0.0.1", "--resolve", "direct.test=127.0.0.1"), b.quoll("start", "kept"),
+	)()); err != nil {
+		return err
+	}
+	both := func(work, path string, requests int) contest {
+		from := func(host string) measure {
+			return timed(b.inGuest("/", fmt.Sprintf("probe get https://%s:%d%s %d >/dev/null", host, server.Port, path, requests)))
+		}
+		return contest{work: work, ours: from("keyed.test"), peers: []side{{"not intercepted", from("direct.test")}}}
+	}
+	return b.hold(both("500 requests with a key", "/", 500), both("download 32 MiB with a key", "/large", 1))
+}

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"syscall"
+	"time"
+
+	"quoll/e2e/internal/flow"
+	"quoll/e2e/internal/mock"
+)
+
+// A pump is a server that takes or sends as many bytes as its client asks for, and times that.
+type pump struct {
+	port  int
+	times chan time.Duration
+}
+
+func newPump() (pump, error) {
+	listener, err := net.Listen("tcp", ":0")
+	if err != nil {
+		return pump{}, err
+	}
+	p := pump{listener.Addr().(*net.TCPAddr).Port, make(chan time.Duration, 1)}
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			if took, err := flow.Serve(conn); err == nil {
+				p.times <- took
+			}
+		}
+	}()
+	return p, nil
+}
+
+// perGigabyte returns the server's seconds for each GB that the client moves.
+func (p pump) perGigabyte(size int64, client job) measure {
+	return func() (float64, error) {
+		if err := client(); err != nil {
+			return 0, err
+		}
+		return (<-p.times).Seconds() * 1e9 / float64(size), nil
+	}
+}
+
+func (b *bench) transfers() error {
+	const size = 48 << 20
+	peer, err := b.peerVM()
+	p, pumpErr := newPump()
+	if err := cmp.Or(err, pumpErr, b.quoll("allow", "kept", fmt.Sprint("host:", p.port))()); err != nil {
+		return err
+	}
+	for _, way := range []string{flow.Up, flow.Down} {
+		script := func(host string) string { return fmt.Sprintf("probe pump %s:%d %s %d", host, p.port, way, size) }
+		c := contest{work: "TCP " + way, unit: "s/GB", ours: p.perGigabyte(size, b.inGuest("/", script("host.quoll.internal"))), target: 1 / 1.2}
+		for _, network := range peer.networks {
+			if s := (side{network[0], p.perGigabyte(size, peer.sh("/", script(network[1])))}); s.name == tapName {
+				c.beside = append(c.beside, s)
+			} else {
+				c.peers = append(c.peers, s)
+			}
+		}
+		if err := b.hold(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// netdRestart kills netd in the middle of a transfer, and times a new fetch from then.
+func (b *bench) netdRestart() error {
+	sending := make(chan bool, 1)
+	server, err := mock.Serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if block := make([]byte, 1<<20); r.URL.Path == "/endless" {
+			_, err := w.Write(block)
+			sending <- true
+			for i := 0; i < 1<<10 && err == nil; i++ { // A bound, in case nobody kills netd.
+				_, err = w.Write(block)
+			}
+		}
+	}))
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	url, netd := fmt.Sprint("http://host.quoll.internal:", server.Port), 0
+	fetch := b.quoll("exec", "-n", "kept", "curl", "-fsS", url)
+	busy := func() error {
+		select {
+		case <-sending:
+		case <-time.After(time.Minute):
+			return errors.New("the guest's transfer did not start")
+		}
+		if netd = b.processes("kept")["netd"]; netd <= 1 {
+			return errors.New("the VM has no netd")
+		}
+		return nil
+	}
+	return cmp.Or(b.quoll("allow", "kept", fmt.Sprint("host:", server.Port))(), b.hold(contest{
+		work: "a fetch just after netd is killed", peers: []side{{"the same, undisturbed", timed(fetch)}},
+		ours: timed(inTurn(func() error { return syscall.Kill(netd, syscall.SIGKILL) }, fetch), b.inGuest("/", "curl -s "+url+"/endless >/dev/null 2>&1 &"), busy),
+	}))
+}
