@@ -30,7 +30,7 @@ tasks:
 
   test-inputs:
     internal: true
-    deps: [runtimes-image, packaged, cloned, brokered]
+    deps: [runtimes-image, agent-packages, packaged, cloned, brokered]
 
   packaged:
     internal: true
@@ -84,6 +84,23 @@ tasks:
       - cli/setup/host-packages.sh test
       - go test -count=1 -timeout 2h -v -run 'TestKilling|TestCuttingOff|TestAStopFlushes' ./e2e -thorough
 
+  guards:
+    desc: Switch each guard off in turn, in a build of its own, and see the self-test find a breach
+    deps: [build, test-image]
+    cmds: ["go test -count=1 -timeout 1h -v -run TestWithAGuardOff ./e2e -guards=."]
+
+  agents:
+    desc: Run the real Claude Code, Codex and Gemini CLI against a mock, of which the tests run one
+    deps: [build, agent-packages]
+    cmds:
+      - cli/setup/host-packages.sh test
+      - go test -count=1 -timeout 1h -v -run TestARealAgent ./e2e -agents=.
+
+  soak:
+    desc: Do random things to several VMs for DURATION, by default 45m, and check each against a model
+    deps: [build, test-image]
+    cmds: ['go test -count=1 -timeout 0 -v -run TestSoak ./e2e -soak {{.DURATION | default "45m" | shellQuote}} {{.CLI_ARGS}}']
+
   rig:
     desc: Test the .deb on real Debian hosts, with KVM and systemd. With -- short, one pass on one
     cmds:
@@ -109,23 +126,26 @@ tasks:
       - go run ./cli/setup -packages {{.ARM}}/packages -guest {{.ARM}}/guest -prefix {{.ARM}}
 
   bench:
-    desc: Time Quoll against its peers, in the same run
+    desc: Time Quoll against its peers, in the same run. After --, -only REGEXP picks groups and -chart FILE draws
     deps: [build, test-image]
     cmds:
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.BUILD}}/probe ./e2e/probe
-      - go run ./e2e/bench {{.CLI_ARGS}} {{.OUT}} {{.BUILD}}/probe {{.BUILD}}/debian.tar
-      - go test -run '^$' -bench BesideDirectTLS -benchtime 5s ./credd/internal/broker
+      - cli/setup/host-packages.sh bench
+      - go run ./e2e/bench {{.CLI_ARGS}} {{.BUILD}}
+      - go test -p 1 -run '^$' -bench Beside -benchtime 3s ./credd/internal/broker ./fsd/internal/share
 
   fuzz:
-    desc: Run each fuzz target for TIME, by default 30s
+    desc: Run each fuzz target for TIME, by default 30s, or those that match ONLY
     cmds:
       - |
+        failed=
         for file in $(git grep -l '^func Fuzz' -- '*_test.go'); do
-          for target in $(sed -n 's/^func \(Fuzz[A-Za-z0-9]*\).*/\1/p' "$file"); do
-            echo "$target"
-            go test -run '^$' -fuzz "^$target\$" -fuzzminimizetime 100x -fuzztime {{.TIME | default "30s" | shellQuote}} "./$(dirname "$file")" || exit 1
+          for target in $(sed -n 's/^func \(Fuzz[A-Za-z0-9]*\).*/\1/p' "$file" | grep -E {{.ONLY | default "." | shellQuote}}); do
+            echo "$target in $(dirname "$file")"
+            go test -run '^$' -fuzz "^$target\$" -fuzzminimizetime 100x -fuzztime {{.TIME | default "30s" | shellQuote}} "./$(dirname "$file")" || failed="$failed $target"
           done
         done
+        test -z "$failed" || { echo "These found something:$failed" >&2; exit 1; }
 
   install:
     desc: Install under PREFIX, by default ~/.local
@@ -154,6 +174,9 @@ tasks:
     deps: [programs, guest-packages]
     cmds:
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-vmmd ./vmmd
+      - for: [supervisor/escape, e2e/selftest]
+        cmd: CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-{{base .ITEM}} ./{{.ITEM}}
+      - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-selftest-attacker ./e2e/selftest/attacker
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.BUILD}}/guest ./guest
       - task: assets
 
@@ -196,6 +219,12 @@ tasks:
     deps: [test-image]
     status: ["test {{.BUILD}}/runtimes.tar -nt {{.BUILD}}/debian.tar", "test {{.BUILD}}/runtimes.tar -nt e2e/runtimes.sh"]
     cmds: ["e2e/runtimes.sh {{.BUILD}}/debian.tar {{.BUILD}}/runtimes.tar"]
+
+  agent-packages:
+    internal: true
+    deps: [runtimes-image] # micromamba works on one thing at a time.
+    status: ["test {{.BUILD}}/agents -nt {{.BUILD}}/debian.tar", "test {{.BUILD}}/agents -nt e2e/agents.sh"]
+    cmds: ["e2e/agents.sh {{.BUILD}}/debian.tar {{.BUILD}}/agents"]
 
   generate:
     desc: Write the generated files again

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -44,6 +45,7 @@ func newUser(t *testing.T) *user {
 	if path := os.Getenv("QUOLL_CLOUD_HYPERVISOR"); path != "" {
 		u.env = append(u.env, "QUOLL_CLOUD_HYPERVISOR="+path)
 	}
+	u.shareTemplates()
 	if *hypervisor != "" {
 		u.prefer(*hypervisor)
 	}
@@ -58,6 +60,14 @@ func newUser(t *testing.T) *user {
 	})
 	return u
 }
+
+// shareTemplates spares each test a first boot. Those about templates remove the link.
+func (u *user) shareTemplates() {
+	shared := filepath.Join(os.TempDir(), "quoll-templates")
+	require.NoError(u, errors.Join(os.MkdirAll(shared, 0o700), os.MkdirAll(filepath.Dir(u.path(templates)), 0o700), os.Symlink(shared, u.path(templates))))
+}
+
+const templates = ".local/share/quoll/templates"
 
 func (u *user) prefer(hypervisor string) {
 	u.write(".config/quoll/settings.toml", fmt.Sprintf("hypervisor = %q\n", hypervisor))

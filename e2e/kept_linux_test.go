@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"sync"
 	"syscall"
 	"testing"
@@ -15,6 +16,7 @@ import (
 
 func TestKeptVM(t *testing.T) {
 	u := newUser(t)
+	require.NoError(t, os.Remove(u.path(templates))) // So the start that wins must first save one.
 	u.must("create", "vm")
 	assert.Equal(t, "stopped", u.inspect().State)
 	assert.Empty(t, strays(), "create boots nothing")

@@ -222,7 +222,7 @@ func TestTheHostsDiskFills(t *testing.T) {
 	small := filepath.Join(sandbox, sealed.SmallDisk)
 	state, ballast := filepath.Join(small, "state"), filepath.Join(small, "ballast")
 	t.Cleanup(func() { _, _ = os.RemoveAll(state), os.Remove(ballast) })
-	require.NoError(t, errors.Join(os.MkdirAll(u.path(".local/share"), 0o755), os.Mkdir(state, 0o700), os.Symlink(state, u.path(".local/share/quoll"))))
+	require.NoError(t, errors.Join(os.RemoveAll(u.path(".local/share/quoll")), os.Mkdir(state, 0o700), os.Symlink(state, u.path(".local/share/quoll"))))
 	leave := func(bytes int64) {
 		_ = os.Remove(ballast)
 		var disk syscall.Statfs_t

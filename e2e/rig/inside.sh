@@ -25,9 +25,9 @@ if [ -f /mnt/script ]; then
   # shellcheck source=/dev/null
   . /mnt/script
 elif [ "$(cat /mnt/plan)" = short ]; then
-  pass QEMU 'RigHost|MainJob'
+  pass QEMU 'RigHost|MainJob|WarmStarts'
 else
-  pass QEMU 'RigHost|MainJob|RigService|RigEndings'
+  pass QEMU 'RigHost|MainJob|WarmStarts|RigService|RigEndings|TestSelftest$'
   [ -z "$cloud" ] || pass 'Cloud Hypervisor' 'MainJob|RigService|RigEndings|RigASecond' -hypervisor cloud-hypervisor
   sysctl -q user.max_user_namespaces=0
   pass 'QEMU, with no user namespaces' MainJob
