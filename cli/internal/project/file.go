@@ -56,7 +56,7 @@ func Read(folder string) (Settings, error) {
 		return Settings{}, err
 	}
 	layer.Command, layer.Entrypoint = nil, nil
-	part, err := layer.Part()
+	part, err := layer.Untrusted().Part()
 	return Settings{part, layer.Env}, err
 }
 

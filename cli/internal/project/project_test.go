@@ -62,6 +62,8 @@ func TestAPipeIsNotRead(t *testing.T) {
 	require.NoError(t, syscall.Mkfifo(filepath.Join(folder, FileName), 0o600))
 	_, err := Read(folder)
 	assert.ErrorContains(t, err, "is not a file")
+	_, err = linesOf(t, "ca = ['"+filepath.Join(folder, FileName)+"']")
+	assert.ErrorContains(t, err, "is not a file")
 }
 
 func TestARepositoryMustNameItsWorktree(t *testing.T) {

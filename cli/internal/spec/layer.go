@@ -67,7 +67,14 @@ type Layer struct {
 	HTTP          []RuleTable         `toml:"http"`
 	SecretHeaders map[string][]string `toml:"secret_headers"`
 
-	file *tomlfile.File // nil for the flags
+	file      *tomlfile.File // nil for the flags
+	untrusted bool
+}
+
+// Untrusted marks settings that a guest may have written. They cannot name a pipe or a device, which could block us.
+func (l Layer) Untrusted() Layer {
+	l.untrusted = true
+	return l
 }
 
 // ReadFile reads a -f file.

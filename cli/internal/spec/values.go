@@ -166,7 +166,10 @@ func (l Layer) ReadCA(text string) (ca CA, err error) {
 	if ca.File, err = l.hostPath(text); err != nil {
 		return ca, err
 	}
-	const most = 8 << 20 // A project's file may name one that never ends.
+	if info, err := os.Stat(ca.File); l.untrusted && err == nil && !info.Mode().IsRegular() {
+		return ca, fmt.Errorf("%s is not a file; name one with certificates", ca.File)
+	}
+	const most = 8 << 20 // A project's file may name a huge one.
 	file, err := os.Open(ca.File)
 	if err != nil {
 		return ca, err
