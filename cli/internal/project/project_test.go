@@ -1,7 +1,6 @@
 package project
 
 import (
-	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
@@ -13,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
+
+	"quoll/cli/internal/spec"
 )
 
 func linesOf(t *testing.T, text string) ([]string, error) {
@@ -92,8 +93,8 @@ func FuzzProject(f *testing.F) {
 	f.Add([]byte("hide = [\"a\\n+ b\"]\n[[http]]\nhost = 'a.test'\nname = \"\\r\"\nmethods = ['GET']"), "")
 	folder := f.TempDir()
 	f.Fuzz(func(t *testing.T, settings []byte, link string) {
-		if bytes.Contains(bytes.ToLower(settings), []byte("ca")) {
-			t.Skip("it would read whatever file that names")
+		if layer, _ := spec.ParseFile(FileName, settings); len(layer.CA) > 0 {
+			settings = nil // It would read whatever file that names.
 		}
 		require.NoError(t, errors.Join(os.WriteFile(folder+"/"+FileName, settings, 0o600), os.WriteFile(folder+"/.git", []byte(strings.ReplaceAll(link, " /", " ")), 0o600)))
 		s, _ := Read(folder)
