@@ -62,7 +62,7 @@ func main() {
 	b.folder = os.Getenv("TMPDIR")
 	var err error
 	if b.built, err = filepath.Abs(flag.Arg(0)); err == nil {
-		err = cmp.Or(sealed.Furnish(), b.run())
+		err = inTurn(sealed.Furnish, b.run)()
 	}
 	if err = cmp.Or(b.print(), err); err == nil && *chart != "" {
 		err = os.WriteFile(*chart, b.chart(), 0o644)

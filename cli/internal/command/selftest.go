@@ -69,5 +69,8 @@ func becomeSelftest(ctx context.Context, machine boot.Machine, args []string) er
 		return cmp.Or(err, seekErr)
 	}
 	program := machine.Install.Program("selftest")
-	return fmt.Errorf("cannot run %s: %w", program, cmp.Or(unix.Dup2(int(file.Fd()), 0), unix.Exec(program, append([]string{program}, args...), os.Environ())))
+	if err = unix.Dup2(int(file.Fd()), 0); err == nil {
+		err = unix.Exec(program, append([]string{program}, args...), os.Environ())
+	}
+	return fmt.Errorf("cannot run %s: %w", program, err)
 }
