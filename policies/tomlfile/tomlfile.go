@@ -98,3 +98,11 @@ func (f File) Where(key string, index int) string {
 	}
 	return fmt.Sprintf("%s:%d", f.Name, lines[min(index, len(lines)-1)])
 }
+
+// CheckVersion refuses a file that has another version than the one which this release reads.
+func (f File) CheckVersion(found, known int) error {
+	if found != known {
+		return fmt.Errorf("%s: this release reads version %d, not %d; upgrade Quoll", f.Where("version", 0), known, found)
+	}
+	return nil
+}

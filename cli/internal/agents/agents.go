@@ -65,8 +65,8 @@ func parse(name string, data []byte) (document, tomlfile.File, error) {
 	file, err := tomlfile.Decode(name, data, &d)
 	if err != nil {
 		return d, file, fmt.Errorf("%w\nhint: an agent is a table [agent.NAME] with base, install, run and credentials", err)
-	} else if d.Version != version {
-		return d, file, fmt.Errorf("%s: this release reads version %d, not %d; upgrade Quoll", file.Where("version", 0), version, d.Version)
+	} else if err := file.CheckVersion(d.Version, version); err != nil {
+		return d, file, err
 	}
 	return d, file, nil
 }

@@ -70,8 +70,8 @@ func Parse(name string, data []byte) (l Limits, err error) {
 	if l.file, err = tomlfile.Decode(name, data, &l.document); err != nil {
 		return Limits{}, err
 	}
-	if l.Version != version {
-		return Limits{}, fmt.Errorf("%s: this release reads version %d, not %d; upgrade Quoll", l.file.Where("version", 0), version, l.Version)
+	if err := l.file.CheckVersion(l.Version, version); err != nil {
+		return Limits{}, err
 	}
 	for _, layer := range l.Require.Layers {
 		if !slices.Contains([]string{Namespaces, Cgroups, "seccomp", "landlock"}, layer) {

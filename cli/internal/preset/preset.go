@@ -95,8 +95,8 @@ func parse(name string, data []byte) (map[string]definition, error) {
 	file, err := tomlfile.Decode(name, data, &document)
 	if err != nil {
 		return nil, fmt.Errorf("%w\nhint: a preset is a table [preset.NAME] with a list allow", err)
-	} else if document.Version != version {
-		return nil, fmt.Errorf("%s: this release reads version %d, not %d; upgrade Quoll", file.Where("version", 0), version, document.Version)
+	} else if err := file.CheckVersion(document.Version, version); err != nil {
+		return nil, err
 	}
 	defined := map[string]definition{}
 	for name, d := range document.Presets {

@@ -39,8 +39,8 @@ func ReadSettings(name string) (Layer, error) {
 	file, err := tomlfile.Decode(name, data, &own)
 	if err != nil {
 		return Layer{}, fmt.Errorf("%w\nhint: its one setting is hypervisor; keep others in a file that you name with -f", err)
-	} else if own.Version != fileVersion {
-		return Layer{}, fmt.Errorf("%s: this release reads version %d, not %d; upgrade Quoll", file.Where("version", 0), fileVersion, own.Version)
+	} else if err := file.CheckVersion(own.Version, fileVersion); err != nil {
+		return Layer{}, err
 	}
 	return Layer{Hypervisor: own.Hypervisor, file: &file}, nil
 }

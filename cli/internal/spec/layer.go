@@ -93,8 +93,9 @@ func ParseFile(name string, data []byte) (Layer, error) {
 	if err != nil {
 		return Layer{}, fmt.Errorf("%w\nhint: the keys are the long flags of `quoll run --help`, command, [secret_headers], and [[http]] with host, methods, paths, per_minute and name", err)
 	}
-	if layer.file = &file; layer.Version != fileVersion {
-		return Layer{}, fmt.Errorf("%s: this release reads version %d, not %d; upgrade Quoll", file.Where("version", 0), fileVersion, layer.Version)
+	layer.file = &file
+	if err := file.CheckVersion(layer.Version, fileVersion); err != nil {
+		return Layer{}, err
 	}
 	return layer, nil
 }
