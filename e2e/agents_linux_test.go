@@ -1,21 +1,16 @@
 package e2e
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"flag"
-	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"quoll/e2e/internal/mock"
 )
@@ -31,52 +26,19 @@ func (u *user) inProject(folder string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// requireNotIn searches some ranges of a file, or else all but its holes, and reports whether it came across a placeholder.
-func (u *user) requireNotIn(path, text string, ranges ...[2]int64) (controlFound bool) {
-	file, err := os.Open(path)
-	require.NoError(u, err)
-	defer file.Close()
-	for hole := int64(0); len(ranges) == 0 || hole > 0; {
-		start, err := file.Seek(hole, unix.SEEK_DATA)
-		if err != nil {
-			break
-		}
-		hole, _ = file.Seek(start, unix.SEEK_HOLE)
-		ranges = append(ranges, [2]int64{start, hole})
-	}
-	buffer := make([]byte, 4<<20)
-	for _, r := range ranges {
-		for at := r[0]; at < r[1]; at += int64(len(buffer) - 256) {
-			n, _ := file.ReadAt(buffer[:min(int64(len(buffer)), r[1]-at)], at) // Some mappings cannot be read.
-			require.False(u, bytes.Contains(buffer[:n], []byte(text)), "%s holds the key", path)
-			controlFound = controlFound || bytes.Contains(buffer[:n], []byte("quoll-placeholder-"))
-		}
-	}
-	return controlFound
-}
-
 // requireNeverHeld searches a running VM's memory and disk, in which it must find the placeholder.
 func (u *user) requireNeverHeld(name, key string) {
 	u.must("exec", name, "sync")
 	pid := decode[inspected](u, u.must("inspect", "--json", name)).Processes["hypervisor"]
-	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
-	require.NoError(u, err)
-	var ranges [][2]int64
-	for line := range strings.Lines(string(maps)) {
-		var r [2]int64
-		if _, err := fmt.Sscanf(line, "%x-%x rw", &r[0], &r[1]); err == nil {
-			ranges = append(ranges, r)
-		}
-	}
-	require.True(u, u.requireNotIn(fmt.Sprintf("/proc/%d/mem", pid), key, ranges...), "the guest's memory was not searched")
-	require.True(u, u.requireNotIn(u.path(".local/share/quoll/vms/"+name+"/disk.img"), key), "the guest's disk was not searched")
+	disk, placeholder := u.path(".local/share/quoll/vms/"+name+"/disk.img"), []string{"quoll-placeholder-"}
+	require.False(u, u.inMemory(pid, []string{key}), "the guest's memory holds the key")
+	require.False(u, u.inFile(disk, []string{key}), "the guest's disk holds the key")
+	require.True(u, u.inMemory(pid, placeholder), "the guest's memory was not searched")
+	require.True(u, u.inFile(disk, placeholder), "the guest's disk was not searched")
 }
 
 func TestARealAgent(t *testing.T) {
-	packages := filepath.Join(sandbox, "agents")
-	if _, err := os.Stat(packages); err != nil && os.Getenv("CI") == "" {
-		t.Skip("./task test fetches the agents only if micromamba is installed")
-	}
+	packages := madeWithMicromamba(t, "agents")
 	for _, agent := range []struct {
 		name, variable, host, header, prefix string
 		args                                 []string

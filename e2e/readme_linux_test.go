@@ -17,11 +17,7 @@ import (
 // and so is the agent: TestARealAgent runs the real one. The tasks are what runs this.
 func TestTheREADMEsExamples(t *testing.T) {
 	u := newUser(t)
-	node := filepath.Join(sandbox, "agents/node.tar")
-	if _, err := os.Stat(node); err != nil && os.Getenv("CI") == "" {
-		t.Skip("./task test makes this test's image only if micromamba is installed")
-	}
-	u.must("image", "import", node, "node:22")
+	u.must("image", "import", madeWithMicromamba(t, "agents/node.tar"), "node:22")
 	site := u.serve("203.0.113.1:443", mock.Say("the page"), "example.com", "api.github.com", "example.org")
 	u.resolver(map[string]string{"example.com.": "203.0.113.1", "api.github.com.": "203.0.113.1", "example.org.": "203.0.113.1"})
 	u.write("ca.pem", string(site.CA))

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"testing"
 
 	"github.com/miekg/dns"
 	"github.com/stretchr/testify/require"
@@ -125,12 +126,17 @@ func (u *user) bootWithProbe(flags ...string) {
 	u.succeed(cmd)
 }
 
+// madeWithMicromamba returns the path of such an input. If it is missing the test is skipped, but never in CI.
+func madeWithMicromamba(t testing.TB, name string) string {
+	path := filepath.Join(sandbox, name)
+	if _, err := os.Stat(path); err != nil && os.Getenv("CI") == "" {
+		t.Skip("./task test makes " + name + " only if micromamba is installed")
+	}
+	return path
+}
+
 // importRuntimes returns the flags of a VM that has Debian, Node, Python, uv and Java.
 func (u *user) importRuntimes() []string {
-	tarball := filepath.Join(sandbox, "runtimes.tar")
-	if _, err := os.Stat(tarball); err != nil && os.Getenv("CI") == "" {
-		u.Skip("./task test makes this test's image only if micromamba is installed")
-	}
-	u.must("image", "import", tarball, "runtimes")
+	u.must("image", "import", madeWithMicromamba(u, "runtimes.tar"), "runtimes")
 	return []string{"--image", "runtimes", "--memory", "1G", "--cpus", "1", "-e", "PATH=/opt/runtimes/bin:/usr/sbin:/usr/bin"}
 }
