@@ -19,8 +19,8 @@ func Notify(ctx context.Context, projects hosttool.Projects, vm string, q Questi
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	if program := projects.Find(tool); program != "" {
-		cmd := exec.CommandContext(ctx, program, args...)
+	if programs := projects.Programs(tool); len(programs) > 0 {
+		cmd := exec.CommandContext(ctx, programs[0], args...)
 		cmd.Dir = "/"
 		_ = cmd.Run() // There may be no desktop.
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"syscall"
 	"time"
@@ -82,19 +83,25 @@ func errand(vm store.VM, kind agent.Errand, deadline time.Time, more func(*link.
 		return err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(deadline) // It is open.
-	wire := link.NewWire(conn, agent.MaxRequest)
-	if err = agent.CommandCodec.Send(wire, agent.Command{Errand: kind}); err == nil && more != nil {
-		err = more(wire)
-	}
-	if err != nil {
-		return err
-	}
-	output, err := link.Receive(wire, agent.ReadRootOutput)
+	output, err := askErrand(conn, kind, deadline, more)
 	if err != nil {
 		return err
 	}
 	return failureOf(output)
+}
+
+// askErrand returns vmmd's first answer.
+func askErrand(conn net.Conn, kind agent.Errand, deadline time.Time, more func(*link.Wire) error) (agent.Output, error) {
+	_ = conn.SetDeadline(deadline) // It is open.
+	wire := link.NewWire(conn, agent.MaxRequest)
+	err := agent.CommandCodec.Send(wire, agent.Command{Errand: kind})
+	if err == nil && more != nil {
+		err = more(wire)
+	}
+	if err != nil {
+		return agent.Output{}, err
+	}
+	return link.Receive(wire, agent.ReadRootOutput)
 }
 
 // ErrUnknownErrand means that vmmd is of an older release.
@@ -110,12 +117,7 @@ func Freeze(ctx context.Context, vm store.VM) (io.Closer, error) {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	_ = conn.SetDeadline(time.Now().Add(freezeTimeout)) // It is open.
-	wire := link.NewWire(conn, agent.MaxRequest)
-	var output agent.Output
-	if err = agent.CommandCodec.Send(wire, agent.Command{Errand: agent.Errand_freeze}); err == nil {
-		output, err = link.Receive(wire, agent.ReadRootOutput)
-	}
+	output, err := askErrand(conn, agent.Errand_freeze, time.Now().Add(freezeTimeout), nil)
 	if err == nil && output.Which() == agent.Output_Which_exit {
 		err = cmp.Or(failureOf(output), ErrUnknownErrand)
 	}

@@ -129,11 +129,12 @@ func (a *agentRun) enter(ctx context.Context, vm store.VM, record store.Record) 
 		return store.Seat{}, err
 	}
 	defer turn.Close()
-	if waiting := pending(vm, record); len(waiting) > 0 && vm.Attended() {
+	waiting := pending(vm, record)
+	if len(waiting) > 0 && vm.Attended() {
 		return store.Seat{}, errAttended(vm.Name, waiting)
 	}
 	seat, err := vm.TakeSeat(!vm.Supervised())
-	if waiting := pending(vm, record); err == nil && len(waiting) > 0 {
+	if err == nil && len(waiting) > 0 {
 		report.Say(fmt.Sprintf("restarting %s for: %s", vm.Name, strings.Join(waiting, ", ")))
 		err = stop(a.home, vm, false)
 	}

@@ -206,10 +206,7 @@ func (a *agentRun) prepareImage(ctx context.Context) error {
 	record.Ephemeral = true
 	var e ephemeral
 	defer e.end()
-	if e.Machine, err = create(ctx, a.home, "install-"+record.ID[:8], record); err == nil {
-		err = e.start(ctx)
-	}
-	if err == nil {
+	if err = e.launch(ctx, a.home, "install-"+record.ID[:8], record); err == nil {
 		err = a.install(ctx, e.Claim.VM)
 	}
 	if err == nil {

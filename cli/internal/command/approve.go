@@ -33,6 +33,8 @@ const (
 	dialPatience = 35 * time.Second
 )
 
+var parseAnswer = spec.OneOf(answerOnce, answerAlways, answerNo, answerNever)
+
 func approveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "approve NAME [TARGET once|always|no|never]", Args: takes(1, 3), Short: "Answer the connections that a VM with --ask holds",
@@ -82,7 +84,7 @@ func (a approver) list(asJSON bool) error {
 }
 
 func (a approver) answerTyped(ctx context.Context, target, typed string) error {
-	answer, err := spec.OneOf(answerOnce, answerAlways, answerNo, answerNever)(typed)
+	answer, err := parseAnswer(typed)
 	g, grantErr := grant.Parse(target)
 	waiting, readErr := a.questions.Waiting()
 	if err := cmp.Or(err, grantErr, readErr); err != nil {
@@ -133,7 +135,7 @@ func (a approver) put(ctx context.Context, q ask.Question) error {
 		if err != nil {
 			return err
 		}
-		if answer, err := spec.OneOf(answerOnce, answerAlways, answerNo, answerNever)(cmp.Or(short[typed], typed)); err == nil {
+		if answer, err := parseAnswer(cmp.Or(short[typed], typed)); err == nil {
 			if time.Now().After(q.Expires) {
 				report.Say("that connection had waited too long, and was refused")
 			}

@@ -1,8 +1,6 @@
 package command
 
 import (
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"cmp"
 	"context"
 	"errors"
@@ -11,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/attach"
@@ -63,13 +62,10 @@ func mcpCommand() *cobra.Command {
 	return cmd
 }
 
-func startSandbox(ctx context.Context, home home, record store.Record, copier transfer.Copier) (_ mcpserver.Sandbox, err error) {
+func startSandbox(ctx context.Context, home home, record store.Record, copier transfer.Copier) (mcpserver.Sandbox, error) {
 	record.ID, record.Created, record.Ephemeral = newID(), time.Now().UTC(), true
 	name, e := "mcp-"+record.ID[:8], &ephemeral{}
-	if e.Machine, err = create(ctx, home, name, record); err == nil {
-		err = e.start(ctx)
-	}
-	if err != nil {
+	if err := e.launch(ctx, home, name, record); err != nil {
 		e.end()
 		return mcpserver.Sandbox{}, err
 	}

@@ -80,6 +80,14 @@ type ephemeral struct {
 	supervisor *boot.Supervisor
 }
 
+// launch makes the VM and starts it. Even if that fails, it must be ended.
+func (e *ephemeral) launch(ctx context.Context, home home, name string, record store.Record) (err error) {
+	if e.Machine, err = create(ctx, home, name, record); err != nil {
+		return err
+	}
+	return e.start(ctx)
+}
+
 func (e *ephemeral) start(ctx context.Context) (err error) {
 	if e.supervisor, err = e.Start(ctx); err != nil {
 		return fmt.Errorf("cannot start the VM: %w", err)
@@ -127,12 +135,7 @@ func run(home home, name string, record store.Record, f *flags, out *copiesOut) 
 	signals := attach.Signals()
 	var e ephemeral
 	defer e.end()
-	err := interruptible(signals, func(ctx context.Context) (err error) {
-		if e.Machine, err = create(ctx, home, name, record); err != nil {
-			return err
-		}
-		return e.start(ctx)
-	})
+	err := interruptible(signals, func(ctx context.Context) error { return e.launch(ctx, home, name, record) })
 	if err != nil {
 		return nil, err
 	}

@@ -41,28 +41,23 @@ func (p Projects) Path() []string {
 	})
 }
 
-// Find returns the path of a tool, or "".
-func (p Projects) Find(tool string) string {
+// Programs returns each in Path that has the tool's name, and that no guest could have written.
+func (p Projects) Programs(tool string) (programs []string) {
 	for _, folder := range p.Path() {
 		if program, err := exec.LookPath(filepath.Join(folder, tool)); err == nil && p.Holding(program) == "" {
-			return program
+			programs = append(programs, program)
 		}
 	}
-	return ""
+	return programs
 }
 
 // Ask runs a tool outside any project, and returns what it prints. One that is missing or fails prints nothing.
 func (p Projects) Ask(tool string, args ...string) string {
-	folders := p.Path()
-	for _, folder := range folders {
-		program, err := exec.LookPath(filepath.Join(folder, tool))
-		if err != nil || p.Holding(program) != "" {
-			continue
-		}
+	for _, program := range p.Programs(tool) {
 		ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
 		cmd := exec.CommandContext(ctx, program, args...)
 		cmd.Dir, cmd.WaitDelay = "/", time.Second
-		cmd.Env = []string{"HOME=" + os.Getenv("HOME"), "PATH=" + strings.Join(folders, ":"), "GOTOOLCHAIN=local", "npm_config_update_notifier=false"}
+		cmd.Env = []string{"HOME=" + os.Getenv("HOME"), "PATH=" + strings.Join(p.Path(), ":"), "GOTOOLCHAIN=local", "npm_config_update_notifier=false"}
 		for _, name := range []string{"XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"} {
 			if value := os.Getenv(name); value != "" {
 				cmd.Env = append(cmd.Env, name+"="+value)

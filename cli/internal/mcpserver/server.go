@@ -3,8 +3,6 @@
 package mcpserver
 
 import (
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"quoll/cli/internal/transfer"
 )

@@ -7,14 +7,14 @@ import (
 	"sync"
 	"time"
 
-	"quoll/netd/internal/nic"
-
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/waiter"
+
+	"quoll/netd/internal/nic"
 )
 
 // keepAlive is how soon we ask whether a silent guest still has a connection. One that it has
