@@ -46,6 +46,7 @@ func TestMCP(t *testing.T) {
 	u.write("outside/canary", "canary")
 	u.boot("--memory", "256M")
 	server := u.command("mcp", "--memory", "256M", "--allow", fmt.Sprint("host:", granted.Port), "--files", "exchange")
+	server.Stderr = t.Output()
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), &mcp.CommandTransport{Command: server}, nil)
 	require.NoError(t, err)
 	defer session.Close()
@@ -58,7 +59,12 @@ func TestMCP(t *testing.T) {
 		}
 		return decode[toolResult](u, answer.Content[0].(*mcp.TextContent).Text)
 	}
-	box := call("create_sandbox", toolArguments{}).Sandbox
+	create := func(u *user) string {
+		r := call("create_sandbox", toolArguments{})
+		require.NotEmpty(u, r.Sandbox, r.failure)
+		return r.Sandbox
+	}
+	box := create(u)
 	require.Equal(t, []string{box}, call("list_sandboxes", toolArguments{}).Sandboxes)
 	run := func(script string) toolResult {
 		return call("run_command", toolArguments{Sandbox: box, Command: script})
@@ -102,7 +108,7 @@ func TestMCP(t *testing.T) {
 		assert.Empty(u, u.journalled(control.EventExec))
 	})
 	u.run("sandboxes end when they are removed, and with the server", func(u *user) {
-		assert.NotEmpty(u, call("create_sandbox", toolArguments{}).Sandbox)
+		create(u)
 		assert.Empty(u, call("remove_sandbox", toolArguments{Sandbox: box}).failure)
 		assert.Len(u, decode[[]inspected](u, u.must("ls", "--json")), 2)
 		assert.NoError(u, session.Close())
