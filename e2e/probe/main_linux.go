@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+	"golang.org/x/sys/cpu"
 
 	"quoll/e2e/internal/flow"
 	"quoll/e2e/internal/frames"
@@ -27,6 +28,7 @@ const patience = 2 * time.Minute
 var commands = map[string]func(args []string) error{
 	"get": get, "udp": sendDatagram, "serve": serve, "queries": floodQueries, "connections": floodConnections, "forge": forge,
 	"posix": posix, "watch": watch, "lock": lock, "unlinked": useUnlinked, "churn": churn, "model": model, "xattr": xattr, "vsock": dialVsock, "pump": pump,
+	"cpu": cpuHas,
 }
 
 func main() {
@@ -37,6 +39,14 @@ func main() {
 	if err := commands[os.Args[1]](os.Args[2:]); err != nil {
 		log.Fatal(err)
 	}
+}
+
+// cpu cx16 fails unless the CPU itself reports that feature, whatever the kernel says.
+func cpuHas(args []string) error {
+	if args[0] != "cx16" || !cpu.X86.HasCX16 {
+		return fmt.Errorf("the CPU does not report %s", args[0])
+	}
+	return nil
 }
 
 // get URL [COUNT] prints what Go's default client fetches, with $KEY as its bearer.

@@ -19,6 +19,11 @@ func nicDevice() string {
 	return "virtio-net-device,id=nic,netdev=nic,mac=" + agent.GuestMAC + "," + strings.Join(strings.Fields(nicFeaturesOff), "=off,") + "=off"
 }
 
+// noWideExchange keeps an emulated kernel from using cmpxchg16b, as its allocator would. After that instruction
+// QEMU 7.2 can have an operand in place of the flags, and if an interrupt comes then, the kernel dies of a double
+// fault. The CPU still has it, since programs that are built for x86-64-v2 do not start without.
+const noWideExchange = " clearcpuid=cx16"
+
 // board returns the machine, its CPU and the kernel's arguments.
 func board(machine settings.Vmmd) (kind, cpu, boot string) {
 	const private = ",mem-merge=off,dump-guest-core=off"
@@ -34,7 +39,7 @@ func board(machine settings.Vmmd) (kind, cpu, boot string) {
 		return "virt,gic-version=host,virtualization=off" + private, "host", boot
 	case emulated:
 		// So do five-level paging, the legacy timer and the claim of fast string moves.
-		return "microvm,pit=off,pic=off" + private, "max,la57=off,erms=off,fsrm=off,vmx=off,svm=off", boot + emulatedClockArgs(machine)
+		return "microvm,pit=off,pic=off" + private, "max,la57=off,erms=off,fsrm=off,vmx=off,svm=off", boot + noWideExchange + emulatedClockArgs(machine)
 	}
 	return "microvm" + private, "host,vmx=off,svm=off", boot
 }
