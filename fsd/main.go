@@ -41,7 +41,7 @@ func run() error {
 	if err := supervisor.Ready(); err != nil {
 		return err
 	}
-	return daemon.UnlessClosed(server.Serve(link.InheritedFile("files")))
+	return daemon.UnlessClosed(server.Serve(link.InheritedFile("files"), config.Mark))
 }
 
 func openRoots(config settings.Fsd) (roots []share.Root, _ error) {

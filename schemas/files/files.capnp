@@ -19,6 +19,11 @@ struct Hello {
   epoch @0 :UInt32;
   # Different for each fsd. It is the upper half of every handle, and of every
   # node but the roots, so what an earlier fsd handed out is simply stale.
+
+  mark @1 :UInt64;
+  # Random, and the same for each fsd until the VM stops. On a serial port a
+  # guest can miss fsd's end, even in mid-reply. By this it tells the next
+  # Hello from any file's bytes.
 }
 
 struct Request {

@@ -114,6 +114,7 @@ var FsdCodec = link.NewCodec[Fsd](FsdMsg_TypeID, NewRootFsdMsg)
 type Fsd struct {
 	Writable []bool  `capnp:"writable"`
 	Shares   []Share `capnp:"shares"`
+	Mark     uint64  `capnp:"mark"`
 }
 
 // ShareCodec converts between Share and ShareMsg.

@@ -131,6 +131,9 @@ struct Fsd $Go.name("FsdMsg") {
 
   shares @1 :List(Share);
   # The rest about each, in the same order.
+
+  mark @2 :UInt64;
+  # For files.capnp's Hello.
 }
 
 struct Share $Go.name("ShareMsg") {

@@ -3,6 +3,7 @@ package boot
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,7 +22,7 @@ func (m Machine) addFsd(d *draft) error {
 		return err
 	}
 	s := m.Record.Settings
-	var config settings.Fsd
+	config := settings.Fsd{Mark: rand.Uint64() | 1}
 	var files []plan.File
 	var projects hosttool.Projects
 	for _, share := range s.Shares {

@@ -27,7 +27,7 @@ func BenchmarkBesideDirectCalls(b *testing.B) {
 	require.NoError(b, err)
 	client, served := os.NewFile(uintptr(near), "client"), os.NewFile(uintptr(far), "server")
 	defer client.Close()
-	go func() { _, _ = server.Serve(served), served.Close() }()
+	go func() { _, _ = server.Serve(served, 1), served.Close() }()
 	g := guest{TB: b, top: folder, wire: link.NewWire(client, files.MaxMessage)}
 	_, err = link.Receive(g.wire, files.ReadRootHello)
 	require.NoError(b, err)

@@ -52,7 +52,7 @@ func newGuest(t testing.TB) guest {
 	require.NoError(t, err)
 	near, far := net.Pipe()
 	ended := make(chan error)
-	go func() { ended <- g.server.Serve(far) }()
+	go func() { ended <- g.server.Serve(far, 1) }()
 	g.wire = link.NewWire(near, files.MaxMessage)
 	_, err = link.Receive(g.wire, files.ReadRootHello)
 	require.NoError(t, err)

@@ -66,13 +66,13 @@ func (s *Server) newID() uint64 {
 	}
 }
 
-// Serve returns when the wire closes, or carries something that is no request.
-func (s *Server) Serve(conn io.ReadWriter) error {
+// Serve returns when the wire closes, or carries something that is no request. mark is for its Hello.
+func (s *Server) Serve(conn io.ReadWriter, mark uint64) error {
 	wire := link.NewWire(struct {
 		io.Reader
 		io.Writer
 	}{bufio.NewReader(conn), conn}, files.MaxMessage)
-	err := link.Send(wire, files.NewRootHello, func(h files.Hello) error { h.SetEpoch(s.epoch); return nil })
+	err := link.Send(wire, files.NewRootHello, func(h files.Hello) error { h.SetEpoch(s.epoch); h.SetMark(mark); return nil })
 	if s.watcher != nil {
 		go s.reportWhenIdle(wire)
 	}

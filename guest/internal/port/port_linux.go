@@ -60,11 +60,16 @@ func Open(name string) (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening the %s wire: %w", name, err)
 	}
-	// A port with no host polls as hung up, so there is no event to wait for.
+	AwaitHost(fd)
+	return os.NewFile(uintptr(fd), node), nil
+}
+
+// AwaitHost returns once a serial port's other end is connected. Until then it polls as hung up, so there is no event to wait for.
+func AwaitHost(fd int) {
 	for wait := interval; ; wait = min(2*wait, 100*time.Millisecond) {
 		state := []unix.PollFd{{Fd: int32(fd)}}
 		if _, err := unix.Poll(state, 0); err == nil && state[0].Revents&unix.POLLHUP == 0 {
-			return os.NewFile(uintptr(fd), node), nil
+			return
 		}
 		time.Sleep(wait)
 	}

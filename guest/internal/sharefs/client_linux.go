@@ -26,7 +26,7 @@ type client struct {
 	pending map[uint32]chan<- files.Reply
 }
 
-func newClient(f *follower) *client {
+func newClient(l *line, f *follower) *client {
 	c := &client{follower: f, pending: map[uint32]chan<- files.Reply{}}
 	c.up = sync.NewCond(&c.mu)
 	var err error
@@ -35,16 +35,11 @@ func newClient(f *follower) *client {
 	}
 	go func() {
 		for restarted := false; ; restarted = true {
-			wire, err := connect()
-			if err != nil {
-				log.Print("the file wire closed: ", err)
-				continue
-			}
+			wire := l.connect()
 			if c.setWire(nil, wire); restarted {
 				c.follower.add(notice{what: files.What_everything})
 			}
 			c.watch(wire, func() bool { return c.receive(wire) })
-			wire.device.close()
 		}
 	}()
 	return c
@@ -54,6 +49,7 @@ func newClient(f *follower) *client {
 func (c *client) receive(wire *connection) bool {
 	reply, err := wire.receive()
 	if err != nil {
+		wire.device.ended.Store(true)
 		c.setWire(wire, nil)
 		return false
 	}

@@ -109,7 +109,7 @@ func mountAll(text string) error {
 		return err
 	}
 	f := &follower{wake: make(chan struct{}, 1)}
-	host, numbers := newClient(f), map[string]int{}
+	host, numbers := newClient(newLine(), f), map[string]int{}
 	for i, config := range o.Shares {
 		numbers[config.Path] = i + 1
 	}

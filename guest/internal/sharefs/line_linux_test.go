@@ -1,0 +1,119 @@
+package sharefs
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"quoll/schemas/files"
+	"quoll/schemas/link"
+)
+
+const testMark = 0x1122334455667788
+
+// A host is the far end of a port that is never seen to hang up. As on a serial port, no read has two writes' bytes.
+type host struct {
+	*testing.T
+	end *os.File
+}
+
+func newHost(t *testing.T, patience time.Duration) (host, *line) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	require.NoError(t, err)
+	h := host{t, os.NewFile(uintptr(fds[0]), "host")}
+	require.NoError(t, h.end.SetDeadline(time.Now().Add(time.Minute)))
+	return h, &line{open: func() int { return fds[1] }, serial: true, patience: patience}
+}
+
+func (h host) say(messages ...[]byte) {
+	for _, message := range messages {
+		_, err := h.end.Write(message)
+		require.NoError(h, err)
+	}
+}
+
+func (h host) hear() []byte {
+	heard := make([]byte, 2*files.MaxMessage)
+	n, err := h.end.Read(heard)
+	require.NoError(h, err)
+	return heard[:n]
+}
+
+func (h host) hello(epoch uint32, mark uint64) []byte {
+	message, err := link.Build(files.NewRootHello, func(hello files.Hello) error { hello.SetEpoch(epoch); hello.SetMark(mark); return nil })
+	require.NoError(h, err)
+	return message
+}
+
+func (h host) reply(data []byte) []byte {
+	message, err := link.Build(files.NewRootReply, func(r files.Reply) error { return r.SetData(data) })
+	require.NoError(h, err)
+	return message
+}
+
+func wireOver(data []byte) *link.Wire { return link.NewWire(bytes.NewBuffer(data), files.MaxMessage) }
+
+func TestTheNextFsdIsNeverTakenForTheRestOfAReply(t *testing.T) {
+	h, l := newHost(t, time.Minute)
+	h.say(h.hello(1, testMark))
+	c, reply := l.connect(), h.reply(make([]byte, 100))
+	for cut := range len(reply) {
+		if cut > 0 {
+			h.say(reply[:cut])
+		}
+		h.say(h.hello(2, testMark), reply, h.hello(uint32(3+cut), testMark))
+		_, err := c.receive()
+		require.Error(t, err, "after %d bytes", cut)
+		_, err = c.device.Write(reply)
+		require.ErrorIs(t, err, io.EOF)
+		c = l.connect()
+		require.EqualValues(t, 3+cut, c.epoch)
+		h.hear()
+	}
+}
+
+func TestAFileThatHoldsAHelloIsOnlyAFile(t *testing.T) {
+	h, l := newHost(t, time.Minute)
+	text := h.hello(2, testMark+1)
+	head, found := bytes.CutSuffix(h.reply(text), text)
+	require.True(t, found)
+	h.say(h.hello(1, testMark), head, text)
+	reply, err := l.connect().receive()
+	require.NoError(t, err)
+	data, _ := reply.Data()
+	assert.Equal(t, text, data)
+}
+
+func TestAnFsdThatMayHaveHalfAMessageIsEnded(t *testing.T) {
+	h, l := newHost(t, time.Minute)
+	h.say(h.hello(1, testMark), h.hello(2, testMark))
+	l.connect()
+	l.connect()
+	longest := binary.LittleEndian.AppendUint32(make([]byte, 4), files.MaxMessage/8)
+	wire := wireOver(append(longest, h.hear()...))
+	_, err := wire.Receive()
+	require.NoError(t, err)
+	_, err = wire.Receive()
+	assert.ErrorIs(t, err, link.ErrMalformed)
+}
+
+func TestAnFsdWhoseHelloWasLostIsEnded(t *testing.T) {
+	h, l := newHost(t, time.Millisecond)
+	h.say(h.hello(1, testMark))
+	l.connect()
+	next := make(chan *connection)
+	go func() { next <- l.connect() }()
+	for range 2 {
+		_, err := wireOver(h.hear()).Receive()
+		require.ErrorIs(t, err, link.ErrMalformed)
+	}
+	h.say(h.hello(2, testMark))
+	assert.EqualValues(t, 2, (<-next).epoch)
+}
