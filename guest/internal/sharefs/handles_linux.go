@@ -56,7 +56,7 @@ func (f *file) open() syscall.Errno {
 func (f *file) current(epoch uint32) uint64 {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if epochOf(f.handle) != epoch {
+	if held := epochOf(f.handle); held != epoch && held != f.node.share.host.epoch() { // The caller's may be the older.
 		_ = f.open()
 	}
 	return f.handle
