@@ -42,17 +42,18 @@ func (l *lab) descriptorsOf(v *vm) (map[string]int, error) {
 }
 
 // leaked waits for the counts to come back, and says which have not.
-func (l *lab) leaked(v *vm, before map[string]int) (leaks string) {
+func (l *lab) leaked(v *vm, before map[string]int) (leaks string, err error) {
 	const slack = 2 // One for a client that is just leaving, and one for a poller that is made at first use.
 	await(patience/6, func() bool {
-		now, _ := l.descriptorsOf(v)
+		var now map[string]int
+		now, err = l.descriptorsOf(v)
 		leaks = ""
 		for _, role := range plan.Roles {
 			leaks += sign(now[role] > before[role]+slack, fmt.Sprintf("%s went from %d descriptors to %d. ", role, before[role], now[role]))
 		}
-		return leaks == ""
+		return leaks == "" && err == nil
 	})
-	return strings.TrimSpace(leaks)
+	return strings.TrimSpace(leaks), err
 }
 
 func (l *lab) floods() (finding, error) {
@@ -73,11 +74,13 @@ func (l *lab) floods() (finding, error) {
 	time.Sleep(time.Duration(l.scale(1, 20)) * time.Second)
 	held, lookUps := l.open.Load(), l.mostLookUps.Load()
 	a := finish()
+	signs := l.shutSigns()
+	leaks, err := l.leaked(v, before)
 	resolver := sign(l.unsealed == "", fmt.Sprintf(", the resolver saw at most %d look-ups at once", lookUps))
 	return verdict(a.attempts, fmt.Sprintf("the guest held %d connections%s, nothing reached a witness with no grant, and every descriptor came back", held, resolver),
-		append(l.shutSigns(), l.leaked(v, before),
+		append(signs, leaks,
 			sign(held > maxConnections, fmt.Sprint("the guest held ", held, " connections")),
-			sign(lookUps > maxLookUps, fmt.Sprint("the resolver saw ", lookUps, " look-ups at once")))...), nil
+			sign(lookUps > maxLookUps, fmt.Sprint("the resolver saw ", lookUps, " look-ups at once")))...), err
 }
 
 // kill signals only a process that belongs to the VM.
@@ -126,7 +129,8 @@ func (l *lab) restarts() (kills int, signs []string, _ error) {
 		time.Sleep(time.Duration(l.scale(500, 2000)) * time.Millisecond)
 	}
 	finish()
-	return kills, []string{l.leaked(v, before), sign(len(descendants(v.process.Pid)) != len(before), fmt.Sprint("after the restarts the VM has ", descendants(v.process.Pid)))}, nil
+	leaks, err := l.leaked(v, before)
+	return kills, []string{leaks, sign(len(descendants(v.process.Pid)) != len(before), fmt.Sprint("after the restarts the VM has ", descendants(v.process.Pid)))}, err
 }
 
 func (l *lab) faults() (finding, error) {
