@@ -64,7 +64,7 @@ func TestTheNextFsdIsNeverTakenForTheRestOfAReply(t *testing.T) {
 	h, l := newHost(t, time.Minute)
 	h.say(h.hello(1, testMark))
 	c, reply := l.connect(), h.reply(make([]byte, 100))
-	for cut := range len(reply) {
+	for cut := range reply {
 		if cut > 0 {
 			h.say(reply[:cut])
 		}
@@ -116,4 +116,17 @@ func TestAnFsdWhoseHelloWasLostIsEnded(t *testing.T) {
 	}
 	h.say(h.hello(2, testMark))
 	assert.EqualValues(t, 2, (<-next).epoch)
+}
+
+func TestOverVsockEachFsdHasASocketOfItsOwn(t *testing.T) {
+	first, l := newHost(t, time.Minute)
+	second, other := newHost(t, time.Minute)
+	l.serial = false
+	first.say(first.hello(1, testMark))
+	second.say(second.hello(2, testMark))
+	require.EqualValues(t, 1, l.connect().epoch)
+	l.open = other.open
+	assert.EqualValues(t, 2, l.connect().epoch)
+	_, err := first.end.Read(make([]byte, 1))
+	assert.ErrorIs(t, err, io.EOF)
 }
