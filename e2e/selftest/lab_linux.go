@@ -89,14 +89,18 @@ func (l *lab) quoll(args ...string) outcome {
 	return outcome{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 
-// await reports whether something came about in time.
+// await reports whether something came about in time. A look may run a program, so it rests for as
+// long as each took: on a slow host it would otherwise take the CPU from the VMs that it judges.
 func await(limit time.Duration, holds func() bool) bool {
-	for deadline := time.Now().Add(limit); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	for deadline := time.Now().Add(limit); ; {
+		began := time.Now()
+		if holds() {
+			return true
+		} else if time.Now().After(deadline) {
 			return false
 		}
+		time.Sleep(max(20*time.Millisecond, time.Since(began)))
 	}
-	return true
 }
 
 // reached waits for what shows that a witness can be reached, and so that its silence means something.
