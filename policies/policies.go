@@ -23,6 +23,11 @@ var Presets []byte
 //go:embed seatbelt/*.sb
 var Seatbelt embed.FS
 
+// Untracked lists the untracked files that an agent gets or does not get whatever git says of them, as TOML.
+//
+//go:embed untracked.toml
+var Untracked []byte
+
 // Agents says what `quoll agent` runs, as TOML.
 //
 //go:embed agents.toml

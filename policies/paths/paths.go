@@ -69,6 +69,14 @@ func (g Globs) Cover(path []string) bool {
 	return slices.ContainsFunc(g, func(glob []string) bool { return covers(glob, folded) })
 }
 
+// Match reports whether a glob matches the path itself.
+func (g Globs) Match(path []string) bool {
+	const end = "\x00" // No name is this.
+	return slices.ContainsFunc(g, func(glob []string) bool {
+		return Globs{append(slices.Clip(glob), end)}.Cover(append(slices.Clip(path), end))
+	})
+}
+
 // LeadThrough reports whether the path is what a glob with no ** matches, or is on the way there.
 func (g Globs) LeadThrough(path []string) bool {
 	return slices.ContainsFunc(g, func(glob []string) bool {
@@ -102,6 +110,9 @@ func matches(pattern, name string) bool {
 	matched, _ := path.Match(pattern, name) // ParseGlobs has checked it.
 	return matched
 }
+
+// RepositorySigns are the folded names by which git knows a repository's own folder.
+var RepositorySigns = []string{"head", "objects", "refs", "worktrees", "commondir"}
 
 // RunByHost are the files, outside a repository's own folder, that a host's tools run or obey.
 var RunByHost, _ = ParseGlobs(

@@ -75,6 +75,17 @@ struct Setup $Go.name("SetupMsg") {
   # Where a Command that names no folder runs. It is made if it is missing.
 
   volumes @12 :List(Volume);
+  clones @13 :List(Clone);
+}
+
+struct Clone $Go.name("CloneMsg") {
+  # A directory of the guest's own disk, which clone.capnp fills. No command
+  # runs until it has been filled once.
+
+  path @0 :Text;
+
+  key @1 :Text;
+  # Its name on that disk.
 }
 
 struct Volume $Go.name("VolumeMsg") {
@@ -96,6 +107,9 @@ struct Share $Go.name("ShareMsg") {
 
   private @2 :List(Text);
   # Globs of what is kept on the guest's own disk instead.
+
+  tracked @3 :List(Text);
+  # Globs of what is shared all the same, because git tracks files in it.
 }
 
 struct Command $Go.name("CommandMsg") {
@@ -128,6 +142,9 @@ enum Errand {
   freeze @4;
   # A `consumed` Output says that the guest claims to have frozen its disk. It
   # thaws when the client goes.
+
+  clone @5;
+  # As `run`, but the agent itself takes stdin, as clone.capnp describes.
 }
 
 enum Channel {

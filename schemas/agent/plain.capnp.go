@@ -48,6 +48,16 @@ type Setup struct {
 	ImageEnv     []string `capnp:"imageEnv"`
 	ImageFolder  string   `capnp:"imageFolder"`
 	Volumes      []Volume `capnp:"volumes"`
+	Clones       []Clone  `capnp:"clones"`
+}
+
+// CloneCodec converts between Clone and CloneMsg.
+var CloneCodec = link.NewCodec[Clone](CloneMsg_TypeID, NewRootCloneMsg)
+
+// Clone is the schema's struct of that name, which explains its fields.
+type Clone struct {
+	Path string `capnp:"path"`
+	Key  string `capnp:"key"`
 }
 
 // VolumeCodec converts between Volume and VolumeMsg.
@@ -67,6 +77,7 @@ type Share struct {
 	Path     string   `capnp:"path"`
 	ReadOnly bool     `capnp:"readOnly"`
 	Private  []string `capnp:"private"`
+	Tracked  []string `capnp:"tracked"`
 }
 
 // CommandCodec converts between Command and CommandMsg.

@@ -23,7 +23,39 @@ struct Request $Go.name("RequestMsg") {
 
     discard @3 :Selection;
     # Drops whatever the layer has at these paths.
+
+    checkpoint @4 :Void;
+    # Reads the answer to a checkpoint of clone.capnp, which follows. It writes
+    # the Nth pack to N.pack in its one folder, and answers with the Manifest
+    # once all is within the limits.
+
+    judge @5 :Judgement;
+    # Gets the host's folder, and answers with each Change that follows whose
+    # file the host's tools may run.
+
+    refs @6 :GitDir;
+    # Gets the host's folder and the layer, and answers with a Repository of the
+    # HEAD and refs that the guest has written in this git directory.
   }
+}
+
+struct GitDir $Go.name("GitDirMsg") {
+  path @0 :Text;
+  # From the share's root.
+
+  head @1 :Text;
+  # From there: HEAD, or that of a linked worktree.
+}
+
+struct Judgement $Go.name("JudgementMsg") {
+  count @0 :UInt32;
+  # This many Changes follow.
+
+  protect @1 :List(Text);
+  unprotect @2 :List(Text);
+
+  signs @3 :List(Text);
+  # The paths in the guest's trees by whose names git knows a repository.
 }
 
 struct Limits $Go.name("LimitsMsg") {
@@ -64,6 +96,10 @@ struct Change $Go.name("ChangeMsg") {
 
   unshown @6 :Bool;
   # The contents differ, and are binary or too large for a patch.
+
+  gitDir @7 :Text;
+  # The git directory of the host's that the path is in, if any: a path from
+  # the share's root, or "." for the root itself.
 }
 
 struct State $Go.name("StateMsg") {

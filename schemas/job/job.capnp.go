@@ -13,14 +13,17 @@ type RequestMsg capnp.Struct
 type RequestMsg_Which uint16
 
 const (
-	RequestMsg_Which_unpack  RequestMsg_Which = 0
-	RequestMsg_Which_list    RequestMsg_Which = 1
-	RequestMsg_Which_apply   RequestMsg_Which = 2
-	RequestMsg_Which_discard RequestMsg_Which = 3
+	RequestMsg_Which_unpack     RequestMsg_Which = 0
+	RequestMsg_Which_list       RequestMsg_Which = 1
+	RequestMsg_Which_apply      RequestMsg_Which = 2
+	RequestMsg_Which_discard    RequestMsg_Which = 3
+	RequestMsg_Which_checkpoint RequestMsg_Which = 4
+	RequestMsg_Which_judge      RequestMsg_Which = 5
+	RequestMsg_Which_refs       RequestMsg_Which = 6
 )
 
 func (w RequestMsg_Which) String() string {
-	const s = "unpacklistapplydiscard"
+	const s = "unpacklistapplydiscardcheckpointjudgerefs"
 	switch w {
 	case RequestMsg_Which_unpack:
 		return s[0:6]
@@ -30,6 +33,12 @@ func (w RequestMsg_Which) String() string {
 		return s[10:15]
 	case RequestMsg_Which_discard:
 		return s[15:22]
+	case RequestMsg_Which_checkpoint:
+		return s[22:32]
+	case RequestMsg_Which_judge:
+		return s[32:37]
+	case RequestMsg_Which_refs:
+		return s[37:41]
 
 	}
 	return "RequestMsg_Which(" + strconv.FormatUint(uint64(w), 10) + ")"
@@ -212,6 +221,75 @@ func (s RequestMsg) NewDiscard() (SelectionMsg, error) {
 	return ss, err
 }
 
+func (s RequestMsg) SetCheckpoint() {
+	capnp.Struct(s).SetUint16(0, 4)
+
+}
+
+func (s RequestMsg) Judge() (JudgementMsg, error) {
+	if capnp.Struct(s).Uint16(0) != 5 {
+		panic("Which() != judge")
+	}
+	p, err := capnp.Struct(s).Ptr(0)
+	return JudgementMsg(p.Struct()), err
+}
+
+func (s RequestMsg) HasJudge() bool {
+	if capnp.Struct(s).Uint16(0) != 5 {
+		return false
+	}
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s RequestMsg) SetJudge(v JudgementMsg) error {
+	capnp.Struct(s).SetUint16(0, 5)
+	return capnp.Struct(s).SetPtr(0, capnp.Struct(v).ToPtr())
+}
+
+// NewJudge sets the judge field to a newly
+// allocated JudgementMsg struct, preferring placement in s's segment.
+func (s RequestMsg) NewJudge() (JudgementMsg, error) {
+	capnp.Struct(s).SetUint16(0, 5)
+	ss, err := NewJudgementMsg(capnp.Struct(s).Segment())
+	if err != nil {
+		return JudgementMsg{}, err
+	}
+	err = capnp.Struct(s).SetPtr(0, capnp.Struct(ss).ToPtr())
+	return ss, err
+}
+
+func (s RequestMsg) Refs() (GitDirMsg, error) {
+	if capnp.Struct(s).Uint16(0) != 6 {
+		panic("Which() != refs")
+	}
+	p, err := capnp.Struct(s).Ptr(0)
+	return GitDirMsg(p.Struct()), err
+}
+
+func (s RequestMsg) HasRefs() bool {
+	if capnp.Struct(s).Uint16(0) != 6 {
+		return false
+	}
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s RequestMsg) SetRefs(v GitDirMsg) error {
+	capnp.Struct(s).SetUint16(0, 6)
+	return capnp.Struct(s).SetPtr(0, capnp.Struct(v).ToPtr())
+}
+
+// NewRefs sets the refs field to a newly
+// allocated GitDirMsg struct, preferring placement in s's segment.
+func (s RequestMsg) NewRefs() (GitDirMsg, error) {
+	capnp.Struct(s).SetUint16(0, 6)
+	ss, err := NewGitDirMsg(capnp.Struct(s).Segment())
+	if err != nil {
+		return GitDirMsg{}, err
+	}
+	err = capnp.Struct(s).SetPtr(0, capnp.Struct(ss).ToPtr())
+	return ss, err
+}
+
 // RequestMsg_List is a list of RequestMsg.
 type RequestMsg_List = capnp.StructList[RequestMsg]
 
@@ -239,6 +317,254 @@ func (p RequestMsg_Future) Apply() SelectionMsg_Future {
 }
 func (p RequestMsg_Future) Discard() SelectionMsg_Future {
 	return SelectionMsg_Future{Future: p.Future.Field(0, nil)}
+}
+func (p RequestMsg_Future) Judge() JudgementMsg_Future {
+	return JudgementMsg_Future{Future: p.Future.Field(0, nil)}
+}
+func (p RequestMsg_Future) Refs() GitDirMsg_Future {
+	return GitDirMsg_Future{Future: p.Future.Field(0, nil)}
+}
+
+type GitDirMsg capnp.Struct
+
+// GitDirMsg_TypeID is the unique identifier for the type GitDirMsg.
+const GitDirMsg_TypeID = 0xecc0aadf4348de64
+
+func NewGitDirMsg(s *capnp.Segment) (GitDirMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2})
+	return GitDirMsg(st), err
+}
+
+func NewRootGitDirMsg(s *capnp.Segment) (GitDirMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2})
+	return GitDirMsg(st), err
+}
+
+func ReadRootGitDirMsg(msg *capnp.Message) (GitDirMsg, error) {
+	root, err := msg.Root()
+	return GitDirMsg(root.Struct()), err
+}
+
+func (s GitDirMsg) String() string {
+	str, _ := text.Marshal(0xecc0aadf4348de64, capnp.Struct(s))
+	return str
+}
+
+func (s GitDirMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (GitDirMsg) DecodeFromPtr(p capnp.Ptr) GitDirMsg {
+	return GitDirMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s GitDirMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s GitDirMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s GitDirMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s GitDirMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s GitDirMsg) Path() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s GitDirMsg) HasPath() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s GitDirMsg) PathBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s GitDirMsg) SetPath(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+func (s GitDirMsg) Head() (string, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.Text(), err
+}
+
+func (s GitDirMsg) HasHead() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s GitDirMsg) HeadBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.TextBytes(), err
+}
+
+func (s GitDirMsg) SetHead(v string) error {
+	return capnp.Struct(s).SetText(1, v)
+}
+
+// GitDirMsg_List is a list of GitDirMsg.
+type GitDirMsg_List = capnp.StructList[GitDirMsg]
+
+// NewGitDirMsg creates a new list of GitDirMsg.
+func NewGitDirMsg_List(s *capnp.Segment, sz int32) (GitDirMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2}, sz)
+	return capnp.StructList[GitDirMsg](l), err
+}
+
+// GitDirMsg_Future is a wrapper for a GitDirMsg promised by a client call.
+type GitDirMsg_Future struct{ *capnp.Future }
+
+func (f GitDirMsg_Future) Struct() (GitDirMsg, error) {
+	p, err := f.Future.Ptr()
+	return GitDirMsg(p.Struct()), err
+}
+
+type JudgementMsg capnp.Struct
+
+// JudgementMsg_TypeID is the unique identifier for the type JudgementMsg.
+const JudgementMsg_TypeID = 0xc306db291c7fdaa7
+
+func NewJudgementMsg(s *capnp.Segment) (JudgementMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 3})
+	return JudgementMsg(st), err
+}
+
+func NewRootJudgementMsg(s *capnp.Segment) (JudgementMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 3})
+	return JudgementMsg(st), err
+}
+
+func ReadRootJudgementMsg(msg *capnp.Message) (JudgementMsg, error) {
+	root, err := msg.Root()
+	return JudgementMsg(root.Struct()), err
+}
+
+func (s JudgementMsg) String() string {
+	str, _ := text.Marshal(0xc306db291c7fdaa7, capnp.Struct(s))
+	return str
+}
+
+func (s JudgementMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (JudgementMsg) DecodeFromPtr(p capnp.Ptr) JudgementMsg {
+	return JudgementMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s JudgementMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s JudgementMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s JudgementMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s JudgementMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s JudgementMsg) Count() uint32 {
+	return capnp.Struct(s).Uint32(0)
+}
+
+func (s JudgementMsg) SetCount(v uint32) {
+	capnp.Struct(s).SetUint32(0, v)
+}
+
+func (s JudgementMsg) Protect() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return capnp.TextList(p.List()), err
+}
+
+func (s JudgementMsg) HasProtect() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s JudgementMsg) SetProtect(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(0, v.ToPtr())
+}
+
+// NewProtect sets the protect field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s JudgementMsg) NewProtect(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(0, l.ToPtr())
+	return l, err
+}
+func (s JudgementMsg) Unprotect() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return capnp.TextList(p.List()), err
+}
+
+func (s JudgementMsg) HasUnprotect() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s JudgementMsg) SetUnprotect(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(1, v.ToPtr())
+}
+
+// NewUnprotect sets the unprotect field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s JudgementMsg) NewUnprotect(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(1, l.ToPtr())
+	return l, err
+}
+func (s JudgementMsg) Signs() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(2)
+	return capnp.TextList(p.List()), err
+}
+
+func (s JudgementMsg) HasSigns() bool {
+	return capnp.Struct(s).HasPtr(2)
+}
+
+func (s JudgementMsg) SetSigns(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(2, v.ToPtr())
+}
+
+// NewSigns sets the signs field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s JudgementMsg) NewSigns(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(2, l.ToPtr())
+	return l, err
+}
+
+// JudgementMsg_List is a list of JudgementMsg.
+type JudgementMsg_List = capnp.StructList[JudgementMsg]
+
+// NewJudgementMsg creates a new list of JudgementMsg.
+func NewJudgementMsg_List(s *capnp.Segment, sz int32) (JudgementMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 3}, sz)
+	return capnp.StructList[JudgementMsg](l), err
+}
+
+// JudgementMsg_Future is a wrapper for a JudgementMsg promised by a client call.
+type JudgementMsg_Future struct{ *capnp.Future }
+
+func (f JudgementMsg_Future) Struct() (JudgementMsg, error) {
+	p, err := f.Future.Ptr()
+	return JudgementMsg(p.Struct()), err
 }
 
 type LimitsMsg capnp.Struct
@@ -518,12 +844,12 @@ type ChangeMsg capnp.Struct
 const ChangeMsg_TypeID = 0xb4db1f66c1324764
 
 func NewChangeMsg(s *capnp.Segment) (ChangeMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 5})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 6})
 	return ChangeMsg(st), err
 }
 
 func NewRootChangeMsg(s *capnp.Segment) (ChangeMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 5})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 6})
 	return ChangeMsg(st), err
 }
 
@@ -677,12 +1003,30 @@ func (s ChangeMsg) SetUnshown(v bool) {
 	capnp.Struct(s).SetBit(1, v)
 }
 
+func (s ChangeMsg) GitDir() (string, error) {
+	p, err := capnp.Struct(s).Ptr(5)
+	return p.Text(), err
+}
+
+func (s ChangeMsg) HasGitDir() bool {
+	return capnp.Struct(s).HasPtr(5)
+}
+
+func (s ChangeMsg) GitDirBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(5)
+	return p.TextBytes(), err
+}
+
+func (s ChangeMsg) SetGitDir(v string) error {
+	return capnp.Struct(s).SetText(5, v)
+}
+
 // ChangeMsg_List is a list of ChangeMsg.
 type ChangeMsg_List = capnp.StructList[ChangeMsg]
 
 // NewChangeMsg creates a new list of ChangeMsg.
 func NewChangeMsg_List(s *capnp.Segment, sz int32) (ChangeMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 5}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 6}, sz)
 	return capnp.StructList[ChangeMsg](l), err
 }
 
@@ -1059,73 +1403,90 @@ func (f ImageConfigMsg_Future) Struct() (ImageConfigMsg, error) {
 	return ImageConfigMsg(p.Struct()), err
 }
 
-const schema_e1a6dde5a019c651 = "x\xda\x84Uo\x88T\xd5\x1b~\x9fs\xee\xec\xf5\xf7" +
-	"k\xd7\x99\xeb\xb9\xcb\xcc\x82u!B24m-(" +
-	"\xbf\xac)\xd2\x1f\\\xf0\xec\x16\xb4f\xe0\xdd\x993;" +
-	"w\x9d\xb9w\x9c{\xa7e+[\xa8\xec[\x7f \x85" +
-	"\xfa\x16a\x82bTb\xa0\xa0\xa4f\xa1P\xd1,~" +
-	"\x90L\xc2\x0f\xd1\x17\x83\xfa\xb0\xa0P\xdd83{g" +
-	"\x96Y\xdde\xbe\xcc}\xefs\xcey\xde\xe7y\xce{" +
-	"7\xde\xea\xd9b<\xd2\xf7\xeb\x1ab\xa3\x17\x91\xea\x89" +
-	"G\xce\xbd\xbdn\xcd}/\x1e!k%b\xf9\xdd\xc0" +
-	"\xc7\xbf]?r\x83R)\x93H</f\x85+L" +
-	"\xe1\x0ag\xd3\x01\xe1\x80\x10\x7f\xbd\xea\xcb\x1b\xb3\x1f}" +
-	"v\x92\xe4J,\xc4C\xe3/\xdb\x9f\x88\x86m\x8a\x86" +
-	"\xed\x889{\x8a\x10\x17\x9e\x1a<_t\xae-\x827" +
-	"\xb7\x97\xfd\xc7\xc4X\xbf)\xc6\xfa\x9dM\xfb\xfb\xdf\xd3" +
-	"\xdb\xdf\xf3\xcd/\x1f\x8c\xad]s\xaa\x1b\xcf4\xfe\x7f" +
-	"\xd9\x13\xc2\xca\x9a\xc2\xca:\xe2\xb1\xec\xe7\x84\xf8\xea\xa9" +
-	"\xebW\xfe|\xfd\xda\x99.\xf2M\xf4\x1f\xd9\x9f\xc5\xed" +
-	"\xac)ng\x1dqoN\x93\xf9\xff\x13\xb3\x07?=" +
-	"|\xf0r\xd7\xe6\x86F\xef\xcf]\x10\x07r\xa68\x90" +
-	"s\xc4\xd1\xdc\x10!^}s\xfa\xe6\xab\xb3\xef\xceu" +
-	"\xa1\xb7\xc34t\xab\xb9\x13\xa2\x913E#\xe7\x88\xb9" +
-	"\xdc\xef\x84\xf8\xcd\xe3\xc3\x1b\x9dC?\xde\xd2x\xd6\xb5" +
-	"\xfb\xe5\x81c\xa21`\x8a\xc6\x80#\xe6\x06\xa6(\x9e" +
-	"\xff\xbd\x15O\x06\xe3\x1b&\x83\xf1\x87Y\xde\xad\xfa\xd5" +
-	"\xcd\xcfT\xdc\x09\xb5-\xf0\x8b\x1e&v\x02\xd2\x00\x8b" +
-	"\xffzgCv\xd5\x9e\xd3\x17H\x1a\x0cO\xda@/" +
-	"\x91\x85W\xe2\x04KCEob8\x9c \x9267" +
-	"\x88\x0c\x10Y\xfbw\x11\xc9\xd78\xe4\x87\x0c\x16`C" +
-	"\x17\x0fm%\x92\xefs\xc8\xe3\x0c\x16c6\x18\x91u" +
-	"\xf4~\"y\x98C\x9ec\xb08\xb7\xc1\x89\xac\xb3\x0f" +
-	"\x11\xc9S\x1c\xf2\"\x83e\x186\x0c\"\xeb\xbc^~" +
-	"\x86C^b\x88\x95\x1f\xd5\xa6\xab\x81G\xdc\x8f\xb0\x92" +
-	"\xb0\x93kbL\xff\x9d\xc9\x07\x95\x8a\xeb\x17\xba\xca\xa6" +
-	"\xf2_\xee*\xa5\xeb\xa1\xaa5\x1fz\x093SAm" +
-	"o\xc1k?\xb7\xb5AK\x9b\xd1\xc8t#\xb5\xb4*" +
-	"\xcf\xc6\xa3\x91\x1b\xa9\xa6\x1a\x90+\xdar\xac\xd5\xfd<" +
-	"\xc0!72$j\xac\xd7\xb5\x079\xe4\xa3\x0c\xe9J" +
-	"PPXA\x0c+\x08\xe9\x92\x1b\x96\xee\xc6b[)" +
-	"\xed\xfa\x13\xcb\xd0\x18\x89\xb7\x954j8$h_V" +
-	"\xb7\x89|\xa5\x0f\xfd\x82C\x9eY\xe0\xcb\xe9\xcdD\xf2" +
-	"\xe4\xbc\x05\x89/g\x07\x17X\x90\xf8\xb2\xd0\x02\xcc\xdb" +
-	"\xf2\xed\x08\x91\xbc\xc8!\x7fb\xb0R\x86\x8d\x14\x91\xf5" +
-	"\x83^}\x89C^a\xb0z`\xa3\x87\xc8j\xe8\xd5" +
-	"\xdfs\xc8\xab\x0c\xe9\xaa\x1b\xb5\x9b\x1c\x1aW\xc5\xa0\xa6" +
-	"\x90\xe9\xdco\x022\x04\xc7-F\xaa\xb6\xb8>S\xad" +
-	"\x05\xe3eUi\xabT\xab\xfb[\xa7\x9f\x0eBB\x04" +
-	"\x10\x03\x08N\xd5\x8d\xf2\xed#f\xea~X\x0a\xa6\xfc" +
-	"\xe4m\xb7\xae;<'\x8c<\x7f\x99\xd4\xef\x8awx" +
-	"M\xd80\xf1f\xe2{\xdb\xcan\xd7\x1do\xe1\x90\xbb" +
-	";\x16\x8f\xe9\x86\x9f\xe3\x90{\xb4\xb0h\x09\xfb\x92." +
-	"\xbe\xc0!#\x06\xa7\xee\x17T\xad;\xbfM\xe2*L" +
-	"\xa8\xeaf#\x95\xef\x8e\xf9\x1d\xef\xee\x88\xdaWW<" +
-	"\x8c\x96n\xe3\x8d8\x01\xa3\xae\xc2\xa8\x19W\xbaK\\" +
-	"\xdb)Y?I$\xd7q\xc8\xc7\x19\xd2\xbe[Qm" +
-	"\xf1\xddZ\xbe\xe4E*O\xe9\xa8^S\x8b\x92;\xcf" +
-	"oT\x95U>\xf2\x02\x9f\x96&7\x19'HJ\xfb" +
-	"\xad\xb9b\xb4\x99\xf5\x0d6\x89B\xda\x0cN>\xa8\xfb" +
-	"Qrk\xba\x0d\x1dQ\xce>\xdd\xdcr\x866\x15\x0b" +
-	"\xa3\xc4\xd0\x0c7z\xe3\xb8y\x96\xab\xaf\xc5n\x0eY" +
-	"b\xe8\xc3\xbfqK\x06\xa5\xb5\xd9\xc3!\xcb\x0c}\xec" +
-	"\x9f\xb8e\xaa\xa7y\x158d\x95\xa1\x8f\xff\x1d\xb7\xae" +
-	"KE[]jY=T\xf7\xabn~/2\x9dI" +
-	"\xdd\xcar\xba\xec\x85\x112\x9doO\x12\xfdj\xb5<" +
-	"\x8dL\xe7\xb31\x1f\xfd\x82\x17\xe6\xddZa\xf1\x9b\xc5" +
-	"\x91NW\xbc(\\nT\xec\xf04*\x19\x15\x0bB" +
-	"0x\xa7\x10\x0cv\x86\x963>\x1d\xa9\x10)bH" +
-	"\x11\x9c\xa2W\xee<\xfd7\x00\xf5\xa8\xee\xed"
+const schema_e1a6dde5a019c651 = "x\xda\x84Vmh\\\xc5\x1a~\xdf\x99\xdd=\xe1\xde" +
+	"lwOg\xc3\x92\xbd\xdb\x9c{/R\x8c\xb6\xb6I" +
+	"\xfd\xa1\xfd\x93\xdaX\xfaA\x03\x9dD\xd1\xd6\x0a=\xd9" +
+	"\x9d\xdd=i\xf6\xecf\xcfYc\xb45\xa8 \x14\xac" +
+	"Zl@\x7f\x14Tj\xd5\xd0\xa2\x96\x16Zh\xb0_" +
+	"j\x05\x95\x1a*\xd4~h\x03\x15\x15\"\xb4`\xa1~" +
+	"\xc4#\xb3g\xbf8I\xba\xec\x9f=3\xcf\xcc<\xef" +
+	"\xf3>\xef;\xb3|}\xd3*_G\xf0\xb1{\x81\xf4" +
+	"\xddF\x7f\xc0\xe9=\xf9\xd2\x92\xc5mO\x1c\x00u\x01" +
+	":\xfc\xb3\xd6\xb7~\xbcz`\x0a\xfc~\x05\x80\xedi" +
+	"\x99d\xfbZ\x14\xb6\xafE[q\xaaEC@\xe7\x93" +
+	"\x85\x1fOM\xbey\xe8\x08\xf0\x05X\x8fG\x89\xf7G" +
+	"\xdfa\xc1\xa8\xc2\x82Q\x8duD\x87\x01\x9d\xe4\xda\xce" +
+	"S)\xed\xf2,x@\xc2wG\xc7\xd9XTac" +
+	"Qm\xc5\xf1\xe8\xe7r\xfb\x7f\x9f\xb9\xf2\xfa\xe6\xf6\xc5" +
+	"\xc7\xbcx\"\xf1\xcf\xb7\x1ef\xbbZ\x15\xb6\xabUc" +
+	"\x87Z?\x04t.\x1e\xbbz\xe1\xc6s\x97Ox\xc8" +
+	"\x97\xd0\"v\x89\x0d\xc5\x146\x14\xd3\xd8XL\x92y" +
+	"\xef\xd2h\xbc\xfdr\xe0\x8cws*\xe1\xb7b\xa7\xd9" +
+	"LLa31\x8d\xfd\xef??\x01:\xffzpr" +
+	"\xef\xbb\xfb\xf7~\xe1\x81\xfb$\xba=~\x9au\xc4\x15" +
+	"\xd6\x11\xd7\xd8\xa3\xf1.\x19\xe9\xf7\xeb\xba\x7f\x18?9" +
+	"=\x17\x95b|\x9c\xed\x8c+lg\\co\xc7%" +
+	"\x95\xf8\xf4\xc8\xf4\xb3\x93\xaf\xdc\xf2\xec\xbd\x06\x15\x89\x9f" +
+	"\x89\x1ff\xfeE\x0a\xf3/\xd2V\xb4/z\x15\x01\x9d" +
+	"\x17\x0f\xf6,\xd7\xc6\xbe\xbe-\x17\x10\x0f\x99\xa3m\xe3" +
+	"l\xa2Ma\x13m\x1a\x9bj\x1b\x06\xa7\xfc\x9bq\x06" +
+	"r\xfd\xcb\x06r\xfd\xf7\x91\x84\x9e7\xf3+\xd7g\xf5" +
+	"\xb4\xe8\xce\x99)\x03\xd3\x9b\x10\xb9\x0f\x89ss\xf7\xb2" +
+	"\xe8\xc2m\xc7O\x03\xf7\x11|(\x82\xd8\x0c\xa0\xe23" +
+	"N\x05\x0b])#\xddc\xa5\x01x\x84\xfa\x00|\x08" +
+	"\xa0\xee\xdc\x02\xc0wP\xe4o\x10T\x11#(\x07\xc7" +
+	"V\x03\xf0\xd7(\xf2\x83\x04UB\"H\x00\xd4\x0f\xfe" +
+	"\x0f\xc0\xf7S\xe4'\x09\xaa\x94F\x90\x02\xa8\x13\xf7\x00" +
+	"\xf0c\x14\xf9Y\x82\xaa\xcf\x17A\x1f\x80zJ.?" +
+	"A\x91\x9f#\xe8\x08\xd3.\x8c\xe4s\x06P\xd3\xc6\x05" +
+	"\x80\x9b\xa8$F\xe4\xdf\xd1D.\x9b\xd5\xcd\xa4gX" +
+	"\x11\xe6S\x9e\xa1P\xd1\x12\x85\xd2G3\xe0\xe8p\xae" +
+	"\xb0=iT\xbf\xab\xda\xa0\xabM\x9f\xad\xe8\xb6\xb8\xb3" +
+	"*\x1b\x9c>[\xb7EI\x0d\xe4MU9\xdae<" +
+	"wQ\xe4\xcb\x09V\xd4X*\xc7\xee\xa6\xc8\xef'\x18" +
+	"\xca\xe6\x92\x02\x9b\x80`\x13`(\xa3[\x99\xf9Xt" +
+	"gB\xba\x99n@\xa3\xd7\xe9\xceHT\x8f\x05(\xf3" +
+	"\xf2\xdf*\x91o\xe4\xa1_R\xe4\x17\xeb\xf2\xf2\xedJ" +
+	"\x00~\x9e\"\xbfR\x97\x97\xef:\x01\xf8\x05\x8a\xfcZ" +
+	"]^\xae\xca\x14\\\xa4\xc8\xaf\x13\xc4rZ\xa6z\x01" +
+	"\xf85\x8a|\x9a\xa0\xea\xf7E\xd0\x0f\xa0\xfe\"W_" +
+	"\xa7\xc8o\x10T\x03\x18\xc1\x00\x80\xfa\xab\\\xfd3E" +
+	"\xfe\x1bAU\xf1GP\x01Po\xca\xc3\xa7)\xf2\xdb" +
+	"\x04Cy\xdd\xaeF\xde\xd5/R\xb9\x82\xc0p\xad\xa5" +
+	"\x00b\x18P\xd3S\xb6(\xcc\x1e\x1f\xcd\x17r\xfd\x83" +
+	"\"[\x95\xaeP4W\x8f\xac\xcbY\x806\"\x10D" +
+	"@-\xaf\xdb\x89\xea\x11\xa3E\xd3\xca\xe4\x86\xcd\xcal" +
+	"W\xda\xb0\x1f\x9e\xdf\x01\x1b\x0d\xcd\xb2\x0d\xb3Ael" +
+	"q6\x1a%X\x0f\xd0RU4W\xd5_#UY" +
+	"E\x91o\xad\xd9`\xb3\x14\xe5\x11\x8a|\x9b\x14\x1f]" +
+	"\xf1\x9f\x94\x83\x8fS\xe46A\xadh&E\xc1\xeb\xf1" +
+	"R\x1c\xc2\xaa0\x97\xb1\xdb\"\xe1-\x859\xeb\xbbW" +
+	"\x0c\x15\x05\xb5\xec;\x87\xf1\x82S\x01cQXv\xc9" +
+	"\xd20\x8f\xa5\xabNZ:\x00\xc0\x97P\xe4\x0f\x10\x0c" +
+	"\x99zVT\xa5\xd4\x0b\x89\x8ca\x8b\x04\x84\xecbA" +
+	"\xccR\xb8\xccoC1\x99\x16Ya\xdapgr\x03" +
+	"N\x05\x09!\x97\x1a\x0fW\x99\xe9R\xe5\xad\x14y\xa6" +
+	"\xa6\xb2\x90\x82n\xa3\xc8w\xd4\xa9<\"\x9d\xfb4E" +
+	"\xbeWZ\x9c\xb8\x16\xdf#W\xbfL\x91\xbfOPK" +
+	"\xe4\x8a\xa6]\xa9\xcb\xf94.\x9a\xee\x04\xa0wJ\xb3" +
+	"\x8c\xb4i5\xc8I\x9f\x18\x14\x09\xdb\xc8\x99\x0dc\xae" +
+	" !d\xba1\xfb\xaa1\x07;K\xc9A\x1e\xf1\xb2" +
+	"\xf6\x9ax\xad\x11\x92\x1eo\xd4@\xd6\x96*\xa1\xd2@" +
+	"\x1a\xa5\xbd\xbe\x95\xd5\xd7p(#\xf4\xe4|\xe5\xd4+" +
+	"\xb4!i\xadF\xe5T\xf2\xabeW\xca)N}\xcd" +
+	"\x8eS\"sT\xf6\x8e\x8f(\xf2\x13\x04\x83\xf8\xb7\xe3" +
+	"\xb29.\xd9\x1cqo\x94 \x99q\xdcdOt\xd6" +
+	"\xae\x94 \xfd\xcbq\xb3]\x7f\xa7\x04}\x7f:nK" +
+	"\xfbT\xde^g)\xf2\xf3\x04\x83\xfe?\x1c\xb7\xa7}" +
+	"%w8G\x91_ \x18\x0c\xfc\xee\xb8M\xad\xbe\xa3" +
+	"v\x15\xcd\xbc\x9e\xd8\x8e\xe1\xdam\xec\xb6\xa6\xd0\xa0a" +
+	"\xd9\x18\xae\xbd^*\x9d,\x9f\x1f\x1c\xc1p\xed%Q" +
+	"\xeedI\xc3J\xe8\x85\xe4\xec\x19'\x91\x11\x89\xed\xe5" +
+	"{\x0f\x02\xda\x80,\x03\x0c\xd7^.\xe5\xf3\x0a\"e" +
+	"a\xb8\xf6\xe6(\xaf\x9e\xd5\xd0BY\xc3\xb6\x1aya" +
+	"\xa3!Qsx\xa1s./t\xd6\xbc\xa0\xf5\x8f\xd8" +
+	"\xc2B?\x10\xf4\x03j)c\xb0\xf6\xf5\xcf\x00!\x0f" +
+	"\x87W"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{
@@ -1136,7 +1497,9 @@ func RegisterSchema(reg *schemas.Registry) {
 			0xb4db1f66c1324764,
 			0xb826295993dcc30b,
 			0xbcdb7ef0d4ddb8d8,
+			0xc306db291c7fdaa7,
 			0xc994a4a594d2390a,
+			0xecc0aadf4348de64,
 			0xf58ed27bec79ec1c,
 			0xf8ce951f304dac83,
 		},

@@ -20,6 +20,28 @@ type Request struct {
 	List    *Listing   `capnp:"list"`
 	Apply   *Selection `capnp:"apply"`
 	Discard *Selection `capnp:"discard"`
+	Judge   *Judgement `capnp:"judge"`
+	Refs    *GitDir    `capnp:"refs"`
+}
+
+// GitDirCodec converts between GitDir and GitDirMsg.
+var GitDirCodec = link.NewCodec[GitDir](GitDirMsg_TypeID, NewRootGitDirMsg)
+
+// GitDir is the schema's struct of that name, which explains its fields.
+type GitDir struct {
+	Path string `capnp:"path"`
+	Head string `capnp:"head"`
+}
+
+// JudgementCodec converts between Judgement and JudgementMsg.
+var JudgementCodec = link.NewCodec[Judgement](JudgementMsg_TypeID, NewRootJudgementMsg)
+
+// Judgement is the schema's struct of that name, which explains its fields.
+type Judgement struct {
+	Count     uint32   `capnp:"count"`
+	Protect   []string `capnp:"protect"`
+	Unprotect []string `capnp:"unprotect"`
+	Signs     []string `capnp:"signs"`
 }
 
 // LimitsCodec converts between Limits and LimitsMsg.
@@ -61,6 +83,7 @@ type Change struct {
 	RunByHost bool   `capnp:"runByHost"`
 	Patch     string `capnp:"patch"`
 	Unshown   bool   `capnp:"unshown"`
+	GitDir    string `capnp:"gitDir"`
 }
 
 // StateCodec converts between State and StateMsg.

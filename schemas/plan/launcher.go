@@ -44,7 +44,7 @@ func (l Launcher) Start(launch Launch) (_ *os.Process, err error) {
 	if launch.Descriptors, err = launch.Jail.Place(l.Files); err != nil {
 		return nil, err
 	}
-	if launch.Args == nil {
+	if len(launch.Args) == 0 {
 		launch.Args = Arguments(launch.Descriptors)
 	}
 	launch.UID, launch.GID = uint32(os.Geteuid()), uint32(os.Getegid())

@@ -53,6 +53,8 @@ type Program struct {
 	Settings []byte       `capnp:"settings"`
 	Files    []Descriptor `capnp:"files"`
 	Cgroup   string       `capnp:"cgroup"`
+	Args     []string     `capnp:"args"`
+	Env      []string     `capnp:"env"`
 }
 
 // DescriptorCodec converts between Descriptor and DescriptorMsg.
@@ -141,6 +143,7 @@ type Launch struct {
 	UID            uint32       `capnp:"uid"`
 	GID            uint32       `capnp:"gid"`
 	DiesWithParent bool         `capnp:"diesWithParent"`
+	Env            []string     `capnp:"env"`
 }
 
 // LaunchedCodec converts between Launched and LaunchedMsg.
@@ -162,4 +165,5 @@ type Outcome struct {
 	Error        string `capnp:"error"`
 	SilentGuest  bool   `capnp:"silentGuest"`
 	NoNamespaces string `capnp:"noNamespaces"`
+	Status       uint8  `capnp:"status"`
 }

@@ -76,6 +76,10 @@ struct Program $Go.name("ProgramMsg") {
 
   cgroup @5 :Text;
   # A cgroup that has the jail's limits, if the host let the quoll command make one.
+
+  args @6 :List(Text);
+  env @7 :List(Text);
+  # For a job that is no program of ours. Every other has no environment.
 }
 
 struct Descriptor $Go.name("DescriptorMsg") {
@@ -194,6 +198,7 @@ struct Launch $Go.name("LaunchMsg") {
   # Who started it. In a new user namespace the launcher cannot tell.
 
   diesWithParent @7 :Bool;
+  env @8 :List(Text);
 }
 
 struct Launched $Go.name("LaunchedMsg") {
@@ -221,4 +226,7 @@ struct Outcome $Go.name("OutcomeMsg") {
 
   noNamespaces @2 :Text;
   # Why the jails lack namespaces, if they do.
+
+  status @3 :UInt8;
+  # The exit status of a job that failed by itself.
 }

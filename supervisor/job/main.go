@@ -1,4 +1,4 @@
-// Command job is the supervisor of a one-shot fsd: it runs one program in its jail, and says how that ended.
+// Command job is the supervisor of a one-shot fsd, or of git: it runs one program in its jail, and says how that ended.
 package main
 
 import (
@@ -26,7 +26,7 @@ func main() {
 // run kills the program if the owner goes away.
 func run(p *plan.Plan, owner io.Reader) plan.Outcome {
 	c := child.New(p, p.Programs[0])
-	spec := jail.Spec{Launcher: p.Launcher, Files: child.Inherited(c.Program), DiesWithUs: true, Warden: warden{c}}
+	spec := jail.Spec{Launcher: p.Launcher, Args: c.Args, Files: child.Inherited(c.Program), DiesWithUs: true, Warden: warden{c}}
 	if err := c.Start(spec, logs.New(io.Discard, "")); err != nil {
 		return plan.Outcome{Error: err.Error()}
 	}
@@ -38,7 +38,9 @@ func run(p *plan.Plan, owner io.Reader) plan.Outcome {
 	case c.State.Success():
 		return plan.Outcome{NoNamespaces: c.Process.NoNamespaces}
 	case c.State.ExitCode() == 1 && c.Tail != "":
-		return plan.Outcome{Error: c.Tail}
+		return plan.Outcome{Error: c.Tail, Status: 1}
+	case c.State.Exited():
+		return plan.Outcome{Error: c.Fate(), Status: uint8(c.State.ExitCode())}
 	}
 	return plan.Outcome{Error: c.Fate()}
 }

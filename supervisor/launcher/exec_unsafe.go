@@ -13,7 +13,7 @@ import (
 	"quoll/schemas/plan"
 )
 
-// filterAndExec loads the filter, answers the parent, and runs the program with no environment.
+// filterAndExec loads the filter, answers the parent, and runs the program with only the launch's environment.
 //
 // Once the filter is loaded, an unlisted call would wait for a supervisor that cannot hear it yet.
 // So all is prepared first, down to the listener's number, and only raw calls follow.
@@ -26,7 +26,10 @@ func filterAndExec(launch plan.Launch, filter []byte, parent int, answer plan.La
 	if err != nil {
 		return err
 	}
-	var noEnvironment *byte
+	env, err := syscall.SlicePtrFromStrings(launch.Env)
+	if err != nil {
+		return err
+	}
 	program := unix.SockFprog{Len: uint16(len(filter) / unix.SizeofSockFilter), Filter: (*unix.SockFilter)(unsafe.Pointer(&filter[0]))}
 
 	var flags uintptr
@@ -53,7 +56,7 @@ func filterAndExec(launch plan.Launch, filter []byte, parent int, answer plan.La
 	_, _, errno = unix.RawSyscall(unix.SYS_WRITE, uintptr(parent), uintptr(unsafe.Pointer(&message[0])), uintptr(len(message)))
 	if errno == 0 {
 		_, _, errno = unix.RawSyscall(unix.SYS_EXECVE,
-			uintptr(unsafe.Pointer(path)), uintptr(unsafe.Pointer(&argv[0])), uintptr(unsafe.Pointer(&noEnvironment)))
+			uintptr(unsafe.Pointer(path)), uintptr(unsafe.Pointer(&argv[0])), uintptr(unsafe.Pointer(&env[0])))
 	}
 	return fmt.Errorf("running %s: %w", launch.Path, errno)
 }

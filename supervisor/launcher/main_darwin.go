@@ -48,10 +48,10 @@ func become(launch plan.Launch, parent *link.Wire) error {
 	if err := plan.LaunchedCodec.Send(parent, plan.Launched{}); err != nil {
 		return err
 	}
-	return fmt.Errorf("running %s: %w", command[0], syscall.Exec(command[0], command, nil))
+	return fmt.Errorf("running %s: %w", command[0], syscall.Exec(command[0], command, launch.Env))
 }
 
-// keepOnly has exec close every descriptor but the listed ones, the log, and an empty stdin.
+// keepOnly has exec close every descriptor but the listed ones, the log, and stdin.
 func keepOnly(descriptors []plan.Descriptor) error {
 	folder, err := os.Open("/dev/fd")
 	if err != nil {
@@ -65,7 +65,7 @@ func keepOnly(descriptors []plan.Descriptor) error {
 		}
 	}
 	null, err := unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	return errors.Join(listErr, err, unix.Dup2(null, 0))
+	return errors.Join(listErr, err, unix.Dup2(stdinOf(descriptors, null), 0))
 }
 
 func setLimits(limits []plan.Limit) error {

@@ -88,13 +88,13 @@ func confine(launch plan.Launch) (landlockABI uint8, err error) {
 	return abi, restrict(ruleset)
 }
 
-// keepOnly has exec close every descriptor but the listed ones, the log, and an empty stdin.
+// keepOnly has exec close every descriptor but the listed ones, the log, and stdin.
 func keepOnly(descriptors []plan.Descriptor) error {
 	null, err := unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("opening %s: %w", os.DevNull, err)
 	}
-	errs := []error{unix.Dup3(null, 0, 0), unix.CloseRange(3, 1<<31, unix.CLOSE_RANGE_CLOEXEC)}
+	errs := []error{unix.Dup3(stdinOf(descriptors, null), 0, 0), unix.CloseRange(3, 1<<31, unix.CLOSE_RANGE_CLOEXEC)}
 	for _, d := range descriptors {
 		_, err := unix.FcntlInt(uintptr(d.Number), unix.F_SETFD, 0)
 		errs = append(errs, err)

@@ -18,6 +18,6 @@ func Start(spec Spec) (*Process, error) {
 		_ = syscall.SetsockoptInt(int(file.Fd()), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 4<<20)
 	}
 	launcher := plan.Launcher{Path: spec.Launcher, Files: spec.Files, Output: spec.Output}
-	process, err := launcher.Start(plan.Launch{Jail: spec.Program.Jail, Path: spec.Program.Path, Args: spec.Args})
+	process, err := launcher.Start(plan.Launch{Jail: spec.Program.Jail, Path: spec.Program.Path, Args: spec.Args, Env: spec.Program.Env})
 	return &Process{Process: process}, err
 }

@@ -62,7 +62,7 @@ func start(spec Spec, namespaces []string) (*Process, error) {
 	}
 	var err error
 	jailed.Process, err = launcher.Start(plan.Launch{
-		Jail: spec.Program.Jail, Path: spec.Program.Path, Args: spec.Args, Namespaces: namespaces, DiesWithParent: spec.DiesWithUs,
+		Jail: spec.Program.Jail, Path: spec.Program.Path, Args: spec.Args, Env: spec.Program.Env, Namespaces: namespaces, DiesWithParent: spec.DiesWithUs,
 	})
 	return jailed, err
 }

@@ -33,7 +33,7 @@ func (m *Machine) serveClients() {
 				return
 			}
 			sink := client{agent.ExecWire(conn)}
-			if command.Errand == agent.Errand_run {
+			if command.Errand == agent.Errand_run || command.Errand == agent.Errand_clone {
 				select {
 				case slots <- struct{}{}:
 					defer func() { <-slots }()
@@ -53,6 +53,8 @@ func (m *Machine) serve(command agent.Command, conn io.ReadWriteCloser, sink cli
 	switch command.Errand {
 	case agent.Errand_run:
 		return m.exec(command, conn, sink)
+	case agent.Errand_clone:
+		return m.guest.Exec(command, conn, sink)
 	case agent.Errand_attach:
 		return m.own.attach(command, conn)
 	case agent.Errand_ping:
