@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/guest/internal/clones"
 	"quoll/guest/internal/copying"
 	"quoll/guest/internal/inbound"
 	"quoll/guest/internal/port"
@@ -36,6 +37,8 @@ func main() {
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == sharefs.Argument:
 		sharefs.Main()
+	case len(os.Args) > 1 && os.Args[1] == clones.Argument:
+		clones.Main(os.Args[2:])
 	case os.Args[0] == system.Modprobe:
 		system.LoadModules(os.Args[1:])
 	case os.Getpid() == 1:
@@ -56,6 +59,7 @@ type guest struct {
 	disks []*os.File // those that are written
 	files int        // the FUSE server's pid, or zero
 	owner uint32     // of shared files
+	relay *clones.Relay
 
 	defaults atomic.Pointer[run.Defaults]
 }
@@ -99,6 +103,11 @@ func (g *guest) answer(stream *mux.Stream) {
 	case agent.RequestMsg_Which_setClock:
 		err = g.clock.Set(request.SetClock)
 	case agent.RequestMsg_Which_exec:
+		if request.Exec.Errand == agent.Errand_clone {
+			g.relay.Serve(stream, *g.defaults.Load())
+			return
+		}
+		g.relay.AwaitFilled()
 		run.Exec(agent.ExecWire(stream), *request.Exec, *g.defaults.Load(), g.reaper)
 		return
 	case agent.RequestMsg_Which_freeze:
@@ -134,13 +143,36 @@ func (g *guest) setUp(setup agent.Setup) error {
 	if err != nil {
 		return err
 	}
+	g.relay = &clones.Relay{Clones: setup.Clones, Reaper: g.reaper}
+	if err := g.mountClones(setup, owner, false); err != nil {
+		return err
+	}
 	if err := g.mountAll(setup, owner); err != nil {
+		return err
+	}
+	if err := g.mountClones(setup, owner, true); err != nil {
 		return err
 	}
 	if setup.ImageFolder != "" {
 		_ = os.MkdirAll(setup.ImageFolder, 0o755) // If it cannot be made, a command that needs it says so.
 	}
 	return g.update(setup)
+}
+
+// mountClones mounts the clones that lie inside a share or a volume, or else the others.
+func (g *guest) mountClones(setup agent.Setup, owner run.User, inner bool) error {
+	for _, clone := range slices.SortedFunc(slices.Values(setup.Clones), func(a, b agent.Clone) int { return cmp.Compare(a.Path, b.Path) }) {
+		inShare := slices.ContainsFunc(setup.Shares, func(s agent.Share) bool { return strings.HasPrefix(clone.Path, s.Path+"/") })
+		inVolume := slices.ContainsFunc(setup.Volumes, func(v agent.Volume) bool { return strings.HasPrefix(clone.Path, v.Path+"/") })
+		if inner != (inShare || inVolume) {
+			continue
+		}
+		g.owner = owner.UID
+		if err := clones.Mount(g.disks[0], clone, owner); err != nil {
+			return fmt.Errorf("cannot mount a clone at %s: %w", clone.Path, err)
+		}
+	}
+	return nil
 }
 
 // mountAll mounts whatever lies inside another mount after that one.

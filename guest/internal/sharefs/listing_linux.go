@@ -109,7 +109,7 @@ func (l *listing) read() (entries []fuse.DirEntry, errno syscall.Errno) {
 		private := n.privateEntries()
 		entries = append(slices.DeleteFunc(entries, func(e fuse.DirEntry) bool {
 			return e.Name != "." && e.Name != ".." && (slices.ContainsFunc(private, func(p fuse.DirEntry) bool { return p.Name == e.Name }) ||
-				len(n.share.private) > 0 && n.share.private.Cover(n.pathOf(e.Name)))
+				len(n.share.private) > 0 && n.share.meantPrivate(n.pathOf(e.Name)))
 		}), private...)
 	}
 	for i, entry := range entries {

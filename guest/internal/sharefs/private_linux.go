@@ -49,8 +49,13 @@ func (n *node) holdsPrivately(name string) bool {
 	return s.isPrivate(n.pathOf(name))
 }
 
+// meantPrivate reports whether the settings keep a path on the guest's disk.
+func (s *share) meantPrivate(path []string) bool {
+	return s.private.Cover(path) && !s.tracked.Cover(path)
+}
+
 func (s *share) isPrivate(path []string) bool {
-	if s.private.Cover(path) {
+	if s.meantPrivate(path) {
 		return true
 	}
 	var stat unix.Stat_t

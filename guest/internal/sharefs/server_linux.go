@@ -95,6 +95,7 @@ type share struct {
 	owner fuse.Owner
 
 	private  paths.Globs
+	tracked  paths.Globs
 	disk     *fs.LoopbackRoot
 	diskUsed atomic.Bool
 
@@ -128,6 +129,9 @@ func mountAll(text string) error {
 
 func (s *share) mount(config agent.Share, number uint64) (err error) {
 	if s.private, err = paths.ParseGlobs(config.Private...); err != nil {
+		return err
+	}
+	if s.tracked, err = paths.ParseGlobs(config.Tracked...); err != nil {
 		return err
 	}
 	s.disk = &fs.LoopbackRoot{

@@ -1,0 +1,21 @@
+package run
+
+import (
+	"os"
+	"syscall"
+
+	"quoll/schemas/agent"
+)
+
+// StartSelf runs this program again as the VM's user, with a command's environment and with file as descriptor 3.
+func StartSelf(args []string, file *os.File, defaults Defaults, reaper *Reaper) (<-chan syscall.WaitStatus, error) {
+	user, err := LookUpUser(defaults.User)
+	if err != nil {
+		return nil, err
+	}
+	_, exited, err := reaper.start("/proc/self/exe", append([]string{"quoll-guest"}, args...), &syscall.ProcAttr{
+		Dir: "/", Env: environment(user, agent.Command{}, defaults), Files: []uintptr{0, 1, 2, file.Fd()},
+		Sys: &syscall.SysProcAttr{Setsid: true, Credential: &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.allGroups()}},
+	})
+	return exited, err
+}
