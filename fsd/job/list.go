@@ -111,6 +111,7 @@ func (r review) list(how job.Listing) error {
 		path := strings.Split(all[i], "/")
 		if change, differs := r.describe(path, how.Patches); differs {
 			change.RunByHost = r.guarded(&guard.Rules{Protect: true, Also: protected}, path, cmp.Or(change.After.Mode, change.Before.Mode))
+			change.GitDir = r.gitDirOf(path)
 			err = r.tell(change)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"quoll/fsd/internal/layer"
+	"quoll/schemas/clone"
 	"quoll/schemas/job"
 	"quoll/schemas/link"
 	"quoll/schemas/logs"
@@ -19,26 +20,52 @@ func run() error {
 	request, err := job.RequestCodec.Receive(wire)
 	if err != nil {
 		return err
-	} else if request.Which == job.RequestMsg_Which_unpack {
-		return unpack(command, folders[0], *request.Unpack)
 	}
-	r := review{host: folders[0], tell: func(change job.Change) error { return job.ChangeCodec.Send(wire, change) }}
+	tell := func(change job.Change) error { return job.ChangeCodec.Send(wire, change) }
+	switch request.Which {
+	case job.RequestMsg_Which_unpack:
+		return unpack(command, folders[0], *request.Unpack)
+	case job.RequestMsg_Which_checkpoint:
+		return receiveCheckpoint(command, folders[0])
+	case job.RequestMsg_Which_judge:
+		changes, err := receiveChanges(wire, request.Judge.Count)
+		if err != nil {
+			return err
+		}
+		return judge(folders[0], *request.Judge, changes, tell)
+	}
+	r := review{host: folders[0], tell: tell}
 	if r.layer, err = layer.Open(folders[1], "job"); err != nil {
 		return err
 	}
 	defer r.layer.Close()
-	if request.Which == job.RequestMsg_Which_list {
-		return r.list(*request.List)
-	}
 	act, selection := r.apply, request.Apply
-	if request.Which == job.RequestMsg_Which_discard {
-		act, selection = r.discard, request.Discard
-	}
-	changes := make([]job.Change, selection.Count)
-	for i := range changes {
-		if changes[i], err = job.ChangeCodec.Receive(wire); err != nil {
+	switch request.Which {
+	case job.RequestMsg_Which_list:
+		return r.list(*request.List)
+	case job.RequestMsg_Which_refs:
+		repository, err := r.refs(*request.Refs)
+		if err != nil {
 			return err
 		}
+		return clone.RepositoryCodec.Send(wire, repository)
+	case job.RequestMsg_Which_discard:
+		act, selection = r.discard, request.Discard
+	}
+	changes, err := receiveChanges(wire, selection.Count)
+	if err != nil {
+		return err
 	}
 	return errors.Join(r.each(changes, act), r.layer.Announce())
+}
+
+func receiveChanges(wire *link.Wire, count uint32) (changes []job.Change, _ error) {
+	for range count {
+		change, err := job.ChangeCodec.Receive(wire)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, change)
+	}
+	return changes, nil
 }

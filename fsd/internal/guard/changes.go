@@ -96,11 +96,11 @@ func (p Place) grown(e tree.Entry, revoke Revoke) (Place, error) {
 		return p, child.refuse("it is hidden")
 	}
 	sign := paths.Fold(e.Name)
-	if p.isRepository() || !slices.Contains(repositorySigns, sign) {
+	if p.IsRepository() || !slices.Contains(paths.RepositorySigns, sign) {
 		return p, nil
 	}
 	after := p.enteredWith(sign, e.Folder)
-	if !after.isRepository() {
+	if !after.IsRepository() {
 		return p, nil
 	}
 	return after, tree.Each(e.Folder, func(other tree.Entry) error { return revoke.audit(other, p.Child(other.Name), after.Child(other.Name)) })

@@ -58,11 +58,15 @@ func (p Place) Entered(fds ...int) Place { return p.enteredWith("", fds...) }
 
 // enteredWith supposes that the folder has one more entry.
 func (p Place) enteredWith(added string, fds ...int) Place {
-	if !p.rules.Protect || p.isRepository() {
-		return p
-	}
-	has := func(name string) bool {
+	return p.EnteredIf(func(name string) bool {
 		return added == strings.ToLower(name) || slices.ContainsFunc(fds, func(fd int) bool { return tree.Entry{Folder: fd, Name: name}.Exists() })
+	})
+}
+
+// EnteredIf is Entered for a folder of which has says what names it holds.
+func (p Place) EnteredIf(has func(name string) bool) Place {
+	if !p.rules.Protect || p.IsRepository() {
+		return p
 	}
 	// Git goes by what a folder holds and not by its name. One with worktrees lends them its settings, even with no HEAD.
 	if p.last() == ".git" || has("objects") && has("refs") && (has("HEAD") || has("worktrees")) || has("commondir") && has("HEAD") {
@@ -71,9 +75,8 @@ func (p Place) enteredWith(added string, fds ...int) Place {
 	return p
 }
 
-var repositorySigns = []string{"head", "objects", "refs", "worktrees", "commondir"}
-
-func (p Place) isRepository() bool { return slices.Contains(p.repositories, len(p.Path)) }
+// IsRepository reports whether git would take a folder that has been entered for a repository's own.
+func (p Place) IsRepository() bool { return slices.Contains(p.repositories, len(p.Path)) }
 
 func (p Place) last() string {
 	if len(p.Path) == 0 {
