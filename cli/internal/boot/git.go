@@ -11,18 +11,15 @@ import (
 	"quoll/schemas/settings"
 )
 
-// gitQuote makes any text one value of a git config file.
-var gitQuote = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", " ").Replace
+// GitQuote makes any text one value of a git config file.
+var GitQuote = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", " ").Replace
 
-// gitConfig has the guest's git reach each repository's host over HTTPS, with the first secret that is bound to it.
+// gitConfig gives the guest's git the user's name, and has it reach each repository's host over HTTPS, with the first secret that is bound to it.
 func gitConfig(s spec.Spec, secrets []settings.Secret) string {
-	if len(s.Git) == 0 {
-		return ""
-	}
 	var config strings.Builder
 	for _, field := range [][2]string{{"name", s.GitAuthor.Name}, {"email", s.GitAuthor.Email}} {
 		if field[1] != "" {
-			fmt.Fprintf(&config, "[user]\n\t%s = \"%s\"\n", field[0], gitQuote(field[1]))
+			fmt.Fprintf(&config, "[user]\n\t%s = \"%s\"\n", field[0], GitQuote(field[1]))
 		}
 	}
 	for _, repository := range s.Git {

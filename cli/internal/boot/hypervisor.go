@@ -111,6 +111,9 @@ func (m Machine) Jails(ctx context.Context) (plan.Plan, error) {
 	for _, role := range []string{plan.Vmmd, plan.Netd, plan.Fsd, plan.Credd, "fsd-image", "fsd-job"} {
 		err = cmp.Or(err, d.addDaemon(role, nil))
 	}
+	// Without git, the jail is tried all the same.
+	git, _ := FindGit(nil)
+	err = cmp.Or(err, d.add("git", cmp.Or(git, "/usr/bin/git"), nil))
 	for i, program := range d.Programs {
 		d.Programs[i].Role = PolicyOf(program.Role, d.settings.ChosenHypervisor())
 	}

@@ -89,22 +89,27 @@ func (w Worker) converse(ctx context.Context, program string, files []plan.File,
 }
 
 func (d *draft) runJob(ctx context.Context, program string, files ...plan.File) (layers Layers, err error) {
-	d.Job = true
-	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
-	if err != nil {
-		return layers, err
-	}
-	defer null.Close()
 	if err := d.add(program, d.install.Program(program), nil, files...); err != nil {
 		return layers, err
 	}
+	outcome, err := d.finishJob(ctx)
+	return Layers{outcome.NoNamespaces, d.NoCgroup}, err
+}
+
+// finishJob runs the draft's one program to its end.
+func (d *draft) finishJob(ctx context.Context) (plan.Outcome, error) {
+	d.Job = true
+	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	if err != nil {
+		return plan.Outcome{}, err
+	}
+	defer null.Close()
 	if err := d.limit(); err != nil {
-		return layers, err
+		return plan.Outcome{}, err
 	}
 	s, outcome, err := d.start(ctx, null)
-	if err != nil {
-		return layers, err
+	if err == nil {
+		s.End()
 	}
-	s.End()
-	return Layers{outcome.NoNamespaces, d.NoCgroup}, nil
+	return outcome, err
 }

@@ -38,11 +38,15 @@ func (m Machine) addFsd(d *draft) error {
 		files, d.opened = append(files, plan.File{Name: name, File: file}), append(d.opened, file)
 	}
 	for i, share := range s.Shares {
+		if share.Mode == spec.Clone {
+			continue
+		}
 		folder, err := OpenShare(m.Home, share)
 		if err != nil {
 			return err
 		}
 		told := settings.Share{Label: share.Guest, Layered: share.Layered(), Hide: share.Globs(s.Hide), Unprotect: share.Globs(s.Unprotect)}
+		told.Hide = append(told.Hide, GlobsIn(share.Host, s.Withheld)...)
 		if share.Writable() {
 			give("share-rw", folder)
 			told.Protect, told.Inner = GlobsIn(share.Host, redirects), GlobsIn(share.Host, projects)

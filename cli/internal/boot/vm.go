@@ -25,6 +25,8 @@ type Machine struct {
 	Home    *store.Home
 	Claim   *store.Claim
 	Record  store.Record
+	// Idle boots a kept VM without its own command.
+	Idle bool
 
 	hypervisor string // its program
 	template   template
@@ -136,7 +138,7 @@ func (m Machine) addMachine(d *draft, accel string, keys keys, session *store.Se
 		return err
 	}
 	// `quoll run` runs its command itself, since it is attached to it.
-	if !m.Record.Ephemeral {
+	if !m.Record.Ephemeral && !m.Idle {
 		config.TimeoutNanos, config.KeepStdin = int64(s.Timeout()), m.Record.TakesInput()
 		if args := m.Record.Args(); len(args) > 0 {
 			command := agent.Command{Args: args, Folder: m.Record.CommandFolder, Terminal: m.Record.CommandTerminal, Rows: 24, Columns: 80}
@@ -158,8 +160,13 @@ func (m Machine) setup(name string, keys keys) agent.Setup {
 		Hostname: name, User: m.Record.User(), Env: slices.Concat(s.Env, keys.env), Publishes: len(s.Publish) > 0,
 		Certificates: keys.trusted, HostRoots: keys.hostRoots, GitConfig: keys.gitConfig, ImageEnv: image.Env, ImageFolder: image.Workdir,
 	}
-	for _, share := range s.Shares {
-		setup.Shares = append(setup.Shares, agent.Share{Path: share.Guest, ReadOnly: share.Mode == "ro", Private: share.Globs(s.Private)})
+	for _, share := range s.Served() {
+		setup.Shares = append(setup.Shares, agent.Share{
+			Path: share.Guest, ReadOnly: share.Mode == "ro", Private: share.Globs(s.Private), Tracked: GlobsIn(share.Host, s.Tracked),
+		})
+	}
+	for _, share := range s.Clones() {
+		setup.Clones = append(setup.Clones, agent.Clone{Path: share.Guest, Key: share.Key()})
 	}
 	for _, volume := range s.Volumes {
 		setup.Volumes = append(setup.Volumes, agent.Volume{Path: volume.Guest, ReadOnly: volume.ReadOnly})

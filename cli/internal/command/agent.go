@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"quoll/cli/internal/agents"
 	"quoll/cli/internal/attach"
+	"quoll/cli/internal/clone"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
@@ -31,19 +33,28 @@ type agentRun struct {
 	timeout time.Duration
 	// typed is what the flags alone set.
 	typed spec.Spec
+	// choseClone says that nobody asked for a clone by name. noGit says that its image has turned out to have no git.
+	choseClone, noGit bool
 }
 
 func agentCommand() *cobra.Command {
 	var a agentRun
 	cmd := &cobra.Command{
-		Use: "agent PRESET [--name NAME] [--review] [FLAGS] [-- ARGS...]", DisableFlagsInUseLine: true,
+		Use: "agent PRESET [--name NAME] [--live] [FLAGS] [-- ARGS...]", DisableFlagsInUseLine: true,
 		Short: "Run claude, codex or gemini on this folder, in a VM that reaches only the agent's API",
 		Long: "Run claude, codex or gemini on this folder, in a VM that reaches only the agent's API.\n" +
+			"In a git repository the agent works in a clone, and elsewhere in review mode. Its work waits for `quoll apply`.\n" +
 			"The VM keeps the agent's settings and history, and your flags. Run this here again to return to it.",
-		Example: "  quoll agent claude\n  quoll agent codex --review --allow @npm --ask\n  quoll agent claude --name tests -- -p 'make the tests pass'",
+		Example: "  quoll agent claude\n  quoll agent codex --live --allow @npm --ask\n  quoll agent claude --name tests -- -p 'make the tests pass'",
 	}
 	cmd.Flags().StringVar(&a.name, "name", "", "use the VM `NAME`, so that a second agent has its own")
-	cmd.Flags().BoolFunc("review", "hold the agent's changes until you run quoll apply; --review=false ends that", setBool(&a.review))
+	cmd.Flags().BoolFunc("review", "hold the agent's changes until you run quoll apply, as a new VM does", setBool(&a.review))
+	cmd.Flags().BoolFunc("live", "let the agent change your files directly; the same as --review=false", func(text string) error {
+		live, err := strconv.ParseBool(text)
+		a.review = new(!live)
+		return err
+	})
+	cmd.MarkFlagsMutuallyExclusive("review", "live")
 	cmd.Flags().BoolFunc("token-in-guest", "let the agent log in by itself, which leaves a real token in the VM for it to read", setBool(&a.tokenInGuest))
 	a.addVM(cmd)
 	cmd.Flags().Lookup("image").Usage = "boot your own `IMAGE`, which has the agent in it"
@@ -89,28 +100,48 @@ func (a *agentRun) run(args []string) error {
 	var seat store.Seat
 	var record store.Record
 	var begin store.Cursor
-	err := interruptible(signals, func(ctx context.Context) (err error) {
+	arrive := func(ctx context.Context) (err error) {
 		if vm, record, err = a.settle(ctx); err != nil {
 			return err
 		}
-		a.sayReach(vm.Name, record)
 		begin = a.home.Journal(vm.Name).End()
-		seat, err = a.enter(ctx, vm, record)
-		return err
-	})
-	if err != nil {
-		if seat != (store.Seat{}) {
-			a.leave(vm, seat)
+		if seat, err = a.enter(ctx, vm, record); err != nil && seat != (store.Seat{}) {
+			leave(a.home, vm, seat)
+			seat = store.Seat{}
 		}
 		return err
 	}
-	sayChanges := a.watchChanges(vm.Name, record.Settings)
+	err := interruptible(signals, func(ctx context.Context) error {
+		err := arrive(ctx)
+		if !errors.Is(err, clone.ErrNoGit) || !a.choseClone {
+			return err
+		}
+		report.Say("warning: the image has no git, so the agent gets this folder in review mode, and no clone")
+		share, _ := a.projectShare(record.Settings)
+		if err := a.home.Clone(vm.Name, share.Key()).Remove(); err != nil {
+			return err
+		}
+		a.noGit = true
+		return arrive(ctx)
+	})
+	if err != nil {
+		if seat != (store.Seat{}) {
+			leave(a.home, vm, seat)
+		}
+		return err
+	}
+	a.sayReach(vm.Name, record)
+	sayChanges := a.watchChanges(record.Settings)
 	command := agent.Command{Args: a.preset.Command(args), Folder: startingFolder(record.Settings), Terminal: a.terminal(), Env: terminalKind()}
-	result, err := runIn(a.home, vm, attach.Session{Command: command, NoStdin: a.noStdin, Timeout: a.timeout, Signals: signals})
-	a.leave(vm, seat)
+	result, err := runIn(a.home, vm, attach.Session{Command: command, NoStdin: a.noStdin, Timeout: a.timeout, Signals: signals}, true)
+	leave(a.home, vm, seat)
 	sayChanges()
 	lines, _ := a.home.Journal(vm.Name).Read(&begin) // The agent's own status matters more.
 	reportBlocked(lines)
+	offerErr := interruptible(signals, func(ctx context.Context) error { return a.home.offerWork(ctx, vm.Name, record.Settings) })
+	if _, said := errors.AsType[exitStatus](offerErr); offerErr != nil && !said {
+		report.Say("warning: " + offerErr.Error())
+	}
 	return statusOf(result, err)
 }
 
@@ -152,11 +183,11 @@ func errAttended(name string, waiting []string) error {
 }
 
 // leave stops a VM that was started for agents, once the last has left.
-func (a *agentRun) leave(vm store.VM, seat store.Seat) {
+func leave(home home, vm store.VM, seat store.Seat) {
 	turn, _ := vm.AwaitTurn() // The VM may have been removed.
 	defer turn.Close()
 	if seat.Leave() {
-		if err := stop(a.home, vm, false); err != nil {
+		if err := stop(home, vm, false); err != nil {
 			report.Say("warning: " + err.Error())
 		}
 	}

@@ -1,16 +1,18 @@
 package command
 
 import (
-	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
+	"quoll/cli/internal/clone"
 	"quoll/cli/internal/project"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/review"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/policies/paths"
 )
 
 // maxListed bounds the changes that are named at the end.
@@ -27,10 +29,25 @@ func (a *agentRun) sayReach(name string, record store.Record) {
 	for _, share := range s.Shares {
 		row("folder", share.Host+map[string]string{
 			"rw": " (it can change it)", "ro": " (read-only)", spec.Review: " (its changes wait for your review)", spec.Tmp: " (its changes are thrown away)",
+			spec.Clone: " (a clone; its work waits for you)",
 		}[share.Mode])
+		withheld, hidden := a.leftOut(name, s, share)
+		if len(withheld) > 0 {
+			row("", fmt.Sprintf("but not %s, which may hold keys; to bring them in, add %s", clone.Some(withheld), includeFlags(withheld)))
+		}
+		if len(hidden) > 0 {
+			row("", fmt.Sprintf("with %s left out of its working tree; git's history still holds that", clone.Some(hidden)))
+		}
 	}
-	if len(s.Hide)+len(s.Private) > 0 {
-		row("", "but not your "+strings.Join(slices.Concat(s.Hide, s.Private), ", "))
+	absent := s.Hide
+	if len(s.Served()) > 0 {
+		absent = slices.Concat(s.Hide, s.Private)
+	}
+	if len(absent) > 0 {
+		row("", "but not your "+strings.Join(absent, ", "))
+	}
+	if len(s.Include) > 0 {
+		row("", "with your "+strings.Join(s.Include, ", "))
 	}
 	if len(s.Unprotect) > 0 {
 		row("", "with no protection for "+strings.Join(s.Unprotect, ", "))
@@ -50,6 +67,40 @@ func (a *agentRun) sayReach(name string, record store.Record) {
 	report.Say(text)
 }
 
+// leftOut returns the files of a share that commonly hold keys, and the tracked ones that are hidden.
+func (a *agentRun) leftOut(name string, s spec.Spec, share spec.Share) (withheld, hidden []string) {
+	if share.Mode == spec.Clone {
+		status, _ := clone.StatusOf(a.home.Clone(name, share.Key())) // The VM has just started with it.
+		return status.Withheld, status.Hidden
+	}
+	for _, file := range s.Withheld {
+		if rest, inside := spec.Within(share.Host, file); inside {
+			withheld = append(withheld, rest)
+		}
+	}
+	return withheld, nil
+}
+
+var plainWord = regexp.MustCompile(`^[\w./][\w./-]*$`)
+
+// includeFlags returns the flags that bring in the first few of some files and no other, as a shell takes them.
+func includeFlags(files []string) string {
+	var flags []string
+	for _, file := range files[:min(len(files), clone.MaxNamed)] {
+		// A glob with no slash matches at any depth.
+		glob := paths.Quote(file)
+		isAmbiguous := !strings.Contains(file, "/") && slices.ContainsFunc(files, func(other string) bool { return strings.HasSuffix(other, "/"+file) })
+		if plainWord.MatchString(file) && !isAmbiguous {
+			glob = file
+		}
+		if !plainWord.MatchString(glob) {
+			glob = "'" + strings.ReplaceAll(glob, "'", `'\''`) + "'"
+		}
+		flags = append(flags, "--include "+glob)
+	}
+	return strings.Join(flags, " ")
+}
+
 func describeAll[T fmt.Stringer](items []T) (texts []string) {
 	for _, item := range items {
 		texts = append(texts, item.String())
@@ -57,8 +108,8 @@ func describeAll[T fmt.Stringer](items []T) (texts []string) {
 	return texts
 }
 
-// watchChanges returns what says how the writable shares differ from now, and what waits for review.
-func (a *agentRun) watchChanges(name string, s spec.Spec) (say func()) {
+// watchChanges returns what says how the writable shares differ from now.
+func (a *agentRun) watchChanges(s spec.Spec) (say func()) {
 	repository, _ := project.Repository(a.folder) // The user has been told.
 	shares := slices.DeleteFunc(slices.Clone(s.Shares), func(share spec.Share) bool { return !share.Writable() || share.Host == repository })
 	survey := func(share spec.Share) project.Survey {
@@ -76,13 +127,6 @@ func (a *agentRun) watchChanges(name string, s spec.Spec) (say func()) {
 				sayChanges(" in "+share.Host, now.Since(before[i]))
 			}
 		}
-		if r, err := a.home.openReview(name); err == nil {
-			changes, _ := r.List(context.Background(), nil) // reportReview says why not.
-			if r.Close(); len(changes) > 0 {
-				sayChanges(" in the VM", strings.Split(review.Summary(changes), "\n")[:len(changes)])
-			}
-		}
-		a.home.reportReview(name)
 	}
 }
 

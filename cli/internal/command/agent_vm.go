@@ -15,7 +15,6 @@ import (
 
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/images"
-	"quoll/cli/internal/project"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
@@ -62,7 +61,7 @@ func (a *agentRun) settle(ctx context.Context) (store.VM, store.Record, error) {
 	if err != nil {
 		return store.VM{}, old, err
 	}
-	next, err := a.nextRecord(old, part)
+	next, err := a.nextRecord(ctx, old, part)
 	if err == nil {
 		err = a.bindCredential(ctx, &next)
 	}
@@ -118,7 +117,7 @@ func (a *agentRun) updateVM(vm store.VM, old, next store.Record) error {
 const keepWorktrees = "GIT_CONFIG_PARAMETERS='gc.worktreePruneExpire=never'"
 
 // nextRecord lays the project's file over the preset, and the flags over both. Flags that were given before stay.
-func (a *agentRun) nextRecord(old store.Record, part spec.Spec) (next store.Record, err error) {
+func (a *agentRun) nextRecord(ctx context.Context, old store.Record, part spec.Spec) (next store.Record, err error) {
 	own, err := spec.ReadSettings(a.home.ConfigPath("settings.toml"))
 	if err != nil {
 		return next, err
@@ -151,40 +150,13 @@ func (a *agentRun) nextRecord(old store.Record, part spec.Spec) (next store.Reco
 		if s, err = s.Updated(spec.Removals{}, layers...); err != nil {
 			return s, err
 		}
-		return a.shareProject(s)
+		return a.shareProject(ctx, s, old.Settings)
 	})
+	next.Settings.GitAuthor = committer(next.Settings)
 	// The timeout is for this use of the agent, and the VM runs no command of its own.
 	a.timeout = cmp.Or(a.typed.Timeout(), part.Timeout())
 	next.Settings.TimeoutSeconds, next.Settings.Command, next.Settings.Entrypoint = 0, []string{}, nil
 	return next, err
-}
-
-// shareProject keeps the mode and the place that the folder has been given, unless --review says otherwise.
-func (a *agentRun) shareProject(s spec.Spec) (spec.Spec, error) {
-	share, err := spec.InPlace(a.folder, "rw")
-	if err != nil {
-		return s, err
-	}
-	for _, given := range s.Shares {
-		if given.Host == a.folder {
-			share = given
-		}
-	}
-	if a.review != nil {
-		share.Mode = map[bool]string{true: spec.Review, false: "rw"}[*a.review]
-	}
-	shares := []spec.Share{share}
-	if repository, err := project.Repository(a.folder); err != nil {
-		report.Say("warning: " + err.Error())
-	} else if repository != "" {
-		shares = append(shares, spec.Share{Host: repository, Guest: repository, Mode: share.Mode})
-	}
-	for _, share := range shares {
-		// No second share of the folder may stay writable, and an order that is the same needs no restart.
-		others := slices.DeleteFunc(slices.Clone(s.Shares), func(other spec.Share) bool { return other.Host == share.Host && other != share })
-		s.Shares = spec.Union(others, share)
-	}
-	return s, nil
 }
 
 // prepareImage installs the agent in a VM with no key and no share. The image serves every project, so no project's file has a say in it.

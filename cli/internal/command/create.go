@@ -14,6 +14,7 @@ import (
 
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
+	"quoll/cli/internal/clone"
 	"quoll/cli/internal/images"
 	"quoll/cli/internal/install"
 	"quoll/cli/internal/spec"
@@ -80,6 +81,9 @@ func (h home) checkUsable(s spec.Spec) error {
 	for _, share := range s.Shares {
 		folder, err := boot.OpenShare(h.Home, share)
 		errs, _ = append(errs, err), folder.Close()
+		if err == nil && share.Mode == spec.Clone {
+			errs = append(errs, clone.Check(context.Background(), share.Host))
+		}
 	}
 	for _, volume := range s.Volumes {
 		_, err := h.Volume(volume.Name)

@@ -2,6 +2,7 @@ package command
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -53,7 +54,7 @@ func execCommand() *cobra.Command {
 				Folder: cmp.Or(given.Workdir, startingFolder(record.Settings)),
 			},
 			NoStdin: f.noStdin, Timeout: given.Timeout(), Signals: attach.Signals(),
-		}))
+		}, false))
 	})
 	return cmd
 }
@@ -62,13 +63,46 @@ func notRunning(name string) error {
 	return fmt.Errorf("%s is not running\nhint: start it with `quoll start %[1]s`", name)
 }
 
-// runIn runs a command in a VM.
-func runIn(home home, vm store.VM, session attach.Session) (attach.Result, error) {
+// runIn runs a command in a VM, with a checkpoint of each clone before it, while it runs and after it.
+// If it is the last that the VM is there for, that checkpoint looks at every file.
+func runIn(home home, vm store.VM, session attach.Session, last bool) (attach.Result, error) {
+	record, _ := vm.InForce() // One that cannot be read asks nothing, and has no clone.
+	if len(record.Settings.Clones()) == 0 {
+		return runSession(home, vm, record, session)
+	}
+	var finish func(context.Context, bool) error
+	err := interruptible(session.Signals, func(ctx context.Context) (err error) {
+		finish, err = home.attendClones(ctx, vm, record.Settings)
+		return err
+	})
+	if err != nil {
+		return attach.Result{}, err
+	}
+	result, err := runSession(home, vm, record, session)
+	saveErr := interruptible(session.Signals, func(ctx context.Context) error {
+		if result.GivenUp {
+			// The guest may not answer. Its checkpoints still go to their branch.
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, 10*time.Second)
+			defer cancel()
+		}
+		err := finish(ctx, last)
+		if last && record.Ephemeral {
+			home.rescueClones(ctx, vm, record.Settings, err)
+		}
+		return err
+	})
+	if saveErr != nil {
+		report.Say(fmt.Sprintf("warning: the last checkpoint of %s could not be made: %v", vm.Name, saveErr))
+	}
+	return result, err
+}
+
+func runSession(home home, vm store.VM, record store.Record, session attach.Session) (attach.Result, error) {
 	conn, err := client.Exec(vm)
 	if err != nil {
 		return attach.Result{}, fmt.Errorf("cannot reach %s: %w", vm.Name, err)
 	}
-	record, _ := vm.InForce() // One that cannot be read asks nothing.
 	silence := home.announceQuestions(vm, record, !session.Command.Terminal)
 	result, err := session.Run(conn)
 	silence()
@@ -112,7 +146,7 @@ func attachCommand() *cobra.Command {
 		return statusOf(runIn(home, vm, attach.Session{
 			Command: agent.Command{Errand: agent.Errand_attach, Terminal: record.CommandTerminal},
 			NoStdin: *noStdin || !record.TakesInput(), Signals: attach.Signals(),
-		}))
+		}, false))
 	})
 	return cmd
 }

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -39,10 +40,11 @@ func (f *flags) addProcess(cmd *cobra.Command) {
 
 func (f *flags) addVM(cmd *cobra.Command) {
 	set := cmd.Flags()
-	set.StringArrayVar(&f.Share, "share", nil, "share a folder, as `HOST[:GUEST][:MODE]`; MODE is ro (the default), rw, review or tmp")
+	set.StringArrayVar(&f.Share, "share", nil, "share a folder, as `HOST[:GUEST][:MODE]`; MODE is ro (the default), rw, review, tmp or clone")
 	set.StringArrayVar(&f.Hide, "hide", nil, "make the paths in shares that match `GLOB` absent")
 	set.StringArrayVar(&f.Private, "private", nil, "keep the paths in shares that match `GLOB` on the guest's own disk")
 	set.StringArrayVar(&f.Unprotect, "unprotect", nil, "let the guest change the paths that match `GLOB`, though your own tools may run them")
+	set.StringArrayVar(&f.Include, "include", nil, "bring in the files that match `GLOB`, though git ignores them or they commonly hold keys")
 	set.StringArrayVar(&f.Volume, "volume", nil, "attach a volume, as `NAME:GUEST[:ro]`")
 	set.StringArrayVar(&f.Allow, "allow", nil, "let the guest reach `GRANT`, such as example.com, 10.1.0.0/16:443, host:8080 or @github")
 	set.BoolFunc("ask", "hold a connection that has no grant until you answer in quoll approve", setBool(&f.Ask))
@@ -96,7 +98,9 @@ func (f *flags) over(home home, command []string, combine func(...spec.Layer) (s
 	if err != nil {
 		return s, err
 	}
-	if len(s.Git) > 0 && s.GitAuthor == (spec.Author{}) {
+	if len(s.Clones()) > 0 {
+		s.GitAuthor = committer(s)
+	} else if len(s.Git) > 0 && s.GitAuthor == (spec.Author{}) {
 		s.GitAuthor = gitAuthor(s)
 	}
 	return home.expanded(s)
@@ -116,6 +120,12 @@ func gitAuthor(s spec.Spec) spec.Author {
 		return projects(s).Ask("git", "-C", folder, "config", "--global", "--includes", "--get", key)
 	}
 	return spec.Author{Name: ask("user.name"), Email: ask("user.email")}
+}
+
+// committer is gitAuthor for a guest that must be able to commit.
+func committer(s spec.Spec) spec.Author {
+	author := gitAuthor(s)
+	return spec.Author{Name: cmp.Or(author.Name, spec.NoAuthor.Name), Email: cmp.Or(author.Email, spec.NoAuthor.Email)}
 }
 
 func (f *flags) terminal() bool { return f.withTTY || !f.without && !f.noStdin && attach.HasTerminal() }

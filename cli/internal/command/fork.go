@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"quoll/cli/internal/clone"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
@@ -40,17 +41,26 @@ func forkCommand() *cobra.Command {
 		if err := disks.Hold(); err != nil {
 			return err
 		}
-		claim, err := home.Create(name, record, func(path string) error {
-			disk, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
-			if err != nil {
+		err := home.copyingDisk(ctx, vm, record, func(clones []*clone.Clone) error {
+			claim, err := home.Create(name, record, func(path string) error {
+				disk, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
+				if err != nil {
+					return err
+				}
+				err = cmp.Or(fill(disk), disk.Close())
+				for i := 0; i < len(clones) && err == nil; i++ {
+					err = clones[i].Fork(name, record.ID, *from)
+				}
 				return err
+			})
+			if err == nil {
+				claim.Release()
 			}
-			return cmp.Or(fill(disk), disk.Close())
+			return err
 		})
 		if err != nil {
 			return err
 		}
-		claim.Release()
 		home.note(name, record.ID, control.Event{Kind: control.EventChange, Reason: strings.TrimSpace("fork " + vm.Name + " " + *from)})
 		for _, remark := range remarks {
 			report.Say(remark)

@@ -155,6 +155,9 @@ func (h home) presets(s spec.Spec) preset.Machine {
 // The caller's is none if it is the home folder, lies above that, or is one of its hidden folders.
 func projects(s spec.Spec) hosttool.Projects {
 	folders := s.WritableFolders()
+	for _, share := range s.Clones() {
+		folders = append(folders, share.Host)
+	}
 	userHome, _ := filepath.EvalSymlinks(os.Getenv("HOME"))
 	here, err := realFolder()
 	_, above := spec.Within(here, userHome)

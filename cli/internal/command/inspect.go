@@ -2,6 +2,7 @@ package command
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"runtime"
@@ -13,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/client"
+	"quoll/cli/internal/clone"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
@@ -32,6 +34,48 @@ type summary struct {
 	Created     time.Time `json:"created"`
 	// Reason says why a VM that has run is not running.
 	Reason string `json:"reason"`
+	// Folder is the agent's, or else the first that is shared. Waiting says what waits for `quoll apply`.
+	Folder  string `json:"folder"`
+	Waiting string `json:"waiting"`
+}
+
+func folderOf(record store.Record) string {
+	if record.Agent != nil {
+		return record.Agent.Project
+	} else if len(record.Settings.Shares) > 0 {
+		return record.Settings.Shares[0].Host
+	}
+	return ""
+}
+
+// waiting goes by the last checkpoint, and reads no layer.
+func (h home) waiting(name string) string {
+	var parts []string
+	for _, place := range h.Clones(name) {
+		if status, err := clone.StatusOf(place); err == nil && !status.InReview && status.Latest.HasWork() {
+			parts = append(parts, describeWork(status))
+		}
+	}
+	if review, err := h.Review(name); err == nil && review.Touched() {
+		parts = append(parts, "changes in review")
+	}
+	return strings.Join(parts, "; ")
+}
+
+// sayOutlived names the work that waits for VMs that have gone.
+func (h home) sayOutlived() {
+	var names []string
+	for _, place := range h.Clones("") {
+		names = spec.Union(names, place.Name)
+	}
+	for _, review := range h.Reviews() {
+		names = spec.Union(names, review.Name)
+	}
+	for _, name := range names {
+		if _, err := h.VM(name); errors.Is(err, store.ErrNoVM) && h.waiting(name) != "" {
+			fmt.Printf("%s has gone and left %s; see `quoll diff %[1]s`\n", name, h.waiting(name))
+		}
+	}
 }
 
 func summarize(home home, vm store.VM, record store.Record, status control.Status) summary {
@@ -45,7 +89,7 @@ func summarize(home home, vm store.VM, record store.Record, status control.Statu
 	case status.State == client.Unresponsive:
 		reason = "its guest does not answer"
 	}
-	return summary{vm.Name, record.ID, status.State, s.Image, s.CPUs, s.MemoryBytes, record.Ephemeral, record.Created, reason}
+	return summary{vm.Name, record.ID, status.State, s.Image, s.CPUs, s.MemoryBytes, record.Ephemeral, record.Created, reason, folderOf(record), home.waiting(vm.Name)}
 }
 
 func when(t time.Time) string { return t.Local().Format(time.DateTime) }
@@ -72,11 +116,12 @@ func lsCommand() *cobra.Command {
 		if asking.Wait(); *asJSON {
 			return printJSON(summaries)
 		}
-		rows := [][]string{{"NAME", "STATE", "IMAGE", "CPUS", "MEMORY", "CREATED", "REASON"}}
+		rows := [][]string{{"NAME", "STATE", "IMAGE", "CPUS", "MEMORY", "CREATED", "FOLDER", "WAITING", "REASON"}}
 		for _, s := range summaries {
 			reason, _, _ := strings.Cut(s.Reason, "\n")
-			rows = append(rows, []string{s.Name, s.State, s.Image, fmt.Sprint(s.CPUs), spec.Size(s.MemoryBytes), when(s.Created), fmt.Sprintf("%.60s", reason)})
+			rows = append(rows, []string{s.Name, s.State, s.Image, fmt.Sprint(s.CPUs), spec.Size(s.MemoryBytes), when(s.Created), s.Folder, s.Waiting, fmt.Sprintf("%.60s", reason)})
 		}
+		defer home.sayOutlived()
 		return printTable(rows)
 	})
 	return cmd
@@ -160,6 +205,7 @@ func (d details) rows() [][]string {
 		{"size", fmt.Sprintf("%d CPUs, %s of memory, %s of disk (%s used)", s.CPUs, spec.Size(s.MemoryBytes), spec.Size(s.DiskBytes), spec.Size(d.DiskUsedBytes))},
 		{"command", strings.Join(s.Command, " ")}, {"user", s.User}, {"workdir", s.Workdir},
 		{"hide", strings.Join(s.Hide, " ")}, {"private", strings.Join(s.Private, " ")}, {"unprotect", strings.Join(s.Unprotect, " ")},
+		{"include", strings.Join(s.Include, " ")}, {"withheld", strings.Join(s.Withheld, " ")}, {"waiting", d.Waiting},
 		{"allow", strings.Join(s.Allow, " ")}, {"resolve", strings.Join(s.Resolve, " ")},
 	}
 	if len(d.Ports) == 0 {

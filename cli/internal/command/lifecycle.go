@@ -10,6 +10,7 @@ import (
 
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/client"
+	"quoll/cli/internal/clone"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/service"
 	"quoll/cli/internal/store"
@@ -71,7 +72,35 @@ func startCommand() *cobra.Command {
 	}
 }
 
+// start returns when the VM runs, and its clones have the user's newer work.
 func start(ctx context.Context, home home, vm store.VM, record store.Record) error {
+	resumed := len(home.Clones(vm.Name)) > 0
+	if err := bootVM(ctx, home, vm, record, true); err != nil {
+		return err
+	}
+	if resumed {
+		home.syncClones(ctx, vm.Name, record.Settings)
+	}
+	return nil
+}
+
+// bootVM returns when the VM runs and its clones are checked out. One whose clone cannot be is stopped again.
+func bootVM(ctx context.Context, home home, vm store.VM, record store.Record, ownCommand bool) error {
+	wasRunning := vm.Supervised()
+	if err := startSupervisor(ctx, home, vm, record, ownCommand); err != nil {
+		return err
+	}
+	inForce, err := vm.InForce()
+	if err == nil {
+		err = home.fillClones(ctx, vm.Name, inForce.Settings)
+	}
+	if err != nil && !wasRunning {
+		_, _ = client.Stop(vm, false) // The first failure is the one to report.
+	}
+	return err
+}
+
+func startSupervisor(ctx context.Context, home home, vm store.VM, record store.Record, ownCommand bool) error {
 	machine, err := home.machine(record)
 	if err != nil {
 		return err
@@ -91,7 +120,14 @@ func start(ctx context.Context, home home, vm store.VM, record store.Record) err
 		}
 		// Read again: whoever changes it from now on finds the VM claimed, and tells its supervisor.
 		machine.Claim = claim
-		if machine.Record, err = vm.Record(); err != nil {
+		machine.Record, err = vm.Record()
+		machine.Idle = !ownCommand
+		if err == nil {
+			preparing := claim.Prepare()
+			err = home.prepareClones(ctx, vm.Name, machine.Record)
+			_ = preparing.Close()
+		}
+		if err != nil {
 			claim.Release()
 			return err
 		}
@@ -120,12 +156,24 @@ func stopCommand() *cobra.Command {
 }
 
 func stop(home home, vm store.VM, force bool) error {
+	record, _ := vm.InForce() // One that cannot be read has no clone.
+	saved := false
+	if !force && vm.Supervised() {
+		err := home.saveClones(context.Background(), vm)
+		if saved = err == nil; !saved {
+			report.Say(fmt.Sprintf("warning: the newest work of %s is only on its disk: %v", vm.Name, err))
+		}
+	}
 	forced, err := client.Stop(vm, force)
 	if forced {
 		report.Say(fmt.Sprintf("the stop of %s was forced, so what it had not synced is lost", vm.Name))
 	}
 	if claim, idle := home.claimIfIdle(vm.Name); idle && claim != nil {
 		_ = claim.DropTmp() // If not, the next start does.
+		// A command of its own may have worked on after the checkpoint.
+		if saved && !forced && len(record.Args()) == 0 {
+			_ = home.eachClone(context.Background(), vm.Name, record.Settings, (*clone.Clone).Stopped) // If not, it is booted to be read.
+		}
 		claim.Release()
 	}
 	return err
@@ -136,6 +184,9 @@ func rmCommand() *cobra.Command {
 	force := cmd.Flags().BoolP("force", "f", false, "stop a VM that is running, and pass over one that does not exist")
 	cmd.RunE = forEach(func(home home, name string) error {
 		vm, err := home.VM(name)
+		if err == nil && len(home.Clones(name)) > 0 {
+			err = interruptible(attach.Signals(), func(ctx context.Context) error { return home.beforeRemoval(ctx, vm, *force) })
+		}
 		if *force && err == nil {
 			_, err = client.Stop(vm, true)
 		}
@@ -160,7 +211,12 @@ func rmCommand() *cobra.Command {
 		if err := claim.Remove(); err != nil {
 			return err
 		}
-		home.reportReview(name)
+		for _, place := range home.Clones(name) {
+			if err := home.withClone(context.Background(), place, (*clone.Clone).Publish); err != nil && !errors.Is(err, clone.ErrNoClone) {
+				report.Say("warning: " + err.Error())
+			}
+		}
+		home.reportHeld(name)
 		return nil
 	})
 	return cmd

@@ -69,6 +69,11 @@ func startSandbox(ctx context.Context, home home, record store.Record, copier tr
 		e.end()
 		return mcpserver.Sandbox{}, err
 	}
+	finish, err := home.attendClones(ctx, e.Claim.VM, record.Settings)
+	if err != nil {
+		e.end()
+		return mcpserver.Sandbox{}, err
+	}
 	copier.VM, copier.Owner = e.Claim.VM, e.Record.User()
 	silence := home.announceQuestions(copier.VM, record, true)
 	var reading sync.Mutex
@@ -85,11 +90,14 @@ func startSandbox(ctx context.Context, home home, record store.Record, copier tr
 			return blockedNotes(lines)
 		},
 		End: func() {
+			ending, cancel := context.WithTimeout(context.Background(), saveTimeout)
+			defer cancel()
+			home.rescueClones(ending, e.Claim.VM, record.Settings, finish(ending, true))
 			if silence(); writesVolume(record.Settings) {
 				e.shutDown(nil)
 			}
 			e.end()
-			home.reportReview(name)
+			home.reportHeld(name)
 		},
 	}, nil
 }

@@ -44,7 +44,8 @@ func Root() *cobra.Command {
 	}
 	root.SetFlagErrorFunc(explainFlag)
 	root.AddCommand(runCommand(), createCommand(), startCommand(), stopCommand(), rmCommand(), updateCommand(), execCommand(), attachCommand(), cpCommand(),
-		agentCommand(), initCommand(), trustCommand(), mcpCommand(), allowCommand(), revokeCommand(), approveCommand(), reviewDiffCommand(), applyCommand(), discardCommand(),
+		agentCommand(), initCommand(), trustCommand(), mcpCommand(), allowCommand(), revokeCommand(), approveCommand(),
+		heldDiffCommand(), applyCommand(), discardCommand(), syncCommand(), undoCommand(),
 		snapshotCommand(), forkCommand(), lsCommand(), inspectCommand(), logsCommand(), eventsCommand(), imageCommand(), volumeCommand(), kernelCommand(), secretCommand(),
 		serviceCommand(), policyCommand(), doctorCommand(), selftestCommand(), versionCommand())
 	root.InitDefaultCompletionCmd()
@@ -92,7 +93,7 @@ func completeNames(root *cobra.Command) {
 		return names, cobra.ShellCompDirectiveNoFileComp
 	}
 	for _, cmd := range root.Commands() {
-		if strings.Contains(cmd.Use, " NAME") && cmd.CommandPath() != "quoll create" && cmd.Name() != "agent" {
+		if strings.Contains(strings.ReplaceAll(cmd.Use, "[NAME", "NAME"), " NAME") && cmd.CommandPath() != "quoll create" && cmd.Name() != "agent" {
 			cmd.ValidArgsFunction = vms
 		} else if cmd.Name() == "service" || cmd.Name() == "snapshot" {
 			completeNames(cmd)
@@ -166,6 +167,7 @@ func withHome(run func(home home, cmd *cobra.Command, args []string) error) func
 		}
 		if cmd.Name() != "stop" {
 			state.ExpireJournals(l.JournalLife())
+			home{state, l}.sweepClones()
 		}
 		return run(home{state, l}, cmd, args)
 	}

@@ -58,8 +58,8 @@ func runCommand() *cobra.Command {
 		lines, _ := journal.Read(&begin) // The run's own status matters more.
 		lines = slices.DeleteFunc(lines, func(line control.JournalLine) bool { return line.VMID != record.ID })
 		reportBlocked(lines)
-		if review, absent := home.Review(r.Name); absent == nil && review.VMID == record.ID {
-			home.reportReview(r.Name)
+		if review, absent := home.Review(r.Name); absent == nil && review.VMID == record.ID || result != nil && len(record.Settings.Clones()) > 0 {
+			home.reportHeld(r.Name)
 		}
 		if *reportPath == "" {
 			return err
@@ -85,7 +85,16 @@ func (e *ephemeral) launch(ctx context.Context, home home, name string, record s
 	if e.Machine, err = create(ctx, home, name, record); err != nil {
 		return err
 	}
-	return e.start(ctx)
+	preparing := e.Claim.Prepare()
+	err = home.prepareClones(ctx, name, e.Record)
+	_ = preparing.Close()
+	if err == nil {
+		err = e.start(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return home.fillClones(ctx, name, record.Settings)
 }
 
 func (e *ephemeral) start(ctx context.Context) (err error) {
@@ -143,7 +152,7 @@ func run(home home, name string, record store.Record, f *flags, out *copiesOut) 
 	result, err := runIn(home, e.Claim.VM, attach.Session{
 		Command: agent.Command{Args: e.Record.Args(), Folder: record.CommandFolder, Terminal: f.terminal()},
 		NoStdin: f.noStdin, Timeout: s.Timeout(), Signals: signals,
-	})
+	}, true)
 	if !result.GivenUp && writesVolume(s) {
 		defer e.shutDown(signals)
 	}

@@ -113,6 +113,7 @@ func serve(home home, name string) error {
 	} else if !interrupted {
 		_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // Only systemd listens.
 		defer home.announceQuestions(vm, record, true)()
+		defer home.watchClones(vm, record.Settings)()
 		idle := make(chan struct{})
 		go func() { vm.AwaitIdle(); close(idle) }()
 		select {

@@ -14,6 +14,7 @@ import (
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
+	"quoll/cli/internal/clone"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/schemas/control"
@@ -24,7 +25,17 @@ func snapshotCommand() *cobra.Command {
 		Use: "create NAME [SNAPSHOT]", Args: takes(1, 2), Example: "  quoll snapshot create dev before-upgrade",
 		Short: "Keep a copy of a VM's disk as it is now, also while it runs, and print the snapshot's name",
 		RunE: withKeptVM(func(ctx context.Context, home home, vm store.VM, record store.Record, args []string) error {
-			name, err := vm.AddSnapshot(strings.Join(args, ""), diskNow(ctx, vm))
+			var name string
+			err := home.copyingDisk(ctx, vm, record, func(clones []*clone.Clone) (err error) {
+				if name, err = vm.AddSnapshot(strings.Join(args, ""), diskNow(ctx, vm)); err != nil {
+					return err
+				}
+				existing, _ := vm.Snapshots() // One that cannot be read cannot be restored.
+				for _, c := range clones {
+					err = errors.Join(err, c.NoteSnapshots(name, existing))
+				}
+				return err
+			})
 			if err == nil {
 				home.note(vm.Name, record.ID, control.Event{Kind: control.EventChange, Reason: "snapshot create " + name})
 				_, err = fmt.Println(name)
@@ -74,6 +85,22 @@ func errOneRun(name string) error {
 	return fmt.Errorf("%s lasts for one run\nhint: make a VM to keep with `quoll create`", name)
 }
 
+// copyingDisk runs work with every clone of a VM locked, so that each has the same base as on the disk that is copied.
+func (h home) copyingDisk(ctx context.Context, vm store.VM, record store.Record, work func([]*clone.Clone) error) error {
+	var lock func(shares []spec.Share, locked []*clone.Clone) error
+	lock = func(shares []spec.Share, locked []*clone.Clone) error {
+		if len(shares) == 0 {
+			return work(locked)
+		}
+		err := h.withClone(ctx, h.Clone(vm.Name, shares[0].Key()), func(c *clone.Clone) error { return lock(shares[1:], append(locked, c)) })
+		if errors.Is(err, clone.ErrNoClone) {
+			return lock(shares[1:], locked)
+		}
+		return err
+	}
+	return lock(record.Settings.Clones(), nil)
+}
+
 // diskNow copies a VM's disk, which a guest that runs is asked to freeze meanwhile.
 func diskNow(ctx context.Context, vm store.VM) store.Filler {
 	return func(disk *os.File) error {
@@ -109,6 +136,9 @@ func restoreSnapshot(ctx context.Context, home home, vm store.VM, record store.R
 		return err
 	}
 	err = claim.ReplaceDisk(store.CopyOf(ctx, snapshot.DiskPath))
+	if err == nil {
+		err = home.eachClone(context.WithoutCancel(ctx), vm.Name, record.Settings, func(c *clone.Clone) error { return c.FollowSnapshot(snapshot.Name) })
+	}
 	if claim.Release(); err == nil {
 		home.note(vm.Name, record.ID, control.Event{Kind: control.EventChange, Reason: "snapshot restore " + snapshot.Name})
 	}

@@ -32,6 +32,7 @@ func updateCommand() *cobra.Command {
 	set.StringArrayVar(&r.Ports, "unpublish", nil, "remove the published `PORT`, by its number on either side")
 	set.StringArrayVar(&r.Secrets, "unsecret", nil, "remove a secret, as `VAR[@HOST]`")
 	set.StringArrayVar(&r.Volumes, "unvolume", nil, "detach the volume `NAME`, which keeps its data")
+	set.StringArrayVar(&r.Includes, "uninclude", nil, "take back an --include `GLOB`")
 	cmd.RunE = withHome(func(home home, cmd *cobra.Command, args []string) error {
 		command, err := afterDash(cmd, args, 1)
 		if err != nil {

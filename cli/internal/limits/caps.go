@@ -25,6 +25,7 @@ type capTable struct {
 	Image      *[]string `toml:"image"`
 	Accel      *[]string `toml:"accel"`
 	Unprotect  *[]string `toml:"unprotect"`
+	Include    *[]string `toml:"include"`
 	Volume     *[]string `toml:"volume"`
 	Hypervisor *[]string `toml:"hypervisor"`
 
@@ -51,6 +52,7 @@ type caps struct {
 	ca                list[spec.CA]
 	image, accel      list[string]
 	unprotect, volume list[string]
+	include           list[string]
 	hypervisor        list[string]
 	most              spec.Spec // of which only the sizes count, and only if they are not zero
 }
@@ -83,6 +85,7 @@ func (t capTable) parse(file tomlfile.File) (caps, error) {
 		publish: parseList(file, "publish", t.Publish, &errs, parseRange),
 	}
 	c.unprotect = parseList(file, "unprotect", t.Unprotect, &errs, parsePattern)
+	c.include = parseList(file, "include", t.Include, &errs, parsePattern)
 	c.hypervisor = parseList(file, "hypervisor", t.Hypervisor, &errs, spec.ParseHypervisor)
 	c.volume = parseList(file, "volume", t.Volume, &errs, parsePattern)
 	size := func(key, text string, parse func(string) (int64, error)) int64 {
@@ -137,6 +140,13 @@ func readCA(file string) (spec.CA, error) {
 func matches(pattern, name string) bool {
 	matched, _ := path.Match(pattern, name) // The pattern has been checked.
 	return matched
+}
+
+// coversGlob takes only a glob that is listed as it is, or one with no wildcard, since another could match more than the cap does.
+func coversGlob(glob string) func(pattern string) bool {
+	return func(pattern string) bool {
+		return pattern == glob || !strings.ContainsAny(glob, `*?[\`) && path.Clean(glob) == glob && matches(pattern, glob)
+	}
 }
 
 // allows judges the share's real path, so a link cannot lead outside the cap.
@@ -211,10 +221,10 @@ func (l Limits) Check(s spec.Spec) error {
 		refuse(c.share.refuses(func(c shareCap) bool { return c.allows(share) }), "share", "--share "+share.Host+":"+share.Mode)
 	}
 	for _, glob := range s.Unprotect {
-		// Only a glob that is listed as it is, or one with no wildcard, since another could match more than the cap does.
-		refuse(c.unprotect.refuses(func(pattern string) bool {
-			return pattern == glob || !strings.ContainsAny(glob, `*?[\`) && path.Clean(glob) == glob && matches(pattern, glob)
-		}), "unprotect", "--unprotect "+glob)
+		refuse(c.unprotect.refuses(coversGlob(glob)), "unprotect", "--unprotect "+glob)
+	}
+	for _, glob := range s.Include {
+		refuse(c.include.refuses(coversGlob(glob)), "include", "--include "+glob)
 	}
 	for _, volume := range s.Volumes {
 		refuse(c.volume.refuses(func(pattern string) bool { return matches(pattern, volume.Name) }), "volume", "--volume "+volume.String())

@@ -21,6 +21,17 @@ func Escape(text string) string {
 	return out.String()
 }
 
+// Count words a number of things.
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Plain prints lines on stderr that have been escaped already.
+func Plain(text string) { fmt.Fprintln(os.Stderr, text) }
+
 // Say prints a message on stderr. Its further lines are hints, or are indented, so that quoted
 // text cannot pass for a message of ours.
 func Say(message string) {

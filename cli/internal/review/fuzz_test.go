@@ -15,11 +15,9 @@ func FuzzPatch(f *testing.F) {
 	f.Fuzz(func(t *testing.T, name, patch string) {
 		c := Change{Name: name}
 		c.After.Mode, c.After.Hash, c.Patch, c.Problem = syscall.S_IFREG, "hash", patch, name
-		var shown strings.Builder
-		require.NoError(t, WritePatch(&shown, c))
 		summary := Summary([]Change{c})
 		require.Equal(t, 1, strings.Count(summary, "\n"))
-		require.False(t, strings.ContainsFunc(strings.ReplaceAll(shown.String()+summary, "\r\n", ""), func(r rune) bool {
+		require.False(t, strings.ContainsFunc(strings.ReplaceAll(Patch(c)+summary, "\r\n", ""), func(r rune) bool {
 			return r != '\n' && r != '\t' && unicode.In(r, unicode.Cc, unicode.Bidi_Control)
 		}))
 	})

@@ -3,19 +3,20 @@ package review
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"strings"
 	"syscall"
-	"unicode"
-	"unicode/utf8"
 
+	"quoll/cli/internal/patch"
 	"quoll/cli/internal/report"
+	"quoll/internal/git"
 	"quoll/schemas/job"
 )
 
-// Verb says what becomes of the path: added, deleted or modified.
+// Verb says what becomes of the path: added, deleted, modified or renamed.
 func (c Change) Verb() string {
-	if c.Before.Mode == 0 {
+	if c.OldName != "" {
+		return "renamed"
+	} else if c.Before.Mode == 0 {
 		return "added"
 	} else if c.After.Mode == 0 {
 		return "deleted"
@@ -35,6 +36,9 @@ func Summary(changes []Change) string {
 	flagged, problems := 0, 0
 	for _, c := range changes {
 		line := fmt.Sprintf("%-8s %s%s", c.Verb(), report.Escape(c.Name), map[string]string{"folder": "/", "link": " (a link)"}[c.Kind()])
+		if c.OldName != "" {
+			line += " (from " + report.Escape(c.OldName) + ")"
+		}
 		if c.Kind() == "file" && c.After.Mode&0o111 != 0 && c.Before.Mode&0o111 == 0 {
 			line += " (now executable)"
 		}
@@ -59,12 +63,7 @@ func Summary(changes []Change) string {
 }
 
 // Count words a number of changes.
-func Count(n int) string {
-	if n == 1 {
-		return "1 change"
-	}
-	return fmt.Sprint(n, " changes")
-}
+func Count(n int) string { return report.Count(n, "change") }
 
 // gitMode is empty for what git does not track.
 func gitMode(s job.State) string {
@@ -79,11 +78,11 @@ func gitMode(s job.State) string {
 	return "100644"
 }
 
-// WritePatch writes a change as git would, but escapes what could hide text on a terminal.
-func WritePatch(w io.Writer, c Change) error {
+// Patch writes a change as git would, but escapes what could hide text on a terminal.
+func Patch(c Change) string {
 	before, after := gitMode(c.Before), gitMode(c.After)
 	if before == after && c.Before.Hash == c.After.Hash {
-		return nil
+		return ""
 	}
 	from, to := quote("a/"+c.Name), quote("b/"+c.Name)
 	head := fmt.Sprintf("diff --git %s %s\n", from, to)
@@ -100,8 +99,7 @@ func WritePatch(w io.Writer, c Change) error {
 	} else if c.Patch != "" {
 		head += fmt.Sprintf("--- %s\n+++ %s\n", from, to)
 	}
-	_, err := io.WriteString(w, head+visible(c.Patch))
-	return err
+	return head + patch.Visible(c.Patch)
 }
 
 // quote is git's way with a name that has a space or worse in it.
@@ -109,30 +107,5 @@ func quote(name string) string {
 	if !strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r >= 0x7f || r == '"' || r == '\\' }) {
 		return name
 	}
-	quoted := []byte{'"'}
-	for _, b := range []byte(name) {
-		if b < ' ' || b >= 0x7f || b == '"' || b == '\\' {
-			quoted = fmt.Appendf(quoted, `\%03o`, b)
-		} else {
-			quoted = append(quoted, b)
-		}
-	}
-	return string(quoted) + `"`
-}
-
-func visible(text string) string {
-	var out strings.Builder
-	for len(text) > 0 {
-		r, size := utf8.DecodeRuneInString(text)
-		switch {
-		case r == utf8.RuneError && size == 1:
-			fmt.Fprintf(&out, `\x%02x`, text[0])
-		case r != '\n' && r != '\t' && !strings.HasPrefix(text, "\r\n") && unicode.In(r, unicode.Cc, unicode.Bidi_Control):
-			out.WriteString(report.Escape(text[:size]))
-		default:
-			out.WriteString(text[:size])
-		}
-		text = text[size:]
-	}
-	return out.String()
+	return git.Quote(name)
 }

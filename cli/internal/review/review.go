@@ -32,6 +32,9 @@ type Review struct {
 
 	// under has the shares that are selected, and for each the paths, or none for all of it.
 	under map[int][]string
+
+	// Repositories are those that the last List found changes in.
+	Repositories []*Repository
 }
 
 // A Change is to one path of one share.
@@ -41,12 +44,14 @@ type Change struct {
 
 	// Name is the path, which starts with the share's place in the guest if several are in review.
 	Name string
+	// OldName is set for a file that a clone has renamed.
+	OldName string
 }
 
 // Open selects every change.
 func Open(home *store.Home, worker boot.Worker, stored store.Review) (*Review, error) {
 	turn, err := stored.AwaitTurn()
-	r := &Review{stored, home, worker, turn, nil}
+	r := &Review{Review: stored, home: home, worker: worker, turn: turn}
 	r.SelectAll()
 	return r, err
 }
@@ -115,8 +120,8 @@ func (r *Review) locate(text, here string) (share int, rest string, _ error) {
 	return 0, "", fmt.Errorf("%s is in no share that %s has in review", text, r.Name)
 }
 
-// run sends a request and the changes that go with it, and calls hear for each that comes back.
-func (r *Review) run(ctx context.Context, share int, request job.Request, changes []Change, hear func(Change) error) error {
+// withJob gives the one-shot fsd a share's layer, and the host's folder to read or to change.
+func (r *Review) withJob(ctx context.Context, share int, changesHost bool, talk func(*net.UnixConn) error) error {
 	host, err := boot.OpenShare(r.home, r.Shares[share])
 	if err != nil {
 		return err
@@ -128,14 +133,29 @@ func (r *Review) run(ctx context.Context, share int, request job.Request, change
 	}
 	defer layer.Close()
 	readable, writable := host, []*os.File{layer}
-	if request.Which == job.RequestMsg_Which_apply {
+	if changesHost {
 		readable, writable = nil, []*os.File{host, layer}
 	}
-	return r.worker.Run(ctx, readable, writable, func(conn *net.UnixConn) error {
+	return r.worker.Run(ctx, readable, writable, talk)
+}
+
+// ignoreEOF is for a job's answer. One that gives none has failed, and says why itself.
+func ignoreEOF(err error) error {
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+// run sends a request and the changes that go with it, and calls hear for each that comes back.
+func (r *Review) run(ctx context.Context, share int, request job.Request, changes []Change, hear func(Change) error) error {
+	return r.withJob(ctx, share, request.Which == job.RequestMsg_Which_apply, func(conn *net.UnixConn) error {
 		wire := link.NewWire(conn, job.MaxMessage)
 		err := job.RequestCodec.Send(wire, request)
 		for i := 0; i < len(changes) && err == nil; i++ {
-			err = job.ChangeCodec.Send(wire, changes[i].Change)
+			change := changes[i].Change
+			change.Patch = ""
+			err = job.ChangeCodec.Send(wire, change)
 		}
 		for err == nil {
 			c := Change{Share: share}
@@ -152,26 +172,36 @@ func (r *Review) run(ctx context.Context, share int, request job.Request, change
 	})
 }
 
-// List returns the selected changes, without their patches. If patch is not nil, it gets each with its patch.
-func (r *Review) List(ctx context.Context, patch func(Change) error) (changes []Change, _ error) {
+// maxPatchBytes bounds the patches of one listing together. Those past it are not shown.
+const maxPatchBytes = 512 << 20
+
+// List returns the selected changes, but for those in the user's git directories, which it puts in Repositories.
+func (r *Review) List(ctx context.Context, patches bool) (changes []Change, _ error) {
+	r.Repositories = nil
+	room := maxPatchBytes
 	for _, share := range r.reviewed() {
 		under, selected := r.under[share]
 		if !selected {
 			continue
 		}
 		host := r.Shares[share].Host
-		listing := job.Listing{Under: under, Patches: patch != nil, Protect: boot.GlobsIn(host, boot.Redirects(host, hosttool.Projects{host}))}
-		err := r.run(ctx, share, job.Request{Which: job.RequestMsg_Which_list, List: &listing}, nil, func(c Change) (err error) {
-			if patch != nil {
-				err = patch(c)
+		listing := job.Listing{Under: under, Patches: patches, Protect: boot.GlobsIn(host, boot.Redirects(host, hosttool.Projects{host}))}
+		var found []Change
+		err := r.run(ctx, share, job.Request{Which: job.RequestMsg_Which_list, List: &listing}, nil, func(c Change) error {
+			room -= len(c.Patch)
+			if room < 0 && c.Patch != "" {
+				c.Patch, c.Unshown = "", true
 			}
-			c.Patch = ""
-			changes = append(changes, c)
-			return err
+			found = append(found, c)
+			return nil
 		})
+		if err == nil {
+			found, err = r.setAside(ctx, share, found)
+		}
 		if err != nil {
 			return nil, err
 		}
+		changes = append(changes, found...)
 	}
 	return changes, nil
 }
@@ -237,7 +267,7 @@ func (r *Review) Apply(ctx context.Context, changes []Change) (failed []Change, 
 // Discard drops these changes, and returns those that it could not.
 func (r *Review) Discard(ctx context.Context, changes []Change) ([]Change, error) {
 	changes = slices.Clone(changes)
-	slices.Reverse(changes)
+	slices.SortFunc(changes, func(a, b Change) int { return strings.Compare(b.Path, a.Path) }) // What is in a folder goes before it.
 	return r.act(ctx, changes, func(s *job.Selection) job.Request {
 		return job.Request{Which: job.RequestMsg_Which_discard, Discard: s}
 	})

@@ -22,6 +22,9 @@ type Author struct {
 	Email string `json:"email"`
 }
 
+// NoAuthor makes the commits of a user whose git has no name or email.
+var NoAuthor = Author{Name: "Quoll", Email: "quoll@quoll.invalid"}
+
 // String returns the repository as --git takes it.
 func (r Repository) String() string {
 	text := strings.TrimSuffix(r.Origin, ":443") + "/" + r.Path

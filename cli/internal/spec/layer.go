@@ -45,6 +45,7 @@ type Layer struct {
 	Hide       []string `toml:"hide"`
 	Private    []string `toml:"private"`
 	Unprotect  []string `toml:"unprotect"`
+	Include    []string `toml:"include"`
 	Allow      []string `toml:"allow"`
 	Resolve    []string `toml:"resolve"`
 	Publish    []Value  `toml:"publish"`
@@ -138,6 +139,7 @@ func (l Layer) apply(s *Spec) error {
 		add(l, "hide", l.Hide, &s.Hide, parseGlob),
 		add(l, "private", l.Private, &s.Private, parseGlob),
 		add(l, "unprotect", l.Unprotect, &s.Unprotect, parseGlob),
+		add(l, "include", l.Include, &s.Include, parseGlob),
 		add(l, "allow", l.Allow, &s.Allow, parseGrant),
 		add(l, "resolve", l.Resolve, &s.Resolve, canonical(grant.ParsePin)),
 		add(l, "publish", texts(l.Publish), &s.Publish, parsePort),

@@ -84,6 +84,7 @@ func (s Spec) Lines() (lines []string) {
 		line("share", share.Host+":"+share.Guest+":"+share.Mode, map[string]string{
 			"rw": "it can read and change this folder", "ro": "it can read this folder, and not change it",
 			Review: "it can read this folder, and its changes wait for your review", Tmp: "it can read this folder, and its changes are thrown away",
+			Clone: "it gets a clone of this repository, with all its history",
 		}[share.Mode])
 	}
 	each("allow", "it can send what it reads there", s.Allow)
@@ -110,6 +111,7 @@ func (s Spec) Lines() (lines []string) {
 		line("volume", v.String(), "it can use this volume")
 	}
 	each("unprotect", "it can change these, which your own tools may run", s.Unprotect)
+	each("include", "it can read these, though git ignores them or they may hold keys", s.Include)
 	each("hide", "it cannot see these", s.Hide)
 	each("private", "it cannot see or change yours", s.Private)
 	for _, variable := range s.Env {

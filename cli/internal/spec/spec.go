@@ -3,6 +3,7 @@ package spec
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -35,6 +36,12 @@ type Spec struct {
 	Hide      []string `json:"hide"`
 	Private   []string `json:"private"`
 	Unprotect []string `json:"unprotect"`
+	Include   []string `json:"include"`
+
+	// These two are found by `quoll agent`, for a folder that is no clone. Each is a path on the host.
+	// Withheld are files that commonly hold keys. Tracked are private folders that are shared all the same.
+	Withheld []string `json:"withheld"`
+	Tracked  []string `json:"tracked"`
 
 	SecretHeaders []SecretHeader `json:"secret_headers"`
 	HTTP          []Rule         `json:"http"`
@@ -75,6 +82,25 @@ const (
 	Tmp    = "tmp"
 )
 
+// Clone is the mode in which the guest has its own clone of a repository, and fsd serves nothing.
+const Clone = "clone"
+
+// Holds reports whether the guest's changes wait for the user to apply them.
+func (s Share) Holds() bool { return s.Mode == Review || s.Mode == Clone }
+
+// Key names a clone on the guest's disk, and in the host's state.
+func (s Share) Key() string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(s.Host+"\x00"+s.Guest))) }
+
+// Clones returns the shares in clone mode.
+func (s Spec) Clones() []Share {
+	return slices.DeleteFunc(slices.Clone(s.Shares), func(share Share) bool { return share.Mode != Clone })
+}
+
+// Served returns the others.
+func (s Spec) Served() []Share {
+	return slices.DeleteFunc(slices.Clone(s.Shares), func(share Share) bool { return share.Mode == Clone })
+}
+
 // Layered reports whether the share is in one of those modes.
 func (s Share) Layered() bool { return s.Mode == Review || s.Mode == Tmp }
 
@@ -110,7 +136,7 @@ type CA struct {
 func (s *Spec) FillLists() {
 	s.Shares, s.Publish, s.Secrets, s.CAs, s.Volumes = own(s.Shares), own(s.Publish), own(s.Secrets), own(s.CAs), own(s.Volumes)
 	s.SecretHeaders, s.HTTP, s.Git = own(s.SecretHeaders), own(s.HTTP), own(s.Git)
-	for _, list := range []*[]string{&s.Allow, &s.Resolve, &s.Hide, &s.Private, &s.Unprotect, &s.Command, &s.Env, &s.Never} {
+	for _, list := range []*[]string{&s.Allow, &s.Resolve, &s.Hide, &s.Private, &s.Unprotect, &s.Include, &s.Withheld, &s.Tracked, &s.Command, &s.Env, &s.Never} {
 		*list = own(*list)
 	}
 }
@@ -173,7 +199,7 @@ func (s Spec) Check() error {
 				return fmt.Errorf("%s and %s are both shared at %s; give each its own place, as HOST:GUEST", a.Host, b.Host, a.Guest)
 			}
 			if _, inside := Within(a.Host, b.Host); inside && a.Writable() && !b.Writable() {
-				return fmt.Errorf("%s cannot be read-only, or in review: the guest can change it through the writable share of %s", b.Host, a.Host)
+				return fmt.Errorf("%s cannot be read-only, in review or a clone: the guest can change it through the writable share of %s", b.Host, a.Host)
 			}
 		}
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // Removals are what `quoll update` takes away, as they were typed.
-type Removals struct{ Shares, Ports, Secrets, Volumes []string }
+type Removals struct{ Shares, Ports, Secrets, Volumes, Includes []string }
 
 // Updated applies the removals, and then the layers. A share or a volume replaces the one that had
 // its place, and a variable the one that had its name.
@@ -22,6 +22,7 @@ func (s Spec) Updated(r Removals, layers ...Layer) (Spec, error) {
 		remove("unpublish", r.Ports, &s.Publish, Port.is, Port.String),
 		remove("unsecret", r.Secrets, &s.Secrets, Secret.is, func(s Secret) string { return s.Name + "@" + s.Origin }),
 		remove("unvolume", r.Volumes, &s.Volumes, Volume.is, Volume.String),
+		remove("uninclude", r.Includes, &s.Include, isGlob, func(glob string) string { return glob }),
 	)
 	s.SecretHeaders = slices.DeleteFunc(s.SecretHeaders, func(h SecretHeader) bool { return !s.HasSecret(h.Secret) })
 	added := Defaults()
@@ -89,6 +90,11 @@ func (s Secret) is(text string) bool {
 	return text == s.Name || err == nil && typed == s
 }
 
+func isGlob(glob, text string) bool {
+	typed, err := parseGlob(text)
+	return err == nil && typed == glob
+}
+
 func (v Volume) is(text string) bool {
 	name, _, _ := strings.Cut(text, ":")
 	return name == v.Name || path.Clean(text) == v.Guest
@@ -114,6 +120,7 @@ func same(a, b reflect.Value) bool { return reflect.DeepEqual(a.Interface(), b.I
 func (s Spec) WithLive(stored Spec) Spec {
 	s.Allow, s.Resolve, s.Publish = stored.Allow, stored.Resolve, stored.Publish
 	s.Secrets, s.SecretHeaders, s.HTTP, s.Git, s.GitAuthor = stored.Secrets, stored.SecretHeaders, stored.HTTP, stored.Git, stored.GitAuthor
+	s.Include = stored.Include // The next sync follows it.
 	s.Ask, s.AskSeconds, s.Never = stored.Ask, stored.AskSeconds, stored.Never
 	return s
 }

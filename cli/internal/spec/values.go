@@ -109,7 +109,7 @@ func (l Layer) parseShare(text string) (share Share, err error) {
 	host := text
 	share.Mode = "ro"
 	if i := strings.LastIndex(host, ":"); i >= 0 {
-		if mode := strings.ToLower(host[i+1:]); slices.Contains([]string{"ro", "rw", Review, Tmp}, mode) {
+		if mode := strings.ToLower(host[i+1:]); slices.Contains([]string{"ro", "rw", Review, Tmp, Clone}, mode) {
 			host, share.Mode = host[:i], mode
 		}
 	}
@@ -122,7 +122,7 @@ func (l Layer) parseShare(text string) (share Share, err error) {
 	info, err := os.Stat(host)
 	switch {
 	case err != nil && strings.Contains(host, ":") || strings.Contains(share.Guest, ":"):
-		return share, fmt.Errorf("cannot read %q: write HOST[:GUEST][:ro|rw|review|tmp], where GUEST starts with /", text)
+		return share, fmt.Errorf("cannot read %q: write HOST[:GUEST][:ro|rw|review|tmp|clone], where GUEST starts with /", text)
 	case err != nil:
 		return share, fmt.Errorf("cannot share %s: %w; make the folder first", host, errors.Unwrap(err))
 	case !info.IsDir():

@@ -16,7 +16,7 @@ type Agent struct {
 	Project string `json:"project"`
 	// FromFile is the part of the VM's settings that the project's file gave.
 	FromFile spec.Spec `json:"from_file"`
-	// Review holds whatever that file says.
+	// Review says that the VM holds its changes, whatever that file says.
 	Review       bool `json:"review"`
 	TokenInGuest bool `json:"token_in_guest"`
 }

@@ -70,7 +70,7 @@ func (h *Home) journals() string { return filepath.Join(h.state, "journals") }
 
 // Folders lists what no guest may ever see.
 func (h *Home) Folders() []string {
-	return []string{h.vms(), h.images(), h.volumes(), h.secrets(), h.reviews(), h.templates(), h.trusted(), h.journals()}
+	return []string{h.vms(), h.images(), h.volumes(), h.secrets(), h.reviews(), h.clones(), h.templates(), h.trusted(), h.journals()}
 }
 
 // DataFolder holds all those but the last.

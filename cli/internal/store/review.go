@@ -53,12 +53,43 @@ func (h *Home) Review(name string) (Review, error) {
 	return r, err
 }
 
+// Reviews lists those that can be read.
+func (h *Home) Reviews() (all []Review) {
+	entries, _ := os.ReadDir(h.reviews()) // Open has made it.
+	for _, entry := range entries {
+		if review, err := h.Review(entry.Name()); err == nil {
+			all = append(all, review)
+		}
+	}
+	return all
+}
+
+// Touched reports whether the guest has written anything, which may yet be the same as the host's.
+func (r Review) Touched() bool {
+	for i := range r.Shares {
+		for _, part := range []string{"top", "marks"} {
+			if folder, err := os.Open(filepath.Join(r.Layer(i), part)); err == nil {
+				names, _ := folder.Readdirnames(1) // Then it has none.
+				_ = folder.Close()
+				if len(names) > 0 {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
 // CheckNoReview refuses a name under which changes are still kept.
 func (h *Home) CheckNoReview(name string) error {
-	if _, err := h.Review(name); !errors.Is(err, os.ErrNotExist) {
-		return fmt.Errorf("changes of an earlier %s await review\nhint: see `quoll diff %[1]s`, then apply or discard them, or choose another name", name)
+	if _, err := h.Review(name); !errors.Is(err, os.ErrNotExist) || len(h.Clones(name)) > 0 {
+		return errChangesKept(name)
 	}
 	return nil
+}
+
+func errChangesKept(name string) error {
+	return fmt.Errorf("changes of an earlier %s await review\nhint: see `quoll diff %[1]s`, then apply or discard them, or choose another name", name)
 }
 
 // LayerPath returns where a share in review or tmp mode has its changes.
@@ -96,7 +127,7 @@ func (c *Claim) extendReview(record Record) error {
 	if errors.Is(err, os.ErrNotExist) {
 		r.Version, r.VMID, err = reviewVersion, record.ID, os.MkdirAll(r.path(""), 0o700)
 	} else if err == nil && r.VMID != record.ID {
-		err = c.home.CheckNoReview(c.Name)
+		err = errChangesKept(c.Name)
 	}
 	known := len(r.Shares)
 	if r.Shares = spec.Union(r.Shares, record.Settings.Shares...); err != nil || len(r.Shares) == known {

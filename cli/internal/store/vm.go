@@ -88,7 +88,7 @@ func (v VM) InForce() (Record, error) {
 func (v VM) Save(record Record) error {
 	record.Version = max(record.Version, record.needs())
 	if review, err := v.home.Review(v.Name); err == nil && !slices.Equal(review.Shares, record.Settings.Shares) {
-		record.Version = vmVersion // Before it, a layer went by its share's place in the settings.
+		record.Version = max(record.Version, thirdVMVersion) // Before it, a layer went by its share's place in the settings.
 	}
 	return save(v.home, v.recordPath(), record)
 }
@@ -269,7 +269,7 @@ func (c *Claim) Release() {
 	_ = c.Lock.Close()
 }
 
-// Remove deletes the VM, all at once as far as other commands can tell. Its journal and its review stay.
+// Remove deletes the VM, all at once as far as other commands can tell. Its journal, its review and its checkpoints stay.
 func (c *Claim) Remove() error {
 	defer c.Release()
 	return c.home.throwAway(c.Folder)

@@ -8,6 +8,7 @@ import (
 
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/limits"
+	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/schemas/control"
 	"quoll/schemas/plan"
@@ -36,6 +37,9 @@ func VM(m boot.Machine, vm store.VM, session store.Session, status control.Statu
 			}
 		case plan.Fsd:
 			for i, share := range m.Record.Settings.Shares {
+				if share.Mode == spec.Clone {
+					continue
+				}
 				if s.Files = append(s.Files, share.Host); share.Layered() {
 					s.Files = append(s.Files, vm.LayerPath(i, share))
 				}
