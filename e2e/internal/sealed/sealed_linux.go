@@ -34,6 +34,9 @@ const (
 // SmallDisk is a file system in the folder that Enter returns, which a test can fill.
 const SmallDisk = "small"
 
+// FixedDirectory is writable, and has the same path in every run, for stored state that holds absolute paths.
+const FixedDirectory = "/etc/home"
+
 // testUser is who the tests run as if root starts them.
 const testUser = 64123
 
@@ -91,6 +94,13 @@ func outside(prepare func(string) error) (int, error) {
 // quoll/limits.toml, hosts and resolv.conf.
 func makeEtc(folder string) error {
 	etc := filepath.Join(folder, "etc")
+	fixed := filepath.Join(folder, FixedDirectory)
+	if err := os.MkdirAll(fixed, 0o755); err != nil {
+		return err
+	}
+	if err := os.Chmod(fixed, 0o777); err != nil {
+		return err
+	}
 	libraries, _ := os.ReadFile("/etc/ld.so.cache") // The loader can do without.
 	return errors.Join(os.MkdirAll(etc+"/quoll", 0o755), os.Chmod(etc+"/quoll", 0o777),
 		os.WriteFile(etc+"/ld.so.cache", libraries, 0o644), os.WriteFile(etc+"/resolv.conf", []byte("nameserver "+Resolver+"\n"), 0o644),
