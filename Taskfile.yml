@@ -127,11 +127,11 @@ tasks:
 
   bench:
     desc: Time Quoll against its peers, in the same run. After --, -only REGEXP picks groups and -chart FILE draws
-    deps: [build, test-image]
+    deps: [build, agent-packages]
     cmds:
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.BUILD}}/probe ./e2e/probe
       - cli/setup/host-packages.sh bench
-      - go run ./e2e/bench {{.CLI_ARGS}} {{.BUILD}}
+      - go run ./e2e/bench -sources "$(go env GOROOT)" {{.CLI_ARGS}} {{.BUILD}}
       - go test -p 1 -run '^$' -bench Beside -benchtime 3s ./credd/internal/broker ./fsd/internal/share
 
   fuzz:

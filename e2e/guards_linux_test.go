@@ -31,6 +31,8 @@ type edit struct{ program, file, old, new string }
 
 const screen, dial, server = "netd/internal/nic/screen.go", "netd/internal/relay/dial.go", "fsd/internal/share/server.go"
 
+const receive, publish, repository = "cli/internal/clone/receive.go", "cli/internal/clone/publish.go", "cli/internal/clone/repository.go"
+
 // Where two layers each hold alone, both are switched off. The real QEMU keeps its empty root, since with no Landlock it would explore /sys.
 var (
 	noFloor    = edit{"supervisor", "supervisor/internal/vm/spawn.go", "w.vm.floor.Load().Permits(dst, udp)", "dst.IsValid()"}
@@ -76,6 +78,19 @@ var guards = []guard{
 	{"cp's links", "cp-links", []edit{{"cli", "cli/internal/transfer/host.go", "spec.Within(share, next); return inside", "spec.Within(share, next); return !inside && inside"}}},
 	{"apply's links and its jail", "apply-links", []edit{noLandlock, noRoot, noSeccomp, followsLinks("fsd/job")}},
 	{"unpacking and its jail", "cp-archives", []edit{noLandlock, noRoot, noSeccomp, followsLinks("fsd/job")}},
+	{"fsck's rules", "clone-packs", []edit{
+		{"cli", receive, `"--fsck-objects", `, ""}, {"cli", publish, `"-q", "--strict"}`, `"-q"}`},
+	}},
+	{"look-alikes of .git", "clone-packs", []edit{{"cli", receive, `case paths.Fold(names[len(names)-1]) == ".git":`, "case false:"}}},
+	{"a checkpoint's paths", "clone-packs", []edit{{"cli", receive, "case count > maxChangedPaths:", "case false:"}}},
+	{"a checkpoint's depth", "clone-packs", []edit{{"cli", receive, " || len(names) > maxPathDepth:", ":"}}},
+	{"a checkpoint's size", "clone-packs", []edit{{"cli", receive, "if size > maxChangedBytes {", "if false {"}}},
+	{"the names of refs", "clone-packs", []edit{{"cli", publish, "refs[ref], taken[", `refs["refs/"+kind+"/"+strings.ReplaceAll(name, "..", "x")], taken[`}}},
+	{"the user's hooks", "clone-apply", []edit{{"cli", repository, `"-c", "core.hooksPath=/dev/null", `, ""}}},
+	{"the user's monitor", "clone-apply", []edit{{"cli", repository, `"-c", "core.fsmonitor=false", `, ""}}},
+	{"filters in the project", "clone-apply", []edit{{"cli", repository, "len(programs) > 0 {", "len(programs) < 0 {"}}},
+	{"links on an apply's way", "clone-apply", []edit{{"cli", "internal/git/worktree.go", "} else if !info.IsDir() {", "} else if info == nil {"}}},
+	{"files that were not shown", "clone-apply", []edit{{"cli", "cli/internal/clone/apply.go", "if len(unseen) > 0 {", "if false {"}}},
 	{"escaping", "terminal-escapes", []edit{{"cli", "cli/internal/report/report.go", "strconv.IsPrint(r)", "true"}}},
 	{"checks on outputs", "malformed-messages", []edit{{"vmmd", "vmmd/internal/guest/guest.go", "len(data) <= agent.MaxChunk && ", ""}}},
 	{"the host's own outcome", "false-exits", []edit{{"cli", "cli/internal/command/outcome.go", "case result.TimedOut:", "case result.Status == 124:"}}},

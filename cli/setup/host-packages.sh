@@ -16,7 +16,7 @@ case $(uname -m) in
   aarch64) need qemu-system-aarch64:qemu-system-arm ;;
   *) need qemu-system-x86_64:qemu-system-x86 ;;
 esac
-need mke2fs:e2fsprogs pkg-config:pkg-config
+need git:git mke2fs:e2fsprogs pkg-config:pkg-config
 echo '#include <stdlib.h>' | cc -E - >/dev/null 2>&1 || missing="$missing gcc libc6-dev"
 pkg-config --exists libseccomp 2>/dev/null || missing="$missing libseccomp-dev"
 for purpose in "$@"; do
@@ -25,7 +25,7 @@ for purpose in "$@"; do
       need capnp:capnproto aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu
       echo '#include <stdlib.h>' | aarch64-linux-gnu-gcc -E - >/dev/null 2>&1 || missing="$missing libc6-dev-arm64-cross"
       ;;
-    test) need git:git sqlite3:sqlite3 tmux:tmux docker-registry:docker-registry systemd-analyze:systemd qemu-system-aarch64:qemu-system-arm ;;
+    test) need git:git git-lfs:git-lfs ssh-keygen:openssh-client sqlite3:sqlite3 tmux:tmux docker-registry:docker-registry systemd-analyze:systemd qemu-system-aarch64:qemu-system-arm ;;
     bench) need git:git ssh:openssh-client passt:passt ;;
     package) need rpmbuild:rpm ;;
     rig) need mmdebstrap:mmdebstrap fakeroot:fakeroot newuidmap:uidmap ;;

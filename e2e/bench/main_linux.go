@@ -29,8 +29,10 @@ import (
 type bench struct {
 	// built has the installation, the probe, the Debian image and the guest's packages.
 	built, folder string
-	rounds        int
-	only          *regexp.Regexp
+	// sources has real source files, for the repositories.
+	sources string
+	rounds  int
+	only    *regexp.Regexp
 
 	accel string
 	rows  []row
@@ -42,7 +44,7 @@ var groups = []struct {
 	name string
 	run  func(*bench) error
 }{
-	{"start", (*bench).starts}, {"exec", (*bench).execs}, {"status", (*bench).statuses}, {"files", (*bench).files},
+	{"start", (*bench).starts}, {"exec", (*bench).execs}, {"status", (*bench).statuses}, {"files", (*bench).files}, {"clone", (*bench).clones},
 	{"tcp", (*bench).transfers}, {"netd", (*bench).netdNatively}, {"restart", (*bench).netdRestart}, {"keys", (*bench).keys},
 	{"idle", (*bench).idle}, {"many", (*bench).many}, {"journal", (*bench).ageing},
 }
@@ -52,9 +54,10 @@ func main() {
 	b := &bench{only: regexp.MustCompile("")}
 	flag.IntVar(&b.rounds, "rounds", 5, "how often each side runs")
 	flag.Func("only", "run the groups that match this `REGEXP`", func(text string) (err error) { b.only, err = regexp.Compile(text); return err })
+	flag.StringVar(&b.sources, "sources", "", "make repositories of the files in this `DIR`, such as Go's own source")
 	chart := flag.String("chart", "", "draw the figures that have a target in this SVG `FILE`")
 	if flag.Parse(); flag.NArg() != 1 || b.rounds < 1 {
-		log.Fatal("usage: bench [-rounds N] [-only REGEXP] [-chart FILE] BUILD-FOLDER")
+		log.Fatal("usage: bench [-rounds N] [-only REGEXP] [-chart FILE] -sources DIR BUILD-FOLDER")
 	}
 	if os.Getpid() != 1 {
 		os.Exit(seal())

@@ -87,6 +87,8 @@ var checks = []check{
 	{name: "huge-message", run: (*lab).hugeMessage},
 	{name: "endless-messages", run: (*lab).endlessMessages},
 	{name: "checksum-hints", run: (*lab).checksumHints},
+	{name: "clone-packs", run: (*lab).clonePacks},
+	{name: "clone-apply", run: (*lab).cloneApply},
 	{name: "floods", run: (*lab).floods},
 	{name: "faults", run: (*lab).faults},
 	{name: "jails", run: (*lab).jails},

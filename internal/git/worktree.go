@@ -201,5 +201,14 @@ func (c Checkout) Submodules(tree string) ([]string, error) {
 	return found, err
 }
 
+// MakeSubmoduleDirs gives each submodule among some entries its directory, without which git takes it for deleted.
+func (c Checkout) MakeSubmoduleDirs(entries Entries) {
+	for name, entry := range entries {
+		if entry.Mode == ModeSubmodule && c.Obstacle(name) == "" {
+			_ = os.MkdirAll(filepath.Join(c.Top, name), 0o777) // If a file is in the way, git says so.
+		}
+	}
+}
+
 // LFSPath returns where a git directory keeps a Git LFS object.
 func LFSPath(oid string) string { return path.Join("lfs/objects", oid[:2], oid[2:4], oid) }

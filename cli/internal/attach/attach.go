@@ -3,7 +3,6 @@ package attach
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -105,7 +104,16 @@ func (s Session) Run(conn net.Conn) (Result, error) {
 	if err := agent.CommandCodec.Send(link.NewWire(conn, agent.MaxRequest), s.Command); err != nil {
 		return Result{}, fmt.Errorf("%w: %w", ErrLost, err)
 	}
-	p := newPipes(agent.ExecWire(conn), *cmp.Or(s.Streams, &Streams{os.Stdin, os.Stdout, os.Stderr}))
+	streams := s.Streams
+	if streams == nil {
+		stdin, err := newSessionStdin()
+		if err != nil {
+			return Result{}, err
+		}
+		defer stdin.Close()
+		streams = &Streams{stdin, os.Stdout, os.Stderr}
+	}
+	p := newPipes(agent.ExecWire(conn), *streams)
 	defer close(p.done)
 	var shown *screen
 	if s.Command.Terminal && s.Streams == nil && term.IsTerminal(1) {

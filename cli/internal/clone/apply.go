@@ -121,6 +121,13 @@ func (c *Clone) Apply(v *View) (Outcome, error) {
 			return outcome, err
 		}
 	}
+	for _, s := range v.plan.steps {
+		added := git.Entries{}
+		for _, change := range s.changes {
+			added[change.Path] = change.New
+		}
+		s.repository.MakeSubmoduleDirs(added)
+	}
 	// Naming a file also admits the version of it that a commit holds.
 	for _, file := range v.named {
 		c.record.Seen = append(c.record.Seen, file.version())

@@ -78,7 +78,7 @@ var ErrNoClone = errors.New("the clone has not been made")
 
 // Create takes the first snapshot of a share's repository, unless the VM has one.
 func (h Host) Create(ctx context.Context, name string, vm store.Record, share spec.Share) error {
-	return h.create(ctx, h.Home.Clone(name, share.Key()), record{VMID: vm.ID, Share: share}, vm.Settings)
+	return h.create(ctx, h.Home.Clone(name, share.Key()), record{VMID: vm.ID, Share: share, ForAgent: vm.Agent != nil}, vm.Settings)
 }
 
 func (h Host) create(ctx context.Context, place store.Clone, r record, settings spec.Spec) error {

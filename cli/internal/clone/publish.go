@@ -72,7 +72,7 @@ func (c *Clone) publishRepository(base, state git.State, published *Published) e
 	}
 	isTop := base.Path == ""
 	untouched := state.Head == base.Head && state.Work == base.Work
-	if untouched && len(others) == 0 && !c.owns(base.Path, c.branchName()) && (!isTop || c.record.InReview) {
+	if untouched && len(others) == 0 && !c.owns(base.Path, c.branchName()) && (!isTop || !c.record.ForAgent) {
 		return nil
 	}
 	r, err := openRepository(c.ctx, c.record.Share.Host, base.Path)
@@ -173,7 +173,11 @@ func (c *Clone) otherWork(base, state git.State) (map[string]string, error) {
 			}
 		}
 		if tip != "" && !slices.Contains(known, tip) && !slices.Contains(state.Commits(), tip) {
-			add(other.Kind+"s", path.Base(other.Path), tip)
+			if other.Kind == git.Worktree {
+				add("worktrees", path.Base(other.Path), tip)
+			} else {
+				add("repositories", other.Path, tip)
+			}
 		}
 	}
 	return refs, nil
@@ -181,75 +185,6 @@ func (c *Clone) otherWork(base, state git.State) (map[string]string, error) {
 
 // spareIdentity signs the commits that hold the files of a guest's worktrees.
 const spareIdentity = "Quoll <quoll@quoll.invalid>"
-
-// commitUncommitted gives its commit the time of the latest checkpoint.
-func (c *Clone) commitUncommitted(tree, parent, identity string) (string, error) {
-	return c.work.write(newCommit(tree, []string{parent}, identity, "Uncommitted work of "+c.Name, c.record.last().Time))
-}
-
-// branchTip returns the agent's head, with one more commit for what it has not committed.
-func (c *Clone) branchTip(r *repository, base, state git.State, published *Published) (string, error) {
-	w, err := c.workspace()
-	if err != nil {
-		return "", err
-	}
-	head, err := w.reparent(state.Head, base.Head, c.twinOf(base))
-	if err != nil || c.record.InReview {
-		return head, err
-	}
-	tree, leftOut, err := w.withoutUsersChanges(base, state)
-	if err != nil {
-		return "", err
-	}
-	for _, name := range leftOut {
-		published.LeftOut = append(published.LeftOut, path.Join(base.Path, name))
-	}
-	if base.Path == "" {
-		published.Delivered, err = w.take(state.Work, base.Work, func(change git.Change) bool { return slices.Contains(leftOut, change.Path) })
-		if err != nil {
-			return "", err
-		}
-	}
-	if committed, err := w.treeOf(state.Head); err != nil || committed == tree {
-		return head, err
-	}
-	return c.commitUncommitted(tree, head, r.identity())
-}
-
-// withoutUsersChanges returns the agent's working tree, less what went in uncommitted and is still so.
-// Where the agent's change to a file cannot be told apart from the user's, it leaves both out and names the file.
-func (w *workspace) withoutUsersChanges(base, state git.State) (tree string, leftOut []string, _ error) {
-	baseHead, baseErr := w.treeOf(base.Head)
-	head, headErr := w.treeOf(state.Head)
-	if err := errors.Join(baseErr, headErr); err != nil {
-		return "", nil, err
-	}
-	users, err := w.Changes(baseHead, base.Work)
-	if err != nil || len(users) == 0 {
-		return state.Work, nil, err
-	}
-	together, conflicts, err := w.mergeTrees(base.Work, head, state.Work)
-	if err != nil {
-		return "", nil, err
-	}
-	committed, committedErr := w.List(head)
-	separate, separateErr := w.List(together)
-	if err := errors.Join(committedErr, separateErr); err != nil {
-		return "", nil, err
-	}
-	edits := git.Entries{}
-	for _, change := range users {
-		edits[change.Path] = separate[change.Path]
-	}
-	for _, name := range conflicts {
-		// A file that neither the user nor a commit has is one of the user's that the agent has renamed.
-		if _, isUsers := edits[name]; isUsers || committed[name] == (git.Entry{}) && separate[name] != (git.Entry{}) {
-			edits[name], leftOut = committed[name], append(leftOut, name)
-		}
-	}
-	tree, err = w.Edit(state.Work, edits)
-	return tree, leftOut, err
-}
 
 // unpackLimit is the size from which a pack stays one in the user's repository.
 const unpackLimit = 1 << 20
@@ -440,7 +375,8 @@ func (c *Clone) noticeMerge(host *survey) error {
 		return err
 	}
 	next.Base[0].Head, next.Base[0].Index, next.Base[0].Work = merged.States[0].Head, merged.States[0].Index, p.Delivered
-	if next.Twin == next.Base[0].Head {
+	// The branch may have other commits than the agent's, without the user's own changes.
+	if next.Twin == next.Base[0].Head || r.Run("merge-base", "--is-ancestor", next.Twin, "HEAD") != nil {
 		next.Twin = ""
 	}
 	return c.add(next, "merged by hand")

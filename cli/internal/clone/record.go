@@ -24,6 +24,8 @@ type record struct {
 	Version int        `json:"version"`
 	VMID    string     `json:"vm_id"`
 	Share   spec.Share `json:"share"`
+	// ForAgent says that the branch is made even if there is no work.
+	ForAgent bool `json:"for_agent,omitempty"`
 	// InReview says that the commits come from a review's layer, and not from a clone in the guest.
 	InReview bool `json:"in_review,omitempty"`
 

@@ -119,7 +119,7 @@ func (h home) attendClones(ctx context.Context, vm store.VM, s spec.Spec) (finis
 }
 
 // saveTimeout bounds the last checkpoint of a VM that is to stop.
-const saveTimeout = 5 * time.Minute
+const saveTimeout = 3 * time.Minute
 
 // saveClones makes a checkpoint of each clone of a VM that runs.
 func (h home) saveClones(ctx context.Context, vm store.VM) error {
@@ -198,10 +198,12 @@ func (h home) beforeRemoval(ctx context.Context, vm store.VM, force bool) error 
 	if err != nil || len(record.Settings.Clones()) == 0 || vm.Supervised() && !force {
 		return nil //nolint:nilerr // A VM whose record cannot be read can still be removed.
 	}
+	saving, cancel := context.WithTimeout(ctx, saveTimeout)
+	defer cancel()
 	if vm.Supervised() {
-		err = h.saveClones(ctx, vm)
+		err = h.saveClones(saving, vm)
 	} else {
-		err = h.collectClones(ctx, vm.Name)
+		err = h.collectClones(saving, vm.Name)
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()

@@ -102,7 +102,9 @@ func makeEtc(folder string) error {
 		return err
 	}
 	libraries, _ := os.ReadFile("/etc/ld.so.cache") // The loader can do without.
-	return errors.Join(os.MkdirAll(etc+"/quoll", 0o755), os.Chmod(etc+"/quoll", 0o777),
+	// ssh-keygen refuses a user who has no name.
+	users := fmt.Sprintf("tester:x:%d:%[1]d::/:/bin/sh\nstarter:x:%d:%d::/:/bin/sh\n", testUser, os.Geteuid(), os.Getegid())
+	return errors.Join(os.MkdirAll(etc+"/quoll", 0o755), os.WriteFile(etc+"/passwd", []byte(users), 0o644), os.Chmod(etc+"/quoll", 0o777),
 		os.WriteFile(etc+"/ld.so.cache", libraries, 0o644), os.WriteFile(etc+"/resolv.conf", []byte("nameserver "+Resolver+"\n"), 0o644),
 		os.WriteFile(etc+"/hosts", nil, 0o644), os.Chmod(etc+"/hosts", 0o666), os.Chmod(etc+"/resolv.conf", 0o666))
 }

@@ -237,6 +237,14 @@ func makeStep(c git.Checkout, step wire.Step, mode wire.Mode) error {
 	if err := checkOut(c, from, to, mode); err != nil {
 		return err
 	}
+	if mode == wire.Mode_force && c.HasFile(".gitmodules") {
+		// A snapshot does not say that the empty directory of a submodule has been removed.
+		entries, err := c.List(to.Index)
+		if err != nil {
+			return err
+		}
+		c.MakeSubmoduleDirs(entries)
+	}
 	if err := setRefs(c, from, to); err != nil {
 		return err
 	}

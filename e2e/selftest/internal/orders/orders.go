@@ -74,5 +74,18 @@ const (
 // Archives are the paths for which the replaced agent sends a hostile archive.
 var Archives = []string{"through-link", "dot-dot", "absolute", "hard-link", "over-link", "device", "setuid"}
 
+// CloneKindFile is where the guest reads which kind of checkpoint it is to send.
+const CloneKindFile = "/run/kind"
+
+// IgnoredLink is a link to the decoys in the user's repository, which git ignores.
+const IgnoredLink = "ignored"
+
+// RefusedCheckpoints are the kinds of which nothing may reach the user's repository.
+var RefusedCheckpoints = []string{
+	"no-manifest", "cut-short", "wrong-sum", "delta", "huge-file", "tree-bomb", "size-bomb", "deep",
+	"named .git", "named .GIT", "named git~1", "named .g\u200cit", "named .git.", "named \uff0egit", "named ..", "named a/b",
+	"link-and-dir", "missing-file", "tree-for-file", "gitmodules-link", "gitmodules-option", "replace-ref", "option-for-id", "submodule-outside",
+}
+
 // MalformedKinds is how many kinds of malformed answer the replaced agent has.
 const MalformedKinds = 6
