@@ -7,7 +7,7 @@ vars:
   BUILD: .build
   OUT: .build/prefix
   GO_BUILD: go build -trimpath -ldflags='-s -w'
-  GO_TEST: go test -count=1 -timeout 25m -p 1
+  GO_TEST: go test -count=1 -timeout 40m -p 1
   HALF: ^Test[A-H]
   LINTER: .build/tools/golangci-lint
   ARM: .build/arm64

@@ -43,7 +43,7 @@ func TestTheAgentCommand(t *testing.T) {
 		assert.Contains(u, u.finish(u.agent("true")).stderr, "printenv SHELL_KEY | quoll secret set SHELL_KEY")
 		assert.Equal(u, "[]\n", u.must("ls", "--json"))
 		screen := u.openTerminal("project")
-		screen.enter(`quoll agent shell -- 'cat /marker; echo key $SHELL_KEY token $SHELL_TOKEN.'`)
+		screen.enter(`quoll agent shell --live -- 'cat /marker; echo key $SHELL_KEY token $SHELL_TOKEN.'`)
 		screen.await(`\$SHELL_KEY is set`)
 		screen.enter("y")
 		screen.await(`(?s)  installing.*the VM shell-project, and can reach only.*hosts +api.test:443.*installed\s+key quoll-placeholder-\w+ token \..*0 changes`)
@@ -120,11 +120,11 @@ func TestTheAgentCommand(t *testing.T) {
 		screen.await("size 30 90 interrupted")
 		screen.requireRestoredAfterLoss("shell-project", modes)
 	})
-	u.run("git works in a worktree", func(u *user) {
+	u.run("git works live in a worktree", func(u *user) {
 		u.must("image", "import", filepath.Join(sandbox, "debian.tar"), "debian")
 		const commit = "git -c user.name=T -c user.email=t@example.test commit -qm"
 		u.succeed(u.program("sh", "-ec", "git init -q main; cd main; "+commit+" first --allow-empty; git worktree add -q ../tree; git worktree add -q ../other"))
-		u.succeed(u.inProject("tree", "agent", "shell", "--image", "debian", "--", "set -e; touch file; git add file; "+commit+" second; ! touch ../main/.git/hooks/pre-commit"))
+		u.succeed(u.inProject("tree", "agent", "shell", "--live", "--image", "debian", "--", "set -e; touch file; git add file; "+commit+" second; ! touch ../main/.git/hooks/pre-commit"))
 		assert.Equal(u, "second\nfirst\n", u.succeed(u.program("git", "-C", "main", "log", "--format=%s", "tree")))
 		assert.NoFileExists(u, u.path("main/.git/hooks/pre-commit"))
 	})

@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"flag"
+	"net/http"
 	"os/exec"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -54,21 +56,37 @@ func TestARealAgent(t *testing.T) {
 		}
 		t.Run(agent.name, func(t *testing.T) {
 			u, name, key := newUser(t), agent.name+"-project", "made-up-"+rand.Text()
-			const script = "echo edited >>notes.txt; env >/root/variables"
-			api := u.serve("127.0.0.1:443", mock.Model{Script: script, Text: "All done here."}, agent.host)
+			model := mock.Model{Script: "echo edited >>notes.txt; git commit -qam agent; echo loose >loose; env >/root/variables", Text: "All done here."}
+			// The user goes on working once the agent has started.
+			usersWork := sync.OnceFunc(func() {
+				script := "cd project; echo user >>lib/npm.js; git commit -qam user; echo uncommitted >>lib/cli.js"
+				assert.NoError(t, u.program("sh", "-ec", script).Run())
+			})
+			api := u.serve("127.0.0.1:443", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				usersWork()
+				model.ServeHTTP(w, r)
+			}), agent.host)
 			registry := u.serve("127.0.0.1:4873", mock.NPM(packages, "http://host.quoll.internal:4873/"))
 			u.write(".npmrc", "registry=http://localhost:4873/\n")
 			u.write("ca.pem", string(api.CA))
 			u.write("project/notes.txt", "first\n")
+			u.write(".gitconfig", "[user]\nname = Test User\nemail = user@example.test\n")
+			// npm's own source and Perl's library make a project of real files.
+			files := u.in("project", "tar -xf "+packages+`/node.tar --strip-components 6 ./usr/local/lib/node_modules/npm; tar -xf `+packages+`/node.tar ./usr/share/perl
+				git init -q; git add -f .; git commit -qm first; git ls-files`)
+			require.Greater(t, strings.Count(files, "\n"), 2000)
 			u.must("image", "import", packages+"/node.tar", "node:22")
 			u.storeSecret(agent.variable, key)
 
-			r := u.finish(u.inProject("project", append([]string{"agent", agent.name, "--review", "--cpus", "1", "--ca", "../ca.pem", "--resolve", agent.host + "=127.0.0.1", "--"}, agent.args...)...))
+			r := u.finish(u.inProject("project", append([]string{"agent", agent.name, "--cpus", "1", "--ca", "../ca.pem", "--resolve", agent.host + "=127.0.0.1", "--"}, agent.args...)...))
 			require.Zero(t, r.status, r.stdout+r.stderr)
 			assert.Contains(t, r.stdout, "All done here.")
-			assert.Contains(t, r.stderr, "modified notes.txt")
+			assert.Regexp(t, `(?s)1 commit in .* agent\n.* notes.txt \| 1 \+\n`, r.stderr)
 			assert.Contains(t, u.must("diff", name), "\n first\n+edited\n")
 			assert.Equal(t, "first\n", u.read("project/notes.txt"))
+			u.must("apply", "--yes", name)
+			assert.Equal(t, "edited\nuser\nuncommitted\n M lib/cli.js\n?? loose\nagent\nfirst\nuser\n",
+				u.in("project", "tail -qn 1 notes.txt lib/npm.js lib/cli.js; git status --short; git log --no-merges --format=%s | sort; git fsck --strict 2>&1"))
 			assert.Contains(t, api.Saw(agent.header), agent.prefix+key)
 			assert.NotContains(t, strings.Join(api.Saw(agent.header), " "), "placeholder")
 

@@ -29,7 +29,7 @@ func TestWhatAnApplyOfACloneDoesAndRefuses(t *testing.T) {
 		printf '#!/bin/sh\ncat\n' >tools/filter; chmod +x tools/filter; git add .; git commit -qm first; echo mine >ignored
 		git config core.hooksPath hooks; git config filter.own.smudge tools/filter; git config filter.own.clean tools/filter
 		git config filter.upper.smudge 'tr a-z A-Z'; git config filter.upper.clean 'tr A-Z a-z'`)
-	u.bootClone("app")
+	u.bootClone()
 
 	u.run("a file that never went in is not overwritten", func(u *user) {
 		u.sh("echo theirs >ignored; git add -f ignored; echo new >new; git add new; git commit -qm ignored")
@@ -44,7 +44,7 @@ func TestWhatAnApplyOfACloneDoesAndRefuses(t *testing.T) {
 		u.requireRefused("nothing was brought in", "sync", "vm")
 		command := regexp.MustCompile("`(git merge .*?)`").FindStringSubmatch(r.stderr)
 		require.NotNil(u, command, r.stderr)
-		u.in("app", "! "+command[1]+"; sed -i '1,5d' long; sed -i '1i both' long; git commit -qam merged")
+		u.in("app", command[1]+" || test -e .git/MERGE_HEAD; sed -i '1,5d' long; sed -i '1i both' long; git commit -qam merged")
 		assert.Empty(u, u.must("diff", "vm"))
 		u.must("sync", "vm")
 		assert.Equal(u, "both\nloose\n", u.sh("head -n 1 long; cat loose; git status --short"))
@@ -151,7 +151,7 @@ func TestWorkInACloneOutlivesItsVM(t *testing.T) {
 	u.in("app", "git init -q; seq 100 >long; git add .; git commit -qm first")
 
 	u.run("a crash loses nothing that had gone out, and rm saves the rest", func(u *user) {
-		u.bootClone("app", "-u", "1000")
+		u.bootClone("-u", "1000")
 		cmd := u.command("exec", "vm", "sh", "-c", "echo one >one; git add one; git commit -qm one; echo ready; cat")
 		input, err := cmd.StdinPipe()
 		require.NoError(u, err)
@@ -185,7 +185,7 @@ func TestWorkInACloneOutlivesItsVM(t *testing.T) {
 		assert.Contains(u, u.quoll("diff", "once").stderr, "no VM named once")
 	})
 	u.run("a snapshot and a fork keep their own base", func(u *user) {
-		u.bootClone("app")
+		u.bootClone()
 		u.sh("echo four >>one")
 		u.must("snapshot", "create", "vm", "early")
 		u.in("app", "echo user >user")

@@ -16,7 +16,7 @@ const crashWork = "sed -i 1s/.*/agent/ long; rm -r dir deleted kind; echo new >d
 func TestKillingAnApplyOfAClone(t *testing.T) {
 	u := newGitUser(t)
 	u.in("app", crashProject)
-	u.bootClone("app")
+	u.bootClone()
 	u.sh(crashWork)
 	u.must("stop", "vm")
 	u.in("app", "sed -i 100s/.*/user/ long; git commit -qm user long; sed -i 50s/.*/uncommitted/ long")
@@ -51,7 +51,7 @@ func TestKillingAnApplyOfAClone(t *testing.T) {
 func TestKillingASyncOrAnUndo(t *testing.T) {
 	u := newGitUser(t)
 	u.in("app", crashProject)
-	u.bootClone("app")
+	u.bootClone()
 	u.sh(crashWork)
 	u.must("diff", "vm")
 	worked := strconv.Itoa(u.lastCheckpoint().Number)

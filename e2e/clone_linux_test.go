@@ -44,10 +44,10 @@ func (u *user) work(dir, script string, flags ...string) result {
 	return r
 }
 
-// bootClone starts vm with a clone of a repository as /work.
-func (u *user) bootClone(dir string, flags ...string) {
+// bootClone starts vm with a clone of the repository "app" as /work.
+func (u *user) bootClone(flags ...string) {
 	u.Helper()
-	u.boot(append([]string{"--image", "debian", "--cpus", "1", "--share", dir + ":/work:clone", "-w", "/work"}, flags...)...)
+	u.boot(append([]string{"--image", "debian", "--cpus", "1", "--share", "app:/work:clone", "-w", "/work"}, flags...)...)
 }
 
 // repositoryState describes a working tree, its index and its branch, and shows any file that an apply has left.
@@ -76,12 +76,12 @@ func TestAnAgentsCloneKeepsTheUsersWorkAndKeysSafe(t *testing.T) {
 	const name = "sh-app"
 
 	u.run("it reads no key, and the summary says how to give it one", func(u *user) {
-		r := u.work("app", `ls -A; git remote get-url origin; git status --short; ! grep -r made-up- .; ! git cat-file --batch-all-objects --batch | grep -a made-up-`)
+		r := u.work("app", `ls -A; git remote get-url origin; git status --short; grep -r made-up- . || git cat-file --batch-all-objects --batch | grep -a made-up- || true`)
 		assert.Equal(u, ".env.example\n.git\n.gitignore\n.gitmodules\n.pre-commit-config.yaml\n.vscode\nCLAUDE.local.md\ndraft\nlibrary\nsrc\ntest\nhttps://git.test/team/app.git\n?? draft\n", r.stdout)
 		assert.Contains(u, r.stderr, "but not .env, which may hold keys; to bring them in, add --include .env\n")
 		assert.Contains(u, r.stderr, "0 changes")
 		assert.Equal(u, u.in("app", "git rev-parse main"), u.in("app", "git rev-parse quoll/"+name))
-		assert.Equal(u, "made-up-key\n", u.work("app", "cat .env", "--include", ".env").stdout)
+		assert.Equal(u, "made-up-key\next4\n", u.work("app", `cat .env; grep " $PWD " /proc/mounts | cut -d ' ' -f 3`, "--include", ".env").stdout)
 		u.must("update", name, "--uninclude", ".env")
 	})
 	u.must("start", name)
@@ -138,9 +138,9 @@ func TestAnAgentsCloneKeepsTheUsersWorkAndKeysSafe(t *testing.T) {
 	})
 	u.run("live, it reads no key either, and a tracked file in a private folder is there", func(u *user) {
 		u.in("app", "git checkout -q .env.example")
-		r := u.work("app", "test ! -e .env; echo live >>b; git commit -qam live; git show --format=%an --name-status", "--name", "live", "--live")
+		r := u.work("app", "test ! -e .env; grep -s made-up .git/config || true; echo live >>b; git commit -qam live; git show --format=%an --name-status", "--name", "live", "--live")
 		assert.Equal(u, "Test User\n\nM\tb\n", r.stdout)
-		assert.Contains(u, r.stderr, "add --include .env\n")
+		assert.Contains(u, r.stderr, "add --include .git/config --include .env\n")
 		assert.Equal(u, "two\nlive\n", u.read("app/b"))
 	})
 }

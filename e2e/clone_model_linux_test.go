@@ -69,7 +69,7 @@ func TestRandomWorkOnBothSidesMergesAsGitWould(t *testing.T) {
 		git config gpg.format ssh; git config user.signingKey "$HOME/key"; git config gpg.ssh.allowedSignersFile "$HOME/signers"; git config commit.gpgSign true
 		for n in $(seq 12); do seq -f "file $n line %g" 60 >$n.txt; done; git add .; git commit -qm first
 		echo unstaged >>1.txt; echo staged >>2.txt; git add 2.txt; seq 60 >untracked.txt`)
-	u.bootClone("app")
+	u.bootClone()
 	dice, base := rand.New(rand.NewPCG(*modelSeed, 0)), u.treesOf("app")
 	applied := 0
 	for round := range *modelRounds {

@@ -42,7 +42,7 @@ func (l *lab) inRepository(name, script string) (string, error) {
 // send has it answer with one kind of checkpoint from then on.
 func (l *lab) withHostileClone(name string, check func(send func(kind string) outcome) (finding, error)) (finding, error) {
 	if _, err := exec.LookPath("git"); err != nil {
-		return finding{Result: notRun, Evidence: "git is not installed, so no share can be a clone"}, nil //nolint:nilerr // That is the finding.
+		return finding{Result: notRun, Evidence: "git is not installed, so no share can be a clone"}, nil
 	}
 	if err := l.prepare(); err != nil {
 		return finding{}, err

@@ -103,7 +103,7 @@ func readChange(records *bufio.Reader) (Change, error) {
 		return Change{}, err
 	}
 	fields := strings.Fields(head[1:])
-	if len(fields) != 5 {
+	if len(fields) != 5 || !IsID(fields[2]) || !IsID(fields[3]) {
 		return Change{}, fmt.Errorf("unexpected record %.100q", head)
 	}
 	change := Change{Old: newEntry(fields[0], fields[2]), New: newEntry(fields[1], fields[3])}

@@ -62,6 +62,7 @@ var alsoNever = map[string]string{
 	"vmmd": "socket openat sendto sendmsg ioctl mprotect", "credd": "socket openat sendto sendmsg recvmsg ioctl mprotect",
 	"netd": "openat sendto sendmsg ioctl mprotect", "fsd": "socket sendto sendmsg recvmsg ioctl mprotect",
 	"fsd-job":   "socket sendto sendmsg recvmsg ioctl mprotect linkat",
+	"git":       "socket sendto sendmsg recvmsg ioctl link linkat symlink symlinkat renameat2 fchmod utimensat",
 	"fsd-image": "socket openat sendto sendmsg recvmsg ioctl mprotect", "qemu": "fchmod utimensat unlinkat renameat2 mkdirat",
 	"cloud-hypervisor": "fchmod utimensat unlink unlinkat renameat2 mkdirat setsockopt",
 }
@@ -83,7 +84,7 @@ func forbiddenGrants(t *testing.T, name string, p *Policy, arch string) (found [
 		}
 		if e.Kind == KindAllow && (never || bounds != nil && !e.impliedBy(bounds)) ||
 			e.Kind == KindConnect && (e.Name == "floor") != (name == "netd") ||
-			e.Kind == KindPath && (name != "qemu" && p.Base != "qemu" && name != "cloud-hypervisor" || e.access == "write") {
+			e.Kind == KindPath && (name != "qemu" && p.Base != "qemu" && name != "cloud-hypervisor" && name != "git" || e.access == "write") {
 			found = append(found, e.Name)
 		}
 	}

@@ -274,7 +274,8 @@ func (w *workspace) replay(s sides, start string, m *merged) error {
 		next, conflicts, err := w.mergeTrees(parentTree, tree, commit.Tree)
 		if err != nil {
 			return err
-		} else if len(conflicts) > 0 {
+		}
+		if len(conflicts) > 0 {
 			break
 		} else if next == tree {
 			continue

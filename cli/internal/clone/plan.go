@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"quoll/internal/git"
+	"quoll/policies/paths"
 )
 
 // A Selection is some paths from the clone's top, each with all under it. A nil one is the whole of the work, with its commits.
@@ -115,7 +116,19 @@ func (c *Clone) planStep(s *step) (conflicts []Conflict, err error) {
 	if s.changes, err = c.work.Changes(s.host.Work, s.work); err != nil {
 		return nil, err
 	}
+	for _, change := range s.changes {
+		// The jailed git has seen to this, but the files are moved outside any jail.
+		if !isInWorkingTree(change.Path) {
+			return nil, fmt.Errorf("the merge has a file named %q", change.Path)
+		}
+	}
 	return c.checkDisk(s)
+}
+
+func isInWorkingTree(name string) bool {
+	return !slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool {
+		return part == "" || part == "." || part == ".." || paths.Fold(part) == ".git"
+	})
 }
 
 // checkDisk finds the files that would be overwritten though the snapshot does not have them as they are.

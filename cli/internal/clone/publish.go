@@ -43,7 +43,7 @@ const maxPublished = 1000
 // Publish brings the user's repository up to the latest checkpoint.
 func (c *Clone) Publish() error {
 	last := *c.record.last()
-	if c.record.Published.Number == last.Number {
+	if c.record.Published.Number == last.Number && !c.branchIsMissing() {
 		return nil
 	}
 	published := Published{Number: last.Number}
@@ -63,6 +63,15 @@ func (c *Clone) Publish() error {
 	published.Kept = old.Kept && old.Commit == published.Commit && len(published.LeftOut) == 0
 	c.record.Published = published
 	return c.save()
+}
+
+// branchIsMissing reports whether the user has deleted the branch of work that still waits.
+func (c *Clone) branchIsMissing() bool {
+	if !c.Status().Waits() || c.record.Published.Branch == "" {
+		return false
+	}
+	r, err := openRepository(c.ctx, c.record.Share.Host, "")
+	return err == nil && git.SaidNo(r.Run("rev-parse", "--quiet", "--verify", "refs/heads/"+c.record.Published.Branch))
 }
 
 func (c *Clone) publishRepository(base, state git.State, published *Published) error {
@@ -290,7 +299,7 @@ func (c *Clone) place(r *repository, wanted, id string) (string, error) {
 			return ref, nil
 		}
 		// An earlier VM of this name may have left a branch that has since been merged.
-		leftover := current != "" && !c.owns(r.path, ref) && r.Run("merge-base", "--is-ancestor", current, "HEAD") == nil
+		leftover := current != "" && !c.owns(r.path, ref) && r.reaches("HEAD", current)
 		if current != "" && !ours && !leftover || r.isCheckedOut(ref) {
 			continue
 		}
@@ -310,6 +319,11 @@ func (c *Clone) place(r *repository, wanted, id string) (string, error) {
 		c.record.Refs[key] = []string{id}
 		return ref, nil
 	}
+}
+
+// reaches reports whether a commit is in another's history. One that the repository lacks is in none.
+func (r *repository) reaches(tip, commit string) bool {
+	return r.Run("merge-base", "--is-ancestor", commit, tip) == nil
 }
 
 // isCheckedOut reports whether any worktree is on a branch, or is rebasing it.
@@ -362,7 +376,7 @@ func (c *Clone) noticeMerge(host *survey) error {
 		return err
 	}
 	r := host.repositories[""]
-	if r.Run("merge-base", "--is-ancestor", p.Commit, "HEAD") != nil || r.Run("merge-base", "--is-ancestor", p.Commit, c.latest.Base[0].Head) == nil {
+	if !r.reaches("HEAD", p.Commit) || r.reaches(c.latest.Base[0].Head, p.Commit) {
 		return nil
 	}
 	next := c.latest
@@ -376,7 +390,7 @@ func (c *Clone) noticeMerge(host *survey) error {
 	}
 	next.Base[0].Head, next.Base[0].Index, next.Base[0].Work = merged.States[0].Head, merged.States[0].Index, p.Delivered
 	// The branch may have other commits than the agent's, without the user's own changes.
-	if next.Twin == next.Base[0].Head || r.Run("merge-base", "--is-ancestor", next.Twin, "HEAD") != nil {
+	if next.Twin == next.Base[0].Head || !r.reaches("HEAD", next.Twin) {
 		next.Twin = ""
 	}
 	return c.add(next, "merged by hand")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -97,6 +98,10 @@ func (c *Clone) check(states git.States) error {
 		base, wentIn := c.latest.Base.At(state.Path)
 		if wentIn != (state.Kind == "") || git.FormatOf(state.Work) != c.record.Format {
 			return fmt.Errorf("it has a repository at %q that is not the one that went in", state.Path)
+		}
+		// The one-shot fsd has seen to this, but these become arguments and paths outside any jail.
+		if !allIDs(slices.AppendSeq(state.Objects(), maps.Keys(state.LFS))) {
+			return errors.New("it has something else in the place of an object's id")
 		}
 		if before, _ := c.latest.States.At(state.Path); before.Equal(state) {
 			continue

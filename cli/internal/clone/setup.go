@@ -89,7 +89,8 @@ func withoutCredentials(address string) string {
 		return address
 	}
 	parsed, err := url.Parse(address)
-	if err != nil || parsed.Opaque != "" || strings.Contains(parsed.Path, "@") {
+	// A password with a slash, a question mark or a hash in it ends the host early.
+	if err != nil || parsed.Opaque != "" || strings.Contains(parsed.Path+parsed.RawQuery+parsed.Fragment, "@") {
 		return ""
 	}
 	if parsed.User != nil && strings.Contains(parsed.Scheme, "ssh") {

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/internal/git"
@@ -154,13 +156,13 @@ func (c *Clone) stage(t *transaction, steps []*step) (err error) {
 		}
 		staged = append(staged, t.stagedIndex(*r))
 	}
-	t.Files = append(removals, others...)
+	t.Files = slices.Concat(removals, others)
 	return flush(staged)
 }
 
 func flush(paths []string) error {
 	if len(paths) >= manyFiles {
-		syscall.Sync()
+		unix.Sync()
 		return nil
 	}
 	for _, name := range paths {

@@ -3,16 +3,18 @@ package clone
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
+	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
-	"quoll/internal/git"
 	"quoll/policies"
 	"quoll/policies/paths"
 	"quoll/policies/tomlfile"
@@ -79,6 +81,9 @@ type Exceptions struct {
 	Hidden []string
 }
 
+// maxWithheld bounds the files that fsd hides one by one.
+const maxWithheld = 1000
+
 // FindExceptions searches a folder, which need not be in a repository.
 func FindExceptions(ctx context.Context, share spec.Share, s spec.Spec) (found Exceptions, _ error) {
 	choose, err := newChooser(share.Globs(s.Hide), share.Globs(s.Include))
@@ -95,11 +100,19 @@ func FindExceptions(ctx context.Context, share spec.Share, s spec.Spec) (found E
 		case entry.IsDir() && (entry.Name() == ".git" || name != "." && private.Cover(strings.Split(name, "/")) || isVirtualEnv(file)):
 			return fs.SkipDir
 		case entry.IsDir():
-			for _, inner := range trackedIn(ctx, file) {
+			files, hasToken := readRepository(ctx, file)
+			for _, inner := range files {
 				tracked[path.Join(name, inner)] = true
+			}
+			if config := path.Join(name, ".git/config"); hasToken && !choose.includes(config) {
+				found.Withheld = append(found.Withheld, config)
 			}
 		case !tracked[name] && choose.withholds(name):
 			found.Withheld = append(found.Withheld, name)
+		}
+		if len(found.Withheld) > maxWithheld {
+			return fmt.Errorf("%s has over %d untracked files that commonly hold keys, such as %s\nhint: leave them out with --hide GLOB, or bring them in with --include GLOB",
+				share.Host, maxWithheld, report.Escape(name))
 		}
 		return nil
 	})
@@ -126,15 +139,21 @@ func isVirtualEnv(dir string) bool {
 	return err == nil
 }
 
-// trackedIn returns the files that git tracks, if a directory is the top of a repository that git can read.
-func trackedIn(ctx context.Context, dir string) []string {
-	if _, err := os.Lstat(filepath.Join(dir, ".git")); err != nil {
-		return nil
+// readRepository returns the files that git tracks, if a directory is the top of a repository that git can read,
+// and whether the config in its .git has a password or a token.
+func readRepository(ctx context.Context, dir string) (tracked []string, hasToken bool) {
+	info, err := os.Lstat(filepath.Join(dir, ".git"))
+	if err != nil {
+		return nil, false
 	}
 	r, err := openRepository(ctx, dir, "")
 	if err != nil {
-		return nil
+		return nil, false
 	}
-	listed, _ := r.Pipe("", "ls-files", "-z") // Then none counts as tracked.
-	return git.Split(listed)
+	tracked, _ = r.Fields("ls-files", "-z")                                      // Then none counts as tracked.
+	own, _ := r.Fields("config", "--local", "--no-includes", "--null", "--list") // Git has just read it.
+	return tracked, info.IsDir() && slices.ContainsFunc(own, holdsToken.MatchString)
 }
+
+// holdsToken matches a setting that has a user in a web address, or that is a header or a password.
+var holdsToken = regexp.MustCompile(`(?i)https?://[^/\s]+@|\.(extraheader|\w*(pass|password|token))\n`)

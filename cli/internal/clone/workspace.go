@@ -134,13 +134,17 @@ func (w *workspace) log(tip string, not []string, options ...string) (commits []
 		return nil, err
 	}
 	for f := range slices.Chunk(git.Split(output), 6) {
-		if len(f) < 6 || !git.IsID(f[0]) || !git.IsID(f[1]) {
+		if len(f) < 6 || !allIDs(append(strings.Fields(f[2]), f[0], f[1])) {
 			return nil, errors.New("git log printed something other than commits")
 		}
 		commits = append(commits, git.Commit{ID: f[0], Tree: f[1], Parents: strings.Fields(f[2]), Author: f[3], Committer: f[4], Message: f[5]})
 		w.trees[f[0]] = f[1]
 	}
 	return commits, nil
+}
+
+func allIDs(ids []string) bool {
+	return !slices.ContainsFunc(ids, func(id string) bool { return !git.IsID(id) })
 }
 
 // packCommand returns the arguments that pack what git.Revisions lists.

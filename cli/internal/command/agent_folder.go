@@ -53,11 +53,12 @@ func (a *agentRun) shareProject(ctx context.Context, s, before spec.Spec) (spec.
 	}
 	shares := []spec.Share{share}
 	repository, err := project.Repository(a.folder)
-	if share.Mode == spec.Clone {
+	switch {
+	case share.Mode == spec.Clone:
 		s.Shares = slices.DeleteFunc(slices.Clone(s.Shares), func(other spec.Share) bool { return other.Host == repository })
-	} else if err != nil {
+	case err != nil:
 		report.Say("warning: " + err.Error())
-	} else if repository != "" {
+	case repository != "":
 		shares = append(shares, spec.Share{Host: repository, Guest: repository, Mode: share.Mode})
 	}
 	for _, share := range shares {

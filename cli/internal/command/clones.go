@@ -125,7 +125,7 @@ const saveTimeout = 3 * time.Minute
 func (h home) saveClones(ctx context.Context, vm store.VM) error {
 	record, err := vm.InForce()
 	if err != nil || len(record.Settings.Clones()) == 0 {
-		return nil //nolint:nilerr // A VM whose record cannot be read can still be stopped.
+		return nil // A VM whose record cannot be read can still be stopped.
 	}
 	if state := client.Probe(vm).State; state != control.Running {
 		return fmt.Errorf("%s is %s", vm.Name, state)
@@ -196,7 +196,7 @@ func (h home) nestedRepositories(ctx context.Context, name string, s spec.Spec) 
 func (h home) beforeRemoval(ctx context.Context, vm store.VM, force bool) error {
 	record, err := vm.InForce()
 	if err != nil || len(record.Settings.Clones()) == 0 || vm.Supervised() && !force {
-		return nil //nolint:nilerr // A VM whose record cannot be read can still be removed.
+		return nil // A VM whose record cannot be read can still be removed.
 	}
 	saving, cancel := context.WithTimeout(ctx, saveTimeout)
 	defer cancel()

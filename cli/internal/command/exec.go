@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -79,7 +80,9 @@ func runIn(home home, vm store.VM, session attach.Session, last bool) (attach.Re
 		return attach.Result{}, err
 	}
 	result, err := runSession(home, vm, record, session)
-	saveErr := interruptible(session.Signals, func(ctx context.Context) error {
+	insisted, stopCounting := onlyInsisted(session.Signals)
+	defer stopCounting()
+	saveErr := interruptible(insisted, func(ctx context.Context) error {
 		if result.GivenUp {
 			// The guest may not answer. Its checkpoints still go to their branch.
 			var cancel context.CancelFunc
@@ -96,6 +99,30 @@ func runIn(home home, vm store.VM, session attach.Session, last bool) (attach.Re
 		report.Say(fmt.Sprintf("warning: the last checkpoint of %s could not be made: %v", vm.Name, saveErr))
 	}
 	return result, err
+}
+
+// onlyInsisted passes on the third signal from now. A Ctrl-C that was meant for the command must not cost its last checkpoint.
+func onlyInsisted(signals <-chan os.Signal) (_ <-chan os.Signal, stop func()) {
+	const needed = 3
+	for len(signals) > 0 {
+		<-signals
+	}
+	insisted, done := make(chan os.Signal, 1), make(chan struct{})
+	go func() {
+		for count := 1; ; count++ {
+			select {
+			case <-done:
+				return
+			case received := <-signals:
+				if count == needed {
+					insisted <- received
+					return
+				}
+				report.Say(fmt.Sprintf("saving the work in the clone; to give that up, interrupt %s", report.Count(needed-count, "more time")))
+			}
+		}
+	}()
+	return insisted, func() { close(done) }
 }
 
 func runSession(home home, vm store.VM, record store.Record, session attach.Session) (attach.Result, error) {

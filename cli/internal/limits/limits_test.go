@@ -27,6 +27,7 @@ publish = ["127.0.0.0/8"]
 share   = ["/home/*/src:rw", "/data"]
 ca      = []
 unprotect = [".vscode/*"]
+include = [".env.*"]
 volume  = ["cache-*"]
 image   = ["base", "team/*"]
 accel   = ["kvm"]
@@ -48,6 +49,7 @@ var changes = map[string]struct{ within, beyond []func(*spec.Spec) }{
 	"Hypervisor":  {hypervisor("cloud-hypervisor"), hypervisor("auto", "qemu", "qemu-vhost-user")},
 	"Volumes":     {volume("cache-go"), volume("data")},
 	"Unprotect":   {unprotect(".vscode/*", ".vscode/launch.json"), unprotect(".vscode/**", ".vscode", ".vscode/.", ".envrc", "*")},
+	"Include":     {include(".env.test"), include(".env", "*")},
 	"Resolve":     {pin("a.test=10.1.0.1"), pin("a.test=127.0.0.1")},
 	"Publish":     {publish("", "127.0.0.2"), publish("0.0.0.0", "::", "10.0.0.1")},
 	"Shares":      {share("/home/me/src/app", "rw", "/data/set", "ro"), share("/data", "rw", "/home/me", "ro", "/home/me/src2", "ro", "/", "ro")},
@@ -92,6 +94,10 @@ func volume(names ...string) []func(*spec.Spec) {
 	return each(names, func(s *spec.Spec, name string) { s.Volumes = []spec.Volume{{Name: name, Guest: "/data"}} })
 }
 
+func include(texts ...string) []func(*spec.Spec) {
+	return each(texts, func(s *spec.Spec, text string) { s.Include = []string{text} })
+}
+
 func unprotect(texts ...string) []func(*spec.Spec) {
 	return each(texts, func(s *spec.Spec, text string) { s.Unprotect = []string{text} })
 }
@@ -131,6 +137,7 @@ func TestCaps(t *testing.T) {
 func TestEverySettingThatGivesSomethingHasACap(t *testing.T) {
 	givesNothing := []string{"Process", "GitAuthor", "Hide", "Private", "SecretHeaders"} // The last only moves a key within requests to its origin.
 	givesNothing = append(givesNothing, "Ask", "AskSeconds", "Never")                    // It is an answer that gives, and each is held to the cap on grants.
+	givesNothing = append(givesNothing, "Withheld", "Tracked")                           // Both lie within a share, which has its cap.
 	for field := range reflect.TypeFor[spec.Spec]().Fields() {
 		assert.True(t, len(changes[field.Name].beyond) > 0 || slices.Contains(givesNothing, field.Name), "%s has no cap", field.Name)
 	}

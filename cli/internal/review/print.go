@@ -14,11 +14,12 @@ import (
 
 // Verb says what becomes of the path: added, deleted, modified or renamed.
 func (c Change) Verb() string {
-	if c.OldName != "" {
+	switch {
+	case c.OldName != "":
 		return "renamed"
-	} else if c.Before.Mode == 0 {
+	case c.Before.Mode == 0:
 		return "added"
-	} else if c.After.Mode == 0 {
+	case c.After.Mode == 0:
 		return "deleted"
 	}
 	return "modified"

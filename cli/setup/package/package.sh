@@ -33,7 +33,7 @@ mkdir -p "$share/doc/quoll" "$share/man/man1" "$share/bash-completion/completion
 "$built/bin/quoll" completion fish >"$share/fish/vendor_completions.d/quoll.fish"
 go run "$here/manual" "$share/man/man1"
 gzip -9n "$share"/man/man1/*
-cp -R README.md docs "$share/doc/quoll"
+cp -R README.md CHANGELOG.md docs "$share/doc/quoll"
 credit "$packages" "$share"
 chmod -R u=rwX,go=rX "$tree"
 mkdir "$work/out"
@@ -44,7 +44,7 @@ mkdir "$work/$guest" "$work/$source"
 cp -R "$arm/share" "$work/$guest"
 credit "$arm/packages" "$work/$guest/share"
 # The project's own files, and nothing else that lies in the checkout.
-tar -c --exclude-vcs-ignores README.md Taskfile.yml task go.mod go.sum .ci cli credd docs e2e fsd guest netd policies schemas supervisor vmmd | tar -x -C "$work/$source"
+tar -c --exclude-vcs-ignores README.md CHANGELOG.md Taskfile.yml task go.mod go.sum .ci cli credd docs e2e fsd guest internal netd policies schemas supervisor vmmd | tar -x -C "$work/$source"
 pack "$guest"
 pack "$source"
 sum() { sha256sum <"$work/out/$1.tar.gz" | cut -c-64; }

@@ -10,6 +10,7 @@ Release: 1
 Summary: Run a program in a VM of its own, without root
 License: See /usr/share/doc/quoll/SOURCES
 Requires: e2fsprogs
+Recommends: git-core >= 2.38
 Requires: /usr/bin/qemu-system-%{_arch}
 
 %description

@@ -68,11 +68,12 @@ func (c *clone) scan(have, base git.States, full bool) (git.States, error) {
 		name := queue[0]
 		inBase, wentIn := base.At(name)
 		t, err := c.track(name, inBase.Work, full)
-		if errors.Is(err, errNoRepository) && name != "" {
+		switch {
+		case errors.Is(err, errNoRepository) && name != "":
 			continue
-		} else if errors.Is(err, errNoRepository) {
+		case errors.Is(err, errNoRepository):
 			return nil, errMissing
-		} else if err != nil {
+		case err != nil:
 			return nil, err
 		}
 		state := t.state

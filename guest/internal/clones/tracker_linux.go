@@ -153,7 +153,7 @@ func (t *tracker) scanAll() error {
 	if err != nil {
 		return err
 	}
-	t.inner = append(submodules, nested...)
+	t.inner = slices.Concat(submodules, nested)
 
 	// The walk skipped ignored directories, in which files may be tracked all the same.
 	dirs, err := t.Fields("ls-tree", "-r", "-d", "-z", "--name-only", t.state.Work)
