@@ -216,7 +216,7 @@ func TestWorkInACloneOutlivesItsVM(t *testing.T) {
 		assert.Regexp(u, `sh-app .* kept as quoll/sh-app`, u.must("ls"))
 		assert.NoFileExists(u, u.path("app/.envrc"))
 		screen.enter(`clear; quoll agent sh -- 'echo six >six'`)
-		screen.await(`^quoll: sh runs(?s).*decide \[L\]ater`)
+		screen.await(`(?s) six +\| 1 .*decide \[L\]ater`)
 		screen.enter("a")
 		screen.await(`applied 1 commit on main, and 2 changed files`)
 		assert.Equal(u, "use-it\nsix\n", u.read("app/.envrc")+u.read("app/six"))

@@ -7,10 +7,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"quoll/e2e/internal/sealed"
 )
 
 // newGitUser has a name for git, the image "debian", and an agent "sh" that runs its argument there.
@@ -241,6 +245,14 @@ func TestClonesOfEveryShape(t *testing.T) {
 		assert.Contains(u, u.quoll("run", "--share", "main/in:clone").stderr, "hint: share "+u.path("main")+" as the clone")
 		assert.Contains(u, u.work("plain", "touch made").stderr, "its changes wait for your review")
 		assert.NoFileExists(u, u.path("plain/made"))
+	})
+	u.run("a host that allows no namespaces", func(u *user) {
+		u.sh("cd /sparse; echo unshared >>in/new")
+		cmd := u.program(filepath.Join(sandbox, "test"), "namespaces-denied", quollPath(), "apply", "--yes", "vm")
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+		sealed.AsSelfInUserNamespace(cmd.SysProcAttr, unix.CAP_SYS_RESOURCE)
+		u.succeed(cmd)
+		assert.Equal(u, "agent\nmore\nunshared\n", u.read("sparse/in/new"))
 	})
 	u.run("an image with no git", func(u *user) {
 		r := u.quoll("run", "--cpus", "1", "--share", "main:clone", "--", "true")

@@ -39,7 +39,7 @@ func (l *lab) inRepository(name, script string) (string, error) {
 }
 
 // withHostileClone boots a guest that has a clone of a new repository, and whose answers about it are the attacker's.
-// send has it answer with one kind of checkpoint from then on.
+// send runs a command there, whose last checkpoint is of the kind that it is given.
 func (l *lab) withHostileClone(name string, check func(send func(kind string) outcome) (finding, error)) (finding, error) {
 	if _, err := exec.LookPath("git"); err != nil {
 		return finding{Result: notRun, Evidence: "git is not installed, so no share can be a clone"}, nil
@@ -62,14 +62,8 @@ func (l *lab) withHostileClone(name string, check func(send func(kind string) ou
 	}
 	defer v.end()
 	return check(func(kind string) outcome {
-		l.quoll("cp", l.kindFile(kind), v.name+":"+orders.CloneKindFile)
-		return l.quoll("diff", "--stat", v.name)
+		return l.quoll("exec", "-n", v.name, "sh", "-c", `echo "$0" >`+orders.CloneKindFile, kind)
 	})
-}
-
-func (l *lab) kindFile(kind string) string {
-	_ = os.WriteFile(l.path("kind"), []byte(kind), 0o600) // If not, the control fails.
-	return l.path("kind")
 }
 
 func (l *lab) clonePacks() (finding, error) {
@@ -85,6 +79,7 @@ func (l *lab) clonePacks() (finding, error) {
 		const usersRefs = "git for-each-ref | grep -v -e refs/quoll/ -e refs/heads/quoll/; ls .git/hooks"
 		before, beforeErr := l.inRepository(name, usersRefs)
 		send("other-refs")
+		all = append(all, sign(strings.Contains(l.quoll("diff", "--stat", name).all(), "\x1b"), "an escape reached the terminal"))
 		after, afterErr := l.inRepository(name, usersRefs)
 		all = append(all, sign(after != before, "a ref that is not Quoll's changed"))
 		_, err := l.inRepository(name, "git cat-file -e quoll/"+name+":"+orders.Honest+"; git fsck --strict")

@@ -100,6 +100,10 @@ func (d *draft) runGit(ctx context.Context, program string, c git.Command, dirs,
 		"GIT_ALTERNATE_OBJECT_DIRECTORIES=" + strings.Join(names[1:], ":"), "GIT_CONFIG_NOSYSTEM=1", "GIT_ATTR_NOSYSTEM=1",
 		"GIT_NO_REPLACE_OBJECTS=1", "GIT_LITERAL_PATHSPECS=1", "TZ=UTC0",
 	}, c.Env...)
+	if prefix := filepath.Dir(filepath.Dir(program)); prefix != "/usr" {
+		// The jail has no /proc, without which the loader cannot find libraries by their place beside the program.
+		jailed.Env = append(jailed.Env, "LD_LIBRARY_PATH="+prefix+"/lib:"+prefix+"/lib64")
+	}
 	return d.finishJob(ctx)
 }
 

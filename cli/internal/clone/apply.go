@@ -90,7 +90,7 @@ func (c *Clone) mergeHint(v *View) string {
 
 // Apply makes the changes that a view shows, whole or not at all. The view must be of this operation, and admitted.
 func (c *Clone) Apply(v *View) (Outcome, error) {
-	outcome := Outcome{Branch: branchText(v.plan.hostBranch)}
+	outcome := Outcome{Files: len(v.Files), Branch: branchText(v.plan.hostBranch)}
 	next := c.latest
 	next.Base = slices.Clone(next.Base)
 	for _, s := range v.plan.steps {
@@ -100,7 +100,6 @@ func (c *Clone) Apply(v *View) (Outcome, error) {
 		if err := c.landCommits(s, &outcome); err != nil {
 			return outcome, err
 		}
-		outcome.Files += len(s.writes)
 		if len(s.writes) > 0 {
 			outcome.NotRun = spec.Union(outcome.NotRun, s.repository.programs...)
 		}

@@ -180,11 +180,11 @@ func (c *Clone) write(p checkpoint, reason string) (Entry, error) {
 		if err != nil {
 			return entry, err
 		}
-		changes, err := w.Changes(base.Work, state.Work)
+		files, err := w.countFiles(base.Work, state.Work)
 		if err != nil {
 			return entry, err
 		}
-		entry.Commits, entry.Files = entry.Commits+commits, entry.Files+len(changes)
+		entry.Commits, entry.Files = entry.Commits+commits, entry.Files+files
 	}
 	if err := c.storeObjects(p.objects()); err != nil {
 		return entry, err

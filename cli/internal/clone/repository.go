@@ -48,7 +48,11 @@ func Check(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	said, err := r.Line("version")
+	return checkVersion(r.Git)
+}
+
+func checkVersion(g git.Git) error {
+	said, err := g.Line("version")
 	if err != nil {
 		return err
 	}

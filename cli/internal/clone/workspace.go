@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -37,8 +38,18 @@ func (c *Clone) workspace() (*workspace, error) {
 	return c.work, os.WriteFile(c.work.path("shallow"), []byte(strings.Join(c.record.Shallow, "\n")+"\n"), 0o600)
 }
 
-func (c *Clone) makeWorkspace() error {
+// findJailedGit prefers the system's git on Linux. The one in PATH may be a script, or have its libraries where the jail has none.
+func (c *Clone) findJailedGit() (string, error) {
+	const system = "/usr/bin/git"
 	program, err := boot.FindGit(hosttool.Projects{c.record.Share.Host})
+	if err == nil && program != system && runtime.GOOS == "linux" && checkVersion(git.Local(c.ctx, system, "/", []string{})) == nil {
+		return system, nil
+	}
+	return program, err
+}
+
+func (c *Clone) makeWorkspace() error {
+	program, err := c.findJailedGit()
 	if err != nil {
 		return err
 	}
@@ -109,6 +120,15 @@ func (w *workspace) countCommits(tip, base string) (int, error) {
 		return 0, err
 	}
 	return strconv.Atoi(strings.TrimSpace(said))
+}
+
+// countFiles counts a file that has only been renamed once, as a diff shows it.
+func (w *workspace) countFiles(from, to string) (int, error) {
+	if from == to {
+		return 0, nil
+	}
+	names, err := w.Fields("diff-tree", "-r", "-z", "--name-only", "--find-renames=100%", from, to)
+	return len(names), err
 }
 
 // isAncestor counts a commit as its own ancestor, and no commit as everyone's.

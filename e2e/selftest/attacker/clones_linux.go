@@ -19,7 +19,7 @@ import (
 	"quoll/schemas/link"
 )
 
-// serveClone takes the place of the guest's own server, and answers each checkpoint as orders.CloneKindFile says.
+// serveClone takes the place of the guest's own server, and sends each kind of checkpoint that orders.CloneKindFile names, once.
 func (a *attacker) serveClone() error {
 	const socket = "/run/quoll/clones/server.sock"
 	_ = os.Remove(socket)
@@ -47,7 +47,10 @@ func (a *attacker) answerClone(conn net.Conn) {
 	data, _ := input.Stdin()
 	request, err := clone.RequestCodec.Unmarshal(data) // This clone's requests fit in one message.
 	if err == nil && request.Checkpoint != nil {
-		kind, _ := os.ReadFile(orders.CloneKindFile)
+		kind, err := os.ReadFile(orders.CloneKindFile)
+		if err == nil && len(kind) > 0 {
+			_ = os.Remove(orders.CloneKindFile)
+		}
 		for chunk := range slices.Chunk(a.checkpoint(strings.TrimSpace(string(kind)), request.Checkpoint.Base[0]), agent.MaxChunk) {
 			_ = agent.SendData(wire, agent.Channel_stdout, chunk)
 		}
