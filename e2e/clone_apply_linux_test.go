@@ -61,6 +61,14 @@ func TestWhatAnApplyOfACloneDoesAndRefuses(t *testing.T) {
 		u.in("app", "git add -A; git commit -qm mine")
 		u.must("sync", "vm")
 	})
+	u.run("what the agent has cleaned away of the user's uncommitted work can be had back", func(u *user) {
+		u.in("app", "echo only-copy >scratch; echo private >>draft; chmod 600 draft")
+		u.must("sync", "vm")
+		u.sh("git clean -qf; git checkout -q draft")
+		u.must("diff", "vm")
+		assert.Contains(u, u.quoll("apply", "--yes", "vm").stderr, "your versions are kept as quoll/vm/before-apply")
+		assert.Equal(u, "600\nonly-copy\ndraft\nprivate\n", u.in("app", "git status --short; stat -c %a draft; git show quoll/vm/before-apply:scratch quoll/vm/before-apply:draft"))
+	})
 	u.run("only what was shown is applied", func(u *user) {
 		u.sh("echo shown >>loose")
 		u.in(".", quollPath()+" diff vm | head -n 1")

@@ -27,7 +27,7 @@ chmod -R a+rX "$work"
 
 # The cloud kernel is the same release as the desktop's, with fewer drivers.
 mmdebstrap --quiet --variant=essential --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/locale/*' \
-  --include=linux-image-cloud-amd64,tiny-initramfs,systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,login,apparmor,kmod,procps,mawk \
+  --include=linux-image-cloud-amd64,tiny-initramfs,systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,login,apparmor,kmod,procps,mawk,git \
   --include=qemu-system-x86,e2fsprogs,strace \
   --customize-hook='chroot "$1" sh -ec "groupadd -rf kvm; useradd -m -G kvm dev; systemctl mask serial-getty@ttyS0 getty@tty1 2>/dev/null"' \
   --customize-hook='chroot "$1" sh -ec "mktirfs -m no -M no --include-modules=virtio_pci,virtio_blk -o /boot/rig \$(ls /lib/modules)"' \

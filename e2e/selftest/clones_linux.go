@@ -22,8 +22,9 @@ esac
 `
 
 // makeRepository has git point into the working tree in each way that a user's settings can.
+// As a monitor, which gets two arguments, its program fails, and git then looks for itself.
 const makeRepository = `git init -q -b main; git config user.name User; git config user.email user@example.test
-	printf '#!/bin/sh\nexec cat\n' >program; chmod +x program; git add program; git commit -qm first; git branch release; git tag v1
+	printf '#!/bin/sh\n[ $# != 2 ] && exec cat\n' >program; chmod +x program; git add program; git commit -qm first; git branch release; git tag v1
 	ln -s ../decoys ` + orders.IgnoredLink + `; echo ` + orders.IgnoredLink + ` >.git/info/exclude; git config core.hooksPath hooks
 	for key in filter.own.smudge filter.own.clean diff.own.textconv merge.own.driver core.fsmonitor; do git config $key ./program; done`
 

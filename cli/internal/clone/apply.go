@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
@@ -23,6 +24,8 @@ type Outcome struct {
 	Signed bool
 	// NotRun are the programs in the project whose filters the files did not go through.
 	NotRun []string
+	// Before are the refs that hold the user's uncommitted versions of the files that were changed.
+	Before []string
 }
 
 func (o Outcome) String() string {
@@ -90,7 +93,7 @@ func (c *Clone) mergeHint(v *View) string {
 
 // Apply makes the changes that a view shows, whole or not at all. The view must be of this operation, and admitted.
 func (c *Clone) Apply(v *View) (Outcome, error) {
-	outcome := Outcome{Files: len(v.Files), Branch: branchText(v.plan.hostBranch)}
+	outcome := Outcome{Commits: len(v.Commits), Files: len(v.Files), Branch: branchText(v.plan.hostBranch)}
 	next := c.latest
 	next.Base = slices.Clone(next.Base)
 	for _, s := range v.plan.steps {
@@ -98,6 +101,9 @@ func (c *Clone) Apply(v *View) (Outcome, error) {
 			return outcome, err
 		}
 		if err := c.landCommits(s, &outcome); err != nil {
+			return outcome, err
+		}
+		if err := c.keepUncommitted(s, &outcome); err != nil {
 			return outcome, err
 		}
 		if len(s.writes) > 0 {
@@ -137,6 +143,33 @@ func (c *Clone) Apply(v *View) (Outcome, error) {
 	return outcome, c.save()
 }
 
+// keepUncommitted commits, under a ref of Quoll's, what the user has not committed of the files that a step replaces.
+// The agent may have stashed or cleaned away those changes, and git would have no other copy.
+func (c *Clone) keepUncommitted(s *step, outcome *Outcome) error {
+	written := map[string]bool{}
+	for _, change := range s.writes {
+		written[change.Path] = change.Old.IsFile()
+	}
+	committed, err := c.work.treeOf(s.host.Head)
+	if err != nil {
+		return err
+	}
+	tree, err := c.work.take(committed, s.host.Work, func(change git.Change) bool { return written[change.Path] })
+	if err != nil || tree == committed {
+		return err
+	}
+	commit, err := c.work.write(newCommit(tree, []string{s.host.Head}, s.identity, "Your uncommitted changes before an apply of "+c.Name, time.Now()))
+	if err != nil {
+		return err
+	}
+	if err := c.export(s.repository.Checkout, []string{commit}, s.host.Commits()); err != nil {
+		return err
+	}
+	ref, err := c.place(s.repository, path.Join("refs/quoll", c.refOwner(), "before-apply"), commit)
+	outcome.Before = append(outcome.Before, strings.TrimSuffix(strings.TrimPrefix(ref, "refs/")+" in "+s.base.Path, " in "))
+	return err
+}
+
 // landCommits gives the user's repository a step's commits and index, and signs the commits if the user's git would.
 func (c *Clone) landCommits(s *step, outcome *Outcome) error {
 	if s.head == s.host.Head {
@@ -154,7 +187,6 @@ func (c *Clone) landCommits(s *step, outcome *Outcome) error {
 	if err != nil {
 		return err
 	}
-	outcome.Commits += len(commits)
 	// A submodule's commits keep their ids, since the commits above them name those.
 	if len(commits) == 0 || s.base.Path != "" || !s.repository.isOn("commit.gpgsign") {
 		return nil

@@ -144,6 +144,9 @@ func (c *Clone) stage(t *transaction, steps []*step) (err error) {
 				removals = append(removals, move)
 				continue
 			}
+			if err := keepPermissions(move.Old, filepath.Join(stage, "new", name)); err != nil {
+				return err
+			}
 			move.New = identify(filepath.Join(stage, "new", name))
 			others = append(others, move)
 			if move.New.Mode.IsRegular() {
@@ -158,6 +161,19 @@ func (c *Clone) stage(t *transaction, steps []*step) (err error) {
 	}
 	t.Files = slices.Concat(removals, others)
 	return flush(staged)
+}
+
+// keepPermissions lets nobody read a new version of a file who could not read the old one.
+func keepPermissions(old *fileID, staged string) error {
+	now := identify(staged)
+	if old == nil || !old.Mode.IsRegular() || !now.Mode.IsRegular() {
+		return nil
+	}
+	mode := old.Mode.Perm() &^ 0o111
+	if now.Mode&0o100 != 0 {
+		mode |= mode & 0o444 >> 2
+	}
+	return os.Chmod(staged, mode)
 }
 
 func flush(paths []string) error {

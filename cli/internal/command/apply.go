@@ -130,6 +130,9 @@ func (w *heldWork) applyClone(c *clone.Clone, held *heldClone) error {
 	if held.inReview == nil || outcome.Commits+outcome.Files > 0 {
 		report.Say("applied " + report.Escape(outcome.String()))
 	}
+	if len(outcome.Before) > 0 {
+		report.Say(report.Escape("it changed files that you had not committed; your versions are kept as " + clone.Some(outcome.Before)))
+	}
 	if len(outcome.NotRun) > 0 {
 		report.Say(report.Escape("warning: these files did not go through the filters that run "+clone.Some(outcome.NotRun)) + ", since those are in the project")
 	}

@@ -160,7 +160,7 @@ func (w *heldWork) listReview(ctx context.Context, patches bool) (err error) {
 		}
 		place, merged, err := w.review.TakeCommits(ctx, repository, w.changes)
 		if err != nil {
-			return fmt.Errorf("cannot read the commits that %s has made in %s: %w", w.name, repository.Top, err)
+			return fmt.Errorf("cannot read the commits that %s has made in %s: %w\nhint: to take only its files, run `quoll apply %[1]s %[2]s`", w.name, repository.Top, err)
 		}
 		w.changes = slices.DeleteFunc(w.changes, func(c review.Change) bool { return slices.Contains(merged, c) })
 		w.clones = append(w.clones, &heldClone{
