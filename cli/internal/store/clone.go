@@ -90,12 +90,6 @@ func (h *Home) Scratch() (dir string, remove func(), _ error) {
 	return scratch.Name(), func() { discard(scratch) }, nil
 }
 
-// Save replaces a file with value as JSON, whole or not at all.
-func Save[T any](h *Home, path string, value T) error { return save(h, path, value) }
-
-// Load reads a JSON file of up to the given version, and refuses any other.
-func Load[T any](path string, version int) (T, error) { return load[T](path, version) }
-
 // Commit gives a finished file or directory its name, so that both outlast a power cut.
 func Commit(from, to string) error {
 	file, err := os.Open(from)

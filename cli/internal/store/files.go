@@ -86,8 +86,8 @@ func (h *Home) throwAway(path string) error {
 	return err
 }
 
-// save replaces path with value as JSON, whole or not at all.
-func save[T any](h *Home, path string, value T) error {
+// Save replaces path with value as JSON, whole or not at all.
+func Save[T any](h *Home, path string, value T) error {
 	return h.Replace(path, func(file *os.File) error { return encode(file, value) })
 }
 
@@ -147,8 +147,8 @@ func tooNew(path string, found, known int) error {
 	return fmt.Errorf("%s has format %d, and this release reads %d; upgrade Quoll", path, found, known)
 }
 
-// load reads a JSON file of up to the given version, and refuses any other.
-func load[T any](path string, version int) (value T, err error) {
+// Load reads a JSON file of up to the given version, and refuses any other.
+func Load[T any](path string, version int) (value T, err error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return value, err
@@ -171,7 +171,7 @@ func loadAll[T any](folder string, version int) ([]T, error) {
 	values, errs := []T{}, []error{err}
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) == ".json" {
-			value, err := load[T](filepath.Join(folder, entry.Name()), version)
+			value, err := Load[T](filepath.Join(folder, entry.Name()), version)
 			if errs = append(errs, err); err == nil {
 				values = append(values, value)
 			}

@@ -51,11 +51,11 @@ func (d *Disks) SaveImage(image Image) error {
 	if image.Version, image.Imported = firstImageVersion, time.Now().UTC(); !image.Config.IsZero() {
 		image.Version = imageVersion
 	}
-	return save(d.home, d.home.imagePath(image.Name), image)
+	return Save(d.home, d.home.imagePath(image.Name), image)
 }
 
 // Image fails with os.ErrNotExist if none has exactly that name.
-func (h *Home) Image(name string) (Image, error) { return load[Image](h.imagePath(name), imageVersion) }
+func (h *Home) Image(name string) (Image, error) { return Load[Image](h.imagePath(name), imageVersion) }
 
 // Images lists the stored images, by name.
 func (h *Home) Images() ([]Image, error) { return loadAll[Image](h.images(), imageVersion) }

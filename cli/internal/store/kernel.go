@@ -29,7 +29,7 @@ func (h *Home) kernelPath() string { return filepath.Join(h.images(), "kernel.re
 
 // Kernel reports whether the user has one.
 func (h *Home) Kernel() (Kernel, bool, error) {
-	k, err := load[Kernel](h.kernelPath(), kernelVersion)
+	k, err := Load[Kernel](h.kernelPath(), kernelVersion)
 	if errors.Is(err, os.ErrNotExist) {
 		return k, false, nil
 	}
@@ -39,7 +39,7 @@ func (h *Home) Kernel() (Kernel, bool, error) {
 // SaveKernel replaces the user's kernel with one whose parts Add has stored.
 func (d *Disks) SaveKernel(k Kernel) error {
 	k.Version, k.Added = kernelVersion, time.Now().UTC()
-	return save(d.home, d.home.kernelPath(), k)
+	return Save(d.home, d.home.kernelPath(), k)
 }
 
 // RemoveKernel fails with os.ErrNotExist if the user has none.

@@ -48,7 +48,7 @@ func (h *Home) Review(name string) (Review, error) {
 	if err := spec.CheckVMName(name); err != nil {
 		return Review{}, err
 	}
-	r, err := load[Review](Review{Name: name, home: h}.path("review.json"), reviewVersion)
+	r, err := Load[Review](Review{Name: name, home: h}.path("review.json"), reviewVersion)
 	r.Name, r.home = name, h
 	return r, err
 }
@@ -133,7 +133,7 @@ func (c *Claim) extendReview(record Record) error {
 	if r.Shares = spec.Union(r.Shares, record.Settings.Shares...); err != nil || len(r.Shares) == known {
 		return err
 	}
-	return save(c.home, r.path("review.json"), r)
+	return Save(c.home, r.path("review.json"), r)
 }
 
 // AwaitTurn keeps other commands from the review, until the file is closed.
@@ -147,7 +147,7 @@ func (r Review) AwaitTurn() (*os.File, error) {
 
 // Shown returns what SetShown stored.
 func (r Review) Shown() (Shown, error) {
-	record, err := load[shownRecord](r.path("shown.json"), reviewVersion)
+	record, err := Load[shownRecord](r.path("shown.json"), reviewVersion)
 	if errors.Is(err, os.ErrNotExist) || err == nil && record.Paths == nil {
 		return Shown{}, nil
 	}
@@ -156,7 +156,7 @@ func (r Review) Shown() (Shown, error) {
 
 // SetShown replaces the record of what has been shown.
 func (r Review) SetShown(shown Shown) error {
-	return save(r.home, r.path("shown.json"), shownRecord{reviewVersion, shown})
+	return Save(r.home, r.path("shown.json"), shownRecord{reviewVersion, shown})
 }
 
 // Remove deletes the review, all at once as far as other commands can tell.

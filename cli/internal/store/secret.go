@@ -85,8 +85,8 @@ func (h *Home) SetSecret(name, value, place string) (where string, _ error) {
 			where += fmt.Sprintf(", since the keyring failed (%v)", err)
 		}
 	}
-	old, _ := load[Secret](path, secretVersion) // There may be none.
-	if err := save(h, path, secret); err != nil {
+	old, _ := Load[Secret](path, secretVersion) // There may be none.
+	if err := Save(h, path, secret); err != nil {
 		return "", errors.Join(err, secret.leaveKeyring())
 	}
 	if err := old.leaveKeyring(); err != nil {
@@ -97,7 +97,7 @@ func (h *Home) SetSecret(name, value, place string) (where string, _ error) {
 
 // Secret returns a stored value.
 func (h *Home) Secret(name string) (string, error) {
-	secret, err := load[Secret](h.secretPath(name), secretVersion)
+	secret, err := Load[Secret](h.secretPath(name), secretVersion)
 	if err == nil && secret.Item != "" {
 		return secret.fromKeyring()
 	}
@@ -106,7 +106,7 @@ func (h *Home) Secret(name string) (string, error) {
 
 // RemoveSecret deletes a stored value. It keeps the record of one that it cannot take from the keyring.
 func (h *Home) RemoveSecret(name string) error {
-	secret, _ := load[Secret](h.secretPath(name), secretVersion) // One that is damaged can go too.
+	secret, _ := Load[Secret](h.secretPath(name), secretVersion) // One that is damaged can go too.
 	if err := secret.leaveKeyring(); err != nil {
 		return fmt.Errorf("%w\nhint: run this where the keyring is unlocked", err)
 	}

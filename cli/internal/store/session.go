@@ -41,7 +41,7 @@ func (v VM) sessionPath() string { return filepath.Join(v.Folder, "session.json"
 
 // Session reads what SetSession wrote. A VM that has none took nothing.
 func (v VM) Session() (Session, error) {
-	session, err := load[Session](v.sessionPath(), sessionVersion)
+	session, err := Load[Session](v.sessionPath(), sessionVersion)
 	if errors.Is(err, os.ErrNotExist) {
 		err = nil
 	}

@@ -65,7 +65,7 @@ func (v VM) Snapshot(name string) (Snapshot, error) {
 	if err := spec.CheckSnapshotName(name); err != nil {
 		return Snapshot{}, err
 	}
-	s, err := load[Snapshot](filepath.Join(v.snapshots(), name, "snapshot.json"), snapshotVersion)
+	s, err := Load[Snapshot](filepath.Join(v.snapshots(), name, "snapshot.json"), snapshotVersion)
 	s.Name, s.DiskPath = name, filepath.Join(v.snapshots(), name, diskName)
 	return s, v.noSnapshot(name, err)
 }
@@ -117,7 +117,7 @@ func (v VM) AddSnapshot(name string, fill Filler) (string, error) {
 	defer discard(folder)
 	err = writeAndCommit(filepath.Join(folder.Name(), "new"), filepath.Join(folder.Name(), diskName), fill)
 	if err == nil {
-		err = save(v.home, filepath.Join(folder.Name(), "snapshot.json"), Snapshot{Version: snapshotVersion, Created: time.Now().UTC()})
+		err = Save(v.home, filepath.Join(folder.Name(), "snapshot.json"), Snapshot{Version: snapshotVersion, Created: time.Now().UTC()})
 	}
 	if err != nil {
 		return "", err

@@ -70,7 +70,7 @@ func (t Template) checksum() (uint32, error) {
 // Template opens one for reading. It removes one that is damaged, and then fails as if there were none.
 func (h *Home) Template(key string) (Template, error) {
 	folder := filepath.Join(h.templates(), key)
-	record, err := load[templateRecord](filepath.Join(folder, "template.json"), templateVersion)
+	record, err := Load[templateRecord](filepath.Join(folder, "template.json"), templateVersion)
 	if err == nil && record.Failure != "" {
 		if info, err := os.Stat(folder); err == nil && time.Since(info.ModTime()) < retryAfter {
 			return Template{}, ErrNoTemplate

@@ -23,7 +23,7 @@ func (h *Home) trustPath(project string) string {
 
 // Trusted returns the lines that SetTrusted stored, if any.
 func (h *Home) Trusted(project string) ([]string, error) {
-	t, err := load[trust](h.trustPath(project), trustVersion)
+	t, err := Load[trust](h.trustPath(project), trustVersion)
 	if errors.Is(err, os.ErrNotExist) {
 		err = nil
 	}
@@ -35,5 +35,5 @@ func (h *Home) SetTrusted(project string, lines []string) error {
 	if err := os.MkdirAll(h.trusted(), 0o700); err != nil {
 		return err
 	}
-	return save(h, h.trustPath(project), trust{trustVersion, project, lines})
+	return Save(h, h.trustPath(project), trust{trustVersion, project, lines})
 }

@@ -66,7 +66,7 @@ func (h *Home) VMs() ([]VM, error) {
 
 // Record reads the VM's record.
 func (v VM) Record() (Record, error) {
-	record, err := load[Record](v.recordPath(), vmVersion)
+	record, err := Load[Record](v.recordPath(), vmVersion)
 	record.Settings.FillLists()
 	return record, err
 }
@@ -90,7 +90,7 @@ func (v VM) Save(record Record) error {
 	if review, err := v.home.Review(v.Name); err == nil && !slices.Equal(review.Shares, record.Settings.Shares) {
 		record.Version = max(record.Version, thirdVMVersion) // Before it, a layer went by its share's place in the settings.
 	}
-	return save(v.home, v.recordPath(), record)
+	return Save(v.home, v.recordPath(), record)
 }
 
 // AwaitTurn keeps other commands from changing the VM, until the file is closed.

@@ -34,7 +34,7 @@ func (h *Home) Volume(name string) (Volume, error) {
 	if err := spec.CheckVolumeName(name); err != nil {
 		return Volume{}, err
 	}
-	v, err := load[Volume](filepath.Join(h.volumes(), name, "volume.json"), volumeVersion)
+	v, err := Load[Volume](filepath.Join(h.volumes(), name, "volume.json"), volumeVersion)
 	if v.Name = name; errors.Is(err, os.ErrNotExist) {
 		err = noVolume(name)
 	}
@@ -76,7 +76,7 @@ func (h *Home) CreateVolume(name string, bytes int64, format func(path string) e
 	}
 	defer disk.Close()
 	record := Volume{Version: volumeVersion, Bytes: bytes, Created: time.Now().UTC()}
-	if err := errors.Join(disk.Sync(), save(h, filepath.Join(folder.Name(), "volume.json"), record), os.MkdirAll(h.volumes(), 0o700), syncFolder(h.data)); err != nil {
+	if err := errors.Join(disk.Sync(), Save(h, filepath.Join(folder.Name(), "volume.json"), record), os.MkdirAll(h.volumes(), 0o700), syncFolder(h.data)); err != nil {
 		return err
 	}
 	if err = commit(folder, filepath.Join(h.volumes(), name)); errors.Is(err, os.ErrExist) {
