@@ -33,6 +33,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	server.LimitLayers(config.LayerBytes)
 	if len(roots) > 0 {
 		if err := server.Watch(); err != nil {
 			logs.Stderr.Warn("cannot watch the shares, so they will be slow and wake no watcher", logs.Err(err))
@@ -64,6 +65,9 @@ func openRoots(config settings.Fsd) (roots []share.Root, _ error) {
 		}
 		if err := errors.Join(errs[:]...); err != nil {
 			return nil, err
+		}
+		if s.Layered {
+			root.Layer.Temporary = s.Temporary
 		}
 		roots = append(roots, root)
 	}

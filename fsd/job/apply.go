@@ -54,8 +54,8 @@ func (r review) apply(path []string, c job.Change) error {
 		_ = draft.Remove(tree.File)
 		defer func() { _ = draft.Remove(tree.File) }()
 		err := tree.Reach(r.layer.Top, path, 0, func(source tree.Entry) error {
-			copied, err := layer.Copy(source, draft, true)
-			if err == nil && copied != c.After {
+			copied, err := layer.Copy(source, draft)
+			if err == nil && copied.State != c.After {
 				return errNotShown
 			}
 			return err
@@ -80,7 +80,8 @@ func draftName(name string) string {
 
 // replace looks at the host's file last of all. With no draft, it makes a folder or nothing.
 func (r review) replace(target tree.Entry, path []string, c job.Change, draft *tree.Entry) error {
-	host, err := layer.Look(target)
+	found, err := layer.Look(target)
+	host := plain(found)
 	switch {
 	case err != nil || host == c.After:
 		return err

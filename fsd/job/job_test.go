@@ -69,7 +69,7 @@ func (b *bench) edit(name, text string) {
 	b.write("host/"+name, "old")
 	state, err := read(b.host, strings.Split(name, "/"), &bytes.Buffer{})
 	require.NoError(b, err)
-	require.NoError(b, b.layer.Mark(strings.Split(name, "/"), state))
+	require.NoError(b, b.layer.Mark(strings.Split(name, "/"), layer.Version{State: state}))
 	if text != "" {
 		b.write("layer/top/"+name, text)
 	}

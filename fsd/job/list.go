@@ -33,13 +33,21 @@ type review struct {
 // read describes what is at a path under root.
 func read(root int, path []string, contents io.Writer) (state job.State, _ error) {
 	err := tree.Reach(root, path, 0, func(e tree.Entry) (err error) {
-		state, err = layer.Read(e, contents)
+		version, err := layer.Read(e, contents)
+		state = plain(version)
 		return err
 	})
 	if tree.Missing(err) {
 		return job.State{}, nil
 	}
 	return state, err
+}
+
+func plain(v layer.Version) job.State {
+	if isFolder(v.State) {
+		v.Mode = tree.Folder
+	}
+	return v.State
 }
 
 func isFolder(s job.State) bool { return s.Mode&unix.S_IFMT == tree.Folder }
@@ -55,7 +63,7 @@ func (r review) settle(path []string, state job.State) error {
 	if state.Mode == 0 || isFolder(state) {
 		return r.layer.Unmark(path)
 	}
-	return r.layer.Mark(path, state)
+	return r.layer.Mark(path, layer.Version{State: state})
 }
 
 // touched returns every path that the layer has or marks, in order.
@@ -123,7 +131,7 @@ func (r review) describe(path []string, patch bool) (c job.Change, differs bool)
 	before, after := text{wanted: patch}, text{wanted: patch}
 	host, hostErr := read(r.host, path, &before)
 	top, topErr := read(r.layer.Top, path, &after)
-	c = job.Change{Path: strings.Join(path, "/"), Before: r.layer.Base(path), After: top}
+	c = job.Change{Path: strings.Join(path, "/"), Before: plain(r.layer.Base(path)), After: top}
 	if isFolder(top) {
 		topErr = tree.Reach(r.layer.Top, path, 0, func(e tree.Entry) error {
 			fd, err := openFolder(e, path)

@@ -112,9 +112,10 @@ var FsdCodec = link.NewCodec[Fsd](FsdMsg_TypeID, NewRootFsdMsg)
 
 // Fsd is the schema's struct of that name, which explains its fields.
 type Fsd struct {
-	Writable []bool  `capnp:"writable"`
-	Shares   []Share `capnp:"shares"`
-	Mark     uint64  `capnp:"mark"`
+	Writable   []bool  `capnp:"writable"`
+	Shares     []Share `capnp:"shares"`
+	Mark       uint64  `capnp:"mark"`
+	LayerBytes int64   `capnp:"layerBytes"`
 }
 
 // ShareCodec converts between Share and ShareMsg.
@@ -128,6 +129,7 @@ type Share struct {
 	Unprotect []string `capnp:"unprotect"`
 	Protect   []string `capnp:"protect"`
 	Inner     []string `capnp:"inner"`
+	Temporary bool     `capnp:"temporary"`
 }
 
 // CreddCodec converts between Credd and CreddMsg.

@@ -134,6 +134,9 @@ struct Fsd $Go.name("FsdMsg") {
 
   mark @2 :UInt64;
   # For files.capnp's Hello.
+
+  layerBytes @3 :Int64;
+  # What the layers of all the shares may hold together.
 }
 
 struct Share $Go.name("ShareMsg") {
@@ -151,6 +154,9 @@ struct Share $Go.name("ShareMsg") {
 
   inner @5 :List(Text);
   # Globs of the other shares that lie in this one.
+
+  temporary @6 :Bool;
+  # Its layer is never applied.
 }
 
 struct Credd $Go.name("CreddMsg") {

@@ -22,7 +22,7 @@ func (m Machine) addFsd(d *draft) error {
 		return err
 	}
 	s := m.Record.Settings
-	config := settings.Fsd{Mark: rand.Uint64() | 1}
+	config := settings.Fsd{Mark: rand.Uint64() | 1, LayerBytes: s.DiskBytes}
 	var files []plan.File
 	var projects hosttool.Projects
 	for _, share := range s.Shares {
@@ -46,6 +46,7 @@ func (m Machine) addFsd(d *draft) error {
 			return err
 		}
 		told := settings.Share{Label: share.Guest, Layered: share.Layered(), Hide: share.Globs(s.Hide), Unprotect: share.Globs(s.Unprotect)}
+		told.Temporary = share.Mode != spec.Review
 		told.Hide = append(told.Hide, GlobsIn(share.Host, s.Withheld)...)
 		if share.Writable() {
 			give("share-rw", folder)

@@ -1,6 +1,9 @@
 package layer
 
 import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,7 +16,7 @@ import (
 	"quoll/schemas/job"
 )
 
-// FuzzMark shows that a mark gives back the path that the guest chose, and that a damaged one leads nowhere outside the share.
+// FuzzMark shows that a mark gives back the path and the text that it was given, and that a damaged one leads nowhere outside the share.
 func FuzzMark(f *testing.F) {
 	f.Add("a/b\nc", []byte("100644 hash\n../x"))
 	folder := f.TempDir()
@@ -28,12 +31,14 @@ func FuzzMark(f *testing.F) {
 		if err != nil {
 			return
 		}
-		host := job.State{Mode: tree.File | 0o644, Hash: "hash"}
-		require.NoError(t, l.Mark(path, host))
-		found, state := readMark(l.mark(path))
-		require.True(t, slices.Equal(path, found) && state == host)
-		require.NoError(t, os.WriteFile(folder+"/marks/"+l.mark(path).Name, damaged, 0o600))
-		found, _ = readMark(l.mark(path))
+		base := Version{State: job.State{Mode: tree.File | 0o644, Hash: fmt.Sprintf("%x", sha256.Sum256(damaged))}, Stamp: "stamp", Text: damaged, IsText: true}
+		require.NoError(t, l.Mark(path, base))
+		mark := recordOf(l.marks, path)
+		found, read := readRecord(mark, true)
+		require.True(t, slices.Equal(path, found) && read.State == base.State && read.Stamp == base.Stamp)
+		require.True(t, read.IsText && bytes.Equal(read.Text, damaged))
+		require.NoError(t, os.WriteFile(folder+"/marks/"+mark.Name, damaged, 0o600))
+		found, _ = readRecord(mark, true)
 		require.True(t, found == nil || filepath.IsLocal(strings.Join(found, "/")))
 		require.NoError(t, l.Unmark(path))
 	})

@@ -35,9 +35,9 @@ func (n *node) describe(stat *tree.Stat, reply files.Reply) error {
 	return nil
 }
 
-func (r *Root) space(reply files.Reply) error {
+func (s *Server) space(r *Root, reply files.Reply) error {
 	var stat unix.Statfs_t
-	if err := unix.Fstatfs(r.FD, &stat); err != nil {
+	if err := s.statSpace(r, &stat); err != nil {
 		return err
 	}
 	space, err := reply.NewSpace()
@@ -115,6 +115,8 @@ func (s *Server) setSize(n *node, size uint64) error {
 	return s.opened(n, true, func(h *handle) error {
 		if err := h.mayWrite(size, nil, true); err != nil {
 			return err
+		} else if err := s.beforeChangeFrom(h, size); err != nil {
+			return err
 		}
 		return unix.Ftruncate(h.fd, int64(size))
 	})
@@ -138,6 +140,9 @@ func (s *Server) setTimes(n *node, change files.Change) error {
 
 // setMode keeps open a file that its owner could not open again, so that the mode can be put back.
 func (s *Server) setMode(n *node, mode uint32) error {
+	if err := n.beforeChmod(); err != nil {
+		return err
+	}
 	if mode&unix.S_IRUSR == 0 && n.pin == nil {
 		n.pin, _ = s.open(n, files.Access_read) // Without it, only the host can put the mode back.
 	}

@@ -50,6 +50,7 @@ func newGuest(t testing.TB) guest {
 		{FD: folders["ro"], Writable: true, Layer: changes, Rules: guard.Rules{Hide: hide}},
 	}, func(string, string) {})
 	require.NoError(t, err)
+	g.server.LimitLayers(1 << 30)
 	near, far := net.Pipe()
 	ended := make(chan error)
 	go func() { ended <- g.server.Serve(far, 1) }()

@@ -22,6 +22,7 @@ type handle struct {
 	writable bool
 	vet      guard.Vet // nil unless the file's text is checked
 	listing  []cursor  // what a folder has still to list
+	base     handleBase
 }
 
 func openFlags(access files.Access, vet guard.Vet) int {
@@ -134,6 +135,7 @@ func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
 		if request.Read().Size() > files.MaxData {
 			return unix.EINVAL
 		}
+		s.noteRead(h)
 		size, err := unix.Pread(h.fd, s.buffer[:request.Read().Size()], int64(request.Read().Offset()))
 		if err != nil {
 			return err
@@ -144,6 +146,8 @@ func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
 		if err != nil {
 			return unix.EINVAL
 		} else if err := h.mayWrite(request.Write().Offset(), data, false); err != nil {
+			return err
+		} else if err := s.beforeWrite(h, request.Write().Offset(), len(data)); err != nil {
 			return err
 		}
 		s.causing(h.node.parent, h.node.name)

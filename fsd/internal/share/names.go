@@ -61,6 +61,8 @@ func (s *Server) makeRoom(f *folder, name string, kind uint32) (guard.Vet, error
 	vet, err := f.place.MayMake(f.at(name), kind, s.revoke)
 	if err != nil {
 		return nil, err
+	} else if err := s.beforeName(f, name); err != nil {
+		return nil, err
 	}
 	return vet, s.raise(f)
 }
@@ -221,6 +223,8 @@ func (s *Server) rename(from *folder, name string, request files.Request_rename)
 		if err := s.lift(to, newName); err != nil && !errors.Is(err, unix.ENOENT) {
 			return err
 		} else if err := s.raise(to); err != nil {
+			return err
+		} else if err := to.rebase(newName); err != nil {
 			return err
 		}
 		source, target := from.at(name), to.at(newName)

@@ -7,6 +7,8 @@ import (
 
 	"quoll/fsd/internal/layer"
 	"quoll/fsd/internal/tree"
+	"quoll/internal/diskspace"
+	"quoll/schemas/job"
 )
 
 // In a share with a layer, a file is copied into the layer before it is changed. In any other, the
@@ -39,6 +41,8 @@ func (s *Server) copyUp(f *folder, name string) error {
 		return err
 	} else if err := s.raise(f); err != nil {
 		return err
+	} else if err := s.charge(f.root, stat.Size+baseCost(stat)); err != nil {
+		return err
 	}
 	if stat.Kind() == tree.Folder {
 		err = unix.Mkdirat(f.top, name, tree.Permissions(stat.Bits())|unix.S_IRWXU) // Its files must be able to follow.
@@ -61,6 +65,9 @@ func (s *Server) copyUp(f *folder, name string) error {
 	}
 	return nil
 }
+
+// baseCost is the most that the mark of one of the host's files can take.
+func baseCost(stat *tree.Stat) int64 { return 2*entryCost + min(stat.Size, job.MaxShown) }
 
 // lift brings an entry and all that is in it to the top, so that it can be moved.
 func (s *Server) lift(f *folder, name string) error {
@@ -110,11 +117,14 @@ func (f *folder) cover(name string) error {
 	if f.under == tree.None || f.root.Layer.Marked(path) {
 		return nil
 	}
-	state, err := layer.Look(tree.Entry{Folder: f.under, Name: name})
-	if err != nil || state.Mode == 0 {
+	base, err := layer.Look(tree.Entry{Folder: f.under, Name: name})
+	if err != nil || base.Mode == 0 {
 		return err
 	}
-	return f.root.Layer.Mark(path, state)
+	if available, err := diskspace.Available(f.root.Layer.Top); err != nil || available < int64(len(base.Text)) {
+		base.IsText = false // A deletion must work on a full disk. Its patch then comes from the host's file.
+	}
+	return f.root.Layer.Mark(path, base)
 }
 
 // removeLayered removes e, which is what find returned.
@@ -139,9 +149,12 @@ func (f *folder) removeLayered(e tree.Entry, kind uint32) error {
 	}
 	// Under a file that the guest made, there may be one that it has never seen.
 	if kind == tree.Folder || e.Folder == f.under {
-		if err := f.cover(e.Name); err != nil || e.Folder == f.under {
+		if err := f.cover(e.Name); err != nil {
 			return err
 		}
+	}
+	if err := f.rebase(e.Name); err != nil || e.Folder == f.under {
+		return err
 	}
 	return e.Remove(kind)
 }
@@ -159,7 +172,15 @@ func (s *Server) tidy(f *folder, name string) bool {
 	} else if n := s.byIdentity[f.identify(e, stat)]; n != nil && len(n.handles) > 0 {
 		return false
 	}
-	if state, err := layer.Look(e); err != nil || state != f.root.Layer.Base(path) || f.root.Layer.Unmark(path) != nil || e.Remove(stat.Kind()) != nil {
+	version, err := layer.Look(e)
+	if err != nil || version.State != f.root.Layer.Base(path).State {
+		return false
+	}
+	// The guest knows this version, until it reads the host's.
+	if f.root.inReview() && stat.Kind() == tree.File && f.root.Layer.KnowAs(path, version) != nil {
+		return false
+	}
+	if f.root.Layer.Unmark(path) != nil || e.Remove(stat.Kind()) != nil {
 		return false
 	}
 	s.gone(f.identify(e, stat), stat)

@@ -27,6 +27,7 @@ type Server struct {
 	epoch   uint32
 	lastID  uint32
 	buffer  []byte
+	quota   quota
 	refused func(path, reason string)
 
 	maxNodes, maxHandles, maxWatches int
@@ -152,10 +153,11 @@ func (s *Server) answer(request files.Request, reply files.Reply) error {
 	case files.Request_Which_readLink:
 		return n.readLink(reply)
 	case files.Request_Which_space:
-		return n.root.space(reply)
+		return s.space(n.root, reply)
 	case files.Request_Which_open:
 		h, err := s.open(n, request.Open())
 		if err == nil {
+			s.noteOpen(h)
 			reply.SetHandle(h.id)
 		}
 		return err
