@@ -14,8 +14,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sys/unix"
-
 	"quoll/guest/internal/clones"
 	"quoll/guest/internal/copying"
 	"quoll/guest/internal/inbound"
@@ -56,10 +54,11 @@ type guest struct {
 	ending sync.Mutex // never unlocked
 
 	// Set once, by the Setup that precedes every other use.
-	disks []*os.File // those that are written
-	files int        // the FUSE server's pid, or zero
-	owner uint32     // of shared files
-	relay *clones.Relay
+	disks  []*os.File // those that are written
+	shares []agent.Share
+	files  int    // the FUSE server's pid, or zero
+	owner  uint32 // of shared files
+	relay  *clones.Relay
 
 	defaults atomic.Pointer[run.Defaults]
 }
@@ -115,6 +114,11 @@ func (g *guest) answer(stream *mux.Stream) {
 			defer system.Thaw(g.disks[0])
 			defer func() { _, _ = io.Copy(io.Discard, stream) }() // Until the host closes it, or goes.
 		}
+	case agent.RequestMsg_Which_flush:
+		var resume func()
+		resume, err = g.flush(request.Flush)
+		defer resume()
+		defer func() { _, _ = io.Copy(io.Discard, stream) }() // Until the host closes it, or cuts the power.
 	case agent.RequestMsg_Which_shutdown:
 		g.shutDown(false)
 	}
@@ -192,7 +196,7 @@ func (g *guest) mountAll(setup agent.Setup, owner run.User) (err error) {
 		return nil
 	}
 	if err = volumes(true); err == nil && len(setup.Shares) > 0 {
-		g.owner = owner.UID
+		g.owner, g.shares = owner.UID, setup.Shares
 		g.files, err = sharefs.Start(setup.Shares, owner.UID, owner.GID)
 	}
 	if err != nil {
@@ -219,11 +223,19 @@ func (g *guest) update(setup agent.Setup) error {
 	return nil
 }
 
+// flush leaves out the VM's own disk unless it is asked for.
+func (g *guest) flush(ownDisk bool) (resume func(), _ error) {
+	if ownDisk {
+		return system.Flush(g.shares, g.disks, g.files)
+	}
+	return system.Flush(g.shares, g.disks[1:], g.files)
+}
+
 // shutDown does not return. What programs wrote is on the disks and in the shares by the end.
 func (g *guest) shutDown(reboot bool) {
 	g.ending.Lock()
 	system.EndProcesses(g.files)
-	unix.Sync()
+	system.Sync()
 	for _, disk := range g.disks {
 		system.PutAway(disk)
 	}

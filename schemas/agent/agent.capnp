@@ -37,6 +37,11 @@ struct Request $Go.name("RequestMsg") {
     freeze @7 :Void;
     # Answered with a Reply once the VM's own disk is flushed. Nothing more is
     # written to it until the stream closes.
+
+    flush @8 :Bool;
+    # Answered with a Reply once every program is suspended, and what they wrote
+    # is in the shares and the volumes, and if this is set on the VM's own disk.
+    # So it stays until the stream closes.
   }
 }
 
@@ -145,6 +150,12 @@ enum Errand {
 
   clone @5;
   # As `run`, but the agent itself takes stdin, as clone.capnp describes.
+
+  flush @6;
+  # As `freeze`, but for all that the guest writes, so that its power can be cut.
+
+  flushShared @7;
+  # As `flush`, but for the VM's own disk, which is about to be removed.
 }
 
 enum Channel {

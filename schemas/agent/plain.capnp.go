@@ -20,6 +20,7 @@ type Request struct {
 	Exec     *Command `capnp:"exec"`
 	Update   *Setup   `capnp:"update"`
 	SetClock int64    `capnp:"setClock"`
+	Flush    bool     `capnp:"flush"`
 }
 
 // ReplyCodec converts between Reply and ReplyMsg.

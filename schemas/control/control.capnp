@@ -59,6 +59,10 @@ interface VmmdParent extends(Parent) {
   ending @2 (reason :Text, silentGuest :Bool) -> ();
   # Says why vmmd is about to exit, for the user to read. It changes no state:
   # a VM has stopped when its processes have ended.
+
+  awaitRoom @3 () -> ();
+  # Says that the hypervisor has paused the guest, because it could not write a
+  # disk. Returns when that write is worth another try.
 }
 
 struct Event $Go.name("EventFields") {
@@ -101,9 +105,10 @@ interface Control {
 
   status @0 () -> (status :Status);
 
-  stop @1 (force :Bool) -> (forced :Bool);
+  stop @1 (force :Bool) -> (forced :Bool, paused :Bool);
   # Returns when the VM's processes have ended. `forced` means that the guest
-  # did not shut down by itself.
+  # did not shut down by itself. It returns early, with `paused`, if the host
+  # has no room for the guest's last writes. The stop goes on when it has.
 }
 
 interface Changer extends(Control) {
@@ -132,9 +137,12 @@ struct Change $Go.name("ChangeMsg") {
 
 struct Status $Go.name("StatusMsg") {
   state @0 :Text;
-  # "starting", "running" or "stopping".
+  # "starting", "running", "paused" or "stopping".
 
   processes @1 :List(Process);
+
+  reason @2 :Text;
+  # Why it is paused.
 }
 
 struct Process $Go.name("ProcessMsg") {

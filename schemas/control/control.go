@@ -70,6 +70,8 @@ const (
 	EventApply     = "apply"
 	EventAsk       = "ask"
 	EventApproval  = "approval"
+	EventPause     = "pause"
+	EventResume    = "resume"
 )
 
 // ReasonNoGrant is the reason for a denial that --allow with the event's target would lift.
@@ -79,5 +81,6 @@ const ReasonNoGrant = "no grant"
 const (
 	Starting = "starting"
 	Running  = "running"
+	Paused   = "paused"
 	Stopping = "stopping"
 )

@@ -41,6 +41,7 @@ var StatusCodec = link.NewCodec[Status](StatusMsg_TypeID, NewRootStatusMsg)
 type Status struct {
 	State     string    `capnp:"state"`
 	Processes []Process `capnp:"processes"`
+	Reason    string    `capnp:"reason"`
 }
 
 // ProcessCodec converts between Process and ProcessMsg.

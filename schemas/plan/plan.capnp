@@ -46,6 +46,13 @@ struct Plan $Go.name("PlanMsg") {
 
   vmmdHasNic @14 :Bool;
   # The NIC's frames go between netd and vmmd, and not the hypervisor.
+
+  pausesOnWriteError @15 :Bool;
+  # The hypervisor pauses its guest when a write to a disk fails, and tries it
+  # again later. So the supervisor may make writes fail, to keep the reserve.
+
+  writesVolume @16 :Bool;
+  # An ephemeral VM is then shut down in good order, even if its owner is killed.
 }
 
 struct Reach $Go.name("ReachMsg") {

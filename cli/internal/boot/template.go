@@ -38,7 +38,7 @@ func (m Machine) launch(ctx context.Context, accel string, keys keys, n *network
 	m.template = template{use: settings.Template_restore, sharedRAM: m.Record.Ephemeral && m.mapsTemplates(ctx)}
 	key := m.templateKey(accel)
 	saved, err := m.Home.Template(key)
-	fresh := errors.Is(err, os.ErrNotExist)
+	fresh := errors.Is(err, os.ErrNotExist) && m.hasRoomForTemplate()
 	if fresh {
 		if outcome, err := m.saveTemplate(ctx, accel, key); outcome.SilentGuest && !m.template.sharedRAM && accel == "kvm" || ctx.Err() != nil {
 			return nil, outcome, cmp.Or(err, context.Cause(ctx)) // A boot would do no better.

@@ -38,6 +38,9 @@ func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
 	if err := m.Limits.Check(m.Record.Settings); err != nil {
 		return nil, err
 	}
+	if err := m.checkRoom(); err != nil {
+		return nil, err
+	}
 	hypervisor, accel, err := m.findHypervisor(ctx)
 	if m.hypervisor = hypervisor; err != nil {
 		return nil, err
@@ -75,6 +78,8 @@ func (m Machine) try(ctx context.Context, accel string, keys keys, n *network) (
 	defer d.close()
 	d.settings = m.Record.Settings
 	d.VmmdHasNic = d.settings.ChosenHypervisor() != settings.QEMU
+	d.PausesOnWriteError = d.settings.PausesOnWriteError()
+	d.WritesVolume = d.settings.WritesVolume()
 	journal, journald := m.Home.Journal(m.Claim.Name), m.Limits.Journald()
 	if m.template.use == settings.Template_save {
 		journal, journald = store.Journal{Path: filepath.Join(m.Claim.Folder, "journal")}, "" // It is no VM of the user's.

@@ -26,7 +26,7 @@ func IfRunning(vm store.VM, act func(store.Session) error) (running bool, _ erro
 		switch Status(vm).State {
 		case control.Starting: // Its supervisor bounds that.
 			deadline = time.Now().Add(changeTimeout)
-		case control.Running, control.Stopping:
+		case control.Running, control.Paused, control.Stopping:
 			session, err := vm.Session()
 			if err == nil {
 				err = act(session)
@@ -73,6 +73,9 @@ func Publish(vm store.VM, number int, socket *os.File) error {
 
 // UpdateGuest tells the agent of its new variables, certificates and ports.
 func UpdateGuest(vm store.VM, setup agent.Setup) error {
+	if err := CheckNotPaused(vm); err != nil {
+		return err
+	}
 	return errand(vm, agent.Errand_update, time.Now().Add(changeTimeout), func(wire *link.Wire) error { return agent.SetupCodec.Send(wire, setup) })
 }
 
@@ -112,12 +115,17 @@ const freezeTimeout = 2 * time.Minute
 
 // Freeze returns when the guest says that it has flushed its disk. It is to write no more until the connection closes.
 func Freeze(ctx context.Context, vm store.VM) (io.Closer, error) {
+	return hold(ctx, vm, agent.Errand_freeze, freezeTimeout)
+}
+
+// hold returns when the guest has agreed to an errand that lasts until the connection closes.
+func hold(ctx context.Context, vm store.VM, kind agent.Errand, timeout time.Duration) (io.Closer, error) {
 	conn, err := Exec(vm)
 	if err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	output, err := askErrand(conn, agent.Errand_freeze, time.Now().Add(freezeTimeout), nil)
+	output, err := askErrand(conn, kind, time.Now().Add(timeout), nil)
 	if err == nil && output.Which() == agent.Output_Which_exit {
 		err = cmp.Or(failureOf(output), ErrUnknownErrand)
 	}

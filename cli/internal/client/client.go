@@ -142,9 +142,10 @@ const StopTime = time.Minute
 // forcePatience is how long a supervisor has to obey a forced stop, before it is killed.
 const forcePatience = 5 * time.Second
 
-// Stop returns when nothing holds the VM, and reports whether the guest had to be cut off.
+// Stop returns when nothing holds the VM, and reports whether the guest had to be cut off. It fails with
+// a PausedError if the host has no room for the guest's last writes. The guest then shuts down once it has.
 func Stop(vm store.VM, force bool) (forced bool, err error) {
-	began, answered := time.Now(), false
+	began, answered, paused := time.Now(), false, false
 	deadline, answerBy := began.Add(StopTime), began.Add(StopTime)
 	if force {
 		answerBy = began.Add(forcePatience)
@@ -163,8 +164,12 @@ func Stop(vm store.VM, force bool) (forced bool, err error) {
 			defer release()
 			results, err := future.Struct()
 			forced = err == nil && results.Forced()
+			paused = err == nil && results.Paused()
 			return err
 		}) == nil
+		if paused {
+			return false, &PausedError{vm.Name, "the host's disk has no room for its last writes"}
+		}
 	}
 	return forced, nil
 }

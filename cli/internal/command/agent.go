@@ -167,7 +167,7 @@ func (a *agentRun) enter(ctx context.Context, vm store.VM, record store.Record) 
 	seat, err := vm.TakeSeat(!vm.Supervised())
 	if err == nil && len(waiting) > 0 {
 		report.Say(fmt.Sprintf("restarting %s for: %s", vm.Name, strings.Join(waiting, ", ")))
-		err = stop(a.home, vm, false)
+		err = stop(a.home, vm)
 	}
 	if err == nil {
 		err = start(ctx, a.home, vm, record)
@@ -187,7 +187,7 @@ func leave(home home, vm store.VM, seat store.Seat) {
 	turn, _ := vm.AwaitTurn() // The VM may have been removed.
 	defer turn.Close()
 	if seat.Leave() {
-		if err := stop(home, vm, false); err != nil {
+		if err := stop(home, vm); err != nil {
 			report.Say("warning: " + err.Error())
 		}
 	}

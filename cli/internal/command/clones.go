@@ -107,7 +107,7 @@ func (h home) attendClones(ctx context.Context, vm store.VM, s spec.Spec) (finis
 		stop()
 		return h.eachClone(ctx, vm.Name, s, func(c *clone.Clone) error {
 			var err error
-			if client.Status(vm).State == control.Running {
+			if state := client.Status(vm).State; state == control.Running || state == control.Paused {
 				err = c.EndRun(full)
 			}
 			if publishErr := c.Publish(); publishErr != nil && ctx.Err() == nil {
@@ -132,6 +132,8 @@ func (h home) saveClones(ctx context.Context, vm store.VM) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, saveTimeout)
 	defer cancel()
+	ctx, stopWatching := untilPaused(ctx, vm)
+	defer stopWatching()
 	return h.eachClone(ctx, vm.Name, record.Settings, func(c *clone.Clone) error { return c.Checkpoint(false) })
 }
 
@@ -241,7 +243,10 @@ func (h home) rescueClones(ctx context.Context, vm store.VM, s spec.Spec, cause 
 			sources = append(sources, share.Guest)
 		}
 	}
-	if len(sources) == 0 || client.Status(vm).State != control.Running {
+	if len(sources) == 0 {
+		return
+	} else if state := client.Status(vm).State; state != control.Running {
+		report.Say(fmt.Sprintf("warning: %s could not be copied out of the VM, which is %s", report.Escape(clone.Some(sources)), state))
 		return
 	}
 	copier, err := copyLimits{size: spec.Size(transfer.DefaultLimits.Bytes), files: transfer.DefaultLimits.Files}.copier(h, s)

@@ -26,7 +26,7 @@ func commit(ctx context.Context, home home, maker images.Maker, args []string) e
 		if err := e.borrow(ctx, home, vm, record); err != nil {
 			return err
 		}
-		defer e.shutDown(nil)
+		defer func() { warn(e.shutDown(nil, false)) }()
 		reader.VM = e.Claim.VM
 	} else if session, _ := vm.Session(); session.Settings == nil {
 		return boot.ErrOlder

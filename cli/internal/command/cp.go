@@ -70,7 +70,7 @@ func cpCommand() *cobra.Command {
 		} else if source == "-" || destination == "-" {
 			return errors.New("cp takes no stream\nhint: use `quoll exec NAME tar ...`")
 		}
-		vm, record, err := findRunning(home, fromVM+toVM)
+		vm, record, err := findReady(home, fromVM+toVM)
 		if err != nil {
 			return err
 		}
@@ -79,6 +79,7 @@ func cpCommand() *cobra.Command {
 			return err
 		}
 		c.VM, c.Owner = vm, record.User()
+		defer announcePauses(vm)()
 		move := c.In
 		if fromVM != "" {
 			move = c.Out

@@ -42,7 +42,7 @@ func execCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		vm, record, err := findRunning(home, args[0])
+		vm, record, err := findReady(home, args[0])
 		if err != nil {
 			return err
 		}
@@ -67,6 +67,7 @@ func notRunning(name string) error {
 // runIn runs a command in a VM, with a checkpoint of each clone before it, while it runs and after it.
 // If it is the last that the VM is there for, that checkpoint looks at every file.
 func runIn(home home, vm store.VM, session attach.Session, last bool) (attach.Result, error) {
+	defer announcePauses(vm)()
 	record, _ := vm.InForce() // One that cannot be read asks nothing, and has no clone.
 	if len(record.Settings.Clones()) == 0 {
 		return runSession(home, vm, record, session)
@@ -162,7 +163,7 @@ func attachCommand() *cobra.Command {
 	}
 	noStdin := cmd.Flags().BoolP("no-stdin", "n", false, "only watch")
 	cmd.RunE = withHome(func(home home, _ *cobra.Command, args []string) error {
-		vm, record, err := findRunning(home, args[0])
+		vm, record, err := findReady(home, args[0])
 		if err != nil {
 			return err
 		} else if len(record.Args()) == 0 || record.Ephemeral {

@@ -84,6 +84,8 @@ func summarize(home home, vm store.VM, record store.Record, status control.Statu
 	switch {
 	case status.State == client.Stopped:
 		reason = home.lastStop(vm.Name, record.ID).Reason
+	case status.State == control.Paused:
+		reason = status.Reason
 	case status.State == client.Unresponsive && len(status.Processes) == 0:
 		reason = "its supervisor does not answer"
 	case status.State == client.Unresponsive:

@@ -30,6 +30,15 @@ func findRunning(home home, name string) (store.VM, store.Record, error) {
 	return vm, record, err
 }
 
+// findReady is findRunning for a command that needs the guest to answer.
+func findReady(home home, name string) (store.VM, store.Record, error) {
+	vm, record, err := findRunning(home, name)
+	if err == nil {
+		err = client.CheckNotPaused(vm)
+	}
+	return vm, record, err
+}
+
 func find(home home, name string) (store.VM, store.Record, error) {
 	vm, err := home.VM(name)
 	if err != nil {
@@ -106,9 +115,11 @@ func startSupervisor(ctx context.Context, home home, vm store.VM, record store.R
 		return err
 	}
 	for ctx.Err() == nil {
-		switch client.Status(vm).State {
+		switch status := client.Status(vm); status.State {
 		case control.Running:
 			return nil
+		case control.Paused:
+			return &client.PausedError{VM: vm.Name, Reason: status.Reason}
 		case client.Unresponsive:
 			return errors.New("its supervisor does not answer")
 		}
@@ -144,27 +155,42 @@ func stopCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "stop NAME...", Short: "Shut VMs down, and return when they have ended", Example: "  quoll stop dev", Args: takes(1, -1),
 	}
-	force := cmd.Flags().BoolP("force", "f", false, "cut the power; what the guest has not synced is lost")
+	force := cmd.Flags().BoolP("force", "f", false, "flush what the guest has written, and cut the power without a shutdown")
 	cmd.RunE = forEach(func(home home, name string) error {
 		vm, err := home.VM(name)
 		if err != nil {
 			return err
 		}
-		return stop(home, vm, *force)
+		if *force {
+			return forceStop(home, vm)
+		}
+		return stop(home, vm)
 	})
 	return cmd
 }
 
-func stop(home home, vm store.VM, force bool) error {
+func forceStop(home home, vm store.VM) error {
+	err := warnIfUnflushed(cutPower(attach.Signals(), vm, true))
+	if claim, idle := home.claimIfIdle(vm.Name); idle && claim != nil {
+		_ = claim.DropTmp() // If not, the next start does.
+		claim.Release()
+	}
+	return err
+}
+
+func stop(home home, vm store.VM) error {
 	record, _ := vm.InForce() // One that cannot be read has no clone.
 	saved := false
-	if !force && vm.Supervised() {
+	if vm.Supervised() {
 		err := home.saveClones(context.Background(), vm)
 		if saved = err == nil; !saved {
 			report.Say(fmt.Sprintf("warning: the newest work of %s is only on its disk: %v", vm.Name, err))
 		}
 	}
-	forced, err := client.Stop(vm, force)
+	forced, err := client.Stop(vm, false)
+	if client.IsPaused(err) {
+		return fmt.Errorf("%w\nhint: it then finishes stopping; `quoll stop -f %s` gives up what it has not synced", err, vm.Name)
+	}
 	if forced {
 		report.Say(fmt.Sprintf("the stop of %s was forced, so what it had not synced is lost", vm.Name))
 	}
@@ -188,7 +214,7 @@ func rmCommand() *cobra.Command {
 			err = interruptible(attach.Signals(), func(ctx context.Context) error { return home.beforeRemoval(ctx, vm, *force) })
 		}
 		if *force && err == nil {
-			_, err = client.Stop(vm, true)
+			err = warnIfUnflushed(cutPower(attach.Signals(), vm, false))
 		}
 		if err == nil && !vm.Supervised() {
 			// The service first, since one without its VM would fail at each login.

@@ -89,15 +89,16 @@ func startSandbox(ctx context.Context, home home, record store.Record, copier tr
 			lines, _ := home.Journal(name).Read(&cursor) // The command's own result matters more.
 			return blockedNotes(lines)
 		},
-		End: func() {
+		End: func() error {
 			ending, cancel := context.WithTimeout(context.Background(), saveTimeout)
 			defer cancel()
 			home.rescueClones(ending, e.Claim.VM, record.Settings, finish(ending, true))
-			if silence(); writesVolume(record.Settings) {
-				e.shutDown(nil)
-			}
+			silence()
+			err := e.flush(nil, attach.Result{})
+			warn(err)
 			e.end()
 			home.reportHeld(name)
+			return err
 		},
 	}, nil
 }

@@ -75,10 +75,17 @@ func Main() int {
 func complain(message string) {
 	for _, full := range []error{syscall.ENOSPC, syscall.EDQUOT} {
 		if strings.Contains(strings.ToLower(message), full.Error()) && !strings.Contains(message, "\nhint: ") {
-			message += "\nhint: make room on that disk and try again; `quoll image prune` and `quoll rm` free Quoll's own"
+			message += "\nhint: make room on that disk and try again; `quoll df` shows what Quoll keeps"
 		}
 	}
 	report.Say(message)
+}
+
+// warn says what has gone wrong, if anything has, for a command that goes on all the same.
+func warn(err error) {
+	if err != nil {
+		report.Say("warning: " + err.Error())
+	}
 }
 
 // completeNames has shells offer VMs' names to the commands that start with one.

@@ -3,6 +3,7 @@ package command
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -13,7 +14,6 @@ import (
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/schemas/agent"
 	"quoll/schemas/control"
@@ -105,24 +105,47 @@ func (e *ephemeral) start(ctx context.Context) (err error) {
 	return nil
 }
 
-// shutDown is for a guest that writes a disk which outlives it. A signal cuts it short.
-func (e *ephemeral) shutDown(signals <-chan os.Signal) {
-	if !e.Claim.Supervised() {
-		return
+// shutDown is for a guest that writes a disk which outlives it. With wait, one that is paused is waited for.
+// A signal cuts it short.
+func (e *ephemeral) shutDown(signals <-chan os.Signal, wait bool) error {
+	vm := e.Claim.VM
+	if !vm.Supervised() {
+		return nil
 	}
-	whole := make(chan bool, 1)
-	go func() {
-		forced, err := client.Stop(e.Claim.VM, false)
-		whole <- err == nil && !forced
-	}()
-	select {
-	case ok := <-whole:
-		if ok {
-			return
+	err := interruptible(signals, func(ctx context.Context) error {
+		err := shutDown(ctx, vm)
+		if wait && client.IsPaused(err) {
+			report.Say(err.Error())
 		}
-	case <-signals:
+		for wait && client.IsPaused(err) {
+			err = shutDown(ctx, vm)
+		}
+		return err
+	})
+	if err == nil {
+		return nil
 	}
-	report.Say("warning: the guest did not shut down in good order, so what it had not synced is lost")
+	if _, interrupted := errors.AsType[exitStatus](err); interrupted {
+		err = errors.New("this command was interrupted")
+	}
+	if _, stopErr := client.Stop(vm, true); stopErr != nil {
+		return stopErr
+	}
+	places := outliving(e.Record.Settings)
+	if len(places) == 0 {
+		places = []string{"its disk"}
+	}
+	return &flushError{vm.Name, places, err}
+}
+
+// flush ends the guest once what it has written to its shares and volumes is safe. result is how its command ended.
+func (e *ephemeral) flush(signals <-chan os.Signal, result attach.Result) error {
+	if len(outliving(e.Record.Settings)) == 0 {
+		return nil
+	} else if e.Record.Settings.WritesVolume() && !result.GivenUp {
+		return e.shutDown(signals, signals != nil && !result.TimedOut)
+	}
+	return cutPower(signals, e.Claim.VM, false)
 }
 
 func (e *ephemeral) end() {
@@ -133,10 +156,6 @@ func (e *ephemeral) end() {
 		e.Claim.Release()
 		_ = e.Home.Sweep() // If not, the next command does.
 	}
-}
-
-func writesVolume(s spec.Spec) bool {
-	return slices.ContainsFunc(s.Volumes, func(v spec.Volume) bool { return !v.ReadOnly })
 }
 
 // run always fails, with the command's status if all went well. The result is nil if the command never began.
@@ -153,9 +172,7 @@ func run(home home, name string, record store.Record, f *flags, out *copiesOut) 
 		Command: agent.Command{Args: e.Record.Args(), Folder: record.CommandFolder, Terminal: f.terminal()},
 		NoStdin: f.noStdin, Timeout: s.Timeout(), Signals: signals,
 	}, true)
-	if !result.GivenUp && writesVolume(s) {
-		defer e.shutDown(signals)
-	}
+	defer func() { warn(e.flush(signals, result)) }()
 	if err == nil && len(out.typed) > 0 {
 		out.VM = e.Claim.VM
 		err = interruptible(signals, func(ctx context.Context) error { return out.take(ctx, home, record.ID) })

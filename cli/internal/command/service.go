@@ -127,5 +127,5 @@ func serve(home home, name string) error {
 		}
 	}
 	_, _ = daemon.SdNotify(false, daemon.SdNotifyStopping)
-	return stop(home, vm, false)
+	return stop(home, vm)
 }

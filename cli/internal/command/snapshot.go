@@ -106,6 +106,9 @@ func diskNow(ctx context.Context, vm store.VM) store.Filler {
 	return func(disk *os.File) error {
 		fill := store.CopyOf(ctx, vm.DiskPath())
 		running, err := client.IfRunning(vm, func(store.Session) error {
+			if err := client.CheckNotPaused(vm); err != nil {
+				return err
+			}
 			frozen, err := client.Freeze(ctx, vm)
 			if errors.Is(err, client.ErrUnknownErrand) {
 				return boot.ErrOlder
@@ -128,7 +131,7 @@ func restoreSnapshot(ctx context.Context, home home, vm store.VM, record store.R
 		return err
 	}
 	running := vm.Supervised()
-	if err := stop(home, vm, false); err != nil {
+	if err := stop(home, vm); err != nil {
 		return err
 	}
 	claim, err := vm.Claim(client.StopTime)

@@ -33,7 +33,7 @@ func verifyRunning(home home, vms []store.VM) ([]verified, error) {
 	results := []verified{}
 	for _, vm := range vms {
 		status := client.Status(vm)
-		if status.State != control.Running && status.State != client.Unresponsive {
+		if status.State != control.Running && status.State != control.Paused && status.State != client.Unresponsive {
 			continue
 		}
 		record, recordErr := vm.InForce()
@@ -46,7 +46,7 @@ func verifyRunning(home home, vms []store.VM) ([]verified, error) {
 			return nil, err
 		}
 		reports := []verify.Report{{Role: "supervisor", Differences: []string{"it does not answer"}, Unseen: []string{"every process"}}}
-		if status.State == control.Running {
+		if status.State != client.Unresponsive {
 			if reports, err = verify.VM(machine, vm, session, status); err != nil {
 				return nil, err
 			}

@@ -30,7 +30,8 @@ type Sandbox struct {
 	Copied func(source, destination string, err error) error
 	// Blocked returns what has been refused since it was last called.
 	Blocked func() []string
-	End     func()
+	// End fails if what outlives the sandbox could not be flushed. The sandbox has gone all the same.
+	End func() error
 }
 
 // A Server has what it was started with.
@@ -70,7 +71,7 @@ func (s *Server) Run(ctx context.Context, transport mcp.Transport) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, sandbox := range s.sandboxes {
-		sandbox.End()
+		_ = sandbox.End() // It has warned the user, and no client is left to tell.
 	}
 	return err
 }
@@ -138,7 +139,7 @@ func (s *Server) remove(_ context.Context, in named) (none, error) {
 	if s.mu.Unlock(); !ok {
 		return none{}, errNoSandbox
 	}
-	sandbox.End()
+	err := sandbox.End()
 	<-s.places
-	return none{}, nil
+	return none{}, err
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"golang.org/x/term"
 )
 
 // Escape makes text safe for one line of a terminal.
@@ -34,13 +36,25 @@ func Plain(text string) { fmt.Fprintln(os.Stderr, text) }
 
 // Say prints a message on stderr. Its further lines are hints, or are indented, so that quoted
 // text cannot pass for a message of ours.
-func Say(message string) {
+func Say(message string) { say(message, "\n") }
+
+// Interject is Say for when a guest's program may have the terminal in raw mode.
+func Interject(message string) {
+	if term.IsTerminal(2) {
+		fmt.Fprint(os.Stderr, "\r\n")
+		say(message, "\r\n")
+		return
+	}
+	Say(message)
+}
+
+func say(message, newline string) {
 	for i, line := range strings.Split(message, "\n") {
 		if i == 0 {
 			line = "quoll: " + line
 		} else if !strings.HasPrefix(line, "hint: ") && !strings.HasPrefix(line, "  ") {
 			line = "  " + line
 		}
-		fmt.Fprintln(os.Stderr, Escape(line))
+		fmt.Fprint(os.Stderr, Escape(line)+newline)
 	}
 }

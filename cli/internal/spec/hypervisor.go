@@ -44,3 +44,9 @@ func ReadSettings(name string) (Layer, error) {
 	}
 	return Layer{Hypervisor: own.Hypervisor, file: &file}, nil
 }
+
+// PausesOnWriteError reports whether the hypervisor pauses its guest when the host refuses a write to a disk.
+func (s Spec) PausesOnWriteError() bool {
+	name := s.ChosenHypervisor()
+	return name == settings.QEMU || name == settings.QEMUVhostUser
+}

@@ -53,3 +53,8 @@ func (s Spec) checkVolumes() error {
 	}
 	return nil
 }
+
+// WritesVolume reports whether any volume is attached for writing.
+func (s Spec) WritesVolume() bool {
+	return slices.ContainsFunc(s.Volumes, func(v Volume) bool { return !v.ReadOnly })
+}

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"quoll/internal/diskspace"
 )
 
 // eachExtent visits the parts of a sparse file that hold data.
@@ -34,6 +37,9 @@ func copySparse(ctx context.Context, to, from *os.File) error {
 	info, err := from.Stat()
 	if err != nil || clone(to, from) == nil {
 		return err
+	}
+	if usage, err := diskspace.Measure(int(to.Fd())); err == nil && usage.Reserve > 0 && Used(from.Name()) > usage.Free-usage.Reserve {
+		return fmt.Errorf("the copy would use the reserve on the host's disk: %w", unix.ENOSPC)
 	}
 	return cmp.Or(to.Truncate(info.Size()), eachExtent(from, func(offset, size int64) error {
 		_, toErr := to.Seek(offset, io.SeekStart)

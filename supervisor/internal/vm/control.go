@@ -90,9 +90,12 @@ type controller struct{ vm *VM }
 
 func (c controller) Status(_ context.Context, call control.Control_status) error {
 	status := control.Status{State: control.Starting, Processes: []control.Process{{Role: supervisor, Pid: int32(os.Getpid()), Digest: c.vm.plan.Digest}}}
-	if c.vm.stopping.isSet() || c.vm.ending.isSet() {
+	switch paused := c.vm.pauseReason(); {
+	case paused != "" && !c.vm.ending.isSet():
+		status.State, status.Reason = control.Paused, paused
+	case c.vm.stopping.isSet() || c.vm.ending.isSet():
 		status.State = control.Stopping
-	} else if c.vm.running.isSet() {
+	case c.vm.running.isSet():
 		status.State = control.Running
 	}
 	for _, one := range c.vm.snapshot() {
@@ -112,8 +115,17 @@ func (c controller) Stop(_ context.Context, call control.Control_stop) error {
 		c.vm.Kill("the stop was forced")
 	}
 	c.vm.Stop()
-	<-c.vm.ended.Done()
-	return answer(call.AllocResults, control.Control_stop_Results_TypeID, struct{ Forced bool }{c.vm.forced})
+	type results struct{ Forced, Paused bool }
+	for {
+		select {
+		case <-c.vm.ended.Done():
+			return answer(call.AllocResults, control.Control_stop_Results_TypeID, results{Forced: c.vm.forced})
+		case <-time.After(pausedPollInterval):
+			if !c.vm.ending.isSet() && c.vm.pauseReason() != "" && c.vm.checkReserve() < 0 {
+				return answer(call.AllocResults, control.Control_stop_Results_TypeID, results{Paused: true})
+			}
+		}
+	}
 }
 
 func (c controller) Change(_ context.Context, call control.Changer_change) error {

@@ -98,6 +98,11 @@ func (p parent) AwaitStop(ctx context.Context, call control.VmmdParent_awaitStop
 	}
 }
 
+func (p parent) AwaitRoom(ctx context.Context, call control.VmmdParent_awaitRoom) error {
+	call.Go()
+	return p.vm.awaitRoom(ctx)
+}
+
 func (p parent) Ending(_ context.Context, call control.VmmdParent_ending) error {
 	reason, err := call.Args().Reason()
 	p.vm.mu.Lock()

@@ -54,6 +54,7 @@ type VM struct {
 	keeping  sync.WaitGroup // that output
 	ports    ports
 	lifeline []*os.File
+	reserve  reserve
 
 	running   latch // every daemon is ready
 	stopping  latch // the guest has been asked to shut down
@@ -126,6 +127,9 @@ func (v *VM) Start() plan.Outcome {
 	}
 	select {
 	case <-v.running.Done():
+		if v.plan.PausesOnWriteError {
+			go v.keepReserve()
+		}
 		missing := ""
 		for _, c := range v.snapshot() {
 			missing = cmp.Or(missing, c.Process.NoNamespaces)
@@ -147,7 +151,16 @@ func (v *VM) Stop() {
 	if v.stopping.set(); !v.running.isSet() {
 		v.Kill("it was stopped while starting")
 	}
-	time.AfterFunc(stopTimeout, func() { v.Kill("vmmd did not stop the guest in time, so the stop was forced") })
+	time.AfterFunc(stopTimeout, v.enforceStop)
+}
+
+// enforceStop ends the VM, unless a pause has kept its guest from shutting down. vmmd may then begin its own wait again.
+func (v *VM) enforceStop() {
+	if v.pausedWithin(2 * stopTimeout) {
+		time.AfterFunc(stopTimeout, v.enforceStop)
+		return
+	}
+	v.Kill("vmmd did not stop the guest in time, so the stop was forced")
 }
 
 // Kill ends the VM at once, for the given reason unless it is ending already.
@@ -207,7 +220,10 @@ func (v *VM) snapshot() []*child.Child {
 
 // Abandon says that the command that started the VM has gone. Only a kept VM that is up runs on.
 func (v *VM) Abandon() {
-	if v.abandoned.set(); v.plan.Ephemeral || !v.running.isSet() {
+	v.abandoned.set()
+	if v.plan.Ephemeral && v.plan.WritesVolume && v.running.isSet() {
+		v.Stop()
+	} else if v.plan.Ephemeral || !v.running.isSet() {
 		v.Kill("the quoll command that started it has ended")
 	}
 }

@@ -26,6 +26,12 @@ type Saver interface {
 	Save(to io.Writer, saving io.ReadCloser) error
 }
 
+// A Resumer is a Hypervisor that pauses its guest when a disk cannot be written. Wait then returns Paused.
+type Resumer interface {
+	// Resume tries the write again, and lets the guest go on. Wait must be called again.
+	Resume() error
+}
+
 // An End is the hypervisor's account of how a guest ended. It only ever goes into a message.
 type End int
 
@@ -34,6 +40,8 @@ const (
 	Vanished End = iota
 	PoweredOff
 	Reset
+	// Paused is no end. Only a Resumer reports it.
+	Paused
 )
 
 // Spawn has the supervisor run the hypervisor's program, in its jail, with these arguments.

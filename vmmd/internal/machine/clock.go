@@ -19,6 +19,7 @@ func (m *Machine) keepTime(over <-chan struct{}) {
 	for {
 		select {
 		case <-m.ClockJumps:
+		case <-m.resumed:
 		case <-time.After(driftInterval):
 		case <-over:
 			return

@@ -60,11 +60,9 @@ func (m *Machine) serve(command agent.Command, conn io.ReadWriteCloser, sink cli
 	case agent.Errand_ping:
 		err = m.ping()
 	case agent.Errand_freeze:
-		err = m.guest.Hold(agent.Request{Which: agent.RequestMsg_Which_freeze}, func() {
-			if sink.Consumed(0) == nil {
-				_, _ = io.Copy(io.Discard, conn) // However the client goes, the guest thaws.
-			}
-		})
+		err = m.hold(agent.Request{Which: agent.RequestMsg_Which_freeze}, conn, sink)
+	case agent.Errand_flush, agent.Errand_flushShared:
+		err = m.hold(agent.Request{Which: agent.RequestMsg_Which_flush, Flush: command.Errand == agent.Errand_flush}, conn, sink)
 	case agent.Errand_update:
 		var setup agent.Setup
 		if setup, err = agent.SetupCodec.Receive(link.NewWire(conn, agent.MaxRequest)); err == nil {
@@ -75,6 +73,15 @@ func (m *Machine) serve(command agent.Command, conn io.ReadWriteCloser, sink cli
 		return sink.Exit(statusFailed, err.Error())
 	}
 	return sink.Exit(0, "")
+}
+
+// hold keeps a request open for as long as the client stays.
+func (m *Machine) hold(request agent.Request, conn io.Reader, sink client) error {
+	return m.guest.Hold(request, func() {
+		if sink.Consumed(0) == nil {
+			_, _ = io.Copy(io.Discard, conn) // However the client goes, the guest thaws.
+		}
+	})
 }
 
 // ping has one question out at a time, so that a frozen guest piles up neither those nor clients.

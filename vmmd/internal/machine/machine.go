@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"quoll/schemas/agent"
@@ -38,6 +39,8 @@ var ErrReset = errors.New("the guest rebooted")
 type Supervisor interface {
 	Ready() error
 	Record(control.Event)
+	// AwaitRoom reports a pause, and returns when the guest should go on.
+	AwaitRoom() error
 }
 
 // A Machine is a guest to run.
@@ -70,12 +73,17 @@ type Machine struct {
 	guest   *guest.Guest
 	own     ownCommand
 	pinging chan struct{}
+	paused  atomic.Bool
+	resumed chan struct{}
+	// lastResume is a Unix time, in nanoseconds.
+	lastResume atomic.Int64
 }
 
 // Run returns how the guest ended if that was in good order, and otherwise an error. The guest may
 // then still be running, until this process exits.
 func (m *Machine) Run() (string, error) {
 	ended := make(chan hypervisor.End, 1)
+	m.resumed = make(chan struct{}, 1)
 	err := m.await(m.Deadlines.Hello, ended, func() error {
 		wire, err := m.Hypervisor.Boot()
 		if err != nil {
@@ -84,7 +92,7 @@ func (m *Machine) Run() (string, error) {
 		if m.guest = guest.New(wire); m.Save != nil {
 			return m.guest.Settle()
 		}
-		go func() { ended <- m.Hypervisor.Wait() }()
+		go func() { ended <- m.waitThroughPauses() }()
 		return m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_hello})
 	})
 	if err != nil {
@@ -189,13 +197,17 @@ func (m *Machine) watch(ended <-chan hypervisor.End) (string, error) {
 		return byItself(explainLoss(err, ended))
 	}
 	go func() { _ = m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_shutdown}) }() // It is never answered.
-	select {
-	case end := <-ended:
-		if end != hypervisor.PoweredOff {
-			return "", endings[end]
+	for {
+		select {
+		case end := <-ended:
+			if end != hypervisor.PoweredOff {
+				return "", endings[end]
+			}
+			return reason, nil
+		case <-time.After(m.Deadlines.Stop):
+			if !m.pausedWithin(m.Deadlines.Stop) {
+				return "", fmt.Errorf("the guest did not shut down within %s, so the stop was forced", m.Deadlines.Stop)
+			}
 		}
-		return reason, nil
-	case <-time.After(m.Deadlines.Stop):
-		return "", fmt.Errorf("the guest did not shut down within %s, so the stop was forced", m.Deadlines.Stop)
 	}
 }

@@ -38,6 +38,7 @@ func (f *fake) Boot() (io.ReadWriteCloser, error) {
 func (f *fake) Wait() hypervisor.End { <-f.over; return hypervisor.Vanished }
 func (f *fake) Ready() error         { close(f.stop); return nil }
 func (f *fake) Record(control.Event) {}
+func (f *fake) AwaitRoom() error     { return nil }
 
 // run runs a guest on a fake clock, and asks for a stop as soon as it is ready.
 func run(t *testing.T, guest func(net.Conn)) (err error) {

@@ -74,9 +74,9 @@ func arguments(machine settings.Vmmd) []string {
 		args = append(args, "-netdev", fmt.Sprint("socket,id=nic,fd=", fd("nic")))
 	}
 	for _, disk := range hypervisor.Disks(machine) {
-		options := "discard=unmap"
+		options, onWriteError := "discard=unmap", "stop"
 		if disk.ReadOnly {
-			options = "read-only=on"
+			options, onWriteError = "read-only=on", "report"
 		}
 		source := "driver=null-co,read-zeroes=on"
 		if machine.Template != settings.Template_save {
@@ -84,7 +84,7 @@ func arguments(machine settings.Vmmd) []string {
 			args = append(args, "-add-fd", fmt.Sprintf("fd=%d,set=%[1]d", disk.Descriptor))
 		}
 		args = append(args, "-blockdev", fmt.Sprintf("%s,node-name=%s,%s", source, disk.Serial, options),
-			"-device", fmt.Sprintf("virtio-blk-device,drive=%s,serial=%[1]s,werror=report", disk.Serial))
+			"-device", fmt.Sprintf("virtio-blk-device,drive=%s,serial=%[1]s,werror=%s", disk.Serial, onWriteError))
 	}
 	return append(args, templateArguments(machine)...)
 }

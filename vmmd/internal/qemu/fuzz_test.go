@@ -16,7 +16,7 @@ func FuzzMonitor(f *testing.F) {
 	const ok = `{"return": {}}` + "\n"
 	f.Add(`{"QMP": {"version": {"qemu": {"major": 9, "minor": 2}}}}` + "\n" + ok +
 		`{"return": {"host-features": {"dev-features": ["VIRTIO_NET_F_MAC: x"], "transports": ["VIRTIO_F_VERSION_1: y"]}}}` + "\n" + strings.Repeat(ok, 5) +
-		`{"event": "SHUTDOWN", "data": {"reason": "guest-reset"}}` + "\n" + `{"error": {"desc": "no"}}`)
+		`{"event": "STOP"}` + "\n" + `{"return": {"status": "running"}}` + "\n" + `{"event": "SHUTDOWN", "data": {"reason": "guest-reset"}}` + "\n" + `{"error": {"desc": "no"}}`)
 	f.Fuzz(func(t *testing.T, said string) {
 		var asked strings.Builder
 		q := New(settings.Vmmd{}, func([]string) error { return nil }, struct {
@@ -24,7 +24,7 @@ func FuzzMonitor(f *testing.F) {
 			io.Writer
 		}{strings.NewReader(said), &asked}, nil)
 		if _, err := q.Boot(); err == nil {
-			require.LessOrEqual(t, q.Wait(), hypervisor.Reset)
+			require.LessOrEqual(t, q.Wait(), hypervisor.Paused)
 		}
 		if strings.Contains(asked.String(), `"cont"`) && !strings.Contains(said, `\u`) {
 			require.Regexp(t, `(?s)NET_F_MAC.*F_VERSION_1|F_VERSION_1.*NET_F_MAC`, said)

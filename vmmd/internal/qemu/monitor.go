@@ -44,14 +44,22 @@ func (m *monitor) read() (msg message, err error) {
 	return msg, json.Unmarshal(m.lines.Bytes(), &msg)
 }
 
-// execute runs a command and returns its answer. It passes over events, so use it before the guest runs.
-func execute[A any](m *monitor, command string, arguments A) (json.RawMessage, error) {
+// send starts a command, and leaves its answer to whoever reads next.
+func send[A any](m *monitor, command string, arguments A) error {
 	request := struct {
 		Execute   string `json:"execute"`
 		Arguments A      `json:"arguments"`
 	}{command, arguments}
 	if m.encoder.Encode(request) != nil {
-		return nil, errExited
+		return errExited
+	}
+	return nil
+}
+
+// execute runs a command and returns its answer. It passes over events, so use it before the guest runs.
+func execute[A any](m *monitor, command string, arguments A) (json.RawMessage, error) {
+	if err := send(m, command, arguments); err != nil {
+		return nil, err
 	}
 	for {
 		switch msg, err := m.read(); {

@@ -149,7 +149,29 @@ func (q *QEMU) Wait() hypervisor.End {
 		case msg.Event == "SHUTDOWN" && msg.Data.Reason == "guest-reset":
 			end = hypervisor.Reset
 		case msg.Event == "STOP" && end == hypervisor.Vanished:
-			return end // We never pause it, so the accelerator has given up on this guest.
+			if send(q.monitor, "query-status", struct{}{}) != nil {
+				return end
+			}
+		case msg.Return != nil && end == hypervisor.Vanished:
+			switch runState(msg.Return) {
+			case "", "running":
+			case "io-error":
+				return hypervisor.Paused
+			default:
+				return end // We never pause it, so the accelerator has given up on this guest.
+			}
 		}
 	}
 }
+
+// runState returns what an answer to query-status says, and nothing for any other answer.
+func runState(answer json.RawMessage) string {
+	var state struct{ Status string }
+	if json.Unmarshal(answer, &state) != nil {
+		return ""
+	}
+	return state.Status
+}
+
+// Resume implements hypervisor.Resumer.
+func (q *QEMU) Resume() error { return send(q.monitor, "cont", struct{}{}) }

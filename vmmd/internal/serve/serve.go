@@ -48,7 +48,7 @@ func Main(driver Driver) {
 func run(supervisor *daemon.Supervisor, parent parent, config settings.Vmmd, driver Driver) (_ string, err error) {
 	clients, filesWire := passedIn()
 	m := machine.Machine{
-		Supervisor: supervisor, Deadlines: machine.DeadlinesFor(config.Trial), Timeout: time.Duration(config.TimeoutNanos),
+		Supervisor: reporter{supervisor, parent}, Deadlines: machine.DeadlinesFor(config.Trial), Timeout: time.Duration(config.TimeoutNanos),
 		Clients: clients, Stop: parent.stop(), Output: link.InheritedSocket("output"), KeepStdin: config.KeepStdin,
 	}
 	if m.ClockJumps, err = wallclock.Jumps(); err != nil {
@@ -116,6 +116,19 @@ func passedIn() (_ <-chan io.ReadWriteCloser, filesWire func() io.ReadWriteClose
 		_, _ = socket.Write([]byte{broker.WireLabel}) // If the supervisor has gone, the channel closes.
 		return <-wires
 	}
+}
+
+// A reporter is a machine.Supervisor.
+type reporter struct {
+	*daemon.Supervisor
+	parent parent
+}
+
+func (r reporter) AwaitRoom() error {
+	future, release := r.parent.client.AwaitRoom(context.Background(), nil)
+	defer release()
+	_, err := future.Struct()
+	return err
 }
 
 type parent struct{ client control.VmmdParent }
