@@ -39,6 +39,14 @@ func FindGit(projects hosttool.Projects) (string, error) {
 	return findTool("git", projects, aptHint("git"))
 }
 
+// FindJailedGit prefers the system's on Linux. The one in PATH may be a script, or have its libraries where the jail has none.
+func FindJailedGit(projects hosttool.Projects) (string, error) {
+	if system, err := filepath.EvalSymlinks("/usr/bin/git"); err == nil && runtime.GOOS == "linux" {
+		return system, nil
+	}
+	return FindGit(projects)
+}
+
 // Git returns the program in its jail. It can write a bare repository, and read some directories of objects.
 // No path may have a link in it.
 func (w Worker) Git(ctx context.Context, program, repository string, objects ...string) git.Git {

@@ -131,7 +131,7 @@ func (a *agentRun) run(args []string) error {
 		return err
 	}
 	a.sayReach(vm.Name, record)
-	sayChanges := a.watchChanges(record.Settings)
+	sayChanges := a.watchChanges(vm, record.Settings)
 	command := agent.Command{Args: a.preset.Command(args), Folder: startingFolder(record.Settings), Terminal: a.terminal(), Env: terminalKind()}
 	result, err := runIn(a.home, vm, attach.Session{Command: command, NoStdin: a.noStdin, Timeout: a.timeout, Signals: signals}, true)
 	leave(a.home, vm, seat)

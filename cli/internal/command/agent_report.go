@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"quoll/cli/internal/clone"
-	"quoll/cli/internal/project"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/review"
 	"quoll/cli/internal/spec"
@@ -106,28 +105,6 @@ func describeAll[T fmt.Stringer](items []T) (texts []string) {
 		texts = append(texts, item.String())
 	}
 	return texts
-}
-
-// watchChanges returns what says how the writable shares differ from now.
-func (a *agentRun) watchChanges(s spec.Spec) (say func()) {
-	repository, _ := project.Repository(a.folder) // The user has been told.
-	shares := slices.DeleteFunc(slices.Clone(s.Shares), func(share spec.Share) bool { return !share.Writable() || share.Host == repository })
-	survey := func(share spec.Share) project.Survey {
-		return project.Take(share.Host, share.Globs(slices.Concat(s.Private, s.Hide)))
-	}
-	var before []project.Survey
-	for _, share := range shares {
-		before = append(before, survey(share))
-	}
-	return func() {
-		for i, share := range shares {
-			if now := survey(share); now == nil || before[i] == nil {
-				report.Say(share.Host + " has too many files to say which have changed")
-			} else {
-				sayChanges(" in "+share.Host, now.Since(before[i]))
-			}
-		}
-	}
 }
 
 func sayChanges(where string, lines []string) {
