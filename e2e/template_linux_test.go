@@ -187,7 +187,7 @@ func TestSnapshotsAndForks(t *testing.T) {
 			assert.True(u, r.status == 125 && strings.Contains(r.stderr, want), "%s: %s", args, r.stderr)
 		}
 		assert.Equal(u, "running", u.inspect().State)
-		u.must("snapshot", "rm", "vm", "1")
+		u.must("snapshot", "rm", "vm", "1", "before-restore-1")
 		assert.Equal(u, []struct{ VM, Name string }{{"vm", "later"}}, decode[[]struct{ VM, Name string }](u, u.must("snapshot", "ls", "--json")))
 	})
 }

@@ -26,8 +26,17 @@ const (
 	// UnpackArgument is followed by the source and the destination as they were typed, and the files' owner.
 	UnpackArgument = "unpack"
 
+	// PreserveArgument is followed by a path and a directory. It ends with one of the statuses below.
+	PreserveArgument = "preserve"
+
 	// RootArgument sends no bundle, but the root file system, for `image commit`.
 	RootArgument = "pack-root"
+)
+
+// What has become of a path that is to outlast a shutdown. With status 0 it was on a disk already.
+const (
+	StatusCopied = 3 // into the directory, since it was in memory or in a share
+	StatusAbsent = 4
 )
 
 // A Source is a name in an open folder. Somebody may be swapping links into it.

@@ -13,6 +13,9 @@ const (
 	LogName    = "log"
 	OutputName = "output"
 
+	// DiskName is that of a kept VM's disk. A folder that has one is never removed unasked.
+	DiskName = "disk.img"
+
 	// PidLockName is a file on which it holds a lock, so that the kernel can say which process it is.
 	PidLockName = "pid.lock"
 )

@@ -45,7 +45,9 @@ func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
 	if m.hypervisor = hypervisor; err != nil {
 		return nil, err
 	}
-	defer m.Claim.UnnameDisk()
+	if len(m.Record.CopyOut) == 0 {
+		defer m.Claim.UnnameDisk()
+	}
 	keys, err := m.keys(store.Session{})
 	if err != nil {
 		return nil, err

@@ -254,7 +254,7 @@ func (h home) rescueClones(ctx context.Context, vm store.VM, s spec.Spec, cause 
 	for _, source := range sources {
 		var dir string
 		if err == nil {
-			dir, err = os.MkdirTemp(h.DataFolder(), "rescued-"+vm.Name+"-")
+			dir, err = os.MkdirTemp(h.DataFolder(), store.RescuedPrefix+vm.Name+"-")
 		}
 		if err == nil {
 			err = copier.Out(ctx, source, dir)

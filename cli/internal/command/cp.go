@@ -67,6 +67,8 @@ func cpCommand() *cobra.Command {
 		toVM, destination := splitGuestPath(args[1])
 		if (fromVM == "") == (toVM == "") || source == "" || destination == "" {
 			return errors.New("write one side as NAME:/path, and the other as a path on the host\nhint: start a host's path with ./ if it has a colon")
+		} else if args[0] == fromVM+":" || args[1] == toVM+":" {
+			return fmt.Errorf("the path after %s: is empty\nhint: write %[1]s:/ if you mean the guest's root", fromVM+toVM)
 		} else if source == "-" || destination == "-" {
 			return errors.New("cp takes no stream\nhint: use `quoll exec NAME tar ...`")
 		}
@@ -85,7 +87,11 @@ func cpCommand() *cobra.Command {
 			move = c.Out
 		}
 		return interruptible(attach.Signals(), func(ctx context.Context) error {
-			return home.copied(vm.Name, record.ID, args[0], args[1], move(ctx, source, destination))
+			err := home.copied(vm.Name, record.ID, args[0], args[1], move(ctx, source, destination))
+			if err == nil && fromVM != "" && !record.Ephemeral && slices.Contains(record.CopyOut, source) {
+				warn(noteCopiedOut(vm, source))
+			}
+			return err
 		})
 	})
 	return cmd
@@ -104,37 +110,5 @@ func (h home) copied(name, id, source, destination string, err error) error {
 		event.Reason, err = err.Error(), fmt.Errorf("cannot copy %s: %w", source, err)
 	}
 	h.note(name, id, event)
-	return err
-}
-
-// copiesOut are what `run` takes from its VM when the command has ended.
-type copiesOut struct {
-	copyLimits
-	typed []string
-	transfer.Copier
-}
-
-// prepare finds what it can before the VM boots, since afterwards the files would be lost.
-func (c *copiesOut) prepare(home home, s spec.Spec) (err error) {
-	if c.Copier, err = c.copier(home, s); err != nil {
-		return err
-	}
-	for _, text := range c.typed {
-		guest, host, _ := strings.Cut(text, ":")
-		if !strings.HasPrefix(guest, "/") || host == "" {
-			return fmt.Errorf("--copy-out: write GUEST:HOST, where GUEST starts with /, not %q", text)
-		} else if err := c.CheckDestination(host); err != nil {
-			return fmt.Errorf("--copy-out: %w", err)
-		}
-	}
-	return nil
-}
-
-// take makes every copy that it can.
-func (c *copiesOut) take(ctx context.Context, home home, id string) (err error) {
-	for _, text := range c.typed {
-		guest, host, _ := strings.Cut(text, ":")
-		err = errors.Join(err, home.copied(c.VM.Name, id, c.VM.Name+":"+guest, host, c.Out(ctx, guest, host)))
-	}
 	return err
 }

@@ -125,7 +125,8 @@ func create(ctx context.Context, home home, name string, record store.Record) (m
 		return m, err
 	}
 	m.Record.ImageDigest, m.Record.ImageConfig = image.Digest, image.Config
-	m.Claim, err = home.Create(name, m.Record, func(path string) error { return boot.FormatDisk(ctx, path, !record.Ephemeral) })
+	mayBeKept := !record.Ephemeral || len(record.CopyOut) > 0
+	m.Claim, err = home.Create(name, m.Record, func(path string) error { return boot.FormatDisk(ctx, path, mayBeKept) })
 	return m, err
 }
 

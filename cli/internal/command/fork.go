@@ -73,6 +73,7 @@ func forkCommand() *cobra.Command {
 // forked gives up what two VMs cannot both have, and says so.
 func forked(record store.Record) (_ store.Record, remarks []string) {
 	record.Ancestor, record.ID, record.Created = cmp.Or(record.Ancestor, record.ID), newID(), time.Now().UTC()
+	record.CopyOut = nil
 	s := &record.Settings
 	for i, port := range s.Publish {
 		if port.Host != 0 {

@@ -36,9 +36,9 @@ func imageCommand() *cobra.Command {
 	ls.RunE = withHome(func(home home, _ *cobra.Command, _ []string) error { return listImages(home, *asJSON) })
 	rm := &cobra.Command{
 		Use: "rm NAME...", Short: "Remove images; the VMs that were made from them keep working", Example: "  quoll image rm node:22",
-		Args: takes(1, -1), RunE: forEach(removeImage),
+		Args: destroys(1, -1), RunE: forEach(removeImage),
 	}
-	prune := &cobra.Command{Use: "prune", Short: "Remove the pulled images that no VM uses, and the templates", Example: "  quoll image prune", Args: takes(0, 0)}
+	prune := &cobra.Command{Use: "prune", Short: "Remove the pulled images that no VM uses, and the templates", Example: "  quoll image prune", Args: destroys(0, 0)}
 	all := prune.Flags().BoolP("all", "a", false, "remove imported and committed ones too, which cannot be fetched again")
 	prune.RunE = withHome(func(home home, _ *cobra.Command, _ []string) error { return pruneImages(home, *all) })
 	return group("image", "Pull, import, list and remove images", pullCommand(), importCmd, commitCmd, ls, rm, prune)

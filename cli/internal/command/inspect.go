@@ -91,7 +91,19 @@ func summarize(home home, vm store.VM, record store.Record, status control.Statu
 	case status.State == client.Unresponsive:
 		reason = "its guest does not answer"
 	}
-	return summary{vm.Name, record.ID, status.State, s.Image, s.CPUs, s.MemoryBytes, record.Ephemeral, record.Created, reason, folderOf(record), home.waiting(vm.Name)}
+	waiting := home.waiting(vm.Name)
+	if uncopied := describeUncopied(record); uncopied != "" {
+		waiting = strings.TrimSuffix(uncopied+"; "+waiting, "; ")
+	}
+	return summary{vm.Name, record.ID, status.State, s.Image, s.CPUs, s.MemoryBytes, record.Ephemeral, record.Created, reason, folderOf(record), waiting}
+}
+
+// describeUncopied is empty unless the VM is kept for a --copy-out that failed.
+func describeUncopied(record store.Record) string {
+	if record.Ephemeral || len(record.CopyOut) == 0 {
+		return ""
+	}
+	return clone.Some(record.CopyOut) + ", not yet copied out"
 }
 
 func when(t time.Time) string { return t.Local().Format(time.DateTime) }

@@ -52,7 +52,7 @@ func kernelCommand() *cobra.Command {
 		return printList(*asJSON, list, rows, err)
 	})
 	rm := &cobra.Command{
-		Use: "rm", Short: "Go back to the installation's kernel", Example: "  quoll kernel rm", Args: takes(0, 0),
+		Use: "rm", Short: "Go back to the installation's kernel", Example: "  quoll kernel rm", Args: destroys(0, 0),
 		RunE: withHome(func(home home, _ *cobra.Command, _ []string) error {
 			err := home.RemoveKernel()
 			if errors.Is(err, os.ErrNotExist) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +11,6 @@ import (
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/clone"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/service"
 	"quoll/cli/internal/store"
 	"quoll/schemas/control"
 )
@@ -203,47 +201,4 @@ func stop(home home, vm store.VM) error {
 		claim.Release()
 	}
 	return err
-}
-
-func rmCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "rm NAME...", Short: "Remove VMs and their disks", Example: "  quoll rm dev", Args: takes(1, -1)}
-	force := cmd.Flags().BoolP("force", "f", false, "stop a VM that is running, and pass over one that does not exist")
-	cmd.RunE = forEach(func(home home, name string) error {
-		vm, err := home.VM(name)
-		if err == nil && len(home.Clones(name)) > 0 {
-			err = interruptible(attach.Signals(), func(ctx context.Context) error { return home.beforeRemoval(ctx, vm, *force) })
-		}
-		if *force && err == nil {
-			err = warnIfUnflushed(cutPower(attach.Signals(), vm, false))
-		}
-		if err == nil && !vm.Supervised() {
-			// The service first, since one without its VM would fail at each login.
-			if err = (service.Service{VM: name, Home: home.Home}).Uninstall(context.Background()); errors.Is(err, service.ErrAbsent) {
-				err = nil
-			}
-		}
-		var claim *store.Claim
-		if err == nil {
-			claim, err = vm.Claim(client.StopTime)
-		}
-		switch {
-		case *force && (errors.Is(err, store.ErrNoVM) || errors.Is(err, os.ErrNotExist)):
-			return nil
-		case errors.Is(err, store.ErrBusy):
-			return fmt.Errorf("%s is running\nhint: stop it first, or use `quoll rm -f %[1]s`", name)
-		case err != nil:
-			return err
-		}
-		if err := claim.Remove(); err != nil {
-			return err
-		}
-		for _, place := range home.Clones(name) {
-			if err := home.withClone(context.Background(), place, (*clone.Clone).Publish); err != nil && !errors.Is(err, clone.ErrNoClone) {
-				report.Say("warning: " + err.Error())
-			}
-		}
-		home.reportHeld(name)
-		return nil
-	})
-	return cmd
 }

@@ -50,7 +50,7 @@ func runCommand() *cobra.Command {
 				return fmt.Errorf("--report: %w", err)
 			}
 		}
-		record.Ephemeral = true
+		record.Ephemeral, record.CopyOut = true, out.sources()
 		r := runReport{Version: reportVersion, Name: cmp.Or(*name, "run-"+record.ID[:8]), ID: record.ID, Image: record.Settings.Image, Started: record.Created}
 		journal := home.Journal(r.Name)
 		begin := journal.End()
@@ -173,13 +173,16 @@ func run(home home, name string, record store.Record, f *flags, out *copiesOut) 
 		NoStdin: f.noStdin, Timeout: s.Timeout(), Signals: signals,
 	}, true)
 	defer func() { warn(e.flush(signals, result)) }()
-	if err == nil && len(out.typed) > 0 {
-		out.VM = e.Claim.VM
+	out.VM = e.Claim.VM
+	if err == nil && len(out.left) > 0 {
 		err = interruptible(signals, func(ctx context.Context) error { return out.take(ctx, home, record.ID) })
 		if err != nil && result.Status != 0 {
 			report.Say(err.Error())
 			err = nil
 		}
+	}
+	if len(out.left) > 0 {
+		warn(e.keepForCopying(home, signals, out, result.Status != 0))
 	}
 	return &result, statusOf(result, err)
 }

@@ -23,7 +23,7 @@ import (
 
 func secretCommand() *cobra.Command {
 	rm := &cobra.Command{
-		Use: "rm NAME...", Short: "Remove stored keys", Example: "  quoll secret rm GH_TOKEN", Args: takes(1, -1),
+		Use: "rm NAME...", Short: "Remove stored keys", Example: "  quoll secret rm GH_TOKEN", Args: destroys(1, -1),
 		RunE: forEach(func(home home, name string) error {
 			if err := spec.CheckSecretName(name); err != nil {
 				return err

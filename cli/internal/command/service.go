@@ -33,7 +33,7 @@ func serviceCommand() *cobra.Command {
 		}),
 	}
 	uninstall := &cobra.Command{
-		Use: "uninstall NAME", Short: "Stop a VM's service and remove it; the VM stays", Example: "  quoll service uninstall dev", Args: takes(1, 1),
+		Use: "uninstall NAME", Short: "Stop a VM's service and remove it; the VM stays", Example: "  quoll service uninstall dev", Args: destroys(1, 1),
 		RunE: withHome(func(home home, _ *cobra.Command, args []string) error {
 			err := spec.CheckVMName(args[0])
 			if err == nil {

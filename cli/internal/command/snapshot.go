@@ -15,6 +15,7 @@ import (
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/clone"
+	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/schemas/control"
@@ -25,17 +26,7 @@ func snapshotCommand() *cobra.Command {
 		Use: "create NAME [SNAPSHOT]", Args: takes(1, 2), Example: "  quoll snapshot create dev before-upgrade",
 		Short: "Keep a copy of a VM's disk as it is now, also while it runs, and print the snapshot's name",
 		RunE: withKeptVM(func(ctx context.Context, home home, vm store.VM, record store.Record, args []string) error {
-			var name string
-			err := home.copyingDisk(ctx, vm, record, func(clones []*clone.Clone) (err error) {
-				if name, err = vm.AddSnapshot(strings.Join(args, ""), diskNow(ctx, vm)); err != nil {
-					return err
-				}
-				existing, _ := vm.Snapshots() // One that cannot be read cannot be restored.
-				for _, c := range clones {
-					err = errors.Join(err, c.NoteSnapshots(name, existing))
-				}
-				return err
-			})
+			name, err := home.addSnapshot(ctx, vm, record, strings.Join(args, ""), diskNow(ctx, vm))
 			if err == nil {
 				home.note(vm.Name, record.ID, control.Event{Kind: control.EventChange, Reason: "snapshot create " + name})
 				_, err = fmt.Println(name)
@@ -47,11 +38,15 @@ func snapshotCommand() *cobra.Command {
 	asJSON := jsonFlag(ls)
 	ls.RunE = withHome(func(home home, _ *cobra.Command, args []string) error { return listSnapshots(home, args, *asJSON) })
 	restore := &cobra.Command{
-		Use: "restore NAME SNAPSHOT", Args: takes(2, 2), Example: "  quoll snapshot restore dev before-upgrade",
-		Short: "Put a VM's disk back as it was, losing what has been written since; a VM that runs is restarted", RunE: withKeptVM(restoreSnapshot),
+		Use: "restore NAME SNAPSHOT", Args: destroys(2, 2), Example: "  quoll snapshot restore dev before-upgrade",
+		Short: "Put a VM's disk back as it was, and keep the present one as a snapshot; a VM that runs is restarted",
 	}
+	discard := restore.Flags().Bool("discard", false, "keep no snapshot of the disk that is replaced")
+	restore.RunE = withKeptVM(func(ctx context.Context, home home, vm store.VM, record store.Record, args []string) error {
+		return restoreSnapshot(ctx, home, vm, record, args[0], !*discard)
+	})
 	rm := &cobra.Command{
-		Use: "rm NAME SNAPSHOT...", Short: "Remove snapshots", Example: "  quoll snapshot rm dev before-upgrade", Args: takes(2, -1),
+		Use: "rm NAME SNAPSHOT...", Short: "Remove snapshots", Example: "  quoll snapshot rm dev before-upgrade", Args: destroys(2, -1),
 		RunE: withKeptVM(func(_ context.Context, _ home, vm store.VM, _ store.Record, names []string) (err error) {
 			for _, name := range names {
 				err = errors.Join(err, vm.RemoveSnapshot(name))
@@ -125,8 +120,45 @@ func diskNow(ctx context.Context, vm store.VM) store.Filler {
 	}
 }
 
-func restoreSnapshot(ctx context.Context, home home, vm store.VM, record store.Record, args []string) error {
-	snapshot, err := vm.Snapshot(args[0])
+// addSnapshot returns its name, which is the next number if none is given.
+func (h home) addSnapshot(ctx context.Context, vm store.VM, record store.Record, name string, fill store.Filler) (string, error) {
+	err := h.copyingDisk(ctx, vm, record, func(clones []*clone.Clone) (err error) {
+		if name, err = vm.AddSnapshot(name, fill); err != nil {
+			return err
+		}
+		existing, _ := vm.Snapshots() // One that cannot be read cannot be restored.
+		for _, c := range clones {
+			err = errors.Join(err, c.NoteSnapshots(name, existing))
+		}
+		return err
+	})
+	return name, err
+}
+
+// replacedPrefix and a number name the snapshot of a disk that a restore has replaced.
+const replacedPrefix = "before-restore-"
+
+// replaceDisk leaves the disk and the snapshots as they were if it fails.
+func (h home) replaceDisk(ctx context.Context, claim *store.Claim, record store.Record, with store.Snapshot, keep bool) error {
+	if !keep || claim.Disk == nil {
+		return claim.ReplaceDisk(store.CopyOf(ctx, with.DiskPath))
+	}
+	kept, err := h.addSnapshot(ctx, claim.VM, record, claim.NextSnapshotName(replacedPrefix), store.CopyOf(ctx, claim.DiskPath()))
+	if err != nil {
+		return fmt.Errorf("cannot keep the present disk as a snapshot: %w\nhint: make room and try again, or give that disk up with --discard", err)
+	}
+	if err := claim.ReplaceDisk(store.CopyOf(ctx, with.DiskPath)); err != nil {
+		if claim.HasDisk() {
+			err = errors.Join(err, claim.RemoveSnapshot(kept))
+		}
+		return err
+	}
+	report.Say(fmt.Sprintf("the disk as it was is kept as the snapshot %s\nhint: `quoll snapshot restore %s %[1]s` brings it back", kept, claim.Name))
+	return nil
+}
+
+func restoreSnapshot(ctx context.Context, home home, vm store.VM, record store.Record, name string, keep bool) error {
+	snapshot, err := vm.Snapshot(name)
 	if err != nil {
 		return err
 	}
@@ -138,7 +170,7 @@ func restoreSnapshot(ctx context.Context, home home, vm store.VM, record store.R
 	if err != nil {
 		return err
 	}
-	err = claim.ReplaceDisk(store.CopyOf(ctx, snapshot.DiskPath))
+	err = home.replaceDisk(ctx, claim, record, snapshot, keep)
 	if err == nil {
 		err = home.eachClone(context.WithoutCancel(ctx), vm.Name, record.Settings, func(c *clone.Clone) error { return c.FollowSnapshot(snapshot.Name) })
 	}

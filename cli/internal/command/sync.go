@@ -85,7 +85,7 @@ func syncOne(home home, c *clone.Clone, follow bool) error {
 
 func undoCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "undo [NAME] [--list] [--to N]", Args: takes(0, 1), DisableFlagsInUseLine: true,
+		Use: "undo [NAME] [--list] [--to N]", Args: destroys(0, 1), DisableFlagsInUseLine: true,
 		Short:   "Take a VM's clone back to a checkpoint",
 		Long:    "Take a VM's clone back to a checkpoint, by default to before the last run, exec or agent that changed it.\nYour own folder is not changed.",
 		Example: "  quoll undo claude-project --list\n  quoll undo claude-project --to 3",

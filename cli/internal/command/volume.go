@@ -38,7 +38,7 @@ func volumeCommand() *cobra.Command {
 	asJSON := jsonFlag(ls)
 	ls.RunE = withHome(func(home home, _ *cobra.Command, _ []string) error { return listVolumes(home, *asJSON) })
 	rm := &cobra.Command{
-		Use: "rm NAME...", Short: "Remove volumes that no VM has, and their data", Example: "  quoll volume rm cache", Args: takes(1, -1),
+		Use: "rm NAME...", Short: "Remove volumes that no VM has, and their data", Example: "  quoll volume rm cache", Args: destroys(1, -1),
 		RunE: forEach(func(home home, name string) error { return home.RemoveVolume(name) }),
 	}
 	return group("volume", "Keep disks that outlive VMs", create, ls, rm)

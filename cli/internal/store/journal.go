@@ -46,8 +46,8 @@ func (h *Home) ExpireJournals(life time.Duration) {
 	}
 	journals, _ := h.Journals() // There is always tomorrow.
 	for _, j := range journals {
-		if _, err := h.VM(strings.TrimSuffix(filepath.Base(j.Path), ".jsonl")); errors.Is(err, ErrNoVM) && older(j.Path, life) {
-			_, _ = os.Remove(j.Path+".1"), os.Remove(j.Path)
+		if _, err := h.VM(j.VMName()); errors.Is(err, ErrNoVM) && older(j.Path, life) {
+			_ = j.Remove() // There is always tomorrow.
 		}
 	}
 }

@@ -34,6 +34,9 @@ type Record struct {
 
 	Settings spec.Spec `json:"settings"`
 
+	// CopyOut are the guest's paths that `run --copy-out` has still to copy. A VM whose copy has failed is kept for them.
+	CopyOut []string `json:"copy_out,omitempty"`
+
 	Agent *Agent `json:"agent,omitempty"`
 }
 

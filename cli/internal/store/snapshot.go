@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"quoll/cli/internal/spec"
@@ -93,16 +94,23 @@ func (v VM) Snapshots() (all []Snapshot, _ error) {
 	return all, err
 }
 
+// NextSnapshotName returns the prefix, and a number above that of any snapshot which is named so.
+func (v VM) NextSnapshotName(prefix string) string {
+	entries, _ := os.ReadDir(v.snapshots()) // There may be none yet.
+	last := 0
+	for _, entry := range entries {
+		if digits, hasPrefix := strings.CutPrefix(entry.Name(), prefix); hasPrefix {
+			number, _ := strconv.Atoi(digits)
+			last = max(last, number)
+		}
+	}
+	return prefix + strconv.Itoa(last+1)
+}
+
 // AddSnapshot returns its name, which is the next number if none is given. It must be the caller's turn.
 func (v VM) AddSnapshot(name string, fill Filler) (string, error) {
 	if name == "" {
-		entries, _ := os.ReadDir(v.snapshots()) // There may be none yet.
-		last := 0
-		for _, entry := range entries {
-			number, _ := strconv.Atoi(entry.Name())
-			last = max(last, number)
-		}
-		name = strconv.Itoa(last + 1)
+		name = v.NextSnapshotName("")
 	}
 	place := filepath.Join(v.snapshots(), name)
 	if err := spec.CheckSnapshotName(name); err != nil {
@@ -136,3 +144,6 @@ func (v VM) RemoveSnapshot(name string) error {
 
 // ReplaceDisk does so whole or not at all. The claim is of no further use.
 func (c *Claim) ReplaceDisk(fill Filler) error { return c.home.Replace(c.DiskPath(), fill) }
+
+// HasDisk reports whether the VM's disk is still the one that was claimed.
+func (c *Claim) HasDisk() bool { return stillAt(c.Disk, c.DiskPath()) }

@@ -16,7 +16,7 @@ import (
 )
 
 // The disk of an ephemeral VM has the second name while it starts, for a hypervisor that must open it.
-const diskName, passingDiskName = "disk.img", "passing.img"
+const diskName, passingDiskName = control.DiskName, "passing.img"
 
 // ErrNoVM means that no VM has that name.
 var ErrNoVM = errors.New("there is no VM named")
@@ -261,6 +261,15 @@ func (c *Claim) Prepare() *os.File {
 // UnnameDisk does nothing to a kept VM.
 func (c *Claim) UnnameDisk() {
 	_ = os.Remove(filepath.Join(c.Folder, passingDiskName)) // Or it goes with the folder.
+}
+
+// Keep makes a kept VM, with that record, of an ephemeral one whose disk still has its name.
+func (v VM) Keep(record Record) error {
+	record.Ephemeral = false
+	if err := v.Save(record); err != nil {
+		return err
+	}
+	return Commit(filepath.Join(v.Folder, passingDiskName), v.DiskPath())
 }
 
 // Release gives up this process's share of the claim.

@@ -25,7 +25,12 @@ func Main(args []string) {
 	case len(args) == 2 && args[0] == bundle.PackArgument:
 		err = pack(args[1])
 	case len(args) == 4 && args[0] == bundle.UnpackArgument:
-		err = unpack(args[1], args[2], args[3])
+		err = unpack(os.Stdin, args[1], args[2], args[3])
+	case len(args) == 3 && args[0] == bundle.PreserveArgument:
+		var status int
+		if status, err = preserve(args[1], args[2]); err == nil {
+			os.Exit(status)
+		}
 	case len(args) == 1 && args[0] == bundle.RootArgument:
 		err = packRoot(os.Stdout)
 	default:
@@ -46,9 +51,9 @@ func pack(path string) error {
 	})
 }
 
-func unpack(source, destination, user string) error {
+func unpack(from io.Reader, source, destination, user string) error {
 	owner, err := run.LookUpUser(user)
-	archive := tar.NewReader(bufio.NewReaderSize(os.Stdin, 128<<10))
+	archive := tar.NewReader(bufio.NewReaderSize(from, 128<<10))
 	for target := ""; err == nil; {
 		var header *tar.Header
 		if header, err = archive.Next(); errors.Is(err, io.EOF) {

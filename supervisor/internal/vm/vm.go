@@ -230,7 +230,9 @@ func (v *VM) Abandon() {
 
 // Clean removes what nobody else is left to. Whatever remains, the next command sweeps.
 func (v *VM) Clean() {
-	if _ = os.Remove(filepath.Join(v.plan.Folder, control.SocketName)); v.plan.Ephemeral && v.abandoned.isSet() {
+	_ = os.Remove(filepath.Join(v.plan.Folder, control.SocketName))
+	_, err := os.Lstat(filepath.Join(v.plan.Folder, control.DiskName)) // Its owner may have decided to keep it.
+	if v.plan.Ephemeral && v.abandoned.isSet() && errors.Is(err, os.ErrNotExist) {
 		_ = os.RemoveAll(v.plan.Folder)
 	}
 }
