@@ -57,6 +57,12 @@ var cloudOnlyWith = map[string][]string{
 	"prctl":      {"arg0 == PR_SET_NAME or PR_SET_NO_NEW_PRIVS or PR_SCHED_CORE"},
 }
 
+// fsdOnlyWith does the same for fsd, which holds the guest's locks.
+var fsdOnlyWith = map[string][]string{
+	"fcntl": {"arg1 == F_GETFD or F_GETFL or F_SETFL or F_OFD_GETLK or F_OFD_SETLK"},
+	"flock": {"arg1 & LOCK_NB == LOCK_NB"},
+}
+
 // alsoNever is each process's own column of what it can never do.
 var alsoNever = map[string]string{
 	"vmmd": "socket openat sendto sendmsg ioctl mprotect", "credd": "socket openat sendto sendmsg recvmsg ioctl mprotect",
@@ -76,6 +82,9 @@ func forbiddenGrants(t *testing.T, name string, p *Policy, arch string) (found [
 		never := slices.Contains(strings.Fields(neverGranted+" "+alsoNever[name]+" "+alsoNever[p.Base]), e.Name)
 		if own, listed := cloudOnlyWith[e.Name]; listed && name == "cloud-hypervisor" {
 			conditions, never = own, false
+		}
+		if own, listed := fsdOnlyWith[e.Name]; listed && name == "fsd" {
+			conditions = own
 		}
 		for _, when := range conditions {
 			alternatives, err := p.Alternatives(Rule{When: []string{when}}, arch)

@@ -37,6 +37,11 @@ struct Request {
   handle @3 :UInt64;
   # An open file or folder, for the requests from `read` on.
 
+  revalidate @30 :Bool;
+  # With `open` or `lock`: asks whether what the guest has cached of the file
+  # is stale. If the Reply says so, the guest must drop it. Such an `open`
+  # fails once with ESTALE if the host has moved the file since its look-up.
+
   union {
     lookup @4 :Void;
     # This and the four that follow answer with a node, and count one
@@ -95,7 +100,45 @@ struct Request {
 
     sync @28 :Void;
     close @29 :Void;
+
+    append :group {
+      # One write with O_APPEND.
+      data @31 :Data;
+
+      since @32 :UInt64;
+      # A size that the file has had. If it is shorter now, nothing is written
+      # and the Reply has its size. So the data never lands before this offset.
+
+      repeated @33 :Bool;
+      # An fsd has died with this request. It fails with EIO unless the file
+      # shows that none of the data was written.
+    }
+
+    lock @34 :Lock;
+    # Only in a share whose root says `sharesLocks`. It never waits: a conflict
+    # is EAGAIN. The lock is the handle's, and ends with it or with fsd. The
+    # Reply comes after the Notices of all that the last holder changed.
+
+    testLock @35 :Lock;
+    # Answers with a byte-range lock that stands in the way, if one does.
   }
+}
+
+struct Lock {
+  type @0 :LockType;
+  start @1 :UInt64;
+
+  end @2 :UInt64;
+  # The last byte, and at most 2^63 - 1.
+
+  flock @3 :Bool;
+  # It is flock(2)'s, on the whole file, and not fcntl(2)'s.
+}
+
+enum LockType {
+  unlocked @0;
+  shared @1;
+  exclusive @2;
 }
 
 enum Access {
@@ -141,6 +184,17 @@ struct Reply {
   notices @9 :List(Notice);
   last @10 :Bool;
   # No more entries follow these.
+
+  stale @11 :Bool;
+  # See Request's `revalidate`.
+
+  size @12 :UInt64;
+  # The file's, after an `open` or an `append`. Others may have added to it.
+
+  lock @13 :Lock;
+
+  sharesLocks @14 :Bool;
+  # After `getAttr`: locks in this share are the host's too.
 }
 
 struct Notice {

@@ -24,6 +24,7 @@ func (n *node) describe(stat *tree.Stat, reply files.Reply) error {
 	}
 	// A file with another name can be changed through that, in a folder that is not watched.
 	attr.SetWatched((n.parent == nil || n.parent.watched) && (n.watched || n.kind != tree.Folder && stat.Nlink <= 1))
+	n.cache.told = stampOf(stat)
 	attr.SetInode(n.number)
 	attr.SetMode(stat.Bits())
 	attr.SetLinks(uint32(stat.Nlink))
@@ -118,6 +119,7 @@ func (s *Server) setSize(n *node, size uint64) error {
 		} else if err := s.beforeChangeFrom(h, size); err != nil {
 			return err
 		}
+		s.writing(h.node)
 		return unix.Ftruncate(h.fd, int64(size))
 	})
 }

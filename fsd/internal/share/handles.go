@@ -23,27 +23,27 @@ type handle struct {
 	vet      guard.Vet // nil unless the file's text is checked
 	listing  []cursor  // what a folder has still to list
 	base     handleBase
+
+	writeOnly bool // as the guest asked; see openFlags
+	appending bool // the descriptor has O_APPEND
 }
 
-func openFlags(access files.Access, vet guard.Vet) int {
-	switch {
-	case access == files.Access_read:
+// openFlags has a file that is to be written opened for reading too. A vet, a repeated append and a shared lock need that.
+func openFlags(access files.Access) int {
+	if access == files.Access_read {
 		return unix.O_RDONLY
-	case access == files.Access_write && vet == nil:
-		return unix.O_WRONLY
-	default:
-		return unix.O_RDWR
 	}
+	return unix.O_RDWR
 }
 
 // readyToChange judges a change to n, and then calls use with where to make it.
 func (s *Server) readyToChange(n *node, use func(tree.Entry, guard.Vet) error) error {
 	return n.atPlace(toChange, func(f *folder, e tree.Entry, _ *tree.Stat) (err error) {
 		var vet guard.Vet
-		if n.parent != nil {
-			if vet, err = f.place.Child(e.Name).MayChange(n.kind); err == nil {
-				err = s.copyUp(f, e.Name)
-			}
+		if n.parent == nil {
+			_, err = f.place.MayChange(n.kind)
+		} else if vet, err = f.place.Child(e.Name).MayChange(n.kind); err == nil {
+			err = s.copyUp(f, e.Name)
 		}
 		if err != nil {
 			return err
@@ -57,9 +57,13 @@ func (s *Server) openOnce(n *node, access files.Access) (*handle, error) {
 	if n.kind != tree.File && n.kind != tree.Folder {
 		return nil, unix.EPERM
 	}
-	h := &handle{node: n, writable: access != files.Access_read}
+	h := &handle{node: n, writable: access != files.Access_read, writeOnly: access == files.Access_write}
 	open := func(e tree.Entry, vet guard.Vet) (err error) {
-		if h.fd, err = e.Open(openFlags(access, vet), 0); err != nil {
+		h.fd, err = e.Open(openFlags(access), 0)
+		if errors.Is(err, unix.EACCES) && h.writeOnly && vet == nil {
+			h.fd, err = e.Open(unix.O_WRONLY, 0)
+		}
+		if err != nil {
 			return stale(err)
 		}
 		if h.vet, err = vet, n.is(h.fd); err != nil {
@@ -87,6 +91,28 @@ func (s *Server) open(n *node, access files.Access) (*handle, error) {
 	return s.adopt(h), nil
 }
 
+// answerOpen answers the guest's own request to open n.
+func (s *Server) answerOpen(n *node, request files.Request, reply files.Reply) error {
+	if request.Revalidate() && n.takeMoved() {
+		return unix.ESTALE
+	}
+	h, err := s.open(n, request.Open())
+	if err != nil {
+		return err
+	}
+	s.noteOpen(h)
+	reply.SetHandle(h.id)
+	if request.Revalidate() {
+		reply.SetStale(s.revalidate(h, maxVerifiedAtOpen))
+	}
+	if h.writable {
+		if stat, err := tree.Describe(h.fd); err == nil { // Zero is as safe.
+			reply.SetSize(uint64(stat.Size))
+		}
+	}
+	return nil
+}
+
 func (s *Server) adopt(h *handle) *handle {
 	h.id = s.newID()
 	s.handles[h.id], h.node.handles = h, append(h.node.handles, h)
@@ -99,6 +125,7 @@ func (s *Server) release(h *handle) error {
 	if h.endListing(); slices.ContainsFunc(h.node.handles, func(other *handle) bool { return other.fd == h.fd }) {
 		return nil // It was shared with a pin.
 	}
+	s.forgetLocks(h.fd)
 	return unix.Close(h.fd)
 }
 
@@ -124,6 +151,12 @@ func (h *handle) mayWrite(offset uint64, data []byte, cut bool) error {
 	return h.vet(before[:size], after)
 }
 
+// writing comes just before the guest changes a file's contents, which its kernel may cache as it does so.
+func (s *Server) writing(n *node) {
+	s.causingWrite(n)
+	s.forgetServed(n)
+}
+
 // answerHandle answers the requests that are about an open file or folder.
 func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
 	h := s.handles[request.Handle()]
@@ -140,6 +173,7 @@ func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
 		if err != nil {
 			return err
 		}
+		s.noteServed(h.node, int64(request.Read().Offset()), s.buffer[:size])
 		return reply.SetData(s.buffer[:size])
 	case files.Request_Which_write:
 		data, err := request.Write().Data()
@@ -149,17 +183,27 @@ func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
 			return err
 		} else if err := s.beforeWrite(h, request.Write().Offset(), len(data)); err != nil {
 			return err
+		} else if err := h.setAppending(false); err != nil {
+			return err
 		}
-		s.causing(h.node.parent, h.node.name)
+		s.writing(h.node)
 		size, err := unix.Pwrite(h.fd, data, int64(request.Write().Offset()))
 		reply.SetWritten(uint32(max(size, 0)))
 		return err
+	case files.Request_Which_append:
+		return s.append(h, request.Append(), reply)
+	case files.Request_Which_lock:
+		return s.lock(h, request, reply)
+	case files.Request_Which_testLock:
+		return h.testLock(request, reply)
 	case files.Request_Which_list:
 		return s.list(h, request.List(), reply)
 	case files.Request_Which_sync:
 		return unix.Fsync(h.fd)
 	default:
-		s.causing(h.node.parent, h.node.name)
+		if h.writable {
+			s.causingWrite(h.node)
+		}
 		defer s.collect(h.node)
 		return s.release(h)
 	}

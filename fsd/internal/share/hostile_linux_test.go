@@ -87,6 +87,7 @@ func (g guest) play(script []byte) {
 			exchangeWith(other, otherName), files.Request.SetRemove, files.Request.SetRemoveFolder, truncate, chmod, read(handle), closing(handle),
 			func(r files.Request) { _ = r.SetSymlink([]byte(otherName)) }, func(r files.Request) { r.SetLink(other) }, files.Request.SetReadLink,
 			func(r files.Request) { r.SetHandle(handle); r.SetList(script[3]%2 == 0) }, files.Request.SetGetAttr,
+			appending(handle, evil, uint64(script[3]/2), script[3]%2 == 0), lockRange(handle, files.LockType(script[2]%4), uint64(script[2]/4), uint64(script[3])), reopen,
 		}
 		if int(script[0])%(len(fills)+1) == len(fills) {
 			g.send(node, "", func(r files.Request) { r.SetForget(uint64(script[3])) })
@@ -107,7 +108,7 @@ func (g guest) play(script []byte) {
 
 func FuzzRequests(f *testing.F) {
 	f.Add([]byte{2, 0, 3, 0, 1, 3, 5, 0, 4, 1, 0, 0, 3, 0, 3, 4})
-	f.Add([]byte{0, 0, 2, 0, 0, 3, 0, 0, 0, 2, 1, 0, 3, 2, 1, 0x23, 0, 2, 0, 0, 10, 5, 0, 0, 18, 4, 0, 9})
+	f.Add([]byte{0, 0, 2, 0, 0, 3, 0, 0, 0, 2, 1, 0, 3, 2, 1, 0x23, 0, 2, 0, 0, 10, 5, 0, 0, 21, 4, 0, 9})
 	f.Add([]byte{2, 0, 4, 0, 2, 3, 6, 0, 1, 4, 15, 0, 3, 4, 15, 0x43, 14, 3, 5, 0x50, 4, 1, 0, 0})
 	f.Fuzz(func(t *testing.T, script []byte) {
 		g := newGuest(t)

@@ -105,7 +105,7 @@ func (s *Server) create(f *folder, name string, how files.Request_create, reply 
 	vet, err := s.makeRoom(f, name, tree.File)
 	if err == nil {
 		// Always exclusive, so that nothing is opened before its kind is known.
-		fd, err = f.at(name).Open(openFlags(how.Access(), vet)|unix.O_CREAT|unix.O_EXCL, uint32(how.Mode()))
+		fd, err = f.at(name).Open(openFlags(how.Access())|unix.O_CREAT|unix.O_EXCL, uint32(how.Mode()))
 	}
 	if errors.Is(err, unix.EEXIST) && !how.Exclusive() {
 		return s.openExisting(f, name, how, reply)

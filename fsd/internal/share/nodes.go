@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// maxNodes bounds what a guest can make us remember, at about 400 bytes each. Past it, ENOMEM.
+	// maxNodes bounds what a guest can make us remember, at about 500 bytes each. Past it, ENOMEM.
 	maxNodes = 1 << 20
 
 	// maxDepth bounds the walk to a node. It is as deep as a path of PATH_MAX can go.
@@ -75,6 +75,8 @@ type node struct {
 	kept       *keptLink
 	watch      int
 	watched    bool // every change that the host makes in this folder is reported
+	moved      bool // see takeMoved
+	cache      guestCache
 }
 
 type nodes struct {
@@ -102,7 +104,7 @@ func (s *Server) remember(f *folder, e tree.Entry, stat *tree.Stat) (*node, erro
 	if err := s.place(n, f.node, e.Name); err != nil {
 		return nil, err
 	}
-	n.references, n.kept = n.references+1, nil
+	n.references, n.kept, n.moved = n.references+1, nil, false
 	return n, nil
 }
 
@@ -130,6 +132,7 @@ func (s *Server) collect(n *node) {
 			return
 		}
 		s.unwatch(n)
+		s.forgetServed(n)
 		delete(s.byID, n.id)
 		if s.byIdentity[n.identity] == n {
 			delete(s.byIdentity, n.identity)

@@ -13,6 +13,7 @@ import (
 
 	"quoll/fsd/internal/guard"
 	"quoll/fsd/internal/tree"
+	"quoll/internal/lockset"
 	"quoll/schemas/files"
 	"quoll/schemas/link"
 )
@@ -22,6 +23,7 @@ type Server struct {
 	mu sync.Mutex // held for each request, and while the host's changes are reported
 	nodes
 	watching
+	locking
 	roots   []*node
 	handles map[uint64]*handle
 	epoch   uint32
@@ -30,7 +32,9 @@ type Server struct {
 	quota   quota
 	refused func(path, reason string)
 
-	maxNodes, maxHandles, maxWatches int
+	checksumCount int
+
+	maxNodes, maxHandles, maxWatches, maxLocks, maxChecksums int
 }
 
 // NewServer makes the roots nodes 1 and up. refused hears of each change that a guard forbids.
@@ -38,8 +42,9 @@ func NewServer(roots []Root, refused func(path, reason string)) (*Server, error)
 	s := &Server{
 		nodes:    nodes{map[uint64]*node{}, map[identity]*node{}},
 		watching: watching{byWatch: map[int][]*node{}, layers: map[int]*node{}},
+		locking:  locking{rangesByFD: map[int]lockset.Set{}},
 		handles:  map[uint64]*handle{}, epoch: rand.Uint32() | 1, buffer: make([]byte, files.MaxData), refused: refused,
-		maxNodes: maxNodes, maxHandles: maxHandles, maxWatches: maxWatches,
+		maxNodes: maxNodes, maxHandles: maxHandles, maxWatches: maxWatches, maxLocks: maxLocks, maxChecksums: maxChecksums,
 	}
 	for i, root := range roots {
 		stat, err := tree.Describe(root.FD)
@@ -106,7 +111,9 @@ func (s *Server) serve(wire *link.Wire, request files.Request) error {
 		reply.SetErrno(linuxErrno(err))
 		return nil
 	})
-	if err == nil && len(s.causes) > 0 {
+	if err == nil && request.Which() == files.Request_Which_lock && request.Revalidate() {
+		err = s.reportAll(wire)
+	} else if err == nil && len(s.causes) > 0 {
 		err = s.report(wire)
 	}
 	if err != nil {
@@ -117,7 +124,7 @@ func (s *Server) serve(wire *link.Wire, request files.Request) error {
 
 // rootOf is for a request that got as far as a guard.
 func (s *Server) rootOf(request files.Request) *Root {
-	if request.Which() == files.Request_Which_write {
+	if request.Which() == files.Request_Which_write || request.Which() == files.Request_Which_append {
 		return s.handles[request.Handle()].node.root
 	} else if n := s.byID[request.Node()]; n != nil {
 		return n.root
@@ -134,7 +141,8 @@ func (s *Server) forget(id, count uint64) {
 
 func (s *Server) answer(request files.Request, reply files.Reply) error {
 	switch request.Which() {
-	case files.Request_Which_read, files.Request_Which_write, files.Request_Which_list, files.Request_Which_sync, files.Request_Which_close:
+	case files.Request_Which_read, files.Request_Which_write, files.Request_Which_list, files.Request_Which_sync, files.Request_Which_close,
+		files.Request_Which_append, files.Request_Which_lock, files.Request_Which_testLock:
 		return s.answerHandle(request, reply)
 	default:
 	}
@@ -147,6 +155,7 @@ func (s *Server) answer(request files.Request, reply files.Reply) error {
 	}
 	switch request.Which() {
 	case files.Request_Which_getAttr:
+		reply.SetSharesLocks(n.root.sharesLocks())
 		return n.getAttr(reply)
 	case files.Request_Which_setAttr:
 		return s.setAttr(n, request, reply)
@@ -155,12 +164,7 @@ func (s *Server) answer(request files.Request, reply files.Reply) error {
 	case files.Request_Which_space:
 		return s.space(n.root, reply)
 	case files.Request_Which_open:
-		h, err := s.open(n, request.Open())
-		if err == nil {
-			s.noteOpen(h)
-			reply.SetHandle(h.id)
-		}
-		return err
+		return s.answerOpen(n, request, reply)
 	default:
 		return s.answerName(n, request, reply)
 	}
@@ -180,16 +184,15 @@ func changes(request files.Request) bool {
 
 // linuxErrnos has the errors that the guest may hear of, in its numbering. Any other is EIO.
 var linuxErrnos = map[unix.Errno]uint16{
-	unix.EPERM: 1, unix.ENOENT: 2, unix.EBADF: 9, unix.EAGAIN: 11, unix.ENOMEM: 12, unix.EACCES: 13, unix.EBUSY: 16,
+	unix.EPERM: 1, unix.ENOENT: 2, unix.EIO: 5, unix.EBADF: 9, unix.EAGAIN: 11, unix.ENOMEM: 12, unix.EACCES: 13, unix.EBUSY: 16,
 	unix.EEXIST: 17, unix.EXDEV: 18, unix.ENOTDIR: 20, unix.EISDIR: 21, unix.EINVAL: 22, unix.ENFILE: 23,
 	unix.EMFILE: 24, unix.ETXTBSY: 26, unix.EFBIG: 27, unix.ENOSPC: 28, unix.EROFS: 30, unix.EMLINK: 31,
-	unix.ENAMETOOLONG: 36, unix.ENOTEMPTY: 39, unix.ELOOP: 40, unix.EOPNOTSUPP: 95, unix.ESTALE: 116, unix.EDQUOT: 122,
+	unix.ENAMETOOLONG: 36, unix.ENOLCK: 37, unix.ENOTEMPTY: 39, unix.ELOOP: 40, unix.EOPNOTSUPP: 95, unix.ESTALE: 116, unix.EDQUOT: 122,
 }
 
 func linuxErrno(err error) uint16 {
-	const eio = 5
 	if errno, _ := errors.AsType[unix.Errno](err); linuxErrnos[errno] != 0 || err == nil {
 		return linuxErrnos[errno]
 	}
-	return eio
+	return linuxErrnos[unix.EIO]
 }

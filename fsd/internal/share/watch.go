@@ -16,6 +16,9 @@ const (
 	// maxNotices keeps a Reply within its size.
 	maxNotices = 256
 
+	// One read of the kernel's queue that gives under fewEvents has emptied it. After maxDrains reads, reportAll gives up.
+	fewEvents, maxDrains = 200, 64
+
 	// noticePause lets a run of writes to one file become one Notice.
 	noticePause = 20 * time.Millisecond
 )
@@ -33,6 +36,8 @@ type event struct {
 type cause struct {
 	folder *node
 	name   string
+	// onlyWrites is set if the request cannot have made or removed the name.
+	onlyWrites bool
 }
 
 // watching is the Server's state for telling the guest of the host's changes.
@@ -100,8 +105,21 @@ func (s *Server) unwatch(n *node) {
 // causing keeps the guest from being told of its own change. With a layer, that is not where we watch.
 func (s *Server) causing(folder *node, name string) {
 	if folder != nil && folder.root.Layer == nil {
-		s.causes = append(s.causes, cause{folder, name})
+		s.causes = append(s.causes, cause{folder: folder, name: name})
 	}
+}
+
+// causingWrite is causing for a change to a file's contents.
+func (s *Server) causingWrite(n *node) {
+	if n.parent != nil && n.root.Layer == nil {
+		s.causes = append(s.causes, cause{folder: n.parent, name: n.name, onlyWrites: true})
+	}
+}
+
+func (s *Server) caused(folder *node, e event) bool {
+	return slices.ContainsFunc(s.causes, func(c cause) bool {
+		return c.folder == folder && c.name == e.name && (!c.onlyWrites || e.what == files.What_written)
+	})
 }
 
 // reportWhenIdle returns when the watcher is closed.
@@ -120,14 +138,32 @@ type notice struct {
 	mode         uint32
 }
 
-// report sends what has happened since it was last called, but for the causes, which it then forgets.
+// report sends what has happened since it was last called, or the first of it, but for the causes, which it then forgets.
 func (s *Server) report(wire *link.Wire) error {
 	defer func() { s.causes = s.causes[:0] }()
 	if s.watcher == nil {
 		return nil
 	}
+	return s.reportEvents(wire, s.watcher.events())
+}
+
+// reportAll leaves nothing in the kernel's queue. If the host makes changes faster than that, the guest drops all its caches.
+func (s *Server) reportAll(wire *link.Wire) error {
+	if s.watcher == nil {
+		return nil
+	}
+	for range maxDrains {
+		events := s.watcher.events()
+		if err := s.reportEvents(wire, events); err != nil || len(events) < fewEvents {
+			return err
+		}
+	}
+	return s.reportEvents(wire, []event{{what: files.What_everything}})
+}
+
+func (s *Server) reportEvents(wire *link.Wire, events []event) error {
 	var notices []notice
-	for _, e := range s.watcher.events() {
+	for _, e := range events {
 		if root := s.layers[e.watch]; root != nil {
 			_ = root.inFolder(toRead, s.tidyAll) // What is left only hides the host's later changes.
 			e.what = files.What_everything
@@ -138,7 +174,7 @@ func (s *Server) report(wire *link.Wire) error {
 		for _, n := range slices.Clone(s.byWatch[e.watch]) {
 			if e.ended {
 				s.unwatch(n)
-			} else if !slices.Contains(s.causes, cause{n, e.name}) {
+			} else if !s.caused(n, e) {
 				notices = append(notices, s.noticeOf(n, e)...)
 			}
 		}
@@ -176,6 +212,9 @@ func (s *Server) noticeOf(n *node, e event) (found []notice) {
 		}
 		if told.mode = stat.Bits(); e.what == files.What_removed {
 			told.what = files.What_replaced
+		}
+		if known := s.byIdentity[f.identify(entry, stat)]; known != nil && (known.parent != n || known.name != e.name) {
+			known.moved = known.moved || told.what == files.What_made || told.what == files.What_replaced
 		}
 		if known := s.follow(f, e.name); known != nil {
 			if told.node = known.id; told.what == files.What_made || told.what == files.What_replaced {

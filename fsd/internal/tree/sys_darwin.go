@@ -12,6 +12,9 @@ var renameFlags = map[files.Rename]uint32{
 	files.Rename_replace: 0, files.Rename_keep: unix.RENAME_EXCL, files.Rename_exchange: unix.RENAME_SWAP,
 }
 
+// These are F_OFD_GETLK and F_OFD_SETLK of XNU's sys/fcntl.h, which x/sys lacks. They have never been run.
+const getOpenFileLock, setOpenFileLock = 92, 90
+
 var rename = unix.RenameatxNp
 
 // Device returns the file's file system.

@@ -13,6 +13,8 @@ var renameFlags = map[files.Rename]uint{
 	files.Rename_replace: 0, files.Rename_keep: unix.RENAME_NOREPLACE, files.Rename_exchange: unix.RENAME_EXCHANGE,
 }
 
+const getOpenFileLock, setOpenFileLock = unix.F_OFD_GETLK, unix.F_OFD_SETLK
+
 var rename = unix.Renameat2
 
 // Device returns the file's file system.

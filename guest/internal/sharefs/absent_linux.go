@@ -1,6 +1,6 @@
 package sharefs
 
-// maxAbsent bounds the names that the kernel may cache for long as absent. Further ones are cached briefly.
+// maxAbsent bounds the names that the kernel may cache for long as absent. Further ones are not cached.
 const maxAbsent = 1 << 17
 
 // noteAbsent reports whether the kernel may remember for long that a name is not in the folder. It must then be

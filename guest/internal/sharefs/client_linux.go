@@ -17,6 +17,7 @@ const maxTries = 4
 type client struct {
 	follower *follower
 	watcher
+	held heldLocks
 
 	mu      sync.Mutex
 	up      *sync.Cond

@@ -23,6 +23,8 @@ func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs
 	child, _, errno := n.entry(ctx, name, out, again, lookUp)
 	if errno == syscall.ENOENT && n.noteAbsent(name) {
 		out.SetEntryTimeout(longCache)
+	} else if errno == syscall.ENOENT {
+		out.SetEntryTimeout(1) // As in a replay. Not even a lock could make the kernel look again.
 	}
 	return child, errno
 }
@@ -44,7 +46,7 @@ func (n *node) make(ctx context.Context, name string, out *fuse.EntryOut, fill f
 		return n.entry(ctx, name, out, again, lookUp)
 	}
 	if !n.holdsPrivately(name) {
-		child, reply, errno := n.entry(ctx, name, out, once, fill)
+		child, reply, errno := n.entry(ctx, name, out, once, n.changing(ctx, fill))
 		if errno != syscall.EPERM || !n.keepsRefused(ctx, name) {
 			return child, reply, errno
 		}
@@ -102,7 +104,16 @@ func (n *node) Create(ctx context.Context, name string, flags, mode uint32, out 
 		return child, errno
 	})
 	if errno == 0 && open == nil {
-		open = &file{node: child.Operations().(*node), access: access(flags), handle: reply.Handle()}
+		created := child.Operations().(*node)
+		attr, _ := reply.Attr() // fsd is trusted.
+		created.size.Store(attr.Size())
+		created.revalidating.Lock()
+		created.validatedAs = reply.Node() // Without FOPEN_KEEP_CACHE, the kernel drops its cache.
+		created.revalidating.Unlock()
+		f := created.newFile(ctx, flags)
+		f.handle = reply.Handle()
+		n.share.mappable.add(f)
+		return child, f, created.openFlags(flags), 0
 	}
 	return child, open, 0, errno
 }
@@ -127,7 +138,7 @@ func (n *node) Unlink(ctx context.Context, name string) syscall.Errno {
 	} else if n.holdsPrivately(name) {
 		return n.LoopbackNode.Unlink(ctx, name)
 	}
-	_, errno := n.named(name, once, func(r files.Request, _ uint32) error { r.SetRemove(); return nil })
+	_, errno := n.named(name, once, n.changing(ctx, func(r files.Request, _ uint32) error { r.SetRemove(); return nil }))
 	return errno
 }
 
@@ -139,7 +150,7 @@ func (n *node) Rmdir(ctx context.Context, name string) syscall.Errno {
 	} else if len(n.privateEntries(name)) > 0 {
 		return syscall.ENOTEMPTY
 	}
-	_, errno := n.named(name, once, func(r files.Request, _ uint32) error { r.SetRemoveFolder(); return nil })
+	_, errno := n.named(name, once, n.changing(ctx, func(r files.Request, _ uint32) error { r.SetRemoveFolder(); return nil }))
 	if errno == 0 {
 		n.removeDiskFolder(name)
 	}
@@ -163,12 +174,12 @@ func (n *node) Rename(ctx context.Context, name string, newParent fs.InodeEmbedd
 	case how == files.Rename_replace && len(to.privateEntries(newName)) > 0:
 		return syscall.ENOTEMPTY
 	}
-	_, errno := n.named(name, once, func(r files.Request, epoch uint32) error {
+	_, errno := n.named(name, once, n.changing(ctx, func(r files.Request, epoch uint32) error {
 		r.SetRename()
 		r.Rename().SetFolder(to.current(epoch))
 		r.Rename().SetHow(how)
 		return r.Rename().SetName([]byte(newName))
-	})
+	}))
 	if errno == 0 {
 		n.moveDiskFolder(name, to, newName, how)
 	}

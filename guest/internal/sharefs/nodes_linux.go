@@ -2,6 +2,7 @@ package sharefs
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -13,7 +14,7 @@ import (
 )
 
 // How long the kernel may cache what the host will say has changed, and what it may not. The first
-// bounds the few changes that the host's kernel does not report.
+// bounds the few changes of attributes that the host's kernel does not report. Contents are checked at each open.
 const longCache, briefCache = 5 * time.Minute, time.Second
 
 // A node is a file in a share. This file has the requests that are about its attributes.
@@ -24,6 +25,13 @@ type node struct {
 	private bool
 	phantom bool // see replay
 	binding
+
+	// Of a regular file.
+	size  atomic.Uint64 // one that it has had on the host
+	locks atomic.Pointer[fileLocks]
+	// revalidating is held from asking whether the kernel's cache is stale until it has been dropped.
+	revalidating sync.Mutex
+	validatedAs  uint64 // fsd's number for the node at that time
 
 	// Of a folder.
 	watched  atomic.Bool
@@ -97,6 +105,9 @@ func (n *node) Setattr(ctx context.Context, f fs.FileHandle, in *fuse.SetAttrIn,
 		open.current(n.share.host.epoch()) // A mode that forbids writing does not bind one who has it open.
 	}
 	return n.attributes(out, func(r files.Request, _ uint32) error {
+		if err := n.share.host.checkLocksOf(callerOf(ctx)); err != nil {
+			return err
+		}
 		change, err := r.NewSetAttr()
 		if err != nil {
 			return err
@@ -149,9 +160,6 @@ func (*node) Tmpfile(context.Context, uint32, uint32, *fuse.EntryOut) (*fs.Inode
 	return nil, nil, 0, syscall.ENOSYS
 }
 
-// Flush has nothing to do, since every write goes to fsd at once.
-func (*node) Flush(context.Context, fs.FileHandle) syscall.Errno { return syscall.ENOSYS }
-
 func (*node) CopyFileRange(context.Context, fs.FileHandle, uint64, *fs.Inode, fs.FileHandle, uint64, uint64, uint64) (uint32, syscall.Errno) {
 	return 0, syscall.ENOSYS
 }
@@ -162,7 +170,11 @@ var (
 		fs.NodeGetattrer
 		fs.NodeSetattrer
 		fs.NodeStatxer
-		fs.NodeFlusher
+		fs.NodeWriter
+		fs.NodeReleaser
+		fs.NodeGetlker
+		fs.NodeSetlker
+		fs.NodeSetlkwer
 		fs.NodeCopyFileRanger
 		fs.NodeOnForgetter
 		fs.NodeWrapChilder
@@ -178,7 +190,6 @@ var (
 	} = (*node)(nil)
 	_ interface {
 		fs.FileReader
-		fs.FileWriter
 		fs.FileFsyncer
 		fs.FileReleaser
 		fs.FileReaddirenter

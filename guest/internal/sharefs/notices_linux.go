@@ -1,6 +1,7 @@
 package sharefs
 
 import (
+	"cmp"
 	"runtime"
 	"slices"
 	"sync"
@@ -33,6 +34,10 @@ type follower struct {
 
 	mu      sync.Mutex
 	pending []notice
+	// behind is closed once the caches that the pending notices outdate have been dropped. It is nil if there are none.
+	behind chan struct{}
+	// working is the same for the notices in hand.
+	working chan struct{}
 }
 
 func (f *follower) add(notices ...notice) {
@@ -41,17 +46,35 @@ func (f *follower) add(notices ...notice) {
 	if f.pending = append(f.pending, notices...); len(f.pending) > maxBacklog {
 		f.pending = []notice{{what: files.What_everything}}
 	}
+	if f.behind == nil {
+		f.behind = make(chan struct{})
+	}
 	select {
 	case f.wake <- struct{}{}:
 	default:
 	}
 }
 
+// take also says that the last notices that it returned have been dealt with.
 func (f *follower) take() (notices []notice) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.working != nil {
+		close(f.working)
+	}
+	f.working, f.behind = f.behind, nil
 	notices, f.pending = f.pending, nil
 	return notices
+}
+
+// catchUp returns once the kernel caches nothing that the notices so far have outdated.
+func (f *follower) catchUp() {
+	f.mu.Lock()
+	done := cmp.Or(f.behind, f.working)
+	f.mu.Unlock()
+	if done != nil {
+		<-done
+	}
 }
 
 // run does not return. Caches come first, and replays when there is nothing else to do.

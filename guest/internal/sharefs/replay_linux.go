@@ -67,13 +67,17 @@ func (r *replay) inFolder(calls func(folder int)) {
 	r.thread = uint32(unix.Gettid())
 	s.replay.Store(r)
 	defer s.replay.Store(nil)
-	folder, err := unix.Openat2(s.backDoor, path.Join(append([]string{"."}, r.in.pathOf()...)...), &unix.OpenHow{
-		Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
-	})
+	folder, err := r.in.openByBackDoor(unix.O_PATH | unix.O_DIRECTORY)
 	if err == nil {
 		defer unix.Close(folder)
 		calls(folder)
 	}
+}
+
+func (n *node) openByBackDoor(flags uint64) (int, error) {
+	return unix.Openat2(n.share.backDoor, path.Join(append([]string{"."}, n.pathOf()...)...), &unix.OpenHow{
+		Flags: flags | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
+	})
 }
 
 // removeCached also wakes those who watch the old file itself, so it comes while the kernel still has that.

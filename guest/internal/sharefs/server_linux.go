@@ -94,6 +94,10 @@ type share struct {
 	root  *node
 	owner fuse.Owner
 
+	sharesLocks bool
+	waits       lockWaits
+	mappable    mappableFiles
+
 	private  paths.Globs
 	tracked  paths.Globs
 	disk     *fs.LoopbackRoot
@@ -149,6 +153,7 @@ func (s *share) mount(config agent.Share, number uint64) (err error) {
 		return err
 	}
 	s.root.watched.Store(attr.Watched())
+	s.sharesLocks = reply.SharesLocks()
 	options := &fs.Options{
 		NegativeTimeout: new(briefCache), NullPermissions: true, RootStableAttr: &fs.StableAttr{Ino: attr.Inode()},
 		MountOptions: fuse.MountOptions{
@@ -156,10 +161,12 @@ func (s *share) mount(config agent.Share, number uint64) (err error) {
 			AllowOther: true, Options: []string{"default_permissions"},
 			MaxWrite: files.MaxData, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true,
 			// The mount is nosuid, and the host's kernel drops those bits when fsd writes.
-			ExtraCapabilities: fuse.CAP_NO_OPENDIR_SUPPORT | fuse.CAP_HANDLE_KILLPRIV_V2,
+			ExtraCapabilities: fuse.CAP_NO_OPENDIR_SUPPORT | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+			// Otherwise the kernel keeps locks to itself.
+			EnableLocks: s.sharesLocks,
 		},
 	}
-	server, err := fuse.NewServer(unopened{fs.NewNodeFS(s.root, options)}, config.Path, &options.MountOptions)
+	server, err := fuse.NewServer(detailed{unopened{fs.NewNodeFS(s.root, options)}, s}, config.Path, &options.MountOptions)
 	if err != nil {
 		return err
 	}

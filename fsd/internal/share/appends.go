@@ -1,0 +1,100 @@
+package share
+
+import (
+	"bytes"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"quoll/fsd/internal/tree"
+	"quoll/schemas/files"
+)
+
+// maxAppendSearch bounds how much of a file is searched for an append that an earlier fsd may have made. Past it, EIO.
+const maxAppendSearch = 4 << 20
+
+// append leaves the offset to the host's kernel, so no other writer's bytes are overwritten.
+func (s *Server) append(h *handle, request files.Request_append, reply files.Reply) error {
+	data, err := request.Data()
+	if err != nil {
+		return unix.EINVAL
+	}
+	stat, err := tree.Describe(h.fd)
+	if err != nil {
+		return err
+	}
+	size := uint64(stat.Size)
+	if request.Repeated() {
+		if err := h.checkNotAppended(data, request.Since(), size); err != nil {
+			return err
+		}
+	} else if size < request.Since() {
+		reply.SetSize(size)
+		return nil
+	}
+	if err := h.mayWrite(size, data, false); err != nil {
+		return err
+	}
+	if err := s.beforeWrite(h, size, len(data)); err != nil {
+		return err
+	}
+	if err := h.setAppending(true); err != nil {
+		return err
+	}
+	s.writing(h.node)
+	written, err := unix.Write(h.fd, data)
+	if err != nil {
+		return err
+	}
+	reply.SetWritten(uint32(written))
+	reply.SetSize(size + uint64(written))
+	return nil
+}
+
+// setAppending comes before each write, since with O_APPEND Linux's pwrite ignores its offset.
+func (h *handle) setAppending(appending bool) error {
+	if h.appending == appending {
+		return nil
+	}
+	flags := unix.O_NONBLOCK
+	if appending {
+		flags |= unix.O_APPEND
+	}
+	if _, err := unix.FcntlInt(uintptr(h.fd), unix.F_SETFL, flags); err != nil {
+		return err
+	}
+	h.appending = appending
+	return nil
+}
+
+// checkNotAppended fails with EIO unless it is sure that the file has gained none of data since it had that size.
+// To find the bytes proves nothing, since another writer may have appended the same.
+func (h *handle) checkNotAppended(data []byte, since, size uint64) error {
+	if size < since || size-since > maxAppendSearch {
+		return unix.EIO
+	}
+	gained := make([]byte, size-since)
+	if n, err := unix.Pread(h.fd, gained, int64(since)); err != nil || n < len(gained) {
+		return unix.EIO
+	}
+	if mayHold(gained, since, data, os.Getpagesize()) {
+		return unix.EIO
+	}
+	return nil
+}
+
+// mayHold reports whether text, which is at that offset in its file, has data or what a killed write leaves of it.
+// The kernel stops such a write only at the end of a page.
+func mayHold(text []byte, offset uint64, data []byte, pageSize int) bool {
+	if bytes.Contains(text, data) {
+		return true
+	}
+	for end := pageSize - int(offset%uint64(pageSize)); end <= len(text); end += pageSize {
+		for length := 1; length <= min(end, pageSize, len(data)); length++ {
+			if bytes.Equal(text[end-length:end], data[:length]) {
+				return true
+			}
+		}
+	}
+	return false
+}
