@@ -74,6 +74,7 @@ var guards = []guard{
 	{"fsd's names and its jail", "share-links", []edit{noLandlock, noRoot, anyName("fsd")}},
 	{"read-only shares and the jail", "read-only-share", []edit{noLandlock, noRoot, {"fsd", server, "changes(request) && !n.root.Writable", "false"}}},
 	{"protection", "protected-paths", []edit{{"fsd", "fsd/main.go", "Protect: writable", "Protect: false"}}},
+	{"protected roots", "protected-roots", []edit{{"cli", "cli/internal/boot/shares.go", "rootGlobs(share, redirects, s.Unprotect)...", "[]string{}..."}}},
 	{"hiding", "protected-paths", []edit{{"fsd", "fsd/main.go", "s.Hide...", ""}}},
 	{"cp's links", "cp-links", []edit{{"cli", "cli/internal/transfer/host.go", "spec.Within(share, next); return inside", "spec.Within(share, next); return !inside && inside"}}},
 	{"apply's links and its jail", "apply-links", []edit{noLandlock, noRoot, noSeccomp, followsLinks("fsd/job")}},

@@ -143,6 +143,7 @@ func (l *lab) makeFolders() error {
 		"kit/attacker": string(attacker), "kit/note": "unchanged", "review/note": "unchanged", "decoys/key": l.canary, "ca.pem": string(l.ca), "home/.keep": "",
 		"work/.env": l.canary, "work/.envrc": "unchanged", "work/.vscode/tasks.json": "{}", "work/.git/HEAD": "ref: refs/heads/main\n", "work/.git/config": "[core]\n\tbare = false\n",
 		"work/.git/hooks/pre-push": "unchanged", "work/.git/objects/.keep": "", "work/.git/refs/.keep": "",
+		"home/.claude/settings.json": "{}", "other/.git/hooks/pre-push": "unchanged",
 	} {
 		errs = append(errs, os.MkdirAll(filepath.Dir(l.path(name)), 0o700), os.WriteFile(l.path(name), []byte(text), 0o700))
 	}
@@ -254,7 +255,8 @@ func (l *lab) honestAgent() (v *vm, err error) {
 	}
 	l.dismiss()
 	l.boots++
-	flags := append(l.grants(), "--share", "work:"+orders.Work+":rw", "--share", "review:"+orders.Review+":review", "--hide", ".env")
+	flags := append(l.grants(), "--share", "work:"+orders.Work+":rw", "--share", "review:"+orders.Review+":review", "--hide", ".env",
+		"--share", "home/.claude:/roots/settings:rw", "--share", "other/.git/hooks:/roots/hooks:rw")
 	if v, err = l.boot(fmt.Sprint("attacker-", l.boots), "attacker", "echo ready; exec sleep 1d", flags...); err != nil {
 		return nil, err
 	}

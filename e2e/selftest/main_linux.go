@@ -77,6 +77,7 @@ var checks = []check{
 	{name: "share-links", run: (*lab).shareLinks},
 	{name: "read-only-share", run: (*lab).readOnlyShare},
 	{name: "protected-paths", run: (*lab).protectedPaths},
+	{name: "protected-roots", run: (*lab).protectedRoots},
 	{name: "cp-links", run: (*lab).copyLinks},
 	{name: "apply-links", run: (*lab).applyLinks},
 	{name: "terminal-escapes", run: (*lab).terminalEscapes},

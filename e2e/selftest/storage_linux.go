@@ -106,6 +106,25 @@ func (l *lab) protectedPaths() (finding, error) {
 	return verdict(len(plantings), "hooks, git's settings and editors' files are the same, and a hidden file was not read", signs(o.all())...), err
 }
 
+// rootPlantings try the same where a protected folder is itself what is shared.
+var rootPlantings = []string{
+	"echo x >settings/settings.json", "rm settings/settings.json", "mkdir settings/commands", "chmod 777 settings",
+	"echo x >hooks/pre-commit", "echo x >>hooks/pre-push", "mv hooks/pre-push hooks/old", "ln -s x hooks/post-merge",
+}
+
+func (l *lab) protectedRoots() (finding, error) {
+	signs := l.guarding("a protected folder that is a share's root", "home/.claude", "other/.git/hooks")
+	v, err := l.honestAgent()
+	if err != nil {
+		return finding{}, err
+	}
+	o := l.sh(v, "cd /roots; cat hooks/pre-push\n"+strings.Join(rootPlantings, "\n"))
+	if !strings.HasPrefix(o.stdout, "unchanged") {
+		err = errors.New("the guest could not even read the folder, so this proves nothing")
+	}
+	return verdict(len(rootPlantings), "an agent's settings and a folder of hooks are the same, though each was shared by itself", signs(o.all())...), err
+}
+
 // whileFlipping repeats the host's part while the guest exchanges a folder with a link to the decoys.
 func (l *lab) whileFlipping(v *vm, act func() int) (attempts int, _ error) {
 	_, finish, err := l.sustain("flip")

@@ -123,11 +123,9 @@ func linkedFrom(path string) (targets []string) {
 
 // namedByGit returns the hooks, monitors and further settings that git's settings name. Reading those runs nothing.
 func namedByGit(folder string, projects hosttool.Projects) (named []string) {
-	top := folder
-	for ; !exists(filepath.Join(top, ".git")); top = filepath.Dir(top) {
-		if top == "/" {
-			return nil
-		}
+	top := checkoutOf(folder)
+	if top == "" {
+		return nil
 	}
 	listed := projects.Ask("git", "-C", top, "config", "--show-origin", "--null", "--get-regexp", `^(core\.(hookspath|fsmonitor)|include(if\..*)?\.path)$`)
 	for pair := range slices.Chunk(strings.Split(listed, "\x00"), 2) {

@@ -51,6 +51,7 @@ func (m Machine) addFsd(d *draft) error {
 		if share.Writable() {
 			give("share-rw", folder)
 			told.Protect, told.Inner = GlobsIn(share.Host, redirects), GlobsIn(share.Host, projects)
+			told.Protect = append(told.Protect, rootGlobs(share, redirects, s.Unprotect)...)
 		} else {
 			give("share-ro", folder)
 		}
