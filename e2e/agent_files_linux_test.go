@@ -24,16 +24,16 @@ func TestPresetsOverwriteNoFile(t *testing.T) {
 		u.write(mine, "the user's own\n")
 		u.write("bin/"+c.agent, "#!/bin/sh\nif [ $1 = login ]; then cat >"+seen+"; else echo started; cat "+seen+"; fi\n")
 		require.NoError(t, os.Chmod(u.path("bin/"+c.agent), 0o755))
-		flags := " --live --image base --share ../bin:/usr/local/bin "
+		flags := " --review=false --image base --share ../bin:/usr/local/bin "
 		r := u.finish(u.inProject("project", strings.Fields("agent "+c.agent+flags+c.flags)...))
 		assert.Equal(t, "started\nthe user's own\n", r.stdout, r.stderr)
 		assert.Equal(t, "the user's own\n", u.read(mine))
 	}
 
 	u.write("empty/.keep", "")
-	r := u.finish(u.inProject("project", strings.Fields("agent claude --name ro --live --image base --share ../bin:/usr/local/bin --share ../empty:/root/.claude")...))
+	r := u.finish(u.inProject("project", strings.Fields("agent claude --name ro --review=false --image base --share ../bin:/usr/local/bin --share ../empty:/root/.claude")...))
 	assert.Equal(t, "started\n", r.stdout, r.stderr)
-	r = u.finish(u.inProject("project", strings.Fields("agent claude --name fresh --live --image base --share ../bin:/usr/local/bin")...))
+	r = u.finish(u.inProject("project", strings.Fields("agent claude --name fresh --review=false --image base --share ../bin:/usr/local/bin")...))
 	assert.Contains(t, r.stdout, "skipDangerousModePermissionPrompt", "a file that is missing is still made")
 }
 
@@ -52,7 +52,7 @@ func TestTheClosingSummaryHasAllThatChanged(t *testing.T) {
 	r := u.finish(u.agent(`find .git/refs .git/logs -type f -exec rm {} +; cd /next/.git; cp -r HEAD index packed-refs logs "$OLDPWD/.git"
 		for object in $(find objects -type f); do [ -e "$OLDPWD/.git/$object" ] || cp --parents $object "$OLDPWD/.git"; done; cd - >/dev/null
 		touch -r forged /time; echo SAME >forged; touch -r /time forged; mkdir empty; chmod 700 locked; echo >ignored
-		for i in $(seq 30); do echo >many$i; done`, "--live", "--share", "../next:/next"))
+		for i in $(seq 30); do echo >many$i; done`, "--review=false", "--share", "../next:/next"))
 	require.Zero(t, r.status, r.stderr)
 	for _, line := range []string{
 		"switched to branch fresh, from branch main", "added    branch fresh", "deleted  branch doomed, which was at " + doomed,

@@ -29,3 +29,17 @@ func TestWhatOutlivesAVMIsFlushed(t *testing.T) {
 	u.kill(u.inspect().Processes["hypervisor"], syscall.SIGSTOP)
 	assert.Regexp(t, `(?s)could not be flushed: it does not answer.*the volume data`, u.quoll("rm", "-f", "vm").stderr)
 }
+
+// The guest keeps two files in step, in the first and the last folder that a commit reads.
+func TestAnImageOfARunningVMIsOfOneMoment(t *testing.T) {
+	u := newUser(t)
+	u.boot()
+	u.sh(`mkdir /a /m /z; head -c 8m /dev/urandom >/m/large; echo 0 >/a/count; echo 0 >/z/count
+		(while :; do i=$((i+1)); echo $i >>/a/count; echo $i >>/z/count; done) >/dev/null 2>&1 &`)
+	u.must("image", "commit", "vm", "made")
+	counted := u.number(u.sh("wc -l </z/count"))
+	u.eventually("its programs go on", func() bool { return u.number(u.sh("wc -l </z/count")) > counted })
+	u.must("stop", "-f", "vm")
+	behind := u.number(u.must("run", "--image", "made", "--", "sh", "-c", "echo $(($(wc -l </a/count) - $(wc -l </z/count)))"))
+	assert.Contains(t, []int64{0, 1}, behind)
+}

@@ -22,6 +22,7 @@ import (
 	"quoll/guest/internal/sharefs"
 	"quoll/guest/internal/system"
 	"quoll/schemas/agent"
+	"quoll/schemas/bundle"
 	"quoll/schemas/link"
 	"quoll/schemas/mux"
 )
@@ -107,6 +108,9 @@ func (g *guest) answer(stream *mux.Stream) {
 			return
 		}
 		g.relay.AwaitFilled()
+		if slices.Equal(request.Exec.Args, []string{"/proc/1/exe", bundle.RootArgument}) {
+			defer system.Suspend(g.files)() // An image is of one moment.
+		}
 		run.Exec(agent.ExecWire(stream), *request.Exec, *g.defaults.Load(), g.reaper)
 		return
 	case agent.RequestMsg_Which_freeze:

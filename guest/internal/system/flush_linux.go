@@ -32,8 +32,7 @@ func awaitShares() {
 // Flush readies the guest for a power cut. It suspends every program but spared, writes out what they
 // have written, and leaves the disks clean. resume undoes that, also after an error.
 func Flush(shares []agent.Share, disks []*os.File, spared int) (resume func(), err error) {
-	suspended := programs(spared)
-	signalAll(suspended, unix.SIGSTOP)
+	resumePrograms := Suspend(spared)
 	for _, share := range shares {
 		if !share.ReadOnly {
 			err = errors.Join(err, syncShare(share.Path))
@@ -53,7 +52,7 @@ func Flush(shares []agent.Share, disks []*os.File, spared int) (resume func(), e
 		for _, disk := range frozen {
 			Thaw(disk)
 		}
-		signalAll(suspended, unix.SIGCONT)
+		resumePrograms()
 	}, err
 }
 
@@ -66,10 +65,4 @@ func syncShare(path string) error {
 	}
 	defer top.Close()
 	return unix.Syncfs(int(top.Fd()))
-}
-
-func signalAll(pids []int, signal unix.Signal) {
-	for _, pid := range pids {
-		_ = unix.Kill(pid, signal) // It may have ended.
-	}
 }
