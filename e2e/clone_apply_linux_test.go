@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 )
 
 // requireRefused runs a command that must exit with 1, and leave the repository "app" as it is.
@@ -141,6 +142,14 @@ func TestWhatAnApplyOfACloneDoesAndRefuses(t *testing.T) {
 		assert.Contains(u, u.quoll("apply", "--yes", "vm").stderr, "nothing was applied")
 		u.in("app", "chmod 755 tools")
 		assert.Equal(u, before, u.repositoryState("app"))
+	})
+	u.run("a replaced file keeps its extended attributes", func(u *user) {
+		require.NoError(u, unix.Setxattr(u.path("app/a"), "user.note", []byte("mine"), 0))
+		u.must("apply", "--yes", "vm")
+		size, err := unix.Getxattr(u.path("app/a"), "user.note", nil)
+		require.NoError(u, err)
+		assert.Equal(u, "5\n", u.read("app/a"))
+		assert.Equal(u, len("mine"), size)
 	})
 }
 

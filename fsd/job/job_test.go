@@ -67,9 +67,9 @@ func (b *bench) names(folder string) (names []string) {
 // edit does what fsd would for a guest that replaces a file of the host's, or with "" deletes it.
 func (b *bench) edit(name, text string) {
 	b.write("host/"+name, "old")
-	state, err := read(b.host, strings.Split(name, "/"), &bytes.Buffer{})
+	base, err := read(b.host, strings.Split(name, "/"), &bytes.Buffer{})
 	require.NoError(b, err)
-	require.NoError(b, b.layer.Mark(strings.Split(name, "/"), layer.Version{State: state}))
+	require.NoError(b, b.layer.Mark(strings.Split(name, "/"), base))
 	if text != "" {
 		b.write("layer/top/"+name, text)
 	}
@@ -83,14 +83,18 @@ func (b *bench) changes() []job.Change {
 
 func (b *bench) problems(changes []job.Change) (problems []string) {
 	b.told = nil
-	require.NoError(b, b.each(changes, b.apply))
+	require.NoError(b, os.Mkdir(b.path("stage"), 0o700))
+	stage, err := os.Open(b.path("stage"))
+	require.NoError(b, err)
+	defer stage.Close()
+	require.NoError(b, b.stage(int(stage.Fd()), changes))
 	for _, c := range b.told {
 		problems = append(problems, c.Path+": "+c.Problem)
 	}
 	return problems
 }
 
-func TestNothingThatChangedSinceItWasShownIsApplied(t *testing.T) {
+func TestNothingThatChangedSinceItWasShownIsStaged(t *testing.T) {
 	b := newBench(t)
 	for _, name := range []string{"guests", "hosts", "swapped", "under/link"} {
 		b.edit(name, "shown")
@@ -106,32 +110,25 @@ func TestNothingThatChangedSinceItWasShownIsApplied(t *testing.T) {
 		require.NoError(t, os.RemoveAll(b.path(link)))
 		require.NoError(t, os.Symlink(b.path(target), b.path(link)))
 	}
-	notShown := ": " + errNotShown.Error()
 	assert.Equal(t, []string{
-		"deleted: " + conflict, "guests" + notShown, "hosts: " + conflict, "new: " + conflict, "swapped" + notShown, "under/link: " + conflict,
+		"deleted: " + errHostChanged.Error(), "guests: " + errNotShown.Error(), "hosts: " + errBothChanged.Error(), "new: " + errBothMade.Error(),
+		"swapped: " + errNotShown.Error(), "under/link: " + errHostDeleted.Error(),
 	}, b.problems(shown))
-	assert.Equal(t, []string{"deleted", "guests", "hosts", "new", "swapped", "under"}, b.names("host"))
-	assert.Equal(t, "oldoldthe host's", b.read("host/guests")+b.read("host/swapped")+b.read("host/hosts"))
 }
 
-func TestAnApplyThatWasCutOffCanBeFinished(t *testing.T) {
+func TestSettlingNeverMakesADeletion(t *testing.T) {
 	b := newBench(t)
-	b.edit("done", "new")
-	b.edit("drafted", "new")
-	b.edit("kind", "")
-	b.write("layer/top/kind/inner", "new")
-	shown := b.changes()
-	// Cut off after a rename, in the middle of a copy, and between a removal and a mkdir.
-	b.write("host/done", "new")
-	b.write("host/"+draftName("drafted"), "ne")
-	require.NoError(t, os.Remove(b.path("host/kind")))
-
-	left := b.changes()
-	assert.Len(t, left, len(shown)-1)
-	assert.Empty(t, b.problems(left))
+	b.edit("file", "new")
+	applied := b.changes()
+	b.write("host/file", "new")
+	require.NoError(t, b.each(applied, b.settleApplied))
 	assert.Empty(t, b.changes())
-	assert.Equal(t, []string{"done", "drafted", "kind"}, b.names("host"))
-	assert.Equal(t, "newnewnew", b.read("host/done")+b.read("host/drafted")+b.read("host/kind/inner"))
+
+	// The guest's fsd drops its copy, and an apply that was cut off is finished.
+	require.NoError(t, b.layer.Unmark([]string{"file"}))
+	require.NoError(t, os.Remove(b.path("layer/top/file")))
+	require.NoError(t, b.each(applied, b.settleApplied))
+	assert.Empty(t, b.changes())
 }
 
 func TestWhatTheHostsToolsMayRunIsFlagged(t *testing.T) {

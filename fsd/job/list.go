@@ -1,14 +1,12 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 
-	"github.com/rogpeppe/go-internal/diff"
 	"golang.org/x/sys/unix"
 
 	"quoll/fsd/internal/guard"
@@ -20,51 +18,6 @@ import (
 
 // maxPaths bounds the paths of one review, and maxPathBytes their length together.
 const maxPaths, maxPathBytes = 1 << 20, 256 << 20
-
-const conflict = "it has changed on the host"
-
-// A review is a layer, and the host's folder under it.
-type review struct {
-	host  int
-	layer *layer.Layer
-	tell  func(job.Change) error
-}
-
-// read describes what is at a path under root.
-func read(root int, path []string, contents io.Writer) (state job.State, _ error) {
-	err := tree.Reach(root, path, 0, func(e tree.Entry) (err error) {
-		version, err := layer.Read(e, contents)
-		state = plain(version)
-		return err
-	})
-	if tree.Missing(err) {
-		return job.State{}, nil
-	}
-	return state, err
-}
-
-func plain(v layer.Version) job.State {
-	if isFolder(v.State) {
-		v.Mode = tree.Folder
-	}
-	return v.State
-}
-
-func isFolder(s job.State) bool { return s.Mode&unix.S_IFMT == tree.Folder }
-
-// untouched reports whether the host's file is as it was when the guest changed it, or as an apply
-// left it that was cut off between removing one kind of file and making another.
-func untouched(host job.State, c job.Change) bool {
-	return host == c.Before || host.Mode == 0 && c.After.Mode != 0 && isFolder(c.Before) != isFolder(c.After)
-}
-
-// settle notes that the host and the guest have the same at a path.
-func (r review) settle(path []string, state job.State) error {
-	if state.Mode == 0 || isFolder(state) {
-		return r.layer.Unmark(path)
-	}
-	return r.layer.Mark(path, layer.Version{State: state})
-}
 
 // touched returns every path that the layer has or marks, in order.
 func (r review) touched(under []string) (all []string, _ error) {
@@ -117,7 +70,7 @@ func (r review) list(how job.Listing) error {
 	err = cmp.Or(globErr, err)
 	for i := 0; i < len(all) && err == nil; i++ {
 		path := strings.Split(all[i], "/")
-		if change, differs := r.describe(path, how.Patches); differs {
+		if change, differs := r.describe(path, how.Patches, slices.Contains(how.Under, all[i])); differs {
 			change.RunByHost = r.guarded(&guard.Rules{Protect: true, Also: protected}, path, cmp.Or(change.After.Mode, change.Before.Mode))
 			change.GitDir = r.gitDirOf(path)
 			err = r.tell(change)
@@ -126,49 +79,55 @@ func (r review) list(how job.Listing) error {
 	return err
 }
 
-// describe takes the patch and the hashes from one reading, so they agree even if the guest is writing.
-func (r review) describe(path []string, patch bool) (c job.Change, differs bool) {
-	before, after := text{wanted: patch}, text{wanted: patch}
-	host, hostErr := read(r.host, path, &before)
-	top, topErr := read(r.layer.Top, path, &after)
-	c = job.Change{Path: strings.Join(path, "/"), Before: plain(r.layer.Base(path)), After: top}
-	if isFolder(top) {
-		topErr = tree.Reach(r.layer.Top, path, 0, func(e tree.Entry) error {
+// describe says what the guest has made of the base, unless the host has all of that already.
+func (r review) describe(path []string, patch, named bool) (c job.Change, differs bool) {
+	s, err := r.sidesOf(path, io.Discard)
+	if err == nil && s.guest.Kind() == tree.Folder {
+		err = tree.Reach(r.layer.Top, path, 0, func(e tree.Entry) error {
 			fd, err := openFolder(e, path)
 			tree.Close(fd)
 			return err
 		})
 	}
-	switch err := cmp.Or(hostErr, topErr); {
-	case err != nil:
+	if named && s.host.Mode == 0 && s.guest.Mode != 0 && s.guest.State != s.base.State {
+		s.base = layer.Version{} // This is how a user takes the guest's side of a conflict.
+	}
+	c = job.Change{Path: strings.Join(path, "/"), Before: s.base.State, After: s.guest.State}
+	if err != nil {
 		c.Problem = "it cannot be read: " + err.Error()
 		return c, true
-	case host == top && c.Before != top:
-		_ = r.settle(path, top) // If not, the host's next change to it is a conflict.
-		return c, false
-	case host == top || c.Before == top:
-		return c, false
-	case !untouched(host, c):
-		c.Problem = conflict
 	}
-	if c.Unshown = patch && host.Hash != top.Hash && (before.unfit || after.unfit); patch && !c.Unshown {
-		_, hunks, _ := bytes.Cut(diff.Diff("a", before.Bytes(), "b", after.Bytes()), []byte("+++ b\n"))
-		c.Patch = string(hunks)
+	result, err := r.resolve(path, s)
+	switch {
+	case err != nil:
+		c.Problem = err.Error()
+	case result.State == s.host.State:
+		if s.guest.State != s.base.State {
+			_ = r.settle(path, s.guest) // If not, the host's next change to it may be a conflict.
+		}
+		return c, false
+	case result.Kind() == tree.Folder:
+		c.FolderMode = result.Mode
+	case result.Kind() == tree.File:
+		c.Merged = s.host.State != s.base.State && s.host.Mode != 0 && s.host.Kind() != tree.Folder
+	}
+	if patch {
+		addPatch(&c, s.base, s.guest)
 	}
 	return c, true
 }
 
-// A text keeps what is written to it, for as long as that is fit for a patch.
-type text struct {
-	bytes.Buffer
-	wanted, unfit bool
-}
-
-func (t *text) Write(p []byte) (int, error) {
-	if t.unfit = t.unfit || !t.wanted || t.Len()+len(p) > job.MaxShown || bytes.IndexByte(p, 0) >= 0; t.unfit {
-		return len(p), nil
+func addPatch(c *job.Change, base, guest layer.Version) {
+	fit := func(v layer.Version) bool { return v.Hash == "" || v.IsText }
+	changesKind := base.Hash != "" && guest.Hash != "" && base.Kind() != guest.Kind()
+	if !changesKind {
+		if c.Unshown = base.Hash != guest.Hash && (!fit(base) || !fit(guest)); !c.Unshown {
+			c.Patch = hunks(base.Text, guest.Text)
+		}
+		return
 	}
-	return t.Buffer.Write(p)
+	c.RemovalUnshown, c.Unshown = !fit(base), !fit(guest)
+	c.Removal, c.Patch = hunks(base.Text, nil), hunks(nil, guest.Text)
 }
 
 // guarded reports whether a writable share would keep the guest from a file, or check it.

@@ -2,7 +2,7 @@
 package main
 
 import (
-	"errors"
+	"cmp"
 	"slices"
 
 	"quoll/fsd/internal/layer"
@@ -39,7 +39,6 @@ func run() error {
 		return err
 	}
 	defer r.layer.Close()
-	act, selection := r.apply, request.Apply
 	switch request.Which {
 	case job.RequestMsg_Which_list:
 		return r.list(*request.List)
@@ -49,14 +48,20 @@ func run() error {
 			return err
 		}
 		return clone.RepositoryCodec.Send(wire, repository)
-	case job.RequestMsg_Which_discard:
-		act, selection = r.discard, request.Discard
 	}
-	changes, err := receiveChanges(wire, selection.Count)
+	changes, err := receiveChanges(wire, cmp.Or(request.Stage, request.Settle, request.Discard, request.Binary).Count)
 	if err != nil {
 		return err
 	}
-	return errors.Join(r.each(changes, act), r.layer.Announce())
+	switch request.Which {
+	case job.RequestMsg_Which_stage:
+		return r.stage(folders[2], changes)
+	case job.RequestMsg_Which_settle:
+		return r.each(changes, r.settleApplied)
+	case job.RequestMsg_Which_binary:
+		return r.binaryPatches(changes)
+	}
+	return r.each(changes, r.discard)
 }
 
 func receiveChanges(wire *link.Wire, count uint32) (changes []job.Change, _ error) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"io"
 	"maps"
 	"path"
 	"slices"
@@ -36,9 +37,8 @@ func (r review) refs(where job.GitDir) (clone.Repository, error) {
 		if err != nil {
 			return ""
 		}
-		contents := text{wanted: true}
-		_, _ = read(r.layer.Top, names, &contents) // What cannot be read names nothing.
-		return contents.String()
+		version, _ := read(r.layer.Top, names, io.Discard) // What cannot be read names nothing.
+		return string(version.Text)
 	}
 	var repository clone.Repository
 	head := strings.TrimSpace(contentsOf(where.Head))

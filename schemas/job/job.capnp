@@ -15,11 +15,19 @@ struct Request $Go.name("RequestMsg") {
     # Unpacks the tar stream that follows into its one folder, which is empty.
 
     list @1 :Listing;
-    # This and the next two get the host's folder, and then the layer.
+    # This and all that take a Selection get the host's folder to read, and
+    # then the layer.
 
-    apply @2 :Selection;
-    # Makes exactly these changes in the host's folder, in order, and answers
-    # with those that it could not.
+    stage @2 :Selection;
+    # Gets an empty folder too. It writes there as N the file or link that the
+    # Nth change leads to, and answers with the changes that no longer hold.
+
+    settle @7 :Selection;
+    # Notes in the layer that these changes have been applied.
+
+    binary @8 :Selection;
+    # Answers with git's binary patch for each change, without its header. It
+    # comes in pieces, and a Change with no patch ends each.
 
     discard @3 :Selection;
     # Drops whatever the layer has at these paths.
@@ -84,6 +92,7 @@ struct Change $Go.name("ChangeMsg") {
 
   before @1 :State;
   after @2 :State;
+  # The base, and the guest's version.
 
   problem @3 :Text;
   # Why it cannot be applied, if it cannot.
@@ -100,11 +109,25 @@ struct Change $Go.name("ChangeMsg") {
   gitDir @7 :Text;
   # The git directory of the host's that the path is in, if any: a path from
   # the share's root, or "." for the root itself.
+
+  removal @8 :Text;
+  removalUnshown @9 :Bool;
+  # If a file has become a link or the reverse, these are for the old one's
+  # removal, and patch and unshown for the new one.
+
+  merged @10 :Bool;
+  # The host has changed the file too, and both changes are kept.
+
+  folderMode @11 :UInt32;
+  # If the guest has a folder, the mode that the host's is to have.
+
+  diskFull @12 :Bool;
+  # There was no room to stage it.
 }
 
 struct State $Go.name("StateMsg") {
   mode @0 :UInt32;
-  # The kind, and a regular file's permissions. Zero if there is no file.
+  # The kind, and a file's or a folder's permissions. Zero if there is no file.
 
   hash @1 :Text;
   # SHA-256 of a file's contents or a link's text.

@@ -18,10 +18,12 @@ type Request struct {
 	Which   RequestMsg_Which
 	Unpack  *Limits    `capnp:"unpack"`
 	List    *Listing   `capnp:"list"`
-	Apply   *Selection `capnp:"apply"`
+	Stage   *Selection `capnp:"stage"`
 	Discard *Selection `capnp:"discard"`
 	Judge   *Judgement `capnp:"judge"`
 	Refs    *GitDir    `capnp:"refs"`
+	Settle  *Selection `capnp:"settle"`
+	Binary  *Selection `capnp:"binary"`
 }
 
 // GitDirCodec converts between GitDir and GitDirMsg.
@@ -76,14 +78,19 @@ var ChangeCodec = link.NewCodec[Change](ChangeMsg_TypeID, NewRootChangeMsg)
 
 // Change is the schema's struct of that name, which explains its fields.
 type Change struct {
-	Path      string `capnp:"path"`
-	Before    State  `capnp:"before"`
-	After     State  `capnp:"after"`
-	Problem   string `capnp:"problem"`
-	RunByHost bool   `capnp:"runByHost"`
-	Patch     string `capnp:"patch"`
-	Unshown   bool   `capnp:"unshown"`
-	GitDir    string `capnp:"gitDir"`
+	Path           string `capnp:"path"`
+	Before         State  `capnp:"before"`
+	After          State  `capnp:"after"`
+	Problem        string `capnp:"problem"`
+	RunByHost      bool   `capnp:"runByHost"`
+	Patch          string `capnp:"patch"`
+	Unshown        bool   `capnp:"unshown"`
+	GitDir         string `capnp:"gitDir"`
+	Removal        string `capnp:"removal"`
+	RemovalUnshown bool   `capnp:"removalUnshown"`
+	Merged         bool   `capnp:"merged"`
+	FolderMode     uint32 `capnp:"folderMode"`
+	DiskFull       bool   `capnp:"diskFull"`
 }
 
 // StateCodec converts between State and StateMsg.

@@ -13,6 +13,8 @@ import (
 
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
+	"quoll/cli/internal/staging"
+	"quoll/cli/internal/store"
 	"quoll/internal/git"
 )
 
@@ -59,12 +61,17 @@ func (c *Clone) Admit(v *View) error {
 		}
 	}
 	if len(unseen) > 0 {
-		return &Refusal{
-			"nothing was applied, since your own tools may run these, and they have not been shown whole: " + Some(unseen),
-			fmt.Sprintf("look with `quoll diff %s`; to take one that cannot be shown, name it with `quoll apply %[1]s PATH`", c.Name),
-		}
+		return RefuseUnseen(c.Name, unseen)
 	}
 	return nil
+}
+
+// RefuseUnseen is for files that the host's tools may run, and that were neither shown whole nor named.
+func RefuseUnseen(vm string, names []string) *Refusal {
+	return &Refusal{
+		"nothing was applied, since your own tools may run these, and they have not been shown whole: " + Some(names),
+		fmt.Sprintf("look with `quoll diff %s`; to take one that cannot be shown, name it with `quoll apply %[1]s PATH`", vm),
+	}
 }
 
 // maxListed bounds the conflicts that a refusal names.
@@ -91,20 +98,21 @@ func (c *Clone) mergeHint(v *View) string {
 	return hint
 }
 
-// Apply makes the changes that a view shows, whole or not at all. The view must be of this operation, and admitted.
-func (c *Clone) Apply(v *View) (Outcome, error) {
-	outcome := Outcome{Commits: len(v.Commits), Files: len(v.Files), Branch: branchText(v.plan.hostBranch)}
+// Stage prepares the changes that a view shows, for staging.Commit within this operation. The view must be of this operation too,
+// and admitted. There is no part if there is nothing to change. Once the parts are committed, NoteApplied must follow.
+func (c *Clone) Stage(decision store.Decision, v *View) (parts []staging.Part, outcome Outcome, _ error) {
+	outcome = Outcome{Commits: len(v.Commits), Files: len(v.Files), Branch: branchText(v.plan.hostBranch)}
 	next := c.latest
 	next.Base = slices.Clone(next.Base)
 	for _, s := range v.plan.steps {
 		if err := c.exportLFS(s.repository, s.agent); err != nil {
-			return outcome, err
+			return nil, outcome, err
 		}
 		if err := c.landCommits(s, &outcome); err != nil {
-			return outcome, err
+			return nil, outcome, err
 		}
 		if err := c.keepUncommitted(s, &outcome); err != nil {
-			return outcome, err
+			return nil, outcome, err
 		}
 		if len(s.writes) > 0 {
 			outcome.NotRun = spec.Union(outcome.NotRun, s.repository.programs...)
@@ -117,15 +125,22 @@ func (c *Clone) Apply(v *View) (Outcome, error) {
 			next.Twin = ""
 		}
 	}
-	if len(v.plan.steps) > 0 {
-		entry, err := c.write(next, "apply")
-		if err != nil {
-			return outcome, err
-		}
-		if err := c.transact(v.plan.steps, entry); err != nil {
-			return outcome, err
-		}
+	if len(v.plan.steps) == 0 {
+		return nil, outcome, nil
 	}
+	entry, err := c.write(next, "apply")
+	if err != nil {
+		return nil, outcome, err
+	}
+	t, err := c.prepare(decision, v.plan.steps, entry)
+	if err != nil {
+		return nil, outcome, err
+	}
+	return []staging.Part{t}, outcome, nil
+}
+
+// NoteApplied records that what a view shows has been applied.
+func (c *Clone) NoteApplied(v *View) error {
 	for _, s := range v.plan.steps {
 		added := git.Entries{}
 		for _, change := range s.changes {
@@ -140,7 +155,7 @@ func (c *Clone) Apply(v *View) (Outcome, error) {
 	if v.only == nil {
 		c.record.Look, c.record.Seen = "", nil
 	}
-	return outcome, c.save()
+	return c.save()
 }
 
 // keepUncommitted commits, under a ref of Quoll's, what the user has not committed of the files that a step replaces.
@@ -194,7 +209,7 @@ func (c *Clone) landCommits(s *step, outcome *Outcome) error {
 	signed := map[string]string{}
 	for _, commit := range commits {
 		if signed[commit.ID], err = sign(s.repository, commit, translate(signed, commit.Parents...)); err != nil {
-			return fmt.Errorf("nothing was applied, since a commit could not be signed: %w", err)
+			return fmt.Errorf("a commit could not be signed: %w", err)
 		}
 	}
 	s.head, s.tip, outcome.Signed = translate(signed, s.head)[0], translate(signed, s.tip)[0], true
@@ -280,7 +295,7 @@ func (c *Clone) stageIndex(s *step, at string) (replaces string, _ error) {
 	if staged, _, err := checkout.IndexTree(probe, s.host.Head); err != nil {
 		return "", err
 	} else if staged != c.surveyed.staged[r.path] {
-		return "", errChanged{filepath.Join(r.GitDir, "index")}
+		return "", staging.ChangedError{Path: filepath.Join(r.GitDir, "index")}
 	}
 	changes, err := c.work.Changes(s.host.Index, s.index)
 	if err != nil {

@@ -166,7 +166,7 @@ func (c *Clone) HasGuest() bool {
 // ResumeAll finishes every apply that was cut off, unless another command is at work on its clone.
 func (h Host) ResumeAll(ctx context.Context) (errs []error) {
 	for _, place := range h.Home.Clones("") {
-		if _, err := os.Stat(place.Path(journalName)); err != nil || place.Locked() {
+		if !IsApplying(place) || place.Locked() {
 			continue
 		}
 		if err := h.With(ctx, place, func(*Clone) error { return nil }); err != nil {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"quoll/cli/internal/staging"
 	"quoll/internal/git"
 	"quoll/policies/paths"
 )
@@ -35,7 +36,7 @@ type step struct {
 	changes []git.Change
 	// writes are those of them that are files, and are not on the disk already. found has what each replaces there.
 	writes []git.Change
-	found  map[string]*fileID
+	found  map[string]*staging.ID
 }
 
 // A plan is what an apply would do. With any conflict, it does nothing.
@@ -140,11 +141,11 @@ func (c *Clone) checkDisk(s *step) (conflicts []Conflict, _ error) {
 		removed[change.Path] = change.Old.IsFile() && !change.New.IsFile()
 	}
 	// A file's identity is taken before it is read, so an edit made meanwhile is noticed when it is moved.
-	s.found = map[string]*fileID{}
+	s.found = map[string]*staging.ID{}
 	var present []string
 	for _, change := range s.changes {
 		if r.HasFile(change.Path) {
-			s.found[change.Path], present = identify(filepath.Join(r.Top, change.Path)), append(present, change.Path)
+			s.found[change.Path], present = staging.Identify(filepath.Join(r.Top, change.Path)), append(present, change.Path)
 		}
 	}
 	objects, err := c.hostObjects()

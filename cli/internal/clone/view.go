@@ -400,6 +400,15 @@ func kindOf(entry git.Entry) job.State {
 	return job.State{Mode: syscall.S_IFREG}
 }
 
+// NoteLooking records that a diff has begun. If it gets no further, it has shown nothing.
+func (c *Clone) NoteLooking() error {
+	if c.record.Look != "" {
+		return nil
+	}
+	c.record.Look = "nothing"
+	return c.save()
+}
+
 // NoteLook records which work the user is about to be shown, however much of it they then read.
 func (c *Clone) NoteLook(v *View) error {
 	c.record.Look = v.Look

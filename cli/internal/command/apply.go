@@ -9,11 +9,13 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"quoll/cli/internal/boot"
 	"quoll/cli/internal/clone"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/review"
 	"quoll/cli/internal/spec"
+	"quoll/cli/internal/staging"
 	"quoll/schemas/control"
 )
 
@@ -21,7 +23,7 @@ func applyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "apply [NAME [PATH...]]", Short: "Bring a VM's commits and changes into your own folder",
 		Long: "Bring a VM's commits and changes into your own folder.\n" +
-			"A clone's commits go on your branch, and the rest in your working tree, whole or not at all. With paths, only those files are changed.",
+			"Commits go on your branch, and the rest is merged with your files, whole or not at all. With paths, only those files are changed.",
 		Example: "  quoll apply\n  quoll apply dev src README.md",
 	}
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not show the changes and ask; if diff has shown them, they must still be the same")
@@ -48,7 +50,7 @@ func (w *heldWork) agreeNow(ctx context.Context) error {
 	if err := w.showPatches(ctx); err != nil || w.isEmpty() {
 		return err
 	}
-	if err := w.eachView(ctx, (*clone.Clone).Admit); err != nil || prompt.Yes(ctx, "Apply?") {
+	if err := w.admit(ctx); err != nil || prompt.Yes(ctx, "Apply?") {
 		return err
 	}
 	report.Say("nothing was applied")
@@ -59,18 +61,10 @@ func (w *heldWork) agreedBefore(ctx context.Context) error {
 	if err := w.look(ctx, clone.NoPatches); err != nil {
 		return err
 	}
-	if w.review != nil {
-		unseen, err := w.review.Unseen(w.changes)
-		if err != nil {
-			return err
-		} else if len(unseen) > 0 {
-			return fmt.Errorf("nothing was applied, since these are not as `quoll diff` showed them:\n%s\nhint: look again with `quoll diff %s`", review.Summary(unseen), w.name)
-		}
-	}
-	if err := w.eachView(ctx, (*clone.Clone).CheckLook); err != nil {
+	if err := w.checkLook(ctx); err != nil {
 		return err
 	}
-	if err := w.eachView(ctx, (*clone.Clone).Admit); err != nil {
+	if err := w.admit(ctx); err != nil {
 		return err
 	}
 	w.sayCommits()
@@ -80,53 +74,117 @@ func (w *heldWork) agreedBefore(ctx context.Context) error {
 	return nil
 }
 
-// apply makes the changes that look has found.
-func (w *heldWork) apply(ctx context.Context) error {
-	for _, held := range w.clones {
-		if err := w.home.withClone(ctx, held.place, func(c *clone.Clone) error { return w.applyClone(c, held) }); err != nil {
-			return err
-		}
-	}
+// checkLook refuses work that is not what `quoll diff` last showed, if it has run.
+func (w *heldWork) checkLook(ctx context.Context) error {
 	if w.review == nil {
-		if len(w.clones) == 0 {
-			report.Say("applied " + review.Count(0))
-		}
-		_, err := w.sweep(ctx)
+		return w.eachView(ctx, (*clone.Clone).CheckLook)
+	}
+	if err := w.review.CheckLook(w.changes); err != nil {
 		return err
 	}
-	if err := w.forgetDelivered(ctx); err != nil {
+	looked, err := w.review.HasLooked()
+	if err != nil {
 		return err
 	}
-	var failed []review.Change
-	if len(w.changes) > 0 {
-		var err error
-		failed, err = w.review.Apply(ctx, w.changes)
-		w.noteReviewApplied(len(w.changes)-len(failed), err)
-		if err != nil {
-			return err
+	return w.eachView(ctx, func(c *clone.Clone, v *clone.View) error {
+		// The guest may have made its first commit since.
+		if looked && c.Status().InReview && len(v.Commits) > 0 {
+			if err := c.NoteLooking(); err != nil {
+				return err
+			}
 		}
-	}
-	return w.conclude(ctx, "applied", failed)
+		return c.CheckLook(v)
+	})
 }
 
-// applyClone merges again, since the user may have changed files while they were being asked.
-func (w *heldWork) applyClone(c *clone.Clone, held *heldClone) error {
-	view, err := c.View(held.view.Number, held.only, clone.NoPatches, held.prefix)
+// admit refuses conflicts, and files that the host's tools may run unless they were shown whole or named.
+func (w *heldWork) admit(ctx context.Context) error {
+	if w.review != nil {
+		if err := w.review.Admit(w.changes); err != nil {
+			return err
+		}
+	}
+	return w.eachView(ctx, (*clone.Clone).Admit)
+}
+
+// withAllClones holds the lock of every clone at once.
+func (w *heldWork) withAllClones(ctx context.Context, opened []*clone.Clone, operation func([]*clone.Clone) error) error {
+	if len(opened) == len(w.clones) {
+		return operation(opened)
+	}
+	return w.home.withClone(ctx, w.clones[len(opened)].place, func(c *clone.Clone) error {
+		return w.withAllClones(ctx, append(opened, c), operation)
+	})
+}
+
+// apply makes the changes that look has found, in all the clones and shares or in none.
+func (w *heldWork) apply(ctx context.Context) error {
+	err := w.withAllClones(ctx, nil, func(clones []*clone.Clone) error {
+		outcomes, err := w.commit(ctx, clones)
+		w.noteApplied(clones, outcomes, err)
+		if err != nil {
+			return staging.Explain(err)
+		}
+		for i, c := range clones {
+			if err := c.NoteApplied(w.clones[i].view); err != nil {
+				return err
+			}
+			w.clones[i].sayApplied(outcomes[i])
+			if err := c.Publish(); err != nil {
+				report.Say("warning: " + err.Error())
+			}
+		}
+		return nil
+	})
 	if err != nil {
 		return err
 	}
-	if err := c.Admit(view); err != nil {
-		return err
+	if w.review != nil || len(w.clones) == 0 {
+		report.Say("applied " + review.Count(len(w.changes)))
 	}
-	outcome, err := c.Apply(view)
-	event := control.Event{Kind: control.EventApply, Target: held.share.Host, Reason: outcome.String() + " applied"}
-	if err != nil {
-		event.Reason = "it failed: " + err.Error()
+	if w.review != nil {
+		if err := w.forgetDelivered(ctx); err != nil {
+			return err
+		}
 	}
-	w.home.note(w.name, c.Status().VMID, event)
-	if err != nil {
-		return err
+	_, err = w.sweep(ctx)
+	return err
+}
+
+// commit merges each clone again, since the user may have changed files while they were being asked.
+func (w *heldWork) commit(ctx context.Context, clones []*clone.Clone) (outcomes []clone.Outcome, err error) {
+	for i, held := range w.clones {
+		if held.view, err = clones[i].View(held.view.Number, held.only, clone.NoPatches, held.prefix); err != nil {
+			return nil, err
+		}
+		if err := clones[i].Admit(held.view); err != nil {
+			return nil, err
+		}
 	}
+	decision := w.home.NewDecision(w.name)
+	var parts []staging.Part
+	for i, held := range w.clones {
+		staged, outcome, err := clones[i].Stage(decision, held.view)
+		if err != nil {
+			return nil, staging.Abandon(err, parts)
+		}
+		parts, outcomes = append(parts, staged...), append(outcomes, outcome)
+	}
+	if len(w.changes) > 0 {
+		part, err := w.review.Stage(ctx, decision, w.changes)
+		if err != nil {
+			return nil, staging.Abandon(err, parts)
+		}
+		// The review's files come last, so that git moves the branches while its config is still the user's own.
+		parts = append(parts, part)
+	}
+	if len(parts) == 0 {
+		return outcomes, nil
+	}
+	return outcomes, staging.Commit(decision, parts)
+}
+
+func (held *heldClone) sayApplied(outcome clone.Outcome) {
 	if held.inReview == nil || outcome.Commits+outcome.Files > 0 {
 		report.Say("applied " + report.Escape(outcome.String()))
 	}
@@ -136,10 +194,6 @@ func (w *heldWork) applyClone(c *clone.Clone, held *heldClone) error {
 	if len(outcome.NotRun) > 0 {
 		report.Say(report.Escape("warning: these files did not go through the filters that run "+clone.Some(outcome.NotRun)) + ", since those are in the project")
 	}
-	if err := c.Publish(); err != nil {
-		report.Say("warning: " + err.Error())
-	}
-	return nil
 }
 
 // forgetDelivered drops from the review what has come home as commits, so that the guest sees the user's repository again.
@@ -154,30 +208,44 @@ func (w *heldWork) forgetDelivered(ctx context.Context) error {
 	return w.review.Forget(ctx, delivered)
 }
 
-func (w *heldWork) noteReviewApplied(count int, err error) {
-	event := control.Event{Kind: control.EventApply, Reason: review.Count(count) + " applied"}
-	if err != nil {
-		event.Reason = "it failed, perhaps halfway: " + err.Error()
+// noteApplied writes a line in the journal for each clone, and one for the review.
+func (w *heldWork) noteApplied(clones []*clone.Clone, outcomes []clone.Outcome, err error) {
+	note := func(vmID, target, applied string) {
+		event := control.Event{Kind: control.EventApply, Target: target, Reason: applied + " applied"}
+		if err != nil {
+			event.Reason = "it failed: " + err.Error()
+		}
+		w.home.note(w.name, vmID, event)
+	}
+	for i, c := range clones {
+		var outcome clone.Outcome
+		if err == nil {
+			outcome = outcomes[i]
+		}
+		note(c.Status().VMID, w.clones[i].share.Host, outcome.String())
 	}
 	var folders []string
 	for _, change := range w.changes {
 		folders = spec.Union(folders, w.review.Shares[change.Share].Host)
 	}
-	event.Target = strings.Join(folders, ", ")
-	w.home.note(w.name, w.review.VMID, event)
+	if len(folders) > 0 {
+		note(w.review.VMID, strings.Join(folders, ", "), review.Count(len(w.changes)))
+	}
 }
 
-// conclude says what has become of the review's changes, and then removes a review that has none left.
-func (w *heldWork) conclude(ctx context.Context, done string, failed []review.Change) error {
-	for _, c := range failed {
-		report.Say(report.Escape(fmt.Sprintf("conflict: %s was not %s: %s", c.Name, done, c.Problem)))
+// resumeApplies ends each apply that was cut off, and forgets the decisions that no journal needs any more.
+func (h home) resumeApplies(worker boot.Worker) {
+	decisions := h.Decisions()
+	errs := clone.Host{Home: h.Home, Worker: worker}.ResumeAll(context.Background())
+	for _, err := range append(errs, review.ResumeAll(h.Home, worker)...) {
+		report.Say("warning: " + err.Error())
 	}
-	report.Say(done + " " + review.Count(len(w.changes)-len(failed)))
-	if len(failed) > 0 {
-		return statusLeft
+	for _, decision := range decisions {
+		stored, _ := h.Review(decision.Name) // One that has gone has no journal.
+		if !stored.IsApplying() && !slices.ContainsFunc(h.Clones(decision.Name), clone.IsApplying) {
+			_ = decision.Forget() // If not, the next command does.
+		}
 	}
-	_, err := w.sweep(ctx)
-	return err
 }
 
 func (w *heldWork) discardReview(ctx context.Context) (err error) {
@@ -208,5 +276,13 @@ func (w *heldWork) discardReview(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return w.conclude(ctx, "discarded", failed)
+	for _, c := range failed {
+		report.Say(report.Escape(fmt.Sprintf("conflict: %s was not discarded: %s", c.Name, c.Problem)))
+	}
+	report.Say("discarded " + review.Count(len(dropped)-len(failed)))
+	if len(failed) > 0 {
+		return statusLeft
+	}
+	_, err = w.sweep(ctx)
+	return err
 }

@@ -270,14 +270,15 @@ func (h home) rescueClones(ctx context.Context, vm store.VM, s spec.Spec, cause 
 // sweepClones finishes any apply that was cut off, and removes the checkpoints of VMs that have gone and left no work waiting.
 func (h home) sweepClones() {
 	all := h.Clones("")
-	worker, err := h.worker()
-	if len(all) == 0 || err != nil {
+	if len(all)+len(h.Reviews())+len(h.Decisions()) == 0 {
 		return
 	}
-	host, ctx := clone.Host{Home: h.Home, Worker: worker}, context.Background()
-	for _, err := range host.ResumeAll(ctx) {
-		report.Say("warning: " + err.Error())
+	worker, err := h.worker()
+	if err != nil {
+		return
 	}
+	h.resumeApplies(worker)
+	host, ctx := clone.Host{Home: h.Home, Worker: worker}, context.Background()
 	for _, place := range all {
 		if _, err := h.VM(place.Name); !errors.Is(err, store.ErrNoVM) || place.Locked() {
 			continue

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"os/signal"
@@ -30,6 +31,9 @@ func heldDiffCommand() *cobra.Command {
 	stat := cmd.Flags().Bool("stat", false, "show how much of each file has changed, and no patch")
 	cmd.MarkFlagsMutuallyExclusive("json", "stat")
 	cmd.RunE = withHeld(func(ctx context.Context, w *heldWork) error {
+		if err := w.noteLooking(ctx); err != nil {
+			return err
+		}
 		if err := w.home.collectClones(ctx, w.name); err != nil && ctx.Err() == nil {
 			report.Say(fmt.Sprintf("warning: this is the last checkpoint, since the clone cannot be read now: %v", err))
 		}
@@ -50,6 +54,16 @@ func heldDiffCommand() *cobra.Command {
 	return cmd
 }
 
+// noteLooking comes first, so that however a diff ends, `apply --yes` passes nothing that it has not shown.
+func (w *heldWork) noteLooking(ctx context.Context) error {
+	if w.review != nil {
+		if err := w.review.NoteLooking(); err != nil {
+			return err
+		}
+	}
+	return w.eachView(ctx, func(c *clone.Clone, _ *clone.View) error { return c.NoteLooking() })
+}
+
 // show notes what the user is about to see, and once write has written all of each patch, notes that too.
 func (w *heldWork) show(ctx context.Context, patches clone.Patches, write func() (whole bool, _ error)) error {
 	// With SIGPIPE caught, a reader that has gone is an error instead of our death.
@@ -65,12 +79,17 @@ func (w *heldWork) show(ctx context.Context, patches clone.Patches, write func()
 		return err
 	}
 	if w.review != nil {
-		if err := w.review.Remember(w.changes); err != nil {
+		if err := w.review.NoteLook(w.changes); err != nil {
 			return err
 		}
 	}
 	if whole, err := write(); err != nil || !whole {
 		return err
+	}
+	if w.review != nil {
+		if err := w.review.NoteSeen(w.changes); err != nil {
+			return err
+		}
 	}
 	return w.eachView(ctx, (*clone.Clone).NoteSeen)
 }
@@ -81,22 +100,7 @@ func (w *heldWork) showPatches(ctx context.Context) error {
 		patches = clone.TextPatches
 	}
 	return w.show(ctx, patches, func() (bool, error) {
-		var text strings.Builder
-		for _, first := range []bool{true, false} {
-			for _, c := range w.clones {
-				for _, file := range c.view.Files {
-					if file.RunByHost == first {
-						text.WriteString(file.Patch)
-					}
-				}
-			}
-			for _, change := range w.changes {
-				if change.RunByHost == first {
-					text.WriteString(review.Patch(change))
-				}
-			}
-		}
-		whole, err := patch.Show(text.String(), w.projects())
+		whole, err := patch.Show(w.projects(), func(out io.Writer) error { return w.writePatches(ctx, out, patches) })
 		if err != nil {
 			return false, err
 		}
@@ -105,6 +109,35 @@ func (w *heldWork) showPatches(ctx context.Context) error {
 		fmt.Fprintln(os.Stderr, review.Summary(w.allChanges()))
 		return whole, nil
 	})
+}
+
+// writePatches puts the files that the host's tools may run first.
+func (w *heldWork) writePatches(ctx context.Context, out io.Writer, patches clone.Patches) error {
+	for _, first := range []bool{true, false} {
+		var text strings.Builder
+		for _, c := range w.clones {
+			for _, file := range c.view.Files {
+				if file.RunByHost == first {
+					text.WriteString(file.Patch)
+				}
+			}
+		}
+		changes := slices.DeleteFunc(slices.Clone(w.changes), func(c review.Change) bool { return c.RunByHost != first })
+		if patches != clone.ExactPatches {
+			for _, change := range changes {
+				text.WriteString(review.Patch(change))
+			}
+		}
+		if _, err := io.WriteString(out, text.String()); err != nil {
+			return err
+		}
+		if patches == clone.ExactPatches && len(changes) > 0 {
+			if err := w.review.WriteExact(ctx, out, changes); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // allChanges describes the clones' files as a review does its own. Those that the host's tools may run come first.
@@ -176,7 +209,7 @@ func (w *heldWork) statRows() (rows []patch.Row) {
 	}
 	for _, change := range w.changes {
 		if change.Kind() != "folder" {
-			count := patch.CountHunks(change.Patch)
+			count := patch.CountHunks(change.Removal + change.Patch)
 			count.Binary = change.Unshown
 			rows = append(rows, patch.Row{Name: change.Name, Count: count, Note: noteOn(change.RunByHost, change.Problem)})
 		}
@@ -212,7 +245,7 @@ func (w *heldWork) listed() []listedChange {
 	}
 	for _, c := range w.changes {
 		list = append(list, listedChange{
-			Share: w.review.Shares[c.Share].Host, Path: c.Path, Change: c.Verb(), Kind: c.Kind(), RunByHost: c.RunByHost, Conflict: c.Problem, Patch: review.Patch(c),
+			Share: w.review.Shares[c.Share].Host, Path: c.Path, Change: c.Verb(), Kind: c.Kind(), RunByHost: c.RunByHost, Conflict: c.Problem, Patch: patch.Visible(review.Patch(c)),
 		})
 	}
 	return list

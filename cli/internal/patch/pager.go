@@ -19,11 +19,15 @@ func OnTerminal() bool { return term.IsTerminal(1) }
 
 // Show writes patches to stdout. On a terminal they are escaped and coloured, and go through the user's pager.
 // It reports whether all of the text was taken. No pager is run from one of the projects.
-func Show(text string, projects hosttool.Projects) (whole bool, _ error) {
+func Show(projects hosttool.Projects, write func(io.Writer) error) (whole bool, _ error) {
 	if !OnTerminal() {
-		return taken(io.WriteString(os.Stdout, text))
+		return taken(0, write(os.Stdout))
 	}
-	text = Visible(text)
+	var patches strings.Builder
+	if err := write(&patches); err != nil {
+		return false, err
+	}
+	text := Visible(patches.String())
 	if os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" {
 		text = Colour(text)
 	}

@@ -6,10 +6,7 @@ import (
 	"strings"
 	"syscall"
 
-	"quoll/cli/internal/patch"
 	"quoll/cli/internal/report"
-	"quoll/internal/git"
-	"quoll/schemas/job"
 )
 
 // Verb says what becomes of the path: added, deleted, modified or renamed.
@@ -42,6 +39,11 @@ func Summary(changes []Change) string {
 		}
 		if c.Kind() == "file" && c.After.Mode&0o111 != 0 && c.Before.Mode&0o111 == 0 {
 			line += " (now executable)"
+		} else if c.Before.Mode&syscall.S_IFMT == c.After.Mode&syscall.S_IFMT && c.Before.Mode != c.After.Mode {
+			line += fmt.Sprintf(" (now mode %o)", c.After.Mode&^syscall.S_IFMT)
+		}
+		if c.Merged {
+			line += " (merges with your changes)"
 		}
 		if c.Unshown {
 			line += " (contents not shown)"
@@ -65,48 +67,3 @@ func Summary(changes []Change) string {
 
 // Count words a number of changes.
 func Count(n int) string { return report.Count(n, "change") }
-
-// gitMode is empty for what git does not track.
-func gitMode(s job.State) string {
-	switch {
-	case s.Hash == "":
-		return ""
-	case s.Mode&syscall.S_IFMT == syscall.S_IFLNK:
-		return "120000"
-	case s.Mode&0o100 != 0:
-		return "100755"
-	}
-	return "100644"
-}
-
-// Patch writes a change as git would, but escapes what could hide text on a terminal.
-func Patch(c Change) string {
-	before, after := gitMode(c.Before), gitMode(c.After)
-	if before == after && c.Before.Hash == c.After.Hash {
-		return ""
-	}
-	from, to := quote("a/"+c.Name), quote("b/"+c.Name)
-	head := fmt.Sprintf("diff --git %s %s\n", from, to)
-	switch {
-	case before == "":
-		head, from = head+"new file mode "+after+"\n", "/dev/null"
-	case after == "":
-		head, to = head+"deleted file mode "+before+"\n", "/dev/null"
-	case before != after:
-		head += fmt.Sprintf("old mode %s\nnew mode %s\n", before, after)
-	}
-	if c.Unshown {
-		head += fmt.Sprintf("Binary files %s and %s differ\n", from, to)
-	} else if c.Patch != "" {
-		head += fmt.Sprintf("--- %s\n+++ %s\n", from, to)
-	}
-	return head + patch.Visible(c.Patch)
-}
-
-// quote is git's way with a name that has a space or worse in it.
-func quote(name string) string {
-	if !strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r >= 0x7f || r == '"' || r == '\\' }) {
-		return name
-	}
-	return git.Quote(name)
-}

@@ -63,7 +63,7 @@ func (r *Review) setAside(ctx context.Context, share int, changes []Change) (fil
 }
 
 func (r *Review) readRefs(ctx context.Context, repository *Repository) (refs wire.Repository, _ error) {
-	err := r.withJob(ctx, repository.share, false, func(conn *net.UnixConn) (err error) {
+	err := r.withJob(ctx, repository.share, func(conn *net.UnixConn) (err error) {
 		messages := link.NewWire(conn, job.MaxMessage)
 		if err := job.RequestCodec.Send(messages, job.Request{Which: job.RequestMsg_Which_refs, Refs: &repository.gitDir}); err != nil {
 			return err

@@ -1,5 +1,5 @@
 // Package review lists, applies and discards the changes of shares in review mode. A jailed one-shot fsd
-// does all that touches them, and what it says of them may be a guest's words.
+// reads them, merges them and stages the new files, and what it says of them may be a guest's words.
 package review
 
 import (
@@ -12,7 +12,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"quoll/cli/internal/boot"
@@ -48,12 +47,19 @@ type Change struct {
 	OldName string
 }
 
-// Open selects every change.
+// Open selects every change, after ending any apply that was cut off.
 func Open(home *store.Home, worker boot.Worker, stored store.Review) (*Review, error) {
 	turn, err := stored.AwaitTurn()
+	if err != nil {
+		return nil, err
+	}
 	r := &Review{Review: stored, home: home, worker: worker, turn: turn}
 	r.SelectAll()
-	return r, err
+	if err := r.resumeApply(); err != nil {
+		r.Close()
+		return nil, fmt.Errorf("an apply of %s was cut off: %w", r.Name, err)
+	}
+	return r, nil
 }
 
 // Close lets other commands in.
@@ -120,8 +126,8 @@ func (r *Review) locate(text, here string) (share int, rest string, _ error) {
 	return 0, "", fmt.Errorf("%s is in no share that %s has in review", text, r.Name)
 }
 
-// withJob gives the one-shot fsd a share's layer, and the host's folder to read or to change.
-func (r *Review) withJob(ctx context.Context, share int, changesHost bool, talk func(*net.UnixConn) error) error {
+// withJob gives the one-shot fsd the host's folder to read, and a share's layer and any other folders to write.
+func (r *Review) withJob(ctx context.Context, share int, talk func(*net.UnixConn) error, others ...*os.File) error {
 	host, err := boot.OpenShare(r.home, r.Shares[share])
 	if err != nil {
 		return err
@@ -132,11 +138,7 @@ func (r *Review) withJob(ctx context.Context, share int, changesHost bool, talk 
 		return err
 	}
 	defer layer.Close()
-	readable, writable := host, []*os.File{layer}
-	if changesHost {
-		readable, writable = nil, []*os.File{host, layer}
-	}
-	return r.worker.Run(ctx, readable, writable, talk)
+	return r.worker.Run(ctx, host, append([]*os.File{layer}, others...), talk)
 }
 
 // ignoreEOF is for a job's answer. One that gives none has failed, and says why itself.
@@ -148,28 +150,38 @@ func ignoreEOF(err error) error {
 }
 
 // run sends a request and the changes that go with it, and calls hear for each that comes back.
-func (r *Review) run(ctx context.Context, share int, request job.Request, changes []Change, hear func(Change) error) error {
-	return r.withJob(ctx, share, request.Which == job.RequestMsg_Which_apply, func(conn *net.UnixConn) error {
+func (r *Review) run(ctx context.Context, share int, request job.Request, changes []Change, hear func(Change) error, others ...*os.File) error {
+	return r.withJob(ctx, share, func(conn *net.UnixConn) error {
 		wire := link.NewWire(conn, job.MaxMessage)
-		err := job.RequestCodec.Send(wire, request)
-		for i := 0; i < len(changes) && err == nil; i++ {
-			change := changes[i].Change
-			change.Patch = ""
-			err = job.ChangeCodec.Send(wire, change)
+		if err := job.RequestCodec.Send(wire, request); err != nil {
+			return err
 		}
-		for err == nil {
-			c := Change{Share: share}
-			if c.Change, err = job.ChangeCodec.Receive(wire); errors.Is(err, io.EOF) {
-				return nil
-			} else if c.Name = c.Path; len(r.reviewed()) > 1 {
+		for _, c := range changes {
+			if err := job.ChangeCodec.Send(wire, job.Change{Path: c.Path, Before: c.Before, After: c.After, FolderMode: c.FolderMode}); err != nil {
+				return err
+			}
+		}
+		for {
+			change, err := job.ChangeCodec.Receive(wire)
+			if err != nil {
+				return ignoreEOF(err)
+			}
+			c := Change{Change: change, Share: share, Name: change.Path}
+			if len(r.reviewed()) > 1 {
 				c.Name = path.Join(r.Shares[share].Guest[1:], c.Path)
 			}
-			if err == nil {
-				err = hear(c)
+			if err := hear(c); err != nil {
+				return err
 			}
 		}
-		return err
-	})
+	}, others...)
+}
+
+func selectionOf(changes []Change) *job.Selection { return &job.Selection{Count: uint32(len(changes))} }
+
+// inShare returns the changes to one share.
+func inShare(changes []Change, share int) []Change {
+	return slices.DeleteFunc(slices.Clone(changes), func(c Change) bool { return c.Share != share })
 }
 
 // maxPatchBytes bounds the patches of one listing together. Those past it are not shown.
@@ -188,9 +200,13 @@ func (r *Review) List(ctx context.Context, patches bool) (changes []Change, _ er
 		listing := job.Listing{Under: under, Patches: patches, Protect: boot.GlobsIn(host, boot.Redirects(host, hosttool.Projects{host}))}
 		var found []Change
 		err := r.run(ctx, share, job.Request{Which: job.RequestMsg_Which_list, List: &listing}, nil, func(c Change) error {
-			room -= len(c.Patch)
-			if room < 0 && c.Patch != "" {
-				c.Patch, c.Unshown = "", true
+			if !isClean(c.Path) {
+				return fmt.Errorf("the listing has a file named %q", c.Path)
+			}
+			room -= len(c.Patch) + len(c.Removal)
+			if room < 0 {
+				c.Unshown, c.RemovalUnshown = c.Unshown || c.Patch != "", c.RemovalUnshown || c.Removal != ""
+				c.Patch, c.Removal = "", ""
 			}
 			found = append(found, c)
 			return nil
@@ -206,81 +222,29 @@ func (r *Review) List(ctx context.Context, patches bool) (changes []Change, _ er
 	return changes, nil
 }
 
-func (c Change) key() string { return strconv.Quote(fmt.Sprint(c.Share, "/", c.Path)) }
-
-func (c Change) outcome() string { return fmt.Sprintf("%o %s", c.After.Mode, c.After.Hash) }
-
-// looked is among what has been shown, even if that was nothing, until all of it has been applied or discarded.
-const looked = "looked"
-
-// Remember notes that these are all the selected changes, and that the user has been shown them.
-func (r *Review) Remember(changes []Change) error {
-	return r.editShown(func(shown store.Shown) {
-		for key := range shown {
-			text, _ := strconv.Unquote(key)
-			number, path, _ := strings.Cut(text, "/")
-			share, _ := strconv.Atoi(number)
-			if under, selected := r.under[share]; selected && (under == nil || slices.ContainsFunc(under, func(top string) bool { return strings.HasPrefix(path+"/", top+"/") })) {
-				delete(shown, key)
-			}
-		}
-		for _, c := range changes {
-			shown[c.key()] = c.outcome()
-		}
-		shown[looked] = ""
-	})
-}
-
-func (r *Review) editShown(edit func(store.Shown)) error {
-	shown, err := r.Shown()
-	if err != nil {
-		return err
-	}
-	edit(shown)
-	return r.SetShown(shown)
-}
-
-// Unseen returns the changes that are not as they were last shown. If the user has not looked, there are none.
-func (r *Review) Unseen(changes []Change) ([]Change, error) {
-	shown, err := r.Shown()
-	return slices.DeleteFunc(slices.Clone(changes), func(c Change) bool { return len(shown) == 0 || shown[c.key()] == c.outcome() }), err
-}
-
-// Apply makes exactly these changes on the host, and returns those that it could not.
-func (r *Review) Apply(ctx context.Context, changes []Change) (failed []Change, _ error) {
-	var removals, others []Change
-	for _, c := range changes {
-		switch {
-		case c.Problem != "":
-			failed = append(failed, c)
-		case c.After.Mode == 0:
-			removals = append(removals, c)
-		default:
-			others = append(others, c)
-		}
-	}
-	slices.Reverse(removals) // What is in a folder goes before it.
-	more, err := r.act(ctx, append(removals, others...), func(s *job.Selection) job.Request { return job.Request{Which: job.RequestMsg_Which_apply, Apply: s} })
-	return append(failed, more...), err
+// isClean reports whether a path is of names alone. The jailed job has seen to this, but the files are moved outside any jail.
+func isClean(name string) bool {
+	return name != "." && path.Clean(name) == name && filepath.IsLocal(name)
 }
 
 // Discard drops these changes, and returns those that it could not.
 func (r *Review) Discard(ctx context.Context, changes []Change) ([]Change, error) {
 	changes = slices.Clone(changes)
 	slices.SortFunc(changes, func(a, b Change) int { return strings.Compare(b.Path, a.Path) }) // What is in a folder goes before it.
-	return r.act(ctx, changes, func(s *job.Selection) job.Request {
+	return r.resolve(ctx, changes, func(s *job.Selection) job.Request {
 		return job.Request{Which: job.RequestMsg_Which_discard, Discard: s}
 	})
 }
 
-func (r *Review) act(ctx context.Context, changes []Change, request func(*job.Selection) job.Request) (failed []Change, _ error) {
+// resolve has the job end some changes, and returns those that it could not.
+func (r *Review) resolve(ctx context.Context, changes []Change, request func(*job.Selection) job.Request) (failed []Change, _ error) {
 	kept := map[string]bool{}
 	for _, share := range r.reviewed() {
-		own := slices.DeleteFunc(slices.Clone(changes), func(c Change) bool { return c.Share != share })
+		own := inShare(changes, share)
 		if len(own) == 0 {
 			continue
 		}
-		err := r.run(ctx, share, request(&job.Selection{Count: uint32(len(own))}), own, func(c Change) error {
+		err := r.run(ctx, share, request(selectionOf(own)), own, func(c Change) error {
 			failed, kept[c.key()] = append(failed, c), true
 			return nil
 		})
@@ -288,14 +252,5 @@ func (r *Review) act(ctx context.Context, changes []Change, request func(*job.Se
 			return nil, err
 		}
 	}
-	return failed, r.editShown(func(shown store.Shown) {
-		for _, c := range changes {
-			if !kept[c.key()] {
-				delete(shown, c.key())
-			}
-		}
-		if len(shown) == 1 {
-			delete(shown, looked)
-		}
-	})
+	return failed, r.forgetShown(slices.DeleteFunc(slices.Clone(changes), func(c Change) bool { return kept[c.key()] }))
 }

@@ -28,12 +28,13 @@ type Review struct {
 	home *Home
 }
 
-// Shown is what the user has been shown of each path, as "NUMBER/PATH" in Go's quotes and "MODE HASH".
-type Shown map[string]string
-
-type shownRecord struct {
-	Version int   `json:"version"`
-	Paths   Shown `json:"paths"`
+// Shown is what the user has been shown. Its keys are "NUMBER/PATH" in Go's quotes, and its values "MODE HASH".
+type Shown struct {
+	Version int `json:"version"`
+	// Paths are the changes that a diff has begun to show.
+	Paths map[string]string `json:"paths"`
+	// Whole are those of the files that the host's tools may run whose patch has been written to its end.
+	Whole map[string]string `json:"whole,omitempty"`
 }
 
 func (h *Home) reviews() string { return filepath.Join(h.data, "reviews") }
@@ -145,18 +146,37 @@ func (r Review) AwaitTurn() (*os.File, error) {
 	return turn, err
 }
 
+// Busy reports whether a command holds that lock.
+func (r Review) Busy() bool { return locked(r.path("")) }
+
 // Shown returns what SetShown stored.
 func (r Review) Shown() (Shown, error) {
-	record, err := Load[shownRecord](r.path("shown.json"), reviewVersion)
-	if errors.Is(err, os.ErrNotExist) || err == nil && record.Paths == nil {
-		return Shown{}, nil
+	shown, err := Load[Shown](r.path("shown.json"), reviewVersion)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return shown, err
 	}
-	return record.Paths, err
+	if shown.Paths == nil {
+		shown.Paths = map[string]string{}
+	}
+	if shown.Whole == nil {
+		shown.Whole = map[string]string{}
+	}
+	return shown, nil
 }
 
 // SetShown replaces the record of what has been shown.
 func (r Review) SetShown(shown Shown) error {
-	return Save(r.home, r.path("shown.json"), shownRecord{reviewVersion, shown})
+	shown.Version = reviewVersion
+	return Save(r.home, r.path("shown.json"), shown)
+}
+
+// JournalPath is where an apply keeps its journal.
+func (r Review) JournalPath() string { return r.path("apply.json") }
+
+// IsApplying reports whether there is such a journal.
+func (r Review) IsApplying() bool {
+	_, err := os.Stat(r.JournalPath())
+	return !errors.Is(err, os.ErrNotExist)
 }
 
 // Remove deletes the review, all at once as far as other commands can tell.

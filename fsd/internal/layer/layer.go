@@ -3,16 +3,18 @@
 // The folder "top" holds what the guest has made or changed, and lies over the host's folder. A mark
 // for a path says that the guest has changed or removed the host's file there, and holds the base of
 // that change: the version that the guest worked from. So a path that is marked and not in top has been
-// deleted. A folder in top is marked only if the guest has set its mode. The guest names every path.
+// deleted. The guest names every path.
 package layer
 
 import (
+	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
 
 	"quoll/fsd/internal/tree"
 	"quoll/schemas/files"
+	"quoll/schemas/job"
 )
 
 // A Layer is open.
@@ -87,6 +89,24 @@ func (l *Layer) EachMark(visit func(path []string) error) error {
 	})
 }
 
+// CopyUpFolder makes a folder in top for one of the host's. Its owner can always write it, so that its files can follow.
+func (l *Layer) CopyUpFolder(path []string, host *tree.Stat, top tree.Entry) error {
+	mode := modeOf(host) | unix.S_IRWXU
+	if err := unix.Mkdirat(top.Folder, top.Name, tree.Permissions(mode)); err != nil {
+		return err
+	}
+	return l.Mark(path, Version{State: job.State{Mode: mode}})
+}
+
+// BeforeChmod makes the base of a folder the host's own mode, if the layer's only differs by what CopyUpFolder has added.
+func (l *Layer) BeforeChmod(path []string, host *tree.Stat) error {
+	mode, base := modeOf(host), l.Base(path).Mode
+	if host.Kind() != tree.Folder || base == mode || base != 0 && base != mode|unix.S_IRWXU {
+		return nil
+	}
+	return l.Mark(path, Version{State: job.State{Mode: mode}})
+}
+
 // CopyUp copies the host's file at a path into top, whole or not at all.
 func (l *Layer) CopyUp(path []string, host, top tree.Entry) error {
 	_ = l.scratch.Remove(tree.File) // Left by a crash, if it is there.
@@ -107,4 +127,30 @@ func (l *Layer) CopyUp(path []string, host, top tree.Entry) error {
 		return l.ForgetRead(path)
 	}
 	return nil
+}
+
+// Chmod sets the mode of a folder in top.
+func Chmod(folder tree.Entry, mode uint32) error {
+	fd, err := folder.Open(unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	defer tree.Close(fd)
+	return unix.Fchmod(fd, tree.Permissions(mode))
+}
+
+// Remove removes an entry in top, even if the guest has made its folder read-only.
+func Remove(e tree.Entry, kind uint32) error {
+	if err := e.Remove(kind); !errors.Is(err, unix.EACCES) {
+		return err
+	}
+	parent := tree.Entry{Folder: e.Folder, Name: "."}
+	stat, err := parent.Stat()
+	if err != nil {
+		return err
+	}
+	if err := Chmod(parent, stat.Bits()|unix.S_IRWXU); err != nil {
+		return err
+	}
+	return errors.Join(e.Remove(kind), Chmod(parent, stat.Bits()))
 }

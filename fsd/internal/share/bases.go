@@ -109,16 +109,17 @@ func (f *folder) rebase(name string) error {
 	return f.root.Layer.Rebase(f.place.Child(name).Path)
 }
 
-// beforeChmod marks one of the host's folders, whose mode in the layer is otherwise not a change.
+// beforeChmod comes after the node has been copied up.
 func (n *node) beforeChmod() error {
 	if n.kind != tree.Folder || n.parent == nil || !n.root.inReview() {
 		return nil
 	}
 	err := n.atPlace(toRead, func(f *folder, e tree.Entry, _ *tree.Stat) error {
-		if stat, err := (tree.Entry{Folder: f.under, Name: e.Name}).Stat(); err != nil || stat.Kind() != tree.Folder {
+		host, err := tree.Entry{Folder: f.under, Name: e.Name}.Stat()
+		if err != nil {
 			return nil //nolint:nilerr // The folder is the guest's own.
 		}
-		return f.cover(e.Name)
+		return f.root.Layer.BeforeChmod(f.place.Child(e.Name).Path, host)
 	})
 	if errors.Is(err, unix.ESTALE) {
 		return nil // It has been removed.

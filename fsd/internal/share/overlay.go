@@ -45,7 +45,7 @@ func (s *Server) copyUp(f *folder, name string) error {
 		return err
 	}
 	if stat.Kind() == tree.Folder {
-		err = unix.Mkdirat(f.top, name, tree.Permissions(stat.Bits())|unix.S_IRWXU) // Its files must be able to follow.
+		err = f.root.Layer.CopyUpFolder(f.place.Child(name).Path, stat, f.at(name))
 	} else {
 		err = f.root.Layer.CopyUp(f.place.Child(name).Path, e, f.at(name))
 	}
@@ -163,11 +163,13 @@ func (f *folder) removeLayered(e tree.Entry, kind uint32) error {
 // the host's later changes show. It reports whether it did.
 func (s *Server) tidy(f *folder, name string) bool {
 	e, path := f.at(name), f.place.Child(name).Path
-	if f.under == tree.None || !f.root.Layer.Marked(path) {
+	if f.root.Layer == nil || !f.root.Layer.Marked(path) {
 		return false
 	}
 	stat, err := e.Stat()
-	if err != nil || stat.Kind() == tree.Folder || stat.Nlink > 1 {
+	if err == nil && stat.Kind() == tree.Folder {
+		return s.tidyFolder(f, name, stat)
+	} else if err != nil || stat.Nlink > 1 {
 		return false
 	} else if n := s.byIdentity[f.identify(e, stat)]; n != nil && len(n.handles) > 0 {
 		return false
@@ -180,19 +182,45 @@ func (s *Server) tidy(f *folder, name string) bool {
 	if f.root.inReview() && stat.Kind() == tree.File && f.root.Layer.KnowAs(path, version) != nil {
 		return false
 	}
-	if f.root.Layer.Unmark(path) != nil || e.Remove(stat.Kind()) != nil {
+	if f.root.Layer.Unmark(path) != nil {
+		return false
+	} else if layer.Remove(e, stat.Kind()) != nil {
+		_ = f.root.Layer.Mark(path, version) // If not, the host's next change to it is a conflict.
 		return false
 	}
+	_ = f.root.Layer.Unmark(path) // A one-shot fsd may have marked it meanwhile.
 	s.gone(f.identify(e, stat), stat)
+	return true
+}
+
+// tidyFolder drops a folder that the host has removed, if it holds nothing of the guest's.
+func (s *Server) tidyFolder(f *folder, name string, stat *tree.Stat) bool {
+	inner, err := f.child(name, toRead)
+	if err != nil {
+		return false
+	}
+	defer inner.close()
+	path := inner.place.Path
+	if inner.under != tree.None || len(path) >= tree.MaxDepth || f.root.Layer.Base(path).Mode != stat.Bits() {
+		return false
+	}
+	_ = s.tidyAll(inner) // Then it is not empty.
+	if layer.Remove(f.at(name), tree.Folder) != nil {
+		return false
+	}
+	_ = f.root.Layer.Unmark(path) // If not, it is a deletion of what is not there.
+	s.gone(f.identify(f.at(name), stat), stat)
 	return true
 }
 
 // tidyAll goes through a folder's top. What it cannot reach stays as it is.
 func (s *Server) tidyAll(f *folder) error {
 	return tree.Each(f.top, func(e tree.Entry) error {
+		if s.tidy(f, e.Name) {
+			return nil
+		}
 		inner, err := f.child(e.Name, toRead)
 		if err != nil {
-			s.tidy(f, e.Name)
 			return nil //nolint:nilerr // It is no folder.
 		}
 		if inner.under != tree.None && len(inner.place.Path) < tree.MaxDepth {
