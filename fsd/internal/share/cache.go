@@ -13,9 +13,9 @@ import (
 // of each read that it has answered. When the guest opens or locks the file, it reads those bytes again and compares.
 
 const (
-	// maxChecksums bounds what a guest can make us remember, at about 50 bytes each. Past it, and past the
+	// maxChecksums bounds what a guest can make us remember, at up to 250 bytes each. Past it, and past the
 	// bytes that are worth reading again at an open or a lock, the guest is told to drop its cache instead.
-	maxChecksums      = 1 << 20
+	maxChecksums      = 1 << 18
 	maxVerifiedAtOpen = 512 << 20
 	maxVerifiedAtLock = 1 << 20
 
