@@ -63,11 +63,16 @@ func (p *guestProcess) do(calls ...string) {
 	}
 }
 
+// lendProbe puts the probe in kit.
+func (u *user) lendProbe() {
+	u.write("kit/.keep", "")
+	u.succeed(u.program("cp", filepath.Join(sandbox, "probe"), "kit"))
+}
+
 // bootTwo starts vm and other. Both have work at /work, and the probe in /kit.
 func (u *user) bootTwo(flags ...string) {
 	u.write("work/.keep", "")
-	u.write("kit/.keep", "")
-	u.succeed(u.program("cp", filepath.Join(sandbox, "probe"), "kit"))
+	u.lendProbe()
 	for _, name := range []string{"vm", "other"} {
 		u.must(append([]string{"create", name, "--share", "work:/work:rw", "--share", "kit:/kit"}, flags...)...)
 		u.must("start", name)
@@ -189,8 +194,7 @@ func TestAnOpenSeesWhatTheHostHasWritten(t *testing.T) {
 			u.write(share+"/"+name, "first")
 		}
 	}
-	u.write("kit/.keep", "")
-	u.succeed(u.program("cp", filepath.Join(sandbox, "probe"), "kit"))
+	u.lendProbe()
 	u.boot("--share", "work:/work:rw", "--share", "read:/read", "--share", "review:/review:review", "--share", "kit:/kit")
 
 	for _, share := range []string{"work", "read", "review"} {

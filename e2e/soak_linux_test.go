@@ -42,6 +42,9 @@ type soak struct {
 	// The first VM is never stopped or harmed, so whatever grows in it shows.
 	vms      []*modelVM
 	shared   map[string]string
+	ledgers  map[string]map[string]int // how often each line should be in each
+	mapped   []byte                    // the host's mapping of a file in the share
+	cramped  *crampedVM
 	key      string
 	plain    *mock.Server
 	keyed    *mock.Server
@@ -65,6 +68,9 @@ var operations = []operation{
 	{"share", 16, true, false, (*soak).useShare}, {"cp", 6, true, false, (*soak).copyBothWays}, {"fetch", 10, true, false, (*soak).fetch},
 	{"grant", 5, true, false, (*soak).toggleGrant}, {"key", 6, true, false, (*soak).useKey}, {"snapshot", 2, true, false, (*soak).snapshot},
 	{"fork", 1, true, false, (*soak).fork}, {"run", 1, true, false, (*soak).runOnce},
+	{"together", 8, true, false, (*soak).together}, {"host edit", 8, true, false, (*soak).editOnHost},
+	{"full disk", 2, true, false, (*soak).fillUnderADisk}, {"full share", 2, true, false, (*soak).fillUnderAShare},
+	{"together with a crash", 4, true, true, (*soak).togetherWithACrash},
 	{"kill a daemon", 6, true, true, (*soak).killDaemon}, {"pause", 2, true, true, (*soak).pause},
 	{"end", 3, true, true, (*soak).end}, {"restore", 2, true, true, (*soak).restore},
 	{"start", 8, false, true, (*soak).start}, {"snapshot", 1, false, true, (*soak).snapshot}, {"restore", 1, false, true, (*soak).restore},
@@ -74,7 +80,7 @@ var operations = []operation{
 func TestSoak(t *testing.T) {
 	seed := cmp.Or(*soakSeed, rand.Uint64())
 	t.Log("-soak-seed", seed)
-	s := &soak{user: newUser(t), random: rand.New(rand.NewPCG(seed, 0)), shared: map[string]string{}, counts: map[string]int{}}
+	s := &soak{user: newUser(t), random: rand.New(rand.NewPCG(seed, 0)), shared: map[string]string{}, ledgers: map[string]map[string]int{}, counts: map[string]int{}}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log("the last operations:\n" + strings.Join(s.history[max(0, len(s.history)-15):], "\n"))
@@ -86,10 +92,14 @@ func TestSoak(t *testing.T) {
 		_, _ = io.WriteString(w, r.Header.Get("Authorization"))
 	}), "api.test")
 	s.write("ca.pem", string(s.keyed.CA))
-	s.write("work/.keep", "")
+	s.write("work/.edited", "")
+	s.write("work/.mapped", strings.Repeat(" ", os.Getpagesize()))
+	s.mapped = s.mapOnHost("work/.mapped")
+	s.lendProbe()
+	s.startCramped()
 	s.rotateKey()
 	for _, name := range []string{"elder", "second", "third"} {
-		s.must("create", name, "--cpus", "1", "--memory", "256M", "--disk", "256M", "--share", "work:/work:rw",
+		s.must("create", name, "--cpus", "1", "--memory", "256M", "--disk", "256M", "--share", "work:/work:rw", "--share", "kit:/kit",
 			"--ca", "ca.pem", "--secret", fmt.Sprint("KEY@api.test:", s.keyed.Port), "--resolve", "api.test=127.0.0.1")
 		s.vms = append(s.vms, &modelVM{name: name, disk: map[string]string{}, snapshots: map[string]map[string]string{}})
 		s.must("start", name)
@@ -232,17 +242,31 @@ func (s *soak) useKey(vm *modelVM) {
 }
 
 func (s *soak) snapshot(vm *modelVM) {
-	if names := slices.Sorted(maps.Keys(vm.snapshots)); len(names) >= 2 {
-		s.must("snapshot", "rm", vm.name, names[0])
-		delete(vm.snapshots, names[0])
-	}
+	s.thinSnapshots(vm)
 	vm.snapshots[strings.TrimSpace(s.must("snapshot", "create", vm.name))] = maps.Clone(vm.disk)
 }
 
+// thinSnapshots leaves room for one more.
+func (s *soak) thinSnapshots(vm *modelVM) {
+	if names := slices.Sorted(maps.Keys(vm.snapshots)); len(names) >= 2 {
+		name := names[s.random.IntN(len(names))]
+		s.must("snapshot", "rm", vm.name, name)
+		delete(vm.snapshots, name)
+	}
+}
+
+// restore keeps the disk that it replaces as a snapshot, which a later one may bring back.
 func (s *soak) restore(vm *modelVM) {
+	s.thinSnapshots(vm)
 	if names := slices.Sorted(maps.Keys(vm.snapshots)); len(names) > 0 {
 		name := names[s.random.IntN(len(names))]
 		s.must("snapshot", "restore", vm.name, name)
+		for _, listed := range decode[[]struct{ Name string }](s.user, s.must("snapshot", "ls", vm.name, "--json")) {
+			if vm.snapshots[listed.Name] == nil {
+				vm.snapshots[listed.Name] = vm.disk
+			}
+		}
+		require.Len(s, vm.snapshots, len(names)+1)
 		vm.disk = maps.Clone(vm.snapshots[name])
 	}
 }

@@ -45,6 +45,13 @@ var (
 	lockCalls = map[string]int{"posix": unix.F_SETLK, "posix-wait": unix.F_SETLKW, "ofd": unix.F_OFD_SETLK, "ofd-wait": unix.F_OFD_SETLKW, "test": unix.F_GETLK}
 )
 
+// readStart makes no stat, which could refresh what the kernel has cached.
+func readStart(fd int) (string, error) {
+	text := make([]byte, 100)
+	n, err := unix.Pread(fd, text, 0)
+	return string(text[:max(n, 0)]), err
+}
+
 func (c caller) call(verb, file string, args []string) (result string, err error) {
 	fd := c.descriptors[file]
 	path, _, _ := strings.Cut(file, "#")
@@ -58,12 +65,13 @@ func (c caller) call(verb, file string, args []string) (result string, err error
 	case "close":
 		err = unix.Close(fd)
 	case "cat":
-		text, err := os.ReadFile(path)
-		return string(text), err
+		if fd, err = unix.Open(path, unix.O_RDONLY, 0); err != nil {
+			return "", err
+		}
+		defer unix.Close(fd)
+		return readStart(fd)
 	case "pread":
-		text := make([]byte, 100)
-		n, err := unix.Pread(fd, text, 0)
-		return string(text[:max(n, 0)]), err
+		return readStart(fd)
 	case "write": // TEXT COUNT
 		_, err = unix.Write(fd, []byte(strings.Repeat(args[0], int(number(1)))))
 	case "set-append":

@@ -28,7 +28,7 @@ const patience = 2 * time.Minute
 var commands = map[string]func(args []string) error{
 	"get": get, "udp": sendDatagram, "serve": serve, "queries": floodQueries, "connections": floodConnections, "forge": forge,
 	"posix": posix, "watch": watch, "lock": lock, "unlinked": useUnlinked, "churn": churn, "model": model, "xattr": xattr, "vsock": dialVsock, "pump": pump,
-	"cpu": cpuHas, "calls": calls,
+	"cpu": cpuHas, "calls": calls, "ledger": addToLedger,
 }
 
 func main() {
