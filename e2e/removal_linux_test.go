@@ -95,6 +95,7 @@ func TestWorkIsDiscardedOrPrunedOnlyOnPurpose(t *testing.T) {
 		u.refused("argument 2 is empty", "discard", name, "")
 		u.refused("nothing follows --", "discard", name, "--")
 		assert.Contains(u, u.finish(u.inProject("work", "discard")).stderr, "the VM must be named")
+		u.refused("the path after vm: is empty", "cp", "vm:", "work")
 		u.env = append(u.env, "QUOLL_HOME=")
 		u.refused("QUOLL_HOME is set and empty", "discard", name)
 	})

@@ -65,11 +65,12 @@ func cpCommand() *cobra.Command {
 	cmd.RunE = withHome(func(home home, _ *cobra.Command, args []string) error {
 		fromVM, source := splitGuestPath(args[0])
 		toVM, destination := splitGuestPath(args[1])
-		if (fromVM == "") == (toVM == "") || source == "" || destination == "" {
+		switch {
+		case (fromVM == "") == (toVM == "") || source == "" || destination == "":
 			return errors.New("write one side as NAME:/path, and the other as a path on the host\nhint: start a host's path with ./ if it has a colon")
-		} else if args[0] == fromVM+":" || args[1] == toVM+":" {
+		case args[0] == fromVM+":" || args[1] == toVM+":":
 			return fmt.Errorf("the path after %s: is empty\nhint: write %[1]s:/ if you mean the guest's root", fromVM+toVM)
-		} else if source == "-" || destination == "-" {
+		case source == "-" || destination == "-":
 			return errors.New("cp takes no stream\nhint: use `quoll exec NAME tar ...`")
 		}
 		vm, record, err := findReady(home, fromVM+toVM)

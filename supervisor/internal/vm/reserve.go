@@ -42,7 +42,7 @@ func (v *VM) headroom(blocked bool) int64 {
 		if file.Name != "disk" && file.Name != "volume" {
 			continue
 		}
-		usage, err := diskspace.Measure(int(file.File.Fd()))
+		usage, err := diskspace.Measure(int(file.Fd()))
 		switch {
 		case err != nil || usage.Reserve == 0: // A file system that gives no size can still refuse a write.
 		case v.stopping.isSet():
