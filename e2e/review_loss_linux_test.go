@@ -181,7 +181,7 @@ func TestAFullDiskStopsAnApplyWhole(t *testing.T) {
 	t.Cleanup(h.makeRoom)
 	require.NoError(t, os.Symlink(work, u.path("work")))
 	u.in("work", "seq 200000 >draft")
-	u.must("run", "--name", "vm", "--share", "work:/work:review", "--", "mv", "/work/draft", "/work/final")
+	u.must("run", "--name", "vm", "--share", "work:/work:review", "--", "sh", "-ec", "cd /work; mv draft final; seq 200000 >>final")
 	h.leave(64 << 10)
 	r := u.requireNothingApplied("no space left on device")
 	assert.NotContains(t, r.stderr, "conflict")
