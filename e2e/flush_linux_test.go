@@ -1,10 +1,13 @@
 package e2e
 
 import (
+	"os"
+	"path/filepath"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 // Nothing here syncs. A volume that was cut off could not even be attached read-only.
@@ -42,4 +45,17 @@ func TestAnImageOfARunningVMIsOfOneMoment(t *testing.T) {
 	u.must("stop", "-f", "vm")
 	behind := u.number(u.must("run", "--image", "made", "--", "sh", "-c", "echo $(($(wc -l </a/count) - $(wc -l </z/count)))"))
 	assert.Contains(t, []int64{0, 1}, behind)
+}
+
+// A program that still runs has written to a share through a mapping, which only the guest's cache holds.
+func TestMappedWritesReachAShareBeforeThePowerIsCut(t *testing.T) {
+	u := newUser(t)
+	probe, err := os.ReadFile(filepath.Join(sandbox, "probe"))
+	require.NoError(t, err)
+	u.write("work/file", "old")
+	require.NoError(t, os.WriteFile(u.path("work/probe"), probe, 0o755))
+	u.must("run", "--share", "work:/work:rw", "--", "sh", "-c",
+		`(printf 'open file rw\nmap file\nstore file new\n'; sleep 1000) | /work/probe calls /work >/answers &
+		until [ "$(grep -c ok /answers)" = 3 ]; do sleep 0.1; done`)
+	assert.Equal(t, "new", u.read("work/file"))
 }
