@@ -231,7 +231,7 @@ func TestAnOpenSeesWhatTheHostHasWritten(t *testing.T) {
 		sent := func() int64 {
 			text, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", u.inspect().Processes["fsd"]))
 			require.NoError(u, err)
-			return int64(u.number(strings.Fields(string(text))[3]))
+			return u.number(strings.Fields(string(text))[3])
 		}
 		u.eventually("a read comes from the guest's cache", func() bool {
 			before := sent()

@@ -29,6 +29,10 @@ struct Hello {
 struct Request {
   id @0 :UInt32;
 
+  epoch @36 :UInt32;
+  # If set, any other fsd answers ESTALE. A guest that has missed a restart
+  # may count on locks that have ended, and the roots' numbers do not say so.
+
   node @1 :UInt64;
   # What the request is about: with `name`, the folder that holds it.
 

@@ -105,6 +105,16 @@ func FuzzKilledAppend(f *testing.F) {
 	f.Fuzz(checkKilledAppend)
 }
 
+func TestWhatWasMeantForAnEarlierFsdChangesNothing(t *testing.T) {
+	g := newGuest(t)
+	remove := func(epoch uint32) func(files.Request) {
+		return func(r files.Request) { r.SetEpoch(epoch); r.SetRemove() }
+	}
+	g.fails(unix.ESTALE, writable, "file", remove(g.server.epoch^2))
+	assert.FileExists(t, g.path("rw/file"))
+	g.fails(0, writable, "file", remove(g.server.epoch))
+}
+
 func TestLocksAreBounded(t *testing.T) {
 	g := newGuest(t)
 	first, second := g.handle(writable, "file", files.Access_readWrite), g.handle(writable, "file", files.Access_readWrite)

@@ -140,6 +140,9 @@ func (s *Server) forget(id, count uint64) {
 }
 
 func (s *Server) answer(request files.Request, reply files.Reply) error {
+	if request.Epoch() != 0 && request.Epoch() != s.epoch {
+		return unix.ESTALE
+	}
 	switch request.Which() {
 	case files.Request_Which_read, files.Request_Which_write, files.Request_Which_list, files.Request_Which_sync, files.Request_Which_close,
 		files.Request_Which_append, files.Request_Which_lock, files.Request_Which_testLock:

@@ -127,6 +127,7 @@ func (c *client) send(epoch uint32, fill func(files.Request) error, reply chan<-
 			}
 		}
 		r.SetId(c.lastID)
+		r.SetEpoch(epoch)
 		return nil
 	}, func(message []byte) {
 		if wire != nil {

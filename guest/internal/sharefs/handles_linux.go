@@ -55,11 +55,12 @@ func (n *node) openFlags(flags uint32) (how uint32) {
 }
 
 func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, syscall.Errno) {
-	if n.share.replaying(ctx) != nil {
+	switch {
+	case n.share.replaying(ctx) != nil:
 		return nil, fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH, 0
-	} else if n.share.mappable.isFlusher(callerOf(ctx)) {
+	case n.share.mappable.isFlusher(callerOf(ctx)):
 		return nil, fuse.FOPEN_KEEP_CACHE, 0
-	} else if n.private {
+	case n.private:
 		f, how, errno := n.LoopbackNode.Open(ctx, flags)
 		return f, how | n.openFlags(flags)&fuse.FOPEN_NOFLUSH, errno
 	}

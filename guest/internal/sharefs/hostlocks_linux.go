@@ -165,13 +165,14 @@ func (t *lockTable) endsWriting(request lockRequest) bool {
 
 // unlockOnHost gives up the bytes that no other owner has locked.
 func (t *lockTable) unlockOnHost(request lockRequest) {
-	if t.host.carrier == nil {
+	switch {
+	case t.host.carrier == nil:
 		return
-	} else if t.empties(request) {
+	case t.empties(request):
 		t.unlockAll(t.host.carrier)
 		t.setHost(hostLock{})
 		return
-	} else if t.host.whole {
+	case t.host.whole:
 		return
 	}
 	unused := lockset.Set{{Type: lockset.Shared, Start: request.Start, End: request.End}}
