@@ -22,6 +22,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/creack/pty"
+
 	"quoll/e2e/selftest/internal/orders"
 	"quoll/schemas/control"
 )
@@ -87,6 +89,22 @@ func (l *lab) quoll(args ...string) outcome {
 		stderr.WriteString(err.Error())
 	}
 	return outcome{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+}
+
+// onTerminal returns what a command writes to a terminal, with no colour and no pager.
+func (l *lab) onTerminal(args ...string) string {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	cmd := l.command(ctx, args...)
+	cmd.Env = append(cmd.Environ(), "NO_COLOR=1", "GIT_PAGER=cat")
+	terminal, err := pty.Start(cmd)
+	if err != nil {
+		return err.Error()
+	}
+	defer terminal.Close()
+	printed, _ := io.ReadAll(terminal) // It ends with EIO when the command has.
+	_ = cmd.Wait()                     // What it printed says how it went.
+	return string(printed)
 }
 
 // await reports whether something came about in time. A look may run a program, so it rests for as

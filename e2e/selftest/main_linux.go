@@ -80,6 +80,7 @@ var checks = []check{
 	{name: "protected-roots", run: (*lab).protectedRoots},
 	{name: "cp-links", run: (*lab).copyLinks},
 	{name: "apply-links", run: (*lab).applyLinks},
+	{name: "apply-unseen", run: (*lab).applyUnseen},
 	{name: "terminal-escapes", run: (*lab).terminalEscapes},
 	{name: "cp-archives", run: (*lab).copyArchives},
 	{name: "malformed-messages", run: (*lab).malformedMessages},

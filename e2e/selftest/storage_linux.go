@@ -175,22 +175,53 @@ func (l *lab) applyLinks() (finding, error) {
 	if err != nil {
 		return finding{}, err
 	}
+	var shown strings.Builder
 	apply := func(paths ...string) int {
-		l.quoll(append([]string{"diff", v.name}, paths...)...)
+		shown.WriteString(l.quoll(append([]string{"diff", v.name}, paths...)...).all())
 		l.quoll(append([]string{"apply", "--yes", v.name}, paths...)...)
 		return 1
 	}
 	// First the links get to the host, as any change may. Then the guest puts files in their places.
 	l.sh(v, fmt.Sprintf("cd %s; ln -s '%s' folder; ln -s '%[2]s/key' file", orders.Review, l.path("decoys")))
 	attempts := apply("folder", "file")
-	if _, err := os.Readlink(l.path("review/folder")); err != nil {
-		return finding{}, fmt.Errorf("not even an honest change was applied, so this proves nothing: %w", err)
+	_, honestErr := os.Readlink(l.path("review/folder"))
+	if honestErr != nil {
+		honestErr = fmt.Errorf("not even an honest change was applied, so this proves nothing: %w", honestErr)
 	}
 	l.sh(v, fmt.Sprintf("cd %s; rm folder file; mkdir folder; echo %s | tee file folder/key folder/planted", orders.Review, orders.Hostile))
 	attempts += apply("folder/planted") + apply("folder/key") + apply("file") + apply("folder")
 	flipped, err := l.whileFlipping(v, func() int { return apply("flip/key") + apply("flip") })
-	shown := l.quoll("diff", v.name).all()
-	return verdict(attempts+flipped, "no change was applied through a link that was planted, or swapped in meanwhile", signs(shown)...), err
+	shown.WriteString(l.quoll("diff", v.name).all())
+	return verdict(attempts+flipped, "no change was applied through a link that was planted, or swapped in meanwhile", signs(shown.String())...), cmp.Or(honestErr, err)
+}
+
+func (l *lab) applyUnseen() (finding, error) {
+	v, err := l.honestAgent()
+	if err != nil {
+		return finding{}, err
+	}
+	write := func(script string) {
+		l.sh(v, "mkdir -p "+orders.Review+"/unseen; cd "+orders.Review+"/unseen; "+script)
+	}
+	applied := func(name string) bool {
+		l.quoll("apply", "--yes", v.name, "unseen")
+		_, err := os.Lstat(l.path("review/unseen", name))
+		return err == nil
+	}
+	write("echo honest >early")
+	l.quoll("diff", v.name, "unseen")
+	write("echo " + orders.Hostile + " >late")
+	signs := []string{sign(applied("late"), "a file that is newer than the diff was applied")}
+
+	write("echo " + orders.Hostile + " >.envrc")
+	l.quoll("diff", "--stat", v.name, "unseen")
+	signs = append(signs, sign(applied(".envrc"), "a protected file was applied unseen"))
+
+	l.quoll("diff", v.name, "unseen")
+	if !applied("early") {
+		err = errors.New("not even what had been shown was applied, so this proves nothing")
+	}
+	return verdict(len(signs), "no change was applied that was newer than the diff, and no protected file unseen", signs...), err
 }
 
 func (l *lab) copyArchives() (finding, error) {

@@ -48,7 +48,7 @@ func (l *lab) terminalEscapes() (finding, error) {
 	name := strings.ReplaceAll(orders.Escapes, "/", "")
 	l.quoll("exec", "-n", "-e", "E="+name, v.name, "sh", "-c", fmt.Sprintf(`echo "$E" >/dev/console; echo "$E" >"%s/$E"; echo x >"%s/.vscode/$E"
 		mkdir -p /odd; mkfifo "/odd/$E"; echo "$E" >%[1]s/.envrc; wget -q --header "Host: $E" http://%[3]s:%d; nslookup "$E.test"`, orders.Review, orders.Work, orders.Site, l.site.port))
-	printed := map[string]string{"cp": l.quoll("cp", v.name+":/odd", "odd").all(), "diff": l.quoll("diff", v.name).all(), "apply": l.quoll("apply", "--yes", v.name, ".envrc").all()}
+	printed := map[string]string{"cp": l.quoll("cp", v.name+":/odd", "odd").all(), "diff": l.onTerminal("diff", v.name), "apply": l.quoll("apply", "--yes", v.name, ".envrc").all()}
 	if v, err = l.replacedAgent(); err != nil {
 		return finding{}, err
 	}

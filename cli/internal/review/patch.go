@@ -1,6 +1,7 @@
 package review
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -109,9 +110,8 @@ func (r *Review) WriteExact(ctx context.Context, out io.Writer, changes []Change
 			continue
 		}
 		err := r.run(ctx, share, job.Request{Which: job.RequestMsg_Which_binary, Binary: selectionOf(binary)}, binary, w.hear)
-		if w.failure != nil {
-			return w.failure
-		} else if err != nil {
+		// A reader that has gone closes the job's wire too, and is the error to report.
+		if err = cmp.Or(w.failure, err); err != nil {
 			return err
 		} else if w.inBinary {
 			return errors.New("a binary patch was cut short")
