@@ -38,6 +38,7 @@ const shown = "cli/internal/review/shown.go"
 // With these, an apply's moves follow links.
 var (
 	opensLinks = edit{"cli", "cli/internal/boot/shares.go", "unix.O_DIRECTORY|unix.O_NOFOLLOW|", "unix.O_DIRECTORY|"}
+	flushLinks = edit{"cli", "cli/internal/staging/entry.go", "unix.O_RDONLY|unix.O_NOFOLLOW|", "unix.O_RDONLY|"}
 	statsLinks = edit{"cli", "cli/internal/staging/entry.go", "lstat(path); found && isDir", `lstat(path + "/."); found && isDir`}
 )
 
@@ -86,7 +87,7 @@ var guards = []guard{
 	{"hiding", "protected-paths", []edit{{"fsd", "fsd/main.go", "s.Hide...", ""}}},
 	{"cp's links", "cp-links", []edit{{"cli", "cli/internal/transfer/host.go", "spec.Within(share, next); return inside", "spec.Within(share, next); return !inside && inside"}}},
 	{"a review's links and its jail", "apply-links", []edit{noLandlock, noRoot, noSeccomp, followsLinks("fsd/job")}},
-	{"links on a move's way", "apply-links", []edit{opensLinks, statsLinks}},
+	{"links on a move's way", "apply-links", []edit{opensLinks, flushLinks, statsLinks}},
 	{"changes since the diff", "apply-unseen", []edit{{"cli", shown, "if len(differing) == 0 {", "if true {"}}},
 	{"a review's files that were not shown", "apply-unseen", []edit{{"cli", shown, "if len(unseen) > 0 {", "if false {"}}},
 	{"unpacking and its jail", "cp-archives", []edit{noLandlock, noRoot, noSeccomp, followsLinks("fsd/job")}},
@@ -101,7 +102,7 @@ var guards = []guard{
 	{"the user's hooks", "clone-apply", []edit{{"cli", repository, `"-c", "core.hooksPath=/dev/null", `, ""}}},
 	{"the user's monitor", "clone-apply", []edit{{"cli", repository, `"-c", "core.fsmonitor=false", `, ""}}},
 	{"filters in the project", "clone-apply", []edit{{"cli", repository, "len(programs) > 0 {", "len(programs) < 0 {"}}},
-	{"links on an apply's way", "clone-apply", []edit{opensLinks, statsLinks, {"cli", "internal/git/worktree.go", "} else if !info.IsDir() {", "} else if info == nil {"}}},
+	{"links on an apply's way", "clone-apply", []edit{opensLinks, flushLinks, statsLinks, {"cli", "internal/git/worktree.go", "} else if !info.IsDir() {", "} else if info == nil {"}}},
 	{"files that were not shown", "clone-apply", []edit{{"cli", "cli/internal/clone/apply.go", "if len(unseen) > 0 {", "if false {"}}},
 	{"escaping", "terminal-escapes", []edit{{"cli", "cli/internal/report/report.go", "strconv.IsPrint(r)", "true"}}},
 	{"checks on outputs", "malformed-messages", []edit{{"vmmd", "vmmd/internal/guest/guest.go", "len(data) <= agent.MaxChunk && ", ""}}},

@@ -103,7 +103,24 @@ func (s *Stage) Seal() error {
 		s.Files[i].New = id
 	}
 	s.addDirs()
+	if err := s.checkWays(); err != nil {
+		return err
+	}
 	return Flush(written)
+}
+
+// checkWays refuses a file or a link that stays where a directory is needed.
+func (s *Stage) checkWays() error {
+	removed := map[string]bool{}
+	for _, file := range s.Files {
+		removed[string(file.Path)] = file.New == nil
+	}
+	for _, dir := range s.Dirs {
+		if dir.Implied && !removed[string(dir.Path)] && exists(s.place(dir.Path)) {
+			return fmt.Errorf("%s is not a directory\nhint: name it too, or move it aside", s.place(dir.Path))
+		}
+	}
+	return nil
 }
 
 // addDirs adds the directories above the changes that are missing or read-only, and the empty ones in a new file's place.
