@@ -65,6 +65,12 @@ func TestApplyPassesNothingNewerThanADiff(t *testing.T) {
 		assert.Equal(u, "\x00", u.read("work/.mcp.json"))
 		assert.FileExists(u, u.path("work/.envrc"))
 	})
+	u.run("so must all in a share that is a protected folder", func(u *user) {
+		u.write(".claude/settings.json", "mine")
+		u.must("run", "--name", "root", "--share", ".claude:/claude:review", "--", "sh", "-c", "echo evil >/claude/settings.json")
+		assert.Contains(u, u.quoll("apply", "--yes", "root").stderr, "have not been shown whole: settings.json")
+		assert.Equal(u, "mine", u.read(".claude/settings.json"))
+	})
 	u.inReview("half of what was shown is not applied", "echo draft >draft", func(u *user) {
 		u.sh("mv draft final")
 		u.must("diff", "vm")

@@ -339,13 +339,13 @@ func (c *Clone) judge(agent git.State, changes []git.Change) (map[string]bool, e
 		return nil, nil
 	}
 	top := c.record.Share.Host
-	redirects := boot.Redirects(top, hosttool.Projects{top})
+	protect := boot.ProtectGlobs(top, hosttool.Projects{top})
 	if c.surveyed != nil {
 		for _, r := range c.surveyed.repositories {
-			redirects = append(redirects, r.programs...)
+			protect = append(protect, boot.GlobsIn(top, r.programs)...)
 		}
 	}
-	how := job.Judgement{Count: uint32(len(changes)), Protect: boot.GlobsIn(top, redirects), Unprotect: c.record.Unprotect}
+	how := job.Judgement{Count: uint32(len(changes)), Protect: protect, Unprotect: c.record.Unprotect}
 	for _, tree := range spec.Union(nil, agent.Work, cmp.Or(agent.Head, agent.Work)) {
 		names, err := c.work.Fields("ls-tree", "-r", "-t", "-z", "--name-only", tree)
 		if err != nil {

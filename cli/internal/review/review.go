@@ -197,7 +197,7 @@ func (r *Review) List(ctx context.Context, patches bool) (changes []Change, _ er
 			continue
 		}
 		host := r.Shares[share].Host
-		listing := job.Listing{Under: under, Patches: patches, Protect: boot.GlobsIn(host, boot.Redirects(host, hosttool.Projects{host}))}
+		listing := job.Listing{Under: under, Patches: patches, Protect: boot.ProtectGlobs(host, hosttool.Projects{host})}
 		var found []Change
 		err := r.run(ctx, share, job.Request{Which: job.RequestMsg_Which_list, List: &listing}, nil, func(c Change) error {
 			if !isClean(c.Path) {
