@@ -57,6 +57,7 @@ func (n *node) bind(ctx context.Context, reply files.Reply) *node {
 	child.references++
 	child.watched.Store(attr.Watched())
 	child.lastMode.Store(attr.Mode())
+	child.noteSize(attr.Size())
 	return child
 }
 

@@ -95,6 +95,10 @@ func (n *node) revalidate(ask func() (files.Reply, syscall.Errno)) (files.Reply,
 	id := n.hostID()
 	if reply.Stale() || n.validatedAs != 0 && n.validatedAs != id {
 		_ = n.NotifyContent(0, 0) // It fails only if the kernel has nothing to drop.
+		n.settleSize()
+	} else if n.sizeInDoubt.Load() {
+		_ = n.NotifyContent(-1, 0) // Likewise.
+		n.settleSize()
 	}
 	n.validatedAs = id
 	return reply, 0

@@ -29,7 +29,10 @@ type node struct {
 	// Of a regular file.
 	size  atomic.Uint64 // one that it has had on the host
 	locks atomic.Pointer[fileLocks]
-	// revalidating is held from asking whether the kernel's cache is stale until it has been dropped.
+	// toldSize is one more than the size in the last reply. sizeInDoubt is set if the kernel may have another.
+	toldSize    atomic.Uint64
+	sizeInDoubt atomic.Bool
+	// revalidating is held from asking whether the kernel's cache is stale until it has been dropped and the size is settled.
 	revalidating sync.Mutex
 	validatedAs  uint64 // fsd's number for the node at that time
 
@@ -70,6 +73,7 @@ func (n *node) attributes(out *fuse.AttrOut, fill func(files.Request, uint32) er
 		out.Ino = n.StableAttr().Ino
 		n.watched.Store(out.Timeout() == longCache)
 		n.lastMode.Store(out.Mode)
+		n.noteSize(out.Size)
 	}
 	return errno
 }

@@ -130,10 +130,10 @@ func (s *share) follow(n notice, hasTime bool) *replay {
 		folder.dropListing()
 	}
 	if now != nil {
-		_ = now.NotifyContent(0, 0)
+		now.outdate(0)
 	}
 	if old != nil && (now == nil || old != now.EmbeddedInode()) {
-		_ = old.NotifyContent(-1, 0)
+		old.Operations().(*node).outdate(-1)
 	}
 	return r
 }
@@ -154,7 +154,8 @@ func (n *node) dropCaches() {
 		case child.IsDir() && child.stillThere():
 			child.dropCaches()
 		default:
-			_, _ = n.NotifyEntry(name), child.NotifyContent(0, 0)
+			_ = n.NotifyEntry(name)
+			child.outdate(0)
 		}
 	}
 }

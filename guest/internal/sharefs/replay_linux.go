@@ -89,6 +89,11 @@ func (r *replay) removeCached() {
 
 func (r *replay) play() {
 	kind := r.mode & syscall.S_IFMT
+	// The kernel takes the size from the answer to a replay, however old that is by then.
+	if target := r.in.share.known(r.node); target != nil {
+		target.revalidating.Lock()
+		defer target.revalidating.Unlock()
+	}
 	r.inFolder(func(folder int) {
 		switch r.pretend = truth; r.what {
 		case files.What_removed:
