@@ -253,8 +253,8 @@ func TestKillingAnApplyOfFilesAndCommits(t *testing.T) {
 		if now := look(); now != done {
 			require.Equal(t, old, now, cut)
 			u.must(args...)
-		} else {
-			u.quoll(args...) // It clears up, if the review is still there.
+		} else if r := u.quoll(args...); r.status != 0 { // It clears up, if the review is still there.
+			require.Contains(t, r.stderr, "no VM named vm", cut)
 		}
 		require.Equal(t, done, look(), cut)
 		require.NoDirExists(t, u.path(".local/share/quoll/reviews/vm"), cut)

@@ -79,6 +79,9 @@ func (w *heldWork) checkLook(ctx context.Context) error {
 	if w.review == nil {
 		return w.eachView(ctx, (*clone.Clone).CheckLook)
 	}
+	if w.isEmpty() {
+		return nil // An apply that was cut off may have delivered it all.
+	}
 	if err := w.review.CheckLook(w.changes); err != nil {
 		return err
 	}
