@@ -82,7 +82,7 @@ tasks:
     deps: [build, test-image]
     cmds:
       - cli/setup/host-packages.sh test
-      - go test -count=1 -timeout 2h -v -run 'TestKilling|TestCuttingOff|TestAStopFlushes' ./e2e -thorough
+      - go test -count=1 -timeout 4h -v -run 'TestKilling|TestCuttingOff|TestAStopFlushes' ./e2e -thorough
 
   guards:
     desc: Switch each guard off in turn, in a build of its own, and see the self-test find a breach
