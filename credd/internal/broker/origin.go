@@ -1,22 +1,18 @@
 package broker
 
 import (
-	"cmp"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"math"
-	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/http/httputil"
 	"net/textproto"
-	"net/url"
 	"strings"
 	"sync"
 	"time"
 
-	"quoll/credd/internal/rules"
 	"quoll/schemas/control"
 )
 
@@ -32,28 +28,6 @@ type origin struct {
 
 func (o *origin) Network() string { return "tcp" }
 func (o *origin) String() string  { return o.address }
-
-// is reports whether a request's Host names this origin. A server that hosts other sites too would
-// hand one of them the key.
-func (o *origin) is(host string) bool {
-	u := url.URL{Host: host}
-	return strings.EqualFold(net.JoinHostPort(strings.TrimSuffix(u.Hostname(), "."), cmp.Or(u.Port(), "443")), o.address)
-}
-
-func (o *origin) admit(r *http.Request, k *keys) *rules.Refusal {
-	switch method := strings.ToUpper(r.Method); {
-	case k.origins[o.address] == nil:
-		return &rules.Refusal{Reason: "it no longer has a key or a rule; connect again"}
-	case !o.is(r.Host):
-		return &rules.Refusal{Reason: fmt.Sprintf("its Host is %.100q", r.Host)}
-	case r.URL.Opaque != "":
-		return &rules.Refusal{Reason: "its target is not a path"}
-	// A TRACE is answered with its own headers, and a CONNECT would be a tunnel that we cannot see into.
-	case method == http.MethodTrace || method == "TRACK" || method == http.MethodConnect:
-		return &rules.Refusal{Reason: "that method is never sent to an intercepted host"}
-	}
-	return k.origins[o.address].Admit(r)
-}
 
 func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	keys := o.keys.Load() // Once, so that a key is never used under other rules than its own.

@@ -1,0 +1,34 @@
+package broker
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"quoll/credd/internal/rules"
+)
+
+// is reports whether a request's Host names this origin. A server that hosts other sites too would
+// hand one of them the key.
+func (o *origin) is(host string) bool {
+	u := url.URL{Host: host}
+	return strings.EqualFold(net.JoinHostPort(strings.TrimSuffix(u.Hostname(), "."), cmp.Or(u.Port(), "443")), o.address)
+}
+
+func (o *origin) admit(r *http.Request, k *keys) *rules.Refusal {
+	switch method := strings.ToUpper(r.Method); {
+	case k.origins[o.address] == nil:
+		return &rules.Refusal{Reason: "it no longer has a key or a rule; connect again"}
+	case !o.is(r.Host):
+		return &rules.Refusal{Reason: fmt.Sprintf("its Host is %.100q", r.Host)}
+	case r.URL.Opaque != "":
+		return &rules.Refusal{Reason: "its target is not a path"}
+	// A TRACE is answered with its own headers, and a CONNECT would be a tunnel that we cannot see into.
+	case method == http.MethodTrace || method == "TRACK" || method == http.MethodConnect:
+		return &rules.Refusal{Reason: "that method is never sent to an intercepted host"}
+	}
+	return k.origins[o.address].Admit(r)
+}
