@@ -39,6 +39,9 @@ type Refusal struct {
 	RetryAfter time.Duration
 }
 
+// Error makes a Refusal the error of a body that is refused while it is read.
+func (r *Refusal) Error() string { return r.Reason }
+
 // Add adds a rule.
 func (s *Set) Add(config settings.Rule) error {
 	r := &rule{Rule: config}
