@@ -8,6 +8,7 @@ linters:
     - depguard
     - durationcheck
     - errorlint
+    - forbidigo
     - gocritic
     - intrange
     - misspell
@@ -30,11 +31,26 @@ linters:
           deny:
             - pkg: unsafe
               desc: unsafe lives in files named *_unsafe.go
+    forbidigo:
+      forbid:
+        - pattern: ^(os\.ReadFile|fs\.ReadFile|io\.ReadAll)$
+          msg: every file has a size limit; use quoll/internal/readfile
+        - pattern: ^toml\.(Unmarshal|NewDecoder)$
+          msg: the decoder's time grows with the square of the keys; use quoll/policies/tomlfile
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # Tests, build tools, the guest's own programs, and probes that read only what they made.
+      - path: (_test\.go$|^(e2e|guest|cli/setup|supervisor/escape|policies/jail/internal)/)
+        linters: [forbidigo]
+      - path: ^policies/tomlfile/
+        linters: [forbidigo]
+        text: toml\.Unmarshal
+      - source: io\.ReadAll\(io\.(LimitReader|NewSectionReader)\(
+        linters: [forbidigo]
 
 formatters:
   enable: [gofmt]

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"quoll/internal/readfile"
 )
 
 // A Checkout is a working tree, and a Git that runs at its top.
@@ -51,7 +53,7 @@ func (c Checkout) CopyIndex(to string) (Git, error) {
 	if err != nil {
 		return nil, err
 	}
-	index, err := os.Open(filepath.Join(c.GitDir, "index"))
+	index, err := readfile.OpenRegular(filepath.Join(c.GitDir, "index"))
 	if errors.Is(err, os.ErrNotExist) {
 		return g, nil
 	} else if err != nil {

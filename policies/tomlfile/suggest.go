@@ -14,9 +14,7 @@ import (
 func suggest(document reflect.Type, key []string) string {
 	table := document
 	for i, name := range key {
-		for table.Kind() == reflect.Slice || table.Kind() == reflect.Pointer {
-			table = table.Elem()
-		}
+		table = element(table)
 		if table.Kind() == reflect.Map {
 			table = table.Elem()
 			continue
@@ -39,8 +37,12 @@ func keysOf(table reflect.Type) map[string]reflect.Type {
 	keys := map[string]reflect.Type{}
 	if table.Kind() == reflect.Struct {
 		for _, field := range reflect.VisibleFields(table) {
-			if name, _, _ := strings.Cut(field.Tag.Get("toml"), ","); name != "" {
-				keys[name] = field.Type
+			name, _, _ := strings.Cut(field.Tag.Get("toml"), ",")
+			if name == "" && !field.Anonymous {
+				name = field.Name
+			}
+			if name != "" && name != "-" && field.IsExported() {
+				keys[strings.ToLower(name)] = field.Type
 			}
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
-	"github.com/pelletier/go-toml/v2/unstable"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -23,28 +22,45 @@ type File struct {
 // Decode fills value from a file in UTF-8, or in UTF-16 with a byte order mark. A key that value
 // has no field for is an error.
 func Decode[T any](name string, data []byte, value *T) (File, error) {
+	found, err := decode(name, data, value)
+	if err != nil {
+		return File{}, err
+	}
+	// The decoder's own strict mode copies the whole file for each unknown key.
+	if key := found.unknown; key != nil {
+		return File{}, fmt.Errorf("%s:%d: unknown key %q%s", name, found.unknownLine, strings.Join(key, "."), suggest(found.document, key))
+	}
+	return File{name, found.lines}, nil
+}
+
+// DecodeKnown is Decode for another program's file, of which value takes only some keys.
+func DecodeKnown[T any](name string, data []byte, value *T) error {
+	_, err := decode(name, data, value)
+	return err
+}
+
+func decode[T any](name string, data []byte, value *T) (*outline, error) {
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
-		return File{}, fmt.Errorf("%s: %w", name, err)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	err = toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(value)
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		line, _ := unknown.Errors[0].Position()
-		key := unknown.Errors[0].Key()
-		return File{}, fmt.Errorf("%s:%d: unknown key %q%s", name, line, strings.Join(key, "."), suggest(reflect.TypeFor[T](), key))
+	found, err := scan(name, data, reflect.TypeFor[T]())
+	if err != nil {
+		return nil, err
 	}
+	err = toml.Unmarshal(data, value)
 	if malformed, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := malformed.Position()
 		text := explain(malformed)
 		if lines := bytes.Split(data, []byte("\n")); line <= len(lines) && bytes.ContainsAny(lines[max(line, 1)-1], "\u00a0“”‘’") {
 			text += "; the line has a no-break space or a curly quote, so type it again"
 		}
-		return File{}, fmt.Errorf("%s:%d: %s", name, line, text)
+		return nil, fmt.Errorf("%s:%d: %s", name, line, text)
 	}
 	if err != nil {
-		return File{}, fmt.Errorf("%s: %w", name, err)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return File{name, locate(data)}, nil
+	return found, nil
 }
 
 // explain puts a mismatch of types in the file's terms instead of Go's.
@@ -64,28 +80,6 @@ func explain(err *toml.DecodeError) string {
 		want = "text in quotes"
 	}
 	return "this value must be " + want
-}
-
-func locate(data []byte) map[string][]int {
-	lines := map[string][]int{}
-	var parser unstable.Parser
-	parser.Reset(data)
-	for table := ""; parser.NextExpression(); {
-		node := parser.Expression()
-		var path []string
-		var line int
-		for keys := node.Key(); keys.Next(); {
-			path, line = append(path, string(keys.Node().Data)), parser.Shape(keys.Node().Raw).Start.Line
-		}
-		key := strings.Join(path, ".")
-		if node.Kind == unstable.KeyValue {
-			key = table + key
-		} else {
-			table = key + "."
-		}
-		lines[key] = append(lines[key], line)
-	}
-	return lines
 }
 
 // Where returns FILE:LINE for a key such as "table.key", or for the table of that name with the given index.

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"quoll/cli/internal/store"
+	"quoll/internal/readfile"
 )
 
 // A host is what decides whether KVM can be used.
@@ -72,12 +73,12 @@ func (h host) problem() *kvmProblem {
 	if err != nil {
 		return &kvmProblem{"there is no " + h.device, enable}
 	}
-	if cpuinfo, err := os.ReadFile(h.cpuinfo); err == nil && !hardwareFlag.Match(cpuinfo) {
+	if cpuinfo, err := readfile.Regular(h.cpuinfo, readfile.MaxSystem); err == nil && !hardwareFlag.Match(cpuinfo) {
 		return &kvmProblem{"the CPU shows neither vmx nor svm", enable}
 	}
 	if err = h.open(h.device); err == nil {
-		boot, _ := os.ReadFile(h.bootID)
-		if noted, _ := os.ReadFile(h.note); len(boot) > 0 && bytes.Equal(noted, boot) {
+		boot, _ := readfile.Regular(h.bootID, readfile.MaxSystem)
+		if noted, _ := readfile.Regular(h.note, readfile.MaxSystem); len(boot) > 0 && bytes.Equal(noted, boot) {
 			return silentKVM
 		}
 		return nil
@@ -125,8 +126,8 @@ func (h host) withAccel(setting string, say func(string), start func(accel strin
 	say(fmt.Sprintf("using emulation, which is slow, instead of KVM: %s (%s)", problem.cause, problem.remedy))
 	_, err := start("tcg")
 	if tried && err == nil {
-		boot, _ := os.ReadFile(h.bootID)      // Without it, KVM is tried every time.
-		_ = os.WriteFile(h.note, boot, 0o600) // Only now is it known that the fault was KVM's.
+		boot, _ := readfile.Regular(h.bootID, readfile.MaxSystem) // Without it, KVM is tried every time.
+		_ = os.WriteFile(h.note, boot, 0o600)                     // Only now is it known that the fault was KVM's.
 	}
 	return err
 }

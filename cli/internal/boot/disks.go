@@ -12,13 +12,14 @@ import (
 	"quoll/cli/internal/install"
 	"quoll/cli/internal/kernel"
 	"quoll/cli/internal/store"
+	"quoll/internal/readfile"
 	"quoll/schemas/plan"
 	"quoll/schemas/settings"
 )
 
 // BuiltInRelease names the installation's kernel.
 func BuiltInRelease(i install.Installation) (string, error) {
-	release, err := os.ReadFile(i.KernelRelease())
+	release, err := readfile.Regular(i.KernelRelease(), readfile.MaxSystem)
 	return strings.TrimSpace(string(release)), err
 }
 
@@ -99,11 +100,14 @@ func (m Machine) growDisk() error {
 	return errors.Join(m.Claim.Disk.Truncate(m.Record.Settings.DiskBytes), m.Claim.Disk.Sync())
 }
 
+// maxInitramfs bounds the agent and the drivers, which take a few MiB each.
+const maxInitramfs = 512 << 20
+
 // joinInitramfs puts another kernel's drivers after the installation's agent. The file is not
 // private, since under root the hypervisor runs as nobody; its folder is.
 func (m Machine) joinInitramfs(drivers string) (string, error) {
-	agent, agentErr := os.ReadFile(m.Install.Initramfs())
-	modules, modulesErr := os.ReadFile(drivers)
+	agent, agentErr := readfile.Regular(m.Install.Initramfs(), maxInitramfs)
+	modules, modulesErr := readfile.Regular(drivers, maxInitramfs)
 	path := filepath.Join(m.Claim.Folder, "initramfs")
 	if err := errors.Join(agentErr, modulesErr); err != nil {
 		return "", err

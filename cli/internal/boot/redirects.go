@@ -9,6 +9,7 @@ import (
 
 	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/spec"
+	"quoll/internal/readfile"
 	"quoll/policies/paths"
 )
 
@@ -91,11 +92,8 @@ var redirectingKey = regexp.MustCompile(`(?i)hookspath|fsmonitor|include`)
 
 // mayRedirect saves running git in each of many repositories.
 func mayRedirect(config string) bool {
-	if info, err := os.Stat(config); err != nil || !info.Mode().IsRegular() || info.Size() > 1<<20 {
-		return true
-	}
-	text, _ := os.ReadFile(config)
-	return redirectingKey.Match(text)
+	text, err := readfile.Regular(config, readfile.MaxSettings)
+	return err != nil || redirectingKey.Match(text)
 }
 
 // linkedFrom returns where a path leads, if it is or passes through a link, and else where the links in that folder do.

@@ -14,6 +14,7 @@ import (
 
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/internal/readfile"
 	"quoll/schemas/plan"
 	"quoll/schemas/settings"
 )
@@ -104,7 +105,7 @@ func (t template) files() (hypervisor, vmmd []plan.File) {
 // templateKey covers all that a saved guest depends on. The host's boot stands for its CPU and kernel.
 func (m Machine) templateKey(accel string) string {
 	s, sum := m.Record.Settings, sha256.New()
-	boot, _ := os.ReadFile(thisHost(m.Home).bootID)
+	boot, _ := readfile.Regular(thisHost(m.Home).bootID, readfile.MaxSystem)
 	own, current, _ := OwnKernel(m.Install, m.Home) // The start fails later, and says why.
 	fmt.Fprintln(sum, string(boot), accel, s.CPUs, s.MemoryBytes, len(s.Volumes), m.template.sharedRAM, current, own.Image, own.Drivers)
 	for _, path := range []string{m.hypervisor, m.Install.Kernel(), m.Install.Initramfs(), m.Install.Program(plan.Vmmd)} {
@@ -123,7 +124,7 @@ func identify(path string) string {
 // mapsTemplates reports whether QEMU can map RAM from a file that it may not write, as it can from 8.2 on.
 func (m Machine) mapsTemplates(ctx context.Context) bool {
 	note, heading := m.Home.NotePath("qemu-version"), identify(m.hypervisor)+"\n"
-	noted, _ := os.ReadFile(note)
+	noted, _ := readfile.Regular(note, readfile.MaxSystem)
 	version, known := bytes.CutPrefix(noted, []byte(heading))
 	if !known || len(version) == 0 {
 		ask := exec.CommandContext(ctx, m.hypervisor, "--version")

@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"quoll/internal/readfile"
 )
 
 // Remedy tells a user how to get a cgroup that Quoll can divide.
@@ -33,7 +35,7 @@ const (
 type Group string
 
 func words(path string) []string {
-	data, _ := os.ReadFile(path) // A file that is missing lists nothing.
+	data, _ := readfile.Regular(path, readfile.MaxSystem) // A file that is missing lists nothing.
 	return strings.Fields(string(data))
 }
 
@@ -65,7 +67,7 @@ func New() (Group, error) {
 
 // divide returns the caller's cgroup, ready for groups to be made in it.
 func divide() (string, error) {
-	memberships, _ := os.ReadFile("/proc/self/cgroup")
+	memberships, _ := readfile.Regular("/proc/self/cgroup", readfile.MaxSystem)
 	_, own, _ := strings.Cut("\n"+string(memberships), "\n0::")
 	base := filepath.Join(mount, strings.TrimSpace(own))
 	if filepath.Base(base) == self {

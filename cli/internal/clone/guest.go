@@ -22,6 +22,7 @@ import (
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/internal/git"
+	"quoll/internal/readfile"
 	"quoll/schemas/agent"
 	wire "quoll/schemas/clone"
 )
@@ -252,7 +253,7 @@ func writeArchive(to io.Writer, names []string, sources map[string]string) error
 }
 
 func addFile(archive *tar.Writer, name, source string) error {
-	file, err := os.Open(source)
+	file, err := readfile.OpenRegular(source)
 	if err != nil {
 		return err
 	}

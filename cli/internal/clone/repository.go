@@ -15,6 +15,7 @@ import (
 	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/spec"
 	"quoll/internal/git"
+	"quoll/internal/readfile"
 )
 
 // The oldest git that can merge with no working tree.
@@ -135,7 +136,7 @@ func (r *repository) belongsTo(dir string) bool {
 	case r.Top != dir:
 		return false
 	case !sameFile(r.GitDir, r.CommonDir):
-		text, _ := os.ReadFile(filepath.Join(r.GitDir, "gitdir")) // Then it names nothing.
+		text, _ := readfile.Regular(filepath.Join(r.GitDir, "gitdir"), readfile.MaxSystem) // Then it names nothing.
 		named := strings.TrimSpace(string(text))
 		if !filepath.IsAbs(named) {
 			named = filepath.Join(r.GitDir, named)

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"quoll/cli/internal/boot"
+	"quoll/internal/readfile"
 	"quoll/policies/paths"
 )
 
@@ -73,7 +74,7 @@ func readPatterns(path string) string {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > maxPatterns {
 		return ""
 	}
-	text, _ := os.ReadFile(path) // Git does without one that it cannot read, too.
+	text, _ := readfile.Regular(path, maxPatterns) // Git does without one that it cannot read, too.
 	return strings.TrimPrefix(string(text), "\uFEFF") + "\n"
 }
 

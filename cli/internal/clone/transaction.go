@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/staging"
 	"quoll/cli/internal/store"
+	"quoll/internal/readfile"
 )
 
 // This file makes a clone's part of an apply: its files, indexes and branches. Package staging says how.
@@ -48,8 +50,12 @@ type repositoryMove struct {
 }
 
 func sumOf(path string) string {
-	data, _ := os.ReadFile(path) // A new repository has no index.
-	return fmt.Sprintf("%x", sha256.Sum256(data))
+	sum := sha256.New()
+	if file, err := readfile.OpenRegular(path); err == nil { // A new repository has no index.
+		defer file.Close()
+		_, _ = io.Copy(sum, file) // Then the sum is not the file's, which counts as a change.
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil))
 }
 
 func (t *transaction) save() error { return store.Save(t.clone.Home, t.clone.path(journalName), t) }

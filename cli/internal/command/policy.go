@@ -15,6 +15,7 @@ import (
 	"quoll/cli/internal/limits"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
+	"quoll/internal/readfile"
 	"quoll/policies/jail"
 	"quoll/schemas/plan"
 	"quoll/schemas/settings"
@@ -150,7 +151,7 @@ func checkCommand() *cobra.Command {
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		data, err := os.ReadFile(args[0])
+		data, err := readfile.FileOrPipe(args[0], readfile.MaxSettings)
 		if err != nil {
 			return err
 		}
@@ -194,7 +195,7 @@ func readPolicy(name string) (*jail.Policy, error) {
 	if !strings.ContainsAny(name, "./") {
 		return jail.Load(jail.For(name))
 	}
-	data, err := os.ReadFile(name)
+	data, err := readfile.FileOrPipe(name, readfile.MaxSettings)
 	if err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ import (
 	"quoll/cli/internal/limits"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/internal/readfile"
 )
 
 const (
@@ -65,6 +66,9 @@ func Main() int {
 	err := Root().Execute()
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
 		return int(status)
+	}
+	if interrupted, ok := errors.AsType[*readfile.InterruptedError](err); ok {
+		return attach.Status(interrupted.Signal)
 	}
 	message := strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n\nDid you mean this?\n\t", "\nhint: did you mean ")
 	complain(strings.ReplaceAll(message, "\n\t", " or "))

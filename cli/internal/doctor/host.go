@@ -17,13 +17,14 @@ import (
 	"quoll/cli/internal/cgroup"
 	"quoll/cli/internal/install"
 	"quoll/cli/internal/limits"
+	"quoll/internal/readfile"
 	"quoll/policies"
 	"quoll/policies/tomlfile"
 )
 
 // read returns a kernel setting under root, or "" if the kernel has none.
 func read(root, path string) string {
-	data, _ := os.ReadFile(filepath.Join(root, path))
+	data, _ := readfile.Regular(filepath.Join(root, path), readfile.MaxSystem)
 	return strings.TrimSpace(string(data))
 }
 

@@ -18,6 +18,7 @@ import (
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/internal/readfile"
 )
 
 // ErrNoImage means that no stored image has that name.
@@ -63,8 +64,8 @@ type Maker struct {
 func (m Maker) Import(ctx context.Context, path, name string) (err error) {
 	image, archive := store.Image{Name: name}, os.Stdin
 	if path != "-" {
-		if archive, err = os.Open(path); err != nil {
-			return errors.Unwrap(err)
+		if archive, err = readfile.OpenFileOrPipe(path); err != nil {
+			return cmp.Or(errors.Unwrap(err), err)
 		}
 		defer archive.Close()
 	}

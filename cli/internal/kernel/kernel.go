@@ -17,6 +17,8 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/ulikunitz/xz"
+
+	"quoll/internal/readfile"
 )
 
 // A Kernel is a bootable image and its modules.
@@ -110,7 +112,7 @@ func unpackImage(image []byte) ([]byte, error) {
 func unpackARM(packed []byte) (image []byte, _ error) {
 	reader, err := decompress(packed)
 	if err == nil {
-		image, err = io.ReadAll(io.LimitReader(reader, maxPackage))
+		image, err = readfile.All(reader, "the unpacked kernel", maxPackage)
 	}
 	if Architecture(image) != "arm64" {
 		return nil, errors.New("it is neither a Debian package, a bzImage, an ELF kernel nor an arm64 Image")

@@ -17,6 +17,8 @@ import (
 
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
 	"github.com/cavaliergopher/cpio"
+
+	"quoll/internal/readfile"
 )
 
 // drivers are what the guest needs before it has a root, each with a text by which to tell that it is built in.
@@ -84,7 +86,7 @@ func readModule(packed []byte) (m module, _ error) {
 	if err != nil {
 		return m, err
 	}
-	if m.data, err = io.ReadAll(reader); err != nil {
+	if m.data, err = readfile.All(reader, "its unpacked form", maxModule); err != nil {
 		return m, err
 	}
 	object, err := elf.NewFile(bytes.NewReader(m.data))

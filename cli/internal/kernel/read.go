@@ -3,6 +3,7 @@ package kernel
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	_ "embed" // For the script.
 	"errors"
@@ -15,6 +16,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"quoll/internal/readfile"
 )
 
 const (
@@ -23,6 +26,8 @@ const (
 
 	// maxPackage is several times the largest kernel package, unpacked.
 	maxPackage = 2 << 30
+	// maxModule is above the largest driver with its debugging symbols.
+	maxModule = 1 << 30
 )
 
 // Read takes a Debian package, a folder in which one has been unpacked, or a kernel's own file.
@@ -33,9 +38,9 @@ func Read(name string) (*Kernel, error) {
 	} else if info, err := os.Stat(name); err == nil && (!info.Mode().IsRegular() || info.Size() > maxPackage) {
 		return nil, fmt.Errorf("give a package, a kernel, or a folder with one boot/vmlinuz-*; it has %d", len(images))
 	}
-	data, err := os.ReadFile(name)
+	data, err := readfile.Regular(name, maxPackage)
 	if err != nil {
-		return nil, errors.Unwrap(err)
+		return nil, cmp.Or(errors.Unwrap(err), err)
 	} else if bytes.HasPrefix(data, []byte(debMagic)) {
 		return readDeb(data)
 	}
@@ -45,10 +50,10 @@ func Read(name string) (*Kernel, error) {
 	}
 	files := Files{imagePrefix: image}
 	for _, place := range []string{"../lib", "../usr/lib", "lib"} {
-		root := os.DirFS(filepath.Join(filepath.Dir(name), place))
-		err = fs.WalkDir(root, "modules/"+release, func(file string, entry fs.DirEntry, err error) error {
+		folder := filepath.Join(filepath.Dir(name), place)
+		err = fs.WalkDir(os.DirFS(folder), "modules/"+release, func(file string, entry fs.DirEntry, err error) error {
 			if err == nil && entry.Type().IsRegular() {
-				files[file], err = fs.ReadFile(root, file)
+				files[file], err = readfile.Regular(filepath.Join(folder, file), maxModule)
 			}
 			return err
 		})
@@ -89,7 +94,7 @@ func readTar(data []byte) (Files, error) {
 	for files, archive := (Files{}), tar.NewReader(io.LimitReader(plain, maxPackage)); ; {
 		header, err := archive.Next()
 		if err == nil && header.Typeflag == tar.TypeReg {
-			files[path.Clean(header.Name)], err = io.ReadAll(io.LimitReader(archive, maxPackage))
+			files[path.Clean(header.Name)], err = readfile.All(archive, header.Name, maxPackage)
 		}
 		if errors.Is(err, io.EOF) {
 			return files, nil

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"quoll/internal/readfile"
 	"quoll/policies/jail"
 	"quoll/policies/tomlfile"
 	"quoll/schemas/plan"
@@ -53,7 +54,7 @@ func Load() (Limits, error) {
 	if _, err := os.Lstat(Path); errors.Is(err, os.ErrNotExist) {
 		return Limits{}, nil
 	}
-	data, err := os.ReadFile(Path)
+	data, err := readfile.Regular(Path, readfile.MaxSettings)
 	var l Limits
 	if err == nil {
 		l, err = Parse(Path, data)

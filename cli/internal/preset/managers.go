@@ -12,8 +12,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pelletier/go-toml/v2"
 	"gopkg.in/ini.v1"
+
+	"quoll/policies/tomlfile"
 )
 
 // managers return the URLs from which each package manager would fetch, if it ran outside any project.
@@ -152,7 +153,7 @@ func (m Machine) cargo() (urls []string, _ error) {
 	for _, name := range []string{"config.toml", "config"} {
 		if data, err := m.Read(filepath.Join(folder, name)); err != nil {
 			return nil, err
-		} else if toml.Unmarshal([]byte(strings.TrimPrefix(string(data), "\uFEFF")), &config) != nil {
+		} else if tomlfile.DecodeKnown(name, data, &config) != nil {
 			return nil, fmt.Errorf("%s is malformed", filepath.Join(folder, name))
 		}
 	}

@@ -18,6 +18,7 @@ import (
 
 	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/spec"
+	"quoll/internal/readfile"
 	"quoll/policies"
 	"quoll/policies/address"
 	"quoll/policies/grant"
@@ -211,7 +212,7 @@ func (m Machine) privatePins(ctx context.Context, origin string) (pins []string)
 
 // Read returns nothing for a file that does not exist, and refuses one that a guest could have written.
 func (m Machine) Read(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
+	data, err := readfile.FileOrPipe(path, readfile.MaxSettings)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
 	}

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"quoll/internal/readfile"
 )
 
 // A Process is its folder in /proc.
@@ -29,7 +31,7 @@ func (p Process) Path(name string) string { return filepath.Join(string(p), name
 
 // Read returns one of the process's files, or "" if it cannot be read.
 func (p Process) Read(name string) string {
-	data, _ := os.ReadFile(p.Path(name))
+	data, _ := readfile.Regular(p.Path(name), readfile.MaxSystem)
 	return string(data)
 }
 

@@ -4,36 +4,21 @@ package project
 import (
 	_ "embed"
 	"errors"
-	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	"quoll/cli/internal/spec"
+	"quoll/internal/readfile"
 )
 
-// FileName is the project's settings, and maxFile bounds each file that is read.
-const FileName, maxFile = "quoll.toml", 1 << 20
+// FileName is the project's settings.
+const FileName = "quoll.toml"
 
 // Template is a project file that sets nothing.
 //
 //go:embed quoll.toml
 var Template []byte
-
-// read refuses what could block or never end.
-func read(path string) ([]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxFile {
-		return nil, fmt.Errorf("%s is not a file of up to %s", path, spec.Size(maxFile))
-	}
-	return io.ReadAll(io.LimitReader(file, maxFile))
-}
 
 // Settings are what a project file comes to now, with its links followed and the files that it names read.
 type Settings struct {
@@ -45,7 +30,7 @@ type Settings struct {
 // Read returns empty settings if the folder has no such file. An agent's VM runs no command of its own.
 func Read(folder string) (Settings, error) {
 	path := filepath.Join(folder, FileName)
-	data, err := read(path)
+	data, err := readfile.Regular(path, readfile.MaxSettings)
 	if errors.Is(err, os.ErrNotExist) {
 		return Settings{}, nil
 	} else if err != nil {

@@ -62,9 +62,9 @@ func TestAPipeIsNotRead(t *testing.T) {
 	folder := t.TempDir()
 	require.NoError(t, syscall.Mkfifo(filepath.Join(folder, FileName), 0o600))
 	_, err := Read(folder)
-	assert.ErrorContains(t, err, "is not a file")
+	assert.ErrorContains(t, err, "is not a regular file")
 	_, err = linesOf(t, "ca = ['"+filepath.Join(folder, FileName)+"']")
-	assert.ErrorContains(t, err, "is not a file")
+	assert.ErrorContains(t, err, "is not a regular file")
 }
 
 func TestARepositoryMustNameItsWorktree(t *testing.T) {

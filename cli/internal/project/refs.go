@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"path/filepath"
@@ -13,6 +12,7 @@ import (
 	"syscall"
 
 	"quoll/internal/git"
+	"quoll/internal/readfile"
 )
 
 // This file keeps the files in which a repository has its refs and its index. They are the guest's to
@@ -51,8 +51,8 @@ func (s Survey) readRepositories() {
 			return nil, err
 		}
 		defer file.Close()
-		data, err := io.ReadAll(io.LimitReader(file, room+1))
-		if int64(len(data)) > room {
+		data, err := readfile.All(file, name, room)
+		if _, over := errors.AsType[*readfile.TooLargeError](err); over {
 			return nil, fmt.Errorf("its refs and its index take over %d MiB", maxRefBytes>>20)
 		}
 		room -= int64(len(data))

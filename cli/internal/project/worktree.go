@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"quoll/cli/internal/spec"
+	"quoll/internal/readfile"
 )
 
 // Repository returns the folder, outside a linked worktree, that git needs there. It is empty for any other folder.
@@ -29,7 +30,7 @@ func Repository(folder string) (string, error) {
 
 // follow returns the real path that one of git's files names, or "".
 func follow(file, prefix string) string {
-	text, _ := read(file) // Then it names none.
+	text, _ := readfile.Regular(file, readfile.MaxSettings) // Then it names none.
 	path, ok := strings.CutPrefix(strings.TrimRight(string(text), "\r\n"), prefix)
 	if !ok || path == "" {
 		return ""

@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"quoll/internal/readfile"
 )
 
 // ErrNoManager means that the files are in place, and the service manager could not be told.
@@ -41,7 +43,7 @@ func (s Service) domain() string { return fmt.Sprint("gui/", os.Getuid()) }
 
 // Installed reports whether the file is there and is for this VM, and not for another of its name under another QUOLL_HOME.
 func (s Service) Installed() bool {
-	text, _ := os.ReadFile(s.Path()) // Then it is not.
+	text, _ := readfile.Regular(s.Path(), readfile.MaxSystem) // Then it is not.
 	escaped, _ := escapeXML(s.Home.DataFolder())
 	return strings.Contains(string(text), " "+argument(s.Home.DataFolder())+" ") || strings.Contains(string(text), ">"+escaped+"<")
 }

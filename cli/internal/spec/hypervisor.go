@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 
+	"quoll/internal/readfile"
 	"quoll/policies/tomlfile"
 	"quoll/schemas/settings"
 )
@@ -26,7 +27,7 @@ func (s Spec) ChosenHypervisor() string {
 
 // ReadSettings reads the user's defaults for new VMs, if there are any. None of them can give a guest anything.
 func ReadSettings(name string) (Layer, error) {
-	data, err := os.ReadFile(name)
+	data, err := readfile.FileOrPipe(name, readfile.MaxSettings)
 	if errors.Is(err, os.ErrNotExist) {
 		return Layer{}, nil
 	} else if err != nil {

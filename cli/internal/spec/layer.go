@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"quoll/internal/readfile"
 	"quoll/policies/grant"
 	"quoll/policies/tomlfile"
 )
@@ -80,7 +81,7 @@ func (l Layer) Untrusted() Layer {
 
 // ReadFile reads a -f file.
 func ReadFile(name string) (Layer, error) {
-	data, err := os.ReadFile(name)
+	data, err := readfile.FileOrPipe(name, readfile.MaxSettings)
 	if err != nil {
 		return Layer{}, fmt.Errorf("cannot read the settings: %w", err)
 	}
@@ -118,7 +119,13 @@ func (s Spec) With(layers ...Layer) (Spec, error) {
 	return s, s.Check()
 }
 
+// maxCAs bounds the files that one layer has us read.
+const maxCAs = 32
+
 func (l Layer) apply(s *Spec) error {
+	if len(l.CA) > maxCAs {
+		return l.blame("ca", fmt.Errorf("name at most %d files; one file can hold many certificates", maxCAs))
+	}
 	if len(l.Command) > 0 {
 		s.Command = l.Command
 	}

@@ -6,7 +6,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"path/filepath"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"quoll/internal/readfile"
 	"quoll/policies/paths"
 )
 
@@ -166,16 +166,11 @@ func (l Layer) ReadCA(text string) (ca CA, err error) {
 	if ca.File, err = l.hostPath(text); err != nil {
 		return ca, err
 	}
-	if info, err := os.Stat(ca.File); l.untrusted && err == nil && !info.Mode().IsRegular() {
-		return ca, fmt.Errorf("%s is not a file; name one with certificates", ca.File)
+	read := readfile.FileOrPipe
+	if l.untrusted {
+		read = readfile.Regular
 	}
-	const most = 8 << 20 // A project's file may name a huge one.
-	file, err := os.Open(ca.File)
-	if err != nil {
-		return ca, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, most))
+	data, err := read(ca.File, readfile.MaxCertificates)
 	if err != nil {
 		return ca, err
 	}

@@ -8,10 +8,15 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"quoll/internal/readfile"
 )
 
 // scratchPrefix starts the name of whatever is being made or removed. Its maker holds its lock.
 const scratchPrefix = ".scratch-"
+
+// maxRecord bounds a JSON record. The largest is the journal of an apply, which lists its files.
+const maxRecord = 1 << 30
 
 var errLocked = errors.New("in use")
 
@@ -149,7 +154,7 @@ func tooNew(path string, found, known int) error {
 
 // Load reads a JSON file of up to the given version, and refuses any other.
 func Load[T any](path string, version int) (value T, err error) {
-	data, err := os.ReadFile(path)
+	data, err := readfile.Regular(path, maxRecord)
 	if err != nil {
 		return value, err
 	}

@@ -7,10 +7,15 @@ import (
 	"errors"
 	"io"
 	"os"
+
+	"quoll/internal/readfile"
 )
 
 // tailSize holds a journal's line, however long.
 const tailSize = 48 << 10
+
+// maxLinesFile is far above the size at which a journal or a log is rotated.
+const maxLinesFile = 256 << 20
 
 // A Cursor is how far a rotated file of JSON lines has been read. The zero Cursor is its start.
 type Cursor struct {
@@ -20,7 +25,7 @@ type Cursor struct {
 
 // lastLines returns those at the end of a file. The first and the last may be torn.
 func lastLines(path string) [][]byte {
-	file, err := os.Open(path)
+	file, err := readfile.OpenRegular(path)
 	if err != nil {
 		return nil
 	}
@@ -43,7 +48,7 @@ func readLines[T any](path string, c *Cursor, newest int, version func(T) int) (
 		lines = append(lines, line)
 		return nil
 	}
-	current, err := os.Open(path)
+	current, err := readfile.OpenRegular(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -51,7 +56,7 @@ func readLines[T any](path string, c *Cursor, newest int, version func(T) int) (
 	}
 	defer current.Close()
 	if info, _ := current.Stat(); !os.SameFile(info, c.file) {
-		if older, absent := os.Open(path + ".1"); absent == nil {
+		if older, absent := readfile.OpenRegular(path + ".1"); absent == nil {
 			defer older.Close()
 			err = c.advance(older, take)
 		}
@@ -68,7 +73,10 @@ func (c *Cursor) advance(file *os.File, take func([]byte) error) error {
 	if !os.SameFile(info, c.file) {
 		c.file, c.offset = info, 0
 	}
-	for reader := bufio.NewReader(io.NewSectionReader(file, c.offset, 1<<62)); err == nil; {
+	if err == nil && info.Size() > maxLinesFile {
+		return &readfile.TooLargeError{Name: file.Name(), Limit: maxLinesFile}
+	}
+	for reader := bufio.NewReader(io.NewSectionReader(file, c.offset, maxLinesFile)); err == nil; {
 		var text []byte
 		if text, err = reader.ReadBytes('\n'); errors.Is(err, io.EOF) {
 			return nil

@@ -16,6 +16,7 @@ import (
 
 	"quoll/cli/internal/procfs"
 	"quoll/cli/internal/spec"
+	"quoll/internal/readfile"
 	"quoll/policies/jail"
 	"quoll/schemas/control"
 	"quoll/schemas/plan"
@@ -116,7 +117,7 @@ var namespaceFiles = map[string]string{"user": "user", "mount": "mnt", "pid": "p
 // inside checks what only a debugger's rights show. The holders of keys must deny a user those.
 func (c *check) inside() {
 	holdsKeys := c.Role == plan.Supervisor || c.Role == plan.Credd
-	environment, envErr := os.ReadFile(c.proc.Path("environ"))
+	environment, envErr := readfile.Regular(c.proc.Path("environ"), readfile.MaxSystem)
 	descriptors, fdErr := c.proc.Descriptors()
 	if holdsKeys && os.Geteuid() == 0 {
 		c.unseen("whether it is dumpable, since root may read it anyway")

@@ -58,7 +58,7 @@ func readRecord(e tree.Entry, withText bool) (path []string, v Version) {
 	_, _ = fmt.Sscanf(fields[0], "%o", &v.Mode) // Then it is no file's mode.
 	v.Hash, v.Blob, v.Stamp = fields[1], fields[2], fields[3]
 	if withText && strings.HasSuffix(start, "\x00") {
-		text, _ := io.ReadAll(reader) // Then the hash differs.
+		text, _ := io.ReadAll(io.LimitReader(reader, maxRecord)) // Then the hash differs.
 		if sum := sha256.Sum256(text); hex.EncodeToString(sum[:]) == v.Hash {
 			v.Text, v.IsText = text, true
 		}

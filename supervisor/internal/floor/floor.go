@@ -3,11 +3,14 @@
 package floor
 
 import (
+	"bytes"
+	"io"
 	"net"
 	"net/netip"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 
 	"quoll/policies/address"
 	"quoll/schemas/plan"
@@ -57,7 +60,7 @@ func (f *Floor) Resolvers() []string {
 	if !slices.ContainsFunc(f.reaches, func(r plan.Reach) bool { return r.Prefix == "" }) {
 		return nil
 	}
-	conf, _ := os.ReadFile(f.resolvConf) // Without the file, the C library asks the local host too.
+	conf := head(f.resolvConf) // Without the file, the C library asks the local host too.
 	var servers []string
 	for line := range strings.Lines(string(conf)) {
 		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == "nameserver" {
@@ -73,7 +76,16 @@ func (f *Floor) Resolvers() []string {
 }
 
 // Hosts returns the host's hosts file unread, for netd.
-func Hosts() []byte {
-	hosts, _ := os.ReadFile("/etc/hosts") // What could be read still serves.
-	return hosts[:min(len(hosts), maxHostsFile)]
+func Hosts() []byte { return head("/etc/hosts") }
+
+// head returns the start of a file, or nothing. A hosts file that blocks advertisers can be huge.
+func head(path string) []byte {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	var text bytes.Buffer
+	_, _ = text.ReadFrom(io.LimitReader(file, maxHostsFile)) // What could be read still serves.
+	return text.Bytes()
 }

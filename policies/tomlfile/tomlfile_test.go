@@ -1,0 +1,108 @@
+package tomlfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+type common struct {
+	Why string `toml:"why"`
+}
+
+type rule struct {
+	common
+	Host  string   `toml:"host"`
+	Paths []string `toml:"paths"`
+}
+
+type sample struct {
+	Name    string              `toml:"name"`
+	List    []string            `toml:"list"`
+	Rules   []rule              `toml:"rule"`
+	Limit   *rule               `toml:"limit"`
+	Headers map[string][]string `toml:"headers"`
+	Skipped string              `toml:"-"`
+	Bare    string
+}
+
+// agreesWithStrictMode compares the outline's unknown key with the decoder's.
+func agreesWithStrictMode(t *testing.T, data []byte) {
+	t.Helper()
+	_, err := Decode("f", data, &sample{})
+	strict := toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(&sample{})
+	require.Equal(t, strict == nil, err == nil, "%q: %v, but the decoder says %v", data, err, strict)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](strict); ok {
+		line, _ := unknown.Errors[0].Position()
+		require.ErrorContains(t, err, fmt.Sprintf("f:%d: unknown key", line), "%q", data)
+	}
+}
+
+func TestRandomFilesHaveTheDecodersUnknownKeys(t *testing.T) {
+	lines := []string{
+		`name = "a"`, `NAME = "a"`, `list = ["a",` + "\n" + `"b"]`, `[[rule]]`, `[limit]`, `[headers]`, `[other]`, `[[others]]`, `host = "h"`, `why = "w"`,
+		`paths = []`, `limit.host = "h"`, `limit.port = 1`, `rule = [{host = "h"}, {why = "w"}]`, `rule = [{host = "h"},` + "\n" + `{port = 1}]`, `bare = "b"`,
+		`skipped = "s"`, `"-" = "s"`, `common.why = "w"`, `headers = {a = ["b"]}`, `# comment`, ``, `"na\u006de" = "a"`, `[rule.inner]`, `name.inner = 1`,
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 20_000 {
+		var text strings.Builder
+		for range random.IntN(6) {
+			text.WriteString(lines[random.IntN(len(lines))] + "\n")
+		}
+		agreesWithStrictMode(t, []byte(text.String()))
+	}
+}
+
+func FuzzDecode(f *testing.F) {
+	f.Add([]byte("name = 'a'\nrule = [{host = 'h', port = [[1]]}]\n[headers]\na = ['b']\n"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		_, err := Decode("f", data, &sample{})
+		if err == nil && utf8.Valid(data) && !bytes.HasPrefix(data, []byte("\uFEFF")) {
+			agreesWithStrictMode(t, data)
+		}
+	})
+}
+
+func numbered(format string, count int) string {
+	var text strings.Builder
+	for i := range count {
+		fmt.Fprintf(&text, format, i)
+	}
+	return text.String()
+}
+
+func TestLimits(t *testing.T) {
+	file, err := Decode("f", []byte("[headers]\n"+numbered("k%d = []\n", maxEntries-1)), &sample{})
+	require.NoError(t, err)
+	assert.Equal(t, "f:5002", file.Where("headers.k5000", 0))
+	for text, want := range map[string]string{
+		"[headers]\n" + numbered("k%d = []\n", maxEntries):      "f:10001: the file has more than 10000 keys and list items",
+		"list = [" + numbered("'%d',", maxEntries) + "]":        "f:1: the file has more than 10000",
+		"headers = {" + numbered("k%d = [],", maxEntries) + "}": "f:1: the file has more than 10000",
+		"\n" + strings.Repeat("k", maxKeyLength+1) + " = 1":     "f:2: a key is longer than 256 bytes",
+		"[" + strings.Repeat("k.", maxDepth) + "k]":             "f:1: tables are nested more than 16 deep",
+	} {
+		_, err := Decode("f", []byte(text), &sample{})
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestUnknownKeysDoNotEachCostTheWholeFile(t *testing.T) {
+	data := []byte(numbered("k%d = '"+strings.Repeat("v", 200)+"'\n", 2000))
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, err := Decode("f", data, &sample{})
+	runtime.ReadMemStats(&after)
+	assert.ErrorContains(t, err, `f:1: unknown key "k0"`)
+	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(50*len(data)))
+}
