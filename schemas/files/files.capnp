@@ -44,7 +44,11 @@ struct Request {
   revalidate @30 :Bool;
   # With `open` or `lock`: asks whether what the guest has cached of the file
   # is stale. If the Reply says so, the guest must drop it. Such an `open`
-  # fails once with ESTALE if the host has moved the file since its look-up.
+  # fails with ESTALE if the host has lately moved the file, unless the same
+  # thread has just looked it up or been told so.
+
+  thread @37 :UInt32;
+  # With `lookup` or `open`: the guest's thread that waits for the answer.
 
   union {
     lookup @4 :Void;

@@ -105,13 +105,3 @@ func (s *Server) verify(h *handle, stat *tree.Stat, maxBytes int) bool {
 	}
 	return true
 }
-
-// takeMoved reports whether the host has moved the file, or a folder above it, since the guest looked that up.
-// The guest may then have come by the old path, which now leads to another file or to none.
-func (n *node) takeMoved() (moved bool) {
-	for ; n != nil; n = n.parent {
-		moved = moved || n.moved
-		n.moved = false
-	}
-	return moved
-}

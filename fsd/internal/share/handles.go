@@ -93,7 +93,7 @@ func (s *Server) open(n *node, access files.Access) (*handle, error) {
 
 // answerOpen answers the guest's own request to open n.
 func (s *Server) answerOpen(n *node, request files.Request, reply files.Reply) error {
-	if request.Revalidate() && n.takeMoved() {
+	if request.Revalidate() && !n.admitOpen(request.Thread()) {
 		return unix.ESTALE
 	}
 	h, err := s.open(n, request.Open())

@@ -46,8 +46,12 @@ func (s *Server) answerName(n *node, request files.Request, reply files.Reply) e
 		default:
 			err = unix.EOPNOTSUPP
 		}
+		if err != nil {
+			return err
+		}
+		found, err := s.lookUp(f, name, reply)
 		if err == nil {
-			_, err = s.lookUp(f, name, reply)
+			found.inform(request.Thread())
 		}
 		return err
 	})

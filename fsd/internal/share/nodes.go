@@ -75,7 +75,7 @@ type node struct {
 	kept       *keptLink
 	watch      int
 	watched    bool // every change that the host makes in this folder is reported
-	moved      bool // see takeMoved
+	move       *move
 	cache      guestCache
 }
 
@@ -104,7 +104,7 @@ func (s *Server) remember(f *folder, e tree.Entry, stat *tree.Stat) (*node, erro
 	if err := s.place(n, f.node, e.Name); err != nil {
 		return nil, err
 	}
-	n.references, n.kept, n.moved = n.references+1, nil, false
+	n.references, n.kept = n.references+1, nil
 	return n, nil
 }
 

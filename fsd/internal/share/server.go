@@ -99,7 +99,11 @@ func (s *Server) serve(wire *link.Wire, request files.Request) error {
 		return nil
 	}
 	// What has happened up to now was the host's doing.
-	if err := s.report(wire); err != nil {
+	report := s.report
+	if request.Which() == files.Request_Which_open && request.Revalidate() {
+		report = s.reportAll
+	}
+	if err := report(wire); err != nil {
 		return err
 	}
 	message, err := link.Build(files.NewRootReply, func(reply files.Reply) error {

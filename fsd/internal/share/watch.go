@@ -213,8 +213,11 @@ func (s *Server) noticeOf(n *node, e event) (found []notice) {
 		if told.mode = stat.Bits(); e.what == files.What_removed {
 			told.what = files.What_replaced
 		}
-		if known := s.byIdentity[f.identify(entry, stat)]; known != nil && (known.parent != n || known.name != e.name) {
-			known.moved = known.moved || told.what == files.What_made || told.what == files.What_replaced
+		if known := s.byIdentity[f.identify(entry, stat)]; known != nil {
+			// A look-up may have found it here before we heard of the rename.
+			if e.what == files.What_replaced || known.parent != n || known.name != e.name {
+				known.noteMoved()
+			}
 		}
 		if known := s.follow(f, e.name); known != nil {
 			if told.node = known.id; told.what == files.What_made || told.what == files.What_replaced {

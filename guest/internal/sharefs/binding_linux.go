@@ -159,7 +159,10 @@ func (n *node) named(name string, may repeat, fill func(files.Request, uint32) e
 
 // entry is named for a request that answers with a node.
 func (n *node) entry(ctx context.Context, name string, out *fuse.EntryOut, may repeat, fill func(files.Request, uint32) error) (*fs.Inode, files.Reply, syscall.Errno) {
-	reply, errno := n.named(name, may, fill)
+	reply, errno := n.named(name, may, func(r files.Request, epoch uint32) error {
+		r.SetThread(callerOf(ctx))
+		return fill(r, epoch)
+	})
 	if errno != 0 {
 		return nil, reply, errno
 	}

@@ -69,6 +69,7 @@ func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, s
 		return n.ask(again, func(r files.Request, _ uint32) error {
 			r.SetOpen(f.access)
 			r.SetRevalidate(true)
+			r.SetThread(callerOf(ctx))
 			return nil
 		})
 	})
