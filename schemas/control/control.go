@@ -67,6 +67,7 @@ const (
 	EventConnect   = "connect"
 	EventDeny      = "deny"
 	EventSecret    = "secret"
+	EventMask      = "mask"
 	EventDiscard   = "discard"
 	EventChange    = "change"
 	EventCopy      = "cp"

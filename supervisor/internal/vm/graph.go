@@ -33,7 +33,7 @@ var processes = map[string]process{
 	hypervisor: {},
 	fsd:        {restart: []string{fsd}, events: []string{control.EventDeny}},
 	netd:       {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventConnect, control.EventDeny, control.EventAsk, control.EventDiscard}},
-	credd:      {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventSecret, control.EventDeny}},
+	credd:      {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventSecret, control.EventMask, control.EventDeny}},
 }
 
 // daemons are started in this order. The hypervisor is started when vmmd asks.
