@@ -165,7 +165,7 @@ tasks:
     cmds:
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/bin/quoll ./cli
       # Static, so that their jails need hold no library.
-      - for: [supervisor, supervisor/job, netd, fsd, credd, fsd/image, fsd/job]
+      - for: [supervisor, supervisor/job, netd, fsd, credd, fsd/image, fsd/job, cli/terminal]
         cmd: CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-{{replace "/" "-" .ITEM}} ./{{.ITEM}}
       - CGO_ENABLED=1 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-launcher ./supervisor/launcher
 

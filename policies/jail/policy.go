@@ -99,7 +99,7 @@ type Limit struct {
 }
 
 // Names lists the built-in policies that a process runs under.
-var Names = []string{"supervisor", "vmmd", "qemu", "netd", "fsd", "credd", "fsd-image", "fsd-job", "git", "cloud-hypervisor", "vmmd-vhost", "qemu-vhost-user"}
+var Names = []string{"supervisor", "vmmd", "qemu", "netd", "fsd", "credd", "fsd-image", "fsd-job", "cli-terminal", "git", "cloud-hypervisor", "vmmd-vhost", "qemu-vhost-user"}
 
 // For returns the name of the policy that a role runs under.
 func For(role string) string {

@@ -70,6 +70,7 @@ var alsoNever = map[string]string{
 	"fsd-job":   "socket sendto sendmsg recvmsg ioctl mprotect linkat",
 	"git":       "socket sendto sendmsg recvmsg ioctl link linkat symlink symlinkat renameat2 fchmod utimensat",
 	"fsd-image": "socket openat sendto sendmsg recvmsg ioctl mprotect", "qemu": "fchmod utimensat unlinkat renameat2 mkdirat",
+	"cli-terminal":     "socket openat sendto sendmsg recvmsg ioctl mprotect",
 	"cloud-hypervisor": "fchmod utimensat unlink unlinkat renameat2 mkdirat setsockopt",
 }
 

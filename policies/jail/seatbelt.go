@@ -12,7 +12,7 @@ import (
 
 // SeatbeltNames lists the built-in policies that a process runs under on macOS. Of each one's file
 // under jails, only the descriptors, connect targets and limits count there.
-var SeatbeltNames = []string{"vmmd-vz", "netd", "fsd", "credd", "fsd-image", "fsd-job", "git"}
+var SeatbeltNames = []string{"vmmd-vz", "netd", "fsd", "credd", "fsd-image", "fsd-job", "cli-terminal", "git"}
 
 // Seatbelt returns a whole profile.
 func Seatbelt(name string) (string, error) {

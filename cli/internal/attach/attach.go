@@ -64,6 +64,9 @@ type Session struct {
 	// Streams are the caller's own if this is nil.
 	Streams *Streams
 
+	// Terminal must be set if Streams is nil.
+	Terminal TerminalPolicy
+
 	detached chan struct{}
 }
 
@@ -81,11 +84,33 @@ type Result struct {
 	Message string
 	// TimedOut and GivenUp are the host's own findings. A guest can make up any status.
 	TimedOut, GivenUp bool
+
+	// ClipboardBlocked says that the command tried to write the clipboard, and was not allowed to.
+	ClipboardBlocked bool
 }
 
 // Run returns when the command has ended. The terminal is then as it was, whatever happened.
 func (s Session) Run(conn net.Conn) (Result, error) {
 	defer conn.Close()
+	if s.Streams != nil || !term.IsTerminal(1) && !term.IsTerminal(2) {
+		return s.run(conn, nil)
+	}
+	// An answer that the command does not read would be typed into the user's shell.
+	f, err := startFilter(s.Terminal, s.readsTerminal())
+	if err != nil {
+		return Result{}, err
+	}
+	result, err := s.run(conn, f)
+	_ = f.stop() // If its end cost any output, err says so.
+	result.ClipboardBlocked = f.clipboardBlocked.Load()
+	return result, err
+}
+
+// readsTerminal reports whether all that the terminal sends goes to the command at once.
+func (s Session) readsTerminal() bool { return s.Command.Terminal && !s.NoStdin && term.IsTerminal(0) }
+
+// run takes a nil filter if no output goes to a terminal.
+func (s Session) run(conn net.Conn, f *filter) (Result, error) {
 	// With SIGPIPE caught, writing to a closed stdout is an error instead of our death.
 	signal.Notify(broken, syscall.SIGPIPE)
 	resized := make(chan os.Signal, 1)
@@ -93,7 +118,7 @@ func (s Session) Run(conn net.Conn) (Result, error) {
 	if s.Command.Terminal {
 		signal.Notify(resized, syscall.SIGWINCH)
 		s.Command.Rows, s.Command.Columns = size()
-		if !s.NoStdin && term.IsTerminal(0) {
+		if s.readsTerminal() {
 			before, err := term.MakeRaw(0)
 			if err != nil {
 				return Result{}, fmt.Errorf("cannot take over the terminal: %w", err)
@@ -119,6 +144,12 @@ func (s Session) Run(conn net.Conn) (Result, error) {
 	if s.Command.Terminal && s.Streams == nil && term.IsTerminal(1) {
 		shown = &screen{out: p.Out}
 		p.Out = shown
+	}
+	if f != nil && term.IsTerminal(1) {
+		p.Out = filteredStream{filter: f, out: p.Out}
+	}
+	if f != nil && term.IsTerminal(2) {
+		p.Err = filteredStream{filter: f, stderr: true, out: p.Err}
 	}
 	if s.Command.Errand == agent.Errand_attach && s.Command.Terminal {
 		s.detached = make(chan struct{})

@@ -108,7 +108,7 @@ func (m Machine) Jails(ctx context.Context) (plan.Plan, error) {
 	d := newDraft(m.Install, m.Limits)
 	d.settings = m.Record.Settings
 	err = cmp.Or(err, d.add(plan.Hypervisor, hypervisor, nil))
-	for _, role := range []string{plan.Vmmd, plan.Netd, plan.Fsd, plan.Credd, "fsd-image", "fsd-job"} {
+	for _, role := range []string{plan.Vmmd, plan.Netd, plan.Fsd, plan.Credd, "fsd-image", "fsd-job", terminalFilter} {
 		err = cmp.Or(err, d.addDaemon(role, nil))
 	}
 	// Without git, the jail is tried all the same.

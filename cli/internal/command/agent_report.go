@@ -62,6 +62,9 @@ func (a *agentRun) sayReach(name string, record store.Record) {
 	if record.Agent.TokenInGuest {
 		row("key", "whatever you log in with, which it can read")
 	}
+	if s.Clipboard {
+		row("writes", "your clipboard, which it cannot read")
+	}
 	row("ports", describeAll(s.Publish)...)
 	report.Say(text)
 }

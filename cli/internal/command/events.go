@@ -1,10 +1,8 @@
 package command
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -106,7 +104,7 @@ func parseSince(text string) (time.Time, error) {
 
 func printEvent(line control.JournalLine, asJSON bool) error {
 	if asJSON {
-		return json.NewEncoder(os.Stdout).Encode(line)
+		return report.JSON(line, "")
 	}
 	words := []string{when(line.Time), line.VM, line.Kind, line.Secret, line.Method, line.Target + line.Path, line.Command}
 	if line.Status != 0 {

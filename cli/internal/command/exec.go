@@ -49,12 +49,16 @@ func execCommand() *cobra.Command {
 		if err := record.Settings.CheckEnv(given.Env); err != nil {
 			return err
 		}
+		terminal, err := home.clipboardOverride(f.Clipboard)
+		if err != nil {
+			return err
+		}
 		return statusOf(runIn(home, vm, attach.Session{
 			Command: agent.Command{
 				Args: command, Env: given.Env, User: given.User, Terminal: f.terminal(),
 				Folder: cmp.Or(given.Workdir, startingFolder(record.Settings)),
 			},
-			NoStdin: f.noStdin, Timeout: given.Timeout(), Signals: attach.Signals(),
+			NoStdin: f.noStdin, Timeout: given.Timeout(), Signals: attach.Signals(), Terminal: terminal,
 		}, false))
 	})
 	return cmd
@@ -127,6 +131,9 @@ func onlyInsisted(signals <-chan os.Signal) (_ <-chan os.Signal, stop func()) {
 }
 
 func runSession(home home, vm store.VM, record store.Record, session attach.Session) (attach.Result, error) {
+	if err := home.completeTerminalPolicy(&session.Terminal, vm); err != nil {
+		return attach.Result{}, err
+	}
 	conn, err := client.Exec(vm)
 	if err != nil {
 		return attach.Result{}, fmt.Errorf("cannot reach %s: %w", vm.Name, err)
@@ -142,6 +149,9 @@ func runSession(home home, vm store.VM, record store.Record, session attach.Sess
 		if last := home.Journal(vm.Name).Last(); last.Kind == control.EventStop {
 			err = fmt.Errorf("%w: %s", attach.ErrLost, last.Reason)
 		}
+	}
+	if result.ClipboardBlocked {
+		home.sayClipboardBlocked()
 	}
 	if result.Message != "" {
 		report.Say(result.Message)
@@ -162,7 +172,13 @@ func attachCommand() *cobra.Command {
 		Example: "  quoll create dev -t -- sh && quoll start dev && quoll attach dev",
 	}
 	noStdin := cmd.Flags().BoolP("no-stdin", "n", false, "only watch")
+	var clipboard *bool
+	clipboardFlag(cmd, &clipboard)
 	cmd.RunE = withHome(func(home home, _ *cobra.Command, args []string) error {
+		terminal, err := home.clipboardOverride(clipboard)
+		if err != nil {
+			return err
+		}
 		vm, record, err := findReady(home, args[0])
 		if err != nil {
 			return err
@@ -173,7 +189,7 @@ func attachCommand() *cobra.Command {
 		}
 		return statusOf(runIn(home, vm, attach.Session{
 			Command: agent.Command{Errand: agent.Errand_attach, Terminal: record.CommandTerminal},
-			NoStdin: *noStdin || !record.TakesInput(), Signals: attach.Signals(),
+			NoStdin: *noStdin || !record.TakesInput(), Signals: attach.Signals(), Terminal: terminal,
 		}, false))
 	})
 	return cmd

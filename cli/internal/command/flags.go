@@ -32,6 +32,7 @@ func (f *flags) addProcess(cmd *cobra.Command) {
 	set.BoolVarP(&f.withTTY, "tty", "t", false, "give the command a terminal, even if you have none")
 	set.BoolVarP(&f.without, "no-tty", "T", false, "give the command no terminal, even if you have one")
 	set.StringVar(&f.Timeout.Text, "timeout", "", "end the command after `TIME`, such as 10m; a bare number is seconds")
+	clipboardFlag(cmd, &f.Clipboard)
 	// Accepted from habit. Only to a kept VM's command does -i mean something.
 	set.BoolVarP(&f.interactive, "interactive", "i", false, "")
 	set.Bool("rm", false, "")

@@ -222,6 +222,9 @@ func (d details) rows() [][]string {
 		{"include", strings.Join(s.Include, " ")}, {"withheld", strings.Join(s.Withheld, " ")}, {"waiting", d.Waiting},
 		{"allow", strings.Join(s.Allow, " ")}, {"resolve", strings.Join(s.Resolve, " ")},
 	}
+	if s.Clipboard {
+		rows = append(rows, []string{"clipboard", "may be written"})
+	}
 	if len(d.Ports) == 0 {
 		d.Ports = s.Publish
 	}

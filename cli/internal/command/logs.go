@@ -2,7 +2,6 @@ package command
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -107,7 +106,7 @@ func (l logLine) print(asJSON bool) (err error) {
 	}
 	switch text := strings.Join(columns, "\t"); {
 	case asJSON:
-		err = json.NewEncoder(os.Stdout).Encode(l)
+		err = report.JSON(l, "")
 	case l.Stream == "stdout":
 		_, err = fmt.Println(text)
 	case l.Stream == "stderr":

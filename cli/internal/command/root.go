@@ -4,7 +4,6 @@ package command
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -202,11 +201,7 @@ func interruptible(signals <-chan os.Signal, work func(context.Context) error) e
 
 func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false, "print JSON") }
 
-func printJSON[T any](value T) error {
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
-}
+func printJSON[T any](value T) error { return report.JSON(value, "  ") }
 
 // printList prints what could be read, and then fails if something could not.
 func printList[T any](asJSON bool, list []T, rows [][]string, unreadable error) error {

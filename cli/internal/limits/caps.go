@@ -29,6 +29,8 @@ type capTable struct {
 	Volume     *[]string `toml:"volume"`
 	Hypervisor *[]string `toml:"hypervisor"`
 
+	Clipboard *bool `toml:"clipboard"`
+
 	CPUs   spec.Value `toml:"cpus"`
 	Memory spec.Value `toml:"memory"`
 	Disk   spec.Value `toml:"disk"`
@@ -54,6 +56,7 @@ type caps struct {
 	unprotect, volume list[string]
 	include           list[string]
 	hypervisor        list[string]
+	noClipboard       bool
 	most              spec.Spec // of which only the sizes count, and only if they are not zero
 }
 
@@ -88,6 +91,7 @@ func (t capTable) parse(file tomlfile.File) (caps, error) {
 	c.include = parseList(file, "include", t.Include, &errs, parsePattern)
 	c.hypervisor = parseList(file, "hypervisor", t.Hypervisor, &errs, spec.ParseHypervisor)
 	c.volume = parseList(file, "volume", t.Volume, &errs, parsePattern)
+	c.noClipboard = t.Clipboard != nil && !*t.Clipboard
 	size := func(key, text string, parse func(string) (int64, error)) int64 {
 		if text == "" {
 			return 0
@@ -180,6 +184,12 @@ func (l Limits) CheckVolume(name string, bytes int64) error {
 	return l.Check(spec.Spec{DiskBytes: bytes, Volumes: []spec.Volume{{Name: name, Guest: "/"}}})
 }
 
+// CheckClipboard tests whether a guest may be let write the clipboard.
+func (l Limits) CheckClipboard() error {
+	l.caps = caps{noClipboard: l.caps.noClipboard}
+	return l.Check(spec.Spec{Clipboard: true})
+}
+
 // Check is the one test of settings against the caps. It names every setting that exceeds one.
 func (l Limits) Check(s spec.Spec) error {
 	var errs []error
@@ -237,6 +247,7 @@ func (l Limits) Check(s spec.Spec) error {
 	refuse(c.image.refuses(func(pattern string) bool { return matches(pattern, s.Image) }), "image", "--image "+s.Image)
 	refuse(c.hypervisor.refuses(func(name string) bool { return name == s.Hypervisor || name == s.ChosenHypervisor() }), "hypervisor", "--hypervisor "+s.Hypervisor)
 	refuse(c.accel.refuses(func(accel string) bool { return accel == s.Accel }), "accel", "--accel "+s.Accel)
+	refuse(c.noClipboard && s.Clipboard, "clipboard", "--clipboard")
 	refuse(c.most.CPUs != 0 && s.CPUs > c.most.CPUs, "cpus", fmt.Sprint("--cpus ", s.CPUs))
 	refuse(c.most.MemoryBytes != 0 && s.MemoryBytes > c.most.MemoryBytes, "memory", "--memory "+spec.Size(s.MemoryBytes))
 	refuse(c.most.DiskBytes != 0 && s.DiskBytes > c.most.DiskBytes, "disk", "--disk "+spec.Size(s.DiskBytes))

@@ -32,6 +32,7 @@ volume  = ["cache-*"]
 image   = ["base", "team/*"]
 accel   = ["kvm"]
 hypervisor = ["cloud-hypervisor"]
+clipboard = false
 cpus    = 1
 memory  = "1G"
 disk    = "5G"
@@ -56,6 +57,7 @@ var changes = map[string]struct{ within, beyond []func(*spec.Spec) }{
 	"CAs":         {nil, one(func(s *spec.Spec) { s.CAs = []spec.CA{{PEM: "any"}} })},
 	"Image":       {one(func(s *spec.Spec) { s.Image = "team/node" }), one(func(s *spec.Spec) { s.Image = "node" })},
 	"Accel":       {nil, one(func(s *spec.Spec) { s.Accel = "auto" })},
+	"Clipboard":   {nil, one(func(s *spec.Spec) { s.Clipboard = true })},
 	"CPUs":        {nil, one(func(s *spec.Spec) { s.CPUs++ })},
 	"MemoryBytes": {nil, one(func(s *spec.Spec) { s.MemoryBytes++ })},
 	"DiskBytes":   {nil, one(func(s *spec.Spec) { s.DiskBytes++ })},

@@ -64,6 +64,7 @@ type Layer struct {
 	Volume     []string `toml:"volume"`
 	Ask        *bool    `toml:"ask"`
 	AskTimeout Value    `toml:"ask-timeout"`
+	Clipboard  *bool    `toml:"clipboard"`
 
 	// Only a file has these.
 	HTTP          []RuleTable         `toml:"http"`
@@ -130,6 +131,9 @@ func (l Layer) apply(s *Spec) error {
 		s.Command = l.Command
 	}
 	s.Entrypoint, s.Ask = cmp.Or(l.Entrypoint, s.Entrypoint), *cmp.Or(l.Ask, &s.Ask)
+	if l.Clipboard != nil {
+		s.Clipboard = *l.Clipboard
+	}
 	for _, err := range []error{
 		set(l, "image", l.Image, &s.Image, func(name string) (string, error) { return name, CheckImageName(name) }),
 		set(l, "cpus", l.CPUs.Text, &s.CPUs, ParseCPUs),

@@ -110,6 +110,9 @@ func (s Spec) Lines() (lines []string) {
 	for _, v := range s.Volumes {
 		line("volume", v.String(), "it can use this volume")
 	}
+	if s.Clipboard {
+		line("clipboard", "true", "it can replace what is in your clipboard")
+	}
 	each("unprotect", "it can change these, which your own tools may run", s.Unprotect)
 	each("include", "it can read these, though git ignores them or they may hold keys", s.Include)
 	each("hide", "it cannot see these", s.Hide)

@@ -50,6 +50,9 @@ type Spec struct {
 
 	Volumes []Volume `json:"volumes"`
 
+	// Clipboard lets the guest write the clipboard of a terminal that shows its output.
+	Clipboard bool `json:"clipboard"`
+
 	// With Ask, a connection that has no grant is held, unless its grant is among the Never.
 	Ask        bool     `json:"ask"`
 	AskSeconds float64  `json:"ask_seconds,omitempty"`

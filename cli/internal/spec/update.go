@@ -120,6 +120,7 @@ func same(a, b reflect.Value) bool { return reflect.DeepEqual(a.Interface(), b.I
 func (s Spec) WithLive(stored Spec) Spec {
 	s.Allow, s.Resolve, s.Publish = stored.Allow, stored.Resolve, stored.Publish
 	s.Secrets, s.SecretHeaders, s.HTTP, s.Git, s.GitAuthor = stored.Secrets, stored.SecretHeaders, stored.HTTP, stored.Git, stored.GitAuthor
+	s.Clipboard = stored.Clipboard
 	s.Include = stored.Include // The next sync follows it.
 	s.Ask, s.AskSeconds, s.Never = stored.Ask, stored.AskSeconds, stored.Never
 	return s

@@ -1,0 +1,36 @@
+// Command terminal filters a guest's output for the user's terminal. It runs in a jail, for as long as one command does.
+package main
+
+import (
+	"errors"
+	"io"
+
+	"quoll/cli/terminal/internal/filter"
+	"quoll/schemas/link"
+	"quoll/schemas/logs"
+	"quoll/schemas/terminal"
+)
+
+func main() { logs.Stderr.Exit(run()) }
+
+func run() error {
+	wire := link.NewWire(link.InheritedFile("command"), terminal.MaxMessage)
+	var stdout, stderr filter.Filter
+	for {
+		chunk, err := terminal.ChunkCodec.Receive(wire)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		stream := &stdout
+		if chunk.Stderr {
+			stream = &stderr
+		}
+		stream.Queries = chunk.Queries
+		if err := terminal.FilteredCodec.Send(wire, stream.Pass(chunk.Data)); err != nil {
+			return err
+		}
+	}
+}
