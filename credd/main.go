@@ -4,6 +4,7 @@ package main
 
 import (
 	"quoll/credd/internal/broker"
+	"quoll/credd/internal/memory"
 	"quoll/schemas/control"
 	"quoll/schemas/daemon"
 	"quoll/schemas/intercept"
@@ -24,8 +25,12 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	netd := intercept.NewSession(link.InheritedSocket("intercept"), mux.Even)
-	b, err := broker.New(config, netd, recorder(supervisor))
+	budget := memory.ForProcess(func(count int) {
+		reason := "the guest's connections to intercepted hosts held too much memory, so some were closed"
+		supervisor.Record(control.Event{Kind: control.EventDeny, Target: "connections", Reason: reason, Count: uint32(count)})
+	})
+	netd := intercept.NewSession(budget.Meter(link.InheritedSocket("intercept")), mux.Even)
+	b, err := broker.New(config, netd, budget, recorder(supervisor))
 	if err != nil {
 		return err
 	}

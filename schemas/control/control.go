@@ -81,6 +81,9 @@ const (
 // ReasonNoGrant is the reason for a denial that --allow with the event's target would lift.
 const ReasonNoGrant = "no grant"
 
+// ReasonCutOff is the reason of a mask event whose reply could not be masked.
+const ReasonCutOff = "the reply was compressed and had begun, so it was cut off there"
+
 // The states that a supervisor reports.
 const (
 	Starting = "starting"

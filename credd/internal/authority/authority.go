@@ -6,6 +6,7 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -19,13 +20,21 @@ const (
 	// backdating covers a guest whose clock is behind.
 	backdating = 7 * 24 * time.Hour
 	lifetime   = 30 * 24 * time.Hour
+
+	rsaBits = 2048
 )
 
 // An Authority is one VM's CAs. Each vouches only for the hosts that were new when it was made.
 type Authority struct {
 	mu     sync.Mutex
 	cas    []ca
-	issued map[string]*tls.Certificate
+	issued map[subject]*tls.Certificate
+}
+
+// A subject is what one certificate is for.
+type subject struct {
+	host string
+	rsa  bool
 }
 
 type ca struct {
@@ -50,20 +59,37 @@ func (a *Authority) Add(certificate, key []byte) error {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.cas, a.issued = append(a.cas, added), map[string]*tls.Certificate{}
+	a.cas, a.issued = append(a.cas, added), map[subject]*tls.Certificate{}
 	return nil
 }
 
-// For returns a certificate for a host name or address. It renews by the wall clock, which unlike
-// the monotonic one runs while the host sleeps.
-func (a *Authority) For(host string) (*tls.Certificate, error) {
+// For returns a certificate for a host name or address, of a kind that the client can use.
+func (a *Authority) For(host string, hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	certificate, err := a.issue(subject{host: host})
+	anyName := *hello // Whichever it claims, this is the host that it gets.
+	anyName.ServerName = ""
+	if err != nil || anyName.SupportsCertificate(certificate) == nil {
+		return certificate, err
+	}
+	return a.issue(subject{host: host, rsa: true})
+}
+
+func (s subject) newKey() (crypto.Signer, error) {
+	if s.rsa {
+		return rsa.GenerateKey(rand.Reader, rsaBits)
+	}
+	return ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+}
+
+// issue renews by the wall clock, which unlike the monotonic one runs while the host sleeps.
+func (a *Authority) issue(s subject) (*tls.Certificate, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	now := time.Now()
-	if old := a.issued[host]; old != nil && now.Add(lifetime/2).Before(old.Leaf.NotAfter) {
+	host, now := s.host, time.Now()
+	if old := a.issued[s]; old != nil && now.Add(lifetime/2).Before(old.Leaf.NotAfter) {
 		return old, nil
 	}
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	key, err := s.newKey()
 	if err != nil {
 		return nil, err
 	}
@@ -87,6 +113,6 @@ func (a *Authority) For(host string) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.issued[host] = &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}
-	return a.issued[host], nil
+	a.issued[s] = &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}
+	return a.issued[s], nil
 }

@@ -23,7 +23,7 @@ func TestCertificatesAreBackdatedAndRenewed(t *testing.T) {
 		var a Authority
 		require.NoError(t, errors.Join(keyErr, caErr, err, a.Add(ca, private)))
 		for range 10 {
-			issued, err := a.For("api.test")
+			issued, err := a.issue(subject{host: "api.test"})
 			require.NoError(t, err)
 			assert.WithinRange(t, time.Now(), issued.Leaf.NotBefore.Add(24*time.Hour), issued.Leaf.NotAfter.Add(-24*time.Hour))
 			time.Sleep(lifetime / 3)

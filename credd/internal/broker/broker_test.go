@@ -1,9 +1,6 @@
 package broker
 
 import (
-	"compress/flate"
-	"compress/gzip"
-	"compress/zlib"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -90,13 +87,11 @@ func TestANewValueIsUsedOnAKeptConnection(t *testing.T) {
 	assert.NotContains(t, answer, "made-up")
 }
 
-func packed(encoding string, pack func(io.Writer) io.WriteCloser) http.HandlerFunc {
+func packed(encoding string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Encoding", encoding)
+		w.Header().Set("Content-Encoding", strings.TrimPrefix(encoding, "bare "))
 		w.Header().Set("Trailer", "Echo")
-		packer := pack(w)
-		fmt.Fprint(packer, "unpacked ", key)
-		_ = packer.Close()
+		_, _ = w.Write(pack(encoding, []byte("unpacked "+key)))
 		w.Header().Set("Echo", key)
 	}
 }
@@ -121,9 +116,7 @@ var echoes = map[string]http.HandlerFunc{
 		flush(w, "body")
 		w.Header().Set(http.TrailerPrefix+"Echo", key)
 	},
-	"gzip":    packed("gzip", func(w io.Writer) io.WriteCloser { return gzip.NewWriter(w) }),
-	"zlib":    packed("deflate", func(w io.Writer) io.WriteCloser { return zlib.NewWriter(w) }),
-	"deflate": packed("deflate", func(w io.Writer) io.WriteCloser { packer, _ := flate.NewWriter(w, 1); return packer }),
+	"gzip": packed("gzip"), "deflate": packed("deflate"), "bare deflate": packed("bare deflate"), "br": packed("br"), "zstd": packed("zstd"),
 }
 
 func TestEchoesAreScrubbed(t *testing.T) {
@@ -138,7 +131,12 @@ func TestEchoesAreScrubbed(t *testing.T) {
 			answer += early + fmt.Sprint(r.journal())
 			assert.Contains(t, answer, "*************", name)
 			assert.NotRegexp(t, "made-up|6d6164|"+base64.StdEncoding.EncodeToString([]byte("me:made-u")), answer, name)
-			assert.Equal(t, name == "gzip" || name == "zlib" || name == "deflate", strings.HasPrefix(answer, "200 unpacked *"), answer)
+			assert.Equal(t, packers[name] != nil, strings.HasPrefix(answer, "200 unpacked *"), answer)
+			masked := control.Event{Kind: control.EventMask, Secret: "KEY", Target: "api.test:443", Method: "GET", Path: "/" + name}
+			if name == "another-secret" {
+				masked.Secret = "OTHER"
+			}
+			assert.Contains(t, r.journal(), masked)
 		}
 	})
 }
@@ -148,12 +146,14 @@ func TestOnlyEncodingsThatCanBeReadAreAskedForOrPassed(t *testing.T) {
 		w.Header()["Content-Encoding"] = r.URL.Query()["encoding"]
 		fmt.Fprint(w, r.Header.Get("Accept-Encoding"))
 	})
-	for _, c := range []struct{ accept, part, query, want string }{
-		{"br, gzip, zstd", "", "", "^200 gzip"}, {"br", "", "", "^200 identity"}, {"gzip", "bytes=5-", "", "^200 identity"},
-		{"", "", "encoding=br", "^502"}, {"", "", "encoding=gzip&encoding=gzip", "^502"},
+	for _, c := range []struct{ accept, query, want string }{
+		{"br,gzip;q=0.5, zstd", "", "^200 br,gzip;q=0.5, zstdmap"}, {"dcb, gzip", "", "^200 gzipmap"}, {"compress", "", "^200 identitymap"},
+		{"gzip", "encoding=compress", "^502 .*cannot be checked"}, {"gzip", "encoding=gzip&encoding=gzip", "^502 .*more than once"},
+		{"not gzip", "encoding=gzip", "^502 .*cannot be checked"},
 	} {
 		request := r.request("GET", api+"?"+c.query, nil)
-		request.Header = http.Header{"Accept-Encoding": {c.accept}, "Range": {c.part}}
+		request.Header = http.Header{"Accept-Encoding": {c.accept}}
 		assert.Regexp(t, c.want, r.do(r.client(http2), request))
 	}
+	assert.Len(t, r.journal(), 3, "each refusal")
 }

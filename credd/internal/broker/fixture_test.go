@@ -15,12 +15,14 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"quoll/credd/internal/authority"
+	"quoll/credd/internal/memory"
 	"quoll/schemas/control"
 	"quoll/schemas/intercept"
 	"quoll/schemas/link"
@@ -57,9 +59,9 @@ func (c ca) serving(protocols ...string) *tls.Config {
 	_ = issuer.Add(c.certificate, c.key)
 	return &tls.Config{NextProtos: protocols, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		if hello.ServerName == "bad.test" {
-			return issuer.For("other.test")
+			return issuer.For("other.test", hello)
 		}
-		return issuer.For(hello.ServerName)
+		return issuer.For(hello.ServerName, hello)
 	}}
 }
 
@@ -70,6 +72,9 @@ type rig struct {
 	broker       *Broker
 	netd         *mux.Session
 	own, origins ca
+
+	// live is what the broker is told that it holds.
+	live atomic.Int64
 
 	mu     sync.Mutex
 	events []control.Event
@@ -82,7 +87,7 @@ func connect(t testing.TB, wire [2]io.ReadWriteCloser, origins ca, origin func(n
 	r.broker, err = New(settings.Credd{CACertificate: r.own.certificate, CAKey: r.own.key, Roots: origins.pem(), Rules: rules, Secrets: []settings.Secret{
 		{Name: "KEY", Placeholder: placeholder, Value: key, Origins: []string{"api.test:443", "bad.test:443"}, Headers: []string{"X-Named"}},
 		{Name: "OTHER", Placeholder: "quoll-placeholder-other", Value: "made-up-other", Origins: []string{"other.test:443"}},
-	}}, intercept.NewSession(wire[1], mux.Even), func(event control.Event) {
+	}}, intercept.NewSession(wire[1], mux.Even), r.budget(), func(event control.Event) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.events = append(r.events, event)
@@ -100,6 +105,8 @@ func connect(t testing.TB, wire [2]io.ReadWriteCloser, origins ca, origin func(n
 	}()
 	return r
 }
+
+func (r *rig) budget() *memory.Budget { return memory.New(r.live.Load, func() {}, func(int) {}) }
 
 func pipe() [2]io.ReadWriteCloser {
 	a, b := net.Pipe()
@@ -128,7 +135,7 @@ func newRig(t testing.TB, protocol string, serve http.HandlerFunc, rules ...sett
 	return connect(t, pipe(), origins, func(conn net.Conn) {
 		one := make(offer, 1)
 		one <- tls.Server(conn, config)
-		_ = (&http.Server{Handler: serve, ErrorLog: log.New(io.Discard, "", 0)}).Serve(one)
+		_ = (&http.Server{Handler: serve, DisableGeneralOptionsHandler: true, ErrorLog: log.New(io.Discard, "", 0)}).Serve(one)
 	}, rules...)
 }
 

@@ -34,7 +34,10 @@ func FuzzRequest(f *testing.F) {
 			return
 		}
 		answer := httptest.NewRecorder()
-		(&origin{r.broker, "api.test:443"}).ServeHTTP(answer, request.WithContext(t.Context()))
+		conn, _ := net.Pipe()
+		guest := r.broker.budget.Track(conn)
+		defer guest.Close()
+		(&origin{r.broker, "api.test:443", guest}).ServeHTTP(answer, request.WithContext(t.Context()))
 		assert.Nil(t, wrong.Swap(nil))
 		if !bytes.Contains(sent, []byte("made-up")) {
 			assert.NotContains(t, answer.Body.String(), key)

@@ -1,109 +1,132 @@
 package broker
 
 import (
-	"crypto/x509"
-	"errors"
+	"context"
 	"fmt"
 	"math"
 	"net/http"
-	"net/http/httptrace"
 	"net/http/httputil"
-	"net/textproto"
 	"strings"
 	"sync"
 	"time"
 
+	"quoll/credd/internal/memory"
+	"quoll/credd/internal/rules"
 	"quoll/schemas/control"
 )
 
-// flushDelay lets the head and the body of a short answer go together. Events, and whatever else has
-// no length, are passed on at once in any case.
-const flushDelay = time.Millisecond
+const (
+	// flushDelay lets the head and the body of a short answer go together. Events, and whatever else has
+	// no length, are passed on at once in any case.
+	flushDelay = time.Millisecond
 
-// An origin is one HOST:PORT that is intercepted. It is a net.Addr.
+	// lingerTimeout is how long an origin may be silent once a guest has sent its last request and its end of stream.
+	lingerTimeout = 30 * time.Second
+)
+
+// An origin is one HOST:PORT that is intercepted, as one connection of the guest's reaches it. It is a net.Addr.
 type origin struct {
 	*Broker
 	address string
+	guest   *memory.Conn
 }
 
 func (o *origin) Network() string { return "tcp" }
 func (o *origin) String() string  { return o.address }
 
 func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	keys := o.keys.Load() // Once, so that a key is never used under other rules than its own.
-	if refusal := o.admit(r, keys); refusal != nil {
-		o.record(control.Event{Kind: control.EventDeny, Target: o.address, Method: r.Method, Path: r.URL.Path, Reason: refusal.Reason})
-		if refusal.RetryAfter > 0 {
-			w.Header().Set("Retry-After", fmt.Sprint(math.Ceil(refusal.RetryAfter.Seconds())))
-		}
-		http.Error(w, fmt.Sprintf("quoll: refused %s %s%s: %s", r.Method, o.address, r.URL.EscapedPath(), refusal.Reason), http.StatusForbidden)
+	defer o.guest.Serve()()
+	e := newExchange(o)
+	ctx, cancel := e.lifetime(r)
+	defer cancel()
+	r = r.WithContext(ctx)
+	if r.Host == "" && !r.ProtoAtLeast(1, 1) {
+		r.Host = strings.TrimSuffix(o.address, ":443")
+	}
+	if refusal := o.admit(r, e.keys); refusal != nil {
+		o.recordRefusal(r, refusal)
+		o.refuse(w, r, refusal)
 		return
 	}
-	select {
-	case o.turns <- struct{}{}:
-		defer func() { <-o.turns }()
-	case <-r.Context().Done():
-		return
-	}
+	e.event = control.Event{Target: o.address, Method: r.Method, Path: r.URL.Path}
+
 	// After a switch to HTTP/2, which TLS has no need of, requests would pass unjudged.
 	if upgrade := strings.ToLower(strings.Join(r.Header.Values("Upgrade"), ",")); strings.Contains(upgrade, "h2") || strings.Contains(upgrade, "http/") {
 		r.Header.Del("Upgrade")
 	}
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is.
-	w.Header()["Content-Type"] = nil                     // If the origin sends none, guess none.
-	e := &exchange{origin: o, keys: keys}
+	done, err := e.awaitTurn(r.Context())
+	if err != nil {
+		e.fail(w, r, err)
+		return
+	}
+	defer done()
 	proxy := httputil.ReverseProxy{Rewrite: e.rewrite, Transport: e, ErrorHandler: e.fail, FlushInterval: flushDelay, ErrorLog: errorLog, BufferPool: buffers{}}
+	proxy.ModifyResponse = func(*http.Response) error {
+		w.Header()["Content-Type"], w.Header()["Date"] = nil, nil // If the origin sends none, make up none.
+		return nil
+	}
 	proxy.ServeHTTP(w, r)
 }
 
-// An exchange is one request and its response.
-type exchange struct {
-	*origin
-	keys *keys
-	used []string // the names of the secrets that the request carries
+// lifetime returns the context of a request. The server takes a guest's end of stream to mean that it has gone.
+// But a client that has said that this request is its last may close its side at once, and then read.
+func (e *exchange) lifetime(r *http.Request) (context.Context, context.CancelFunc) {
+	if !r.Close {
+		return context.WithCancel(r.Context())
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
+	stop := context.AfterFunc(r.Context(), func() {
+		defer cancel()
+		for {
+			select {
+			case <-time.After(lingerTimeout):
+				if !e.progressed.Swap(false) {
+					return
+				}
+			case <-e.guest.Closed().Done():
+				return
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }
 
-func (e *exchange) rewrite(r *httputil.ProxyRequest) {
-	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "https", e.address, r.In.URL.RawQuery
-	r.Out.Trailer = r.In.Trailer // A copy would stay empty.
-	askForWhatCanBeScrubbed(r.Out)
-	e.used = e.keys.swap(e.address, r.Out.Header)
-}
-
-// RoundTrip follows no redirect. If the guest does, it starts again from its placeholder.
-func (e *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
-	scrubber, transport := e.keys.scrubber, e.transport
-	if r.Header.Get("Upgrade") != "" {
-		transport = e.upgrades
+func (e *exchange) awaitTurn(ctx context.Context) (done func(), _ error) {
+	select {
+	case e.turns <- struct{}{}:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
 	}
-	early := &httptrace.ClientTrace{Got1xxResponse: func(_ int, header textproto.MIMEHeader) error {
-		scrubber.Header(http.Header(header))
-		return nil
-	}}
-	response, err := transport.RoundTrip(r.WithContext(httptrace.WithClientTrace(r.Context(), early)))
-	event := control.Event{Kind: control.EventSecret, Target: e.address, Method: r.Method, Path: r.URL.Path}
-	if err == nil {
-		event.Status = uint16(response.StatusCode)
-		err = scrubResponse(scrubber, response)
-	}
+	active, release, err := e.budget.Admit(ctx)
 	if err != nil {
-		event.Reason, response = scrubber.Text(err.Error()), nil
+		<-e.turns
+		return nil, err
 	}
-	for _, event.Secret = range e.used {
-		e.record(event)
-	}
-	return response, err
+	e.active = active
+	return func() {
+		release()
+		<-e.turns
+	}, nil
 }
 
-func (e *exchange) fail(w http.ResponseWriter, _ *http.Request, err error) {
-	text := fmt.Sprintf("quoll: %s: %s", e.address, e.keys.scrubber.Text(err.Error()))
-	if errors.As(err, &x509.UnknownAuthorityError{}) {
-		text += "\nhint: if this host has a CA of its own, give it to Quoll with --ca"
-	}
-	http.Error(w, text, http.StatusBadGateway)
+func (o *origin) recordRefusal(r *http.Request, refusal *rules.Refusal) {
+	o.record(control.Event{Kind: control.EventDeny, Target: o.address, Method: r.Method, Path: r.URL.Path, Reason: refusal.Reason})
 }
 
-type buffer [64 << 10]byte
+func (o *origin) refuse(w http.ResponseWriter, r *http.Request, refusal *rules.Refusal) {
+	if refusal.RetryAfter > 0 {
+		w.Header().Set("Retry-After", fmt.Sprint(math.Ceil(refusal.RetryAfter.Seconds())))
+	}
+	http.Error(w, fmt.Sprintf("quoll: refused %s %s%s: %s", r.Method, o.address, r.URL.EscapedPath(), refusal.Reason), http.StatusForbidden)
+}
+
+type buffer [32 << 10]byte
 
 var spareBuffers = sync.Pool{New: func() any { return new(buffer) }}
 

@@ -1,122 +1,162 @@
 package broker
 
 import (
-	"bufio"
-	"compress/flate"
-	"compress/gzip"
-	"compress/zlib"
-	"errors"
 	"io"
+	"mime"
 	"net/http"
 	"strings"
 
+	"quoll/credd/internal/byterange"
+	"quoll/credd/internal/coding"
 	"quoll/credd/internal/scrub"
+	"quoll/schemas/control"
 )
 
-// decoders are the encodings in which a key can be found.
-var decoders = map[string]func(io.Reader) (io.Reader, error){"gzip": gunzip, "x-gzip": gunzip, "deflate": inflate}
-
-func gunzip(body io.Reader) (io.Reader, error) { return gzip.NewReader(body) }
-
-// inflate takes the standard's zlib, and the bare stream that some servers send instead.
-func inflate(body io.Reader) (io.Reader, error) {
-	buffered := bufio.NewReader(body)
-	if head, _ := buffered.Peek(2); len(head) == 2 && head[0]&0x0f == 8 && (int(head[0])<<8|int(head[1]))%31 == 0 {
-		return zlib.NewReader(buffered)
+// RoundTrip returns the response as the guest may see it.
+func (e *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
+	response, err := e.fetch(r)
+	if err == nil && response.StatusCode != http.StatusSwitchingProtocols {
+		response.Body = &finalBody{response.Body, e, response.Trailer}
 	}
-	return flate.NewReader(buffered), nil
+	return response, err
 }
 
-// askForWhatCanBeScrubbed leaves in a request only the encodings that credd can see through.
-func askForWhatCanBeScrubbed(r *http.Request) {
-	encoding := "identity"
-	// A part of a compressed body cannot be decoded, and its length is not the one that the guest will get.
-	if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") && r.Header.Get("Range") == "" && r.Method != http.MethodHead {
-		encoding = "gzip"
-	}
-	r.Header.Set("Accept-Encoding", encoding)
+func (e *exchange) fetch(r *http.Request) (*http.Response, error) {
+	// Their compression spans messages, or is the server's free choice. Without it clients get the same messages.
 	r.Header.Del("Sec-WebSocket-Extensions")
+	if e.margin = int64(e.masker.Current().Reach()); e.margin == 0 {
+		return e.fetchWithoutKeys(r)
+	}
 	if r.Header.Get("Grpc-Accept-Encoding") != "" {
 		r.Header.Set("Grpc-Accept-Encoding", "identity")
 	}
-}
-
-// scrubResponse scrubs r as it is read. It refuses a body that it cannot read.
-func scrubResponse(scrubber *scrub.Scrubber, r *http.Response) error {
-	encoding := strings.ToLower(strings.Join(r.Header.Values("Content-Encoding"), ","))
-	webSocket := strings.EqualFold(r.Header.Get("Upgrade"), "websocket")
-	r.Status = scrubber.Text(r.Status)
-	scrubber.Header(r.Header)
-	scrubber.Header(r.Trailer)
-	source := io.Reader(r.Body)
-	switch conn, switched := r.Body.(io.ReadWriteCloser); {
-	case switched && webSocket:
-		r.Body = upgraded{scrubber.WebSocket(conn), conn}
-		return nil
-	case switched:
-		r.Body = upgraded{scrubber.Reader(conn), conn}
-		return nil
-	case encoding == "" || encoding == "identity":
-	case r.ContentLength == 0 || r.Request.Method == http.MethodHead || r.StatusCode == http.StatusNotModified:
-	case decoders[encoding] == nil:
-		return errors.Join(errors.New("the answer came in an encoding that was not asked for, so it cannot be checked for the key"), r.Body.Close())
-	default:
-		source, r.ContentLength = &decoded{body: r.Body, open: decoders[encoding]}, -1
-		for _, name := range []string{"Content-Encoding", "Content-Length", "Content-Digest", "Content-Md5"} {
-			r.Header.Del(name)
-		}
+	release := e.decoders.Offer(r.Header)
+	asked, wanted := r, byterange.Parse(r.Header)
+	if wanted != nil && r.Method != http.MethodHead {
+		asked = r.Clone(r.Context())
+		asked.Trailer = r.Trailer
+		wanted.Widen(asked.Header, e.margin)
 	}
-	r.Body = &body{scrubber.Reader(source), r.Body, func() { scrubber.Header(r.Trailer) }}
-	return nil
-}
-
-// A body calls ended once its trailers have come.
-type body struct {
-	io.Reader
-	io.Closer
-	ended func()
-}
-
-func (b *body) Read(p []byte) (int, error) {
-	n, err := b.Reader.Read(p)
+	response, err := e.send(asked)
+	release()
 	if err != nil {
-		b.ended()
+		return nil, err
 	}
-	return n, err
-}
-
-// An upgraded is a connection that has left HTTP.
-type upgraded struct {
-	io.Reader
-	io.WriteCloser
-}
-
-// CloseWrite passes on the guest's half close.
-func (u upgraded) CloseWrite() error {
-	if half, ok := u.WriteCloser.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
+	scrubbed, err := e.scrubResponse(r, wanted, response)
+	if err != nil {
+		_ = response.Body.Close() // It has failed already.
+		e.recordUnchecked(r, err)
 	}
-	return errors.ErrUnsupported
+	return scrubbed, err
 }
 
-// A decoded reads nothing until it is read, so a response's head never waits for its body.
-type decoded struct {
-	body  io.Reader
-	open  func(io.Reader) (io.Reader, error)
-	plain io.Reader
+// recordUnchecked journals a response that was refused.
+func (e *exchange) recordUnchecked(r *http.Request, err error) {
+	if r.Context().Err() == nil {
+		event := e.event
+		event.Kind, event.Reason = control.EventDeny, e.masker.Text(err.Error())
+		e.record(event)
+	}
 }
 
-func (d *decoded) Read(p []byte) (int, error) {
-	if d.plain == nil {
-		plain, err := d.open(d.body)
-		if err != nil {
-			return 0, err
+// fetchWithoutKeys is for a VM that has only rules. A key may still be set while the response lasts.
+func (e *exchange) fetchWithoutKeys(r *http.Request) (*http.Response, error) {
+	response, err := e.send(r)
+	if err == nil && response.StatusCode != http.StatusSwitchingProtocols {
+		replaceBody(response, e.masker.Reader(response.Body, scrub.Live))
+	} else if err == nil {
+		e.scrubUpgraded(response)
+	}
+	return response, err
+}
+
+func (e *exchange) scrubResponse(r *http.Request, wanted *byterange.Request, response *http.Response) (*http.Response, error) {
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		e.scrubUpgraded(response)
+		return response, nil
+	}
+	if r.Method == http.MethodHead || response.StatusCode == http.StatusNotModified || response.StatusCode == http.StatusNoContent {
+		e.vetLength(r, response)
+		replaceBody(response, e.masker.Reader(response.Body, scrub.Bulk))
+		return response, nil
+	}
+	partial := byterange.IsPartial(response) || wanted != nil && response.StatusCode == http.StatusPartialContent
+	if partial && response.ContentLength != 0 {
+		return e.scrubPartial(r, wanted, response)
+	}
+	_, err := e.scrubWhole(r, response)
+	return response, err
+}
+
+// scrubWhole returns how the body arrives. One that is not compressed counts as flowing.
+func (e *exchange) scrubWhole(r *http.Request, response *http.Response) (coding.Outcome, error) {
+	mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type")) // A body may have any.
+	body := coding.Body{Source: response.Body, Length: response.ContentLength, Events: mediaType == "text/event-stream", Masker: e.masker, Cut: e.reportCut}
+	var err error
+	if body.Coding, err = coding.Named(response.Header.Values("Content-Encoding")); err != nil && body.Length != 0 {
+		return 0, err
+	}
+	if body.Coding != nil {
+		return e.checkCompressed(r, response, body)
+	}
+	switch {
+	case coding.HasEnvelopes(mediaType):
+		// An unknown one matters only to a message that uses it.
+		body.Coding, _ = coding.Named([]string{response.Header.Get("Grpc-Encoding"), response.Header.Get("Connect-Content-Encoding")})
+		envelopes := e.decoders.Envelopes(r.Context(), body)
+		replaceBody(response, e.masker.MessageReader(envelopes, scrub.Bulk, func() bool { return body.Length < 0 && envelopes.AtRest() }))
+	case body.Length < 0:
+		replaceBody(response, e.masker.Reader(response.Body, scrub.Live))
+	default:
+		replaceBody(response, e.masker.Reader(response.Body, scrub.Bulk))
+	}
+	return coding.Flowing, nil
+}
+
+func (e *exchange) checkCompressed(r *http.Request, response *http.Response, body coding.Body) (coding.Outcome, error) {
+	checked, err := e.decoders.Check(r.Context(), body)
+	if err != nil {
+		return 0, err
+	}
+	response.Body = readCloser{checked, closers{checked, response.Body}}
+	response.ContentLength = checked.Length
+	if checked.Outcome != coding.Clean {
+		// A compressed size tells how much of a key a guess beside it repeats.
+		response.ContentLength = -1
+		response.Header.Del("Content-Length")
+	}
+	if checked.Outcome == coding.Masked {
+		for _, name := range []string{"Content-Encoding", "Content-Range", "Content-Digest", "Repr-Digest", "Content-Md5"} {
+			response.Header.Del(name)
 		}
-		d.plain = plain
 	}
-	n, err := d.plain.Read(p)
-	if errors.Is(err, io.EOF) {
-		_, _ = io.Copy(io.Discard, d.body) // Or its trailers could come after they were scrubbed.
+	return checked.Outcome, nil
+}
+
+// scrubHead returns a copy that the transport no longer writes to. Its trailers come at the end of its body.
+func (e *exchange) scrubHead(sent *http.Response) *http.Response {
+	response := *sent
+	response.Status = e.masker.Text(sent.Status)
+	e.masker.Header(response.Header)
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		return &response
 	}
-	return n, err
+	response.Trailer = http.Header{}
+	for name := range sent.Trailer {
+		response.Trailer[name] = nil
+	}
+	e.masker.Header(response.Trailer)
+	response.Body = &originBody{ReadCloser: sent.Body, exchange: e, sent: sent}
+	return &response
+}
+
+func (e *exchange) scrubUpgraded(response *http.Response) {
+	conn, ok := response.Body.(io.ReadWriteCloser)
+	switch {
+	case !ok: // The proxy refuses it.
+	case strings.EqualFold(response.Header.Get("Upgrade"), "websocket"):
+		response.Body = upgraded{e.masker.WebSocket(conn), conn}
+	default:
+		response.Body = upgraded{e.masker.Reader(conn, scrub.Live), conn}
+	}
 }

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"bytes"
-	"compress/gzip"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -18,6 +17,8 @@ import (
 	"github.com/coder/websocket"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"quoll/schemas/control"
 )
 
 // withFakeClock also fails at once if everything waits for everything else.
@@ -43,32 +44,41 @@ func TestEachEventArrivesBeforeTheNextIsSentHoweverLongThatTakes(t *testing.T) {
 		events, cancelled := make(chan string), make(chan bool)
 		r := newRig(t, origin, func(w http.ResponseWriter, r *http.Request) {
 			time.Sleep(15 * time.Minute)
-			packer, packing := gzip.NewWriter(w), r.Header.Get("Accept-Encoding") == "gzip"
-			w.Header().Set("Content-Encoding", r.Header.Get("Accept-Encoding"))
+			encoding := r.Header.Get("Accept-Encoding")
+			packer := newPacker(encoding, w)
+			w.Header().Set("Content-Encoding", encoding)
 			for flush(w, ""); ; {
 				select {
 				case event := <-events:
-					if packing {
-						_, _ = io.WriteString(packer, event)
-						event, _ = "", packer.Flush()
-					}
-					flush(w, event)
+					_, _ = io.WriteString(packer, event)
+					_ = packer.Flush()
+					flush(w, "")
 				case <-r.Context().Done():
 					cancelled <- true
 					return
 				}
 			}
 		})
-		for _, encoding := range []string{"identity", "gzip"} {
+		for _, encoding := range []string{"identity", "gzip", "deflate", "br", "zstd"} {
 			ctx, cancel := context.WithCancel(t.Context())
 			request := r.request("GET", api, nil).WithContext(ctx)
 			request.Header.Set("Accept-Encoding", encoding)
 			response, err := r.client(guest).Do(request)
 			require.NoError(t, err)
-			for _, event := range []string{"data: a\n\n", "data: " + key + "\n\n", "no end but m"} {
+			body := &unpacked{encoding: encoding, source: response.Body}
+			for _, event := range []string{"data: a\n\n", "a line\n", `{"no":"end"}`} {
 				events <- event
-				expect(t, response.Body, strings.ReplaceAll(event, key, strings.Repeat("*", len(key))))
+				expect(t, body, event)
 				time.Sleep(15 * time.Minute)
+			}
+			events <- "data: " + key + "\n\n"
+			if encoding == "identity" {
+				expect(t, body, "data: "+strings.Repeat("*", len(key))+"\n\n")
+			} else {
+				rest, err := io.ReadAll(body)
+				require.Error(t, err)
+				require.Empty(t, rest)
+				require.Equal(t, control.ReasonCutOff, r.journal()[len(r.journal())-1].Reason)
 			}
 			cancel()
 			<-cancelled
@@ -95,7 +105,7 @@ func TestATwoWayStreamAndItsTrailers(t *testing.T) {
 		r := newRig(t, origin, func(w http.ResponseWriter, r *http.Request) {
 			_ = http.NewResponseController(w).EnableFullDuplex()
 			flush(w, "")
-			for word := make([]byte, 4); ; flush(w, string(word)) {
+			for word := make([]byte, 5); ; flush(w, string(word)) {
 				if _, err := io.ReadFull(r.Body, word); err != nil {
 					break
 				}
@@ -105,14 +115,14 @@ func TestATwoWayStreamAndItsTrailers(t *testing.T) {
 		body, send := io.Pipe()
 		request := r.request("POST", api, body)
 		request.Trailer = http.Header{"Sum": {"sum"}}
-		go fmt.Fprint(send, "ping")
+		go fmt.Fprint(send, "ping\n")
 		response, err := r.client(guest).Do(request)
 		require.NoError(t, err)
 		defer response.Body.Close()
-		expect(t, response.Body, "ping")
+		expect(t, response.Body, "ping\n")
 		time.Sleep(15 * time.Minute)
-		fmt.Fprint(send, "pong")
-		expect(t, response.Body, "pong")
+		fmt.Fprint(send, "pong\n")
+		expect(t, response.Body, "pong\n")
 		require.NoError(t, send.Close())
 		_, err = io.ReadAll(response.Body)
 		require.NoError(t, err)
@@ -203,6 +213,7 @@ func TestExchangesAreBounded(t *testing.T) {
 		client := r.client(http2)
 		for range maxExchanges + 1 {
 			go r.do(client, r.request("GET", api, nil))
+			time.Sleep(time.Minute) // By then it counts only for the memory that it holds.
 			synctest.Wait()
 		}
 		assert.EqualValues(t, maxExchanges, started.Load())

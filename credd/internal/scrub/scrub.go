@@ -1,11 +1,13 @@
 // Package scrub overwrites keys in what an origin sends. Each becomes as many asterisks as it had
 // bytes, so lengths stay true.
+//
+// The guest may choose what an origin echoes, and so offer guesses. Nothing here may therefore depend
+// on a partial match: not what is masked, not what is held back, and not how long a search takes.
 package scrub
 
 import (
 	"bytes"
 	"encoding/base64"
-	"encoding/binary"
 	"encoding/hex"
 	"net/http"
 	"slices"
@@ -16,182 +18,122 @@ const (
 	// minEncoded is the shortest encoding that is looked for. A shorter one would turn up by chance.
 	minEncoded = 8
 
-	// maxUnheld is how much of a key's start a stream may end with, and still be passed on at once.
-	// Any stream may happen to end so, and then wait for an answer.
-	maxUnheld = 3
+	// maxGrowth is how many bytes each of a key's may become, once it is encoded, escaped and wrapped.
+	maxGrowth = 12
 
-	// The search samples gram bytes at a time, at most maxStride apart, in a table of 1<<gramBits.
-	gram, maxStride, gramBits = 4, 29, 16
+	// reachStep makes the reach the same for all keys of an ordinary length.
+	reachStep = 4 << 10
 )
 
-// A Scrubber knows the spellings of some keys. In each, any byte may also be percent-encoded.
-type Scrubber struct {
-	spellings [][]byte
+// A spelling is one way to write a key, before any escaping or wrapping.
+type spelling struct {
+	text, key string
 
-	// Every spelling has a gram at each of its first stride offsets. stride is zero if one is too short for any.
-	stride int
-	grams  [1 << gramBits]bool
+	// In base64, the symbol before or after the text may hold some bits of the key too. These are the symbols that it can then be.
+	before, after string
 }
 
-// New returns a scrubber for the keys as they are, in hex, and anywhere within base64.
-func New(keys ...string) *Scrubber {
-	var spellings []string
-	for _, key := range keys {
-		encoded := []string{hex.EncodeToString([]byte(key)), strings.ToUpper(hex.EncodeToString([]byte(key)))}
-		for before := range 3 {
-			padded := append(make([]byte, before), key...)
-			for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.URLEncoding} {
-				// Only the symbols that owe nothing to the key's neighbours.
-				encoded = append(encoded, encoding.EncodeToString(padded)[(8*before+5)/6:8*len(padded)/6])
-			}
+// inBase64 spells a key that starts `offset` bytes into a group of three.
+func inBase64(key string, offset int, encoding *base64.Encoding) spelling {
+	// The text is the symbols that owe nothing to the key's neighbours.
+	size := offset + len(key)
+	start, end := (8*offset+5)/6, 8*size/6
+	s := spelling{key: key}
+	for neighbour := range 256 {
+		around := []byte{byte(neighbour)}
+		encoded := encoding.EncodeToString(slices.Concat(bytes.Repeat(around, offset), []byte(key), around))
+		s.text = encoded[start:end]
+		if offset > 0 {
+			s.before += encoded[start-1 : start]
 		}
-		spellings = append(append(spellings, slices.DeleteFunc(encoded, func(text string) bool { return len(text) < minEncoded })...),
-			key, strings.ReplaceAll(key, " ", "+"), strings.ReplaceAll(key, "/", `\/`)) // As in a form, and in some JSON.
-	}
-	slices.Sort(spellings)
-	s := &Scrubber{stride: maxStride}
-	for _, spelling := range slices.Compact(spellings) {
-		if spelling != "" {
-			s.spellings, s.stride = append(s.spellings, []byte(spelling)), min(s.stride, max(len(spelling)-gram+1, 0))
-		}
-	}
-	for _, spelling := range s.spellings {
-		for offset := range s.stride {
-			s.grams[hash(spelling[offset:])] = true
+		if size%3 > 0 {
+			s.after += encoded[end : end+1]
 		}
 	}
 	return s
 }
 
-func hash(data []byte) uint32 {
-	return binary.LittleEndian.Uint32(data) * 2654435761 >> (32 - gramBits)
+func spellingsOf(key string) []spelling {
+	digits := hex.EncodeToString([]byte(key))
+	encoded := []spelling{{text: digits, key: key}, {text: strings.ToUpper(digits), key: key}}
+	for offset := range 3 {
+		encoded = append(encoded, inBase64(key, offset, base64.StdEncoding), inBase64(key, offset, base64.URLEncoding))
+	}
+	encoded = slices.DeleteFunc(encoded, func(s spelling) bool { return len(s.text) < minEncoded })
+	inForm := strings.ReplaceAll(key, " ", "+")
+	return append(encoded, spelling{text: key, key: key}, spelling{text: inForm, key: key})
+}
+
+// A Scrubber knows some keys, and never changes.
+type Scrubber struct {
+	*searcher
+	reach int
+
+	// lowerCase is for the names of header fields, which have lost their case.
+	lowerCase *searcher
+}
+
+// New returns a scrubber for the keys as they are, in hex, and anywhere within base64.
+// Each of those may also be escaped, as in a URL, JSON or HTML, and wrapped over lines.
+func New(keys ...string) *Scrubber {
+	var spellings, lowered []spelling
+	longest := 0
+	for _, key := range keys {
+		if key != "" {
+			spellings = append(spellings, spellingsOf(key)...)
+			longest = max(longest, len(key))
+		}
+	}
+	for _, s := range spellings {
+		lowered = append(lowered, spelling{text: strings.ToLower(s.text), key: s.key})
+	}
+	steps := (longest*maxGrowth + reachStep - 1) / reachStep
+	return &Scrubber{searcher: newSearcher(spellings), lowerCase: newSearcher(lowered), reach: steps * reachStep}
+}
+
+// Reach is the most bytes that one echo of a key can span. It is zero if there is no key.
+func (s *Scrubber) Reach() int { return s.reach }
+
+// A Masker scrubs one reply.
+type Masker struct {
+	// Current returns the scrubber, which changes if a key is set while a stream lasts.
+	Current func() *Scrubber
+
+	// Found is called before a masked key is passed on, perhaps many times for the same one.
+	Found func(key string)
+}
+
+// mask overwrites what the spans cover of data[from:until]. It comes after the search, since one key may overlap another.
+func (m Masker) mask(data []byte, spans []span, from, until int) {
+	for _, s := range spans {
+		start, end := max(s.start, from), min(s.end, until)
+		if start < end {
+			m.Found(s.key)
+		}
+		for i := start; i < end; i++ {
+			if data[i] != '\r' && data[i] != '\n' {
+				data[i] = '*'
+			}
+		}
+	}
 }
 
 // Text returns text, scrubbed.
-func (s *Scrubber) Text(text string) string {
+func (m Masker) Text(text string) string {
 	data := []byte(text)
-	s.search(data).overwrite(data)
+	m.mask(data, m.Current().search(data), 0, len(data))
 	return string(data)
 }
 
-// Header scrubs the values, and drops a field whose name, which has lost its case, holds a key.
-func (s *Scrubber) Header(header http.Header) {
+// Header scrubs the values, and drops a field whose name holds a key.
+func (m Masker) Header(header http.Header) {
 	for name, values := range header {
 		for i := range values {
-			values[i] = s.Text(values[i])
+			values[i] = m.Text(values[i])
 		}
-		if slices.ContainsFunc(s.spellings, func(spelling []byte) bool {
-			return len(name) >= len(spelling) && bytes.Contains(bytes.ToLower([]byte(name)), bytes.ToLower(spelling))
-		}) || s.Text(name) != name {
+		for _, found := range m.Current().lowerCase.search([]byte(strings.ToLower(name))) {
+			m.Found(found.key)
 			delete(header, name)
 		}
 	}
-}
-
-// findings are offsets into the data that was searched.
-type findings struct {
-	spans [][2]int
-
-	// open is the first place where a spelling starts and the data ends before it does, and hold the
-	// first where too much of one has come to pass it on. Each is the data's length if there is none.
-	open, hold int
-}
-
-// overwrite comes after the search, since one key may hold or overlap another.
-func (f findings) overwrite(data []byte) {
-	for _, span := range f.spans {
-		for i := span[0]; i < span[1]; i++ {
-			data[i] = '*'
-		}
-	}
-}
-
-// search tries only the places where a spelling could start. Its first `reach` bytes either hold a
-// sampled gram of its own, or hold an escape, or run past the end.
-func (s *Scrubber) search(data []byte) findings {
-	f := findings{open: len(data), hold: len(data)}
-	if len(s.spellings) == 0 {
-		return f
-	} else if s.stride == 0 {
-		s.try(&f, data, 0, len(data))
-		return f
-	}
-	reach := s.stride + gram - 1
-	for at := 0; at+gram <= len(data); at += s.stride {
-		if s.grams[hash(data[at:])] {
-			s.try(&f, data, at-s.stride+1, at+1)
-		}
-	}
-	for at, tried := 0, 0; ; at++ {
-		next := bytes.IndexByte(data[at:], '%')
-		if next < 0 {
-			break
-		}
-		if at += next; len(data) >= at+3 && isHex(data[at+1]) && isHex(data[at+2]) {
-			s.try(&f, data, max(tried, at-reach+1), at+1)
-			tried = at + 1
-		}
-	}
-	s.try(&f, data, len(data)-reach-2, len(data)) // An escape may be cut short too.
-	return f
-}
-
-func (s *Scrubber) try(f *findings, data []byte, from, to int) {
-	for start := max(from, 0); start < to; start++ {
-		for _, spelling := range s.spellings {
-			if data[start] != spelling[0] && data[start] != '%' {
-				continue
-			}
-			end, begun := match(spelling, data[start:])
-			if end > 0 {
-				f.spans = append(f.spans, [2]int{start, start + end})
-			}
-			if begun > 0 {
-				f.open = min(f.open, start)
-			}
-			if begun > min(maxUnheld, len(spelling)/4) {
-				f.hold = min(f.hold, start)
-			}
-		}
-	}
-}
-
-// match returns where in data the spelling ends, if data starts with all of it. If data could be
-// its start, begun is how many of its bytes have begun to come. Otherwise each is zero.
-func match(spelling, data []byte) (end, begun int) {
-	at := 0
-	for i, want := range spelling {
-		switch rest := data[at:]; {
-		case len(rest) == 0:
-			return end, max(begun, i)
-		case rest[0] == '%' && escapes(rest[1:min(3, len(rest))], want):
-			if want == '%' { // "%25" may be the key's own three bytes.
-				if otherEnd, otherBegun := match(spelling[i+1:], rest[1:]); otherEnd > 0 || i+1 == len(spelling) {
-					end = max(end, at+1+otherEnd)
-				} else if otherBegun > 0 {
-					begun = max(begun, i+1+otherBegun)
-				}
-			}
-			if at += 3; at > len(data) {
-				return end, max(begun, i+1)
-			}
-		case rest[0] == want:
-			at++
-		default:
-			return end, begun
-		}
-	}
-	return max(end, at), begun
-}
-
-func isHex(b byte) bool { return '0' <= b && b <= '9' || 'a' <= b|0x20 && b|0x20 <= 'f' }
-
-// escapes reports whether digits, of which there may be fewer than two yet, are those of b.
-func escapes(digits []byte, b byte) bool {
-	for i, digit := range digits {
-		if !isHex(digit) || digit|0x20 != "0123456789abcdef"[b>>(4-4*i)&15] {
-			return false
-		}
-	}
-	return true
 }

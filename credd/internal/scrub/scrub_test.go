@@ -1,11 +1,12 @@
 package scrub
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/base64"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
+	"html"
 	"io"
 	"math/rand/v2"
 	"net/http"
@@ -19,7 +20,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const key = "sk-made/up+key=?>~ 0123456789"
+// key is any text, and token what an API's key looks like.
+const key, token = `sk-made/up+key=?>~ 01%41"\n&456789`, "nk-made/up+key_0123456789abcdefghijklmnopqrstuvwxyz=="
+
+func masker(keys ...string) Masker {
+	s := New(keys...)
+	return Masker{Current: func() *Scrubber { return s }, Found: func(string) {}}
+}
 
 func pieces(texts ...string) io.Reader {
 	var readers []io.Reader
@@ -35,190 +42,225 @@ func read(t *testing.T, r io.Reader) string {
 	return string(all)
 }
 
-func TestEveryEncodingIsFound(t *testing.T) {
-	s := New("other", key)
-	for _, echo := range []string{
-		key, url.QueryEscape(key), url.PathEscape(key), strings.ToLower(url.QueryEscape(key)), strings.ReplaceAll(key, "/", `\/`),
-		hex.EncodeToString([]byte(key)), fmt.Sprintf("%X", key),
-	} {
-		assert.Equal(t, "<"+strings.Repeat("*", len(echo))+">", s.Text("<"+echo+">"))
-	}
-	for _, before := range []string{"", "a", "me", "me:"} {
-		for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.RawURLEncoding} {
-			echo := encoding.EncodeToString([]byte(before + key + "!"))
-			assert.Regexp(t, `^[^*]{0,4}\*{38,}[^*]{1,5}$`, s.Text(echo))
-			assert.Regexp(t, `^[^*]{0,4}\*{38,}[^*]{1,11}$`, s.Text(url.QueryEscape(echo)))
-		}
-	}
-	header := http.Header{"Location": {"/?" + url.QueryEscape(key)}, "X-Other": {"kept"}, "Etag": {"kept"}}
-	s.Header(header)
-	assert.Equal(t, http.Header{"Location": {"/?" + strings.Repeat("*", len(url.QueryEscape(key)))}, "Etag": {"kept"}}, header)
+func same(text string) string { return text }
+
+func inJSON(text string) string {
+	quoted, _ := json.Marshal(text) // A string cannot fail.
+	return string(quoted[1 : len(quoted)-1])
 }
 
-// An example is a text in which keys were planted, and what must become of it.
-type example struct {
-	keys       []string
-	text, want string
+func eachByte(format string) func(string) string {
+	return func(text string) string {
+		var out strings.Builder
+		for _, b := range []byte(text) {
+			fmt.Fprintf(&out, format, b)
+		}
+		return out.String()
+	}
 }
 
-// newExample draws from few letters, so that keys overlap themselves, each other and escapes.
-func newExample(random *rand.Rand) (e example) {
-	word := func(letters string, least, most int) string {
-		b := make([]byte, least+random.IntN(most-least+1))
-		for i := range b {
-			b[i] = letters[random.IntN(len(letters))]
+func wrapped(text string, width int, gap string) string {
+	return string(bytes.Join(slices.Collect(slices.Chunk([]byte(text), width)), []byte(gap)))
+}
+
+// An encoding writes each group of `in` bytes as `out` symbols.
+type encoding struct {
+	encode  func([]byte) string
+	in, out int
+}
+
+var (
+	encodings = []encoding{
+		{func(b []byte) string { return string(b) }, 1, 1}, {hex.EncodeToString, 1, 2}, {func(b []byte) string { return fmt.Sprintf("%X", b) }, 1, 2},
+		{base64.StdEncoding.EncodeToString, 3, 4}, {base64.RawURLEncoding.EncodeToString, 3, 4},
+	}
+	escapings = []func(string) string{
+		same, url.QueryEscape, url.PathEscape, inJSON, html.EscapeString, eachByte("%%%02x"), eachByte(`\u%04X`), eachByte("&#%d;"),
+		func(text string) string { return strings.ReplaceAll(inJSON(text), "/", `\/`) },
+		func(text string) string { return inJSON(inJSON(text)) },
+		func(text string) string { return inJSON(url.PathEscape(text)) },
+		func(text string) string { return url.PathEscape(url.PathEscape(text)) },
+	}
+	gaps = []string{"\n", "\r\n", "\n    ", " "}
+)
+
+func word(random *rand.Rand, letters string, least, most int) string {
+	b := make([]byte, least+random.IntN(most-least+1))
+	for i := range b {
+		b[i] = letters[random.IntN(len(letters))]
+	}
+	return string(b)
+}
+
+// An echo is a text in which the bytes from start to end owe something to a key.
+type echo struct {
+	text       string
+	start, end int
+}
+
+// newEcho surrounds a key with what a guest might choose, and then encodes, wraps and escapes it all.
+func newEcho(random *rand.Rand, secret string, minWidth int) echo {
+	before, after := word(random, `ab%\&; `, 0, 40), word(random, `ab%\&; `, 0, 40)
+	chosen := random.IntN(len(encodings))
+	e, escape := encodings[chosen], escapings[random.IntN(len(escapings))]
+	text := e.encode([]byte(before + secret + after))
+	start, end := len(before)*e.out/e.in, ((len(before)+len(secret))*e.out+e.in-1)/e.in
+	if gap := gaps[random.IntN(len(gaps))]; chosen > 0 && random.IntN(2) == 0 {
+		width := minWidth + random.IntN(80-minWidth)
+		if strings.Contains(gap, " ") && strings.Contains(escape(" "), "+") {
+			gap = "\n" // In a form, a space cannot be told from base64's own plus.
 		}
-		return string(b)
+		text, start, end = wrapped(text, width, gap), start+start/width*len(gap), end+(end-1)/width*len(gap)
 	}
-	letters := []string{"ab", "ab%25", "abcdefgh0123/+ %\xff"}[random.IntN(3)]
-	for range 1 + random.IntN(2) {
-		e.keys = append(e.keys, word(letters, 1, 40))
+	return echo{escape(text), len(escape(text[:start])), len(escape(text[:end]))}
+}
+
+func (e echo) check(t *testing.T, got string) {
+	t.Helper()
+	require.Len(t, got, len(e.text))
+	require.Empty(t, strings.Trim(got[e.start:e.end], "*\r\n"), "in %q\ngot %q", e.text, got)
+	require.Equal(t, e.text[:e.start], got[:e.start])
+	require.Equal(t, e.text[e.end:], got[e.end:])
+}
+
+func cutAtRandom(random *rand.Rand, text string) (cut []string) {
+	for most := 1 + random.IntN(len(text)); text != ""; {
+		n := 1 + random.IntN(min(most, len(text)))
+		cut, text = append(cut, text[:n]), text[n:]
 	}
-	for range 1 + random.IntN(3) {
-		key := e.keys[random.IntN(len(e.keys))]
-		echo := []string{key, key[:random.IntN(len(key))], hex.EncodeToString([]byte(key)), base64.StdEncoding.EncodeToString([]byte(word("xy", 0, 2) + key))}[random.IntN(4)]
-		e.text += word(letters+"\n", 0, 35)
-		for odds, i := 1+random.IntN(60), 0; i < len(echo); i++ {
-			if random.IntN(odds) == 0 {
-				e.text += fmt.Sprintf([]string{"%%%02x", "%%%02X"}[random.IntN(2)], echo[i])
-			} else {
-				e.text += echo[i : i+1]
+	return cut
+}
+
+func TestAKeyIsMaskedInEveryEncodingHoweverItIsCut(t *testing.T) {
+	for _, secret := range []string{key, token} {
+		m := masker("another-made-up-key", secret)
+		for seed := range uint64(500) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			pace, minWidth := Bulk, 8
+			if seed%2 == 0 {
+				pace, minWidth = Live, minWrapped
 			}
-		}
-	}
-	want := []byte(e.text)
-	for _, spelling := range New(e.keys...).spellings {
-		for start := range want {
-			copy(want[start:], strings.Repeat("*", max(longest(string(spelling), e.text[start:]), 0)))
-		}
-	}
-	e.want = string(want)
-	return e
-}
-
-// longest is the slow and plain way to match, and returns -1 if text does not start with spelling.
-func longest(spelling, text string) int {
-	if spelling == "" {
-		return 0
-	}
-	best := -1
-	for _, n := range []int{1, 3} {
-		if len(text) >= n && (text[:n] == spelling[:1] || n == 3 && text[0] == '%' && strings.EqualFold(text[1:3], hex.EncodeToString([]byte(spelling[:1])))) {
-			if rest := longest(spelling[1:], text[n:]); rest >= 0 {
-				best = max(best, n+rest)
-			}
-		}
-	}
-	return best
-}
-
-// check allows only that the start of a key is seen, where a split came just after it.
-func (e example) check(t *testing.T, got string, splits ...int) {
-	if len(got) != len(e.want) {
-		t.Fatalf("keys %q in %q, split at %v: got %q", e.keys, e.text, splits, got)
-	}
-	for i := range len(got) {
-		if got[i] == e.want[i] {
-			continue
-		}
-		early := slices.ContainsFunc(splits, func(at int) bool { return i < at && at <= i+len("%00")*maxUnheld })
-		if got[i] != e.text[i] || !early {
-			t.Fatalf("keys %q in %q, split at %v:\n got %q\nwant %q", e.keys, e.text, splits, got, e.want)
+			e := newEcho(random, secret, minWidth)
+			e.check(t, m.Text(e.text))
+			e.check(t, read(t, m.Reader(pieces(cutAtRandom(random, e.text)...), pace)))
 		}
 	}
 }
 
-func TestEverySplitOfAStreamIsScrubbed(t *testing.T) {
-	for seed := range uint64(1500) {
+func TestAKeyIsMaskedInAWordLongerThanTheReach(t *testing.T) {
+	m := masker(token)
+	for seed := range uint64(60) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		e := newExample(random)
-		s := New(e.keys...)
-		require.Equal(t, e.want, s.Text(e.text), "keys %q", e.keys)
-		var everywhere []int
-		for i := range len(e.text) {
-			j := i + random.IntN(len(e.text)-i)
-			e.check(t, read(t, s.Reader(pieces(e.text[:i], e.text[i:]))), i)
-			e.check(t, read(t, s.Reader(pieces(e.text[:i], e.text[i:j], e.text[j:]))), i, j)
-			everywhere = append(everywhere, i)
+		filler := strings.Repeat([]string{"x", `\\`}[seed%2], random.IntN(3*reachStep))
+		escaped := strings.ReplaceAll(token, "/", `\/`)
+		e := echo{filler + escaped + filler, len(filler), len(filler) + len(escaped)}
+		e.check(t, read(t, m.Reader(pieces(cutAtRandom(random, e.text)...), Pace(seed/2%2))))
+		if filler != "" { // As at the start of a range.
+			assert.NotContains(t, m.Text(e.text[1:]), "made")
 		}
-		got := read(t, iotest.OneByteReader(s.Reader(pieces(e.text))))
-		e.check(t, got, everywhere...)
-		require.Equal(t, got, s.Text(got), "no key is left whole")
 	}
 }
 
-func TestAtMostThreeBytesOfAKeyGetOut(t *testing.T) {
-	for i := range len(key) {
-		for j := i; j < len(key); j++ {
-			got := read(t, New(key).Reader(pieces(key[:i], key[i:j], key[j:])))
-			require.Equal(t, strings.Repeat("*", len(key)-maxUnheld), got[maxUnheld:])
-		}
+// releases returns what a stream passes on after each piece.
+func releases(m Masker, pace Pace, cut []string) (passed []string) {
+	stream := m.NewStream(pace)
+	for _, piece := range cut {
+		passed = append(passed, string(stream.Next([]byte(piece))))
 	}
-	assert.Equal(t, "sk-"+strings.Repeat("*", len(key)-3), read(t, New(key).Reader(iotest.OneByteReader(pieces(key)))))
+	return append(passed, string(stream.Last(nil)))
 }
 
-func TestOnlyWhatLooksLikeAKeyIsHeldBack(t *testing.T) {
-	for text, want := range map[string]string{"event\n\n": "event\n\n", "ends in sk-": "ends in sk-", "100%": "100%", "cut " + key[:20]: "cut "} {
-		got, err := io.ReadAll(New(key).Reader(io.MultiReader(pieces(text), iotest.ErrReader(io.ErrUnexpectedEOF))))
+// A guess is right for one of two keys of the same form, and wrong for the other.
+func TestRightAndWrongGuessesGiveTheSameBytesAtTheSamePoints(t *testing.T) {
+	for seed := range uint64(3000) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		secret := []string{key, token}[seed%2]
+		other := strings.Map(func(r rune) rune {
+			if 'a' <= r && r < 'z' || '0' <= r && r < '9' {
+				return r + 1
+			}
+			return r
+		}, secret)
+		from := random.IntN(2) * random.IntN(len(secret)/2)
+		guess := secret[from : from+1+random.IntN(len(secret)-from-1)]
+		text := word(random, "ab \n{", 0, 5) + newEcho(random, guess, 8).text + word(random, "ab \n}", 0, 5)
+		cut, pace := cutAtRandom(random, text), Pace(random.IntN(2))
+		right := releases(masker(secret), pace, cut)
+		require.Equal(t, releases(masker(other), pace, cut), right)
+		require.Equal(t, text, strings.Join(right, ""))
+	}
+}
+
+func TestWhatALiveStreamHoldsBack(t *testing.T) {
+	long := strings.Repeat("A", minWrapped)
+	for sent, want := range map[string]string{
+		"data: " + long + "\n\n": "", "data: " + long + "\r\n\r\n": "", `{"id":"` + long + `"}`: "", "step 1 of 2\n": "", "$ ": "",
+		"got https://example.test/a/long/path/to/some/file.tar.gz\n": "", "50%\r": "", "\x00\x01": "",
+		"ends in a wor": "wor", "cut " + token[:20]: token[:20], "a " + long + "\n": long + "\n", "a " + long + "\n" + long + "\nAA": long + "\n" + long + "\nAA",
+		strings.Repeat("x", 3*reachStep): strings.Repeat("x", reachStep),
+	} {
+		got, err := io.ReadAll(masker(token).Reader(io.MultiReader(pieces(sent), iotest.ErrReader(io.ErrUnexpectedEOF)), Live))
 		require.ErrorIs(t, err, io.ErrUnexpectedEOF)
-		assert.Equal(t, want, string(got))
+		assert.Equal(t, want, sent[len(got):])
 	}
-	assert.Equal(t, key[:20], read(t, New(key).Reader(pieces(key[:20]))))
+	assert.Equal(t, []string{"a line\n", "", "no end"}, releases(masker(key), Live, []string{"a line\n", "no end"}))
+	assert.Equal(t, []string{"anything", ""}, releases(masker(), Live, []string{"anything"}))
 }
 
-// messages puts frames together again. A control frame comes out before the message that it interrupts.
-func messages(wire io.Reader) (all []string, _ error) {
-	f, message := &frames{source: bufio.NewReader(wire)}, ""
-	for {
-		if err := f.readHead(); err != nil {
-			return all, err
-		}
-		var payload bytes.Buffer
-		if _, err := io.CopyN(&payload, f.source, int64(f.left)); err != nil {
-			return all, err
-		}
-		text := payload.String()
-		if opcode := f.first & opcodeMask; opcode != 0 {
-			text = fmt.Sprint(opcode, ":", text)
-		}
-		if f.first&controlFrame != 0 {
-			all = append(all, text)
-		} else if message += text; f.first&final != 0 {
-			all, message = append(all, message), ""
-		}
+func TestTextWithNoKeyIsLeftAlone(t *testing.T) {
+	for _, text := range []string{"PostgreSQL", "post gres", "post\ngres", "postgre%", `postgre\u00`, "postgre&#", base64.StdEncoding.EncodeToString([]byte("postgrer"))} {
+		assert.Equal(t, text, masker("postgres").Text(text))
 	}
 }
 
-func TestWebSocketMessagesAreScrubbedAcrossFrames(t *testing.T) {
-	stars, padding := strings.Repeat("*", len(key)), strings.Repeat("x", maxFragment-10)
-	wire := slices.Concat(
-		frame(1, []byte("a "+key[:10])), frame(final|9, []byte(key)), frame(0, nil), frame(final, []byte(key[10:]+" b")),
-		frame(final|2, []byte(padding+key+padding)), frame(final|1, []byte(key[:10])), frame(final|1, nil), frame(final|8, []byte("\x03\xe8")),
-	)
-	got, err := messages(New(key).WebSocket(iotest.HalfReader(bytes.NewReader(wire))))
-	require.ErrorIs(t, err, io.EOF)
-	assert.Equal(t, []string{"9:" + stars, "1:a " + stars + " b", "2:" + padding + stars + padding, "1:" + key[:10], "1:", "8:\x03\xe8"}, got)
-
-	for _, unreadable := range []string{"\xc1\x01x", "\x81\x81abcdx", "\x89\x7e\x00\x01x"} {
-		_, err := io.ReadAll(New(key).WebSocket(pieces(unreadable)))
-		assert.ErrorIs(t, err, errFrame)
-	}
+func TestEachKeyThatIsMaskedIsNamed(t *testing.T) {
+	var found []string
+	m := masker("other", token, "unused")
+	m.Found = func(key string) { found = append(found, key) }
+	header := http.Header{"Location": {"/?" + url.QueryEscape(token)}, "X-Other": {"dropped"}, "Etag": {"kept"}}
+	m.Header(header)
+	assert.Equal(t, http.Header{"Location": {"/?" + strings.Repeat("*", len(url.QueryEscape(token)))}, "Etag": {"kept"}}, header)
+	slices.Sort(found)
+	assert.Equal(t, []string{token, "other"}, slices.Compact(found))
 }
 
-func FuzzWebSocket(f *testing.F) {
-	f.Add(slices.Concat(frame(1, []byte(key[:10])), frame(final|9, nil), frame(final, []byte(key[10:]))))
-	s := New(key)
-	f.Fuzz(func(t *testing.T, wire []byte) {
-		got, _ := messages(s.WebSocket(bytes.NewReader(wire)))
-		assert.NotContains(t, strings.Join(got, "\n"), key)
+func TestAKeyThatIsSetWhileAStreamLastsIsMasked(t *testing.T) {
+	current := New()
+	stream := Masker{Current: func() *Scrubber { return current }, Found: func(string) {}}.NewStream(Live)
+	stream.Next([]byte("first\n"))
+	current = New(token)
+	assert.Equal(t, strings.Repeat("*", len(token))+"\n\n", string(stream.Next([]byte(token+"\n\n"))))
+}
+
+// FuzzStream shows that a key is scrubbed wherever it lies and however the stream is cut, and that nothing is lost around it.
+func FuzzStream(f *testing.F) {
+	f.Add("made-up-", `%6dade \u00e9 &amp; bWFkZS11`, uint8(3))
+	m := masker(token)
+	f.Fuzz(func(t *testing.T, before, after string, size uint8) {
+		var cut []string
+		for piece := range slices.Chunk([]byte(before+token+after), 1+int(size)) {
+			cut = append(cut, string(piece))
+		}
+		passed := read(t, m.Reader(pieces(cut...), Pace(size%2)))
+		require.Len(t, passed, len(before+token+after))
+		require.Equal(t, strings.Repeat("*", len(token)), passed[len(before):][:len(token)])
 	})
 }
 
 func BenchmarkScrub(b *testing.B) {
-	s, data := New(key), make([]byte, 32<<10)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-	b.SetBytes(int64(len(data)))
-	for b.Loop() {
-		s.search(data)
+	noise := make([]byte, 32<<10)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	for name, data := range map[string][]byte{
+		"binary": noise, "base64": []byte(base64.StdEncoding.EncodeToString(noise)),
+		"events":      bytes.Repeat([]byte("event: delta\ndata: {\"type\":\"delta\",\"text\":\"Some words of a model's, and more.\"}\n\n"), 400),
+		"right-guess": bytes.Repeat([]byte(token[:50]), 600), "wrong-guess": bytes.Repeat([]byte(strings.ToUpper(token[:50])), 600),
+	} {
+		b.Run(name, func(b *testing.B) {
+			s := New(token)
+			b.SetBytes(int64(len(data)))
+			for b.Loop() {
+				s.search(data)
+			}
+		})
 	}
 }

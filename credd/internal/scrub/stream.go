@@ -5,45 +5,78 @@ import (
 	"slices"
 )
 
-// A stream scrubs bytes that come in pieces. It holds back only what could be part of a key.
-type stream struct {
-	*Scrubber
-	open []byte // the end of what has come, as it came, from where a key may have started
-	held []byte // the end of that, which has not been passed on, scrubbed so far
+// A Pace says how soon a stream's bytes are wanted.
+type Pace int
+
+const (
+	// Bulk is for a body of known length, which the origin sends without waiting for the guest.
+	Bulk Pace = iota
+
+	// Live is for one that may be events or lines. Text that is wrapped narrowly can be passed on before its end is seen.
+	Live
+)
+
+// A Stream scrubs bytes that come in pieces. It holds back the last word, whatever that is, up to the scrubber's reach.
+type Stream struct {
+	masker Masker
+	pace   Pace
+
+	tail   []byte // the end of what has come, as it came, from where a key may have started
+	held   int    // how much of that has not been passed on
+	buffer []byte
 }
 
-// next may overwrite piece, and returns what can be passed on now.
-func (s *stream) next(piece []byte) []byte {
-	data, passed := piece, len(s.open)-len(s.held)
-	if len(s.open) > 0 {
-		data = slices.Concat(s.open, piece)
+// NewStream starts a stream.
+func (m Masker) NewStream(pace Pace) *Stream { return &Stream{masker: m, pace: pace} }
+
+// Next may overwrite piece, and returns what can be passed on now. That is valid until the next call.
+func (s *Stream) Next(piece []byte) []byte { return s.advance(piece, false) }
+
+// Last is Next for the end of a message, and holds nothing back. It is not for a cut, which may be in the middle of a key.
+func (s *Stream) Last(piece []byte) []byte { return s.advance(piece, true) }
+
+func (s *Stream) advance(piece []byte, last bool) []byte {
+	scrubber, data := s.masker.Current(), piece
+	if len(s.tail) > 0 {
+		s.buffer = append(append(s.buffer[:0], s.tail...), piece...)
+		data = s.buffer
 	}
-	f := s.search(data)
-	s.open = append(s.open[:0], data[f.open:]...)
-	copy(data[passed:], s.held)
-	f.overwrite(data)
-	hold := max(f.hold, passed)
-	s.held = append(s.held[:0], data[hold:]...)
-	return data[passed:hold]
+	from, until := len(s.tail)-s.held, len(data)
+	if !last {
+		until = max(from, s.boundary(scrubber, data))
+	}
+	keep := max(0, until-scrubber.reach)
+	keep += scrubber.lastSeparator(data[keep:until])
+	s.tail, s.held = append(s.tail[:0], data[keep:]...), len(data)-until
+
+	s.masker.mask(data, scrubber.search(data), from, until)
+	return data[from:until]
 }
 
-// end returns what was held back. It is only for a proper end: after a cut, that could be most of a key.
-func (s *stream) end() []byte {
-	held := s.held
-	s.open, s.held = nil, nil
-	return held
+// boundary returns how much of data can be passed on. It goes by the classes of the bytes, and never by a key.
+func (s *Stream) boundary(scrubber *Scrubber, data []byte) int {
+	beyondReach := max(0, len(data)-scrubber.reach)
+	if s.pace == Bulk {
+		return beyondReach + scrubber.lastSeparator(data[beyondReach:])
+	}
+	context := max(0, beyondReach-minWrapped)
+	return max(beyondReach, context+scrubber.lastBreak(data[context:]))
 }
 
 // Reader returns what source yields, scrubbed.
-func (s *Scrubber) Reader(source io.Reader) io.Reader {
-	stream := stream{Scrubber: s}
+func (m Masker) Reader(source io.Reader, pace Pace) io.Reader {
+	return m.MessageReader(source, pace, func() bool { return false })
+}
+
+// MessageReader is Reader for a source that can tell whether its last read ended a message.
+func (m Masker) MessageReader(source io.Reader, pace Pace, endedMessage func() bool) io.Reader {
+	stream := m.NewStream(pace)
 	return &pump{more: func(buffer []byte) ([]byte, error) {
 		n, err := source.Read(buffer)
-		ready := stream.next(buffer[:n])
-		if err == io.EOF { // A wrapped one is a cut.
-			ready = append(ready, stream.end()...)
+		if err == io.EOF || endedMessage() { // A wrapped EOF is a cut.
+			return stream.Last(buffer[:n]), err
 		}
-		return ready, err
+		return stream.Next(buffer[:n]), err
 	}}
 }
 

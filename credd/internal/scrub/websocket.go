@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"math"
 )
 
 // The bits of a WebSocket frame's first two bytes, from RFC 6455.
@@ -13,19 +14,20 @@ const (
 	masked, length16, length64                = 0x80, 126, 127
 )
 
-// maxFragment bounds what is kept of a message at once. A longer frame is passed on as several.
-const maxFragment = 64 << 10
+// maxPiece is how much of a frame is read at once.
+const maxPiece = 16 << 10
 
 var errFrame = errors.New("a WebSocket frame is masked, malformed or of an extension, so it cannot be checked for the key")
 
-// WebSocket returns the frames that a server sends, with each message scrubbed as a whole.
-func (s *Scrubber) WebSocket(source io.Reader) io.Reader {
-	frames := &frames{message: stream{Scrubber: s}, source: bufio.NewReader(source)}
+// WebSocket returns the frames that a server sends, with each message scrubbed as a whole. A message of one frame stays one
+// frame. In one of several, the bytes that are held back move to a later frame.
+func (m Masker) WebSocket(source io.Reader) io.Reader {
+	frames := &frames{message: m.NewStream(Bulk), source: bufio.NewReader(source)}
 	return &pump{more: func([]byte) ([]byte, error) { return frames.next() }}
 }
 
 type frames struct {
-	message stream
+	message *Stream
 	source  *bufio.Reader
 
 	first byte   // of the frame being read, with no opcode once that has been passed on
@@ -33,24 +35,35 @@ type frames struct {
 }
 
 func (f *frames) next() ([]byte, error) {
-	if f.left == 0 {
+	starts := f.left == 0
+	if starts {
 		if err := f.readHead(); err != nil {
 			return nil, err
 		}
 	}
-	payload := make([]byte, min(f.left, maxFragment))
+	first, rest := f.first, uint64(f.message.held)+f.left
+	payload := make([]byte, min(f.left, maxPiece))
 	if _, err := io.ReadFull(f.source, payload); err != nil {
 		return nil, io.ErrUnexpectedEOF
 	}
 	f.left -= uint64(len(payload))
-	first := f.first
-	switch f.first &^= opcodeMask; {
+	f.first &^= opcodeMask
+	switch {
 	case first&controlFrame != 0: // It may come between a message's fragments.
-		return frame(first, []byte(f.message.Text(string(payload)))), nil
-	case first&final != 0 && f.left == 0:
-		return frame(first, append(f.message.next(payload), f.message.end()...)), nil
+		return frame(first, []byte(f.message.masker.Text(string(payload)))), nil
+	case first&final == 0:
+		return frame(first, f.message.Next(payload)), nil
 	}
-	return frame(first&^final, f.message.next(payload)), nil
+	var out []byte
+	if starts {
+		out = frameHead(first, rest)
+	}
+	if f.left > 0 {
+		return append(out, f.message.Next(payload)...), nil
+	}
+	out = append(out, f.message.Last(payload)...)
+	f.message = f.message.masker.NewStream(Bulk)
+	return out, nil
 }
 
 func (f *frames) readHead() error {
@@ -67,18 +80,23 @@ func (f *frames) readHead() error {
 	case head[1] == length64:
 		err = binary.Read(f.source, binary.BigEndian, &f.left)
 	}
+	if f.left > math.MaxInt64 {
+		return errFrame
+	}
 	return err
 }
 
 func frame(first byte, payload []byte) []byte {
-	head := append(make([]byte, 0, 10+len(payload)), first)
-	switch size := len(payload); {
+	return append(frameHead(first, uint64(len(payload))), payload...)
+}
+
+func frameHead(first byte, size uint64) []byte {
+	switch {
 	case size < length16:
-		head = append(head, byte(size))
+		return []byte{first, byte(size)}
 	case size < 1<<16:
-		head = binary.BigEndian.AppendUint16(append(head, length16), uint16(size))
+		return binary.BigEndian.AppendUint16([]byte{first, length16}, uint16(size))
 	default:
-		head = binary.BigEndian.AppendUint64(append(head, length64), uint64(size))
+		return binary.BigEndian.AppendUint64([]byte{first, length64}, size)
 	}
-	return append(head, payload...)
 }

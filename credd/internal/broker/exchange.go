@@ -1,0 +1,144 @@
+package broker
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"net/http/httputil"
+	"net/textproto"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"quoll/credd/internal/rules"
+	"quoll/credd/internal/scrub"
+	"quoll/schemas/control"
+)
+
+// forwardingFields are taken out by the library, as for a proxy that the origin trusts.
+var forwardingFields = []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"}
+
+// An exchange is one request of the guest's, and its response.
+type exchange struct {
+	*origin
+	keys   *keys // as they were at its start, so that a key is never used under other rules than its own
+	masker scrub.Masker
+	event  control.Event // what its lines in the journal have in common
+	used   []string      // the names of the secrets that the request carries
+	margin int64         // by which a range is widened
+	active int64         // how many were in progress when it began
+
+	progressed atomic.Bool
+	refusal    atomic.Pointer[rules.Refusal] // of its body
+	trailer    atomic.Pointer[http.Header]   // of the response, scrubbed
+
+	mu       sync.Mutex
+	reported map[control.Event]bool
+}
+
+func newExchange(o *origin) *exchange {
+	e := &exchange{origin: o, keys: o.keys.Load(), reported: map[control.Event]bool{}}
+	e.masker = scrub.Masker{
+		Current: func() *scrub.Scrubber { return o.keys.Load().scrubber },
+		Found:   func(key string) { e.reportKey(key, "") },
+	}
+	return e
+}
+
+// reportKey journals, once for each exchange, that a key was found in the response.
+func (e *exchange) reportKey(key, reason string) {
+	event := e.event
+	event.Kind, event.Secret, event.Reason = control.EventMask, (*e.names.Load())[key], reason
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.reported[event] {
+		e.reported[event] = true
+		e.record(event)
+	}
+}
+
+func (e *exchange) reportCut(key string) { e.reportKey(key, control.ReasonCutOff) }
+
+func (e *exchange) rewrite(r *httputil.ProxyRequest) {
+	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "https", e.address, r.In.URL.RawQuery
+	if path, ok := pathAsSent(r.In); ok {
+		r.Out.URL.Opaque = path
+	}
+	r.Out.Trailer = r.In.Trailer // A copy would stay empty.
+	for _, name := range forwardingFields {
+		if values := r.In.Header[name]; values != nil {
+			r.Out.Header[name] = values
+		}
+	}
+	if r.Out.Body != nil {
+		r.Out.Body = judgedBody{r.Out.Body, e, r.In}
+	}
+	e.used = e.keys.swap(e.address, r.Out.Header)
+}
+
+// pathAsSent returns a path that the library would escape though the client did not, unless a rule has changed it.
+func pathAsSent(r *http.Request) (string, bool) {
+	sent, _, _ := strings.Cut(r.RequestURI, "?")
+	// Servers differ on what a backslash or a number sign does to a path, so those stay escaped.
+	misleading := strings.ContainsAny(sent, `\#`) || strings.HasPrefix(sent, "//")
+	return sent, sent == r.URL.RawPath && sent != r.URL.EscapedPath() && strings.HasPrefix(sent, "/") && !misleading
+}
+
+// A judgedBody notes a refusal that comes while the request is being sent.
+type judgedBody struct {
+	io.ReadCloser
+	exchange *exchange
+	request  *http.Request
+}
+
+func (b judgedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if refusal, refused := errors.AsType[*rules.Refusal](err); refused && b.exchange.refusal.CompareAndSwap(nil, refusal) {
+		b.exchange.recordRefusal(b.request, refusal)
+	}
+	return n, err
+}
+
+// send makes one request to the origin, and returns its response with only the head scrubbed.
+// It follows no redirect. If the guest does, it starts again from its placeholder.
+func (e *exchange) send(r *http.Request) (*http.Response, error) {
+	early := &httptrace.ClientTrace{Got1xxResponse: func(_ int, header textproto.MIMEHeader) error {
+		e.masker.Header(http.Header(header))
+		return nil
+	}}
+	sent, err := e.transports.choose(r, e.active).RoundTrip(r.WithContext(httptrace.WithClientTrace(r.Context(), early)))
+	e.progressed.Store(true)
+	event := e.event
+	event.Kind, event.Method = control.EventSecret, r.Method
+	if err == nil {
+		event.Status = uint16(sent.StatusCode)
+	} else {
+		event.Reason = e.masker.Text(err.Error())
+	}
+	for _, event.Secret = range e.used {
+		e.record(event)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return e.scrubHead(sent), nil
+}
+
+func (e *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
+	if refusal := e.refusal.Load(); refusal != nil {
+		e.refuse(w, r, refusal)
+		return
+	}
+	if errors.Is(err, context.Canceled) && r.Context().Err() != nil {
+		err = context.Cause(r.Context())
+	}
+	text := fmt.Sprintf("quoll: %s: %s", e.address, e.masker.Text(err.Error()))
+	if errors.As(err, &x509.UnknownAuthorityError{}) {
+		text += "\nhint: if this host has a CA of its own, give it to Quoll with --ca"
+	}
+	http.Error(w, text, http.StatusBadGateway)
+}
