@@ -1,12 +1,15 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"flag"
+	"io"
 	"net/http"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quoll/e2e/internal/mock"
+	"quoll/schemas/control"
 )
 
 var realAgents = flag.String("agents", "claude", "run the real agents whose names match this")
@@ -46,10 +50,17 @@ func TestARealAgent(t *testing.T) {
 		args                                 []string
 		// first is on the agent's screen when it waits for a key.
 		first string
+		// searchTool is in a request that offers the model the provider's search.
+		searchTool string
+		// baseVariable names a gateway, at which the API lies under basePath.
+		baseVariable, basePath string
 	}{
-		{"claude", "ANTHROPIC_API_KEY", "api.anthropic.com", "X-Api-Key", "", []string{"-p", "edit the file"}, "bypass permissions"},
-		{"codex", "OPENAI_API_KEY", "api.openai.com", "Authorization", "Bearer ", []string{"exec", "--skip-git-repo-check", "edit the file"}, "Ask Codex"},
-		{"gemini", "GEMINI_API_KEY", "generativelanguage.googleapis.com", "X-Goog-Api-Key", "", []string{"-m", "gemini-2.5-flash", "-p", "edit the file"}, "Type your message"},
+		{"claude", "ANTHROPIC_API_KEY", "api.anthropic.com", "X-Api-Key", "", []string{"-p", "edit the file"}, "bypass permissions",
+			"WebSearch", "ANTHROPIC_BASE_URL", ""},
+		{"codex", "OPENAI_API_KEY", "api.openai.com", "Authorization", "Bearer ", []string{"exec", "--skip-git-repo-check", "edit the file"}, "Ask Codex",
+			"web__run", "OPENAI_BASE_URL", "/v1"},
+		{"gemini", "GEMINI_API_KEY", "generativelanguage.googleapis.com", "X-Goog-Api-Key", "", []string{"-m", "gemini-2.5-flash", "-p", "edit the file"}, "Type your message",
+			`"name":"google_web_search"`, "GOOGLE_GEMINI_BASE_URL", ""},
 	} {
 		if !regexp.MustCompile(*realAgents).MatchString(agent.name) {
 			continue
@@ -62,10 +73,20 @@ func TestARealAgent(t *testing.T) {
 				script := "cd project; echo user >>lib/npm.js; git commit -qam user; echo uncommitted >>lib/cli.js"
 				assert.NoError(t, u.program("sh", "-ec", script).Run())
 			})
+			var bodies, atGateway record
 			api := u.serve("127.0.0.1:443", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				usersWork()
-				model.ServeHTTP(w, r)
-			}), agent.host)
+				body, _ := io.ReadAll(r.Body) // The model answers what there is.
+				bodies.add(string(body))
+				r.Body = io.NopCloser(bytes.NewReader(body))
+				if r.Host != "gateway.test" {
+					model.ServeHTTP(w, r)
+					return
+				}
+				atGateway.add(r.Header.Get(agent.header))
+				http.StripPrefix("/team/a", model).ServeHTTP(w, r)
+			}), agent.host, "gateway.test")
+			offersSearch := func() bool { return strings.Contains(strings.Join(bodies.all(), ""), agent.searchTool) }
 			registry := u.serve("127.0.0.1:4873", mock.NPM(packages, "http://host.quoll.internal:4873/"))
 			u.write(".npmrc", "registry=http://localhost:4873/\n")
 			u.write("ca.pem", string(api.CA))
@@ -81,6 +102,9 @@ func TestARealAgent(t *testing.T) {
 			r := u.finish(u.inProject("project", append([]string{"agent", agent.name, "--cpus", "1", "--ca", "../ca.pem", "--resolve", agent.host + "=127.0.0.1", "--"}, agent.args...)...))
 			require.Zero(t, r.status, r.stdout+r.stderr)
 			assert.Contains(t, r.stdout, "All done here.")
+			assert.Contains(t, r.stderr, "the provider's search and fetch tools are refused")
+			assert.NotRegexp(t, `blocked [A-Z]+ `+agent.host, r.stderr)
+			assert.False(t, offersSearch())
 			assert.Regexp(t, `(?s)1 commit in .* agent\n.* notes.txt \| 1 \+\n`, r.stderr)
 			assert.Contains(t, u.must("diff", name), "\n first\n+edited\n")
 			assert.Equal(t, "first\n", u.read("project/notes.txt"))
@@ -103,6 +127,19 @@ func TestARealAgent(t *testing.T) {
 			u.eventually("Ctrl-C has cleared the line", func() bool { return !strings.Contains(screen.screen(), "second-thoughts") })
 			u.requireNeverHeld(name, key)
 			screen.requireRestoredAfterLoss(name, modes)
+			assert.Empty(t, slices.DeleteFunc(u.events(name), func(line control.JournalLine) bool { return line.Kind != control.EventDeny || line.Method == "" }))
+
+			if !*thorough {
+				return
+			}
+			// At a gateway, with the provider's tools granted.
+			u.env = append(u.env, agent.baseVariable+"=https://gateway.test/team/a"+agent.basePath)
+			flags := []string{"agent", agent.name, "--secret", agent.variable + "@gateway.test", "--resolve", "gateway.test=127.0.0.1", "--allow", "public", "--"}
+			r = u.finish(u.inProject("project", append(flags, agent.args...)...))
+			assert.Contains(t, r.stdout, "All done here.", r.stderr)
+			assert.NotRegexp(t, `blocked [A-Z]+ gateway.test`, r.stderr)
+			assert.Contains(t, atGateway.all(), agent.prefix+key)
+			assert.True(t, offersSearch())
 		})
 	}
 }

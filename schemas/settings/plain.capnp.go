@@ -142,6 +142,7 @@ type Credd struct {
 	Roots         []byte   `capnp:"roots"`
 	Secrets       []Secret `capnp:"secrets"`
 	Rules         []Rule   `capnp:"rules"`
+	APIs          []API    `capnp:"apis"`
 }
 
 // CreddChangeCodec converts between CreddChange and CreddChangeMsg.
@@ -164,6 +165,20 @@ type Rule struct {
 	Methods   []string `capnp:"methods"`
 	Paths     []string `capnp:"paths"`
 	PerMinute uint32   `capnp:"perMinute"`
+}
+
+// APICodec converts between API and APIMsg.
+var APICodec = link.NewCodec[API](APIMsg_TypeID, NewRootAPIMsg)
+
+// API is the schema's struct of that name, which explains its fields.
+type API struct {
+	Origin        string   `capnp:"origin"`
+	Kind          string   `capnp:"kind"`
+	Base          string   `capnp:"base"`
+	Paths         []string `capnp:"paths"`
+	Headers       []string `capnp:"headers"`
+	OwnLogin      bool     `capnp:"ownLogin"`
+	ProviderTools bool     `capnp:"providerTools"`
 }
 
 // SecretCodec converts between Secret and SecretMsg.

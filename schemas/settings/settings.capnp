@@ -171,17 +171,18 @@ struct Credd $Go.name("CreddMsg") {
 
   secrets @3 :List(Secret);
   rules @4 :List(Rule);
+  apis @5 :List(Api) $Go.name("APIs");
 }
 
 struct CreddChange $Go.name("CreddChangeMsg") {
-  # A new value for one secret.
+  # A new value for one secret. An empty one withdraws it, until it gets another.
 
   name @0 :Text;
   value @1 :Text;
 
   whole @2 :Credd;
-  # With no name, this replaces the secrets and the rules. A secret that has no
-  # value keeps its old one. A CA is added to the others, and roots are kept.
+  # With no name, this replaces the secrets, the rules and the APIs. A secret that
+  # has no value keeps its old one. A CA is added to the others, and roots are kept.
 }
 
 struct Rule $Go.name("RuleMsg") {
@@ -197,6 +198,30 @@ struct Rule $Go.name("RuleMsg") {
 
   perMinute @4 :UInt32;
   # Zero is no limit.
+}
+
+struct Api $Go.name("APIMsg") {
+  # An origin that serves an agent's model. A request to it must pass this and
+  # the origin's rules.
+
+  origin @0 :Text;
+
+  kind @1 :Text;
+  # One of the kinds in apis.go.
+
+  base @2 :Text;
+  # The path under which the API lies, with no slash at its end.
+
+  paths @3 :List(Text);
+  headers @4 :List(Text);
+  # What the user allows beside what the kind does. Bodies sent to these paths
+  # are not read.
+
+  ownLogin @5 :Bool;
+  # The guest may send a credential of its own.
+
+  providerTools @6 :Bool;
+  # The guest may ask the provider to contact other hosts.
 }
 
 struct Secret $Go.name("SecretMsg") {

@@ -29,6 +29,11 @@ type Preset struct {
 	Private      []string `toml:"private"`
 	Env          []string `toml:"env"`
 
+	API             string   `toml:"api"`
+	APIPaths        []string `toml:"api_paths"`
+	APIHeaders      []string `toml:"api_headers"`
+	BaseURLVariable string   `toml:"base_url_env"`
+
 	Name string `toml:"-"`
 	// Secrets are the Credentials, in the order in which they are preferred.
 	Secrets []spec.Secret `toml:"-"`
@@ -98,9 +103,10 @@ func Find(name, ownFile string, ownData []byte) (Preset, error) {
 
 func (p Preset) under(over Preset) Preset {
 	p.Base, p.Install, p.Run, p.Guide = cmp.Or(over.Base, p.Base), cmp.Or(over.Install, p.Install), cmp.Or(over.Run, p.Run), cmp.Or(over.Guide, p.Guide)
+	p.API, p.BaseURLVariable = cmp.Or(over.API, p.API), cmp.Or(over.BaseURLVariable, p.BaseURLVariable)
 	for list, own := range map[*[]string][]string{
 		&p.InstallAllow: over.InstallAllow, &p.Credentials: over.Credentials, &p.LoginAllow: over.LoginAllow,
-		&p.Allow: over.Allow, &p.Private: over.Private, &p.Env: over.Env,
+		&p.Allow: over.Allow, &p.Private: over.Private, &p.Env: over.Env, &p.APIPaths: over.APIPaths, &p.APIHeaders: over.APIHeaders,
 	} {
 		if own != nil {
 			*list = own
@@ -119,5 +125,5 @@ func (p *Preset) check() error {
 	all.Image, all.Secret, all.Allow = p.Base, p.Credentials, slices.Concat(p.Allow, p.InstallAllow, p.LoginAllow)
 	part, err := all.Part()
 	p.Secrets = part.Secrets
-	return cmp.Or(spec.CheckVMName(p.Name), err)
+	return cmp.Or(spec.CheckVMName(p.Name), err, p.checkAPI())
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 
+	"quoll/cli/internal/keytext"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/schemas/control"
@@ -49,6 +50,12 @@ func (m Machine) keys(had store.Session) (k keys, err error) {
 	for _, rule := range s.Rules() {
 		k.credd.Rules = append(k.credd.Rules, settings.Rule(rule))
 	}
+	for _, api := range s.APIs {
+		k.credd.APIs = append(k.credd.APIs, settings.API{
+			Origin: api.Origin, Kind: api.Kind, Base: api.Base, Paths: api.Paths, Headers: api.Headers,
+			OwnLogin: api.OwnLogin, ProviderTools: s.AllowsProviderTools(),
+		})
+	}
 	k.gitConfig, k.trusted, k.vouched = gitConfig(s, k.credd.Secrets), []byte(cmp.Or(had.Certificates, string(k.extra))), had.Vouched
 	roots := systemRoots()
 	if had.Settings == nil {
@@ -88,7 +95,7 @@ func (k *keys) bind(m Machine, bound spec.Secret, had store.Session) (err error)
 			k.fromCaller = append(k.fromCaller, name)
 		}
 	case value != "" && m.Record.Ephemeral: // A kept VM must start the same from any shell or service.
-		secret.Value, err = store.CleanSecret(name, value)
+		secret.Value, err = keytext.Clean("$"+name, value)
 		k.fromCaller = append(k.fromCaller, name)
 	default:
 		secret.Value, err = m.storedSecret(name)
@@ -110,7 +117,19 @@ func (m Machine) storedSecret(name string) (string, error) {
 
 // SecretChange returns what brings a running VM's credd to a secret's stored value.
 func SecretChange(home *store.Home, name string) (control.Change, error) {
-	value, valueErr := home.Secret(name)
+	value, err := home.Secret(name)
+	if err != nil {
+		return control.Change{}, err
+	}
+	return valueChange(name, value, "secret set "+name)
+}
+
+// SecretRemoval returns what stops a running VM's credd from sending a secret.
+func SecretRemoval(name string) (control.Change, error) {
+	return valueChange(name, "", "secret rm "+name)
+}
+
+func valueChange(name, value, note string) (control.Change, error) {
 	blob, err := settings.CreddChangeCodec.Marshal(settings.CreddChange{Name: name, Value: value})
-	return control.Change{Role: plan.Credd, Settings: blob, Kind: control.EventChange, Note: "secret set " + name}, errors.Join(valueErr, err)
+	return control.Change{Role: plan.Credd, Settings: blob, Kind: control.EventChange, Note: note}, err
 }

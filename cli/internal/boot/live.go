@@ -23,10 +23,38 @@ func ChangeGrants(vm store.VM, session store.Session, stored spec.Spec, note str
 		return tellNetd(vm, session, stored, note)
 	}
 	session.Settings.Allow, session.Settings.Resolve, session.Settings.Never = stored.Allow, stored.Resolve, stored.Never
+	if err := renewAPIs(vm, session); err != nil {
+		return err
+	}
 	if err := tellNetd(vm, session, *session.Settings, note); err != nil {
 		return err
 	}
 	return vm.SetSession(session)
+}
+
+func tellCredd(vm store.VM, config settings.Credd) error {
+	blob, err := settings.CreddChangeCodec.Marshal(settings.CreddChange{Whole: config})
+	if err != nil {
+		return err
+	}
+	return client.Change(vm, control.Change{Role: plan.Credd, Settings: blob})
+}
+
+// renewAPIs tells credd whether the session's grants allow the provider's tools.
+func renewAPIs(vm store.VM, session store.Session) error {
+	if len(session.Settings.APIs) == 0 {
+		return nil
+	}
+	record, err := vm.Record()
+	if err != nil {
+		return err
+	}
+	record.Settings = *session.Settings
+	keys, err := Machine{Record: record}.keys(session) // credd has all their values.
+	if err != nil {
+		return err
+	}
+	return tellCredd(vm, keys.credd)
 }
 
 // Answer settles the connections that are held for a grant. If it lets them through, the floor has that grant
@@ -83,10 +111,7 @@ func (m Machine) Bring(vm store.VM, session store.Session, note string) error {
 	if err != nil {
 		return err
 	}
-	blob, err := settings.CreddChangeCodec.Marshal(settings.CreddChange{Whole: keys.credd})
-	if err == nil {
-		err = client.Change(vm, control.Change{Role: plan.Credd, Settings: blob})
-	}
+	err = tellCredd(vm, keys.credd)
 	if err == nil {
 		err = tellNetd(vm, session, next, note)
 	}

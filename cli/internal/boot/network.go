@@ -65,6 +65,7 @@ func netdLists(s spec.Spec, session store.Session) settings.NetdChange {
 		host, _, _ := net.SplitHostPort(rule.Origin)
 		c.Ruled = append(c.Ruled, host)
 	}
+	c.Ruled = append(c.Ruled, s.APIHosts()...)
 	for _, port := range session.Sockets {
 		c.Ports = append(c.Ports, settings.Port{Guest: port.Guest, UDP: port.Protocol == "udp"})
 	}

@@ -133,6 +133,9 @@ func (a *agentRun) run(args []string) error {
 	a.sayReach(vm.Name, record)
 	sayChanges := a.watchChanges(vm, record.Settings)
 	command := agent.Command{Args: a.preset.Command(args), Folder: startingFolder(record.Settings), Terminal: a.terminal(), Env: terminalKind()}
+	if record.Settings.AllowsProviderTools() {
+		command.Env = append(command.Env, agents.ProviderToolsVariable+"=1")
+	}
 	result, err := runIn(a.home, vm, attach.Session{Command: command, NoStdin: a.noStdin, Timeout: a.timeout, Signals: signals}, true)
 	leave(a.home, vm, seat)
 	sayChanges()

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"quoll/cli/internal/keytext"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
@@ -30,13 +31,20 @@ func (a *agentRun) bindCredential(ctx context.Context, record *store.Record) err
 		}
 	}
 	var chosen []spec.Secret
+	lastBaseURL := state.BaseURL
 	if !state.TokenInGuest && len(a.preset.Secrets) > 0 {
 		if chosen = a.chooseCredential(*record); chosen == nil {
 			return a.errNoCredential()
 		}
+		var err error
+		if chosen, err = a.followBaseURL(ctx, record, chosen); err != nil {
+			return err
+		}
 	}
+	a.dropStaleBaseURL(s, chosen, lastBaseURL)
 	s.Secrets = spec.Union(slices.DeleteFunc(s.Secrets, func(secret spec.Secret) bool { return a.preset.Owns(secret) && !slices.Contains(chosen, secret) }), chosen...)
 	s.SecretHeaders = slices.DeleteFunc(s.SecretHeaders, func(h spec.SecretHeader) bool { return !s.HasSecret(h.Secret) })
+	s.APIs = a.preset.APIs(*s, state.TokenInGuest)
 	for _, secret := range s.Secrets {
 		if err := a.offerToStore(ctx, secret.Name); err != nil {
 			return err
@@ -59,7 +67,7 @@ func (a *agentRun) chooseCredential(record store.Record) []spec.Secret {
 		usable  func(name string) bool
 	}{
 		{a.typed.Secrets, always}, {record.Agent.FromFile.Secrets, always}, {record.Settings.Secrets, a.isStored}, {a.preset.Secrets, a.isStored},
-		{a.preset.Secrets, func(name string) bool { return strings.TrimSpace(os.Getenv(name)) != "" }},
+		{a.preset.Secrets, func(name string) bool { return keytext.Trim(os.Getenv(name)) != "" }},
 	} {
 		for _, secret := range source.secrets {
 			if a.preset.Owns(secret) && source.usable(secret.Name) {
@@ -85,7 +93,7 @@ func (a *agentRun) errNoCredential() error {
 
 // offerToStore is needed because a kept VM must start the same from any shell.
 func (a *agentRun) offerToStore(ctx context.Context, name string) error {
-	value := strings.TrimSpace(os.Getenv(name))
+	value := keytext.Trim(os.Getenv(name))
 	switch {
 	case a.isStored(name):
 		return nil
@@ -94,9 +102,5 @@ func (a *agentRun) offerToStore(ctx context.Context, name string) error {
 	case !prompt.Possible() || !prompt.Yes(ctx, fmt.Sprintf("$%s is set. Store it on this machine, for VMs to use without seeing it?", name)):
 		return fmt.Errorf("an agent's VM uses only stored keys\nhint: to store the one in your environment, run `printenv %s | quoll secret set %[1]s`", name)
 	}
-	where, err := a.home.SetSecret(name, value, store.Anywhere)
-	if err == nil {
-		report.Say("stored in " + where)
-	}
-	return err
+	return storeSecret(a.home, name, value, store.Anywhere)
 }

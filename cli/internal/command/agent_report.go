@@ -12,6 +12,7 @@ import (
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/policies/paths"
+	"quoll/schemas/settings"
 )
 
 // maxListed bounds the changes that are named at the end.
@@ -62,11 +63,39 @@ func (a *agentRun) sayReach(name string, record store.Record) {
 	if record.Agent.TokenInGuest {
 		row("key", "whatever you log in with, which it can read")
 	}
+	for _, api := range s.APIs {
+		if s.Reaches(api.Origin) {
+			row("api", describeAPI(api, s.AllowsProviderTools()))
+		}
+	}
+	if record.Agent.TokenInGuest {
+		row("", "it can log in to any account, and send it what it reads; requests to other login hosts are not checked")
+	}
 	if s.Clipboard {
 		row("writes", "your clipboard, which it cannot read")
 	}
 	row("ports", describeAll(s.Publish)...)
 	report.Say(text)
+}
+
+// describeAPI says what is left to a guest at an agent's API.
+func describeAPI(api spec.API, providerTools bool) string {
+	text := api.Origin + api.Base + " gets all that it reads"
+	if !api.OwnLogin {
+		text += ", under your key only"
+	}
+	switch {
+	case api.Kind == settings.OtherAPI:
+		return text + "; Quoll does not know this API, so it can use any path and any of the provider's tools"
+	case providerTools:
+		text += "; with public granted, the provider may search and fetch for it"
+	default:
+		text += "; the provider's search and fetch tools are refused"
+	}
+	if len(api.Paths) > 0 {
+		text += "; requests to " + strings.Join(api.Paths, " ") + " are not checked"
+	}
+	return text
 }
 
 // leftOut returns the files of a share that commonly hold keys, and the tracked ones that are hidden.

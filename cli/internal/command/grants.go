@@ -67,7 +67,7 @@ func revokeCommand() *cobra.Command {
 
 func notGranted(s spec.Spec, text string) error {
 	if g, err := grant.Parse(text); err == nil {
-		if origin, _ := g.Origin(); slices.Contains(s.Intercepted(), origin) {
+		if origin, _ := g.Origin(); slices.Contains(s.Implied(), origin) {
 			return fmt.Errorf("%s is granted by a secret or an HTTP rule\nhint: a secret's grant goes with it, by `quoll update NAME --unsecret VAR`; a rule's lasts as long as the VM", origin)
 		}
 	}

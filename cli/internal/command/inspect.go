@@ -253,6 +253,9 @@ func (d details) rows() [][]string {
 		}
 		rows = append(rows, []string{"http", strings.Join(words, " ")})
 	}
+	for _, api := range s.APIs {
+		rows = append(rows, []string{"api", api.String()})
+	}
 	for _, ca := range s.CAs {
 		rows = append(rows, []string{"ca", ca.File})
 	}

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,20 +16,18 @@ import (
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
+	"quoll/cli/internal/keytext"
+	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/schemas/control"
 )
 
 func secretCommand() *cobra.Command {
 	rm := &cobra.Command{
-		Use: "rm NAME...", Short: "Remove stored keys", Example: "  quoll secret rm GH_TOKEN", Args: destroys(1, -1),
-		RunE: forEach(func(home home, name string) error {
-			if err := spec.CheckSecretName(name); err != nil {
-				return err
-			}
-			return home.RemoveSecret(name)
-		}),
+		Use: "rm NAME...", Short: "Remove stored keys, also from running VMs", Example: "  quoll secret rm GH_TOKEN", Args: destroys(1, -1),
+		RunE: forEach(removeSecret),
 	}
 	ls := &cobra.Command{Use: "ls", Short: "List stored keys, without their values", Example: "  quoll secret ls", Args: takes(0, 0)}
 	asJSON := jsonFlag(ls)
@@ -53,7 +51,7 @@ func secretSetCommand() *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("--store: %w", err)
 		}
-		var value []byte
+		var value string
 		if cmd.Flags().Changed("command") {
 			value, err = outputOf(*script)
 		} else {
@@ -62,24 +60,49 @@ func secretSetCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		where, err := home.SetSecret(name, string(value), place)
-		if err != nil {
-			return err
-		}
-		report.Say("stored in " + where)
-		vms, err := home.VMs()
-		for _, vm := range vms {
-			err = errors.Join(err, renewSecret(home, vm, name))
-		}
-		return err
+		return storeSecret(home, name, value, place)
 	})
 	return cmd
 }
 
-// renewSecret gives a running VM the stored value, if that is where it got the last.
-func renewSecret(home home, vm store.VM, name string) error {
-	record, _ := vm.Record() // One that cannot be read has no secrets.
-	if inForce, _ := vm.InForce(); !record.Settings.HasSecret(name) && !inForce.Settings.HasSecret(name) {
+// storeSecret also gives the value to the VMs that use it.
+func storeSecret(home home, name, value, place string) error {
+	where, err := home.SetSecret(name, value, place)
+	if err != nil {
+		return err
+	}
+	report.Say("stored in " + where)
+	return changeSecret(home, name, "uses it from its next request", func() (control.Change, error) { return boot.SecretChange(home.Home, name) })
+}
+
+// removeSecret takes the key from the VMs even if the store keeps it or never had it, so that a removal
+// which was cut off can be run again.
+func removeSecret(home home, name string) error {
+	if err := spec.CheckSecretName(name); err != nil {
+		return err
+	}
+	storeErr := home.RemoveSecret(name)
+	vmErr := changeSecret(home, name, "no longer sends "+name, func() (control.Change, error) { return boot.SecretRemoval(name) })
+	return errors.Join(storeErr, vmErr)
+}
+
+// changeSecret sends a change to each running VM that took the secret from the store. It does so at
+// once for all, so that one which does not answer holds up no other.
+func changeSecret(home home, name, outcome string, makeChange func() (control.Change, error)) error {
+	vms, err := home.VMs()
+	errs := make([]error, len(vms))
+	var changing sync.WaitGroup
+	for i, vm := range vms {
+		changing.Go(func() { errs[i] = changeSecretIn(vm, name, outcome, makeChange) })
+	}
+	changing.Wait()
+	return errors.Join(err, errors.Join(errs...))
+}
+
+func changeSecretIn(vm store.VM, name, outcome string, makeChange func() (control.Change, error)) error {
+	record, _ := vm.Record() // Its session may still be read.
+	session, _ := vm.Session()
+	if !record.Settings.HasSecret(name) && (session.Settings == nil || !session.Settings.HasSecret(name)) {
 		return nil
 	}
 	running, fromCaller := false, false
@@ -90,7 +113,7 @@ func renewSecret(home home, vm store.VM, name string) error {
 			if fromCaller = slices.Contains(session.CallersSecrets, name); fromCaller {
 				return nil
 			}
-			change, err := boot.SecretChange(home.Home, name)
+			change, err := makeChange()
 			if err != nil {
 				return err
 			}
@@ -99,17 +122,17 @@ func renewSecret(home home, vm store.VM, name string) error {
 	}
 	switch {
 	case fromCaller:
-		report.Say(fmt.Sprintf("%s keeps the value that it took from $%s", vm.Name, name))
+		report.Say(fmt.Sprintf("%s keeps the value that it took from $%s; to end that, run `quoll update %[1]s --unsecret %[2]s`", vm.Name, name))
 	case err != nil && vm.Supervised():
 		return fmt.Errorf("%s still has the old value: %w\nhint: stop it and start it again", vm.Name, err)
 	case running:
-		report.Say(vm.Name + " uses it from its next request")
+		report.Say(vm.Name + " " + outcome)
 	}
 	return nil
 }
 
 // outputOf leaves the command the terminal, on which it may ask for a password.
-func outputOf(script string) ([]byte, error) {
+func outputOf(script string) (string, error) {
 	cmd := exec.CommandContext(context.Background(), "/bin/sh", "-c", script)
 	cmd.Stdin, cmd.Stderr = os.Stdin, os.Stderr
 	stdout, err := cmd.StdoutPipe()
@@ -117,41 +140,28 @@ func outputOf(script string) ([]byte, error) {
 		err = cmd.Start()
 	}
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	value, _ := io.ReadAll(io.LimitReader(stdout, 2*store.MaxSecret)) // Wait says what went wrong.
-	_ = stdout.Close()
-	if err := cmd.Wait(); err != nil {
-		return nil, fmt.Errorf("--command failed (%v), so nothing was stored", err) //nolint:errorlint // Its status is not ours.
+	value, readErr := keytext.Read(stdout)
+	_ = stdout.Close() // So that a command which prints too much ends.
+	waitErr := cmd.Wait()
+	if readErr == nil && waitErr != nil {
+		return "", fmt.Errorf("--command failed (%v), so nothing was stored", waitErr) //nolint:errorlint // Its status is not ours.
 	}
-	return value, nil
+	return value, readErr
 }
 
-func readSecret(name string) ([]byte, error) {
-	before, notTerminal := term.GetState(0)
-	if notTerminal != nil {
-		return io.ReadAll(io.LimitReader(os.Stdin, 2*store.MaxSecret))
+func readSecret(name string) (value string, _ error) {
+	if !term.IsTerminal(0) {
+		return keytext.Read(os.Stdin)
 	}
-	defer func() {
-		_ = term.Restore(0, before) // After Ctrl-C, the echo would stay off.
-		fmt.Fprintln(os.Stderr)
-	}()
-	fmt.Fprintf(os.Stderr, "Value of %s: ", name)
-	var value []byte
-	err := interruptible(attach.Signals(), func(ctx context.Context) error {
-		typed, failed := make(chan []byte, 1), make(chan error, 1)
-		go func() {
-			line, err := term.ReadPassword(0)
-			typed <- line
-			failed <- err
-		}()
-		select {
-		case value = <-typed:
-			return <-failed
-		case <-ctx.Done():
-			return nil
-		}
+	err := interruptible(attach.Signals(), func(ctx context.Context) (err error) {
+		value, err = prompt.Hidden(ctx, fmt.Sprintf("Value of %s:", name), keytext.MaxInput)
+		return err
 	})
+	if errors.Is(err, prompt.ErrInterrupted) {
+		return "", exitStatus(attach.Status(os.Interrupt))
+	}
 	return value, err
 }
 

@@ -154,8 +154,17 @@ func (s Spec) Rules() []Rule {
 	return rules
 }
 
-// Intercepted returns the origins that have a secret or a rule.
-func (s Spec) Intercepted() (origins []string) {
+// Intercepted returns the origins whose TLS credd ends. An API's need not be granted.
+func (s Spec) Intercepted() []string {
+	origins := s.Implied()
+	for _, api := range s.APIs {
+		origins = Union(origins, api.Origin)
+	}
+	return origins
+}
+
+// Implied returns the origins that are granted by having a secret or a rule.
+func (s Spec) Implied() (origins []string) {
 	for _, secret := range s.Secrets {
 		origins = Union(origins, secret.Origin)
 	}

@@ -47,6 +47,7 @@ type Spec struct {
 	HTTP          []Rule         `json:"http"`
 	Git           []Repository   `json:"git"`
 	GitAuthor     Author         `json:"git_author"`
+	APIs          []API          `json:"apis"` // Only `quoll agent` sets these.
 
 	Volumes []Volume `json:"volumes"`
 
@@ -138,7 +139,7 @@ type CA struct {
 // FillLists makes each list the Spec's own, and gives JSON an empty one for each that is nil.
 func (s *Spec) FillLists() {
 	s.Shares, s.Publish, s.Secrets, s.CAs, s.Volumes = own(s.Shares), own(s.Publish), own(s.Secrets), own(s.CAs), own(s.Volumes)
-	s.SecretHeaders, s.HTTP, s.Git = own(s.SecretHeaders), own(s.HTTP), own(s.Git)
+	s.SecretHeaders, s.HTTP, s.Git, s.APIs = own(s.SecretHeaders), own(s.HTTP), own(s.Git), own(s.APIs)
 	for _, list := range []*[]string{&s.Allow, &s.Resolve, &s.Hide, &s.Private, &s.Unprotect, &s.Include, &s.Withheld, &s.Tracked, &s.Command, &s.Env, &s.Never} {
 		*list = own(*list)
 	}
@@ -146,8 +147,8 @@ func (s *Spec) FillLists() {
 
 func own[T any](list []T) []T { return append([]T{}, list...) }
 
-// Grants is Allow, and the origins that are intercepted.
-func (s Spec) Grants() []string { return slices.Concat(s.Allow, s.Intercepted()) }
+// Grants is Allow, and the origins that have a secret or a rule.
+func (s Spec) Grants() []string { return slices.Concat(s.Allow, s.Implied()) }
 
 // HasSecret reports whether that variable is bound to any origin.
 func (s Spec) HasSecret(name string) bool {

@@ -121,6 +121,7 @@ func (s Spec) WithLive(stored Spec) Spec {
 	s.Allow, s.Resolve, s.Publish = stored.Allow, stored.Resolve, stored.Publish
 	s.Secrets, s.SecretHeaders, s.HTTP, s.Git, s.GitAuthor = stored.Secrets, stored.SecretHeaders, stored.HTTP, stored.Git, stored.GitAuthor
 	s.Clipboard = stored.Clipboard
+	s.APIs = s.liveAPIs(stored)
 	s.Include = stored.Include // The next sync follows it.
 	s.Ask, s.AskSeconds, s.Never = stored.Ask, stored.AskSeconds, stored.Never
 	return s

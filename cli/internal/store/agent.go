@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"quoll/cli/internal/agents"
 	"quoll/cli/internal/spec"
 )
 
@@ -19,6 +20,18 @@ type Agent struct {
 	// Review says that the VM holds its changes, whatever that file says.
 	Review       bool `json:"review"`
 	TokenInGuest bool `json:"token_in_guest"`
+	// BaseURL is where the user's own settings sent the agent's key when it last started. Empty is the provider.
+	BaseURL string `json:"base_url,omitempty"`
+}
+
+// fillAPIs holds an agent's VM to its API whichever command starts it, though the record names none.
+func (r *Record) fillAPIs() error {
+	if r.Agent == nil || len(r.Settings.APIs) > 0 {
+		return nil
+	}
+	preset, err := agents.Presumed(r.Agent.Preset)
+	r.Settings.APIs = preset.APIs(r.Settings, r.Agent.TokenInGuest)
+	return err
 }
 
 // A Seat is held by each `quoll agent` that uses a VM. Its file is not empty while the VM runs only for them.

@@ -10,7 +10,7 @@ import (
 
 // A version covers a VM's record, and the layout of its disk. A VM has the least that it needs, so
 // that only a release which would run it wrongly, or with less care, refuses it.
-const firstVMVersion, secondVMVersion, thirdVMVersion, vmVersion = 1, 2, 3, 4
+const firstVMVersion, secondVMVersion, thirdVMVersion, fourthVMVersion, vmVersion = 1, 2, 3, 4, 5
 
 // A Record is what is stored of a VM beside its disk.
 type Record struct {
@@ -64,8 +64,10 @@ func (r Record) Args() []string {
 // needs returns the least version for the record.
 func (r Record) needs() int {
 	switch s := r.Settings; {
-	case len(s.Clones())+len(s.Withheld)+len(s.Tracked) > 0:
+	case len(s.APIs) > 0:
 		return vmVersion
+	case len(s.Clones())+len(s.Withheld)+len(s.Tracked) > 0:
+		return fourthVMVersion
 	case len(s.Volumes) > 0 || s.Entrypoint != nil || !r.ImageConfig.IsZero():
 		return thirdVMVersion
 	case len(s.Rules())+len(s.Hide)+len(s.Private) > 0 || slices.ContainsFunc(s.Shares, spec.Share.Layered):

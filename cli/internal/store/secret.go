@@ -5,19 +5,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
+
+	"quoll/cli/internal/keytext"
 )
 
-const (
-	// A record of the first version holds its value. One of the second names an item in the keyring.
-	fileSecretVersion, secretVersion = 1, 2
-
-	// MaxSecret is more than servers take in a header.
-	MaxSecret = 16 << 10
-)
+// A record of the first version holds its value. One of the second names an item in the keyring.
+const fileSecretVersion, secretVersion = 1, 2
 
 // ErrNoSecret means that no stored secret has that name.
 var ErrNoSecret = errors.New("there is no stored secret named")
@@ -29,17 +23,6 @@ type Secret struct {
 	Value   string    `json:"value,omitempty"`
 	Item    string    `json:"item,omitempty"`
 	Set     time.Time `json:"set"`
-}
-
-// CleanSecret trims what a paste adds, and refuses what cannot go in a header.
-func CleanSecret(name, value string) (string, error) {
-	switch value = strings.TrimSpace(value); {
-	case value == "":
-		return "", fmt.Errorf("the value of %s is empty", name)
-	case len(value) > MaxSecret || !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl):
-		return "", fmt.Errorf("the value of %s cannot go in an HTTP header: it must be one line of at most %d bytes", name, MaxSecret)
-	}
-	return value, nil
 }
 
 func (h *Home) secretPath(name string) string { return filepath.Join(h.secrets(), name+".json") }
@@ -68,7 +51,7 @@ func (s Secret) Store() string {
 
 // SetSecret stores a value, and says where. With QUOLL_HOME, only a request for it uses the keyring.
 func (h *Home) SetSecret(name, value, place string) (where string, _ error) {
-	value, err := CleanSecret(name, value)
+	value, err := keytext.Clean("the value of "+name, value)
 	if err != nil {
 		return "", err
 	}
@@ -95,13 +78,22 @@ func (h *Home) SetSecret(name, value, place string) (where string, _ error) {
 	return where, nil
 }
 
-// Secret returns a stored value.
+// Secret returns a stored value, without any invisible marks that were stored with it.
 func (h *Home) Secret(name string) (string, error) {
 	secret, err := Load[Secret](h.secretPath(name), secretVersion)
-	if err == nil && secret.Item != "" {
-		return secret.fromKeyring()
+	if err != nil {
+		return "", noSecret(name, err)
 	}
-	return secret.Value, noSecret(name, err)
+	value := secret.Value
+	if secret.Item != "" {
+		if value, err = secret.fromKeyring(); err != nil {
+			return "", err
+		}
+	}
+	if value = keytext.Trim(value); value == "" {
+		return "", fmt.Errorf("the stored value of %s is empty\nhint: run `quoll secret set %[1]s`", name)
+	}
+	return value, nil
 }
 
 // RemoveSecret deletes a stored value. It keeps the record of one that it cannot take from the keyring.
@@ -110,7 +102,37 @@ func (h *Home) RemoveSecret(name string) error {
 	if err := secret.leaveKeyring(); err != nil {
 		return fmt.Errorf("%w\nhint: run this where the keyring is unlocked", err)
 	}
+	if err := os.Remove(h.baseURLPath(name)); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
 	return noSecret(name, os.Remove(h.secretPath(name)))
+}
+
+const baseURLVersion = 1
+
+// An agreedBaseURL is where the user last agreed that agents send a key. It outlasts a new value.
+type agreedBaseURL struct {
+	Version int    `json:"version"`
+	URL     string `json:"url"`
+}
+
+func (h *Home) baseURLPath(name string) string { return filepath.Join(h.secrets(), name+".base-url") }
+
+// AgreedBaseURL is empty for a key that goes to its provider.
+func (h *Home) AgreedBaseURL(name string) (string, error) {
+	agreed, err := Load[agreedBaseURL](h.baseURLPath(name), baseURLVersion)
+	if errors.Is(err, os.ErrNotExist) {
+		return "", nil
+	}
+	return agreed.URL, err
+}
+
+// AgreeBaseURL replaces what AgreedBaseURL returns.
+func (h *Home) AgreeBaseURL(name, url string) error {
+	if agreed, err := h.AgreedBaseURL(name); err == nil && agreed == url {
+		return nil
+	}
+	return Save(h, h.baseURLPath(name), agreedBaseURL{Version: baseURLVersion, URL: url})
 }
 
 // Secrets lists the stored secrets, by name.

@@ -68,6 +68,9 @@ func (h *Home) VMs() ([]VM, error) {
 func (v VM) Record() (Record, error) {
 	record, err := Load[Record](v.recordPath(), vmVersion)
 	record.Settings.FillLists()
+	if err == nil {
+		err = record.fillAPIs()
+	}
 	return record, err
 }
 

@@ -18,6 +18,7 @@ func (o *origin) is(host string) bool {
 	return strings.EqualFold(net.JoinHostPort(strings.TrimSuffix(u.Hostname(), "."), cmp.Or(u.Port(), "443")), o.address)
 }
 
+// admit changes the request into the one that it has judged: its path, headers, body and context.
 func (o *origin) admit(r *http.Request, k *keys) *rules.Refusal {
 	switch method := strings.ToUpper(r.Method); {
 	case k.origins[o.address] == nil:
@@ -29,6 +30,22 @@ func (o *origin) admit(r *http.Request, k *keys) *rules.Refusal {
 	// A TRACE is answered with its own headers, and a CONNECT would be a tunnel that we cannot see into.
 	case method == http.MethodTrace || method == "TRACK" || method == http.MethodConnect:
 		return &rules.Refusal{Reason: "that method is never sent to an intercepted host"}
+	}
+	secrets := k.boundTo(o.address)
+	if api := k.apis[o.address]; api != nil {
+		if refusal := api.Admit(r, secrets); refusal != nil {
+			return refusal
+		}
+		k.leases.tie(r, leaseName{origin: o.address})
+	}
+	for _, secret := range secrets {
+		if !carries(r.Header, secret) {
+			continue
+		}
+		if secret.Value == "" {
+			return &rules.Refusal{Reason: fmt.Sprintf("the key %s has been removed; to give it another, run `quoll secret set %[1]s` on the host", secret.Name)}
+		}
+		k.leases.tie(r, leaseName{origin: o.address, secret: secret.Name})
 	}
 	return k.origins[o.address].Admit(r)
 }

@@ -7,19 +7,18 @@ import (
 	"slices"
 	"strings"
 
+	"quoll/credd/internal/agentapi"
 	"quoll/credd/internal/rules"
 	"quoll/credd/internal/scrub"
 	"quoll/schemas/settings"
 )
 
-// keyHeaders, and those that a secret names, are the only places where a key is set. Elsewhere an
-// origin might store or echo it.
-var keyHeaders = []string{"Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key"}
-
 // keys are the VM's secrets and rules at one moment, and never change.
 type keys struct {
-	secrets []settings.Secret
-	origins map[string]*rules.Set // each that is intercepted
+	secrets []settings.Secret        // One that has been withdrawn has no value.
+	origins map[string]*rules.Set    // each that is intercepted
+	apis    map[string]*agentapi.API // those of them that serve an agent
+	leases  leases
 
 	// known has former values too, since they may still work and an origin may remember them.
 	known    []string
@@ -29,7 +28,7 @@ type keys struct {
 func newKeys(secrets []settings.Secret, origins map[string]*rules.Set, former []string) *keys {
 	k := &keys{secrets: secrets, origins: origins, known: slices.Clone(former)}
 	for _, secret := range secrets {
-		if !slices.Contains(k.known, secret.Value) {
+		if secret.Value != "" && !slices.Contains(k.known, secret.Value) {
 			k.known = append(k.known, secret.Value)
 		}
 	}
@@ -47,7 +46,15 @@ func (k *keys) with(change settings.CreddChange) (*keys, error) {
 			secrets[i].Value = change.Value
 		}
 	}
-	return newKeys(secrets, k.origins, k.known), nil
+	return k.next(secrets, k.origins, k.apis), nil
+}
+
+// next ends the exchanges that rest on what k has, and the keys that it returns have not.
+func (k *keys) next(secrets []settings.Secret, origins map[string]*rules.Set, apis map[string]*agentapi.API) *keys {
+	next := newKeys(secrets, origins, k.known)
+	next.apis = apis
+	next.leases = k.leases.renew(secrets, apis)
+	return next
 }
 
 // replace keeps the counts of an origin whose rules stay the same.
@@ -66,6 +73,16 @@ func (k *keys) replace(config settings.Credd) (*keys, error) {
 	for _, rule := range config.Rules {
 		listed[rule.Origin] = append(listed[rule.Origin], rule)
 	}
+	apis := map[string]*agentapi.API{}
+	for _, api := range config.APIs {
+		var err error
+		if apis[api.Origin], err = agentapi.New(api); err != nil {
+			return nil, err
+		}
+		if _, isListed := listed[api.Origin]; !isListed {
+			listed[api.Origin] = nil
+		}
+	}
 	origins := map[string]*rules.Set{}
 	for address, list := range listed {
 		if origins[address] = k.origins[address]; origins[address] != nil && origins[address].Is(list) {
@@ -78,17 +95,27 @@ func (k *keys) replace(config settings.Credd) (*keys, error) {
 			}
 		}
 	}
-	return newKeys(secrets, origins, k.known), nil
+	return k.next(secrets, origins, apis), nil
+}
+
+// boundTo returns the secrets that may be sent to an origin.
+func (k *keys) boundTo(origin string) []settings.Secret {
+	return slices.DeleteFunc(slices.Clone(k.secrets), func(secret settings.Secret) bool { return !slices.Contains(secret.Origins, origin) })
+}
+
+// carries reports whether swap would find a place for a secret.
+func carries(header http.Header, secret settings.Secret) bool {
+	secret.Value = ""
+	return slices.ContainsFunc(slices.Concat(agentapi.KeyHeaders, secret.Headers), func(name string) bool {
+		return slices.ContainsFunc(header.Values(name), func(value string) bool { return swapValue(value, secret) != value })
+	})
 }
 
 // swap sets the keys that are bound to origin, and returns the names of those that it found a place for.
 func (k *keys) swap(origin string, header http.Header) (used []string) {
-	for _, secret := range k.secrets {
-		if !slices.Contains(secret.Origins, origin) {
-			continue
-		}
+	for _, secret := range k.boundTo(origin) {
 		found := false
-		for _, name := range slices.Concat(keyHeaders, secret.Headers) {
+		for _, name := range slices.Concat(agentapi.KeyHeaders, secret.Headers) {
 			values := header.Values(name)
 			for i, value := range values {
 				values[i] = swapValue(value, secret)

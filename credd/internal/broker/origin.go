@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -116,14 +117,16 @@ func (e *exchange) awaitTurn(ctx context.Context) (done func(), _ error) {
 }
 
 func (o *origin) recordRefusal(r *http.Request, refusal *rules.Refusal) {
-	o.record(control.Event{Kind: control.EventDeny, Target: o.address, Method: r.Method, Path: r.URL.Path, Reason: refusal.Reason})
+	if refusal.Status == 0 {
+		o.record(control.Event{Kind: control.EventDeny, Target: o.address, Method: r.Method, Path: r.URL.Path, Reason: refusal.Reason})
+	}
 }
 
 func (o *origin) refuse(w http.ResponseWriter, r *http.Request, refusal *rules.Refusal) {
 	if refusal.RetryAfter > 0 {
 		w.Header().Set("Retry-After", fmt.Sprint(math.Ceil(refusal.RetryAfter.Seconds())))
 	}
-	http.Error(w, fmt.Sprintf("quoll: refused %s %s%s: %s", r.Method, o.address, r.URL.EscapedPath(), refusal.Reason), http.StatusForbidden)
+	http.Error(w, fmt.Sprintf("quoll: refused %s %s%s: %s", r.Method, o.address, r.URL.EscapedPath(), refusal.Reason), cmp.Or(refusal.Status, http.StatusForbidden))
 }
 
 type buffer [32 << 10]byte

@@ -37,6 +37,9 @@ type Refusal struct {
 
 	// RetryAfter is zero unless waiting would help.
 	RetryAfter time.Duration
+
+	// Status is zero, for a 403, unless the client is only to ask in another way. That is not journalled.
+	Status int
 }
 
 // Error makes a Refusal the error of a body that is refused while it is read.
@@ -114,7 +117,8 @@ func (s *Set) count(rules []*rule) *Refusal {
 			r.recent = r.recent[1:]
 		}
 		if r.PerMinute > 0 && len(r.recent) == int(r.PerMinute) {
-			return &Refusal{fmt.Sprintf("the HTTP rule %q allows %d requests a minute", r.Name, r.PerMinute), time.Minute - now.Sub(r.recent[0])}
+			reason := fmt.Sprintf("the HTTP rule %q allows %d requests a minute", r.Name, r.PerMinute)
+			return &Refusal{Reason: reason, RetryAfter: time.Minute - now.Sub(r.recent[0])}
 		}
 	}
 	for _, r := range rules {

@@ -26,9 +26,6 @@ func (m Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	var events []string
 	switch {
-	case r.Method != http.MethodPost:
-		w.WriteHeader(http.StatusUpgradeRequired) // At which Codex does without a WebSocket.
-		return
 	case r.URL.Path == "/v1/messages":
 		events = m.anthropic(calls("Bash", `"tool_use_id"`))
 	case r.URL.Path == "/v1/responses":

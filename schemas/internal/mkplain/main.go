@@ -17,7 +17,7 @@ import (
 
 const goNameAnnotation = 0xc2b96012172f8df1
 
-var initialisms = strings.NewReplacer("Id", "ID", "Uid", "UID", "Gid", "GID", "Abi", "ABI", "Cpus", "CPUs", "Mib", "MiB", "CaC", "CAC", "CaK", "CAK", "Udp", "UDP", "Lfs", "LFS")
+var initialisms = strings.NewReplacer("Id", "ID", "Uid", "UID", "Gid", "GID", "Abi", "ABI", "Cpus", "CPUs", "Mib", "MiB", "CaC", "CAC", "CaK", "CAK", "Udp", "UDP", "Lfs", "LFS", "Apis", "APIs")
 
 func must[T any](value T, err error) T {
 	if err != nil {

@@ -1,0 +1,105 @@
+package agents
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"quoll/cli/internal/spec"
+	"quoll/policies"
+	"quoll/policies/httppath"
+	"quoll/schemas/settings"
+)
+
+// ProviderToolsVariable is set for a preset's script if the provider may search and fetch for the agent.
+const ProviderToolsVariable = "QUOLL_PROVIDER_TOOLS"
+
+// providerKinds has the kind of API at each provider's own origin.
+var providerKinds = map[string]string{
+	"api.anthropic.com:443":                 settings.AnthropicAPI,
+	"api.openai.com:443":                    settings.OpenAIAPI,
+	"generativelanguage.googleapis.com:443": settings.GoogleAPI,
+}
+
+// usualBases are where an API lies when no base URL says otherwise.
+var usualBases = map[string]string{settings.OpenAIAPI: "/v1"}
+
+// APIs returns one for each origin that gets one of the agent's credentials. An agent that logs in by itself has
+// one for each origin of its preset, and one whose preset names no credential has one for each provider that gets a key.
+func (p Preset) APIs(s spec.Spec, ownLogin bool) []spec.API {
+	secrets := s.Secrets
+	if ownLogin && len(p.Secrets) > 0 {
+		secrets = p.Secrets
+	}
+	apis := []spec.API{}
+	for _, secret := range secrets {
+		isAgents := p.Owns(secret) || len(p.Secrets) == 0 && providerKinds[secret.Origin] != ""
+		if !isAgents || slices.ContainsFunc(apis, func(api spec.API) bool { return api.Origin == secret.Origin }) {
+			continue
+		}
+		kind := cmp.Or(p.API, providerKinds[secret.Origin], settings.OtherAPI)
+		api := spec.API{Origin: secret.Origin, Kind: kind, Base: usualBases[kind], Paths: p.APIPaths, Headers: p.APIHeaders, OwnLogin: ownLogin}
+		if base, err := ParseBaseURL(p.GuestBaseURL(s)); err == nil && base.Origin == api.Origin && providerKinds[api.Origin] == "" {
+			api.Base = base.Path
+		}
+		apis = append(apis, api)
+	}
+	return apis
+}
+
+// GuestBaseURL returns what a VM has in the variable that the agent takes its base URL from.
+func (p Preset) GuestBaseURL(s spec.Spec) string {
+	for _, variable := range slices.Backward(s.Env) {
+		if value, found := strings.CutPrefix(variable, p.BaseURLVariable+"="); found {
+			return value
+		}
+	}
+	return ""
+}
+
+// Presumed returns as much of a VM's preset as can be known without the user's own file.
+func Presumed(name string) (Preset, error) {
+	builtIn, _, err := parse("agents.toml", policies.Agents)
+	if err != nil {
+		return Preset{}, err
+	}
+	if _, isBuiltIn := builtIn.Agents[name]; isBuiltIn {
+		return Find(name, "", nil)
+	}
+	return Preset{Name: name}, nil
+}
+
+// checkAPI also gives each item its one spelling, and an empty list that of a stored record.
+func (p *Preset) checkAPI() error {
+	var err error
+	if p.API != "" {
+		if p.API, err = spec.OneOf(settings.AnthropicAPI, settings.OpenAIAPI, settings.GoogleAPI, settings.OtherAPI)(p.API); err != nil {
+			return fmt.Errorf("api: %w", err)
+		}
+	}
+	if p.BaseURLVariable != "" && spec.CheckSecretName(p.BaseURLVariable) != nil {
+		return fmt.Errorf("base_url_env is the name of a variable, such as MY_BASE_URL, and not %q", p.BaseURLVariable)
+	}
+	var paths, headers []string
+	for _, text := range p.APIPaths {
+		pattern, err := httppath.Parse(text)
+		if err != nil {
+			return fmt.Errorf("api_paths: %w", err)
+		}
+		paths = append(paths, pattern.String())
+	}
+	for _, text := range p.APIHeaders {
+		header := http.CanonicalHeaderKey(strings.TrimSpace(text))
+		if !httpguts.ValidHeaderFieldName(header) {
+			return errors.New("api_headers lists the names of headers, such as OpenAI-Project, with no values")
+		}
+		headers = append(headers, header)
+	}
+	p.APIPaths, p.APIHeaders = paths, headers
+	return nil
+}
