@@ -108,7 +108,7 @@ var providers = map[string]*provider{
 		parameters: []string{"client_version", "api-version"},
 		headers:    regexp.MustCompile(`^(openai-beta|originator|version|(session|thread|conversation)[-_]id|x-codex-[a-z0-9-]+|x-openai-(subagent|memgen-request|internal-codex-[a-z-]+))$`),
 		opaque: strings.Fields(`tools.parameters tools.outputschema function.parameters format.schema jsonschema.schema
-			input.arguments input.action content.annotations`),
+			input.arguments input.action input.internalchatmessagemetadatapassthrough content.annotations`),
 		closed:         []string{"prompt.id"}, // A stored prompt brings its own tools.
 		toolTypes:      regexp.MustCompile(`^(function|custom|namespace|tool_search|local_shell|apply_patch|image_generation)$`),
 		toolTypeFields: []string{"tools.type"},
