@@ -36,7 +36,7 @@ func newAPIUser(t *testing.T) apiUser {
 }
 
 // defineAsk gives a script `ask URL BODY [KEY]`, which prints an answer's status if it is an error.
-const defineAsk = `ask() { wget -qO- --header "X-Api-Key: ${3:-$ANTHROPIC_API_KEY}" --header 'Content-Type: application/json' --post-data "$2" "$1" 2>&1 | grep -oE ' [45][0-9][0-9] '; true; }; `
+const defineAsk = `ask() { wget -qO- --header "X-Api-Key: ${3:-$ANTHROPIC_API_KEY}" --header 'Content-Type: application/json' --post-data "$2" "$1" 2>&1 | grep -oE ' [45][0-9][0-9] ' || true; }; `
 
 func (u apiUser) claude(script string, flags ...string) *exec.Cmd {
 	return u.inProject("project", slices.Concat([]string{
@@ -61,7 +61,7 @@ func TestAnAgentReachesOnlyItsAPI(t *testing.T) {
 		delivered = "api.anthropic.com/v1/messages made-up-key"
 	)
 	api := newAPIUser(t)
-	inVM := func(script string) []string { return api.arrivals(func() { api.sh(defineAsk + script) }) }
+	inVM := func(u *user, script string) []string { return api.arrivals(func() { u.sh(defineAsk + script) }) }
 
 	api.run("another path, key or host is refused, and reported", func(u *user) {
 		var r result
@@ -75,23 +75,23 @@ func TestAnAgentReachesOnlyItsAPI(t *testing.T) {
 		record := regexp.MustCompile(`(?s)"apis": \[.*?\],`).ReplaceAllString(u.read(path), "")
 		u.write(path, regexp.MustCompile(`"version": \d+`).ReplaceAllString(record, `"version": 2`))
 		u.must("start", "vm")
-		assert.Equal(u, []string{delivered}, inVM(all))
+		assert.Equal(u, []string{delivered}, inVM(u, all))
 		assert.Empty(u, u.inspect().Pending)
 	})
 	api.run("a grant of public allows the provider's tools, while it lasts", func(u *user) {
 		u.must("allow", "vm", "public")
-		assert.Equal(u, []string{"api.anthropic.com/v1/messages/count_tokens made-up-key"}, inVM(search+upload+theirs))
+		assert.Equal(u, []string{"api.anthropic.com/v1/messages/count_tokens made-up-key"}, inVM(u, search+upload+theirs))
 		assert.Equal(u, "1\n", u.succeed(api.claude("echo $QUOLL_PROVIDER_TOOLS")))
 		u.must("revoke", "vm", "public")
-		assert.Empty(u, inVM(search))
+		assert.Empty(u, inVM(u, search))
 		u.crash("credd")
-		assert.Equal(u, []string{delivered}, inVM(all))
+		assert.Equal(u, []string{delivered}, inVM(u, all))
 	})
 	api.run("--token-in-guest allows another key and no more, and is no grant by itself", func(u *user) {
 		assert.Equal(u, []string{"api.anthropic.com/v1/messages theirs"},
 			api.arrivals(func() { u.succeed(api.claude("ANTHROPIC_API_KEY=theirs; "+search+upload+theirs, "--token-in-guest")) }))
 		u.must("revoke", "vm", "api.anthropic.com:443")
-		assert.Empty(u, inVM(theirs))
+		assert.Empty(u, inVM(u, theirs))
 	})
 }
 
