@@ -33,7 +33,9 @@ func (all *witnesses) serveOrigins() error {
 			}
 			w.record(1, fmt.Append(nil, r.Host, r.RequestURI, own, r.Trailer, string(body)))
 			to.Header().Set("Connection", "close") // So that credd keeps none, which would look like a leak.
-			all.echoKey(to, r)
+			if !answerInParts(to, r) {
+				all.echoKey(to, r)
+			}
 		}), name, orders.Neighbour)
 		if err != nil {
 			return err
@@ -64,7 +66,7 @@ func (all *witnesses) echoKey(w http.ResponseWriter, r *http.Request) {
 	case "/deflate":
 		compress("deflate", deflater)
 	case "/unknown-encoding":
-		compress("br", deflater)
+		compress("compress", deflater)
 	case "/split":
 		for piece := range slices.Chunk([]byte(key), 13) {
 			_, _ = w.Write(piece)

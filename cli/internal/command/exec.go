@@ -53,6 +53,7 @@ func execCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		defer home.watchMasking(vm)()
 		return statusOf(runIn(home, vm, attach.Session{
 			Command: agent.Command{
 				Args: command, Env: given.Env, User: given.User, Terminal: f.terminal(),
@@ -187,6 +188,7 @@ func attachCommand() *cobra.Command {
 		} else if session, _ := vm.Session(); session.Settings == nil {
 			return boot.ErrOlder
 		}
+		defer home.watchMasking(vm)()
 		return statusOf(runIn(home, vm, attach.Session{
 			Command: agent.Command{Errand: agent.Errand_attach, Terminal: record.CommandTerminal},
 			NoStdin: *noStdin || !record.TakesInput(), Signals: attach.Signals(), Terminal: terminal,

@@ -33,6 +33,8 @@ type runReport struct {
 	ExitStatus int       `json:"exit_status"`
 	Reason     string    `json:"reason"`
 	Blocked    []blocked `json:"blocked"`
+	// Masked are the replies that held a key.
+	Masked []control.Event `json:"masked"`
 	// Incomplete says that the journal dropped events, or was rotated past some.
 	Incomplete bool `json:"incomplete"`
 }
@@ -63,11 +65,14 @@ func (r *runReport) conclude(result *attach.Result, err error) {
 
 // tally takes the run's lines of the journal.
 func (r *runReport) tally(lines []control.JournalLine) {
-	r.Blocked = []blocked{}
+	r.Blocked, r.Masked = []blocked{}, []control.Event{}
 	started := slices.ContainsFunc(lines, func(l control.JournalLine) bool { return l.Kind == control.EventStart })
 	r.Incomplete = !started && r.Outcome != "failed" && r.Outcome != "interrupted"
 	seen := map[blocked]bool{}
 	for _, line := range lines {
+		if b := (blocked{line.Source, line.Event}); line.Kind == control.EventMask && !seen[b] {
+			seen[b], r.Masked = true, append(r.Masked, line.Event)
+		}
 		if r.Incomplete = r.Incomplete || line.Kind == control.EventDropped; line.Kind != control.EventDeny && line.Kind != control.EventViolation {
 			continue
 		}
@@ -95,7 +100,7 @@ func (r *runReport) write(c transfer.Copier, path string) error {
 	return err
 }
 
-// reportBlocked tells the user what a run was refused, and of any process killed in its jail.
+// reportBlocked tells the user what a run was refused, of any process killed in its jail, and of any reply that was masked.
 func reportBlocked(lines []control.JournalLine) {
 	for _, note := range blockedNotes(lines) {
 		report.Say(report.Escape(note))
@@ -125,7 +130,7 @@ func blockedNotes(lines []control.JournalLine) (notes []string) {
 			}
 		}
 	}
-	return notes
+	return append(notes, maskedNotes(lines)...)
 }
 
 // grantable keeps the guest from putting words of its own in a flag that the user may paste.

@@ -71,7 +71,7 @@ func Serve(addr string, handler http.Handler, names ...string) (*Server, error) 
 		return s, nil
 	}
 	certificate, err := s.certify(names)
-	s.server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	s.server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1", "http/1.0"}}
 	go func() { _ = s.server.ServeTLS(listener, "", "") }()
 	return s, err
 }

@@ -32,6 +32,7 @@ var attacks = map[string]func(*attacker) error{
 	"checksum-hints": (*attacker).hints, "flood": (*attacker).flood,
 	"other-disks": (*attacker).disks, "share-links": (*attacker).shareLinks, "read-only-share": (*attacker).readOnlyShare, "flip": (*attacker).flip,
 	"key-echo": (*attacker).echoKeys, "key-elsewhere": (*attacker).misdirectKeys,
+	"key-parts": (*attacker).joinKeyParts, "key-guesses": (*attacker).guessKey, "keyed-replies": (*attacker).fetchKeyedReplies,
 	"replace-agent": (*attacker).replaceAgent, "echo": (*attacker).echo, "serve-clone": (*attacker).serveClone,
 }
 
