@@ -62,11 +62,15 @@ var contentEncodings = []string{"identity", "gzip", "deflate", "br", "zstd"}
 
 // Each client saves what it gets from $1/ENCODING, for each of $2, in the working directory.
 var savingClients = map[string]string{
-	"curl": `for version in 1.0 1.1 2; do
+	"curl": `urls="$1/{$2}"
+	for version in 1.0 1.1 2; do
+		set --
 		for way in "get" "head -I" "post -d sent" "put -X PUT -d sent" "delete -X DELETE" "range -r 5-40" "rest -r 9-" "decoded --compressed"; do
-			set -- $1 $2 $way
-			(url=$1 encodings=$2 name=$3; shift 3; curl -sS --http$version "$@" -w "%{http_code} %{http_version}\n" -o "$version-$name-#1" "$url/{$encodings}" >$version-$name)
+			name=${way%% *}
+			set -- "$@" --next -sS --http$version ${way#$name} --cacert /tmp/ca.pem -w "%{http_code} %{http_version}\n" -o "$version-$name-#1" "$urls"
 		done
+		shift
+		curl "$@" >$version
 	done
 	sed -i '/^date:/Id' *head-*`,
 	"python": `python3 -c '
@@ -99,6 +103,8 @@ func TestClientsGetTheSameBytesThroughCreddAsThroughAPlainGrant(t *testing.T) {
 	u.storeSecret("KEY", "made-up-"+rand.Text())
 	u.boot(append(image, "--ca", "ca.pem", "--allow", fmt.Sprint("plain.test:", server.Port), "--secret", fmt.Sprint("KEY@keyed.test:", server.Port),
 		"--resolve", "plain.test=127.0.0.1", "--resolve", "keyed.test=127.0.0.1")...)
+	// For each connection, curl reads all the CAs that it is given.
+	u.sh(`cp "$NODE_EXTRA_CA_CERTS" /tmp/ca.pem`)
 	for name, script := range savingClients {
 		u.run(name, func(u *user) {
 			sums := func(host string) string {
