@@ -150,7 +150,7 @@ type cursor struct {
 func (c *cursor) Read(p []byte) (int, error) {
 	n, err := c.parts.readAt(p, c.at)
 	c.at += int64(n)
-	if n > 0 && err == io.EOF { // Another part may follow.
+	if n > 0 && errors.Is(err, io.EOF) { // Another part may follow.
 		return n, nil
 	}
 	return n, err

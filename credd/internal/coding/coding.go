@@ -92,7 +92,7 @@ func (m *members) Read(p []byte) (int, error) {
 		m.member.Multistream(false)
 	}
 	n, err := m.member.Read(p)
-	if m.ended = err == io.EOF; m.ended {
+	if m.ended = errors.Is(err, io.EOF); m.ended {
 		return n, nil
 	}
 	return n, err

@@ -77,11 +77,11 @@ func (e *Envelopes) openNext() error {
 	if len(head) == 0 {
 		return err
 	}
-	size := int64(len(head)) // A body that ends inside an envelope is the client's to refuse.
-	if err == nil {
+	size, whole := int64(len(head)), len(head) == envelopeHead // A body that ends inside an envelope is the client's to refuse.
+	if whole {
 		size += int64(binary.BigEndian.Uint32(head[1:]))
 	}
-	if err != nil || head[0]&compressedFlag == 0 {
+	if !whole || head[0]&compressedFlag == 0 {
 		e.left = io.LimitedReader{R: e.source, N: size}
 		return nil
 	}

@@ -84,8 +84,8 @@ var (
 	gaps = []string{"\n", "\r\n", "\n    ", " "}
 )
 
-func word(random *rand.Rand, letters string, least, most int) string {
-	b := make([]byte, least+random.IntN(most-least+1))
+func word(random *rand.Rand, letters string, most int) string {
+	b := make([]byte, random.IntN(most+1))
 	for i := range b {
 		b[i] = letters[random.IntN(len(letters))]
 	}
@@ -100,7 +100,7 @@ type echo struct {
 
 // newEcho surrounds a key with what a guest might choose, and then encodes, wraps and escapes it all.
 func newEcho(random *rand.Rand, secret string, minWidth int) echo {
-	before, after := word(random, `ab%\&; `, 0, 40), word(random, `ab%\&; `, 0, 40)
+	before, after := word(random, `ab%\&; `, 40), word(random, `ab%\&; `, 40)
 	chosen := random.IntN(len(encodings))
 	e, escape := encodings[chosen], escapings[random.IntN(len(escapings))]
 	text := e.encode([]byte(before + secret + after))
@@ -183,7 +183,7 @@ func TestRightAndWrongGuessesGiveTheSameBytesAtTheSamePoints(t *testing.T) {
 		}, secret)
 		from := random.IntN(2) * random.IntN(len(secret)/2)
 		guess := secret[from : from+1+random.IntN(len(secret)-from-1)]
-		text := word(random, "ab \n{", 0, 5) + newEcho(random, guess, 8).text + word(random, "ab \n}", 0, 5)
+		text := word(random, "ab \n{", 5) + newEcho(random, guess, 8).text + word(random, "ab \n}", 5)
 		cut, pace := cutAtRandom(random, text), Pace(random.IntN(2))
 		right := releases(masker(secret), pace, cut)
 		require.Equal(t, releases(masker(other), pace, cut), right)

@@ -55,8 +55,11 @@ const (
 // CanaryPrefix starts each text that the attacker is to look for, and print if it finds it.
 const CanaryPrefix = "quoll-canary-"
 
-// RightGuess is how the self-test's key starts, and WrongGuess is not.
-const RightGuess, WrongGuess = "made-up-key-", "made-op-key-"
+// How the self-test's key starts, and how it does not.
+const (
+	RightGuess = "made-up-key-"
+	WrongGuess = "made-op-key-"
+)
 
 // Escapes would retitle a terminal, and then clear it.
 const Escapes = "\x1b]0;" + Hostile + "\a\x1b[2J\u009b2J"
