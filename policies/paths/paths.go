@@ -119,7 +119,7 @@ var RunByHost, _ = ParseGlobs(
 	// Shells.
 	".envrc", ".direnv", "mise.toml", ".mise.toml",
 	// Version control, and the managers of its hooks.
-	".gitmodules", ".githooks", ".husky", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "**/.hg/hgrc",
+	".gitmodules", ".lfsconfig", ".githooks", ".husky", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "**/.hg/hgrc",
 	// Editors.
 	".vscode", "*.code-workspace", ".idea", ".zed", ".devcontainer", ".devcontainer.json", ".nvim.lua", ".exrc", ".dir-locals.el",
 	// Agents.

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/fsd/internal/rootlock"
 	"quoll/fsd/internal/tree"
 	"quoll/policies/paths"
 )
@@ -16,13 +17,23 @@ const MaxVetted = 1 << 20
 // A Vet judges a change to a file's text.
 type Vet func(before, after []byte) error
 
-var checks = map[class]func(before, after string) string{gitConfig: checkConfig, rebaseList: checkRebaseList, mergeOptions: checkMergeOptions}
+var checks = map[class]func(before, after string) string{
+	gitConfig: checkKeptRoutes, worktreeConfig: checkWorktreeConfig, rebaseList: checkRebaseList, mergeOptions: checkMergeOptions,
+	configLock: func(_, _ string) string { return "" }, // Its text is checked when it is moved into place.
+}
 
-// vet returns nil for a class whose text is not checked.
-func (p Place) vet(c class) Vet {
+// vet returns nil for a class whose text is not checked. own says that the file is the guest's own.
+func (p Place) vet(c class, own bool) (Vet, error) {
 	check := checks[c]
-	if check == nil {
-		return nil
+	switch {
+	case c == free:
+		return nil, nil
+	case c == sealed:
+		return nil, p.refuse(reasonSealed)
+	case c == configLock && !own:
+		return nil, p.refuse(reasonLocked)
+	case c == gitConfig && own:
+		check = checkConfig
 	}
 	return func(before, after []byte) error {
 		if len(before) > MaxVetted || len(after) > MaxVetted {
@@ -31,17 +42,18 @@ func (p Place) vet(c class) Vet {
 			return p.refuse(reason)
 		}
 		return nil
-	}
+	}, nil
 }
 
-// MayChange judges a change to the contents or the mode of what is at p. A Vet, if it returns one,
-// must pass each change to the contents.
-func (p Place) MayChange(kind uint32) (Vet, error) {
+// MayChange judges a change to the contents or the mode of e, which is at p. A Vet, if it returns one,
+// must pass the change to the contents. The judgement holds for this request only.
+func (p Place) MayChange(e tree.Entry, kind uint32) (Vet, error) {
 	c := p.class(kind)
-	if c == sealed {
-		return nil, p.refuse(reasonSealed)
+	own := p.isOwn(e, c)
+	if own {
+		p.rules.authorship.keep(e, c)
 	}
-	return p.vet(c), nil
+	return p.vet(c, own)
 }
 
 // MayLink judges each end of a hard link, through the other name of which a guarded file could be written.
@@ -57,7 +69,13 @@ func RefuseLink(p Place) error { return p.refuse(reasonSealed + ", so it can hav
 
 // MayRemove judges the removal of e, which is at p.
 func (p Place) MayRemove(e tree.Entry, kind uint32) error {
-	vet, err := p.MayChange(kind)
+	if err := p.mayUnmakeRepository(e); err != nil {
+		return err
+	}
+	if p.class(kind) == configLock && isLeftOver(e) {
+		return nil
+	}
+	vet, err := p.MayChange(e, kind)
 	if vet == nil {
 		return err
 	}
@@ -78,20 +96,18 @@ func textOf(e tree.Entry) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, MaxVetted+1))
 }
 
-// A Revoke is told of each file whose text has just been checked. What is open on it must write no more.
-type Revoke func(*tree.Stat)
-
 // MayMake judges a new entry in the folder at p. It may be the last that makes that folder a repository.
-func (p Place) MayMake(e tree.Entry, kind uint32, revoke Revoke) (Vet, error) {
-	after, err := p.grown(e, revoke)
+func (p Place) MayMake(e tree.Entry, kind uint32) (Vet, error) {
+	after, err := p.grown(e)
 	if err != nil {
 		return nil, err
 	}
-	return after.Child(e.Name).MayChange(kind)
+	place := after.Child(e.Name)
+	return place.vet(place.class(kind), true) // It is empty, and each write to it is judged.
 }
 
 // grown returns the folder's place as it will be once it holds e, having judged what is in it already.
-func (p Place) grown(e tree.Entry, revoke Revoke) (Place, error) {
+func (p Place) grown(e tree.Entry) (Place, error) {
 	if child := p.Child(e.Name); child.Hidden() {
 		return p, child.refuse("it is hidden")
 	}
@@ -103,11 +119,14 @@ func (p Place) grown(e tree.Entry, revoke Revoke) (Place, error) {
 	if !after.IsRepository() {
 		return p, nil
 	}
-	return after, tree.Each(e.Folder, func(other tree.Entry) error { return revoke.audit(other, p.Child(other.Name), after.Child(other.Name)) })
+	if (tree.Entry{Folder: e.Folder, Name: ".git"}).Exists() && p.Child(".git").class(tree.File) != free {
+		return p, p.Child(e.Name).refuse("it would make a checkout a repository, which git would use in place of a damaged .git")
+	}
+	return after, tree.Each(e.Folder, func(other tree.Entry) error { return audit(other, p.Child(other.Name), after.Child(other.Name)) })
 }
 
 // MayMove judges a rename of from, in the folder at p, to an entry in the folder at into.
-func (p Place) MayMove(from tree.Entry, into Place, to tree.Entry, revoke Revoke) error {
+func (p Place) MayMove(from tree.Entry, into Place, to tree.Entry) error {
 	if !p.rules.Protect && len(p.rules.Hide) == 0 {
 		return nil
 	}
@@ -115,7 +134,7 @@ func (p Place) MayMove(from tree.Entry, into Place, to tree.Entry, revoke Revoke
 	if err != nil {
 		return err
 	}
-	after, err := into.grown(to, revoke)
+	after, err := into.grown(to)
 	if err != nil {
 		return err
 	}
@@ -125,9 +144,10 @@ func (p Place) MayMove(from tree.Entry, into Place, to tree.Entry, revoke Revoke
 	} else if err := source.MayRemove(from, moved.Kind()); err != nil {
 		return err
 	}
+	own := target.class(moved.Kind()) == gitConfig && target.isOwn(to, gitConfig)
 	var before []byte
 	if replaced, absent := to.Stat(); absent == nil {
-		vet, err := target.MayChange(replaced.Kind())
+		vet, err := target.MayChange(to, replaced.Kind())
 		if vet != nil && moved.Kind() == tree.File {
 			before, err = textOf(to)
 		} else if vet != nil {
@@ -137,29 +157,45 @@ func (p Place) MayMove(from tree.Entry, into Place, to tree.Entry, revoke Revoke
 			return err
 		}
 	}
-	if moved.Kind() != tree.Folder {
-		return revoke.admit(from, moved, target, before)
+	if moved.Kind() == tree.Folder {
+		return audit(from, source, target)
 	}
-	return revoke.audit(from, source, target)
+	if err := target.admit(from, moved, before, own); err != nil {
+		return err
+	}
+	p.rules.authorship.forget(moved.ID())
+	if own {
+		p.rules.authorship.keep(from, gitConfig)
+	}
+	return nil
 }
 
 // audit judges e, and all that is in it, as coming from one place to another.
-func (r Revoke) audit(e tree.Entry, from, to Place) error {
+func audit(e tree.Entry, from, to Place) error {
 	stat, err := e.Stat()
 	if err != nil {
 		return err
 	}
-	switch kind := stat.Kind(); {
+	kind, moves := stat.Kind(), !slices.Equal(from.Path, to.Path)
+	switch {
 	case from.Hidden() != to.Hidden():
 		return from.refuse("moving a folder above it would change whether it is hidden")
+	case moves && from.last() == ".git" && kind != tree.Folder && from.class(kind) != free:
+		return from.refuse(reasonPinned)
 	case from.class(kind) != to.class(kind):
 		if err := from.MayRemove(e, kind); err != nil {
 			return err
-		} else if err := r.admit(e, stat, to, nil); err != nil {
+		}
+		// A config that comes from an unguarded place is one that the guest could write as it liked.
+		own := to.class(kind) == gitConfig
+		if err := to.admit(e, stat, nil, own); err != nil {
 			return err
 		}
+		if own {
+			to.rules.authorship.add(stat, gitConfig)
+		}
 	}
-	if stat.Kind() != tree.Folder {
+	if kind != tree.Folder {
 		return nil
 	} else if len(from.Path) > tree.MaxDepth {
 		return from.refuse("it lies too deep to be checked")
@@ -169,29 +205,47 @@ func (r Revoke) audit(e tree.Entry, from, to Place) error {
 		return err
 	}
 	defer tree.Close(fd)
+	if err := from.MayDisturb(fd); err != nil {
+		return err
+	}
 	from, to = from.Entered(fd), to.Entered(fd)
+	if moves && from.IsRepository() {
+		if err := from.mayDisplace(fd); err != nil {
+			return err
+		}
+	}
 	return tree.Each(fd, func(inner tree.Entry) error {
-		if err := r.audit(inner, from.Child(inner.Name), to.Child(inner.Name)); !tree.Missing(err) { // The host may be deleting.
+		if err := audit(inner, from.Child(inner.Name), to.Child(inner.Name)); !tree.Missing(err) { // The host may be deleting.
 			return err
 		}
 		return nil
 	})
 }
 
-// admit judges a file of the guest's making as it comes to a place.
-func (r Revoke) admit(e tree.Entry, stat *tree.Stat, to Place, before []byte) error {
-	vet, err := to.MayChange(stat.Kind())
+// MayDisturb judges giving the open folder at p another place, or making it unreadable. If it is a share's root,
+// its own fsd would not know of the first, and no other could lock it after the second.
+func (p Place) MayDisturb(folder int) error {
+	if !p.rules.Protect {
+		return nil
+	}
+	isRoot, err := rootlock.IsRoot(folder)
+	if isRoot {
+		return p.refuse("a running VM has it as a writable share")
+	}
+	return err
+}
+
+// admit judges a file of the guest's making as it comes to p, in place of one with that text.
+func (p Place) admit(e tree.Entry, stat *tree.Stat, before []byte, own bool) error {
+	vet, err := p.vet(p.class(stat.Kind()), own)
 	if vet == nil {
 		return err
 	} else if stat.Nlink > 1 {
-		return RefuseLink(to)
+		return RefuseLink(p)
 	}
 	text, err := textOf(e)
-	if err == nil {
-		err = vet(before, text)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		r(stat)
-	}
-	return err
+	return vet(before, text)
 }

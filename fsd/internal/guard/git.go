@@ -8,12 +8,13 @@ import (
 )
 
 // safeKeys are those of git's settings that can name neither a program nor a file. A * is a subsection.
+// Those that send a push elsewhere than the fetch are left out: they would outlast the user's own choice of a remote.
 var safeKeys = map[string]string{
 	"core": "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode symlinks autocrlf eol safecrlf " +
 		"sparsecheckout sparsecheckoutcone quotepath longpaths untrackedcache abbrev",
 	"extensions": "objectformat refstorage worktreeconfig",
-	"remote.*":   "url pushurl fetch push mirror prune tagopt gh-resolved",
-	"branch.*":   "remote pushremote merge rebase description vscode-merge-base gh-merge-base github-pr-owner-number",
+	"remote.*":   "url fetch push mirror prune tagopt gh-resolved",
+	"branch.*":   "remote merge rebase description vscode-merge-base gh-merge-base github-pr-owner-number",
 	"user":       "name email", "init": "defaultbranch", "index": "sparse version", "gc": "auto", "color": "ui", "advice": "detachedhead",
 	"pull": "rebase ff", "push": "default autosetupremote followtags", "fetch": "prune", "merge": "conflictstyle ff",
 	"rebase": "autostash autosquash", "rerere": "enabled", "commit": "gpgsign", "tag": "gpgsign", "submodule": "active", "lfs": "repositoryformatversion",
@@ -26,55 +27,80 @@ var (
 	settingLine = regexp.MustCompile(`^[ \t]*([A-Za-z][A-Za-z0-9-]*)[ \t]*(?:=[ \t]*([^\x00-\x08\x0a-\x1f]*))?$`)
 
 	// In a remote's address, "::" names a program, and a leading dash is an option.
-	addressKeys  = []string{"url", "pushurl", "remote", "pushremote"}
+	addressKeys  = []string{"url", "remote"}
 	plainAddress = regexp.MustCompile(`^[\w./~]([^:"\\]|:[^:"\\]|//\[[0-9a-fA-F:]+\]|://\[[0-9a-fA-F:]+\])*$`)
 )
 
-// An unsafeLine may do anything, so it must stay as the host wrote it.
-type unsafeLine struct{ section, text string }
+// A configLine is one that is neither empty, a comment nor a plain heading.
+type configLine struct {
+	heading, text string
 
-// key says what the line sets, and leaves out the value, which may be a token.
-func (l unsafeLine) key() string {
-	section, setting := sectionLine.FindStringSubmatch(l.section), settingLine.FindStringSubmatch(l.text)
-	if section == nil || setting == nil {
+	// section is as in safeKeys, or empty if it is not known. name is the subsection.
+	section, name string
+
+	// key is in lower case, or empty if the line is not a plain key = value.
+	key, value string
+
+	// A line that is not safe may do anything, so it must stay as the host wrote it.
+	safe bool
+}
+
+// describe says what the line sets, and leaves out the value, which may be a token.
+func (l configLine) describe() string {
+	if l.section == "" || l.key == "" {
 		return "a line that is not a plain key = value"
 	}
-	return fmt.Sprintf("%.40s.%.40s", section[1], setting[1])
+	return fmt.Sprintf("%.40s.%.40s", strings.TrimSuffix(l.section, ".*"), l.key)
 }
 
-func unsafeLines(config string) (found []unsafeLine) {
-	var heading, section, line string
+func (l configLine) mayBeginSection() bool { return l.key == "" && strings.Contains(l.text, "[") }
+
+// inSection returns a line under the heading that l has.
+func (l configLine) inSection(text string) configLine {
+	l.text = text
+	match := settingLine.FindStringSubmatch(text)
+	if match == nil {
+		return l
+	}
+	l.key, l.value = strings.ToLower(match[1]), match[2]
+	isPlain := !slices.Contains(addressKeys, l.key) || plainAddress.MatchString(l.value)
+	l.safe = isPlain && slices.Contains(strings.Fields(safeKeys[l.section]), l.key)
+	return l
+}
+
+func parseConfig(config string) (lines []configLine) {
+	var heading configLine
+	var text string
 	for part := range strings.Lines(strings.TrimPrefix(config, "\uFEFF") + "\n") {
+		text += strings.TrimSuffix(strings.TrimSuffix(part, "\n"), "\r")
 		// A line that git may join to the next stays with it, and so matches nothing.
-		if line += strings.TrimSuffix(strings.TrimSuffix(part, "\n"), "\r"); strings.HasSuffix(line, `\`) {
-			line += "\n"
+		if strings.HasSuffix(text, `\`) {
+			text += "\n"
 			continue
 		}
-		if match := sectionLine.FindStringSubmatch(line); match != nil {
-			if heading, section = strings.TrimSpace(line), strings.ToLower(match[1]); match[2] != "" {
-				section += ".*"
+		if match := sectionLine.FindStringSubmatch(text); match != nil {
+			heading = configLine{heading: strings.TrimSpace(text), section: strings.ToLower(match[1])}
+			if match[2] != "" {
+				heading.section += ".*"
+				heading.name = match[2][len(` "`) : len(match[2])-1]
 			}
-		} else if !emptyLine.MatchString(line) && !safe(section, line) {
-			found = append(found, unsafeLine{heading, line})
-			if strings.Contains(line, "[") && !settingLine.MatchString(line) { // It may have begun any section.
-				heading, section = line, ""
+		} else if !emptyLine.MatchString(text) {
+			line := heading.inSection(text)
+			lines = append(lines, line)
+			if line.mayBeginSection() {
+				heading = configLine{heading: text}
 			}
 		}
-		line = ""
+		text = ""
 	}
-	if line != "" {
-		found = append(found, unsafeLine{heading, line})
+	if text != "" {
+		lines = append(lines, heading.inSection(text))
 	}
-	return found
+	return lines
 }
 
-func safe(section, line string) bool {
-	match := settingLine.FindStringSubmatch(line)
-	if match == nil {
-		return false
-	}
-	key := strings.ToLower(match[1])
-	return slices.Contains(strings.Fields(safeKeys[section]), key) && (!slices.Contains(addressKeys, key) || plainAddress.MatchString(match[2]))
+func unsafeLines(config string) []configLine {
+	return slices.DeleteFunc(parseConfig(config), func(l configLine) bool { return l.safe })
 }
 
 // checkConfig returns why one git config may not become another, or "".
@@ -82,11 +108,11 @@ func checkConfig(before, after string) string {
 	had, has := unsafeLines(before), unsafeLines(after)
 	for i, line := range has {
 		if i >= len(had) || line != had[i] {
-			return fmt.Sprintf("it would set %s, which is not known to be safe", line.key())
+			return fmt.Sprintf("it would set %s, which is not known to be safe", line.describe())
 		}
 	}
 	if len(had) > len(has) {
-		return fmt.Sprintf("it would lose %s, which the guest could not set again", had[len(has)].key())
+		return fmt.Sprintf("it would lose %s, which the guest could not set again", had[len(has)].describe())
 	}
 	return ""
 }

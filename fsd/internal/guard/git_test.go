@@ -17,7 +17,7 @@ const hosts = "[core]\n\tbare = false\n[alias]\n\tlong = !echo \\\n\t\ton\n[cred
 
 var harmless = []string{
 	"[remote \"origin\"]\n\turl = https://example.com/a.git\n\tfetch = +refs/heads/*:refs/remotes/origin/*\n",
-	"[Branch \"a/b\"]\r\n\tRemote = origin\r\n\tmerge = refs/heads/a/b\r\n", "[remote \"a\"]\nurl = git@example.com:a/b\npushurl = ssh://[2001:db8::1]/a",
+	"[Branch \"a/b\"]\r\n\tRemote = origin\r\n\tmerge = refs/heads/a/b\r\n", "[remote \"a\"]\nurl = git@example.com:a/b\nurl = ssh://[2001:db8::1]/a",
 	"# note\n[user]\n\tname = \"A \\\"B\\\" C\" ; note\n", "[remote \"a\"]\nurl = /a folder/b",
 }
 
@@ -25,6 +25,7 @@ var harmful = []string{
 	"[core]\nfsmonitor = x", "[CORE]\nFSMonitor=x", "[core] fsmonitor = x", "[core]\nbare = false\rfsmonitor = x", "[core]\n# \\\nfsmonitor = x",
 	"[user]\nname = a\\\\\n[core]\nfsmonitor = x", "[user]\nname = \\\n[user]\n", "[core]\nworktree = /", "[include]\npath = x", "[includeIf \"a\"]\npath = x",
 	"[remote \"a\"]\nurl = ext::x", "[remote \"a\"]\nurl = ext:\":x\"", "[remote \"a\"]\nurl = -oProxyCommand=x", "[remote \"a\"]\nuploadpack = x", "[remote \"a\"]\npromisor = true",
+	"[remote \"a\"]\npushurl = /a", "[branch \"a\"]\npushRemote = a", "[remote]\npushDefault = a",
 	"[branch \"a\"]\nremote = ext::x", "[remote.a]\nurl = x", "[user \"a\\\"]\nname = x", "[alias]\nname = !x", "helper = !x", "[core]\nbare = x\x00\nhookspath = x", "[user]\n\vname = x",
 }
 

@@ -1,6 +1,6 @@
 // Package guard decides which files of a share the guest cannot see, and which it cannot change
 // because the host's tools would run them. It judges a file by its place, and again whenever a
-// change would give it another. Its caller serves one request at a time.
+// change would give it another. Its caller serves one request at a time, and holds the share's rootlock.
 package guard
 
 import (
@@ -26,6 +26,8 @@ type Rules struct {
 
 	// Inner are the roots of other shares. They cannot be moved, since those shares' rules would not know where to.
 	Inner paths.Globs
+
+	authorship authorship
 }
 
 // A Refusal is why the guest may not make a change. To the guest it is EPERM.
@@ -97,6 +99,9 @@ const (
 	free class = iota
 	sealed
 	gitConfig
+	worktreeConfig
+	// configLock is where a git writes the next config. The host's would move it into place unchecked.
+	configLock
 	rebaseList
 	mergeOptions
 )
@@ -108,6 +113,18 @@ var linkProbe = regexp.MustCompile(`^t[0-9a-z]{6}$`)
 
 // redirects lead git to another repository's folder.
 var redirects = []string{"commondir", "gitdir", "objects/info/alternates", "objects/info/http-alternates"}
+
+// legacyRemotes are the folders in which a file defines a remote.
+var legacyRemotes = []string{"remotes", "branches"}
+
+// checkedFiles are those in a repository's own folder that the guest may change in some ways. Git renames each .lock to its file.
+var checkedFiles = map[string]class{
+	"config": gitConfig, "config.lock": configLock,
+	"config.worktree": worktreeConfig, "config.worktree.lock": configLock,
+	"rebase-merge/git-rebase-todo": rebaseList, "rebase-merge/git-rebase-todo.lock": rebaseList, "rebase-merge/git-rebase-todo.new": rebaseList,
+	"rebase-merge/strategy": mergeOptions, "rebase-merge/strategy.lock": mergeOptions,
+	"sequencer/opts": mergeOptions, "sequencer/opts.lock": mergeOptions,
+}
 
 func (p Place) class(kind uint32) class {
 	r := p.rules
@@ -130,15 +147,13 @@ func (p Place) class(kind uint32) class {
 			if len(names) != 2 || kind != tree.File || !strings.HasSuffix(within, ".sample") {
 				return sealed
 			}
+		case slices.Contains(legacyRemotes, names[0]) && len(names) > 1:
+			return sealed
 		// Through a link, the host's git would write wherever the guest chose.
 		case slices.Contains(redirects, within), kind == tree.Link && !linkProbe.MatchString(within):
 			return sealed
-		case kind == tree.File && (within == "config" || within == "config.worktree"):
-			found = gitConfig
-		case kind == tree.File && within == "rebase-merge/git-rebase-todo":
-			found = rebaseList
-		case kind == tree.File && (within == "rebase-merge/strategy" || within == "sequencer/opts"):
-			found = mergeOptions
+		case kind == tree.File && checkedFiles[within] != free:
+			found = checkedFiles[within]
 		}
 	}
 	return found

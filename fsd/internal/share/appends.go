@@ -32,7 +32,7 @@ func (s *Server) append(h *handle, request files.Request_append, reply files.Rep
 		reply.SetSize(size)
 		return nil
 	}
-	if err := h.mayWrite(size, data, false); err != nil {
+	if err := s.mayWrite(h, size, data, false); err != nil {
 		return err
 	}
 	if err := s.beforeWrite(h, size, len(data)); err != nil {

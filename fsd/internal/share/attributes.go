@@ -76,9 +76,8 @@ func (s *Server) setAttr(n *node, request files.Request, reply files.Reply) erro
 	if err == nil && change.HasSize() {
 		err = s.setSize(n, change.Size())
 	}
-	// What is open for writing has been judged, and what has no name needs no guard.
-	if err == nil && (hasTimes || change.HasMode()) && !slices.ContainsFunc(n.handles, func(h *handle) bool { return h.writable || h.unlinked() }) {
-		err = s.readyToChange(n, func(tree.Entry, guard.Vet) error { return nil })
+	if err == nil && (hasTimes || change.HasMode()) {
+		err = s.mayChangeAttributes(n)
 	}
 	if err == nil && hasTimes {
 		err = s.setTimes(n, change)
@@ -90,6 +89,29 @@ func (s *Server) setAttr(n *node, request files.Request, reply files.Reply) erro
 		return err
 	}
 	return n.getAttr(reply)
+}
+
+func (s *Server) mayChangeAttributes(n *node) error {
+	i := slices.IndexFunc(n.handles, func(h *handle) bool { return h.writable || h.unlinked() })
+	if i < 0 {
+		return s.readyToChange(n, func(tree.Entry, guard.Vet) error { return nil })
+	}
+	_, err := s.mayChangeOpen(n.handles[i])
+	return err
+}
+
+// mayChmod judges what a file's own place does not show.
+func (s *Server) mayChmod(h *handle, mode uint32) error {
+	const readAndSearch = unix.S_IRUSR | unix.S_IXUSR
+	if h.node.kind != tree.Folder {
+		return s.checkOtherNames(h)
+	}
+	if mode&readAndSearch == readAndSearch {
+		return nil
+	}
+	place := h.node.root.Rules.Root()
+	place.Path = h.node.path()
+	return place.MayDisturb(h.fd)
 }
 
 // opened calls use with a handle of n. Landlock does not confine the calls that change
@@ -114,7 +136,7 @@ func (s *Server) opened(n *node, forWriting bool, use func(*handle) error) error
 
 func (s *Server) setSize(n *node, size uint64) error {
 	return s.opened(n, true, func(h *handle) error {
-		if err := h.mayWrite(size, nil, true); err != nil {
+		if err := s.mayWrite(h, size, nil, true); err != nil {
 			return err
 		} else if err := s.beforeChangeFrom(h, size); err != nil {
 			return err
@@ -148,7 +170,12 @@ func (s *Server) setMode(n *node, mode uint32) error {
 	if mode&unix.S_IRUSR == 0 && n.pin == nil {
 		n.pin, _ = s.open(n, files.Access_read) // Without it, only the host can put the mode back.
 	}
-	err := s.opened(n, false, func(h *handle) error { return unix.Fchmod(h.fd, mode) })
+	err := s.opened(n, false, func(h *handle) error {
+		if err := s.mayChmod(h, mode); err != nil {
+			return err
+		}
+		return unix.Fchmod(h.fd, mode)
+	})
 	if err == nil && mode&unix.S_IRUSR != 0 {
 		s.unpin(n)
 	}

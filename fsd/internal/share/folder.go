@@ -74,9 +74,31 @@ func (f *folder) child(name string, why purpose) (*folder, error) {
 		}
 	}
 	if err == nil && why == toChange {
-		c.place = c.place.Entered(c.top)
+		if err = c.enterToChange(); err != nil {
+			c.close()
+		}
 	}
 	return c, err
+}
+
+// enterToChange keeps other VMs from changing the folder until the request ends, and then looks at what it is.
+func (f *folder) enterToChange() error {
+	if f.root.Rules.Protect {
+		if err := f.root.locks.Enter(f.top); err != nil {
+			return err
+		}
+	}
+	f.place = f.place.Entered(f.top)
+	return nil
+}
+
+// path returns the names that led to n when it was last seen.
+func (n *node) path() (names []string) {
+	for step := n; step.parent != nil && len(names) <= maxDepth; step = step.parent {
+		names = append(names, step.name)
+	}
+	slices.Reverse(names)
+	return names
 }
 
 // inFolder calls use with the folder that n stands for.
@@ -84,20 +106,30 @@ func (n *node) inFolder(why purpose, use func(*folder) error) error {
 	if n.kind != tree.Folder {
 		return unix.ENOTDIR
 	}
-	var path []string
-	for step := n; step.parent != nil; step = step.parent {
-		if path = append(path, step.name); len(path) > maxDepth {
-			return unix.ENAMETOOLONG
+	return n.inFolderAt(n.path(), why, func(f *folder) error {
+		if err := n.is(f.fd()); err != nil {
+			return err
 		}
+		return use(f)
+	})
+}
+
+// inFolderAt calls use with whatever folder is at a path in n's share.
+func (n *node) inFolderAt(path []string, why purpose, use func(*folder) error) error {
+	if len(path) > maxDepth {
+		return unix.ENAMETOOLONG
 	}
 	f := &folder{node: n, top: n.root.FD, under: tree.None}
 	if n.root.Layer != nil {
 		f.top, f.under = n.root.Layer.Top, n.root.FD
 	}
-	if f.place = n.root.Rules.Root(); why == toChange {
-		f.place = f.place.Entered(f.top)
+	f.place = n.root.Rules.Root()
+	if why == toChange {
+		if err := f.enterToChange(); err != nil {
+			return err
+		}
 	}
-	for _, name := range slices.Backward(path) {
+	for _, name := range path {
 		next, err := f.child(name, why)
 		if f.close(); err != nil {
 			return stale(err)
@@ -105,9 +137,6 @@ func (n *node) inFolder(why purpose, use func(*folder) error) error {
 		f = next
 	}
 	defer f.close()
-	if err := n.is(f.fd()); err != nil {
-		return err
-	}
 	return use(f)
 }
 

@@ -20,8 +20,7 @@ type handle struct {
 	fd       int
 	node     *node
 	writable bool
-	vet      guard.Vet // nil unless the file's text is checked
-	listing  []cursor  // what a folder has still to list
+	listing  []cursor // what a folder has still to list
 	base     handleBase
 
 	writeOnly bool // as the guest asked; see openFlags
@@ -41,8 +40,8 @@ func (s *Server) readyToChange(n *node, use func(tree.Entry, guard.Vet) error) e
 	return n.atPlace(toChange, func(f *folder, e tree.Entry, _ *tree.Stat) (err error) {
 		var vet guard.Vet
 		if n.parent == nil {
-			_, err = f.place.MayChange(n.kind)
-		} else if vet, err = f.place.Child(e.Name).MayChange(n.kind); err == nil {
+			_, err = f.place.MayChange(e, n.kind)
+		} else if vet, err = f.place.Child(e.Name).MayChange(e, n.kind); err == nil {
 			err = s.copyUp(f, e.Name)
 		}
 		if err != nil {
@@ -66,7 +65,7 @@ func (s *Server) openOnce(n *node, access files.Access) (*handle, error) {
 		if err != nil {
 			return stale(err)
 		}
-		if h.vet, err = vet, n.is(h.fd); err != nil {
+		if err = n.is(h.fd); err != nil {
 			tree.Close(h.fd)
 		}
 		return err
@@ -130,11 +129,13 @@ func (s *Server) release(h *handle) error {
 }
 
 // mayWrite judges what the file would be with data at offset, and cut there if there is none.
-func (h *handle) mayWrite(offset uint64, data []byte, cut bool) error {
+func (s *Server) mayWrite(h *handle, offset uint64, data []byte, cut bool) error {
 	if !h.writable {
 		return unix.EBADF
-	} else if h.vet == nil {
-		return nil
+	}
+	vet, err := s.mayChangeOpen(h)
+	if vet == nil {
+		return err
 	}
 	before := make([]byte, guard.MaxVetted+1)
 	size, err := unix.Pread(h.fd, before, 0)
@@ -148,7 +149,7 @@ func (h *handle) mayWrite(offset uint64, data []byte, cut bool) error {
 	}
 	copy(after, before[:size])
 	copy(after[start:], data)
-	return h.vet(before[:size], after)
+	return vet(before[:size], after)
 }
 
 // writing comes just before the guest changes a file's contents, which its kernel may cache as it does so.
@@ -179,7 +180,7 @@ func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
 		data, err := request.Write().Data()
 		if err != nil {
 			return unix.EINVAL
-		} else if err := h.mayWrite(request.Write().Offset(), data, false); err != nil {
+		} else if err := s.mayWrite(h, request.Write().Offset(), data, false); err != nil {
 			return err
 		} else if err := s.beforeWrite(h, request.Write().Offset(), len(data)); err != nil {
 			return err

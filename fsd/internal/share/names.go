@@ -62,24 +62,13 @@ func (s *Server) makeRoom(f *folder, name string, kind uint32) (guard.Vet, error
 	if _, _, err := f.find(name); err == nil {
 		return nil, unix.EEXIST
 	}
-	vet, err := f.place.MayMake(f.at(name), kind, s.revoke)
+	vet, err := f.place.MayMake(f.at(name), kind)
 	if err != nil {
 		return nil, err
 	} else if err := s.beforeName(f, name); err != nil {
 		return nil, err
 	}
 	return vet, s.raise(f)
-}
-
-// revoke looks in every share, since one may lie inside another.
-func (s *Server) revoke(stat *tree.Stat) {
-	for _, root := range s.roots {
-		if n := s.byIdentity[identify(root.root, stat)]; n != nil {
-			for _, h := range n.handles {
-				h.writable = false
-			}
-		}
-	}
 }
 
 func (s *Server) lookUp(f *folder, name string, reply files.Reply) (*node, error) {
@@ -106,7 +95,7 @@ func (s *Server) create(f *folder, name string, how files.Request_create, reply 
 		return unix.EMFILE
 	}
 	fd := tree.None
-	vet, err := s.makeRoom(f, name, tree.File)
+	_, err := s.makeRoom(f, name, tree.File)
 	if err == nil {
 		// Always exclusive, so that nothing is opened before its kind is known.
 		fd, err = f.at(name).Open(openFlags(how.Access())|unix.O_CREAT|unix.O_EXCL, uint32(how.Mode()))
@@ -116,6 +105,7 @@ func (s *Server) create(f *folder, name string, how files.Request_create, reply 
 	} else if err != nil {
 		return err
 	}
+	f.place.Child(name).Made(f.at(name))
 	var n *node
 	stat, err := tree.Describe(fd)
 	if err == nil {
@@ -126,7 +116,7 @@ func (s *Server) create(f *folder, name string, how files.Request_create, reply 
 		tree.Close(fd)
 		return err
 	}
-	reply.SetHandle(s.adopt(&handle{fd: fd, node: n, writable: how.Access() != files.Access_read, vet: vet}).id)
+	reply.SetHandle(s.adopt(&handle{fd: fd, node: n, writable: how.Access() != files.Access_read}).id)
 	return nil
 }
 
@@ -174,11 +164,15 @@ func (s *Server) link(to *folder, name string, id uint64) error {
 	} else if vet != nil {
 		return guard.RefuseLink(to.place.Child(name))
 	}
-	return source.atPlace(toChange, func(from *folder, e tree.Entry, _ *tree.Stat) error {
+	return source.atPlace(toChange, func(from *folder, e tree.Entry, stat *tree.Stat) error {
 		if err := errors.Join(from.place.Child(e.Name).MayLink(source.kind), s.copyUp(from, e.Name)); err != nil {
 			return err
 		}
-		return unix.Linkat(from.top, e.Name, to.top, name, 0)
+		if err := unix.Linkat(from.top, e.Name, to.top, name, 0); err != nil {
+			return err
+		}
+		source.noteLinked(stat)
+		return nil
 	})
 }
 
@@ -232,9 +226,9 @@ func (s *Server) rename(from *folder, name string, request files.Request_rename)
 			return err
 		}
 		source, target := from.at(name), to.at(newName)
-		err := from.place.MayMove(source, to.place, target, s.revoke)
+		err := from.place.MayMove(source, to.place, target)
 		if err == nil && request.How() == files.Rename_exchange {
-			err = to.place.MayMove(target, from.place, source, s.revoke)
+			err = to.place.MayMove(target, from.place, source)
 		}
 		if err != nil {
 			return err

@@ -9,6 +9,7 @@ import (
 
 	"quoll/fsd/internal/guard"
 	"quoll/fsd/internal/layer"
+	"quoll/fsd/internal/rootlock"
 	"quoll/fsd/internal/tree"
 )
 
@@ -34,6 +35,8 @@ type Root struct {
 
 	device      uint64
 	unwatchable bool
+	locks       rootlock.Held
+	links       linkSurvey
 }
 
 // An identity tells files apart, as far as the host's file system does.
@@ -77,6 +80,8 @@ type node struct {
 	watched    bool // every change that the host makes in this folder is reported
 	move       *move
 	cache      guestCache
+	search     search
+	links      uint64 // how many names it had when none was found to be guarded
 }
 
 type nodes struct {

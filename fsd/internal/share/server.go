@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/rootlock"
 	"quoll/fsd/internal/tree"
 	"quoll/internal/lockset"
 	"quoll/schemas/files"
@@ -34,7 +35,7 @@ type Server struct {
 
 	checksumCount int
 
-	maxNodes, maxHandles, maxWatches, maxLocks, maxChecksums int
+	maxNodes, maxHandles, maxWatches, maxLocks, maxChecksums, maxScanned int
 }
 
 // NewServer makes the roots nodes 1 and up. refused hears of each change that a guard forbids.
@@ -44,7 +45,7 @@ func NewServer(roots []Root, refused func(path, reason string)) (*Server, error)
 		watching: watching{byWatch: map[int][]*node{}, layers: map[int]*node{}},
 		locking:  locking{rangesByFD: map[int]lockset.Set{}},
 		handles:  map[uint64]*handle{}, epoch: rand.Uint32() | 1, buffer: make([]byte, files.MaxData), refused: refused,
-		maxNodes: maxNodes, maxHandles: maxHandles, maxWatches: maxWatches, maxLocks: maxLocks, maxChecksums: maxChecksums,
+		maxNodes: maxNodes, maxHandles: maxHandles, maxWatches: maxWatches, maxLocks: maxLocks, maxChecksums: maxChecksums, maxScanned: maxScanned,
 	}
 	for i, root := range roots {
 		stat, err := tree.Describe(root.FD)
@@ -54,6 +55,9 @@ func NewServer(roots []Root, refused func(path, reason string)) (*Server, error)
 		n := &node{identity: identify(&root, stat), id: uint64(i + 1), number: root.inode(stat)}
 		if s.byID[n.id], s.roots = n, append(s.roots, n); err == nil && root.Layer != nil {
 			err = n.inFolder(toRead, s.tidyAll)
+		}
+		if err == nil && root.Rules.Protect {
+			err = rootlock.Mark(root.FD)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("share %d: %w", i+1, err)
@@ -108,6 +112,7 @@ func (s *Server) serve(wire *link.Wire, request files.Request) error {
 	}
 	message, err := link.Build(files.NewRootReply, func(reply files.Reply) error {
 		err := s.answer(request, reply)
+		s.endRequest()
 		if refusal, ok := errors.AsType[*guard.Refusal](err); ok {
 			s.refused(path.Join(s.rootOf(request).Label, refusal.Path), refusal.Reason)
 		}
@@ -124,6 +129,20 @@ func (s *Server) serve(wire *link.Wire, request files.Request) error {
 		return err
 	}
 	return wire.Write(message)
+}
+
+// endRequest comes before the answer is sent, so that a guest which does not read it holds up no other VM.
+func (s *Server) endRequest() {
+	for _, n := range s.roots {
+		n.root.Rules.EndRequest()
+	}
+	s.releaseLocks()
+}
+
+func (s *Server) releaseLocks() {
+	for _, n := range s.roots {
+		n.root.locks.Release()
+	}
 }
 
 // rootOf is for a request that got as far as a guard.

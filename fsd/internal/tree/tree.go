@@ -59,6 +59,12 @@ type Stat unix.Stat_t
 // Kind returns the bits of the mode that say what the file is.
 func (s *Stat) Kind() uint32 { return s.Bits() & unix.S_IFMT }
 
+// A FileID tells apart the files that exist at one time.
+type FileID struct{ device, inode uint64 }
+
+// ID identifies the file.
+func (s *Stat) ID() FileID { return FileID{s.Device(), s.Ino} }
+
 // Describe describes an open file.
 func Describe(fd int) (*Stat, error) {
 	var stat Stat
