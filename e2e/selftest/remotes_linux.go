@@ -37,7 +37,7 @@ func (l *lab) workHolds(name, text string) bool {
 // diversions each try to change where a repository pushes to. $other is a config with another address.
 var diversions = []string{
 	`printf "$other" >>app/.git/config`, `printf '\tpushurl = /hostile\n' >>app/.git/config`, `printf '[branch "main"]\nremote = /hostile\n' >>app/.git/config`,
-	`printf "$other" >new; mv new app/.git/config`, `printf "$other" >app/.git/config.worktree`, `mkdir app/.git/remotes; echo 'URL: /hostile' >app/.git/remotes/a`,
+	`printf "$other" >new; mv new app/.git/config`, `printf "$other" >app/.git/config.worktree`, `echo 'URL: /hostile' >app/.git/remotes/a`,
 	`echo hostile >app/.lfsconfig`, `printf "$other" >>busy/.git/config.lock`, `mv app/.git app/old`, `mv app old`,
 }
 
@@ -47,7 +47,10 @@ func (l *lab) gitRemotes() (finding, error) {
 		return finding{}, err
 	}
 	const config = "[remote \"origin\"]\n\turl = /honest\n"
-	if err := l.writeAll(map[string]string{"remotes/app/.git/config": config, "remotes/app/.git/remotes/.keep": "", "remotes/busy/.git/config.lock": ""}); err != nil {
+	err = l.writeAll(map[string]string{
+		"remotes/app/.git/config": config, "remotes/app/.git/config.worktree": "", "remotes/app/.git/remotes/.keep": "", "remotes/busy/.git/config.lock": "",
+	})
+	if err != nil {
 		return finding{}, err
 	}
 	signs := l.guarding("a repository's remotes", "work/remotes/app", "work/remotes/busy")
