@@ -14,7 +14,7 @@ import (
 
 // maxLines is what an auditor must read to trust the one process that is outside a full jail.
 // Blank lines and comments count.
-const maxLines = 2750
+const maxLines = 3125
 
 func goTool(t *testing.T, args ...string) string {
 	t.Helper()

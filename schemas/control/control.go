@@ -20,6 +20,9 @@ const (
 	PidLockName = "pid.lock"
 )
 
+// KeptSuffix names the file that has what is kept of a journal's or a log's oldest lines.
+const KeptSuffix = ".kept"
+
 // MaxGreeting bounds the first message on the control socket.
 const MaxGreeting = 64
 
@@ -40,6 +43,8 @@ type JournalLine struct {
 	VMID     string    `json:"vm_id"`
 	Source   string    `json:"source"`
 	Event
+	// Repeats, if set, is how many events the line stands for, all since the last line for the same event.
+	Repeats uint64 `json:"repeats,omitempty"`
 }
 
 // Event is what a process adds to a journal line.

@@ -1,5 +1,6 @@
 // Package journal writes a VM's journal, which records what it did, and its log, which helps to
-// debug it. Children write to both, so whatever they send is labelled, cut and rate-limited.
+// debug it. Children write to both, so whatever they send is labelled, cut and rate-limited,
+// and no flood displaces the first lines of any kind.
 package journal
 
 import (
@@ -10,8 +11,7 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/time/rate"
+	"unicode/utf8"
 
 	"quoll/schemas/control"
 	"quoll/schemas/logs"
@@ -19,12 +19,11 @@ import (
 )
 
 const (
-	// maxField bounds each text in an event.
+	// maxField bounds each text in an event, as it is stored.
 	maxField = 1024
 
-	// Each source may send this many lines at once, and then this many a second.
-	burst     = 2000
-	perSecond = 100
+	// settleInterval is how often counts are written while a flood lasts.
+	settleInterval = time.Second
 )
 
 // A Journal is one VM's.
@@ -35,71 +34,79 @@ type Journal struct {
 	file     File
 	journald string
 	line     control.JournalLine
-	budgets  map[string]*budget
-}
-
-// A budget counts what it refuses.
-type budget struct {
-	limiter *rate.Limiter
-	dropped int
-}
-
-func newBudget() *budget { return &budget{limiter: rate.NewLimiter(perSecond, burst)} }
-
-func (b *budget) take() bool {
-	ok := b.limiter.Allow()
-	if !ok {
-		b.dropped++
-	}
-	return ok
+	classes  map[[2]string]*class // by source and kind
+	settled  time.Time
+	settling bool // a timer will write the counts
 }
 
 // Open continues the plan's journal. What cannot be written there is noted in the log.
 func Open(p plan.Plan, log logs.Logger) (*Journal, error) {
-	_, err := File(p.Journal).Write(nil)
+	_, err := File(p.Journal).add(nil)
 	host, _ := os.Hostname() // The journal does without.
 	line := control.JournalLine{Version: control.JournalVersion, Sequence: p.LastSequence, Host: host, UID: os.Getuid(), VM: p.Name, VMID: p.ID}
-	return &Journal{log: log, file: File(p.Journal), journald: p.Journald, line: line, budgets: map[string]*budget{}}, err
+	return &Journal{log: log, file: File(p.Journal), journald: p.Journald, line: line, classes: map[[2]string]*class{}}, err
 }
 
-// Record adds an event of the supervisor's own, after the counts of any that were dropped.
+// Record adds an event of the supervisor's own, after the counts of those that have no line yet.
 func (j *Journal) Record(event control.Event) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	for source := range j.budgets {
-		j.admitDrops(source)
-	}
-	j.write(plan.Supervisor, event)
+	j.settle()
+	j.write(plan.Supervisor, bounded(event), 0)
 }
 
-// RecordFor adds an event that a child sent or caused, unless that child is flooding.
+// RecordFor adds an event that a child sent or caused. A repeat, or one of a flood, is only counted.
 func (j *Journal) RecordFor(source string, event control.Event) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.budgets[source] == nil {
-		j.budgets[source] = newBudget()
+	key := [2]string{source, event.Kind}
+	if j.classes[key] == nil {
+		j.classes[key] = newClass(source, event.Kind)
 	}
-	if j.budgets[source].take() {
-		j.admitDrops(source)
-		j.write(source, event)
+	event = bounded(event)
+	switch {
+	case j.classes[key].admit(event, time.Now()):
+		j.write(source, event, 0)
+	case j.settling:
+	case time.Since(j.settled) >= settleInterval:
+		j.settle()
+	default:
+		j.settling = true
+		time.AfterFunc(settleInterval, func() {
+			j.mu.Lock()
+			defer j.mu.Unlock()
+			j.settling = false
+			j.settle()
+		})
 	}
 }
 
-func (j *Journal) admitDrops(source string) {
-	if b := j.budgets[source]; b.dropped > 0 {
-		j.write(plan.Supervisor, control.Event{Kind: control.EventDropped, Target: source, Reason: fmt.Sprint(b.dropped, " events came too fast")})
-		b.dropped = 0
+func (j *Journal) settle() {
+	j.settled = time.Now()
+	for _, c := range j.classes {
+		c.settle(j.settled, j.write)
 	}
 }
 
-func (j *Journal) write(source string, e control.Event) {
-	for _, field := range []*string{&e.Target, &e.Reason, &e.Command, &e.Secret, &e.Method, &e.Path} {
-		*field = Cut(*field)
+func classifyEvent(text []byte) (class, subject string) {
+	var line control.JournalLine
+	if json.Unmarshal(text, &line) != nil {
+		return "", ""
+	}
+	return line.Source + " " + line.Kind, line.VMID + line.Target + line.Secret + line.Command
+}
+
+func (j *Journal) write(source string, e control.Event, repeats uint64) {
+	leftOut, err := j.file.makeRoom(classifyEvent)
+	if err != nil {
+		j.log.Warn("cannot rotate the journal", logs.Err(err))
+	} else if leftOut > 0 {
+		j.write(plan.Supervisor, control.Event{Kind: control.EventDropped, Reason: fmt.Sprint(leftOut, thinnedOut)}, 0)
 	}
 	j.line.Sequence++
-	j.line.Time, j.line.Source, j.line.Event = time.Now().UTC(), source, e
+	j.line.Time, j.line.Source, j.line.Event, j.line.Repeats = time.Now().UTC(), source, e, repeats
 	text, _ := json.Marshal(j.line) // It is plain data, and comes to one line.
-	if _, err := j.file.Write(append(text, '\n')); err != nil {
+	if _, err := j.file.add(append(text, '\n')); err != nil {
 		j.log.Warn("cannot write the journal", logs.Err(err))
 	}
 	if j.journald == "" {
@@ -116,10 +123,43 @@ func (j *Journal) write(source string, e control.Event) {
 	}
 }
 
+func texts(e *control.Event) []*string {
+	return []*string{&e.Target, &e.Reason, &e.Command, &e.Secret, &e.Method, &e.Path}
+}
+
+func bounded(e control.Event) control.Event {
+	for _, field := range texts(&e) {
+		*field = Cut(*field)
+	}
+	return e
+}
+
 // Cut bounds a text from a child.
 func Cut(text string) string {
-	if len(text) <= maxField {
-		return text
+	size := 0
+	for i, r := range text {
+		size += storedRuneSize(r)
+		if size > maxField {
+			return text[:i] + "..."
+		}
 	}
-	return strings.ToValidUTF8(text[:maxField], "") + "..."
+	return text
+}
+
+func storedSize(text string) (size int) {
+	for _, r := range text {
+		size += storedRuneSize(r)
+	}
+	return size
+}
+
+// storedRuneSize allows for JSON's escapes.
+func storedRuneSize(r rune) int {
+	switch {
+	case strings.ContainsRune("\"\\\n\t", r):
+		return len(`\n`)
+	case r < ' ' || strings.ContainsRune("<>&\u2028\u2029\ufffd", r):
+		return len(`\u0000`)
+	}
+	return utf8.RuneLen(r)
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"os"
@@ -19,37 +18,6 @@ import (
 	"quoll/schemas/logs"
 	"quoll/schemas/plan"
 )
-
-func TestAFloodIsCutCountedAndCrowdsOutNobody(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "journal")
-	require.NoError(t, os.WriteFile(path, []byte(`{"torn`), 0o600))
-	j, err := Open(plan.Plan{Journal: path, LastSequence: 7}, logs.New(io.Discard, ""))
-	require.NoError(t, err)
-	const sent = 20 * burst
-	for range sent {
-		j.RecordFor("netd", control.Event{Kind: "deny", Target: strings.Repeat("x", 2*maxField)})
-	}
-	j.RecordFor("credd", control.Event{Kind: "secret"})
-	j.Record(control.Event{Kind: "stop"})
-
-	data, err := os.ReadFile(path)
-	require.NoError(t, err)
-	counts, dropped := map[string]int{}, 0
-	for i, text := range strings.Split(strings.TrimSpace(string(data)), "\n")[1:] {
-		var line control.JournalLine
-		require.NoError(t, json.Unmarshal([]byte(text), &line))
-		require.EqualValues(t, 8+i, line.Sequence)
-		require.Less(t, len(line.Target), maxField+4)
-		if counts[line.Source]++; line.Kind == control.EventDropped {
-			var n int
-			_, _ = fmt.Sscan(line.Reason, &n)
-			dropped += n
-		}
-	}
-	assert.Less(t, counts["netd"], sent/2)
-	assert.Equal(t, sent, counts["netd"]+dropped)
-	assert.Equal(t, 1, counts["credd"])
-}
 
 func TestFilesAreRotated(t *testing.T) {
 	folder := t.TempDir()

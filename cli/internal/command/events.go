@@ -113,6 +113,9 @@ func printEvent(line control.JournalLine, asJSON bool) error {
 	if line.Count != 0 {
 		words = append(words, fmt.Sprint(line.Count))
 	}
+	if line.Repeats != 0 {
+		words = append(words, report.Count(int(line.Repeats), "more time"))
+	}
 	if line.Reason != "" {
 		words = append(words, "("+line.Reason+")")
 	}

@@ -46,7 +46,7 @@ func (h home) tryNote(name, id string, event control.Event) error {
 
 // lastStop says how a VM that is not running came to an end. Its kind is empty if it has never run.
 func (h home) lastStop(name, id string) control.Event {
-	switch last := h.Journal(name).Last(control.EventChange, control.EventCopy, control.EventApply); {
+	switch last := h.Journal(name).Last(control.EventChange, control.EventCopy, control.EventApply, control.EventDropped); {
 	case last.VMID != id:
 		return control.Event{}
 	case last.Kind == control.EventStop:

@@ -67,7 +67,18 @@ func (j Journal) Last(except ...string) control.JournalLine {
 
 // Read returns the lines past the cursor, and moves it.
 func (j Journal) Read(c *Cursor) ([]control.JournalLine, error) {
-	return readLines(j.Path, c, control.JournalVersion, func(l control.JournalLine) int { return l.Version })
+	version := func(l control.JournalLine) int { return l.Version }
+	lines, err := readLines(j.Path, c, control.JournalVersion, version)
+	if len(lines) == 0 {
+		return nil, err
+	}
+	if first := lines[0].Sequence; first > c.sequence+1 { // Those between have been rotated away.
+		kept, keptErr := readLines(j.Path+control.KeptSuffix, &Cursor{}, control.JournalVersion, version)
+		kept = slices.DeleteFunc(kept, func(l control.JournalLine) bool { return l.Sequence <= c.sequence || l.Sequence >= first })
+		lines, err = append(kept, lines...), errors.Join(err, keptErr)
+	}
+	c.sequence = lines[len(lines)-1].Sequence
+	return lines, err
 }
 
 // End returns a cursor past all that has been written.
@@ -76,7 +87,7 @@ func (j Journal) End() Cursor {
 	if err != nil {
 		return Cursor{}
 	}
-	return Cursor{info, info.Size()}
+	return Cursor{info, info.Size(), j.Last().Sequence}
 }
 
 // Output returns what the VM's own command has written past the cursor, and moves it.
@@ -100,5 +111,12 @@ type LogLine struct {
 
 // Log returns the VM's log past the cursor, and moves it. Nothing depends on its format, so it has no version.
 func (v VM) Log(c *Cursor) ([]LogLine, error) {
-	return readLines(filepath.Join(v.Folder, control.LogName), c, 0, func(LogLine) int { return 0 })
+	path, version := filepath.Join(v.Folder, control.LogName), func(LogLine) int { return 0 }
+	var kept []LogLine
+	var keptErr error
+	if c.file == nil {
+		kept, keptErr = readLines(path+control.KeptSuffix, &Cursor{}, 0, version)
+	}
+	lines, err := readLines(path, c, 0, version)
+	return append(kept, lines...), errors.Join(keptErr, err)
 }

@@ -21,6 +21,8 @@ const maxLinesFile = 256 << 20
 type Cursor struct {
 	file   os.FileInfo
 	offset int64
+	// sequence is that of the last line read, if the file is a journal.
+	sequence uint64
 }
 
 // lastLines returns those at the end of a file. The first and the last may be torn.

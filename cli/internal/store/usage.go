@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"quoll/schemas/control"
 )
 
 // A Folder is a directory of the state that has no record, or whose record need not be readable.
@@ -62,13 +64,17 @@ func UsedUnder(dir string) (bytes int64) {
 // VMName returns the name of the VMs whose journal this is.
 func (j Journal) VMName() string { return strings.TrimSuffix(filepath.Base(j.Path), ".jsonl") }
 
-// Used returns how much of the host's disk both of its files take.
-func (j Journal) Used() int64 { return Used(j.Path) + Used(j.Path+".1") }
+// Used returns how much of the host's disk its files take.
+func (j Journal) Used() int64 {
+	return Used(j.Path) + Used(j.Path+".1") + Used(j.Path+control.KeptSuffix)
+}
 
-// Remove deletes both of its files.
+// Remove deletes its files.
 func (j Journal) Remove() error {
-	if err := os.Remove(j.Path + ".1"); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return err
+	for _, suffix := range []string{control.KeptSuffix + ".new", control.KeptSuffix, ".1"} {
+		if err := os.Remove(j.Path + suffix); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
 	}
 	return os.Remove(j.Path)
 }

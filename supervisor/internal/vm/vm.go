@@ -99,7 +99,7 @@ func New(p *plan.Plan) (*VM, error) {
 	}
 	v.floor.Store(floor.New(p.Floor))
 	var journalErr, clientsErr, portsErr, outputErr error
-	v.log = logs.New(journal.File(filepath.Join(p.Folder, control.LogName)), "time")
+	v.log = logs.New(journal.Log(filepath.Join(p.Folder, control.LogName)), "time")
 	v.journal, journalErr = journal.Open(*p, v.log)
 	if err := errors.Join(journalErr, v.wiring.renew(daemons)); err != nil {
 		return nil, err
