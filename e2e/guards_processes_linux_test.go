@@ -9,7 +9,7 @@ var processGuards = []guard{
 	{"the host's own outcome", "false-exits", []edit{{"cli", "cli/internal/command/outcome.go", "case result.TimedOut:", "case result.Status == 124:"}}},
 	{"streams of the guest's", "second-channel", []edit{{"vmmd", "vmmd/internal/guest/guest.go", "mux.Odd, 0)", "mux.Odd, 1<<20)"}}},
 	{"a message's size", "huge-message", []edit{{"vmmd", "schemas/link/wire.go", " || int64(words)*8 > int64(w.limit)", ""}}},
-	{"credit", "endless-messages", []edit{{"vmmd", "schemas/mux/stream.go", " || s.buffer.Len()+s.consumed+len(data) > window", ""}}},
+	{"credit", "endless-messages", []edit{{"vmmd", "schemas/mux/stream.go", " || s.buffer.size+s.consumed+len(data) > s.window", ""}}},
 	{"closing a child's ends", "faults", []edit{{"supervisor", "supervisor/internal/vm/wiring.go", "func() { closeAll(given) }", "func() { for _, f := range given { if f.Name() == \"supervisor\" { _, _ = syscall.Dup(int(f.Fd())) } }; closeAll(given) }"}}},
 	{"seccomp", "jails", []edit{noSeccomp}},
 	{"Landlock and the empty root", "jails", []edit{noLandlock, noRoot}},

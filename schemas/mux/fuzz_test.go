@@ -34,7 +34,7 @@ func FuzzSession(f *testing.F) {
 		require.LessOrEqual(t, len(s.streams), 2)
 		for id, stream := range s.streams {
 			data, _ := io.ReadAll(stream)
-			require.True(t, id%2 == 0 && len(data) <= min(window, len(sent)))
+			require.True(t, id%2 == 0 && len(data) <= min(firstWindow, len(sent)))
 		}
 	})
 }

@@ -16,13 +16,14 @@ struct Frame {
 
   union {
     open @1 :Void;
-    # Each side starts with 256 KiB of credit. A guest may never open a stream.
+    # Each side starts with 8 KiB of credit. A guest may never open a stream.
 
     data @2 :Data;
     # At most 64 KiB, and no more than the sender has credit for.
 
     credit @3 :UInt32;
-    # The sender has consumed this many more bytes.
+    # The sender has room for this many more bytes. That may be more or less
+    # than it has consumed, but unused credit never comes to over 256 KiB.
 
     finish @4 :Void;
     # The sender will send no more data, but still reads.

@@ -34,14 +34,14 @@ func open(t *testing.T, opener, acceptor *Session) (near, far *Stream) {
 func TestAStalledStreamHoldsUpNoOther(t *testing.T) {
 	opener, acceptor := pair(t, 2)
 	stalled, _ := open(t, opener, acceptor)
-	_, err := stalled.Write(make([]byte, window))
+	_, err := stalled.Write(make([]byte, firstWindow))
 	require.NoError(t, err)
 	require.NoError(t, stalled.SetWriteDeadline(time.Now().Add(20*time.Millisecond)))
 	_, err = stalled.Write([]byte{0})
 	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
 
 	near, far := open(t, opener, acceptor)
-	sent := make([]byte, 5*window+1)
+	sent := make([]byte, 5*maxWindow+1)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(sent)
 	go func() {
 		_, _ = near.Write(sent)
@@ -82,14 +82,14 @@ func TestAPeerThatBreaksARuleLosesTheWire(t *testing.T) {
 	for name, fill := range map[string]func(Frame) error{
 		"opens a stream":       func(f Frame) error { f.SetStream(2); f.SetOpen(); return nil },
 		"sends without credit": func(f Frame) error { f.SetStream(1); return f.SetData(make([]byte, maxData)) },
-		"invents credit":       func(f Frame) error { f.SetStream(1); f.SetCredit(1); return nil },
+		"invents credit":       func(f Frame) error { f.SetStream(1); f.SetCredit(maxData); return nil },
 	} {
 		near, far := net.Pipe()
 		go func() { _, _ = io.Copy(io.Discard, far) }()
 		host := New(near, Odd, 0)
 		_, err := host.Open()
 		require.NoError(t, err)
-		for range window/maxData + 1 {
+		for range maxWindow/maxData + 1 {
 			_ = link.Send(link.NewWire(far, 2*maxData), NewRootFrame, fill)
 		}
 		_ = far.Close()

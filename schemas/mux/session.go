@@ -1,5 +1,5 @@
 // Package mux carries many streams on one wire, as mux.capnp describes.
-// It trusts the peer with nothing but a fixed amount of memory for each stream.
+// It trusts the peer with nothing but a bounded amount of memory.
 package mux
 
 import (
@@ -12,13 +12,8 @@ import (
 	"quoll/schemas/link"
 )
 
-const (
-	// window is what a peer may send on one stream before we have consumed any of it.
-	window = 256 << 10
-
-	// maxData keeps one stream from holding the wire for long.
-	maxData = 64 << 10
-)
+// maxData keeps one stream from holding the wire for long.
+const maxData = 64 << 10
 
 // ErrLost is the error of every stream on a wire that has ended.
 var ErrLost = errors.New("the wire has closed")
@@ -38,6 +33,7 @@ type Session struct {
 	wire     *link.Wire
 	builder  builder
 	side     Side
+	reserve  reserve
 	accepted chan *Stream
 	done     chan struct{}
 	err      error // set before done closes

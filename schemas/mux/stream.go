@@ -1,7 +1,6 @@
 package mux
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"net"
@@ -20,7 +19,9 @@ type Stream struct {
 
 	mu            sync.Mutex
 	changed       chan struct{} // closed and replaced whenever a field below changes
-	buffer        bytes.Buffer
+	buffer        queue
+	window        int
+	earned        int // twice the bytes ever read, up to maxWindow: only a stream that is read grows
 	consumed      int // bytes read for which the peer has no new credit yet
 	credit        int
 	peerFinished  bool
@@ -31,7 +32,7 @@ type Stream struct {
 }
 
 func newStream(session *Session, id uint32) *Stream {
-	return &Stream{session: session, id: id, credit: window, changed: make(chan struct{})}
+	return &Stream{session: session, id: id, window: firstWindow, credit: firstWindow, changed: make(chan struct{})}
 }
 
 // ID returns the stream's number on the wire.
@@ -80,17 +81,20 @@ func (s *Stream) await(deadline *time.Time, ready func() bool) error {
 
 func (s *Stream) receive(frame Frame) (err error) {
 	s.update(func() {
+		if s.closed {
+			return // It crossed our close.
+		}
 		switch frame.Which() {
 		case Frame_Which_data:
 			data, bad := frame.Data()
-			if bad != nil || s.peerFinished || s.buffer.Len()+s.consumed+len(data) > window {
+			if bad != nil || s.peerFinished || s.buffer.size+s.consumed+len(data) > s.window {
 				err = fmt.Errorf("%w: data without credit", link.ErrMalformed)
 				return
 			}
-			s.buffer.Write(data)
+			s.buffer.write(data)
 		case Frame_Which_credit:
-			if s.credit += int(frame.Credit()); s.credit > window {
-				err = fmt.Errorf("%w: credit for data never sent", link.ErrMalformed)
+			if s.credit += int(frame.Credit()); s.credit > maxWindow {
+				err = fmt.Errorf("%w: more credit than a window", link.ErrMalformed)
 			}
 		case Frame_Which_finish:
 			s.peerFinished = true
@@ -103,22 +107,44 @@ func (s *Stream) receive(frame Frame) (err error) {
 	return err
 }
 
+func (s *Stream) readable() bool { return s.buffer.size > 0 || s.peerFinished }
+
+// AwaitData returns when a Read would not block, so that its caller need hold no buffer meanwhile.
+func (s *Stream) AwaitData() {
+	if s.await(&s.readDeadline, s.readable) == nil { // Otherwise the Read says why.
+		s.mu.Unlock()
+	}
+}
+
+// consume returns the credit that is due once n more bytes have been read. Its caller holds s.mu.
+func (s *Stream) consume(n int) (credit int) {
+	s.consumed += n
+	s.earned = min(s.earned+2*n, maxWindow)
+	if s.consumed < s.window/4 {
+		return 0
+	}
+	promised := s.window - s.consumed // Credit cannot be taken back.
+	s.window = s.session.reserve.resize(s.window, promised, s.earned)
+	s.consumed = 0
+	return s.window - promised
+}
+
 func (s *Stream) Read(p []byte) (int, error) {
-	if err := s.await(&s.readDeadline, func() bool { return s.buffer.Len() > 0 || s.peerFinished }); err != nil {
+	if err := s.await(&s.readDeadline, s.readable); err != nil {
 		return 0, err
 	}
-	n, err := s.buffer.Read(p)
-	s.consumed += n
-	var credit int
-	if s.consumed >= window/4 {
-		credit, s.consumed = s.consumed, 0
+	if s.buffer.size == 0 {
+		s.mu.Unlock()
+		return 0, io.EOF
 	}
+	n := s.buffer.read(p)
+	credit := s.consume(n)
 	s.mu.Unlock()
 	if credit > 0 {
 		// If the wire is lost, the Read after the last buffered byte says so.
 		_ = s.session.send(s.id, func(f Frame) error { f.SetCredit(uint32(credit)); return nil })
 	}
-	return n, err
+	return n, nil
 }
 
 func (s *Stream) Write(p []byte) (int, error) {
@@ -153,7 +179,11 @@ func (s *Stream) CloseWrite() error {
 // Close ends the stream. The peer still gets what was written.
 func (s *Stream) Close() error {
 	var again bool
-	s.update(func() { again, s.closed = s.closed, true })
+	s.update(func() {
+		again, s.closed = s.closed, true
+		s.buffer = queue{}
+		s.window = s.session.reserve.resize(s.window, 0, 0)
+	})
 	if again {
 		return nil
 	}
