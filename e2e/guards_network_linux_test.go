@@ -14,5 +14,4 @@ var networkGuards = []guard{
 	{"DHCP", "impersonation", []edit{{"netd", screen, "return protocol == header.UDPProtocolNumber && len(datagram)", "return false && len(datagram)"}}},
 	{"checksums", "checksum-hints", []edit{{"netd", "netd/internal/nic/nic.go", "	for _, err := range []tcpip.Error{", "e.LinkEPCapabilities = stack.CapabilityRXChecksumOffload\nfor _, err := range []tcpip.Error{"}}},
 	{"look-ups at once", "floods", []edit{{"netd", "netd/internal/names/resolver.go", "maxLookUps = 16", "maxLookUps = 1600"}}},
-	{"buffers", "floods,memory", []edit{{"netd", "netd/internal/relay/guest.go", "size < nic.MaxBuffer", "size > nic.MaxBuffer"}}},
 }

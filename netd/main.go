@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"runtime/debug"
 
 	"quoll/netd/internal/names"
 	"quoll/netd/internal/relay"
@@ -19,13 +18,10 @@ import (
 	"quoll/schemas/settings"
 )
 
-// softMemoryLimit has the collector work harder, instead of letting the heap double, when a guest holds all the connections that it may.
-const softMemoryLimit = 64 << 20
+// memoryBudget is all that netd may take, beside its program's own pages.
+const memoryBudget = 72 << 20
 
-func main() {
-	debug.SetMemoryLimit(softMemoryLimit)
-	logs.Stderr.Exit(run())
-}
+func main() { logs.Stderr.Exit(run()) }
 
 func run() error {
 	supervisor, config, err := daemon.Connect(settings.NetdCodec)
@@ -36,7 +32,7 @@ func run() error {
 		nic: link.InheritedSocket("nic"), credd: intercept.NewSession(link.InheritedSocket("intercept"), mux.Odd),
 		host:   func() (names.Host, error) { return host(control.NetdParent(supervisor.Client)) },
 		record: supervisor.Record, connect: relay.Connect, dialTimeout: relay.DialTimeout,
-		ports: link.InheritedSocket("ports"),
+		ports: link.InheritedSocket("ports"), memory: memoryBudget,
 	}
 	if s.broker = (&relay.Broker{Supervisor: s.ports}); brokered {
 		s.connect = s.broker.Connect

@@ -13,6 +13,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"quoll/internal/membudget"
 	"quoll/netd/internal/names"
 	"quoll/netd/internal/nic"
 	"quoll/netd/internal/proxy"
@@ -24,8 +26,13 @@ import (
 	"quoll/schemas/settings"
 )
 
-// queryBuffer holds a burst of queries until each can be answered or refused.
-const queryBuffer = 1 << 20
+const (
+	// queryBuffer holds a burst of queries until each can be answered or refused.
+	queryBuffer = 1 << 20
+
+	// queryBacklog bounds the DNS connections that wait their turn, and streamBuffer what each can send meanwhile.
+	queryBacklog, streamBuffer = 64, 8 << 10
+)
 
 // surroundings are all that netd touches.
 type surroundings struct {
@@ -39,6 +46,7 @@ type surroundings struct {
 	ask         proxy.Dial // connects to a resolver
 	dialTimeout time.Duration
 	clock       tcpip.Clock // nil is the real one
+	memory      int64       // the whole process's budget, or 0 for none
 }
 
 // A network is netd's parts, put together.
@@ -64,6 +72,9 @@ func newNetwork(config settings.Netd, s surroundings) (*network, error) {
 		},
 	}}
 	n.relay.Attach(device.Stack)
+	if s.memory > 0 {
+		n.relay.Budget = membudget.New(s.memory, n.relay.Shed)
+	}
 	return n, n.change(settings.NetdChange{Grants: config.Grants, Pins: config.Pins, Intercept: config.Intercept, Ruled: config.Ruled, Ports: config.Ports, Ask: config.Ask})
 }
 
@@ -86,7 +97,7 @@ func (n *network) change(change settings.NetdChange) error {
 func (n *network) start() (<-chan error, error) {
 	address := tcpip.FullAddress{Addr: nic.Gateway, Port: 53}
 	datagrams, udpErr := listenUDP(n.device.Stack, address)
-	streams, tcpErr := gonet.ListenTCP(n.device.Stack, address, ipv4.ProtocolNumber)
+	streams, tcpErr := listenTCP(n.device.Stack, address)
 	if err := errors.Join(udpErr, tcpErr); err != nil {
 		return nil, err
 	}
@@ -101,7 +112,7 @@ func (n *network) start() (<-chan error, error) {
 		n.record(control.Event{Kind: control.EventDiscard, Reason: reason, Count: count})
 	}
 	ended := make(chan error, 5)
-	go func() { ended <- n.device.Run(discarded) }()
+	go func() { ended <- n.device.Run(n.relay.Budget, discarded) }()
 	go func() { ended <- dns.ServeUDP(datagrams) }()
 	go func() { ended <- dns.ServeTCP(streams) }()
 	go func() { ended <- daemon.UnlessClosed(n.relay.ServeCredd()) }()
@@ -109,6 +120,23 @@ func (n *network) start() (<-chan error, error) {
 		go func() { ended <- n.relay.ServePorts(n.ports, n.broker) }()
 	}
 	return ended, nil
+}
+
+func listenTCP(s *stack.Stack, address tcpip.FullAddress) (*gonet.TCPListener, error) {
+	var queue waiter.Queue
+	endpoint, failure := s.NewEndpoint(tcp.ProtocolNumber, ipv4.ProtocolNumber, &queue)
+	if failure == nil {
+		endpoint.SocketOptions().SetReceiveBufferSize(streamBuffer, true)
+		endpoint.SocketOptions().SetSendBufferSize(streamBuffer, true)
+		failure = endpoint.Bind(address)
+	}
+	if failure == nil {
+		failure = endpoint.Listen(queryBacklog)
+	}
+	if failure != nil {
+		return nil, errors.New(failure.String())
+	}
+	return gonet.NewTCPListener(s, &queue, endpoint), nil
 }
 
 func listenUDP(s *stack.Stack, address tcpip.FullAddress) (*gonet.UDPConn, error) {

@@ -4,14 +4,10 @@
 package claim
 
 import (
-	"bufio"
 	"fmt"
 	"io"
 	"strings"
 )
-
-// bufferSize is what is read from the guest at once.
-const bufferSize = 32 << 10
 
 // A Check is what one connection may claim.
 type Check struct {
@@ -28,6 +24,8 @@ type Check struct {
 	Forward *Forward
 	// Rest, if set, copies what follows once there is nothing more to judge.
 	Rest func(far io.Writer, guest io.Reader) error
+	// Await, if set, returns when a read from the guest would not block.
+	Await func()
 }
 
 // A Forward is how requests are put to a proxy.
@@ -52,14 +50,17 @@ func (r *Refusal) Error() string { return r.Reason }
 // A stream is one connection under a check.
 type stream struct {
 	Check
-	in  *bufio.Reader
+	in  *input
 	out *output
 }
 
 // Copy passes on what the guest sends, unchanged, until it ends or is refused.
 func (c Check) Copy(far io.Writer, guest io.Reader) error {
-	s := stream{c, bufio.NewReaderSize(struct{ io.Reader }{guest}, bufferSize), &output{to: far}}
+	s := stream{c, &input{guest: guest, await: c.Await}, &output{to: far}}
+	s.in.acquire()
+	defer s.in.release()
 	for {
+		s.in.idle()
 		protocol, err := http1, error(nil)
 		if c.Forward == nil {
 			protocol, err = s.sniff()
@@ -88,6 +89,7 @@ func (c Check) Copy(far io.Writer, guest io.Reader) error {
 		} else if err := s.pass(uint64(s.in.Buffered())); err != nil {
 			return err
 		}
+		s.in.release()
 		return c.Rest(far, guest)
 	}
 }
@@ -151,6 +153,7 @@ func (o *output) Write(p []byte) (int, error) {
 // pass copies n bytes without looking at them.
 func (s stream) pass(n uint64) error {
 	for n > 0 {
+		s.in.idle()
 		if _, err := s.in.Peek(1); err != nil {
 			return err
 		}

@@ -12,8 +12,12 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-// maxHead bounds a request's head, and a line of a chunked body.
-const maxHead = 64 << 10
+const (
+	// maxHead bounds a request's head, and a line of a chunked body.
+	maxHead = 64 << 10
+	// maxFields is as many headers as Node takes, and twenty times Apache's limit.
+	maxFields = 2000
+)
 
 var (
 	requestLine = regexp.MustCompile(`^(\S+) (\S+) (HTTP/1\.[01])$`)
@@ -45,6 +49,7 @@ func (h head) values(name string) (values []string) {
 // requests checks each request in turn, and stops after one that asks to change protocol.
 func (s stream) requests() (upgraded bool, _ error) {
 	for {
+		s.in.idle()
 		h, err := s.readHead()
 		if err == nil {
 			err = s.request(h)
@@ -88,6 +93,9 @@ func (s stream) readFields(raw *[]byte) (fields []field, _ error) {
 		line, err := s.line(raw)
 		if err != nil || line == "" {
 			return fields, err
+		}
+		if len(fields) == maxFields {
+			return nil, ambiguous(fmt.Sprint("more than ", maxFields, " headers"))
 		}
 		name, value, ok := strings.Cut(line, ":")
 		if !ok || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
@@ -145,6 +153,7 @@ func (h head) framing() (length uint64, chunked bool, err error) {
 func (s stream) chunks() error {
 	for {
 		var raw []byte
+		s.in.idle()
 		if _, err := s.line(&raw); err != nil {
 			return err
 		}

@@ -29,6 +29,7 @@ func (s stream) frames() error {
 	err := s.pass(uint64(len(preface)))
 	for err == nil {
 		var heading []byte
+		s.in.idle()
 		switch heading, err = s.in.Peek(frameHeading); {
 		case err != nil:
 		case heading[3] == headersFrame:

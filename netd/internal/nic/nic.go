@@ -22,6 +22,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 
+	"quoll/internal/membudget"
 	"quoll/schemas/agent"
 )
 
@@ -88,8 +89,8 @@ func New(wire io.ReadWriter, clock tcpip.Clock) (*NIC, error) {
 	return &NIC{s, e}, nil
 }
 
-// Run feeds the stack until the wire fails. It tells report how many frames it has discarded, and why.
-func (n *NIC) Run(report func(reason string, count uint32)) error {
+// Run feeds the stack, while the budget has room, until the wire fails. It tells report how many frames it has discarded, and why.
+func (n *NIC) Run(budget *membudget.Budget, report func(reason string, count uint32)) error {
 	discards := newTally(report)
 	defer discards.close()
 	frame := make([]byte, header.EthernetMinimumSize+agent.SendMTU)
@@ -98,6 +99,8 @@ func (n *NIC) Run(report func(reason string, count uint32)) error {
 		if err != nil && err != io.EOF { //nolint:errorlint // An empty datagram reads as exactly io.EOF.
 			return fmt.Errorf("reading the NIC: %w", err)
 		}
+		budget.Count(size)
+		budget.Wait(nil)
 		if fault := n.deliver(frame[:size]); fault != none {
 			discards.add(fault)
 		}

@@ -1,11 +1,8 @@
 package relay
 
 import (
-	"cmp"
-	"errors"
-	"io"
 	"sync"
-	"syscall"
+	"sync/atomic"
 
 	"quoll/netd/internal/nic"
 )
@@ -14,8 +11,6 @@ import (
 const (
 	// Only so many copies at once get a large buffer. The others make do.
 	maxLargeBuffers, largeBuffer, smallBuffer = 64, 64 << 10, 4 << 10
-	// fixedBuffer is for a reader that cannot say when it has data. credd's streams are few.
-	fixedBuffer = 16 << 10
 	// crowd is how many connections a guest has before new ones get the least.
 	crowd = 128
 )
@@ -31,79 +26,34 @@ func windowFor(others int) int64 {
 	return 8 << 10
 }
 
-var largeBuffers struct {
-	sync.Mutex
-	free [][]byte
-	made int
+var (
+	largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+	smallBuffers = sync.Pool{New: func() any { return new([smallBuffer]byte) }}
+	largeInUse   atomic.Int32
+)
+
+// takeBuffer returns one for a piece of a stream.
+func takeBuffer() []byte {
+	if largeInUse.Load() >= maxLargeBuffers {
+		return takeSmallBuffer()
+	}
+	return takeLargeBuffer()
 }
 
-func takeBuffer() (buffer []byte) {
-	b := &largeBuffers
-	b.Lock()
-	defer b.Unlock()
-	if last := len(b.free) - 1; last >= 0 {
-		buffer, b.free = b.free[last], b.free[:last]
-		return buffer
-	} else if b.made == maxLargeBuffers {
-		return make([]byte, smallBuffer)
-	}
-	b.made++
-	return make([]byte, largeBuffer)
+func takeSmallBuffer() []byte { return smallBuffers.Get().(*[smallBuffer]byte)[:] }
+
+// takeLargeBuffer returns one that holds any datagram.
+func takeLargeBuffer() []byte {
+	largeInUse.Add(1)
+	return largeBuffers.Get().(*[largeBuffer]byte)[:]
 }
 
 func returnBuffer(buffer []byte) {
-	if cap(buffer) == largeBuffer {
-		largeBuffers.Lock()
-		defer largeBuffers.Unlock()
-		largeBuffers.free = append(largeBuffers.free, buffer[:largeBuffer])
+	switch cap(buffer) {
+	case largeBuffer:
+		largeInUse.Add(-1)
+		largeBuffers.Put((*[largeBuffer]byte)(buffer[:largeBuffer]))
+	case smallBuffer:
+		smallBuffers.Put((*[smallBuffer]byte)(buffer[:smallBuffer]))
 	}
-}
-
-func copyAll(to io.Writer, from io.Reader) error {
-	switch from := from.(type) {
-	case guestConn:
-		return copyPieces(to, from.nextPiece)
-	case syscall.Conn:
-		raw, err := from.SyscallConn()
-		if err != nil {
-			return err
-		}
-		return copyPieces(to, func() ([]byte, error) { return nextPiece(raw) })
-	}
-	// The wrappers hide ReadFrom and WriteTo, which would reach for system calls that the jail lacks.
-	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, fixedBuffer))
-	return err
-}
-
-// copyPieces gives back each buffer that next has taken.
-func copyPieces(to io.Writer, next func() ([]byte, error)) error {
-	for {
-		piece, err := next()
-		if len(piece) > 0 {
-			_, err = to.Write(piece)
-		}
-		if returnBuffer(piece); errors.Is(err, io.EOF) && len(piece) == 0 {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-}
-
-// nextPiece holds no buffer while it waits.
-func nextPiece(socket syscall.RawConn) (piece []byte, err error) {
-	waitErr := socket.Read(func(fd uintptr) bool {
-		var n int
-		buffer := takeBuffer()
-		for n, err = syscall.Read(int(fd), buffer); errors.Is(err, syscall.EINTR); {
-			n, err = syscall.Read(int(fd), buffer)
-		}
-		if n > 0 {
-			piece = buffer[:n]
-		} else if returnBuffer(buffer); err == nil {
-			err = io.EOF
-		}
-		return !errors.Is(err, syscall.EAGAIN)
-	})
-	return piece, cmp.Or(waitErr, err)
 }

@@ -90,11 +90,24 @@ func (g *Grants) Set(p grant.Policy) {
 	g.policy = p
 	for f := range g.flows {
 		if slices.ContainsFunc(f.needs, func(holds func(grant.Policy) bool) bool { return !holds(f.granted()) }) {
-			if f.cancel(errRevoked); f.far != nil {
-				reset(f.far)
-			}
+			f.cut(errRevoked)
 		}
 	}
+}
+
+// cut ends a flow, and resets its far side. Its caller holds grants.mu.
+func (f *flow) cut(cause error) {
+	f.cancel(cause)
+	if f.far != nil {
+		reset(f.far)
+	}
+}
+
+// shed ends a flow for the memory that it holds.
+func (f *flow) shed() {
+	f.grants.mu.Lock()
+	defer f.grants.mu.Unlock()
+	f.cut(errShed)
 }
 
 // open starts a flow, which must be closed.

@@ -3,8 +3,7 @@ package relay
 import (
 	"context"
 	"errors"
-	"io"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -21,76 +20,77 @@ import (
 // half closed and then forgotten would otherwise last as long as the origin keeps it.
 const keepAlive = time.Minute
 
+// A guestSocket is netstack's end of a connection or an exchange with the guest.
+type guestSocket struct {
+	endpoint tcpip.Endpoint
+	queue    *waiter.Queue
+}
+
+const (
+	readable = waiter.ReadableEvents | waiter.EventErr | waiter.EventHUp
+	writable = waiter.WritableEvents | waiter.EventErr | waiter.EventHUp
+)
+
+func (s guestSocket) ready(events waiter.EventMask) bool { return s.endpoint.Readiness(events) != 0 }
+
+func (s guestSocket) await(events waiter.EventMask) {
+	if s.ready(events) {
+		return
+	}
+	entry, changed := waiter.NewChannelEntry(events)
+	s.queue.EventRegister(&entry)
+	defer s.queue.EventUnregister(&entry)
+	if !s.ready(events) {
+		<-changed
+	}
+}
+
+// restUntil waits with no goroutine.
+func (s guestSocket) restUntil(events waiter.EventMask) resting {
+	return func(resume func()) {
+		var entry waiter.Entry
+		var woken atomic.Bool
+		wake := func(waiter.EventMask) {
+			if woken.CompareAndSwap(false, true) {
+				go func() {
+					s.queue.EventUnregister(&entry)
+					resume()
+				}()
+			}
+		}
+		entry = waiter.NewFunctionEntry(events, wake)
+		s.queue.EventRegister(&entry)
+		if s.ready(events) {
+			wake(events)
+		}
+	}
+}
+
+// guestDatagrams are those between the guest's port and one outside.
+type guestDatagrams struct {
+	*gonet.UDPConn
+	guestSocket
+}
+
 // A guestConn is a connection that ends in the guest.
 type guestConn struct {
 	*gonet.TCPConn
-	endpoint tcpip.Endpoint
-	queue    *waiter.Queue
-	// rests says that it is one of many, and keeps no goroutine waiting for the guest to send.
-	rests bool
+	guestSocket
 }
 
-// resting is the error of a read that would have had to wait.
-type resting struct{ guestConn }
-
-func (resting) Error() string { return "the guest has nothing to send" }
-
-const readable = waiter.ReadableEvents | waiter.EventErr | waiter.EventHUp
-
-// whenReadable calls resume once, on a goroutine of its own.
-func (c guestConn) whenReadable(resume func()) {
-	var entry waiter.Entry
-	wake := sync.OnceFunc(func() {
-		go func() {
-			c.queue.EventUnregister(&entry)
-			resume()
-		}()
-	})
-	entry = waiter.NewFunctionEntry(readable, func(waiter.EventMask) { wake() })
-	if c.queue.EventRegister(&entry); c.endpoint.Readiness(readable) != 0 {
-		wake()
-	}
-}
-
-// wakeful returns a side whose reads always wait.
-func wakeful(side io.Reader) io.Reader {
-	if c, ok := side.(guestConn); ok {
-		c.rests = false
-		return c
-	}
-	return side
-}
-
-// nextPiece takes a buffer only once there is something to read.
-func (c guestConn) nextPiece() ([]byte, error) {
-	if c.endpoint.Readiness(readable) == 0 {
-		if c.rests {
-			return nil, resting{c}
-		}
-		entry, ready := waiter.NewChannelEntry(readable)
-		if c.queue.EventRegister(&entry); c.endpoint.Readiness(readable) == 0 {
-			<-ready
-		}
-		c.queue.EventUnregister(&entry)
-	}
-	buffer := takeBuffer()
-	n, err := c.Read(buffer)
-	return buffer[:n], err
-}
-
-// fit suits the connection to the number of others.
-func (c *guestConn) fit(others int) {
-	c.rests = others >= crowd
+// fit suits a connection to the number of others.
+func (h *holder) fit(guest guestConn, others int) {
+	h.outward.rests, h.inward.rests = others >= crowd, others >= crowd
 	if size := windowFor(others); size < nic.MaxBuffer {
-		c.endpoint.SocketOptions().SetSendBufferSize(size, true)
-		c.endpoint.SocketOptions().SetReceiveBufferSize(size, true)
+		guest.endpoint.SocketOptions().SetSendBufferSize(size, true)
+		guest.endpoint.SocketOptions().SetReceiveBufferSize(size, true)
 	}
 }
 
 func newGuestConn(queue *waiter.Queue, endpoint tcpip.Endpoint) guestConn {
 	endpoint.SocketOptions().SetKeepAlive(true)
 	_ = endpoint.SetSockOpt(new(tcpip.KeepaliveIdleOption(keepAlive))) // TCP has this option.
-	return guestConn{gonet.NewTCPConn(queue, endpoint), endpoint, queue, false}
+	return guestConn{TCPConn: gonet.NewTCPConn(queue, endpoint), guestSocket: guestSocket{endpoint, queue}}
 }
 
 // dialStack is gonet's dial, but keeps hold of the endpoint, without which there is no reset.

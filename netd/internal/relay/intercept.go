@@ -43,12 +43,19 @@ func (r *Relay) dialForCredd(stream *mux.Stream) {
 		return
 	}
 	f := r.Dialer.Grants.open(parseOrigin(origin.Address))
+	h := r.hold(f.String(), func() {
+		f.shed()
+		reset(stream)
+	})
+	defer r.release(h)
 	defer f.close()
 	far, err := r.dialOrigin(f)
 	if err != nil {
 		_ = intercept.DialedCodec.Send(wire, intercept.Dialed{Error: err.Error()}) // credd may have given up.
 	} else if intercept.DialedCodec.Send(wire, intercept.Dialed{}) == nil {
-		_ = splice(stream, far.Conn, copyAll) // TLS tells its ends whether it was cut.
+		ended := make(chan struct{})
+		h.splice(stream, far.Conn, h.outward.copyAll, func(error) { close(ended) }) // TLS tells its ends whether it was cut.
+		<-ended
 	}
 }
 

@@ -44,7 +44,9 @@ type inbox struct {
 func (r *Relay) ServePorts(supervisor *os.File, dials *Broker) error {
 	p := &publisher{Relay: r, supervisor: supervisor, inboxes: map[sender]*inbox{}}
 	for buffer := make([]byte, len(sender{})+agent.MaxDatagram); ; {
+		r.Budget.Wait(nil)
 		message, conn, err := receive(supervisor, buffer)
+		r.Budget.Count(len(message))
 		answer, isAnswer := broker.Decode[broker.Answer](message)
 		switch ports := r.routes.Load().Ports; {
 		case err != nil:
@@ -81,21 +83,37 @@ func (p *publisher) dialGuest(ctx context.Context, port settings.Port) (guestCon
 	return conn, err
 }
 
+func publishedName(port settings.Port) string { return fmt.Sprint("published port ", port.Guest) }
+
 func (p *publisher) carryConn(host hostConn, port settings.Port) {
-	defer host.Close()
-	if !p.takeSlot(fmt.Sprint("published port ", port.Guest)) {
+	if !p.takeSlot(publishedName(port)) {
 		reset(host)
 		return
 	}
-	defer func() { <-p.slots }()
-	guest, err := p.dialGuest(context.Background(), port)
+	ctx, cancel := context.WithCancel(context.Background())
+	h := p.hold(publishedName(port), func() {
+		cancel()
+		reset(host)
+	})
+	release := func() {
+		cancel()
+		p.release(h)
+		<-p.slots
+	}
+	guest, err := p.dialGuest(ctx, port)
 	if err != nil {
 		reset(host)
+		release()
 		return
 	}
-	defer guest.Close()
-	guest.fit(len(p.slots))
-	_ = splice(host, guest, copyAll) // Both sides have been told.
+	stopAbort := context.AfterFunc(ctx, guest.endpoint.Abort)
+	h.fit(guest, len(p.slots))
+	h.splice(host, guest, h.outward.copyAll, func(error) { // Both sides have been told.
+		stopAbort()
+		_ = guest.Close()
+		_ = host.Close()
+		release()
+	})
 }
 
 func (p *publisher) deliver(from sender, datagram []byte, port settings.Port) {
@@ -108,6 +126,7 @@ func (p *publisher) deliver(from sender, datagram []byte, port settings.Port) {
 		ctx, cancel := context.WithCancel(context.Background())
 		e := p.exchanges.start(cancel)
 		go func() {
+			defer p.release(p.hold(publishedName(port), cancel))
 			defer cancel()
 			defer e.close()
 			p.carryDatagrams(ctx, e, from, in, port)

@@ -15,6 +15,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
+	"quoll/internal/membudget"
 	"quoll/netd/internal/claim"
 	"quoll/netd/internal/names"
 	"quoll/policies/grant"
@@ -29,6 +30,9 @@ const (
 	// maxConnections bounds what a guest, and those who connect to it, can pin in netd. Past it, they get a reset.
 	maxConnections = 4096
 
+	// maxResets bounds the refusals that wait for a guest that takes no frames. Past it, a SYN gets no answer.
+	maxResets = 256
+
 	// forbidTime is how long a client that is refused has to send its request and read the answer.
 	forbidTime = 5 * time.Second
 )
@@ -42,10 +46,15 @@ type Relay struct {
 
 	Credd *mux.Session
 
+	// Budget is the process's, and calls Shed. It may be nil.
+	Budget *membudget.Budget
+
 	routes    atomic.Pointer[Routes]
 	stack     *stack.Stack
 	slots     chan struct{}
+	resets    chan struct{}
 	exchanges exchanges
+	holders   holders
 }
 
 // Routes are the settings that can change, beside the grants.
@@ -73,7 +82,7 @@ func (r *Relay) unlisted(f *flow, item string, list func(*Routes) []string) bool
 
 // Attach takes every connection and datagram that no socket of the stack's own is for.
 func (r *Relay) Attach(s *stack.Stack) {
-	r.stack, r.slots = s, make(chan struct{}, maxConnections)
+	r.stack, r.slots, r.resets = s, make(chan struct{}, maxConnections), make(chan struct{}, maxResets)
 	s.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(s, 0, maxPendingDials, r.forward).HandlePacket)
 	s.SetTransportProtocolHandler(udp.ProtocolNumber, r.forwardDatagram)
 }
@@ -102,38 +111,70 @@ func (r *Relay) takeSlot(target string) bool {
 func (r *Relay) forward(request *tcp.ForwarderRequest) {
 	t := r.target(request.ID())
 	if !r.takeSlot(t.String()) {
-		request.Complete(true)
+		r.refuse(request)
 		return
 	}
-	defer func() { <-r.slots }()
 	f := r.Dialer.Grants.open(t)
-	defer f.close()
+	h := r.hold(t.String(), f.shed)
+	release := func() {
+		f.close()
+		r.release(h)
+		<-r.slots
+	}
 	far, err := r.askAndConnect(f)
 	reason, denied := errors.AsType[denial](err)
 	if err != nil && (!denied || t.port != 80) {
-		request.Complete(true)
+		r.refuse(request)
+		release()
 		return
 	}
 	var queue waiter.Queue
 	endpoint, failure := request.CreateEndpoint(&queue)
-	if request.Complete(failure != nil); failure != nil {
+	request.Complete(failure != nil)
+	if failure != nil {
+		release()
 		return
 	}
 	near := newGuestConn(&queue, endpoint)
-	defer near.Close()
-	if near.fit(len(r.slots)); denied {
+	h.fit(near, len(r.slots))
+	stopAbort := context.AfterFunc(f, endpoint.Abort)
+	finish := func(err error) {
+		r.answerRefusal(near, f.target, err)
+		stopAbort()
+		_ = near.Close()
+		release()
+	}
+	if denied {
 		_ = near.SetDeadline(time.Now().Add(forbidTime))
 		_, _ = near.Read(make([]byte, 1)) // Some clients drop an answer that comes before their request.
 		forbid(near, t, string(reason))
+		finish(nil)
 		return
 	}
-	defer context.AfterFunc(f, endpoint.Abort)()
-	if refusal, refused := errors.AsType[*claim.Refusal](splice(near, far.Conn, r.check(f, far))); refused {
-		if r.Dialer.Deny(t.String(), refusal.Reason); refusal.Plain {
-			forbid(near, t, refusal.Reason)
-		} else {
-			endpoint.Abort()
-		}
+	h.splice(near, far.Conn, r.check(f, far, near, &h.outward), finish)
+}
+
+// answerRefusal does nothing for another error.
+func (r *Relay) answerRefusal(near guestConn, t target, err error) {
+	refusal, refused := errors.AsType[*claim.Refusal](err)
+	if !refused {
+		return
+	}
+	r.Dialer.Deny(t.String(), refusal.Reason)
+	if refusal.Plain {
+		forbid(near, t, refusal.Reason)
+	} else {
+		near.endpoint.Abort()
+	}
+}
+
+func (r *Relay) refuse(request *tcp.ForwarderRequest) {
+	select {
+	case r.resets <- struct{}{}:
+		request.Complete(true)
+		<-r.resets
+	default:
+		request.Complete(false)
 	}
 }
 
@@ -146,7 +187,7 @@ func (r *Relay) connect(f *flow) (route, error) {
 
 // check returns what copies the guest's bytes. It reads those to a name, unless the name is the
 // host's loopback or the guest may claim any public name on that port.
-func (r *Relay) check(f *flow, far route) copier {
+func (r *Relay) check(f *flow, far route, near guestConn, p *pump) copier {
 	c := claim.Check{Name: f.host(), MustClaim: f.name != "" && (f.port == 80 || f.port == 443), Forward: far.forward}
 	// Each port of the host's is another server.
 	if f.name != grant.HostName && !r.unlisted(f, f.name, func(r *Routes) []string { return r.Ruled }) {
@@ -156,10 +197,16 @@ func (r *Relay) check(f *flow, far route) copier {
 	case c.Forward != nil || c.NoPlain != "":
 	case f.name == "" || f.name == grant.HostName,
 		far.anywhere && f.require(func(p grant.Policy) bool { return p.AllowsPublic(f.port) }):
-		return copyAll
+		return p.copyAll
 	}
-	c.Rest = copyAll
-	return c.Copy
+	c.Await = func() {
+		near.await(readable)
+		p.budget.Wait(p.evicted)
+	}
+	return func(to io.Writer, from io.Reader) error {
+		c.Rest = func(io.Writer, io.Reader) error { return p.copyAll(to, from) }
+		return c.Copy(counted{pump: p, writer: to}, counted{pump: p, reader: from})
+	}
 }
 
 // forbid lets the client finish its request, since a reset could overtake the answer.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"quoll/netd/internal/claim"
+	"quoll/netd/internal/nic"
 )
 
 // lastBytes is how long the guest has to take what came before a reset, since passing that on discards it.
@@ -16,46 +17,73 @@ const lastBytes = 250 * time.Millisecond
 // A copier passes bytes on until they end.
 type copier func(to io.Writer, from io.Reader) error
 
-// splice copies both ways, passing on each half close, until both have ended or one has failed.
-// A stream that was cut must not look complete, so both sides are then reset; but after a
-// claim.Refusal, near is left for the caller to answer.
-func splice(near, far io.ReadWriteCloser, outward copier) error {
-	cut := func(err error) {
-		reset(far)
-		if _, refused := errors.AsType[*claim.Refusal](err); !refused {
-			reset(near)
-		} else if guest, ok := near.(guestConn); ok {
-			_ = guest.SetWriteDeadline(time.Now()) // A guest that does not read must not hold its refusal up.
-		}
+// splice copies both ways, passing on each half close, and calls done when both have ended or one
+// has failed. It may return before. A stream that was cut must not look complete, so both sides are
+// then reset; but after a claim.Refusal, near is left for done to answer.
+func (h *holder) splice(near, far io.ReadWriteCloser, outward copier, done func(error)) {
+	s := &splicing{holder: h, near: near, far: far, towardsFar: watched{Writer: far}, sent: make(chan error, 1), done: done}
+	send := func() { s.send(outward) }
+	if guest, ok := near.(guestConn); ok && h.outward.rests {
+		guest.restUntil(readable)(send)
+	} else {
+		go send()
 	}
-	sent, towardsFar := make(chan error, 1), &watched{Writer: far}
-	var cutBy atomic.Pointer[error]
-	var send func(copier)
-	send = func(pass copier) {
-		err := pass(towardsFar, near)
-		if idle, ok := errors.AsType[resting](err); ok {
-			idle.whenReadable(func() { send(copyAll) })
-			return
-		}
-		// A server may answer and hang up before it has read everything. That answer must arrive.
-		if halfClose(far, err) != nil && !towardsFar.failed {
-			cutBy.Store(&err)
-			cut(err)
-		}
-		sent <- err
+	s.receive()
+}
+
+type splicing struct {
+	*holder
+	near, far  io.ReadWriteCloser
+	towardsFar watched
+	sent       chan error
+	cutBy      atomic.Pointer[error]
+	done       func(error)
+}
+
+func (s *splicing) send(pass copier) {
+	err := pass(&s.towardsFar, s.near)
+	if rest, ok := errors.AsType[resting](err); ok {
+		rest(func() { s.send(s.outward.copyAll) })
+		return
 	}
-	go send(outward)
-	err := halfClose(near, copyAll(near, wakeful(far)))
-	if err == nil || cutBy.Load() != nil {
-		err = <-sent
+	// A server may answer and hang up before it has read everything. That answer must arrive.
+	if halfClose(s.far, err) != nil && !s.towardsFar.failed {
+		s.cutBy.Store(&err)
+		s.cut(err)
 	}
-	if first := cutBy.Load(); first != nil {
-		return *first
+	s.sent <- err
+}
+
+func (s *splicing) receive() {
+	err := s.inward.copyAll(s.near, s.far)
+	if rest, ok := errors.AsType[resting](err); ok {
+		rest(s.receive)
+		return
+	}
+	if halfClose(s.near, err) == nil || s.cutBy.Load() != nil {
+		err = <-s.sent
+	}
+	if first := s.cutBy.Load(); first != nil {
+		err = *first
 	} else if err != nil {
-		time.Sleep(lastBytes)
-		cut(err)
+		select {
+		case <-time.After(lastBytes):
+		case <-s.evicted:
+		}
+		s.cut(err)
 	}
-	return err
+	s.done(err)
+}
+
+func (s *splicing) cut(err error) {
+	reset(s.far)
+	if _, refused := errors.AsType[*claim.Refusal](err); !refused {
+		reset(s.near)
+	} else if guest, ok := s.near.(guestConn); ok {
+		// A guest that does not read must not hold its refusal up, by a write or by a rest.
+		_ = guest.SetWriteDeadline(time.Now())
+		guest.endpoint.SocketOptions().SetSendBufferSize(2*nic.MaxBuffer, true)
+	}
 }
 
 type watched struct {

@@ -2,8 +2,10 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sync"
+	"syscall"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
@@ -12,7 +14,6 @@ import (
 	"gvisor.dev/gvisor/pkg/waiter"
 
 	"quoll/netd/internal/names"
-	"quoll/schemas/agent"
 )
 
 const (
@@ -90,33 +91,41 @@ func (r *Relay) forwardDatagram(id stack.TransportEndpointID, packet *stack.Pack
 	if err != nil {
 		return false
 	}
-	near, f := gonet.NewUDPConn(&queue, endpoint), r.Dialer.Grants.open(t)
-	e := r.exchanges.start(func() { f.cancel(nil) })
-	go func() {
-		defer near.Close()
-		defer e.close()
-		defer f.close()
-		far, err := r.Dialer.dial(f)
-		if err != nil {
-			return
-		}
-		go e.pump(far, near, agent.SendMTU, f.cancel)
-		go e.pump(near, far, agent.MaxDatagram, f.cancel)
-		<-f.Done()
-	}()
+	near := guestDatagrams{gonet.NewUDPConn(&queue, endpoint), guestSocket{endpoint, &queue}}
+	go r.carryExchange(near, r.Dialer.Grants.open(t))
 	return true
 }
 
-// pump ends the exchange at the first error, such as a port that is closed. The next datagram starts another.
-func (e *exchange) pump(to io.Writer, from io.Reader, size int, fail context.CancelCauseFunc) {
-	for datagram := make([]byte, size); ; e.touch() {
-		n, err := from.Read(datagram)
-		if err == nil {
-			_, err = to.Write(datagram[:n])
+func (r *Relay) carryExchange(near guestDatagrams, f *flow) {
+	h := r.hold(f.String(), f.shed)
+	defer r.release(h)
+	defer near.Close()
+	defer f.close()
+	e := r.exchanges.start(func() { f.cancel(nil) })
+	defer e.close()
+	far, err := r.Dialer.dial(f)
+	if err != nil {
+		return
+	}
+	defer context.AfterFunc(f, func() { _ = far.Close() })()
+	go func() { f.cancel(e.carry(&h.outward, far.Conn, near)) }()
+	f.cancel(e.carry(&h.inward, near, far.Conn))
+}
+
+// carry returns the first error, such as a port that is closed. That ends the exchange, and the next datagram starts another.
+func (e *exchange) carry(p *pump, to io.Writer, from io.Reader) error {
+	_, isSocket := from.(syscall.Conn)
+	for {
+		datagram, err := p.nextPiece(from, takeLargeBuffer)
+		isEmpty := isSocket && errors.Is(err, io.EOF)
+		if isEmpty || err == nil && datagram != nil {
+			_, err = to.Write(datagram)
+			p.gave(len(datagram))
+			e.touch()
 		}
+		returnBuffer(datagram)
 		if err != nil {
-			fail(err)
-			return
+			return err
 		}
 	}
 }
