@@ -33,6 +33,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	server.LimitMemory()
 	server.LimitLayers(config.LayerBytes)
 	if len(roots) > 0 {
 		if err := server.Watch(); err != nil {

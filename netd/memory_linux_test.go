@@ -3,8 +3,11 @@ package main
 import (
 	"bytes"
 	"context"
+	"encoding/pem"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"slices"
 	"strings"
@@ -241,4 +244,22 @@ func TestInACrowdAResetIsStillNoEnd(t *testing.T) {
 			assert.True(t, linger == 0 || text == string(got))
 		}
 	}
+}
+
+func TestUnreadTunnelsThroughAProxyAreShed(t *testing.T) {
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n")
+		_, _ = conn.Write(bytes.Repeat(bulk, 3))
+		<-t.Context().Done()
+	}))
+	t.Cleanup(server.Close)
+	roots := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	a := newApart(t, settings.Netd{Grants: []string{"public"}, Proxies: settings.Proxies{Secure: server.URL, Roots: roots}})
+	a.startGuest()
+	a.shrinkWindows()
+	a.openMany(1800, "tcp", netip.MustParseAddrPort("203.0.113.1:443"), sending(""))
+	a.awaitShedding()
+	a.requireWithinBudget()
 }

@@ -27,7 +27,7 @@ const (
 
 // A Budget is a process's limit. A nil Budget has none.
 type Budget struct {
-	limit   uint64
+	limit   int64
 	shed    func() bool
 	counted atomic.Int64
 	// reclaimed is set while the process is over its budget, and is closed when that ends.
@@ -39,12 +39,13 @@ type Budget struct {
 
 // New limits the whole process. While more is in use than the limit has room for, Wait blocks and
 // shed is called again and again. It returns once it has let go of something, or false if nothing is left.
+// A process that can let go of nothing has no shed, and asks Over in place of Count and Wait.
 func New(limit int64, shed func() bool) *Budget {
 	debug.SetMemoryLimit(limit)
 	if runtime.GOMAXPROCS(0) > maxProcessors {
 		runtime.GOMAXPROCS(maxProcessors)
 	}
-	return &Budget{limit: uint64(limit), shed: shed, samples: [...]metrics.Sample{
+	return &Budget{limit: limit, shed: shed, samples: [...]metrics.Sample{
 		{Name: "/memory/classes/total:bytes"},
 		{Name: "/memory/classes/heap/released:bytes"},
 		{Name: "/memory/classes/heap/free:bytes"},
@@ -60,7 +61,7 @@ func (b *Budget) Count(bytes int) {
 		return
 	}
 	b.counted.Store(0)
-	if !b.over() {
+	if !b.Over() {
 		return
 	}
 	reclaimed := make(chan struct{})
@@ -89,12 +90,15 @@ func (b *Budget) Wait(cancel <-chan struct{}) {
 	}
 }
 
-// over reports whether the collector has fallen behind, or would not leave the headroom if it ran now.
-func (b *Budget) over() bool {
+// Over reports whether the collector has fallen behind, or would not leave the headroom if it ran now.
+func (b *Budget) Over() bool {
+	if b == nil {
+		return false
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	metrics.Read(b.samples[:])
-	value := func(i int) uint64 { return b.samples[i].Value.Uint64() }
+	value := func(i int) int64 { return int64(b.samples[i].Value.Uint64()) }
 	total, released, free, objects, live, holes := value(0), value(1), value(2), value(3), value(4), value(5)
 	resident := total - released
 	needed := resident - free - objects + live // Holes between objects are part of it, but can be filled again.
@@ -105,7 +109,7 @@ func (b *Budget) reclaim() {
 	for {
 		runtime.GC() // It takes two collections to empty a sync.Pool.
 		debug.FreeOSMemory()
-		if !b.over() || !b.shed() {
+		if !b.Over() || !b.shed() {
 			return
 		}
 	}

@@ -100,7 +100,7 @@ func (s *Server) node(id uint64) (*node, error) {
 func (s *Server) remember(f *folder, e tree.Entry, stat *tree.Stat) (*node, error) {
 	n := s.byIdentity[f.identify(e, stat)]
 	if n == nil {
-		if len(s.byID) >= s.maxNodes {
+		if !s.hasRoomForNode() {
 			return nil, unix.ENOMEM
 		}
 		n = &node{identity: f.identify(e, stat), id: s.newID(), number: f.root.inode(stat)}

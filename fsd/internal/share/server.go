@@ -15,6 +15,7 @@ import (
 	"quoll/fsd/internal/rootlock"
 	"quoll/fsd/internal/tree"
 	"quoll/internal/lockset"
+	"quoll/internal/membudget"
 	"quoll/schemas/files"
 	"quoll/schemas/link"
 )
@@ -31,6 +32,7 @@ type Server struct {
 	lastID  uint32
 	buffer  []byte
 	quota   quota
+	budget  *membudget.Budget
 	refused func(path, reason string)
 
 	checksumCount int

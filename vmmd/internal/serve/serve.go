@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"runtime/debug"
 	"time"
 
 	"quoll/schemas/agent"
@@ -30,8 +31,12 @@ type Host struct {
 // A Driver prepares a hypervisor, and returns too what the guest writes on its console.
 type Driver func(settings.Vmmd, Host) (_ hypervisor.Hypervisor, console io.Reader, _ error)
 
+// memoryBudget is above what the most commands can hold, when nobody reads their output. It keeps garbage from adding to that.
+const memoryBudget = 64 << 20
+
 // Main does not return.
 func Main(driver Driver) {
+	debug.SetMemoryLimit(memoryBudget)
 	supervisor, config, err := daemon.Connect(settings.VmmdCodec)
 	if err != nil {
 		logs.Stderr.Exit(err)
