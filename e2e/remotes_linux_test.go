@@ -97,15 +97,16 @@ func TestAnOpenFileThatIsMovedToAProtectedPlaceIsProtected(t *testing.T) {
 	mapper := u.guestProcess("vm")
 	for _, name := range []string{"mapped", "mapped-log"} {
 		u.write("work/"+name, strings.Repeat("#", 4096))
-		mapper.do("open "+name+" rw", "map "+name, "flock "+name+" exclusive")
+		mapper.do("open "+name+" rw", "map "+name)
 	}
 
 	u.must("exec", "other", "mv", "by-vm", ".git/config")
 	u.in("work", "mv by-host .git/hooks/pre-commit; ln linked .envrc; mv folder .vscode; mv log log.1; mv mapped .mcp.json; mv mapped-log log.2")
 	require.NoError(t, proceed.Close())
 	require.Zero(t, statusOf(holder))
-	mapper.do("store mapped evil", "store mapped-log evil", "flock mapped-log none") // That writes a mapping back.
-	mapper.call("flock mapped none")
+	mapper.do("store mapped evil", "store mapped-log evil")
+	mapper.end() // That writes its mappings back.
+	u.sh("sync")
 
 	for _, name := range []string{".git/config", ".git/hooks/pre-commit", ".envrc", ".vscode/tasks.json", ".mcp.json"} {
 		assert.NotContains(t, u.read("work/"+name), "evil", name)
