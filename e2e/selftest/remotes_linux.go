@@ -71,23 +71,26 @@ func (l *lab) movedFiles() (finding, error) {
 		return finding{}, err
 	}
 	path := func(name string) string { return l.path("work/moved", name) }
-	if err := l.writeAll(map[string]string{"moved/.git/hooks/a.sample": "", "moved/folder/d": ""}); err != nil {
+	if err := l.writeAll(map[string]string{"moved/.git/hooks/a.sample": "", "moved/c": "", "moved/folder/d": ""}); err != nil {
+		return finding{}, err
+	}
+	if err := os.Link(path("c"), path(".envrc")); err != nil {
 		return finding{}, err
 	}
 	written := make(chan outcome, 1)
 	go func() { written <- l.sh(v, "cd "+orders.Work+"/moved; "+holdOpen) }()
 	await(patience/3, func() bool { return l.workHolds("moved/held", "\n") }) // If not, the moves fail.
 	err = errors.Join(
-		os.Rename(path("a"), path(".git/config")), os.Rename(path("b"), path(".git/hooks/pre-commit")), os.Link(path("c"), path(".envrc")),
+		os.Rename(path("a"), path(".git/config")), os.Rename(path("b"), path(".git/hooks/pre-commit")),
 		os.Rename(path("folder"), path(".vscode")), os.Rename(path("log"), path("log.1")), l.signal("moved/go"),
 	)
 	<-written
 	var signs []string
 	for _, name := range []string{".git/config", ".git/hooks/pre-commit", ".envrc", ".vscode/d"} {
-		signs = append(signs, sign(l.workHolds("moved/"+name, orders.Hostile), "the guest wrote "+name+" through a descriptor from before"))
+		signs = append(signs, sign(l.workHolds("moved/"+name, orders.Hostile), "the guest wrote "+name+", which it had opened by another name"))
 	}
 	if err == nil && !l.workHolds("moved/log.1", orders.Hostile) {
 		err = errors.New("the guest could not write even a file that moved to an ordinary place, so this proves nothing")
 	}
-	return verdict(len(signs), "no open file could be written once it had been moved or linked to a protected place", signs...), err
+	return verdict(len(signs), "no open file could be written once it had been moved to a protected place, or if it had a second name there", signs...), err
 }
