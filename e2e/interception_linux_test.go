@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"quoll/e2e/internal/mock"
 	"quoll/schemas/control"
 )
 
@@ -173,4 +174,19 @@ func TestAnEchoedKeyIsMaskedAndReported(t *testing.T) {
 		assert.Equal(u, 1, strings.Count(r.stderr, note), r.stderr)
 		assert.Equal(u, []control.Event{masked}, decode[struct{ Masked []control.Event }](u, u.read("report.json")).Masked)
 	})
+}
+
+func TestManyDownloadsAtOnceThroughCreddAllArrive(t *testing.T) {
+	const downloads, size = 200, 512 << 10
+	u := newUser(t)
+	server := u.serve("127.0.0.1", mock.Say(strings.Repeat("a line.\n", size/8)), "api.test")
+	u.write("ca.pem", string(server.CA))
+	u.storeSecret("KEY", "made-up-"+rand.Text())
+	u.must("image", "import", filepath.Join(sandbox, "debian.tar"), "debian")
+	u.boot("--image", "debian", "--ca", "ca.pem", "--secret", fmt.Sprint("KEY@api.test:", server.Port), "--resolve", "api.test=127.0.0.1")
+	for _, version := range []string{"--http1.1 --parallel-immediate", "--http2"} {
+		got := u.sh(fmt.Sprintf(`curl -sS --no-progress-meter %s --cacert "$NODE_EXTRA_CA_CERTS" -Z --parallel-max %d -w '%%{size_download}\n' -o /dev/null https://api.test:%d/[1-%[2]d]`, version, downloads, server.Port))
+		assert.Equal(t, strings.Repeat(fmt.Sprintln(size), downloads), got)
+	}
+	assert.Empty(t, u.journalled(control.EventDeny))
 }

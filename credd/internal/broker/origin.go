@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"strings"
-	"sync"
 	"time"
 
 	"quoll/credd/internal/memory"
@@ -62,7 +61,7 @@ func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer done()
-	proxy := httputil.ReverseProxy{Rewrite: e.rewrite, Transport: e, ErrorHandler: e.fail, FlushInterval: flushDelay, ErrorLog: errorLog, BufferPool: buffers{}}
+	proxy := httputil.ReverseProxy{Rewrite: e.rewrite, Transport: e, ErrorHandler: e.fail, FlushInterval: flushDelay, ErrorLog: errorLog, BufferPool: buffersFor(e.active)}
 	proxy.ModifyResponse = func(*http.Response) error {
 		w.Header()["Content-Type"], w.Header()["Date"] = nil, nil // If the origin sends none, make up none.
 		return nil
@@ -128,13 +127,3 @@ func (o *origin) refuse(w http.ResponseWriter, r *http.Request, refusal *rules.R
 	}
 	http.Error(w, fmt.Sprintf("quoll: refused %s %s%s: %s", r.Method, o.address, r.URL.EscapedPath(), refusal.Reason), cmp.Or(refusal.Status, http.StatusForbidden))
 }
-
-type buffer [32 << 10]byte
-
-var spareBuffers = sync.Pool{New: func() any { return new(buffer) }}
-
-// buffers saves each exchange from making one.
-type buffers struct{}
-
-func (buffers) Get() []byte  { return spareBuffers.Get().(*buffer)[:] }
-func (buffers) Put(b []byte) { spareBuffers.Put((*buffer)(b)) }
