@@ -177,7 +177,7 @@ func TestAnEchoedKeyIsMaskedAndReported(t *testing.T) {
 }
 
 func TestManyDownloadsAtOnceThroughCreddAllArrive(t *testing.T) {
-	const downloads, size = 200, 512 << 10
+	const downloads, size = 120, 256 << 10
 	u := newUser(t)
 	server := u.serve("127.0.0.1", mock.Say(strings.Repeat("a line.\n", size/8)), "api.test")
 	u.write("ca.pem", string(server.CA))

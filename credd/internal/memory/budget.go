@@ -1,7 +1,6 @@
 // Package memory holds credd to one budget, whatever the guest and its origins do.
 //
-// The buffers of TLS and HTTP are the libraries' own, so the budget goes by what the garbage collector finds live.
-// All of that comes from bytes that were read, so each read looks at it first. As it grows, new requests wait.
+// All that it holds comes from bytes that were read, so each read counts. As memory grows, new requests wait.
 // If it still grows, the guest's connections are closed, the least useful first.
 package memory
 
@@ -9,17 +8,17 @@ import (
 	"context"
 	"io"
 	"runtime"
-	"runtime/debug"
 	"runtime/metrics"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"quoll/internal/membudget"
 )
 
 const (
-	// With more than admitBelow live, new requests wait. With more than shedAbove, connections are closed.
-	// The collector keeps all that the runtime has, garbage included, near total.
-	admitBelow, shedAbove, total = 20 << 20, 28 << 20, 36 << 20
+	// limit is all that the runtime may take, garbage included. With more than admitBelow live, new requests wait.
+	limit, admitBelow = 36 << 20, 20 << 20
 
 	// alwaysAdmitted is how many requests may be in progress however much is live, since those that wait hold memory too.
 	alwaysAdmitted = 8
@@ -27,8 +26,8 @@ const (
 	// A request counts as newCost on top of what is live, until it has had settleTime to fill its buffers.
 	newCost, settleTime = 384 << 10, 2 * time.Second
 
-	// checkEvery is how many bytes may be read between two looks. A read counts as at least minRead.
-	checkEvery, minRead = 64 << 10, 8 << 10
+	// guestReadCost is what a read from the guest counts as. A few bytes of HTTP/2 can start many requests.
+	guestReadCost = 32 << 10
 
 	// retryDelay is how soon a request that waits looks again, and how long closed connections get to let go of their memory.
 	retryDelay = 10 * time.Millisecond
@@ -39,12 +38,11 @@ const (
 
 // A Budget is one process's.
 type Budget struct {
+	process *membudget.Budget
 	live    func() int64 // as of the last collection
 	collect func()
 	onShed  func(count int)
 
-	unchecked atomic.Int64
-	shedding  sync.Mutex
 	admitting chan struct{} // held by the first of the requests that wait
 
 	active, young atomic.Int64
@@ -55,11 +53,12 @@ type Budget struct {
 
 // ForProcess returns the budget of this process. onShed is told whenever connections have been closed for it.
 func ForProcess(onShed func(count int)) *Budget {
-	debug.SetMemoryLimit(total)
-	return New(liveBytes, runtime.GC, onShed)
+	b := New(liveBytes, runtime.GC, onShed)
+	b.process = membudget.New(limit, b.shed)
+	return b
 }
 
-// New returns a budget that measures with live, after collect has brought that up to date.
+// New returns a budget that only admits requests. It measures with live, after collect has brought that up to date.
 func New(live func() int64, collect func(), onShed func(count int)) *Budget {
 	return &Budget{live: live, collect: collect, onShed: onShed, admitting: make(chan struct{}, 1), conns: map[*Conn]struct{}{}}
 }
@@ -102,17 +101,8 @@ func (b *Budget) Admit(ctx context.Context) (active int64, done func(), _ error)
 
 // noteRead returns once the bytes that were just read may be used.
 func (b *Budget) noteRead(size int) {
-	if b.unchecked.Add(int64(max(size, minRead))) < checkEvery {
-		return
-	}
-	b.shedding.Lock()
-	defer b.shedding.Unlock()
-	if b.live() > shedAbove {
-		for b.collect(); b.live() > shedAbove && b.shed(); b.collect() {
-			time.Sleep(retryDelay)
-		}
-	}
-	b.unchecked.Store(0) // Until now, every read has waited.
+	b.process.Count(size)
+	b.process.Wait(nil)
 }
 
 // Meter returns a wire whose reads count.

@@ -42,7 +42,6 @@ func TestRequestsWaitWhileMemoryIsShort(t *testing.T) {
 func TestTheLeastUsefulConnectionsAreClosedFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var conns []*Conn
-		var allowed int
 		open := func() (count int) {
 			for _, c := range conns {
 				if c.Closed().Err() == nil {
@@ -52,7 +51,7 @@ func TestTheLeastUsefulConnectionsAreClosedFirst(t *testing.T) {
 			return count
 		}
 		shed := 0
-		b := New(func() int64 { return shedAbove + int64(open()-allowed) }, func() {}, func(count int) { shed += count })
+		b := New(nil, nil, func(count int) { shed += count })
 		track := func() *Conn {
 			near, _ := net.Pipe()
 			conns = append(conns, b.Track(near))
@@ -68,11 +67,12 @@ func TestTheLeastUsefulConnectionsAreClosedFirst(t *testing.T) {
 
 		for _, next := range []*Conn{idle, newlyIdle, notReading, uploading, waiting} {
 			require.NoError(t, next.Closed().Err())
-			allowed = open() - 1
-			b.noteRead(checkEvery)
+			before := open()
+			require.True(t, b.shed())
 			require.Error(t, next.Closed().Err())
-			require.Equal(t, allowed, open())
+			require.Equal(t, before-1, open())
 		}
+		assert.False(t, b.shed())
 		assert.Equal(t, len(conns), shed)
 	})
 }

@@ -51,7 +51,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if n > 0 {
 		c.noteProgress()
-		c.budget.noteRead(n)
+		c.budget.noteRead(guestReadCost)
 	}
 	if c.closed.Err() != nil { // Perhaps to make room, so these bytes must not take any.
 		return 0, net.ErrClosed
@@ -115,6 +115,7 @@ func (b *Budget) shed() bool {
 	}
 	if len(victims) > 0 {
 		b.onShed(len(victims))
+		time.Sleep(retryDelay)
 	}
 	return len(victims) > 0
 }
