@@ -40,7 +40,7 @@ const defineAsk = `ask() { wget -qO- --header "X-Api-Key: ${3:-$ANTHROPIC_API_KE
 
 func (u apiUser) claude(script string, flags ...string) *exec.Cmd {
 	return u.inProject("project", slices.Concat([]string{
-		"agent", "claude", "--name", "vm", "--live", "--image", "base", "--ca", u.path("ca.pem"), "--resolve", "api.anthropic.com=127.0.0.1", "--resolve", "gateway.test=127.0.0.1",
+		"agent", "claude", "--name", "vm", "--review=false", "--image", "base", "--ca", u.path("ca.pem"), "--resolve", "api.anthropic.com=127.0.0.1", "--resolve", "gateway.test=127.0.0.1",
 	}, flags, []string{"--", defineAsk + script})...)
 }
 
@@ -123,6 +123,9 @@ func TestAnAgentsKeyGoesWhereTheUserSendsIt(t *testing.T) {
 	api.write("project/quoll.toml", `env = ["ANTHROPIC_BASE_URL=https://gateway.test/other"]`)
 	api.succeed(api.inProject("project", "trust", "--yes"))
 	assert.Equal(t, atGateway, run())
+	assert.Empty(t, api.arrivals(func() {
+		api.succeed(api.claude(`ask https://api.anthropic.com/v1/messages '{}' theirs`, "--allow", "api.anthropic.com"))
+	}), "a grant of the provider opened it to other accounts")
 	require.NoError(t, os.Remove(api.path("project/quoll.toml")))
 	api.succeed(api.inProject("project", "trust", "--yes"))
 

@@ -29,15 +29,11 @@ var providerKinds = map[string]string{
 // usualBases are where an API lies when no base URL says otherwise.
 var usualBases = map[string]string{settings.OpenAIAPI: "/v1"}
 
-// APIs returns one for each origin that gets one of the agent's credentials. An agent that logs in by itself has
-// one for each origin of its preset, and one whose preset names no credential has one for each provider that gets a key.
+// APIs returns one for each origin that gets one of the agent's credentials, and for each that its preset
+// names, since a grant may open that. If the preset names none, each provider that gets a key has one.
 func (p Preset) APIs(s spec.Spec, ownLogin bool) []spec.API {
-	secrets := s.Secrets
-	if ownLogin && len(p.Secrets) > 0 {
-		secrets = p.Secrets
-	}
 	apis := []spec.API{}
-	for _, secret := range secrets {
+	for _, secret := range slices.Concat(s.Secrets, p.Secrets) {
 		isAgents := p.Owns(secret) || len(p.Secrets) == 0 && providerKinds[secret.Origin] != ""
 		if !isAgents || slices.ContainsFunc(apis, func(api spec.API) bool { return api.Origin == secret.Origin }) {
 			continue

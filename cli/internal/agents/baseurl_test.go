@@ -91,8 +91,8 @@ func TestWhichOriginsAreAnAgentsAPI(t *testing.T) {
 		Env:     []string{"OPENAI_BASE_URL=https://gateway.test/team/v1/"},
 	}
 	codex := builtIn(t, "codex")
-	assert.Equal(t, []spec.API{{Origin: "gateway.test:443", Kind: "openai", Base: "/team/v1"}}, codex.APIs(s, false))
-	assert.Equal(t, []spec.API{{Origin: "api.openai.com:443", Kind: "openai", Base: "/v1", OwnLogin: true}}, codex.APIs(s, true))
+	assert.Equal(t, []spec.API{{Origin: "gateway.test:443", Kind: "openai", Base: "/team/v1"}, {Origin: "api.openai.com:443", Kind: "openai", Base: "/v1"}}, codex.APIs(s, false))
+	assert.Equal(t, []spec.API{{Origin: "api.openai.com:443", Kind: "openai", Base: "/v1", OwnLogin: true}}, codex.APIs(spec.Spec{}, true))
 	assert.Equal(t, []spec.API{{Origin: "api.anthropic.com:443", Kind: "anthropic"}}, Preset{}.APIs(s, false))
 
 	_, err := Find("claude", "own.toml", []byte("[agent.claude]\napi = 'antropic'"))

@@ -81,7 +81,7 @@ func (a *agentRun) sayReach(name string, record store.Record) {
 // describeAPI says what is left to a guest at an agent's API.
 func describeAPI(api spec.API, providerTools bool) string {
 	text := api.Origin + api.Base + " gets all that it reads"
-	if !api.OwnLogin {
+	if !api.OwnLogin && !providerTools { // With public, it can reach the same server by its address.
 		text += ", under your key only"
 	}
 	switch {

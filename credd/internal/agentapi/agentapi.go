@@ -42,12 +42,10 @@ func New(config settings.API) (*API, error) {
 // AllowsProviderTools reports whether bodies pass unread.
 func (a *API) AllowsProviderTools() bool { return a.config.ProviderTools }
 
-func refuse(format string, details ...string) *rules.Refusal {
-	for _, detail := range details {
-		format = strings.Replace(format, "%q", fmt.Sprintf("%.80q", detail), 1)
-	}
-	return &rules.Refusal{Reason: format}
-}
+func refuse(reason string) *rules.Refusal { return &rules.Refusal{Reason: reason} }
+
+// quote bounds the guest's own words in a reason.
+func quote(text string) string { return fmt.Sprintf("%.80q", text) }
 
 // Admit changes the request into the one that it judges, and returns nil if that may be sent. Reading the
 // body may then still fail with a *rules.Refusal, before its end. The secrets are those bound to the origin.
@@ -72,7 +70,7 @@ func (a *API) Admit(r *http.Request, secrets []settings.Secret) *rules.Refusal {
 func (a *API) findEndpoint(r *http.Request) (endpoint, *rules.Refusal) {
 	path, err := httppath.Normalise(r.URL.EscapedPath())
 	if err != nil {
-		return endpoint{}, &rules.Refusal{Reason: "its path cannot be judged, since " + err.Error()}
+		return endpoint{}, refuse("its path cannot be judged, since " + err.Error())
 	}
 	r.URL.RawPath = path
 	r.URL.Path, _ = url.PathUnescape(path) // Normalise has.
@@ -106,7 +104,7 @@ func (a *API) admitQuery(r *http.Request) *rules.Refusal {
 	}
 	for name := range query {
 		if !slices.Contains(a.provider.parameters, name) {
-			return refuse("the agent does not need the query parameter %q", name)
+			return refuse("the agent does not need the query parameter " + quote(name))
 		}
 	}
 	return nil
@@ -138,6 +136,6 @@ func isJSON(contentTypes []string) bool {
 }
 
 // refuseProviderTool takes the subject of its sentence.
-func refuseProviderTool(what string, details ...string) *rules.Refusal {
-	return refuse(what+" could have the provider contact another host, which needs --allow public", details...)
+func refuseProviderTool(what string) *rules.Refusal {
+	return refuse(what + " could have the provider contact another host, which needs --allow public")
 }

@@ -64,7 +64,7 @@ func (a *API) admitCredential(r *http.Request, secrets []settings.Secret, need c
 }
 
 func refuseCredential(place string) *rules.Refusal {
-	return refuse("%q holds a credential that is not this VM's, which needs --token-in-guest", place)
+	return refuse(quote(place) + " holds a credential that is not this VM's, which needs --token-in-guest")
 }
 
 func isKeyHeader(name string, secrets []settings.Secret) bool {

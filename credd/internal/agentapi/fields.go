@@ -86,11 +86,11 @@ func (c *fieldChecker) checkName(parent field, token jsontext.Token) *rules.Refu
 	}
 	name := token.String()
 	if !isPlainText(name) { // Some servers take ſ for s, or end a name at a NUL.
-		return refuse("the field %q of its body has no name that can be judged", name)
+		return refuse("the name of the field " + quote(name) + " is too long, or is not plain ASCII")
 	}
 	folded := fold(name)
 	if parent.use == toolsField && len(c.provider.toolNames) > 0 && !slices.Contains(c.provider.toolNames, folded) {
-		return refuseProviderTool("the tool %q", name)
+		return refuseProviderTool("the tool " + quote(name))
 	}
 	c.next = field{name: name, folded: folded, use: c.provider.useOf(parent.folded, folded)}
 	return nil
@@ -131,14 +131,14 @@ func (c *fieldChecker) checkValue(place field, token jsontext.Token) *rules.Refu
 	isString := kind == '"'
 	switch {
 	case place.use == toolTypeField && !c.provider.toolTypes.MatchString(text):
-		return refuseProviderTool("the tool %q", text)
+		return refuseProviderTool("the tool " + quote(text))
 	case place.use == modelField && (searchingModel.MatchString(text) || !isPlainText(text)):
-		return refuseProviderTool("the model %q", text)
+		return refuseProviderTool("the model " + quote(text))
 	case place.use == closedField,
 		place.use == toolsField && kind != '{',
 		place.use == addressField && isString && !strings.HasPrefix(text, "data:"),
 		place.use == fileField && !strings.HasPrefix(text, "data:") && strings.Contains(text, ":"):
-		return refuseProviderTool("the field %q", place.name)
+		return refuseProviderTool("the field " + quote(place.name))
 	}
 	return nil
 }
