@@ -11,7 +11,7 @@ import (
 	"quoll/schemas/settings"
 )
 
-// KeyHeaders, and those that a secret names, are the only places where a key is set. Elsewhere an
+// KeyHeaders are the only places where a key is set, with those that its secret names. Elsewhere an
 // origin might store or echo it.
 var KeyHeaders = []string{"Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key"}
 

@@ -25,7 +25,7 @@ type leases map[leaseName]lease
 var errTakenAway = errors.New("the key or the grant for this request has been taken away")
 
 // renew keeps the leases that are still due, makes the new ones, and ends the rest.
-func (old leases) renew(secrets []settings.Secret, apis map[string]*agentapi.API) leases {
+func (all leases) renew(secrets []settings.Secret, apis map[string]*agentapi.API) leases {
 	var due []leaseName
 	for _, secret := range secrets {
 		for _, origin := range secret.Origins {
@@ -41,13 +41,13 @@ func (old leases) renew(secrets []settings.Secret, apis map[string]*agentapi.API
 	}
 	renewed := leases{}
 	for _, name := range due {
-		kept, isKept := old[name]
+		kept, isKept := all[name]
 		if !isKept {
 			kept.ctx, kept.end = context.WithCancel(context.Background())
 		}
 		renewed[name] = kept
 	}
-	for name, l := range old {
+	for name, l := range all {
 		if _, isDue := renewed[name]; !isDue {
 			l.end()
 		}
