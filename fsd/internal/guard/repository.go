@@ -62,8 +62,11 @@ func (p Place) mayDisplace(folder int) error {
 	if link, found := guarded("commondir"); found {
 		return p.Child(link.Name).refuse(reasonPinned)
 	}
-	if lock, found := guarded("config.lock"); found && !isLeftOver(lock) {
-		return p.Child(lock.Name).refuse(reasonLocked)
+	// Whoever's it is, it could be swapped in for the one that the host's git is about to move into place.
+	for _, name := range []string{"config.lock", "config.worktree.lock"} {
+		if _, found := guarded(name); found {
+			return p.Child(name).refuse(reasonLocked)
+		}
 	}
 	return nil
 }

@@ -34,7 +34,7 @@ func (s *Server) checkOtherNames(h *handle) error {
 		return nil
 	}
 	survey := &n.root.links
-	mayHaveNewName := uint64(stat.Nlink) != n.links && time.Unix(stat.Ctim.Unix()).After(survey.began.Add(-clockSlack))
+	mayHaveNewName := stat.Links() != n.links && time.Unix(stat.Ctim.Unix()).After(survey.began.Add(-clockSlack))
 	if mayHaveNewName || time.Now().After(survey.expires) {
 		if err := s.surveyLinks(n); err != nil {
 			return err
@@ -46,7 +46,7 @@ func (s *Server) checkOtherNames(h *handle) error {
 	if survey.incomplete {
 		return n.refuse("it has other names, and the share is too large or deep, or has an unreadable folder, so they cannot be checked")
 	}
-	n.links = uint64(stat.Nlink)
+	n.links = stat.Links()
 	return nil
 }
 
@@ -72,7 +72,7 @@ func (s *Server) surveyLinks(n *node) error {
 
 // noteLinked saves a scan for a name that the guest has itself given to the file, which stat describes as it was.
 func (n *node) noteLinked(stat *tree.Stat) {
-	if stat.Nlink == 1 || uint64(stat.Nlink) == n.links {
-		n.links = uint64(stat.Nlink) + 1
+	if stat.Nlink == 1 || stat.Links() == n.links {
+		n.links = stat.Links() + 1
 	}
 }

@@ -30,7 +30,7 @@ func (g guest) neighbour(name string) guest {
 	require.NoError(g, err)
 	g.Cleanup(func() {
 		assert.NoError(g, near.Close())
-		<-ended
+		assert.Error(g, <-ended)
 		for _, h := range g.server.handles {
 			assert.NoError(g, g.server.release(h))
 		}

@@ -101,5 +101,6 @@ func TestTheHostsConfigLockIsLeftAlone(t *testing.T) {
 
 	longAgo := time.Now().Add(-time.Hour)
 	require.NoError(t, os.Chtimes(g.path("rw/.git/config.lock"), longAgo, longAgo))
+	g.fails(unix.EPERM, writable, ".git", moveTo(writable, "old"))
 	g.fails(0, git, "config.lock", files.Request.SetRemove)
 }

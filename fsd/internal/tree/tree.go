@@ -59,6 +59,9 @@ type Stat unix.Stat_t
 // Kind returns the bits of the mode that say what the file is.
 func (s *Stat) Kind() uint32 { return s.Bits() & unix.S_IFMT }
 
+// Links returns how many names the file has.
+func (s *Stat) Links() uint64 { return uint64(s.Nlink) } //nolint:unconvert // It is narrower on some platforms.
+
 // A FileID tells apart the files that exist at one time.
 type FileID struct{ device, inode uint64 }
 
