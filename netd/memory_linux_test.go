@@ -263,3 +263,21 @@ func TestUnreadTunnelsThroughAProxyAreShed(t *testing.T) {
 	a.awaitShedding()
 	a.requireWithinBudget()
 }
+
+func TestAResetFreesAConnectionWhoseOriginDoesNotRead(t *testing.T) {
+	far := make(chan net.Conn, 1)
+	r := newRigWith(t, settings.Netd{Grants: []string{"public"}}, rigOptions{connect: func(context.Context, string, netip.AddrPort) (net.Conn, error) {
+		ours, theirs := net.Pipe()
+		far <- theirs
+		return ours, nil
+	}})
+	conn := r.mustDial("tcp", "203.0.113.1:1")
+	origin := <-far
+	_, _ = io.WriteString(conn, "more than is read")
+	_, err := origin.Read([]byte{0})
+	require.NoError(t, err)
+	for _, endpoint := range r.guest.RegisteredEndpoints() {
+		endpoint.Abort()
+	}
+	r.eventually("netd closes its end", func() bool { return origin.SetDeadline(time.Time{}) != nil })
+}

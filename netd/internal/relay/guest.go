@@ -18,7 +18,8 @@ import (
 
 // keepAlive is how soon we ask whether a silent guest still has a connection. One that it has
 // half closed and then forgotten would otherwise last as long as the origin keeps it.
-const keepAlive = time.Minute
+// A crowd is asked sooner. Its resets can be lost, and what it has left may keep others out.
+const keepAlive, crowdKeepAlive = time.Minute, 15 * time.Second
 
 // A guestSocket is netstack's end of a connection or an exchange with the guest.
 type guestSocket struct {
@@ -81,6 +82,9 @@ type guestConn struct {
 // fit suits a connection to the number of others.
 func (h *holder) fit(guest guestConn, others int) {
 	h.outward.rests, h.inward.rests = others >= crowd, others >= crowd
+	if others >= crowd {
+		_ = guest.endpoint.SetSockOpt(new(tcpip.KeepaliveIdleOption(crowdKeepAlive))) // TCP has this option.
+	}
 	if size := windowFor(others); size < nic.MaxBuffer {
 		guest.endpoint.SocketOptions().SetSendBufferSize(size, true)
 		guest.endpoint.SocketOptions().SetReceiveBufferSize(size, true)

@@ -7,12 +7,17 @@ import (
 	"sync/atomic"
 	"time"
 
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/waiter"
 	"quoll/netd/internal/claim"
 	"quoll/netd/internal/nic"
 )
 
 // lastBytes is how long the guest has to take what came before a reset, since passing that on discards it.
 const lastBytes = 250 * time.Millisecond
+
+// lastUpload is how long the other side has to take what the guest sent before its own reset.
+const lastUpload = time.Second
 
 // A copier passes bytes on until they end.
 type copier func(to io.Writer, from io.Reader) error
@@ -22,6 +27,11 @@ type copier func(to io.Writer, from io.Reader) error
 // then reset; but after a claim.Refusal, near is left for done to answer.
 func (h *holder) splice(near, far io.ReadWriteCloser, outward copier, done func(error)) {
 	s := &splicing{holder: h, near: near, far: far, towardsFar: watched{Writer: far}, sent: make(chan error, 1), done: done}
+	for _, side := range []io.Closer{near, far} {
+		if guest, ok := side.(guestConn); ok {
+			s.watchForReset(guest)
+		}
+	}
 	send := func() { s.send(outward) }
 	if guest, ok := near.(guestConn); ok && h.outward.rests {
 		guest.restUntil(readable)(send)
@@ -38,6 +48,24 @@ type splicing struct {
 	sent       chan error
 	cutBy      atomic.Pointer[error]
 	done       func(error)
+	ended      atomic.Bool
+}
+
+// watchForReset ends a connection that the guest has reset while neither copy is waiting for the guest.
+func (s *splicing) watchForReset(guest guestConn) {
+	check := func(waiter.EventMask) {
+		if tcp.EndpointState(guest.endpoint.State()) != tcp.StateError || s.ended.Load() {
+			return
+		}
+		time.AfterFunc(lastUpload, func() {
+			if !s.ended.Load() {
+				reset(s.far)
+				reset(s.near)
+			}
+		})
+	}
+	guest.queue.EventRegister(new(waiter.NewFunctionEntry(waiter.EventErr, check)))
+	check(waiter.EventErr)
 }
 
 func (s *splicing) send(pass copier) {
@@ -72,6 +100,7 @@ func (s *splicing) receive() {
 		}
 		s.cut(err)
 	}
+	s.ended.Store(true)
 	s.done(err)
 }
 
