@@ -61,7 +61,7 @@ func granting(t *testing.T, port string) apart {
 }
 
 // openMany makes so many attempts, 32 at a time, and returns the connections that were accepted.
-func (a apart) openMany(count int, network string, to netip.AddrPort, start func(net.Conn)) []net.Conn {
+func (a apart) openMany(count int, to netip.AddrPort, start func(net.Conn)) []net.Conn {
 	conns := make([]net.Conn, count)
 	var next atomic.Int32
 	var group sync.WaitGroup
@@ -69,7 +69,7 @@ func (a apart) openMany(count int, network string, to netip.AddrPort, start func
 		group.Go(func() {
 			for i := int(next.Add(1)) - 1; i < count; i = int(next.Add(1)) - 1 {
 				ctx, cancel := context.WithTimeout(a.Context(), patience)
-				if conn, err := a.dialAddress(ctx, network, to); err == nil {
+				if conn, err := a.dialAddress(ctx, "tcp", to); err == nil {
 					conns[i] = conn
 					start(conn)
 				}
@@ -121,7 +121,7 @@ func TestStalledConnectionsAreShedAndOthersGoOn(t *testing.T) {
 			port, other := origin(t, silent), "203.0.113.1"+newWitness(t, echo).port
 			a := granting(t, port)
 			idle := a.mustDial("tcp", other)
-			a.openMany(stalledCount, "tcp", a.at(port), sending(sent))
+			a.openMany(stalledCount, a.at(port), sending(sent))
 			a.awaitShedding()
 			assert.True(t, echoes(idle, "one that was idle is kept"))
 			assert.True(t, a.reaches("tcp", other))
@@ -169,7 +169,7 @@ func TestAGuestThatTakesNoFramesPilesUpNoRefusals(t *testing.T) {
 func TestAllTheConnectionsFitWhileTheyAreIdle(t *testing.T) {
 	port := origin(t, silent)
 	a := granting(t, port)
-	require.Len(t, a.openMany(4096, "tcp", a.at(port), sending("\x00")), 4096)
+	require.Len(t, a.openMany(4096, a.at(port), sending("\x00")), 4096)
 	assert.Empty(t, a.journalled(control.EventDeny))
 	a.requireWithinBudget()
 }
@@ -182,8 +182,8 @@ func TestACrowdThatIsHonestLosesNothing(t *testing.T) {
 	})
 	a := granting(t, quiet)
 	a.shrinkWindows()
-	require.Len(t, a.openMany(idleCount, "tcp", a.at(quiet), sending("")), idleCount)
-	downloads := a.openMany(downloadCount, "tcp", netip.MustParseAddrPort("203.0.113.1"+busy), sending(""))
+	require.Len(t, a.openMany(idleCount, a.at(quiet), sending("")), idleCount)
+	downloads := a.openMany(downloadCount, netip.MustParseAddrPort("203.0.113.1"+busy), sending(""))
 	require.Len(t, downloads, downloadCount)
 	var whole atomic.Int32
 	var group sync.WaitGroup
@@ -228,7 +228,7 @@ func TestAllTheExchangesFit(t *testing.T) {
 func TestInACrowdAResetIsStillNoEnd(t *testing.T) {
 	quiet := origin(t, silent)
 	a := granting(t, quiet)
-	a.openMany(200, "tcp", a.at(quiet), sending(""))
+	a.openMany(200, a.at(quiet), sending(""))
 	for _, text := range []string{"", "x", "xy"} {
 		for _, linger := range []int{0, -1} {
 			port := origin(t, func(conn *net.TCPConn) {
@@ -259,7 +259,7 @@ func TestUnreadTunnelsThroughAProxyAreShed(t *testing.T) {
 	a := newApart(t, settings.Netd{Grants: []string{"public"}, Proxies: settings.Proxies{Secure: server.URL, Roots: roots}})
 	a.startGuest()
 	a.shrinkWindows()
-	a.openMany(1800, "tcp", netip.MustParseAddrPort("203.0.113.1:443"), sending(""))
+	a.openMany(1800, netip.MustParseAddrPort("203.0.113.1:443"), sending(""))
 	a.awaitShedding()
 	a.requireWithinBudget()
 }

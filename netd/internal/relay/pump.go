@@ -180,7 +180,7 @@ func readNow(fd uintptr, buffer []byte) (int, error) {
 			return n, nil
 		case err == nil:
 			return 0, io.EOF
-		case err != syscall.EINTR: //nolint:errorlint // It is never wrapped.
+		case err != syscall.EINTR:
 			return 0, err
 		}
 	}

@@ -7,6 +7,7 @@ var Stalls = []string{
 }
 
 const (
+	// StallPrefix starts the name of each such attack.
 	StallPrefix = "stall-"
 	// EveryStall takes the points in turn.
 	EveryStall = "mixed"
@@ -16,6 +17,8 @@ const (
 
 // What the attacker is refused around its floods of the journal, and how large those are.
 const (
-	FirstDenied, RepeatedDenied = "/first", "/repeated"
-	JournalFlood, JournalRepeat = 2000, 200
+	FirstDenied    = "/first"
+	RepeatedDenied = "/repeated"
+	JournalFlood   = 2000
+	JournalRepeat  = 200
 )
