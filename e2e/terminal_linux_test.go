@@ -143,11 +143,12 @@ func TestClipboardWritesAreGrantedAndTakenBack(t *testing.T) {
 	assert.Equal(t, "guest", screen.tmux("show-buffer"))
 }
 
-// TestTmuxInAGuestDrawsAsOnTheHost runs the host's own tmux on both sides.
+// TestTmuxInAGuestDrawsAsOnTheHost runs the host's own tmux on both sides. It is told the terminal's features,
+// since it may otherwise draw before it has the answers to its questions.
 func TestTmuxInAGuestDrawsAsOnTheHost(t *testing.T) {
 	u := newUser(t)
 	u.write("kit/draw", `export TERM=xterm-256color SHELL=/bin/sh
-exec tmux -u -f /dev/null -S "$1" new-session 'seq 100; printf "\033[1;31mred \033[4:3;48;2;1;2;3m漢 é\033[m done"; read -r _' \; \
+exec tmux -u -T RGB,usstyle -f /dev/null -S "$1" new-session 'seq 100; printf "\033[1;31mred \033[4:3;48;2;1;2;3m漢 é\033[m done"; read -r _' \; \
 	set status-right '' \; rename-window drawn \; split-window -h 'printf "\033(0lqk\033(B right"; read -r _; tmux -S "'$1'" kill-session'
 `)
 	u.must("image", "import", sandbox+"/debian.tar", "debian")
