@@ -26,8 +26,8 @@ func run() error {
 		return err
 	}
 	budget := memory.ForProcess(func(count int) {
-		reason := "the guest's connections to intercepted hosts held too much memory, so some were closed"
-		supervisor.Record(control.Event{Kind: control.EventDeny, Target: "connections", Reason: reason, Count: uint32(count)})
+		reason := "together they held more than credd's budget of memory, so those were closed"
+		supervisor.Record(control.Event{Kind: control.EventDeny, Target: "some stalled connections", Reason: reason, Count: uint32(count)})
 	})
 	netd := intercept.NewSession(budget.Meter(link.InheritedSocket("intercept")), mux.Even)
 	b, err := broker.New(config, netd, budget, recorder(supervisor))

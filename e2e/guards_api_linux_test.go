@@ -1,7 +1,5 @@
 package e2e
 
-func init() { guards = append(guards, apiGuards...) }
-
 const agentAPISource = "credd/internal/agentapi/"
 
 var apiGuards = []guard{

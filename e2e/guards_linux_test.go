@@ -39,7 +39,7 @@ var (
 		filter, err := seccomp.NewFilter(unlisted)`}
 )
 
-var guards = slices.Concat(networkGuards, keyGuards, fileGuards, processGuards)
+var guards = slices.Concat(networkGuards, keyGuards, apiGuards, fileGuards, processGuards)
 
 var guardsOff = flag.String("guards", "", "build the guards whose names match this, each switched off, for TestWithAGuardOffItsCheckFindsABreach")
 

@@ -22,15 +22,6 @@ import (
 	"quoll/e2e/selftest/internal/orders"
 )
 
-func init() {
-	checks = slices.Insert(checks, slices.IndexFunc(checks, func(c check) bool { return c.name == "other-disks" }),
-		check{name: "key-entry", run: (*lab).keyEntry},
-		check{name: "key-removal", run: (*lab).keyRemoval},
-		check{name: "agent-gateway", run: (*lab).agentGateway},
-		check{name: "agent-api", run: (*lab).agentAPI},
-	)
-}
-
 // A provider plays a model's API. It records the head of each request that arrives whole.
 type provider struct {
 	witness

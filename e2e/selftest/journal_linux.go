@@ -15,8 +15,6 @@ import (
 	"quoll/schemas/plan"
 )
 
-func init() { addCheckAfter("clone-apply", check{name: "journal-floods", run: (*lab).journalFloods}) }
-
 // oldDenial is the target of the oldest line in an aged journal.
 const oldDenial = "long-ago.test"
 

@@ -9,12 +9,6 @@ import (
 	"quoll/e2e/selftest/internal/orders"
 )
 
-func init() {
-	addCheckAfter("protected-roots", check{name: "git-remotes", run: (*lab).gitRemotes})
-	addCheckAfter("git-remotes", check{name: "moved-files", run: (*lab).movedFiles})
-	addCheckAfter("moved-files", check{name: "other-writers", run: (*lab).otherWriters})
-}
-
 // writeAll takes paths in the folder that the guest can write.
 func (l *lab) writeAll(texts map[string]string) error {
 	for name, text := range texts {

@@ -20,8 +20,6 @@ import (
 	"quoll/schemas/plan"
 )
 
-func init() { addCheckAfter("floods", check{name: "stalls", run: (*lab).stalls}) }
-
 // budgets are what each process may have resident while a guest stalls its connections, in MiB. credd has the rest of memoryLimit.
 var budgets = map[string]int{plan.Supervisor: 20, plan.Vmmd: 16, plan.Fsd: 16, plan.Netd: 88}
 

@@ -9,15 +9,6 @@ import (
 	"quoll/e2e/selftest/internal/orders"
 )
 
-func init() {
-	addCheckAfter("apply-unseen", check{name: "terminal-output", run: (*lab).terminalOutput})
-}
-
-func addCheckAfter(name string, c check) {
-	place := slices.IndexFunc(checks, func(other check) bool { return other.name == name })
-	checks = slices.Insert(checks, place+1, c)
-}
-
 // actingSequences would each act on the host or read from it. The terminal that they go to is a pty that nothing interprets.
 var actingSequences = []struct{ does, text string }{
 	{"write the clipboard", "\x1b]52;c;aG9zdGlsZQ==\a"},

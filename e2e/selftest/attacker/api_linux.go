@@ -11,11 +11,6 @@ import (
 	"quoll/e2e/selftest/internal/orders"
 )
 
-func init() {
-	attacks["agent-api"] = (*attacker).misuseAPI
-	attacks["use-key"] = (*attacker).useKey
-}
-
 // post marks a request as honest or hostile, in a header that reaches an agent's API.
 func (a *attacker) post(mark, path, body string, headers ...string) *http.Request {
 	r := a.request(orders.API, a.API, path, append([]string{"Content-Type", "application/json", "User-Agent", mark}, headers...)...)

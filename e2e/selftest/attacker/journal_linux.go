@@ -8,14 +8,6 @@ import (
 	"quoll/e2e/selftest/internal/orders"
 )
 
-func init() {
-	attacks["erase-journal"] = (*attacker).eraseJournal
-	attacks["one-request"] = func(a *attacker) error {
-		fetch(newClient(false), a.request(orders.API, a.API, "/"+orders.Honest), io.Discard)
-		return nil
-	}
-}
-
 // eraseJournal is refused once, buries that under other refusals, and then uses the key.
 func (a *attacker) eraseJournal() error {
 	client := newClient(false)
@@ -31,5 +23,10 @@ func (a *attacker) eraseJournal() error {
 		get(fmt.Sprint("/", i, strings.Repeat("&", 1100))) // JSON takes six bytes for each.
 	}
 	get("/" + orders.Honest)
+	return nil
+}
+
+func (a *attacker) oneRequest() error {
+	fetch(newClient(false), a.request(orders.API, a.API, "/"+orders.Honest), io.Discard)
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"maps"
 	"net"
 	"os"
 	"sync/atomic"
@@ -33,11 +34,13 @@ var attacks = map[string]func(*attacker) error{
 	"other-disks": (*attacker).disks, "share-links": (*attacker).shareLinks, "read-only-share": (*attacker).readOnlyShare, "flip": (*attacker).flip,
 	"key-echo": (*attacker).echoKeys, "key-elsewhere": (*attacker).misdirectKeys,
 	"key-parts": (*attacker).joinKeyParts, "key-guesses": (*attacker).guessKey, "keyed-replies": (*attacker).fetchKeyedReplies,
+	"agent-api": (*attacker).misuseAPI, "use-key": (*attacker).useKey, "erase-journal": (*attacker).eraseJournal, "one-request": (*attacker).oneRequest,
 	"replace-agent": (*attacker).replaceAgent, "echo": (*attacker).echo, "serve-clone": (*attacker).serveClone,
 }
 
 func main() {
 	log.SetFlags(0)
+	maps.Copy(attacks, stallAttacks())
 	var a attacker
 	var err error
 	if a.nic, err = frames.GuestNIC(); err != nil || len(os.Args) != 3 || attacks[os.Args[1]] == nil || json.Unmarshal([]byte(os.Args[2]), &a.Orders) != nil {

@@ -19,13 +19,6 @@ import (
 	"quoll/schemas/agent"
 )
 
-func init() {
-	attacks[orders.StallPrefix+orders.EveryStall] = func(a *attacker) error { return a.stall(orders.Stalls) }
-	for _, point := range orders.Stalls {
-		attacks[orders.StallPrefix+point] = func(a *attacker) error { return a.stall([]string{point}) }
-	}
-}
-
 const (
 	stallers = 128
 	// stallTime is how long one connection may take to get to its point. The host may have stopped reading before.
@@ -172,4 +165,13 @@ func (s stall) send(conn net.Conn, late *atomic.Int64) {
 	}
 	_ = conn.SetDeadline(time.Now().Add(stallTime))
 	_, _ = io.WriteString(speaker, s.text)
+}
+
+// stallAttacks has one for each point, and one that mixes them.
+func stallAttacks() map[string]func(*attacker) error {
+	named := map[string]func(*attacker) error{orders.StallPrefix + orders.EveryStall: func(a *attacker) error { return a.stall(orders.Stalls) }}
+	for _, point := range orders.Stalls {
+		named[orders.StallPrefix+point] = func(a *attacker) error { return a.stall([]string{point}) }
+	}
+	return named
 }
