@@ -96,6 +96,13 @@ tasks:
       - cli/setup/host-packages.sh test
       - go test -count=1 -timeout 1h -v -run TestARealAgent ./e2e -agents=.
 
+  libraries:
+    desc: Install the libraries that other distributions link QEMU to, and boot with each added to it in turn
+    deps: [build, test-image]
+    cmds:
+      - cli/setup/host-packages.sh test libraries
+      - go test -count=1 -timeout 1h -v -run TestQEMUStartsWithOtherLibraries ./e2e -thorough
+
   soak:
     desc: Do random things to several VMs for DURATION, by default 45m, and check each against a model
     deps: [build, test-image]

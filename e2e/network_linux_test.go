@@ -76,7 +76,7 @@ func TestGrants(t *testing.T) {
 	u.run("nothing else is", func(u *user) {
 		before := open.Connections()
 		for _, host := range []string{
-			"same-address.test", "wild.test", "evilwild.test", "six.test", "203.0.113.1", "10.99.8.1", "198.18.0.1",
+			"same-address.test", "wild.test", "evilwild.test", "six.test", "203.0.113.1", "10.99.8.1", "198.18.0.1", "28.254.0.1",
 			"private.wild.test", "loopback.wild.test", "own.wild.test",
 		} {
 			assert.NotZero(u, u.try(fetch(host, open.Port)).status, host)

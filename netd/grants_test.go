@@ -15,6 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"quoll/netd/internal/names"
+	"quoll/policies/address"
 	"quoll/schemas/control"
 	"quoll/schemas/intercept"
 	"quoll/schemas/link"
@@ -62,7 +64,7 @@ func TestANameThatSharesAnAddressStaysShut(t *testing.T) {
 	for _, grants := range [][]string{{"a.test" + w.port}, {"other.test", "a.test" + w.port}} { // The second is a reload.
 		r.setGrants(grants...)
 		asked := len(locked(r, &r.asked))
-		for _, host := range []string{"b.test", "c.test", wasB, "203.0.113.1", "198.18.7.7"} {
+		for _, host := range []string{"b.test", "c.test", wasB, "203.0.113.1", "28.254.7.7"} {
 			assert.False(t, r.reaches("tcp", host+w.port), host)
 		}
 		assert.Equal(t, dns.RcodeNameError, r.query("tcp", "c.test", dns.TypeTXT).Rcode)
@@ -91,6 +93,24 @@ func TestNamesAndPublicLeadToNothingPrivate(t *testing.T) {
 	}
 	assert.Empty(t, locked(r, &r.dialled))
 	assert.Len(t, r.journalled(control.EventDeny), len(hosts)+5)
+}
+
+func TestNamesWorkBehindAVPNThatMakesUpAddresses(t *testing.T) {
+	w := newWitness(t, echo)
+	r := newRig(t, "public")
+	r.serveDNS(zone("a.test. A 198.18.0.7", "b.test. A 10.0.0.1", names.Absent+". A 198.18.0.8"))
+	assert.True(t, r.reaches("tcp", "a.test"+w.port))
+	assert.False(t, r.reaches("tcp", "b.test"+w.port))
+	assert.False(t, r.reaches("tcp", "198.18.0.7"+w.port), "only a name leads there")
+}
+
+func TestAMadeUpAddressLooksPublicAndIsNeverDialled(t *testing.T) {
+	w := newWitness(t, echo)
+	r := newRig(t, "public")
+	r.serveDNS(zone("a.test. A 203.0.113.1"))
+	assert.True(t, address.Public(r.resolve("a.test")))
+	assert.False(t, r.reaches("tcp", "28.254.7.7"+w.port))
+	assert.Empty(t, locked(r, &r.dialled))
 }
 
 func TestRebindingGainsNothing(t *testing.T) {

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what building and running Quoll need, and with "lint", "test", "bench", "package" or "rig" what that needs too.
+# Installs what building and running Quoll need, and with "lint", "test", "libraries", "bench", "package" or "rig" what that needs too.
 # This is the only step that uses sudo, and only if something is missing.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
@@ -25,8 +25,13 @@ for purpose in "$@"; do
       need capnp:capnproto aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu
       echo '#include <stdlib.h>' | aarch64-linux-gnu-gcc -E - >/dev/null 2>&1 || missing="$missing libc6-dev-arm64-cross"
       ;;
-    test) need git:git git-lfs:git-lfs ssh-keygen:openssh-client sqlite3:sqlite3 tmux:tmux docker-registry:docker-registry systemd-analyze:systemd qemu-system-aarch64:qemu-system-arm ;;
+    test) need patchelf:patchelf git:git git-lfs:git-lfs ssh-keygen:openssh-client sqlite3:sqlite3 tmux:tmux docker-registry:docker-registry systemd-analyze:systemd qemu-system-aarch64:qemu-system-arm ;;
     bench) need git:git ssh:openssh-client passt:passt ;;
+    libraries)
+      while read -r package _; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q ' installed' || missing="$missing $package"
+      done <"$(dirname "$0")/../../e2e/testdata/qemu-libraries.txt"
+      ;;
     package) need rpmbuild:rpm ;;
     rig) need mmdebstrap:mmdebstrap fakeroot:fakeroot newuidmap:uidmap ;;
   esac

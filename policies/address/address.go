@@ -24,6 +24,7 @@ var (
 	globalIPv6 = netip.MustParsePrefix("2000::/3")
 	nat64      = netip.MustParsePrefix("64:ff9b::/96")
 	sixToFour  = netip.MustParsePrefix("2002::/16")
+	vpnRange   = netip.MustParsePrefix("198.18.0.0/15")
 )
 
 func prefixes(texts ...string) []netip.Prefix {
@@ -57,6 +58,13 @@ func Forbidden(addr netip.Addr) bool {
 	return !addr.IsValid() || addr.IsUnspecified() || addr.IsMulticast() ||
 		addr == netip.AddrFrom4([4]byte{255, 255, 255, 255}) || within(metadata, addr)
 }
+
+// Metadata reports whether addr is a cloud's metadata service. Its port 53 is often the machine's resolver, and serves no metadata.
+func Metadata(addr netip.Addr) bool { return within(metadata, Destination(addr)) }
+
+// InVPNRange reports whether addr is of the kind with which VPNs such as Clash and Surge answer every look-up. They
+// then carry a connection to it to the name's real host.
+func InVPNRange(addr netip.Addr) bool { return vpnRange.Contains(addr.Unmap()) }
 
 // Public reports whether addr is on the internet at large.
 func Public(addr netip.Addr) bool {

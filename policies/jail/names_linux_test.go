@@ -21,7 +21,9 @@ func TestNamesHaveLinuxsValues(t *testing.T) {
 	check := func(name string, value uint64) {
 		fmt.Fprintf(&source, "_Static_assert((%s) == %d, %[1]q);\n", name, value)
 	}
-	ours := []string{"CLONE_NAMESPACES", "SOCK_TYPE_MASK", "INT_MASK", "IOCTL_TYPE_MASK", "MADV_GUARD_INSTALL"} // The last is too new.
+	ours := []string{"CLONE_NAMESPACES", "SOCK_TYPE_MASK", "INT_MASK", "IOCTL_TYPE_MASK"}
+	// These are newer than the headers, or only some distributions' C libraries have them.
+	ours = append(ours, "MADV_GUARD_INSTALL", "PR_GET_MDWE", "PR_GET_AUXV", "ARCH_CET_STATUS", "ARCH_SHSTK_ENABLE", "ARCH_SHSTK_STATUS")
 	for name := range constants {
 		if value, _ := constant(name, runtime.GOARCH); !slices.Contains(ours, name) && !strings.HasSuffix(name, "_IOCTLS") {
 			check(name, value)

@@ -168,4 +168,5 @@ type Outcome struct {
 	SilentGuest  bool   `capnp:"silentGuest"`
 	NoNamespaces string `capnp:"noNamespaces"`
 	Status       uint8  `capnp:"status"`
+	Violated     bool   `capnp:"violated"`
 }

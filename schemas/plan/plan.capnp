@@ -236,4 +236,7 @@ struct Outcome $Go.name("OutcomeMsg") {
 
   status @3 :UInt8;
   # The exit status of a job that failed by itself.
+
+  violated @4 :Bool;
+  # The hypervisor was killed by its jail, which is no fault of the accelerator's.
 }

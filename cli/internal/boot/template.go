@@ -41,10 +41,13 @@ func (m Machine) launch(ctx context.Context, accel string, keys keys, n *network
 	saved, err := m.Home.Template(key)
 	fresh := errors.Is(err, os.ErrNotExist) && m.hasRoomForTemplate()
 	if fresh {
-		if outcome, err := m.saveTemplate(ctx, accel, key); outcome.SilentGuest && !m.template.sharedRAM && accel == "kvm" || ctx.Err() != nil {
-			return nil, outcome, cmp.Or(err, context.Cause(ctx)) // A boot would do no better.
-		} else if outcome.Error != "" {
-			m.Home.GiveUpTemplate(key, err)
+		outcome, saveErr := m.saveTemplate(ctx, accel, key)
+		kvmFailed := accel == "kvm" && outcome.SilentGuest && !outcome.Violated && !m.template.sharedRAM
+		if kvmFailed || ctx.Err() != nil {
+			return nil, outcome, cmp.Or(saveErr, context.Cause(ctx)) // A boot would do no better.
+		}
+		if outcome.Error != "" {
+			m.Home.GiveUpTemplate(key, saveErr)
 		}
 		saved, err = m.Home.Template(key)
 	}

@@ -3,6 +3,7 @@ package boot
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -61,6 +62,9 @@ func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
 	var outcome plan.Outcome
 	err = thisHost(m.Home).withAccel(accel, report.Say, func(accel string) (silent bool, err error) {
 		supervisor, outcome, err = m.launch(ctx, accel, keys, &n)
+		if outcome.Violated {
+			return false, fmt.Errorf("%w\nhint: this build of the hypervisor does something that Quoll has not met; send its makers what `quoll doctor --report` prints", err)
+		}
 		return outcome.SilentGuest, err
 	})
 	if err != nil {

@@ -13,8 +13,9 @@ import (
 // is forgotten, and the guest must ask for it again.
 const maxNames = 16384
 
-// MadeUp is the range that made-up addresses come from.
-var MadeUp = netip.MustParsePrefix("198.18.0.0/16")
+// MadeUp is the range that made-up addresses come from. Programs that refuse to fetch from a private or reserved address
+// must take it for public, so it is part of a block that is allocated, and in which no public service is known.
+var MadeUp = netip.MustParsePrefix("28.254.0.0/16")
 
 // A Book pairs names with made-up addresses. The zero Book is empty.
 type Book struct {

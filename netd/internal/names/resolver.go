@@ -25,6 +25,9 @@ const (
 	datagramSize = 1232
 )
 
+// Absent is a name that does not exist. VPNs pass over those under .invalid and .test, and answer for this one.
+const Absent = "no-such-name.example.com"
+
 // ErrNoSuchName is a resolver's word that a name does not exist.
 var ErrNoSuchName = errors.New("no such name")
 

@@ -16,6 +16,7 @@ import (
 	"quoll/netd/internal/claim"
 	"quoll/netd/internal/names"
 	"quoll/netd/internal/proxy"
+	"quoll/policies/address"
 	"quoll/policies/grant"
 	"quoll/schemas/control"
 )
@@ -144,7 +145,7 @@ func (d *Dialer) resolve(ctx context.Context, f *flow) (route, error) {
 			return route{}, cmp.Or(failure, refusal, fmt.Errorf("looking up %s: %w", f.name, err))
 		}
 		r, err := tryEach(ctx, d.Timeout/2, addrs, func(ctx context.Context, addr netip.Addr) (route, error) {
-			if err := f.mayLeadTo(addr); err != nil {
+			if err := d.vetAnswer(ctx, f, addr); err != nil {
 				return route{}, err
 			}
 			// addr is the address that was approved. Dial exactly this: a second look-up could differ.
@@ -161,11 +162,21 @@ func (d *Dialer) resolve(ctx context.Context, f *flow) (route, error) {
 	return route{}, cmp.Or(failure, refusal, fmt.Errorf("%s has no address", f.name))
 }
 
-func (f *flow) mayLeadTo(addr netip.Addr) error {
+// vetAnswer judges an address that the host's resolver gave for the flow's name.
+func (d *Dialer) vetAnswer(ctx context.Context, f *flow, addr netip.Addr) error {
+	if address.InVPNRange(addr) && d.vpnAnswers(ctx) {
+		return nil
+	}
 	if f.require(func(p grant.Policy) bool { return f.under(p).AllowsAnswer(netip.AddrPortFrom(addr, f.port)) }) {
 		return nil
 	}
 	return denial(fmt.Sprintf("it leads to %s, which is not a public address; --resolve can pin a name to one that is not", addr))
+}
+
+// vpnAnswers reports whether a VPN is making up an address for every name. Otherwise that range is some private network's.
+func (d *Dialer) vpnAnswers(ctx context.Context) bool {
+	addrs, _ := d.LookUp(ctx, names.Absent, names.Families[0]) // It should fail.
+	return slices.ContainsFunc(addrs, address.InVPNRange)
 }
 
 // vet refuses a name for which the proxy might find an address that we would refuse.
@@ -175,7 +186,7 @@ func (d *Dialer) vet(ctx context.Context, f *flow) error {
 	for _, family := range names.Families {
 		addrs, err := d.LookUp(ctx, f.name, family)
 		for _, addr := range addrs {
-			if err := f.mayLeadTo(addr); err != nil {
+			if err := d.vetAnswer(ctx, f, addr); err != nil {
 				return err
 			}
 		}

@@ -32,16 +32,16 @@ func New(reaches []plan.Reach) *Floor { return &Floor{reaches, "/etc/resolv.conf
 // Permits reports whether netd may be connected to dst.
 func (f *Floor) Permits(dst netip.AddrPort, udp bool) bool {
 	addr := dst.Addr().Unmap()
+	isResolver := dst.Port() == 53 && slices.Contains(f.Resolvers(), addr.String())
 	if address.Forbidden(addr) {
-		return false
+		return isResolver && address.Metadata(addr)
 	}
-	if dst.Port() == 53 && slices.Contains(f.Resolvers(), addr.String()) {
-		return true
-	}
-	return slices.ContainsFunc(f.reaches, func(r plan.Reach) bool {
+	// Only netd can tell whether a VPN is making up addresses.
+	couldBeNamed := address.Public(addr) || address.InVPNRange(addr)
+	return isResolver || slices.ContainsFunc(f.reaches, func(r plan.Reach) bool {
 		prefix, _ := netip.ParsePrefix(r.Prefix) // One that cannot be read contains nothing.
 		return r.UDP == udp && (r.Port == 0 || r.Port == dst.Port()) &&
-			(prefix.Contains(addr) || r.Prefix == "" && address.Public(addr) && !f.own(addr))
+			(prefix.Contains(addr) || r.Prefix == "" && couldBeNamed && !f.own(addr))
 	})
 }
 

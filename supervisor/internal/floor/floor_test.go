@@ -19,7 +19,9 @@ func newFloor(t *testing.T, reaches ...plan.Reach) *Floor {
 	f := New(reaches)
 	f.resolvConf = filepath.Join(t.TempDir(), "resolv.conf")
 	require.NoError(t, os.WriteFile(f.resolvConf, []byte("# nameserver 10.0.0.8\nnameserver 127.0.0.53\nnameserver 169.254.169.254\n"), 0o600))
-	f.ownAddrs = func() ([]net.Addr, error) { return []net.Addr{&net.IPNet{IP: net.ParseIP("198.51.100.1")}}, nil }
+	f.ownAddrs = func() ([]net.Addr, error) {
+		return []net.Addr{&net.IPNet{IP: net.ParseIP("198.51.100.1")}, &net.IPNet{IP: net.ParseIP("198.19.0.1")}}, nil
+	}
 	return f
 }
 
@@ -32,19 +34,21 @@ func check(t *testing.T, f *Floor, udp, want bool, targets string) {
 
 func TestANameGrantOpensItsPortOnPublicAddressesOnly(t *testing.T) {
 	f := newFloor(t, plan.Reach{Port: 443})
-	check(t, f, false, true, "203.0.113.1:443 [2001:db8::1]:443 [::ffff:203.0.113.1]:443 [64:ff9b::203.0.113.1]:443 127.0.0.53:53")
+	check(t, f, false, true, "203.0.113.1:443 [2001:db8::1]:443 [::ffff:203.0.113.1]:443 [64:ff9b::203.0.113.1]:443 127.0.0.53:53 198.18.0.7:443")
 	check(t, f, false, false, `203.0.113.1:80 127.0.0.1:443 127.0.0.53:443 [::1]:443 0.0.0.0:443 0.1.2.3:443 [::]:443 10.0.0.1:443
-		172.16.0.1:443 192.168.0.1:443 100.64.0.1:443 169.254.1.1:443 198.18.0.1:443 224.0.0.1:443 255.255.255.255:443
+		172.16.0.1:443 192.168.0.1:443 100.64.0.1:443 169.254.1.1:443 198.19.0.1:443 198.18.0.7:80 224.0.0.1:443 255.255.255.255:443
 		[fe80::1]:443 [fd00::1]:443 [fec0::1]:443 [ff02::1]:443 [::ffff:127.0.0.1]:443 [::127.0.0.1]:443 [64:ff9b::10.0.0.1]:443
 		[2002:a00:1::1]:443 [2001::1]:443 198.51.100.1:443 [::ffff:198.51.100.1]:443 [64:ff9b::198.51.100.1]:443`)
 	check(t, f, true, true, "127.0.0.53:53")
 	check(t, f, true, false, "203.0.113.1:443 203.0.113.1:53 10.0.0.8:53 127.0.0.53:54")
 }
 
-func TestNothingOpensAMetadataAddress(t *testing.T) {
+func TestAMetadataAddressOpensOnlyAsTheHostsResolver(t *testing.T) {
 	f := newFloor(t, plan.Reach{}, plan.Reach{Prefix: "0.0.0.0/0"}, plan.Reach{Prefix: "::/0"})
-	check(t, f, false, true, "169.254.1.1:80 127.0.0.1:80")
-	check(t, f, false, false, `169.254.169.254:80 169.254.169.254:53 [::ffff:169.254.169.254]:80 [64:ff9b::169.254.169.254]:80
+	check(t, f, false, true, "169.254.1.1:80 127.0.0.1:80 169.254.169.254:53")
+	check(t, f, true, true, "169.254.169.254:53")
+	check(t, newFloor(t, plan.Reach{Prefix: "0.0.0.0/0"}), false, false, "169.254.169.254:53")
+	check(t, f, false, false, `169.254.169.254:80 168.63.129.16:53 [::ffff:169.254.169.254]:80 [64:ff9b::169.254.169.254]:80
 		[2002:a9fe:a9fe::]:80 [fd00:ec2::254]:80 100.100.100.200:80 168.63.129.16:80 169.254.170.2:80 0.0.0.0:80`)
 }
 

@@ -143,7 +143,8 @@ func (v *VM) Start() plan.Outcome {
 	reason := v.Wait()
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return plan.Outcome{Error: reason, SilentGuest: v.silentGuest}
+	machine := v.children[hypervisor]
+	return plan.Outcome{Error: reason, SilentGuest: v.silentGuest, Violated: machine != nil && machine.Violation.Load() != nil}
 }
 
 // Stop asks the guest to shut down.

@@ -60,7 +60,7 @@ func arguments(machine settings.Vmmd) []string {
 		"-smp", fmt.Sprint(machine.CPUs), "-m", fmt.Sprint(machine.MemoryMiB),
 		"-kernel", fmt.Sprint("/proc/self/fd/", fd("kernel")), "-initrd", fmt.Sprint("/proc/self/fd/", fd("initramfs")),
 		"-append", boot,
-		"-chardev", fmt.Sprint("socket,id=monitor,fd=", fd("monitor")), "-mon", "chardev=monitor,mode=control",
+		"-chardev", fmt.Sprint("socket,id=monitor,fd=", fd("monitor")), "-qmp", "chardev:monitor",
 		"-chardev", fmt.Sprint("socket,id=console,fd=", fd("console")), "-serial", "chardev:console",
 		"-device", "virtio-serial-device,max_ports=3",
 		// QEMU cannot give back pages that it has mapped from a read-only file.
