@@ -17,7 +17,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
@@ -82,7 +81,7 @@ func (m Maker) Pull(ctx context.Context, typed string, trust Trust) (fetched boo
 	defer watchdog.Stop()
 	defer func() { err = explain(ref, cmp.Or(context.Cause(ctx), err)) }()
 
-	found, err := remote.Get(ref, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithTransport(trust.transport()))
+	found, err := remote.Get(ref, remote.WithContext(ctx), remote.WithAuthFromKeychain(logins{}), remote.WithTransport(trust.transport()))
 	if err != nil {
 		return false, err
 	}
