@@ -137,7 +137,11 @@ func TestCaps(t *testing.T) {
 }
 
 func TestEverySettingThatGivesSomethingHasACap(t *testing.T) {
-	givesNothing := []string{"Process", "GitAuthor", "Hide", "Private", "SecretHeaders"} // The last only moves a key within requests to its origin.
+	givesNothing := []string{
+		"Process", "GitAuthor", "Hide", "Private",
+		"SecretHeaders", // It only moves a key within requests to its origin.
+		"APIs",          // It only narrows what a grant or a secret gives.
+	}
 	givesNothing = append(givesNothing, "Ask", "AskSeconds", "Never")                    // It is an answer that gives, and each is held to the cap on grants.
 	givesNothing = append(givesNothing, "Withheld", "Tracked")                           // Both lie within a share, which has its cap.
 	for field := range reflect.TypeFor[spec.Spec]().Fields() {
