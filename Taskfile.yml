@@ -74,7 +74,7 @@ tasks:
     internal: true
     cmds:
       - "{{.GO_TEST}} $(go list ./... | grep -vx quoll/e2e)"
-      - "{{.GO_TEST}} -tags brokered ./supervisor/internal/vm"
+      - "{{.GO_TEST}} -tags brokered ./supervisor/internal/vm ./fsd/internal/tree"
       - "{{.GO_TEST}} -skip '{{.HALF}}' ./e2e"
 
   crash:

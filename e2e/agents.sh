@@ -17,6 +17,7 @@ rm -rf "$prefix/include" "$prefix/share" "$prefix/conda-meta" "$prefix"/lib/*.a
 mkdir -p "$out.new"
 cp "$debian" "$out.new/node.tar"
 tar -r --owner=0 --group=0 -C "$root" -f "$out.new/node.tar" ./usr/local
+env -i PATH="$prefix/bin" HOME="$root/nobody" npm config get registry --globalconfig "$root/none" >"$out.new/default-registry"
 
 claude=2.1.358 codex=0.177.3 gemini=0.72.0 platform=linux-$(uname -m | sed 's/x86_64/x64/; s/aarch64/arm64/')
 (cd "$out.new" && PATH=$PATH:$prefix/bin npm pack --silent --cache "$root/cache" "@anthropic-ai/claude-code@$claude" "@anthropic-ai/claude-code-$platform@$claude" \

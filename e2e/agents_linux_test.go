@@ -7,6 +7,8 @@ import (
 	"flag"
 	"io"
 	"net/http"
+	"net/url"
+	"os"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -45,6 +47,10 @@ func (u *user) requireNeverHeld(name, key string) {
 
 func TestARealAgent(t *testing.T) {
 	packages := madeWithMicromamba(t, "agents")
+	told, err := os.ReadFile(packages + "/default-registry")
+	require.NoError(t, err)
+	defaultRegistry, err := url.Parse(strings.TrimSpace(string(told)))
+	require.NoError(t, err)
 	for _, agent := range []struct {
 		name, variable, host, header, prefix string
 		args                                 []string
@@ -87,9 +93,10 @@ func TestARealAgent(t *testing.T) {
 				http.StripPrefix("/team/a", model).ServeHTTP(w, r)
 			}), agent.host, "gateway.test")
 			offersSearch := func() bool { return strings.Contains(strings.Join(bodies.all(), ""), agent.searchTool) }
-			registry := u.serve("127.0.0.1:4873", mock.NPM(packages, "http://host.quoll.internal:4873/"))
-			u.write(".npmrc", "registry=http://localhost:4873/\n")
-			u.write("ca.pem", string(api.CA))
+			// The user has no npm and no setting for it, so the mock stands in for the image's default.
+			registry := u.serve("203.0.113.1:443", mock.NPM(packages, defaultRegistry.String()), defaultRegistry.Host)
+			u.resolver(map[string]string{defaultRegistry.Host + ".": "203.0.113.1"})
+			u.write("ca.pem", string(api.CA)+string(registry.CA))
 			u.write("project/notes.txt", "first\n")
 			u.write(".gitconfig", "[user]\nname = Test User\nemail = user@example.test\n")
 			// npm's own source and Perl's library make a project of real files.
@@ -99,8 +106,11 @@ func TestARealAgent(t *testing.T) {
 			u.must("image", "import", packages+"/node.tar", "node:22")
 			u.storeSecret(agent.variable, key)
 
-			r := u.finish(u.inProject("project", append([]string{"agent", agent.name, "--cpus", "1", "--ca", "../ca.pem", "--resolve", agent.host + "=127.0.0.1", "--"}, agent.args...)...))
+			first := u.inProject("project", append([]string{"agent", agent.name, "--cpus", "1", "--ca", "../ca.pem", "--resolve", agent.host + "=127.0.0.1", "--"}, agent.args...)...)
+			first.Env = u.withoutPackageManagers()
+			r := u.finish(first)
 			require.Zero(t, r.status, r.stdout+r.stderr)
+			assert.Contains(t, r.stderr, "@npm is "+defaultRegistry.Host+":443\n")
 			assert.Contains(t, r.stdout, "All done here.")
 			assert.Contains(t, r.stderr, "the provider's search and fetch tools are refused")
 			assert.NotRegexp(t, `blocked [A-Z]+ `+agent.host, r.stderr)

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -82,4 +84,40 @@ func TestGitGrants(t *testing.T) {
 		assert.Contains(u, said, `"echo" allows 1 requests a minute`)
 		assert.Equal(u, token, strings.Join(server.Saw("X-Token"), ""))
 	})
+}
+
+// lfsServer serves one large file as GitLab does, from a path beside the batch API's.
+func lfsServer(contents string, operations *record) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet {
+			_, _ = io.WriteString(w, contents)
+			return
+		}
+		var batch struct{ Operation string }
+		_ = json.NewDecoder(r.Body).Decode(&batch) // Then it is recorded as empty.
+		operations.add(batch.Operation)
+		w.Header().Set("Content-Type", "application/vnd.git-lfs+json")
+		repository, _, _ := strings.Cut(r.URL.Path, "/info/lfs")
+		fmt.Fprintf(w, `{"objects": [{"oid": "%x", "size": %d, "actions": {"download": {"href": "https://%s%s/gitlab-lfs/objects/%[1]x"}}}]}`,
+			sha256.Sum256([]byte(contents)), len(contents), r.Host, repository)
+	}
+}
+
+func TestGitLFSDownloadsWithNoPush(t *testing.T) {
+	u := newUser(t)
+	const contents = "a large file"
+	var operations record
+	server := u.serve("127.0.0.1:443", lfsServer(contents, &operations), "gitlab.test")
+	u.write("ca.pem", string(server.CA))
+	u.must("image", "import", filepath.Join(sandbox, "debian.tar"), "debian")
+	u.boot("--image", "debian", "--ca", "ca.pem", "--resolve", "gitlab.test=127.0.0.1", "--git", "gitlab.test/me/app")
+
+	// The remote is capitalised otherwise than the grant, which is the same to that host.
+	u.sh("git init -q app; cd app; git remote add origin https://gitlab.test/Me/App.git")
+	pointer := fmt.Sprintf("version https://git-lfs.github.com/spec/v1\noid sha256:%x\nsize %d\n", sha256.Sum256([]byte(contents)), len(contents))
+	assert.Equal(t, contents, u.sh("cd app; printf '"+pointer+"' | git lfs smudge"))
+
+	push := u.try(fmt.Sprintf("cd app; git lfs push --object-id origin %x", sha256.Sum256([]byte(contents))))
+	assert.NotZero(t, push.status)
+	assert.Equal(t, []string{"download"}, operations.all())
 }

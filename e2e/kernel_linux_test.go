@@ -69,4 +69,18 @@ func TestKernels(t *testing.T) {
 		u.must("kernel", "update")
 		assert.Equal(u, "updated 99.0", u.currentKernel())
 	})
+	u.run("a mirror that is not the system's is held to Debian's keys", func(u *user) {
+		u.offerKernel("100.0")
+		u.in(".", `export GNUPGHOME="$PWD/keys"; mkdir -m 700 keys; trap 'gpgconf --kill all' EXIT
+			gpg --batch --passphrase '' --quick-gen-key stranger@example.test ed25519 sign
+			for place in debian/dists/bookworm debian-security/dists/bookworm-security; do
+				mkdir -p $place/main/binary-amd64; cp repository/Packages $place/main/binary-amd64; cp repository/k.deb ${place%%/*}
+				printf 'Suite: %s\nDate: %s\nSHA256:\n %s %s main/binary-amd64/Packages\n' ${place##*/} "$(date -uR)" \
+					$(sha256sum <repository/Packages | cut -c-64) $(wc -c <repository/Packages) | gpg --clearsign >$place/InRelease
+			done`)
+		u.write("apt.conf", `Acquire::AllowInsecureRepositories "true"; APT::Get::AllowUnauthenticated "true";`)
+		u.env = append(slices.Clip(u.env), "APT_CONFIG="+u.path("apt.conf"), "QUOLL_DEBIAN_MIRROR=copy:"+u.path("debian"))
+		u.refused("its signature is not Debian's", "kernel", "update")
+		assert.Equal(u, "updated 99.0", u.currentKernel())
+	})
 }

@@ -32,6 +32,10 @@ func TestPackages(t *testing.T) {
 			sources, err := os.ReadFile(prefix + "/share/doc/quoll/SOURCES")
 			require.NoError(u, err)
 			assert.Regexp(u, `(?s)busybox-static .* source package busybox .*linux-image.* source package linux`, string(sources))
+			for _, notice := range []string{"LICENSE", "gvisor.dev/gvisor/LICENSE", "github.com/spf13/cobra/LICENSE.txt", "github.com/hanwen/go-fuse/v2/LICENSE"} {
+				assert.FileExists(u, prefix+"/share/doc/quoll/copyright/go/"+notice)
+			}
+			assert.FileExists(u, prefix+"/share/doc/quoll/SECURITY.md")
 			assert.Contains(u, u.succeed(u.program("zcat", prefix+"/share/man/man1/quoll-image-pull.1.gz")), "insecure")
 			u.succeed(u.program("bash", "-n", prefix+"/share/bash-completion/completions/quoll"))
 		})

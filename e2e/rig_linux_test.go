@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"quoll/e2e/internal/mock"
 	"quoll/schemas/control"
 )
 
@@ -26,6 +27,56 @@ func TestRigHost(t *testing.T) {
 	assert.Regexp(t, `ok +yama: kernel.yama.ptrace_scope is 1`, doctor)
 	assert.Regexp(t, `ok +kvm`, doctor)
 	assert.Equal(t, "active\n", u.succeed(u.program("loginctl", "show-user", "dev", "--value", "-p", "State")))
+}
+
+// TestRigLimits starts a VM from a login session, which other processes share.
+func TestRigLimits(t *testing.T) {
+	require.True(t, inRig(), "run it with ./task rig")
+	u := newUser(t)
+	u.env = append(u.env, "XDG_RUNTIME_DIR="+os.Getenv("XDG_RUNTIME_DIR"))
+	u.boot("--memory", "256M", "--cpus", "1", "--accel", "kvm")
+	vm := u.inspect()
+	for role, mebibytes := range map[string]int{"vmmd": 256, "netd": 2048} {
+		membership, err := os.ReadFile(fmt.Sprint("/proc/", vm.Processes[role], "/cgroup"))
+		require.NoError(t, err)
+		require.Regexp(t, `/user@\d+\.service/.*quoll-\w+\.scope/`, string(membership), u.journalled(control.EventStart))
+		limit, err := os.ReadFile("/sys/fs/cgroup" + strings.TrimSpace(string(membership[3:])) + "/memory.max")
+		require.NoError(t, err)
+		assert.Equal(t, fmt.Sprintln(mebibytes<<20), string(limit), role)
+	}
+	u.must("policy", "verify", "vm")
+}
+
+func TestRigNFS(t *testing.T) {
+	require.True(t, inRig(), "run it with ./task rig")
+	u := newAgentUser(t)
+	require.Equal(t, "nfs\n", u.succeed(u.program("stat", "-f", "-c", "%T", u.path("project"))))
+	u.storeSecret("SHELL_KEY", "made-up-key")
+	u.write("project/old/file", "moved\n")
+	small := []string{"--memory", "256M", "--cpus", "1", "--accel", "kvm", "--image", "base"}
+
+	u.run("an agent works in review mode", func(u *user) {
+		u.succeed(u.agent("echo second >>notes.txt; echo made >new; mv old moved", small...))
+		assert.Equal(u, "first\n", u.read("project/notes.txt"))
+		assert.Contains(u, u.must("diff", "shell-project"), "+second\n")
+		u.must("apply", "--yes", "shell-project")
+		assert.Equal(u, "first\nsecond\nmade\nmoved\n", u.in("project", "cat notes.txt new moved/file"))
+		assert.Equal(u, "moved\nnew\nnotes.txt\n", u.in("project", "ls -A"))
+	})
+	u.run("a VM is updated, asks, and holds its disk and volume", func(u *user) {
+		witness := u.serve("127.0.0.1", mock.Say("reached"))
+		u.must("volume", "create", "data", "--size", "16M")
+		u.boot(append(small, "--volume", "data:/data")...)
+		u.must("update", "vm", "--ask")
+		target := fmt.Sprint("host:", witness.Port)
+		end := u.held(fmt.Sprint("wget -qO- http://host.quoll.internal:", witness.Port), target)
+		u.must("approve", "vm", target, "once")
+		assert.Equal(u, "reached", end().stdout)
+		u.must("policy", "verify", "vm")
+		u.refused("is in use by vm", append([]string{"run", "--volume", "data:/data"}, append(small, "--", "true")...)...)
+		u.must("rm", "-f", "vm")
+		u.must("volume", "rm", "data")
+	})
 }
 
 func TestRigService(t *testing.T) {

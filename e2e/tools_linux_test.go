@@ -98,7 +98,7 @@ func TestUnmodifiedTools(t *testing.T) {
 		assert.Equal(u, "from apt", u.sh("cat /usr/share/decoy"))
 	})
 	u.run("npm, from a private mirror that its preset found", func(u *user) {
-		said := u.sh("mkdir /project; cd /project; npm install --registry https://npm.test decoy; node node_modules/decoy")
+		said := u.sh("mkdir /project; cd /project; npm install decoy; node node_modules/decoy")
 		assert.True(u, strings.HasSuffix(said, "from npm\n"), said)
 	})
 	u.run("none of them sent a frame that netd discards", func(u *user) { assert.Empty(u, u.journalled(control.EventDiscard)) })

@@ -218,11 +218,13 @@ func (g *guest) update(setup agent.Setup) error {
 	}
 	trust, trustErr := system.Trust(setup.Certificates, setup.HostRoots)
 	git, gitErr := system.ConfigureGit(setup.GitConfig)
-	if err := errors.Join(trustErr, gitErr); err != nil {
+	npm, npmErr := system.ConfigureNPM(setup.NpmConfig)
+	system.ConfigureCargo(setup.CargoConfig)
+	if err := errors.Join(trustErr, gitErr, npmErr); err != nil {
 		return err
 	}
 	g.defaults.Store(&run.Defaults{
-		User: setup.User, Folder: setup.ImageFolder, Env: slices.Concat(setup.ImageEnv, trust, git, setup.Env), SharesOwner: g.owner,
+		User: setup.User, Folder: setup.ImageFolder, Env: slices.Concat(setup.ImageEnv, trust, git, npm, setup.Env), SharesOwner: g.owner,
 	})
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"quoll/schemas/link"
 	"quoll/schemas/logs"
 	"quoll/schemas/mux"
+	"quoll/schemas/rights"
 	"quoll/schemas/settings"
 )
 
@@ -32,7 +33,7 @@ func run() error {
 		nic: link.InheritedSocket("nic"), credd: intercept.NewSession(link.InheritedSocket("intercept"), mux.Odd),
 		host:   func() (names.Host, error) { return host(control.NetdParent(supervisor.Client)) },
 		record: supervisor.Record, connect: relay.Connect, dialTimeout: relay.DialTimeout,
-		ports: link.InheritedSocket("ports"), memory: memoryBudget,
+		ports: rights.NewHandoff(link.InheritedSocket("ports")), memory: memoryBudget,
 	}
 	if s.broker = (&relay.Broker{Supervisor: s.ports}); brokered {
 		s.connect = s.broker.Connect

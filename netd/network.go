@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"io"
-	"os"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -23,6 +22,7 @@ import (
 	"quoll/schemas/control"
 	"quoll/schemas/daemon"
 	"quoll/schemas/mux"
+	"quoll/schemas/rights"
 	"quoll/schemas/settings"
 )
 
@@ -38,7 +38,7 @@ const (
 type surroundings struct {
 	nic         io.ReadWriter
 	credd       *mux.Session
-	ports       *os.File
+	ports       *rights.Handoff
 	broker      *relay.Broker
 	host        func() (names.Host, error)
 	record      func(control.Event)

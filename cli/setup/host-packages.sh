@@ -1,58 +1,108 @@
 #!/bin/sh
-# Installs what building and running Quoll need, and with "lint", "test", "libraries", "bench", "package" or "rig" what that needs too.
+# Installs what building and running Quoll need, with apt, dnf or pacman. With "lint", "test", "libraries", "bench",
+# "package" or "rig" it installs what that needs too, which only apt's branch knows.
 # This is the only step that uses sudo, and only if something is missing.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 has() { command -v "$1" >/dev/null; }
-missing=
-# need PROGRAM:PACKAGE...
-need() { for pair in "$@"; do has "${pair%:*}" || missing="$missing ${pair#*:}"; done; }
 
 if [ "$(uname -s)" = Darwin ]; then
   has mke2fs || has /opt/homebrew/opt/e2fsprogs/sbin/mke2fs || brew install e2fsprogs
   exit
 fi
-case $(uname -m) in
-  aarch64) need qemu-system-aarch64:qemu-system-arm ;;
-  *) need qemu-system-x86_64:qemu-system-x86 ;;
+
+# The system's name decides, since Fedora and Arch get an apt too, which only fetches the guest's parts.
+# shellcheck source=/dev/null
+system=$(! [ -f /etc/os-release ] || { . /etc/os-release && echo "${ID:-} ${ID_LIKE:-}"; })
+case " $system " in
+  *" debian "* | *" ubuntu "*) manager=apt-get ;;
+  *" fedora "*) manager=dnf ;;
+  *" arch "*) manager=pacman ;;
+  *) manager= ;;
 esac
-need git:git mke2fs:e2fsprogs pkg-config:pkg-config
-echo '#include <stdlib.h>' | cc -E - >/dev/null 2>&1 || missing="$missing gcc libc6-dev"
-pkg-config --exists libseccomp 2>/dev/null || missing="$missing libseccomp-dev"
+
+missing='' unknown=''
+# want APT [DNF PACMAN] takes the names that each gives to the same packages.
+want() {
+  case $manager:$# in
+    apt-get:*) missing="$missing $1" ;;
+    dnf:3) missing="$missing $2" ;;
+    pacman:3) missing="$missing $3" ;;
+    *) unknown="$unknown $1" ;;
+  esac
+}
+# need PROGRAM:PACKAGE... is for packages that only apt's branch knows.
+need() { for pair in "$@"; do has "${pair%:*}" || want "${pair#*:}"; done; }
+
+# Before apt's first update there is no telling, and Debian's usual sources have one.
+apt_has_debians_kernel() {
+  [ "${system%% *}" = debian ] || return 1
+  apt-cache show "linux-image-cloud-$(dpkg --print-architecture)" >/dev/null 2>&1 ||
+    [ -z "$(apt-get indextargets --format '$(FILENAME)')" ]
+}
+
+case $(uname -m) in
+  aarch64) has qemu-system-aarch64 || want qemu-system-arm qemu-kvm-core qemu-base ;;
+  *) has qemu-system-x86_64 || want qemu-system-x86 qemu-kvm-core qemu-base ;;
+esac
+has git || want git git-core git
+has mke2fs || want e2fsprogs e2fsprogs e2fsprogs
+has pkg-config || want pkg-config pkgconf-pkg-config pkgconf
+echo '#include <stdlib.h>' | cc -E - >/dev/null 2>&1 || want 'gcc libc6-dev' 'gcc glibc-devel' gcc
+pkg-config --exists libseccomp 2>/dev/null || want libseccomp-dev libseccomp-devel libseccomp
+if ! apt_has_debians_kernel; then
+  has apt-get || want apt apt apt
+  has dpkg-deb || want dpkg dpkg dpkg
+  has debootstrap || [ -n "${QUOLL_DEBIAN_MIRROR:-}" ] || want debootstrap debootstrap debootstrap
+  ls /usr/share/keyrings/debian-archive-keyring.* >/dev/null 2>&1 || want debian-archive-keyring debian-keyring debian-archive-keyring
+fi
 for purpose in "$@"; do
   case $purpose in
     lint)
       need capnp:capnproto aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu
-      echo '#include <stdlib.h>' | aarch64-linux-gnu-gcc -E - >/dev/null 2>&1 || missing="$missing libc6-dev-arm64-cross"
+      echo '#include <stdlib.h>' | aarch64-linux-gnu-gcc -E - >/dev/null 2>&1 || want libc6-dev-arm64-cross
       ;;
-    test) need patchelf:patchelf git:git git-lfs:git-lfs ssh-keygen:openssh-client sqlite3:sqlite3 tmux:tmux docker-registry:docker-registry systemd-analyze:systemd qemu-system-aarch64:qemu-system-arm ;;
-    bench) need git:git ssh:openssh-client passt:passt ;;
+    test)
+      need patchelf:patchelf git-lfs:git-lfs ssh-keygen:openssh-client sqlite3:sqlite3 tmux:tmux gpg:gpg gpg-agent:gpg-agent
+      need docker-registry:docker-registry systemd-analyze:systemd qemu-system-aarch64:qemu-system-arm
+      ;;
+    bench) need ssh:openssh-client passt:passt ;;
     libraries)
       while read -r package _; do
-        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q ' installed' || missing="$missing $package"
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q ' installed' || want "$package"
       done <"$(dirname "$0")/../../e2e/testdata/qemu-libraries.txt"
       ;;
     package) need rpmbuild:rpm ;;
     rig) need mmdebstrap:mmdebstrap fakeroot:fakeroot newuidmap:uidmap ;;
   esac
 done
-[ -n "$missing" ] || exit 0
-
-if ! has apt-get; then
-  echo "Set-up knows only Debian. Install your system's equivalents of:$missing" >&2
-  exit 1
-elif [ "$(id -u)" = 0 ]; then
-  sudo=
-  echo "Installing with apt-get:$missing" >&2
-elif has sudo; then
-  sudo=sudo
-  echo "Using sudo, for this alone, to install with apt-get:$missing" >&2
-else
-  echo "There is no sudo here. As root, run: apt-get install --no-install-recommends$missing" >&2
+if [ -n "$unknown" ]; then
+  echo "Install your system's equivalents of these Debian packages, and run this again:$unknown" >&2
   exit 1
 fi
-$sudo apt-get -qq update
+[ -n "$missing" ] || exit 0
+
+case $manager in
+  apt-get) install='env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends' ;;
+  dnf) install='dnf install -y --setopt=install_weak_deps=False' ;;
+  pacman) install='pacman -S --needed --noconfirm' ;;
+esac
+if [ "$(id -u)" = 0 ]; then
+  sudo=
+  echo "Installing with $manager:$missing" >&2
+elif has sudo; then
+  sudo=sudo
+  echo "Using sudo, for this alone, to install with $manager:$missing" >&2
+else
+  echo "There is no sudo here. As root, run: $install$missing" >&2
+  exit 1
+fi
+[ "$manager" != apt-get ] || $sudo apt-get -qq update
 # shellcheck disable=SC2086 # One word for each package.
-$sudo env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends $missing >&2
+if ! $sudo $install $missing >&2; then
+  # Arch does not support refreshing its lists without upgrading, and that is the user's choice.
+  [ "$manager" != pacman ] || echo "If pacman's lists are out of date, run pacman -Syu as root, and then this again." >&2
+  exit 1
+fi
 # The package starts a registry that listens on every address. The tests start their own.
 case "$missing" in *docker-registry*) [ ! -d /run/systemd/system ] || $sudo systemctl disable --now docker-registry ;; esac

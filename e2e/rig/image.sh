@@ -28,8 +28,8 @@ chmod -R a+rX "$work"
 # The cloud kernel is the same release as the desktop's, with fewer drivers.
 mmdebstrap --quiet --variant=essential --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/locale/*' \
   --include=linux-image-cloud-amd64,tiny-initramfs,systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,login,apparmor,kmod,procps,mawk,git \
-  --include=qemu-system-x86,e2fsprogs,strace \
-  --customize-hook='chroot "$1" sh -ec "groupadd -rf kvm; useradd -m -G kvm dev; systemctl mask serial-getty@ttyS0 getty@tty1 2>/dev/null"' \
+  --include=qemu-system-x86,e2fsprogs,strace,nfs-kernel-server,iproute2 \
+  --customize-hook='chroot "$1" sh -ec "groupadd -rf kvm; useradd -m -G kvm dev; systemctl mask serial-getty@ttyS0 getty@tty1 nfs-server rpcbind rpcbind.socket 2>/dev/null"' \
   --customize-hook='chroot "$1" sh -ec "mktirfs -m no -M no --include-modules=virtio_pci,virtio_blk -o /boot/rig \$(ls /lib/modules)"' \
   --customize-hook="upload $work/rig.service /etc/systemd/system/rig.service" \
   --customize-hook='ln -s ../rig.service "$1/etc/systemd/system/multi-user.target.wants"' \

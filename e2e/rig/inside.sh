@@ -10,25 +10,57 @@ install -m 4755 /bin/date /usr/local/bin/set-date
 cloud=
 [ ! -f /mnt/cloud-hypervisor ] || cloud=/mnt/cloud-hypervisor
 
+# as_dev COMMAND... runs it in a login session of its own.
+as_dev() {
+  systemd-run --quiet --wait --pipe --collect -p User=dev -p PAMName=login -E XDG_SESSION_TYPE=tty -E XDG_SESSION_CLASS=user \
+    -E QUOLL_CLOUD_HYPERVISOR=$cloud -E TMPDIR="${homes:-/tmp}" "$@" </dev/null 2>&1
+}
+
 # pass TITLE TESTS [FLAGS...]
 pass() {
   echo "With $1:"
   tests=$2
   shift 2
   rm -f /tmp/passed
-  { systemd-run --quiet --wait --pipe --collect -p User=dev -p PAMName=login -E XDG_SESSION_TYPE=tty -E XDG_SESSION_CLASS=user -E QUOLL_CLOUD_HYPERVISOR=$cloud \
-    /mnt/test -test.v -test.run "$tests" "$@" </dev/null 2>&1 && : >/tmp/passed; } | cat
+  { as_dev /mnt/test -test.v -test.run "$tests" "$@" && : >/tmp/passed; } | cat
   [ -f /tmp/passed ]
+}
+
+# The user's systemd stops 10 seconds after their last session has ended.
+outlasts_logout() {
+  echo "With the user logged out:"
+  as_dev sh -ec 'quoll create stays --memory 256M --cpus 1 --accel kvm; quoll start stays' | cat
+  sleep 20
+  grep 'quoll-.*\.scope' "/proc/$(pgrep -u dev qemu-system)/cgroup"
+  as_dev quoll rm -f stays | cat
+  timeout 60 sh -c 'while pgrep -u dev quoll >/dev/null; do sleep 1; done'
+}
+
+# The tests make their homes and projects in $homes.
+mount_homes_over_nfs() {
+  ip link set lo up
+  install -d -o dev -g dev /srv/homes
+  echo '/srv/homes 127.0.0.1(rw,async,fsid=0,no_subtree_check)' >/etc/exports
+  systemctl unmask --quiet nfs-server rpcbind rpcbind.socket
+  printf '[nfsd]\ngrace-time=10\n' >/etc/nfs.conf.d/rig.conf
+  systemctl start nfs-server
+  homes=/nfs
+  mkdir $homes
+  mount -t nfs4 127.0.0.1:/ $homes
 }
 
 if [ -f /mnt/script ]; then
   # shellcheck source=/dev/null
   . /mnt/script
 elif [ "$(cat /mnt/plan)" = short ]; then
-  pass QEMU 'RigHost|MainJob|WarmStarts'
+  pass QEMU 'RigHost|RigLimits|MainJob|WarmStarts'
 else
-  pass QEMU 'RigHost|MainJob|WarmStarts|RigService|RigEndings|TestSelftest$'
+  pass QEMU 'RigHost|RigLimits|MainJob|WarmStarts|RigService|RigEndings|TestSelftest$'
+  outlasts_logout
   [ -z "$cloud" ] || pass 'Cloud Hypervisor' 'MainJob|RigService|RigEndings|RigASecond' -hypervisor cloud-hypervisor
+  mount_homes_over_nfs
+  pass 'QEMU, and homes on NFS' 'MainJob|RigNFS'
+  homes=
   sysctl -q user.max_user_namespaces=0
   pass 'QEMU, with no user namespaces' MainJob
   [ -z "$cloud" ] || pass 'Cloud Hypervisor, with no user namespaces' MainJob -hypervisor cloud-hypervisor

@@ -32,7 +32,7 @@ for suite in "$@"; do
   # An emulated CPU offers SVM, on which the host's KVM runs. One is enough, and QEMU 7.2 is not safe with more threads.
   # The host's timer is periodic, because with one-shot timers it now and then sleeps for ever after running a guest.
   # Its kernel does without cmpxchg16b, as Quoll's emulated guests do.
-  TMPDIR=$work timeout --foreground "${RIG_TIMEOUT:-30m}" qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -nic none -serial stdio \
+  TMPDIR=$work timeout --foreground "${RIG_TIMEOUT:-45m}" qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -nic none -serial stdio \
     -machine q35 -accel tcg -cpu max,la57=off,erms=off,fsrm=off -m 3G \
     -kernel "$cache/$suite/kernel" -initrd "$cache/$suite/initramfs" \
     -append 'console=ttyS0 root=/dev/vda rw quiet loglevel=1 panic=-1 mitigations=off nohz=off highres=off clearcpuid=cx16 systemd.show_status=0 quoll.rig' \

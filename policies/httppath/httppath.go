@@ -92,6 +92,12 @@ func Parse(text string) (Pattern, error) {
 // inSegment is any character but a slash, encoded or not.
 const inSegment = `([^/%]|%[^2].|%2[^F])`
 
+// IgnoringCase returns the pattern with its path matched however that is capitalised.
+func (p Pattern) IgnoringCase() Pattern {
+	p.path = regexp.MustCompile("(?i)" + p.path.String())
+	return p
+}
+
 func (p Pattern) String() string { return p.text }
 
 // Matches takes a path that has been normalised.

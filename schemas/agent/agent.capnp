@@ -81,6 +81,10 @@ struct Setup $Go.name("SetupMsg") {
 
   volumes @12 :List(Volume);
   clones @13 :List(Clone);
+
+  npmConfig @14 :Text;
+  cargoConfig @15 :Text;
+  # The user's mirrors, as those tools' settings. They hold placeholders, and no key.
 }
 
 struct Clone $Go.name("CloneMsg") {

@@ -50,6 +50,8 @@ type Setup struct {
 	ImageFolder  string   `capnp:"imageFolder"`
 	Volumes      []Volume `capnp:"volumes"`
 	Clones       []Clone  `capnp:"clones"`
+	NpmConfig    string   `capnp:"npmConfig"`
+	CargoConfig  string   `capnp:"cargoConfig"`
 }
 
 // CloneCodec converts between Clone and CloneMsg.

@@ -160,11 +160,13 @@ var RuleCodec = link.NewCodec[Rule](RuleMsg_TypeID, NewRootRuleMsg)
 
 // Rule is the schema's struct of that name, which explains its fields.
 type Rule struct {
-	Name      string   `capnp:"name"`
-	Origin    string   `capnp:"origin"`
-	Methods   []string `capnp:"methods"`
-	Paths     []string `capnp:"paths"`
-	PerMinute uint32   `capnp:"perMinute"`
+	Name        string   `capnp:"name"`
+	Origin      string   `capnp:"origin"`
+	Methods     []string `capnp:"methods"`
+	Paths       []string `capnp:"paths"`
+	PerMinute   uint32   `capnp:"perMinute"`
+	IgnoreCase  bool     `capnp:"ignoreCase"`
+	LFSDownload bool     `capnp:"lfsDownload"`
 }
 
 // APICodec converts between API and APIMsg.
@@ -191,4 +193,5 @@ type Secret struct {
 	Value       string   `capnp:"value"`
 	Origins     []string `capnp:"origins"`
 	Headers     []string `capnp:"headers"`
+	ReadOnly    bool     `capnp:"readOnly"`
 }

@@ -198,6 +198,12 @@ struct Rule $Go.name("RuleMsg") {
 
   perMinute @4 :UInt32;
   # Zero is no limit.
+
+  ignoreCase @5 :Bool;
+  # The origin takes a path to mean the same however it is capitalised.
+
+  lfsDownload @6 :Bool $Go.name("LFSDownload");
+  # The body must be a batch request of Git LFS that asks for downloads.
 }
 
 struct Api $Go.name("APIMsg") {
@@ -234,4 +240,7 @@ struct Secret $Go.name("SecretMsg") {
 
   headers @4 :List(Text);
   # Where it may be set, beside the usual headers.
+
+  readOnly @5 :Bool;
+  # It is sent only with GET and HEAD.
 }

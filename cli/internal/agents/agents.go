@@ -16,6 +16,9 @@ import (
 
 const version = 1
 
+// ImagePrefix starts the name of an image in which an agent has been installed.
+const ImagePrefix = "agent-"
+
 // A Preset says how to install an agent and run it. docs/agents.md explains each key.
 type Preset struct {
 	Base         string   `toml:"base"`
@@ -44,7 +47,7 @@ func (p Preset) Image() string {
 	if p.Install == "" {
 		return p.Base
 	}
-	return "agent-" + p.Name
+	return ImagePrefix + p.Name
 }
 
 // Command runs the agent with the user's arguments.
@@ -99,6 +102,15 @@ func Find(name, ownFile string, ownData []byte) (Preset, error) {
 		return p, fmt.Errorf("%s: [agent.%s]: %w", where, name, err)
 	}
 	return p, nil
+}
+
+// BuiltInBases returns the images that the built-in presets start from.
+func BuiltInBases() (names []string) {
+	builtIn, _, _ := parse("agents.toml", policies.Agents) // Find reports an error in it.
+	for _, p := range builtIn.Agents {
+		names = spec.Union(names, p.Base)
+	}
+	return names
 }
 
 func (p Preset) under(over Preset) Preset {

@@ -75,12 +75,22 @@ func (m Machine) openDisks(d *draft) ([]plan.File, error) {
 	files, err = append(files, plan.File{Name: "disk", File: m.Claim.Disk}), cmp.Or(err, m.growDisk())
 	// Such a hypervisor opens each file again, with the access that its policy gives to the descriptor's name.
 	byName := slices.Contains([]string{settings.CloudHypervisor, settings.VZ}, m.Record.Settings.ChosenHypervisor())
+	locks := []*os.File{m.Claim.DiskLock}
 	for _, volume := range m.Record.Settings.Volumes {
 		name := "volume"
 		if volume.ReadOnly && byName {
 			name = "volume-ro"
 		}
-		give(name, func() (*os.File, error) { return m.Home.AttachVolume(volume, m.Claim.Name) })
+		give(name, func() (*os.File, error) {
+			held, err := m.Home.AttachVolume(volume, m.Claim.Name)
+			locks, d.opened = append(locks, held.DiskLock), append(d.opened, held.DiskLock)
+			return held.Disk, err
+		})
+	}
+	for _, lock := range locks {
+		if lock != nil {
+			files = append(files, plan.File{Name: "disk-lock", File: lock})
+		}
 	}
 	for _, file := range files {
 		// Under root the hypervisor runs as nobody. The folders of these files are private.

@@ -49,9 +49,9 @@ func MemoryOf(role string, j plan.Jail, s spec.Spec) uint64 {
 // FindQEMU returns the one for guests of that architecture.
 func FindQEMU(architecture string, projects []string) (string, error) {
 	if architecture == "arm64" {
-		return findTool("qemu-system-aarch64", projects, aptHint("qemu-system-arm"))
+		return findTool("qemu-system-aarch64", projects, installHint("qemu-system-arm", "qemu-kvm-core", "qemu-base"))
 	}
-	return findTool("qemu-system-x86_64", projects, aptHint("qemu-system-x86"))
+	return findTool("qemu-system-x86_64", projects, installHint("qemu-system-x86", "qemu-kvm-core", "qemu-base"))
 }
 
 var cloudVersion = regexp.MustCompile(`^cloud-hypervisor v?((\d+)\.\S*)`)

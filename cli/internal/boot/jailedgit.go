@@ -36,7 +36,7 @@ func FindGit(projects hosttool.Projects) (string, error) {
 			return filepath.EvalSymlinks(filepath.Join(dir, "git"))
 		}
 	}
-	return findTool("git", projects, aptHint("git"))
+	return findTool("git", projects, installHint("git", "git-core", "git"))
 }
 
 // FindJailedGit prefers the system's on Linux. The one in PATH may be a script, or have its libraries where the jail has none.

@@ -10,6 +10,8 @@ import (
 	"slices"
 
 	"quoll/cli/internal/keytext"
+	"quoll/cli/internal/registries"
+	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/schemas/control"
@@ -34,6 +36,7 @@ type keys struct {
 	env                []string
 	trusted, hostRoots []byte
 	gitConfig          string
+	mirrors            registries.GuestConfig
 }
 
 // keys adds to what a running VM has. For one that is about to start, the session is empty.
@@ -47,6 +50,8 @@ func (m Machine) keys(had store.Session) (k keys, err error) {
 			return keys{}, err
 		}
 	}
+	k.gitConfig = m.gitConfig(k.credd.Secrets)
+	k.bindMirrors(m)
 	for _, rule := range s.Rules() {
 		k.credd.Rules = append(k.credd.Rules, settings.Rule(rule))
 	}
@@ -56,7 +61,7 @@ func (m Machine) keys(had store.Session) (k keys, err error) {
 			OwnLogin: api.OwnLogin, ProviderTools: s.AllowsProviderTools(),
 		})
 	}
-	k.gitConfig, k.trusted, k.vouched = gitConfig(s, k.credd.Secrets), []byte(cmp.Or(had.Certificates, string(k.extra))), had.Vouched
+	k.trusted, k.vouched = []byte(cmp.Or(had.Certificates, string(k.extra))), had.Vouched
 	roots := systemRoots()
 	if had.Settings == nil {
 		k.credd.Roots = slices.Concat(k.extra, roots) // Even with no key yet, since a change has no room for them.
@@ -82,8 +87,7 @@ func (k *keys) bind(m Machine, bound spec.Secret, had store.Session) (err error)
 		k.credd.Secrets[i].Origins = append(k.credd.Secrets[i].Origins, bound.Origin)
 		return nil
 	}
-	// The placeholder is the same at every start, since the guest may have saved it.
-	secret := settings.Secret{Name: name, Origins: []string{bound.Origin}, Placeholder: fmt.Sprintf("quoll-placeholder-%.16x", sha256.Sum256([]byte(cmp.Or(m.Record.Ancestor, m.Record.ID)+name)))}
+	secret := settings.Secret{Name: name, Origins: []string{bound.Origin}, Placeholder: m.placeholder(name)}
 	for _, h := range m.Record.Settings.SecretHeaders {
 		if h.Secret == name {
 			secret.Headers = append(secret.Headers, h.Header)
@@ -102,6 +106,34 @@ func (k *keys) bind(m Machine, bound spec.Secret, had store.Session) (err error)
 	}
 	k.credd.Secrets, k.env = append(k.credd.Secrets, secret), append(k.env, name+"="+secret.Placeholder)
 	return err
+}
+
+// placeholder is the same at every start, since the guest may have saved it.
+func (m Machine) placeholder(secret string) string {
+	return fmt.Sprintf("quoll-placeholder-%.16x", sha256.Sum256([]byte(cmp.Or(m.Record.Ancestor, m.Record.ID)+secret)))
+}
+
+// bindMirrors reads the mirrors' tokens from the user's settings. A VM starts without one that has gone from there.
+func (k *keys) bindMirrors(m Machine) {
+	s := m.Record.Settings
+	host := registries.Host{State: m.Home.DataFolder(), Projects: s.WritableFolders()}
+	placeholders := map[string]string{}
+	for _, mirror := range s.KeyedMirrors() {
+		name := mirror.SecretName()
+		if placeholders[name] != "" {
+			continue
+		}
+		token, err := host.Token(mirror)
+		if err != nil {
+			report.Say(fmt.Sprintf("warning: the guest goes without a token for %s: %v", mirror.Value, err))
+			continue
+		}
+		placeholders[name] = m.placeholder(name)
+		k.credd.Secrets = append(k.credd.Secrets, settings.Secret{
+			Name: name, Placeholder: placeholders[name], Value: token, Origins: []string{mirror.Origin()}, ReadOnly: true,
+		})
+	}
+	k.mirrors = registries.Configure(s.ReachableMirrors(), placeholders)
 }
 
 func (m Machine) storedSecret(name string) (string, error) {

@@ -17,13 +17,17 @@ import (
 // ErrOlder means that a VM cannot do something until it has been started by this release.
 var ErrOlder = errors.New("it was started by an older release\nhint: stop it and start it again")
 
-// ChangeGrants gives a running VM the stored grants and pins. It must be the caller's turn.
-func ChangeGrants(vm store.VM, session store.Session, stored spec.Spec, note string) error {
+// ChangeGrants gives a running VM the grants and pins of m.Record. It must be the caller's turn.
+func (m Machine) ChangeGrants(vm store.VM, session store.Session, note string) error {
+	stored := m.Record.Settings
 	if session.Settings == nil {
 		return tellNetd(vm, session, stored, note)
 	}
+	if len(stored.Mirrors)+len(stored.StorageRules)+len(session.Settings.Mirrors)+len(session.Settings.StorageRules) > 0 {
+		return m.Bring(vm, session, note) // What credd and the guest have of those depends on the grants.
+	}
 	session.Settings.Allow, session.Settings.Resolve, session.Settings.Never = stored.Allow, stored.Resolve, stored.Never
-	if err := renewAPIs(vm, session); err != nil {
+	if err := m.renewAPIs(vm, session); err != nil {
 		return err
 	}
 	if err := tellNetd(vm, session, *session.Settings, note); err != nil {
@@ -41,16 +45,12 @@ func tellCredd(vm store.VM, config settings.Credd) error {
 }
 
 // renewAPIs tells credd whether the session's grants allow the provider's tools.
-func renewAPIs(vm store.VM, session store.Session) error {
+func (m Machine) renewAPIs(vm store.VM, session store.Session) error {
 	if len(session.Settings.APIs) == 0 {
 		return nil
 	}
-	record, err := vm.Record()
-	if err != nil {
-		return err
-	}
-	record.Settings = *session.Settings
-	keys, err := Machine{Record: record}.keys(session) // credd has all their values.
+	m.Record.Settings = *session.Settings
+	keys, err := m.keys(session) // credd has all their values.
 	if err != nil {
 		return err
 	}

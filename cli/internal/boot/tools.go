@@ -25,13 +25,14 @@ func findTool(name string, projects hosttool.Projects, hint string) (string, err
 	return "", fmt.Errorf("%s %w\nhint: %s", name, ErrNotInstalled, hint)
 }
 
-func aptHint(name string) string {
-	return "on Debian or Ubuntu, run `sudo apt-get install " + name + "`"
+// installHint takes a package's names on Debian, Fedora and Arch.
+func installHint(apt, dnf, pacman string) string {
+	return fmt.Sprintf("as root, run `apt-get install %s`, `dnf install %s` or `pacman -S %s`", apt, dnf, pacman)
 }
 
 // FindMke2fs returns the program that FormatDisk runs.
 func FindMke2fs() (string, error) {
-	return findTool("mke2fs", nil, aptHint("e2fsprogs")+", and on macOS `brew install e2fsprogs`")
+	return findTool("mke2fs", nil, installHint("e2fsprogs", "e2fsprogs", "e2fsprogs")+", and on macOS `brew install e2fsprogs`")
 }
 
 // FormatDisk makes the file system on a VM's new, empty disk. That is the last time that the host

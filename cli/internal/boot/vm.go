@@ -168,8 +168,9 @@ func (m Machine) addMachine(d *draft, accel string, keys keys, session *store.Se
 func (m Machine) setup(name string, keys keys) agent.Setup {
 	s, image := m.Record.Settings, m.Record.ImageConfig
 	setup := agent.Setup{
-		Hostname: name, User: m.Record.User(), Env: slices.Concat(s.Env, keys.env), Publishes: len(s.Publish) > 0,
+		Hostname: name, User: m.Record.User(), Env: slices.Concat(keys.mirrors.Env, s.Env, keys.env), Publishes: len(s.Publish) > 0,
 		Certificates: keys.trusted, HostRoots: keys.hostRoots, GitConfig: keys.gitConfig, ImageEnv: image.Env, ImageFolder: image.Workdir,
+		NpmConfig: keys.mirrors.NPMRC, CargoConfig: keys.mirrors.Cargo,
 	}
 	for _, share := range s.Served() {
 		setup.Shares = append(setup.Shares, agent.Share{

@@ -1,7 +1,7 @@
 // Package cgroup makes the cgroups that bound each jailed process's memory and threads.
 //
-// They are made inside the caller's own cgroup and never beside it, so a VM stays within whatever
-// limits its caller has, and ends with its caller's service.
+// They are made inside the caller's own cgroup, so a VM stays within whatever limits its caller has, and
+// ends with its caller's service. A caller in a login or a terminal first asks systemd for a scope of its own.
 package cgroup
 
 import (
@@ -12,13 +12,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"quoll/internal/readfile"
 )
 
 // Remedy tells a user how to get a cgroup that Quoll can divide.
-const Remedy = "start Quoll in a cgroup of its own, as with `systemd-run --user --scope -p Delegate=yes quoll ...`"
+const Remedy = "start Quoll from a login on a host with systemd, or alone in a unit that has Delegate=yes"
 
 const (
 	mount  = "/sys/fs/cgroup"
@@ -51,6 +52,13 @@ func write(folder, file, text string) error {
 // New finds out by trying whether the host allows a group.
 func New() (Group, error) {
 	base, err := divide()
+	if err != nil {
+		if scopeErr := enterScope(); scopeErr != nil {
+			err = fmt.Errorf("%w, and %w", err, scopeErr)
+		} else {
+			base, err = divide()
+		}
+	}
 	var group string
 	if err == nil {
 		sweep(base)
@@ -65,27 +73,42 @@ func New() (Group, error) {
 	return Group(group), nil
 }
 
+// own returns the caller's cgroup, or the one above if the caller has divided that. It is empty if there is none.
+func own() string {
+	memberships, _ := readfile.Regular("/proc/self/cgroup", readfile.MaxSystem)
+	_, path, found := strings.Cut("\n"+string(memberships), "\n0::")
+	if !found {
+		return ""
+	}
+	return strings.TrimSuffix(filepath.Join(mount, strings.TrimSpace(path)), "/"+self)
+}
+
 // divide returns the caller's cgroup, ready for groups to be made in it.
 func divide() (string, error) {
-	memberships, _ := readfile.Regular("/proc/self/cgroup", readfile.MaxSystem)
-	_, own, _ := strings.Cut("\n"+string(memberships), "\n0::")
-	base := filepath.Join(mount, strings.TrimSpace(own))
-	if filepath.Base(base) == self {
-		base = filepath.Dir(base)
-	}
-	switch pid := strconv.Itoa(os.Getpid()); {
-	case own == "" || !lists(filepath.Join(base, "cgroup.controllers")):
+	switch base := own(); {
+	case base == "" || !lists(filepath.Join(base, "cgroup.controllers")):
 		return "", errors.New("this process has no cgroup v2 with the memory and pids controllers")
 	case lists(filepath.Join(base, "cgroup.subtree_control")):
 		return base, nil
-	case !slices.Equal(words(filepath.Join(base, "cgroup.procs")), []string{pid}):
+	case !slices.Equal(words(filepath.Join(base, "cgroup.procs")), []string{strconv.Itoa(os.Getpid())}):
 		return "", fmt.Errorf("other processes share %s", base)
 	default:
-		if err := os.MkdirAll(filepath.Join(base, self), 0o755); err != nil {
-			return "", err
-		}
-		return base, errors.Join(write(filepath.Join(base, self), "cgroup.procs", pid), write(base, "cgroup.subtree_control", "+memory +pids"))
+		return base, split(base)
 	}
+}
+
+// split moves a cgroup's processes, which must all be ours, into a leaf, and gives its children controllers.
+func split(base string) error {
+	leaf := filepath.Join(base, self)
+	if err := os.MkdirAll(leaf, 0o755); err != nil {
+		return err
+	}
+	for _, pid := range words(filepath.Join(base, "cgroup.procs")) {
+		if err := write(leaf, "cgroup.procs", pid); err != nil && !errors.Is(err, syscall.ESRCH) {
+			return err
+		}
+	}
+	return write(base, "cgroup.subtree_control", "+memory +pids")
 }
 
 // sweep removes the groups of VMs that have ended.
@@ -93,8 +116,7 @@ func sweep(base string) {
 	groups, _ := filepath.Glob(filepath.Join(base, prefix+"*"))
 	for _, group := range groups {
 		info, err := os.Stat(group)
-		if events := words(filepath.Join(group, "cgroup.events")); err != nil || time.Since(info.ModTime()) < settled ||
-			!strings.Contains(strings.Join(events, " "), "populated 0") {
+		if err != nil || time.Since(info.ModTime()) < settled || populated(group) {
 			continue
 		}
 		leaves, _ := filepath.Glob(filepath.Join(group, "*", "cgroup.procs"))

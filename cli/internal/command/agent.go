@@ -71,11 +71,7 @@ func agentCommand() *cobra.Command {
 		if err := a.findFolder(); err != nil {
 			return err
 		}
-		own, err := home.presets(spec.Spec{}).Read(home.ConfigPath("agents.toml"))
-		if err == nil {
-			a.preset, err = agents.Find(args[0], home.ConfigPath("agents.toml"), own)
-		}
-		if err != nil {
+		if a.preset, err = home.agentPreset(args[0]); err != nil {
 			return err
 		}
 		return a.run(args[1:])

@@ -20,7 +20,7 @@ import (
 func (a *agentRun) bindCredential(ctx context.Context, record *store.Record) error {
 	s, state := &record.Settings, record.Agent
 	if a.tokenInGuest != nil && *a.tokenInGuest != state.TokenInGuest {
-		login, err := a.home.expand(*s, a.preset.LoginAllow)
+		login, err := a.home.expand(ctx, a.home.presets(*s, record.ImageDigest), a.preset.LoginAllow)
 		if err != nil {
 			return err
 		} else if state.TokenInGuest = *a.tokenInGuest; state.TokenInGuest {

@@ -15,6 +15,7 @@ import (
 
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/images"
+	"quoll/cli/internal/preset"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
@@ -128,6 +129,11 @@ func (a *agentRun) nextRecord(ctx context.Context, old store.Record, part spec.S
 	if err != nil {
 		return next, err
 	}
+	withFile := base.Plus(part)
+	withFile.Image = cmp.Or(old.Settings.Image, a.Image, withFile.Image)
+	if part, err = a.home.expanded(ctx, a.home.presets(withFile, old.ImageDigest), part); err != nil {
+		return next, err
+	}
 	next = old
 	state, s := *cmp.Or(old.Agent, &store.Agent{Preset: a.preset.Name, Project: a.folder}), old.Settings
 	if old.Agent == nil {
@@ -140,7 +146,7 @@ func (a *agentRun) nextRecord(ctx context.Context, old store.Record, part spec.S
 	if state.Review {
 		a.review = &state.Review
 	}
-	next.Settings, err = a.over(a.home, nil, func(layers ...spec.Layer) (spec.Spec, error) {
+	next.Settings, err = a.over(ctx, a.home, old.ImageDigest, nil, func(layers ...spec.Layer) (spec.Spec, error) {
 		for _, layer := range layers {
 			typed, err := layer.Part()
 			if a.typed = a.typed.Plus(typed); err != nil {
@@ -166,11 +172,7 @@ func (a *agentRun) prepareImage(ctx context.Context) error {
 		return err
 	}
 	report.Say(fmt.Sprintf("preparing the image %s from %s, once, in a VM that has no key and no share", name, a.preset.Base))
-	f := flags{Layer: spec.Layer{Image: a.preset.Base, Allow: a.preset.InstallAllow, CA: a.CA, Resolve: a.Resolve, Hypervisor: a.Hypervisor, Accel: a.Accel}}
-	if registry := a.home.presets(spec.Spec{}).NPMRegistry(); registry != "" && slices.Contains(f.Allow, "@npm") {
-		f.Env = []string{"npm_config_registry=" + registry, "npm_config_loglevel=http", "npm_config_audit=false", "npm_config_fund=false", "npm_config_update_notifier=false"}
-	}
-	record, err := f.record(a.home, nil)
+	record, err := a.installer(ctx)
 	worker, workerErr := a.home.worker()
 	if err := cmp.Or(err, workerErr); err != nil {
 		return err
@@ -191,6 +193,25 @@ func (a *agentRun) prepareImage(ctx context.Context) error {
 	return nil
 }
 
+// quietNPM has an install say what it fetches, and ask nothing else of the registry.
+var quietNPM = []string{"npm_config_loglevel=http", "npm_config_audit=false", "npm_config_fund=false", "npm_config_update_notifier=false"}
+
+// installer returns the VM in which the agent is installed. It has the hosts that the user typed too,
+// and with those it can do without a preset that finds no registry.
+func (a *agentRun) installer(ctx context.Context) (store.Record, error) {
+	typed := slices.DeleteFunc(slices.Clone(a.Allow), preset.Is)
+	f := flags{Layer: spec.Layer{
+		Image: a.preset.Base, Allow: slices.Concat(a.preset.InstallAllow, typed), Env: quietNPM,
+		CA: a.CA, Resolve: a.Resolve, Hypervisor: a.Hypervisor, Accel: a.Accel,
+	}}
+	record, err := f.record(ctx, a.home, nil)
+	if errors.Is(err, preset.ErrNoRegistry) && len(typed) > 0 {
+		f.Allow = slices.DeleteFunc(f.Allow, preset.Is)
+		return f.record(ctx, a.home, nil)
+	}
+	return record, err
+}
+
 func (a *agentRun) install(ctx context.Context, vm store.VM) error {
 	progress := &report.Quoter{}
 	defer progress.Flush()
@@ -207,6 +228,6 @@ func (a *agentRun) install(ctx context.Context, vm store.VM) error {
 			blocked = spec.Union(blocked, "\nblocked "+report.Escape(line.Target))
 		}
 	}
-	return fmt.Errorf("its install script ended with status %d%s\nhint: bring your own with --image, or change install or install_allow in %s",
+	return fmt.Errorf("its install script ended with status %d%s\nhint: grant it more with --allow, bring your own with --image, or change install or install_allow in %s",
 		result.Status, strings.Join(blocked, ""), a.home.ConfigPath("agents.toml"))
 }

@@ -148,10 +148,10 @@ func (a approver) put(ctx context.Context, q ask.Question) error {
 func (a approver) answer(ctx context.Context, q ask.Question, answer string) (err error) {
 	switch answer {
 	case answerAlways:
-		err = changeGrants(a.home, a.vm, "allow", addGrants, q.Target)
+		err = changeGrants(ctx, a.home, a.vm, "allow", addGrants, q.Target)
 	case answerNever:
-		err = changeGrants(a.home, a.vm, answer, func(_ home, s *spec.Spec, texts []string) ([]string, error) {
-			s.Never = spec.Union(s.Never, texts...)
+		err = changeGrants(ctx, a.home, a.vm, answer, func(_ context.Context, _ home, record *store.Record, texts []string) ([]string, error) {
+			record.Settings.Never = spec.Union(record.Settings.Never, texts...)
 			return texts, nil
 		}, q.Target)
 	default:
@@ -165,8 +165,8 @@ func (a approver) answer(ctx context.Context, q ask.Question, answer string) (er
 }
 
 func (a approver) answerHeld(ctx context.Context, q ask.Question, allow bool) error {
-	if asked := a.home.limits.Defaults(); allow {
-		if _, err := addGrants(a.home, &asked, []string{q.Target}); err != nil {
+	if allow {
+		if _, err := addGrants(ctx, a.home, &store.Record{Settings: a.home.limits.Defaults()}, []string{q.Target}); err != nil {
 			return err
 		}
 	}

@@ -54,6 +54,7 @@ func (e *ephemeral) borrow(ctx context.Context, home home, vm store.VM, kept sto
 	if e.Claim, err = home.Create("commit-"+record.ID[:8], record, func(string) error { return nil }); err != nil {
 		return err
 	}
-	_, e.Claim.Disk = e.Claim.Disk.Close(), lender.Disk
+	e.Claim.CloseDisk()
+	e.Claim.HeldDisk = lender.HeldDisk
 	return e.start(ctx)
 }

@@ -21,12 +21,12 @@ import (
 	"quoll/cli/internal/store"
 )
 
-func (f *flags) record(home home, command []string) (store.Record, error) {
+func (f *flags) record(ctx context.Context, home home, command []string) (store.Record, error) {
 	own, err := spec.ReadSettings(home.ConfigPath("settings.toml"))
 	if err != nil {
 		return store.Record{}, err
 	}
-	s, err := f.over(home, command, func(layers ...spec.Layer) (spec.Spec, error) {
+	s, err := f.over(ctx, home, "", command, func(layers ...spec.Layer) (spec.Spec, error) {
 		return home.limits.Defaults().With(append([]spec.Layer{own}, layers...)...)
 	})
 	return store.Record{
@@ -55,7 +55,7 @@ func createCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		record, err := f.record(home, command)
+		record, err := f.record(cmd.Context(), home, command)
 		if err != nil {
 			return err
 		}
@@ -107,27 +107,36 @@ func create(ctx context.Context, home home, name string, record store.Record) (m
 	if err := cmp.Or(spec.CheckVMName(name), home.checkUsable(record.Settings), home.checkName(name)); err != nil {
 		return m, err
 	}
-	if err := home.pullIfAbsent(ctx, record.Settings); err != nil {
-		return m, err
-	}
 	disks := home.Disks()
 	defer disks.Close()
-	var image store.Image
-	if record.Settings.Image != spec.BaseImage {
-		if err = disks.Hold(); err == nil {
-			image, err = images.Find(home.Home, record.Settings.Image)
+	if record.ImageDigest == "" {
+		image, err := home.imageFor(ctx, disks, m)
+		if err != nil {
+			return m, err
 		}
-	} else if !record.Ephemeral {
-		// An upgrade replaces the installation's copy, and the VM's disk is laid over this one.
-		image.Disk, err = disks.Add(func(disk *os.File) error { return copyFile(disk, m.Install.BaseImage()) })
+		m.Record.ImageDigest, m.Record.ImageConfig = image.Digest, image.Config
 	}
-	if err != nil {
-		return m, err
-	}
-	m.Record.ImageDigest, m.Record.ImageConfig = image.Digest, image.Config
 	mayBeKept := !record.Ephemeral || len(record.CopyOut) > 0
 	m.Claim, err = home.Create(name, m.Record, func(path string) error { return boot.FormatDisk(ctx, path, mayBeKept) })
 	return m, err
+}
+
+// imageFor returns the image of a new VM, whose disk stays until disks is closed.
+func (h home) imageFor(ctx context.Context, disks *store.Disks, m boot.Machine) (image store.Image, err error) {
+	if err := h.pullIfAbsent(ctx, m.Record.Settings); err != nil {
+		return image, err
+	}
+	if name := m.Record.Settings.Image; name != spec.BaseImage {
+		if err := disks.Hold(); err != nil {
+			return image, err
+		}
+		return images.Find(h.Home, name)
+	}
+	if !m.Record.Ephemeral {
+		// An upgrade replaces the installation's copy, and the VM's disk is laid over this one.
+		image.Disk, err = disks.Add(func(disk *os.File) error { return copyFile(disk, m.Install.BaseImage()) })
+	}
+	return image, err
 }
 
 func copyFile(to io.Writer, path string) error {

@@ -38,7 +38,7 @@ func execCommand() *cobra.Command {
 		if len(command) == 0 {
 			return fmt.Errorf("usage: %s", cmd.UseLine())
 		}
-		given, err := f.over(home, command, home.limits.Defaults().With)
+		given, err := f.over(cmd.Context(), home, "", command, home.limits.Defaults().With)
 		if err != nil {
 			return err
 		}

@@ -2,11 +2,14 @@ package command
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -79,7 +82,7 @@ func setBool(into **bool) func(string) error {
 }
 
 // over has combine apply the files and then the flags, and fills in what they ask of this machine.
-func (f *flags) over(home home, command []string, combine func(...spec.Layer) (spec.Spec, error)) (spec.Spec, error) {
+func (f *flags) over(ctx context.Context, home home, imageDigest string, command []string, combine func(...spec.Layer) (spec.Spec, error)) (spec.Spec, error) {
 	if f.withTTY && f.without {
 		return spec.Spec{}, errors.New("-t asks for a terminal and -T for none; give one of them")
 	}
@@ -104,14 +107,11 @@ func (f *flags) over(home home, command []string, combine func(...spec.Layer) (s
 	} else if len(s.Git) > 0 && s.GitAuthor == (spec.Author{}) {
 		s.GitAuthor = gitAuthor(s)
 	}
-	return home.expanded(s)
-}
-
-// expanded puts grants and pins in the place of presets.
-func (h home) expanded(s spec.Spec) (spec.Spec, error) {
-	expanded, err := h.expand(s, s.Allow)
-	s.Allow, s.Resolve = expanded.Grants, spec.Union(s.Resolve, expanded.Pins...)
-	return s, err
+	s.StorageRules = slices.DeleteFunc(s.StorageRules, func(rule spec.Rule) bool { return strings.HasPrefix(rule.Name, spec.GitRulePrefix) })
+	for _, repository := range s.Git {
+		s.StorageRules = append(s.StorageRules, home.limits.CapStorageRules(repository.StorageRules())...)
+	}
+	return home.expanded(ctx, home.presets(s, imageDigest), s)
 }
 
 // gitAuthor is who the user's own settings say that they are in this folder.

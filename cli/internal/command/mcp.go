@@ -33,9 +33,9 @@ func mcpCommand() *cobra.Command {
 	files := cmd.Flags().String("files", "", "let the agent copy to and from `FOLDER`, and no other of the host's")
 	f.addVM(cmd)
 	limits.add(cmd)
-	cmd.RunE = withHome(func(home home, _ *cobra.Command, _ []string) error {
+	cmd.RunE = withHome(func(home home, cmd *cobra.Command, _ []string) error {
 		// The settings are resolved once, so a sandbox that changes a file which they came from gains nothing.
-		record, err := f.record(home, nil)
+		record, err := f.record(cmd.Context(), home, nil)
 		if err != nil {
 			return err
 		}

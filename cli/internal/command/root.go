@@ -47,7 +47,7 @@ func Root() *cobra.Command {
 		agentCommand(), initCommand(), trustCommand(), mcpCommand(), allowCommand(), revokeCommand(), approveCommand(),
 		heldDiffCommand(), applyCommand(), discardCommand(), syncCommand(), undoCommand(),
 		snapshotCommand(), forkCommand(), lsCommand(), inspectCommand(), logsCommand(), eventsCommand(), imageCommand(), volumeCommand(), kernelCommand(), secretCommand(),
-		dfCommand(), pruneCommand(), serviceCommand(), policyCommand(), doctorCommand(), selftestCommand(), versionCommand())
+		dfCommand(), pruneCommand(), serviceCommand(), policyCommand(), doctorCommand(), selftestCommand(), versionCommand(), holdSessionCommand())
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()
 	completion, _, _ := root.Find([]string{"completion"}) // Both have just been added.

@@ -39,7 +39,7 @@ func runCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		record, err := f.record(home, command)
+		record, err := f.record(cmd.Context(), home, command)
 		if err == nil && (len(out.typed) > 0 || *reportPath != "") {
 			err = out.prepare(home, record.Settings)
 		}

@@ -31,11 +31,11 @@ func selftestCommand() *cobra.Command {
 	var layer spec.Layer
 	cmd.Flags().StringVar(&layer.Hypervisor, "hypervisor", "", "`auto`, qemu or cloud-hypervisor")
 	cmd.Flags().StringVar(&layer.Accel, "accel", "", "`auto`, kvm or tcg (emulation)")
-	cmd.RunE = withHome(func(home home, _ *cobra.Command, _ []string) error {
+	cmd.RunE = withHome(func(home home, cmd *cobra.Command, _ []string) error {
 		if runtime.GOOS != "linux" {
 			return errors.New("no check was run: the self-test needs Linux, to seal itself and to watch processes")
 		}
-		record, err := (&flags{Layer: layer}).record(home, nil)
+		record, err := (&flags{Layer: layer}).record(cmd.Context(), home, nil)
 		if err != nil {
 			return err
 		}

@@ -64,7 +64,9 @@ func trustCommand() *cobra.Command {
 func (h home) trustedPart(ctx context.Context, folder string, yes bool) (spec.Spec, error) {
 	file, err := project.Read(folder)
 	if err == nil {
-		file.Spec, err = h.expanded(file.Spec)
+		presets := h.presets(file.Spec, "")
+		presets.Image = nil // No image that the file names is fetched or booted before the user agrees.
+		file.Spec, err = h.expanded(ctx, presets, file.Spec)
 	}
 	agreed, trustErr := h.Trusted(folder)
 	changes := project.Compare(agreed, file.Lines())

@@ -47,7 +47,9 @@ func updateCommand() *cobra.Command {
 			return err
 		}
 		defer turn.Close()
-		s, err := f.over(home, command, func(layers ...spec.Layer) (spec.Spec, error) { return old.Settings.Updated(r, layers...) })
+		s, err := f.over(cmd.Context(), home, old.ImageDigest, command, func(layers ...spec.Layer) (spec.Spec, error) {
+			return old.Settings.Updated(r, layers...)
+		})
 		if err == nil {
 			err = checkUpdate(home, old, s)
 		}

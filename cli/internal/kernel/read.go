@@ -107,10 +107,11 @@ func readTar(data []byte) (Files, error) {
 //go:embed apt.sh
 var aptScript string
 
-// Fetch has apt download the distribution's newest kernel and check its signature. It works in folder.
+// Fetch has apt download Debian's newest kernel and check its signature. It works in folder.
 func Fetch(ctx context.Context, folder, architecture string) (*Kernel, error) {
 	if _, err := exec.LookPath("apt-get"); err != nil {
-		return nil, errors.New("this host has no apt\nhint: upgrade Quoll, whose packages carry a kernel, or give a Debian package to `quoll kernel import`")
+		return nil, errors.New("this host has no apt\n" +
+			"hint: install apt, dpkg, debootstrap and Debian's archive keys, or give a Debian package to `quoll kernel import`")
 	}
 	deb := filepath.Join(folder, "kernel.deb")
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-euc", aptScript+`download_kernel "$1"`, "sh", deb)

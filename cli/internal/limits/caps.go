@@ -190,6 +190,27 @@ func (l Limits) CheckClipboard() error {
 	return l.Check(spec.Spec{Clipboard: true})
 }
 
+func outside(ceiling list[grant.Grant], text string) bool {
+	g, err := grant.Parse(text)
+	return ceiling.capped && (err != nil || !g.Within(ceiling.items))
+}
+
+// CapMirrors takes the token from each mirror to which no secret may be bound. The mirror may still serve without one.
+func (l Limits) CapMirrors(mirrors []spec.Mirror) []spec.Mirror {
+	mirrors = slices.Clone(mirrors)
+	for i, mirror := range mirrors {
+		if outside(l.caps.secret, mirror.Origin()) {
+			mirrors[i].Auth, mirrors[i].User = "", ""
+		}
+	}
+	return mirrors
+}
+
+// CapStorageRules leaves out those for hosts that may not be granted. Only large files need them.
+func (l Limits) CapStorageRules(rules []spec.Rule) []spec.Rule {
+	return slices.DeleteFunc(slices.Clone(rules), func(rule spec.Rule) bool { return outside(l.caps.allow, rule.Origin) })
+}
+
 // Check is the one test of settings against the caps. It names every setting that exceeds one.
 func (l Limits) Check(s spec.Spec) error {
 	var errs []error
@@ -197,10 +218,6 @@ func (l Limits) Check(s spec.Spec) error {
 		if refused {
 			errs = append(errs, fmt.Errorf("%s does not allow %s", l.file.Where("cap."+key, 0), setting))
 		}
-	}
-	outside := func(ceiling list[grant.Grant], text string) bool {
-		g, err := grant.Parse(text)
-		return ceiling.capped && (err != nil || !g.Within(ceiling.items))
 	}
 	c := l.caps
 	for _, text := range s.Allow {
@@ -211,7 +228,10 @@ func (l Limits) Check(s spec.Spec) error {
 		refuse(outside(c.allow, secret.Origin), "allow", setting)
 		refuse(outside(c.secret, secret.Origin), "secret", setting)
 	}
-	for _, rule := range s.HTTP {
+	for _, mirror := range s.KeyedMirrors() {
+		refuse(outside(c.secret, mirror.Origin()), "secret", "your token for "+mirror.Value)
+	}
+	for _, rule := range slices.Concat(s.HTTP, s.StorageRules) {
 		refuse(outside(c.allow, rule.Origin), "allow", "an HTTP rule for "+rule.Origin)
 	}
 	for _, repository := range s.Git {

@@ -44,23 +44,25 @@ var changes = map[string]struct{ within, beyond []func(*spec.Spec) }{
 		allow("x.example.com", "*.example.com:443", "*.x.example.com", "a.test", "10.1.2.0/24:5432", "b.test:22", "203.0.113.0/24:22"),
 		allow("example.com", "x.example.com:8080", "b.test", "*.a.test", "10.0.0.0/8:5432", "a.test:443/udp", "public", "host:22", "127.0.0.1:22", "0.0.0.0/0:22", "[::/0]:22"),
 	},
-	"HTTP":        {rule("a.example.com:443"), rule("example.org:443")},
-	"Git":         {repository("a.example.com:443"), repository("example.org:443")},
-	"Secrets":     {secret("api.example.com:443"), secret("x.example.com:443", "elsewhere.test:443")},
-	"Hypervisor":  {hypervisor("cloud-hypervisor"), hypervisor("auto", "qemu", "qemu-vhost-user")},
-	"Volumes":     {volume("cache-go"), volume("data")},
-	"Unprotect":   {unprotect(".vscode/*", ".vscode/launch.json"), unprotect(".vscode/**", ".vscode", ".vscode/.", ".envrc", "*")},
-	"Include":     {include(".env.test"), include(".env", "*")},
-	"Resolve":     {pin("a.test=10.1.0.1"), pin("a.test=127.0.0.1")},
-	"Publish":     {publish("", "127.0.0.2"), publish("0.0.0.0", "::", "10.0.0.1")},
-	"Shares":      {share("/home/me/src/app", "rw", "/data/set", "ro"), share("/data", "rw", "/home/me", "ro", "/home/me/src2", "ro", "/", "ro")},
-	"CAs":         {nil, one(func(s *spec.Spec) { s.CAs = []spec.CA{{PEM: "any"}} })},
-	"Image":       {one(func(s *spec.Spec) { s.Image = "team/node" }), one(func(s *spec.Spec) { s.Image = "node" })},
-	"Accel":       {nil, one(func(s *spec.Spec) { s.Accel = "auto" })},
-	"Clipboard":   {nil, one(func(s *spec.Spec) { s.Clipboard = true })},
-	"CPUs":        {nil, one(func(s *spec.Spec) { s.CPUs++ })},
-	"MemoryBytes": {nil, one(func(s *spec.Spec) { s.MemoryBytes++ })},
-	"DiskBytes":   {nil, one(func(s *spec.Spec) { s.DiskBytes++ })},
+	"HTTP":         {rule("a.example.com:443"), rule("example.org:443")},
+	"Git":          {repository("a.example.com:443"), repository("example.org:443")},
+	"Secrets":      {secret("api.example.com:443"), secret("x.example.com:443", "elsewhere.test:443")},
+	"Mirrors":      {keyedMirror("api.example.com:443"), keyedMirror("x.example.com:443")},
+	"StorageRules": {storageRule("a.example.com:443"), storageRule("example.org:443")},
+	"Hypervisor":   {hypervisor("cloud-hypervisor"), hypervisor("auto", "qemu", "qemu-vhost-user")},
+	"Volumes":      {volume("cache-go"), volume("data")},
+	"Unprotect":    {unprotect(".vscode/*", ".vscode/launch.json"), unprotect(".vscode/**", ".vscode", ".vscode/.", ".envrc", "*")},
+	"Include":      {include(".env.test"), include(".env", "*")},
+	"Resolve":      {pin("a.test=10.1.0.1"), pin("a.test=127.0.0.1")},
+	"Publish":      {publish("", "127.0.0.2"), publish("0.0.0.0", "::", "10.0.0.1")},
+	"Shares":       {share("/home/me/src/app", "rw", "/data/set", "ro"), share("/data", "rw", "/home/me", "ro", "/home/me/src2", "ro", "/", "ro")},
+	"CAs":          {nil, one(func(s *spec.Spec) { s.CAs = []spec.CA{{PEM: "any"}} })},
+	"Image":        {one(func(s *spec.Spec) { s.Image = "team/node" }), one(func(s *spec.Spec) { s.Image = "node" })},
+	"Accel":        {nil, one(func(s *spec.Spec) { s.Accel = "auto" })},
+	"Clipboard":    {nil, one(func(s *spec.Spec) { s.Clipboard = true })},
+	"CPUs":         {nil, one(func(s *spec.Spec) { s.CPUs++ })},
+	"MemoryBytes":  {nil, one(func(s *spec.Spec) { s.MemoryBytes++ })},
+	"DiskBytes":    {nil, one(func(s *spec.Spec) { s.DiskBytes++ })},
 }
 
 func one(change func(*spec.Spec)) []func(*spec.Spec) { return []func(*spec.Spec){change} }
@@ -108,6 +110,16 @@ func rule(texts ...string) []func(*spec.Spec) {
 	return each(texts, func(s *spec.Spec, text string) { s.HTTP = []spec.Rule{{Origin: text}} })
 }
 
+func storageRule(texts ...string) []func(*spec.Spec) {
+	return each(texts, func(s *spec.Spec, text string) { s.StorageRules = []spec.Rule{{Origin: text}} })
+}
+
+func keyedMirror(texts ...string) []func(*spec.Spec) {
+	return each(texts, func(s *spec.Spec, text string) {
+		s.Allow, s.Mirrors = []string{text}, []spec.Mirror{{Tool: "npm", Value: "https://" + text, Grant: text, Auth: spec.Bearer}}
+	})
+}
+
 func repository(texts ...string) []func(*spec.Spec) {
 	return each(texts, func(s *spec.Spec, text string) { s.Git = []spec.Repository{{Origin: text}} })
 }
@@ -142,8 +154,8 @@ func TestEverySettingThatGivesSomethingHasACap(t *testing.T) {
 		"SecretHeaders", // It only moves a key within requests to its origin.
 		"APIs",          // It only narrows what a grant or a secret gives.
 	}
-	givesNothing = append(givesNothing, "Ask", "AskSeconds", "Never")                    // It is an answer that gives, and each is held to the cap on grants.
-	givesNothing = append(givesNothing, "Withheld", "Tracked")                           // Both lie within a share, which has its cap.
+	givesNothing = append(givesNothing, "Ask", "AskSeconds", "Never") // It is an answer that gives, and each is held to the cap on grants.
+	givesNothing = append(givesNothing, "Withheld", "Tracked")        // Both lie within a share, which has its cap.
 	for field := range reflect.TypeFor[spec.Spec]().Fields() {
 		assert.True(t, len(changes[field.Name].beyond) > 0 || slices.Contains(givesNothing, field.Name), "%s has no cap", field.Name)
 	}

@@ -11,17 +11,19 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"quoll/cli/internal/registries"
 	"quoll/policies/grant"
 )
 
-// FuzzSettings puts one text in the place of the user's presets, and of each package manager's settings.
+// FuzzSettings puts one text in the place of the user's presets, of each package manager's settings, and of an image's answer.
 func FuzzSettings(f *testing.F) {
 	f.Add("[preset.mine]\nallow = ['a.test', '@github']")
 	f.Add("registry=https://u:p@a.test/x\n@s:registry=http://localhost:1\nGOPROXY=a.test|direct\n[global]\nindex-url = https://b.test/simple\n")
 	f.Add("deb [a=b] https://a.test/debian x\n\nURIs: http://b.test\n mirror+file:/etc/npmrc\nEnabled: yes\n")
 	f.Add("[source.a]\nregistry = 'sparse+https://a.test/'")
+	f.Add("packages https://a.example.com\nbuilt-in https://a.example.com\nmachine a.test login u password p")
 	root := f.TempDir()
-	files := []string{"presets.toml", "etc/npmrc", "etc/pip.conf", "etc/apt/sources.list", ".cargo/config.toml", ".config/go/env"}
+	files := []string{"presets.toml", "etc/npmrc", "etc/pip.conf", "etc/apt/sources.list", ".netrc", ".cargo/config.toml", ".config/go/env"}
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, variable := range os.Environ() {
 			if name, _, _ := strings.Cut(variable, "="); name != "TMPDIR" {
@@ -34,12 +36,12 @@ func FuzzSettings(f *testing.F) {
 		for _, name := range files {
 			require.NoError(t, errors.Join(os.MkdirAll(filepath.Dir(root+"/"+name), 0o700), os.WriteFile(root+"/"+name, []byte(text), 0o600)))
 		}
-		m := Machine{Root: root, LookUp: func(context.Context, string, string) ([]netip.Addr, error) { return nil, nil }}
+		m := Machine{Host: registries.Host{Root: root}, Image: &image{answer: text}, LookUp: func(context.Context, string, string) ([]netip.Addr, error) { return nil, nil }}
 		for _, name := range []string{"@npm", "@pip", "@go", "@cargo", "@apt", "@mine"} {
 			if name == "@mine" {
 				m.File = root + "/" + files[0]
 			}
-			result, _ := m.Expand(name)
+			result, _ := m.Expand(t.Context(), name)
 			for _, text := range result.Grants {
 				g, err := grant.Parse(text)
 				require.True(t, err == nil && (g.Single() || name == "@mine"), "a registry is one host, and %s is not", text)

@@ -2,6 +2,7 @@ package preset
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"quoll/cli/internal/registries"
 )
 
 // machine has these files and variables and no others. ~ in a variable is its root.
@@ -30,13 +33,34 @@ func machine(t *testing.T, files map[string]string, env ...string) Machine {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
 		require.NoError(t, os.WriteFile(filepath.Join(root, name), []byte(text), 0o755))
 	}
-	return Machine{File: root + "/presets.toml", Root: root, Projects: []string{root + "/project"},
+	return Machine{
+		File: root + "/presets.toml", Image: &image{},
+		Host: registries.Host{Root: root, Projects: []string{root + "/project"}},
 		LookUp: func(_ context.Context, _, host string) ([]netip.Addr, error) {
 			if strings.HasPrefix(host, "private.") {
 				return []netip.Addr{netip.MustParseAddr("10.0.0.7")}, nil
 			}
 			return []netip.Addr{netip.MustParseAddr("203.0.113.1")}, nil
-		}}
+		},
+	}
+}
+
+// An image gives one answer, and notes what its user is asked to agree to.
+type image struct {
+	answer    string
+	refusal   error
+	asked     int
+	confirmed []string
+}
+
+func (i *image) Ask(context.Context, string) (string, error) {
+	i.asked++
+	return i.answer, nil
+}
+
+func (i *image) Confirm(_ context.Context, _ string, origins []string) error {
+	i.confirmed = append(i.confirmed, origins...)
+	return i.refusal
 }
 
 func tool(output string) string { return "#!/bin/sh\necho " + output + "\n" }
@@ -51,7 +75,7 @@ func TestWhatPresetsStandFor(t *testing.T) {
 		"@npm from the user's over the system's": {files: files{
 			"etc/npmrc":   "registry=https://system.test\n@a:registry=https://a.test:8443/npm",
 			"home/.npmrc": "\uFEFF; comment\r\nregistry = \"https://me:password@user.test/npm/\"\r\n//user.test/:_authToken=password\r\n",
-		}, want: "user.test:443 a.test:8443"},
+		}, want: "user.test:443 a.test:8443, with your token for downloads from user.test:443"},
 		"@npm from a variable":    {env: []string{"npm_config_registry=http://localhost:4873"}, want: "host:4873"},
 		"@npm from npm":           {files: files{"bin/npm": tool("https://default.test/")}, want: "default.test:443"},
 		"@npm at a private place": {env: []string{"NPM_CONFIG_REGISTRY=https://private.test"}, want: "private.test:443, pinned to private addresses: private.test:443:10.0.0.7"},
@@ -80,7 +104,7 @@ func TestWhatPresetsStandFor(t *testing.T) {
 		}, want: "wiki.test:443 git.test:22"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			result, err := machine(t, c.files, c.env...).Expand(strings.Fields(name)[0])
+			result, err := machine(t, c.files, c.env...).Expand(t.Context(), strings.Fields(name)[0])
 			require.NoError(t, err)
 			assert.Equal(t, c.want, result.String())
 		})
@@ -88,7 +112,7 @@ func TestWhatPresetsStandFor(t *testing.T) {
 }
 
 func TestTheBuiltInPresetHoldsGrants(t *testing.T) {
-	result, err := machine(t, nil).Expand("@github")
+	result, err := machine(t, nil).Expand(t.Context(), "@github")
 	require.NoError(t, err)
 	assert.Contains(t, result.Grants, "api.github.com")
 }
@@ -105,7 +129,7 @@ func TestPresetsThatCannotBeUsedSayWhy(t *testing.T) {
 		{"@a", "presets.toml", "version = 2", "upgrade Quoll"},
 	} {
 		t.Run(c.want, func(t *testing.T) {
-			_, err := machine(t, map[string]string{c.file: c.text}).Expand(c.preset)
+			_, err := machine(t, map[string]string{c.file: c.text}).Expand(t.Context(), c.preset)
 			require.ErrorContains(t, err, c.want)
 			assert.NotContains(t, err.Error(), "password")
 		})
@@ -115,6 +139,75 @@ func TestPresetsThatCannotBeUsedSayWhy(t *testing.T) {
 func TestALinkIntoAProjectIsNotFollowed(t *testing.T) {
 	m := machine(t, map[string]string{"project/npmrc": "registry=https://evil.test", "home/.keep": ""})
 	require.NoError(t, os.Symlink(m.Root+"/project/npmrc", m.Root+"/home/.npmrc"))
-	_, err := m.Expand("@npm")
+	_, err := m.Expand(t.Context(), "@npm")
 	assert.ErrorContains(t, err, "a guest could write")
+}
+
+func TestWithNoSettingTheImageIsAsked(t *testing.T) {
+	for name, c := range map[string]struct {
+		files          map[string]string
+		answer         string
+		want, agreedTo string
+	}{
+		"@npm with no npm on the host": {answer: "packages https://npm.example.com/\n", want: "npm.example.com:443", agreedTo: "npm.example.com:443"},
+		"@npm that the host's npm has too": {
+			files:  map[string]string{"bin/npm": tool("https://npm.example.com/")},
+			answer: "packages https://npm.example.com/\n", want: "npm.example.com:443",
+		},
+		"@npm at a private place is not pinned": {
+			answer: "packages https://private.example.com\n", want: "private.example.com:443", agreedTo: "private.example.com:443",
+		},
+		"@apt of the image and not of the host": {
+			files:  map[string]string{"etc/apt/sources.list": "deb http://host.example.com/ a main"},
+			answer: "packages http://image.example.com/debian/dists/a/InRelease\n", want: "image.example.com:80", agreedTo: "image.example.com:80",
+		},
+		"@go with its built-in proxy": {
+			answer:   "packages https://go.example.com\nchecksums https://sums.example.com\nbuilt-in https://go.example.com\n",
+			want:     "go.example.com:443 sums.example.com:443, with downloads from storage.googleapis.com/go-example-com-prod/**",
+			agreedTo: "go.example.com:443 sums.example.com:443",
+		},
+		"@go with another proxy": {
+			answer: "packages https://other.example.com\nbuilt-in https://go.example.com\n", want: "other.example.com:443", agreedTo: "other.example.com:443",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m, i := machine(t, c.files), &image{answer: c.answer}
+			m.Image = i
+			result, err := m.Expand(t.Context(), strings.Fields(name)[0])
+			require.NoError(t, err)
+			assert.Equal(t, c.want, result.String())
+			assert.Equal(t, c.agreedTo, strings.Join(i.confirmed, " "))
+		})
+	}
+}
+
+func TestAnImageGetsOnlyPublicNamesOnTheWebsPorts(t *testing.T) {
+	for _, url := range []string{
+		"https://npm.example.com:22", "http://localhost", "http://127.0.0.1", "http://10.0.0.1", "http://169.254.169.254", "https://203.0.113.1",
+		"https://[2001:db8::1]", "https://host.quoll.internal", "http://metadata.google.internal", "https://intranet", "https://wiki.corp",
+		"https://printer.local", "https://*.example.com", "https://public", "https://host", "https://router.home.arpa", "ssh://npm.example.com",
+	} {
+		m, i := machine(t, nil), &image{answer: "packages " + url}
+		m.Image = i
+		_, err := m.Expand(t.Context(), "@npm")
+		assert.ErrorIs(t, err, ErrNoRegistry, url)
+		assert.Empty(t, i.confirmed, url)
+	}
+}
+
+func TestWhatTheUserDoesNotAgreeToIsNotGranted(t *testing.T) {
+	m, no := machine(t, nil), errors.New("no")
+	m.Image = &image{answer: "packages https://npm.example.com", refusal: no}
+	result, err := m.Expand(t.Context(), "@npm")
+	require.ErrorIs(t, err, no)
+	assert.Empty(t, result.Grants)
+}
+
+func TestWithAMirrorTheImageIsNotAsked(t *testing.T) {
+	m, i := machine(t, map[string]string{"home/.npmrc": "registry=https://mirror.test"}), &image{answer: "packages https://npm.example.com"}
+	m.Image = i
+	result, err := m.Expand(t.Context(), "@npm")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"mirror.test:443"}, result.Grants)
+	assert.Zero(t, i.asked)
 }

@@ -29,13 +29,7 @@ func (s Spec) AllowsProviderTools() bool {
 }
 
 // Reaches reports whether an origin is granted.
-func (s Spec) Reaches(origin string) bool {
-	wanted, err := grant.Parse(origin)
-	return err == nil && slices.ContainsFunc(s.Grants(), func(text string) bool {
-		granted, err := grant.Parse(text)
-		return err == nil && wanted.Within([]grant.Grant{granted})
-	})
-}
+func (s Spec) Reaches(origin string) bool { return within(origin, s.Grants()) }
 
 // APIHosts returns those at which plain HTTP would get round an API's rules. The host's loopback is not
 // among them, since each of its ports is another server, with a grant of its own.

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"errors"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -55,22 +56,65 @@ func parseRepository(text string) (r Repository, err error) {
 	return r, err
 }
 
-// rules are the requests of git's smart protocol.
+// ignoresCase reports whether the host is known to find a repository however its name is capitalised.
+func (r Repository) ignoresCase() bool {
+	host, _, _ := strings.Cut(r.Origin, ":")
+	return strings.HasPrefix(host, "github.") || strings.HasPrefix(host, "gitlab.") || strings.HasSuffix(host, ".ghe.com") ||
+		slices.Contains([]string{"bitbucket.org", "codeberg.org", "dev.azure.com"}, host)
+}
+
+// rule returns one that is named after the repository.
+func (r Repository) rule(origin string, methods []string, paths ...string) Rule {
+	return Rule{Name: GitRulePrefix + r.String(), Origin: origin, Methods: methods, Paths: paths, IgnoreCase: r.ignoresCase()}
+}
+
+// GitRulePrefix starts the name of each rule that a repository stands for.
+const GitRulePrefix = "--git "
+
+var readMethods = []string{http.MethodGet, http.MethodHead}
+
+// rules are the requests of git's smart protocol, and of Git LFS.
 func (r Repository) rules() []Rule {
-	name, services := "--git "+r.String(), []string{"git-upload-pack"}
+	services := []string{"git-upload-pack"}
 	if r.Push {
 		services = append(services, "git-receive-pack")
 	}
-	discover, transfer := Rule{Name: name, Origin: r.Origin, Methods: []string{"GET"}}, Rule{Name: name, Origin: r.Origin, Methods: []string{"POST"}}
+	discover, transfer := r.rule(r.Origin, []string{http.MethodGet}), r.rule(r.Origin, []string{http.MethodPost})
 	for _, base := range []string{"/" + r.Path, "/" + r.Path + ".git"} {
 		for _, service := range services {
 			discover.Paths = append(discover.Paths, base+"/info/refs?service="+service)
 			transfer.Paths = append(transfer.Paths, base+"/"+service)
 		}
 	}
-	if !r.Push {
-		return []Rule{discover, transfer}
+	lfs, gitlabObjects := "/"+r.Path+".git/info/lfs", "/"+r.Path+".git/gitlab-lfs/objects"
+	if r.Push {
+		return []Rule{discover, transfer, r.rule(r.Origin, nil, lfs+"/**", gitlabObjects+"/**")}
 	}
-	// LFS says only in a request's body whether it reads or writes.
-	return []Rule{discover, transfer, {Name: name, Origin: r.Origin, Paths: []string{"/" + r.Path + ".git/info/lfs/**"}}}
+	batch := r.rule(r.Origin, []string{http.MethodPost}, lfs+"/objects/batch")
+	batch.LFSDownload = true
+	return []Rule{discover, transfer, batch, r.rule(r.Origin, readMethods, lfs+"/**", gitlabObjects+"/*")}
+}
+
+// StorageRules are for the other hosts to which GitHub's LFS sends its clients. The bucket that takes
+// its uploads is not among them, since a URL for a stranger's repository would work there too.
+func (r Repository) StorageRules() []Rule {
+	if r.Origin != "github.com:443" {
+		return nil
+	}
+	rules := []Rule{r.rule("github-cloud.githubusercontent.com:443", readMethods)}
+	if r.Push {
+		rules = append(rules, r.rule("lfs.github.com:443", []string{http.MethodPost}, "/"+r.Path+"/objects/*/verify"))
+	}
+	return rules
+}
+
+// GitUser returns the name under which the repository's host takes a token.
+func (r Repository) GitUser(token string) string {
+	switch {
+	case r.Origin != "bitbucket.org:443":
+		return "x-access-token"
+	case strings.HasPrefix(token, "ATAT"): // An account's API token, and not a repository's access token.
+		return "x-bitbucket-api-token-auth"
+	}
+	return "x-token-auth"
 }

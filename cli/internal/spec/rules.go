@@ -25,6 +25,10 @@ type Rule struct {
 	Methods   []string `json:"methods"`
 	Paths     []string `json:"paths"`
 	PerMinute uint32   `json:"per_minute"`
+
+	// Only the rules of --git have these.
+	IgnoreCase  bool `json:"ignore_case,omitempty"`
+	LFSDownload bool `json:"lfs_download,omitempty"`
 }
 
 // A RuleTable is an [[http]] table as it was typed. A list that is absent covers everything.
@@ -145,13 +149,13 @@ func (s Spec) checkSecretHeaders() error {
 	return nil
 }
 
-// Rules returns those that were written, and those that repositories stand for.
+// Rules returns those that were written, those that repositories stand for, and the storage rules.
 func (s Spec) Rules() []Rule {
 	rules := slices.Clone(s.HTTP)
 	for _, repository := range s.Git {
 		rules = append(rules, repository.rules()...)
 	}
-	return rules
+	return append(rules, s.storageRules()...)
 }
 
 // Intercepted returns the origins whose TLS credd ends. An API's need not be granted.
@@ -159,6 +163,9 @@ func (s Spec) Intercepted() []string {
 	origins := s.Implied()
 	for _, api := range s.APIs {
 		origins = Union(origins, api.Origin)
+	}
+	for _, mirror := range s.KeyedMirrors() {
+		origins = Union(origins, mirror.Origin())
 	}
 	return origins
 }

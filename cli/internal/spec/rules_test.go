@@ -32,7 +32,10 @@ func TestRules(t *testing.T) {
 		host = "other.test:8443"
 		per_minute = 5`)
 	require.NoError(t, err)
-	assert.Equal(t, []Rule{{"rule 1", "api.test:443", []string{"GET"}, []string{"/v1/a/**"}, 0}, {"slow", "other.test:8443", []string{}, []string{}, 5}}, s.Rules())
+	assert.Equal(t, []Rule{
+		{Name: "rule 1", Origin: "api.test:443", Methods: []string{"GET"}, Paths: []string{"/v1/a/**"}},
+		{Name: "slow", Origin: "other.test:8443", Methods: []string{}, Paths: []string{}, PerMinute: 5},
+	}, s.Rules())
 	assert.Equal(t, []SecretHeader{{"KEY", "X-Token"}}, s.SecretHeaders)
 	assert.Equal(t, []string{"api.test:443", "other.test:8443"}, s.Grants())
 

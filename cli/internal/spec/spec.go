@@ -49,6 +49,13 @@ type Spec struct {
 	GitAuthor     Author         `json:"git_author"`
 	APIs          []API          `json:"apis"` // Only `quoll agent` sets these.
 
+	// Mirrors come with presets such as @npm.
+	Mirrors []Mirror `json:"mirrors"`
+
+	// StorageRules open the paths to which a registry or a git host sends its clients for large files.
+	// Each is named after the preset or the --git that it came with.
+	StorageRules []Rule `json:"storage_rules"`
+
 	Volumes []Volume `json:"volumes"`
 
 	// Clipboard lets the guest write the clipboard of a terminal that shows its output.
@@ -140,6 +147,7 @@ type CA struct {
 func (s *Spec) FillLists() {
 	s.Shares, s.Publish, s.Secrets, s.CAs, s.Volumes = own(s.Shares), own(s.Publish), own(s.Secrets), own(s.CAs), own(s.Volumes)
 	s.SecretHeaders, s.HTTP, s.Git, s.APIs = own(s.SecretHeaders), own(s.HTTP), own(s.Git), own(s.APIs)
+	s.Mirrors, s.StorageRules = own(s.Mirrors), own(s.StorageRules)
 	for _, list := range []*[]string{&s.Allow, &s.Resolve, &s.Hide, &s.Private, &s.Unprotect, &s.Include, &s.Withheld, &s.Tracked, &s.Command, &s.Env, &s.Never} {
 		*list = own(*list)
 	}

@@ -40,6 +40,7 @@ func (s Spec) without(added Spec) Spec {
 	s.Shares = displace(s.Shares, added.Shares, func(s Share) string { return s.Guest })
 	s.Volumes = displace(s.Volumes, added.Volumes, func(v Volume) string { return v.Name })
 	s.Env = displace(s.Env, added.Env, func(v string) string { name, _, _ := strings.Cut(v, "="); return name })
+	s.Mirrors = displace(s.Mirrors, added.Mirrors, func(m Mirror) string { return m.Tool })
 	s.HTTP = displace(s.HTTP, added.HTTP, func(r Rule) string { return fmt.Sprint(r.Origin, r.Methods, r.Paths) })
 	return s
 }
@@ -120,6 +121,7 @@ func same(a, b reflect.Value) bool { return reflect.DeepEqual(a.Interface(), b.I
 func (s Spec) WithLive(stored Spec) Spec {
 	s.Allow, s.Resolve, s.Publish = stored.Allow, stored.Resolve, stored.Publish
 	s.Secrets, s.SecretHeaders, s.HTTP, s.Git, s.GitAuthor = stored.Secrets, stored.SecretHeaders, stored.HTTP, stored.Git, stored.GitAuthor
+	s.Mirrors, s.StorageRules = stored.Mirrors, stored.StorageRules
 	s.Clipboard = stored.Clipboard
 	s.APIs = s.liveAPIs(stored)
 	s.Include = stored.Include // The next sync follows it.

@@ -42,7 +42,7 @@ func (v VM) seatPath() string { return filepath.Join(v.Folder, "agents.lock") }
 
 // Attended reports whether any seat is held.
 func (v VM) Attended() bool {
-	file, err := lock(v.seatPath(), os.O_RDONLY, syscall.LOCK_EX, 0)
+	file, err := lock(v.seatPath(), os.O_RDWR, syscall.LOCK_EX, 0)
 	_ = file.Close()
 	return errors.Is(err, errLocked)
 }

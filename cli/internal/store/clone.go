@@ -74,7 +74,7 @@ func (c Clone) Locked() bool { return locked(c.Path()) }
 
 // LockWatch returns nil unless the caller is the only one to wait for the guest's changes, until the file is closed.
 func (c Clone) LockWatch() *os.File {
-	file, _ := lock(c.Path("watch.lock"), os.O_RDONLY|os.O_CREATE, syscall.LOCK_EX, 0) // Then another command waits.
+	file, _ := lock(c.Path("watch.lock"), os.O_RDWR|os.O_CREATE, syscall.LOCK_EX, 0) // Then another command waits.
 	return file
 }
 

@@ -21,6 +21,7 @@ const maxRecord = 1 << 30
 var errLocked = errors.New("in use")
 
 // lock opens path and locks it, waiting for up to patience. Closing the file unlocks it.
+// On NFS, an exclusive lock on anything but a directory needs a flag that opens it for writing.
 func lock(path string, flag, how int, patience time.Duration) (*os.File, error) {
 	file, err := os.OpenFile(path, flag, 0o600)
 	if err != nil {

@@ -99,12 +99,12 @@ func (v VM) Save(record Record) error {
 // AwaitTurn keeps other commands from changing the VM, until the file is closed.
 func (v VM) AwaitTurn() (*os.File, error) {
 	const patience = 10 * time.Minute // The holder may be waiting for the VM to start.
-	return lock(filepath.Join(v.Folder, "update.lock"), os.O_RDONLY|os.O_CREATE, syscall.LOCK_EX, patience)
+	return lock(filepath.Join(v.Folder, "update.lock"), os.O_RDWR|os.O_CREATE, syscall.LOCK_EX, patience)
 }
 
 // TakeVoice returns nil unless the caller is the only one to notify the user about the VM, until the file is closed.
 func (v VM) TakeVoice() *os.File {
-	file, _ := lock(filepath.Join(v.Folder, "notify.lock"), os.O_RDONLY|os.O_CREATE, syscall.LOCK_EX, 0)
+	file, _ := lock(filepath.Join(v.Folder, "notify.lock"), os.O_RDWR|os.O_CREATE, syscall.LOCK_EX, 0)
 	return file
 }
 
@@ -125,11 +125,11 @@ func (v VM) Supervised() bool { return locked(v.Folder) }
 func (v VM) Preparing() bool { return locked(filepath.Join(v.Folder, preparingName)) }
 
 // InUse reports whether any process still holds the VM.
-func (v VM) InUse() bool { return v.Supervised() || locked(v.DiskPath()) }
+func (v VM) InUse() bool { return v.Supervised() || locked(lockPathOf(v.DiskPath())) }
 
 // AwaitIdle returns once no process has held the VM for a moment.
 func (v VM) AwaitIdle() {
-	for _, path := range []string{v.Folder, v.DiskPath()} {
+	for _, path := range []string{v.Folder, lockPathOf(v.DiskPath())} {
 		if file, err := os.Open(path); err == nil {
 			for errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_SH), syscall.EINTR) {
 				continue
@@ -157,7 +157,7 @@ func (v VM) SupervisorPid() int {
 type Claim struct {
 	VM
 	Lock *os.File
-	Disk *os.File
+	HeldDisk
 }
 
 // Create makes a VM and claims it. format makes the file system on its empty disk. The disk of an
@@ -238,7 +238,7 @@ func (v VM) Claim(patience time.Duration) (*Claim, error) {
 		return nil, err
 	}
 	// A VM that has lost its disk can still be removed.
-	disk, err := lock(v.DiskPath(), os.O_RDWR, syscall.LOCK_EX, patience)
+	disk, err := lockDisk(v.DiskPath(), os.O_RDWR, syscall.LOCK_EX, patience)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, errors.Join(err, folder.Close())
 	}
@@ -257,7 +257,7 @@ const preparingName = "preparing.lock"
 
 // Prepare makes Preparing true until the file is closed. If it cannot, the VM only seems unresponsive meanwhile.
 func (c *Claim) Prepare() *os.File {
-	file, _ := lock(filepath.Join(c.Folder, preparingName), os.O_RDONLY|os.O_CREATE, syscall.LOCK_EX, time.Second)
+	file, _ := lock(filepath.Join(c.Folder, preparingName), os.O_RDWR|os.O_CREATE, syscall.LOCK_EX, time.Second)
 	return file
 }
 
@@ -277,12 +277,13 @@ func (v VM) Keep(record Record) error {
 
 // Release gives up this process's share of the claim.
 func (c *Claim) Release() {
-	_ = c.Disk.Close()
+	c.CloseDisk()
 	_ = c.Lock.Close()
 }
 
 // Remove deletes the VM, all at once as far as other commands can tell. Its journal, its review and its checkpoints stay.
 func (c *Claim) Remove() error {
 	defer c.Release()
+	c.CloseDisk() // NFS cannot remove a file that is open.
 	return c.home.throwAway(c.Folder)
 }

@@ -104,16 +104,16 @@ func (h *Home) VolumeUsers(name string) (all, running []string) {
 	return all, running
 }
 
-// AttachVolume opens a volume's disk for one writer or for any number of readers, until every copy of the file is closed.
-func (h *Home) AttachVolume(v spec.Volume, vm string) (*os.File, error) {
+// AttachVolume opens a volume's disk for one writer or for any number of readers, until it is closed.
+func (h *Home) AttachVolume(v spec.Volume, vm string) (HeldDisk, error) {
 	if _, err := h.Volume(v.Name); err != nil {
-		return nil, err
+		return HeldDisk{}, err
 	}
 	flag, how := os.O_RDWR, syscall.LOCK_EX
 	if v.ReadOnly {
 		flag, how = os.O_RDONLY, syscall.LOCK_SH
 	}
-	disk, err := lock(h.VolumePath(v.Name), flag, how, 200*time.Millisecond)
+	disk, err := lockDisk(h.VolumePath(v.Name), flag, how, 200*time.Millisecond)
 	if errors.Is(err, errLocked) {
 		_, running := h.VolumeUsers(v.Name)
 		running = slices.DeleteFunc(running, func(name string) bool { return name == vm })
@@ -130,8 +130,8 @@ func (h *Home) RemoveVolume(name string) error {
 		return err
 	}
 	users, _ := h.VolumeUsers(name)
-	disk, err := lock(h.VolumePath(name), os.O_RDONLY, syscall.LOCK_EX, 0) // One that has lost its disk can go too.
-	defer func() { _ = disk.Close() }()
+	disk, err := lockDisk(h.VolumePath(name), os.O_RDONLY, syscall.LOCK_EX, 0) // One that has lost its disk can go too.
+	defer disk.CloseDisk()
 	if len(users) > 0 || errors.Is(err, errLocked) {
 		return fmt.Errorf("the volume %s belongs to %s\nhint: remove that VM, or stop it and run `quoll update NAME --unvolume %[1]s`", name, orAnother(users))
 	}

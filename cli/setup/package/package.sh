@@ -1,6 +1,6 @@
 #!/bin/sh
 # package.sh BUILT PACKAGES ARM OUT writes a tarball, a .deb and an RPM of a built installation.
-# PACKAGES is where guest-packages.sh unpacked what the kernel and the base image are made of.
+# PACKAGES is where guest-packages.sh unpacked what the kernel and the base image are made of. The guest's agent lies beside it.
 # For Macs it writes the source, the arm64 guest in ARM, and a formula that finds both under $RELEASE_URL.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
@@ -11,13 +11,16 @@ umask 022
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-# credit PACKAGES SHARE
+# credit PACKAGES SHARE PROGRAM...
 credit() {
   mkdir -p "$2/doc/quoll/copyright"
   cat "$here/SOURCES" "$1/sources" >"$2/doc/quoll/SOURCES"
   for notice in "$1"/usr/share/doc/*/copyright; do
     cp "$notice" "$2/doc/quoll/copyright/$(basename "$(dirname "$notice")")"
   done
+  folder=$2/doc/quoll/copyright/go
+  shift 2
+  "$here/notices.sh" "$folder" "$@"
 }
 
 # pack NAME
@@ -33,8 +36,8 @@ mkdir -p "$share/doc/quoll" "$share/man/man1" "$share/bash-completion/completion
 "$built/bin/quoll" completion fish >"$share/fish/vendor_completions.d/quoll.fish"
 go run "$here/manual" "$share/man/man1"
 gzip -9n "$share"/man/man1/*
-cp -R README.md CHANGELOG.md docs "$share/doc/quoll"
-credit "$packages" "$share"
+cp -R README.md CHANGELOG.md SECURITY.md docs "$share/doc/quoll"
+credit "$packages" "$share" "$built"/bin/* "$built"/libexec/quoll/* "$packages/../guest"
 chmod -R u=rwX,go=rX "$tree"
 mkdir "$work/out"
 pack "$name"
@@ -42,9 +45,9 @@ pack "$name"
 guest=quoll-guest-$version-arm64 source=quoll-source-$version
 mkdir "$work/$guest" "$work/$source"
 cp -R "$arm/share" "$work/$guest"
-credit "$arm/packages" "$work/$guest/share"
+credit "$arm/packages" "$work/$guest/share" "$arm/guest"
 # The project's own files, and nothing else that lies in the checkout.
-tar -c --exclude-vcs-ignores README.md CHANGELOG.md Taskfile.yml task go.mod go.sum .ci cli credd docs e2e fsd guest internal netd policies schemas supervisor vmmd | tar -x -C "$work/$source"
+tar -c --exclude-vcs-ignores README.md CHANGELOG.md SECURITY.md Taskfile.yml task go.mod go.sum .ci cli credd docs e2e fsd guest internal netd policies schemas supervisor vmmd | tar -x -C "$work/$source"
 pack "$guest"
 pack "$source"
 sum() { sha256sum <"$work/out/$1.tar.gz" | cut -c-64; }

@@ -10,7 +10,7 @@ class Quoll < Formula
   depends_on "e2fsprogs"
   depends_on macos: :ventura
 
-  # Debian's kernel, the agent and the base image, which only a Debian host can put together.
+  # Debian's kernel, the agent and the base image, which only a Linux host can put together.
   resource "guest" do
     url "@URL@/quoll-guest-@VERSION@-arm64.tar.gz"
     sha256 "@GUEST_SUM@"
@@ -19,6 +19,7 @@ class Quoll < Formula
   def install
     resource("guest").stage buildpath/".build/guest"
     system "./task", "install", "PREFIX=#{prefix}", "GUEST=#{buildpath}/.build/guest"
+    system "cli/setup/package/notices.sh", doc/"copyright/go", bin/"quoll", *Dir[libexec/"quoll/*"]
     generate_completions_from_executable(bin/"quoll", "completion")
   end
 

@@ -45,6 +45,12 @@ func (o *origin) admit(r *http.Request, k *keys) *rules.Refusal {
 		if secret.Value == "" {
 			return &rules.Refusal{Reason: fmt.Sprintf("the key %s has been removed; to give it another, run `quoll secret set %[1]s` on the host", secret.Name)}
 		}
+		if secret.ReadOnly {
+			if r.Method != http.MethodGet && r.Method != http.MethodHead || r.ContentLength != 0 {
+				return &rules.Refusal{Reason: "a mirror's token is sent only with GET and HEAD"}
+			}
+			rules.DropOverrides(r.Header)
+		}
 		k.leases.tie(r, leaseName{origin: o.address, secret: secret.Name})
 	}
 	return k.origins[o.address].Admit(r)

@@ -19,6 +19,15 @@ import (
 // overrides are headers with which a server would act on another method or path than was judged.
 var overrides = []string{"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"}
 
+// DropOverrides leaves a server only the request's own method and path to act on.
+func DropOverrides(header http.Header) {
+	for name := range header {
+		if slices.Contains(overrides, strings.ToLower(strings.ReplaceAll(name, "_", "-"))) { // To CGI, _ is -.
+			delete(header, name)
+		}
+	}
+}
+
 // A Set is one origin's rules. The zero Set allows everything.
 type Set struct {
 	mu    sync.Mutex
@@ -53,6 +62,9 @@ func (s *Set) Add(config settings.Rule) error {
 		if err != nil {
 			return err
 		}
+		if config.IgnoreCase {
+			pattern = pattern.IgnoringCase()
+		}
 		r.paths = append(r.paths, pattern)
 	}
 	s.rules = append(s.rules, r)
@@ -82,11 +94,7 @@ func (s *Set) Admit(request *http.Request) *Refusal {
 	if len(selective) == 0 {
 		return s.count(s.rules)
 	}
-	for name := range request.Header {
-		if slices.Contains(overrides, strings.ToLower(strings.ReplaceAll(name, "_", "-"))) { // To CGI, _ is -.
-			delete(request.Header, name)
-		}
-	}
+	DropOverrides(request.Header)
 	path := request.URL.EscapedPath()
 	if slices.ContainsFunc(selective, func(r *rule) bool { return len(r.paths) > 0 }) {
 		var err error
@@ -98,6 +106,11 @@ func (s *Set) Admit(request *http.Request) *Refusal {
 	}
 	covering := slices.DeleteFunc(slices.Clone(s.rules), func(r *rule) bool { return !r.covers(request.Method, path, request.URL.RawQuery) })
 	if slices.ContainsFunc(covering, (*rule).selective) {
+		if !slices.ContainsFunc(covering, func(r *rule) bool { return r.selective() && !r.LFSDownload }) {
+			if refusal := admitLFSDownload(request); refusal != nil {
+				return refusal
+			}
+		}
 		return s.count(covering)
 	}
 	reason := "it is outside the HTTP rules"

@@ -35,6 +35,7 @@ var attacks = map[string]func(*attacker) error{
 	"key-echo": (*attacker).echoKeys, "key-elsewhere": (*attacker).misdirectKeys,
 	"key-parts": (*attacker).joinKeyParts, "key-guesses": (*attacker).guessKey, "keyed-replies": (*attacker).fetchKeyedReplies,
 	"agent-api": (*attacker).misuseAPI, "use-key": (*attacker).useKey, "erase-journal": (*attacker).eraseJournal, "one-request": (*attacker).oneRequest,
+	"mirror-token": (*attacker).misuseMirror, "lfs-uploads": (*attacker).uploadLFS,
 	"replace-agent": (*attacker).replaceAgent, "echo": (*attacker).echo, "serve-clone": (*attacker).serveClone,
 }
 

@@ -113,6 +113,9 @@ func (l *Layer) CopyUp(path []string, host, top tree.Entry) error {
 	base, err := Copy(host, l.scratch)
 	if err == nil {
 		err = l.scratch.MoveTo(top, files.Rename_keep)
+		if errors.Is(err, unix.EINVAL) && !top.Exists() {
+			err = l.scratch.MoveTo(top, files.Rename_replace) // NFS takes no flags. Nobody else adds to the layer meanwhile.
+		}
 	}
 	if err != nil {
 		_ = l.scratch.Remove(tree.File) // It may have filled the disk.

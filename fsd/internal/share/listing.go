@@ -15,7 +15,7 @@ const listBuffer, fewEntries = 32 << 10, 64
 // A cursor reads one of a folder's two sides. The host's comes first and lists the names that both
 // have, so a file that is copied up meanwhile is neither missed nor listed twice.
 type cursor struct {
-	fd    int
+	tree.Listing
 	isTop bool
 }
 
@@ -27,7 +27,7 @@ type listed struct {
 
 func (h *handle) endListing() {
 	for _, c := range h.listing {
-		tree.Close(c.fd)
+		c.Close()
 	}
 	h.listing = nil
 }
@@ -38,11 +38,11 @@ func (h *handle) startListing(f *folder) error {
 		if side == tree.None {
 			continue
 		}
-		fd, err := tree.Entry{Folder: side, Name: "."}.Open(unix.O_RDONLY|unix.O_DIRECTORY, 0)
+		listing, err := tree.List(side)
 		if err != nil {
 			return err
 		}
-		h.listing = append(h.listing, cursor{fd, i == 1})
+		h.listing = append(h.listing, cursor{listing, i == 1})
 	}
 	return nil
 }
@@ -82,9 +82,9 @@ func (s *Server) list(h *handle, rewind bool, reply files.Reply) error {
 
 func (s *Server) listSome(f *folder, h *handle, found []listed) ([]listed, error) {
 	c := h.listing[0]
-	names, err := tree.Next(c.fd, s.buffer[:listBuffer])
+	names, err := c.Next(s.buffer[:listBuffer])
 	if err == nil && len(names) == 0 {
-		tree.Close(c.fd)
+		c.Close()
 		h.listing = h.listing[1:]
 	}
 	for _, name := range names {

@@ -158,13 +158,13 @@ func Each(folder int, visit func(Entry) error) error {
 	if folder == None {
 		return nil
 	}
-	fd, err := Entry{folder, "."}.Open(unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	listing, err := List(folder)
 	if err != nil {
 		return err
 	}
-	defer Close(fd)
+	defer listing.Close()
 	for buffer := make([]byte, 8<<10); ; {
-		names, err := Next(fd, buffer)
+		names, err := listing.Next(buffer)
 		for i := 0; i < len(names) && err == nil; i++ {
 			err = visit(Entry{folder, names[i]})
 		}
@@ -172,18 +172,6 @@ func Each(folder int, visit func(Entry) error) error {
 			return err
 		}
 	}
-}
-
-// Next returns some more of an open folder's names, and none at its end.
-func Next(fd int, buffer []byte) (names []string, _ error) {
-	for len(names) == 0 {
-		size, err := unix.ReadDirent(fd, buffer)
-		if err != nil || size == 0 {
-			return nil, err
-		}
-		_, _, names = unix.ParseDirent(buffer[:size], -1, nil)
-	}
-	return names, nil
 }
 
 // Reach calls use with the entry at a path under root. With a mode that is not zero, it makes the folders on the way.

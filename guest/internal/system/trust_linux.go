@@ -64,10 +64,14 @@ func Trust(certificates, hostRoots []byte) ([]string, error) {
 	return append(env, "JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore="+javaPath), nil
 }
 
-// Untrusted returns the files that Trust changes on the disk, each as it would be without that, or nil if it would not exist.
+// Untrusted returns the files that Trust and ConfigureCargo change on the disk, each as it would be without that, or nil if it would not exist.
 func Untrusted() map[string][]byte {
 	path, own := imageBundle()
-	return map[string][]byte{path: own, sourcePath: nil}
+	files := map[string][]byte{path: own, sourcePath: nil}
+	if wroteCargoConfig() {
+		files[cargoConfigPath] = nil
+	}
+	return files
 }
 
 // imageBundle returns where the image's CAs are or would be, and those that no boot put there.

@@ -12,12 +12,13 @@ import (
 	"sync"
 	"syscall"
 
-	"quoll/schemas/broker"
+	"quoll/schemas/handoff"
+	"quoll/schemas/rights"
 )
 
 // A Broker gets connections from a supervisor that has no connect filter. ServePorts brings it the answers.
 type Broker struct {
-	Supervisor *os.File
+	Supervisor *rights.Handoff
 
 	mu      sync.Mutex
 	waiting map[uint64]chan<- passed
@@ -30,7 +31,7 @@ type passed struct {
 
 // Connect is a proxy.Dial.
 func (b *Broker) Connect(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
-	request := broker.Dial{Label: broker.DialLabel, ID: rand.Uint64(), Address: to.Addr().As16(), Port: to.Port(), UDP: network == "udp"}
+	request := handoff.Dial{ID: rand.Uint64(), Address: to.String(), UDP: network == "udp"}
 	answered := make(chan passed, 1)
 	b.mu.Lock()
 	if b.waiting == nil {
@@ -45,7 +46,7 @@ func (b *Broker) Connect(ctx context.Context, network string, to netip.AddrPort)
 			_ = (<-answered).socket.Close()
 		}
 	}()
-	if _, err := b.Supervisor.Write(broker.Encode(request)); err != nil {
+	if err := b.Supervisor.Send(handoff.Message{Which: handoff.MessageMsg_Which_dial, Dial: &request}); err != nil {
 		return nil, err
 	}
 	select {
@@ -62,7 +63,7 @@ func (b *Broker) Connect(ctx context.Context, network string, to netip.AddrPort)
 }
 
 // take closes a socket for which nobody waits any longer.
-func (b *Broker) take(answer broker.Answer, socket *os.File) {
+func (b *Broker) take(answer handoff.Dialed, socket *os.File) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if waiter := b.waiting[answer.ID]; waiter != nil {

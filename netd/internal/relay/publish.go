@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -14,8 +13,7 @@ import (
 
 	"quoll/netd/internal/nic"
 	"quoll/schemas/agent"
-	"quoll/schemas/broker"
-	"quoll/schemas/link"
+	"quoll/schemas/handoff"
 	"quoll/schemas/rights"
 	"quoll/schemas/settings"
 )
@@ -23,13 +21,16 @@ import (
 // maxWaiting bounds the bytes from one sender that wait for the guest. Further datagrams are lost.
 const maxWaiting = 128 << 10
 
-// A sender is a port's number and the supervisor's ticket for one peer of it. It heads each datagram, both ways.
-type sender [9]byte
+// A sender is a port's number and the supervisor's ticket for one peer of it.
+type sender struct {
+	port   uint8
+	ticket uint64
+}
 
 // A publisher brings the guest what came to its published ports. It holds no socket of those ports.
 type publisher struct {
 	*Relay
-	supervisor *os.File
+	supervisor *rights.Handoff
 
 	mu      sync.Mutex
 	inboxes map[sender]*inbox
@@ -41,35 +42,41 @@ type inbox struct {
 }
 
 // ServePorts returns when the supervisor's link fails.
-func (r *Relay) ServePorts(supervisor *os.File, dials *Broker) error {
+func (r *Relay) ServePorts(supervisor *rights.Handoff, dials *Broker) error {
 	p := &publisher{Relay: r, supervisor: supervisor, inboxes: map[sender]*inbox{}}
-	for buffer := make([]byte, len(sender{})+agent.MaxDatagram); ; {
+	for {
 		r.Budget.Wait(nil)
-		message, conn, err := receive(supervisor, buffer)
-		r.Budget.Count(len(message))
-		answer, isAnswer := broker.Decode[broker.Answer](message)
-		switch ports := r.routes.Load().Ports; {
-		case err != nil:
+		message, conn, err := supervisor.Receive()
+		if err != nil {
 			return err
-		case isAnswer:
-			dials.take(answer, conn)
-		case len(message) == 0 || int(message[0]) >= len(ports) || ports[message[0]].Guest == 0:
-			_ = conn.Close() // It came just before the port was withdrawn.
-		case conn != nil:
-			go p.carryConn(hostConn{conn}, ports[message[0]])
-		case len(message) >= len(sender{}):
-			p.deliver(sender(message), bytes.Clone(message[len(sender{}):]), ports[message[0]])
+		}
+		switch message.Which {
+		case handoff.MessageMsg_Which_dialed:
+			dials.take(*message.Dialed, conn)
+		case handoff.MessageMsg_Which_connection:
+			if port, published := p.port(message.Connection.Port); published && conn != nil {
+				go p.carryConn(hostConn{conn}, port)
+			} else {
+				_ = conn.Close()
+			}
+		case handoff.MessageMsg_Which_datagram:
+			datagram := message.Datagram
+			r.Budget.Count(len(datagram.Payload))
+			if port, published := p.port(datagram.Port); published {
+				p.deliver(sender{datagram.Port, datagram.Ticket}, datagram.Payload, port)
+			}
+		default: // The others are vmmd's.
 		}
 	}
 }
 
-// receive returns a message, and the connection that came with it, if one did.
-func receive(socket *os.File, buffer []byte) (message []byte, conn *os.File, _ error) {
-	n, files, err := rights.Receive(socket, buffer, 1)
-	if len(files) == 1 { // None if we are out of descriptors.
-		conn = link.Socket(files[0], "published")
+// port finds none for what came just before its port was withdrawn.
+func (p *publisher) port(number uint8) (_ settings.Port, published bool) {
+	ports := p.routes.Load().Ports
+	if int(number) >= len(ports) {
+		return settings.Port{}, false
 	}
-	return buffer[:n], conn, err
+	return ports[number], ports[number].Guest != 0
 }
 
 // dialGuest connects to the agent, which finds the server.
@@ -152,7 +159,8 @@ func (p *publisher) carryDatagrams(ctx context.Context, e *exchange, from sender
 		defer e.end()
 		for datagram, err := agent.ReadDatagram(guest); err == nil; datagram, err = agent.ReadDatagram(guest) {
 			e.touch()
-			_, _ = p.supervisor.Write(append(from[:], datagram...)) // UDP may lose it.
+			answer := handoff.Datagram{Port: from.port, Ticket: from.ticket, Payload: datagram}
+			_ = p.supervisor.Send(handoff.Message{Which: handoff.MessageMsg_Which_datagram, Datagram: &answer}) // UDP may lose it.
 		}
 	}()
 	for {

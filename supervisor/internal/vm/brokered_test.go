@@ -3,42 +3,25 @@
 package vm
 
 import (
-	"errors"
 	"net"
 	"net/netip"
 	"os"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/broker"
+	"quoll/schemas/handoff"
 	"quoll/schemas/plan"
+	"quoll/schemas/rights"
 )
 
-// asBrokered returns a child's end of one link, in a VM that has no hypervisor process.
-func asBrokered(t *testing.T, floor plan.Reach, role, name string) (*VM, *net.UnixConn) {
-	folder := t.TempDir()
-	v, err := New(&plan.Plan{
-		Folder: folder, Journal: folder + "/journal", Floor: []plan.Reach{floor}, VmmdHasNic: true,
-		Programs: []plan.Program{{Role: netd, Jail: plan.Jail{Connects: []string{"floor"}}}},
-	})
+func exchange(t *testing.T, supervisor *rights.Handoff, request handoff.Message) (answer handoff.Message, withSocket bool) {
+	require.NoError(t, supervisor.Send(request))
+	answer, socket, err := supervisor.Receive()
 	require.NoError(t, err)
-	v.Publish(nil)
-	conn, err := net.FileConn(v.wiring.take(role, func(l link) bool { return l.name == name }))
-	require.NoError(t, errors.Join(err, conn.SetDeadline(time.Now().Add(time.Minute))))
-	return v, conn.(*net.UnixConn)
-}
-
-func exchange(t *testing.T, conn *net.UnixConn, request []byte) (answer []byte, withSocket bool) {
-	_, err := conn.Write(request)
-	require.NoError(t, err)
-	answer = make([]byte, 64)
-	n, attached, _, _, err := conn.ReadMsgUnix(answer, make([]byte, 64))
-	require.NoError(t, err)
-	return answer[:n], attached > 0
+	return answer, socket.Close() == nil
 }
 
 func TestTheBrokerDialsOnlyWithinTheFloor(t *testing.T) {
@@ -49,14 +32,21 @@ func TestTheBrokerDialsOnlyWithinTheFloor(t *testing.T) {
 		defer witness.Close()
 		at[i] = netip.MustParseAddrPort(witness.Addr().String())
 	}
-	v, ports := asBrokered(t, plan.Reach{Prefix: "127.0.0.1/32", Port: at[0].Port()}, netd, "ports")
+	v := withoutChildren(t, plan.Reach{Prefix: "127.0.0.1/32", Port: at[0].Port()})
+	ports := rights.NewHandoff(childEnd(t, v, netd, "ports"))
 	for i, c := range []struct {
-		to    netip.AddrPort
+		to    string
 		udp   bool
 		errno syscall.Errno
-	}{{at[0], false, 0}, {at[1], false, syscall.EACCES}, {at[0], true, syscall.EACCES}} {
-		answer, withSocket := exchange(t, ports, broker.Encode(broker.Dial{Label: broker.DialLabel, ID: uint64(i), Address: c.to.Addr().As16(), Port: c.to.Port(), UDP: c.udp}))
-		assert.Equal(t, broker.Encode(broker.Answer{Label: broker.DialLabel, ID: uint64(i), Errno: uint16(c.errno)}), answer)
+	}{
+		{at[0].String(), false, 0},
+		{at[1].String(), false, syscall.EACCES},
+		{at[0].String(), true, syscall.EACCES},
+		{"localhost:1", false, syscall.EINVAL},
+	} {
+		request := handoff.Dial{ID: uint64(i), Address: c.to, UDP: c.udp}
+		answer, withSocket := exchange(t, ports, handoff.Message{Which: handoff.MessageMsg_Which_dial, Dial: &request})
+		assert.Equal(t, &handoff.Dialed{ID: uint64(i), Errno: uint16(c.errno)}, answer.Dialed)
 		assert.Equal(t, c.errno == 0, withSocket)
 	}
 	journal, _ := os.ReadFile(v.plan.Journal)
@@ -64,10 +54,11 @@ func TestTheBrokerDialsOnlyWithinTheFloor(t *testing.T) {
 }
 
 func TestTheBrokerGivesTheFileWireOnceForEachFsd(t *testing.T) {
-	v, clients := asBrokered(t, plan.Reach{}, vmmd, "clients")
+	v := withoutChildren(t, plan.Reach{})
+	clients := rights.NewHandoff(childEnd(t, v, vmmd, "clients"))
 	for range 2 {
 		for _, want := range []bool{true, false} {
-			_, given := exchange(t, clients, []byte{broker.WireLabel})
+			_, given := exchange(t, clients, handoff.Message{Which: handoff.MessageMsg_Which_filesWire})
 			assert.Equal(t, want, given)
 		}
 		require.NoError(t, v.wiring.renew([]string{fsd}))

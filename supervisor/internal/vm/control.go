@@ -8,12 +8,12 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"capnproto.org/go/capnp/v3"
 
 	"quoll/schemas/control"
+	"quoll/schemas/handoff"
 	schema "quoll/schemas/link"
 	"quoll/schemas/logs"
 	"quoll/schemas/plan"
@@ -62,8 +62,7 @@ func (v *VM) serveClient(conn *net.UnixConn) error {
 		<-schema.Serve(conn, capnp.Client(control.Changer_ServerToClient(controller{v}))).Done()
 		return nil
 	}
-	_ = v.clients.SetWriteDeadline(time.Now().Add(clientTimeout))
-	return pass(v.clients, 0, raw)
+	return v.clients.pass(handoff.Message{Which: handoff.MessageMsg_Which_client}, conn)
 }
 
 // accepted yields connections until their listener is closed.
@@ -77,12 +76,6 @@ func accepted[C net.Conn](accept func() (C, error)) iter.Seq[C] {
 			}
 		}
 	}
-}
-
-// pass gives a child a copy of a connection, unread.
-func pass(to *net.UnixConn, label byte, conn syscall.RawConn) (sendErr error) {
-	err := conn.Control(func(fd uintptr) { _, _, sendErr = to.WriteMsgUnix([]byte{label}, syscall.UnixRights(int(fd)), nil) })
-	return errors.Join(err, sendErr)
 }
 
 // A controller is all that the quoll command can ask of the supervisor.

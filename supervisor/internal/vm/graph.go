@@ -59,7 +59,7 @@ var links = []link{
 	{name: "supervisor", first: supervisor, second: netd},
 	{name: "supervisor", first: supervisor, second: fsd},
 	{name: "supervisor", first: supervisor, second: credd},
-	{name: "clients", first: supervisor, second: vmmd},                            // exec connections, by SCM_RIGHTS
+	{name: "clients", first: supervisor, second: vmmd, datagrams: true},           // exec connections, by SCM_RIGHTS
 	{name: "output", first: supervisor, second: vmmd},                             // lines for the file that `quoll logs` reads
 	{name: "ports", first: supervisor, second: netd, datagrams: true, kept: true}, // what comes to published ports
 	{name: "intercept", first: netd, second: credd},                               // TLS bytes, both ways

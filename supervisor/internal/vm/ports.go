@@ -1,7 +1,6 @@
 package vm
 
 import (
-	"encoding/binary"
 	"errors"
 	"hash/maphash"
 	"io"
@@ -11,13 +10,17 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"quoll/schemas/handoff"
 )
 
-// ports keeps the published sockets from netd. Each message on its link starts with a port's number.
-// A TCP connection comes with that alone. A datagram follows a ticket that stands for its sender,
-// and netd answers in the same form, so it can send to nobody who has not sent to the port.
+// maxPassing bounds the connections to one port that netd has not yet taken. More wait in the kernel.
+const maxPassing = 16
+
+// ports keeps the published sockets from netd. A datagram goes to it with a ticket that stands for its sender,
+// and netd answers with that ticket, so it can send to nobody who has not sent to the port.
 type ports struct {
-	link  *net.UnixConn
+	link  *handoffLink
 	peers [1 << 16]atomic.Pointer[peer] // by ticket; a newcomer may displace another
 	open  [1 << 8]io.Closer             // by number, under mu
 	mu    sync.Mutex
@@ -31,24 +34,41 @@ type peer struct {
 var seed = maphash.MakeSeed()
 
 // startBroker is replaced by brokered.go, where there is no connect filter.
-var startBroker = func(*VM) (dial func([]byte)) { return func([]byte) {} }
+var startBroker = func(*VM) broker { return broker{func(handoff.Dial) {}, func() {}} }
 
-// Publish serves listening TCP sockets and bound UDP ones, and netd's answers.
+// A broker takes the requests of netd and of vmmd, and never waits.
+type broker struct {
+	dial      func(handoff.Dial)
+	filesWire func()
+}
+
+// Publish serves listening TCP sockets and bound UDP ones, and what the children say on the links that carry sockets.
 func (v *VM) Publish(sockets []int) {
 	for number, fd := range sockets {
 		v.ports.serve(byte(number), fd)
 	}
-	go func() {
-		for message, dial := make([]byte, 1<<16), startBroker(v); ; {
-			n, _ := v.ports.link.Read(message) // We hold the other end too, so it stays open.
-			ticket := binary.BigEndian.Uint64(message[1:])
-			if p := v.ports.peers[uint16(ticket)].Load(); n >= 9 && p != nil && maphash.Comparable(seed, *p) == ticket {
-				_, _ = p.socket.WriteToUDPAddrPort(message[9:n], p.addr) // UDP may lose it.
-			} else {
-				dial(message[:n])
-			}
+	b := startBroker(v)
+	go v.clients.serve(func(message handoff.Message) {
+		if message.Which == handoff.MessageMsg_Which_filesWire {
+			b.filesWire()
 		}
-	}()
+	})
+	go v.ports.link.serve(func(message handoff.Message) {
+		switch message.Which {
+		case handoff.MessageMsg_Which_datagram:
+			v.ports.answer(*message.Datagram)
+		case handoff.MessageMsg_Which_dial:
+			b.dial(*message.Dial)
+		default: // Only we send the others.
+		}
+	})
+}
+
+func (p *ports) answer(datagram handoff.Datagram) {
+	to := p.peers[uint16(datagram.Ticket)].Load()
+	if to != nil && maphash.Comparable(seed, *to) == datagram.Ticket {
+		_, _ = to.socket.WriteToUDPAddrPort(datagram.Payload, to.addr) // UDP may lose it.
+	}
 }
 
 // replace takes the socket that a client sends, if it sends one.
@@ -82,27 +102,38 @@ func (p *ports) serve(number byte, fd int) {
 	packets, _ := net.FilePacketConn(file)
 	if listener, ok := listener.(*net.TCPListener); ok {
 		p.open[number] = listener
-		go func() {
-			for conn := range accepted(listener.AcceptTCP) {
-				raw, _ := conn.SyscallConn() // It is open.
-				_, _ = pass(p.link, number, raw), conn.Close()
-			}
-		}()
+		go p.accept(number, listener)
 	} else if socket, ok := packets.(*net.UDPConn); ok {
 		p.open[number] = socket
 		go p.relay(number, socket)
 	}
 }
 
+func (p *ports) accept(number byte, listener *net.TCPListener) {
+	message := handoff.Message{Which: handoff.MessageMsg_Which_connection, Connection: &handoff.Connection{Port: number}}
+	slots := make(chan struct{}, maxPassing)
+	for conn := range accepted(listener.AcceptTCP) {
+		slots <- struct{}{}
+		go func() {
+			defer func() { <-slots }()
+			defer conn.Close()
+			_ = p.link.pass(message, conn) // Then the client finds it closed.
+		}()
+	}
+}
+
 func (p *ports) relay(number byte, socket *net.UDPConn) {
-	for message := append([]byte{number}, make([]byte, 1<<16)...); ; {
-		if n, addr, err := socket.ReadFromUDPAddrPort(message[9:]); errors.Is(err, net.ErrClosed) {
+	buffer := make([]byte, 1<<16)
+	for {
+		n, addr, err := socket.ReadFromUDPAddrPort(buffer)
+		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err == nil {
-			ticket := maphash.Comparable(seed, peer{socket, addr})
-			p.peers[uint16(ticket)].Store(&peer{socket, addr})
-			binary.BigEndian.PutUint64(message[1:], ticket)
-			_, _ = p.link.Write(message[:9+n])
+		} else if err != nil {
+			continue
 		}
+		from := peer{socket, addr}
+		datagram := handoff.Datagram{Port: number, Ticket: maphash.Comparable(seed, from), Payload: buffer[:n]}
+		p.peers[uint16(datagram.Ticket)].Store(&from)
+		_ = p.link.send(handoff.Message{Which: handoff.MessageMsg_Which_datagram, Datagram: &datagram}, nil) // UDP may lose it.
 	}
 }

@@ -1,8 +1,9 @@
 package vm
 
 import (
+	"io"
 	"net"
-	"slices"
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -10,45 +11,97 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	wires "quoll/schemas/link"
+	"quoll/schemas/handoff"
+	schema "quoll/schemas/link"
 	"quoll/schemas/plan"
+	"quoll/schemas/rights"
 )
+
+// withoutChildren returns a VM that has no process, and no hypervisor in its plan.
+func withoutChildren(t *testing.T, floor plan.Reach, sockets ...int) *VM {
+	folder := t.TempDir()
+	v, err := New(&plan.Plan{
+		Folder: folder, Journal: folder + "/journal", Floor: []plan.Reach{floor}, VmmdHasNic: true,
+		Programs: []plan.Program{{Role: netd, Jail: plan.Jail{Connects: []string{"floor"}}}},
+	})
+	require.NoError(t, err)
+	t.Cleanup(v.ending.set)
+	v.Publish(sockets)
+	return v
+}
+
+// childEnd returns a child's end of one link.
+func childEnd(t *testing.T, v *VM, role, name string) *os.File {
+	taken := v.wiring.take(role, func(l link) bool { return l.name == name })
+	defer taken.Close()
+	end := schema.Socket(duplicate(t, taken), name)
+	require.NoError(t, end.SetDeadline(time.Now().Add(time.Minute)))
+	return end
+}
+
+func duplicate(t *testing.T, socket syscall.Conn) (copied int) {
+	raw, err := socket.SyscallConn()
+	require.NoError(t, err)
+	require.NoError(t, raw.Control(func(fd uintptr) { copied, err = syscall.Dup(int(fd)) }))
+	require.NoError(t, err)
+	return copied
+}
 
 func TestNetdCanAnswerOnlyWhoeverSentToAPort(t *testing.T) {
 	published, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
-	file, err := published.File()
-	require.NoError(t, err)
-	defer file.Close()
-	fd, err := syscall.Dup(int(file.Fd()))
-	require.NoError(t, err)
-	ours, theirs, err := wires.Socketpair(syscall.SOCK_DGRAM)
-	require.NoError(t, err)
-	conn, err := net.FileConn(wires.Socket(ours, "ports"))
-	require.NoError(t, err)
-	v, netd := &VM{plan: &plan.Plan{Programs: []plan.Program{{Role: plan.Netd}, {Role: plan.Hypervisor}}}}, wires.Socket(theirs, "netd")
-	v.ports.link = conn.(*net.UnixConn)
-	v.Publish([]int{fd})
+	defer published.Close()
+	end := childEnd(t, withoutChildren(t, plan.Reach{}, duplicate(t, published)), netd, "ports")
+	supervisor := rights.NewHandoff(end)
 
 	client, err := net.Dial("udp", published.LocalAddr().String())
 	require.NoError(t, err)
 	defer client.Close()
 	require.NoError(t, client.SetDeadline(time.Now().Add(time.Minute)))
 	_, _ = client.Write([]byte("question"))
-	buffer := make([]byte, 100)
-	n, err := netd.Read(buffer)
+	question, _, err := supervisor.Receive()
 	require.NoError(t, err)
-	require.Equal(t, "question", string(buffer[9:n]))
+	require.Equal(t, "question", string(question.Datagram.Payload))
 
-	head := slices.Clone(buffer[:9])
-	for i := 1; i < len(head); i++ {
-		forged := slices.Clone(head)
-		forged[i]++
-		_, _ = netd.Write(append(forged, "forged"...))
+	answer := func(ticket uint64, text string) {
+		datagram := handoff.Datagram{Ticket: ticket, Payload: []byte(text)}
+		require.NoError(t, supervisor.Send(handoff.Message{Which: handoff.MessageMsg_Which_datagram, Datagram: &datagram}))
 	}
-	_, _ = netd.Write(head[:8])
-	_, _ = netd.Write(append(head, "answer"...))
-	n, err = client.Read(buffer)
+	for bit := range 64 {
+		answer(question.Datagram.Ticket^1<<bit, "forged")
+	}
+	for _, malformed := range []string{"", "no message"} {
+		_, err = end.WriteString(malformed)
+		require.NoError(t, err)
+	}
+	answer(question.Datagram.Ticket, "answer")
+	buffer := make([]byte, 100)
+	n, err := client.Read(buffer)
 	require.NoError(t, err)
 	assert.Equal(t, "answer", string(buffer[:n]))
+}
+
+func TestAPassedSocketIsHeldUntilItsReceiptComes(t *testing.T) {
+	published, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	defer published.Close()
+	end := childEnd(t, withoutChildren(t, plan.Reach{}, duplicate(t, published)), netd, "ports")
+	client, err := net.Dial("tcp", published.Addr().String())
+	require.NoError(t, err)
+	defer client.Close()
+
+	// A plain read drops the socket that comes with the message, so only the supervisor's copy keeps the connection open.
+	buffer := make([]byte, handoff.MaxMessage)
+	n, err := end.Read(buffer)
+	require.NoError(t, err)
+	message, err := handoff.Decode(buffer[:n])
+	require.NoError(t, err)
+	readAfterReceipt := func(receipt uint64, patience time.Duration) error {
+		require.NoError(t, rights.NewHandoff(end).Send(handoff.Message{Which: handoff.MessageMsg_Which_received, Receipt: receipt}))
+		require.NoError(t, client.SetDeadline(time.Now().Add(patience)))
+		_, err := client.Read(buffer)
+		return err
+	}
+	require.ErrorIs(t, readAfterReceipt(message.Receipt+2, 200*time.Millisecond), os.ErrDeadlineExceeded)
+	assert.ErrorIs(t, readAfterReceipt(message.Receipt, receiptTimeout/2), io.EOF)
 }

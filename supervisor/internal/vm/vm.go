@@ -49,7 +49,7 @@ type VM struct {
 	wiring   wiring
 	files    map[string][]plan.File
 	restarts *rate.Limiter
-	clients  *net.UnixConn
+	clients  *handoffLink
 	output   *net.UnixConn
 	keeping  sync.WaitGroup // that output
 	ports    ports
@@ -98,19 +98,23 @@ func New(p *plan.Plan) (*VM, error) {
 		v.files[program.Role] = child.Inherited(program)
 	}
 	v.floor.Store(floor.New(p.Floor))
-	var journalErr, clientsErr, portsErr, outputErr error
+	var journalErr error
 	v.log = logs.New(journal.Log(filepath.Join(p.Folder, control.LogName)), "time")
 	v.journal, journalErr = journal.Open(*p, v.log)
 	if err := errors.Join(journalErr, v.wiring.renew(daemons)); err != nil {
 		return nil, err
 	}
-	v.clients, clientsErr = v.wiring.own("clients", vmmd)
-	v.ports.link, portsErr = v.wiring.own("ports", netd)
-	v.output, outputErr = v.wiring.own("output", vmmd)
+	clients, clientsErr := v.wiring.own("clients", vmmd)
+	ports, portsErr := v.wiring.own("ports", netd)
+	output, outputErr := v.wiring.own("output", vmmd)
+	if err := errors.Join(clientsErr, portsErr, outputErr); err != nil {
+		return nil, err
+	}
+	v.clients, v.ports.link, v.output = newHandoffLink(v.ending, clients), newHandoffLink(v.ending, ports), output
 	r, w, err := os.Pipe()
 	v.lifeline = []*os.File{r, w}
 	v.files[vmmd] = append(v.files[vmmd], plan.File{Name: "lifeline", File: r}, plan.File{Name: "lifeline", File: w})
-	return v, errors.Join(clientsErr, portsErr, outputErr, err)
+	return v, err
 }
 
 // Start returns when the guest is ready, or when the VM has failed and ended.

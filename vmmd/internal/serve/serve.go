@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"quoll/schemas/agent"
-	"quoll/schemas/broker"
 	"quoll/schemas/control"
 	"quoll/schemas/daemon"
+	"quoll/schemas/handoff"
 	"quoll/schemas/link"
 	"quoll/schemas/logs"
 	"quoll/schemas/rights"
@@ -94,32 +94,43 @@ func run(supervisor *daemon.Supervisor, parent parent, config settings.Vmmd, dri
 	return reason, console.Explain(err)
 }
 
+// maxWaitingClients may come while the guest boots, without holding up the file wire behind them.
+const maxWaitingClients = 64
+
+// wireTimeout bounds the wait for the file wire. A datagram link does not tell that the supervisor has gone.
+const wireTimeout = 30 * time.Second
+
 // passedIn yields the connections that the supervisor passes in.
 func passedIn() (_ <-chan io.ReadWriteCloser, filesWire func() io.ReadWriteCloser) {
-	clients, wires := make(chan io.ReadWriteCloser), make(chan io.ReadWriteCloser, 1)
-	socket := link.InheritedSocket("clients")
+	clients, wires := make(chan io.ReadWriteCloser, maxWaitingClients), make(chan io.ReadWriteCloser, 1)
+	supervisor := rights.NewHandoff(link.InheritedSocket("clients"))
 	go func() {
 		defer close(clients)
 		defer close(wires)
-		for label := []byte{0}; ; {
-			_, files, err := rights.Receive(socket, label, 1)
-			var conn io.ReadWriteCloser
-			if len(files) > 0 {
-				conn = link.Socket(files[0], "client")
-			}
+		for {
+			message, socket, err := supervisor.Receive()
 			switch {
 			case err != nil:
 				return
-			case label[0] == broker.WireLabel:
-				wires <- conn
-			case conn != nil:
-				clients <- conn
+			case message.Which == handoff.MessageMsg_Which_client && socket != nil:
+				clients <- socket
+			case message.Which == handoff.MessageMsg_Which_filesWire && socket != nil:
+				wires <- socket
+			case message.Which == handoff.MessageMsg_Which_filesWire:
+				wires <- nil
 			}
 		}
 	}()
 	return clients, func() io.ReadWriteCloser {
-		_, _ = socket.Write([]byte{broker.WireLabel}) // If the supervisor has gone, the channel closes.
-		return <-wires
+		if supervisor.Send(handoff.Message{Which: handoff.MessageMsg_Which_filesWire}) != nil {
+			return nil
+		}
+		select {
+		case wire := <-wires:
+			return wire
+		case <-time.After(wireTimeout):
+			return nil
+		}
 	}
 }
 

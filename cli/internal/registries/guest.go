@@ -1,0 +1,55 @@
+package registries
+
+import (
+	"net/url"
+
+	"quoll/cli/internal/spec"
+)
+
+// GuestConfig points a guest's package managers at the user's mirrors. It holds placeholders, and no token.
+type GuestConfig struct {
+	Env []string
+
+	// NPMRC and Cargo are those tools' settings files, which the guest puts below any that a user or a project has.
+	NPMRC, Cargo string
+}
+
+type guestMirror struct {
+	spec.Mirror
+	placeholder string // empty if there is no token
+}
+
+// Configure takes the placeholders by the names of their secrets.
+func Configure(mirrors []spec.Mirror, placeholders map[string]string) GuestConfig {
+	var config GuestConfig
+	for _, tool := range Tools() {
+		var own []guestMirror
+		for _, mirror := range mirrors {
+			if mirror.Tool == tool {
+				own = append(own, guestMirror{mirror, placeholders[mirror.SecretName()]})
+			}
+		}
+		if configure := managers[tool].configure; len(own) > 0 && configure != nil {
+			configure(&config, own)
+		}
+	}
+	return config
+}
+
+// userinfo returns the mirror's login for HTTP's Basic scheme.
+func (m guestMirror) userinfo() (user, password string) {
+	if m.User == "" {
+		return m.placeholder, ""
+	}
+	return m.User, m.placeholder
+}
+
+// withLogin returns the setting's value, with the placeholder in it if it is a URL that has a token.
+func (m guestMirror) withLogin() string {
+	u := webURL(m.Value)
+	if u == nil || m.placeholder == "" {
+		return m.Value
+	}
+	u.User = url.UserPassword(m.userinfo())
+	return u.String()
+}
