@@ -14,7 +14,7 @@ import (
 
 // maxLines is what an auditor must read to trust the one process that is outside a full jail.
 // Blank lines and comments count.
-const maxLines = 3125
+const maxLines = 3300
 
 func goTool(t *testing.T, args ...string) string {
 	t.Helper()

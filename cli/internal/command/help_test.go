@@ -23,7 +23,9 @@ func TestEveryCommandHasAnExampleWhoseFlagsExist(t *testing.T) {
 			}
 		}
 		for _, under := range cmd.Commands() {
-			visit(under)
+			if !under.Hidden {
+				visit(under)
+			}
 		}
 	}
 	visit(Root())

@@ -87,7 +87,13 @@ func (s Spec) Lines() (lines []string) {
 			Clone: "it gets a clone of this repository, with all its history",
 		}[share.Mode])
 	}
-	each("allow", "it can send what it reads there", s.Allow)
+	for _, text := range s.Allow {
+		if strings.HasPrefix(text, "@") {
+			line("allow", text, "it can reach that tool's registries, and download with your token for a mirror")
+		} else {
+			line("allow", text, "it can send what it reads there")
+		}
+	}
 	each("resolve", "that name leads to this address, even a private one", s.Resolve)
 	for _, secret := range s.Secrets {
 		line("secret", secret.Name+"@"+secret.Origin, "that host gets your real key")

@@ -12,6 +12,7 @@ import (
 // A setting with no line would take effect without the user's agreement.
 func TestEverySettingOfAFileHasALine(t *testing.T) {
 	noFileSets := []string{"Command", "Entrypoint", "GitAuthor", "Never", "Withheld", "Tracked", "APIs"}
+	noFileSets = append(noFileSets, "Mirrors", "StorageRules", "IgnoreCase", "LFSDownload") // They follow from the lines of a preset or a repository.
 	var fill func(reflect.Value) (leaves []reflect.Value)
 	fill = func(v reflect.Value) (leaves []reflect.Value) {
 		switch v.Kind() {

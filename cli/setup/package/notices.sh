@@ -15,7 +15,7 @@ while read -r module; do
   source=$(go list -m -f '{{.Dir}}' "$module")
   # A module that includes others' code keeps their notices beside that.
   notices=$(cd "$source" && find . -name testdata -prune -o -type f ! -name '*.go' \
-    \( -iname 'licen[cs]e*' -o -iname 'copying*' -o -iname 'notice*' -o -name PATENTS \) -print)
+    \( -iname 'licen[cs]e*' -o -iname 'unlicense*' -o -iname 'copying*' -o -iname 'notice*' -o -name PATENTS \) -print)
   if [ -z "$notices" ]; then
     echo "$module has no licence file, so it cannot be shipped." >&2
     exit 1
