@@ -94,7 +94,7 @@ tasks:
     deps: [build, agent-packages]
     cmds:
       - cli/setup/host-packages.sh test
-      - go test -count=1 -timeout 1h -v -run TestARealAgent ./e2e -agents=.
+      - go test -count=1 -timeout 1h -v -run TestARealAgent ./e2e -agents=. -thorough
 
   libraries:
     desc: Install the libraries that other distributions link QEMU to, and boot with each added to it in turn

@@ -45,12 +45,23 @@ func (u *user) requireNeverHeld(name, key string) {
 	require.True(u, u.inFile(disk, placeholder), "the guest's disk was not searched")
 }
 
+// npmRegistry serves the agents' packages. In the thorough run the user has no setting, so the mock stands in for
+// the image's default. Otherwise it is their mirror, without the TLS that takes an emulated guest minutes.
+func (u *user) npmRegistry(packages string) (_ *mock.Server, grant string) {
+	if !*thorough {
+		u.write(".npmrc", "registry=http://localhost:4873/\n")
+		return u.serve("127.0.0.1:4873", mock.NPM(packages, "http://host.quoll.internal:4873/")), "host:4873"
+	}
+	told, err := os.ReadFile(packages + "/default-registry")
+	require.NoError(u, err)
+	registry, err := url.Parse(strings.TrimSpace(string(told)))
+	require.NoError(u, err)
+	u.resolver(map[string]string{registry.Host + ".": "203.0.113.1"})
+	return u.serve("203.0.113.1:443", mock.NPM(packages, registry.String()), registry.Host), registry.Host + ":443"
+}
+
 func TestARealAgent(t *testing.T) {
 	packages := madeWithMicromamba(t, "agents")
-	told, err := os.ReadFile(packages + "/default-registry")
-	require.NoError(t, err)
-	defaultRegistry, err := url.Parse(strings.TrimSpace(string(told)))
-	require.NoError(t, err)
 	for _, agent := range []struct {
 		name, variable, host, header, prefix string
 		args                                 []string
@@ -93,9 +104,7 @@ func TestARealAgent(t *testing.T) {
 				http.StripPrefix("/team/a", model).ServeHTTP(w, r)
 			}), agent.host, "gateway.test")
 			offersSearch := func() bool { return strings.Contains(strings.Join(bodies.all(), ""), agent.searchTool) }
-			// The user has no npm and no setting for it, so the mock stands in for the image's default.
-			registry := u.serve("203.0.113.1:443", mock.NPM(packages, defaultRegistry.String()), defaultRegistry.Host)
-			u.resolver(map[string]string{defaultRegistry.Host + ".": "203.0.113.1"})
+			registry, granted := u.npmRegistry(packages)
 			u.write("ca.pem", string(api.CA)+string(registry.CA))
 			u.write("project/notes.txt", "first\n")
 			u.write(".gitconfig", "[user]\nname = Test User\nemail = user@example.test\n")
@@ -110,7 +119,7 @@ func TestARealAgent(t *testing.T) {
 			first.Env = u.withoutPackageManagers()
 			r := u.finish(first)
 			require.Zero(t, r.status, r.stdout+r.stderr)
-			assert.Contains(t, r.stderr, "@npm is "+defaultRegistry.Host+":443\n")
+			assert.Contains(t, r.stderr, "@npm is "+granted+"\n")
 			assert.Contains(t, r.stdout, "All done here.")
 			assert.Contains(t, r.stderr, "the provider's search and fetch tools are refused")
 			assert.NotRegexp(t, `blocked [A-Z]+ `+agent.host, r.stderr)

@@ -94,7 +94,9 @@ CONF
   newest_kernel >/dev/null || give_up "That mirror has no linux-image-cloud-$guest_arch. Name another in QUOLL_DEBIAN_MIRROR."
 }
 
-if [ -z "${QUOLL_DEBIAN_MIRROR:-}" ] && grep -qsx 'ID=debian' /etc/os-release; then
+os_release=/etc/os-release
+[ -f $os_release ] || os_release=/usr/lib/os-release
+if [ -z "${QUOLL_DEBIAN_MIRROR:-}" ] && grep -qsx 'ID=debian' $os_release; then
   own_apt_get update
   newest_kernel >/dev/null || use_debians_archive
 else
