@@ -33,6 +33,9 @@ type registry struct {
 
 // registry wants the password, unless that is empty, from the user "me".
 func (u *user) registry(password string) registry {
+	if _, err := exec.LookPath("docker-registry"); err != nil && os.Getenv("CI") == "" {
+		u.Skip("./task test installs docker-registry only with apt")
+	}
 	r := registry{u, fmt.Sprint("127.0.0.1:", u.freePort()), u.TempDir(), password}
 	config := fmt.Sprintf("version: 0.1\nlog: {level: error}\nstorage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: %q}\n", r.folder, r.address)
 	if password != "" {

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Installs what building and running Quoll need, with apt, dnf or pacman. With "lint", "test", "libraries", "bench",
-# "package" or "rig" it installs what that needs too, which only apt's branch knows.
+# Installs what building and running Quoll need, with apt, dnf or pacman. With "test" or "package" it installs what
+# that needs too, and likewise with "lint", "libraries", "bench" or "rig", which only apt's branch knows.
 # This is the only step that uses sudo, and only if something is missing.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
@@ -63,8 +63,16 @@ for purpose in "$@"; do
       echo '#include <stdlib.h>' | aarch64-linux-gnu-gcc -E - >/dev/null 2>&1 || want libc6-dev-arm64-cross
       ;;
     test)
-      need patchelf:patchelf git-lfs:git-lfs ssh-keygen:openssh-client sqlite3:sqlite3 tmux:tmux gpg:gpg gpg-agent:gpg-agent
-      need docker-registry:docker-registry systemd-analyze:systemd qemu-system-aarch64:qemu-system-arm
+      has patchelf || want patchelf patchelf patchelf
+      has git-lfs || want git-lfs git-lfs git-lfs
+      has ssh-keygen || want openssh-client openssh openssh
+      has sqlite3 || want sqlite3 sqlite sqlite
+      has tmux || want tmux tmux tmux
+      has script || want bsdutils /usr/bin/script util-linux
+      { has gpg && has gpg-agent; } || want 'gpg gpg-agent' gnupg2 gnupg
+      has systemd-analyze || want systemd systemd systemd
+      has qemu-system-aarch64 || want qemu-system-arm qemu-system-aarch64-core qemu-system-aarch64
+      [ "$manager" != apt-get ] || need docker-registry:docker-registry
       ;;
     bench) need ssh:openssh-client passt:passt ;;
     libraries)
@@ -72,7 +80,7 @@ for purpose in "$@"; do
         dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q ' installed' || want "$package"
       done <"$(dirname "$0")/../../e2e/testdata/qemu-libraries.txt"
       ;;
-    package) need rpmbuild:rpm ;;
+    package) has rpmbuild || want rpm rpm-build rpm-tools ;;
     rig) need mmdebstrap:mmdebstrap fakeroot:fakeroot newuidmap:uidmap ;;
   esac
 done
