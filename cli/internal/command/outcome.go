@@ -13,6 +13,7 @@ import (
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/transfer"
 	"quoll/policies/grant"
+	"quoll/policies/paths"
 	"quoll/schemas/control"
 	"quoll/schemas/plan"
 )
@@ -116,7 +117,7 @@ func blockedNotes(lines []control.JournalLine) (notes []string) {
 			continue
 		case line.Kind == control.EventViolation:
 			note = line.Reason
-		case line.Source == plan.Fsd && !strings.Contains(line.Reason, "hidden"):
+		case line.Source == plan.Fsd && paths.UnprotectLifts(line.Reason):
 			note += "; to allow it, add --unprotect with that path"
 		case line.Method != "":
 			note = fmt.Sprintf("blocked %s %s%s: %s", line.Method, line.Target, line.Path, line.Reason)

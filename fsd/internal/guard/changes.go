@@ -109,7 +109,7 @@ func (p Place) MayMake(e tree.Entry, kind uint32) (Vet, error) {
 // grown returns the folder's place as it will be once it holds e, having judged what is in it already.
 func (p Place) grown(e tree.Entry) (Place, error) {
 	if child := p.Child(e.Name); child.Hidden() {
-		return p, child.refuse("it is hidden")
+		return p, child.refuse(paths.ReasonHidden)
 	}
 	sign := paths.Fold(e.Name)
 	if p.IsRepository() || !slices.Contains(paths.RepositorySigns, sign) {
@@ -179,7 +179,7 @@ func audit(e tree.Entry, from, to Place) error {
 	kind, moves := stat.Kind(), !slices.Equal(from.Path, to.Path)
 	switch {
 	case from.Hidden() != to.Hidden():
-		return from.refuse("moving a folder above it would change whether it is hidden")
+		return from.refuse(paths.ReasonHidingMoves)
 	case moves && from.last() == ".git" && kind != tree.Folder && from.class(kind) != free:
 		return from.refuse(reasonPinned)
 	case from.class(kind) != to.class(kind):
@@ -230,7 +230,7 @@ func (p Place) MayDisturb(folder int) error {
 	}
 	isRoot, err := rootlock.IsRoot(folder)
 	if isRoot {
-		return p.refuse("a running VM has it as a writable share")
+		return p.refuse(paths.ReasonShareRoot)
 	}
 	return err
 }

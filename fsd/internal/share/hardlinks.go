@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"quoll/fsd/internal/tree"
+	"quoll/policies/paths"
 )
 
 // No guest can give a guarded file a second name, but the host can. Only a scan of the share finds such a name.
@@ -44,7 +45,7 @@ func (s *Server) checkOtherNames(h *handle) error {
 		return refusal
 	}
 	if survey.incomplete {
-		return n.refuse("it has other names, and the share is too large or deep, or has an unreadable folder, so they cannot be checked")
+		return n.refuse(paths.ReasonLinksUnknown)
 	}
 	n.links = stat.Links()
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	"quoll/fsd/internal/guard"
 	"quoll/fsd/internal/tree"
+	"quoll/policies/paths"
 )
 
 // A descriptor follows its file wherever the host or another VM moves it. So each change through one is judged
@@ -66,7 +67,7 @@ func (s *Server) mayChangeOpen(h *handle) (guard.Vet, error) {
 		}
 		s.searchFor(n)
 	}
-	return nil, n.refuse("it was moved while it was open, and cannot be found in a writable share")
+	return nil, n.refuse(paths.ReasonMovedAway)
 }
 
 func (n *node) refuse(reason string) error {
