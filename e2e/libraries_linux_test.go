@@ -31,7 +31,7 @@ func (u *user) linkQEMU(prefix, library string) {
 // The list has Debian's packages for what the QEMU of Arch, Fedora or Ubuntu loads, each with its library.
 func TestQEMUStartsWithOtherLibraries(t *testing.T) {
 	u := newUser(t)
-	list, err := os.ReadFile(filepath.Join(sandbox, "testdata/qemu-libraries.txt"))
+	list, err := os.ReadFile(filepath.Join(sandbox, "testdata/qemu-libraries.list"))
 	require.NoError(t, err)
 	for line := range strings.Lines(string(list)) {
 		library := strings.Fields(line)[1]

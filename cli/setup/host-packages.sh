@@ -78,7 +78,7 @@ for purpose in "$@"; do
     libraries)
       while read -r package _; do
         dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q ' installed' || want "$package"
-      done <"$(dirname "$0")/../../e2e/testdata/qemu-libraries.txt"
+      done <"$(dirname "$0")/../../e2e/testdata/qemu-libraries.list"
       ;;
     package) has rpmbuild || want rpm rpm-build rpm-tools ;;
     rig) need mmdebstrap:mmdebstrap fakeroot:fakeroot newuidmap:uidmap ;;
