@@ -12,6 +12,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -48,7 +49,18 @@ func TestMain(m *testing.M) {
 	if !inRig() {
 		sandbox = sealed.Enter(install)
 	}
+	catchIgnoredSignals()
 	os.Exit(m.Run())
+}
+
+// catchIgnoredSignals lets the tests run under nohup or in the background. Children inherit an ignored
+// signal but not a handler, and some tests end their children with these signals.
+func catchIgnoredSignals() {
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
 }
 
 // install uses the script behind `task install`, and then moves the result, which must still work.
