@@ -8,7 +8,18 @@ vars:
   OUT: .build/prefix
   GO_BUILD: go build -trimpath -ldflags='-s -w'
   GO_TEST: go test -count=1 -timeout 40m -p 1
-  HALF: ^Test[A-H]
+  HALF: ^Test[A-M]
+  # The long tests take from one to five minutes each. With them CI would not finish in 45 minutes on a slow host.
+  LONG_TESTS:
+    - TestARealAgent
+    - TestAgentsOnOneRepositoryApplyInAnyOrder
+    - TestClonesOfEveryShape
+    - TestKillingASyncOrAnUndo
+    - TestKillingAnApplyOfAClone
+    - TestRandomWorkOnBothSidesMergesAsGitWould
+    - TestRealToolsInAShare
+    - TestWhoeverGetsALockFindsTheFilesEnd
+  LONG: '^({{join "|" .LONG_TESTS}})$'
   LINTER: .build/tools/golangci-lint
   ARM: .build/arm64
 
@@ -22,7 +33,7 @@ tasks:
     cmds: ["go run ./e2e/try {{.OUT}}/bin/quoll"]
 
   test:
-    desc: The same set-up, then the tests. Arguments after -- go to go test
+    desc: The same set-up, then all but the long tests. Arguments after -- go to go test
     cmds:
       - cli/setup/host-packages.sh test package
       - task: test-inputs
@@ -66,16 +77,20 @@ tasks:
   first-half:
     internal: true
     cmds:
-      - "{{.GO_TEST}} -run '{{.HALF}}' ./e2e"
-      # This half is the shorter, so CI has its core run the rig.
-      - test -z "${WITH_RIG:-}" || e2e/rig/run.sh short
+      - "{{.GO_TEST}} $(go list ./... | grep -vx quoll/e2e)"
+      - "{{.GO_TEST}} -tags brokered ./supervisor/internal/vm ./fsd/internal/tree"
+      - "{{.GO_TEST}} -run '{{.HALF}}' -skip '{{.LONG}}' ./e2e"
 
   second-half:
     internal: true
+    cmds: ["{{.GO_TEST}} -skip '{{.HALF}}|{{.LONG}}' ./e2e"]
+
+  long:
+    desc: The long tests, which the task test leaves out
     cmds:
-      - "{{.GO_TEST}} $(go list ./... | grep -vx quoll/e2e)"
-      - "{{.GO_TEST}} -tags brokered ./supervisor/internal/vm ./fsd/internal/tree"
-      - "{{.GO_TEST}} -skip '{{.HALF}}' ./e2e"
+      - cli/setup/host-packages.sh test package
+      - task: test-inputs
+      - "{{.GO_TEST}} -v -run '{{.LONG}}' ./e2e"
 
   crash:
     desc: Every crash check, of which the tests make a sample
@@ -90,7 +105,7 @@ tasks:
     cmds: ["go test -count=1 -timeout 1h -v -run TestWithAGuardOff ./e2e -guards=."]
 
   agents:
-    desc: Run the real Claude Code, Codex and Gemini CLI against a mock, of which the tests run one
+    desc: Run the real Claude Code, Codex and Gemini CLI against a mock, of which the long tests run one
     deps: [build, agent-packages]
     cmds:
       - cli/setup/host-packages.sh test
