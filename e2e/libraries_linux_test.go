@@ -15,6 +15,9 @@ import (
 
 const qemuName = "qemu-system-x86_64"
 
+// sampleOfLibraries is what the ordinary tests add to QEMU. Each makes a call that the jail must refuse without killing.
+var sampleOfLibraries = []string{"libpam.so.0", "libjemalloc.so.2"}
+
 // linkQEMU puts first in PATH a copy of QEMU that also loads a library.
 func (u *user) linkQEMU(prefix, library string) {
 	original, err := exec.LookPath(qemuName)
@@ -35,7 +38,7 @@ func TestQEMUStartsWithOtherLibraries(t *testing.T) {
 	require.NoError(t, err)
 	for line := range strings.Lines(string(list)) {
 		library := strings.Fields(line)[1]
-		if !*thorough && library != "libpam.so.0" {
+		if !*thorough && !slices.Contains(sampleOfLibraries, library) {
 			continue
 		}
 		u.run(library, func(u *user) {

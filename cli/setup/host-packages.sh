@@ -64,6 +64,7 @@ for purpose in "$@"; do
       ;;
     test)
       has patchelf || want patchelf patchelf patchelf
+      ldconfig -p | grep -q 'libjemalloc\.so\.2' || want libjemalloc2 jemalloc jemalloc
       has git-lfs || want git-lfs git-lfs git-lfs
       has ssh-keygen || want openssh-client openssh openssh
       has sqlite3 || want sqlite3 sqlite sqlite
