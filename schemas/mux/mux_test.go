@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -54,6 +55,31 @@ func TestAStalledStreamHoldsUpNoOther(t *testing.T) {
 	echoed, err := io.ReadAll(near)
 	require.NoError(t, err)
 	assert.True(t, bytes.Equal(sent, echoed))
+}
+
+func TestOnlyACloseWithNoFinishIsAReset(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		opener, acceptor := pair(t, 3)
+		resets := make(chan string, 3)
+
+		near, far := open(t, opener, acceptor)
+		far.OnReset(func() { resets <- "finished" })
+		require.NoError(t, near.CloseWrite())
+		require.NoError(t, near.Close())
+		synctest.Wait()
+		assert.Empty(t, resets)
+
+		near, far = open(t, opener, acceptor)
+		far.OnReset(func() { resets <- "watched before" })
+		require.NoError(t, near.Close())
+		assert.Equal(t, "watched before", <-resets)
+
+		near, far = open(t, opener, acceptor)
+		require.NoError(t, near.Close())
+		synctest.Wait()
+		far.OnReset(func() { resets <- "watched after" })
+		assert.Equal(t, "watched after", <-resets)
+	})
 }
 
 func TestALostWireIsNoEndOfFile(t *testing.T) {

@@ -26,6 +26,8 @@ type Stream struct {
 	credit        int
 	peerFinished  bool
 	peerClosed    bool
+	wasReset      bool
+	onReset       func()
 	closed        bool
 	readDeadline  time.Time
 	writeDeadline time.Time
@@ -99,12 +101,32 @@ func (s *Stream) receive(frame Frame) (err error) {
 		case Frame_Which_finish:
 			s.peerFinished = true
 		case Frame_Which_close:
+			if !s.peerFinished {
+				s.wasReset = true
+				s.notifyReset()
+			}
 			s.peerFinished, s.peerClosed = true, true
 		default:
 			err = fmt.Errorf("%w: unknown frame", link.ErrMalformed)
 		}
 	})
 	return err
+}
+
+// OnReset has f called, on a goroutine of its own, if the peer closes the stream without having finished it.
+// It is for an owner that may be neither reading nor writing then, and so would not find out.
+func (s *Stream) OnReset(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.onReset = f
+	s.notifyReset()
+}
+
+// notifyReset calls onReset once both it and a reset have come. Its caller holds s.mu.
+func (s *Stream) notifyReset() {
+	if s.wasReset && s.onReset != nil {
+		go s.onReset()
+	}
 }
 
 func (s *Stream) readable() bool { return s.buffer.size > 0 || s.peerFinished }

@@ -39,6 +39,8 @@ func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	e := newExchange(o)
 	ctx, cancel := e.lifetime(r)
 	defer cancel()
+	stop := context.AfterFunc(o.guest.Closed(), cancel)
+	defer stop()
 	r = r.WithContext(ctx)
 	if r.Host == "" && !r.ProtoAtLeast(1, 1) {
 		r.Host = strings.TrimSuffix(o.address, ":443")
@@ -84,8 +86,6 @@ func (e *exchange) lifetime(r *http.Request) (context.Context, context.CancelFun
 				if !e.progressed.Swap(false) {
 					return
 				}
-			case <-e.guest.Closed().Done():
-				return
 			case <-ctx.Done():
 				return
 			}

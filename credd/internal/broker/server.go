@@ -73,6 +73,8 @@ func (l listener) Accept() (net.Conn, error) {
 			continue
 		}
 		o := &origin{Broker: l.Broker, address: named.Address, guest: l.budget.Track(stream)}
+		// The server does not watch a connection whose request waits for a turn, or for its origin to take the body.
+		stream.OnReset(func() { _ = o.guest.Close() }) // It is gone either way.
 		// The certificate is for the origin that the guest connected to, whatever name it now claims.
 		host, _, _ := net.SplitHostPort(o.address)
 		return tls.Server(guestConn{o.guest, o}, &tls.Config{
