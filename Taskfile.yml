@@ -18,6 +18,7 @@ vars:
     - TestKillingAnApplyOfAClone
     - TestRandomWorkOnBothSidesMergesAsGitWould
     - TestRealToolsInAShare
+    - TestRealToolsNameTheirRegistries
     - TestWhoeverGetsALockFindsTheFilesEnd
   LONG: '^({{join "|" .LONG_TESTS}})$'
   LINTER: .build/tools/golangci-lint
@@ -90,6 +91,7 @@ tasks:
     cmds:
       - cli/setup/host-packages.sh test package
       - task: test-inputs
+      - task: toolchains-image
       - "{{.GO_TEST}} -v -run '{{.LONG}}' ./e2e"
 
   crash:
@@ -241,6 +243,11 @@ tasks:
     deps: [test-image]
     status: ["test {{.BUILD}}/runtimes.tar -nt {{.BUILD}}/debian.tar", "test {{.BUILD}}/runtimes.tar -nt e2e/runtimes.sh"]
     cmds: ["e2e/runtimes.sh {{.BUILD}}/debian.tar {{.BUILD}}/runtimes.tar"]
+
+  toolchains-image:
+    internal: true
+    status: ["test {{.BUILD}}/toolchains.tar -nt {{.BUILD}}/debian.tar", "test {{.BUILD}}/toolchains.tar -nt e2e/toolchains.sh"]
+    cmds: ["e2e/toolchains.sh {{.BUILD}}/debian.tar {{.BUILD}}/toolchains.tar"]
 
   agent-packages:
     internal: true

@@ -57,6 +57,21 @@ func TestAnImageIsAskedForItsRegistries(t *testing.T) {
 	assert.NotZero(t, public.Connections())
 }
 
+func TestRealToolsNameTheirRegistries(t *testing.T) {
+	u := newUser(t)
+	u.must("image", "import", madeWithMicromamba(t, "toolchains.tar"), "toolchains")
+	u.env = u.withoutPackageManagers()
+
+	for _, tool := range []struct{ name, hosts string }{
+		{"pip", `\S+:443 files\.\S+:443`},
+		{"go", `proxy\.\S+:443 sum\.\S+:443`},
+		{"cargo", `index\.\S+:443 static\.\S+:443`},
+	} {
+		r := u.finish(u.inProject(".", "create", "vm", "--image", "toolchains", "--allow", "@"+tool.name))
+		assert.Regexp(t, "the "+tool.name+" of toolchains says that it fetches from "+tool.hosts+", and you have not agreed", r.stderr)
+	}
+}
+
 func TestAMirrorsTokenServesOnlyDownloads(t *testing.T) {
 	u := newUser(t)
 	const token = "made-up-mirror-token"

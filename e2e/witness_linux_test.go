@@ -130,7 +130,7 @@ func (u *user) bootWithProbe(flags ...string) {
 func madeWithMicromamba(t testing.TB, name string) string {
 	path := filepath.Join(sandbox, name)
 	if _, err := os.Stat(path); err != nil && os.Getenv("CI") == "" {
-		t.Skip("./task test makes " + name + " only if micromamba is installed")
+		t.Skip("./task test or ./task long makes " + name + ", if micromamba is installed")
 	}
 	return path
 }

@@ -16,11 +16,12 @@ import (
 	"quoll/policies/tomlfile"
 )
 
-// Cargo has no command that prints its index, but names it when a fetch fails. Only the index could say
-// where the crates are. The default one has them at the host "static" beside it.
+// Cargo has no command that prints its index. It names it in its network log, and before 1.96 also when a fetch fails.
+// Only the index could say where the crates are. The default one has them at the host "static" beside it.
 const cargoScript = `cd "$(mktemp -d)" && mkdir src && : >src/lib.rs
 printf '[package]\nname = "a"\nversion = "0.0.0"\n[dependencies]\nlog = "*"\n' >Cargo.toml
-CARGO_NET_RETRY=0 cargo fetch 2>&1 | grep -oE 'https?://[^ ]*/config.json' | sed -n 's/^/packages /p; s,://index\.,://static.,p'`
+CARGO_LOG=network=debug CARGO_NET_RETRY=0 cargo fetch 2>&1 | grep -oE 'https?://[^ ]*/config.json' |
+  sed -n 's/^/packages /p; s,://index\.,://static.,p'`
 
 const (
 	// cargoDefaultSource is what Cargo's settings call its own registry.
