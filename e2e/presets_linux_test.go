@@ -67,7 +67,7 @@ func TestRealToolsNameTheirRegistries(t *testing.T) {
 		{"go", `proxy\.\S+:443 sum\.\S+:443`},
 		{"cargo", `index\.\S+:443 static\.\S+:443`},
 	} {
-		r := u.finish(u.inProject(".", "create", "vm", "--image", "toolchains", "--allow", "@"+tool.name))
+		r := u.quoll("create", "vm", "--image", "toolchains", "--allow", "@"+tool.name)
 		assert.Regexp(t, "the "+tool.name+" of toolchains says that it fetches from "+tool.hosts+", and you have not agreed", r.stderr)
 	}
 }
