@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"capnproto.org/go/capnp/v3"
+	rpcschema "capnproto.org/go/capnp/v3/std/capnp/rpc"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -81,6 +82,39 @@ func TestCallsInFlightAreBounded(t *testing.T) {
 		case <-dropped:
 			assert.Greater(t, calls, link.MaxCalls/2)
 			return
+		}
+	}
+}
+
+// The server's bound on kept answers must not depend on how fast the caller is.
+func TestAnswersAreFinishedBeforeTheNextCall(t *testing.T) {
+	near, far := net.Pipe()
+	sent := new(bytes.Buffer)
+	link.Serve(far, capnp.Client(control.Control_ServerToClient(stalling{})))
+	conn := link.Connect(tapped{near, sent})
+	client := control.Control(conn.Bootstrap(t.Context()))
+	require.NoError(t, client.Resolve(t.Context()))
+	const calls = 10
+	for range calls {
+		future, release := client.Status(t.Context(), nil)
+		_, err := future.Struct()
+		require.NoError(t, err)
+		release()
+	}
+	require.NoError(t, conn.Close())
+
+	decoder := capnp.NewDecoder(sent)
+	for range calls {
+		for _, want := range []rpcschema.Message_Which{rpcschema.Message_Which_call, rpcschema.Message_Which_finish} {
+			message, err := decoder.Decode()
+			require.NoError(t, err)
+			root, err := rpcschema.ReadRootMessage(message)
+			require.NoError(t, err)
+			got := root.Which()
+			if got == rpcschema.Message_Which_bootstrap {
+				got = rpcschema.Message_Which_call
+			}
+			require.Equal(t, want, got)
 		}
 	}
 }

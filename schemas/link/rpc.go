@@ -22,8 +22,8 @@ const (
 	// exceeds it loses the link.
 	MaxCalls = 64
 
-	// An answer is kept until the caller says that it has finished with it, which an honest caller
-	// does soon but not at once. maxKept bounds their bytes, each counted as at least keptOverhead.
+	// An answer is kept until the caller says that it has finished with it, which Connect does
+	// before its next call. maxKept bounds their bytes, each counted as at least keptOverhead.
 	maxKept      = 64 << 20
 	keptOverhead = 8 << 10
 )
@@ -32,11 +32,6 @@ const (
 func Serve(stream io.ReadWriteCloser, offered capnp.Client) *rpc.Conn {
 	codec := &servingCodec{streamCodec: newStreamCodec(stream, maxCallSize), open: map[uint32]uint64{}}
 	return rpc.NewConn(transport.New(codec), &rpc.Options{BootstrapClient: offered})
-}
-
-// Connect is the calling side of Serve.
-func Connect(stream io.ReadWriteCloser) *rpc.Conn {
-	return rpc.NewConn(transport.New(newStreamCodec(stream, maxResultSize)), nil)
 }
 
 type streamCodec struct {
