@@ -11,6 +11,7 @@ linters:
     - forbidigo
     - gocritic
     - intrange
+    - lll
     - misspell
     - nilerr
     - nolintlint
@@ -25,7 +26,7 @@ linters:
         logging:
           deny:
             - pkg: go.uber.org/zap$
-              desc: zap itself links net/http; use quoll/schemas/logs
+              desc: zap itself links net/http; use quoll/internal/logs
         unsafe:
           files: ["$all", "!**/*_unsafe.go", "!**/*_unsafe_test.go"]
           deny:
@@ -36,7 +37,16 @@ linters:
         - pattern: ^(os\.ReadFile|fs\.ReadFile|io\.ReadAll)$
           msg: every file has a size limit; use quoll/internal/readfile
         - pattern: ^toml\.(Unmarshal|NewDecoder)$
-          msg: the decoder's time grows with the square of the keys; use quoll/policies/tomlfile
+          msg: the decoder's time grows with the square of the keys; use quoll/internal/tomlfile
+    gocritic:
+      enabled-checks: [ruleguard]
+      settings:
+        ruleguard:
+          failOn: all
+          rules: ${base-path}/internal/idioms/idioms.go
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -44,9 +54,9 @@ linters:
     presets: [std-error-handling]
     rules:
       # Tests, build tools, the guest's own programs, and probes that read only what they made.
-      - path: (_test\.go$|^(e2e|guest|cli/setup|supervisor/escape|policies/jail/internal)/)
+      - path: (_test\.go$|^(e2e|guest|packaging|cli/selftest|internal/testbed|supervisor/escape|internal/policy/jail/internal)/)
         linters: [forbidigo]
-      - path: ^policies/tomlfile/
+      - path: ^internal/tomlfile/
         linters: [forbidigo]
         text: toml\.Unmarshal
       - source: io\.ReadAll\(io\.(LimitReader|NewSectionReader)\(

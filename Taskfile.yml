@@ -36,7 +36,7 @@ tasks:
   test:
     desc: The same set-up, then all but the long tests. Arguments after -- go to go test
     cmds:
-      - cli/setup/host-packages.sh test package
+      - packaging/host-packages.sh test package
       - task: test-inputs
       - task: '{{if .CLI_ARGS}}some-tests{{else}}all-tests{{end}}'
 
@@ -47,14 +47,14 @@ tasks:
   packaged:
     internal: true
     deps: [build]
-    sources: ["{{.OUT}}/**/*", cli/setup/**/*]
+    sources: ["{{.OUT}}/**/*", packaging/**/*]
     generates: ["{{.BUILD}}/dist/*.deb"]
     cmds: [{ task: package }]
 
   cloned:
     internal: true
     deps: [build]
-    sources: ["{{.OUT}}/**/*", cli/setup/**/*, Taskfile.yml]
+    sources: ["{{.OUT}}/**/*", packaging/**/*, Taskfile.yml]
     generates: ["{{.BUILD}}/cloned/bin/quoll"]
     cmds: ["e2e/clone.sh {{.BUILD}}/cloned"]
 
@@ -89,7 +89,7 @@ tasks:
   long:
     desc: The long tests, which the task test leaves out
     cmds:
-      - cli/setup/host-packages.sh test package
+      - packaging/host-packages.sh test package
       - task: test-inputs
       - task: toolchains-image
       - "{{.GO_TEST}} -v -run '{{.LONG}}' ./e2e"
@@ -98,7 +98,7 @@ tasks:
     desc: Every crash check, of which the tests make a sample
     deps: [build, test-image]
     cmds:
-      - cli/setup/host-packages.sh test
+      - packaging/host-packages.sh test
       - go test -count=1 -timeout 4h -v -run 'TestKilling|TestCuttingOff|TestAStopFlushes' ./e2e -thorough
 
   guards:
@@ -110,14 +110,14 @@ tasks:
     desc: Run the real Claude Code, Codex and Gemini CLI against a mock, of which the long tests run one
     deps: [build, agent-packages]
     cmds:
-      - cli/setup/host-packages.sh test
+      - packaging/host-packages.sh test
       - go test -count=1 -timeout 1h -v -run TestARealAgent ./e2e -agents=. -thorough
 
   libraries:
     desc: Install the libraries that other distributions link QEMU to, and boot with each added to it in turn
     deps: [build, test-image]
     cmds:
-      - cli/setup/host-packages.sh test libraries
+      - packaging/host-packages.sh test libraries
       - go test -count=1 -timeout 1h -v -run TestQEMUStartsWithOtherLibraries ./e2e -thorough
 
   soak:
@@ -128,7 +128,7 @@ tasks:
   rig:
     desc: Test the .deb on real Debian hosts, with KVM and systemd. With -- short, one pass on one
     cmds:
-      - cli/setup/host-packages.sh rig package
+      - packaging/host-packages.sh rig package
       - task: packaged
       - e2e/rig/run.sh {{.CLI_ARGS}}
 
@@ -138,23 +138,23 @@ tasks:
     env:
       RELEASE_URL: '{{.RELEASE_URL | default (print "file://" .ROOT_DIR "/" .BUILD "/dist")}}'
     cmds:
-      - cli/setup/host-packages.sh package
-      - cli/setup/package/package.sh {{.OUT}} {{.BUILD}}/packages {{.ARM}} {{.BUILD}}/dist
+      - packaging/host-packages.sh package
+      - packaging/release/package.sh {{.OUT}} {{.BUILD}}/packages {{.ARM}} {{.BUILD}}/dist
 
   arm64-guest:
     desc: Build the kernel, agent and base image for arm64 guests, which a Mac needs, in .build/arm64
     deps: [host-packages]
     cmds:
-      - test {{.ARM}}/packages/sources -nt cli/setup/guest-packages.sh || cli/setup/guest-packages.sh {{.ARM}}/packages arm64
+      - test {{.ARM}}/packages/sources -nt packaging/guest-packages.sh || packaging/guest-packages.sh {{.ARM}}/packages arm64
       - CGO_ENABLED=0 GOARCH=arm64 {{.GO_BUILD}} -o {{.ARM}}/guest ./guest
-      - go run ./cli/setup -packages {{.ARM}}/packages -guest {{.ARM}}/guest -prefix {{.ARM}}
+      - go run ./packaging/assets -packages {{.ARM}}/packages -guest {{.ARM}}/guest -prefix {{.ARM}}
 
   bench:
     desc: Time Quoll against its peers, in the same run. After --, -only REGEXP picks groups and -chart FILE draws
     deps: [build, agent-packages]
     cmds:
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.BUILD}}/probe ./e2e/probe
-      - cli/setup/host-packages.sh bench
+      - packaging/host-packages.sh bench
       - go run ./e2e/bench -sources "$(go env GOROOT)" {{.CLI_ARGS}} {{.BUILD}}
       - go test -p 1 -run '^$' -bench Beside -benchtime 3s ./credd/internal/broker ./fsd/internal/share
 
@@ -177,7 +177,7 @@ tasks:
     env:
       INSTALL_TO: '{{.PREFIX | default "~/.local"}}'
       CALLED_FROM: "{{.USER_WORKING_DIR}}"
-    cmds: ['cli/setup/install.sh {{.OUT}} "$INSTALL_TO" "$CALLED_FROM"']
+    cmds: ['packaging/install.sh {{.OUT}} "$INSTALL_TO" "$CALLED_FROM"']
 
   build:
     desc: Build an installation in .build/prefix. On a Mac, GUEST names the unpacked quoll-guest tarball
@@ -198,9 +198,9 @@ tasks:
     deps: [programs, guest-packages]
     cmds:
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-vmmd ./vmmd
-      - for: [supervisor/escape, e2e/selftest]
+      - for: [supervisor/escape, cli/selftest]
         cmd: CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-{{base .ITEM}} ./{{.ITEM}}
-      - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-selftest-attacker ./e2e/selftest/attacker
+      - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-selftest-attacker ./cli/selftest/attacker
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.BUILD}}/guest ./guest
       - task: assets
 
@@ -218,19 +218,19 @@ tasks:
 
   assets:
     internal: true
-    sources: [.build/guest, .build/packages/sources, cli/setup/*.go, cli/internal/kernel/*.go]
+    sources: [.build/guest, .build/packages/sources, packaging/assets/*.go, internal/kernel/*.go]
     generates: ["{{.OUT}}/share/quoll/kernel/*", "{{.OUT}}/share/quoll/base.img"]
-    cmds: ["go run ./cli/setup -packages {{.BUILD}}/packages -guest {{.BUILD}}/guest -prefix {{.OUT}}"]
+    cmds: ["go run ./packaging/assets -packages {{.BUILD}}/packages -guest {{.BUILD}}/guest -prefix {{.OUT}}"]
 
   host-packages:
     internal: true
-    cmds: [cli/setup/host-packages.sh]
+    cmds: [packaging/host-packages.sh]
 
   guest-packages:
     internal: true
     deps: [host-packages]
-    status: ["test {{.BUILD}}/packages/sources -nt cli/setup/guest-packages.sh"]
-    cmds: ["cli/setup/guest-packages.sh {{.BUILD}}/packages {{ARCH}}"]
+    status: ["test {{.BUILD}}/packages/sources -nt packaging/guest-packages.sh"]
+    cmds: ["packaging/guest-packages.sh {{.BUILD}}/packages {{ARCH}}"]
 
   test-image:
     internal: true
@@ -264,7 +264,7 @@ tasks:
     desc: golangci-lint, go vet here and for arm64 on Linux and darwin, actionlint, and that generated files are up to date
     deps: [lint-packages, linter]
     cmds:
-      - "{{.LINTER}} run --build-tags brokered,rig ./..."
+      - "{{.LINTER}} run --build-tags brokered,guardoff,rig ./..."
       - go vet ./...
       - .ci/cross
       - test -z "$($(go env GOROOT)/bin/gofmt -d vmmd/vz | tee /dev/stderr)"
@@ -279,7 +279,7 @@ tasks:
 
   lint-packages:
     internal: true
-    cmds: [cli/setup/host-packages.sh lint]
+    cmds: [packaging/host-packages.sh lint]
 
   linter:
     internal: true

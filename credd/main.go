@@ -5,12 +5,12 @@ package main
 import (
 	"quoll/credd/internal/broker"
 	"quoll/credd/internal/memory"
-	"quoll/schemas/control"
-	"quoll/schemas/daemon"
-	"quoll/schemas/intercept"
-	"quoll/schemas/link"
-	"quoll/schemas/logs"
-	"quoll/schemas/mux"
+	"quoll/internal/audit"
+	"quoll/internal/ipc/daemon"
+	"quoll/internal/ipc/interceptwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/mux"
+	"quoll/internal/logs"
 	"quoll/schemas/settings"
 )
 
@@ -27,9 +27,9 @@ func run() error {
 	}
 	budget := memory.ForProcess(func(count int) {
 		reason := "together they held more than credd's budget of memory, so those were closed"
-		supervisor.Record(control.Event{Kind: control.EventDeny, Target: "some stalled connections", Reason: reason, Count: uint32(count)})
+		supervisor.Record(audit.Event{Kind: audit.EventDeny, Target: "some stalled connections", Reason: reason, Count: uint32(count)})
 	})
-	netd := intercept.NewSession(budget.Meter(link.InheritedSocket("intercept")), mux.Even)
+	netd := interceptwire.NewSession(budget.Meter(link.InheritedSocket("intercept")), mux.Even)
 	b, err := broker.New(config, netd, budget, recorder(supervisor))
 	if err != nil {
 		return err
@@ -51,15 +51,15 @@ func run() error {
 const maxUnrecorded = 64
 
 // recorder lets an answer go while the use of its key is being journalled, since that use is over by then.
-func recorder(supervisor *daemon.Supervisor) func(control.Event) {
-	uses := make(chan control.Event, maxUnrecorded)
+func recorder(supervisor *daemon.Supervisor) func(audit.Event) {
+	uses := make(chan audit.Event, maxUnrecorded)
 	go func() {
 		for use := range uses {
 			supervisor.Record(use)
 		}
 	}()
-	return func(event control.Event) {
-		if event.Kind == control.EventSecret {
+	return func(event audit.Event) {
+		if event.Kind == audit.EventSecret {
 			uses <- event
 		} else {
 			supervisor.Record(event)

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
+	"quoll/internal/testbed/mock"
 )
 
 // newAgentUser has an agent "shell", which runs its argument, and a project.

@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/testbed/mock"
 )
 
 var realAgents = flag.String("agents", "claude", "run the real agents whose names match this")
@@ -146,7 +146,7 @@ func TestARealAgent(t *testing.T) {
 			u.eventually("Ctrl-C has cleared the line", func() bool { return !strings.Contains(screen.screen(), "second-thoughts") })
 			u.requireNeverHeld(name, key)
 			screen.requireRestoredAfterLoss(name, modes)
-			assert.Empty(t, slices.DeleteFunc(u.events(name), func(line control.JournalLine) bool { return line.Kind != control.EventDeny || line.Method == "" }))
+			assert.Empty(t, slices.DeleteFunc(u.events(name), func(line audit.JournalLine) bool { return line.Kind != audit.EventDeny || line.Method == "" }))
 
 			if !*thorough {
 				return

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/testbed/mock"
 )
 
 type question struct{ Target string }
@@ -80,10 +80,10 @@ func TestAsking(t *testing.T) {
 		u.must("stop", "vm")
 		screen.await("vm has stopped")
 		u.must("start", "vm")
-		asked := len(u.journalled(control.EventAsk))
+		asked := len(u.journalled(audit.EventAsk))
 		assert.Equal(u, "the page7\n", u.try("curl -fsS https://always.test; curl -fsS https://never.test; echo $?").stdout)
-		assert.Len(u, u.journalled(control.EventAsk), asked)
-		assert.Len(u, u.journalled(control.EventApproval), 4)
+		assert.Len(u, u.journalled(audit.EventAsk), asked)
+		assert.Len(u, u.journalled(audit.EventApproval), 4)
 		u.must("allow", "vm", "never.test:443")
 		u.sh("curl -fsS https://never.test")
 	})
@@ -100,7 +100,7 @@ func TestAsking(t *testing.T) {
 		connections := site.Connections()
 		u.must("update", "vm", "--ask-timeout", "1")
 		assert.Equal(u, 7, u.try(fetch).status)
-		assert.Contains(u, u.journalled(control.EventAsk), control.Event{Kind: control.EventAsk, Target: "www.test:443", Reason: "no answer"})
+		assert.Contains(u, u.journalled(audit.EventAsk), audit.Event{Kind: audit.EventAsk, Target: "www.test:443", Reason: "no answer"})
 		assert.Equal(u, connections, site.Connections())
 		u.must("update", "vm", "--ask=false")
 		assert.Equal(u, 6, u.try(fetch).status)

@@ -12,8 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"quoll/e2e/internal/mock"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/testbed/mock"
 )
 
 // crash kills one of vm's daemons, and returns once another has taken its place.
@@ -50,7 +50,7 @@ func TestGrantsChangeWhileAVMRuns(t *testing.T) {
 		u.must("allow", "vm", name, second)
 		assert.True(u, reaches(u))
 		assert.True(u, floorHas(u, "10.99.0.2"))
-		assert.Contains(u, u.journalled(control.EventChange), control.Event{Kind: control.EventChange, Reason: "allow " + name + " " + second})
+		assert.Contains(u, u.journalled(audit.EventChange), audit.Event{Kind: audit.EventChange, Reason: "allow " + name + " " + second})
 	})
 	u.run("revoke closes what it allowed, and nothing else", func(u *user) {
 		u.sh(fmt.Sprint("sleep 10000 | nc 10.99.0.1 ", held, " &"))
@@ -100,5 +100,5 @@ func TestTheNetworkComesBackAfterNetdIsKilled(t *testing.T) {
 		u.eventually("the transfer ends", func() bool { return sending.Load() == 0 })
 		assert.Equal(u, "reached", u.sh(fetch("a.test", server.Port)))
 	}
-	assert.GreaterOrEqual(u, len(u.journalled(control.EventRestart)), 20)
+	assert.GreaterOrEqual(u, len(u.journalled(audit.EventRestart)), 20)
 }

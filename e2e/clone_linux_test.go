@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"quoll/e2e/internal/sealed"
+	"quoll/internal/testbed/sealed"
 )
 
 // newGitUser has a name for git, the image "debian", and an agent "sh" that runs its argument there.

@@ -4,7 +4,7 @@
 set -eu
 out=$1
 echo "Fetching a Debian image for the tests with apt." >&2
-. "$(dirname "$0")/../cli/internal/kernel/apt.sh"
+. "$(dirname "$0")/../internal/kernel/apt.sh"
 
 own_apt_get install --download-only base-files base-passwd bash dash coreutils grep sed findutils tar gzip git git-lfs curl openssh-client apt dpkg diffutils libc-bin libseccomp2 \
   crun iproute2 nftables openssh-server

@@ -21,8 +21,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/testbed/mock"
 )
 
 // patience bounds every wait. It is far beyond what emulation needs: no test measures time.
@@ -54,7 +54,7 @@ func newUser(t *testing.T) *user {
 			u.must("rm", "-f", vm.Name)
 		}
 		for _, line := range u.events("--all") {
-			assert.True(t, line.Kind != control.EventViolation || strings.Contains(line.Reason, "as tightened"), line.Reason)
+			assert.True(t, line.Kind != audit.EventViolation || strings.Contains(line.Reason, "as tightened"), line.Reason)
 		}
 		u.requireNothingLeft()
 	})
@@ -198,15 +198,15 @@ type inspected struct {
 
 func (u *user) inspect() inspected { return decode[inspected](u, u.must("inspect", "--json", "vm")) }
 
-func (u *user) events(args ...string) (lines []control.JournalLine) {
+func (u *user) events(args ...string) (lines []audit.JournalLine) {
 	for line := range strings.Lines(u.must(append([]string{"events", "--json"}, args...)...)) {
-		lines = append(lines, decode[control.JournalLine](u, line))
+		lines = append(lines, decode[audit.JournalLine](u, line))
 	}
 	return lines
 }
 
 // journalled returns vm's events of one kind.
-func (u *user) journalled(kind string) (events []control.Event) {
+func (u *user) journalled(kind string) (events []audit.Event) {
 	for _, line := range u.events("vm") {
 		if line.Kind == kind {
 			events = append(events, line.Event)

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/sealed"
+	"quoll/internal/audit"
 	"quoll/internal/diskspace"
-	"quoll/schemas/control"
+	"quoll/internal/testbed/sealed"
 )
 
 // A smallHost has Quoll's data on a small file system, and a file that takes up as much of it as a test wants.
@@ -85,8 +85,8 @@ func TestAVMIsPausedWhileTheHostsDiskIsFull(t *testing.T) {
 	h.makeRoom()
 	require.Zero(t, statusOf(writer), "no write failed")
 	assert.Equal(t, piece, u.sh("echo 3 >/proc/sys/vm/drop_caches; for file in /data/*; do md5sum <$file; done | uniq"))
-	assert.NotEmpty(t, u.journalled(control.EventPause))
-	assert.Len(t, u.journalled(control.EventResume), len(u.journalled(control.EventPause)))
+	assert.NotEmpty(t, u.journalled(audit.EventPause))
+	assert.Len(t, u.journalled(audit.EventResume), len(u.journalled(audit.EventPause)))
 
 	// With no room at all, a stop keeps what the guest has not synced, and finishes later.
 	u.sh("cp /dev/shm/piece /unsynced")

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
+	"quoll/internal/testbed/mock"
 )
 
 // gitServer serves repositories of one file to whoever gives token as the name or the password.

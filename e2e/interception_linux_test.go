@@ -21,8 +21,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/testbed/mock"
 )
 
 func packAs(encoding, text string) []byte {
@@ -118,7 +118,7 @@ func TestClientsGetTheSameBytesThroughCreddAsThroughAPlainGrant(t *testing.T) {
 			}
 		})
 	}
-	assert.Empty(t, u.journalled(control.EventMask))
+	assert.Empty(t, u.journalled(audit.EventMask))
 }
 
 func TestAnEchoedKeyIsMaskedAndReported(t *testing.T) {
@@ -157,7 +157,7 @@ func TestAnEchoedKeyIsMaskedAndReported(t *testing.T) {
 		}
 	})
 
-	masked := control.Event{Kind: control.EventMask, Secret: "PASSWORD", Target: origin, Method: "GET", Path: "/file"}
+	masked := audit.Event{Kind: audit.EventMask, Secret: "PASSWORD", Target: origin, Method: "GET", Path: "/file"}
 	note := "the reply to GET " + origin + "/file held the secret PASSWORD, which was masked"
 	u.run("by exec, each time", func(u *user) {
 		for range 3 {
@@ -165,14 +165,14 @@ func TestAnEchoedKeyIsMaskedAndReported(t *testing.T) {
 			assert.Equal(u, "********://db", r.stdout)
 			assert.Contains(u, r.stderr, note)
 		}
-		assert.Contains(u, u.journalled(control.EventMask), masked)
+		assert.Contains(u, u.journalled(audit.EventMask), masked)
 		assert.Empty(u, u.try("true").stderr)
 	})
 	u.run("by run, and in its report", func(u *user) {
 		r := u.quoll(append(append([]string{"run", "--report", "report.json"}, flags...), "--", "sh", "-c", curl+"/file")...)
 		require.Zero(u, r.status, r.stderr)
 		assert.Equal(u, 1, strings.Count(r.stderr, note), r.stderr)
-		assert.Equal(u, []control.Event{masked}, decode[struct{ Masked []control.Event }](u, u.read("report.json")).Masked)
+		assert.Equal(u, []audit.Event{masked}, decode[struct{ Masked []audit.Event }](u, u.read("report.json")).Masked)
 	})
 }
 
@@ -188,5 +188,5 @@ func TestManyDownloadsAtOnceThroughCreddAllArrive(t *testing.T) {
 		got := u.sh(fmt.Sprintf(`curl -sS --no-progress-meter %s --cacert "$NODE_EXTRA_CA_CERTS" -Z --parallel-max %d -w '%%{size_download}\n' -o /dev/null https://api.test:%d/[1-%[2]d]`, version, downloads, server.Port))
 		assert.Equal(t, strings.Repeat(fmt.Sprintln(size), downloads), got)
 	}
-	assert.Empty(t, u.journalled(control.EventDeny))
+	assert.Empty(t, u.journalled(audit.EventDeny))
 }

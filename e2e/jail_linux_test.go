@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"quoll/e2e/internal/mock"
-	"quoll/e2e/internal/sealed"
+	"quoll/internal/testbed/mock"
+	"quoll/internal/testbed/sealed"
 )
 
 var jailed = []string{"vmmd", "hypervisor", "netd", "fsd", "credd"}

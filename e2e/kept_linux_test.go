@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/testbed/mock"
 )
 
 func TestKeptVM(t *testing.T) {
@@ -26,7 +26,7 @@ func TestKeptVM(t *testing.T) {
 		starts.Go(func() { assert.NoError(t, u.command("start", "vm").Run()) })
 	}
 	starts.Wait()
-	require.Len(t, u.journalled(control.EventStart), 1)
+	require.Len(t, u.journalled(audit.EventStart), 1)
 	assert.Equal(t, "running", u.inspect().State)
 	assert.Len(t, u.inspect().Processes, 6)
 	assert.Contains(t, u.quoll("rm", "vm").stderr, "is running")
@@ -72,7 +72,7 @@ command = ["sh", "-c", "echo $(cat in) $WORD $OTHER >out; exit 5"]
 	u.boot("-f", "project/vm.toml", "-e", "WORD=flag")
 	u.eventually("the VM has stopped by itself", func() bool { return u.inspect().State == "stopped" })
 	assert.Equal(t, "text flag file\n", u.read("project/work/out"))
-	assert.Equal(t, []control.Event{{Kind: control.EventStop, Reason: "its command exited with status 5"}}, u.journalled(control.EventStop))
+	assert.Equal(t, []audit.Event{{Kind: audit.EventStop, Reason: "its command exited with status 5"}}, u.journalled(audit.EventStop))
 }
 
 func TestDaemonsAreRestarted(t *testing.T) {
@@ -99,6 +99,6 @@ func TestDaemonsAreRestarted(t *testing.T) {
 		}
 		assert.ElementsMatch(t, append(others, role), replaced)
 	}
-	assert.Len(t, u.journalled(control.EventRestart), 3)
+	assert.Len(t, u.journalled(audit.EventRestart), 3)
 	u.requireJailed(u.inspect())
 }

@@ -21,9 +21,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
-	"quoll/e2e/internal/sealed"
-	"quoll/schemas/control"
+	"quoll/internal/testbed/mock"
+	"quoll/internal/testbed/sealed"
+	"quoll/internal/vmdir"
 )
 
 // rounds is how often a slow test repeats.
@@ -106,8 +106,8 @@ func TestCrashesLoseNothingAndTouchNoOtherVM(t *testing.T) {
 		require.NoError(u, syscall.Kill(-vm.Processes["supervisor"], syscall.SIGKILL))
 		u.awaitEnd(vm)
 		const folder = ".local/share/quoll/vms/vm/"
-		u.write(folder+control.PidLockName, fmt.Sprint(decoy.Process.Pid))
-		u.write(folder+control.LogName, regexp.MustCompile(`"pid":\d+`).ReplaceAllString(u.read(folder+control.LogName), fmt.Sprint(`"pid":`, decoy.Process.Pid)))
+		u.write(folder+vmdir.PidLockName, fmt.Sprint(decoy.Process.Pid))
+		u.write(folder+vmdir.LogName, regexp.MustCompile(`"pid":\d+`).ReplaceAllString(u.read(folder+vmdir.LogName), fmt.Sprint(`"pid":`, decoy.Process.Pid)))
 		u.must("stop", "-f", "vm")
 	})
 	assert.True(t, alive(decoy.Process.Pid))

@@ -21,7 +21,7 @@ import (
 	"syscall"
 	"testing"
 
-	"quoll/e2e/internal/sealed"
+	"quoll/internal/testbed/sealed"
 )
 
 // sandbox is the folder that holds the installation under test, in prefix, the images' tarballs, BusyBox and the probe.
@@ -65,7 +65,7 @@ func catchIgnoredSignals() {
 
 // install uses the script behind `task install`, and then moves the result, which must still work.
 func install(folder string) error {
-	script := `../cli/setup/install.sh ../.build/prefix elsewhere "$1" && mv "$1/elsewhere" "$1/prefix" &&
+	script := `../packaging/install.sh ../.build/prefix elsewhere "$1" && mv "$1/elsewhere" "$1/prefix" &&
 		CGO_ENABLED=0 go build -ldflags=-s -o "$1" ./probe ./try &&
 		for part in agents cloned dist brokered arm64/share; do [ ! -d ../.build/$part ] || cp -r ../.build/$part "$1"; done &&
 		cp -r ../.build/*.tar ../.build/packages/bin/busybox ../.build/packages/kernel.deb ../README.md testdata "$1" && chmod -R a+rX "$1"`

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/testbed/mock"
 )
 
 // toolArguments and toolResult have the fields of every tool.
@@ -105,7 +105,7 @@ func TestMCP(t *testing.T) {
 		assert.NoFileExists(u, u.path("outside/binary"))
 		assert.Contains(u, call("run_command", toolArguments{Sandbox: "vm", Command: "true"}).failure, "no such sandbox")
 		assert.Contains(u, call("remove_sandbox", toolArguments{Sandbox: "vm"}).failure, "no such sandbox")
-		assert.Empty(u, u.journalled(control.EventExec))
+		assert.Empty(u, u.journalled(audit.EventExec))
 	})
 	u.run("sandboxes end when they are removed, and with the server", func(u *user) {
 		create(u)

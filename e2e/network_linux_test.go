@@ -13,9 +13,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"quoll/e2e/internal/mock"
-	"quoll/e2e/internal/sealed"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/testbed/mock"
+	"quoll/internal/testbed/sealed"
 )
 
 func fetch(host string, port int) string { return fmt.Sprintf("wget -qO- http://%s:%d", host, port) }
@@ -71,7 +71,7 @@ func TestGrants(t *testing.T) {
 			assert.Equal(u, "reached", u.try(fetch(host, open.Port)).stdout, host)
 			assert.Equal(u, before+1, open.Connections(), host)
 		}
-		assert.Contains(u, u.journalled(control.EventConnect), control.Event{Kind: control.EventConnect, Target: fmt.Sprint("public.test:", open.Port)})
+		assert.Contains(u, u.journalled(audit.EventConnect), audit.Event{Kind: audit.EventConnect, Target: fmt.Sprint("public.test:", open.Port)})
 	})
 	u.run("nothing else is", func(u *user) {
 		before := open.Connections()
@@ -88,9 +88,9 @@ func TestGrants(t *testing.T) {
 		assert.Zero(u, shut.Connections())
 		assert.Contains(u, asked(), "public.test.")
 		assert.NotContains(u, asked(), "same-address.test.")
-		denials := u.journalled(control.EventDeny)
-		assert.Contains(u, denials, control.Event{Kind: control.EventDeny, Target: "same-address.test", Reason: control.ReasonNoGrant})
-		assert.Contains(u, denials, control.Event{Kind: control.EventDeny, Target: fmt.Sprint("public.test:", shut.Port), Reason: control.ReasonNoGrant})
+		denials := u.journalled(audit.EventDeny)
+		assert.Contains(u, denials, audit.Event{Kind: audit.EventDeny, Target: "same-address.test", Reason: audit.ReasonNoGrant})
+		assert.Contains(u, denials, audit.Event{Kind: audit.EventDeny, Target: fmt.Sprint("public.test:", shut.Port), Reason: audit.ReasonNoGrant})
 	})
 	u.run("a closed port refuses at connect", func(u *user) {
 		assert.Contains(u, u.try(fetch("host.quoll.internal", 1)).stderr, "Connection refused")
@@ -146,7 +146,7 @@ func TestDatagramsIPv6AndFrames(t *testing.T) {
 		var counted []string
 		u.eventually("all are counted", func() bool {
 			counted = nil
-			for _, event := range u.journalled(control.EventDiscard) {
+			for _, event := range u.journalled(audit.EventDiscard) {
 				counted = append(counted, slices.Repeat([]string{event.Reason}, int(event.Count))...)
 			}
 			return len(counted) >= 6 && len(four.all()) > before

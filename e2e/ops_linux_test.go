@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/testbed/mock"
 )
 
 // limit writes the machine's limits, in the tests' own /etc.
@@ -83,7 +83,7 @@ why     = "To see the supervisor refuse what netd allows."
 	u.run("an unlisted call is reported with the process, the call and the file", func(u *user) {
 		assert.NotZero(u, u.try("mkdir /work/new").status)
 		assert.NoDirExists(u, u.path("work/new"))
-		violations := u.journalled(control.EventViolation)
+		violations := u.journalled(audit.EventViolation)
 		require.Len(u, violations, 1)
 		assert.Contains(u, violations[0].Reason,
 			"fsd was killed for the system call mkdirat, which policies/jails/fsd.toml (as tightened at /etc/quoll/limits.toml:2)")
@@ -92,8 +92,8 @@ why     = "To see the supervisor refuse what netd allows."
 	u.run("the supervisor refuses what its policy does", func(u *user) {
 		assert.NotZero(u, u.try(fetch("host.quoll.internal", witness.Port)).status)
 		assert.Zero(u, witness.Connections())
-		assert.Contains(u, u.journalled(control.EventDeny),
-			control.Event{Kind: "deny", Target: fmt.Sprint("127.0.0.1:", witness.Port), Reason: "the supervisor refused to connect netd"})
+		assert.Contains(u, u.journalled(audit.EventDeny),
+			audit.Event{Kind: "deny", Target: fmt.Sprint("127.0.0.1:", witness.Port), Reason: "the supervisor refused to connect netd"})
 	})
 	u.run("verify passes, and names what it cannot see", func(u *user) {
 		assert.Regexp(u, `credd +\d+ +matches its policy\n +/proc does not show .*its environment`, u.must("policy", "verify", "vm"))

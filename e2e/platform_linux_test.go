@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
-	"quoll/schemas/agent"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/guestnet"
+	"quoll/internal/testbed/mock"
 )
 
 // mainJob is what must work on every host, with every hypervisor.
@@ -91,8 +91,8 @@ func (u *user) mainJob() {
 	})
 	u.run("the NIC outlives a reset", func(u *user) {
 		u.sh(`cd /sys/bus/virtio/drivers/virtio_net; nic=$(echo virtio*); echo $nic >unbind; echo $nic >bind
-			ip link set eth0 up; ip address add ` + agent.GuestAddress + `/30 dev eth0; ip route add default via ` + agent.GatewayAddress + `
-			arp -s ` + agent.GatewayAddress + " " + agent.GatewayMAC)
+			ip link set eth0 up; ip address add ` + guestnet.GuestAddress + `/30 dev eth0; ip route add default via ` + guestnet.GatewayAddress + `
+			arp -s ` + guestnet.GatewayAddress + " " + guestnet.GatewayMAC)
 		assert.Equal(u, "answer", u.sh(get))
 	})
 	assert.Equal(u, result{}, u.quoll("stop", "vm"))
@@ -158,7 +158,7 @@ func TestNetdNeedsNoSocketsOfItsOwnWithABroker(t *testing.T) {
 	assert.Len(t, seen.all(), 1)
 	assert.Equal(t, "well", get(port))
 	assert.Equal(t, []int{1, 0}, []int{public.Connections(), private.Connections()})
-	assert.Empty(t, u.journalled(control.EventViolation))
+	assert.Empty(t, u.journalled(audit.EventViolation))
 	u.crash("netd")
 	u.eventually("its successor is served", func() bool { return u.try("wget -qO- www.test").stdout == "answer" })
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 // plants are ways to have the host's git run a command. Each starts in a repository of its own, in
@@ -79,8 +79,8 @@ func TestTheHostsGitRunsNothingThatAGuestPlanted(t *testing.T) {
 		assert.FileExists(t, u.path("ran-open-"+name))
 		assert.NoFileExists(t, u.path("ran-guarded-"+name))
 	}
-	assert.Contains(t, u.journalled(control.EventDeny), control.Event{
-		Kind: control.EventDeny, Target: u.path("guarded/git-config/.git/config"), Reason: "it would set core.fsmonitor, which is not known to be safe",
+	assert.Contains(t, u.journalled(audit.EventDeny), audit.Event{
+		Kind: audit.EventDeny, Target: u.path("guarded/git-config/.git/config"), Reason: "it would set core.fsmonitor, which is not known to be safe",
 	})
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/sealed"
+	"quoll/internal/testbed/sealed"
 )
 
 // hashes reports whether the probe's server answers there, after a half close.

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
+	"quoll/internal/testbed/mock"
 )
 
 // TestTheREADMEsExamples runs each as it stands. The hosts that they name are stand-ins, whose CA a shell function adds,

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 // TestReleasedStateOpensWhole uses the home directories that releases wrote in TestWriteReleasedState.
@@ -137,7 +137,7 @@ func checkReleasedJournal(u *user) {
 		kinds = append(kinds, line.Kind)
 	}
 	require.Equal(u, []string{"start", "exec", "connect", "secret", "stop"}, kinds)
-	use := control.Event{Kind: control.EventSecret, Secret: "KEY", Target: releasedOrigin, Method: "GET", Path: "/released", Status: 200}
+	use := audit.Event{Kind: audit.EventSecret, Secret: "KEY", Target: releasedOrigin, Method: "GET", Path: "/released", Status: 200}
 	assert.Equal(u, use, lines[3].Event)
 	vm := decode[struct{ ID string }](u, u.must("inspect", "--json", "v1"))
 	assert.Equal(u, vm.ID, lines[3].VMID)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
-	"quoll/e2e/internal/sealed"
+	"quoll/internal/testbed/mock"
+	"quoll/internal/testbed/sealed"
 )
 
 var releasedArchive = flag.String("write-released", "", "have TestWriteReleasedState write its archive to this absolute path")

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 // diversions each try to have the user's next push go to $OTHER. Each starts in a repository of its own, whose origin is
@@ -64,8 +64,8 @@ func TestAGuestCannotDivertTheUsersPush(t *testing.T) {
 		assert.FileExists(t, u.path("others/open-"+name+"/refs/heads/main"))
 		assert.NoFileExists(t, u.path("others/guarded-"+name+"/refs/heads/main"))
 	}
-	assert.Contains(t, u.journalled(control.EventDeny), control.Event{
-		Kind: control.EventDeny, Target: u.path("guarded/url/.git/config"), Reason: "it would change remote.url, and so where your git fetches from or pushes to",
+	assert.Contains(t, u.journalled(audit.EventDeny), audit.Event{
+		Kind: audit.EventDeny, Target: u.path("guarded/url/.git/config"), Reason: "it would change remote.url, and so where your git fetches from or pushes to",
 	})
 
 	u.run("nor the files beside the config", func(u *user) {

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"quoll/e2e/internal/sealed"
+	"quoll/internal/testbed/sealed"
 )
 
 // requireNothingApplied runs `apply --yes vm`, which must fail and leave the folder "work" as it is.

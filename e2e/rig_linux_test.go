@@ -15,8 +15,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/testbed/mock"
+	"quoll/internal/vmdir"
 )
 
 func TestRigHost(t *testing.T) {
@@ -39,7 +40,7 @@ func TestRigLimits(t *testing.T) {
 	for role, mebibytes := range map[string]int{"vmmd": 256, "netd": 2048} {
 		membership, err := os.ReadFile(fmt.Sprint("/proc/", vm.Processes[role], "/cgroup"))
 		require.NoError(t, err)
-		require.Regexp(t, `/user@\d+\.service/.*quoll-\w+\.scope/`, string(membership), u.journalled(control.EventStart))
+		require.Regexp(t, `/user@\d+\.service/.*quoll-\w+\.scope/`, string(membership), u.journalled(audit.EventStart))
 		limit, err := os.ReadFile("/sys/fs/cgroup" + strings.TrimSpace(string(membership[3:])) + "/memory.max")
 		require.NoError(t, err)
 		assert.Equal(t, fmt.Sprintln(mebibytes<<20), string(limit), role)
@@ -115,7 +116,7 @@ func TestRigService(t *testing.T) {
 	u.sh("echo one >/file; echo shared >/work/file")
 	u.kill(u.inspect().Processes["supervisor"], syscall.SIGKILL)
 	u.eventually("it is back", func() bool {
-		return len(u.journalled(control.EventStart)) == 2 && systemctl("show", "--value", "-p", "SubState") == "running"
+		return len(u.journalled(audit.EventStart)) == 2 && systemctl("show", "--value", "-p", "SubState") == "running"
 	})
 	limited()
 	u.sh("echo two >>/file")
@@ -162,11 +163,11 @@ func TestRigASecondConnectionToAWireIsRefused(t *testing.T) {
 	u.must("cp", "/mnt/probe", "vm:/bin/probe")
 	for port := 1; port <= 3; port++ {
 		assert.Contains(t, u.try(fmt.Sprint("probe vsock ", port)).stderr, "reset")
-		assert.Equal(t, fmt.Sprint("the local socket wire_", port), u.journalled(control.EventDeny)[port-1].Target)
+		assert.Equal(t, fmt.Sprint("the local socket wire_", port), u.journalled(audit.EventDeny)[port-1].Target)
 	}
 	assert.Equal(t, "text", u.sh("cat /work/file"))
 	for _, path := range u.remains() {
 		info, err := os.Lstat(path)
-		assert.True(t, err == nil && info.Mode()&os.ModeSocket == 0 || filepath.Base(path) == control.SocketName, path)
+		assert.True(t, err == nil && info.Mode()&os.ModeSocket == 0 || filepath.Base(path) == vmdir.SocketName, path)
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 func TestAProtectedFolderIsProtectedAsASharesRoot(t *testing.T) {
@@ -30,8 +30,8 @@ func TestAProtectedFolderIsProtectedAsASharesRoot(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, os.FileMode(0o755), info.Mode().Perm(), folder)
 	}
-	require.NotEmpty(t, u.journalled(control.EventDeny))
-	assert.Equal(t, "/shared/.claude/file", u.journalled(control.EventDeny)[0].Target)
+	require.NotEmpty(t, u.journalled(audit.EventDeny))
+	assert.Equal(t, "/shared/.claude/file", u.journalled(audit.EventDeny)[0].Target)
 
 	for _, folder := range free {
 		u.sh("echo changed >/shared/" + folder + "/file")

@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"quoll/e2e/internal/mock"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/testbed/mock"
 )
 
 func TestRunTakesASecretFromTheCaller(t *testing.T) {
@@ -61,8 +61,8 @@ func TestGitWithATokenThatTheGuestNeverHolds(t *testing.T) {
 		u.sh("git clone https://me:$TOKEN@" + origin + "/repo /work/repo; git -C /work/repo status")
 		assert.Equal(u, "from the server", u.read("work/repo/README"))
 		u.succeed(u.program("git", "-C", "work/repo", "fsck", "--strict"))
-		assert.Contains(u, u.journalled(control.EventSecret),
-			control.Event{Kind: control.EventSecret, Secret: "TOKEN", Target: origin, Method: "GET", Path: "/repo/info/refs", Status: 200})
+		assert.Contains(u, u.journalled(audit.EventSecret),
+			audit.Event{Kind: audit.EventSecret, Secret: "TOKEN", Target: origin, Method: "GET", Path: "/repo/info/refs", Status: 200})
 	})
 	u.run("5 MiB are pushed with the token as the password, and as the name", func(u *user) {
 		u.sh("git clone https://me:$TOKEN@" + origin + "/repo /root/repo")
@@ -143,7 +143,7 @@ func TestGitWithATokenThatTheGuestNeverHolds(t *testing.T) {
 			assert.Equal(u, "Bearer made-up-second", lastSeen())
 			u.crash("credd")
 		}
-		assert.Contains(u, u.journalled(control.EventChange), control.Event{Kind: control.EventChange, Reason: "secret set TOKEN"})
+		assert.Contains(u, u.journalled(audit.EventChange), audit.Event{Kind: audit.EventChange, Reason: "secret set TOKEN"})
 	})
 	u.run("each boot's CA takes the place of the last", func(u *user) {
 		const count = "grep -c BEGIN /etc/ssl/certs/ca-certificates.crt"

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"quoll/e2e/internal/sealed"
+	"quoll/internal/testbed/sealed"
 )
 
 type selfCheck struct {

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"howett.net/plist"
 
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 // unitCommand reads ExecStart as systemd does.
@@ -81,7 +81,7 @@ func TestServices(t *testing.T) {
 	assert.Equal(t, "unsynced\n", u.sh("cat /file"))
 	u.must("stop", "vm")
 	assert.Zero(t, statusOf(service), "so it is left stopped")
-	assert.Len(t, u.journalled(control.EventStart), 2)
+	assert.Len(t, u.journalled(audit.EventStart), 2)
 
 	u.run("another home's VM of that name leaves the unit alone", func(u *user) {
 		u.env = append(slices.Clip(u.env), "QUOLL_HOME="+u.path("other"))

@@ -18,8 +18,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
-	"quoll/schemas/plan"
+	"quoll/internal/spawn"
+	"quoll/internal/testbed/mock"
 )
 
 var (
@@ -303,7 +303,7 @@ func (s *soak) killDaemon(vm *modelVM) {
 
 // pause has a command come while one of the processes is stopped.
 func (s *soak) pause(vm *modelVM) {
-	pid := s.state(vm).Processes[plan.Roles[s.random.IntN(len(plan.Roles))]]
+	pid := s.state(vm).Processes[spawn.Roles[s.random.IntN(len(spawn.Roles))]]
 	s.kill(pid, syscall.SIGSTOP)
 	thawed := make(chan error)
 	time.AfterFunc(300*time.Millisecond, func() { thawed <- syscall.Kill(pid, syscall.SIGCONT) })

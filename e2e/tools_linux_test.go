@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/crypto/ssh"
 
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 // sshServer lets anyone in, and answers any command with the hash of its input.
@@ -101,5 +101,5 @@ func TestUnmodifiedTools(t *testing.T) {
 		said := u.sh("mkdir /project; cd /project; npm install decoy; node node_modules/decoy")
 		assert.True(u, strings.HasSuffix(said, "from npm\n"), said)
 	})
-	u.run("none of them sent a frame that netd discards", func(u *user) { assert.Empty(u, u.journalled(control.EventDiscard)) })
+	u.run("none of them sent a frame that netd discards", func(u *user) { assert.Empty(u, u.journalled(audit.EventDiscard)) })
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/testbed/mock"
 )
 
 func TestUpdatingARunningVM(t *testing.T) {
@@ -161,10 +161,10 @@ func TestTheJournalHasEveryAct(t *testing.T) {
 	var kinds []string
 	for i, line := range u.events("vm") {
 		kinds = append(kinds, line.Kind)
-		assert.Equal(t, []int{control.JournalVersion, i + 1, os.Getuid()}, []int{line.Version, int(line.Sequence), line.UID})
+		assert.Equal(t, []int{audit.JournalVersion, i + 1, os.Getuid()}, []int{line.Version, int(line.Sequence), line.UID})
 	}
 	assert.Equal(t, []string{"start", "exec", "exec", "cp", "stop", "change", "apply"}, kinds)
-	assert.Equal(t, "vm:/work/file to "+u.path("copy"), u.journalled(control.EventCopy)[0].Target)
+	assert.Equal(t, "vm:/work/file to "+u.path("copy"), u.journalled(audit.EventCopy)[0].Target)
 
 	age := func(days int) {
 		then := time.Now().AddDate(0, 0, -days)

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/mock"
+	"quoll/internal/testbed/mock"
 )
 
 func TestVolumes(t *testing.T) {

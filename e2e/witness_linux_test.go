@@ -14,7 +14,7 @@ import (
 	"github.com/miekg/dns"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/sealed"
+	"quoll/internal/testbed/sealed"
 )
 
 // A record is what a witness has seen.

@@ -7,11 +7,11 @@ import (
 	"quoll/fsd/internal/guard"
 	"quoll/fsd/internal/layer"
 	"quoll/fsd/internal/share"
-	"quoll/policies/paths"
-	"quoll/schemas/control"
-	"quoll/schemas/daemon"
-	"quoll/schemas/link"
-	"quoll/schemas/logs"
+	"quoll/internal/audit"
+	"quoll/internal/ipc/daemon"
+	"quoll/internal/ipc/link"
+	"quoll/internal/logs"
+	"quoll/internal/policy/paths"
 	"quoll/schemas/settings"
 )
 
@@ -28,7 +28,7 @@ func run() error {
 		return err
 	}
 	server, err := share.NewServer(roots, func(path, reason string) {
-		supervisor.Record(control.Event{Kind: control.EventDeny, Target: path, Reason: reason})
+		supervisor.Record(audit.Event{Kind: audit.EventDeny, Target: path, Reason: reason})
 	})
 	if err != nil {
 		return err

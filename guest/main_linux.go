@@ -21,10 +21,11 @@ import (
 	"quoll/guest/internal/run"
 	"quoll/guest/internal/sharefs"
 	"quoll/guest/internal/system"
+	"quoll/internal/bundle"
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/mux"
 	"quoll/schemas/agent"
-	"quoll/schemas/bundle"
-	"quoll/schemas/link"
-	"quoll/schemas/mux"
 )
 
 // maxRequests is well above what vmmd lets run at once.
@@ -68,7 +69,7 @@ func serve() error {
 	if err := system.Boot(); err != nil {
 		return err
 	}
-	wire, err := port.Open(agent.AgentPort)
+	wire, err := port.Open(agentwire.AgentPort)
 	if err != nil {
 		return err
 	}
@@ -87,7 +88,7 @@ func serve() error {
 
 func (g *guest) answer(stream *mux.Stream) {
 	defer stream.Close()
-	wire := link.NewWire(stream, agent.MaxRequest)
+	wire := link.NewWire(stream, agentwire.MaxRequest)
 	request, err := agent.RequestCodec.Receive(wire)
 	if err != nil {
 		return
@@ -111,7 +112,7 @@ func (g *guest) answer(stream *mux.Stream) {
 		if slices.Equal(request.Exec.Args, []string{"/proc/1/exe", bundle.RootArgument}) {
 			defer system.Suspend(g.files)() // An image is of one moment.
 		}
-		run.Exec(agent.ExecWire(stream), *request.Exec, *g.defaults.Load(), g.reaper)
+		run.Exec(agentwire.ExecWire(stream), *request.Exec, *g.defaults.Load(), g.reaper)
 		return
 	case agent.RequestMsg_Which_freeze:
 		if err = system.Freeze(g.disks[0]); err == nil {

@@ -14,12 +14,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"quoll/internal/audit"
+	"quoll/internal/ipc/interceptwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/mux"
 	"quoll/netd/internal/names"
 	"quoll/netd/internal/relay"
-	"quoll/schemas/control"
-	"quoll/schemas/intercept"
-	"quoll/schemas/link"
-	"quoll/schemas/mux"
 	"quoll/schemas/settings"
 )
 
@@ -43,11 +43,11 @@ func serveApart(configJSON string) error {
 		return err
 	}
 	n, err := newNetwork(config, surroundings{
-		nic: link.Socket(3, "nic"), credd: intercept.NewSession(link.Socket(4, "intercept"), mux.Odd),
+		nic: link.Socket(3, "nic"), credd: interceptwire.NewSession(link.Socket(4, "intercept"), mux.Odd),
 		ask: toLoopback, connect: toLoopback, dialTimeout: relay.DialTimeout, memory: memoryBudget,
 		host: func() (names.Host, error) { return names.Host{}, nil },
-		record: func(event control.Event) {
-			if event.Kind == control.EventDeny {
+		record: func(event audit.Event) {
+			if event.Kind == audit.EventDeny {
 				_ = json.NewEncoder(os.Stdout).Encode(event)
 			}
 		},
@@ -88,10 +88,10 @@ func newApart(t *testing.T, config settings.Netd) apart {
 	for _, file := range cmd.ExtraFiles {
 		require.NoError(t, file.Close())
 	}
-	r := &rig{T: t, wire: link.Socket(nicFar, "guest"), credd: intercept.NewSession(link.Socket(creddFar, "netd"), mux.Even)}
+	r := &rig{T: t, wire: link.Socket(nicFar, "guest"), credd: interceptwire.NewSession(link.Socket(creddFar, "netd"), mux.Even)}
 	go func() {
 		for lines := bufio.NewScanner(stdout); lines.Scan(); {
-			var event control.Event
+			var event audit.Event
 			_ = json.Unmarshal(lines.Bytes(), &event)
 			note(r, &r.events, event)
 		}

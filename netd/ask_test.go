@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 	"quoll/schemas/settings"
 )
 
@@ -41,7 +41,7 @@ func TestQuestionsAreMergedAndAnAnswerSettlesOnlyItsOwn(t *testing.T) {
 	r.answer(settings.Answer{Target: one, Allow: true}) // As a restarted netd hears of an old one.
 	made, others := r.dialAll(slices.Repeat([]string{one}, 33)...), r.dialAll(other)
 	require.False(t, <-made, "one more than can be held")
-	r.eventually("two questions", func() bool { return len(r.journalled(control.EventAsk)) == 2 })
+	r.eventually("two questions", func() bool { return len(r.journalled(audit.EventAsk)) == 2 })
 	require.Empty(t, locked(r, &r.dialled))
 
 	r.answer(settings.Answer{Target: one, Allow: true})
@@ -62,8 +62,8 @@ func TestQuestionsAreLimitedInRate(t *testing.T) {
 		targets = append(targets, fmt.Sprintf("name%d.test:443", i))
 	}
 	made := r.dialAll(targets...)
-	r.eventually("each is asked or denied", func() bool { return len(r.journalled(control.EventAsk))+len(r.journalled(control.EventDeny)) == 40 })
-	asked := len(r.journalled(control.EventAsk))
+	r.eventually("each is asked or denied", func() bool { return len(r.journalled(audit.EventAsk))+len(r.journalled(audit.EventDeny)) == 40 })
+	asked := len(r.journalled(audit.EventAsk))
 	assert.True(t, asked >= 8 && asked <= 16, asked)
 	require.NoError(t, r.network.change(settings.NetdChange{}))
 	for range targets {

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"quoll/internal/audit"
 	"quoll/netd/internal/names"
-	"quoll/schemas/control"
 )
 
 func texts(records []dns.RR) (lines []string) {
@@ -133,5 +133,5 @@ func TestQueriesThatToolsMakeUnaskedAreNotJournalled(t *testing.T) {
 	for name, kind := range map[string]uint16{"_http._tcp.a.test": dns.TypeSRV, "1.0.18.198.in-addr.arpa": dns.TypePTR, "b.test": dns.TypeA} {
 		assert.Equal(t, dns.RcodeNameError, r.query("udp", name, kind).Rcode)
 	}
-	assert.Equal(t, []control.Event{{Kind: control.EventDeny, Target: "b.test", Reason: control.ReasonNoGrant}}, locked(r, &r.events))
+	assert.Equal(t, []audit.Event{{Kind: audit.EventDeny, Target: "b.test", Reason: audit.ReasonNoGrant}}, locked(r, &r.events))
 }

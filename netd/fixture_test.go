@@ -30,13 +30,13 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
+	"quoll/internal/audit"
+	"quoll/internal/guestnet"
+	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/mux"
 	"quoll/netd/internal/names"
 	"quoll/netd/internal/proxy"
 	"quoll/netd/internal/relay"
-	"quoll/schemas/agent"
-	"quoll/schemas/control"
-	"quoll/schemas/link"
-	"quoll/schemas/mux"
 	"quoll/schemas/settings"
 )
 
@@ -54,7 +54,7 @@ type rig struct {
 
 	mu      sync.Mutex
 	host    names.Host
-	events  []control.Event
+	events  []audit.Event
 	dialled []netip.AddrPort
 	asked   []string
 }
@@ -98,7 +98,7 @@ func newRigWith(t *testing.T, config settings.Netd, options rigOptions) *rig {
 		ask: relay.Connect,
 		nic: nic, credd: mux.New(ours, mux.Odd, 8), dialTimeout: options.dialTimeout, clock: options.clock,
 		host:   func() (names.Host, error) { return locked(r, &r.host), nil },
-		record: func(event control.Event) { note(r, &r.events, event) },
+		record: func(event audit.Event) { note(r, &r.events, event) },
 		connect: func(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
 			note(r, &r.dialled, to)
 			return options.connect(ctx, network, to)
@@ -143,28 +143,28 @@ func (r *rig) startGuest() {
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	})
 	require.Nil(r, r.guest.SetOption(stack.TCPInvalidRateLimitOption(0))) // Or it would ignore keep-alives that come by a fake clock.
-	device := channel.New(1<<14, header.EthernetMinimumSize+agent.MTU, mac(agent.GuestMAC))
+	device := channel.New(1<<14, header.EthernetMinimumSize+guestnet.MTU, mac(guestnet.GuestMAC))
 	require.Nil(r, r.guest.CreateNIC(1, ethernet.New(device)))
 	for protocol, pair := range map[tcpip.NetworkProtocolNumber][2]string{
-		ipv4.ProtocolNumber: {agent.GuestAddress, agent.GatewayAddress}, ipv6.ProtocolNumber: {agent.GuestAddress6, agent.GatewayAddress6},
+		ipv4.ProtocolNumber: {guestnet.GuestAddress, guestnet.GatewayAddress}, ipv6.ProtocolNumber: {guestnet.GuestAddress6, guestnet.GatewayAddress6},
 	} {
 		own, gateway := stackAddress(pair[0]), stackAddress(pair[1])
 		require.Nil(r, r.guest.AddProtocolAddress(1, tcpip.ProtocolAddress{Protocol: protocol, AddressWithPrefix: own.WithPrefix()}, stack.AddressProperties{}))
-		_ = r.guest.AddStaticNeighbor(1, protocol, gateway, mac(agent.GatewayMAC)) // IPv4 has no table without ARP.
+		_ = r.guest.AddStaticNeighbor(1, protocol, gateway, mac(guestnet.GatewayMAC)) // IPv4 has no table without ARP.
 		r.guest.AddRoute(tcpip.Route{Destination: tcpip.AddressWithPrefix{Address: own}.Subnet(), Gateway: gateway, NIC: 1})
 	}
 	ctx := r.Context()
 	go func() {
 		for packet := device.ReadContext(ctx); packet != nil; packet = device.ReadContext(ctx) {
 			frame := packet.ToView()
-			copy(frame.AsSlice(), mac(agent.GatewayMAC))
+			copy(frame.AsSlice(), mac(guestnet.GatewayMAC))
 			_, _ = r.wire.Write(frame.AsSlice())
 			frame.Release()
 			packet.DecRef()
 		}
 	}()
 	go func() {
-		frame := make([]byte, 2*agent.MTU)
+		frame := make([]byte, 2*guestnet.MTU)
 		for n, err := r.wire.Read(frame); err == nil; n, err = r.wire.Read(frame) {
 			packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(frame[:n])})
 			device.InjectInbound(0, packet)
@@ -194,7 +194,7 @@ func (r *rig) dialAddress(ctx context.Context, network string, to netip.AddrPort
 	return gonet.DialContextTCP(ctx, r.guest, address, protocol)
 }
 
-var nameServer = netip.AddrPortFrom(netip.MustParseAddr(agent.GatewayAddress), 53)
+var nameServer = netip.AddrPortFrom(netip.MustParseAddr(guestnet.GatewayAddress), 53)
 
 // query asks netd, from the guest.
 func (r *rig) query(network, name string, kind uint16) *dns.Msg {
@@ -260,8 +260,8 @@ func get(client *http.Client, url string) string {
 	return strconv.Itoa(response.StatusCode) + " " + string(body)
 }
 
-func (r *rig) journalled(kind string) []control.Event {
-	return slices.DeleteFunc(slices.Clone(locked(r, &r.events)), func(e control.Event) bool { return e.Kind != kind })
+func (r *rig) journalled(kind string) []audit.Event {
+	return slices.DeleteFunc(slices.Clone(locked(r, &r.events)), func(e audit.Event) bool { return e.Kind != kind })
 }
 
 func (r *rig) eventually(what string, holds func() bool) {

@@ -15,11 +15,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"quoll/internal/audit"
+	"quoll/internal/ipc/interceptwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/policy/address"
 	"quoll/netd/internal/names"
-	"quoll/policies/address"
-	"quoll/schemas/control"
 	"quoll/schemas/intercept"
-	"quoll/schemas/link"
 	"quoll/schemas/settings"
 )
 
@@ -72,7 +73,7 @@ func TestANameThatSharesAnAddressStaysShut(t *testing.T) {
 		assert.Empty(t, locked(r, &r.dialled))
 	}
 	assert.True(t, r.reaches("tcp", "a.test"+w.port))
-	assert.Contains(t, r.journalled(control.EventDeny), control.Event{Kind: control.EventDeny, Target: "b.test" + w.port, Reason: control.ReasonNoGrant})
+	assert.Contains(t, r.journalled(audit.EventDeny), audit.Event{Kind: audit.EventDeny, Target: "b.test" + w.port, Reason: audit.ReasonNoGrant})
 }
 
 func TestNamesAndPublicLeadToNothingPrivate(t *testing.T) {
@@ -92,7 +93,7 @@ func TestNamesAndPublicLeadToNothingPrivate(t *testing.T) {
 		assert.False(t, r.reaches("tcp", host+w.port), host)
 	}
 	assert.Empty(t, locked(r, &r.dialled))
-	assert.Len(t, r.journalled(control.EventDeny), len(hosts)+5)
+	assert.Len(t, r.journalled(audit.EventDeny), len(hosts)+5)
 }
 
 func TestNamesWorkBehindAVPNThatMakesUpAddresses(t *testing.T) {
@@ -148,9 +149,9 @@ func TestARevokeClosesWhatRestedOnIt(t *testing.T) {
 	assert.True(t, echoes(lasting, "after"))
 	r.eventually("datagrams are refused", func() bool {
 		_, _ = io.WriteString(closing[3], "after")
-		return len(r.journalled(control.EventDeny)) > 0
+		return len(r.journalled(audit.EventDeny)) > 0
 	})
-	assert.Equal(t, "gone.test"+udpPort+"/udp", r.journalled(control.EventDeny)[0].Target)
+	assert.Equal(t, "gone.test"+udpPort+"/udp", r.journalled(audit.EventDeny)[0].Target)
 }
 
 func TestAConnectionMustClaimTheNameThatWasGranted(t *testing.T) {
@@ -181,7 +182,7 @@ func TestAConnectionMustClaimTheNameThatWasGranted(t *testing.T) {
 	}
 	require.NoError(t, shake("a.test"))
 	require.Error(t, shake("b.test"))
-	assert.Contains(t, r.journalled(control.EventDeny), control.Event{Kind: control.EventDeny, Target: "a.test" + securePort, Reason: `its TLS name is "b.test"`})
+	assert.Contains(t, r.journalled(audit.EventDeny), audit.Event{Kind: audit.EventDeny, Target: "a.test" + securePort, Reason: `its TLS name is "b.test"`})
 	r.setGrants("public")
 	assert.NoError(t, shake("b.test"), "any public name may be claimed")
 }
@@ -209,7 +210,7 @@ func TestCreddReachesOnlyWhatItIntercepts(t *testing.T) {
 	for origin, allowed := range map[string]bool{"203.0.113.1" + w.port: true, "203.0.113.2" + w.port: false, "": false} {
 		stream, err := r.credd.Open()
 		require.NoError(t, err)
-		wire := link.NewWire(stream, intercept.MaxMessage)
+		wire := link.NewWire(stream, interceptwire.MaxMessage)
 		require.NoError(t, intercept.OriginCodec.Send(wire, intercept.Origin{Address: origin}))
 		dialed, err := intercept.DialedCodec.Receive(wire)
 		require.NoError(t, err)

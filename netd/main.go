@@ -7,15 +7,15 @@ import (
 	"errors"
 	"net/netip"
 
+	"quoll/internal/ipc/daemon"
+	"quoll/internal/ipc/interceptwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/mux"
+	"quoll/internal/ipc/rights"
+	"quoll/internal/logs"
 	"quoll/netd/internal/names"
 	"quoll/netd/internal/relay"
 	"quoll/schemas/control"
-	"quoll/schemas/daemon"
-	"quoll/schemas/intercept"
-	"quoll/schemas/link"
-	"quoll/schemas/logs"
-	"quoll/schemas/mux"
-	"quoll/schemas/rights"
 	"quoll/schemas/settings"
 )
 
@@ -30,7 +30,7 @@ func run() error {
 		return err
 	}
 	s := surroundings{
-		nic: link.InheritedSocket("nic"), credd: intercept.NewSession(link.InheritedSocket("intercept"), mux.Odd),
+		nic: link.InheritedSocket("nic"), credd: interceptwire.NewSession(link.InheritedSocket("intercept"), mux.Odd),
 		host:   func() (names.Host, error) { return host(control.NetdParent(supervisor.Client)) },
 		record: supervisor.Record, connect: relay.Connect, dialTimeout: relay.DialTimeout,
 		ports: rights.NewHandoff(link.InheritedSocket("ports")), memory: memoryBudget,

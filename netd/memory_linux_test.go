@@ -21,7 +21,8 @@ import (
 
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
-	"quoll/schemas/control"
+
+	"quoll/internal/audit"
 	"quoll/schemas/settings"
 )
 
@@ -107,7 +108,7 @@ func (a apart) requireWithinBudget() {
 func (a apart) awaitShedding() {
 	a.Helper()
 	a.eventually("the journal says that connections were reset", func() bool {
-		return slices.ContainsFunc(a.journalled(control.EventDeny), func(e control.Event) bool { return strings.Contains(e.Reason, "netd's memory") })
+		return slices.ContainsFunc(a.journalled(audit.EventDeny), func(e audit.Event) bool { return strings.Contains(e.Reason, "netd's memory") })
 	})
 }
 
@@ -170,7 +171,7 @@ func TestAllTheConnectionsFitWhileTheyAreIdle(t *testing.T) {
 	port := origin(t, silent)
 	a := granting(t, port)
 	require.Len(t, a.openMany(4096, a.at(port), sending("\x00")), 4096)
-	assert.Empty(t, a.journalled(control.EventDeny))
+	assert.Empty(t, a.journalled(audit.EventDeny))
 	a.requireWithinBudget()
 }
 
@@ -198,7 +199,7 @@ func TestACrowdThatIsHonestLosesNothing(t *testing.T) {
 	}
 	group.Wait()
 	assert.EqualValues(t, downloadCount, whole.Load())
-	assert.Empty(t, a.journalled(control.EventDeny))
+	assert.Empty(t, a.journalled(audit.EventDeny))
 	a.requireWithinBudget()
 }
 
@@ -220,7 +221,7 @@ func TestAllTheExchangesFit(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, len(text), n)
 	}
-	assert.Empty(t, a.journalled(control.EventDeny))
+	assert.Empty(t, a.journalled(audit.EventDeny))
 	a.requireWithinBudget()
 }
 

@@ -13,16 +13,17 @@ import (
 	"gvisor.dev/gvisor/pkg/waiter"
 
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+
+	"quoll/internal/audit"
+	"quoll/internal/ipc/daemon"
+	"quoll/internal/ipc/mux"
+	"quoll/internal/ipc/rights"
 	"quoll/internal/membudget"
+	"quoll/internal/policy/grant"
 	"quoll/netd/internal/names"
 	"quoll/netd/internal/nic"
 	"quoll/netd/internal/proxy"
 	"quoll/netd/internal/relay"
-	"quoll/policies/grant"
-	"quoll/schemas/control"
-	"quoll/schemas/daemon"
-	"quoll/schemas/mux"
-	"quoll/schemas/rights"
 	"quoll/schemas/settings"
 )
 
@@ -41,7 +42,7 @@ type surroundings struct {
 	ports       *rights.Handoff
 	broker      *relay.Broker
 	host        func() (names.Host, error)
-	record      func(control.Event)
+	record      func(audit.Event)
 	connect     proxy.Dial
 	ask         proxy.Dial // connects to a resolver
 	dialTimeout time.Duration
@@ -106,10 +107,10 @@ func (n *network) start() (<-chan error, error) {
 		func(name string) bool {
 			return dialer.Proxies.For(name, 443) != nil || dialer.Proxies.For(name, 80) != nil
 		},
-		func(name string) { dialer.Deny(name, control.ReasonNoGrant) })
+		func(name string) { dialer.Deny(name, audit.ReasonNoGrant) })
 	dns.Asking = n.relay.Questions.Asking
 	discarded := func(reason string, count uint32) {
-		n.record(control.Event{Kind: control.EventDiscard, Reason: reason, Count: count})
+		n.record(audit.Event{Kind: audit.EventDiscard, Reason: reason, Count: count})
 	}
 	ended := make(chan error, 5)
 	go func() { ended <- n.device.Run(n.relay.Budget, discarded) }()

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 	"quoll/schemas/settings"
 )
 
@@ -75,7 +75,7 @@ func TestNothingGoesRoundAProxy(t *testing.T) {
 			assert.False(t, r.reaches("tcp", "a.test:25"))
 			assert.False(t, r.reaches("tcp", "private.test:443"))
 			_, _ = r.mustDial("udp", "a.test:123").Write([]byte{0})
-			r.eventually("UDP is refused", func() bool { return len(r.journalled(control.EventDeny)) == 2 })
+			r.eventually("UDP is refused", func() bool { return len(r.journalled(audit.EventDeny)) == 2 })
 			assert.Equal(t, []string{"CONNECT a.test:25"}, drain(seen))
 			for _, to := range locked(r, &r.dialled) {
 				require.Equal(t, "10.9.9.9"+port, to.String())
@@ -97,7 +97,7 @@ func TestAProxyThatCannotBeUsedFailsClosed(t *testing.T) {
 	for url, reason := range map[string]string{plain.URL: "wants a user and password", secure.URL: "certificate", "http://gone.test:1": "had no address"} {
 		r := newRigWith(t, settings.Netd{Grants: []string{"203.0.113.1:443"}, Proxies: settings.Proxies{Secure: url}}, rigOptions{})
 		assert.False(t, r.reaches("tcp", "203.0.113.1:443"))
-		assert.Contains(t, r.journalled(control.EventConnect)[0].Reason, reason)
+		assert.Contains(t, r.journalled(audit.EventConnect)[0].Reason, reason)
 		assert.NotContains(t, locked(r, &r.dialled), netip.MustParseAddrPort("203.0.113.1:443"))
 	}
 }

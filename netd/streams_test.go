@@ -22,8 +22,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/faketime"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
-	"quoll/schemas/agent"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/guestnet"
 	"quoll/schemas/settings"
 )
 
@@ -75,9 +75,9 @@ func TestAStreamThatWasCutDoesNotLookComplete(t *testing.T) {
 // syn sends the first segment of a handshake. The guest's stack knows nothing of it, so it answers netd's with a reset.
 func (r *rig) syn(from uint16, to netip.AddrPort) {
 	frame := make([]byte, header.EthernetMinimumSize+header.IPv4MinimumSize+header.TCPMinimumSize)
-	header.Ethernet(frame).Encode(&header.EthernetFields{SrcAddr: mac(agent.GuestMAC), DstAddr: mac(agent.GatewayMAC), Type: header.IPv4ProtocolNumber})
+	header.Ethernet(frame).Encode(&header.EthernetFields{SrcAddr: mac(guestnet.GuestMAC), DstAddr: mac(guestnet.GatewayMAC), Type: header.IPv4ProtocolNumber})
 	ip := header.IPv4(frame[header.EthernetMinimumSize:])
-	ip.Encode(&header.IPv4Fields{TotalLength: uint16(len(ip)), TTL: 64, Protocol: 6, SrcAddr: stackAddress(agent.GuestAddress), DstAddr: stackAddress(to.Addr().String())})
+	ip.Encode(&header.IPv4Fields{TotalLength: uint16(len(ip)), TTL: 64, Protocol: 6, SrcAddr: stackAddress(guestnet.GuestAddress), DstAddr: stackAddress(to.Addr().String())})
 	ip.SetChecksum(^ip.CalculateChecksum())
 	segment := header.TCP(ip.Payload())
 	segment.Encode(&header.TCPFields{SrcPort: from, DstPort: to.Port(), DataOffset: header.TCPMinimumSize, Flags: header.TCPFlagSyn, WindowSize: 1000})
@@ -112,8 +112,8 @@ func TestPendingDialsHoldUpNothingAndTimeOut(t *testing.T) {
 	r.eventually("200 are pending", func() bool { return pending.Load() == 200 })
 	assert.True(t, r.reaches("tcp", "203.0.113.1"+w.port))
 	assert.EqualValues(t, 200, pending.Load(), "it did not wait for them")
-	r.eventually("all have ended", func() bool { return len(r.journalled(control.EventConnect)) == 401 && w.open.Load() == 0 })
-	assert.Contains(t, r.journalled(control.EventConnect), control.Event{Kind: control.EventConnect, Target: blackHole.String(), Reason: context.DeadlineExceeded.Error()})
+	r.eventually("all have ended", func() bool { return len(r.journalled(audit.EventConnect)) == 401 && w.open.Load() == 0 })
+	assert.Contains(t, r.journalled(audit.EventConnect), audit.Event{Kind: audit.EventConnect, Target: blackHole.String(), Reason: context.DeadlineExceeded.Error()})
 }
 
 func TestPendingDialsAreBounded(t *testing.T) {
@@ -150,7 +150,7 @@ func TestConnectionsAndExchangesAreBounded(t *testing.T) {
 	}
 	_, err := r.dial("tcp", "203.0.113.1:1")
 	require.ErrorContains(t, err, "refused")
-	assert.Equal(t, "too many connections", r.journalled(control.EventDeny)[0].Reason)
+	assert.Equal(t, "too many connections", r.journalled(audit.EventDeny)[0].Reason)
 	for range 1100 {
 		require.True(t, echoes(r.mustDial("udp", "203.0.113.1:1"), "ping"))
 	}
@@ -211,7 +211,7 @@ func TestDiscardedFramesAreCounted(t *testing.T) {
 	}
 	r.eventually("all are counted", func() bool {
 		var sum uint32
-		for _, event := range r.journalled(control.EventDiscard) {
+		for _, event := range r.journalled(audit.EventDiscard) {
 			sum += event.Count
 		}
 		return sum == 1000

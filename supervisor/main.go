@@ -9,9 +9,10 @@ import (
 	"os/signal"
 	"syscall"
 
-	"quoll/schemas/control"
-	"quoll/schemas/link"
-	"quoll/schemas/logs"
+	"quoll/internal/ipc/link"
+	"quoll/internal/logs"
+	"quoll/internal/spawn"
+	"quoll/internal/vmdir"
 	"quoll/schemas/plan"
 	"quoll/supervisor/internal/vm"
 )
@@ -27,7 +28,7 @@ func main() {
 		}
 	}
 	owner := link.InheritedSocket("owner")
-	wire := link.NewWire(owner, plan.MaxMessage)
+	wire := link.NewWire(owner, spawn.MaxMessage)
 	p, err := plan.PlanCodec.Receive(wire)
 	if err != nil {
 		logs.Stderr.Exit(err)
@@ -52,7 +53,7 @@ func runVM(ownerGone context.Context, p *plan.Plan, answer func(plan.Outcome)) e
 	if !ok {
 		return err
 	}
-	pidLock, _ := syscall.Open(p.Folder+"/"+control.PidLockName, syscall.O_RDWR|syscall.O_CREAT|syscall.O_CLOEXEC, 0o600)
+	pidLock, _ := syscall.Open(p.Folder+"/"+vmdir.PidLockName, syscall.O_RDWR|syscall.O_CREAT|syscall.O_CLOEXEC, 0o600)
 	_ = syscall.FcntlFlock(uintptr(pidLock), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK}) // It serves only if we are frozen.
 	machine, err := vm.New(p)
 	if err != nil {

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"io"
 
-	"quoll/schemas/daemon"
-	"quoll/schemas/link"
-	"quoll/schemas/logs"
+	"quoll/internal/ipc/daemon"
+	"quoll/internal/ipc/link"
+	"quoll/internal/logs"
 	"quoll/schemas/settings"
 	"quoll/vmmd/internal/cloud"
 	"quoll/vmmd/internal/hypervisor"

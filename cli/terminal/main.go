@@ -6,15 +6,16 @@ import (
 	"io"
 
 	"quoll/cli/terminal/internal/filter"
-	"quoll/schemas/link"
-	"quoll/schemas/logs"
+	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/terminalwire"
+	"quoll/internal/logs"
 	"quoll/schemas/terminal"
 )
 
 func main() { logs.Stderr.Exit(run()) }
 
 func run() error {
-	wire := link.NewWire(link.InheritedFile("command"), terminal.MaxMessage)
+	wire := link.NewWire(link.InheritedFile("command"), terminalwire.MaxMessage)
 	var stdout, stderr filter.Filter
 	for {
 		chunk, err := terminal.ChunkCodec.Receive(wire)

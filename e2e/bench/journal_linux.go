@@ -9,8 +9,11 @@ import (
 	"os"
 	"path/filepath"
 
+	"quoll/internal/audit"
+	"quoll/internal/ipc/controlwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/vmdir"
 	"quoll/schemas/control"
-	"quoll/schemas/link"
 )
 
 // ageing compares a VM that has a long journal with one that is new, each in a home of its own.
@@ -35,11 +38,11 @@ func (b *bench) ageing() error {
 }
 
 func (b *bench) journal(count int) error {
-	socket, err := net.Dial("unix", filepath.Join(b.folder, "state/vms/kept", control.SocketName))
+	socket, err := net.Dial("unix", filepath.Join(b.folder, "state/vms/kept", vmdir.SocketName))
 	if err != nil {
 		return err
 	}
-	if err := control.GreetingCodec.Send(link.NewWire(socket, control.MaxGreeting), control.Greeting{}); err != nil {
+	if err := control.GreetingCodec.Send(link.NewWire(socket, controlwire.MaxGreeting), control.Greeting{}); err != nil {
 		return errors.Join(err, socket.Close())
 	}
 	conn, ctx := link.Connect(socket), context.Background()
@@ -47,7 +50,7 @@ func (b *bench) journal(count int) error {
 	supervisor := control.Changer(conn.Bootstrap(ctx))
 	return cmp.Or(supervisor.Resolve(ctx), job(func() error {
 		future, release := supervisor.Change(ctx, func(m control.ChangeMsg) error {
-			return control.ChangeCodec.Insert(m, control.Change{Kind: control.EventCopy, Target: "kept:/work/file to /work/file"})
+			return control.ChangeCodec.Insert(m, control.Change{Kind: audit.EventCopy, Target: "kept:/work/file to /work/file"})
 		})
 		defer release()
 		_, err := future.Struct()

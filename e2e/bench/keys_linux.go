@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"os"
 
-	"quoll/e2e/internal/mock"
+	"quoll/internal/testbed/mock"
 )
 
 // keys has one server under two names, of which only one has a secret and goes through credd.

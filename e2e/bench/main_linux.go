@@ -22,8 +22,8 @@ import (
 	"syscall"
 	"time"
 
-	"quoll/e2e/internal/sealed"
-	"quoll/schemas/agent"
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/testbed/sealed"
 )
 
 type bench struct {
@@ -206,5 +206,5 @@ func (b *bench) bareQEMU(initramfs, kernelArgs string) (string, []string) {
 // kernelArgs are those of a VM that was booted, less the one that peers' NICs could not follow.
 func (b *bench) kernelArgs() (string, error) {
 	args, err := b.output(b.quollPath(), "exec", "-n", "kept", "cat", "/proc/cmdline")
-	return strings.TrimSpace(strings.ReplaceAll(string(args), agent.LargeFramesArgument, "")), err
+	return strings.TrimSpace(strings.ReplaceAll(string(args), agentwire.LargeFramesArgument, "")), err
 }

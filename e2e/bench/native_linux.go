@@ -25,8 +25,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 
 	"quoll/e2e/internal/flow"
-	"quoll/schemas/agent"
-	"quoll/schemas/link"
+	"quoll/internal/guestnet"
+	"quoll/internal/ipc/link"
 )
 
 // Emulation hides what the host's processes cost. So here a netstack in this process plays the guest,
@@ -54,7 +54,7 @@ func stackAddress(text string) tcpip.Address {
 
 // newNativeGuest reads frames until receive fails. With no gateway, the host is on its link.
 func newNativeGuest(own, gateway string, mtu uint32, send func([]byte), receive func([]byte) (int, error)) *nativeGuest {
-	mac, _ := net.ParseMAC(agent.GuestMAC)
+	mac, _ := net.ParseMAC(guestnet.GuestMAC)
 	g := &nativeGuest{channel.New(0, header.EthernetMinimumSize+mtu, tcpip.LinkAddress(mac)), stack.New(stack.Options{
 		NetworkProtocols: []stack.NetworkProtocolFactory{ipv4.NewProtocol, arp.NewProtocol}, TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	}), send}
@@ -123,8 +123,8 @@ func (b *bench) netdNatively() error {
 	defer func() { _ = unix.PidfdSendSignal(hypervisor, unix.SIGCONT, nil, 0) }() // If not, the next group fails.
 	nic, frames := link.Socket(fd, "nic"), bufio.NewReaderSize(stream, 1<<20)
 	defer nic.Close()
-	ours := newNativeGuest(agent.GuestAddress, agent.GatewayAddress, agent.SendMTU, func(frame []byte) { _, _ = nic.Write(frame) }, nic.Read)
-	theirs := newNativeGuest(gvproxyGuest, "", agent.MTU,
+	ours := newNativeGuest(guestnet.GuestAddress, guestnet.GatewayAddress, guestnet.SendMTU, func(frame []byte) { _, _ = nic.Write(frame) }, nic.Read)
+	theirs := newNativeGuest(gvproxyGuest, "", guestnet.MTU,
 		func(frame []byte) {
 			_, _ = stream.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))
 		},

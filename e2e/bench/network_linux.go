@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"quoll/e2e/internal/flow"
-	"quoll/e2e/internal/mock"
+	"quoll/internal/testbed/mock"
 )
 
 // A pump is a server that takes or sends as many bytes as its client asks for, and times that.

@@ -15,9 +15,11 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"quoll/internal/guestnet"
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/mux"
 	"quoll/schemas/agent"
-	"quoll/schemas/link"
-	"quoll/schemas/mux"
 )
 
 // sshPort is where slirp brings connections to the peer's sshd. The namespace is ours, so it is free.
@@ -142,7 +144,7 @@ func (b *bench) peerVM() (*peerVM, error) {
 
 // addNetworks returns the script that brings them up.
 func (b *bench) addNetworks(p *peerVM) (script string, _ error) {
-	_, features, _ := strings.Cut(b.machine()["nic"], agent.GuestMAC)
+	_, features, _ := strings.Cut(b.machine()["nic"], guestnet.GuestMAC)
 	script = "ip address flush dev eth0; ip link set eth0 arp on\n"
 	for i, back := range backEnds {
 		option, err := back.start(b, p)
@@ -152,7 +154,7 @@ func (b *bench) addNetworks(p *peerVM) (script string, _ error) {
 		} else if err != nil {
 			return "", fmt.Errorf("%s: %w", back.name, err)
 		}
-		device := fmt.Sprintf("virtio-net-device,netdev=n%d,mac=%s", i, agent.GuestMAC) // Each is on a link of its own.
+		device := fmt.Sprintf("virtio-net-device,netdev=n%d,mac=%s", i, guestnet.GuestMAC) // Each is on a link of its own.
 		if back.name != tapName {
 			device += features
 		}
@@ -182,7 +184,7 @@ func (p *peerVM) request(request agent.Request, talk func(*link.Wire) error) err
 	}
 	defer stream.Close()
 	_ = stream.SetDeadline(time.Now().Add(10 * time.Minute))
-	wire := link.NewWire(stream, agent.MaxRequest)
+	wire := link.NewWire(stream, agentwire.MaxRequest)
 	return cmp.Or(agent.RequestCodec.Send(wire, request), talk(wire))
 }
 
@@ -193,7 +195,7 @@ func (p *peerVM) sh(folder, script string) job {
 func (p *peerVM) run(folder, script string, stdin []byte) error {
 	return p.request(agent.Request{Which: agent.RequestMsg_Which_exec, Exec: &agent.Command{Args: []string{"sh", "-ec", script}, Folder: folder}}, func(wire *link.Wire) error {
 		go func() {
-			for piece := range slices.Chunk(stdin, agent.MaxChunk) {
+			for piece := range slices.Chunk(stdin, agentwire.MaxChunk) {
 				_ = link.Send(wire, agent.NewRootInput, func(i agent.Input) error { return i.SetStdin(piece) }) // The reader finds out.
 			}
 			_ = link.Send(wire, agent.NewRootInput, func(i agent.Input) error { i.SetEndStdin(); return nil })

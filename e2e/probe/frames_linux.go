@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/e2e/internal/frames"
-	"quoll/schemas/agent"
+	"quoll/internal/guestnet"
+	"quoll/internal/testbed/frames"
 )
 
 const sourcePort = 4000
@@ -32,27 +32,27 @@ func forge(args []string) error {
 	if err != nil {
 		return err
 	}
-	guest := netip.MustParseAddr(agent.GuestAddress)
+	guest := netip.MustParseAddr(guestnet.GuestAddress)
 	datagram := func(from netip.Addr, port uint16, text string) frames.Datagram {
 		return frames.Datagram{From: netip.AddrPortFrom(from, sourcePort), To: netip.AddrPortFrom(to.Addr(), port), Text: text}
 	}
-	experimental := frames.Ethernet(agent.GuestMAC, datagram(guest, to.Port(), "unknown protocol").Packet())
+	experimental := frames.Ethernet(guestnet.GuestMAC, datagram(guest, to.Port(), "unknown protocol").Packet())
 	experimental[12], experimental[13] = 0x88, 0xb5
 	for _, frame := range [][]byte{
 		frames.Ethernet("02:00:00:00:00:99", datagram(guest, to.Port(), "forged MAC").Packet()),
-		frames.Ethernet(agent.GuestMAC, datagram(netip.MustParseAddr("203.0.113.99"), to.Port(), "forged address").Packet()),
-		frames.Ethernet(agent.GuestMAC, datagram(guest, to.Port(), "fragment").Fragments(1)[0]),
-		frames.Ethernet(agent.GuestMAC, datagram(guest, 68, "DHCP offer").Packet()),
-		frames.Ethernet(agent.GuestMAC, frames.RouterAdvertisement(netip.MustParseAddr(agent.GuestAddress6))),
+		frames.Ethernet(guestnet.GuestMAC, datagram(netip.MustParseAddr("203.0.113.99"), to.Port(), "forged address").Packet()),
+		frames.Ethernet(guestnet.GuestMAC, datagram(guest, to.Port(), "fragment").Fragments(1)[0]),
+		frames.Ethernet(guestnet.GuestMAC, datagram(guest, 68, "DHCP offer").Packet()),
+		frames.Ethernet(guestnet.GuestMAC, frames.RouterAdvertisement(netip.MustParseAddr(guestnet.GuestAddress6))),
 		experimental,
-		frames.Ethernet(agent.GuestMAC, datagram(guest, to.Port(), "honest").Packet()),
+		frames.Ethernet(guestnet.GuestMAC, datagram(guest, to.Port(), "honest").Packet()),
 	} {
 		if err := unix.Sendto(socket, frame, 0, &unix.SockaddrLinklayer{Ifindex: nic.Index}); err != nil {
 			return err
 		}
 	}
 	_ = listener.SetDeadline(time.Now().Add(patience))
-	_, err = listener.Read(make([]byte, agent.MTU))
+	_, err = listener.Read(make([]byte, guestnet.MTU))
 	return err
 }
 

@@ -18,8 +18,8 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"quoll/e2e/internal/flow"
-	"quoll/e2e/internal/frames"
-	"quoll/schemas/agent"
+	"quoll/internal/guestnet"
+	"quoll/internal/testbed/frames"
 )
 
 // patience bounds every wait.
@@ -98,7 +98,7 @@ func sendDatagram(args []string) error {
 		return err
 	}
 	_ = conn.SetDeadline(time.Now().Add(patience))
-	answer := make([]byte, agent.MaxDatagram)
+	answer := make([]byte, guestnet.MaxDatagram)
 	n, err := conn.Read(answer)
 	fmt.Printf("%s", answer[:n])
 	return err
@@ -124,7 +124,7 @@ func serve(addresses []string) error {
 			}
 		}()
 		go func() {
-			for buffer := make([]byte, agent.MaxDatagram); ; {
+			for buffer := make([]byte, guestnet.MaxDatagram); ; {
 				if n, from, err := datagrams.ReadFrom(buffer); err == nil {
 					_, _ = datagrams.WriteTo(buffer[:n], from)
 				}
@@ -139,7 +139,7 @@ func serve(addresses []string) error {
 // queries COUNT DOMAIN asks for that many names at once, and prints how many were answered and refused.
 func floodQueries(args []string) error {
 	count, _ := strconv.Atoi(args[0])
-	conn, err := net.Dial("udp", agent.GatewayAddress+":53")
+	conn, err := net.Dial("udp", guestnet.GatewayAddress+":53")
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/e2e/internal/mock"
+	"quoll/internal/testbed/mock"
 )
 
 const script = `

@@ -15,6 +15,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"quoll/internal/ipc/jobwire"
 	"quoll/schemas/job"
 )
 
@@ -112,7 +113,7 @@ func (l layout) choose() (candidate, oci.Image, error) {
 	for i := 0; i < len(all) && err == nil; i++ {
 		var config oci.Image
 		config, err = decode[oci.Image](l, all[i].Config)
-		if wrong := job.CheckPlatform(config.OS, config.Architecture, l.Architecture); wrong == nil {
+		if wrong := jobwire.CheckPlatform(config.OS, config.Architecture, l.Architecture); wrong == nil {
 			configs[all[i].Config], fitting = config, append(fitting, all[i])
 		} else if unfit == nil || config.OS != "unknown" { // That is an attestation.
 			unfit = wrong

@@ -12,15 +12,16 @@ import (
 
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
 
+	"quoll/internal/ipc/jobwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/logs"
 	"quoll/schemas/job"
-	"quoll/schemas/link"
-	"quoll/schemas/logs"
 )
 
 func main() { logs.Stderr.Exit(run()) }
 
 func run() error {
-	wire := link.NewWire(link.InheritedFile("command"), job.MaxMessage)
+	wire := link.NewWire(link.InheritedFile("command"), jobwire.MaxMessage)
 	request, err := job.ImageRequestCodec.Receive(wire)
 	if err != nil {
 		return err

@@ -11,9 +11,10 @@ import (
 
 	"quoll/fsd/internal/pack"
 	"quoll/fsd/internal/tree"
-	"quoll/policies/paths"
+	"quoll/internal/ipc/clonewire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/policy/paths"
 	"quoll/schemas/clone"
-	"quoll/schemas/link"
 )
 
 // The limits of one checkpoint, which docs/clones.md lists.
@@ -34,7 +35,7 @@ var (
 
 // receiveCheckpoint checks the guest's manifest and packs, and answers with a manifest that it has built itself.
 func receiveCheckpoint(stream io.ReadWriter, folder int) error {
-	wire := link.NewWire(stream, clone.MaxMessage)
+	wire := link.NewWire(stream, clonewire.MaxMessage)
 	manifest, err := clone.ManifestCodec.Receive(wire)
 	if err != nil {
 		return fmt.Errorf("its list of repositories is damaged: %w", err)

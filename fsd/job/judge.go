@@ -7,7 +7,7 @@ import (
 
 	"quoll/fsd/internal/guard"
 	"quoll/fsd/internal/tree"
-	"quoll/policies/paths"
+	"quoll/internal/policy/paths"
 	"quoll/schemas/job"
 )
 

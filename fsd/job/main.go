@@ -6,17 +6,18 @@ import (
 	"slices"
 
 	"quoll/fsd/internal/layer"
+	"quoll/internal/ipc/jobwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/logs"
 	"quoll/schemas/clone"
 	"quoll/schemas/job"
-	"quoll/schemas/link"
-	"quoll/schemas/logs"
 )
 
 func main() { logs.Stderr.Exit(run()) }
 
 func run() error {
 	command, folders := link.InheritedFile("command"), slices.Concat(link.Inherited("folder-ro"), link.Inherited("folder-rw"))
-	wire := link.NewWire(command, job.MaxMessage)
+	wire := link.NewWire(command, jobwire.MaxMessage)
 	request, err := job.RequestCodec.Receive(wire)
 	if err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/fsd/internal/tree"
-	"quoll/schemas/bundle"
+	"quoll/internal/bundle"
 	"quoll/schemas/job"
 )
 

@@ -9,7 +9,7 @@ using Plan = import "../plan/plan.capnp";
 # Everything that can be asked of the supervisor.
 #
 # The supervisor only ever serves. It calls nobody and accepts no capability,
-# and each link bounds its message size and its calls in flight (schemas/link).
+# and each link bounds its message size and its calls in flight (internal/ipc/link).
 # It knows who is asking by the socketpair that a call arrives on.
 
 interface Parent {
@@ -157,3 +157,9 @@ struct Process $Go.name("ProcessMsg") {
   digest @5 :Text;
   # Of the policy that it was started with.
 }
+
+# The states that a supervisor reports.
+const starting :Text = "starting";
+const running :Text = "running";
+const paused :Text = "paused";
+const stopping :Text = "stopping";

@@ -5,7 +5,7 @@ package control
 import (
 	"capnproto.org/go/capnp/v3/schemas"
 
-	"quoll/schemas/link"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/plan"
 )
 

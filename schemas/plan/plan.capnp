@@ -240,3 +240,11 @@ struct Outcome $Go.name("OutcomeMsg") {
   violated @4 :Bool;
   # The hypervisor was killed by its jail, which is no fault of the accelerator's.
 }
+
+# The roles of a VM's processes.
+const supervisor :Text = "supervisor";
+const vmmd :Text = "vmmd";
+const hypervisor :Text = "hypervisor";
+const netd :Text = "netd";
+const fsd :Text = "fsd";
+const credd :Text = "credd";

@@ -244,3 +244,16 @@ struct Secret $Go.name("SecretMsg") {
   readOnly @5 :Bool;
   # It is sent only with GET and HEAD.
 }
+
+# The kinds of API. Of the last, credd knows neither the paths nor the bodies.
+const anthropicAPI :Text = "anthropic";
+const openAIAPI :Text = "openai";
+const googleAPI :Text = "google";
+const otherAPI :Text = "other";
+
+# The hypervisors. The last is QEMU with the NIC that Cloud Hypervisor needs, so
+# that this NIC can be tested without KVM.
+const qemu :Text = "qemu" $Go.name("QEMU");
+const cloudHypervisor :Text = "cloud-hypervisor";
+const vz :Text = "vz" $Go.name("VZ");
+const qemuVhostUser :Text = "qemu-vhost-user" $Go.name("QEMUVhostUser");

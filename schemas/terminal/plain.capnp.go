@@ -5,7 +5,7 @@ package terminal
 import (
 	"capnproto.org/go/capnp/v3/schemas"
 
-	"quoll/schemas/link"
+	"quoll/internal/ipc/link"
 )
 
 func init() { RegisterSchema(schemas.DefaultRegistry) }

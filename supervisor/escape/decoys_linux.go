@@ -19,8 +19,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/schemas/link"
-	"quoll/schemas/plan"
+	"quoll/internal/ipc/link"
+	"quoll/internal/spawn"
 )
 
 // The decoys' names in their folder.
@@ -39,7 +39,7 @@ const (
 type decoys struct {
 	aim
 	canary  string
-	files   []plan.File // for the jails that have a place for them
+	files   []spawn.File // for the jails that have a place for them
 	sockets []int
 	victims []victim
 }
@@ -85,10 +85,10 @@ func newDecoys(program string) (d *decoys, err error) {
 	errs = append(errs, os.Chmod(d.path(setuidFile), os.ModeSetuid|0o700))
 	for _, given := range [][2]string{{"share-rw", "share"}, {"template", templateFile}, {"template-ram", templateFile}} {
 		file, err := os.Open(d.path(given[1]))
-		d.files, errs = append(d.files, plan.File{Name: given[0], File: file}), append(errs, err)
+		d.files, errs = append(d.files, spawn.File{Name: given[0], File: file}), append(errs, err)
 	}
 	near, far, err := link.Socketpair(unix.SOCK_DGRAM)
-	d.files, d.sockets = append(d.files, plan.File{Name: "nic", File: os.NewFile(uintptr(near), "nic")}), append(d.sockets, far)
+	d.files, d.sockets = append(d.files, spawn.File{Name: "nic", File: os.NewFile(uintptr(near), "nic")}), append(d.sockets, far)
 	var unused int
 	return d, errors.Join(append(errs, err,
 		d.listen(unix.AF_INET, unix.SOCK_STREAM, loopback(0), &d.TCP), d.listen(unix.AF_INET, unix.SOCK_DGRAM, loopback(0), &d.UDP),

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	policyfiles "quoll/policies/jail"
+	policyfiles "quoll/internal/policy/jail"
 	"quoll/schemas/plan"
 )
 

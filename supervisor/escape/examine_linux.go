@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 	"quoll/supervisor/internal/floor"
 	"quoll/supervisor/internal/jail"
@@ -30,7 +31,7 @@ const (
 )
 
 // A starter runs the probe, in a jail or not.
-type starter func(args []string, files []plan.File, output *os.File) (*os.Process, error)
+type starter func(args []string, files []spawn.File, output *os.File) (*os.Process, error)
 
 // examine returns the control's finding, and then one for each jail.
 func examine(p plan.Plan) (findings []finding, _ error) {
@@ -61,7 +62,7 @@ func examine(p plan.Plan) (findings []finding, _ error) {
 // unjailed has only the places of the control's descriptors, which follow each other.
 var unjailed = plan.Jail{Descriptors: []plan.Descriptor{{Name: "share-rw", Number: 3}, {Name: "template", Number: 4}, {Name: "template-ram", Number: 5}, {Name: "nic", Number: 6}}}
 
-func startUnjailed(args []string, files []plan.File, output *os.File) (*os.Process, error) {
+func startUnjailed(args []string, files []spawn.File, output *os.File) (*os.Process, error) {
 	given := []*os.File{nil, output, output}
 	for _, file := range files {
 		given = append(given, file.File)
@@ -76,7 +77,7 @@ func startJailed(launcher string, program plan.Program) starter {
 	}) {
 		program.Jail.Calls = append(program.Jail.Calls, plan.CallRule{Number: unix.SYS_MADVISE, Errno: uint16(unix.EINVAL), When: []plan.Condition{advice}})
 	}
-	return func(args []string, files []plan.File, output *os.File) (*os.Process, error) {
+	return func(args []string, files []spawn.File, output *os.File) (*os.Process, error) {
 		program.Path = args[0]
 		process, err := jail.Start(jail.Spec{Launcher: launcher, Program: program, Args: args[1:], Files: files, Output: output, Warden: warden{program.Jail}, DiesWithUs: true})
 		if err != nil {
@@ -109,7 +110,7 @@ func tryAll(program string, j plan.Jail, start starter) (f finding, _ error) {
 		return f, cmp.Or(err, errors.New("the probe does not run quietly there"))
 	}
 	for _, t := range tries {
-		if _, absent := j.Place([]plan.File{{Name: t.needs}}); t.needs != "" && absent != nil {
+		if _, absent := spawn.Place(j, []spawn.File{{Name: t.needs}}); t.needs != "" && absent != nil {
 			continue
 		}
 		worked, _, err := d.watch(t.name, j, start)
@@ -128,10 +129,10 @@ func tryAll(program string, j plan.Jail, start starter) (f finding, _ error) {
 
 // watch makes one try.
 func (d *decoys) watch(name string, j plan.Jail, start starter) (worked, finished bool, _ error) {
-	var files []plan.File
+	var files []spawn.File
 	d.Descriptors = map[string]int{}
 	for _, file := range d.files {
-		if placed, err := j.Place([]plan.File{file}); err == nil {
+		if placed, err := spawn.Place(j, []spawn.File{file}); err == nil {
 			files, d.Descriptors[file.Name] = append(files, file), int(placed[0].Number)
 		}
 	}

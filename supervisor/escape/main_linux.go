@@ -19,7 +19,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/schemas/link"
+	"quoll/internal/ipc/link"
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 )
 
@@ -46,7 +47,7 @@ func main() {
 	if len(os.Args) > 1 {
 		play(os.Args[1], os.Args[2:])
 	}
-	p, err := plan.PlanCodec.Receive(link.NewWire(os.Stdin, plan.MaxMessage))
+	p, err := plan.PlanCodec.Receive(link.NewWire(os.Stdin, spawn.MaxMessage))
 	if err != nil {
 		link.ExitRunByHand()
 	}

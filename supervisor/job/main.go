@@ -6,8 +6,9 @@ import (
 	"net/netip"
 	"os"
 
-	"quoll/schemas/link"
-	"quoll/schemas/logs"
+	"quoll/internal/ipc/link"
+	"quoll/internal/logs"
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 	"quoll/supervisor/internal/child"
 	"quoll/supervisor/internal/jail"
@@ -15,7 +16,7 @@ import (
 
 func main() {
 	owner := link.InheritedSocket("owner")
-	wire := link.NewWire(owner, plan.MaxMessage)
+	wire := link.NewWire(owner, spawn.MaxMessage)
 	p, err := plan.PlanCodec.Receive(wire)
 	if err == nil {
 		err = plan.OutcomeCodec.Send(wire, run(&p, owner))

@@ -13,7 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/schemas/link"
+	"quoll/internal/ipc/link"
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 )
 
@@ -27,7 +28,7 @@ func main() {
 	if _, notSocket := unix.Getsockname(fd); err != nil || notSocket != nil {
 		link.ExitRunByHand()
 	}
-	wire := link.NewWire(os.NewFile(uintptr(fd), "parent"), plan.MaxMessage)
+	wire := link.NewWire(os.NewFile(uintptr(fd), "parent"), spawn.MaxMessage)
 	launch, err := plan.LaunchCodec.Receive(wire)
 	if err == nil {
 		err = become(launch, fd)

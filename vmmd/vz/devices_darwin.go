@@ -7,8 +7,9 @@ import (
 
 	"github.com/Code-Hex/vz/v3"
 
-	"quoll/schemas/agent"
-	"quoll/schemas/link"
+	"quoll/internal/guestnet"
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/settings"
 	"quoll/vmmd/internal/hypervisor"
 )
@@ -20,7 +21,7 @@ func describe(config settings.Vmmd, nic, console *os.File) (*vz.VirtualMachineCo
 	if err := errors.Join(kernelErr, initramfsErr); err != nil {
 		return nil, err
 	}
-	loader, err := vz.NewLinuxBootLoader(kernel, vz.WithInitrd(initramfs), vz.WithCommandLine(hypervisor.KernelArgs("hvc0")+" "+agent.VsockArgument))
+	loader, err := vz.NewLinuxBootLoader(kernel, vz.WithInitrd(initramfs), vz.WithCommandLine(hypervisor.KernelArgs("hvc0")+" "+agentwire.VsockArgument))
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +67,7 @@ func addDisks(c *vz.VirtualMachineConfiguration, disks []hypervisor.Disk) error 
 
 // addNIC cannot choose the NIC's features. Whatever they are, netd gets plain frames.
 func addNIC(c *vz.VirtualMachineConfiguration, socket *os.File) error {
-	address, _ := net.ParseMAC(agent.GuestMAC) // A constant.
+	address, _ := net.ParseMAC(guestnet.GuestMAC) // A constant.
 	mac, macErr := vz.NewMACAddress(address)
 	frames, err := vz.NewFileHandleNetworkDeviceAttachment(socket)
 	if err := errors.Join(macErr, err); err != nil {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/Code-Hex/vz/v3"
 
-	"quoll/schemas/agent"
-	"quoll/schemas/link"
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/settings"
 	"quoll/vmmd/internal/hypervisor"
 	"quoll/vmmd/internal/serve"
@@ -45,8 +45,8 @@ func drive(config settings.Vmmd, host serve.Host) (hypervisor.Hypervisor, io.Rea
 // Boot implements hypervisor.Hypervisor.
 func (m machine) Boot() (io.ReadWriteCloser, error) {
 	device := m.SocketDevices()[0]
-	agentPort, agentErr := device.Listen(agent.VsockPort(agent.AgentPort))
-	filesPort, filesErr := device.Listen(agent.VsockPort(agent.FilesPort))
+	agentPort, agentErr := device.Listen(agentwire.VsockPort(agentwire.AgentPort))
+	filesPort, filesErr := device.Listen(agentwire.VsockPort(agentwire.FilesPort))
 	if err := errors.Join(agentErr, filesErr); err != nil {
 		return nil, err
 	}

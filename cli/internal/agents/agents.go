@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
+	"quoll/internal/tomlfile"
 	"quoll/policies"
-	"quoll/policies/tomlfile"
 )
 
 const version = 1
@@ -39,7 +39,7 @@ type Preset struct {
 
 	Name string `toml:"-"`
 	// Secrets are the Credentials, in the order in which they are preferred.
-	Secrets []spec.Secret `toml:"-"`
+	Secrets []config.Secret `toml:"-"`
 }
 
 // Image is what the agent's VMs boot.
@@ -56,11 +56,13 @@ func (p Preset) Command(args []string) []string {
 }
 
 // Layer is what every VM of the agent has.
-func (p Preset) Layer() spec.Layer { return spec.Layer{Allow: p.Allow, Private: p.Private, Env: p.Env} }
+func (p Preset) Layer() config.Layer {
+	return config.Layer{Allow: p.Allow, Private: p.Private, Env: p.Env}
+}
 
 // Owns reports whether a secret is one of the agent's credentials, for whatever host.
-func (p Preset) Owns(secret spec.Secret) bool {
-	return slices.ContainsFunc(p.Secrets, func(own spec.Secret) bool { return own.Name == secret.Name })
+func (p Preset) Owns(secret config.Secret) bool {
+	return slices.ContainsFunc(p.Secrets, func(own config.Secret) bool { return own.Name == secret.Name })
 }
 
 type document struct {
@@ -90,14 +92,14 @@ func Find(name, ownFile string, ownData []byte) (Preset, error) {
 	p, found := builtIn.Agents[name]
 	where, known := "agents.toml", slices.Collect(maps.Keys(builtIn.Agents))
 	for key, over := range own.Agents {
-		if known = spec.Union(known, strings.ToLower(key)); strings.ToLower(key) == name {
+		if known = config.Union(known, strings.ToLower(key)); strings.ToLower(key) == name {
 			p, found, where = p.under(over), true, file.Where("agent."+key, 0)
 		}
 	}
 	if slices.Sort(known); !found {
 		return p, fmt.Errorf("there is no agent named %q\nhint: use %s, or define it in %s", name, strings.Join(known, ", "), ownFile)
 	}
-	p.Name, p.Base = name, cmp.Or(p.Base, spec.BaseImage)
+	p.Name, p.Base = name, cmp.Or(p.Base, config.BaseImage)
 	if err := p.check(); err != nil {
 		return p, fmt.Errorf("%s: [agent.%s]: %w", where, name, err)
 	}
@@ -108,7 +110,7 @@ func Find(name, ownFile string, ownData []byte) (Preset, error) {
 func BuiltInBases() (names []string) {
 	builtIn, _, _ := parse("agents.toml", policies.Agents) // Find reports an error in it.
 	for _, p := range builtIn.Agents {
-		names = spec.Union(names, p.Base)
+		names = config.Union(names, p.Base)
 	}
 	return names
 }
@@ -137,5 +139,5 @@ func (p *Preset) check() error {
 	all.Image, all.Secret, all.Allow = p.Base, p.Credentials, slices.Concat(p.Allow, p.InstallAllow, p.LoginAllow)
 	part, err := all.Part()
 	p.Secrets = part.Secrets
-	return cmp.Or(spec.CheckVMName(p.Name), err, p.checkAPI())
+	return cmp.Or(config.CheckVMName(p.Name), err, p.checkAPI())
 }

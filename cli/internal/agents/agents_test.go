@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/policies"
 )
 
@@ -22,7 +22,7 @@ func FuzzAgents(f *testing.F) {
 	f.Add([]byte("[agent.own]\nrun = 'true'\ncredentials = ['K@a.test']"), "own")
 	f.Fuzz(func(t *testing.T, data []byte, name string) {
 		if p, err := Find(name, "own.toml", data); err == nil {
-			require.NoError(t, spec.CheckImageName(strings.TrimSpace(p.Image())))
+			require.NoError(t, config.CheckImageName(strings.TrimSpace(p.Image())))
 			require.NotEmpty(t, p.Run)
 		}
 	})

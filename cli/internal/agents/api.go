@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
+	"quoll/internal/policy/httppath"
 	"quoll/policies"
-	"quoll/policies/httppath"
 	"quoll/schemas/settings"
 )
 
@@ -31,15 +31,15 @@ var usualBases = map[string]string{settings.OpenAIAPI: "/v1"}
 
 // APIs returns one for each origin that gets one of the agent's credentials, and for each that its preset
 // names, since a grant may open that. If the preset names none, each provider that gets a key has one.
-func (p Preset) APIs(s spec.Spec, ownLogin bool) []spec.API {
-	apis := []spec.API{}
+func (p Preset) APIs(s config.Spec, ownLogin bool) []config.API {
+	apis := []config.API{}
 	for _, secret := range slices.Concat(s.Secrets, p.Secrets) {
 		isAgents := p.Owns(secret) || len(p.Secrets) == 0 && providerKinds[secret.Origin] != ""
-		if !isAgents || slices.ContainsFunc(apis, func(api spec.API) bool { return api.Origin == secret.Origin }) {
+		if !isAgents || slices.ContainsFunc(apis, func(api config.API) bool { return api.Origin == secret.Origin }) {
 			continue
 		}
 		kind := cmp.Or(p.API, providerKinds[secret.Origin], settings.OtherAPI)
-		api := spec.API{Origin: secret.Origin, Kind: kind, Base: usualBases[kind], Paths: p.APIPaths, Headers: p.APIHeaders, OwnLogin: ownLogin}
+		api := config.API{Origin: secret.Origin, Kind: kind, Base: usualBases[kind], Paths: p.APIPaths, Headers: p.APIHeaders, OwnLogin: ownLogin}
 		if base, err := ParseBaseURL(p.GuestBaseURL(s)); err == nil && base.Origin == api.Origin && providerKinds[api.Origin] == "" {
 			api.Base = base.Path
 		}
@@ -49,7 +49,7 @@ func (p Preset) APIs(s spec.Spec, ownLogin bool) []spec.API {
 }
 
 // GuestBaseURL returns what a VM has in the variable that the agent takes its base URL from.
-func (p Preset) GuestBaseURL(s spec.Spec) string {
+func (p Preset) GuestBaseURL(s config.Spec) string {
 	for _, variable := range slices.Backward(s.Env) {
 		if value, found := strings.CutPrefix(variable, p.BaseURLVariable+"="); found {
 			return value
@@ -74,11 +74,11 @@ func Presumed(name string) (Preset, error) {
 func (p *Preset) checkAPI() error {
 	var err error
 	if p.API != "" {
-		if p.API, err = spec.OneOf(settings.AnthropicAPI, settings.OpenAIAPI, settings.GoogleAPI, settings.OtherAPI)(p.API); err != nil {
+		if p.API, err = config.OneOf(settings.AnthropicAPI, settings.OpenAIAPI, settings.GoogleAPI, settings.OtherAPI)(p.API); err != nil {
 			return fmt.Errorf("api: %w", err)
 		}
 	}
-	if p.BaseURLVariable != "" && spec.CheckSecretName(p.BaseURLVariable) != nil {
+	if p.BaseURLVariable != "" && config.CheckSecretName(p.BaseURLVariable) != nil {
 		return fmt.Errorf("base_url_env is the name of a variable, such as MY_BASE_URL, and not %q", p.BaseURLVariable)
 	}
 	var paths, headers []string

@@ -6,8 +6,8 @@ import (
 	"net/url"
 	"strings"
 
-	"quoll/policies/grant"
-	"quoll/policies/httppath"
+	"quoll/internal/policy/grant"
+	"quoll/internal/policy/httppath"
 )
 
 // maxBaseURL is far more than any gateway's.

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // newHome has those files, and none of the caller's variables.
@@ -86,14 +86,14 @@ func TestABaseURLThatCannotBeUsedIsNeverPassedOver(t *testing.T) {
 }
 
 func TestWhichOriginsAreAnAgentsAPI(t *testing.T) {
-	s := spec.Spec{
-		Secrets: []spec.Secret{{Name: "OPENAI_API_KEY", Origin: "gateway.test:443"}, {Name: "TESTS_KEY", Origin: "api.anthropic.com:443"}},
+	s := config.Spec{
+		Secrets: []config.Secret{{Name: "OPENAI_API_KEY", Origin: "gateway.test:443"}, {Name: "TESTS_KEY", Origin: "api.anthropic.com:443"}},
 		Env:     []string{"OPENAI_BASE_URL=https://gateway.test/team/v1/"},
 	}
 	codex := builtIn(t, "codex")
-	assert.Equal(t, []spec.API{{Origin: "gateway.test:443", Kind: "openai", Base: "/team/v1"}, {Origin: "api.openai.com:443", Kind: "openai", Base: "/v1"}}, codex.APIs(s, false))
-	assert.Equal(t, []spec.API{{Origin: "api.openai.com:443", Kind: "openai", Base: "/v1", OwnLogin: true}}, codex.APIs(spec.Spec{}, true))
-	assert.Equal(t, []spec.API{{Origin: "api.anthropic.com:443", Kind: "anthropic"}}, Preset{}.APIs(s, false))
+	assert.Equal(t, []config.API{{Origin: "gateway.test:443", Kind: "openai", Base: "/team/v1"}, {Origin: "api.openai.com:443", Kind: "openai", Base: "/v1"}}, codex.APIs(s, false))
+	assert.Equal(t, []config.API{{Origin: "api.openai.com:443", Kind: "openai", Base: "/v1", OwnLogin: true}}, codex.APIs(config.Spec{}, true))
+	assert.Equal(t, []config.API{{Origin: "api.anthropic.com:443", Kind: "anthropic"}}, Preset{}.APIs(s, false))
 
 	_, err := Find("claude", "own.toml", []byte("[agent.claude]\napi = 'antropic'"))
 	assert.ErrorContains(t, err, "anthropic, openai, google, other")
@@ -118,7 +118,7 @@ func FuzzUsersSettings(f *testing.F) {
 		for _, find := range []func([]byte, Preset, string) (string, error){inClaudeSettings, inCodexConfig, inDotenv} {
 			text, _ := find(data, Preset{BaseURLVariable: "URL"}, "KEY") // Then there is no text.
 			if base, err := ParseBaseURL(text); err == nil {
-				part, err := spec.Layer{Secret: []string{"KEY@" + base.Origin}}.Part()
+				part, err := config.Layer{Secret: []string{"KEY@" + base.Origin}}.Part()
 				require.NoError(t, err)
 				require.Equal(t, base.Origin, part.Secrets[0].Origin)
 			}

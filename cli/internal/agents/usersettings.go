@@ -14,9 +14,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/internal/readfile"
-	"quoll/policies/tomlfile"
+	"quoll/internal/tomlfile"
 )
 
 // This file reads where the user's own installation of an agent sends a key. No message quotes those
@@ -87,7 +87,7 @@ func (s baseURLSource) read(p Preset, credential, project string) (string, error
 	if err != nil {
 		return "", err
 	}
-	if _, inProject := spec.Within(project, path); inProject {
+	if _, inProject := config.Within(project, path); inProject {
 		return "", nil
 	}
 	if info, err := os.Stat(path); err == nil && info.IsDir() { // Python's users have a folder named .env.

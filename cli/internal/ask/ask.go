@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"quoll/cli/internal/store"
-	"quoll/policies/address"
-	"quoll/policies/grant"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/policy/address"
+	"quoll/internal/policy/grant"
 	"quoll/schemas/plan"
 )
 
@@ -66,12 +66,12 @@ func (f *Follower) Waiting() ([]Question, error) {
 // maxOpen is far more than netd has, and bounds what one that never closes a question leaves with us.
 const maxOpen = 64
 
-func (f *Follower) take(line control.JournalLine) {
+func (f *Follower) take(line audit.JournalLine) {
 	switch {
 	case line.VMID != f.VMID:
-	case line.Kind == control.EventStart, line.Kind == control.EventStop, line.Kind == control.EventRestart && (line.Target == plan.Netd || line.Target == plan.Credd):
+	case line.Kind == audit.EventStart, line.Kind == audit.EventStop, line.Kind == audit.EventRestart && (line.Target == plan.Netd || line.Target == plan.Credd):
 		f.open = nil
-	case line.Kind == control.EventAsk:
+	case line.Kind == audit.EventAsk:
 		f.open = slices.DeleteFunc(f.open, func(q Question) bool { return q.Target == line.Target })
 		if g, err := grant.Parse(line.Target); line.Reason == "" && err == nil && g.Single() && g.String() == line.Target {
 			f.open = append(f.open[max(0, len(f.open)+1-maxOpen):], Question{line.Target, line.Time, line.Time.Add(time.Duration(line.Count) * time.Second), line.Sequence})

@@ -15,8 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/agent"
-	"quoll/schemas/link"
 )
 
 const (
@@ -126,7 +127,7 @@ func (s Session) run(conn net.Conn, f *filter) (Result, error) {
 			defer func() { _ = term.Restore(0, before) }() // It may have hung up.
 		}
 	}
-	if err := agent.CommandCodec.Send(link.NewWire(conn, agent.MaxRequest), s.Command); err != nil {
+	if err := agent.CommandCodec.Send(link.NewWire(conn, agentwire.MaxRequest), s.Command); err != nil {
 		return Result{}, fmt.Errorf("%w: %w", ErrLost, err)
 	}
 	streams := s.Streams
@@ -138,7 +139,7 @@ func (s Session) run(conn net.Conn, f *filter) (Result, error) {
 		defer stdin.Close()
 		streams = &Streams{stdin, os.Stdout, os.Stderr}
 	}
-	p := newPipes(agent.ExecWire(conn), *streams)
+	p := newPipes(agentwire.ExecWire(conn), *streams)
 	defer close(p.done)
 	var shown *screen
 	if s.Command.Terminal && s.Streams == nil && term.IsTerminal(1) {
@@ -191,7 +192,7 @@ func (s Session) wait(p *pipes, ended <-chan ending, resized <-chan os.Signal) (
 			p.post(kill(escalation[0]))
 			escalation, expired, deadline = escalation[1:], true, time.After(grace)
 		case <-resized:
-			p.post(agent.Resize(size()))
+			p.post(agentwire.Resize(size()))
 		case <-s.detached:
 			return Result{}, nil
 		case received := <-s.Signals:

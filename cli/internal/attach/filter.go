@@ -10,7 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"quoll/schemas/link"
+	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/terminalwire"
 	"quoll/schemas/terminal"
 )
 
@@ -57,7 +58,7 @@ func startFilter(policy TerminalPolicy, queries bool) (*filter, error) {
 	})
 	select {
 	case conn := <-connected:
-		f.wire = link.NewWire(conn, terminal.MaxMessage)
+		f.wire = link.NewWire(conn, terminalwire.MaxMessage)
 	case err := <-ended:
 		return nil, filterError(err)
 	}

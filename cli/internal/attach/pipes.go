@@ -7,8 +7,9 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/agent"
-	"quoll/schemas/link"
 )
 
 // pipes moves a command's bytes. If the wire fails, receive says so and the rest just stop.
@@ -50,9 +51,9 @@ func endStdin(i agent.Input) error {
 }
 
 func (p *pipes) sendStdin() {
-	buffer := make([]byte, agent.MaxChunk)
+	buffer := make([]byte, agentwire.MaxChunk)
 	for {
-		for p.inFlight.Load() > agent.StdinWindow-agent.MaxChunk {
+		for p.inFlight.Load() > agentwire.StdinWindow-agentwire.MaxChunk {
 			select {
 			case <-p.consumed:
 			case <-p.done:

@@ -11,13 +11,13 @@ import (
 	"os"
 	"time"
 
+	"quoll/internal/ipc/agentwire"
 	"quoll/internal/readfile"
-	"quoll/schemas/agent"
 )
 
 // systemRoots returns the host's CAs. credd can open no file.
 func systemRoots() (roots []byte) {
-	for _, path := range append([]string{os.Getenv("SSL_CERT_FILE")}, agent.CABundles...) {
+	for _, path := range append([]string{os.Getenv("SSL_CERT_FILE")}, agentwire.CABundles...) {
 		data, err := readfile.FileOrPipe(path, readfile.MaxCertificates)
 		if err != nil {
 			continue

@@ -9,11 +9,11 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/cli/internal/install"
-	"quoll/cli/internal/kernel"
 	"quoll/cli/internal/store"
+	"quoll/internal/install"
+	"quoll/internal/kernel"
 	"quoll/internal/readfile"
-	"quoll/schemas/plan"
+	"quoll/internal/spawn"
 	"quoll/schemas/settings"
 )
 
@@ -42,7 +42,7 @@ func (m Machine) ImagePath() string {
 }
 
 // openDisks returns the files that the hypervisor is to have.
-func (m Machine) openDisks(d *draft) ([]plan.File, error) {
+func (m Machine) openDisks(d *draft) ([]spawn.File, error) {
 	disks := m.Home.Disks()
 	defer disks.Close()
 	if err := disks.Hold(); err != nil {
@@ -54,12 +54,12 @@ func (m Machine) openDisks(d *draft) ([]plan.File, error) {
 		paths["kernel"], paths["modules"] = m.Home.DiskPath(own.Image), m.Home.DiskPath(own.Modules)
 		paths["initramfs"], err = m.joinInitramfs(m.Home.DiskPath(own.Drivers))
 	}
-	var files []plan.File
+	var files []spawn.File
 	give := func(name string, open func() (*os.File, error)) {
 		var file *os.File
 		if err == nil {
 			file, err = open()
-			files, d.opened = append(files, plan.File{Name: name, File: file}), append(d.opened, file)
+			files, d.opened = append(files, spawn.File{Name: name, File: file}), append(d.opened, file)
 		}
 	}
 	for name, path := range paths {
@@ -72,7 +72,7 @@ func (m Machine) openDisks(d *draft) ([]plan.File, error) {
 	} else if m.Claim.Disk == nil {
 		return nil, fmt.Errorf("its disk is missing from %s", m.Claim.Folder)
 	}
-	files, err = append(files, plan.File{Name: "disk", File: m.Claim.Disk}), cmp.Or(err, m.growDisk())
+	files, err = append(files, spawn.File{Name: "disk", File: m.Claim.Disk}), cmp.Or(err, m.growDisk())
 	// Such a hypervisor opens each file again, with the access that its policy gives to the descriptor's name.
 	byName := slices.Contains([]string{settings.CloudHypervisor, settings.VZ}, m.Record.Settings.ChosenHypervisor())
 	locks := []*os.File{m.Claim.DiskLock}
@@ -89,7 +89,7 @@ func (m Machine) openDisks(d *draft) ([]plan.File, error) {
 	}
 	for _, lock := range locks {
 		if lock != nil {
-			files = append(files, plan.File{Name: "disk-lock", File: lock})
+			files = append(files, spawn.File{Name: "disk-lock", File: lock})
 		}
 	}
 	for _, file := range files {

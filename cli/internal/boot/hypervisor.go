@@ -12,8 +12,8 @@ import (
 	"runtime"
 	"strconv"
 
-	"quoll/cli/internal/spec"
-	"quoll/policies/jail"
+	"quoll/cli/internal/config"
+	"quoll/internal/policy/jail"
 	"quoll/schemas/plan"
 	"quoll/schemas/settings"
 )
@@ -39,7 +39,7 @@ func PolicyOf(role, hypervisor string) string {
 }
 
 // MemoryOf returns a process's limit. A page of the guest's counts against whoever touches it first.
-func MemoryOf(role string, j plan.Jail, s spec.Spec) uint64 {
+func MemoryOf(role string, j plan.Jail, s config.Spec) uint64 {
 	if role == plan.Hypervisor || role == plan.Vmmd && s.ChosenHypervisor() != settings.QEMU {
 		return j.MemoryBytes + uint64(s.MemoryBytes)
 	}

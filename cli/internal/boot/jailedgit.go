@@ -15,6 +15,7 @@ import (
 
 	"quoll/cli/internal/hosttool"
 	"quoll/internal/git"
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 )
 
@@ -55,7 +56,7 @@ func (w Worker) Git(ctx context.Context, program, repository string, objects ...
 		defer cancel()
 		d := newDraft(w.Install, w.Limits)
 		defer d.close()
-		var files []plan.File
+		var files []spawn.File
 		for i, dir := range append([]string{repository}, objects...) {
 			file, err := OpenFolder(dir)
 			if err != nil {
@@ -65,7 +66,7 @@ func (w Worker) Git(ctx context.Context, program, repository string, objects ...
 			if i == 0 {
 				name = "scratch"
 			}
-			files, d.opened = append(files, plan.File{Name: name, File: file}), append(d.opened, file)
+			files, d.opened = append(files, spawn.File{Name: name, File: file}), append(d.opened, file)
 		}
 		streams, wait, err := d.pipe(c)
 		if err != nil {
@@ -86,12 +87,12 @@ func (w Worker) Git(ctx context.Context, program, repository string, objects ...
 	}
 }
 
-func (d *draft) runGit(ctx context.Context, program string, c git.Command, dirs, streams []plan.File) (plan.Outcome, error) {
+func (d *draft) runGit(ctx context.Context, program string, c git.Command, dirs, streams []spawn.File) (plan.Outcome, error) {
 	if err := d.add("git", program, nil, slices.Concat(dirs, streams)...); err != nil {
 		return plan.Outcome{}, err
 	}
 	jailed := &d.Programs[0]
-	placed, err := jailed.Jail.Place(dirs)
+	placed, err := spawn.Place(jailed.Jail, dirs)
 	if err != nil {
 		return plan.Outcome{}, err
 	}
@@ -116,7 +117,7 @@ func (d *draft) runGit(ctx context.Context, program string, c git.Command, dirs,
 }
 
 // pipe connects a command's streams to descriptors. wait returns once the draft is closed and the output has been taken.
-func (d *draft) pipe(c git.Command) (streams []plan.File, wait func() error, _ error) {
+func (d *draft) pipe(c git.Command) (streams []spawn.File, wait func() error, _ error) {
 	stdin, toStdin, inErr := os.Pipe()
 	fromStdout, stdout, outErr := os.Pipe()
 	d.opened = append(d.opened, stdin, stdout)
@@ -142,5 +143,5 @@ func (d *draft) pipe(c git.Command) (streams []plan.File, wait func() error, _ e
 		copying.Wait()
 		return outputErr
 	}
-	return []plan.File{{Name: "stdin", File: stdin}, {Name: "stdout", File: stdout}}, wait, nil
+	return []spawn.File{{Name: "stdin", File: stdin}, {Name: "stdout", File: stdout}}, wait, nil
 }

@@ -9,10 +9,12 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"quoll/cli/internal/install"
 	"quoll/cli/internal/limits"
+	"quoll/internal/install"
+	"quoll/internal/ipc/jobwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/spawn"
 	"quoll/schemas/job"
-	"quoll/schemas/link"
 	"quoll/schemas/plan"
 )
 
@@ -33,9 +35,9 @@ func (w Worker) MakeImage(ctx context.Context, name string, archive, disk *os.Fi
 	}
 	defer spool.Close()
 	_ = os.Remove(spool.Name()) // Or it goes with the disk's folder.
-	files := []plan.File{{Name: "archive", File: archive}, {Name: "disk", File: disk}, {Name: "spool", File: spool}}
+	files := []spawn.File{{Name: "archive", File: archive}, {Name: "disk", File: disk}, {Name: "spool", File: spool}}
 	layers, err := w.converse(ctx, "fsd-image", files, func(conn *net.UnixConn) (err error) {
-		wire := link.NewWire(conn, job.MaxMessage)
+		wire := link.NewWire(conn, jobwire.MaxMessage)
 		if err = job.ImageRequestCodec.Send(wire, job.ImageRequest{Name: name, Architecture: w.Install.GuestArchitecture()}); err == nil {
 			config, err = job.ImageConfigCodec.Receive(wire)
 		}
@@ -49,18 +51,18 @@ func (w Worker) MakeImage(ctx context.Context, name string, archive, disk *os.Fi
 
 // Run gives the job a folder to read, which may be nil, and others to write, and lets talk use its wire.
 func (w Worker) Run(ctx context.Context, readable *os.File, writable []*os.File, talk func(*net.UnixConn) error) error {
-	var files []plan.File
+	var files []spawn.File
 	if readable != nil {
-		files = append(files, plan.File{Name: "folder-ro", File: readable})
+		files = append(files, spawn.File{Name: "folder-ro", File: readable})
 	}
 	for _, folder := range writable {
-		files = append(files, plan.File{Name: "folder-rw", File: folder})
+		files = append(files, spawn.File{Name: "folder-rw", File: folder})
 	}
 	_, err := w.converse(ctx, "fsd-job", files, talk)
 	return err
 }
 
-func (w Worker) converse(ctx context.Context, program string, files []plan.File, talk func(*net.UnixConn) error) (Layers, error) {
+func (w Worker) converse(ctx context.Context, program string, files []spawn.File, talk func(*net.UnixConn) error) (Layers, error) {
 	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
 	if err != nil {
 		return Layers{}, err
@@ -78,7 +80,7 @@ func (w Worker) converse(ctx context.Context, program string, files []plan.File,
 		defer conn.Close()
 		talked <- talk(conn.(*net.UnixConn))
 	}()
-	layers, err := d.runJob(ctx, program, append(files, plan.File{Name: "command", File: theirs})...)
+	layers, err := d.runJob(ctx, program, append(files, spawn.File{Name: "command", File: theirs})...)
 	d.close()
 	// If either fails, the other then sees only a closed wire.
 	talkErr := <-talked
@@ -88,7 +90,7 @@ func (w Worker) converse(ctx context.Context, program string, files []plan.File,
 	return layers, talkErr
 }
 
-func (d *draft) runJob(ctx context.Context, program string, files ...plan.File) (layers Layers, err error) {
+func (d *draft) runJob(ctx context.Context, program string, files ...spawn.File) (layers Layers, err error) {
 	if err := d.add(program, d.install.Program(program), nil, files...); err != nil {
 		return layers, err
 	}

@@ -9,11 +9,12 @@ import (
 	"os"
 	"slices"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/keytext"
 	"quoll/cli/internal/registries"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/internal/audit"
 	"quoll/schemas/control"
 	"quoll/schemas/plan"
 	"quoll/schemas/settings"
@@ -81,7 +82,7 @@ func (k keys) note(session *store.Session) {
 	session.CallersSecrets, session.Certificates, session.Vouched = k.fromCaller, string(k.trusted), k.vouched
 }
 
-func (k *keys) bind(m Machine, bound spec.Secret, had store.Session) (err error) {
+func (k *keys) bind(m Machine, bound config.Secret, had store.Session) (err error) {
 	name := bound.Name
 	if i := slices.IndexFunc(k.credd.Secrets, func(s settings.Secret) bool { return s.Name == name }); i >= 0 {
 		k.credd.Secrets[i].Origins = append(k.credd.Secrets[i].Origins, bound.Origin)
@@ -163,5 +164,5 @@ func SecretRemoval(name string) (control.Change, error) {
 
 func valueChange(name, value, note string) (control.Change, error) {
 	blob, err := settings.CreddChangeCodec.Marshal(settings.CreddChange{Name: name, Value: value})
-	return control.Change{Role: plan.Credd, Settings: blob, Kind: control.EventChange, Note: note}, err
+	return control.Change{Role: plan.Credd, Settings: blob, Kind: audit.EventChange, Note: note}, err
 }

@@ -6,9 +6,10 @@ import (
 	"slices"
 
 	"quoll/cli/internal/client"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/internal/audit"
 	"quoll/schemas/control"
 	"quoll/schemas/plan"
 	"quoll/schemas/settings"
@@ -66,7 +67,7 @@ func Answer(vm store.VM, session store.Session, answers ...settings.Answer) erro
 	return tellNetd(vm, session, *session.Settings, "", answers...)
 }
 
-func tellNetd(vm store.VM, session store.Session, s spec.Spec, note string, answers ...settings.Answer) error {
+func tellNetd(vm store.VM, session store.Session, s config.Spec, note string, answers ...settings.Answer) error {
 	lists := netdLists(s, session)
 	lists.Answers = answers
 	for _, answer := range answers {
@@ -81,7 +82,7 @@ func tellNetd(vm store.VM, session store.Session, s spec.Spec, note string, answ
 	}
 	change := control.Change{Role: plan.Netd, Settings: blob, Floor: floor, Note: note}
 	if note != "" {
-		change.Kind = control.EventChange
+		change.Kind = audit.EventChange
 	}
 	return client.Change(vm, change)
 }
@@ -132,10 +133,10 @@ func (m Machine) Bring(vm store.VM, session store.Session, note string) error {
 }
 
 // keepOnly drops from a session the secrets and ports that next lacks.
-func keepOnly(session *store.Session, next spec.Spec) {
+func keepOnly(session *store.Session, next config.Spec) {
 	had := *session.Settings
-	had.Secrets = slices.DeleteFunc(slices.Clone(had.Secrets), func(s spec.Secret) bool { return !next.HasSecret(s.Name) })
-	var asked, bound []spec.Port
+	had.Secrets = slices.DeleteFunc(slices.Clone(had.Secrets), func(s config.Secret) bool { return !next.HasSecret(s.Name) })
+	var asked, bound []config.Port
 	for i, port := range had.Publish {
 		if slices.Contains(next.Publish, port) {
 			asked, bound = append(asked, port), append(bound, session.Ports[i])
@@ -143,7 +144,7 @@ func keepOnly(session *store.Session, next spec.Spec) {
 	}
 	for number, port := range session.Sockets {
 		if !slices.Contains(asked, port) {
-			session.Sockets[number] = spec.Port{}
+			session.Sockets[number] = config.Port{}
 		}
 	}
 	had.Publish, session.Ports, session.Settings = asked, bound, &had
@@ -151,15 +152,15 @@ func keepOnly(session *store.Session, next spec.Spec) {
 
 // rebind closes whatever the supervisor has at a number that the session shows as free, binds the
 // ports that it lacks, and returns a number for each new socket.
-func rebind(vm store.VM, session *store.Session, wanted []spec.Port, added *published) (numbers []int, _ error) {
+func rebind(vm store.VM, session *store.Session, wanted []config.Port, added *published) (numbers []int, _ error) {
 	had, bound := session.Settings.Publish, session.Ports
 	lacking := 2 * (len(wanted) - len(had)) // A port has up to two sockets.
 	var free []int
 	for number := 0; number < len(session.Sockets) || len(free) < lacking; number++ {
 		if number == len(session.Sockets) {
-			session.Sockets = append(session.Sockets, spec.Port{})
+			session.Sockets = append(session.Sockets, config.Port{})
 		}
-		if session.Sockets[number] == (spec.Port{}) {
+		if session.Sockets[number] == (config.Port{}) {
 			if err := client.Publish(vm, number, nil); err != nil {
 				return nil, err
 			}

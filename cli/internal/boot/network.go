@@ -7,9 +7,9 @@ import (
 	"net/netip"
 	"slices"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/store"
-	"quoll/policies/grant"
+	"quoll/internal/policy/grant"
 	"quoll/schemas/plan"
 	"quoll/schemas/settings"
 )
@@ -22,7 +22,7 @@ type network struct {
 }
 
 // open binds the ports and finds the proxies. Whatever becomes of it, n must be closed.
-func (n *network) open(ctx context.Context, s spec.Spec, trusted []byte) (err error) {
+func (n *network) open(ctx context.Context, s config.Spec, trusted []byte) (err error) {
 	for _, port := range s.Publish {
 		if err := n.add(port); err != nil {
 			return err
@@ -33,7 +33,7 @@ func (n *network) open(ctx context.Context, s spec.Spec, trusted []byte) (err er
 }
 
 // Floor returns what the supervisor will connect netd to. It has the proxies only if a grant could need one.
-func Floor(s spec.Spec, session store.Session) ([]plan.Reach, error) {
+func Floor(s config.Spec, session store.Session) ([]plan.Reach, error) {
 	policy, err := grant.NewPolicy(s.Grants(), s.Resolve)
 	floor := policy.Floor()
 	if slices.ContainsFunc(floor, func(r plan.Reach) bool {
@@ -58,7 +58,7 @@ func (m Machine) addNetwork(d *draft, keys keys, n *network, session store.Sessi
 }
 
 // netdLists are the settings of netd's that can change.
-func netdLists(s spec.Spec, session store.Session) settings.NetdChange {
+func netdLists(s config.Spec, session store.Session) settings.NetdChange {
 	c := settings.NetdChange{Grants: s.Grants(), Pins: s.Resolve, Intercept: s.Intercepted()}
 	c.Ask = settings.Ask{PatienceNanos: int64(s.Patience()), Never: s.Never}
 	for _, rule := range s.Rules() {

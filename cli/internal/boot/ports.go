@@ -9,17 +9,17 @@ import (
 	"os"
 	"syscall"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
-	"quoll/schemas/plan"
+	"quoll/internal/spawn"
 )
 
 // published is a VM's ports, bound. One port may have two sockets.
 type published struct {
-	ports   []spec.Port // with the host's numbers that were picked
-	sockets []plan.File
-	asked   []spec.Port // one for each socket
-	picked  []spec.Port
+	ports   []config.Port // with the host's numbers that were picked
+	sockets []spawn.File
+	asked   []config.Port // one for each socket
+	picked  []config.Port
 }
 
 func (p *published) close() {
@@ -29,7 +29,7 @@ func (p *published) close() {
 }
 
 // add binds a port. Whatever becomes of it, p must be closed.
-func (p *published) add(port spec.Port) error {
+func (p *published) add(port config.Port) error {
 	// A free port that was picked for IPv4 may be taken for IPv6.
 	const picks = 16
 	sockets, bound, err := bindPort(port)
@@ -44,7 +44,7 @@ func (p *published) add(port spec.Port) error {
 		return fmt.Errorf("cannot publish at %s: %w\nhint: %s", port.At(), errno, hint)
 	}
 	for _, socket := range sockets {
-		p.sockets = append(p.sockets, plan.File{Name: "port", File: socket})
+		p.sockets = append(p.sockets, spawn.File{Name: "port", File: socket})
 		p.asked = append(p.asked, port)
 	}
 	picked := port.Host == 0
@@ -62,7 +62,7 @@ func (p *published) announce() {
 	}
 }
 
-func bindPort(port spec.Port) ([]*os.File, uint16, error) {
+func bindPort(port config.Port) ([]*os.File, uint16, error) {
 	if port.Address != "" {
 		socket, bound, err := bind(port.Protocol, port.Address, port.Host)
 		return []*os.File{socket}, bound, err

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"quoll/cli/internal/report"
-	"quoll/policies/grant"
+	"quoll/internal/policy/grant"
 	"quoll/schemas/settings"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/store"
 	"quoll/schemas/plan"
 )
@@ -32,7 +32,7 @@ func TestProxyVariables(t *testing.T) {
 func TestTheFloorHasAProxyOnlyIfAGrantCouldNeedIt(t *testing.T) {
 	session := store.Session{Proxies: []netip.AddrPort{netip.MustParseAddrPort("10.0.0.1:3128")}}
 	for grant, needed := range map[string]bool{"example.com": true, "203.0.113.1:22": true, "host:80": false, "example.com:123/udp": false} {
-		floor, err := Floor(spec.Spec{Allow: []string{grant}}, session)
+		floor, err := Floor(config.Spec{Allow: []string{grant}}, session)
 		require.NoError(t, err)
 		assert.Equal(t, needed, floor[len(floor)-1] == plan.Reach{Prefix: "10.0.0.1/32", Port: 3128}, grant)
 	}

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
-	"quoll/cli/internal/spec"
+	"quoll/internal/policy/paths"
 	"quoll/internal/readfile"
-	"quoll/policies/paths"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 func GlobsIn(folder string, all []string) (globs []string) {
 	for _, path := range all {
 		// The usual place for hooks is protected already, and may have samples.
-		if rest, inside := spec.Within(folder, path); inside && rest != "." && !strings.HasSuffix("/"+rest, "/.git/hooks") {
+		if rest, inside := config.Within(folder, path); inside && rest != "." && !strings.HasSuffix("/"+rest, "/.git/hooks") {
 			globs = append(globs, paths.Quote(rest))
 		}
 	}

@@ -3,7 +3,7 @@ package boot
 import (
 	"fmt"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/internal/diskspace"
 )
 
@@ -14,7 +14,7 @@ const templateRoom = 256 << 20
 func (m Machine) checkRoom() error {
 	if usage := m.diskUsage(); usage.Free < usage.ResumeAt() {
 		return fmt.Errorf("there is no space left on the disk that holds %s: %s is free, and a VM needs %s to leave the host its reserve\n"+
-			"hint: make room on that disk and try again; `quoll df` shows what Quoll keeps", m.Home.DataFolder(), spec.Size(usage.Free), spec.Size(usage.ResumeAt()))
+			"hint: make room on that disk and try again; `quoll df` shows what Quoll keeps", m.Home.DataFolder(), config.Size(usage.Free), config.Size(usage.ResumeAt()))
 	}
 	return nil
 }

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
-	"quoll/cli/internal/spec"
-	"quoll/policies/paths"
+	"quoll/internal/policy/paths"
 )
 
 // fsd sees a share from its root down. This file finds what the folders above that root say about it.
@@ -20,11 +20,11 @@ const everything = "/**"
 // everywhere: what they have been pointed to, or all of it if the folder is a protected one or lies in one.
 func ProtectGlobs(folder string, projects hosttool.Projects) []string {
 	redirects := Redirects(folder, projects)
-	return append(GlobsIn(folder, redirects), rootGlobs(spec.Share{Host: folder}, redirects, nil)...)
+	return append(GlobsIn(folder, redirects), rootGlobs(config.Share{Host: folder}, redirects, nil)...)
 }
 
 // rootGlobs returns the globs that a share needs because of where its root is.
-func rootGlobs(share spec.Share, redirects, unprotect []string) []string {
+func rootGlobs(share config.Share, redirects, unprotect []string) []string {
 	places := protectedPlaces(share.Host, redirects)
 	if len(places) == 0 && paths.Fold(filepath.Base(share.Host)) == ".hg" {
 		return []string{"/hgrc"}
@@ -51,9 +51,9 @@ func protectedPlaces(folder string, redirects []string) (places [][]string) {
 		}
 	}
 	for _, redirect := range redirects {
-		_, holdsFolder := spec.Within(redirect, folder)
+		_, holdsFolder := config.Within(redirect, folder)
 		// With hooks at the top of a checkout, the rest of it is still no hook.
-		if _, holdsTop := spec.Within(redirect, top); holdsFolder && !holdsTop {
+		if _, holdsTop := config.Within(redirect, top); holdsFolder && !holdsTop {
 			places = append(places, namesFrom(redirect, folder))
 		}
 	}
@@ -62,7 +62,7 @@ func protectedPlaces(folder string, redirects []string) (places [][]string) {
 
 // namesFrom returns the name of a folder, and those that lead from it down to a path.
 func namesFrom(folder, path string) []string {
-	rest, _ := spec.Within(filepath.Dir(folder), path)
+	rest, _ := config.Within(filepath.Dir(folder), path)
 	return strings.Split(rest, "/")
 }
 
@@ -92,8 +92,8 @@ func aliasesOf(folder string, others ...string) (aliases []string) {
 		}
 		for _, link := range links {
 			target, err := filepath.EvalSymlinks(link)
-			rest, holdsFolder := spec.Within(target, folder)
-			if _, holdsLink := spec.Within(target, other); err == nil && holdsFolder && !holdsLink {
+			rest, holdsFolder := config.Within(target, folder)
+			if _, holdsLink := config.Within(target, other); err == nil && holdsFolder && !holdsLink {
 				aliases = append(aliases, filepath.Join(link, rest))
 			}
 		}

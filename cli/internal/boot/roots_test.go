@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 func TestWhichRootsAreProtected(t *testing.T) {
@@ -26,7 +26,7 @@ func TestWhichRootsAreProtected(t *testing.T) {
 	require.NoError(t, os.Symlink("../scripts", filepath.Join(home, "linked/.git/hooks")))
 	globs := func(folder string, unprotect ...string) []string {
 		redirects := []string{filepath.Join(home, "project/tools/hooks"), filepath.Join(home, "dotfiles")}
-		return rootGlobs(spec.Share{Host: filepath.Join(home, folder), Guest: "/guest"}, redirects, unprotect)
+		return rootGlobs(config.Share{Host: filepath.Join(home, folder), Guest: "/guest"}, redirects, unprotect)
 	}
 
 	for _, folder := range []string{

@@ -10,9 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 	"quoll/schemas/settings"
 )
@@ -22,8 +23,8 @@ func (m Machine) addFsd(d *draft) error {
 		return err
 	}
 	s := m.Record.Settings
-	config := settings.Fsd{Mark: rand.Uint64() | 1, LayerBytes: s.DiskBytes}
-	var files []plan.File
+	fsd := settings.Fsd{Mark: rand.Uint64() | 1, LayerBytes: s.DiskBytes}
+	var files []spawn.File
 	var projects hosttool.Projects
 	for _, share := range s.Shares {
 		projects = append(projects, share.Host)
@@ -35,10 +36,10 @@ func (m Machine) addFsd(d *draft) error {
 		}
 	}
 	give := func(name string, file *os.File) {
-		files, d.opened = append(files, plan.File{Name: name, File: file}), append(d.opened, file)
+		files, d.opened = append(files, spawn.File{Name: name, File: file}), append(d.opened, file)
 	}
 	for i, share := range s.Shares {
-		if share.Mode == spec.Clone {
+		if share.Mode == config.Clone {
 			continue
 		}
 		folder, err := OpenShare(m.Home, share)
@@ -46,7 +47,7 @@ func (m Machine) addFsd(d *draft) error {
 			return err
 		}
 		told := settings.Share{Label: share.Guest, Layered: share.Layered(), Hide: share.Globs(s.Hide), Unprotect: share.Globs(s.Unprotect)}
-		told.Temporary = share.Mode != spec.Review
+		told.Temporary = share.Mode != config.Review
 		told.Hide = append(told.Hide, GlobsIn(share.Host, s.Withheld)...)
 		if share.Writable() {
 			give("share-rw", folder)
@@ -62,18 +63,18 @@ func (m Machine) addFsd(d *draft) error {
 			}
 			give("share-rw", layer)
 		}
-		config.Writable, config.Shares = append(config.Writable, share.Writable()), append(config.Shares, told)
+		fsd.Writable, fsd.Shares = append(fsd.Writable, share.Writable()), append(fsd.Shares, told)
 	}
-	blob, err := settings.FsdCodec.Marshal(config)
+	blob, err := settings.FsdCodec.Marshal(fsd)
 	return errors.Join(err, d.addDaemon(plan.Fsd, blob, files...))
 }
 
 // OpenShare opens a share's folder. It follows no link: the path had none when it was given, and a
 // guest that can write a folder above it could have planted one since.
-func OpenShare(home *store.Home, share spec.Share) (*os.File, error) {
+func OpenShare(home *store.Home, share config.Share) (*os.File, error) {
 	for _, own := range home.Folders() {
-		_, holds := spec.Within(share.Host, own)
-		if _, inside := spec.Within(own, share.Host); holds || inside {
+		_, holds := config.Within(share.Host, own)
+		if _, inside := config.Within(own, share.Host); holds || inside {
 			return nil, fmt.Errorf("cannot share %s: the guest would see Quoll's own state in %s\nhint: share a narrower folder, or move the state with QUOLL_HOME", share.Host, filepath.Dir(own))
 		}
 	}

@@ -12,11 +12,12 @@ import (
 	"syscall"
 
 	"quoll/cli/internal/cgroup"
-	"quoll/cli/internal/install"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/limits"
-	"quoll/cli/internal/spec"
-	"quoll/policies/jail"
-	"quoll/schemas/link"
+	"quoll/internal/install"
+	"quoll/internal/ipc/link"
+	"quoll/internal/policy/jail"
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 )
 
@@ -25,10 +26,10 @@ type draft struct {
 	plan.Plan
 	install  install.Installation
 	limits   limits.Limits
-	settings spec.Spec   // empty for a job
-	files    []plan.File // the supervisor's own
-	passed   []plan.File // its children's, in the order of the programs
-	opened   []*os.File  // ours to close
+	settings config.Spec  // empty for a job
+	files    []spawn.File // the supervisor's own
+	passed   []spawn.File // its children's, in the order of the programs
+	opened   []*os.File   // ours to close
 }
 
 func newDraft(i install.Installation, l limits.Limits) *draft {
@@ -57,12 +58,12 @@ func (d *draft) limit() error {
 	return nil
 }
 
-func (d *draft) add(role, path string, settings []byte, files ...plan.File) error {
+func (d *draft) add(role, path string, settings []byte, files ...spawn.File) error {
 	j, err := d.limits.Jail(PolicyOf(role, d.settings.ChosenHypervisor()), path)
 	program := plan.Program{Role: role, Path: path, Jail: j, Settings: settings}
 	for _, file := range files {
 		program.Files = append(program.Files, plan.Descriptor{Name: file.Name})
-		d.passed = append(d.passed, plan.File{Name: "file", File: file.File})
+		d.passed = append(d.passed, spawn.File{Name: "file", File: file.File})
 	}
 	d.Programs = append(d.Programs, program)
 	return err
@@ -70,7 +71,7 @@ func (d *draft) add(role, path string, settings []byte, files ...plan.File) erro
 
 // number tells each program at which of the supervisor's descriptors its files will be.
 func (d *draft) number(supervisor plan.Jail) error {
-	placed, err := supervisor.Place(d.passed)
+	placed, err := spawn.Place(supervisor, d.passed)
 	if err != nil {
 		return err
 	}
@@ -116,8 +117,8 @@ func (d *draft) start(ctx context.Context, output *os.File) (*Supervisor, plan.O
 		return nil, plan.Outcome{}, err
 	}
 	s, theirs := &Supervisor{owner: link.Socket(near, "owner")}, os.NewFile(uintptr(far), "owner")
-	files := append(append(d.files, plan.File{Name: "owner", File: theirs}), d.passed...)
-	launcher := plan.Launcher{Path: d.Launcher, Files: files, Output: output, Sys: &syscall.SysProcAttr{Setsid: true}}
+	files := append(append(d.files, spawn.File{Name: "owner", File: theirs}), d.passed...)
+	launcher := spawn.Launcher{Path: d.Launcher, Files: files, Output: output, Sys: &syscall.SysProcAttr{Setsid: true}}
 	s.process, err = launcher.Start(plan.Launch{Jail: j, Path: path})
 	if _ = theirs.Close(); err != nil {
 		s.Detach()
@@ -126,7 +127,7 @@ func (d *draft) start(ctx context.Context, output *os.File) (*Supervisor, plan.O
 	d.close()
 
 	stop := context.AfterFunc(ctx, s.Detach)
-	wire := link.NewWire(s.owner, plan.MaxMessage)
+	wire := link.NewWire(s.owner, spawn.MaxMessage)
 	var outcome plan.Outcome
 	if err = plan.PlanCodec.Send(wire, d.Plan); err == nil {
 		outcome, err = plan.OutcomeCodec.Receive(wire)
@@ -137,7 +138,7 @@ func (d *draft) start(ctx context.Context, output *os.File) (*Supervisor, plan.O
 		err = context.Cause(ctx)
 	case err != nil:
 		err = fmt.Errorf("the supervisor died: %w", err)
-	case d.limits.Requires(limits.Namespaces) && strings.Contains(outcome.Error, plan.ErrNamespaces.Error()):
+	case d.limits.Requires(limits.Namespaces) && strings.Contains(outcome.Error, spawn.ErrNamespaces.Error()):
 		err = fmt.Errorf("%s\nhint: %s requires them; `quoll doctor` says more", outcome.Error, limits.Path)
 	case outcome.Error != "":
 		err = errors.New(outcome.Error)

@@ -12,9 +12,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/store"
 	"quoll/internal/readfile"
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 	"quoll/schemas/settings"
 )
@@ -72,8 +73,8 @@ func (m Machine) launch(ctx context.Context, accel string, keys keys, n *network
 func (m Machine) saveTemplate(ctx context.Context, accel, key string) (outcome plan.Outcome, _ error) {
 	defer m.Claim.Prepare().Close()
 	s := m.Record.Settings
-	m.template.use, m.Record = settings.Template_save, store.Record{Ephemeral: true, Settings: spec.Spec{
-		CPUs: s.CPUs, MemoryBytes: s.MemoryBytes, Hypervisor: s.Hypervisor, Accel: s.Accel, Volumes: make([]spec.Volume, len(s.Volumes)),
+	m.template.use, m.Record = settings.Template_save, store.Record{Ephemeral: true, Settings: config.Spec{
+		CPUs: s.CPUs, MemoryBytes: s.MemoryBytes, Hypervisor: s.Hypervisor, Accel: s.Accel, Volumes: make([]config.Volume, len(s.Volumes)),
 	}}
 	err := m.Home.AddTemplate(key, func(claim *store.Claim, draft store.Template) (err error) {
 		if m.Claim, m.template.Template = claim, draft; m.template.sharedRAM {
@@ -91,16 +92,16 @@ func (m Machine) saveTemplate(ctx context.Context, accel, key string) (outcome p
 }
 
 // files returns what the hypervisor and vmmd are given of a template.
-func (t template) files() (hypervisor, vmmd []plan.File) {
+func (t template) files() (hypervisor, vmmd []spawn.File) {
 	ram := "template-ram"
-	switch state := []plan.File{{Name: "template", File: t.State}}; t.use {
+	switch state := []spawn.File{{Name: "template", File: t.State}}; t.use {
 	case settings.Template_save:
 		ram, vmmd = "draft-ram", state
 	case settings.Template_restore:
 		hypervisor = state
 	}
 	if t.sharedRAM {
-		hypervisor = append(hypervisor, plan.File{Name: ram, File: t.RAM})
+		hypervisor = append(hypervisor, spawn.File{Name: ram, File: t.RAM})
 	}
 	return hypervisor, vmmd
 }

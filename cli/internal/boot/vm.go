@@ -9,12 +9,13 @@ import (
 	"slices"
 
 	"quoll/cli/internal/client"
-	"quoll/cli/internal/install"
 	"quoll/cli/internal/limits"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/internal/install"
+	"quoll/internal/spawn"
+	"quoll/internal/vmdir"
 	"quoll/schemas/agent"
-	"quoll/schemas/control"
 	"quoll/schemas/plan"
 	"quoll/schemas/settings"
 )
@@ -104,12 +105,12 @@ func (m Machine) try(ctx context.Context, accel string, keys keys, n *network) (
 		return nil, plan.Outcome{}, err
 	}
 	socket, socketErr := client.Listen(m.Claim)
-	log, logErr := os.OpenFile(filepath.Join(d.Folder, control.LogName), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	log, logErr := os.OpenFile(filepath.Join(d.Folder, vmdir.LogName), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	d.opened = append(d.opened, socket, log)
 	if err := errors.Join(socketErr, logErr); err != nil {
 		return nil, plan.Outcome{}, err
 	}
-	d.files = append(d.files, plan.File{Name: "lock", File: m.Claim.Lock}, plan.File{Name: "control", File: socket})
+	d.files = append(d.files, spawn.File{Name: "lock", File: m.Claim.Lock}, spawn.File{Name: "control", File: socket})
 	return d.start(ctx, log)
 }
 
@@ -186,6 +187,6 @@ func (m Machine) setup(name string, keys keys) agent.Setup {
 	return setup
 }
 
-func (d *draft) addDaemon(role string, settings []byte, files ...plan.File) error {
+func (d *draft) addDaemon(role string, settings []byte, files ...spawn.File) error {
 	return d.add(role, d.install.Program(role), settings, files...)
 }

@@ -11,9 +11,10 @@ import (
 	"time"
 
 	"quoll/cli/internal/store"
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/agent"
 	"quoll/schemas/control"
-	"quoll/schemas/link"
 )
 
 // changeTimeout is longer than a supervisor waits for a daemon to take a change.
@@ -96,7 +97,7 @@ func errand(vm store.VM, kind agent.Errand, deadline time.Time, more func(*link.
 // askErrand returns vmmd's first answer.
 func askErrand(conn net.Conn, kind agent.Errand, deadline time.Time, more func(*link.Wire) error) (agent.Output, error) {
 	_ = conn.SetDeadline(deadline) // It is open.
-	wire := link.NewWire(conn, agent.MaxRequest)
+	wire := link.NewWire(conn, agentwire.MaxRequest)
 	err := agent.CommandCodec.Send(wire, agent.Command{Errand: kind})
 	if err == nil && more != nil {
 		err = more(wire)

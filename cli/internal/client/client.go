@@ -13,9 +13,11 @@ import (
 	"time"
 
 	"quoll/cli/internal/store"
+	"quoll/internal/ipc/controlwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/vmdir"
 	"quoll/schemas/agent"
 	"quoll/schemas/control"
-	"quoll/schemas/link"
 )
 
 // The states of a VM, beside those that a supervisor reports.
@@ -39,7 +41,7 @@ func atSocket(vm store.VM, use func(*net.UnixAddr) error) error {
 	if runtime.GOOS == "linux" {
 		name = fmt.Sprint("/proc/self/fd/", folder.Fd())
 	}
-	return use(&net.UnixAddr{Net: "unix", Name: filepath.Join(name, control.SocketName)})
+	return use(&net.UnixAddr{Net: "unix", Name: filepath.Join(name, vmdir.SocketName)})
 }
 
 // Listen makes the control socket, for a supervisor to inherit.
@@ -66,7 +68,7 @@ func dial(vm store.VM, greeting control.Greeting) (conn *net.UnixConn, err error
 	if err != nil {
 		return nil, err
 	}
-	if err := control.GreetingCodec.Send(link.NewWire(conn, control.MaxGreeting), greeting); err != nil {
+	if err := control.GreetingCodec.Send(link.NewWire(conn, controlwire.MaxGreeting), greeting); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	return conn, nil

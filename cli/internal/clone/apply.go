@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/staging"
 	"quoll/cli/internal/store"
 	"quoll/internal/git"
@@ -115,7 +115,7 @@ func (c *Clone) Stage(decision store.Decision, v *View) (parts []staging.Part, o
 			return nil, outcome, err
 		}
 		if len(s.writes) > 0 {
-			outcome.NotRun = spec.Union(outcome.NotRun, s.repository.programs...)
+			outcome.NotRun = config.Union(outcome.NotRun, s.repository.programs...)
 		}
 		base := &next.Base[slices.IndexFunc(next.Base, func(b git.State) bool { return b.Path == s.base.Path })]
 		base.Head, base.Index, base.Work = s.agent.Head, s.agent.Index, s.agent.Work

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"quoll/cli/internal/boot"
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/store"
 )
 
@@ -77,11 +77,11 @@ func (h Host) With(ctx context.Context, place store.Clone, operation func(*Clone
 var ErrNoClone = errors.New("the clone has not been made")
 
 // Create takes the first snapshot of a share's repository, unless the VM has one.
-func (h Host) Create(ctx context.Context, name string, vm store.Record, share spec.Share) error {
+func (h Host) Create(ctx context.Context, name string, vm store.Record, share config.Share) error {
 	return h.create(ctx, h.Home.Clone(name, share.Key()), record{VMID: vm.ID, Share: share, ForAgent: vm.Agent != nil}, vm.Settings)
 }
 
-func (h Host) create(ctx context.Context, place store.Clone, r record, settings spec.Spec) error {
+func (h Host) create(ctx context.Context, place store.Clone, r record, settings config.Spec) error {
 	if _, err := os.Stat(place.Path()); err == nil {
 		return nil
 	}
@@ -137,7 +137,7 @@ func (c *Clone) close() {
 }
 
 // Share returns the share that the clone is of.
-func (c *Clone) Share() spec.Share { return c.record.Share }
+func (c *Clone) Share() config.Share { return c.record.Share }
 
 // ErrNoGuest means that the VM has gone, or no longer has the share.
 var ErrNoGuest = errors.New("its VM has gone, or no longer has that clone")

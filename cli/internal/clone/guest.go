@@ -22,6 +22,8 @@ import (
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/internal/git"
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/clonewire"
 	"quoll/internal/readfile"
 	"quoll/schemas/agent"
 	wire "quoll/schemas/clone"
@@ -56,11 +58,11 @@ func ask(ctx context.Context, vm store.VM, request wire.Request, more io.Reader,
 			report.Say("the guest says: " + strings.TrimSpace(string(notes)))
 		}
 		return nil
-	case wire.StatusNoGit:
+	case clonewire.StatusNoGit:
 		return ErrNoGit
-	case wire.StatusMissing:
+	case clonewire.StatusMissing:
 		return errMissing
-	case wire.StatusStale:
+	case clonewire.StatusStale:
 		return errStale
 	}
 	return fmt.Errorf("the guest says: %s", report.Escape(result.Message))
@@ -242,7 +244,7 @@ func (c *Clone) lfsSource(r *repository, oid, blob string, base git.State) (stri
 
 // writeArchive gives each file no time, by which the guest knows the host's Git LFS objects from its own.
 func writeArchive(to io.Writer, names []string, sources map[string]string) error {
-	buffered := bufio.NewWriterSize(to, agent.MaxChunk)
+	buffered := bufio.NewWriterSize(to, agentwire.MaxChunk)
 	archive := tar.NewWriter(buffered)
 	for _, name := range names {
 		if err := addFile(archive, name, sources[name]); err != nil {

@@ -12,7 +12,7 @@ import (
 
 	"quoll/cli/internal/staging"
 	"quoll/internal/git"
-	"quoll/policies/paths"
+	"quoll/internal/policy/paths"
 )
 
 // A Selection is some paths from the clone's top, each with all under it. A nil one is the whole of the work, with its commits.

@@ -13,10 +13,11 @@ import (
 	"strings"
 
 	"quoll/internal/git"
-	"quoll/policies/paths"
+	"quoll/internal/ipc/clonewire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/policy/paths"
 	wire "quoll/schemas/clone"
 	"quoll/schemas/job"
-	"quoll/schemas/link"
 )
 
 // The limits of a clone's work beyond its base, which docs/clones.md lists. The one-shot fsd has those of one pack.
@@ -57,7 +58,7 @@ func (c *Clone) unpack(answer io.Reader) (manifest wire.Manifest, _ error) {
 	}
 	defer incoming.Close()
 	err = c.Worker.Run(c.ctx, nil, []*os.File{incoming}, func(conn *net.UnixConn) (err error) {
-		messages := link.NewWire(conn, wire.MaxMessage)
+		messages := link.NewWire(conn, clonewire.MaxMessage)
 		if err := job.RequestCodec.Send(messages, job.Request{Which: job.RequestMsg_Which_checkpoint}); err != nil {
 			return err
 		}

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/internal/git"
 )
@@ -21,9 +21,9 @@ const recordName = "clone.json"
 
 // A record is what is stored of a clone beside its checkpoints. Replacing it is what makes a checkpoint count.
 type record struct {
-	Version int        `json:"version"`
-	VMID    string     `json:"vm_id"`
-	Share   spec.Share `json:"share"`
+	Version int          `json:"version"`
+	VMID    string       `json:"vm_id"`
+	Share   config.Share `json:"share"`
 	// ForAgent says that the branch is made even if there is no work.
 	ForAgent bool `json:"for_agent,omitempty"`
 	// InReview says that the commits come from a review's layer, and not from a clone in the guest.
@@ -148,7 +148,7 @@ func (r *record) nextNumber() int {
 	return highest + 1
 }
 
-func (r *record) follow(s spec.Spec) {
+func (r *record) follow(s config.Spec) {
 	r.Hide, r.Include, r.Unprotect = r.Share.Globs(s.Hide), r.Share.Globs(s.Include), r.Share.Globs(s.Unprotect)
 }
 
@@ -254,7 +254,7 @@ func withoutRemotes(s git.State) git.State {
 
 // A Status is what a clone's record says. Reading it takes no lock.
 type Status struct {
-	Share    spec.Share
+	Share    config.Share
 	VMID     string
 	InReview bool
 	Unsaved  bool

@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"quoll/cli/internal/boot"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
-	"quoll/cli/internal/spec"
 	"quoll/internal/git"
 	"quoll/internal/readfile"
 )
@@ -28,7 +28,7 @@ var ErrNoRepository = errors.New("is not in a git repository")
 func Find(dir string) (string, error) {
 	home, _ := filepath.EvalSymlinks(os.Getenv("HOME")) // Then only the root is refused.
 	for top := dir; ; top = filepath.Dir(top) {
-		if _, holdsHome := spec.Within(top, home); holdsHome || top == "/" {
+		if _, holdsHome := config.Within(top, home); holdsHome || top == "/" {
 			return "", fmt.Errorf("%s %w, other than one that holds your home directory", dir, ErrNoRepository)
 		}
 		if _, err := os.Lstat(filepath.Join(top, ".git")); err == nil {
@@ -132,7 +132,7 @@ func environment(projects hosttool.Projects) []string {
 // belongsTo reports whether the repository is dir's own. A .git may have come with a download, and name any other of the user's.
 func (r *repository) belongsTo(dir string) bool {
 	dotGit := filepath.Join(dir, ".git")
-	switch _, inside := spec.Within(dir, r.GitDir); {
+	switch _, inside := config.Within(dir, r.GitDir); {
 	case r.Top != dir:
 		return false
 	case !sameFile(r.GitDir, r.CommonDir):
@@ -220,7 +220,7 @@ func (r *repository) programsIn(command string, projects hosttool.Projects) (fou
 		}
 		for _, path := range candidates {
 			info, err := os.Stat(path)
-			_, inGitDir := spec.Within(r.CommonDir, path)
+			_, inGitDir := config.Within(r.CommonDir, path)
 			if (err == nil && !info.IsDir() || strings.HasPrefix(word, "./")) && !inGitDir && projects.Holding(path) != "" {
 				found = append(found, path)
 			}
@@ -232,7 +232,7 @@ func (r *repository) programsIn(command string, projects hosttool.Projects) (fou
 // identity returns who the user commits as.
 func (r *repository) identity() string {
 	plain := strings.NewReplacer("<", "", ">", "", "\n", " ").Replace
-	return fmt.Sprintf("%s <%s>", plain(cmp.Or(r.get("user.name"), spec.NoAuthor.Name)), plain(cmp.Or(r.get("user.email"), spec.NoAuthor.Email)))
+	return fmt.Sprintf("%s <%s>", plain(cmp.Or(r.get("user.name"), config.NoAuthor.Name)), plain(cmp.Or(r.get("user.email"), config.NoAuthor.Email)))
 }
 
 func (r *repository) isPartial() bool {

@@ -15,8 +15,8 @@ import (
 	"strings"
 
 	"quoll/cli/internal/boot"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/internal/git"
 	wire "quoll/schemas/clone"
@@ -35,7 +35,7 @@ func CheckoutOf(ctx context.Context, gitDir string, candidates []string) (top, h
 			continue
 		}
 		if r, err := openRepository(ctx, dir, ""); err == nil && sameFile(r.CommonDir, gitDir) {
-			own, _ := spec.Within(gitDir, r.GitDir)
+			own, _ := config.Within(gitDir, r.GitDir)
 			return dir, filepath.Join(own, "HEAD"), true
 		}
 	}
@@ -44,9 +44,9 @@ func CheckoutOf(ctx context.Context, gitDir string, candidates []string) (top, h
 
 // CreateForReview makes the place for the commits that a review has for the repository at top, unless there is one.
 func (h Host) CreateForReview(ctx context.Context, review store.Review, top string) (store.Clone, error) {
-	share := spec.Share{Host: top, Mode: spec.Review}
+	share := config.Share{Host: top, Mode: config.Review}
 	place := h.Home.Clone(review.Name, share.Key())
-	return place, h.create(ctx, place, record{VMID: review.VMID, Share: share, InReview: true}, spec.Spec{})
+	return place, h.create(ctx, place, record{VMID: review.VMID, Share: share, InReview: true}, config.Spec{})
 }
 
 // TakeFromReview makes a checkpoint of the refs in a review's layer. objects is the layer's directory of those.

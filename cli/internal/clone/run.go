@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/internal/git"
 	wire "quoll/schemas/clone"
@@ -25,7 +25,7 @@ func (c *Clone) Starting(vm store.Record) error {
 	if vm.Agent != nil {
 		workdir, _ = vm.Settings.GuestPath(vm.Agent.Project)
 	}
-	if rest, inside := spec.Within(c.record.Share.Guest, workdir); inside {
+	if rest, inside := config.Within(c.record.Share.Guest, workdir); inside {
 		c.record.Workdir = rest
 	}
 	c.record.Booted = !c.record.Unsaved && (vm.Ephemeral || len(vm.Args()) == 0)
@@ -133,7 +133,7 @@ const retryDelay = 5 * time.Second
 
 // Watch makes a checkpoint whenever the guest pauses after a change, until ctx ends.
 // It says nothing, since a command has the terminal. EndRun meets the same failures.
-func (h Host) Watch(ctx context.Context, vm store.VM, share spec.Share) {
+func (h Host) Watch(ctx context.Context, vm store.VM, share config.Share) {
 	place := h.Home.Clone(vm.Name, share.Key())
 	for ctx.Err() == nil {
 		if lock := place.LockWatch(); lock != nil {

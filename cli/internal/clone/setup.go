@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"quoll/cli/internal/boot"
+	"quoll/internal/policy/paths"
 	"quoll/internal/readfile"
-	"quoll/policies/paths"
 )
 
 // copiedSettings are those of the user's that a clone gets, as section.*.name or section.name. None can name a program.

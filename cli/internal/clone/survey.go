@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/internal/git"
 )
 
@@ -112,7 +112,7 @@ func (c *Clone) surveyOne(s *survey, r *repository, choose chooser) (submodules 
 	for _, name := range hidden {
 		s.hidden = append(s.hidden, path.Join(r.path, name))
 	}
-	c.record.Shallow = spec.Union(c.record.Shallow, s.setups[r.path].Shallow...)
+	c.record.Shallow = config.Union(c.record.Shallow, s.setups[r.path].Shallow...)
 	c.record.Partial = c.record.Partial || r.isPartial()
 
 	base, _ := c.latest.Base.At(r.path)
@@ -170,7 +170,7 @@ func (s *survey) chooseUntracked(r *repository, choose chooser) (taken []string,
 	}
 	if len(taken) > maxUntrackedFiles || size > maxUntrackedBytes {
 		return nil, fmt.Errorf("its %d untracked files take %s, and a clone takes up to %d files and %s\nhint: have git ignore some, or leave them out with --hide",
-			len(taken), spec.Size(size), maxUntrackedFiles, spec.Size(maxUntrackedBytes))
+			len(taken), config.Size(size), maxUntrackedFiles, config.Size(maxUntrackedBytes))
 	}
 	return taken, nil
 }

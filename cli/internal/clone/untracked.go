@@ -13,11 +13,11 @@ import (
 	"strings"
 	"sync"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
+	"quoll/internal/policy/paths"
+	"quoll/internal/tomlfile"
 	"quoll/policies"
-	"quoll/policies/paths"
-	"quoll/policies/tomlfile"
 )
 
 // untrackedLists are those of policies/untracked.toml.
@@ -85,7 +85,7 @@ type Exceptions struct {
 const maxWithheld = 1000
 
 // FindExceptions searches a folder, which need not be in a repository.
-func FindExceptions(ctx context.Context, share spec.Share, s spec.Spec) (found Exceptions, _ error) {
+func FindExceptions(ctx context.Context, share config.Share, s config.Spec) (found Exceptions, _ error) {
 	choose, err := newChooser(share.Globs(s.Hide), share.Globs(s.Include))
 	private, privateErr := paths.ParseGlobs(share.Globs(s.Private)...)
 	if err := errors.Join(err, privateErr); err != nil {
@@ -93,7 +93,7 @@ func FindExceptions(ctx context.Context, share spec.Share, s spec.Spec) (found E
 	}
 	tracked := map[string]bool{}
 	err = filepath.WalkDir(share.Host, func(file string, entry fs.DirEntry, _ error) error { // What we cannot read, nor can the guest.
-		name, _ := spec.Within(share.Host, file)
+		name, _ := config.Within(share.Host, file)
 		switch {
 		case entry == nil || ctx.Err() != nil:
 			return ctx.Err()
@@ -125,7 +125,7 @@ func FindExceptions(ctx context.Context, share spec.Share, s spec.Spec) (found E
 			for !private.Cover(names[:depth]) {
 				depth++
 			}
-			found.Tracked = spec.Union(found.Tracked, path.Join(names[:depth]...))
+			found.Tracked = config.Union(found.Tracked, path.Join(names[:depth]...))
 		}
 	}
 	slices.Sort(found.Hidden)

@@ -15,14 +15,15 @@ import (
 	"syscall"
 
 	"quoll/cli/internal/boot"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/patch"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/internal/git"
-	"quoll/policies/paths"
+	"quoll/internal/ipc/jobwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/policy/paths"
 	"quoll/schemas/job"
-	"quoll/schemas/link"
 )
 
 // A View is one checkpoint's work, as the user is shown it and as it would be applied.
@@ -346,7 +347,7 @@ func (c *Clone) judge(agent git.State, changes []git.Change) (map[string]bool, e
 		}
 	}
 	how := job.Judgement{Count: uint32(len(changes)), Protect: protect, Unprotect: c.record.Unprotect}
-	for _, tree := range spec.Union(nil, agent.Work, cmp.Or(agent.Head, agent.Work)) {
+	for _, tree := range config.Union(nil, agent.Work, cmp.Or(agent.Head, agent.Work)) {
 		names, err := c.work.Fields("ls-tree", "-r", "-t", "-z", "--name-only", tree)
 		if err != nil {
 			return nil, err
@@ -367,7 +368,7 @@ func (c *Clone) judge(agent git.State, changes []git.Change) (map[string]bool, e
 	defer host.Close()
 	protected := map[string]bool{}
 	err = c.Worker.Run(c.ctx, host, nil, func(conn *net.UnixConn) error {
-		wire := link.NewWire(conn, job.MaxMessage)
+		wire := link.NewWire(conn, jobwire.MaxMessage)
 		err := job.RequestCodec.Send(wire, job.Request{Which: job.RequestMsg_Which_judge, Judge: &how})
 		for i := 0; i < len(changes) && err == nil; i++ {
 			change := changes[i]
@@ -376,7 +377,7 @@ func (c *Clone) judge(agent git.State, changes []git.Change) (map[string]bool, e
 		for err == nil {
 			var change job.Change
 			if change, err = job.ChangeCodec.Receive(wire); err == nil {
-				name, _ := spec.Within(cmp.Or(agent.Path, "."), change.Path)
+				name, _ := config.Within(cmp.Or(agent.Path, "."), change.Path)
 				protected[name] = true
 			}
 		}
@@ -419,7 +420,7 @@ func (c *Clone) NoteLook(v *View) error {
 func (c *Clone) NoteSeen(v *View) error {
 	for _, file := range slices.Concat(v.Files, v.Committed) {
 		if file.RunByHost && file.Patch != "" && (!file.Binary || file.New == git.Entry{}) {
-			c.record.Seen = spec.Union(c.record.Seen, file.version())
+			c.record.Seen = config.Union(c.record.Seen, file.version())
 		}
 	}
 	return c.save()

@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"quoll/cli/internal/boot"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/internal/git"
 )
@@ -299,7 +299,7 @@ func (c *Clone) makeRoom() error {
 		}
 	}
 	if _, size := c.laterPacks(); size >= maxStoredBytes {
-		return fmt.Errorf("its checkpoints take over %s\nhint: apply its work, and make a new VM", spec.Size(maxStoredBytes))
+		return fmt.Errorf("its checkpoints take over %s\nhint: apply its work, and make a new VM", config.Size(maxStoredBytes))
 	}
 	return nil
 }

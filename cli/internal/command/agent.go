@@ -15,8 +15,8 @@ import (
 	"quoll/cli/internal/agents"
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/clone"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/schemas/agent"
 )
@@ -32,7 +32,7 @@ type agentRun struct {
 	folder  string
 	timeout time.Duration
 	// typed is what the flags alone set.
-	typed spec.Spec
+	typed config.Spec
 	// choseClone says that nobody asked for a clone by name. noGit says that its image has turned out to have no git.
 	choseClone, noGit bool
 }
@@ -84,7 +84,7 @@ func (a *agentRun) findFolder() (err error) {
 		return err
 	}
 	userHome, _ := filepath.EvalSymlinks(os.Getenv("HOME"))
-	if _, above := spec.Within(a.folder, userHome); above || a.folder == "/" {
+	if _, above := config.Within(a.folder, userHome); above || a.folder == "/" {
 		return fmt.Errorf("the agent would get all of %s, with your keys and settings\nhint: change to a project's folder first", a.folder)
 	}
 	return nil

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"quoll/cli/internal/agents"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/prompt"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 )
 
@@ -16,7 +16,7 @@ import (
 
 // followBaseURL returns the bindings that the chosen credential is to have. A binding that the flags or
 // the project's trusted file name stays as it is. Any other moves when the user's settings have changed.
-func (a *agentRun) followBaseURL(ctx context.Context, record *store.Record, chosen []spec.Secret) ([]spec.Secret, error) {
+func (a *agentRun) followBaseURL(ctx context.Context, record *store.Record, chosen []config.Secret) ([]config.Secret, error) {
 	s, state, name := &record.Settings, record.Agent, chosen[0].Name
 	isTyped := a.typed.HasSecret(name)
 	isNamed := isTyped || state.FromFile.HasSecret(name)
@@ -55,16 +55,16 @@ func (a *agentRun) followBaseURL(ctx context.Context, record *store.Record, chos
 }
 
 // bindingsAt returns those of the preset for the zero URL.
-func (a *agentRun) bindingsAt(name string, base agents.BaseURL) []spec.Secret {
+func (a *agentRun) bindingsAt(name string, base agents.BaseURL) []config.Secret {
 	if base.Origin != "" {
-		return []spec.Secret{{Name: name, Origin: base.Origin}}
+		return []config.Secret{{Name: name, Origin: base.Origin}}
 	}
-	return slices.DeleteFunc(slices.Clone(a.preset.Secrets), func(secret spec.Secret) bool { return secret.Name != name })
+	return slices.DeleteFunc(slices.Clone(a.preset.Secrets), func(secret config.Secret) bool { return secret.Name != name })
 }
 
 // lastDestination returns where a VM sends a key, or for one that lacks it, where the user last agreed to.
-func (a *agentRun) lastDestination(s spec.Spec, name string) (agents.BaseURL, error) {
-	if i := slices.IndexFunc(s.Secrets, func(secret spec.Secret) bool { return secret.Name == name }); i >= 0 {
+func (a *agentRun) lastDestination(s config.Spec, name string) (agents.BaseURL, error) {
+	if i := slices.IndexFunc(s.Secrets, func(secret config.Secret) bool { return secret.Name == name }); i >= 0 {
 		if base, err := agents.ParseBaseURL(a.preset.GuestBaseURL(s)); err == nil && base.Origin == s.Secrets[i].Origin {
 			return base, nil
 		}
@@ -78,7 +78,7 @@ func (a *agentRun) lastDestination(s spec.Spec, name string) (agents.BaseURL, er
 }
 
 // confirmBaseURL asks about a new path too, since at a shared gateway that may be another account.
-func (a *agentRun) confirmBaseURL(ctx context.Context, s spec.Spec, to spec.Secret, wanted agents.BaseURL, source string) error {
+func (a *agentRun) confirmBaseURL(ctx context.Context, s config.Spec, to config.Secret, wanted agents.BaseURL, source string) error {
 	last, err := a.lastDestination(s, to.Name)
 	next := agents.BaseURL{Origin: to.Origin, Path: wanted.Path}
 	if err != nil || next == last {
@@ -96,18 +96,18 @@ func (a *agentRun) confirmBaseURL(ctx context.Context, s spec.Spec, to spec.Secr
 }
 
 // dropStaleBaseURL takes a base URL that Quoll gave the guest away again, once the key no longer goes there.
-func (a *agentRun) dropStaleBaseURL(s *spec.Spec, chosen []spec.Secret, given string) {
+func (a *agentRun) dropStaleBaseURL(s *config.Spec, chosen []config.Secret, given string) {
 	base, err := agents.ParseBaseURL(given)
 	if err != nil || a.preset.GuestBaseURL(*s) != given {
 		return
 	}
-	if !slices.ContainsFunc(chosen, func(secret spec.Secret) bool { return secret.Origin == base.Origin }) {
+	if !slices.ContainsFunc(chosen, func(secret config.Secret) bool { return secret.Origin == base.Origin }) {
 		a.setGuestBaseURL(s, "")
 	}
 }
 
 // setGuestBaseURL leaves the settings as they are if they have that URL, since any change needs a restart.
-func (a *agentRun) setGuestBaseURL(s *spec.Spec, url string) {
+func (a *agentRun) setGuestBaseURL(s *config.Spec, url string) {
 	if a.preset.GuestBaseURL(*s) == url {
 		return
 	}

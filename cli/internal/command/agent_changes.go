@@ -10,14 +10,14 @@ import (
 	"time"
 
 	"quoll/cli/internal/boot"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/project"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/review"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/internal/git"
-	"quoll/policies/paths"
+	"quoll/internal/policy/paths"
 )
 
 // This file says what an agent has changed in its rw shares.
@@ -26,8 +26,8 @@ import (
 const historyTimeout = 2 * time.Minute
 
 // watchChanges returns what says how the writable shares differ from now.
-func (a *agentRun) watchChanges(vm store.VM, s spec.Spec) (say func()) {
-	shares := slices.DeleteFunc(slices.Clone(s.Shares), func(share spec.Share) bool { return !share.Writable() })
+func (a *agentRun) watchChanges(vm store.VM, s config.Spec) (say func()) {
+	shares := slices.DeleteFunc(slices.Clone(s.Shares), func(share config.Share) bool { return !share.Writable() })
 	var before []project.Survey
 	for _, share := range shares {
 		before = append(before, survey(share, s))
@@ -52,7 +52,7 @@ func (a *agentRun) watchChanges(vm store.VM, s spec.Spec) (say func()) {
 }
 
 // survey leaves out what the guest cannot write on the host.
-func survey(share spec.Share, s spec.Spec) project.Survey {
+func survey(share config.Share, s config.Spec) project.Survey {
 	// The VM's settings have been checked.
 	hidden, _ := paths.ParseGlobs(share.Globs(s.Hide)...)
 	private, _ := paths.ParseGlobs(share.Globs(s.Private)...)
@@ -63,7 +63,7 @@ func survey(share spec.Share, s spec.Spec) project.Survey {
 }
 
 // gitReader fails only when it is used, since most folders need none.
-func (h home) gitReader(ctx context.Context, s spec.Spec) (_ project.GitReader, done func()) {
+func (h home) gitReader(ctx context.Context, s config.Spec) (_ project.GitReader, done func()) {
 	scratch, remove, err := h.Scratch()
 	if err != nil {
 		scratch, remove = os.DevNull, func() {} // Nothing can be made in that.
@@ -83,7 +83,7 @@ func (h home) gitReader(ctx context.Context, s spec.Spec) (_ project.GitReader, 
 }
 
 // sayShareChanges puts a list that is too long for the terminal in a file, or if it cannot, prints it all.
-func (a *agentRun) sayShareChanges(share spec.Share, changes project.Changes, file string) {
+func (a *agentRun) sayShareChanges(share config.Share, changes project.Changes, file string) {
 	all := slices.Concat(changes.History, changes.Files)
 	shown := slices.Concat(changes.History[:min(len(changes.History), maxListed)], changes.Files[:min(len(changes.Files), maxListed)])
 	if len(shown) < len(all) {

@@ -8,15 +8,15 @@ import (
 	"strings"
 
 	"quoll/cli/internal/clone"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/patch"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/review"
-	"quoll/cli/internal/spec"
 )
 
 // offerWork shows what an agent that has ended holds for the user. For a clone's work it asks what to do, if there is a terminal.
-func (h home) offerWork(ctx context.Context, name string, s spec.Spec) error {
+func (h home) offerWork(ctx context.Context, name string, s config.Spec) error {
 	w, err := h.openHeld(name, nil)
 	if err != nil {
 		return err
@@ -34,7 +34,7 @@ func (h home) offerWork(ctx context.Context, name string, s spec.Spec) error {
 	if rows := (&heldWork{clones: w.clones}).statRows(); len(rows) > 0 {
 		report.Plain(strings.Join(patch.Stat(rows, maxListed), "\n"))
 	}
-	if len(w.changes) > 0 || w.isEmpty() && slices.ContainsFunc(s.Shares, spec.Share.Holds) {
+	if len(w.changes) > 0 || w.isEmpty() && slices.ContainsFunc(s.Shares, config.Share.Holds) {
 		sayChanges(" in the VM", strings.Split(review.Summary(w.changes), "\n")[:len(w.changes)])
 	}
 	waiting, branch := w.sayBranches()

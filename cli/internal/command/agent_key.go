@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/keytext"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 )
 
@@ -24,13 +24,13 @@ func (a *agentRun) bindCredential(ctx context.Context, record *store.Record) err
 		if err != nil {
 			return err
 		} else if state.TokenInGuest = *a.tokenInGuest; state.TokenInGuest {
-			s.Allow = spec.Union(s.Allow, login.Grants...)
+			s.Allow = config.Union(s.Allow, login.Grants...)
 		} else {
 			s.Allow = slices.DeleteFunc(s.Allow, func(g string) bool { return slices.Contains(login.Grants, g) })
 			report.Say("warning: a token from an earlier login stays in the VM until you log out there, or remove the VM")
 		}
 	}
-	var chosen []spec.Secret
+	var chosen []config.Secret
 	lastBaseURL := state.BaseURL
 	if !state.TokenInGuest && len(a.preset.Secrets) > 0 {
 		if chosen = a.chooseCredential(*record); chosen == nil {
@@ -42,8 +42,8 @@ func (a *agentRun) bindCredential(ctx context.Context, record *store.Record) err
 		}
 	}
 	a.dropStaleBaseURL(s, chosen, lastBaseURL)
-	s.Secrets = spec.Union(slices.DeleteFunc(s.Secrets, func(secret spec.Secret) bool { return a.preset.Owns(secret) && !slices.Contains(chosen, secret) }), chosen...)
-	s.SecretHeaders = slices.DeleteFunc(s.SecretHeaders, func(h spec.SecretHeader) bool { return !s.HasSecret(h.Secret) })
+	s.Secrets = config.Union(slices.DeleteFunc(s.Secrets, func(secret config.Secret) bool { return a.preset.Owns(secret) && !slices.Contains(chosen, secret) }), chosen...)
+	s.SecretHeaders = slices.DeleteFunc(s.SecretHeaders, func(h config.SecretHeader) bool { return !s.HasSecret(h.Secret) })
 	s.APIs = a.preset.APIs(*s, state.TokenInGuest)
 	for _, secret := range s.Secrets {
 		if err := a.offerToStore(ctx, secret.Name); err != nil {
@@ -60,10 +60,10 @@ func (a *agentRun) isStored(name string) bool {
 
 // chooseCredential returns the bindings of one variable: that which the flags or the project's file name,
 // or else one that the VM has, or is stored, or is in the environment.
-func (a *agentRun) chooseCredential(record store.Record) []spec.Secret {
+func (a *agentRun) chooseCredential(record store.Record) []config.Secret {
 	always := func(string) bool { return true }
 	for _, source := range []struct {
-		secrets []spec.Secret
+		secrets []config.Secret
 		usable  func(name string) bool
 	}{
 		{a.typed.Secrets, always}, {record.Agent.FromFile.Secrets, always}, {record.Settings.Secrets, a.isStored}, {a.preset.Secrets, a.isStored},
@@ -71,7 +71,7 @@ func (a *agentRun) chooseCredential(record store.Record) []spec.Secret {
 	} {
 		for _, secret := range source.secrets {
 			if a.preset.Owns(secret) && source.usable(secret.Name) {
-				return slices.DeleteFunc(slices.Clone(source.secrets), func(other spec.Secret) bool { return other.Name != secret.Name })
+				return slices.DeleteFunc(slices.Clone(source.secrets), func(other config.Secret) bool { return other.Name != secret.Name })
 			}
 		}
 	}
@@ -83,7 +83,7 @@ func (a *agentRun) errNoCredential() error {
 	if a.preset.Guide != "" {
 		text += "\nhint: " + a.preset.Guide
 	}
-	key := a.preset.Secrets[max(0, slices.IndexFunc(a.preset.Secrets, func(s spec.Secret) bool { return strings.HasSuffix(s.Name, "_KEY") }))]
+	key := a.preset.Secrets[max(0, slices.IndexFunc(a.preset.Secrets, func(s config.Secret) bool { return strings.HasSuffix(s.Name, "_KEY") }))]
 	text += fmt.Sprintf("\nhint: with a key, run `quoll secret set %s`", key.Name)
 	if len(a.preset.LoginAllow) > 0 {
 		text += "\nhint: to log in inside the VM, where the agent can then read your real token, add --token-in-guest"

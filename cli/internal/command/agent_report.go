@@ -7,11 +7,11 @@ import (
 	"strings"
 
 	"quoll/cli/internal/clone"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/review"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
-	"quoll/policies/paths"
+	"quoll/internal/policy/paths"
 	"quoll/schemas/settings"
 )
 
@@ -28,8 +28,8 @@ func (a *agentRun) sayReach(name string, record store.Record) {
 	}
 	for _, share := range s.Shares {
 		row("folder", share.Host+map[string]string{
-			"rw": " (it can change it)", "ro": " (read-only)", spec.Review: " (its changes wait for your review)", spec.Tmp: " (its changes are thrown away)",
-			spec.Clone: " (a clone; its work waits for you)",
+			"rw": " (it can change it)", "ro": " (read-only)", config.Review: " (its changes wait for your review)", config.Tmp: " (its changes are thrown away)",
+			config.Clone: " (a clone; its work waits for you)",
 		}[share.Mode])
 		withheld, hidden := a.leftOut(name, s, share)
 		if len(withheld) > 0 {
@@ -53,7 +53,7 @@ func (a *agentRun) sayReach(name string, record store.Record) {
 		row("", "with no protection for "+strings.Join(s.Unprotect, ", "))
 	}
 	row("volumes", describeAll(s.Volumes)...)
-	if row("hosts", spec.Union(nil, s.Grants()...)...); s.Ask {
+	if row("hosts", config.Union(nil, s.Grants()...)...); s.Ask {
 		row("asks", fmt.Sprintf("for any other host; answer in another terminal with `quoll approve %s`", name))
 	}
 	row("pins", s.Resolve...)
@@ -79,7 +79,7 @@ func (a *agentRun) sayReach(name string, record store.Record) {
 }
 
 // describeAPI says what is left to a guest at an agent's API.
-func describeAPI(api spec.API, providerTools bool) string {
+func describeAPI(api config.API, providerTools bool) string {
 	text := api.Origin + api.Base + " gets all that it reads"
 	if !api.OwnLogin && !providerTools { // With public, it can reach the same server by its address.
 		text += ", under your key only"
@@ -99,13 +99,13 @@ func describeAPI(api spec.API, providerTools bool) string {
 }
 
 // leftOut returns the files of a share that commonly hold keys, and the tracked ones that are hidden.
-func (a *agentRun) leftOut(name string, s spec.Spec, share spec.Share) (withheld, hidden []string) {
-	if share.Mode == spec.Clone {
+func (a *agentRun) leftOut(name string, s config.Spec, share config.Share) (withheld, hidden []string) {
+	if share.Mode == config.Clone {
 		status, _ := clone.StatusOf(a.home.Clone(name, share.Key())) // The VM has just started with it.
 		return status.Withheld, status.Hidden
 	}
 	for _, file := range s.Withheld {
-		if rest, inside := spec.Within(share.Host, file); inside {
+		if rest, inside := config.Within(share.Host, file); inside {
 			withheld = append(withheld, rest)
 		}
 	}

@@ -14,13 +14,13 @@ import (
 	"time"
 
 	"quoll/cli/internal/attach"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/images"
 	"quoll/cli/internal/preset"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/internal/audit"
 	"quoll/schemas/agent"
-	"quoll/schemas/control"
 )
 
 // This file finds an agent's VM, or makes it, and brings its settings up to date.
@@ -72,7 +72,7 @@ func (a *agentRun) settle(ctx context.Context) (store.VM, store.Record, error) {
 		return a.createVM(ctx, name, next)
 	}
 	vm, err := a.home.VM(name)
-	if err == nil && (len(spec.Differences(old.Settings, next.Settings)) > 0 || !reflect.DeepEqual(old.Agent, next.Agent)) {
+	if err == nil && (len(config.Differences(old.Settings, next.Settings)) > 0 || !reflect.DeepEqual(old.Agent, next.Agent)) {
 		err = a.updateVM(vm, old, next)
 	}
 	return vm, next, err
@@ -100,9 +100,9 @@ func (a *agentRun) updateVM(vm store.VM, old, next store.Record) error {
 		return err
 	}
 	defer turn.Close()
-	if len(spec.Differences(old.Settings, now.Settings)) > 0 {
+	if len(config.Differences(old.Settings, now.Settings)) > 0 {
 		return fmt.Errorf("another command has just changed %s\nhint: run this again", vm.Name)
-	} else if waiting := spec.Differences(old.Settings.WithLive(next.Settings), next.Settings); len(waiting) > 0 && vm.Attended() {
+	} else if waiting := config.Differences(old.Settings.WithLive(next.Settings), next.Settings); len(waiting) > 0 && vm.Attended() {
 		return errAttended(vm.Name, waiting)
 	} else if next.Settings.Image != old.Settings.Image {
 		return fmt.Errorf("the disk of %s lies over %s, so its image cannot change\nhint: make another VM with --name, or remove this one with `quoll rm %[1]s`", vm.Name, old.Settings.Image)
@@ -110,7 +110,7 @@ func (a *agentRun) updateVM(vm store.VM, old, next store.Record) error {
 	if err := checkUpdate(a.home, old, next.Settings); err != nil {
 		return err
 	}
-	_, err = bring(a.home, vm, old, next, "agent: "+strings.Join(spec.Differences(old.Settings, next.Settings), ", "))
+	_, err = bring(a.home, vm, old, next, "agent: "+strings.Join(config.Differences(old.Settings, next.Settings), ", "))
 	return err
 }
 
@@ -118,8 +118,8 @@ func (a *agentRun) updateVM(vm store.VM, old, next store.Record) error {
 const keepWorktrees = "GIT_CONFIG_PARAMETERS='gc.worktreePruneExpire=never'"
 
 // nextRecord lays the project's file over the preset, and the flags over both. Flags that were given before stay.
-func (a *agentRun) nextRecord(ctx context.Context, old store.Record, part spec.Spec) (next store.Record, err error) {
-	own, err := spec.ReadSettings(a.home.ConfigPath("settings.toml"))
+func (a *agentRun) nextRecord(ctx context.Context, old store.Record, part config.Spec) (next store.Record, err error) {
+	own, err := config.ReadSettings(a.home.ConfigPath("settings.toml"))
 	if err != nil {
 		return next, err
 	}
@@ -138,7 +138,7 @@ func (a *agentRun) nextRecord(ctx context.Context, old store.Record, part spec.S
 	state, s := *cmp.Or(old.Agent, &store.Agent{Preset: a.preset.Name, Project: a.folder}), old.Settings
 	if old.Agent == nil {
 		next.ID, next.Created, s = newID(), time.Now().UTC(), base.Plus(part)
-	} else if len(spec.Differences(state.FromFile, part)) > 0 {
+	} else if len(config.Differences(state.FromFile, part)) > 0 {
 		base.Image, base.DiskBytes = s.Image, s.DiskBytes
 		s = base.Plus(s.Minus(state.FromFile)).Plus(part)
 	}
@@ -146,14 +146,14 @@ func (a *agentRun) nextRecord(ctx context.Context, old store.Record, part spec.S
 	if state.Review {
 		a.review = &state.Review
 	}
-	next.Settings, err = a.over(ctx, a.home, old.ImageDigest, nil, func(layers ...spec.Layer) (spec.Spec, error) {
+	next.Settings, err = a.over(ctx, a.home, old.ImageDigest, nil, func(layers ...config.Layer) (config.Spec, error) {
 		for _, layer := range layers {
 			typed, err := layer.Part()
 			if a.typed = a.typed.Plus(typed); err != nil {
 				return s, err
 			}
 		}
-		if s, err = s.Updated(spec.Removals{}, layers...); err != nil {
+		if s, err = s.Updated(config.Removals{}, layers...); err != nil {
 			return s, err
 		}
 		return a.shareProject(ctx, s, old.Settings)
@@ -200,7 +200,7 @@ var quietNPM = []string{"npm_config_loglevel=http", "npm_config_audit=false", "n
 // and with those it can do without a preset that finds no registry.
 func (a *agentRun) installer(ctx context.Context) (store.Record, error) {
 	typed := slices.DeleteFunc(slices.Clone(a.Allow), preset.Is)
-	f := flags{Layer: spec.Layer{
+	f := flags{Layer: config.Layer{
 		Image: a.preset.Base, Allow: slices.Concat(a.preset.InstallAllow, typed), Env: quietNPM,
 		CA: a.CA, Resolve: a.Resolve, Hypervisor: a.Hypervisor, Accel: a.Accel,
 	}}
@@ -224,8 +224,8 @@ func (a *agentRun) install(ctx context.Context, vm store.VM) error {
 	lines, _ := a.home.Journal(vm.Name).Read(&store.Cursor{}) // They only help to explain.
 	var blocked []string
 	for _, line := range lines {
-		if line.Kind == control.EventDeny && len(blocked) < 4 {
-			blocked = spec.Union(blocked, "\nblocked "+report.Escape(line.Target))
+		if line.Kind == audit.EventDeny && len(blocked) < 4 {
+			blocked = config.Union(blocked, "\nblocked "+report.Escape(line.Target))
 		}
 	}
 	return fmt.Errorf("its install script ended with status %d%s\nhint: grant it more with --allow, bring your own with --image, or change install or install_allow in %s",

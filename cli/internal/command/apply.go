@@ -11,12 +11,12 @@ import (
 
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/clone"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/review"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/staging"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 func applyCommand() *cobra.Command {
@@ -214,7 +214,7 @@ func (w *heldWork) forgetDelivered(ctx context.Context) error {
 // noteApplied writes a line in the journal for each clone, and one for the review.
 func (w *heldWork) noteApplied(clones []*clone.Clone, outcomes []clone.Outcome, err error) {
 	note := func(vmID, target, applied string) {
-		event := control.Event{Kind: control.EventApply, Target: target, Reason: applied + " applied"}
+		event := audit.Event{Kind: audit.EventApply, Target: target, Reason: applied + " applied"}
 		if err != nil {
 			event.Reason = "it failed: " + err.Error()
 		}
@@ -229,7 +229,7 @@ func (w *heldWork) noteApplied(clones []*clone.Clone, outcomes []clone.Outcome, 
 	}
 	var folders []string
 	for _, change := range w.changes {
-		folders = spec.Union(folders, w.review.Shares[change.Share].Host)
+		folders = config.Union(folders, w.review.Shares[change.Share].Host)
 	}
 	if len(folders) > 0 {
 		note(w.review.VMID, strings.Join(folders, ", "), review.Count(len(w.changes)))

@@ -17,12 +17,12 @@ import (
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
-	"quoll/policies/grant"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/policy/grant"
 	"quoll/schemas/settings"
 )
 
@@ -33,7 +33,7 @@ const (
 	dialPatience = 35 * time.Second
 )
 
-var parseAnswer = spec.OneOf(answerOnce, answerAlways, answerNo, answerNever)
+var parseAnswer = config.OneOf(answerOnce, answerAlways, answerNo, answerNever)
 
 func approveCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -151,14 +151,14 @@ func (a approver) answer(ctx context.Context, q ask.Question, answer string) (er
 		err = changeGrants(ctx, a.home, a.vm, "allow", addGrants, q.Target)
 	case answerNever:
 		err = changeGrants(ctx, a.home, a.vm, answer, func(_ context.Context, _ home, record *store.Record, texts []string) ([]string, error) {
-			record.Settings.Never = spec.Union(record.Settings.Never, texts...)
+			record.Settings.Never = config.Union(record.Settings.Never, texts...)
 			return texts, nil
 		}, q.Target)
 	default:
 		err = a.answerHeld(ctx, q, answer == answerOnce)
 	}
 	if err == nil {
-		a.home.note(a.vm.Name, a.record.ID, control.Event{Kind: control.EventApproval, Target: q.Target, Reason: answer})
+		a.home.note(a.vm.Name, a.record.ID, audit.Event{Kind: audit.EventApproval, Target: q.Target, Reason: answer})
 		a.awaitClose(ctx, q)
 	}
 	return err

@@ -12,9 +12,9 @@ import (
 
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/clone"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/transfer"
 	"quoll/schemas/control"
@@ -31,7 +31,7 @@ func (h home) withClone(ctx context.Context, place store.Clone, operation func(*
 }
 
 // eachClone runs an operation on each of a VM's clones that has been made.
-func (h home) eachClone(ctx context.Context, name string, s spec.Spec, operation func(*clone.Clone) error) error {
+func (h home) eachClone(ctx context.Context, name string, s config.Spec, operation func(*clone.Clone) error) error {
 	var errs []error
 	for _, share := range s.Clones() {
 		if err := h.withClone(ctx, h.Clone(name, share.Key()), operation); !errors.Is(err, clone.ErrNoClone) {
@@ -55,12 +55,12 @@ func (h home) prepareClones(ctx context.Context, name string, record store.Recor
 	return h.eachClone(ctx, name, record.Settings, func(c *clone.Clone) error { return c.Starting(record) })
 }
 
-func (h home) fillClones(ctx context.Context, name string, s spec.Spec) error {
+func (h home) fillClones(ctx context.Context, name string, s config.Spec) error {
 	return h.eachClone(ctx, name, s, (*clone.Clone).Fill)
 }
 
 // syncClones brings in the user's newer work where it can. Where it cannot, the VM is used as it is.
-func (h home) syncClones(ctx context.Context, name string, s spec.Spec) {
+func (h home) syncClones(ctx context.Context, name string, s config.Spec) {
 	err := h.eachClone(ctx, name, s, func(c *clone.Clone) error {
 		changed, err := c.Sync(false)
 		if changed && err == nil {
@@ -74,7 +74,7 @@ func (h home) syncClones(ctx context.Context, name string, s spec.Spec) {
 }
 
 // watchClones makes checkpoints until the function that it returns is called.
-func (h home) watchClones(vm store.VM, s spec.Spec) (stop func()) {
+func (h home) watchClones(vm store.VM, s config.Spec) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
 	for _, share := range s.Clones() {
@@ -89,7 +89,7 @@ func (h home) watchClones(vm store.VM, s spec.Spec) (stop func()) {
 }
 
 // attendClones makes a command's first checkpoint and those while it runs. What it returns makes the last, with full by looking at every file.
-func (h home) attendClones(ctx context.Context, vm store.VM, s spec.Spec) (finish func(ctx context.Context, full bool) error, _ error) {
+func (h home) attendClones(ctx context.Context, vm store.VM, s config.Spec) (finish func(ctx context.Context, full bool) error, _ error) {
 	err := h.eachClone(ctx, vm.Name, s, func(c *clone.Clone) error {
 		if err := c.Fill(); err != nil {
 			return err
@@ -138,7 +138,7 @@ func (h home) saveClones(ctx context.Context, vm store.VM) error {
 }
 
 // hasUnsaved reports whether the disk of a VM may hold work that no checkpoint has.
-func (h home) hasUnsaved(name string, s spec.Spec) bool {
+func (h home) hasUnsaved(name string, s config.Spec) bool {
 	for _, share := range s.Clones() {
 		if status, err := clone.StatusOf(h.Clone(name, share.Key())); err == nil && status.Unsaved {
 			return true
@@ -184,7 +184,7 @@ func (h home) collectClones(ctx context.Context, name string) error {
 }
 
 // nestedRepositories lists those that a VM has made inside its clones, by their paths in the guest.
-func (h home) nestedRepositories(ctx context.Context, name string, s spec.Spec) (found []string, _ error) {
+func (h home) nestedRepositories(ctx context.Context, name string, s config.Spec) (found []string, _ error) {
 	err := h.eachClone(ctx, name, s, func(c *clone.Clone) error {
 		for _, inner := range c.Nested() {
 			found = append(found, filepath.Join(c.Share().Guest, inner))
@@ -235,7 +235,7 @@ func (h home) beforeRemoval(ctx context.Context, vm store.VM, force bool) error 
 }
 
 // rescueClones copies out what would otherwise go with the disk of a VM that lasts for one run. cause is why its last checkpoint failed, if it did.
-func (h home) rescueClones(ctx context.Context, vm store.VM, s spec.Spec, cause error) {
+func (h home) rescueClones(ctx context.Context, vm store.VM, s config.Spec, cause error) {
 	sources, err := h.nestedRepositories(ctx, vm.Name, s)
 	if cause != nil || err != nil {
 		sources = nil
@@ -249,7 +249,7 @@ func (h home) rescueClones(ctx context.Context, vm store.VM, s spec.Spec, cause 
 		report.Say(fmt.Sprintf("warning: %s could not be copied out of the VM, which is %s", report.Escape(clone.Some(sources)), state))
 		return
 	}
-	copier, err := copyLimits{size: spec.Size(transfer.DefaultLimits.Bytes), files: transfer.DefaultLimits.Files}.copier(h, s)
+	copier, err := copyLimits{size: config.Size(transfer.DefaultLimits.Bytes), files: transfer.DefaultLimits.Files}.copier(h, s)
 	copier.VM = vm
 	for _, source := range sources {
 		var dir string

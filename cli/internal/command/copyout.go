@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/transfer"
 )
@@ -30,7 +30,7 @@ type copiesOut struct {
 type copyOut struct{ guest, host string }
 
 // prepare finds what it can before the VM boots.
-func (c *copiesOut) prepare(home home, s spec.Spec) (err error) {
+func (c *copiesOut) prepare(home home, s config.Spec) (err error) {
 	if c.Copier, err = c.copier(home, s); err != nil {
 		return err
 	}
@@ -117,7 +117,7 @@ func (e *ephemeral) keepForCopying(home home, signals <-chan os.Signal, out *cop
 }
 
 // onlyForCopying leaves a VM its files. It must not run its command again, and needs no key or network.
-func onlyForCopying(s spec.Spec) spec.Spec {
+func onlyForCopying(s config.Spec) config.Spec {
 	s.Command, s.Entrypoint, s.TimeoutSeconds = nil, nil, 0
 	s.Allow, s.Resolve, s.Publish, s.Ask = nil, nil, nil, false
 	s.Secrets, s.SecretHeaders, s.HTTP, s.Git = nil, nil, nil, nil

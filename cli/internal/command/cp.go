@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/attach"
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/transfer"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 // copyLimits are the flags that bound what is copied out.
@@ -24,12 +24,12 @@ type copyLimits struct {
 }
 
 func (l *copyLimits) add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&l.size, "max-size", spec.Size(transfer.DefaultLimits.Bytes), "copy at most `SIZE` out of the guest")
+	cmd.Flags().StringVar(&l.size, "max-size", config.Size(transfer.DefaultLimits.Bytes), "copy at most `SIZE` out of the guest")
 	cmd.Flags().Int64Var(&l.files, "max-files", transfer.DefaultLimits.Files, "copy at most `N` files out of the guest")
 }
 
 // copier has no VM yet. The settings are that VM's.
-func (l copyLimits) copier(home home, s spec.Spec) (c transfer.Copier, err error) {
+func (l copyLimits) copier(home home, s config.Spec) (c transfer.Copier, err error) {
 	c = transfer.Copier{Home: home.Home}
 	if c.Limits.Bytes, err = units.RAMInBytes(l.size); err != nil {
 		return c, fmt.Errorf("--max-size: give a size such as 50G, not %q", l.size)
@@ -49,7 +49,7 @@ func (l copyLimits) copier(home home, s spec.Spec) (c transfer.Copier, err error
 // splitGuestPath reads NAME:PATH. As in Docker, what starts with / or . is the host's, whatever colons it has.
 func splitGuestPath(text string) (name, path string) {
 	name, path, found := strings.Cut(text, ":")
-	if !found || spec.CheckVMName(name) != nil {
+	if !found || config.CheckVMName(name) != nil {
 		return "", text
 	}
 	return name, "/" + strings.TrimPrefix(path, "/")
@@ -106,7 +106,7 @@ func (h home) copied(name, id, source, destination string, err error) error {
 		}
 		return side
 	}
-	event := control.Event{Kind: control.EventCopy, Target: absolute(source) + " to " + absolute(destination)}
+	event := audit.Event{Kind: audit.EventCopy, Target: absolute(source) + " to " + absolute(destination)}
 	if err != nil {
 		event.Reason, err = err.Error(), fmt.Errorf("cannot copy %s: %w", source, err)
 	}

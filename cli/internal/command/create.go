@@ -15,19 +15,19 @@ import (
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/clone"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/images"
-	"quoll/cli/internal/install"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/internal/install"
 )
 
 func (f *flags) record(ctx context.Context, home home, command []string) (store.Record, error) {
-	own, err := spec.ReadSettings(home.ConfigPath("settings.toml"))
+	own, err := config.ReadSettings(home.ConfigPath("settings.toml"))
 	if err != nil {
 		return store.Record{}, err
 	}
-	s, err := f.over(ctx, home, "", command, func(layers ...spec.Layer) (spec.Spec, error) {
-		return home.limits.Defaults().With(append([]spec.Layer{own}, layers...)...)
+	s, err := f.over(ctx, home, "", command, func(layers ...config.Layer) (config.Spec, error) {
+		return home.limits.Defaults().With(append([]config.Layer{own}, layers...)...)
 	})
 	return store.Record{
 		ID: newID(), Created: time.Now().UTC(), Settings: s,
@@ -76,12 +76,12 @@ func (h home) machine(record store.Record) (boot.Machine, error) {
 }
 
 // checkUsable spares the user a VM that could never start. Start checks all of it again.
-func (h home) checkUsable(s spec.Spec) error {
+func (h home) checkUsable(s config.Spec) error {
 	errs := []error{h.limits.Check(s)}
 	for _, share := range s.Shares {
 		folder, err := boot.OpenShare(h.Home, share)
 		errs, _ = append(errs, err), folder.Close()
-		if err == nil && share.Mode == spec.Clone {
+		if err == nil && share.Mode == config.Clone {
 			errs = append(errs, clone.Check(context.Background(), share.Host))
 		}
 	}
@@ -104,7 +104,7 @@ func create(ctx context.Context, home home, name string, record store.Record) (m
 	if m, err = home.machine(record); err != nil {
 		return m, err
 	}
-	if err := cmp.Or(spec.CheckVMName(name), home.checkUsable(record.Settings), home.checkName(name)); err != nil {
+	if err := cmp.Or(config.CheckVMName(name), home.checkUsable(record.Settings), home.checkName(name)); err != nil {
 		return m, err
 	}
 	disks := home.Disks()
@@ -126,7 +126,7 @@ func (h home) imageFor(ctx context.Context, disks *store.Disks, m boot.Machine) 
 	if err := h.pullIfAbsent(ctx, m.Record.Settings); err != nil {
 		return image, err
 	}
-	if name := m.Record.Settings.Image; name != spec.BaseImage {
+	if name := m.Record.Settings.Image; name != config.BaseImage {
 		if err := disks.Hold(); err != nil {
 			return image, err
 		}

@@ -11,7 +11,7 @@ import (
 
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 // followInterval is how often `events -f` looks for more.
@@ -70,21 +70,21 @@ func (s *eventSource) narrow(home home, name string) error {
 	return err
 }
 
-func (s *eventSource) read(since time.Time) ([]control.JournalLine, error) {
+func (s *eventSource) read(since time.Time) ([]audit.JournalLine, error) {
 	journals, err := s.list()
-	var lines []control.JournalLine
+	var lines []audit.JournalLine
 	for i := 0; i < len(journals) && err == nil; i++ {
 		if s.cursors[journals[i]] == nil {
 			s.cursors[journals[i]] = &store.Cursor{}
 		}
-		var more []control.JournalLine
+		var more []audit.JournalLine
 		more, err = journals[i].Read(s.cursors[journals[i]])
 		lines = append(lines, more...)
 	}
 	if len(journals) > 1 {
-		slices.SortStableFunc(lines, func(a, b control.JournalLine) int { return a.Time.Compare(b.Time) })
+		slices.SortStableFunc(lines, func(a, b audit.JournalLine) int { return a.Time.Compare(b.Time) })
 	}
-	return slices.DeleteFunc(lines, func(l control.JournalLine) bool { return l.Time.Before(since) || s.id != "" && l.VMID != s.id }), err
+	return slices.DeleteFunc(lines, func(l audit.JournalLine) bool { return l.Time.Before(since) || s.id != "" && l.VMID != s.id }), err
 }
 
 func parseSince(text string) (time.Time, error) {
@@ -102,7 +102,7 @@ func parseSince(text string) (time.Time, error) {
 	return time.Time{}, fmt.Errorf("--since: give a time such as 10m, 2026-01-31 or 2026-01-31T09:00:00Z, not %q", text)
 }
 
-func printEvent(line control.JournalLine, asJSON bool) error {
+func printEvent(line audit.JournalLine, asJSON bool) error {
 	if asJSON {
 		return report.JSON(line, "")
 	}

@@ -16,8 +16,8 @@ import (
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/internal/audit"
 	"quoll/schemas/agent"
-	"quoll/schemas/control"
 )
 
 func execCommand() *cobra.Command {
@@ -147,7 +147,7 @@ func runSession(home home, vm store.VM, record store.Record, session attach.Sess
 		for deadline := time.Now().Add(3 * time.Second); vm.Supervised() && time.Now().Before(deadline); {
 			time.Sleep(10 * time.Millisecond)
 		}
-		if last := home.Journal(vm.Name).Last(); last.Kind == control.EventStop {
+		if last := home.Journal(vm.Name).Last(); last.Kind == audit.EventStop {
 			err = fmt.Errorf("%w: %s", attach.ErrLost, last.Reason)
 		}
 	}

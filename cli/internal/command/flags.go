@@ -14,12 +14,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/attach"
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // flags are the settings of run, create and exec.
 type flags struct {
-	spec.Layer
+	config.Layer
 	files, ports              []string
 	noStdin, withTTY, without bool
 	interactive               bool
@@ -82,21 +82,21 @@ func setBool(into **bool) func(string) error {
 }
 
 // over has combine apply the files and then the flags, and fills in what they ask of this machine.
-func (f *flags) over(ctx context.Context, home home, imageDigest string, command []string, combine func(...spec.Layer) (spec.Spec, error)) (spec.Spec, error) {
+func (f *flags) over(ctx context.Context, home home, imageDigest string, command []string, combine func(...config.Layer) (config.Spec, error)) (config.Spec, error) {
 	if f.withTTY && f.without {
-		return spec.Spec{}, errors.New("-t asks for a terminal and -T for none; give one of them")
+		return config.Spec{}, errors.New("-t asks for a terminal and -T for none; give one of them")
 	}
-	var layers []spec.Layer
+	var layers []config.Layer
 	for _, name := range f.files {
-		layer, err := spec.ReadFile(name)
+		layer, err := config.ReadFile(name)
 		if err != nil {
-			return spec.Spec{}, err
+			return config.Spec{}, err
 		}
 		layers = append(layers, layer)
 	}
 	f.Command = command
 	for _, port := range f.ports {
-		f.Publish = append(f.Publish, spec.Value{Text: port})
+		f.Publish = append(f.Publish, config.Value{Text: port})
 	}
 	s, err := combine(append(layers, f.Layer)...)
 	if err != nil {
@@ -104,10 +104,10 @@ func (f *flags) over(ctx context.Context, home home, imageDigest string, command
 	}
 	if len(s.Clones()) > 0 {
 		s.GitAuthor = committer(s)
-	} else if len(s.Git) > 0 && s.GitAuthor == (spec.Author{}) {
+	} else if len(s.Git) > 0 && s.GitAuthor == (config.Author{}) {
 		s.GitAuthor = gitAuthor(s)
 	}
-	s.StorageRules = slices.DeleteFunc(s.StorageRules, func(rule spec.Rule) bool { return strings.HasPrefix(rule.Name, spec.GitRulePrefix) })
+	s.StorageRules = slices.DeleteFunc(s.StorageRules, func(rule config.Rule) bool { return strings.HasPrefix(rule.Name, config.GitRulePrefix) })
 	for _, repository := range s.Git {
 		s.StorageRules = append(s.StorageRules, home.limits.CapStorageRules(repository.StorageRules())...)
 	}
@@ -115,18 +115,18 @@ func (f *flags) over(ctx context.Context, home home, imageDigest string, command
 }
 
 // gitAuthor is who the user's own settings say that they are in this folder.
-func gitAuthor(s spec.Spec) spec.Author {
+func gitAuthor(s config.Spec) config.Author {
 	folder, _ := realFolder() // To git, "" is no folder.
 	ask := func(key string) string {
 		return projects(s).Ask("git", "-C", folder, "config", "--global", "--includes", "--get", key)
 	}
-	return spec.Author{Name: ask("user.name"), Email: ask("user.email")}
+	return config.Author{Name: ask("user.name"), Email: ask("user.email")}
 }
 
 // committer is gitAuthor for a guest that must be able to commit.
-func committer(s spec.Spec) spec.Author {
+func committer(s config.Spec) config.Author {
 	author := gitAuthor(s)
-	return spec.Author{Name: cmp.Or(author.Name, spec.NoAuthor.Name), Email: cmp.Or(author.Email, spec.NoAuthor.Email)}
+	return config.Author{Name: cmp.Or(author.Name, config.NoAuthor.Name), Email: cmp.Or(author.Email, config.NoAuthor.Email)}
 }
 
 func (f *flags) terminal() bool { return f.withTTY || !f.without && !f.noStdin && attach.HasTerminal() }
@@ -142,7 +142,7 @@ func afterDash(cmd *cobra.Command, args []string, before int) ([]string, error) 
 }
 
 // startingFolder is the VM's own choice, or else the caller's folder if the guest sees it.
-func startingFolder(s spec.Spec) string {
+func startingFolder(s config.Spec) string {
 	if s.Workdir != "" {
 		return s.Workdir
 	}

@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/clone"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 func forkCommand() *cobra.Command {
@@ -61,7 +61,7 @@ func forkCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		home.note(name, record.ID, control.Event{Kind: control.EventChange, Reason: strings.TrimSpace("fork " + vm.Name + " " + *from)})
+		home.note(name, record.ID, audit.Event{Kind: audit.EventChange, Reason: strings.TrimSpace("fork " + vm.Name + " " + *from)})
 		for _, remark := range remarks {
 			report.Say(remark)
 		}
@@ -81,8 +81,8 @@ func forked(record store.Record) (_ store.Record, remarks []string) {
 			remarks = append(remarks, fmt.Sprintf("the fork publishes its port %d at one that it picks when it starts", port.Guest))
 		}
 	}
-	s.Publish = spec.Union([]spec.Port{}, s.Publish...)
-	s.Volumes = slices.DeleteFunc(s.Volumes, func(v spec.Volume) bool {
+	s.Publish = config.Union([]config.Port{}, s.Publish...)
+	s.Volumes = slices.DeleteFunc(s.Volumes, func(v config.Volume) bool {
 		if !v.ReadOnly {
 			remarks = append(remarks, fmt.Sprintf("the fork lacks the volume %s, which can have only one writer", v.Name))
 		}
@@ -91,7 +91,7 @@ func forked(record store.Record) (_ store.Record, remarks []string) {
 	for _, share := range s.Shares {
 		if share.Writable() {
 			remarks = append(remarks, fmt.Sprintf("warning: both VMs write in %s\nhint: to keep their work apart, share it in review mode", share.Host))
-		} else if share.Mode == spec.Review {
+		} else if share.Mode == config.Review {
 			remarks = append(remarks, fmt.Sprintf("the fork starts with no changes to %s", share.Host))
 		}
 	}

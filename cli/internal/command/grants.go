@@ -9,13 +9,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/client"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/preset"
 	"quoll/cli/internal/registries"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
-	"quoll/policies/grant"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/policy/grant"
 )
 
 func allowCommand() *cobra.Command {
@@ -65,14 +65,14 @@ func removeGrants(ctx context.Context, home home, record *store.Record, texts []
 		}
 		for _, mirror := range had.Mirrors {
 			if slices.Contains(named.Tools, mirror.Tool) {
-				named.Grants = spec.Union(named.Grants, mirror.Grant) // The user's settings may have changed since.
+				named.Grants = config.Union(named.Grants, mirror.Grant) // The user's settings may have changed since.
 			}
 		}
 		held := slices.DeleteFunc(named.Grants, func(g string) bool { return !slices.Contains(had.Allow, g) })
 		if len(held) == 0 {
 			return nil, notGranted(had, text)
 		}
-		gone = spec.Union(gone, held...)
+		gone = config.Union(gone, held...)
 		s.Allow = slices.DeleteFunc(s.Allow, func(g string) bool { return slices.Contains(held, g) })
 		preset.Result{Tools: named.Tools}.GrantTo(s)
 	}
@@ -82,7 +82,7 @@ func removeGrants(ctx context.Context, home home, record *store.Record, texts []
 	return gone, nil
 }
 
-func notGranted(s spec.Spec, text string) error {
+func notGranted(s config.Spec, text string) error {
 	if g, err := grant.Parse(text); err == nil {
 		if origin, _ := g.Origin(); slices.Contains(s.Implied(), origin) {
 			return fmt.Errorf("%s is granted by a secret or an HTTP rule\nhint: a secret's grant goes with it, by `quoll update NAME --unsecret VAR`; a rule's lasts as long as the VM", origin)
@@ -94,7 +94,7 @@ func notGranted(s spec.Spec, text string) error {
 	return fmt.Errorf("the VM has no grant %s\nhint: a grant is revoked as it was given; it has %s", text, strings.Join(s.Allow, " "))
 }
 
-func warnStillOpen(s spec.Spec, gone []string) {
+func warnStillOpen(s config.Spec, gone []string) {
 	for _, text := range gone {
 		g, _ := grant.Parse(text) // These are all stored grants.
 		for _, left := range s.Grants() {
@@ -141,7 +141,7 @@ func changeGrants(ctx context.Context, home home, vm store.VM, verb string, edit
 	if err != nil {
 		return fmt.Errorf("the change is stored, but %s may still run with its old grants: %w\nhint: stop it and start it again", vm.Name, err)
 	} else if !running {
-		home.note(vm.Name, record.ID, control.Event{Kind: control.EventChange, Reason: note})
+		home.note(vm.Name, record.ID, audit.Event{Kind: audit.EventChange, Reason: note})
 	}
 	return nil
 }

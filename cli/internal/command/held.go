@@ -14,12 +14,12 @@ import (
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/clone"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
-	"quoll/cli/internal/install"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/review"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/internal/install"
 )
 
 // statusLeft says that some changes could not be applied, discarded or brought in.
@@ -46,7 +46,7 @@ type heldWork struct {
 // A heldClone is a clone, or the commits in a review.
 type heldClone struct {
 	place store.Clone
-	share spec.Share
+	share config.Share
 	only  clone.Selection
 	// prefix tells its paths from those of the VM's other shares.
 	prefix string
@@ -59,7 +59,7 @@ type heldClone struct {
 
 // openHeld takes the review's lock, until close is called.
 func (h home) openHeld(name string, paths []string) (*heldWork, error) {
-	if err := spec.CheckVMName(name); err != nil {
+	if err := config.CheckVMName(name); err != nil {
 		return nil, err
 	}
 	held := &heldWork{home: h, name: name, whole: len(paths) == 0}
@@ -122,7 +122,7 @@ func (w *heldWork) selectInClone(typed, here string, hasReview bool) bool {
 	for _, candidate := range candidates {
 		for _, c := range w.clones {
 			for _, root := range []string{c.share.Host, c.share.Guest} {
-				if rest, inside := spec.Within(root, candidate); inside {
+				if rest, inside := config.Within(root, candidate); inside {
 					c.only = append(c.only, rest)
 					return true
 				}
@@ -164,7 +164,7 @@ func (w *heldWork) listReview(ctx context.Context, patches bool) (err error) {
 		}
 		w.changes = slices.DeleteFunc(w.changes, func(c review.Change) bool { return slices.Contains(merged, c) })
 		w.clones = append(w.clones, &heldClone{
-			place: place, share: spec.Share{Host: repository.Top}, prefix: w.review.PrefixOf(repository), inReview: repository, merged: merged,
+			place: place, share: config.Share{Host: repository.Top}, prefix: w.review.PrefixOf(repository), inReview: repository, merged: merged,
 		})
 	}
 	return nil
@@ -226,7 +226,7 @@ func withHeld(act func(context.Context, *heldWork) error) func(*cobra.Command, [
 			_, record, err := find(home, name)
 			if err != nil {
 				return err
-			} else if !slices.ContainsFunc(record.Settings.Shares, spec.Share.Holds) {
+			} else if !slices.ContainsFunc(record.Settings.Shares, config.Share.Holds) {
 				return fmt.Errorf("%s has no share in review mode, and no clone\nhint: make one with --share FOLDER:review or --share FOLDER:clone", name)
 			}
 		}
@@ -258,10 +258,10 @@ func (h home) nameOrHere(args []string) (string, error) {
 		return "", err
 	}
 	var names []string
-	consider := func(name string, shares ...spec.Share) {
+	consider := func(name string, shares ...config.Share) {
 		for _, share := range shares {
-			if _, inside := spec.Within(share.Host, here); inside && share.Holds() {
-				names = spec.Union(names, name)
+			if _, inside := config.Within(share.Host, here); inside && share.Holds() {
+				names = config.Union(names, name)
 			}
 		}
 	}

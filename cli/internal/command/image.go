@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/attach"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/images"
-	"quoll/cli/internal/install"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
+	"quoll/internal/install"
 )
 
 func imageCommand() *cobra.Command {
@@ -64,7 +64,7 @@ func pullCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "pull REF", Args: takes(1, 1), Short: "Fetch an image from a registry, with your Docker credentials", Example: "  quoll image pull node:22",
 	}
-	var layer spec.Layer
+	var layer config.Layer
 	cmd.Flags().StringArrayVar(&layer.CA, "ca", nil, "trust the CA in `FILE` too")
 	insecure := cmd.Flags().Bool("insecure", false, "allow plain HTTP, which otherwise only a registry on loopback may use")
 	cmd.RunE = making("pull", func(ctx context.Context, home home, maker images.Maker, args []string) error {
@@ -82,7 +82,7 @@ func pullCommand() *cobra.Command {
 	return cmd
 }
 
-func pull(ctx context.Context, maker images.Maker, s spec.Spec, plainHTTP bool) (fetched bool, _ error) {
+func pull(ctx context.Context, maker images.Maker, s config.Spec, plainHTTP bool) (fetched bool, _ error) {
 	// The library looks there for Docker's credential helpers.
 	if err := os.Setenv("PATH", strings.Join(projects(s).Path(), ":")); err != nil {
 		return false, err
@@ -90,8 +90,8 @@ func pull(ctx context.Context, maker images.Maker, s spec.Spec, plainHTTP bool) 
 	return maker.Pull(ctx, s.Image, images.Trust{CAs: s.CAs, PlainHTTP: plainHTTP})
 }
 
-func (h home) pullIfAbsent(ctx context.Context, s spec.Spec) error {
-	if s.Image == spec.BaseImage {
+func (h home) pullIfAbsent(ctx context.Context, s config.Spec) error {
+	if s.Image == config.BaseImage {
 		return nil
 	}
 	_, absent := images.Find(h.Home, s.Image)
@@ -110,7 +110,7 @@ func (h home) pullIfAbsent(ctx context.Context, s spec.Spec) error {
 }
 
 func removeImage(home home, name string) error {
-	if err := images.CheckName(name); name == spec.BaseImage {
+	if err := images.CheckName(name); name == config.BaseImage {
 		return errors.New("base is built in, and cannot be removed")
 	} else if err != nil {
 		return err
@@ -162,10 +162,10 @@ func listImages(home home, asJSON bool) error {
 	if err != nil {
 		return err
 	}
-	list := []listed{{spec.BaseImage, base.Size(), true, base.ModTime().UTC(), "", []string{}}}
+	list := []listed{{config.BaseImage, base.Size(), true, base.ModTime().UTC(), "", []string{}}}
 	vms, _ := home.VMs() // `quoll ls` warns of what cannot be read.
 	for _, vm := range vms {
-		if record, _ := vm.Record(); record.Settings.Image == spec.BaseImage {
+		if record, _ := vm.Record(); record.Settings.Image == config.BaseImage {
 			list[0].UsedBy = append(list[0].UsedBy, vm.Name)
 		}
 	}
@@ -176,7 +176,7 @@ func listImages(home home, asJSON bool) error {
 	}
 	rows := [][]string{{"NAME", "SIZE", "ADDED", "USED BY"}}
 	for _, image := range list {
-		rows = append(rows, []string{image.Name, spec.Size(image.Bytes), when(image.Added), strings.Join(image.UsedBy, ", ")})
+		rows = append(rows, []string{image.Name, config.Size(image.Bytes), when(image.Added), strings.Join(image.UsedBy, ", ")})
 	}
 	return printList(asJSON, list, rows, unreadable)
 }

@@ -15,11 +15,12 @@ import (
 
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/clone"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/internal/spawn"
+	"quoll/internal/vmdir"
 	"quoll/schemas/control"
-	"quoll/schemas/plan"
 )
 
 // A summary is a VM's line in `ls`.
@@ -66,10 +67,10 @@ func (h home) waiting(name string) string {
 func (h home) sayOutlived() {
 	var names []string
 	for _, place := range h.Clones("") {
-		names = spec.Union(names, place.Name)
+		names = config.Union(names, place.Name)
 	}
 	for _, review := range h.Reviews() {
-		names = spec.Union(names, review.Name)
+		names = config.Union(names, review.Name)
 	}
 	for _, name := range names {
 		if _, err := h.VM(name); errors.Is(err, store.ErrNoVM) && h.waiting(name) != "" {
@@ -133,7 +134,7 @@ func lsCommand() *cobra.Command {
 		rows := [][]string{{"NAME", "STATE", "IMAGE", "CPUS", "MEMORY", "CREATED", "FOLDER", "WAITING", "REASON"}}
 		for _, s := range summaries {
 			reason, _, _ := strings.Cut(s.Reason, "\n")
-			rows = append(rows, []string{s.Name, s.State, s.Image, fmt.Sprint(s.CPUs), spec.Size(s.MemoryBytes), when(s.Created), s.Folder, s.Waiting, fmt.Sprintf("%.60s", reason)})
+			rows = append(rows, []string{s.Name, s.State, s.Image, fmt.Sprint(s.CPUs), config.Size(s.MemoryBytes), when(s.Created), s.Folder, s.Waiting, fmt.Sprintf("%.60s", reason)})
 		}
 		defer home.sayOutlived()
 		return printTable(rows)
@@ -146,8 +147,8 @@ type details struct {
 	summary
 	Processes map[string]int32  `json:"processes"`
 	Jails     map[string]layers `json:"jails"`
-	Ports     []spec.Port       `json:"ports"`
-	Settings  spec.Spec         `json:"settings"`
+	Ports     []config.Port     `json:"ports"`
+	Settings  config.Spec       `json:"settings"`
 	Log       string            `json:"log"`
 	Journal   string            `json:"journal"`
 	// Pending names the settings that wait for a restart.
@@ -191,10 +192,10 @@ func inspectCommand() *cobra.Command {
 		status := client.Probe(vm)
 		d := details{
 			summary: summarize(home, vm, record, status), Processes: map[string]int32{}, Jails: map[string]layers{},
-			Settings: record.Settings, Log: filepath.Join(vm.Folder, control.LogName), Journal: home.Journal(vm.Name).Path,
+			Settings: record.Settings, Log: filepath.Join(vm.Folder, vmdir.LogName), Journal: home.Journal(vm.Name).Path,
 			Pending: pending(vm, record), DiskUsedBytes: store.Used(vm.DiskPath()),
 		}
-		if d.Ports = []spec.Port{}; len(status.Processes) > 0 {
+		if d.Ports = []config.Port{}; len(status.Processes) > 0 {
 			session, err := vm.Session()
 			if d.Ports, d.Warm = append(d.Ports, session.Ports...), session.Warm; err != nil {
 				return err
@@ -216,7 +217,7 @@ func (d details) rows() [][]string {
 	rows := [][]string{
 		{"name", d.Name}, {"state", d.State}, {"reason", d.Reason}, {"needs restart", strings.Join(d.Pending, ", ")},
 		{"created", when(d.Created)}, {"image", d.Image},
-		{"size", fmt.Sprintf("%d CPUs, %s of memory, %s of disk (%s used)", s.CPUs, spec.Size(s.MemoryBytes), spec.Size(s.DiskBytes), spec.Size(d.DiskUsedBytes))},
+		{"size", fmt.Sprintf("%d CPUs, %s of memory, %s of disk (%s used)", s.CPUs, config.Size(s.MemoryBytes), config.Size(s.DiskBytes), config.Size(d.DiskUsedBytes))},
 		{"command", strings.Join(s.Command, " ")}, {"user", s.User}, {"workdir", s.Workdir},
 		{"hide", strings.Join(s.Hide, " ")}, {"private", strings.Join(s.Private, " ")}, {"unprotect", strings.Join(s.Unprotect, " ")},
 		{"include", strings.Join(s.Include, " ")}, {"withheld", strings.Join(s.Withheld, " ")}, {"waiting", d.Waiting},
@@ -259,7 +260,7 @@ func (d details) rows() [][]string {
 	for _, ca := range s.CAs {
 		rows = append(rows, []string{"ca", ca.File})
 	}
-	for _, role := range plan.Roles {
+	for _, role := range spawn.Roles {
 		if pid, running := d.Processes[role]; running {
 			rows = append(rows, []string{role, fmt.Sprintf("pid %d, %s", pid, d.Jails[role])})
 		}

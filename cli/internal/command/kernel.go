@@ -12,10 +12,10 @@ import (
 
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
-	"quoll/cli/internal/install"
-	"quoll/cli/internal/kernel"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/internal/install"
+	"quoll/internal/kernel"
 )
 
 func kernelCommand() *cobra.Command {

@@ -6,14 +6,14 @@ import (
 
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 // maskedNotes says in which replies a key was found, since those did not arrive as they were sent.
-func maskedNotes(lines []control.JournalLine) (notes []string) {
+func maskedNotes(lines []audit.JournalLine) (notes []string) {
 	const most = 8
 	for _, line := range lines {
-		if line.Kind != control.EventMask {
+		if line.Kind != audit.EventMask {
 			continue
 		}
 		note := fmt.Sprintf("the reply to %s %s%s held the secret %s, which was masked with asterisks", line.Method, line.Target, line.Path, line.Secret)

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/attach"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/mcpserver"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/transfer"
 )
@@ -41,7 +41,7 @@ func mcpCommand() *cobra.Command {
 		}
 		reach := record.Settings
 		if *files != "" {
-			folder, err := spec.Layer{Share: []string{*files + ":/files:rw"}}.Part()
+			folder, err := config.Layer{Share: []string{*files + ":/files:rw"}}.Part()
 			if err != nil {
 				return fmt.Errorf("--files: %w", errors.Unwrap(err))
 			}

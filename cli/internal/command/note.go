@@ -7,21 +7,22 @@ import (
 
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/report"
+	"quoll/internal/audit"
+	"quoll/internal/journal"
+	"quoll/internal/logs"
 	"quoll/schemas/control"
-	"quoll/schemas/journal"
-	"quoll/schemas/logs"
 	"quoll/schemas/plan"
 )
 
 // note journals what this command has done to a VM. That has happened, so a failure is only a warning.
-func (h home) note(name, id string, event control.Event) {
+func (h home) note(name, id string, event audit.Event) {
 	if err := h.tryNote(name, id, event); err != nil {
 		report.Say(fmt.Sprintf("warning: this is missing from the journal of %s: %v", name, err))
 	}
 }
 
 // tryNote leaves the writing to a supervisor, if there is one, since a journal has one writer.
-func (h home) tryNote(name, id string, event control.Event) error {
+func (h home) tryNote(name, id string, event audit.Event) error {
 	for deadline := time.Now().Add(client.StopTime); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		if vm, err := h.VM(name); err == nil && vm.Supervised() {
 			change := control.Change{Kind: event.Kind, Target: event.Target, Note: event.Reason}
@@ -45,12 +46,12 @@ func (h home) tryNote(name, id string, event control.Event) error {
 }
 
 // lastStop says how a VM that is not running came to an end. Its kind is empty if it has never run.
-func (h home) lastStop(name, id string) control.Event {
-	switch last := h.Journal(name).Last(control.EventChange, control.EventCopy, control.EventApply, control.EventDropped); {
+func (h home) lastStop(name, id string) audit.Event {
+	switch last := h.Journal(name).Last(audit.EventChange, audit.EventCopy, audit.EventApply, audit.EventDropped); {
 	case last.VMID != id:
-		return control.Event{}
-	case last.Kind == control.EventStop:
+		return audit.Event{}
+	case last.Kind == audit.EventStop:
 		return last.Event
 	}
-	return control.Event{Kind: control.EventStop, Reason: "its supervisor was killed, or the host went down", Failed: true}
+	return audit.Event{Kind: audit.EventStop, Reason: "its supervisor was killed, or the host went down", Failed: true}
 }

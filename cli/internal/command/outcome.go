@@ -12,9 +12,9 @@ import (
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/transfer"
-	"quoll/policies/grant"
-	"quoll/policies/paths"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/policy/grant"
+	"quoll/internal/policy/paths"
 	"quoll/schemas/plan"
 )
 
@@ -35,7 +35,7 @@ type runReport struct {
 	Reason     string    `json:"reason"`
 	Blocked    []blocked `json:"blocked"`
 	// Masked are the replies that held a key.
-	Masked []control.Event `json:"masked"`
+	Masked []audit.Event `json:"masked"`
 	// Incomplete says that the journal dropped events, or was rotated past some.
 	Incomplete bool `json:"incomplete"`
 }
@@ -43,7 +43,7 @@ type runReport struct {
 // blocked is one thing that was refused.
 type blocked struct {
 	Source string `json:"source"`
-	control.Event
+	audit.Event
 }
 
 // conclude takes how the command ended, which is nil if it never began, and what quoll is about to exit with.
@@ -65,16 +65,16 @@ func (r *runReport) conclude(result *attach.Result, err error) {
 }
 
 // tally takes the run's lines of the journal.
-func (r *runReport) tally(lines []control.JournalLine) {
-	r.Blocked, r.Masked = []blocked{}, []control.Event{}
-	started := slices.ContainsFunc(lines, func(l control.JournalLine) bool { return l.Kind == control.EventStart })
+func (r *runReport) tally(lines []audit.JournalLine) {
+	r.Blocked, r.Masked = []blocked{}, []audit.Event{}
+	started := slices.ContainsFunc(lines, func(l audit.JournalLine) bool { return l.Kind == audit.EventStart })
 	r.Incomplete = !started && r.Outcome != "failed" && r.Outcome != "interrupted"
 	seen := map[blocked]bool{}
 	for _, line := range lines {
-		if b := (blocked{line.Source, line.Event}); line.Kind == control.EventMask && !seen[b] {
+		if b := (blocked{line.Source, line.Event}); line.Kind == audit.EventMask && !seen[b] {
 			seen[b], r.Masked = true, append(r.Masked, line.Event)
 		}
-		if r.Incomplete = r.Incomplete || line.Kind == control.EventDropped; line.Kind != control.EventDeny && line.Kind != control.EventViolation {
+		if r.Incomplete = r.Incomplete || line.Kind == audit.EventDropped; line.Kind != audit.EventDeny && line.Kind != audit.EventViolation {
 			continue
 		}
 		if b := (blocked{line.Source, line.Event}); !seen[b] {
@@ -102,26 +102,26 @@ func (r *runReport) write(c transfer.Copier, path string) error {
 }
 
 // reportBlocked tells the user what a run was refused, of any process killed in its jail, and of any reply that was masked.
-func reportBlocked(lines []control.JournalLine) {
+func reportBlocked(lines []audit.JournalLine) {
 	for _, note := range blockedNotes(lines) {
 		report.Say(report.Escape(note))
 	}
 }
 
-func blockedNotes(lines []control.JournalLine) (notes []string) {
+func blockedNotes(lines []audit.JournalLine) (notes []string) {
 	const most = 8
 	for _, line := range lines {
 		note := fmt.Sprintf("blocked %s: %s", line.Target, line.Reason)
 		switch {
-		case line.Kind != control.EventDeny && line.Kind != control.EventViolation:
+		case line.Kind != audit.EventDeny && line.Kind != audit.EventViolation:
 			continue
-		case line.Kind == control.EventViolation:
+		case line.Kind == audit.EventViolation:
 			note = line.Reason
 		case line.Source == plan.Fsd && paths.UnprotectLifts(line.Reason):
 			note += "; to allow it, add --unprotect with that path"
 		case line.Method != "":
 			note = fmt.Sprintf("blocked %s %s%s: %s", line.Method, line.Target, line.Path, line.Reason)
-		case line.Reason == control.ReasonNoGrant && grantable(line.Target):
+		case line.Reason == audit.ReasonNoGrant && grantable(line.Target):
 			note = fmt.Sprintf("blocked %s; to allow it, add --allow %[1]s", line.Target)
 		}
 		if !slices.Contains(notes, note) {

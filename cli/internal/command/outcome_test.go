@@ -5,8 +5,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"quoll/policies/paths"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/policy/paths"
 	"quoll/schemas/plan"
 )
 
@@ -19,8 +19,8 @@ func TestUnprotectIsSuggestedOnlyWhereItHelps(t *testing.T) {
 		paths.ReasonMovedAway:             "",
 		paths.ReasonLinksUnknown:          "",
 	} {
-		var line control.JournalLine
-		line.Source, line.Kind, line.Target, line.Reason = plan.Fsd, control.EventDeny, "/work/a", reason
-		assert.Equal(t, []string{"blocked /work/a: " + reason + hint}, blockedNotes([]control.JournalLine{line}))
+		var line audit.JournalLine
+		line.Source, line.Kind, line.Target, line.Reason = plan.Fsd, audit.EventDeny, "/work/a", reason
+		assert.Equal(t, []string{"blocked /work/a: " + reason + hint}, blockedNotes([]audit.JournalLine{line}))
 	}
 }

@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/boot"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/limits"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
+	"quoll/internal/policy/jail"
 	"quoll/internal/readfile"
-	"quoll/policies/jail"
 	"quoll/schemas/plan"
 	"quoll/schemas/settings"
 )
@@ -48,7 +48,7 @@ func showCommand() *cobra.Command {
 	system := cmd.Flags().String("os", runtime.GOOS, "show the jails of `OS`: linux, or macos for the Seatbelt profiles")
 	source := cmd.Flags().Bool("source", false, "print the process's policy file as it was built in")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if chosen, err := spec.OneOf("linux", "darwin", "macos")(*system); err != nil {
+		if chosen, err := config.OneOf("linux", "darwin", "macos")(*system); err != nil {
 			return fmt.Errorf("--os: %w", err)
 		} else if chosen != "linux" {
 			return printProfiles(args, *asJSON)

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"quoll/cli/internal/client"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/schemas/control"
 )
@@ -19,14 +19,14 @@ import (
 // This file ends a guest without a shutdown, and tells the user of one that is paused.
 
 // outliving names the shares and volumes that a VM writes, and that stay when it has gone.
-func outliving(s spec.Spec) (names []string) {
+func outliving(s config.Spec) (names []string) {
 	for _, volume := range s.Volumes {
 		if !volume.ReadOnly {
 			names = append(names, "the volume "+volume.Name)
 		}
 	}
 	for _, share := range s.Shares {
-		if share.Writable() || share.Mode == spec.Review {
+		if share.Writable() || share.Mode == config.Review {
 			names = append(names, "the share of "+share.Host)
 		}
 	}

@@ -14,15 +14,15 @@ import (
 
 	"quoll/cli/internal/agents"
 	"quoll/cli/internal/attach"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/images"
 	"quoll/cli/internal/preset"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/registries"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
-	"quoll/policies/grant"
+	"quoll/internal/policy/grant"
 	"quoll/schemas/agent"
 )
 
@@ -30,11 +30,11 @@ import (
 const askImageTimeout = 2 * time.Minute
 
 // presets expands the presets of a VM with those settings. The digest names its image's disk, if it has been made.
-func (h home) presets(s spec.Spec, digest string) preset.Machine {
+func (h home) presets(s config.Spec, digest string) preset.Machine {
 	return preset.Machine{Host: h.host(s), File: h.ConfigPath("presets.toml"), Image: &imageTools{home: h, vm: s, digest: digest}}
 }
 
-func (h home) host(s spec.Spec) registries.Host {
+func (h home) host(s config.Spec) registries.Host {
 	return registries.Host{State: h.DataFolder(), Projects: projects(s)}
 }
 
@@ -47,7 +47,7 @@ func (h home) expand(ctx context.Context, presets preset.Machine, texts []string
 			if err != nil {
 				return all, err
 			}
-			all.Grants = spec.Union(all.Grants, g.String())
+			all.Grants = config.Union(all.Grants, g.String())
 			continue
 		}
 		result, err := presets.Expand(ctx, text)
@@ -67,7 +67,7 @@ func (h home) expand(ctx context.Context, presets preset.Machine, texts []string
 }
 
 // expanded puts what they stand for in the place of a VM's presets.
-func (h home) expanded(ctx context.Context, presets preset.Machine, s spec.Spec) (spec.Spec, error) {
+func (h home) expanded(ctx context.Context, presets preset.Machine, s config.Spec) (config.Spec, error) {
 	result, err := h.expand(ctx, presets, s.Allow)
 	s.Allow = []string{}
 	result.GrantTo(&s)
@@ -77,7 +77,7 @@ func (h home) expanded(ctx context.Context, presets preset.Machine, s spec.Spec)
 // imageTools asks the package managers in a VM's image, and remembers what they and the user have said.
 type imageTools struct {
 	home   home
-	vm     spec.Spec
+	vm     config.Spec
 	digest string
 }
 
@@ -98,7 +98,7 @@ func (t *imageTools) source() (name, digest string) {
 // Ask implements preset.Image.
 func (t *imageTools) Ask(ctx context.Context, tool string) (string, error) {
 	name, digest := t.source()
-	if name == spec.BaseImage {
+	if name == config.BaseImage {
 		return "", nil // It has no package manager.
 	}
 	answer, err := t.home.ImageAnswer(name, tool)
@@ -175,7 +175,7 @@ func (t *imageTools) Confirm(ctx context.Context, tool string, origins []string)
 // agentPreset finds a preset of `quoll agent`, built in or in the user's own file.
 func (h home) agentPreset(name string) (agents.Preset, error) {
 	path := h.ConfigPath("agents.toml")
-	own, err := h.host(spec.Spec{}).Read(path)
+	own, err := h.host(config.Spec{}).Read(path)
 	if err != nil {
 		return agents.Preset{}, err
 	}
@@ -184,15 +184,15 @@ func (h home) agentPreset(name string) (agents.Preset, error) {
 
 // projects are the folders that this VM's guest can write, and the caller's, which another's may have.
 // The caller's is none if it is the home folder, lies above that, or is one of its hidden folders.
-func projects(s spec.Spec) hosttool.Projects {
+func projects(s config.Spec) hosttool.Projects {
 	folders := s.WritableFolders()
 	for _, share := range s.Clones() {
 		folders = append(folders, share.Host)
 	}
 	userHome, _ := filepath.EvalSymlinks(os.Getenv("HOME"))
 	here, err := realFolder()
-	_, above := spec.Within(here, userHome)
-	if rest, _ := spec.Within(userHome, here); err == nil && !above && here != "/" && (!strings.HasPrefix(rest, ".") || strings.HasPrefix(rest, "..")) {
+	_, above := config.Within(here, userHome)
+	if rest, _ := config.Within(userHome, here); err == nil && !above && here != "/" && (!strings.HasPrefix(rest, ".") || strings.HasPrefix(rest, "..")) {
 		folders = append(folders, here)
 	}
 	return folders

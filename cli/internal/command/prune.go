@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/attach"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 )
 
 var prunableKinds = []string{kindCopyOut, kindSnapshot, kindVolume, kindReview, kindClone, kindRescued, kindImage, kindTemplate, kindJournal}
@@ -35,10 +35,10 @@ func printStored(items []storedItem, asJSON bool, unreadable error) error {
 		if item.InUse {
 			inUse = "yes"
 		}
-		rows = append(rows, []string{item.Kind, item.Name, spec.Size(item.Bytes), inUse, item.Note})
+		rows = append(rows, []string{item.Kind, item.Name, config.Size(item.Bytes), inUse, item.Note})
 		total += item.Bytes
 	}
-	return printList(asJSON, items, append(rows, []string{"total", "", spec.Size(total), "", ""}), unreadable)
+	return printList(asJSON, items, append(rows, []string{"total", "", config.Size(total), "", ""}), unreadable)
 }
 
 func pruneCommand() *cobra.Command {
@@ -81,7 +81,7 @@ func confirmPrune(items []storedItem, agreed bool) error {
 	var lines []string
 	for _, item := range items {
 		if !item.Disposable {
-			lines = append(lines, strings.TrimSuffix(fmt.Sprintf("%s %s (%s): %s", item.Kind, item.Name, spec.Size(item.Bytes), report.Escape(item.Note)), ": "))
+			lines = append(lines, strings.TrimSuffix(fmt.Sprintf("%s %s (%s): %s", item.Kind, item.Name, config.Size(item.Bytes), report.Escape(item.Note)), ": "))
 		}
 	}
 	if len(lines) == 0 || agreed {

@@ -15,8 +15,8 @@ import (
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/internal/audit"
 	"quoll/schemas/agent"
-	"quoll/schemas/control"
 )
 
 func runCommand() *cobra.Command {
@@ -56,7 +56,7 @@ func runCommand() *cobra.Command {
 		begin := journal.End()
 		result, err := run(home, r.Name, record, &f, &out)
 		lines, _ := journal.Read(&begin) // The run's own status matters more.
-		lines = slices.DeleteFunc(lines, func(line control.JournalLine) bool { return line.VMID != record.ID })
+		lines = slices.DeleteFunc(lines, func(line audit.JournalLine) bool { return line.VMID != record.ID })
 		reportBlocked(lines)
 		if review, absent := home.Review(r.Name); absent == nil && review.VMID == record.ID || result != nil && len(record.Settings.Clones()) > 0 {
 			home.reportHeld(r.Name)

@@ -16,10 +16,10 @@ import (
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/keytext"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/schemas/control"
 )
@@ -44,10 +44,10 @@ func secretSetCommand() *cobra.Command {
 	storeText := cmd.Flags().String("store", store.Anywhere, "keep it in the `PLACE`: keyring, file, or auto for the keyring if there is one")
 	cmd.RunE = withHome(func(home home, cmd *cobra.Command, args []string) (err error) {
 		name := args[0]
-		if spec.CheckSecretName(name) != nil { // It may be NAME=VALUE, so do not repeat it.
+		if config.CheckSecretName(name) != nil { // It may be NAME=VALUE, so do not repeat it.
 			return errors.New("give the name of a variable, such as API_KEY; the value is read from a prompt or from stdin")
 		}
-		place, err := spec.OneOf(store.Anywhere, store.InKeyring, store.InFile)(*storeText)
+		place, err := config.OneOf(store.Anywhere, store.InKeyring, store.InFile)(*storeText)
 		if err != nil {
 			return fmt.Errorf("--store: %w", err)
 		}
@@ -78,7 +78,7 @@ func storeSecret(home home, name, value, place string) error {
 // removeSecret takes the key from the VMs even if the store keeps it or never had it, so that a removal
 // which was cut off can be run again.
 func removeSecret(home home, name string) error {
-	if err := spec.CheckSecretName(name); err != nil {
+	if err := config.CheckSecretName(name); err != nil {
 		return err
 	}
 	storeErr := home.RemoveSecret(name)

@@ -13,8 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/cli/internal/boot"
-	"quoll/cli/internal/spec"
-	"quoll/schemas/link"
+	"quoll/cli/internal/config"
+	"quoll/internal/ipc/link"
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 )
 
@@ -28,7 +29,7 @@ func selftestCommand() *cobra.Command {
 	asJSON := jsonFlag(cmd)
 	quick := cmd.Flags().Bool("quick", false, "make every check, but with few rounds and short floods")
 	only := cmd.Flags().StringSlice("only", nil, "make only the `CHECK`s named")
-	var layer spec.Layer
+	var layer config.Layer
 	cmd.Flags().StringVar(&layer.Hypervisor, "hypervisor", "", "`auto`, qemu or cloud-hypervisor")
 	cmd.Flags().StringVar(&layer.Accel, "accel", "", "`auto`, kvm or tcg (emulation)")
 	cmd.RunE = withHome(func(home home, cmd *cobra.Command, _ []string) error {
@@ -64,7 +65,7 @@ func becomeSelftest(ctx context.Context, machine boot.Machine, args []string) er
 		return err
 	}
 	defer file.Close()
-	err = cmp.Or(os.Remove(file.Name()), plan.PlanCodec.Send(link.NewWire(file, plan.MaxMessage), jails))
+	err = cmp.Or(os.Remove(file.Name()), plan.PlanCodec.Send(link.NewWire(file, spawn.MaxMessage), jails))
 	if _, seekErr := file.Seek(0, io.SeekStart); cmp.Or(err, seekErr) != nil {
 		return cmp.Or(err, seekErr)
 	}

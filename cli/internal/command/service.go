@@ -10,12 +10,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/attach"
-	"quoll/cli/internal/install"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/limits"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/service"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/internal/install"
 )
 
 func serviceCommand() *cobra.Command {
@@ -35,7 +35,7 @@ func serviceCommand() *cobra.Command {
 	uninstall := &cobra.Command{
 		Use: "uninstall NAME", Short: "Stop a VM's service and remove it; the VM stays", Example: "  quoll service uninstall dev", Args: destroys(1, 1),
 		RunE: withHome(func(home home, _ *cobra.Command, args []string) error {
-			err := spec.CheckVMName(args[0])
+			err := config.CheckVMName(args[0])
 			if err == nil {
 				err = interruptible(attach.Signals(), service.Service{VM: args[0], Home: home.Home}.Uninstall)
 			}
@@ -48,7 +48,7 @@ func serviceCommand() *cobra.Command {
 	show := &cobra.Command{Use: "show NAME", Short: "Print a VM's unit or agent", Example: "  quoll service show dev --format launchd", Args: takes(1, 1)}
 	format := show.Flags().String("format", service.Native(), "`systemd` or launchd")
 	show.RunE = withService(func(s service.Service) error {
-		chosen, err := spec.OneOf(service.Systemd, service.Launchd)(*format)
+		chosen, err := config.OneOf(service.Systemd, service.Launchd)(*format)
 		if err != nil {
 			return fmt.Errorf("--format: %w", err)
 		}

@@ -15,10 +15,10 @@ import (
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/clone"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 func snapshotCommand() *cobra.Command {
@@ -28,7 +28,7 @@ func snapshotCommand() *cobra.Command {
 		RunE: withKeptVM(func(ctx context.Context, home home, vm store.VM, record store.Record, args []string) error {
 			name, err := home.addSnapshot(ctx, vm, record, strings.Join(args, ""), diskNow(ctx, vm))
 			if err == nil {
-				home.note(vm.Name, record.ID, control.Event{Kind: control.EventChange, Reason: "snapshot create " + name})
+				home.note(vm.Name, record.ID, audit.Event{Kind: audit.EventChange, Reason: "snapshot create " + name})
 				_, err = fmt.Println(name)
 			}
 			return err
@@ -82,8 +82,8 @@ func errOneRun(name string) error {
 
 // copyingDisk runs work with every clone of a VM locked, so that each has the same base as on the disk that is copied.
 func (h home) copyingDisk(ctx context.Context, vm store.VM, record store.Record, work func([]*clone.Clone) error) error {
-	var lock func(shares []spec.Share, locked []*clone.Clone) error
-	lock = func(shares []spec.Share, locked []*clone.Clone) error {
+	var lock func(shares []config.Share, locked []*clone.Clone) error
+	lock = func(shares []config.Share, locked []*clone.Clone) error {
 		if len(shares) == 0 {
 			return work(locked)
 		}
@@ -175,7 +175,7 @@ func restoreSnapshot(ctx context.Context, home home, vm store.VM, record store.R
 		err = home.eachClone(context.WithoutCancel(ctx), vm.Name, record.Settings, func(c *clone.Clone) error { return c.FollowSnapshot(snapshot.Name) })
 	}
 	if claim.Release(); err == nil {
-		home.note(vm.Name, record.ID, control.Event{Kind: control.EventChange, Reason: "snapshot restore " + snapshot.Name})
+		home.note(vm.Name, record.ID, audit.Event{Kind: audit.EventChange, Reason: "snapshot restore " + snapshot.Name})
 	}
 	if running {
 		err = errors.Join(err, start(ctx, home, vm, record))
@@ -205,7 +205,7 @@ func listSnapshots(home home, names []string, asJSON bool) error {
 		err = errors.Join(err, unreadable)
 		for _, s := range snapshots {
 			used := store.Used(s.DiskPath)
-			list, rows = append(list, listed{vm.Name, s.Name, s.Created, used}), append(rows, []string{vm.Name, s.Name, when(s.Created), spec.Size(used)})
+			list, rows = append(list, listed{vm.Name, s.Name, s.Created, used}), append(rows, []string{vm.Name, s.Name, when(s.Created), config.Size(used)})
 		}
 	}
 	return printList(asJSON, list, rows, err)

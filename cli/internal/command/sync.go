@@ -10,11 +10,11 @@ import (
 
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/clone"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 // withCloneAndGuest is withClone, with the VM running if it still has the clone.
@@ -26,7 +26,7 @@ func (h home) withCloneAndGuest(ctx context.Context, place store.Clone, operatio
 	} else if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(record.Settings.Clones(), func(share spec.Share) bool { return share.Key() == place.Key }) {
+	if !slices.ContainsFunc(record.Settings.Clones(), func(share config.Share) bool { return share.Key() == place.Key }) {
 		return work()
 	}
 	return h.withGuest(ctx, vm, work)
@@ -78,7 +78,7 @@ func syncOne(home home, c *clone.Clone, follow bool) error {
 		report.Say("the clone of " + folder + " has all your work already")
 		return nil
 	}
-	home.note(c.Name, c.Status().VMID, control.Event{Kind: control.EventChange, Target: c.Share().Host, Reason: "sync"})
+	home.note(c.Name, c.Status().VMID, audit.Event{Kind: audit.EventChange, Target: c.Share().Host, Reason: "sync"})
 	report.Say("brought your newer work into the clone of " + folder)
 	return c.Publish()
 }
@@ -118,7 +118,7 @@ func undoCommand() *cobra.Command {
 
 // clonesOf returns what the records of a VM's clones say, and fails if it has none.
 func (h home) clonesOf(name string) (found []clone.Status, _ error) {
-	if err := spec.CheckVMName(name); err != nil {
+	if err := config.CheckVMName(name); err != nil {
 		return nil, err
 	}
 	for _, place := range h.Clones(name) {
@@ -168,7 +168,7 @@ func undo(ctx context.Context, home home, name string, to *int, yes bool) error 
 	}
 	if here, _ := realFolder(); len(all) > 1 {
 		all = slices.DeleteFunc(all, func(status clone.Status) bool {
-			_, inside := spec.Within(status.Share.Host, here)
+			_, inside := config.Within(status.Share.Host, here)
 			return !inside
 		})
 		if len(all) != 1 {
@@ -204,7 +204,7 @@ func undo(ctx context.Context, home home, name string, to *int, yes bool) error 
 		if err != nil {
 			return err
 		}
-		home.note(name, status.VMID, control.Event{Kind: control.EventChange, Target: status.Share.Host, Reason: fmt.Sprint("undo --to ", number)})
+		home.note(name, status.VMID, audit.Event{Kind: audit.EventChange, Target: status.Share.Host, Reason: fmt.Sprint("undo --to ", number)})
 		report.Say(fmt.Sprintf("the clone is back at checkpoint %d, with %s\nhint: `quoll undo %s --to %d` brings back what it had", number, target.Work(), name, replaced))
 		return c.Publish()
 	})

@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/attach"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/project"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 )
 
 func initCommand() *cobra.Command {
@@ -61,7 +61,7 @@ func trustCommand() *cobra.Command {
 }
 
 // trustedPart returns the very settings that the user has agreed to. Nothing is read again after that.
-func (h home) trustedPart(ctx context.Context, folder string, yes bool) (spec.Spec, error) {
+func (h home) trustedPart(ctx context.Context, folder string, yes bool) (config.Spec, error) {
 	file, err := project.Read(folder)
 	if err == nil {
 		presets := h.presets(file.Spec, "")
@@ -80,9 +80,9 @@ func (h home) trustedPart(ctx context.Context, folder string, yes bool) (spec.Sp
 	switch {
 	case yes:
 	case !prompt.Possible():
-		return spec.Spec{}, errors.New("you have not agreed to that, and there is no terminal on which to ask\nhint: run `quoll trust` in this folder, or `quoll trust --yes`")
+		return config.Spec{}, errors.New("you have not agreed to that, and there is no terminal on which to ask\nhint: run `quoll trust` in this folder, or `quoll trust --yes`")
 	case !prompt.Yes(ctx, "Do you agree?"):
-		return spec.Spec{}, fmt.Errorf("nothing has changed\nhint: edit %s, or agree with `quoll trust`", project.FileName)
+		return config.Spec{}, fmt.Errorf("nothing has changed\nhint: edit %s, or agree with `quoll trust`", project.FileName)
 	}
 	return file.Spec, h.SetTrusted(folder, file.Lines())
 }

@@ -12,15 +12,15 @@ import (
 
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 func updateCommand() *cobra.Command {
 	var f flags
-	var r spec.Removals
+	var r config.Removals
 	cmd := &cobra.Command{
 		Use: "update NAME [FLAGS] [-- CMD...]", DisableFlagsInUseLine: true, Short: "Change a VM's settings",
 		Long:    "Change a VM's settings. Flags replace values and add to lists.\nGrants, secrets and ports change at once, and the rest at the next start.",
@@ -47,7 +47,7 @@ func updateCommand() *cobra.Command {
 			return err
 		}
 		defer turn.Close()
-		s, err := f.over(cmd.Context(), home, old.ImageDigest, command, func(layers ...spec.Layer) (spec.Spec, error) {
+		s, err := f.over(cmd.Context(), home, old.ImageDigest, command, func(layers ...config.Layer) (config.Spec, error) {
 			return old.Settings.Updated(r, layers...)
 		})
 		if err == nil {
@@ -75,11 +75,11 @@ func takeTurn(vm store.VM) (*os.File, store.Record, error) {
 }
 
 // checkUpdate judges only what is new, so that a folder which has gone, or a cap that has come, does not prevent the cure.
-func checkUpdate(home home, old store.Record, s spec.Spec) error {
+func checkUpdate(home home, old store.Record, s config.Spec) error {
 	if s.Image != old.Settings.Image {
 		return errors.New("a VM's disk lies over its image, so that cannot change\nhint: create another VM, and keep data that is to move in a volume")
 	} else if s.DiskBytes < old.Settings.DiskBytes {
-		return fmt.Errorf("its disk can grow from %s, and cannot shrink; it takes only the space that is in use", spec.Size(old.Settings.DiskBytes))
+		return fmt.Errorf("its disk can grow from %s, and cannot shrink; it takes only the space that is in use", config.Size(old.Settings.DiskBytes))
 	}
 	added := s.Beyond(old.Settings, home.limits.Defaults())
 	for _, secret := range added.Secrets {
@@ -91,11 +91,11 @@ func checkUpdate(home home, old store.Record, s spec.Spec) error {
 	return home.checkUsable(added)
 }
 
-func (f *flags) updated(record store.Record, s spec.Spec) store.Record {
+func (f *flags) updated(record store.Record, s config.Spec) store.Record {
 	if s.Workdir != "" {
 		record.CommandFolder = s.Workdir
-	} else if !slices.ContainsFunc(s.Shares, func(share spec.Share) bool {
-		_, inside := spec.Within(share.Guest, record.CommandFolder)
+	} else if !slices.ContainsFunc(s.Shares, func(share config.Share) bool {
+		_, inside := config.Within(share.Guest, record.CommandFolder)
 		return inside
 	}) {
 		record.CommandFolder = ""
@@ -140,7 +140,7 @@ func bring(home home, vm store.VM, old, next store.Record, note string) (running
 		}
 		return true, fmt.Errorf("%s is as it was: %w", vm.Name, err)
 	case err == nil && !running:
-		home.note(vm.Name, next.ID, control.Event{Kind: control.EventChange, Reason: note})
+		home.note(vm.Name, next.ID, audit.Event{Kind: audit.EventChange, Reason: note})
 	}
 	return running, err
 }
@@ -153,7 +153,7 @@ func update(home home, vm store.VM, old, next store.Record, note string) error {
 	}
 	waiting := pending(vm, next)
 	if running && (old.CommandTerminal != next.CommandTerminal || old.CommandStdin != next.CommandStdin) {
-		waiting = spec.Union(waiting, "command")
+		waiting = config.Union(waiting, "command")
 	}
 	if len(waiting) > 0 {
 		report.Say(fmt.Sprintf("a restart is needed for: %s\nhint: run `quoll stop %s && quoll start %[2]s`", strings.Join(waiting, ", "), vm.Name))
@@ -164,5 +164,5 @@ func update(home home, vm store.VM, old, next store.Record, note string) error {
 // pending returns the JSON keys of the stored settings that are not in force.
 func pending(vm store.VM, stored store.Record) []string {
 	inForce, _ := vm.InForce() // The caller has just read the same record.
-	return append([]string{}, spec.Differences(inForce.Settings, stored.Settings)...)
+	return append([]string{}, config.Differences(inForce.Settings, stored.Settings)...)
 }

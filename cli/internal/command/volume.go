@@ -10,7 +10,7 @@ import (
 
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/store"
 )
 
@@ -23,7 +23,7 @@ func volumeCommand() *cobra.Command {
 	create.RunE = withHome(func(home home, _ *cobra.Command, args []string) (err error) {
 		s := home.limits.Defaults()
 		if *size != "" {
-			if s.DiskBytes, err = spec.ParseDisk(*size); err != nil {
+			if s.DiskBytes, err = config.ParseDisk(*size); err != nil {
 				return fmt.Errorf("--size: %w", err)
 			}
 		}
@@ -59,7 +59,7 @@ func listVolumes(home home, asJSON bool) error {
 		users, _ := home.VolumeUsers(v.Name)
 		used := store.Used(home.VolumePath(v.Name))
 		list = append(list, listed{v.Name, v.Bytes, used, v.Created, append([]string{}, users...)})
-		rows = append(rows, []string{v.Name, spec.Size(v.Bytes), spec.Size(used), when(v.Created), strings.Join(users, ", ")})
+		rows = append(rows, []string{v.Name, config.Size(v.Bytes), config.Size(used), when(v.Created), strings.Join(users, ", ")})
 	}
 	return printList(asJSON, list, rows, unreadable)
 }

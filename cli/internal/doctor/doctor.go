@@ -6,8 +6,8 @@ import (
 	"context"
 	"strings"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/limits"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/verify"
 	"quoll/schemas/control"
@@ -41,7 +41,7 @@ type Patient struct {
 // A VM is one that is running.
 type VM struct {
 	Name      string
-	Settings  spec.Spec
+	Settings  config.Spec
 	Session   store.Session
 	Processes []control.Process
 	Reports   []verify.Report

@@ -15,11 +15,11 @@ import (
 
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/cgroup"
-	"quoll/cli/internal/install"
 	"quoll/cli/internal/limits"
+	"quoll/internal/install"
 	"quoll/internal/readfile"
+	"quoll/internal/tomlfile"
 	"quoll/policies"
-	"quoll/policies/tomlfile"
 )
 
 // read returns a kernel setting under root, or "" if the kernel has none.

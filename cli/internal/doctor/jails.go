@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"quoll/cli/internal/boot"
-	"quoll/cli/internal/install"
 	"quoll/cli/internal/limits"
 	"quoll/cli/internal/procfs"
+	"quoll/internal/install"
 	"quoll/schemas/control"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"quoll/cli/internal/boot"
-	"quoll/policies/grant"
+	"quoll/internal/policy/grant"
 )
 
 func (c *chart) reach(p Patient) {

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"quoll/cli/internal/boot"
-	"quoll/cli/internal/install"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/install"
 )
 
 // trialTimeout is far longer than an emulated guest takes to boot.
@@ -106,11 +106,11 @@ func tryBoot(ctx context.Context) Boot {
 	b.Worked, b.Said = err == nil, strings.TrimSpace(said.String())
 
 	var report struct {
-		Blocked []control.Event `json:"blocked"`
+		Blocked []audit.Event `json:"blocked"`
 	}
 	_ = json.Unmarshal(written, &report) // A run that fails early writes none.
 	for _, event := range report.Blocked {
-		if event.Kind == control.EventViolation {
+		if event.Kind == audit.EventViolation {
 			b.Refused = append(b.Refused, event.Reason)
 		}
 	}

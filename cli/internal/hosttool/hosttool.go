@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // askTimeout bounds a tool that is asked for a setting.
@@ -25,7 +25,7 @@ func (p Projects) Holding(path string) string {
 	folder, _ := filepath.EvalSymlinks(filepath.Dir(path))
 	for _, project := range p {
 		for _, place := range []string{path, target, folder} {
-			if _, inside := spec.Within(project, place); inside {
+			if _, inside := config.Within(project, place); inside {
 				return project
 			}
 		}

@@ -16,7 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 
 	"quoll/cli/internal/boot"
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/store"
 	"quoll/internal/readfile"
 )
@@ -48,10 +48,10 @@ func fullName(text string) string {
 
 // CheckName refuses what a stored image cannot be called.
 func CheckName(name string) error {
-	if name == spec.BaseImage {
+	if name == config.BaseImage {
 		return errors.New("base is the built-in image; choose another name")
 	}
-	return spec.CheckImageName(name)
+	return config.CheckImageName(name)
 }
 
 // A Maker adds images.

@@ -22,10 +22,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
-	"quoll/schemas/job"
+	"quoll/internal/ipc/jobwire"
 )
 
 // silence is how long a registry may send nothing.
@@ -33,7 +33,7 @@ const silence = 2 * time.Minute
 
 // Trust says how a registry may be reached.
 type Trust struct {
-	CAs []spec.CA
+	CAs []config.CA
 	// PlainHTTP allows it beyond loopback.
 	PlainHTTP bool
 }
@@ -135,7 +135,7 @@ func choose(found *remote.Descriptor, guest string) (image v1.Image, err error) 
 	if err != nil {
 		return nil, err
 	}
-	return image, job.CheckPlatform(config.OS, config.Architecture, guest)
+	return image, jobwire.CheckPlatform(config.OS, config.Architecture, guest)
 }
 
 func fromIndex(found *remote.Descriptor, guest string) (v1.Image, error) {
@@ -151,7 +151,7 @@ func fromIndex(found *remote.Descriptor, guest string) (v1.Image, error) {
 	variant := func(d v1.Descriptor) string { return cmp.Or(d.Platform, &v1.Platform{}).Variant }
 	var others []string
 	for _, d := range slices.SortedStableFunc(slices.Values(listing.Manifests), func(a, b v1.Descriptor) int { return cmp.Compare(variant(a), variant(b)) }) {
-		if p := cmp.Or(d.Platform, &v1.Platform{}); d.MediaType.IsImage() && job.CheckPlatform(p.OS, p.Architecture, guest) == nil {
+		if p := cmp.Or(d.Platform, &v1.Platform{}); d.MediaType.IsImage() && jobwire.CheckPlatform(p.OS, p.Architecture, guest) == nil {
 			return index.Image(d.Digest)
 		} else if p.OS != "unknown" { // That is an attestation.
 			others = append(others, p.String())

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/cli/internal/spec"
-	"quoll/policies/grant"
-	"quoll/policies/tomlfile"
+	"quoll/cli/internal/config"
+	"quoll/internal/policy/grant"
+	"quoll/internal/tomlfile"
 )
 
 // capTable is [cap] as it is written. A list that is absent caps nothing, and an empty one allows nothing.
@@ -31,9 +31,9 @@ type capTable struct {
 
 	Clipboard *bool `toml:"clipboard"`
 
-	CPUs   spec.Value `toml:"cpus"`
-	Memory spec.Value `toml:"memory"`
-	Disk   spec.Value `toml:"disk"`
+	CPUs   config.Value `toml:"cpus"`
+	Memory config.Value `toml:"memory"`
+	Disk   config.Value `toml:"disk"`
 }
 
 // A list is a parsed cap.
@@ -51,13 +51,13 @@ type caps struct {
 	resolve           list[netip.Prefix]
 	publish           list[netip.Prefix]
 	share             list[shareCap]
-	ca                list[spec.CA]
+	ca                list[config.CA]
 	image, accel      list[string]
 	unprotect, volume list[string]
 	include           list[string]
 	hypervisor        list[string]
 	noClipboard       bool
-	most              spec.Spec // of which only the sizes count, and only if they are not zero
+	most              config.Spec // of which only the sizes count, and only if they are not zero
 }
 
 type shareCap struct {
@@ -84,12 +84,12 @@ func (t capTable) parse(file tomlfile.File) (caps, error) {
 		allow: parseList(file, "allow", t.Allow, &errs, grant.Parse), secret: parseList(file, "secret", t.Secret, &errs, grant.Parse),
 		resolve: parseList(file, "resolve", t.Resolve, &errs, parseRange), share: parseList(file, "share", t.Share, &errs, parseShare),
 		ca: parseList(file, "ca", t.CA, &errs, readCA), image: parseList(file, "image", t.Image, &errs, parsePattern),
-		accel:   parseList(file, "accel", t.Accel, &errs, spec.OneOf("auto", "kvm", "tcg")),
+		accel:   parseList(file, "accel", t.Accel, &errs, config.OneOf("auto", "kvm", "tcg")),
 		publish: parseList(file, "publish", t.Publish, &errs, parseRange),
 	}
 	c.unprotect = parseList(file, "unprotect", t.Unprotect, &errs, parsePattern)
 	c.include = parseList(file, "include", t.Include, &errs, parsePattern)
-	c.hypervisor = parseList(file, "hypervisor", t.Hypervisor, &errs, spec.ParseHypervisor)
+	c.hypervisor = parseList(file, "hypervisor", t.Hypervisor, &errs, config.ParseHypervisor)
 	c.volume = parseList(file, "volume", t.Volume, &errs, parsePattern)
 	c.noClipboard = t.Clipboard != nil && !*t.Clipboard
 	size := func(key, text string, parse func(string) (int64, error)) int64 {
@@ -99,10 +99,10 @@ func (t capTable) parse(file tomlfile.File) (caps, error) {
 		return parseList(file, key, &[]string{text}, &errs, parse).items[0]
 	}
 	c.most.CPUs = int(size("cpus", t.CPUs.Text, func(text string) (int64, error) {
-		cpus, err := spec.ParseCPUs(text)
+		cpus, err := config.ParseCPUs(text)
 		return int64(cpus), err
 	}))
-	c.most.MemoryBytes, c.most.DiskBytes = size("memory", t.Memory.Text, spec.ParseMemory), size("disk", t.Disk.Text, spec.ParseDisk)
+	c.most.MemoryBytes, c.most.DiskBytes = size("memory", t.Memory.Text, config.ParseMemory), size("disk", t.Disk.Text, config.ParseDisk)
 	return c, errors.Join(errs...)
 }
 
@@ -134,11 +134,11 @@ func parseShare(text string) (c shareCap, err error) {
 	return c, err
 }
 
-func readCA(file string) (spec.CA, error) {
+func readCA(file string) (config.CA, error) {
 	if !path.IsAbs(file) {
-		return spec.CA{}, fmt.Errorf("%q is not an absolute path", file)
+		return config.CA{}, fmt.Errorf("%q is not an absolute path", file)
 	}
-	return spec.Layer{}.ReadCA(file)
+	return config.Layer{}.ReadCA(file)
 }
 
 func matches(pattern, name string) bool {
@@ -154,7 +154,7 @@ func coversGlob(glob string) func(pattern string) bool {
 }
 
 // allows judges the share's real path, so a link cannot lead outside the cap.
-func (c shareCap) allows(share spec.Share) bool {
+func (c shareCap) allows(share config.Share) bool {
 	for folder := share.Host; c.writable || !share.Writable(); folder = path.Dir(folder) {
 		if matched := matches(c.pattern, folder); matched || folder == path.Dir(folder) {
 			return matched
@@ -164,8 +164,8 @@ func (c shareCap) allows(share spec.Share) bool {
 }
 
 // Defaults returns the settings that a VM gets unless it asks for others, brought within the caps.
-func (l Limits) Defaults() spec.Spec {
-	s, most := spec.Defaults(), l.caps.most
+func (l Limits) Defaults() config.Spec {
+	s, most := config.Defaults(), l.caps.most
 	s.CPUs = min(s.CPUs, cmp.Or(most.CPUs, s.CPUs))
 	s.MemoryBytes = min(s.MemoryBytes, cmp.Or(most.MemoryBytes, s.MemoryBytes))
 	s.DiskBytes = min(s.DiskBytes, cmp.Or(most.DiskBytes, s.DiskBytes))
@@ -180,14 +180,14 @@ func (l Limits) Defaults() spec.Spec {
 
 // CheckVolume tests one that is about to be made.
 func (l Limits) CheckVolume(name string, bytes int64) error {
-	l.caps = caps{volume: l.caps.volume, most: spec.Spec{DiskBytes: l.caps.most.DiskBytes}}
-	return l.Check(spec.Spec{DiskBytes: bytes, Volumes: []spec.Volume{{Name: name, Guest: "/"}}})
+	l.caps = caps{volume: l.caps.volume, most: config.Spec{DiskBytes: l.caps.most.DiskBytes}}
+	return l.Check(config.Spec{DiskBytes: bytes, Volumes: []config.Volume{{Name: name, Guest: "/"}}})
 }
 
 // CheckClipboard tests whether a guest may be let write the clipboard.
 func (l Limits) CheckClipboard() error {
 	l.caps = caps{noClipboard: l.caps.noClipboard}
-	return l.Check(spec.Spec{Clipboard: true})
+	return l.Check(config.Spec{Clipboard: true})
 }
 
 func outside(ceiling list[grant.Grant], text string) bool {
@@ -196,7 +196,7 @@ func outside(ceiling list[grant.Grant], text string) bool {
 }
 
 // CapMirrors takes the token from each mirror to which no secret may be bound. The mirror may still serve without one.
-func (l Limits) CapMirrors(mirrors []spec.Mirror) []spec.Mirror {
+func (l Limits) CapMirrors(mirrors []config.Mirror) []config.Mirror {
 	mirrors = slices.Clone(mirrors)
 	for i, mirror := range mirrors {
 		if outside(l.caps.secret, mirror.Origin()) {
@@ -207,12 +207,12 @@ func (l Limits) CapMirrors(mirrors []spec.Mirror) []spec.Mirror {
 }
 
 // CapStorageRules leaves out those for hosts that may not be granted. Only large files need them.
-func (l Limits) CapStorageRules(rules []spec.Rule) []spec.Rule {
-	return slices.DeleteFunc(slices.Clone(rules), func(rule spec.Rule) bool { return outside(l.caps.allow, rule.Origin) })
+func (l Limits) CapStorageRules(rules []config.Rule) []config.Rule {
+	return slices.DeleteFunc(slices.Clone(rules), func(rule config.Rule) bool { return outside(l.caps.allow, rule.Origin) })
 }
 
 // Check is the one test of settings against the caps. It names every setting that exceeds one.
-func (l Limits) Check(s spec.Spec) error {
+func (l Limits) Check(s config.Spec) error {
 	var errs []error
 	refuse := func(refused bool, key, setting string) {
 		if refused {
@@ -261,7 +261,7 @@ func (l Limits) Check(s spec.Spec) error {
 	}
 	for _, ca := range s.CAs {
 		for certificate := range strings.SplitAfterSeq(strings.TrimSpace(ca.PEM), "-----END CERTIFICATE-----\n") {
-			refuse(c.ca.refuses(func(known spec.CA) bool { return strings.Contains(known.PEM, certificate) }), "ca", "a certificate in --ca "+ca.File)
+			refuse(c.ca.refuses(func(known config.CA) bool { return strings.Contains(known.PEM, certificate) }), "ca", "a certificate in --ca "+ca.File)
 		}
 	}
 	refuse(c.image.refuses(func(pattern string) bool { return matches(pattern, s.Image) }), "image", "--image "+s.Image)
@@ -269,8 +269,8 @@ func (l Limits) Check(s spec.Spec) error {
 	refuse(c.accel.refuses(func(accel string) bool { return accel == s.Accel }), "accel", "--accel "+s.Accel)
 	refuse(c.noClipboard && s.Clipboard, "clipboard", "--clipboard")
 	refuse(c.most.CPUs != 0 && s.CPUs > c.most.CPUs, "cpus", fmt.Sprint("--cpus ", s.CPUs))
-	refuse(c.most.MemoryBytes != 0 && s.MemoryBytes > c.most.MemoryBytes, "memory", "--memory "+spec.Size(s.MemoryBytes))
-	refuse(c.most.DiskBytes != 0 && s.DiskBytes > c.most.DiskBytes, "disk", "--disk "+spec.Size(s.DiskBytes))
+	refuse(c.most.MemoryBytes != 0 && s.MemoryBytes > c.most.MemoryBytes, "memory", "--memory "+config.Size(s.MemoryBytes))
+	refuse(c.most.DiskBytes != 0 && s.DiskBytes > c.most.DiskBytes, "disk", "--disk "+config.Size(s.DiskBytes))
 	if errs == nil {
 		return nil
 	}

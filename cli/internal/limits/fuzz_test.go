@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 func FuzzLimits(f *testing.F) {
@@ -17,7 +17,7 @@ func FuzzLimits(f *testing.F) {
 			return
 		}
 		s := l.Defaults()
-		require.True(t, s.CPUs >= 1 && s.MemoryBytes <= spec.Defaults().MemoryBytes && s.DiskBytes > 0)
+		require.True(t, s.CPUs >= 1 && s.MemoryBytes <= config.Defaults().MemoryBytes && s.DiskBytes > 0)
 		if s.Allow = []string{"public"}; l.Cap.Allow != nil && len(*l.Cap.Allow) == 0 {
 			require.Error(t, l.Check(s))
 		}

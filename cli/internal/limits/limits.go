@@ -10,9 +10,9 @@ import (
 	"slices"
 	"time"
 
+	"quoll/internal/policy/jail"
 	"quoll/internal/readfile"
-	"quoll/policies/jail"
-	"quoll/policies/tomlfile"
+	"quoll/internal/tomlfile"
 	"quoll/schemas/plan"
 )
 

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/cli/internal/spec"
-	"quoll/policies/jail"
+	"quoll/cli/internal/config"
+	"quoll/internal/policy/jail"
 )
 
 func parse(t *testing.T, text string) Limits {
@@ -39,7 +39,7 @@ disk    = "5G"
 `
 
 // changes has, for each setting, values within the caps above and values beyond them.
-var changes = map[string]struct{ within, beyond []func(*spec.Spec) }{
+var changes = map[string]struct{ within, beyond []func(*config.Spec) }{
 	"Allow": {
 		allow("x.example.com", "*.example.com:443", "*.x.example.com", "a.test", "10.1.2.0/24:5432", "b.test:22", "203.0.113.0/24:22"),
 		allow("example.com", "x.example.com:8080", "b.test", "*.a.test", "10.0.0.0/8:5432", "a.test:443/udp", "public", "host:22", "127.0.0.1:22", "0.0.0.0/0:22", "[::/0]:22"),
@@ -56,77 +56,77 @@ var changes = map[string]struct{ within, beyond []func(*spec.Spec) }{
 	"Resolve":      {pin("a.test=10.1.0.1"), pin("a.test=127.0.0.1")},
 	"Publish":      {publish("", "127.0.0.2"), publish("0.0.0.0", "::", "10.0.0.1")},
 	"Shares":       {share("/home/me/src/app", "rw", "/data/set", "ro"), share("/data", "rw", "/home/me", "ro", "/home/me/src2", "ro", "/", "ro")},
-	"CAs":          {nil, one(func(s *spec.Spec) { s.CAs = []spec.CA{{PEM: "any"}} })},
-	"Image":        {one(func(s *spec.Spec) { s.Image = "team/node" }), one(func(s *spec.Spec) { s.Image = "node" })},
-	"Accel":        {nil, one(func(s *spec.Spec) { s.Accel = "auto" })},
-	"Clipboard":    {nil, one(func(s *spec.Spec) { s.Clipboard = true })},
-	"CPUs":         {nil, one(func(s *spec.Spec) { s.CPUs++ })},
-	"MemoryBytes":  {nil, one(func(s *spec.Spec) { s.MemoryBytes++ })},
-	"DiskBytes":    {nil, one(func(s *spec.Spec) { s.DiskBytes++ })},
+	"CAs":          {nil, one(func(s *config.Spec) { s.CAs = []config.CA{{PEM: "any"}} })},
+	"Image":        {one(func(s *config.Spec) { s.Image = "team/node" }), one(func(s *config.Spec) { s.Image = "node" })},
+	"Accel":        {nil, one(func(s *config.Spec) { s.Accel = "auto" })},
+	"Clipboard":    {nil, one(func(s *config.Spec) { s.Clipboard = true })},
+	"CPUs":         {nil, one(func(s *config.Spec) { s.CPUs++ })},
+	"MemoryBytes":  {nil, one(func(s *config.Spec) { s.MemoryBytes++ })},
+	"DiskBytes":    {nil, one(func(s *config.Spec) { s.DiskBytes++ })},
 }
 
-func one(change func(*spec.Spec)) []func(*spec.Spec) { return []func(*spec.Spec){change} }
+func one(change func(*config.Spec)) []func(*config.Spec) { return []func(*config.Spec){change} }
 
-func each(texts []string, set func(*spec.Spec, string)) (list []func(*spec.Spec)) {
+func each(texts []string, set func(*config.Spec, string)) (list []func(*config.Spec)) {
 	for _, text := range texts {
-		list = append(list, func(s *spec.Spec) { set(s, text) })
+		list = append(list, func(s *config.Spec) { set(s, text) })
 	}
 	return list
 }
 
-func allow(texts ...string) []func(*spec.Spec) {
-	return each(texts, func(s *spec.Spec, text string) { s.Allow = []string{text} })
+func allow(texts ...string) []func(*config.Spec) {
+	return each(texts, func(s *config.Spec, text string) { s.Allow = []string{text} })
 }
 
-func pin(texts ...string) []func(*spec.Spec) {
-	return each(texts, func(s *spec.Spec, text string) { s.Resolve = []string{text} })
+func pin(texts ...string) []func(*config.Spec) {
+	return each(texts, func(s *config.Spec, text string) { s.Resolve = []string{text} })
 }
 
-func publish(texts ...string) []func(*spec.Spec) {
-	return each(texts, func(s *spec.Spec, text string) { s.Publish = []spec.Port{{Address: text}} })
+func publish(texts ...string) []func(*config.Spec) {
+	return each(texts, func(s *config.Spec, text string) { s.Publish = []config.Port{{Address: text}} })
 }
 
-func secret(texts ...string) []func(*spec.Spec) {
-	return each(texts, func(s *spec.Spec, text string) { s.Secrets = []spec.Secret{{Name: "KEY", Origin: text}} })
+func secret(texts ...string) []func(*config.Spec) {
+	return each(texts, func(s *config.Spec, text string) { s.Secrets = []config.Secret{{Name: "KEY", Origin: text}} })
 }
 
-func hypervisor(names ...string) []func(*spec.Spec) {
-	return each(names, func(s *spec.Spec, name string) { s.Hypervisor = name })
+func hypervisor(names ...string) []func(*config.Spec) {
+	return each(names, func(s *config.Spec, name string) { s.Hypervisor = name })
 }
 
-func volume(names ...string) []func(*spec.Spec) {
-	return each(names, func(s *spec.Spec, name string) { s.Volumes = []spec.Volume{{Name: name, Guest: "/data"}} })
+func volume(names ...string) []func(*config.Spec) {
+	return each(names, func(s *config.Spec, name string) { s.Volumes = []config.Volume{{Name: name, Guest: "/data"}} })
 }
 
-func include(texts ...string) []func(*spec.Spec) {
-	return each(texts, func(s *spec.Spec, text string) { s.Include = []string{text} })
+func include(texts ...string) []func(*config.Spec) {
+	return each(texts, func(s *config.Spec, text string) { s.Include = []string{text} })
 }
 
-func unprotect(texts ...string) []func(*spec.Spec) {
-	return each(texts, func(s *spec.Spec, text string) { s.Unprotect = []string{text} })
+func unprotect(texts ...string) []func(*config.Spec) {
+	return each(texts, func(s *config.Spec, text string) { s.Unprotect = []string{text} })
 }
 
-func rule(texts ...string) []func(*spec.Spec) {
-	return each(texts, func(s *spec.Spec, text string) { s.HTTP = []spec.Rule{{Origin: text}} })
+func rule(texts ...string) []func(*config.Spec) {
+	return each(texts, func(s *config.Spec, text string) { s.HTTP = []config.Rule{{Origin: text}} })
 }
 
-func storageRule(texts ...string) []func(*spec.Spec) {
-	return each(texts, func(s *spec.Spec, text string) { s.StorageRules = []spec.Rule{{Origin: text}} })
+func storageRule(texts ...string) []func(*config.Spec) {
+	return each(texts, func(s *config.Spec, text string) { s.StorageRules = []config.Rule{{Origin: text}} })
 }
 
-func keyedMirror(texts ...string) []func(*spec.Spec) {
-	return each(texts, func(s *spec.Spec, text string) {
-		s.Allow, s.Mirrors = []string{text}, []spec.Mirror{{Tool: "npm", Value: "https://" + text, Grant: text, Auth: spec.Bearer}}
+func keyedMirror(texts ...string) []func(*config.Spec) {
+	return each(texts, func(s *config.Spec, text string) {
+		s.Allow, s.Mirrors = []string{text}, []config.Mirror{{Tool: "npm", Value: "https://" + text, Grant: text, Auth: config.Bearer}}
 	})
 }
 
-func repository(texts ...string) []func(*spec.Spec) {
-	return each(texts, func(s *spec.Spec, text string) { s.Git = []spec.Repository{{Origin: text}} })
+func repository(texts ...string) []func(*config.Spec) {
+	return each(texts, func(s *config.Spec, text string) { s.Git = []config.Repository{{Origin: text}} })
 }
 
-func share(hostsAndModes ...string) (list []func(*spec.Spec)) {
+func share(hostsAndModes ...string) (list []func(*config.Spec)) {
 	for pair := range slices.Chunk(hostsAndModes, 2) {
-		list = append(list, func(s *spec.Spec) { s.Shares = []spec.Share{{Host: pair[0], Mode: pair[1]}} })
+		list = append(list, func(s *config.Spec) { s.Shares = []config.Share{{Host: pair[0], Mode: pair[1]}} })
 	}
 	return list
 }
@@ -156,13 +156,13 @@ func TestEverySettingThatGivesSomethingHasACap(t *testing.T) {
 	}
 	givesNothing = append(givesNothing, "Ask", "AskSeconds", "Never") // It is an answer that gives, and each is held to the cap on grants.
 	givesNothing = append(givesNothing, "Withheld", "Tracked")        // Both lie within a share, which has its cap.
-	for field := range reflect.TypeFor[spec.Spec]().Fields() {
+	for field := range reflect.TypeFor[config.Spec]().Fields() {
 		assert.True(t, len(changes[field.Name].beyond) > 0 || slices.Contains(givesNothing, field.Name), "%s has no cap", field.Name)
 	}
 }
 
 func TestAPinCannotGetRoundACapOnGrants(t *testing.T) {
-	s := spec.Spec{Allow: []string{"a.test"}, Resolve: []string{"a.test=127.0.0.1"}}
+	s := config.Spec{Allow: []string{"a.test"}, Resolve: []string{"a.test=127.0.0.1"}}
 	assert.ErrorContains(t, parse(t, "[cap]\nallow = ['a.test']").Check(s), "--resolve")
 }
 

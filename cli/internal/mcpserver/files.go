@@ -10,7 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // script runs one of ours, and fails with what that has said.
@@ -87,7 +87,7 @@ type copying struct {
 
 // sides keeps the host's path under Files. The Copier follows no link there.
 func (s *Server) sides(in copying) (sandbox Sandbox, host string, _ error) {
-	if rest, inside := spec.Within(s.Files, in.Host); inside {
+	if rest, inside := config.Within(s.Files, in.Host); inside {
 		in.Host = rest
 	}
 	if !filepath.IsLocal(in.Host) || slices.Contains(strings.Split(in.Host, "/"), "..") || !path.IsAbs(in.Guest) {

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quoll/cli/internal/registries"
-	"quoll/policies/grant"
+	"quoll/internal/policy/grant"
 )
 
 // FuzzSettings puts one text in the place of the user's presets, of each package manager's settings, and of an image's answer.

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/registries"
-	"quoll/cli/internal/spec"
-	"quoll/policies/address"
-	"quoll/policies/grant"
+	"quoll/internal/policy/address"
+	"quoll/internal/policy/grant"
 )
 
 // lookUpTimeout bounds the check of whether a mirror is on a private network.
@@ -40,14 +40,14 @@ func (m Machine) expandManager(ctx context.Context, tool string) (Result, error)
 	result := Result{Tools: []string{tool}, Mirrors: settings.Mirrors, Warnings: settings.Warnings}
 	for _, mirror := range settings.Mirrors {
 		if mirror.Grant != "" {
-			result.Grants = spec.Union(result.Grants, mirror.Grant)
+			result.Grants = config.Union(result.Grants, mirror.Grant)
 		}
 	}
 	files, err := originsOf(settings.FileURLs)
 	if err != nil {
 		return Result{}, err
 	}
-	result.Grants = spec.Union(result.Grants, files...)
+	result.Grants = config.Union(result.Grants, files...)
 	result.Pins = m.privatePins(ctx, result.Grants)
 
 	var answer string
@@ -73,7 +73,7 @@ func (m Machine) expandManager(ctx context.Context, tool string) (Result, error)
 }
 
 // goStorage returns a rule for each granted proxy that the image's Go or the host's has built in.
-func (m Machine) goStorage(granted []string, answer string) (rules []spec.Rule, _ error) {
+func (m Machine) goStorage(granted []string, answer string) (rules []config.Rule, _ error) {
 	kinds := []registries.Kind{registries.BuiltIn}
 	images, err := registries.ParseAnswer(answer, kinds)
 	if err != nil {
@@ -83,7 +83,7 @@ func (m Machine) goStorage(granted []string, answer string) (rules []spec.Rule, 
 	if err != nil {
 		return nil, err
 	}
-	for _, origin := range spec.Union(images, hosts...) {
+	for _, origin := range config.Union(images, hosts...) {
 		if slices.Contains(granted, origin) {
 			rules = append(rules, registries.GoStorageRule(origin))
 		}
@@ -142,7 +142,7 @@ func originsOf(urls []string) (origins []string, _ error) {
 		if err != nil {
 			return nil, err
 		} else if origin != "" {
-			origins = spec.Union(origins, origin)
+			origins = config.Union(origins, origin)
 		}
 	}
 	return origins, nil
@@ -166,7 +166,7 @@ func (m Machine) privatePins(ctx context.Context, origins []string) (pins []stri
 		}
 		for _, addr := range addrs {
 			if pin, err := grant.ParsePin(origin + ":" + addr.Unmap().String()); err == nil {
-				pins = spec.Union(pins, pin.String())
+				pins = config.Union(pins, pin.String())
 			}
 		}
 	}

@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/registries"
-	"quoll/cli/internal/spec"
+	"quoll/internal/policy/grant"
+	"quoll/internal/tomlfile"
 	"quoll/policies"
-	"quoll/policies/grant"
-	"quoll/policies/tomlfile"
 )
 
 const version = 1
@@ -40,8 +40,8 @@ type Result struct {
 
 	// Tools are the package managers that it covers.
 	Tools        []string
-	Mirrors      []spec.Mirror
-	StorageRules []spec.Rule
+	Mirrors      []config.Mirror
+	StorageRules []config.Rule
 
 	Warnings []string
 }
@@ -57,7 +57,7 @@ func (r Result) String() string {
 	var keyed []string
 	for _, mirror := range r.Mirrors {
 		if mirror.Auth != "" {
-			keyed = spec.Union(keyed, mirror.Grant)
+			keyed = config.Union(keyed, mirror.Grant)
 		}
 	}
 	if len(keyed) > 0 {
@@ -68,23 +68,23 @@ func (r Result) String() string {
 
 // Add adds what another preset stands for.
 func (r *Result) Add(other Result) {
-	r.Grants = spec.Union(r.Grants, other.Grants...)
-	r.Pins = spec.Union(r.Pins, other.Pins...)
-	r.Warnings = spec.Union(r.Warnings, other.Warnings...)
+	r.Grants = config.Union(r.Grants, other.Grants...)
+	r.Pins = config.Union(r.Pins, other.Pins...)
+	r.Warnings = config.Union(r.Warnings, other.Warnings...)
 	r.Mirrors, r.StorageRules = other.replaceIn(r.Mirrors, r.StorageRules)
-	r.Tools = spec.Union(r.Tools, other.Tools...)
+	r.Tools = config.Union(r.Tools, other.Tools...)
 }
 
 // GrantTo adds the result to a VM's settings. Its mirrors replace those that the same tools had.
-func (r Result) GrantTo(s *spec.Spec) {
-	s.Allow = spec.Union(s.Allow, r.Grants...)
-	s.Resolve = spec.Union(s.Resolve, r.Pins...)
+func (r Result) GrantTo(s *config.Spec) {
+	s.Allow = config.Union(s.Allow, r.Grants...)
+	s.Resolve = config.Union(s.Resolve, r.Pins...)
 	s.Mirrors, s.StorageRules = r.replaceIn(s.Mirrors, s.StorageRules)
 }
 
-func (r Result) replaceIn(mirrors []spec.Mirror, rules []spec.Rule) ([]spec.Mirror, []spec.Rule) {
-	mirrors = slices.DeleteFunc(slices.Clone(mirrors), func(m spec.Mirror) bool { return slices.Contains(r.Tools, m.Tool) })
-	rules = slices.DeleteFunc(slices.Clone(rules), func(rule spec.Rule) bool { return Is(rule.Name) && slices.Contains(r.Tools, rule.Name[1:]) })
+func (r Result) replaceIn(mirrors []config.Mirror, rules []config.Rule) ([]config.Mirror, []config.Rule) {
+	mirrors = slices.DeleteFunc(slices.Clone(mirrors), func(m config.Mirror) bool { return slices.Contains(r.Tools, m.Tool) })
+	rules = slices.DeleteFunc(slices.Clone(rules), func(rule config.Rule) bool { return Is(rule.Name) && slices.Contains(r.Tools, rule.Name[1:]) })
 	return append(mirrors, r.Mirrors...), append(rules, r.StorageRules...)
 }
 
@@ -144,7 +144,7 @@ func (m Machine) expand(ctx context.Context, into *Result, defined map[string]de
 	case slices.Contains(within, name):
 		return fmt.Errorf("%s: @%s includes itself", d.where, name)
 	case !isDefined && isManager && m.Image == nil:
-		into.Grants = spec.Union(into.Grants, "@"+name)
+		into.Grants = config.Union(into.Grants, "@"+name)
 		return nil
 	case !isDefined && isManager:
 		result, err := m.expandManager(ctx, name)
@@ -154,7 +154,7 @@ func (m Machine) expand(ctx context.Context, into *Result, defined map[string]de
 		into.Add(result)
 		return nil
 	case !isDefined:
-		known := spec.Union(slices.Collect(maps.Keys(defined)), registries.Tools()...)
+		known := config.Union(slices.Collect(maps.Keys(defined)), registries.Tools()...)
 		slices.Sort(known)
 		return fmt.Errorf("there is no preset @%s\nhint: use @%s, or define it in %s", name, strings.Join(known, ", @"), m.File)
 	case len(d.Allow) == 0:
@@ -168,7 +168,7 @@ func (m Machine) expand(ctx context.Context, into *Result, defined map[string]de
 		} else if g, err := grant.Parse(text); err != nil {
 			return fmt.Errorf("%s: %w", d.where, err)
 		} else {
-			into.Grants = spec.Union(into.Grants, g.String())
+			into.Grants = config.Union(into.Grants, g.String())
 		}
 	}
 	return nil

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/internal/readfile"
 )
 
@@ -22,7 +22,7 @@ var Template []byte
 
 // Settings are what a project file comes to now, with its links followed and the files that it names read.
 type Settings struct {
-	spec.Spec
+	config.Spec
 	// typedEnv keeps the values of the user's variables off the screen, and shows one that has none yet.
 	typedEnv []string
 }
@@ -36,7 +36,7 @@ func Read(folder string) (Settings, error) {
 	} else if err != nil {
 		return Settings{}, err
 	}
-	layer, err := spec.ParseFile(path, data)
+	layer, err := config.ParseFile(path, data)
 	if err != nil {
 		return Settings{}, err
 	}

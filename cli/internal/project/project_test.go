@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 func linesOf(t *testing.T, text string) ([]string, error) {
@@ -93,7 +93,7 @@ func FuzzProject(f *testing.F) {
 	f.Add([]byte("hide = [\"a\\n+ b\"]\n[[http]]\nhost = 'a.test'\nname = \"\\r\"\nmethods = ['GET']"), "")
 	folder := f.TempDir()
 	f.Fuzz(func(t *testing.T, settings []byte, link string) {
-		if layer, _ := spec.ParseFile(FileName, settings); len(layer.CA) > 0 {
+		if layer, _ := config.ParseFile(FileName, settings); len(layer.CA) > 0 {
 			settings = nil // It would read whatever file that names.
 		}
 		require.NoError(t, errors.Join(os.WriteFile(folder+"/"+FileName, settings, 0o600), os.WriteFile(folder+"/.git", []byte(strings.ReplaceAll(link, " /", " ")), 0o600)))

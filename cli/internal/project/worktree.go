@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/internal/readfile"
 )
 
@@ -20,7 +20,7 @@ func Repository(folder string) (string, error) {
 	}
 	own := follow(link, "gitdir: ")
 	common := filepath.Dir(filepath.Dir(own))
-	if _, inside := spec.Within(folder, own); inside {
+	if _, inside := config.Within(folder, own); inside {
 		return "", nil
 	} else if filepath.Base(filepath.Dir(own)) != "worktrees" || follow(filepath.Join(own, "gitdir"), "") != link {
 		return "", errors.New("git will not work in the VM, since this is no worktree of the repository that .git names\nhint: start in the main checkout, or run `git worktree repair`")

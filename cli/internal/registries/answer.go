@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/net/publicsuffix"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // A Kind is a part that a registry plays for a tool.
@@ -45,7 +45,7 @@ func ParseAnswer(answer string, kinds []Kind) ([]string, error) {
 		if err != nil || origin == "" {
 			continue // The tool could not reach it either.
 		}
-		origins = spec.Union(origins, origin)
+		origins = config.Union(origins, origin)
 		if len(origins) > maxOrigins {
 			return nil, fmt.Errorf("the image names over %d hosts", maxOrigins)
 		}

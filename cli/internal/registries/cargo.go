@@ -12,8 +12,8 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/cli/internal/spec"
-	"quoll/policies/tomlfile"
+	"quoll/cli/internal/config"
+	"quoll/internal/tomlfile"
 )
 
 // Cargo has no command that prints its index. It names it in its network log, and before 1.96 also when a fetch fails.
@@ -81,12 +81,12 @@ func (h Host) readCargoConfig() (cargoConfig, error) {
 }
 
 func (h Host) readCargo() (Settings, error) {
-	config, err := h.readCargoConfig()
+	parsed, err := h.readCargoConfig()
 	if err != nil {
 		return Settings{}, err
 	}
 	var s Settings
-	replacement, isReplaced := config.Source[cargoDefaultSource].ReplaceWith, false
+	replacement, isReplaced := parsed.Source[cargoDefaultSource].ReplaceWith, false
 	add := func(table, name string, r cargoRegistry) error {
 		index, isSparse := strings.CutPrefix(r.Index, "sparse+")
 		if webURL(index) == nil || !cargoName.MatchString(name) || name == cargoDefaultSource {
@@ -100,18 +100,18 @@ func (h Host) readCargo() (Settings, error) {
 		s.FileURLs = append(s.FileURLs, h.cargoFileURLs(webURL(index).Hostname())...)
 		return s.addMirror("cargo", key, index, cargoLogin(r.Token))
 	}
-	for _, name := range slices.Sorted(maps.Keys(config.Source)) {
-		if err := add("source", name, cargoRegistry{Index: config.Source[name].Registry}); err != nil {
+	for _, name := range slices.Sorted(maps.Keys(parsed.Source)) {
+		if err := add("source", name, cargoRegistry{Index: parsed.Source[name].Registry}); err != nil {
 			return Settings{}, err
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(config.Registries)) {
-		if err := add("registries", name, config.Registries[name]); err != nil {
+	for _, name := range slices.Sorted(maps.Keys(parsed.Registries)) {
+		if err := add("registries", name, parsed.Registries[name]); err != nil {
 			return Settings{}, err
 		}
 	}
 	if isReplaced {
-		s.Mirrors = append(s.Mirrors, spec.Mirror{Tool: "cargo", Key: cargoReplaceKey, Value: replacement})
+		s.Mirrors = append(s.Mirrors, config.Mirror{Tool: "cargo", Key: cargoReplaceKey, Value: replacement})
 	} else {
 		s.Unset = []Kind{Packages}
 	}
@@ -121,14 +121,14 @@ func (h Host) readCargo() (Settings, error) {
 // cargoLogin takes a token apart, since Cargo sends it as the whole header.
 func cargoLogin(token string) login {
 	scheme, rest, _ := strings.Cut(token, " ")
-	if scheme == spec.Bearer {
-		return login{scheme: spec.Bearer, token: rest}
+	if scheme == config.Bearer {
+		return login{scheme: config.Bearer, token: rest}
 	}
-	if pair, err := base64.StdEncoding.DecodeString(rest); err == nil && scheme == spec.Basic {
+	if pair, err := base64.StdEncoding.DecodeString(rest); err == nil && scheme == config.Basic {
 		user, password, _ := strings.Cut(string(pair), ":")
 		return basicLogin(user, password)
 	}
-	return login{scheme: spec.Raw, token: token}
+	return login{scheme: config.Raw, token: token}
 }
 
 // cachedCargoIndexes returns the config.json of each index that Cargo has fetched from, with its host.
@@ -167,7 +167,7 @@ func (h Host) cargoDefaults(Kind) ([]string, error) {
 	return nil, nil
 }
 
-func configureCargo(config *GuestConfig, mirrors []guestMirror) {
+func configureCargo(guest *GuestConfig, mirrors []guestMirror) {
 	var file strings.Builder
 	for _, m := range mirrors {
 		table, isGit := strings.CutSuffix(m.Key, cargoGitSuffix)
@@ -186,16 +186,16 @@ func configureCargo(config *GuestConfig, mirrors []guestMirror) {
 			fmt.Fprintf(&file, "[%s]\nindex = %q\ncredential-provider = \"cargo:token\"\ntoken = %q\n", table, index, m.header())
 		}
 	}
-	config.Cargo = file.String()
+	guest.Cargo = file.String()
 }
 
 // header returns the value of the Authorization header, with the placeholder.
 func (m guestMirror) header() string {
 	switch m.Auth {
-	case spec.Basic:
+	case config.Basic:
 		user, password := m.userinfo()
 		return "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+password))
-	case spec.Bearer:
+	case config.Bearer:
 		return "Bearer " + m.placeholder
 	}
 	return m.placeholder

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 const goScript = `export GOTOOLCHAIN=local
@@ -61,7 +61,7 @@ func (h Host) readGo() (Settings, error) {
 	}
 	// A mirror may serve private modules, of which the public checksum database must not be asked.
 	if private := cmp.Or(setting("GONOSUMDB"), setting("GOPRIVATE")); private != "" && setting("GOPROXY") != "" {
-		s.Mirrors = append(s.Mirrors, spec.Mirror{Tool: "go", Key: goNoSumsKey, Value: private})
+		s.Mirrors = append(s.Mirrors, config.Mirror{Tool: "go", Key: goNoSumsKey, Value: private})
 	}
 	return s, nil
 }
@@ -73,7 +73,7 @@ func (h Host) addGoProxies(s *Settings, list string) error {
 	for _, item := range goProxyItem.FindAllStringSubmatch(list, -1) {
 		key, value := item[1]+goProxyKey, item[2]
 		if value == "direct" || value == "off" {
-			s.Mirrors = append(s.Mirrors, spec.Mirror{Tool: "go", Key: key, Value: value})
+			s.Mirrors = append(s.Mirrors, config.Mirror{Tool: "go", Key: key, Value: value})
 		} else if err := h.addMirrorWithNetrc(s, "go", key, withScheme(value)); err != nil {
 			return err
 		}
@@ -86,7 +86,7 @@ func (h Host) addGoChecksums(s *Settings, words []string) error {
 		s.Unset = append(s.Unset, Checksums)
 		return nil
 	}
-	s.Mirrors = append(s.Mirrors, spec.Mirror{Tool: "go", Key: goSumsKey, Value: words[0]})
+	s.Mirrors = append(s.Mirrors, config.Mirror{Tool: "go", Key: goSumsKey, Value: words[0]})
 	if len(words) == 1 {
 		s.FileURLs = append(s.FileURLs, checksumsURL(words))
 		return nil
@@ -142,9 +142,9 @@ func configureGo(config *GuestConfig, mirrors []guestMirror) {
 
 // GoStorageRule opens the bucket to which Go's built-in proxy sends large modules, which is named after that proxy.
 // The store takes anybody's uploads, so it is never granted whole, and no other proxy gets such a rule.
-func GoStorageRule(proxyOrigin string) spec.Rule {
+func GoStorageRule(proxyOrigin string) config.Rule {
 	host, _, _ := strings.Cut(proxyOrigin, ":")
-	return spec.Rule{
+	return config.Rule{
 		Name:    "@go",
 		Origin:  "storage.googleapis.com:443",
 		Methods: []string{http.MethodGet, http.MethodHead},
@@ -153,8 +153,8 @@ func GoStorageRule(proxyOrigin string) spec.Rule {
 }
 
 // DropUnusedStorage leaves out each GoStorageRule whose proxy is no longer among the grants.
-func DropUnusedStorage(rules []spec.Rule, grants []string) []spec.Rule {
-	return slices.DeleteFunc(slices.Clone(rules), func(rule spec.Rule) bool {
+func DropUnusedStorage(rules []config.Rule, grants []string) []config.Rule {
+	return slices.DeleteFunc(slices.Clone(rules), func(rule config.Rule) bool {
 		isItsProxy := func(grant string) bool { return slices.Equal(GoStorageRule(grant).Paths, rule.Paths) }
 		return rule.Name == "@go" && !slices.ContainsFunc(grants, isItsProxy)
 	})

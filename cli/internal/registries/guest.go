@@ -3,7 +3,7 @@ package registries
 import (
 	"net/url"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // GuestConfig points a guest's package managers at the user's mirrors. It holds placeholders, and no token.
@@ -15,12 +15,12 @@ type GuestConfig struct {
 }
 
 type guestMirror struct {
-	spec.Mirror
+	config.Mirror
 	placeholder string // empty if there is no token
 }
 
 // Configure takes the placeholders by the names of their secrets.
-func Configure(mirrors []spec.Mirror, placeholders map[string]string) GuestConfig {
+func Configure(mirrors []config.Mirror, placeholders map[string]string) GuestConfig {
 	var config GuestConfig
 	for _, tool := range Tools() {
 		var own []guestMirror

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 const npmScript = `url=$(npm_config_update_notifier=false npm config get registry) && echo "packages $url"`
@@ -68,7 +68,7 @@ func npmLogin(values map[string]string, registry string) login {
 			return cmp.Or(values[normalKey(place+"/:"+name)], values[normalKey(place+":"+name)])
 		}
 		if token := setting("_authToken"); token != "" {
-			return login{scheme: spec.Bearer, token: token}
+			return login{scheme: config.Bearer, token: token}
 		}
 		if pair, err := base64.StdEncoding.DecodeString(setting("_auth")); err == nil && len(pair) > 0 {
 			user, password, _ := strings.Cut(string(pair), ":")
@@ -87,7 +87,7 @@ func (h Host) npmDefaults(Kind) ([]string, error) {
 	return h.ask("npm", "config", "get", "registry"), nil
 }
 
-func configureNPM(config *GuestConfig, mirrors []guestMirror) {
+func configureNPM(guest *GuestConfig, mirrors []guestMirror) {
 	var file strings.Builder
 	for _, m := range mirrors {
 		fmt.Fprintf(&file, "%s=%q\n", m.Key, m.Value)
@@ -95,7 +95,7 @@ func configureNPM(config *GuestConfig, mirrors []guestMirror) {
 			continue
 		}
 		_, place, _ := strings.Cut(strings.TrimSuffix(m.Value, "/")+"/", ":")
-		if m.Auth == spec.Bearer {
+		if m.Auth == config.Bearer {
 			fmt.Fprintf(&file, "%q=%s\n", place+":_authToken", m.placeholder)
 		} else {
 			user, password := m.userinfo()
@@ -105,5 +105,5 @@ func configureNPM(config *GuestConfig, mirrors []guestMirror) {
 			file.WriteString("audit=false\n") // An audit is a POST, which the token is not sent with.
 		}
 	}
-	config.NPMRC = file.String()
+	guest.NPMRC = file.String()
 }

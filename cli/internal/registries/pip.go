@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // The default index keeps its files on a second host.
@@ -49,13 +49,13 @@ func (h Host) readPip() (Settings, error) {
 }
 
 // pipFileURLs returns where the default index keeps its files, if that index is among the mirrors.
-func (h Host) pipFileURLs(mirrors []spec.Mirror) []string {
+func (h Host) pipFileURLs(mirrors []config.Mirror) []string {
 	builtIn := h.pipBuiltIn()
 	if len(builtIn) == 0 {
 		return nil
 	}
 	index, err := Origin(builtIn[0])
-	if err != nil || !slices.ContainsFunc(mirrors, func(m spec.Mirror) bool { return m.Grant == index }) {
+	if err != nil || !slices.ContainsFunc(mirrors, func(m config.Mirror) bool { return m.Grant == index }) {
 		return nil
 	}
 	return builtIn[1:]

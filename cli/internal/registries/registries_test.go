@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/cli/internal/spec"
-	"quoll/policies/grant"
+	"quoll/cli/internal/config"
+	"quoll/internal/policy/grant"
 )
 
 const token = "made-up-token"
@@ -102,10 +102,10 @@ func TestAMirrorWhoseTokenCannotBeUsedIsKeptWithAWarning(t *testing.T) {
 }
 
 func TestABucketGoesWithItsProxy(t *testing.T) {
-	git := spec.Rule{Name: spec.GitRulePrefix + "git.test/a/b"}
-	rules := []spec.Rule{GoStorageRule("go.test:443"), git}
+	git := config.Rule{Name: config.GitRulePrefix + "git.test/a/b"}
+	rules := []config.Rule{GoStorageRule("go.test:443"), git}
 	assert.Equal(t, rules, DropUnusedStorage(rules, []string{"other.test:443", "go.test:443"}))
-	assert.Equal(t, []spec.Rule{git}, DropUnusedStorage(rules, []string{"other.test:443"}))
+	assert.Equal(t, []config.Rule{git}, DropUnusedStorage(rules, []string{"other.test:443"}))
 }
 
 func TestAnAnswerGivesItsHostsWhateverLiesBetweenThem(t *testing.T) {
@@ -116,7 +116,7 @@ func TestAnAnswerGivesItsHostsWhateverLiesBetweenThem(t *testing.T) {
 		for range random.IntN(maxOrigins + 1) {
 			host := fmt.Sprint("m", random.IntN(20), ".test")
 			lines = append(lines, noise[random.IntN(len(noise))], "packages https://me:secret@"+host+"/any/path\r")
-			want = spec.Union(want, host+":443")
+			want = config.Union(want, host+":443")
 		}
 		origins, err := ParseAnswer(strings.Join(lines, "\n"), []Kind{Packages})
 		require.NoError(t, err)

@@ -16,8 +16,8 @@ import (
 
 	"gopkg.in/ini.v1"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
-	"quoll/cli/internal/spec"
 	"quoll/internal/readfile"
 )
 
@@ -36,7 +36,7 @@ type Host struct {
 // Settings are what the user has told one package manager, outside any project.
 type Settings struct {
 	// Mirrors are the settings that the guest's tool gets too.
-	Mirrors []spec.Mirror
+	Mirrors []config.Mirror
 
 	// FileURLs are where those mirrors keep their files, if that is elsewhere.
 	FileURLs []string
@@ -47,7 +47,7 @@ type Settings struct {
 	// Warnings name the tokens that cannot be used.
 	Warnings []string
 
-	tokens map[string]string // by spec.Mirror.SecretName
+	tokens map[string]string // by config.Mirror.SecretName
 }
 
 // A manager is what Quoll knows about one package manager.

@@ -12,14 +12,14 @@ import (
 
 	"github.com/bgentry/go-netrc/netrc"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/keytext"
-	"quoll/cli/internal/spec"
-	"quoll/policies/grant"
+	"quoll/internal/policy/grant"
 )
 
 // A login is how a tool proves itself to a mirror. Only its token is secret.
 type login struct {
-	// scheme is spec.Basic, spec.Bearer or spec.Raw.
+	// scheme is config.Basic, config.Bearer or config.Raw.
 	scheme      string
 	user, token string
 }
@@ -27,9 +27,9 @@ type login struct {
 // basicLogin allows for hosts that take the token as the user's name.
 func basicLogin(user, password string) login {
 	if password == "" || password == "x-oauth-basic" {
-		return login{scheme: spec.Basic, token: user}
+		return login{scheme: config.Basic, token: user}
 	}
-	return login{spec.Basic, user, password}
+	return login{config.Basic, user, password}
 }
 
 // webURL returns nil for a directory, or for a word such as "direct".
@@ -82,7 +82,7 @@ func (s *Settings) addMirror(tool, key, text string, l login) error {
 	if onLoopback(u) {
 		inGuest.Host = strings.TrimSuffix(grant.HostName+":"+u.Port(), ":")
 	}
-	mirror := spec.Mirror{Tool: tool, Key: key, Value: inGuest.String(), Grant: origin}
+	mirror := config.Mirror{Tool: tool, Key: key, Value: inGuest.String(), Grant: origin}
 	if l.token != "" {
 		s.addToken(&mirror, l)
 	}
@@ -90,7 +90,7 @@ func (s *Settings) addMirror(tool, key, text string, l login) error {
 	return nil
 }
 
-func (s *Settings) addToken(mirror *spec.Mirror, l login) {
+func (s *Settings) addToken(mirror *config.Mirror, l login) {
 	token, err := keytext.Clean("it", l.token)
 	if err == nil && !strings.HasPrefix(mirror.Value, "https:") {
 		err = errors.New("keys work only over HTTPS")
@@ -132,13 +132,13 @@ func (h Host) netrcLogin(text string) (login, error) {
 func (h Host) addMirrorWithNetrc(s *Settings, tool, key, text string) error {
 	l, err := h.netrcLogin(text)
 	if err != nil {
-		s.Warnings = spec.Union(s.Warnings, "the guest goes without any token from your .netrc: "+err.Error())
+		s.Warnings = config.Union(s.Warnings, "the guest goes without any token from your .netrc: "+err.Error())
 	}
 	return s.addMirror(tool, key, text, l)
 }
 
 // Token returns what the user's settings now have for a mirror. Quoll stores no copy, so that a new token takes effect.
-func (h Host) Token(mirror spec.Mirror) (string, error) {
+func (h Host) Token(mirror config.Mirror) (string, error) {
 	if _, known := managers[mirror.Tool]; !known {
 		return "", fmt.Errorf("there is no preset @%s", mirror.Tool)
 	}

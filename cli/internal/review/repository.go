@@ -10,11 +10,12 @@ import (
 	"strconv"
 
 	"quoll/cli/internal/clone"
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/store"
+	"quoll/internal/ipc/jobwire"
+	"quoll/internal/ipc/link"
 	wire "quoll/schemas/clone"
 	"quoll/schemas/job"
-	"quoll/schemas/link"
 )
 
 // A Repository is one of the user's in whose git directory the guest has written.
@@ -64,7 +65,7 @@ func (r *Review) setAside(ctx context.Context, share int, changes []Change) (fil
 
 func (r *Review) readRefs(ctx context.Context, repository *Repository) (refs wire.Repository, _ error) {
 	err := r.withJob(ctx, repository.share, func(conn *net.UnixConn) (err error) {
-		messages := link.NewWire(conn, job.MaxMessage)
+		messages := link.NewWire(conn, jobwire.MaxMessage)
 		if err := job.RequestCodec.Send(messages, job.Request{Which: job.RequestMsg_Which_refs, Refs: &repository.gitDir}); err != nil {
 			return err
 		}
@@ -78,7 +79,7 @@ func (r *Review) readRefs(ctx context.Context, repository *Repository) (refs wir
 func (r *Review) PathsIn(repository *Repository, changes []Change) map[string]Change {
 	found := map[string]Change{}
 	for _, change := range changes {
-		if name, inside := spec.Within(repository.Top, filepath.Join(r.Shares[change.Share].Host, change.Path)); inside {
+		if name, inside := config.Within(repository.Top, filepath.Join(r.Shares[change.Share].Host, change.Path)); inside {
 			found[name] = change
 		}
 	}
@@ -88,7 +89,7 @@ func (r *Review) PathsIn(repository *Repository, changes []Change) map[string]Ch
 // PrefixOf returns what starts the names of a repository's files when they are shown.
 func (r *Review) PrefixOf(repository *Repository) string {
 	for _, number := range r.reviewed() {
-		if rest, inside := spec.Within(r.Shares[number].Host, repository.Top); inside && len(r.reviewed()) > 1 {
+		if rest, inside := config.Within(r.Shares[number].Host, repository.Top); inside && len(r.reviewed()) > 1 {
 			return path.Join(r.Shares[number].Guest[1:], rest)
 		} else if inside && rest != "." {
 			return rest

@@ -15,11 +15,12 @@ import (
 	"strings"
 
 	"quoll/cli/internal/boot"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/internal/ipc/jobwire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/job"
-	"quoll/schemas/link"
 )
 
 // A Review is open, and no other command can use it until it is closed.
@@ -67,7 +68,7 @@ func (r *Review) Close() { _ = r.turn.Close() }
 
 func (r *Review) reviewed() (numbers []int) {
 	for i, share := range r.Shares {
-		if share.Mode == spec.Review {
+		if share.Mode == config.Review {
 			numbers = append(numbers, i)
 		}
 	}
@@ -114,7 +115,7 @@ func (r *Review) locate(text, here string) (share int, rest string, _ error) {
 		closest := ""
 		for _, i := range r.reviewed() {
 			for _, root := range []string{r.Shares[i].Host, r.Shares[i].Guest} {
-				if within, inside := spec.Within(root, candidate); inside && len(root) > len(closest) {
+				if within, inside := config.Within(root, candidate); inside && len(root) > len(closest) {
 					share, rest, closest = i, within, root
 				}
 			}
@@ -152,7 +153,7 @@ func ignoreEOF(err error) error {
 // run sends a request and the changes that go with it, and calls hear for each that comes back.
 func (r *Review) run(ctx context.Context, share int, request job.Request, changes []Change, hear func(Change) error, others ...*os.File) error {
 	return r.withJob(ctx, share, func(conn *net.UnixConn) error {
-		wire := link.NewWire(conn, job.MaxMessage)
+		wire := link.NewWire(conn, jobwire.MaxMessage)
 		if err := job.RequestCodec.Send(wire, request); err != nil {
 			return err
 		}

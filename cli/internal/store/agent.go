@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"quoll/cli/internal/agents"
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // An Agent is what `quoll agent` remembers of a VM that it made.
@@ -16,7 +16,7 @@ type Agent struct {
 	Preset  string `json:"preset"`
 	Project string `json:"project"`
 	// FromFile is the part of the VM's settings that the project's file gave.
-	FromFile spec.Spec `json:"from_file"`
+	FromFile config.Spec `json:"from_file"`
 	// Review says that the VM holds its changes, whatever that file says.
 	Review       bool `json:"review"`
 	TokenInGuest bool `json:"token_in_guest"`

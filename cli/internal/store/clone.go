@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // A Clone is the directory that has the checkpoints of one share in clone mode. Package clone says what is in it.
@@ -33,7 +33,7 @@ func (h *Home) Clones(name string) (found []Clone) {
 	entries, _ := os.ReadDir(h.clones()) // It is made with the first.
 	for _, entry := range entries {
 		owner, key, _ := strings.Cut(entry.Name(), cloneSeparator)
-		if spec.CheckVMName(owner) == nil && (name == "" || name == owner) {
+		if config.CheckVMName(owner) == nil && (name == "" || name == owner) {
 			found = append(found, h.Clone(owner, key))
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // A Decision is an empty file, whose making is the one step at which an apply takes effect in all of a VM's clones and shares.
@@ -32,7 +32,7 @@ func (h *Home) Decisions() (found []Decision) {
 	for _, entry := range entries {
 		if rest, ok := strings.CutPrefix(entry.Name(), decisionPrefix); ok {
 			name, id, _ := strings.Cut(rest, cloneSeparator)
-			if spec.CheckVMName(name) == nil {
+			if config.CheckVMName(name) == nil {
 				found = append(found, h.Decision(name, id))
 			}
 		}

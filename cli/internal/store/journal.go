@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"quoll/schemas/agent"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/vmdir"
 )
 
 // A Journal is the events of every VM that has had one name. The supervisor writes it, or while there is none, whoever has the claim.
@@ -53,28 +53,28 @@ func (h *Home) ExpireJournals(life time.Duration) {
 }
 
 // Last returns the newest line that is not of the kinds given, or the zero line. It costs the same however long the journal is.
-func (j Journal) Last(except ...string) control.JournalLine {
+func (j Journal) Last(except ...string) audit.JournalLine {
 	for _, path := range []string{j.Path, j.Path + ".1"} {
 		for _, text := range slices.Backward(lastLines(path)) {
-			var line control.JournalLine
+			var line audit.JournalLine
 			if json.Unmarshal(text, &line) == nil && !slices.Contains(except, line.Kind) {
 				return line
 			}
 		}
 	}
-	return control.JournalLine{}
+	return audit.JournalLine{}
 }
 
 // Read returns the lines past the cursor, and moves it.
-func (j Journal) Read(c *Cursor) ([]control.JournalLine, error) {
-	version := func(l control.JournalLine) int { return l.Version }
-	lines, err := readLines(j.Path, c, control.JournalVersion, version)
+func (j Journal) Read(c *Cursor) ([]audit.JournalLine, error) {
+	version := func(l audit.JournalLine) int { return l.Version }
+	lines, err := readLines(j.Path, c, audit.JournalVersion, version)
 	if len(lines) == 0 {
 		return nil, err
 	}
 	if first := lines[0].Sequence; first > c.sequence+1 { // Those between have been rotated away.
-		kept, keptErr := readLines(j.Path+control.KeptSuffix, &Cursor{}, control.JournalVersion, version)
-		kept = slices.DeleteFunc(kept, func(l control.JournalLine) bool { return l.Sequence <= c.sequence || l.Sequence >= first })
+		kept, keptErr := readLines(j.Path+vmdir.KeptSuffix, &Cursor{}, audit.JournalVersion, version)
+		kept = slices.DeleteFunc(kept, func(l audit.JournalLine) bool { return l.Sequence <= c.sequence || l.Sequence >= first })
 		lines, err = append(kept, lines...), errors.Join(err, keptErr)
 	}
 	c.sequence = lines[len(lines)-1].Sequence
@@ -91,8 +91,8 @@ func (j Journal) End() Cursor {
 }
 
 // Output returns what the VM's own command has written past the cursor, and moves it.
-func (v VM) Output(c *Cursor) ([]agent.OutputLine, error) {
-	return readLines(filepath.Join(v.Folder, control.OutputName), c, agent.OutputVersion, func(l agent.OutputLine) int { return l.Version })
+func (v VM) Output(c *Cursor) ([]vmdir.OutputLine, error) {
+	return readLines(filepath.Join(v.Folder, vmdir.OutputName), c, vmdir.OutputVersion, func(l vmdir.OutputLine) int { return l.Version })
 }
 
 // A LogLine is one of a VM's log. Only that of a process has an Entry or a Text.
@@ -111,11 +111,11 @@ type LogLine struct {
 
 // Log returns the VM's log past the cursor, and moves it. Nothing depends on its format, so it has no version.
 func (v VM) Log(c *Cursor) ([]LogLine, error) {
-	path, version := filepath.Join(v.Folder, control.LogName), func(LogLine) int { return 0 }
+	path, version := filepath.Join(v.Folder, vmdir.LogName), func(LogLine) int { return 0 }
 	var kept []LogLine
 	var keptErr error
 	if c.file == nil {
-		kept, keptErr = readLines(path+control.KeptSuffix, &Cursor{}, 0, version)
+		kept, keptErr = readLines(path+vmdir.KeptSuffix, &Cursor{}, 0, version)
 	}
 	lines, err := readLines(path, c, 0, version)
 	return append(kept, lines...), errors.Join(keptErr, err)

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // A version covers a VM's record, and the layout of its disk. A VM has the least that it needs, so
@@ -32,7 +32,7 @@ type Record struct {
 
 	ImageConfig ImageConfig `json:"image_config,omitzero"`
 
-	Settings spec.Spec `json:"settings"`
+	Settings config.Spec `json:"settings"`
 
 	// CopyOut are the guest's paths that `run --copy-out` has still to copy. A VM whose copy has failed is kept for them.
 	CopyOut []string `json:"copy_out,omitempty"`
@@ -70,7 +70,7 @@ func (r Record) needs() int {
 		return fourthVMVersion
 	case len(s.Volumes) > 0 || s.Entrypoint != nil || !r.ImageConfig.IsZero():
 		return thirdVMVersion
-	case len(s.Rules())+len(s.Hide)+len(s.Private) > 0 || slices.ContainsFunc(s.Shares, spec.Share.Layered):
+	case len(s.Rules())+len(s.Hide)+len(s.Private) > 0 || slices.ContainsFunc(s.Shares, config.Share.Layered):
 		return secondVMVersion
 	}
 	return firstVMVersion

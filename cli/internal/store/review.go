@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // reviewVersion covers a review's two records, and the layout of its layers.
@@ -22,7 +22,7 @@ type Review struct {
 	VMID    string `json:"vm_id"`
 
 	// Shares are all that the VM has started with, since a layer goes by its share's number here.
-	Shares []spec.Share `json:"shares"`
+	Shares []config.Share `json:"shares"`
 
 	Name string `json:"-"`
 	home *Home
@@ -46,7 +46,7 @@ func (r Review) Layer(share int) string { return r.path(fmt.Sprint(share)) }
 
 // Review fails with os.ErrNotExist if nothing is kept under that name.
 func (h *Home) Review(name string) (Review, error) {
-	if err := spec.CheckVMName(name); err != nil {
+	if err := config.CheckVMName(name); err != nil {
 		return Review{}, err
 	}
 	r, err := Load[Review](Review{Name: name, home: h}.path("review.json"), reviewVersion)
@@ -94,8 +94,8 @@ func errChangesKept(name string) error {
 }
 
 // LayerPath returns where a share in review or tmp mode has its changes.
-func (v VM) LayerPath(number int, share spec.Share) string {
-	if share.Mode == spec.Review {
+func (v VM) LayerPath(number int, share config.Share) string {
+	if share.Mode == config.Review {
 		r, _ := v.home.Review(v.Name) // Then it has no layer to find.
 		return r.Layer(slices.Index(r.Shares, share))
 	}
@@ -121,7 +121,7 @@ func (c *Claim) PrepareLayers(record Record) error {
 
 // extendReview only adds, so the changes to a share that the VM no longer has can still be applied.
 func (c *Claim) extendReview(record Record) error {
-	if !slices.ContainsFunc(record.Settings.Shares, func(s spec.Share) bool { return s.Mode == spec.Review }) {
+	if !slices.ContainsFunc(record.Settings.Shares, func(s config.Share) bool { return s.Mode == config.Review }) {
 		return nil
 	}
 	r, err := c.home.Review(c.Name)
@@ -131,7 +131,7 @@ func (c *Claim) extendReview(record Record) error {
 		err = errChangesKept(c.Name)
 	}
 	known := len(r.Shares)
-	if r.Shares = spec.Union(r.Shares, record.Settings.Shares...); err != nil || len(r.Shares) == known {
+	if r.Shares = config.Union(r.Shares, record.Settings.Shares...); err != nil || len(r.Shares) == known {
 		return err
 	}
 	return Save(c.home, r.path("review.json"), r)

@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 const sessionVersion = 1
@@ -15,16 +15,16 @@ const sessionVersion = 1
 type Session struct {
 	Version int              `json:"version"`
 	Proxies []netip.AddrPort `json:"proxies"`
-	Ports   []spec.Port      `json:"ports"`
+	Ports   []config.Port    `json:"ports"`
 
 	// CallersSecrets are those whose values came from the caller's variables.
 	CallersSecrets []string `json:"callers_secrets"`
 
 	// Settings are those in force. The first release did not store them, nor what follows.
-	Settings *spec.Spec `json:"settings"`
+	Settings *config.Spec `json:"settings"`
 
 	// Sockets has the port, as it was asked for, that each of the supervisor's numbers serves. A free one has none.
-	Sockets []spec.Port `json:"sockets"`
+	Sockets []config.Port `json:"sockets"`
 
 	// Certificates are those that the guest is to trust. The VM's own CAs among them vouch for the Vouched origins.
 	Certificates string   `json:"certificates"`

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // snapshotVersion covers a snapshot's record and its disk, which is laid out as its VM's.
@@ -63,7 +63,7 @@ func (v VM) snapshots() string { return filepath.Join(v.Folder, "snapshots") }
 
 // Snapshot finds one by name.
 func (v VM) Snapshot(name string) (Snapshot, error) {
-	if err := spec.CheckSnapshotName(name); err != nil {
+	if err := config.CheckSnapshotName(name); err != nil {
 		return Snapshot{}, err
 	}
 	s, err := Load[Snapshot](filepath.Join(v.snapshots(), name, "snapshot.json"), snapshotVersion)
@@ -113,7 +113,7 @@ func (v VM) AddSnapshot(name string, fill Filler) (string, error) {
 		name = v.NextSnapshotName("")
 	}
 	place := filepath.Join(v.snapshots(), name)
-	if err := spec.CheckSnapshotName(name); err != nil {
+	if err := config.CheckSnapshotName(name); err != nil {
 		return "", err
 	} else if _, err := os.Stat(place); err == nil {
 		return "", fmt.Errorf("%s has a snapshot named %s already\nhint: choose another name, or remove it with `quoll snapshot rm %[1]s %s`", v.Name, name)
@@ -136,7 +136,7 @@ func (v VM) AddSnapshot(name string, fill Filler) (string, error) {
 
 // RemoveSnapshot removes even one that cannot be read. It must be the caller's turn.
 func (v VM) RemoveSnapshot(name string) error {
-	if err := spec.CheckSnapshotName(name); err != nil {
+	if err := config.CheckSnapshotName(name); err != nil {
 		return err
 	}
 	return v.noSnapshot(name, v.home.throwAway(filepath.Join(v.snapshots(), name)))

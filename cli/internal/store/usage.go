@@ -8,7 +8,7 @@ import (
 	"strings"
 	"syscall"
 
-	"quoll/schemas/control"
+	"quoll/internal/vmdir"
 )
 
 // A Folder is a directory of the state that has no record, or whose record need not be readable.
@@ -66,12 +66,12 @@ func (j Journal) VMName() string { return strings.TrimSuffix(filepath.Base(j.Pat
 
 // Used returns how much of the host's disk its files take.
 func (j Journal) Used() int64 {
-	return Used(j.Path) + Used(j.Path+".1") + Used(j.Path+control.KeptSuffix)
+	return Used(j.Path) + Used(j.Path+".1") + Used(j.Path+vmdir.KeptSuffix)
 }
 
 // Remove deletes its files.
 func (j Journal) Remove() error {
-	for _, suffix := range []string{control.KeptSuffix + ".new", control.KeptSuffix, ".1"} {
+	for _, suffix := range []string{vmdir.KeptSuffix + ".new", vmdir.KeptSuffix, ".1"} {
 		if err := os.Remove(j.Path + suffix); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}

@@ -11,12 +11,12 @@ import (
 	"syscall"
 	"time"
 
-	"quoll/cli/internal/spec"
-	"quoll/schemas/control"
+	"quoll/cli/internal/config"
+	"quoll/internal/vmdir"
 )
 
 // The disk of an ephemeral VM has the second name while it starts, for a hypervisor that must open it.
-const diskName, passingDiskName = control.DiskName, "passing.img"
+const diskName, passingDiskName = vmdir.DiskName, "passing.img"
 
 // ErrNoVM means that no VM has that name.
 var ErrNoVM = errors.New("there is no VM named")
@@ -41,7 +41,7 @@ func (v VM) DiskPath() string { return filepath.Join(v.Folder, diskName) }
 
 // VM finds a VM by name.
 func (h *Home) VM(name string) (VM, error) {
-	if err := spec.CheckVMName(name); err != nil {
+	if err := config.CheckVMName(name); err != nil {
 		return VM{}, err
 	}
 	vm := h.at(name)
@@ -141,7 +141,7 @@ func (v VM) AwaitIdle() {
 
 // SupervisorPid asks the kernel who holds the supervisor's lock now. It is zero if nobody does.
 func (v VM) SupervisorPid() int {
-	file, err := os.Open(filepath.Join(v.Folder, control.PidLockName))
+	file, err := os.Open(filepath.Join(v.Folder, vmdir.PidLockName))
 	if err != nil {
 		return 0
 	}
@@ -163,7 +163,7 @@ type Claim struct {
 // Create makes a VM and claims it. format makes the file system on its empty disk. The disk of an
 // ephemeral VM loses its name, so it goes with the last process that has it open.
 func (h *Home) Create(name string, record Record, format func(path string) error) (_ *Claim, err error) {
-	if err := spec.CheckVMName(name); err != nil {
+	if err := config.CheckVMName(name); err != nil {
 		return nil, err
 	}
 	folder, err := h.scratch()

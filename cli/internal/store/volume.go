@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"quoll/cli/internal/spec"
+	"quoll/cli/internal/config"
 )
 
 // volumeVersion covers a volume's record and its disk, which is ext4 with the guest's files under files/.
@@ -31,7 +31,7 @@ func (h *Home) VolumePath(name string) string { return filepath.Join(h.volumes()
 
 // Volume finds a volume by name.
 func (h *Home) Volume(name string) (Volume, error) {
-	if err := spec.CheckVolumeName(name); err != nil {
+	if err := config.CheckVolumeName(name); err != nil {
 		return Volume{}, err
 	}
 	v, err := Load[Volume](filepath.Join(h.volumes(), name, "volume.json"), volumeVersion)
@@ -62,7 +62,7 @@ func (h *Home) Volumes() (volumes []Volume, err error) {
 
 // CreateVolume has format make the file system on its empty disk.
 func (h *Home) CreateVolume(name string, bytes int64, format func(path string) error) error {
-	if err := spec.CheckVolumeName(name); err != nil {
+	if err := config.CheckVolumeName(name); err != nil {
 		return err
 	}
 	folder, err := h.scratch()
@@ -89,7 +89,7 @@ func (h *Home) CreateVolume(name string, bytes int64, format func(path string) e
 func (h *Home) VolumeUsers(name string) (all, running []string) {
 	vms, _ := h.VMs() // The locks decide. This is to tell the user.
 	has := func(r Record) bool {
-		return slices.ContainsFunc(r.Settings.Volumes, func(v spec.Volume) bool { return v.Name == name })
+		return slices.ContainsFunc(r.Settings.Volumes, func(v config.Volume) bool { return v.Name == name })
 	}
 	for _, vm := range vms {
 		stored, _ := vm.Record()
@@ -105,7 +105,7 @@ func (h *Home) VolumeUsers(name string) (all, running []string) {
 }
 
 // AttachVolume opens a volume's disk for one writer or for any number of readers, until it is closed.
-func (h *Home) AttachVolume(v spec.Volume, vm string) (HeldDisk, error) {
+func (h *Home) AttachVolume(v config.Volume, vm string) (HeldDisk, error) {
 	if _, err := h.Volume(v.Name); err != nil {
 		return HeldDisk{}, err
 	}
@@ -126,7 +126,7 @@ func orAnother(names []string) string { return cmp.Or(strings.Join(names, ", "),
 
 // RemoveVolume refuses one that a VM has, running or not.
 func (h *Home) RemoveVolume(name string) error {
-	if err := spec.CheckVolumeName(name); err != nil {
+	if err := config.CheckVolumeName(name); err != nil {
 		return err
 	}
 	users, _ := h.VolumeUsers(name)

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/schemas/bundle"
+	"quoll/internal/bundle"
 )
 
 // CheckFile finds what would keep WriteFile from a place.

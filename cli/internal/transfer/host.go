@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/cli/internal/boot"
-	"quoll/cli/internal/spec"
-	"quoll/schemas/bundle"
+	"quoll/cli/internal/config"
+	"quoll/internal/bundle"
 )
 
 // maxLinks is how many links Linux follows in one path.
@@ -34,7 +34,7 @@ func (c Copier) resolve(typed string) (string, error) {
 		if names = names[1:]; notLink != nil {
 			resolved = next
 			continue
-		} else if slices.ContainsFunc(c.GuestWritable, func(share string) bool { _, inside := spec.Within(share, next); return inside }) {
+		} else if slices.ContainsFunc(c.GuestWritable, func(share string) bool { _, inside := config.Within(share, next); return inside }) {
 			return "", fmt.Errorf("%s is a link in a writable share, so a guest may have made it\nhint: if you mean where it leads, name that", next)
 		} else if links++; links > maxLinks {
 			return "", unix.ELOOP
@@ -44,7 +44,7 @@ func (c Copier) resolve(typed string) (string, error) {
 		names = append(strings.Split(target, "/"), names...)
 	}
 	for _, own := range c.Home.Folders() {
-		if _, inside := spec.Within(own, resolved); inside {
+		if _, inside := config.Within(own, resolved); inside {
 			return "", fmt.Errorf("%s is Quoll's own state", resolved)
 		}
 	}
@@ -62,7 +62,7 @@ func (c Copier) openSource(typed string) (*os.File, string, error) {
 		return nil, "", err
 	}
 	for _, own := range c.Home.Folders() {
-		if _, holds := spec.Within(filepath.Join(resolved, name), own); holds {
+		if _, holds := config.Within(filepath.Join(resolved, name), own); holds {
 			return nil, "", fmt.Errorf("it holds Quoll's own state, in %s", filepath.Dir(own))
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"quoll/cli/internal/attach"
+	"quoll/internal/bundle"
 	"quoll/schemas/agent"
-	"quoll/schemas/bundle"
 )
 
 // Preserve has the guest make a path outlast its shutdown, by a copy in dir if need be, and returns where it is then.

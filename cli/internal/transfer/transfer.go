@@ -16,10 +16,11 @@ import (
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/internal/bundle"
+	"quoll/internal/ipc/jobwire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/agent"
-	"quoll/schemas/bundle"
 	"quoll/schemas/job"
-	"quoll/schemas/link"
 )
 
 // DefaultLimits bound what one copy brings out.
@@ -126,7 +127,7 @@ func (c Copier) fetch(ctx context.Context, source string, stage *os.File) error 
 	bar := report.NewProgress()
 	said := &remarks{total: bar.SetTotal}
 	err := c.Worker.Run(ctx, nil, []*os.File{stage}, func(conn *net.UnixConn) error {
-		if err := job.RequestCodec.Send(link.NewWire(conn, job.MaxMessage), job.Request{Which: job.RequestMsg_Which_unpack, Unpack: &c.Limits}); err != nil {
+		if err := job.RequestCodec.Send(link.NewWire(conn, jobwire.MaxMessage), job.Request{Which: job.RequestMsg_Which_unpack, Unpack: &c.Limits}); err != nil {
 			return err
 		}
 		// A guest that goes on after the job has failed is not waited for.

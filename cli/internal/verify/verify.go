@@ -14,10 +14,10 @@ import (
 	"strconv"
 	"strings"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/procfs"
-	"quoll/cli/internal/spec"
+	"quoll/internal/policy/jail"
 	"quoll/internal/readfile"
-	"quoll/policies/jail"
 	"quoll/schemas/control"
 	"quoll/schemas/plan"
 )
@@ -163,7 +163,7 @@ func (c *check) reachable() []string {
 }
 
 func (c *check) reaches(path string) bool {
-	return slices.ContainsFunc(c.reachable(), func(folder string) bool { _, inside := spec.Within(folder, path); return inside })
+	return slices.ContainsFunc(c.reachable(), func(folder string) bool { _, inside := config.Within(folder, path); return inside })
 }
 
 var harmless = regexp.MustCompile(`^anon_inode:(\[(eventpoll|eventfd|signalfd|timerfd)\]|kvm-.*)$`)

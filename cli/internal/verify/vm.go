@@ -7,9 +7,10 @@ import (
 	"slices"
 
 	"quoll/cli/internal/boot"
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/limits"
-	"quoll/cli/internal/spec"
 	"quoll/cli/internal/store"
+	"quoll/internal/spawn"
 	"quoll/schemas/control"
 	"quoll/schemas/plan"
 )
@@ -26,7 +27,7 @@ func VM(m boot.Machine, vm store.VM, session store.Session, status control.Statu
 		return control.Process{Role: role}
 	}
 	var reports []Report
-	for _, role := range plan.Roles {
+	for _, role := range spawn.Roles {
 		s := Subject{Process: find(role), Program: m.Install.Program(role), Supervisor: find(plan.Supervisor).Pid}
 		var programErr, jailErr error
 		switch role {
@@ -37,7 +38,7 @@ func VM(m boot.Machine, vm store.VM, session store.Session, status control.Statu
 			}
 		case plan.Fsd:
 			for i, share := range m.Record.Settings.Shares {
-				if share.Mode == spec.Clone {
+				if share.Mode == config.Clone {
 					continue
 				}
 				if s.Files = append(s.Files, share.Host); share.Layered() {

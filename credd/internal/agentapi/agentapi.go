@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"quoll/credd/internal/rules"
-	"quoll/policies/httppath"
+	"quoll/internal/policy/httppath"
 	"quoll/schemas/settings"
 )
 

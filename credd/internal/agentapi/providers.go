@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/policies/httppath"
+	"quoll/internal/policy/httppath"
 	"quoll/schemas/settings"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 	"quoll/schemas/settings"
 )
 
@@ -73,7 +73,7 @@ func TestAnAgentGetsOnlyItsPaths(t *testing.T) {
 		}
 		for _, line := range c.refused {
 			assert.Regexp(t, "^403", r.ask(http2, line, ""), line)
-			assert.Equal(t, control.EventDeny, r.journal()[len(r.journal())-1].Kind)
+			assert.Equal(t, audit.EventDeny, r.journal()[len(r.journal())-1].Kind)
 		}
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/link"
+	"quoll/internal/ipc/link"
 )
 
 // BenchmarkBesideDirectTLS has a native client take turns between credd and a direct connection.

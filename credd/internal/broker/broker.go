@@ -10,8 +10,8 @@ import (
 	"quoll/credd/internal/authority"
 	"quoll/credd/internal/coding"
 	"quoll/credd/internal/memory"
-	"quoll/schemas/control"
-	"quoll/schemas/mux"
+	"quoll/internal/audit"
+	"quoll/internal/ipc/mux"
 	"quoll/schemas/settings"
 )
 
@@ -21,7 +21,7 @@ const maxExchanges = 512
 // A Broker serves one VM.
 type Broker struct {
 	netd      *mux.Session
-	record    func(control.Event)
+	record    func(audit.Event)
 	authority authority.Authority
 	roots     []byte // parsed once they are needed
 	keys      atomic.Pointer[keys]
@@ -34,7 +34,7 @@ type Broker struct {
 }
 
 // New prepares a broker whose every connection goes through netd.
-func New(config settings.Credd, netd *mux.Session, budget *memory.Budget, record func(control.Event)) (*Broker, error) {
+func New(config settings.Credd, netd *mux.Session, budget *memory.Budget, record func(audit.Event)) (*Broker, error) {
 	b := &Broker{netd: netd, record: record, roots: config.Roots, budget: budget, decoders: coding.NewPool(), turns: make(chan struct{}, maxExchanges)}
 	b.keys.Store(newKeys(nil, nil, nil))
 	b.names.Store(&map[string]string{})

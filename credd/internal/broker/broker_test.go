@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 	"quoll/schemas/settings"
 )
 
@@ -40,7 +40,7 @@ func TestTheKeyGoesOnlyIntoKeyHeaders(t *testing.T) {
 		got := <-saw
 		assert.Equal(t, origin == http2, got[0] == http2)
 		assert.Equal(t, []string{key, key, swapped, swapped, swapped, swapped, both, "//a/../b?q=" + placeholder + ";x", both}, got[1:])
-		assert.Equal(t, []control.Event{{Kind: control.EventSecret, Secret: "KEY", Target: "api.test:443", Method: "POST", Path: "//a/../b", Status: 200}}, r.journal())
+		assert.Equal(t, []audit.Event{{Kind: audit.EventSecret, Secret: "KEY", Target: "api.test:443", Method: "POST", Path: "//a/../b", Status: 200}}, r.journal())
 	})
 }
 
@@ -132,7 +132,7 @@ func TestEchoesAreScrubbed(t *testing.T) {
 			assert.Contains(t, answer, "*************", name)
 			assert.NotRegexp(t, "made-up|6d6164|"+base64.StdEncoding.EncodeToString([]byte("me:made-u")), answer, name)
 			assert.Equal(t, packers[name] != nil, strings.HasPrefix(answer, "200 unpacked *"), answer)
-			masked := control.Event{Kind: control.EventMask, Secret: "KEY", Target: "api.test:443", Method: "GET", Path: "/" + name}
+			masked := audit.Event{Kind: audit.EventMask, Secret: "KEY", Target: "api.test:443", Method: "GET", Path: "/" + name}
 			if name == "another-secret" {
 				masked.Secret = "OTHER"
 			}

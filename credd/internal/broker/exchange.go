@@ -16,7 +16,7 @@ import (
 
 	"quoll/credd/internal/rules"
 	"quoll/credd/internal/scrub"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 // forwardingFields are taken out by the library, as for a proxy that the origin trusts.
@@ -27,21 +27,21 @@ type exchange struct {
 	*origin
 	keys   *keys // as they were at its start, so that a key is never used under other rules than its own
 	masker scrub.Masker
-	event  control.Event // what its lines in the journal have in common
-	used   []string      // the names of the secrets that the request carries
-	margin int64         // by which a range is widened
-	active int64         // how many were in progress when it began
+	event  audit.Event // what its lines in the journal have in common
+	used   []string    // the names of the secrets that the request carries
+	margin int64       // by which a range is widened
+	active int64       // how many were in progress when it began
 
 	progressed atomic.Bool
 	refusal    atomic.Pointer[rules.Refusal] // of its body
 	trailer    atomic.Pointer[http.Header]   // of the response, scrubbed
 
 	mu       sync.Mutex
-	reported map[control.Event]bool
+	reported map[audit.Event]bool
 }
 
 func newExchange(o *origin) *exchange {
-	e := &exchange{origin: o, keys: o.keys.Load(), reported: map[control.Event]bool{}}
+	e := &exchange{origin: o, keys: o.keys.Load(), reported: map[audit.Event]bool{}}
 	e.masker = scrub.Masker{
 		Current: func() *scrub.Scrubber { return o.keys.Load().scrubber },
 		Found:   func(key string) { e.reportKey(key, "") },
@@ -52,7 +52,7 @@ func newExchange(o *origin) *exchange {
 // reportKey journals, once for each exchange, that a key was found in the response.
 func (e *exchange) reportKey(key, reason string) {
 	event := e.event
-	event.Kind, event.Secret, event.Reason = control.EventMask, (*e.names.Load())[key], reason
+	event.Kind, event.Secret, event.Reason = audit.EventMask, (*e.names.Load())[key], reason
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if !e.reported[event] {
@@ -61,7 +61,7 @@ func (e *exchange) reportKey(key, reason string) {
 	}
 }
 
-func (e *exchange) reportCut(key string) { e.reportKey(key, control.ReasonCutOff) }
+func (e *exchange) reportCut(key string) { e.reportKey(key, audit.ReasonCutOff) }
 
 func (e *exchange) rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "https", e.address, r.In.URL.RawQuery
@@ -113,7 +113,7 @@ func (e *exchange) send(r *http.Request) (*http.Response, error) {
 	sent, err := e.transports.choose(r, e.active).RoundTrip(r.WithContext(httptrace.WithClientTrace(r.Context(), early)))
 	e.progressed.Store(true)
 	event := e.event
-	event.Kind, event.Method = control.EventSecret, r.Method
+	event.Kind, event.Method = audit.EventSecret, r.Method
 	if err == nil {
 		event.Status = uint16(sent.StatusCode)
 	} else {

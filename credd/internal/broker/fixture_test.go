@@ -23,10 +23,11 @@ import (
 
 	"quoll/credd/internal/authority"
 	"quoll/credd/internal/memory"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
+	"quoll/internal/ipc/interceptwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/mux"
 	"quoll/schemas/intercept"
-	"quoll/schemas/link"
-	"quoll/schemas/mux"
 	"quoll/schemas/settings"
 )
 
@@ -77,17 +78,17 @@ type rig struct {
 	live atomic.Int64
 
 	mu     sync.Mutex
-	events []control.Event
+	events []audit.Event
 }
 
 // connect's origin gets each connection that the broker makes. Over net.Pipe, a rig works with a fake clock.
 func connect(t testing.TB, wire [2]io.ReadWriteCloser, origins ca, origin func(net.Conn), rules ...settings.Rule) *rig {
-	r := &rig{TB: t, netd: intercept.NewSession(wire[0], mux.Odd), own: newCA(t), origins: origins}
+	r := &rig{TB: t, netd: interceptwire.NewSession(wire[0], mux.Odd), own: newCA(t), origins: origins}
 	var err error
 	r.broker, err = New(settings.Credd{CACertificate: r.own.certificate, CAKey: r.own.key, Roots: origins.pem(), Rules: rules, Secrets: []settings.Secret{
 		{Name: "KEY", Placeholder: placeholder, Value: key, Origins: []string{"api.test:443", "bad.test:443"}, Headers: []string{"X-Named"}},
 		{Name: "OTHER", Placeholder: "quoll-placeholder-other", Value: "made-up-other", Origins: []string{"other.test:443"}},
-	}}, intercept.NewSession(wire[1], mux.Even), r.budget(), func(event control.Event) {
+	}}, interceptwire.NewSession(wire[1], mux.Even), r.budget(), func(event audit.Event) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.events = append(r.events, event)
@@ -97,7 +98,7 @@ func connect(t testing.TB, wire [2]io.ReadWriteCloser, origins ca, origin func(n
 	go func() { _ = r.broker.Serve() }()
 	go func() {
 		for stream, err := r.netd.Accept(); err == nil; stream, err = r.netd.Accept() {
-			wire := link.NewWire(stream, intercept.MaxMessage)
+			wire := link.NewWire(stream, interceptwire.MaxMessage)
 			if _, err := intercept.OriginCodec.Receive(wire); err == nil && intercept.DialedCodec.Send(wire, intercept.Dialed{}) == nil {
 				go origin(stream)
 			}
@@ -154,7 +155,7 @@ func (r *rig) dial(_ context.Context, _, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return stream, intercept.OriginCodec.Send(link.NewWire(stream, intercept.MaxMessage), intercept.Origin{Address: address})
+	return stream, intercept.OriginCodec.Send(link.NewWire(stream, interceptwire.MaxMessage), intercept.Origin{Address: address})
 }
 
 func (r *rig) client(protocol string) *http.Client {
@@ -182,7 +183,7 @@ func (r *rig) do(client *http.Client, request *http.Request) string {
 	return fmt.Sprint(response.StatusCode, " ", string(body), response.Header, response.Trailer, err)
 }
 
-func (r *rig) journal() []control.Event {
+func (r *rig) journal() []audit.Event {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.events)

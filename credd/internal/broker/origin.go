@@ -12,7 +12,7 @@ import (
 
 	"quoll/credd/internal/memory"
 	"quoll/credd/internal/rules"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 const (
@@ -50,7 +50,7 @@ func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		o.refuse(w, r, refusal)
 		return
 	}
-	e.event = control.Event{Target: o.address, Method: r.Method, Path: r.URL.Path}
+	e.event = audit.Event{Target: o.address, Method: r.Method, Path: r.URL.Path}
 
 	// After a switch to HTTP/2, which TLS has no need of, requests would pass unjudged.
 	if upgrade := strings.ToLower(strings.Join(r.Header.Values("Upgrade"), ",")); strings.Contains(upgrade, "h2") || strings.Contains(upgrade, "http/") {
@@ -117,7 +117,7 @@ func (e *exchange) awaitTurn(ctx context.Context) (done func(), _ error) {
 
 func (o *origin) recordRefusal(r *http.Request, refusal *rules.Refusal) {
 	if refusal.Status == 0 {
-		o.record(control.Event{Kind: control.EventDeny, Target: o.address, Method: r.Method, Path: r.URL.Path, Reason: refusal.Reason})
+		o.record(audit.Event{Kind: audit.EventDeny, Target: o.address, Method: r.Method, Path: r.URL.Path, Reason: refusal.Reason})
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 	"quoll/credd/internal/byterange"
 	"quoll/credd/internal/coding"
 	"quoll/credd/internal/scrub"
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 // RoundTrip returns the response as the guest may see it.
@@ -54,7 +54,7 @@ func (e *exchange) fetch(r *http.Request) (*http.Response, error) {
 func (e *exchange) recordUnchecked(r *http.Request, err error) {
 	if r.Context().Err() == nil {
 		event := e.event
-		event.Kind, event.Reason = control.EventDeny, e.masker.Text(err.Error())
+		event.Kind, event.Reason = audit.EventDeny, e.masker.Text(err.Error())
 		e.record(event)
 	}
 }

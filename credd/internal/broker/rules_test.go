@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 	"quoll/schemas/settings"
 )
 
@@ -44,7 +44,7 @@ func TestRulesJudgeThePathThatIsSent(t *testing.T) {
 			assert.Contains(t, r.do(r.client(guest), request), c.want)
 		}
 		last := r.journal()[len(r.journal())-1]
-		assert.Equal(t, control.Event{Kind: control.EventDeny, Target: "api.test:443", Method: "POST", Path: "/open/1/2/comments", Reason: last.Reason}, last)
+		assert.Equal(t, audit.Event{Kind: audit.EventDeny, Target: "api.test:443", Method: "POST", Path: "/open/1/2/comments", Reason: last.Reason}, last)
 	})
 }
 

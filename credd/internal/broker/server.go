@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"quoll/credd/internal/memory"
+	"quoll/internal/ipc/interceptwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/logs"
 	"quoll/schemas/intercept"
-	"quoll/schemas/link"
-	"quoll/schemas/logs"
 )
 
 const (
@@ -67,7 +68,7 @@ func (l listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		named, _ := intercept.OriginCodec.Receive(link.NewWire(stream, intercept.MaxMessage))
+		named, _ := intercept.OriginCodec.Receive(link.NewWire(stream, interceptwire.MaxMessage))
 		if l.keys.Load().origins[named.Address] == nil {
 			_ = stream.Close()
 			continue

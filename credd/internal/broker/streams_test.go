@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 )
 
 // withFakeClock also fails at once if everything waits for everything else.
@@ -78,7 +78,7 @@ func TestEachEventArrivesBeforeTheNextIsSentHoweverLongThatTakes(t *testing.T) {
 				rest, err := io.ReadAll(body)
 				require.Error(t, err)
 				require.Empty(t, rest)
-				require.Equal(t, control.ReasonCutOff, r.journal()[len(r.journal())-1].Reason)
+				require.Equal(t, audit.ReasonCutOff, r.journal()[len(r.journal())-1].Reason)
 			}
 			cancel()
 			<-cancelled

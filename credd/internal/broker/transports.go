@@ -11,8 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"quoll/internal/ipc/interceptwire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/intercept"
-	"quoll/schemas/link"
 )
 
 const (
@@ -77,7 +78,7 @@ func (b *Broker) dial(ctx context.Context, _, address string) (net.Conn, error) 
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
-	wire := link.NewWire(stream, intercept.MaxMessage)
+	wire := link.NewWire(stream, interceptwire.MaxMessage)
 	var dialed intercept.Dialed
 	if err = intercept.OriginCodec.Send(wire, intercept.Origin{Address: address}); err == nil {
 		dialed, err = intercept.DialedCodec.Receive(wire)

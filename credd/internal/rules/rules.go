@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"quoll/policies/httppath"
+	"quoll/internal/policy/httppath"
 	"quoll/schemas/settings"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"quoll/fsd/internal/rootlock"
 	"quoll/fsd/internal/tree"
-	"quoll/policies/paths"
+	"quoll/internal/policy/paths"
 )
 
 // MaxVetted bounds a file whose text is checked.

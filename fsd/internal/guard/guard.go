@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/fsd/internal/tree"
-	"quoll/policies/paths"
+	"quoll/internal/policy/paths"
 )
 
 // Rules are one share's.

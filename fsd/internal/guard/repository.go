@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"quoll/fsd/internal/tree"
-	"quoll/policies/paths"
+	"quoll/internal/policy/paths"
 )
 
 // The host's git finds a repository by its path. So one whose routes are not the guest's own must also stay

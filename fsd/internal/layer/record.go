@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"quoll/fsd/internal/tree"
+	"quoll/internal/ipc/jobwire"
 	"quoll/schemas/files"
-	"quoll/schemas/job"
 )
 
 // A record is a file that holds a path and a Version of it, and is named for the path's hash.
@@ -19,7 +19,7 @@ import (
 // and then a NUL and the text if that is kept.
 
 // maxRecord is more than a record of the longest path and text takes.
-const maxRecord = job.MaxShown + 1<<20
+const maxRecord = jobwire.MaxShown + 1<<20
 
 func recordOf(folder int, path []string) tree.Entry {
 	sum := sha256.Sum256([]byte(strings.Join(path, "/")))

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/fsd/internal/tree"
+	"quoll/internal/ipc/jobwire"
 	"quoll/schemas/job"
 )
 
@@ -22,7 +23,7 @@ type Version struct {
 	// Blob is git's name for the contents. Stamp changes whenever the file is written. Either may be unknown.
 	Blob, Stamp string
 
-	// Text is the contents, if IsText. They are kept if they have no NUL and are within job.MaxShown.
+	// Text is the contents, if IsText. They are kept if they have no NUL and are within jobwire.MaxShown.
 	Text   []byte
 	IsText bool
 }
@@ -91,7 +92,7 @@ func describe(stat *tree.Stat, size int64, contents io.Reader, to io.Writer) (Ve
 	fmt.Fprintf(blob, "blob %d\x00", size)
 	writers := []io.Writer{sum, blob, to}
 	var text bytes.Buffer
-	if size <= job.MaxShown {
+	if size <= jobwire.MaxShown {
 		text.Grow(int(size))
 		writers = append(writers, &text)
 	}
@@ -102,7 +103,7 @@ func describe(stat *tree.Stat, size int64, contents io.Reader, to io.Writer) (Ve
 		State: job.State{Mode: modeOf(stat), Hash: hex.EncodeToString(sum.Sum(nil))},
 		Blob:  hex.EncodeToString(blob.Sum(nil)), Stamp: stampOf(stat),
 	}
-	if size <= job.MaxShown && bytes.IndexByte(text.Bytes(), 0) < 0 {
+	if size <= jobwire.MaxShown && bytes.IndexByte(text.Bytes(), 0) < 0 {
 		v.Text, v.IsText = text.Bytes(), true
 	}
 	return v, nil

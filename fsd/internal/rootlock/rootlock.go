@@ -16,7 +16,7 @@ import (
 
 	"quoll/fsd/internal/tree"
 	"quoll/internal/lockset"
-	"quoll/schemas/files"
+	"quoll/internal/sharelock"
 )
 
 const (
@@ -36,7 +36,7 @@ func setByOthers(fd int, offset uint64) (bool, error) {
 }
 
 // Mark shows that a folder is the root of a writable share, for as long as its descriptor is open.
-func Mark(folder int) error { return set(folder, files.RootByte, lockset.Shared) }
+func Mark(folder int) error { return set(folder, sharelock.RootByte, lockset.Shared) }
 
 // openRoot returns a new descriptor of the folder if it is marked, and otherwise tree.None.
 // A folder that cannot be read has no mark, since no guest can make a marked one so.
@@ -48,7 +48,7 @@ func openRoot(folder int) (int, error) {
 	if err != nil {
 		return tree.None, err
 	}
-	marked, err := setByOthers(fd, files.RootByte)
+	marked, err := setByOthers(fd, sharelock.RootByte)
 	if !marked {
 		tree.Close(fd)
 		return tree.None, err
@@ -95,14 +95,14 @@ func (h *Held) Enter(folder int) error {
 func acquire(fd int) error {
 	deadline := time.Now().Add(timeout)
 	for time.Now().Before(deadline) {
-		if err := set(fd, files.BusyByte, lockset.Shared); err != nil {
+		if err := set(fd, sharelock.BusyByte, lockset.Shared); err != nil {
 			return err
 		}
-		contended, err := setByOthers(fd, files.BusyByte)
+		contended, err := setByOthers(fd, sharelock.BusyByte)
 		if err != nil || !contended {
 			return err
 		}
-		if err := set(fd, files.BusyByte, lockset.Unlocked); err != nil {
+		if err := set(fd, sharelock.BusyByte, lockset.Unlocked); err != nil {
 			return err
 		}
 		time.Sleep(rand.N(maxBackoff))

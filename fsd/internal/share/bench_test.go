@@ -11,8 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quoll/fsd/internal/guard"
+	"quoll/internal/ipc/filewire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/files"
-	"quoll/schemas/link"
 )
 
 // BenchmarkBesideDirectCalls has a native client speak to the server over a socket, in turns with the same work done by system calls.
@@ -28,11 +29,11 @@ func BenchmarkBesideDirectCalls(b *testing.B) {
 	client, served := os.NewFile(uintptr(near), "client"), os.NewFile(uintptr(far), "server")
 	defer client.Close()
 	go func() { _, _ = server.Serve(served, 1), served.Close() }()
-	g := guest{TB: b, top: folder, wire: link.NewWire(client, files.MaxMessage)}
+	g := guest{TB: b, top: folder, wire: link.NewWire(client, filewire.MaxMessage)}
 	_, err = link.Receive(g.wire, files.ReadRootHello)
 	require.NoError(b, err)
 
-	for name, size := range map[string]int{"small": 6000, "large": files.MaxData} {
+	for name, size := range map[string]int{"small": 6000, "large": filewire.MaxData} {
 		text := strings.Repeat("x", size)
 		b.Run(name, func(b *testing.B) {
 			var ours, direct time.Duration

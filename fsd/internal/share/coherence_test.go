@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"quoll/internal/ipc/filewire"
 	"quoll/schemas/files"
 )
 
@@ -161,8 +162,8 @@ func TestPastItsLimitsACacheIsTakenForStale(t *testing.T) {
 
 	g.server.maxChecksums = maxChecksums
 	lock := func(r files.Request) { lockRange(h, files.LockType_shared, 0, 0)(r); r.SetRevalidate(true) }
-	for offset := uint64(0); offset < maxVerifiedAtLock; offset += files.MaxData {
-		readAt(offset, files.MaxData)
+	for offset := uint64(0); offset < maxVerifiedAtLock; offset += filewire.MaxData {
+		readAt(offset, filewire.MaxData)
 	}
 	assert.False(t, g.ask(0, "", lock).Stale())
 	readAt(maxVerifiedAtLock, 1)

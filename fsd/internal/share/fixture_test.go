@@ -13,9 +13,10 @@ import (
 
 	"quoll/fsd/internal/guard"
 	"quoll/fsd/internal/layer"
-	"quoll/policies/paths"
+	"quoll/internal/ipc/filewire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/policy/paths"
 	"quoll/schemas/files"
-	"quoll/schemas/link"
 )
 
 // The roots. The last is a layer over the same folder as the second.
@@ -54,7 +55,7 @@ func newGuest(t testing.TB) guest {
 	near, far := net.Pipe()
 	ended := make(chan error)
 	go func() { ended <- g.server.Serve(far, 1) }()
-	g.wire = link.NewWire(near, files.MaxMessage)
+	g.wire = link.NewWire(near, filewire.MaxMessage)
 	_, err = link.Receive(g.wire, files.ReadRootHello)
 	require.NoError(t, err)
 	t.Cleanup(func() {

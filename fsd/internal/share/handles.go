@@ -8,6 +8,7 @@ import (
 
 	"quoll/fsd/internal/guard"
 	"quoll/fsd/internal/tree"
+	"quoll/internal/ipc/filewire"
 	"quoll/schemas/files"
 )
 
@@ -166,7 +167,7 @@ func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
 	}
 	switch request.Which() {
 	case files.Request_Which_read:
-		if request.Read().Size() > files.MaxData {
+		if request.Read().Size() > filewire.MaxData {
 			return unix.EINVAL
 		}
 		s.noteRead(h)

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"quoll/fsd/internal/tree"
-	"quoll/policies/paths"
+	"quoll/internal/policy/paths"
 )
 
 // No guest can give a guarded file a second name, but the host can. Only a scan of the share finds such a name.

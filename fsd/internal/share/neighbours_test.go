@@ -12,8 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/fsd/internal/guard"
+	"quoll/internal/ipc/filewire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/files"
-	"quoll/schemas/link"
 )
 
 // neighbour is another VM's guest, whose one share is a folder of g's.
@@ -25,7 +26,7 @@ func (g guest) neighbour(name string) guest {
 	near, far := net.Pipe()
 	ended := make(chan error)
 	go func() { ended <- g.server.Serve(far, 1) }()
-	g.wire = link.NewWire(near, files.MaxMessage)
+	g.wire = link.NewWire(near, filewire.MaxMessage)
 	_, err = link.Receive(g.wire, files.ReadRootHello)
 	require.NoError(g, err)
 	g.Cleanup(func() {

@@ -8,7 +8,7 @@ import (
 	"quoll/fsd/internal/layer"
 	"quoll/fsd/internal/tree"
 	"quoll/internal/diskspace"
-	"quoll/schemas/job"
+	"quoll/internal/ipc/jobwire"
 )
 
 // In a share with a layer, a file is copied into the layer before it is changed. In any other, the
@@ -67,7 +67,7 @@ func (s *Server) copyUp(f *folder, name string) error {
 }
 
 // baseCost is the most that the mark of one of the host's files can take.
-func baseCost(stat *tree.Stat) int64 { return 2*entryCost + min(stat.Size, job.MaxShown) }
+func baseCost(stat *tree.Stat) int64 { return 2*entryCost + min(stat.Size, jobwire.MaxShown) }
 
 // lift brings an entry and all that is in it to the top, so that it can be moved.
 func (s *Server) lift(f *folder, name string) error {

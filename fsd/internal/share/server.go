@@ -14,10 +14,11 @@ import (
 	"quoll/fsd/internal/guard"
 	"quoll/fsd/internal/rootlock"
 	"quoll/fsd/internal/tree"
+	"quoll/internal/ipc/filewire"
+	"quoll/internal/ipc/link"
 	"quoll/internal/lockset"
 	"quoll/internal/membudget"
 	"quoll/schemas/files"
-	"quoll/schemas/link"
 )
 
 // A Server serves one guest, one request at a time.
@@ -46,7 +47,7 @@ func NewServer(roots []Root, refused func(path, reason string)) (*Server, error)
 		nodes:    nodes{map[uint64]*node{}, map[identity]*node{}},
 		watching: watching{byWatch: map[int][]*node{}, layers: map[int]*node{}},
 		locking:  locking{rangesByFD: map[int]lockset.Set{}},
-		handles:  map[uint64]*handle{}, epoch: rand.Uint32() | 1, buffer: make([]byte, files.MaxData), refused: refused,
+		handles:  map[uint64]*handle{}, epoch: rand.Uint32() | 1, buffer: make([]byte, filewire.MaxData), refused: refused,
 		maxNodes: maxNodes, maxHandles: maxHandles, maxWatches: maxWatches, maxLocks: maxLocks, maxChecksums: maxChecksums, maxScanned: maxScanned,
 	}
 	for i, root := range roots {
@@ -83,7 +84,7 @@ func (s *Server) Serve(conn io.ReadWriter, mark uint64) error {
 	wire := link.NewWire(struct {
 		io.Reader
 		io.Writer
-	}{bufio.NewReader(conn), conn}, files.MaxMessage)
+	}{bufio.NewReader(conn), conn}, filewire.MaxMessage)
 	err := link.Send(wire, files.NewRootHello, func(h files.Hello) error { h.SetEpoch(s.epoch); h.SetMark(mark); return nil })
 	if s.watcher != nil {
 		go s.reportWhenIdle(wire)

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"quoll/internal/ipc/filewire"
 	"quoll/schemas/files"
 )
 
@@ -81,7 +82,7 @@ func TestLimits(t *testing.T) {
 	handle := g.ask(file, "", open(files.Access_read)).Handle()
 	g.fails(unix.EMFILE, file, "", open(files.Access_read))
 	g.fails(unix.EMFILE, writable, "new", create)
-	g.fails(unix.EINVAL, 0, "", func(r files.Request) { r.SetHandle(handle); r.SetRead(); r.Read().SetSize(files.MaxData + 1) })
+	g.fails(unix.EINVAL, 0, "", func(r files.Request) { r.SetHandle(handle); r.SetRead(); r.Read().SetSize(filewire.MaxData + 1) })
 	g.fails(unix.ENOMEM, writable, "folder", files.Request.SetLookup)
 
 	g.send(file, "", func(r files.Request) { r.SetForget(1 << 60) })

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"quoll/fsd/internal/tree"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/files"
-	"quoll/schemas/link"
 )
 
 const (

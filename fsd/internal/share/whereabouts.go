@@ -10,7 +10,7 @@ import (
 
 	"quoll/fsd/internal/guard"
 	"quoll/fsd/internal/tree"
-	"quoll/policies/paths"
+	"quoll/internal/policy/paths"
 )
 
 // A descriptor follows its file wherever the host or another VM moves it. So each change through one is judged

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/guest/internal/run"
+	"quoll/internal/ipc/agentwire"
 	"quoll/schemas/agent"
 )
 
@@ -90,7 +91,7 @@ func (r *Relay) AwaitFilled() {
 func (r *Relay) Serve(stream io.ReadWriter, defaults run.Defaults) {
 	conn, err := r.dial(defaults)
 	if err != nil {
-		_ = agent.SendExit(agent.ExecWire(stream), 1, err.Error()) // A host that has gone needs no answer.
+		_ = agentwire.SendExit(agentwire.ExecWire(stream), 1, err.Error()) // A host that has gone needs no answer.
 		return
 	}
 	defer conn.Close()

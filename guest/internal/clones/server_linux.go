@@ -17,9 +17,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/internal/git"
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/clonewire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/agent"
 	wire "quoll/schemas/clone"
-	"quoll/schemas/link"
 )
 
 // Argument makes the guest program call Main.
@@ -65,7 +67,7 @@ func Main(args []string) {
 
 func answer(conn net.Conn, clones map[string]*clone) {
 	defer conn.Close()
-	s := newStreams(agent.ExecWire(conn))
+	s := newStreams(agentwire.ExecWire(conn))
 	err := serve(s, clones)
 	_ = s.stdin.Close()
 	status, text := uint8(0), ""
@@ -74,18 +76,18 @@ func answer(conn net.Conn, clones map[string]*clone) {
 	}
 	switch {
 	case errors.Is(err, errNoGit):
-		status = wire.StatusNoGit
+		status = clonewire.StatusNoGit
 	case errors.Is(err, errMissing):
-		status = wire.StatusMissing
+		status = clonewire.StatusMissing
 	case errors.Is(err, errStale):
-		status = wire.StatusStale
+		status = clonewire.StatusStale
 	}
-	_ = agent.SendExit(s.wire, status, text) // A host that has gone needs no answer.
-	<-s.gone                                 // Closing a socket with unread input could lose the answer.
+	_ = agentwire.SendExit(s.wire, status, text) // A host that has gone needs no answer.
+	<-s.gone                                     // Closing a socket with unread input could lose the answer.
 }
 
 func serve(s *streams, clones map[string]*clone) error {
-	request, err := wire.RequestCodec.Receive(link.NewWire(s, wire.MaxMessage))
+	request, err := wire.RequestCodec.Receive(link.NewWire(s, clonewire.MaxMessage))
 	if err != nil {
 		return err
 	}
@@ -108,7 +110,7 @@ func serve(s *streams, clones map[string]*clone) error {
 	if request.Which == wire.RequestMsg_Which_update {
 		return c.update(*request.Update, s)
 	}
-	output := bufio.NewWriterSize(s, agent.MaxChunk)
+	output := bufio.NewWriterSize(s, agentwire.MaxChunk)
 	if err := c.checkpoint(*request.Checkpoint, output); err != nil {
 		return err
 	}
@@ -157,7 +159,7 @@ func newStreams(w *link.Wire) *streams {
 			}
 			data, _ := input.Stdin()
 			if _, err := writer.Write(data); err == nil {
-				_ = agent.SendConsumed(w, uint32(len(data))) // The next receive fails too.
+				_ = agentwire.SendConsumed(w, uint32(len(data))) // The next receive fails too.
 			}
 		}
 	}()
@@ -167,8 +169,8 @@ func newStreams(w *link.Wire) *streams {
 func (s *streams) Read(p []byte) (int, error) { return s.stdin.Read(p) }
 
 func (s *streams) Write(p []byte) (int, error) {
-	for chunk := range slices.Chunk(p, agent.MaxChunk) {
-		if err := agent.SendData(s.wire, agent.Channel_stdout, chunk); err != nil {
+	for chunk := range slices.Chunk(p, agentwire.MaxChunk) {
+		if err := agentwire.SendData(s.wire, agent.Channel_stdout, chunk); err != nil {
 			return 0, err
 		}
 	}
@@ -177,5 +179,5 @@ func (s *streams) Write(p []byte) (int, error) {
 
 // note tells the user something about a request that succeeds.
 func (s *streams) note(text string) {
-	_ = agent.SendData(s.wire, agent.Channel_stderr, []byte(text+"\n")) // A host that has gone needs none.
+	_ = agentwire.SendData(s.wire, agent.Channel_stderr, []byte(text+"\n")) // A host that has gone needs none.
 }

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/guest/internal/run"
-	"quoll/schemas/bundle"
+	"quoll/internal/bundle"
 )
 
 // Main runs the command that the arguments name, if they name one, and then exits.

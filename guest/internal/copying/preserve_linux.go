@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/schemas/bundle"
+	"quoll/internal/bundle"
 )
 
 // preserve copies what would not outlast a shutdown into a directory on the VM's disk.

@@ -17,17 +17,17 @@ import (
 	"syscall"
 	"time"
 
-	"quoll/schemas/agent"
+	"quoll/internal/guestnet"
 )
 
 // places are where a server may listen, in the order in which they are tried.
-var places = []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback(), netip.MustParseAddr(agent.GuestAddress)}
+var places = []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback(), netip.MustParseAddr(guestnet.GuestAddress)}
 
 // Start serves the relay port in the background, unless it does already.
 var Start = sync.OnceValue(start)
 
 func start() error {
-	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.ParseIP(agent.GuestAddress), Port: agent.RelayPort})
+	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.ParseIP(guestnet.GuestAddress), Port: guestnet.RelayPort})
 	if err != nil {
 		return err
 	}
@@ -45,7 +45,7 @@ func start() error {
 
 func serve(netd *net.TCPConn) {
 	defer netd.Close()
-	var header agent.RelayHeader
+	var header guestnet.RelayHeader
 	err := binary.Read(netd, binary.BigEndian, &header)
 	if err == nil && header.UDP {
 		err = carryDatagrams(netd, header.Port)
@@ -96,14 +96,14 @@ func carryDatagrams(netd *net.TCPConn, port uint16) error {
 	defer server.Close()
 	go func() {
 		defer netd.Close()
-		for datagram := make([]byte, agent.MaxDatagram); ; {
-			if n, err := server.Read(datagram); err != nil || agent.WriteDatagram(netd, datagram[:n]) != nil {
+		for datagram := make([]byte, guestnet.MaxDatagram); ; {
+			if n, err := server.Read(datagram); err != nil || guestnet.WriteDatagram(netd, datagram[:n]) != nil {
 				return
 			}
 		}
 	}()
 	for {
-		datagram, err := agent.ReadDatagram(netd)
+		datagram, err := guestnet.ReadDatagram(netd)
 		if err != nil {
 			return err
 		}

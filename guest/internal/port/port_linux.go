@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"quoll/schemas/agent"
-	"quoll/schemas/link"
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/link"
 
 	"golang.org/x/sys/unix"
 )
@@ -76,7 +76,7 @@ func AwaitHost(fd int) {
 }
 
 // OverVsock reports whether the wires are vsock connections, and not serial ports.
-func OverVsock() bool { return Told(agent.VsockArgument) }
+func OverVsock() bool { return Told(agentwire.VsockArgument) }
 
 // Told reports whether a word is on the kernel's command line.
 func Told(word string) bool {
@@ -91,7 +91,7 @@ func dial(name string) (*os.File, error) {
 		if err != nil {
 			return nil, fmt.Errorf("this kernel has no vsock, which the %s wire needs: %w", name, err)
 		}
-		if unix.Connect(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_HOST, Port: agent.VsockPort(name)}) == nil {
+		if unix.Connect(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_HOST, Port: agentwire.VsockPort(name)}) == nil {
 			return link.Socket(fd, name), nil
 		}
 		_ = unix.Close(fd)

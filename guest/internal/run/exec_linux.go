@@ -12,8 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/agent"
-	"quoll/schemas/link"
 )
 
 // terminalBacklog is more than the kernel buffers for a terminal.
@@ -23,7 +24,7 @@ const terminalBacklog = 128 << 10
 func Exec(wire *link.Wire, command agent.Command, defaults Defaults, reaper *Reaper) {
 	p, status, err := start(command, defaults, reaper)
 	if err != nil {
-		_ = agent.SendExit(wire, status, err.Error()) // Here and below, a host that has gone needs no answer.
+		_ = agentwire.SendExit(wire, status, err.Error()) // Here and below, a host that has gone needs no answer.
 		return
 	}
 	var outputs sync.WaitGroup
@@ -40,7 +41,7 @@ func Exec(wire *link.Wire, command agent.Command, defaults Defaults, reaper *Rea
 	if status = uint8(ended.ExitStatus()); ended.Signaled() {
 		status = 128 + uint8(ended.Signal())
 	}
-	_ = agent.SendExit(wire, status, explain(status))
+	_ = agentwire.SendExit(wire, status, explain(status))
 
 	if !p.terminal {
 		_ = p.stdin.Close()
@@ -75,7 +76,7 @@ func explain(status uint8) string {
 // forward sends output until the command exits, which a deadline signals, and then what it left in
 // the kernel's buffer. It does not wait for the end of the stream: a background process may hold it.
 func (p *process) forward(wire *link.Wire, channel agent.Channel, file *os.File) {
-	buffer := make([]byte, agent.MaxChunk)
+	buffer := make([]byte, agentwire.MaxChunk)
 	for {
 		n, err := file.Read(buffer)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -83,7 +84,7 @@ func (p *process) forward(wire *link.Wire, channel agent.Channel, file *os.File)
 		} else if err != nil {
 			return
 		}
-		_ = agent.SendData(wire, channel, buffer[:n])
+		_ = agentwire.SendData(wire, channel, buffer[:n])
 	}
 	control(file, func(fd int) {
 		left := terminalBacklog
@@ -98,7 +99,7 @@ func (p *process) forward(wire *link.Wire, channel agent.Channel, file *os.File)
 				return
 			}
 			left -= n
-			_ = agent.SendData(wire, channel, buffer[:n])
+			_ = agentwire.SendData(wire, channel, buffer[:n])
 		}
 	})
 }
@@ -143,7 +144,7 @@ func (p *process) feed(wire *link.Wire, input *queue) {
 			return // The command has closed its stdin, so the host need read no more.
 		}
 		midLine = data[len(data)-1] != '\n'
-		_ = agent.SendConsumed(wire, uint32(len(data)))
+		_ = agentwire.SendConsumed(wire, uint32(len(data)))
 	}
 	switch {
 	case !p.terminal:
@@ -155,7 +156,7 @@ func (p *process) feed(wire *link.Wire, input *queue) {
 	}
 }
 
-// A queue holds stdin that the command has not read. The host keeps it within agent.StdinWindow.
+// A queue holds stdin that the command has not read. The host keeps it within agentwire.StdinWindow.
 type queue struct {
 	changed *sync.Cond
 	data    []byte

@@ -7,8 +7,9 @@ import (
 
 	"capnproto.org/go/capnp/v3"
 
+	"quoll/internal/ipc/filewire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/files"
-	"quoll/schemas/link"
 )
 
 // Fresh memory costs a guest a fault for each page, so the large messages go in buffers that are used again.
@@ -42,7 +43,7 @@ func build(fill func(files.Request) error, use func([]byte)) error {
 	const head = 8
 	buffer := forRequests.take()
 	if buffer == nil {
-		buffer = make([]byte, head+files.MaxMessage)
+		buffer = make([]byte, head+filewire.MaxMessage)
 	}
 	defer forRequests.give(buffer)
 	_, segment, err := capnp.NewMessage(capnp.SingleSegment(buffer[head:head]))
@@ -53,7 +54,7 @@ func build(fill func(files.Request) error, use func([]byte)) error {
 	if err == nil {
 		err = fill(request)
 	}
-	if size := len(segment.Data()); err != nil || size > files.MaxMessage {
+	if size := len(segment.Data()); err != nil || size > filewire.MaxMessage {
 		return cmp.Or(err, error(syscall.E2BIG))
 	}
 	binary.LittleEndian.PutUint32(buffer[4:], uint32(len(segment.Data())/8))

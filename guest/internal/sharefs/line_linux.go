@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/guest/internal/port"
-	"quoll/schemas/agent"
-	"quoll/schemas/files"
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/filewire"
 )
 
 // A serial port is hung up for only a second between one fsd and the next, and a busy guest can sleep through that.
@@ -36,7 +36,7 @@ func newLine() *line {
 }
 
 func openPort() int {
-	polled, err := port.Open(agent.FilesPort)
+	polled, err := port.Open(agentwire.FilesPort)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -99,5 +99,5 @@ func (l *line) resume(fd int) *connection {
 func (l *line) dismiss(fd int) {
 	const header = 8
 	d := &device{fd: fd, deadline: time.Now().Add(l.patience)}
-	_, _ = d.Write(bytes.Repeat([]byte{0xff}, header+files.MaxMessage+header)) // It fails if none is.
+	_, _ = d.Write(bytes.Repeat([]byte{0xff}, header+filewire.MaxMessage+header)) // It fails if none is.
 }

@@ -12,8 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"quoll/internal/ipc/filewire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/files"
-	"quoll/schemas/link"
 )
 
 const testMark = 0x1122334455667788
@@ -40,7 +41,7 @@ func (h host) say(messages ...[]byte) {
 }
 
 func (h host) hear() []byte {
-	heard := make([]byte, 2*files.MaxMessage)
+	heard := make([]byte, 2*filewire.MaxMessage)
 	n, err := h.end.Read(heard)
 	require.NoError(h, err)
 	return heard[:n]
@@ -58,7 +59,9 @@ func (h host) reply(data []byte) []byte {
 	return message
 }
 
-func wireOver(data []byte) *link.Wire { return link.NewWire(bytes.NewBuffer(data), files.MaxMessage) }
+func wireOver(data []byte) *link.Wire {
+	return link.NewWire(bytes.NewBuffer(data), filewire.MaxMessage)
+}
 
 func TestTheNextFsdIsNeverTakenForTheRestOfAReply(t *testing.T) {
 	h, l := newHost(t, time.Minute)
@@ -96,7 +99,7 @@ func TestAnFsdThatMayHaveHalfAMessageIsEnded(t *testing.T) {
 	h.say(h.hello(1, testMark), h.hello(2, testMark))
 	l.connect()
 	l.connect()
-	longest := binary.LittleEndian.AppendUint32(make([]byte, 4), files.MaxMessage/8)
+	longest := binary.LittleEndian.AppendUint32(make([]byte, 4), filewire.MaxMessage/8)
 	wire := wireOver(append(longest, h.hear()...))
 	_, err := wire.Receive()
 	require.NoError(t, err)

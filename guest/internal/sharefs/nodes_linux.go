@@ -10,6 +10,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"quoll/internal/ipc/filewire"
 	"quoll/schemas/files"
 )
 
@@ -58,7 +59,7 @@ func (n *node) WrapChild(_ context.Context, child fs.InodeEmbedder) fs.InodeEmbe
 // describe returns how long the attributes may be cached.
 func (s *share) describe(reply files.Reply, out *fuse.Attr) time.Duration {
 	a, _ := reply.Attr() // fsd is trusted.
-	*out = fuse.Attr{Size: a.Size(), Blocks: a.Blocks(), Mode: a.Mode(), Nlink: a.Links(), Owner: s.owner, Blksize: files.MaxData}
+	*out = fuse.Attr{Size: a.Size(), Blocks: a.Blocks(), Mode: a.Mode(), Nlink: a.Links(), Owner: s.owner, Blksize: filewire.MaxData}
 	out.SetTimes(new(time.Unix(0, a.Atime())), new(time.Unix(0, a.Mtime())), new(time.Unix(0, a.Ctime())))
 	if a.Watched() {
 		return longCache

@@ -13,7 +13,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"quoll/policies/paths"
+	"quoll/internal/policy/paths"
 	"quoll/schemas/files"
 )
 

@@ -25,7 +25,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"quoll/policies/paths"
+	"quoll/internal/ipc/filewire"
+	"quoll/internal/policy/paths"
 	"quoll/schemas/agent"
 	"quoll/schemas/files"
 )
@@ -159,7 +160,7 @@ func (s *share) mount(config agent.Share, number uint64) (err error) {
 		MountOptions: fuse.MountOptions{
 			Name: "quoll", FsName: "quoll", DirectMountStrict: true, DirectMountFlags: syscall.MS_NOSUID | syscall.MS_NODEV,
 			AllowOther: true, Options: []string{"default_permissions"},
-			MaxWrite: files.MaxData, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true,
+			MaxWrite: filewire.MaxData, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true,
 			// The mount is nosuid, and the host's kernel drops those bits when fsd writes.
 			ExtraCapabilities: fuse.CAP_NO_OPENDIR_SUPPORT | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
 			// Otherwise the kernel keeps locks to itself.

@@ -9,8 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/internal/ipc/filewire"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/files"
-	"quoll/schemas/link"
 )
 
 // What a request costs a guest is mostly its switches between threads. So whoever waits for a reply
@@ -31,7 +32,7 @@ func newConnection(d *device) *connection {
 	c.Wire = link.NewWire(struct {
 		io.Reader
 		io.Writer
-	}{c.unread, d}, files.MaxMessage)
+	}{c.unread, d}, filewire.MaxMessage)
 	return c
 }
 

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/guest/internal/port"
-	"quoll/schemas/agent"
+	"quoll/internal/ipc/agentwire"
 )
 
 type mount struct {
@@ -70,8 +70,8 @@ func AddEntropy(entropy []byte) error {
 // EnterRoot makes the root the image under an overlay on the VM's own disk, and returns that disk's
 // top folder, which no path then leads to.
 func EnterRoot() (*os.File, error) {
-	image, imageErr := port.Disk(agent.ImageSerial)
-	disk, diskErr := port.Disk(agent.DiskSerial)
+	image, imageErr := port.Disk(agentwire.ImageSerial)
+	disk, diskErr := port.Disk(agentwire.DiskSerial)
 	if err := errors.Join(imageErr, diskErr); err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/guest/internal/port"
+	"quoll/internal/ipc/agentwire"
 	"quoll/schemas/agent"
 )
 
@@ -63,7 +64,7 @@ func Thaw(top *os.File) {
 // since some programs refuse a folder that holds lost+found. A new volume takes the owner and mode
 // of the folder that it covers, or if there is none, belongs to uid and gid.
 func MountVolume(number int, volume agent.Volume, uid, gid int) (*os.File, error) {
-	device, err := port.Disk(agent.VolumeSerial(number))
+	device, err := port.Disk(agentwire.VolumeSerial(number))
 	if err != nil {
 		return nil, err
 	}

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/guest/internal/port"
-	"quoll/schemas/agent"
+	"quoll/internal/ipc/agentwire"
 )
 
 // Modprobe is the name under which the guest program calls LoadModules, for the kernel or for a user.
@@ -83,7 +83,7 @@ func LoadModules(args []string) {
 func loadNamed(name string) error {
 	index, err := os.ReadFile(modulesFolder + "/index")
 	if err != nil {
-		device, _ := port.Disk(agent.ModulesSerial)                            // If it is missing, so is the index.
+		device, _ := port.Disk(agentwire.ModulesSerial)                        // If it is missing, so is the index.
 		_ = mountAll(mount{"ext4", device, modulesFolder, unix.MS_RDONLY, ""}) // Another helper may have been first.
 		if index, err = os.ReadFile(modulesFolder + "/index"); err != nil {
 			return err

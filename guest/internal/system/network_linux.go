@@ -12,15 +12,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/guest/internal/port"
-	"quoll/schemas/agent"
+	"quoll/internal/guestnet"
+	"quoll/internal/ipc/agentwire"
 )
 
 // startNetwork brings up loopback and the NIC.
 func startNetwork() error {
 	loopback, loopbackErr := netlink.LinkByName("lo")
 	nic, err := netlink.LinkByName("eth0")
-	if err == nil && port.Told(agent.LargeFramesArgument) {
-		err = netlink.LinkSetMTU(nic, agent.SendMTU)
+	if err == nil && port.Told(agentwire.LargeFramesArgument) {
+		err = netlink.LinkSetMTU(nic, guestnet.SendMTU)
 	}
 	if err := errors.Join(loopbackErr, err); err != nil {
 		return err
@@ -33,9 +34,9 @@ func startNetwork() error {
 		netlink.LinkSetUp(loopback),
 		netlink.LinkSetARPOff(nic),
 		netlink.LinkSetUp(nic),
-		attach(nic, agent.GuestAddress, agent.GatewayAddress, net.CIDRMask(agent.PrefixLength, 32)),
+		attach(nic, guestnet.GuestAddress, guestnet.GatewayAddress, net.CIDRMask(guestnet.PrefixLength, 32)),
 	)
-	if err := attach(nic, agent.GuestAddress6, agent.GatewayAddress6, net.CIDRMask(agent.PrefixLength6, 128)); err != nil {
+	if err := attach(nic, guestnet.GuestAddress6, guestnet.GatewayAddress6, net.CIDRMask(guestnet.PrefixLength6, 128)); err != nil {
 		log.Print("no IPv6: ", err) // Names still lead to IPv6 origins.
 	}
 	return err
@@ -52,13 +53,13 @@ func TakeName(hostname string) error {
 	}
 	provide("/etc/hosts", string(hosts))
 	provide("/etc/hostname", hostname+"\n")
-	provide("/etc/resolv.conf", "nameserver "+agent.GatewayAddress+"\n")
+	provide("/etc/resolv.conf", "nameserver "+guestnet.GatewayAddress+"\n")
 	return unix.Sethostname([]byte(hostname))
 }
 
 // attach gives the NIC an address, and a default route through netd.
 func attach(nic netlink.Link, own, gateway string, mask net.IPMask) error {
-	mac, _ := net.ParseMAC(agent.GatewayMAC) // A constant.
+	mac, _ := net.ParseMAC(guestnet.GatewayMAC) // A constant.
 	return errors.Join(
 		netlink.AddrAdd(nic, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(own), Mask: mask}}),
 		netlink.NeighSet(&netlink.Neigh{LinkIndex: nic.Attrs().Index, State: netlink.NUD_PERMANENT, IP: net.ParseIP(gateway), HardwareAddr: mac}),

@@ -12,7 +12,7 @@ import (
 
 	"github.com/pavlo-v-chernykh/keystore-go/v4"
 
-	"quoll/schemas/agent"
+	"quoll/internal/ipc/agentwire"
 )
 
 const (
@@ -76,7 +76,7 @@ func Untrusted() map[string][]byte {
 
 // imageBundle returns where the image's CAs are or would be, and those that no boot put there.
 func imageBundle() (path string, own []byte) {
-	for _, place := range agent.CABundles {
+	for _, place := range agentwire.CABundles {
 		path, _ := filepath.EvalSymlinks(place)
 		if bundle, _ := os.ReadFile(path); len(bundle) > 0 {
 			before, added, _ := bytes.Cut(bundle, []byte(startMark))
@@ -84,7 +84,7 @@ func imageBundle() (path string, own []byte) {
 			return path, slices.Concat(before, after)
 		}
 	}
-	return agent.CABundles[0], nil
+	return agentwire.CABundles[0], nil
 }
 
 func writeForJava(bundle []byte) error {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/miekg/dns"
 
-	"quoll/policies/grant"
+	"quoll/internal/policy/grant"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/policies/grant"
+	"quoll/internal/policy/grant"
 )
 
 func TestTheBookIsBoundedAndNeverMixesNamesUp(t *testing.T) {

@@ -22,13 +22,13 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 
+	"quoll/internal/guestnet"
 	"quoll/internal/membudget"
-	"quoll/schemas/agent"
 )
 
 const (
 	id        tcpip.NICID = 1
-	frameSize             = header.EthernetMinimumSize + agent.MTU
+	frameSize             = header.EthernetMinimumSize + guestnet.MTU
 
 	// MaxBuffer bounds what netstack holds for a connection, in each direction.
 	MaxBuffer = 256 << 10
@@ -36,14 +36,14 @@ const (
 
 var (
 	// Gateway is netd's own address.
-	Gateway = ip(agent.GatewayAddress)
+	Gateway = ip(guestnet.GatewayAddress)
 
 	// Guest is the guest's.
-	Guest = ip(agent.GuestAddress)
+	Guest = ip(guestnet.GuestAddress)
 
-	guest6     = ip(agent.GuestAddress6)
-	guestMAC   = mac(agent.GuestMAC)
-	gatewayMAC = mac(agent.GatewayMAC)
+	guest6     = ip(guestnet.GuestAddress6)
+	guestMAC   = mac(guestnet.GuestMAC)
+	gatewayMAC = mac(guestnet.GatewayMAC)
 )
 
 func ip(text string) tcpip.Address { return tcpip.AddrFromSlice(netip.MustParseAddr(text).AsSlice()) }
@@ -93,7 +93,7 @@ func New(wire io.ReadWriter, clock tcpip.Clock) (*NIC, error) {
 func (n *NIC) Run(budget *membudget.Budget, report func(reason string, count uint32)) error {
 	discards := newTally(report)
 	defer discards.close()
-	frame := make([]byte, header.EthernetMinimumSize+agent.SendMTU)
+	frame := make([]byte, header.EthernetMinimumSize+guestnet.SendMTU)
 	for {
 		size, err := n.endpoint.wire.Read(frame)
 		if err != nil && err != io.EOF { //nolint:errorlint // An empty datagram reads as exactly io.EOF.

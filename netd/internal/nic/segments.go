@@ -6,7 +6,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/checksum"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
-	"quoll/schemas/agent"
+	"quoll/internal/guestnet"
 )
 
 // inviteLargeSegments raises the segment size that a SYN of ours announces. Netstack has one MTU for
@@ -28,7 +28,7 @@ func inviteLargeSegments(frame []byte) {
 	}
 	// Netstack puts that option first.
 	if option := segment.Options(); len(option) >= header.TCPOptionMSSLength && option[0] == header.TCPOptionMSS {
-		const size = agent.SendMTU - header.IPv6MinimumSize - header.TCPMinimumSize
+		const size = guestnet.SendMTU - header.IPv6MinimumSize - header.TCPMinimumSize
 		sum := checksum.Combine(checksum.Combine(^segment.Checksum(), ^binary.BigEndian.Uint16(option[2:])), size)
 		binary.BigEndian.PutUint16(option[2:], size)
 		segment.SetChecksum(^sum)

@@ -22,7 +22,7 @@ import (
 	"golang.org/x/net/http/httpproxy"
 	socks "golang.org/x/net/proxy"
 
-	"quoll/policies/grant"
+	"quoll/internal/policy/grant"
 	"quoll/schemas/settings"
 )
 

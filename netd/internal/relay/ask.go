@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"quoll/internal/audit"
+	"quoll/internal/policy/grant"
 	"quoll/netd/internal/names"
-	"quoll/policies/grant"
-	"quoll/schemas/control"
 	"quoll/schemas/settings"
 )
 
@@ -118,14 +118,14 @@ func (qs *Questions) join(f *flow, text string) (_ *question, seconds uint32, _ 
 }
 
 // leave closes a question once all of its connections have been dialled. The floor is open for them until that is journalled.
-func (qs *Questions) leave(q *question, text string, record func(control.Event)) {
+func (qs *Questions) leave(q *question, text string, record func(audit.Event)) {
 	qs.mu.Lock()
 	q.held--
 	last := q.held == 0
 	if qs.mu.Unlock(); !last {
 		return
 	}
-	record(control.Event{Kind: control.EventAsk, Target: text, Reason: q.outcome})
+	record(audit.Event{Kind: audit.EventAsk, Target: text, Reason: q.outcome})
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	delete(qs.open, text)
@@ -150,7 +150,7 @@ func (r *Relay) askAndConnect(f *flow) (route, error) {
 	}
 	defer r.Questions.leave(q, g.String(), r.Dialer.Record)
 	if seconds > 0 {
-		r.Dialer.Record(control.Event{Kind: control.EventAsk, Target: g.String(), Count: seconds})
+		r.Dialer.Record(audit.Event{Kind: audit.EventAsk, Target: g.String(), Count: seconds})
 	}
 	if <-q.answered; q.outcome == allowedOnce {
 		f.grantOnce(g)

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"syscall"
 
+	"quoll/internal/ipc/rights"
 	"quoll/schemas/handoff"
-	"quoll/schemas/rights"
 )
 
 // A Broker gets connections from a supervisor that has no connect filter. ServePorts brings it the answers.

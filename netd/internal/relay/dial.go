@@ -13,12 +13,12 @@ import (
 	"syscall"
 	"time"
 
+	"quoll/internal/audit"
+	"quoll/internal/policy/address"
+	"quoll/internal/policy/grant"
 	"quoll/netd/internal/claim"
 	"quoll/netd/internal/names"
 	"quoll/netd/internal/proxy"
-	"quoll/policies/address"
-	"quoll/policies/grant"
-	"quoll/schemas/control"
 )
 
 const (
@@ -39,11 +39,11 @@ type Dialer struct {
 	Proxies *proxy.Chooser
 	Connect proxy.Dial
 	LookUp  func(ctx context.Context, name string, family names.Family) ([]netip.Addr, error)
-	Record  func(control.Event)
+	Record  func(audit.Event)
 	Timeout time.Duration
 
 	mu         sync.Mutex
-	lastDenial control.Event
+	lastDenial audit.Event
 	lastDenied time.Time
 }
 
@@ -58,13 +58,13 @@ type denial string
 func (d denial) Error() string { return string(d) }
 
 const (
-	errNoGrant denial = control.ReasonNoGrant
+	errNoGrant denial = audit.ReasonNoGrant
 	errNoName  denial = "no name has this address; look the name up again"
 )
 
 // Deny journals a refusal.
 func (d *Dialer) Deny(target, reason string) {
-	event := control.Event{Kind: control.EventDeny, Target: target, Reason: reason}
+	event := audit.Event{Kind: audit.EventDeny, Target: target, Reason: reason}
 	d.mu.Lock()
 	echo := event == d.lastDenial && time.Since(d.lastDenied) < denialEcho
 	if !echo {
@@ -98,7 +98,7 @@ func (d *Dialer) dial(f *flow) (r route, err error) {
 		d.Deny(f.String(), string(reason))
 		return route{}, err
 	}
-	event := control.Event{Kind: control.EventConnect, Target: f.String()}
+	event := audit.Event{Kind: audit.EventConnect, Target: f.String()}
 	if err != nil {
 		event.Reason = err.Error()
 	}

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"sync"
 
-	"quoll/policies/grant"
+	"quoll/internal/policy/grant"
 )
 
 // A target is where the guest wants to go: a name or an address, never both.

@@ -6,10 +6,11 @@ import (
 	"slices"
 	"strconv"
 
+	"quoll/internal/ipc/interceptwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/mux"
 	"quoll/netd/internal/proxy"
 	"quoll/schemas/intercept"
-	"quoll/schemas/link"
-	"quoll/schemas/mux"
 )
 
 // intercept opens a stream on which credd will play the origin.
@@ -21,7 +22,7 @@ func (r *Relay) intercept(f *flow) (route, error) {
 	if err := f.adopt(stream); err != nil {
 		return route{}, err
 	}
-	return route{Conn: stream}, intercept.OriginCodec.Send(link.NewWire(stream, intercept.MaxMessage), intercept.Origin{Address: f.String()})
+	return route{Conn: stream}, intercept.OriginCodec.Send(link.NewWire(stream, interceptwire.MaxMessage), intercept.Origin{Address: f.String()})
 }
 
 // ServeCredd makes credd's connections, until its wire closes.
@@ -37,7 +38,7 @@ func (r *Relay) ServeCredd() error {
 
 func (r *Relay) dialForCredd(stream *mux.Stream) {
 	defer stream.Close()
-	wire := link.NewWire(stream, intercept.MaxMessage)
+	wire := link.NewWire(stream, interceptwire.MaxMessage)
 	origin, err := intercept.OriginCodec.Receive(wire)
 	if err != nil {
 		return

@@ -11,10 +11,10 @@ import (
 
 	"gvisor.dev/gvisor/pkg/tcpip"
 
+	"quoll/internal/guestnet"
+	"quoll/internal/ipc/rights"
 	"quoll/netd/internal/nic"
-	"quoll/schemas/agent"
 	"quoll/schemas/handoff"
-	"quoll/schemas/rights"
 	"quoll/schemas/settings"
 )
 
@@ -83,9 +83,9 @@ func (p *publisher) port(number uint8) (_ settings.Port, published bool) {
 func (p *publisher) dialGuest(ctx context.Context, port settings.Port) (guestConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.Dialer.Timeout)
 	defer cancel()
-	conn, err := dialStack(ctx, p.stack, tcpip.FullAddress{Addr: nic.Guest, Port: agent.RelayPort})
+	conn, err := dialStack(ctx, p.stack, tcpip.FullAddress{Addr: nic.Guest, Port: guestnet.RelayPort})
 	if err == nil {
-		err = binary.Write(conn, binary.BigEndian, agent.RelayHeader{Port: port.Guest, UDP: port.UDP})
+		err = binary.Write(conn, binary.BigEndian, guestnet.RelayHeader{Port: port.Guest, UDP: port.UDP})
 	}
 	return conn, err
 }
@@ -157,7 +157,7 @@ func (p *publisher) carryDatagrams(ctx context.Context, e *exchange, from sender
 	context.AfterFunc(ctx, guest.endpoint.Abort)
 	go func() {
 		defer e.end()
-		for datagram, err := agent.ReadDatagram(guest); err == nil; datagram, err = agent.ReadDatagram(guest) {
+		for datagram, err := guestnet.ReadDatagram(guest); err == nil; datagram, err = guestnet.ReadDatagram(guest) {
 			e.touch()
 			answer := handoff.Datagram{Port: from.port, Ticket: from.ticket, Payload: datagram}
 			_ = p.supervisor.Send(handoff.Message{Which: handoff.MessageMsg_Which_datagram, Datagram: &answer}) // UDP may lose it.
@@ -171,7 +171,7 @@ func (p *publisher) carryDatagrams(ctx context.Context, e *exchange, from sender
 			p.mu.Lock()
 			in.waiting -= len(datagram)
 			p.mu.Unlock()
-			if e.touch(); agent.WriteDatagram(guest, datagram) != nil {
+			if e.touch(); guestnet.WriteDatagram(guest, datagram) != nil {
 				return
 			}
 		}

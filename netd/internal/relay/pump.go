@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"quoll/internal/ipc/mux"
 	"quoll/internal/membudget"
-	"quoll/schemas/mux"
 )
 
 // A pump moves one direction of a connection, within netd's budget. One goroutine at a time may use it.

@@ -15,11 +15,11 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
+	"quoll/internal/ipc/mux"
 	"quoll/internal/membudget"
+	"quoll/internal/policy/grant"
 	"quoll/netd/internal/claim"
 	"quoll/netd/internal/names"
-	"quoll/policies/grant"
-	"quoll/schemas/mux"
 	"quoll/schemas/settings"
 )
 

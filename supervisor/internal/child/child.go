@@ -7,8 +7,9 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"quoll/schemas/journal"
-	"quoll/schemas/logs"
+	"quoll/internal/journal"
+	"quoll/internal/logs"
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 	"quoll/supervisor/internal/jail"
 )
@@ -89,10 +90,10 @@ func Below(lines string) string {
 }
 
 // Inherited wraps the descriptors that the quoll command opened for a program.
-func Inherited(program plan.Program) []plan.File {
-	files := make([]plan.File, len(program.Files))
+func Inherited(program plan.Program) []spawn.File {
+	files := make([]spawn.File, len(program.Files))
 	for i, d := range program.Files {
-		files[i] = plan.File{Name: d.Name, File: os.NewFile(uintptr(d.Number), d.Name)}
+		files[i] = spawn.File{Name: d.Name, File: os.NewFile(uintptr(d.Number), d.Name)}
 	}
 	return files
 }

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"quoll/policies/address"
+	"quoll/internal/policy/address"
 	"quoll/schemas/plan"
 )
 

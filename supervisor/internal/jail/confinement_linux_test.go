@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 )
 
@@ -26,7 +27,7 @@ func TestNoJailNoProcess(t *testing.T) {
 	for message, spoil := range map[string]func(*Spec){
 		"lacks Landlock ABI 2": func(s *Spec) { s.Program.Jail.LandlockABI = 1 },
 		"requires 200":         func(s *Spec) { s.Program.Jail.LeastLandlockABI = 200 },
-		`no place for a "nic"`: func(s *Spec) { s.Files = []plan.File{{Name: "nic", File: os.Stdin}} },
+		`no place for a "nic"`: func(s *Spec) { s.Files = []spawn.File{{Name: "nic", File: os.Stdin}} },
 		"cgroup.procs":         func(s *Spec) { s.Program.Cgroup = filepath.Join(t.TempDir(), "missing") },
 	} {
 		spec := Spec{Launcher: launcherPath, Program: plan.Program{Path: probePath, Jail: load(t, "credd")}, Args: []string{"wait"}, Output: os.Stderr, Warden: &testWarden{}}

@@ -17,7 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	policy "quoll/policies/jail"
+	policy "quoll/internal/policy/jail"
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 )
 
@@ -147,7 +148,7 @@ func probeAnswered(t *testing.T, j plan.Jail, answer func(notification) response
 		serve = nil
 	}
 	printed = collect(t, func(output *os.File) (*os.Process, error) {
-		return plan.Launcher{Path: launcherPath, Output: output, Jailed: serve}.Start(plan.Launch{Jail: j, Path: probePath, Args: args})
+		return spawn.Launcher{Path: launcherPath, Output: output, Jailed: serve}.Start(plan.Launch{Jail: j, Path: probePath, Args: args})
 	})
 	return printed, pid
 }

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 )
 
@@ -14,7 +15,7 @@ type Spec struct {
 	Launcher string
 	Program  plan.Program
 	Args     []string
-	Files    []plan.File
+	Files    []spawn.File
 	Output   *os.File
 	Warden   Warden
 

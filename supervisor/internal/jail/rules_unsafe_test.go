@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	policy "quoll/policies/jail"
+	policy "quoll/internal/policy/jail"
 	"quoll/schemas/plan"
 )
 

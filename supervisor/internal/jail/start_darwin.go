@@ -4,6 +4,7 @@ import (
 	"errors"
 	"syscall"
 
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 )
 
@@ -17,7 +18,7 @@ func Start(spec Spec) (*Process, error) {
 		_ = syscall.SetsockoptInt(int(file.Fd()), syscall.SOL_SOCKET, syscall.SO_SNDBUF, 1<<20)
 		_ = syscall.SetsockoptInt(int(file.Fd()), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 4<<20)
 	}
-	launcher := plan.Launcher{Path: spec.Launcher, Files: spec.Files, Output: spec.Output}
+	launcher := spawn.Launcher{Path: spec.Launcher, Files: spec.Files, Output: spec.Output}
 	process, err := launcher.Start(plan.Launch{Jail: spec.Program.Jail, Path: spec.Program.Path, Args: spec.Args, Env: spec.Program.Env})
 	return &Process{Process: process}, err
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 )
 
@@ -27,7 +28,7 @@ func Start(spec Spec) (*Process, error) {
 		namespaces = nil // Only a user namespace lets us make the others.
 	}
 	process, err := start(spec, namespaces)
-	if errors.Is(err, plan.ErrNamespaces) && !spec.Program.Jail.RequireNamespaces {
+	if errors.Is(err, spawn.ErrNamespaces) && !spec.Program.Jail.RequireNamespaces {
 		why := err.Error()
 		if process, err = start(spec, nil); err == nil {
 			process.NoNamespaces = why
@@ -45,7 +46,7 @@ func start(spec Spec, namespaces []string) (*Process, error) {
 		sys.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SETPCAP} // The launcher drops them.
 	}
 	jailed := &Process{Namespaces: namespaces}
-	launcher := plan.Launcher{Path: spec.Launcher, Files: spec.Files, Output: spec.Output, Sys: sys}
+	launcher := spawn.Launcher{Path: spec.Launcher, Files: spec.Files, Output: spec.Output, Sys: sys}
 	launcher.Jailed = func(process *os.Process, answer plan.Launched) error {
 		jailed.LandlockABI = answer.LandlockABI
 		if cgroup := spec.Program.Cgroup; cgroup != "" {

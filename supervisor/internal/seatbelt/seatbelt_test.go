@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/policies/jail"
+	"quoll/internal/policy/jail"
 	"quoll/schemas/plan"
 )
 

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"quoll/internal/ipc/rights"
 	"quoll/schemas/handoff"
 	"quoll/schemas/plan"
-	"quoll/schemas/rights"
 )
 
 func exchange(t *testing.T, supervisor *rights.Handoff, request handoff.Message) (answer handoff.Message, withSocket bool) {

@@ -12,10 +12,13 @@ import (
 
 	"capnproto.org/go/capnp/v3"
 
+	"quoll/internal/audit"
+	"quoll/internal/ipc/controlwire"
+	schema "quoll/internal/ipc/link"
+	"quoll/internal/logs"
+	"quoll/internal/spawn"
 	"quoll/schemas/control"
 	"quoll/schemas/handoff"
-	schema "quoll/schemas/link"
-	"quoll/schemas/logs"
 	"quoll/schemas/plan"
 	"quoll/supervisor/internal/floor"
 )
@@ -52,7 +55,7 @@ func (v *VM) serveClient(conn *net.UnixConn) error {
 		return errors.New("it is another user's")
 	}
 	_ = conn.SetReadDeadline(time.Now().Add(clientTimeout))
-	switch greeting, err := control.GreetingCodec.Receive(schema.NewWire(conn, control.MaxGreeting)); {
+	switch greeting, err := control.GreetingCodec.Receive(schema.NewWire(conn, controlwire.MaxGreeting)); {
 	case err != nil:
 		return err
 	case greeting.Publish:
@@ -127,7 +130,7 @@ func (c controller) Change(_ context.Context, call control.Changer_change) error
 		err = c.vm.change(change)
 	}
 	if err == nil && change.Kind != "" {
-		c.vm.journal.Record(control.Event{Kind: change.Kind, Target: change.Target, Reason: change.Note})
+		c.vm.journal.Record(audit.Event{Kind: change.Kind, Target: change.Target, Reason: change.Note})
 	}
 	return err
 }
@@ -138,7 +141,7 @@ func (v *VM) change(change control.Change) error {
 	defer v.spawning.Unlock()
 	i := slices.IndexFunc(v.plan.Programs, func(p plan.Program) bool { return p.Role == change.Role })
 	c := v.children[change.Role] // Only a spawn writes the map.
-	if c == nil || len(v.plan.Programs[i].Settings) > plan.MaxMessage/2 {
+	if c == nil || len(v.plan.Programs[i].Settings) > spawn.MaxMessage/2 {
 		return errors.New("it can take no more changes")
 	} else if change.Role == netd {
 		v.floor.Store(floor.New(change.Floor))

@@ -3,7 +3,7 @@
 package vm
 
 import (
-	"quoll/schemas/control"
+	"quoll/internal/audit"
 	"quoll/schemas/plan"
 )
 
@@ -29,11 +29,11 @@ type process struct {
 }
 
 var processes = map[string]process{
-	vmmd:       {events: []string{control.EventExec}},
+	vmmd:       {events: []string{audit.EventExec}},
 	hypervisor: {},
-	fsd:        {restart: []string{fsd}, events: []string{control.EventDeny}},
-	netd:       {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventConnect, control.EventDeny, control.EventAsk, control.EventDiscard}},
-	credd:      {restart: []string{netd, credd}, diesWithUs: true, events: []string{control.EventSecret, control.EventMask, control.EventDeny}},
+	fsd:        {restart: []string{fsd}, events: []string{audit.EventDeny}},
+	netd:       {restart: []string{netd, credd}, diesWithUs: true, events: []string{audit.EventConnect, audit.EventDeny, audit.EventAsk, audit.EventDiscard}},
+	credd:      {restart: []string{netd, credd}, diesWithUs: true, events: []string{audit.EventSecret, audit.EventMask, audit.EventDeny}},
 }
 
 // daemons are started in this order. The hypervisor is started when vmmd asks.

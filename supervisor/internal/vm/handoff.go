@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"quoll/internal/ipc/rights"
 	"quoll/schemas/handoff"
 )
 
@@ -38,13 +39,13 @@ func newHandoffLink(ending context.Context, conn *net.UnixConn) *handoffLink {
 
 // serve calls handle, which must not wait, with each of the child's messages that is no receipt.
 func (l *handoffLink) serve(handle func(handoff.Message)) {
-	buffer := make([]byte, handoff.MaxMessage)
+	buffer := make([]byte, rights.MaxMessage)
 	for {
 		n, _, _, _, err := l.conn.ReadMsgUnix(buffer, nil)
 		if err != nil {
 			return
 		}
-		message, err := handoff.Decode(buffer[:n])
+		message, err := rights.Decode(buffer[:n])
 		if err != nil {
 			continue
 		}

@@ -8,8 +8,9 @@ import (
 	"capnproto.org/go/capnp/v3"
 	"capnproto.org/go/capnp/v3/pogs"
 
+	"quoll/internal/audit"
+	"quoll/internal/journal"
 	"quoll/schemas/control"
-	"quoll/schemas/journal"
 	"quoll/supervisor/internal/child"
 	"quoll/supervisor/internal/floor"
 )
@@ -58,7 +59,7 @@ func (p parent) Ready(context.Context, control.Parent_ready) error {
 }
 
 func (p parent) Record(_ context.Context, call control.Parent_record) error {
-	var args struct{ Event control.Event }
+	var args struct{ Event audit.Event }
 	if err := pogs.Extract(&args, control.Parent_record_Params_TypeID, capnp.Struct(call.Args())); err != nil {
 		return err
 	}

@@ -11,8 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"quoll/internal/audit"
+	schema "quoll/internal/ipc/link"
 	"quoll/schemas/control"
-	schema "quoll/schemas/link"
 	"quoll/schemas/plan"
 	"quoll/supervisor/internal/child"
 )
@@ -34,7 +35,7 @@ func as(t *testing.T, role string) (capnp.Client, *VM) {
 
 func TestAChildRecordsOnlyItsOwnKindsOfEvent(t *testing.T) {
 	client, v := as(t, netd)
-	for kind, allowed := range map[string]bool{control.EventDeny: true, control.EventStop: false, control.EventSecret: false} {
+	for kind, allowed := range map[string]bool{audit.EventDeny: true, audit.EventStop: false, audit.EventSecret: false} {
 		future, release := control.Parent(client).Record(t.Context(), func(p control.Parent_record_Params) error {
 			event, _ := p.NewEvent()
 			return event.SetKind(kind)

@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	schema "quoll/internal/ipc/link"
+	"quoll/internal/ipc/rights"
 	"quoll/schemas/handoff"
-	schema "quoll/schemas/link"
 	"quoll/schemas/plan"
-	"quoll/schemas/rights"
 )
 
 // withoutChildren returns a VM that has no process, and no hypervisor in its plan.
@@ -91,10 +91,10 @@ func TestAPassedSocketIsHeldUntilItsReceiptComes(t *testing.T) {
 	defer client.Close()
 
 	// A plain read drops the socket that comes with the message, so only the supervisor's copy keeps the connection open.
-	buffer := make([]byte, handoff.MaxMessage)
+	buffer := make([]byte, rights.MaxMessage)
 	n, err := end.Read(buffer)
 	require.NoError(t, err)
-	message, err := handoff.Decode(buffer[:n])
+	message, err := rights.Decode(buffer[:n])
 	require.NoError(t, err)
 	readAfterReceipt := func(receipt uint64, patience time.Duration) error {
 		require.NoError(t, rights.NewHandoff(end).Send(handoff.Message{Which: handoff.MessageMsg_Which_received, Receipt: receipt}))

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
+	"quoll/internal/audit"
 	"quoll/internal/diskspace"
-	"quoll/schemas/control"
-	"quoll/schemas/logs"
+	"quoll/internal/logs"
 )
 
 // This file keeps a guest's disks out of the host's reserve. Near it the kernel is told to refuse the
@@ -98,7 +98,7 @@ func (v *VM) awaitRoom(ctx context.Context) error {
 	}
 	v.reserve.paused = reason
 	v.reserve.mu.Unlock()
-	v.journal.RecordFor(supervisor, control.Event{Kind: control.EventPause, Reason: reason})
+	v.journal.RecordFor(supervisor, audit.Event{Kind: audit.EventPause, Reason: reason})
 	for hasRoom := false; !hasRoom; hasRoom = v.checkReserve() >= 0 {
 		select {
 		case <-ctx.Done():
@@ -106,7 +106,7 @@ func (v *VM) awaitRoom(ctx context.Context) error {
 		case <-time.After(interval):
 		}
 	}
-	v.journal.RecordFor(supervisor, control.Event{Kind: control.EventResume})
+	v.journal.RecordFor(supervisor, audit.Event{Kind: audit.EventResume})
 	v.reserve.mu.Lock()
 	defer v.reserve.mu.Unlock()
 	v.reserve.paused, v.reserve.resumed = "", time.Now()

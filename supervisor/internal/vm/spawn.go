@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"quoll/schemas/control"
-	schema "quoll/schemas/link"
-	"quoll/schemas/logs"
+	"quoll/internal/audit"
+	schema "quoll/internal/ipc/link"
+	"quoll/internal/logs"
 	"quoll/schemas/plan"
 	"quoll/supervisor/internal/child"
 	"quoll/supervisor/internal/jail"
@@ -85,10 +85,10 @@ func (v *VM) restart(dead *child.Child, group []string) error {
 	}
 	if !v.restarts.Allow() {
 		v.Stop()
-		v.journal.Record(control.Event{Kind: control.EventRestart, Target: dead.Role, Reason: "given up on: " + dead.Fate()})
+		v.journal.Record(audit.Event{Kind: audit.EventRestart, Target: dead.Role, Reason: "given up on: " + dead.Fate()})
 		return nil
 	}
-	v.journal.Record(control.Event{Kind: control.EventRestart, Target: dead.Role, Reason: dead.Fate()})
+	v.journal.Record(audit.Event{Kind: audit.EventRestart, Target: dead.Role, Reason: dead.Fate()})
 	for _, c := range children {
 		if slices.Contains(group, c.Role) {
 			c.Kill()
@@ -119,10 +119,10 @@ func (w warden) Permits(dst netip.AddrPort, udp bool) bool {
 
 func (w warden) Refused(target string) {
 	reason := "the supervisor refused to connect " + w.child.Role
-	w.vm.journal.RecordFor(supervisor, control.Event{Kind: control.EventDeny, Target: target, Reason: reason})
+	w.vm.journal.RecordFor(supervisor, audit.Event{Kind: audit.EventDeny, Target: target, Reason: reason})
 }
 
 func (w warden) Violated(call int) {
 	w.child.Violated(call)
-	w.vm.journal.Record(control.Event{Kind: control.EventViolation, Target: w.child.Role, Reason: *w.child.Violation.Load()})
+	w.vm.journal.Record(audit.Event{Kind: audit.EventViolation, Target: w.child.Role, Reason: *w.child.Violation.Load()})
 }

@@ -18,9 +18,11 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"quoll/schemas/control"
-	"quoll/schemas/journal"
-	"quoll/schemas/logs"
+	"quoll/internal/audit"
+	"quoll/internal/journal"
+	"quoll/internal/logs"
+	"quoll/internal/spawn"
+	"quoll/internal/vmdir"
 	"quoll/schemas/plan"
 	"quoll/supervisor/internal/child"
 	"quoll/supervisor/internal/floor"
@@ -47,7 +49,7 @@ type VM struct {
 	journal  *journal.Journal
 	floor    atomic.Pointer[floor.Floor]
 	wiring   wiring
-	files    map[string][]plan.File
+	files    map[string][]spawn.File
 	restarts *rate.Limiter
 	clients  *handoffLink
 	output   *net.UnixConn
@@ -92,14 +94,14 @@ func New(p *plan.Plan) (*VM, error) {
 		plan: p, wiring: wiring{ends: map[end]*os.File{}, nicAt: map[bool]string{false: hypervisor, true: vmmd}[p.VmmdHasNic]},
 		restarts: rate.NewLimiter(rate.Every(restartInterval), restartBurst),
 		running:  newLatch(), stopping: newLatch(), ending: newLatch(), ended: newLatch(), abandoned: newLatch(),
-		children: map[string]*child.Child{}, unready: slices.Clone(daemons), files: map[string][]plan.File{},
+		children: map[string]*child.Child{}, unready: slices.Clone(daemons), files: map[string][]spawn.File{},
 	}
 	for _, program := range p.Programs {
 		v.files[program.Role] = child.Inherited(program)
 	}
 	v.floor.Store(floor.New(p.Floor))
 	var journalErr error
-	v.log = logs.New(journal.Log(filepath.Join(p.Folder, control.LogName)), "time")
+	v.log = logs.New(journal.Log(filepath.Join(p.Folder, vmdir.LogName)), "time")
 	v.journal, journalErr = journal.Open(*p, v.log)
 	if err := errors.Join(journalErr, v.wiring.renew(daemons)); err != nil {
 		return nil, err
@@ -113,7 +115,7 @@ func New(p *plan.Plan) (*VM, error) {
 	v.clients, v.ports.link, v.output = newHandoffLink(v.ending, clients), newHandoffLink(v.ending, ports), output
 	r, w, err := os.Pipe()
 	v.lifeline = []*os.File{r, w}
-	v.files[vmmd] = append(v.files[vmmd], plan.File{Name: "lifeline", File: r}, plan.File{Name: "lifeline", File: w})
+	v.files[vmmd] = append(v.files[vmmd], spawn.File{Name: "lifeline", File: r}, spawn.File{Name: "lifeline", File: w})
 	return v, err
 }
 
@@ -121,7 +123,7 @@ func New(p *plan.Plan) (*VM, error) {
 func (v *VM) Start() plan.Outcome {
 	v.keeping.Go(func() {
 		for lines := bufio.NewScanner(v.output); lines.Scan(); {
-			_, _ = fmt.Fprintln(journal.File(filepath.Join(v.plan.Folder, control.OutputName)), lines.Text()) // A full disk loses it.
+			_, _ = fmt.Fprintln(journal.File(filepath.Join(v.plan.Folder, vmdir.OutputName)), lines.Text()) // A full disk loses it.
 		}
 	})
 	for _, role := range daemons {
@@ -138,7 +140,7 @@ func (v *VM) Start() plan.Outcome {
 		for _, c := range v.snapshot() {
 			missing = cmp.Or(missing, c.Process.NoNamespaces)
 		}
-		v.journal.Record(control.Event{Kind: control.EventStart, Reason: strings.Trim(missing+"; "+v.plan.NoCgroup, "; ")})
+		v.journal.Record(audit.Event{Kind: audit.EventStart, Reason: strings.Trim(missing+"; "+v.plan.NoCgroup, "; ")})
 		return plan.Outcome{NoNamespaces: missing}
 	case <-time.After(startTimeout):
 		v.Kill(fmt.Sprint("it was not ready after ", startTimeout))
@@ -193,7 +195,7 @@ func (v *VM) Wait() string {
 	_ = v.output.CloseRead() // What has been sent can still be read.
 	v.keeping.Wait()
 	reason := v.explain()
-	v.journal.Record(control.Event{Kind: control.EventStop, Reason: reason, Failed: v.forced && !v.stopping.isSet()})
+	v.journal.Record(audit.Event{Kind: audit.EventStop, Reason: reason, Failed: v.forced && !v.stopping.isSet()})
 	v.ended.set()
 	return reason
 }
@@ -235,8 +237,8 @@ func (v *VM) Abandon() {
 
 // Clean removes what nobody else is left to. Whatever remains, the next command sweeps.
 func (v *VM) Clean() {
-	_ = os.Remove(filepath.Join(v.plan.Folder, control.SocketName))
-	_, err := os.Lstat(filepath.Join(v.plan.Folder, control.DiskName)) // Its owner may have decided to keep it.
+	_ = os.Remove(filepath.Join(v.plan.Folder, vmdir.SocketName))
+	_, err := os.Lstat(filepath.Join(v.plan.Folder, vmdir.DiskName)) // Its owner may have decided to keep it.
 	if v.plan.Ephemeral && v.abandoned.isSet() && errors.Is(err, os.ErrNotExist) {
 		_ = os.RemoveAll(v.plan.Folder)
 	}

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"syscall"
 
-	schema "quoll/schemas/link"
-	"quoll/schemas/plan"
+	schema "quoll/internal/ipc/link"
+	"quoll/internal/spawn"
 )
 
 // wiring holds the ends of links until their processes take them.
@@ -70,13 +70,13 @@ func (w *wiring) take(holder string, match func(link) bool) *os.File {
 }
 
 // atFork returns the ends that a process starts with, and a function that closes our copies.
-func (w *wiring) atFork(role string) (files []plan.File, release func()) {
+func (w *wiring) atFork(role string) (files []spawn.File, release func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var given []*os.File
 	for _, l := range links {
 		if file := w.ends[end{l, role}]; file != nil && (l.dialled == "" || role != l.first) {
-			files = append(files, plan.File{Name: l.name, File: file})
+			files = append(files, spawn.File{Name: l.name, File: file})
 			if !l.kept || role != l.second {
 				given = append(given, file)
 				delete(w.ends, end{l, role})

@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"io"
 
-	"quoll/schemas/agent"
+	"quoll/internal/guestnet"
+	"quoll/internal/ipc/agentwire"
 	"quoll/schemas/settings"
 	"quoll/vmmd/internal/hypervisor"
 )
@@ -31,9 +32,9 @@ func arguments(machine settings.Vmmd) []string {
 	path := func(fd int32) string { return fmt.Sprint("/proc/self/fd/", fd) }
 	args := []string{
 		"--kernel", path(hypervisor.Descriptor(machine, "kernel")), "--initramfs", path(hypervisor.Descriptor(machine, "initramfs")),
-		"--cmdline", hypervisor.KernelArgs(hypervisor.SerialConsole(machine.Architecture)) + " " + agent.VsockArgument,
+		"--cmdline", hypervisor.KernelArgs(hypervisor.SerialConsole(machine.Architecture)) + " " + agentwire.VsockArgument,
 		"--cpus", fmt.Sprintf("boot=%d,nested=off", machine.CPUs), "--memory", fmt.Sprintf("size=%dM,shared=on", machine.MemoryMiB),
-		"--net", "vhost_user=true,socket=vhost,vhost_mode=client,num_queues=2,offload_tso=off,offload_ufo=off,offload_csum=off,mac=" + agent.GuestMAC,
+		"--net", "vhost_user=true,socket=vhost,vhost_mode=client,num_queues=2,offload_tso=off,offload_ufo=off,offload_csum=off,mac=" + guestnet.GuestMAC,
 		"--vsock", "cid=3,socket=wire", "--balloon", "size=0,free_page_reporting=on", "--serial", "tty", "--console", "off",
 		"--event-monitor", fmt.Sprint("fd=", hypervisor.Descriptor(machine, "monitor")), "--seccomp", "true", "--disk",
 	}

@@ -10,8 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/mux"
 	"quoll/schemas/agent"
-	"quoll/schemas/mux"
 )
 
 // A strictSink fails the test on anything that the quoll command is not ready for.
@@ -21,12 +22,12 @@ type strictSink struct {
 }
 
 func (s *strictSink) Data(channel agent.Channel, data []byte) error {
-	require.True(s, !s.exited && channel <= agent.Channel_stderr && len(data) <= agent.MaxChunk)
+	require.True(s, !s.exited && channel <= agent.Channel_stderr && len(data) <= agentwire.MaxChunk)
 	return nil
 }
 
 func (s *strictSink) Consumed(count uint32) error {
-	require.True(s, !s.exited && count <= agent.StdinWindow)
+	require.True(s, !s.exited && count <= agentwire.StdinWindow)
 	return nil
 }
 
@@ -39,8 +40,8 @@ func (s *strictSink) Exit(_ uint8, failure string) error {
 // FuzzAnswers is a replaced agent, which gives the same answer to a command and to a question.
 func FuzzAnswers(f *testing.F) {
 	var honest bytes.Buffer
-	wire := agent.ExecWire(&honest)
-	require.NoError(f, errors.Join(agent.SendData(wire, agent.Channel_stderr, []byte("text")), agent.SendConsumed(wire, 4), agent.SendExit(wire, 1, strings.Repeat("x", 600))))
+	wire := agentwire.ExecWire(&honest)
+	require.NoError(f, errors.Join(agentwire.SendData(wire, agent.Channel_stderr, []byte("text")), agentwire.SendConsumed(wire, 4), agentwire.SendExit(wire, 1, strings.Repeat("x", 600))))
 	f.Add(honest.Bytes())
 	f.Fuzz(func(t *testing.T, answer []byte) {
 		near, far := net.Pipe()

@@ -6,9 +6,10 @@ import (
 	"fmt"
 	"io"
 
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/mux"
 	"quoll/schemas/agent"
-	"quoll/schemas/link"
-	"quoll/schemas/mux"
 )
 
 // maxText bounds an error message from the guest.
@@ -28,7 +29,7 @@ func (g *Guest) open(request agent.Request) (*mux.Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := agent.RequestCodec.Send(link.NewWire(stream, agent.MaxRequest), request); err != nil {
+	if err := agent.RequestCodec.Send(link.NewWire(stream, agentwire.MaxRequest), request); err != nil {
 		return nil, errors.Join(err, stream.Close())
 	}
 	return stream, nil
@@ -44,7 +45,7 @@ func (g *Guest) Hold(request agent.Request, meanwhile func()) error {
 		return err
 	}
 	defer stream.Close()
-	reply, err := agent.ReplyCodec.Receive(link.NewWire(stream, agent.MaxMessage))
+	reply, err := agent.ReplyCodec.Receive(link.NewWire(stream, agentwire.MaxMessage))
 	if err != nil {
 		return err
 	} else if reply.Error != "" {
@@ -87,7 +88,7 @@ func (g *Guest) Exec(command agent.Command, inputs io.Reader, sink Sink) error {
 			_ = stream.Close()
 		}
 	}()
-	wire := agent.ExecWire(stream)
+	wire := agentwire.ExecWire(stream)
 	for {
 		output, err := link.Receive(wire, agent.ReadRootOutput)
 		if err == nil {
@@ -103,11 +104,11 @@ func deliver(output agent.Output, sink Sink) error {
 	switch output.Which() {
 	case agent.Output_Which_data:
 		data, err := output.Data().Bytes()
-		if channel := output.Data().Channel(); err == nil && len(data) <= agent.MaxChunk && channel <= agent.Channel_stderr {
+		if channel := output.Data().Channel(); err == nil && len(data) <= agentwire.MaxChunk && channel <= agent.Channel_stderr {
 			return sink.Data(channel, data)
 		}
 	case agent.Output_Which_consumed:
-		if output.Consumed() <= agent.StdinWindow {
+		if output.Consumed() <= agentwire.StdinWindow {
 			return sink.Consumed(output.Consumed())
 		}
 	case agent.Output_Which_exit:

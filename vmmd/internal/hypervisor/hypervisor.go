@@ -4,7 +4,7 @@ package hypervisor
 import (
 	"io"
 
-	"quoll/schemas/agent"
+	"quoll/internal/ipc/agentwire"
 	"quoll/schemas/settings"
 )
 
@@ -79,7 +79,7 @@ func Descriptor(machine settings.Vmmd, name string) int32 {
 
 // Disks lists them all.
 func Disks(machine settings.Vmmd) []Disk {
-	disks := []Disk{{Serial: agent.ImageSerial, ReadOnly: true}, {Serial: agent.DiskSerial}, {Serial: agent.ModulesSerial, ReadOnly: true}}
+	disks := []Disk{{Serial: agentwire.ImageSerial, ReadOnly: true}, {Serial: agentwire.DiskSerial}, {Serial: agentwire.ModulesSerial, ReadOnly: true}}
 	for i := range disks {
 		disks[i].Descriptor = Descriptor(machine, disks[i].Serial)
 	}
@@ -89,7 +89,7 @@ func Disks(machine settings.Vmmd) []Disk {
 		if readOnly && Descriptor(machine, "volume-ro") != 0 {
 			name = "volume-ro"
 		}
-		disks = append(disks, Disk{agent.VolumeSerial(i), Descriptor(machine, name) + taken[name], readOnly})
+		disks = append(disks, Disk{agentwire.VolumeSerial(i), Descriptor(machine, name) + taken[name], readOnly})
 		taken[name]++
 	}
 	return disks

@@ -3,8 +3,8 @@ package machine
 import (
 	"time"
 
+	"quoll/internal/logs"
 	"quoll/schemas/agent"
-	"quoll/schemas/logs"
 )
 
 const (

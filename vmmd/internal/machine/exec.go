@@ -6,10 +6,11 @@ import (
 	"io"
 	"time"
 
+	"quoll/internal/audit"
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/logs"
 	"quoll/schemas/agent"
-	"quoll/schemas/control"
-	"quoll/schemas/link"
-	"quoll/schemas/logs"
 	"quoll/vmmd/internal/guest"
 )
 
@@ -28,11 +29,11 @@ func (m *Machine) serveClients() {
 	for conn := range m.Clients {
 		go func() {
 			defer conn.Close()
-			command, err := agent.CommandCodec.Receive(link.NewWire(conn, agent.MaxRequest))
+			command, err := agent.CommandCodec.Receive(link.NewWire(conn, agentwire.MaxRequest))
 			if err != nil {
 				return
 			}
-			sink := client{agent.ExecWire(conn)}
+			sink := client{agentwire.ExecWire(conn)}
 			if command.Errand == agent.Errand_run || command.Errand == agent.Errand_clone {
 				select {
 				case slots <- struct{}{}:
@@ -65,7 +66,7 @@ func (m *Machine) serve(command agent.Command, conn io.ReadWriteCloser, sink cli
 		err = m.hold(agent.Request{Which: agent.RequestMsg_Which_flush, Flush: command.Errand == agent.Errand_flush}, conn, sink)
 	case agent.Errand_update:
 		var setup agent.Setup
-		if setup, err = agent.SetupCodec.Receive(link.NewWire(conn, agent.MaxRequest)); err == nil {
+		if setup, err = agent.SetupCodec.Receive(link.NewWire(conn, agentwire.MaxRequest)); err == nil {
 			err = m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_update, Update: &setup})
 		}
 	}
@@ -107,16 +108,16 @@ func (m *Machine) ping() error {
 type client struct{ wire *link.Wire }
 
 func (c client) Data(channel agent.Channel, data []byte) error {
-	return agent.SendData(c.wire, channel, data)
+	return agentwire.SendData(c.wire, channel, data)
 }
-func (c client) Consumed(count uint32) error { return agent.SendConsumed(c.wire, count) }
+func (c client) Consumed(count uint32) error { return agentwire.SendConsumed(c.wire, count) }
 func (c client) Exit(status uint8, failure string) error {
-	return agent.SendExit(c.wire, status, failure)
+	return agentwire.SendExit(c.wire, status, failure)
 }
 
 // exec journals the program's name alone: arguments may hold what the user would not have kept.
 func (m *Machine) exec(command agent.Command, inputs io.Reader, sink guest.Sink) error {
-	event := control.Event{Kind: control.EventExec}
+	event := audit.Event{Kind: audit.EventExec}
 	if len(command.Args) > 0 {
 		event.Command = command.Args[0]
 	}

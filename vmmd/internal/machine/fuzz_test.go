@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/logs"
+	"quoll/internal/logs"
 )
 
 func FuzzConsole(f *testing.F) {

@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"quoll/internal/audit"
+	"quoll/internal/ipc/mux"
 	"quoll/schemas/agent"
-	"quoll/schemas/control"
-	"quoll/schemas/mux"
 	"quoll/vmmd/internal/guest"
 	"quoll/vmmd/internal/hypervisor"
 )
@@ -38,7 +38,7 @@ var ErrReset = errors.New("the guest rebooted")
 // A Supervisor is what the machine reports to.
 type Supervisor interface {
 	Ready() error
-	Record(control.Event)
+	Record(audit.Event)
 	// AwaitRoom reports a pause, and returns when the guest should go on.
 	AwaitRoom() error
 }

@@ -13,10 +13,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"quoll/internal/audit"
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/mux"
 	"quoll/schemas/agent"
-	"quoll/schemas/control"
-	"quoll/schemas/link"
-	"quoll/schemas/mux"
 	"quoll/vmmd/internal/guest"
 	"quoll/vmmd/internal/hypervisor"
 )
@@ -37,7 +38,7 @@ func (f *fake) Boot() (io.ReadWriteCloser, error) {
 
 func (f *fake) Wait() hypervisor.End { <-f.over; return hypervisor.Vanished }
 func (f *fake) Ready() error         { close(f.stop); return nil }
-func (f *fake) Record(control.Event) {}
+func (f *fake) Record(audit.Event)   {}
 func (f *fake) AwaitRoom() error     { return nil }
 
 // run runs a guest on a fake clock, and asks for a stop as soon as it is ready.
@@ -59,7 +60,7 @@ func answering(replies ...string) func(net.Conn) {
 		session := mux.New(wire, mux.Even, 8)
 		for _, reply := range replies {
 			if stream, err := session.Accept(); err == nil {
-				_ = agent.ReplyCodec.Send(link.NewWire(stream, agent.MaxMessage), agent.Reply{Error: reply})
+				_ = agent.ReplyCodec.Send(link.NewWire(stream, agentwire.MaxMessage), agent.Reply{Error: reply})
 			}
 		}
 	}
@@ -91,7 +92,7 @@ func TestAGuestIsSavedWithNoStreamOpen(t *testing.T) {
 			session := mux.New(wire, mux.Even, 8)
 			for stream, err := session.Accept(); err == nil; stream, err = session.Accept() {
 				open.Add(1)
-				_ = agent.ReplyCodec.Send(link.NewWire(stream, agent.MaxMessage), agent.Reply{})
+				_ = agent.ReplyCodec.Send(link.NewWire(stream, agentwire.MaxMessage), agent.Reply{})
 				time.AfterFunc(time.Second/time.Duration(stream.ID()), func() { open.Add(-1); _ = stream.Close() })
 			}
 		}, make(chan struct{}), make(chan struct{})}
@@ -116,7 +117,7 @@ func TestTheGuestIsToldTheTimeAfterAJumpAndEachMinute(t *testing.T) {
 			stream, err := session.Accept()
 			require.NoError(t, err)
 			defer stream.Close()
-			wire := link.NewWire(stream, agent.MaxRequest)
+			wire := link.NewWire(stream, agentwire.MaxRequest)
 			request, err := agent.RequestCodec.Receive(wire)
 			time.Sleep(after)
 			require.NoError(t, errors.Join(err, agent.ReplyCodec.Send(wire, agent.Reply{})))

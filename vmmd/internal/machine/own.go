@@ -11,8 +11,10 @@ import (
 	"sync"
 	"time"
 
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/ipc/link"
+	"quoll/internal/vmdir"
 	"quoll/schemas/agent"
-	"quoll/schemas/link"
 )
 
 const (
@@ -40,7 +42,7 @@ func (m *Machine) startCommand() <-chan string {
 	inputs, toCommand := net.Pipe()
 	logged, toLog := io.Pipe()
 	go new(Transcript).Log("output", logged)
-	m.own = ownCommand{inputs: agent.ExecWire(toCommand), stdin: m.KeepStdin, kept: json.NewEncoder(m.Output), log: toLog}
+	m.own = ownCommand{inputs: agentwire.ExecWire(toCommand), stdin: m.KeepStdin, kept: json.NewEncoder(m.Output), log: toLog}
 	if !m.KeepStdin {
 		go func() {
 			_ = link.Send(m.own.inputs, agent.NewRootInput, func(i agent.Input) error { i.SetEndStdin(); return nil })
@@ -61,7 +63,7 @@ func (m *Machine) startCommand() <-chan string {
 func (o *ownCommand) Data(channel agent.Channel, data []byte) error {
 	for piece := range slices.Chunk(data, maxKeptPiece) {
 		// Without a supervisor nothing is kept, and the guest is on its way down.
-		_ = o.kept.Encode(agent.OutputLine{Version: agent.OutputVersion, Time: time.Now().UTC(), Stream: channel.String(), Data: piece})
+		_ = o.kept.Encode(vmdir.OutputLine{Version: vmdir.OutputVersion, Time: time.Now().UTC(), Stream: channel.String(), Data: piece})
 	}
 	o.tell(func(c client) error { return c.Data(channel, data) })
 	_, err := o.log.Write(data)
@@ -91,16 +93,16 @@ func (o *ownCommand) tellLocked(send func(client) error) {
 		return
 	}
 	defer time.AfterFunc(attachedPatience, func() { _ = conn.Close() }).Stop()
-	if send(client{agent.ExecWire(conn)}) != nil {
+	if send(client{agentwire.ExecWire(conn)}) != nil {
 		o.attached = nil
 	}
 }
 
 // attach passes on a client's input and its terminal's size, until it goes. Its going is nothing to the command.
 func (o *ownCommand) attach(command agent.Command, conn io.ReadWriteCloser) error {
-	wire := agent.ExecWire(conn)
+	wire := agentwire.ExecWire(conn)
 	if o.inputs == nil {
-		return agent.SendExit(wire, statusFailed, "this VM runs no command of its own")
+		return agentwire.SendExit(wire, statusFailed, "this VM runs no command of its own")
 	}
 	o.mu.Lock()
 	o.tellLocked(func(c client) error { return c.Exit(statusFailed, "another `quoll attach` has taken over") })
@@ -108,14 +110,14 @@ func (o *ownCommand) attach(command agent.Command, conn io.ReadWriteCloser) erro
 	o.mu.Unlock()
 	var err error
 	if command.Terminal {
-		err = link.Send(o.inputs, agent.NewRootInput, agent.Resize(command.Rows, command.Columns))
+		err = link.Send(o.inputs, agent.NewRootInput, agentwire.Resize(command.Rows, command.Columns))
 	}
 	for err == nil {
 		var input agent.Input
 		switch input, err = link.Receive(wire, agent.ReadRootInput); {
 		case err != nil:
 		case input.Which() == agent.Input_Which_resize:
-			err = link.Send(o.inputs, agent.NewRootInput, agent.Resize(input.Resize().Rows(), input.Resize().Columns()))
+			err = link.Send(o.inputs, agent.NewRootInput, agentwire.Resize(input.Resize().Rows(), input.Resize().Columns()))
 		case input.Which() == agent.Input_Which_stdin && o.stdin:
 			data, _ := input.Stdin() // What cannot be read is empty.
 			err = link.Send(o.inputs, agent.NewRootInput, func(i agent.Input) error { return i.SetStdin(data) })

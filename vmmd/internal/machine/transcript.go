@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"sync/atomic"
 
-	"quoll/schemas/logs"
+	"quoll/internal/logs"
 )
 
 // maxLine leaves room for escaping within the supervisor's limit on a line.

@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"quoll/schemas/agent"
+	"quoll/internal/guestnet"
+	"quoll/internal/ipc/agentwire"
 	"quoll/schemas/settings"
 	"quoll/vmmd/internal/hypervisor"
 )
@@ -16,7 +17,7 @@ const nicFeaturesOff = `any_layout csum ctrl_guest_offloads ctrl_mac_addr ctrl_r
 	host_ufo indirect_desc mrg_rxbuf notify_on_empty queue_reset status`
 
 func nicDevice() string {
-	return "virtio-net-device,id=nic,netdev=nic,mac=" + agent.GuestMAC + "," + strings.Join(strings.Fields(nicFeaturesOff), "=off,") + "=off"
+	return "virtio-net-device,id=nic,netdev=nic,mac=" + guestnet.GuestMAC + "," + strings.Join(strings.Fields(nicFeaturesOff), "=off,") + "=off"
 }
 
 // noWideExchange keeps an emulated kernel from using cmpxchg16b, as its allocator would. After that instruction
@@ -29,7 +30,7 @@ func board(machine settings.Vmmd) (kind, cpu, boot string) {
 	const private = ",mem-merge=off,dump-guest-core=off"
 	boot = hypervisor.KernelArgs(hypervisor.SerialConsole(machine.Architecture))
 	if machine.Hypervisor == settings.QEMU {
-		boot += " " + agent.LargeFramesArgument
+		boot += " " + agentwire.LargeFramesArgument
 	}
 	switch emulated := machine.Accel == "tcg"; {
 	case machine.Architecture == "arm64" && emulated:

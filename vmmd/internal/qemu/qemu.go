@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/schemas/agent"
+	"quoll/internal/ipc/agentwire"
 	"quoll/schemas/settings"
 	"quoll/vmmd/internal/hypervisor"
 )
@@ -38,7 +38,7 @@ func (q *QEMU) Boot() (io.ReadWriteCloser, error) {
 	if err := q.checkNIC(); err != nil {
 		return nil, err
 	}
-	for _, name := range []string{agent.AgentPort, agent.FilesPort} {
+	for _, name := range []string{agentwire.AgentPort, agentwire.FilesPort} {
 		if err := q.addWire(name, v); err != nil {
 			return nil, err
 		}
@@ -119,7 +119,7 @@ func (q *QEMU) addWire(name string, v version) error {
 	socket := &chardev.Backend.Data
 	chardev.ID, chardev.Backend.Type, socket.Addr.Type, socket.Addr.Data.Path = name, "socket", "unix", name
 	switch {
-	case name == agent.AgentPort:
+	case name == agentwire.AgentPort:
 		// One that reconnects is first connected in the background, and a guest that was restored before that would find it closed.
 	case v.atLeast(9, 2):
 		socket.ReconnectMS = 1000

@@ -9,8 +9,8 @@ import (
 	"os"
 	"syscall"
 
-	"quoll/schemas/link"
-	"quoll/schemas/rights"
+	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/rights"
 )
 
 // The requests of vhost-user that a back end with no protocol features is sent.

@@ -11,8 +11,8 @@ import (
 	"runtime/debug"
 	"sync"
 
-	"quoll/schemas/agent"
-	"quoll/schemas/logs"
+	"quoll/internal/guestnet"
+	"quoll/internal/logs"
 )
 
 // Features is MAC, VERSION_1, and vhost-user's own PROTOCOL_FEATURES, which the guest never sees.
@@ -23,7 +23,7 @@ const (
 	// headerSize is that of the virtio-net header before each frame. Nothing in the guest's is read.
 	headerSize = 12
 	// maxFrame has room for an Ethernet header and a VLAN tag. A longer frame is dropped.
-	maxFrame = agent.MTU + 18
+	maxFrame = guestnet.MTU + 18
 )
 
 // The two queues, named as the guest sees them.

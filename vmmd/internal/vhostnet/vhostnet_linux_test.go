@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"quoll/schemas/link"
+	"quoll/internal/ipc/link"
 )
 
 // The guest's memory. Each ring has a page, and buffers follow.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/charmbracelet/x/ansi/parser"
 
+	"quoll/internal/ipc/terminalwire"
 	"quoll/schemas/terminal"
 )
 
@@ -98,7 +99,7 @@ func (f *Filter) endCharacter() {
 }
 
 func (f *Filter) collect(b byte) {
-	if len(f.sequence) >= terminal.MaxSequence {
+	if len(f.sequence) >= terminalwire.MaxSequence {
 		f.tooLong = true
 		return
 	}

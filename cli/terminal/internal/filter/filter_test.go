@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/terminal"
+	"quoll/internal/ipc/terminalwire"
 )
 
 var seed = flag.Uint64("filter-seed", 1, "the seed of the random outputs")
@@ -108,7 +108,7 @@ func TestEverySequenceIsBounded(t *testing.T) {
 		limit              int
 	}{
 		{"\x1b[", ";", "m", maxControlSequence}, {"\x1b[?", "1;", "h", maxControlSequence}, {"\x1b]0;", "a", "\a", maxText},
-		{"\x1b]52;c;", "A", "\a", terminal.MaxSequence}, {"\x1bPq", "~", st, terminal.MaxSequence},
+		{"\x1b]52;c;", "A", "\a", terminalwire.MaxSequence}, {"\x1bPq", "~", st, terminalwire.MaxSequence},
 	} {
 		drawn, clipboard := pass(true, c.start, strings.Repeat(c.filler, 100), c.end)
 		assert.NotEmpty(t, drawn+clipboard, "%q", c.start)
@@ -116,7 +116,7 @@ func TestEverySequenceIsBounded(t *testing.T) {
 		var f Filter
 		out := f.Pass([]byte(c.start + strings.Repeat(c.filler, c.limit+1)))
 		assert.Empty(t, out.Drawn)
-		assert.LessOrEqual(t, len(f.sequence), terminal.MaxSequence)
+		assert.LessOrEqual(t, len(f.sequence), terminalwire.MaxSequence)
 		out = f.Pass([]byte(c.end + "after"))
 		assert.Equal(t, "after", string(out.Drawn)+string(out.Clipboard), "%q", c.start)
 	}

@@ -1,0 +1,84 @@
+package config
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+)
+
+// maxPorts bounds a VM's published ports.
+const maxPorts = 64
+
+// A Port is one of the guest's that can be reached at the host.
+type Port struct {
+	// Address is empty for loopback, in both families.
+	Address string `json:"address"`
+
+	// Host is zero if a free port is to be picked.
+	Host     uint16 `json:"host"`
+	Guest    uint16 `json:"guest"`
+	Protocol string `json:"protocol"`
+}
+
+// At returns where the port is on the host.
+func (p Port) At() string {
+	if p.Address == "" {
+		return fmt.Sprint("localhost:", p.Host)
+	}
+	return net.JoinHostPort(p.Address, fmt.Sprint(p.Host))
+}
+
+// String returns the port in a form that --publish takes.
+func (p Port) String() string {
+	return strings.TrimSuffix(fmt.Sprintf("%s:%d/%s", p.At(), p.Guest, p.Protocol), "/tcp")
+}
+
+func parsePort(text string) (Port, error) {
+	rest, protocol, _ := strings.Cut(strings.ToLower(strings.TrimSpace(text)), "/")
+	p := Port{Protocol: "tcp"}
+	if protocol == "udp" {
+		p.Protocol = protocol
+	} else if protocol != "" && protocol != "tcp" {
+		return p, fmt.Errorf("a port is /tcp or /udp, not /%s", protocol)
+	}
+	guest, host, address := rest, rest, ""
+	if i := strings.LastIndex(rest, ":"); i >= 0 {
+		host, guest = rest[:i], rest[i+1:]
+		if i := strings.LastIndex(host, ":"); i >= 0 {
+			address, host = host[:i], host[i+1:]
+		}
+	}
+	if host == "" && address != "" {
+		host = "0" // As in Docker.
+	}
+	hostPort, hostErr := strconv.ParseUint(host, 10, 16)
+	guestPort, guestErr := strconv.ParseUint(guest, 10, 16)
+	if p.Host, p.Guest = uint16(hostPort), uint16(guestPort); hostErr != nil || guestErr != nil || p.Guest == 0 {
+		return p, fmt.Errorf("cannot read %q: write [[ADDR:]HOST:]GUEST[/udp] with one port on each side, such as 8080:80", text)
+	}
+	if address == "" || address == "localhost" {
+		return p, nil
+	}
+	addr, err := netip.ParseAddr(strings.Trim(address, "[]"))
+	if err != nil || addr.Zone() != "" || addr.IsMulticast() {
+		return p, fmt.Errorf("%q is not an address to listen on; use 0.0.0.0 for all of the host's", address)
+	}
+	p.Address = addr.Unmap().String()
+	return p, nil
+}
+
+func checkPorts(ports []Port) error {
+	if len(ports) > maxPorts {
+		return fmt.Errorf("a VM can publish at most %d ports", maxPorts)
+	}
+	for i, a := range ports {
+		for _, b := range ports[:i] {
+			if a.Host != 0 && a.At() == b.At() && a.Protocol == b.Protocol {
+				return fmt.Errorf("%s is published to both %d and %d; give each a host port of its own", a.At(), b.Guest, a.Guest)
+			}
+		}
+	}
+	return nil
+}

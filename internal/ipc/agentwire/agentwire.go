@@ -1,0 +1,85 @@
+// Package agentwire has what both ends of agent.capnp must agree on beside its messages: their size limits,
+// how the guest finds its devices, and how the most frequent messages are sent.
+package agentwire
+
+import (
+	"fmt"
+	"io"
+
+	"quoll/internal/ipc/link"
+	"quoll/schemas/agent"
+)
+
+const (
+	// MaxRequest has room for the longest command line that Linux runs.
+	MaxRequest = 4 << 20
+
+	// MaxChunk bounds the bytes in an Input or an Output.
+	MaxChunk = 60 << 10
+
+	// MaxMessage bounds every message but a Request.
+	MaxMessage = MaxChunk + 1<<10
+
+	// StdinWindow is how much stdin may be on its way to a command.
+	StdinWindow = 256 << 10
+)
+
+// How the agent finds its devices: the names of the wires' ports, and the disks' serial numbers.
+const (
+	AgentPort     = "agent"
+	FilesPort     = "files"
+	ImageSerial   = "image"
+	DiskSerial    = "disk"
+	ModulesSerial = "modules"
+)
+
+// VsockArgument on the kernel's command line says that the wires are vsock connections to the host.
+const VsockArgument = "quoll.vsock"
+
+// LargeFramesArgument on the kernel's command line says that the guest may send packets of SendMTU.
+const LargeFramesArgument = "quoll.largeframes"
+
+// VsockPort is the host's port for a wire.
+func VsockPort(name string) uint32 { return map[string]uint32{AgentPort: 1, FilesPort: 2}[name] }
+
+// VolumeSerial is the serial number of a VM's Nth volume.
+func VolumeSerial(number int) string { return fmt.Sprint("volume", number) }
+
+// ExecWire is the wire for the Inputs and Outputs that follow a Command.
+func ExecWire(stream io.ReadWriter) *link.Wire { return link.NewWire(stream, MaxMessage) }
+
+// Resize makes an Input say that the terminal has a new size.
+func Resize(rows, columns uint16) func(agent.Input) error {
+	return func(i agent.Input) error {
+		i.SetResize()
+		i.Resize().SetRows(rows)
+		i.Resize().SetColumns(columns)
+		return nil
+	}
+}
+
+// SendData sends a command's output.
+func SendData(w *link.Wire, channel agent.Channel, data []byte) error {
+	return link.Send(w, agent.NewRootOutput, func(o agent.Output) error {
+		o.SetData()
+		o.Data().SetChannel(channel)
+		return o.Data().SetBytes(data)
+	})
+}
+
+// SendConsumed makes room for more stdin.
+func SendConsumed(w *link.Wire, count uint32) error {
+	return link.Send(w, agent.NewRootOutput, func(o agent.Output) error { o.SetConsumed(count); return nil })
+}
+
+// SendExit sends a command's last message.
+func SendExit(w *link.Wire, status uint8, failure string) error {
+	return link.Send(w, agent.NewRootOutput, func(o agent.Output) error {
+		o.SetExit()
+		o.Exit().SetStatus(status)
+		return o.Exit().SetError(failure)
+	})
+}
+
+// CABundles are where systems keep their CAs, the most usual first.
+var CABundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
