@@ -53,8 +53,8 @@ func openRoots(config settings.Fsd) (roots []share.Root, _ error) {
 		descriptors[writable] = descriptors[writable][1:]
 		return fd
 	}
-	for i, writable := range config.Writable {
-		s := config.Shares[i]
+	for _, s := range config.Shares {
+		writable := s.Writable
 		root := share.Root{FD: next(writable), Writable: writable || s.Layered, Label: s.Label, Rules: guard.Rules{Protect: writable}}
 		var errs [5]error
 		root.Rules.Hide, errs[0] = paths.ParseGlobs(s.Hide...)

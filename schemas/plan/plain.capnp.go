@@ -164,9 +164,10 @@ var OutcomeCodec = link.NewCodec[Outcome](OutcomeMsg_TypeID, NewRootOutcomeMsg)
 
 // Outcome is the schema's struct of that name, which explains its fields.
 type Outcome struct {
-	Error        string `capnp:"error"`
-	SilentGuest  bool   `capnp:"silentGuest"`
-	NoNamespaces string `capnp:"noNamespaces"`
-	Status       uint8  `capnp:"status"`
-	Violated     bool   `capnp:"violated"`
+	Error             string `capnp:"error"`
+	SilentGuest       bool   `capnp:"silentGuest"`
+	NoNamespaces      string `capnp:"noNamespaces"`
+	Status            uint8  `capnp:"status"`
+	Violated          bool   `capnp:"violated"`
+	NamespacesRefused bool   `capnp:"namespacesRefused"`
 }

@@ -239,6 +239,9 @@ struct Outcome $Go.name("OutcomeMsg") {
 
   violated @4 :Bool;
   # The hypervisor was killed by its jail, which is no fault of the accelerator's.
+
+  namespacesRefused @5 :Bool;
+  # The error is that the host does not allow the namespaces that a jail requires.
 }
 
 # The roles of a VM's processes.

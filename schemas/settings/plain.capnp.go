@@ -112,7 +112,6 @@ var FsdCodec = link.NewCodec[Fsd](FsdMsg_TypeID, NewRootFsdMsg)
 
 // Fsd is the schema's struct of that name, which explains its fields.
 type Fsd struct {
-	Writable   []bool  `capnp:"writable"`
 	Shares     []Share `capnp:"shares"`
 	Mark       uint64  `capnp:"mark"`
 	LayerBytes int64   `capnp:"layerBytes"`
@@ -130,6 +129,7 @@ type Share struct {
 	Protect   []string `capnp:"protect"`
 	Inner     []string `capnp:"inner"`
 	Temporary bool     `capnp:"temporary"`
+	Writable  bool     `capnp:"writable"`
 }
 
 // CreddCodec converts between Credd and CreddMsg.

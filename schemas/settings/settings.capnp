@@ -125,17 +125,13 @@ struct Proxies $Go.name("ProxiesMsg") {
 }
 
 struct Fsd $Go.name("FsdMsg") {
-  writable @0 :List(Bool);
-  # For each share in order, whether it is the next "share-rw" descriptor or
-  # the next "share-ro" one. fsd is never told a path of the host's.
+  shares @0 :List(Share);
+  # In the order of their descriptors. fsd is never told a path of the host's.
 
-  shares @1 :List(Share);
-  # The rest about each, in the same order.
-
-  mark @2 :UInt64;
+  mark @1 :UInt64;
   # For files.capnp's Hello.
 
-  layerBytes @3 :Int64;
+  layerBytes @2 :Int64;
   # What the layers of all the shares may hold together.
 }
 
@@ -157,6 +153,9 @@ struct Share $Go.name("ShareMsg") {
 
   temporary @6 :Bool;
   # Its layer is never applied.
+
+  writable @7 :Bool;
+  # It is the next "share-rw" descriptor. Otherwise it is the next "share-ro" one.
 }
 
 struct Credd $Go.name("CreddMsg") {

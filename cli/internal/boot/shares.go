@@ -63,7 +63,8 @@ func (m Machine) addFsd(d *draft) error {
 			}
 			give("share-rw", layer)
 		}
-		fsd.Writable, fsd.Shares = append(fsd.Writable, share.Writable()), append(fsd.Shares, told)
+		told.Writable = share.Writable()
+		fsd.Shares = append(fsd.Shares, told)
 	}
 	blob, err := settings.FsdCodec.Marshal(fsd)
 	return errors.Join(err, d.addDaemon(plan.Fsd, blob, files...))

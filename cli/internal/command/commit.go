@@ -5,7 +5,6 @@ import (
 	"io"
 	"time"
 
-	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/images"
 	"quoll/cli/internal/report"
@@ -28,8 +27,6 @@ func commit(ctx context.Context, home home, maker images.Maker, args []string) e
 		}
 		defer func() { warn(e.shutDown(nil, false)) }()
 		reader.VM = e.Claim.VM
-	} else if session, _ := vm.Session(); session.Settings == nil {
-		return boot.ErrOlder
 	}
 	return maker.Stream(ctx, store.Image{Name: args[1], Config: record.ImageConfig}, func(ctx context.Context, to io.Writer) error {
 		bar := report.NewProgress()

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/attach"
-	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
@@ -185,8 +184,6 @@ func attachCommand() *cobra.Command {
 			return err
 		} else if len(record.Args()) == 0 || record.Ephemeral {
 			return fmt.Errorf("%s runs no command of its own\nhint: for a shell, run `quoll exec %[1]s sh`", vm.Name)
-		} else if session, _ := vm.Session(); session.Settings == nil {
-			return boot.ErrOlder
 		}
 		defer home.watchMasking(vm)()
 		return statusOf(runIn(home, vm, attach.Session{

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"quoll/cli/internal/attach"
-	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/clone"
 	"quoll/cli/internal/config"
@@ -105,9 +104,7 @@ func diskNow(ctx context.Context, vm store.VM) store.Filler {
 				return err
 			}
 			frozen, err := client.Freeze(ctx, vm)
-			if errors.Is(err, client.ErrUnknownErrand) {
-				return boot.ErrOlder
-			} else if err != nil {
+			if err != nil {
 				return fmt.Errorf("the guest did not freeze its disk: %w\nhint: stop it first", err)
 			}
 			defer frozen.Close()

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"quoll/cli/internal/boot"
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
@@ -135,7 +134,7 @@ func bring(home home, vm store.VM, old, next store.Record, note string) (running
 	running, err := to(next, note)
 	switch {
 	case err != nil && running:
-		if _, undoErr := to(old, "undo a failed update"); undoErr != nil && !errors.Is(undoErr, boot.ErrOlder) {
+		if _, undoErr := to(old, "undo a failed update"); undoErr != nil {
 			return true, fmt.Errorf("%s may run with a part of the change: %w\nhint: stop it and start it again", vm.Name, err)
 		}
 		return true, fmt.Errorf("%s is as it was: %w", vm.Name, err)
