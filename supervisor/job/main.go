@@ -2,6 +2,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"net/netip"
 	"os"
@@ -29,7 +30,7 @@ func run(p *plan.Plan, owner io.Reader) plan.Outcome {
 	c := child.New(p, p.Programs[0])
 	spec := jail.Spec{Launcher: p.Launcher, Args: c.Args, Files: child.Inherited(c.Program), DiesWithUs: true, Warden: warden{c}}
 	if err := c.Start(spec, logs.New(io.Discard, "")); err != nil {
-		return plan.Outcome{Error: err.Error()}
+		return plan.Outcome{Error: err.Error(), NamespacesRefused: errors.Is(err, spawn.ErrNamespaces)}
 	}
 	go func() {
 		_, _ = io.Copy(io.Discard, owner)

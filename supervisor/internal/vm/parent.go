@@ -84,7 +84,7 @@ func (p parent) SpawnHypervisor(_ context.Context, call control.VmmdParent_spawn
 		err = p.vm.spawn(hypervisor, params.Args)
 	}
 	if err != nil {
-		p.vm.Kill(err.Error())
+		p.vm.fail(err)
 	}
 	return err
 }

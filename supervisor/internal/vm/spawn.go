@@ -71,7 +71,7 @@ func (v *VM) outlive(c *child.Child) {
 		v.Kill(c.Fate())
 	default:
 		if err := v.restart(c, group); err != nil {
-			v.Kill(err.Error())
+			v.fail(err)
 		}
 	}
 }

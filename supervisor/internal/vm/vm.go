@@ -70,7 +70,7 @@ type VM struct {
 	mu          sync.Mutex
 	children    map[string]*child.Child
 	unready     []string
-	cause       string // why the supervisor ended the VM, if it did
+	cause       error // why the supervisor ended the VM, if it did
 	vmmdSaid    string
 	silentGuest bool
 }
@@ -128,7 +128,7 @@ func (v *VM) Start() plan.Outcome {
 	})
 	for _, role := range daemons {
 		if err := v.spawn(role, nil); err != nil {
-			v.Kill(err.Error())
+			v.fail(err)
 		}
 	}
 	select {
@@ -150,7 +150,7 @@ func (v *VM) Start() plan.Outcome {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	machine := v.children[hypervisor]
-	return plan.Outcome{Error: reason, SilentGuest: v.silentGuest, Violated: machine != nil && machine.Violation.Load() != nil}
+	return plan.Outcome{Error: reason, SilentGuest: v.silentGuest, NamespacesRefused: errors.Is(v.cause, spawn.ErrNamespaces), Violated: machine != nil && machine.Violation.Load() != nil}
 }
 
 // Stop asks the guest to shut down.
@@ -171,11 +171,13 @@ func (v *VM) enforceStop() {
 }
 
 // Kill ends the VM at once, for the given reason unless it is ending already.
-func (v *VM) Kill(reason string) {
+func (v *VM) Kill(reason string) { v.fail(errors.New(reason)) }
+
+func (v *VM) fail(cause error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if !v.ending.isSet() {
-		v.cause = reason
+		v.cause = cause
 	}
 	v.ending.set()
 }
@@ -209,8 +211,10 @@ func (v *VM) explain() string {
 	switch {
 	case machine != nil && machine.Violation.Load() != nil:
 		return machine.Fate()
-	case v.cause != "" || driver == nil:
-		return v.cause
+	case v.cause != nil:
+		return v.cause.Error()
+	case driver == nil:
+		return ""
 	case v.vmmdSaid == "":
 		return driver.Fate()
 	case v.forced && machine != nil:
