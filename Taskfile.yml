@@ -218,7 +218,7 @@ tasks:
 
   assets:
     internal: true
-    sources: [.build/guest, .build/packages/sources, packaging/assets/*.go, internal/kernel/*.go]
+    sources: [.build/guest, .build/packages/sources, packaging/assets/*.go, internal/kernel/**/*.go]
     generates: ["{{.OUT}}/share/quoll/kernel/*", "{{.OUT}}/share/quoll/base.img"]
     cmds: ["go run ./packaging/assets -packages {{.BUILD}}/packages -guest {{.BUILD}}/guest -prefix {{.OUT}}"]
 

@@ -28,6 +28,8 @@ func run() error {
 		return unpack(command, folders[0], *request.Unpack)
 	case job.RequestMsg_Which_checkpoint:
 		return receiveCheckpoint(command, folders[0])
+	case job.RequestMsg_Which_kernel:
+		return unpackKernel(command)
 	case job.RequestMsg_Which_judge:
 		changes, err := receiveChanges(wire, request.Judge.Count)
 		if err != nil {

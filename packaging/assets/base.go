@@ -3,7 +3,6 @@ package main
 import (
 	"archive/tar"
 	"bytes"
-	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -17,119 +16,176 @@ import (
 	"quoll/internal/install"
 )
 
+// triplets are the names of Debian's library directories, by architecture.
 var triplets = map[string]string{"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu"}
 
-// A base is the built-in image in the making. It gathers its errors.
-type base struct {
-	packages, libraries string
-	archive             *tar.Writer
-	linked              map[string]bool
-	errs                []error
+// An imageBuilder collects the files of the built-in image.
+type imageBuilder struct {
+	packages     string // the directory where the packages are unpacked
+	architecture string
+	entries      []imageEntry
+	programs     map[string]bool // the programs and libraries that have been added
 }
 
-func writeBase(packages string, to install.Installation) error {
-	var tarball bytes.Buffer
-	b := &base{packages: packages, libraries: "lib/" + triplets[to.GuestArchitecture()], archive: tar.NewWriter(&tarball), linked: map[string]bool{}}
+type imageEntry struct {
+	header tar.Header
+	data   []byte
+}
+
+func writeBaseImage(packages string, to install.Installation) error {
+	b := &imageBuilder{packages: packages, architecture: to.GuestArchitecture(), programs: map[string]bool{}}
 	b.addLayout()
-	b.addBusyBox()
-	// BusyBox's wget runs openssl if it can. Its own TLS verifies no certificate, and Debian 12's
-	// names no signature algorithm, which credd and many servers refuse.
-	b.addProgram("bin/openssl")
-	b.addCertificates()
-	if err := errors.Join(append(b.errs, b.archive.Close())...); err != nil {
+	if err := b.addBusyBox(); err != nil {
 		return err
 	}
-	return publish(to.BaseImage(), func(disk *os.File) error { return tar2ext4.Convert(&tarball, disk) })
+	// BusyBox's wget runs openssl if it can. Its own TLS verifies no certificate, and Debian 12's
+	// names no signature algorithm, which credd and many servers refuse.
+	if err := b.addProgram("bin/openssl"); err != nil {
+		return err
+	}
+	if err := b.addCertificates(); err != nil {
+		return err
+	}
+	tarball, err := b.tarball()
+	if err != nil {
+		return err
+	}
+	return publish(to.BaseImage(), func(disk *os.File) error { return tar2ext4.Convert(tarball, disk) })
 }
 
-func (b *base) add(header tar.Header, data []byte) {
-	header.Size = int64(len(data))
-	err := b.archive.WriteHeader(&header)
-	if err == nil {
-		_, err = b.archive.Write(data)
+func (b *imageBuilder) tarball() (*bytes.Buffer, error) {
+	var out bytes.Buffer
+	archive := tar.NewWriter(&out)
+	for _, entry := range b.entries {
+		if err := archive.WriteHeader(&entry.header); err != nil {
+			return nil, err
+		}
+		if _, err := archive.Write(entry.data); err != nil {
+			return nil, err
+		}
 	}
-	b.errs = append(b.errs, err)
+	return &out, archive.Close()
 }
 
-func (b *base) link(name, target string) {
-	b.add(tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: target, Mode: 0o777}, nil)
+func (b *imageBuilder) addFile(name string, mode int64, data []byte) {
+	header := tar.Header{Name: name, Mode: mode, Size: int64(len(data))}
+	b.entries = append(b.entries, imageEntry{header: header, data: data})
 }
 
-// find allows for packages from before and after everything moved under /usr.
-func (b *base) find(name string) string {
-	if _, err := os.Stat(filepath.Join(b.packages, name)); err == nil {
-		return filepath.Join(b.packages, name)
-	}
-	return filepath.Join(b.packages, "usr", name)
+func (b *imageBuilder) addDir(name string, mode int64) {
+	b.entries = append(b.entries, imageEntry{header: tar.Header{Name: name, Typeflag: tar.TypeDir, Mode: mode}})
 }
 
-func (b *base) addLayout() {
-	for folder := range strings.FieldsSeq(". dev etc home mnt proc root run sys usr var") {
-		b.add(tar.Header{Name: folder, Typeflag: tar.TypeDir, Mode: 0o755}, nil)
+func (b *imageBuilder) addSymlink(name, target string) {
+	header := tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: target, Mode: 0o777}
+	b.entries = append(b.entries, imageEntry{header: header})
+}
+
+// readPackaged reads a file from packages that were made either before or after everything moved under /usr.
+func (b *imageBuilder) readPackaged(name string) ([]byte, error) {
+	if data, err := os.ReadFile(filepath.Join(b.packages, name)); err == nil {
+		return data, nil
 	}
-	for _, folder := range []string{"tmp", "var/tmp"} {
-		b.add(tar.Header{Name: folder, Typeflag: tar.TypeDir, Mode: 0o1777}, nil)
+	return os.ReadFile(filepath.Join(b.packages, "usr", name))
+}
+
+func (b *imageBuilder) libraryDir() string { return "lib/" + triplets[b.architecture] }
+
+func (b *imageBuilder) addLayout() {
+	for dir := range strings.FieldsSeq(". dev etc home mnt proc root run sys usr var") {
+		b.addDir(dir, 0o755)
 	}
-	for _, folder := range []string{"bin", "sbin", "usr/sbin"} {
-		b.link(folder, "/usr/bin")
+	for _, dir := range []string{"tmp", "var/tmp"} {
+		b.addDir(dir, 0o1777)
 	}
-	b.link("lib", "usr/lib")
-	// Where programs look for the loader.
-	if b.libraries == "lib/"+triplets["arm64"] {
-		b.link("usr/lib/ld-linux-aarch64.so.1", triplets["arm64"]+"/ld-linux-aarch64.so.1")
+	for _, dir := range []string{"bin", "sbin", "usr/sbin"} {
+		b.addSymlink(dir, "/usr/bin")
+	}
+	b.addSymlink("lib", "usr/lib")
+	// These links are where programs look for the dynamic loader.
+	if b.architecture == "arm64" {
+		b.addSymlink("usr/lib/ld-linux-aarch64.so.1", triplets["arm64"]+"/ld-linux-aarch64.so.1")
 	} else {
-		b.link("lib64", "usr/"+b.libraries)
+		b.addSymlink("lib64", "usr/"+b.libraryDir())
 	}
-	b.add(tar.Header{Name: "etc/passwd", Mode: 0o644}, []byte("root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/sh\n"))
-	b.add(tar.Header{Name: "etc/group", Mode: 0o644}, []byte("root:x:0:\ntty:x:5:\nnogroup:x:65534:\n"))
+	b.addFile("etc/passwd", 0o644, []byte("root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/sh\n"))
+	b.addFile("etc/group", 0o644, []byte("root:x:0:\ntty:x:5:\nnogroup:x:65534:\n"))
 }
 
 // addProgram adds a program or library, and the libraries that it links.
-func (b *base) addProgram(name string) {
-	if b.linked[name] {
-		return
+func (b *imageBuilder) addProgram(name string) error {
+	if b.programs[name] {
+		return nil
 	}
-	b.linked[name] = true
-	data, readErr := os.ReadFile(b.find(name))
+	b.programs[name] = true
+	data, err := b.readPackaged(name)
+	if err != nil {
+		return err
+	}
 	object, err := elf.NewFile(bytes.NewReader(data))
 	if err != nil {
-		b.errs = append(b.errs, fmt.Errorf("%s: %w", name, errors.Join(readErr, err)))
-		return
+		return fmt.Errorf("%s: %w", name, err)
 	}
-	b.add(tar.Header{Name: path.Join("usr", name), Mode: 0o755}, data)
-	needed, err := object.ImportedLibraries()
-	b.errs = append(b.errs, err)
-	for _, library := range needed {
-		b.addProgram(path.Join(b.libraries, library))
+	b.addFile(path.Join("usr", name), 0o755, data)
+	libraries, err := object.ImportedLibraries()
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
 	}
-}
-
-func (b *base) addBusyBox() {
-	b.addProgram("bin/busybox")
-	// It may be another architecture's, so its sorted table of names is read and it is not run.
-	program, err := os.ReadFile(b.find("bin/busybox"))
-	_, table, found := strings.Cut(string(program), "[\x00[[\x00")
-	if table, _, _ = strings.Cut(table, "\x00zcat\x00"); !found || len(table) > 1<<13 {
-		b.errs = append(b.errs, cmp.Or(err, errors.New("found no table of programs in BusyBox")))
-		return
-	}
-	for _, applet := range append(strings.Split(table, "\x00"), "[", "[[", "zcat") {
-		if applet != "busybox" {
-			b.link(path.Join("usr/bin", applet), "busybox")
+	for _, library := range libraries {
+		if err := b.addProgram(path.Join(b.libraryDir(), library)); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
-func (b *base) addCertificates() {
-	names, _ := filepath.Glob(filepath.Join(b.packages, "usr/share/ca-certificates/mozilla/*.crt"))
-	if names == nil {
-		b.errs = append(b.errs, errors.New("the packages hold no CA certificates"))
+func (b *imageBuilder) addBusyBox() error {
+	if err := b.addProgram("bin/busybox"); err != nil {
+		return err
+	}
+	program, err := b.readPackaged("bin/busybox")
+	if err != nil {
+		return err
+	}
+	applets, err := busyBoxApplets(program)
+	if err != nil {
+		return err
+	}
+	for _, applet := range applets {
+		if applet != "busybox" {
+			b.addSymlink(path.Join("usr/bin", applet), "busybox")
+		}
+	}
+	return nil
+}
+
+// busyBoxApplets reads the sorted table of names in the program. It cannot run the program to ask, since that may be
+// for another architecture.
+func busyBoxApplets(program []byte) ([]string, error) {
+	const maxTable = 8 << 10
+	_, table, found := strings.Cut(string(program), "[\x00[[\x00")
+	table, _, _ = strings.Cut(table, "\x00zcat\x00")
+	if !found || len(table) > maxTable {
+		return nil, errors.New("found no table of programs in BusyBox")
+	}
+	return append(strings.Split(table, "\x00"), "[", "[[", "zcat"), nil
+}
+
+func (b *imageBuilder) addCertificates() error {
+	names, err := filepath.Glob(filepath.Join(b.packages, "usr/share/ca-certificates/mozilla/*.crt"))
+	if err != nil || len(names) == 0 {
+		return errors.New("the packages hold no CA certificates")
 	}
 	var bundle []byte
 	for _, name := range names {
 		certificate, err := os.ReadFile(name)
-		bundle, b.errs = append(append(bundle, bytes.TrimSpace(certificate)...), '\n'), append(b.errs, err)
+		if err != nil {
+			return err
+		}
+		bundle = append(bundle, bytes.TrimSpace(certificate)...)
+		bundle = append(bundle, '\n')
 	}
-	b.add(tar.Header{Name: "etc/ssl/certs/ca-certificates.crt", Mode: 0o644}, bundle)
-	b.link("usr/lib/ssl/cert.pem", "/etc/ssl/certs/ca-certificates.crt")
+	b.addFile("etc/ssl/certs/ca-certificates.crt", 0o644, bundle)
+	b.addSymlink("usr/lib/ssl/cert.pem", "/etc/ssl/certs/ca-certificates.crt")
+	return nil
 }

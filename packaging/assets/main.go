@@ -1,9 +1,8 @@
-// Command assets makes what Quoll's share folder holds, from unpacked distribution packages.
-// It runs at build time, on files that the package manager has verified.
+// Command assets makes what an installation's share/quoll directory holds: the guest's kernel, its initramfs and
+// modules, and the built-in image. It runs at build time, on unpacked packages that the package manager has verified.
 package main
 
 import (
-	"cmp"
 	"errors"
 	"flag"
 	"log"
@@ -12,6 +11,7 @@ import (
 
 	"quoll/internal/install"
 	"quoll/internal/kernel"
+	"quoll/internal/kernel/unpack"
 )
 
 func main() {
@@ -21,8 +21,11 @@ func main() {
 	flag.Parse()
 	log.SetFlags(0)
 	to := install.At(*prefix)
-	// The kernel first, since it says which architecture the installation's guests have.
-	if err := cmp.Or(writeKernel(*packages, *guest, to), writeBase(*packages, to)); err != nil {
+	// The kernel comes first, since it says which architecture the installation's guests have.
+	if err := writeKernel(*packages, *guest, to); err != nil {
+		log.Fatal(err)
+	}
+	if err := writeBaseImage(*packages, to); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -37,21 +40,41 @@ func publish(name string, write func(*os.File) error) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(write(file), file.Chmod(0o644), file.Close()); err != nil {
+	if err := write(file); err != nil {
+		return errors.Join(err, file.Close())
+	}
+	if err := file.Close(); err != nil {
+		return err
+	}
+	if err := os.Chmod(file.Name(), 0o644); err != nil {
 		return err
 	}
 	return os.Rename(file.Name(), name)
 }
 
-func content(data []byte) func(*os.File) error {
-	return func(file *os.File) error {
-		_, err := file.Write(data)
-		return err
+func readKernel(packages string) (*unpack.Kernel, error) {
+	source, err := kernel.ReadSource(packages)
+	if err != nil {
+		return nil, err
 	}
+	k, err := unpack.Open(source.Data)
+	if err != nil || k.HasModules {
+		return k, err
+	}
+	files := unpack.Files{}
+	err = source.EachModuleFile(k.Release, func(name string, data []byte) error {
+		files[name] = data
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	k.AddModules(files)
+	return k, nil
 }
 
 func writeKernel(packages, guest string, to install.Installation) error {
-	k, err := kernel.Read(packages)
+	k, err := readKernel(packages)
 	if err != nil {
 		return err
 	}
@@ -59,10 +82,28 @@ func writeKernel(packages, guest string, to install.Installation) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(
-		publish(to.Kernel(), content(k.Image)),
-		publish(to.Initramfs(), func(file *os.File) error { return k.WriteInitramfs(file, program) }),
-		publish(to.Modules(), k.WriteModules),
-		publish(to.KernelRelease(), content([]byte(k.Release+"\n"))),
-	)
+	initramfs, err := k.Initramfs(program)
+	if err != nil {
+		return err
+	}
+	modules, err := k.ModulesDisk()
+	if err != nil {
+		return err
+	}
+	files := map[string][]byte{
+		to.Kernel():        k.Image,
+		to.Initramfs():     initramfs,
+		to.Modules():       modules,
+		to.KernelRelease(): []byte(k.Release + "\n"),
+	}
+	for name, data := range files {
+		err := publish(name, func(file *os.File) error {
+			_, err := file.Write(data)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -5,8 +5,9 @@ $Go.package("job");
 $Go.import("quoll/schemas/job");
 
 # The wire between the quoll command and the one-shot fsd, which does for it
-# whatever reads files that a guest has made. It gets one Request, answers
-# with a Change for each path that it has something to say about, and exits.
+# whatever parses files that a guest has made, and kernel packages. It gets one
+# Request and then exits. Unless the Request says otherwise, it answers with a
+# Change for each path that it has something to say about.
 # Whoever takes it over gains the folders that it was given, and can lie.
 
 struct Request $Go.name("RequestMsg") {
@@ -44,6 +45,12 @@ struct Request $Go.name("RequestMsg") {
     refs @6 :GitDir;
     # Gets the host's folder and the layer, and answers with a Repository of the
     # HEAD and refs that the guest has written in this git directory.
+
+    kernel @9 :Void;
+    # Gets no folder. Unpacks the Debian package or kernel image in the File
+    # that follows, and answers with a Kernel. The command then hangs up, or
+    # sends a File for each module that is wanted and one with no name. The
+    # answer to that is KernelParts.
   }
 }
 
@@ -131,6 +138,35 @@ struct State $Go.name("StateMsg") {
 
   hash @1 :Text;
   # SHA-256 of a file's contents or a link's text.
+}
+
+struct File $Go.name("FileMsg") {
+  # Its contents follow it on the wire, as plain bytes.
+
+  name @0 :Text;
+  size @1 :Int64;
+}
+
+struct Kernel $Go.name("KernelMsg") {
+  release @0 :Text;
+
+  architecture @1 :Text;
+  # As Go names it.
+
+  wantsModules @2 :Bool;
+  # It came as a bare image, so its modules are in files beside it, if anywhere.
+}
+
+struct KernelParts $Go.name("KernelPartsMsg") {
+  # The three files that a VM boots from. Their contents follow on the wire, as
+  # plain bytes, in this order.
+
+  initramfsSize @0 :Int64;
+  modulesSize @1 :Int64;
+  imageSize @2 :Int64;
+
+  missingDriver @3 :Text;
+  # If set, no guest could boot for lack of this driver, and nothing follows.
 }
 
 struct ImageRequest $Go.name("ImageRequestMsg") {

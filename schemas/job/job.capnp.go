@@ -22,10 +22,11 @@ const (
 	RequestMsg_Which_checkpoint RequestMsg_Which = 4
 	RequestMsg_Which_judge      RequestMsg_Which = 5
 	RequestMsg_Which_refs       RequestMsg_Which = 6
+	RequestMsg_Which_kernel     RequestMsg_Which = 9
 )
 
 func (w RequestMsg_Which) String() string {
-	const s = "unpackliststagesettlebinarydiscardcheckpointjudgerefs"
+	const s = "unpackliststagesettlebinarydiscardcheckpointjudgerefskernel"
 	switch w {
 	case RequestMsg_Which_unpack:
 		return s[0:6]
@@ -45,6 +46,8 @@ func (w RequestMsg_Which) String() string {
 		return s[44:49]
 	case RequestMsg_Which_refs:
 		return s[49:53]
+	case RequestMsg_Which_kernel:
+		return s[53:59]
 
 	}
 	return "RequestMsg_Which(" + strconv.FormatUint(uint64(w), 10) + ")"
@@ -358,6 +361,11 @@ func (s RequestMsg) NewRefs() (GitDirMsg, error) {
 	}
 	err = capnp.Struct(s).SetPtr(0, capnp.Struct(ss).ToPtr())
 	return ss, err
+}
+
+func (s RequestMsg) SetKernel() {
+	capnp.Struct(s).SetUint16(0, 9)
+
 }
 
 // RequestMsg_List is a list of RequestMsg.
@@ -1260,6 +1268,310 @@ func (f StateMsg_Future) Struct() (StateMsg, error) {
 	return StateMsg(p.Struct()), err
 }
 
+type FileMsg capnp.Struct
+
+// FileMsg_TypeID is the unique identifier for the type FileMsg.
+const FileMsg_TypeID = 0xd9e38040ae320162
+
+func NewFileMsg(s *capnp.Segment) (FileMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1})
+	return FileMsg(st), err
+}
+
+func NewRootFileMsg(s *capnp.Segment) (FileMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1})
+	return FileMsg(st), err
+}
+
+func ReadRootFileMsg(msg *capnp.Message) (FileMsg, error) {
+	root, err := msg.Root()
+	return FileMsg(root.Struct()), err
+}
+
+func (s FileMsg) String() string {
+	str, _ := text.Marshal(0xd9e38040ae320162, capnp.Struct(s))
+	return str
+}
+
+func (s FileMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (FileMsg) DecodeFromPtr(p capnp.Ptr) FileMsg {
+	return FileMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s FileMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s FileMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s FileMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s FileMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s FileMsg) Name() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s FileMsg) HasName() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s FileMsg) NameBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s FileMsg) SetName(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+func (s FileMsg) Size() int64 {
+	return int64(capnp.Struct(s).Uint64(0))
+}
+
+func (s FileMsg) SetSize(v int64) {
+	capnp.Struct(s).SetUint64(0, uint64(v))
+}
+
+// FileMsg_List is a list of FileMsg.
+type FileMsg_List = capnp.StructList[FileMsg]
+
+// NewFileMsg creates a new list of FileMsg.
+func NewFileMsg_List(s *capnp.Segment, sz int32) (FileMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 1}, sz)
+	return capnp.StructList[FileMsg](l), err
+}
+
+// FileMsg_Future is a wrapper for a FileMsg promised by a client call.
+type FileMsg_Future struct{ *capnp.Future }
+
+func (f FileMsg_Future) Struct() (FileMsg, error) {
+	p, err := f.Future.Ptr()
+	return FileMsg(p.Struct()), err
+}
+
+type KernelMsg capnp.Struct
+
+// KernelMsg_TypeID is the unique identifier for the type KernelMsg.
+const KernelMsg_TypeID = 0xe9323cfb44232c3f
+
+func NewKernelMsg(s *capnp.Segment) (KernelMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 2})
+	return KernelMsg(st), err
+}
+
+func NewRootKernelMsg(s *capnp.Segment) (KernelMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 2})
+	return KernelMsg(st), err
+}
+
+func ReadRootKernelMsg(msg *capnp.Message) (KernelMsg, error) {
+	root, err := msg.Root()
+	return KernelMsg(root.Struct()), err
+}
+
+func (s KernelMsg) String() string {
+	str, _ := text.Marshal(0xe9323cfb44232c3f, capnp.Struct(s))
+	return str
+}
+
+func (s KernelMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (KernelMsg) DecodeFromPtr(p capnp.Ptr) KernelMsg {
+	return KernelMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s KernelMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s KernelMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s KernelMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s KernelMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s KernelMsg) Release() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s KernelMsg) HasRelease() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s KernelMsg) ReleaseBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s KernelMsg) SetRelease(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+func (s KernelMsg) Architecture() (string, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.Text(), err
+}
+
+func (s KernelMsg) HasArchitecture() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s KernelMsg) ArchitectureBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.TextBytes(), err
+}
+
+func (s KernelMsg) SetArchitecture(v string) error {
+	return capnp.Struct(s).SetText(1, v)
+}
+
+func (s KernelMsg) WantsModules() bool {
+	return capnp.Struct(s).Bit(0)
+}
+
+func (s KernelMsg) SetWantsModules(v bool) {
+	capnp.Struct(s).SetBit(0, v)
+}
+
+// KernelMsg_List is a list of KernelMsg.
+type KernelMsg_List = capnp.StructList[KernelMsg]
+
+// NewKernelMsg creates a new list of KernelMsg.
+func NewKernelMsg_List(s *capnp.Segment, sz int32) (KernelMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 2}, sz)
+	return capnp.StructList[KernelMsg](l), err
+}
+
+// KernelMsg_Future is a wrapper for a KernelMsg promised by a client call.
+type KernelMsg_Future struct{ *capnp.Future }
+
+func (f KernelMsg_Future) Struct() (KernelMsg, error) {
+	p, err := f.Future.Ptr()
+	return KernelMsg(p.Struct()), err
+}
+
+type KernelPartsMsg capnp.Struct
+
+// KernelPartsMsg_TypeID is the unique identifier for the type KernelPartsMsg.
+const KernelPartsMsg_TypeID = 0x880cd3b0d1aa1d87
+
+func NewKernelPartsMsg(s *capnp.Segment) (KernelPartsMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 24, PointerCount: 1})
+	return KernelPartsMsg(st), err
+}
+
+func NewRootKernelPartsMsg(s *capnp.Segment) (KernelPartsMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 24, PointerCount: 1})
+	return KernelPartsMsg(st), err
+}
+
+func ReadRootKernelPartsMsg(msg *capnp.Message) (KernelPartsMsg, error) {
+	root, err := msg.Root()
+	return KernelPartsMsg(root.Struct()), err
+}
+
+func (s KernelPartsMsg) String() string {
+	str, _ := text.Marshal(0x880cd3b0d1aa1d87, capnp.Struct(s))
+	return str
+}
+
+func (s KernelPartsMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (KernelPartsMsg) DecodeFromPtr(p capnp.Ptr) KernelPartsMsg {
+	return KernelPartsMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s KernelPartsMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s KernelPartsMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s KernelPartsMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s KernelPartsMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s KernelPartsMsg) InitramfsSize() int64 {
+	return int64(capnp.Struct(s).Uint64(0))
+}
+
+func (s KernelPartsMsg) SetInitramfsSize(v int64) {
+	capnp.Struct(s).SetUint64(0, uint64(v))
+}
+
+func (s KernelPartsMsg) ModulesSize() int64 {
+	return int64(capnp.Struct(s).Uint64(8))
+}
+
+func (s KernelPartsMsg) SetModulesSize(v int64) {
+	capnp.Struct(s).SetUint64(8, uint64(v))
+}
+
+func (s KernelPartsMsg) ImageSize() int64 {
+	return int64(capnp.Struct(s).Uint64(16))
+}
+
+func (s KernelPartsMsg) SetImageSize(v int64) {
+	capnp.Struct(s).SetUint64(16, uint64(v))
+}
+
+func (s KernelPartsMsg) MissingDriver() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s KernelPartsMsg) HasMissingDriver() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s KernelPartsMsg) MissingDriverBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s KernelPartsMsg) SetMissingDriver(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+// KernelPartsMsg_List is a list of KernelPartsMsg.
+type KernelPartsMsg_List = capnp.StructList[KernelPartsMsg]
+
+// NewKernelPartsMsg creates a new list of KernelPartsMsg.
+func NewKernelPartsMsg_List(s *capnp.Segment, sz int32) (KernelPartsMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 24, PointerCount: 1}, sz)
+	return capnp.StructList[KernelPartsMsg](l), err
+}
+
+// KernelPartsMsg_Future is a wrapper for a KernelPartsMsg promised by a client call.
+type KernelPartsMsg_Future struct{ *capnp.Future }
+
+func (f KernelPartsMsg_Future) Struct() (KernelPartsMsg, error) {
+	p, err := f.Future.Ptr()
+	return KernelPartsMsg(p.Struct()), err
+}
+
 type ImageRequestMsg capnp.Struct
 
 // ImageRequestMsg_TypeID is the unique identifier for the type ImageRequestMsg.
@@ -1529,106 +1841,126 @@ func (f ImageConfigMsg_Future) Struct() (ImageConfigMsg, error) {
 	return ImageConfigMsg(p.Struct()), err
 }
 
-const schema_e1a6dde5a019c651 = "x\xda\x84V]\x8c\x1bW\x15>\xe7^{\xc7I\xd6" +
-	"\xb1\xdd;\x15D\xd90\xbbu\xb4\"UK\xc3\xa6B" +
-	"$R\xe5&\xa1\xa4\x89\xb2R\xafM\xa4&\xa4Rf" +
-	"\xedk{6\xf6\x8c;3\xee\xc6e\xcb\xf2\xd3\xa2>" +
-	"P\x94\x88\xad\xd4J< \x14\x0a\xac\x8a\xaaV<$" +
-	"R\x11i\x8a\x10\xbc\xf0\xb0\xe2\x01\x1aB\xb5\x0f\x08*" +
-	"-R+\xb5\"\x85\x84\x8b\xce\xcc\xda^ywc\xf9" +
-	"\xc5\xf7;\xdf\xdc\xf9\xee\xf9\xf9\xe6\xee\x1f\xdf\xfeh\xe2" +
-	"\x8b\xe97\xbe\x04\xac4\xcf\x92#\xbax\xed{\x0fL" +
-	"~\xee\xeb\xafAn'j\xf9\xbb]?\xfe\xfb\xcd\xd7" +
-	"V \x994\x00\xc4#\xbb\x97\xc5\xf1\xdd\x868\xbe\xdb" +
-	":\xd0\xdcm!\xa0\xfe\xcd=o\xae,\xbf\xfa\xcb_" +
-	"\x81\xdc\x89\xeb\xf9H\xfc7\xc7~\"\xae\x8e\x19\xe2\xea" +
-	"\x98%n\x8e\xcd\x01\xea\xca\xb1\xa9w\xaa\xd6\x8d\x0dt" +
-	"\x83\xe8\x07\xf7,\x89\xc3{\x0cqx\x8fu@\xedy" +
-	"\x9f\x01\xea\x1d\xef\xfe\xf5\x87\xa7\xf7M^\x19\xe43\xe2" +
-	"\xab\xf1\xb7Ds\xdc\x10\xcdqK\\\x1a\x7f\x03P\xff" +
-	"\xf9\xca\xcd?}\xf8\xcd\x1bo\x0f\x88\x8f\xd8\xc7'\xde" +
-	"\x13\xa7&\x0cqj\xc2\x12\x9d\x09\x12\xf3\xb3\xf7\x16\xc6" +
-	"\xf6\xdd\x18ywpsN\xf4\xbfL\\\x17+\x13\x86" +
-	"X\x99\xb0D\xf2\xbe\x7f\x00\xea\xed\x07\x97\x17\x7fzy" +
-	"\xf1\x0f\x03\xf4\x04\xb1\xd3\xf9\xeb\xe2\xde\xbc!\xee\xcd[" +
-	"\xe2`\xbe@'\xfd\xdb\xe3G\xdf_\xba\xb6\xba\x99\x94" +
-	"\xd3\xf9%a\xe7\x0da\xe7-\xf1B\x9e\xa4\x8c\xadv" +
-	"V\xbf\xb1\xfc\x83O\x06\xf6~\x0c\x8dm\x00b%\xff" +
-	"\x96\xf8 o\x88\x0f\xf2\xd6\x81\xf4^\x8d\x80\xfa\xbb\xaf" +
-	"O\xef\xb7^\xfe\xe3-z\x80\x0d\x88\xc9M.\x89]" +
-	"\x93\x86\xd85i\x89G&\xe7@\xaf\xfb\xd5\xf5\xac7" +
-	"\xf3\xd0\xac7\xf3\x05V\xb6[n\xeb\xd0\xf1\xa6]S" +
-	"G=\xb7\xea`\xed\x09D\x99@\xa6?z\xe9\xa1\xcf" +
-	"\xdcs\xee\xeau\x90\x09\x86\x87M\xc4Q\x80\x1c>\xab" +
-	"\xbb\\(T\x9d\xdatP\x03\x90&O\x00$\x10 " +
-	"\xf7\xdc\x19\x009\xcfQ\xbe\xc20\x87h\"\x81/\x1f" +
-	"\x01\x90\x179\xca\xd7\x19\xe6\x183\x91\x01\xe4~q\x1f" +
-	"\x80\xbc\xccQ^c\x98\xe3\xdcD\x0e\x90\xfb\xf5\xfd\x00" +
-	"\xf2\x0aG\xf9[\x86\xb9D\xc2\xc4\x04@\xee\x1dz\xfc" +
-	"m\x8e\xf2\xf7\x0c\xb5rC\xbf\xd3\xf2\x1c\xe0n\x88;" +
-	"\x01\x9f\xe0$\x8c\xd1\xdf\x85\xb2\xd7l\xdane\x006" +
-	"\x94\xfb\xcc\x00\x94i\x07\xca\x8f\x16\xa3\x80\x0bs\x9e\x7f" +
-	"\xbe\xe2\xf4\xd6\xbd\xdc`\x9c\x9bRh\xd8\xa1\xba{V" +
-	"N\xe8Rh\x87*\xca\x06\xcaT/\x1d\xfb\xe8<{" +
-	"9\xca\xfd\x0c\xbb\xd9x\x90\xb0\xcfs\x94\x0f3\xcc4" +
-	"\xbd\x8a\xc2\x140L\x01f\xeavP\xdfJ\xc5\xd1z" +
-	"\xc6vkCd\x14\xf5\xd1:\xb1\xa6\x03@\xaa\xcb\xc3" +
-	"]!\xe2)\xbc\x1f\xa0\xf4$r,U\xb0_\x1aa" +
-	"\xe3!\x80\xd2Y\xc2\xeb\xd8\xaf\x8eP8\x05P:G" +
-	"x\x03\xfb\x05\x12\x0e\x1e\x01(U\x08o!C\x8cK" +
-	"$\x9aX\x04(5\x08\xbe@\xf4d\xc2\xc4$\x80h" +
-	"G\xdb\xb4\x08\x9f'|\x04M\x1c\x01\x10\x9dh\x9b\x90" +
-	"\xf0o\x11n$\xcd\xc8+\x9e\x8b\xe4\\ \xfcy\xc2" +
-	"S#&\xa6\x00\xc4\xb7#\xfe<\xe1/\x12\xbe\x8d\x99" +
-	"H3\xf1\x02>\x0bPz\x9e\xf0\x8b\x84o\xe7&n" +
-	"\x07\x10/E\xfb\xbcH\xf8\"\xe1;\xd0\xc4\x1d\x00\xe2" +
-	"\x12\x9e\x01(]$\xfcG\x84\x8f&L\xca\x9cx\x15" +
-	"O\x00\x94^!\xfc22\xcc\xb4\xec\xb0W\x89\xc2\x8c" +
-	"\xaaz\xbe\xc2l\xdf\xe6\x001\x0bh\xd9\xd5P\xf9\x1b" +
-	"\xf1\x85\x96\xef\xcd4T\xb3WJ\xbf\xed\x1e\xe9<\xee" +
-	"\x05\x80!\"0D@\xabe\x87\xe5\xde+\x16\xdan" +
-	"P\xf7\xe6\xdcn\xb4Ps\xc2\xaf\xf4;r\xc1WM" +
-	"\xef\x19\xbb\xd1\xdf0^\x9f\x82\xc2\xc0sM\xe5\xd7T" +
-	"\xa5\xbb\xd4U\xafQQ\xfe\xb4\x07\xbc\xdfe\xba\xe2\x04" +
-	"\xe7\xbf\xdan4\x00\xa0G\x1ch\xb6\x93\x8e\x15\x84\x8e" +
-	";\xc4\x0a\xce\xe8\x93ND\x9b\x06\x1e\xd9\xc0h\xaf\xef" +
-	"\x1f\x9b\x02\x90\x8fr\x94g\xfb}\x7f\x9a\xc6\xf8k\x1c" +
-	"\xe59\xea3\x8c]\xe0)\x02\x9f\xe4(C\x86V\xdb" +
-	"\xad(\x7fp\xa8\xa3D\xa9\xa0+\x95\x92\x1b\xaa\xf2\xe0" +
-	"\xecojhE\xf5t[\xf1 \xbc\xfb1\xbe\xa3\xbb" +
-	"dl\xab \x8cf\x18\xb6\x98\xe1\x9e\xa5=8\x0b " +
-	"\x1f\xe0(\xbf\xcc0\xe3\xdaM\xd5\xab\x8d\xed\x97\xebN" +
-	"\xa8\xca\x90\x09\xdb\xbe\xda0\xcek\xfaN\xb4+5\xd5" +
-	"Tn\x08w\x177\xab\xbbL\xc8\xc4\xd2d\xb6\xa7\xcc" +
-	"\xa6,\x9f\xe5(\xeb\xfd,+J\xe89\x8er~]" +
-	"\x96;E\x00y\x81\xa3\\\xa4Qf\xb1\xd7^\xa2\xa7" +
-	"\xbf\xcfQ\xfe\x9c\xa1U\xf6\xdan\xd8m\x91\xadr\xdc" +
-	"v\xe3\x00\xe0`\xc8\x0a\x9c\x9a\x1b\x0c\xa9II5T" +
-	"9t<w\xe8\x99\xbbL\xc8\xb8\xf1\x99\x13\xbd3\xa7" +
-	"\xa7\xa2\xe2\xa04\x07U\x0f6\xf11'CC4\xcc" +
-	"1\x8fE\xa3\xd6u\xccae_\xef\xdd\xebM\"S" +
-	"Wve+\xef.*\xebij\xada\xe3\x14\xf5k" +
-	"\x10v\xc7i/O\x8cj\x1d\x89\xf9\xd7!\x00\xf9O" +
-	"\x8e\xf2c\x86i\xfc\x9f\x8e\xd5|DjV9\xca[" +
-	"\x0c\xd3\xec\x8e\x8e\x8b\xfd\x09e\xe8C\x8e\xf26\xc3t" +
-	"\xf2\xb6\x8e\xab\xfd)\xf5\xc5\xc7\x1c\x8b\xc80=\xf2_" +
-	"\x1d\x7fZ\xef\xd0\xe7\xfa6\xc7R\x8a`\xe3?:\xb6" +
-	"\xed$\xd9v\x91\xdcp\x94\xf0\xd4\xa7:\xb6\xedm\xd1" +
-	"W$A\x81,\x05\xf8-\x1d\xfbv:\xf2\xdb\x14\x05" +
-	"L\x0a$\xfe\xadc\xe3\xceE\x81Q\x0a|\x16\x19\x16" +
-	"\xdan\xcb.\x9f\xc7l\xff\xea\x12{f\xa6\xe1\x04!" +
-	"f\xfbW\xbd5\x8b\x0dB\xbbF\xd6\xdb\xbbv\xadY" +
-	"l\xc5\x09\xca\xb6_\xd9\x18\xd1\xe5\xba*\x9f_\xbb " +
-	"\xc0\x885K\xe3\x83\xd9\xfe5o\xed}\xbe\xaa\x06\x98" +
-	"\xed_\xd0b\xb8\x10\xa80ll\xf2\xc2\xc2\x8c\xe3\xda" +
-	"~g\x93\xf7m\xb0\xceL\xd3\x09\x83a]w\xd2!" +
-	"\xd6&]7\xb5Y\xd7M\xf5\xbb\xce\x9a\xe9\x84*\xc0" +
-	"$0L\x02ZU\xa7\xd1_\xfd\x7f\x00\x8c\xce\xb5\xff"
+const schema_e1a6dde5a019c651 = "x\xda\x94Wol\x1bg\x19\x7f\x9e;;\x97\xb6i" +
+	"m\xef5bS3\x1fK\x1c\xab\x9eR\xd6\xa5E\x1b" +
+	"\x13\x93\xbb\xb4k\x9b\xae\x91\xfa\xc6C\xdaJ'\xf5b" +
+	"\xbf\xb6/9\xdf\xb9w\xe7\xa6.)\x19P\xa0\x1f\x18" +
+	"\xeaD'm\x08$@\xdd\x80h\xe5\xcf\x84D\x91\x86" +
+	"h;\x84\xd8\x87!%\x80DW\xc6\x14!\x84\x90:" +
+	"\x89~\x18\xac\x8cr\xe8\xb9\xf3?]\x92Z\xc8\x9f\xfc" +
+	"\xfb=\xef{\xef\xf3\xbc\xcf\xf3\xfb\xdd\xed\xd8\xb8iw" +
+	"\xe4\xc1\xcd?{\x08\xa4\xfcY)\xda\xe7}\xe5\xde\xc5" +
+	"\xa5\x1f\xffn\xe0,\xf0-({\xfc\xd7\xf7|\xfb\xaf" +
+	"\xef\xbc\xb2\x02QT\x00\xd8\x95\xad\xcb\xec\xad\xad\x0a{" +
+	"k\xab\xcann\xfd\x1b\xa07u\xf9\xcb\xa3\x99\xd4g" +
+	"^\x81\xc4\x16\xec\x8a\x8eR\xf4\x1f\x06\x97\xd9\xca\xa0\xc2" +
+	"V\x06\xd5\x9d\xd1{U\x04\xf4~y\xd7OV\x96_" +
+	"\xba\xf8S\xda\x1d\xc3\xbbO\xa4\xbe\xcbxJa<\xa5" +
+	"\xb2zj\x0e\xd0+\xee\x1f\xbbRR\xaf\xaf\x0aW(" +
+	"|)\xb5\xc8\xae\xa5\x14v-\xa5\xee\xbc\x9dzW\x02" +
+	"\xf46\xbd\xf1\xa7\xaf?\x9d\xcd\\\x0a\xc7K\x14\x7f\xfb" +
+	"\xbe\xd7XtHa\xd1!\x95e\x87~\x04\xe8\xfd\xf1" +
+	"\xd2;\xbf\xff\xc7\xe7\xae\xbf\x1e:\xbc\x1f\xbd2\xf46" +
+	"{oHa\xef\x0d\xa9,1L\x87\xf9\xde\xdb\x0b\x83" +
+	"\xd9\xeb}o\x847\x97)\xfc\xf8\xf0U\xd6\x18VX" +
+	"cXe\xdf\x1a\xa6\xcal\xfc\xe4\xf2\xf9\x97/\x9c\x7f" +
+	"3\x14\x1e\xa1\xe8\x97\xd3W\xd9\xc5\xb4\xc2.\xa6U\xb6" +
+	"\x94\xce\x01z\xd38\xf6\xc3\xdd\xcf\xfe\xe5\xda\x9a\x85\xb9" +
+	"\x99\xfe\x06\xbb\x95V\xd8\xad\xb4\xca\xee\x19\xa1\xb3\xe4F" +
+	"\x87\xf7~\xf8\xa9\xb1\xbf\xaf\x99h}d\x91\x9d\x1eQ" +
+	"\xd8\xe9\x11\x95}g\x84\x12-\xfe\xf9\xc0\x9ew\x17/" +
+	"\xdfX+\xd1\xc72\x8bl\"\xa3\xb0\x89\x8c\xca\xaa\x19" +
+	"\xda|\xf0F\xe3\xc6g\x97\xbf\xf6~h\xf3\xc7Q\xd9" +
+	"\x08\xc0\xde\xcc\xbc\xc6\x962\x0a[\xca\xa8;\xdf\xcf<" +
+	"De\xff\xe2\xab\x93;\xd4\x17~\xfb\x01-\x90B\xa9" +
+	"~\"\xbb\xc8\x1e\xcd*\xec\xd1\xac\xca\xb4\xec\x1cx]" +
+	"\xbf\x8a7cM?0cM\x7f\\*h5\xb3\xf6" +
+	"\xc8\x13\xc26\x85qX\xb3]t\x0e#\xf2\x08J\xde" +
+	"\xcd\xe7\x1e\xf8\xe8]\xc7~~\x15xD\xc2\xc7\x92\x88" +
+	"\x03\x00\x09<\xe5\xb5b!g\xbb\xce\xa4S\x06\xe0q" +
+	"9\x02\x10A\x80\x84f\x03\xf0c2rC\xc2\x04b" +
+	"\x12\x09\xd4\xa7\x01xEF\xeeJ\x98\x90\xa4$J\x00" +
+	"\x89\xe3S\x00\xbc&#\x9f\x97\x10\xe5$\xca\x00\x89\x06" +
+	"\xad>)#?#\xa1\xa7\x9b\xbakk\xd5\x12\xa8N" +
+	"^?%0\x0a\x12F\x01\xbd\xaaU\xac\x1b\xc2\xc9\x83" +
+	"\xd2\x8d\xeaU\xad,\xf2\xfa)\xc0\xaeH\xddqt\xb3" +
+	"\xbc\x17T[?!l\x1c\x00\x09\x07\x00\xc3\xc9O\xd0" +
+	"\xd2=\x96Y\xd2\xb1\xdc+\xf9V,\xe4Jz9H" +
+	">\xd9N\xfe\xf4\x11\x00>/#\x7f\xb1+\xf9\x17\xc6" +
+	"\x01\xf89\x19\xf9\xab]\xc9\xff`\x08\x80_\x90\x91_" +
+	"\x960!7\xb3\xff\xc5\xfd\x00\xfc\x92\x8c\xfcW\x12&" +
+	"\"\x91$F\x00\x12Wh\xf9\xeb2\xf2\xdfH\xe8\x09" +
+	"\xd3\xb5\x1b5K\x07\xd9tq\x0b\xe0a\x19\xfd\xa4\xb6" +
+	"\x00.\x14\xacjU3\x8b!X\x11\xe6\x89\x10\x14\xab" +
+	";\x9dZ,\xccY\xf6lQ_]\x1b\x0cj\x93w" +
+	"\x15\xcd\x15w\xae\xcaA/\xefj\xae\xf0\xab\x81\xbc\xbf" +
+	"]\x8e,\xe5\x93\x96\x91\xef\x90\xb0U\x8d\xed\x84m\x93" +
+	"\x91\xef\x920V\xb5\x8a\x02\xfbA\xc2~\xc0XEs" +
+	"*\xeb\x9dbO%\xa6\x99\xe5\x1e\xc7\x98\xf2\xf6T(" +
+	"j\xd2\x01\xa4{\xd9\xd5:\x08{\x06\xef\x07\xc8?\x85" +
+	"2\xe6\x8b\xd8\xb9\x1a\xa6\xe1#\x00\xf9\xa3\x84W\xb0s" +
+	";L\xe0\x18@\xfe\x18\xe1\x06v.\x88\xe98\x0e\x90" +
+	"/\x12^C\x091\xb8\"V\xc5)\x80\xbcA\xf0I" +
+	"\x0a\x8fF\x92\x18%9\xf0\xb7\xa9\x11>Ox\x1f&" +
+	"\xb1\x0f\x805\xfcm\\\xc2\x9f%\\\x89&}\xb59" +
+	"\xed\x1f\xe7$\xe1g\x08\xef\xefKb?\x00\xfb\xbc\x1f" +
+	"?O\xf8Y\xc27HI\xdc\x00\xc0\xbe\x84\xa7\x00\xf2" +
+	"g\x08?G\xf8F9\x89$\x14\xcf\xf9\xfb\x9c%\xfc" +
+	"<\xe1\x9b0\x89\x9b\x00\xd8\xf3x\x04 \x7f\x8e\xf0o" +
+	"\x12>\x10IR\xe5\xd8Kx\x10 \xff\"\xe1\x17P" +
+	"\xc2XMs\xdb7\x91\x9b\x16%\xcb\x16\x18\xef8\x08" +
+	" \xc6\x01U\xad\xe4\x0a{5\xbeP\xb3\xadiCT" +
+	"\xdbWi\xd7\xcd\xf1\xc6\x01\xcb\x01t\x11AB\x04T" +
+	"k\x9a[h?b\xa1n:\x15k\xcel\xb1\xb9\xb2" +
+	"\xee\xee\xedt\xe4\x82-\xaa\xd6\x09\xcd\xe8l\x18\xfc\xff" +
+	"4\xe4B\xeb\xaa\xc2.\x8bb\xeb\xafW\xb2\x8c\xa2\xb0" +
+	"'-\x90;]\xe6\x15ugv_\xdd0\x00\xa0\x1d" +
+	"\x18j\xb6C\xba\xea\xb8\xba\xd9C\x0a\x8ex\x87t?" +
+	"l\x12d_\x06\x06\xda}\xff\xf8\x18\x00\xdf-#?" +
+	"\xda\xe9\xfb\xa7i\x8c\x9f\x94\x91\x1f\xa3>\xc3@\x05\x9e" +
+	"!\xf0\xa9@\x17\xd5\xbaY\x14vx\xa8\xfdB\x09\xa7" +
+	"uT*\xae+\x0a\xe1\xd9_S\xd0\xa6\xc4\xf1\xba\x90" +
+	"\x1d\xf7\xcei|\xc1k\x05c]8\xae?\xc3\xb0\xce" +
+	"\x0c\xb7%m\xfb\x0c\x00\x1f\x95\x91?,a\xcc\xd4\xaa" +
+	"\xa2}7\x9a]\xa8\xe8\xae(@\xcc\xad\xdbb=\xc1" +
+	"=X/\x96EU\x98.\xdc\xf9p3^+\x12b" +
+	"\xee*\xa7\xa1*\x1f\x95\x91W:U\x16\xe3M\xf7\x99" +
+	"\xef\xaarc\xaai*\xe7i\x94\xa5@k\x9f\xa7\xd5" +
+	"_\x95\x91\x7f_B\xb5`\xd5M\xb7\xd5\"\xeb\xd5\xb8" +
+	"n\x06\x04`\x98R\x1d\xbdl:=\xee$/\x0cQ" +
+	"pu\xcb\xec\x99s+\x12bf\x90s\xa4\x9d\xf3\xe6" +
+	"1\xffr\x90'\xc3\xa7\x0e7\xf1>]6\xd6\xd1\xcb" +
+	"x\xf3I\xe3\x0b\xfbt#P\xed\xffG\xb4\xbb\xef;" +
+	"\xe6t[p\xe8\x08O\x88\x98\xff\xa2\xd0C\xb4\x83\xd7" +
+	"\x89\x96hwM\xd1xs\x8a\x0euu\xde\x04u\xde" +
+	"\x01\x19\xf9\x93\x12b\xd3K9a\x87\x83q[\xb0\x85" +
+	"!4\xa7gC\xcei\xa6\xebLZE\x88\xd5\x8d\xce" +
+	"x\x853\xd8\xaf\xc7H\x89ze\xb0\xdf\xd7\xabV\x06" +
+	"\xbdf\xa7\xbb\x96\xddJ\x1b\xab\x08\xad\xb8\x9e\x01N\x09" +
+	"\xf58\xcdg/M\xf2\x87\xdeq[\x9a\xb4M\x8e\x0c" +
+	"x\x9e\xef\x81\x1b|S\x88\x90\xc8\xc7Q\xc2\xcd\xf8_" +
+	"/0\xc1\xcd\xbe9\xf6\x13\x91$B\xba\xed\x05.\x98" +
+	"\xf0\xedk\x80\x88\xbb\x89\x88\xfe\xc7\x0bl\xf0#\xbe\x1f" +
+	"\xc5\x89\x18$\xa2\xefC/0\xc2{|\x83\xb9\x9b\x88" +
+	"4\x11\xca\xbf\xbd\xc0\x09\xef\xf3\xb7\x1a$b\x1b\x11\xfd" +
+	"\xb7\xbc\xc0\x0aG\xfc\x87\x7f\x8c\x88Q\"\xe4\x0f\xbc\xc0" +
+	"\x0b\xb3\xfeq\xd3D\xec \"\xf2//0\xc3\xed>" +
+	"\xb1\x8d\x88]Dl\xf8\xa7\x17\xb8\xe1\x83>1J\xc4" +
+	"\xc3(a\xaen\xd6\xb4\xc2,\xc6;/\xc9\x81A\xc5" +
+	"\x0c\xddq1\xde\xf9di\xfa\x99\xe3je\xf2\xb9\xf6" +
+	"\xe7C\xd3\xcf\x8a\xbaS\xd0\xec\xe2j\xc6+TDa" +
+	"\xb6\xf96\x06}\xea\x0ci\x15\xc6;\x9f+\xcd\xe7\xd9" +
+	"\xa2\xe4`\xbc\xf3)\x10\xc09G\xb8\xae\xb1\xc6\x03s" +
+	"\xd3\xba\xa9\xd9\x8d5\x88Y\x7fR\xa0o\xb5a\xc5\xaa" +
+	"\xba\xeb\xf4j\xd3C:E\xad\xd1\xa6ck\xb5\xe9X" +
+	"\xa7M\xd5\xe9\x86+\x9c\xd6\x98\xab%\xdd\xe8\xfc\xfb\xdf" +
+	"\x00\xabyd\xf7"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{
 		String: schema_e1a6dde5a019c651,
 		Nodes: []uint64{
+			0x880cd3b0d1aa1d87,
 			0xa65b1e262c86c052,
 			0xb4ad99d2e1b112bf,
 			0xb4db1f66c1324764,
@@ -1636,6 +1968,8 @@ func RegisterSchema(reg *schemas.Registry) {
 			0xbcdb7ef0d4ddb8d8,
 			0xc306db291c7fdaa7,
 			0xc994a4a594d2390a,
+			0xd9e38040ae320162,
+			0xe9323cfb44232c3f,
 			0xecc0aadf4348de64,
 			0xf58ed27bec79ec1c,
 			0xf8ce951f304dac83,

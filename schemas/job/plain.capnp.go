@@ -102,6 +102,36 @@ type State struct {
 	Hash string `capnp:"hash"`
 }
 
+// FileCodec converts between File and FileMsg.
+var FileCodec = link.NewCodec[File](FileMsg_TypeID, NewRootFileMsg)
+
+// File is the schema's struct of that name, which explains its fields.
+type File struct {
+	Name string `capnp:"name"`
+	Size int64  `capnp:"size"`
+}
+
+// KernelCodec converts between Kernel and KernelMsg.
+var KernelCodec = link.NewCodec[Kernel](KernelMsg_TypeID, NewRootKernelMsg)
+
+// Kernel is the schema's struct of that name, which explains its fields.
+type Kernel struct {
+	Release      string `capnp:"release"`
+	Architecture string `capnp:"architecture"`
+	WantsModules bool   `capnp:"wantsModules"`
+}
+
+// KernelPartsCodec converts between KernelParts and KernelPartsMsg.
+var KernelPartsCodec = link.NewCodec[KernelParts](KernelPartsMsg_TypeID, NewRootKernelPartsMsg)
+
+// KernelParts is the schema's struct of that name, which explains its fields.
+type KernelParts struct {
+	InitramfsSize int64  `capnp:"initramfsSize"`
+	ModulesSize   int64  `capnp:"modulesSize"`
+	ImageSize     int64  `capnp:"imageSize"`
+	MissingDriver string `capnp:"missingDriver"`
+}
+
 // ImageRequestCodec converts between ImageRequest and ImageRequestMsg.
 var ImageRequestCodec = link.NewCodec[ImageRequest](ImageRequestMsg_TypeID, NewRootImageRequestMsg)
 
