@@ -15,15 +15,9 @@ import (
 	"quoll/schemas/settings"
 )
 
-// ErrOlder means that a VM cannot do something until it has been started by this release.
-var ErrOlder = errors.New("it was started by an older release\nhint: stop it and start it again")
-
 // ChangeGrants gives a running VM the grants and pins of m.Record. It must be the caller's turn.
 func (m Machine) ChangeGrants(vm store.VM, session store.Session, note string) error {
 	stored := m.Record.Settings
-	if session.Settings == nil {
-		return tellNetd(vm, session, stored, note)
-	}
 	if len(stored.Mirrors)+len(stored.StorageRules)+len(session.Settings.Mirrors)+len(session.Settings.StorageRules) > 0 {
 		return m.Bring(vm, session, note) // What credd and the guest have of those depends on the grants.
 	}
@@ -61,9 +55,6 @@ func (m Machine) renewAPIs(vm store.VM, session store.Session) error {
 // Answer settles the connections that are held for a grant. If it lets them through, the floor has that grant
 // too, until the next change. With no answer it is such a change. It must be the caller's turn.
 func Answer(vm store.VM, session store.Session, answers ...settings.Answer) error {
-	if session.Settings == nil {
-		return ErrOlder
-	}
 	return tellNetd(vm, session, *session.Settings, "", answers...)
 }
 
@@ -92,9 +83,6 @@ func tellNetd(vm store.VM, session store.Session, s config.Spec, note string, an
 // It may be cut off at any step, and then run again. So the session never claims a key or a socket
 // that the VM may lack, nor lacks a certificate that credd may use.
 func (m Machine) Bring(vm store.VM, session store.Session, note string) error {
-	if session.Settings == nil {
-		return ErrOlder
-	}
 	next := session.Settings.WithLive(m.Record.Settings)
 	m.Record.Settings = next
 	keys, err := m.keys(session)

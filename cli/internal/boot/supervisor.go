@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"strings"
 	"syscall"
 
 	"quoll/cli/internal/cgroup"
@@ -138,7 +137,7 @@ func (d *draft) start(ctx context.Context, output *os.File) (*Supervisor, plan.O
 		err = context.Cause(ctx)
 	case err != nil:
 		err = fmt.Errorf("the supervisor died: %w", err)
-	case d.limits.Requires(limits.Namespaces) && strings.Contains(outcome.Error, spawn.ErrNamespaces.Error()):
+	case d.limits.Requires(limits.Namespaces) && outcome.NamespacesRefused:
 		err = fmt.Errorf("%s\nhint: %s requires them; `quoll doctor` says more", outcome.Error, limits.Path)
 	case outcome.Error != "":
 		err = errors.New(outcome.Error)
