@@ -4,9 +4,11 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"quoll/internal/ipc/link"
@@ -17,58 +19,92 @@ import (
 	"quoll/supervisor/internal/vm"
 )
 
-func main() {
-	// Before the plan, which holds the keys.
+func main() { logs.Stderr.Exit(run()) }
+
+func run() error {
+	// This comes before the plan is read, because the plan holds the keys.
 	if err := link.Undumpable(); err != nil {
-		logs.Stderr.Exit(err)
+		return err
 	}
 	for _, name := range []string{"owner", "lock", "control", "file", "port"} {
 		for _, fd := range link.Inherited(name) {
 			syscall.CloseOnExec(fd)
 		}
 	}
+
+	// The owner is the quoll command that started this process.
 	owner := link.InheritedSocket("owner")
 	wire := link.NewWire(owner, spawn.MaxMessage)
-	p, err := plan.PlanCodec.Receive(wire)
+	vmPlan, err := plan.PlanCodec.Receive(wire)
 	if err != nil {
-		logs.Stderr.Exit(err)
+		return err
 	}
-	ownerGone, gone := context.WithCancel(context.Background())
+	ownerGone, markOwnerGone := context.WithCancel(context.Background())
 	go func() {
-		_, _ = io.Copy(io.Discard, owner)
-		gone()
+		_, _ = io.Copy(io.Discard, owner) // However the socket ends, the owner has gone.
+		markOwnerGone()
 	}()
-	answer := func(outcome plan.Outcome) { _ = plan.OutcomeCodec.Send(wire, outcome) } // The owner may have gone.
-	if err = runVM(ownerGone, &p, answer); err != nil {
-		answer(plan.Outcome{Error: err.Error()})
+	report := func(outcome plan.Outcome) {
+		_ = plan.OutcomeCodec.Send(wire, outcome) // The owner may have gone.
 	}
-	logs.Stderr.Exit(err)
-}
 
-func runVM(ownerGone context.Context, p *plan.Plan, answer func(plan.Outcome)) error {
-	socket := link.InheritedFile("control")
-	listener, err := net.FileListener(socket)
-	_ = socket.Close()
-	clients, ok := listener.(*net.UnixListener)
-	if !ok {
+	if err := superviseVM(ownerGone, &vmPlan, report); err != nil {
+		report(plan.Outcome{Error: err.Error()})
 		return err
-	}
-	pidLock, _ := syscall.Open(p.Folder+"/"+vmdir.PidLockName, syscall.O_RDWR|syscall.O_CREAT|syscall.O_CLOEXEC, 0o600)
-	_ = syscall.FcntlFlock(uintptr(pidLock), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK}) // It serves only if we are frozen.
-	machine, err := vm.New(p)
-	if err != nil {
-		return err
-	}
-	defer machine.Clean()
-	defer machine.ServeControl(clients)()
-	machine.Publish(link.Inherited("port"))
-
-	signalled, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP) // For good.
-	context.AfterFunc(signalled, machine.Stop)
-	context.AfterFunc(ownerGone, machine.Abandon)
-	outcome := machine.Start()
-	if answer(outcome); outcome.Error == "" {
-		machine.Wait()
 	}
 	return nil
+}
+
+// superviseVM returns when the VM has ended. Unless it fails, it has called report with the outcome of the start.
+func superviseVM(ownerGone context.Context, vmPlan *plan.Plan, report func(plan.Outcome)) error {
+	listener, err := controlListener()
+	if err != nil {
+		return err
+	}
+	holdPIDLock(vmPlan.Folder)
+	supervised, err := vm.New(vmPlan)
+	if err != nil {
+		return err
+	}
+	defer supervised.Clean()
+	stopServing := supervised.ServeControl(listener)
+	defer stopServing()
+	supervised.ServeHandoffs(link.Inherited("port"))
+
+	// The handlers are never removed, so a second signal cannot end this process while the guest shuts down.
+	signalled, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	context.AfterFunc(signalled, supervised.Stop)
+	context.AfterFunc(ownerGone, supervised.Abandon)
+
+	outcome := supervised.Start()
+	report(outcome)
+	if outcome.Error == "" {
+		supervised.Wait()
+	}
+	return nil
+}
+
+func controlListener() (*net.UnixListener, error) {
+	socket := link.InheritedFile("control")
+	defer socket.Close()
+	listener, err := net.FileListener(socket)
+	if err != nil {
+		return nil, err
+	}
+	unixListener, ok := listener.(*net.UnixListener)
+	if !ok {
+		return nil, errors.New("the control socket is not a Unix socket")
+	}
+	return unixListener, nil
+}
+
+// holdPIDLock takes the lock by which `quoll stop -f` finds this process when it is frozen. Nothing else
+// needs the lock, so the VM runs without it if this fails.
+func holdPIDLock(dir string) {
+	const flags = syscall.O_RDWR | syscall.O_CREAT | syscall.O_CLOEXEC
+	fd, err := syscall.Open(filepath.Join(dir, vmdir.PidLockName), flags, 0o600)
+	if err != nil {
+		return
+	}
+	_ = syscall.FcntlFlock(uintptr(fd), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK})
 }

@@ -42,12 +42,12 @@ func (b *bench) journal(count int) error {
 	if err != nil {
 		return err
 	}
-	if err := control.GreetingCodec.Send(link.NewWire(socket, controlwire.MaxGreeting), control.Greeting{}); err != nil {
+	if err := control.GreetingCodec.Send(link.NewWire(socket, controlwire.MaxMessage), control.Greeting{}); err != nil {
 		return errors.Join(err, socket.Close())
 	}
 	conn, ctx := link.Connect(socket), context.Background()
 	defer conn.Close()
-	supervisor := control.Changer(conn.Bootstrap(ctx))
+	supervisor := control.Control(conn.Bootstrap(ctx))
 	return cmp.Or(supervisor.Resolve(ctx), job(func() error {
 		future, release := supervisor.Change(ctx, func(m control.ChangeMsg) error {
 			return control.ChangeCodec.Insert(m, control.Change{Kind: audit.EventCopy, Target: "kept:/work/file to /work/file"})

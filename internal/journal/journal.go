@@ -129,13 +129,13 @@ func texts(e *audit.Event) []*string {
 
 func bounded(e audit.Event) audit.Event {
 	for _, field := range texts(&e) {
-		*field = Cut(*field)
+		*field = Truncate(*field)
 	}
 	return e
 }
 
-// Cut bounds a text from a child.
-func Cut(text string) string {
+// Truncate bounds a text from a child.
+func Truncate(text string) string {
 	size := 0
 	for i, r := range text {
 		size += storedRuneSize(r)

@@ -94,7 +94,7 @@ func Relay(log logs.Logger, role string, output io.Reader) string {
 		admitDrops()
 		log.Info("output", process, field)
 		if entry.Level == "error" {
-			tail = append(tail[max(0, len(tail)+1-tailLines):], Cut(entry.Message))
+			tail = append(tail[max(0, len(tail)+1-tailLines):], Truncate(entry.Message))
 		}
 	}
 }

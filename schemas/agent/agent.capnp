@@ -5,7 +5,7 @@ $Go.package("agent");
 $Go.import("quoll/schemas/agent");
 
 # The wire between vmmd and the agent in the guest. vmmd opens a stream
-# (mux.capnp) for each Request.
+# (muxframe.capnp) for each Request.
 #
 # Assume that the agent has been replaced. All it can send is a Reply or an
 # Output, on a stream that the host opened. Neither names a host path, a VM or
@@ -65,7 +65,7 @@ struct Setup $Go.name("SetupMsg") {
   # PEM certificates to trust beside the image's.
 
   publishes @7 :Bool;
-  # Whether to serve the relay port, which network.go describes.
+  # Whether to serve the relay port, which internal/guestnet describes.
 
   hostRoots @8 :Data;
   # What to trust beside those certificates, if the image has no CAs.
@@ -94,7 +94,7 @@ struct Clone $Go.name("CloneMsg") {
   path @0 :Text;
 
   key @1 :Text;
-  # Its name on that disk.
+  # The directory's name on that disk.
 }
 
 struct Volume $Go.name("VolumeMsg") {
@@ -103,7 +103,7 @@ struct Volume $Go.name("VolumeMsg") {
   path @0 :Text;
 
   readOnly @1 :Bool;
-  # Only a courtesy: the hypervisor then has the disk open for reading only.
+  # This only informs the guest. The hypervisor has the disk open for reading only.
 }
 
 struct Share $Go.name("ShareMsg") {
@@ -112,7 +112,7 @@ struct Share $Go.name("ShareMsg") {
   path @0 :Text;
 
   readOnly @1 :Bool;
-  # Only a courtesy to the guest's kernel: fsd enforces it.
+  # This only informs the guest's kernel. fsd enforces it.
 
   private @2 :List(Text);
   # Globs of what is kept on the guest's own disk instead.
@@ -148,6 +148,7 @@ enum Errand {
 
   update @3;
   # A Setup follows, for the agent.
+
   freeze @4;
   # A `consumed` Output says that the guest claims to have frozen its disk. It
   # thaws when the client goes.

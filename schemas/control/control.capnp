@@ -8,13 +8,25 @@ using Plan = import "../plan/plan.capnp";
 
 # Everything that can be asked of the supervisor.
 #
-# The supervisor only ever serves. It calls nobody and accepts no capability,
-# and each link bounds its message size and its calls in flight (internal/ipc/link).
+# The supervisor only ever serves. It calls nobody and accepts no capability, and
+# each link bounds its message size and its calls in flight (internal/ipc/link).
 # It knows who is asking by the socketpair that a call arrives on.
 
+const protocolVersion :UInt16 = 1;
+# The version of all that the quoll command says to a running VM: this file,
+# agent.capnp, clone.capnp and the changes in settings.capnp. Raise it when one
+# of them changes in a way that a VM which is already running would misread.
+#
+# A start records it. A VM with another version can only be listed and stopped,
+# so three things must never change on the wire: Greeting.control,
+# Control.status and Control.stop.
+
+# Each daemon is served one of the next four interfaces, and no other calls.
+
 interface Parent {
-  # Held by vmmd, netd, fsd and credd. A thief gains that process's own
-  # settings, and can put false lines in the journal under that process's name.
+  # Held by fsd, and as the base of their own by vmmd, netd and credd. A thief
+  # gains that process's own settings, and can put false lines in the journal
+  # under that process's name.
 
   settings @0 () -> (blob :Data);
   # The caller's message of settings.capnp, and after it each change so far.
@@ -27,23 +39,21 @@ interface Parent {
   # caller's business, cuts long fields, and drops and counts a flood.
 }
 
-interface Follower {
-  # Held by netd and credd, whose settings can change while they run.
+interface LiveParent extends(Parent) {
+  # Held by credd, and as the base of its own by netd. Their settings can change
+  # while they run.
 
   awaitChange @0 () -> (blob :Data);
   # Returns the next change to the caller's settings, or nothing. Asking again
   # says that the last one is in force.
 }
 
-interface NetdParent extends(Parent) {
+interface NetdParent extends(LiveParent) {
   # Held by netd, which can open no file. A thief learns the host's resolvers
   # and its hosts file.
 
   resolver @0 () -> (servers :List(Text), hosts :Data);
 }
-
-interface NetdFollower extends(NetdParent, Follower) {}
-interface CreddFollower extends(Parent, Follower) {}
 
 interface VmmdParent extends(Parent) {
   # Held by vmmd. A thief can end this VM. It cannot choose the hypervisor's
@@ -67,8 +77,8 @@ interface VmmdParent extends(Parent) {
 
 struct Event $Go.name("EventFields") {
   kind @0 :Text;
-  # "exec" from vmmd, "connect", "deny", "ask" and "discard" from netd, "secret"
-  # and "deny" from credd, "deny" from fsd.
+  # "exec" from vmmd. "connect", "deny", "ask" and "discard" from netd. "secret",
+  # "mask" and "deny" from credd. "deny" from fsd.
 
   target @1 :Text;
   reason @2 :Text;
@@ -83,25 +93,34 @@ struct Event $Go.name("EventFields") {
   count @8 :UInt32;
 
   failed @9 :Bool;
-  # Of a stop: nobody asked for it, and the guest did not shut down in good order.
+  # Set on a stop that nobody asked for, if the guest did not shut down in good order.
 }
 
 struct Greeting $Go.name("GreetingMsg") {
   # The first message on the control socket, which has mode 0600 and admits the
   # supervisor's own uid only.
 
-  exec @0 :Bool;
-  # If set, the connection goes to vmmd unread, and speaks agent.capnp from a
-  # Command on. Otherwise it speaks RPC, and bootstraps a Changer.
+  union {
+    control @0 :Void;
+    # The connection speaks RPC from here on, and bootstraps a Control.
 
-  publish @1 :Bool;
-  port @2 :UInt8;
-  # If publish is set, one byte follows instead. The socket that rides on it,
-  # or none, becomes the published one of that number. One byte answers.
+    exec @1 :Void;
+    # The connection goes to vmmd unread. It speaks agent.capnp, from a Command on.
+
+    publish @2 :UInt8;
+    # The supervisor closes the published socket of this number. If a socket is
+    # attached to the greeting, that one takes its place. A Published answers.
+  }
+}
+
+struct Published $Go.name("PublishedMsg") {
+  error @0 :Text;
+  # Why the supervisor cannot serve the attached socket, if it cannot.
 }
 
 interface Control {
-  # Held by the quoll command. A thief can stop this VM.
+  # Held by the quoll command. A thief can stop this VM, and change its grants
+  # and keys.
 
   status @0 () -> (status :Status);
 
@@ -109,12 +128,8 @@ interface Control {
   # Returns when the VM's processes have ended. `forced` means that the guest
   # did not shut down by itself. It returns early, with `paused`, if the host
   # has no room for the guest's last writes. The stop goes on when it has.
-}
 
-interface Changer extends(Control) {
-  # Held by the quoll command. A thief can change this VM's grants and keys.
-
-  change @0 Change -> ();
+  change @2 Change -> ();
   # Returns when the change is in force. A daemon that is slow to take it is
   # killed, and its successor starts with it.
 }
@@ -127,7 +142,7 @@ struct Change $Go.name("ChangeMsg") {
   # That daemon's change message of settings.capnp, which is handed on unread.
 
   floor @2 :List(Plan.Reach);
-  # With a change for netd, the new floor.
+  # With a change for netd, the supervisor's new allow-list of addresses.
 
   note @3 :Text;
   kind @4 :Text;
@@ -155,7 +170,7 @@ struct Process $Go.name("ProcessMsg") {
   cgroup @4 :Text;
 
   digest @5 :Text;
-  # Of the policy that it was started with.
+  # The digest of the policy that it was started with.
 }
 
 # The states that a supervisor reports.

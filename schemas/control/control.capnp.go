@@ -10,14 +10,16 @@ import (
 	server "capnproto.org/go/capnp/v3/server"
 	context "context"
 	plan "quoll/schemas/plan"
+	strconv "strconv"
 )
 
 // Constants defined in control.capnp.
 const (
-	Starting = "starting"
-	Running  = "running"
-	Paused   = "paused"
-	Stopping = "stopping"
+	ProtocolVersion = uint16(1)
+	Starting        = "starting"
+	Running         = "running"
+	Paused          = "paused"
+	Stopping        = "stopping"
 )
 
 type Parent capnp.Client
@@ -711,32 +713,92 @@ func (f Parent_record_Results_Future) Struct() (Parent_record_Results, error) {
 	return Parent_record_Results(p.Struct()), err
 }
 
-type Follower capnp.Client
+type LiveParent capnp.Client
 
-// Follower_TypeID is the unique identifier for the type Follower.
-const Follower_TypeID = 0xd5d0e00d55e31729
+// LiveParent_TypeID is the unique identifier for the type LiveParent.
+const LiveParent_TypeID = 0xd3b306c09c2e890f
 
-func (c Follower) AwaitChange(ctx context.Context, params func(Follower_awaitChange_Params) error) (Follower_awaitChange_Results_Future, capnp.ReleaseFunc) {
+func (c LiveParent) AwaitChange(ctx context.Context, params func(LiveParent_awaitChange_Params) error) (LiveParent_awaitChange_Results_Future, capnp.ReleaseFunc) {
 
 	s := capnp.Send{
 		Method: capnp.Method{
-			InterfaceID:   0xd5d0e00d55e31729,
+			InterfaceID:   0xd3b306c09c2e890f,
 			MethodID:      0,
-			InterfaceName: "control/control.capnp:Follower",
+			InterfaceName: "control/control.capnp:LiveParent",
 			MethodName:    "awaitChange",
 		},
 	}
 	if params != nil {
 		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
-		s.PlaceArgs = func(s capnp.Struct) error { return params(Follower_awaitChange_Params(s)) }
+		s.PlaceArgs = func(s capnp.Struct) error { return params(LiveParent_awaitChange_Params(s)) }
 	}
 
 	ans, release := capnp.Client(c).SendCall(ctx, s)
-	return Follower_awaitChange_Results_Future{Future: ans.Future()}, release
+	return LiveParent_awaitChange_Results_Future{Future: ans.Future()}, release
 
 }
 
-func (c Follower) WaitStreaming() error {
+func (c LiveParent) Settings(ctx context.Context, params func(Parent_settings_Params) error) (Parent_settings_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "settings",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_settings_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_settings_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c LiveParent) Ready(ctx context.Context, params func(Parent_ready_Params) error) (Parent_ready_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "ready",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_ready_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_ready_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c LiveParent) Record(ctx context.Context, params func(Parent_record_Params) error) (Parent_record_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "record",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 1}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_record_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_record_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c LiveParent) WaitStreaming() error {
 	return capnp.Client(c).WaitStreaming()
 }
 
@@ -744,14 +806,14 @@ func (c Follower) WaitStreaming() error {
 // purposes.  Its format should not be depended on: in particular, it
 // should not be used to compare clients.  Use IsSame to compare clients
 // for equality.
-func (c Follower) String() string {
-	return "Follower(" + capnp.Client(c).String() + ")"
+func (c LiveParent) String() string {
+	return "LiveParent(" + capnp.Client(c).String() + ")"
 }
 
 // AddRef creates a new Client that refers to the same capability as c.
 // If c is nil or has resolved to null, then AddRef returns nil.
-func (c Follower) AddRef() Follower {
-	return Follower(capnp.Client(c).AddRef())
+func (c LiveParent) AddRef() LiveParent {
+	return LiveParent(capnp.Client(c).AddRef())
 }
 
 // Release releases a capability reference.  If this is the last
@@ -760,28 +822,28 @@ func (c Follower) AddRef() Follower {
 //
 // Release will panic if c has already been released, but not if c is
 // nil or resolved to null.
-func (c Follower) Release() {
+func (c LiveParent) Release() {
 	capnp.Client(c).Release()
 }
 
 // Resolve blocks until the capability is fully resolved or the Context
 // expires.
-func (c Follower) Resolve(ctx context.Context) error {
+func (c LiveParent) Resolve(ctx context.Context) error {
 	return capnp.Client(c).Resolve(ctx)
 }
 
-func (c Follower) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+func (c LiveParent) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
 	return capnp.Client(c).EncodeAsPtr(seg)
 }
 
-func (Follower) DecodeFromPtr(p capnp.Ptr) Follower {
-	return Follower(capnp.Client{}.DecodeFromPtr(p))
+func (LiveParent) DecodeFromPtr(p capnp.Ptr) LiveParent {
+	return LiveParent(capnp.Client{}.DecodeFromPtr(p))
 }
 
 // IsValid reports whether c is a valid reference to a capability.
 // A reference is invalid if it is nil, has resolved to null, or has
 // been released.
-func (c Follower) IsValid() bool {
+func (c LiveParent) IsValid() bool {
 	return capnp.Client(c).IsValid()
 }
 
@@ -789,7 +851,7 @@ func (c Follower) IsValid() bool {
 // same call to NewClient.  This can return false negatives if c or other
 // are not fully resolved: use Resolve if this is an issue.  If either
 // c or other are released, then IsSame panics.
-func (c Follower) IsSame(other Follower) bool {
+func (c LiveParent) IsSame(other LiveParent) bool {
 	return capnp.Client(c).IsSame(capnp.Client(other))
 }
 
@@ -797,221 +859,263 @@ func (c Follower) IsSame(other Follower) bool {
 // this client. This affects all future calls, but not calls already
 // waiting to send. Passing nil sets the value to flowcontrol.NopLimiter,
 // which is also the default.
-func (c Follower) SetFlowLimiter(lim fc.FlowLimiter) {
+func (c LiveParent) SetFlowLimiter(lim fc.FlowLimiter) {
 	capnp.Client(c).SetFlowLimiter(lim)
 }
 
 // Get the current flowcontrol.FlowLimiter used to manage flow control
 // for this client.
-func (c Follower) GetFlowLimiter() fc.FlowLimiter {
+func (c LiveParent) GetFlowLimiter() fc.FlowLimiter {
 	return capnp.Client(c).GetFlowLimiter()
 }
 
-// A Follower_Server is a Follower with a local implementation.
-type Follower_Server interface {
-	AwaitChange(context.Context, Follower_awaitChange) error
+// A LiveParent_Server is a LiveParent with a local implementation.
+type LiveParent_Server interface {
+	AwaitChange(context.Context, LiveParent_awaitChange) error
+
+	Settings(context.Context, Parent_settings) error
+
+	Ready(context.Context, Parent_ready) error
+
+	Record(context.Context, Parent_record) error
 }
 
-// Follower_NewServer creates a new Server from an implementation of Follower_Server.
-func Follower_NewServer(s Follower_Server) *server.Server {
+// LiveParent_NewServer creates a new Server from an implementation of LiveParent_Server.
+func LiveParent_NewServer(s LiveParent_Server) *server.Server {
 	c, _ := s.(server.Shutdowner)
-	return server.New(Follower_Methods(nil, s), s, c)
+	return server.New(LiveParent_Methods(nil, s), s, c)
 }
 
-// Follower_ServerToClient creates a new Client from an implementation of Follower_Server.
+// LiveParent_ServerToClient creates a new Client from an implementation of LiveParent_Server.
 // The caller is responsible for calling Release on the returned Client.
-func Follower_ServerToClient(s Follower_Server) Follower {
-	return Follower(capnp.NewClient(Follower_NewServer(s)))
+func LiveParent_ServerToClient(s LiveParent_Server) LiveParent {
+	return LiveParent(capnp.NewClient(LiveParent_NewServer(s)))
 }
 
-// Follower_Methods appends Methods to a slice that invoke the methods on s.
+// LiveParent_Methods appends Methods to a slice that invoke the methods on s.
 // This can be used to create a more complicated Server.
-func Follower_Methods(methods []server.Method, s Follower_Server) []server.Method {
+func LiveParent_Methods(methods []server.Method, s LiveParent_Server) []server.Method {
 	if cap(methods) == 0 {
-		methods = make([]server.Method, 0, 1)
+		methods = make([]server.Method, 0, 4)
 	}
 
 	methods = append(methods, server.Method{
 		Method: capnp.Method{
-			InterfaceID:   0xd5d0e00d55e31729,
+			InterfaceID:   0xd3b306c09c2e890f,
 			MethodID:      0,
-			InterfaceName: "control/control.capnp:Follower",
+			InterfaceName: "control/control.capnp:LiveParent",
 			MethodName:    "awaitChange",
 		},
 		Impl: func(ctx context.Context, call *server.Call) error {
-			return s.AwaitChange(ctx, Follower_awaitChange{call})
+			return s.AwaitChange(ctx, LiveParent_awaitChange{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "settings",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Settings(ctx, Parent_settings{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "ready",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Ready(ctx, Parent_ready{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "record",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Record(ctx, Parent_record{call})
 		},
 	})
 
 	return methods
 }
 
-// Follower_awaitChange holds the state for a server call to Follower.awaitChange.
+// LiveParent_awaitChange holds the state for a server call to LiveParent.awaitChange.
 // See server.Call for documentation.
-type Follower_awaitChange struct {
+type LiveParent_awaitChange struct {
 	*server.Call
 }
 
 // Args returns the call's arguments.
-func (c Follower_awaitChange) Args() Follower_awaitChange_Params {
-	return Follower_awaitChange_Params(c.Call.Args())
+func (c LiveParent_awaitChange) Args() LiveParent_awaitChange_Params {
+	return LiveParent_awaitChange_Params(c.Call.Args())
 }
 
 // AllocResults allocates the results struct.
-func (c Follower_awaitChange) AllocResults() (Follower_awaitChange_Results, error) {
+func (c LiveParent_awaitChange) AllocResults() (LiveParent_awaitChange_Results, error) {
 	r, err := c.Call.AllocResults(capnp.ObjectSize{DataSize: 0, PointerCount: 1})
-	return Follower_awaitChange_Results(r), err
+	return LiveParent_awaitChange_Results(r), err
 }
 
-// Follower_List is a list of Follower.
-type Follower_List = capnp.CapList[Follower]
+// LiveParent_List is a list of LiveParent.
+type LiveParent_List = capnp.CapList[LiveParent]
 
-// NewFollower_List creates a new list of Follower.
-func NewFollower_List(s *capnp.Segment, sz int32) (Follower_List, error) {
+// NewLiveParent_List creates a new list of LiveParent.
+func NewLiveParent_List(s *capnp.Segment, sz int32) (LiveParent_List, error) {
 	l, err := capnp.NewPointerList(s, sz)
-	return capnp.CapList[Follower](l), err
+	return capnp.CapList[LiveParent](l), err
 }
 
-type Follower_awaitChange_Params capnp.Struct
+type LiveParent_awaitChange_Params capnp.Struct
 
-// Follower_awaitChange_Params_TypeID is the unique identifier for the type Follower_awaitChange_Params.
-const Follower_awaitChange_Params_TypeID = 0xb0173f51ec60afc8
+// LiveParent_awaitChange_Params_TypeID is the unique identifier for the type LiveParent_awaitChange_Params.
+const LiveParent_awaitChange_Params_TypeID = 0xacd715e335a6d6eb
 
-func NewFollower_awaitChange_Params(s *capnp.Segment) (Follower_awaitChange_Params, error) {
+func NewLiveParent_awaitChange_Params(s *capnp.Segment) (LiveParent_awaitChange_Params, error) {
 	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 0})
-	return Follower_awaitChange_Params(st), err
+	return LiveParent_awaitChange_Params(st), err
 }
 
-func NewRootFollower_awaitChange_Params(s *capnp.Segment) (Follower_awaitChange_Params, error) {
+func NewRootLiveParent_awaitChange_Params(s *capnp.Segment) (LiveParent_awaitChange_Params, error) {
 	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 0})
-	return Follower_awaitChange_Params(st), err
+	return LiveParent_awaitChange_Params(st), err
 }
 
-func ReadRootFollower_awaitChange_Params(msg *capnp.Message) (Follower_awaitChange_Params, error) {
+func ReadRootLiveParent_awaitChange_Params(msg *capnp.Message) (LiveParent_awaitChange_Params, error) {
 	root, err := msg.Root()
-	return Follower_awaitChange_Params(root.Struct()), err
+	return LiveParent_awaitChange_Params(root.Struct()), err
 }
 
-func (s Follower_awaitChange_Params) String() string {
-	str, _ := text.Marshal(0xb0173f51ec60afc8, capnp.Struct(s))
+func (s LiveParent_awaitChange_Params) String() string {
+	str, _ := text.Marshal(0xacd715e335a6d6eb, capnp.Struct(s))
 	return str
 }
 
-func (s Follower_awaitChange_Params) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+func (s LiveParent_awaitChange_Params) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
 	return capnp.Struct(s).EncodeAsPtr(seg)
 }
 
-func (Follower_awaitChange_Params) DecodeFromPtr(p capnp.Ptr) Follower_awaitChange_Params {
-	return Follower_awaitChange_Params(capnp.Struct{}.DecodeFromPtr(p))
+func (LiveParent_awaitChange_Params) DecodeFromPtr(p capnp.Ptr) LiveParent_awaitChange_Params {
+	return LiveParent_awaitChange_Params(capnp.Struct{}.DecodeFromPtr(p))
 }
 
-func (s Follower_awaitChange_Params) ToPtr() capnp.Ptr {
+func (s LiveParent_awaitChange_Params) ToPtr() capnp.Ptr {
 	return capnp.Struct(s).ToPtr()
 }
-func (s Follower_awaitChange_Params) IsValid() bool {
+func (s LiveParent_awaitChange_Params) IsValid() bool {
 	return capnp.Struct(s).IsValid()
 }
 
-func (s Follower_awaitChange_Params) Message() *capnp.Message {
+func (s LiveParent_awaitChange_Params) Message() *capnp.Message {
 	return capnp.Struct(s).Message()
 }
 
-func (s Follower_awaitChange_Params) Segment() *capnp.Segment {
+func (s LiveParent_awaitChange_Params) Segment() *capnp.Segment {
 	return capnp.Struct(s).Segment()
 }
 
-// Follower_awaitChange_Params_List is a list of Follower_awaitChange_Params.
-type Follower_awaitChange_Params_List = capnp.StructList[Follower_awaitChange_Params]
+// LiveParent_awaitChange_Params_List is a list of LiveParent_awaitChange_Params.
+type LiveParent_awaitChange_Params_List = capnp.StructList[LiveParent_awaitChange_Params]
 
-// NewFollower_awaitChange_Params creates a new list of Follower_awaitChange_Params.
-func NewFollower_awaitChange_Params_List(s *capnp.Segment, sz int32) (Follower_awaitChange_Params_List, error) {
+// NewLiveParent_awaitChange_Params creates a new list of LiveParent_awaitChange_Params.
+func NewLiveParent_awaitChange_Params_List(s *capnp.Segment, sz int32) (LiveParent_awaitChange_Params_List, error) {
 	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 0}, sz)
-	return capnp.StructList[Follower_awaitChange_Params](l), err
+	return capnp.StructList[LiveParent_awaitChange_Params](l), err
 }
 
-// Follower_awaitChange_Params_Future is a wrapper for a Follower_awaitChange_Params promised by a client call.
-type Follower_awaitChange_Params_Future struct{ *capnp.Future }
+// LiveParent_awaitChange_Params_Future is a wrapper for a LiveParent_awaitChange_Params promised by a client call.
+type LiveParent_awaitChange_Params_Future struct{ *capnp.Future }
 
-func (f Follower_awaitChange_Params_Future) Struct() (Follower_awaitChange_Params, error) {
+func (f LiveParent_awaitChange_Params_Future) Struct() (LiveParent_awaitChange_Params, error) {
 	p, err := f.Future.Ptr()
-	return Follower_awaitChange_Params(p.Struct()), err
+	return LiveParent_awaitChange_Params(p.Struct()), err
 }
 
-type Follower_awaitChange_Results capnp.Struct
+type LiveParent_awaitChange_Results capnp.Struct
 
-// Follower_awaitChange_Results_TypeID is the unique identifier for the type Follower_awaitChange_Results.
-const Follower_awaitChange_Results_TypeID = 0xaae228007233e384
+// LiveParent_awaitChange_Results_TypeID is the unique identifier for the type LiveParent_awaitChange_Results.
+const LiveParent_awaitChange_Results_TypeID = 0xa7475ab9dc367ec7
 
-func NewFollower_awaitChange_Results(s *capnp.Segment) (Follower_awaitChange_Results, error) {
+func NewLiveParent_awaitChange_Results(s *capnp.Segment) (LiveParent_awaitChange_Results, error) {
 	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
-	return Follower_awaitChange_Results(st), err
+	return LiveParent_awaitChange_Results(st), err
 }
 
-func NewRootFollower_awaitChange_Results(s *capnp.Segment) (Follower_awaitChange_Results, error) {
+func NewRootLiveParent_awaitChange_Results(s *capnp.Segment) (LiveParent_awaitChange_Results, error) {
 	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
-	return Follower_awaitChange_Results(st), err
+	return LiveParent_awaitChange_Results(st), err
 }
 
-func ReadRootFollower_awaitChange_Results(msg *capnp.Message) (Follower_awaitChange_Results, error) {
+func ReadRootLiveParent_awaitChange_Results(msg *capnp.Message) (LiveParent_awaitChange_Results, error) {
 	root, err := msg.Root()
-	return Follower_awaitChange_Results(root.Struct()), err
+	return LiveParent_awaitChange_Results(root.Struct()), err
 }
 
-func (s Follower_awaitChange_Results) String() string {
-	str, _ := text.Marshal(0xaae228007233e384, capnp.Struct(s))
+func (s LiveParent_awaitChange_Results) String() string {
+	str, _ := text.Marshal(0xa7475ab9dc367ec7, capnp.Struct(s))
 	return str
 }
 
-func (s Follower_awaitChange_Results) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+func (s LiveParent_awaitChange_Results) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
 	return capnp.Struct(s).EncodeAsPtr(seg)
 }
 
-func (Follower_awaitChange_Results) DecodeFromPtr(p capnp.Ptr) Follower_awaitChange_Results {
-	return Follower_awaitChange_Results(capnp.Struct{}.DecodeFromPtr(p))
+func (LiveParent_awaitChange_Results) DecodeFromPtr(p capnp.Ptr) LiveParent_awaitChange_Results {
+	return LiveParent_awaitChange_Results(capnp.Struct{}.DecodeFromPtr(p))
 }
 
-func (s Follower_awaitChange_Results) ToPtr() capnp.Ptr {
+func (s LiveParent_awaitChange_Results) ToPtr() capnp.Ptr {
 	return capnp.Struct(s).ToPtr()
 }
-func (s Follower_awaitChange_Results) IsValid() bool {
+func (s LiveParent_awaitChange_Results) IsValid() bool {
 	return capnp.Struct(s).IsValid()
 }
 
-func (s Follower_awaitChange_Results) Message() *capnp.Message {
+func (s LiveParent_awaitChange_Results) Message() *capnp.Message {
 	return capnp.Struct(s).Message()
 }
 
-func (s Follower_awaitChange_Results) Segment() *capnp.Segment {
+func (s LiveParent_awaitChange_Results) Segment() *capnp.Segment {
 	return capnp.Struct(s).Segment()
 }
-func (s Follower_awaitChange_Results) Blob() ([]byte, error) {
+func (s LiveParent_awaitChange_Results) Blob() ([]byte, error) {
 	p, err := capnp.Struct(s).Ptr(0)
 	return []byte(p.Data()), err
 }
 
-func (s Follower_awaitChange_Results) HasBlob() bool {
+func (s LiveParent_awaitChange_Results) HasBlob() bool {
 	return capnp.Struct(s).HasPtr(0)
 }
 
-func (s Follower_awaitChange_Results) SetBlob(v []byte) error {
+func (s LiveParent_awaitChange_Results) SetBlob(v []byte) error {
 	return capnp.Struct(s).SetData(0, v)
 }
 
-// Follower_awaitChange_Results_List is a list of Follower_awaitChange_Results.
-type Follower_awaitChange_Results_List = capnp.StructList[Follower_awaitChange_Results]
+// LiveParent_awaitChange_Results_List is a list of LiveParent_awaitChange_Results.
+type LiveParent_awaitChange_Results_List = capnp.StructList[LiveParent_awaitChange_Results]
 
-// NewFollower_awaitChange_Results creates a new list of Follower_awaitChange_Results.
-func NewFollower_awaitChange_Results_List(s *capnp.Segment, sz int32) (Follower_awaitChange_Results_List, error) {
+// NewLiveParent_awaitChange_Results creates a new list of LiveParent_awaitChange_Results.
+func NewLiveParent_awaitChange_Results_List(s *capnp.Segment, sz int32) (LiveParent_awaitChange_Results_List, error) {
 	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1}, sz)
-	return capnp.StructList[Follower_awaitChange_Results](l), err
+	return capnp.StructList[LiveParent_awaitChange_Results](l), err
 }
 
-// Follower_awaitChange_Results_Future is a wrapper for a Follower_awaitChange_Results promised by a client call.
-type Follower_awaitChange_Results_Future struct{ *capnp.Future }
+// LiveParent_awaitChange_Results_Future is a wrapper for a LiveParent_awaitChange_Results promised by a client call.
+type LiveParent_awaitChange_Results_Future struct{ *capnp.Future }
 
-func (f Follower_awaitChange_Results_Future) Struct() (Follower_awaitChange_Results, error) {
+func (f LiveParent_awaitChange_Results_Future) Struct() (LiveParent_awaitChange_Results, error) {
 	p, err := f.Future.Ptr()
-	return Follower_awaitChange_Results(p.Struct()), err
+	return LiveParent_awaitChange_Results(p.Struct()), err
 }
 
 type NetdParent capnp.Client
@@ -1036,6 +1140,26 @@ func (c NetdParent) Resolver(ctx context.Context, params func(NetdParent_resolve
 
 	ans, release := capnp.Client(c).SendCall(ctx, s)
 	return NetdParent_resolver_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c NetdParent) AwaitChange(ctx context.Context, params func(LiveParent_awaitChange_Params) error) (LiveParent_awaitChange_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xd3b306c09c2e890f,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:LiveParent",
+			MethodName:    "awaitChange",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(LiveParent_awaitChange_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return LiveParent_awaitChange_Results_Future{Future: ans.Future()}, release
 
 }
 
@@ -1174,6 +1298,8 @@ func (c NetdParent) GetFlowLimiter() fc.FlowLimiter {
 type NetdParent_Server interface {
 	Resolver(context.Context, NetdParent_resolver) error
 
+	AwaitChange(context.Context, LiveParent_awaitChange) error
+
 	Settings(context.Context, Parent_settings) error
 
 	Ready(context.Context, Parent_ready) error
@@ -1197,7 +1323,7 @@ func NetdParent_ServerToClient(s NetdParent_Server) NetdParent {
 // This can be used to create a more complicated Server.
 func NetdParent_Methods(methods []server.Method, s NetdParent_Server) []server.Method {
 	if cap(methods) == 0 {
-		methods = make([]server.Method, 0, 4)
+		methods = make([]server.Method, 0, 5)
 	}
 
 	methods = append(methods, server.Method{
@@ -1209,6 +1335,18 @@ func NetdParent_Methods(methods []server.Method, s NetdParent_Server) []server.M
 		},
 		Impl: func(ctx context.Context, call *server.Call) error {
 			return s.Resolver(ctx, NetdParent_resolver{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xd3b306c09c2e890f,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:LiveParent",
+			MethodName:    "awaitChange",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.AwaitChange(ctx, LiveParent_awaitChange{call})
 		},
 	})
 
@@ -1440,532 +1578,6 @@ type NetdParent_resolver_Results_Future struct{ *capnp.Future }
 func (f NetdParent_resolver_Results_Future) Struct() (NetdParent_resolver_Results, error) {
 	p, err := f.Future.Ptr()
 	return NetdParent_resolver_Results(p.Struct()), err
-}
-
-type NetdFollower capnp.Client
-
-// NetdFollower_TypeID is the unique identifier for the type NetdFollower.
-const NetdFollower_TypeID = 0xdb185786d4ffe73d
-
-func (c NetdFollower) Resolver(ctx context.Context, params func(NetdParent_resolver_Params) error) (NetdParent_resolver_Results_Future, capnp.ReleaseFunc) {
-
-	s := capnp.Send{
-		Method: capnp.Method{
-			InterfaceID:   0x844c1e16deeca0c0,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:NetdParent",
-			MethodName:    "resolver",
-		},
-	}
-	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
-		s.PlaceArgs = func(s capnp.Struct) error { return params(NetdParent_resolver_Params(s)) }
-	}
-
-	ans, release := capnp.Client(c).SendCall(ctx, s)
-	return NetdParent_resolver_Results_Future{Future: ans.Future()}, release
-
-}
-
-func (c NetdFollower) Settings(ctx context.Context, params func(Parent_settings_Params) error) (Parent_settings_Results_Future, capnp.ReleaseFunc) {
-
-	s := capnp.Send{
-		Method: capnp.Method{
-			InterfaceID:   0xeee0dc7d6b8bc3ae,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:Parent",
-			MethodName:    "settings",
-		},
-	}
-	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
-		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_settings_Params(s)) }
-	}
-
-	ans, release := capnp.Client(c).SendCall(ctx, s)
-	return Parent_settings_Results_Future{Future: ans.Future()}, release
-
-}
-
-func (c NetdFollower) Ready(ctx context.Context, params func(Parent_ready_Params) error) (Parent_ready_Results_Future, capnp.ReleaseFunc) {
-
-	s := capnp.Send{
-		Method: capnp.Method{
-			InterfaceID:   0xeee0dc7d6b8bc3ae,
-			MethodID:      1,
-			InterfaceName: "control/control.capnp:Parent",
-			MethodName:    "ready",
-		},
-	}
-	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
-		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_ready_Params(s)) }
-	}
-
-	ans, release := capnp.Client(c).SendCall(ctx, s)
-	return Parent_ready_Results_Future{Future: ans.Future()}, release
-
-}
-
-func (c NetdFollower) Record(ctx context.Context, params func(Parent_record_Params) error) (Parent_record_Results_Future, capnp.ReleaseFunc) {
-
-	s := capnp.Send{
-		Method: capnp.Method{
-			InterfaceID:   0xeee0dc7d6b8bc3ae,
-			MethodID:      2,
-			InterfaceName: "control/control.capnp:Parent",
-			MethodName:    "record",
-		},
-	}
-	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 1}
-		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_record_Params(s)) }
-	}
-
-	ans, release := capnp.Client(c).SendCall(ctx, s)
-	return Parent_record_Results_Future{Future: ans.Future()}, release
-
-}
-
-func (c NetdFollower) AwaitChange(ctx context.Context, params func(Follower_awaitChange_Params) error) (Follower_awaitChange_Results_Future, capnp.ReleaseFunc) {
-
-	s := capnp.Send{
-		Method: capnp.Method{
-			InterfaceID:   0xd5d0e00d55e31729,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:Follower",
-			MethodName:    "awaitChange",
-		},
-	}
-	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
-		s.PlaceArgs = func(s capnp.Struct) error { return params(Follower_awaitChange_Params(s)) }
-	}
-
-	ans, release := capnp.Client(c).SendCall(ctx, s)
-	return Follower_awaitChange_Results_Future{Future: ans.Future()}, release
-
-}
-
-func (c NetdFollower) WaitStreaming() error {
-	return capnp.Client(c).WaitStreaming()
-}
-
-// String returns a string that identifies this capability for debugging
-// purposes.  Its format should not be depended on: in particular, it
-// should not be used to compare clients.  Use IsSame to compare clients
-// for equality.
-func (c NetdFollower) String() string {
-	return "NetdFollower(" + capnp.Client(c).String() + ")"
-}
-
-// AddRef creates a new Client that refers to the same capability as c.
-// If c is nil or has resolved to null, then AddRef returns nil.
-func (c NetdFollower) AddRef() NetdFollower {
-	return NetdFollower(capnp.Client(c).AddRef())
-}
-
-// Release releases a capability reference.  If this is the last
-// reference to the capability, then the underlying resources associated
-// with the capability will be released.
-//
-// Release will panic if c has already been released, but not if c is
-// nil or resolved to null.
-func (c NetdFollower) Release() {
-	capnp.Client(c).Release()
-}
-
-// Resolve blocks until the capability is fully resolved or the Context
-// expires.
-func (c NetdFollower) Resolve(ctx context.Context) error {
-	return capnp.Client(c).Resolve(ctx)
-}
-
-func (c NetdFollower) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
-	return capnp.Client(c).EncodeAsPtr(seg)
-}
-
-func (NetdFollower) DecodeFromPtr(p capnp.Ptr) NetdFollower {
-	return NetdFollower(capnp.Client{}.DecodeFromPtr(p))
-}
-
-// IsValid reports whether c is a valid reference to a capability.
-// A reference is invalid if it is nil, has resolved to null, or has
-// been released.
-func (c NetdFollower) IsValid() bool {
-	return capnp.Client(c).IsValid()
-}
-
-// IsSame reports whether c and other refer to a capability created by the
-// same call to NewClient.  This can return false negatives if c or other
-// are not fully resolved: use Resolve if this is an issue.  If either
-// c or other are released, then IsSame panics.
-func (c NetdFollower) IsSame(other NetdFollower) bool {
-	return capnp.Client(c).IsSame(capnp.Client(other))
-}
-
-// Update the flowcontrol.FlowLimiter used to manage flow control for
-// this client. This affects all future calls, but not calls already
-// waiting to send. Passing nil sets the value to flowcontrol.NopLimiter,
-// which is also the default.
-func (c NetdFollower) SetFlowLimiter(lim fc.FlowLimiter) {
-	capnp.Client(c).SetFlowLimiter(lim)
-}
-
-// Get the current flowcontrol.FlowLimiter used to manage flow control
-// for this client.
-func (c NetdFollower) GetFlowLimiter() fc.FlowLimiter {
-	return capnp.Client(c).GetFlowLimiter()
-}
-
-// A NetdFollower_Server is a NetdFollower with a local implementation.
-type NetdFollower_Server interface {
-	Resolver(context.Context, NetdParent_resolver) error
-
-	Settings(context.Context, Parent_settings) error
-
-	Ready(context.Context, Parent_ready) error
-
-	Record(context.Context, Parent_record) error
-
-	AwaitChange(context.Context, Follower_awaitChange) error
-}
-
-// NetdFollower_NewServer creates a new Server from an implementation of NetdFollower_Server.
-func NetdFollower_NewServer(s NetdFollower_Server) *server.Server {
-	c, _ := s.(server.Shutdowner)
-	return server.New(NetdFollower_Methods(nil, s), s, c)
-}
-
-// NetdFollower_ServerToClient creates a new Client from an implementation of NetdFollower_Server.
-// The caller is responsible for calling Release on the returned Client.
-func NetdFollower_ServerToClient(s NetdFollower_Server) NetdFollower {
-	return NetdFollower(capnp.NewClient(NetdFollower_NewServer(s)))
-}
-
-// NetdFollower_Methods appends Methods to a slice that invoke the methods on s.
-// This can be used to create a more complicated Server.
-func NetdFollower_Methods(methods []server.Method, s NetdFollower_Server) []server.Method {
-	if cap(methods) == 0 {
-		methods = make([]server.Method, 0, 5)
-	}
-
-	methods = append(methods, server.Method{
-		Method: capnp.Method{
-			InterfaceID:   0x844c1e16deeca0c0,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:NetdParent",
-			MethodName:    "resolver",
-		},
-		Impl: func(ctx context.Context, call *server.Call) error {
-			return s.Resolver(ctx, NetdParent_resolver{call})
-		},
-	})
-
-	methods = append(methods, server.Method{
-		Method: capnp.Method{
-			InterfaceID:   0xeee0dc7d6b8bc3ae,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:Parent",
-			MethodName:    "settings",
-		},
-		Impl: func(ctx context.Context, call *server.Call) error {
-			return s.Settings(ctx, Parent_settings{call})
-		},
-	})
-
-	methods = append(methods, server.Method{
-		Method: capnp.Method{
-			InterfaceID:   0xeee0dc7d6b8bc3ae,
-			MethodID:      1,
-			InterfaceName: "control/control.capnp:Parent",
-			MethodName:    "ready",
-		},
-		Impl: func(ctx context.Context, call *server.Call) error {
-			return s.Ready(ctx, Parent_ready{call})
-		},
-	})
-
-	methods = append(methods, server.Method{
-		Method: capnp.Method{
-			InterfaceID:   0xeee0dc7d6b8bc3ae,
-			MethodID:      2,
-			InterfaceName: "control/control.capnp:Parent",
-			MethodName:    "record",
-		},
-		Impl: func(ctx context.Context, call *server.Call) error {
-			return s.Record(ctx, Parent_record{call})
-		},
-	})
-
-	methods = append(methods, server.Method{
-		Method: capnp.Method{
-			InterfaceID:   0xd5d0e00d55e31729,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:Follower",
-			MethodName:    "awaitChange",
-		},
-		Impl: func(ctx context.Context, call *server.Call) error {
-			return s.AwaitChange(ctx, Follower_awaitChange{call})
-		},
-	})
-
-	return methods
-}
-
-// NetdFollower_List is a list of NetdFollower.
-type NetdFollower_List = capnp.CapList[NetdFollower]
-
-// NewNetdFollower_List creates a new list of NetdFollower.
-func NewNetdFollower_List(s *capnp.Segment, sz int32) (NetdFollower_List, error) {
-	l, err := capnp.NewPointerList(s, sz)
-	return capnp.CapList[NetdFollower](l), err
-}
-
-type CreddFollower capnp.Client
-
-// CreddFollower_TypeID is the unique identifier for the type CreddFollower.
-const CreddFollower_TypeID = 0xf09d6abee129da0f
-
-func (c CreddFollower) Settings(ctx context.Context, params func(Parent_settings_Params) error) (Parent_settings_Results_Future, capnp.ReleaseFunc) {
-
-	s := capnp.Send{
-		Method: capnp.Method{
-			InterfaceID:   0xeee0dc7d6b8bc3ae,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:Parent",
-			MethodName:    "settings",
-		},
-	}
-	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
-		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_settings_Params(s)) }
-	}
-
-	ans, release := capnp.Client(c).SendCall(ctx, s)
-	return Parent_settings_Results_Future{Future: ans.Future()}, release
-
-}
-
-func (c CreddFollower) Ready(ctx context.Context, params func(Parent_ready_Params) error) (Parent_ready_Results_Future, capnp.ReleaseFunc) {
-
-	s := capnp.Send{
-		Method: capnp.Method{
-			InterfaceID:   0xeee0dc7d6b8bc3ae,
-			MethodID:      1,
-			InterfaceName: "control/control.capnp:Parent",
-			MethodName:    "ready",
-		},
-	}
-	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
-		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_ready_Params(s)) }
-	}
-
-	ans, release := capnp.Client(c).SendCall(ctx, s)
-	return Parent_ready_Results_Future{Future: ans.Future()}, release
-
-}
-
-func (c CreddFollower) Record(ctx context.Context, params func(Parent_record_Params) error) (Parent_record_Results_Future, capnp.ReleaseFunc) {
-
-	s := capnp.Send{
-		Method: capnp.Method{
-			InterfaceID:   0xeee0dc7d6b8bc3ae,
-			MethodID:      2,
-			InterfaceName: "control/control.capnp:Parent",
-			MethodName:    "record",
-		},
-	}
-	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 1}
-		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_record_Params(s)) }
-	}
-
-	ans, release := capnp.Client(c).SendCall(ctx, s)
-	return Parent_record_Results_Future{Future: ans.Future()}, release
-
-}
-
-func (c CreddFollower) AwaitChange(ctx context.Context, params func(Follower_awaitChange_Params) error) (Follower_awaitChange_Results_Future, capnp.ReleaseFunc) {
-
-	s := capnp.Send{
-		Method: capnp.Method{
-			InterfaceID:   0xd5d0e00d55e31729,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:Follower",
-			MethodName:    "awaitChange",
-		},
-	}
-	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
-		s.PlaceArgs = func(s capnp.Struct) error { return params(Follower_awaitChange_Params(s)) }
-	}
-
-	ans, release := capnp.Client(c).SendCall(ctx, s)
-	return Follower_awaitChange_Results_Future{Future: ans.Future()}, release
-
-}
-
-func (c CreddFollower) WaitStreaming() error {
-	return capnp.Client(c).WaitStreaming()
-}
-
-// String returns a string that identifies this capability for debugging
-// purposes.  Its format should not be depended on: in particular, it
-// should not be used to compare clients.  Use IsSame to compare clients
-// for equality.
-func (c CreddFollower) String() string {
-	return "CreddFollower(" + capnp.Client(c).String() + ")"
-}
-
-// AddRef creates a new Client that refers to the same capability as c.
-// If c is nil or has resolved to null, then AddRef returns nil.
-func (c CreddFollower) AddRef() CreddFollower {
-	return CreddFollower(capnp.Client(c).AddRef())
-}
-
-// Release releases a capability reference.  If this is the last
-// reference to the capability, then the underlying resources associated
-// with the capability will be released.
-//
-// Release will panic if c has already been released, but not if c is
-// nil or resolved to null.
-func (c CreddFollower) Release() {
-	capnp.Client(c).Release()
-}
-
-// Resolve blocks until the capability is fully resolved or the Context
-// expires.
-func (c CreddFollower) Resolve(ctx context.Context) error {
-	return capnp.Client(c).Resolve(ctx)
-}
-
-func (c CreddFollower) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
-	return capnp.Client(c).EncodeAsPtr(seg)
-}
-
-func (CreddFollower) DecodeFromPtr(p capnp.Ptr) CreddFollower {
-	return CreddFollower(capnp.Client{}.DecodeFromPtr(p))
-}
-
-// IsValid reports whether c is a valid reference to a capability.
-// A reference is invalid if it is nil, has resolved to null, or has
-// been released.
-func (c CreddFollower) IsValid() bool {
-	return capnp.Client(c).IsValid()
-}
-
-// IsSame reports whether c and other refer to a capability created by the
-// same call to NewClient.  This can return false negatives if c or other
-// are not fully resolved: use Resolve if this is an issue.  If either
-// c or other are released, then IsSame panics.
-func (c CreddFollower) IsSame(other CreddFollower) bool {
-	return capnp.Client(c).IsSame(capnp.Client(other))
-}
-
-// Update the flowcontrol.FlowLimiter used to manage flow control for
-// this client. This affects all future calls, but not calls already
-// waiting to send. Passing nil sets the value to flowcontrol.NopLimiter,
-// which is also the default.
-func (c CreddFollower) SetFlowLimiter(lim fc.FlowLimiter) {
-	capnp.Client(c).SetFlowLimiter(lim)
-}
-
-// Get the current flowcontrol.FlowLimiter used to manage flow control
-// for this client.
-func (c CreddFollower) GetFlowLimiter() fc.FlowLimiter {
-	return capnp.Client(c).GetFlowLimiter()
-}
-
-// A CreddFollower_Server is a CreddFollower with a local implementation.
-type CreddFollower_Server interface {
-	Settings(context.Context, Parent_settings) error
-
-	Ready(context.Context, Parent_ready) error
-
-	Record(context.Context, Parent_record) error
-
-	AwaitChange(context.Context, Follower_awaitChange) error
-}
-
-// CreddFollower_NewServer creates a new Server from an implementation of CreddFollower_Server.
-func CreddFollower_NewServer(s CreddFollower_Server) *server.Server {
-	c, _ := s.(server.Shutdowner)
-	return server.New(CreddFollower_Methods(nil, s), s, c)
-}
-
-// CreddFollower_ServerToClient creates a new Client from an implementation of CreddFollower_Server.
-// The caller is responsible for calling Release on the returned Client.
-func CreddFollower_ServerToClient(s CreddFollower_Server) CreddFollower {
-	return CreddFollower(capnp.NewClient(CreddFollower_NewServer(s)))
-}
-
-// CreddFollower_Methods appends Methods to a slice that invoke the methods on s.
-// This can be used to create a more complicated Server.
-func CreddFollower_Methods(methods []server.Method, s CreddFollower_Server) []server.Method {
-	if cap(methods) == 0 {
-		methods = make([]server.Method, 0, 4)
-	}
-
-	methods = append(methods, server.Method{
-		Method: capnp.Method{
-			InterfaceID:   0xeee0dc7d6b8bc3ae,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:Parent",
-			MethodName:    "settings",
-		},
-		Impl: func(ctx context.Context, call *server.Call) error {
-			return s.Settings(ctx, Parent_settings{call})
-		},
-	})
-
-	methods = append(methods, server.Method{
-		Method: capnp.Method{
-			InterfaceID:   0xeee0dc7d6b8bc3ae,
-			MethodID:      1,
-			InterfaceName: "control/control.capnp:Parent",
-			MethodName:    "ready",
-		},
-		Impl: func(ctx context.Context, call *server.Call) error {
-			return s.Ready(ctx, Parent_ready{call})
-		},
-	})
-
-	methods = append(methods, server.Method{
-		Method: capnp.Method{
-			InterfaceID:   0xeee0dc7d6b8bc3ae,
-			MethodID:      2,
-			InterfaceName: "control/control.capnp:Parent",
-			MethodName:    "record",
-		},
-		Impl: func(ctx context.Context, call *server.Call) error {
-			return s.Record(ctx, Parent_record{call})
-		},
-	})
-
-	methods = append(methods, server.Method{
-		Method: capnp.Method{
-			InterfaceID:   0xd5d0e00d55e31729,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:Follower",
-			MethodName:    "awaitChange",
-		},
-		Impl: func(ctx context.Context, call *server.Call) error {
-			return s.AwaitChange(ctx, Follower_awaitChange{call})
-		},
-	})
-
-	return methods
-}
-
-// CreddFollower_List is a list of CreddFollower.
-type CreddFollower_List = capnp.CapList[CreddFollower]
-
-// NewCreddFollower_List creates a new list of CreddFollower.
-func NewCreddFollower_List(s *capnp.Segment, sz int32) (CreddFollower_List, error) {
-	l, err := capnp.NewPointerList(s, sz)
-	return capnp.CapList[CreddFollower](l), err
 }
 
 type VmmdParent capnp.Client
@@ -3167,6 +2779,27 @@ func (f EventFields_Future) Struct() (EventFields, error) {
 }
 
 type GreetingMsg capnp.Struct
+type GreetingMsg_Which uint16
+
+const (
+	GreetingMsg_Which_control GreetingMsg_Which = 0
+	GreetingMsg_Which_exec    GreetingMsg_Which = 1
+	GreetingMsg_Which_publish GreetingMsg_Which = 2
+)
+
+func (w GreetingMsg_Which) String() string {
+	const s = "controlexecpublish"
+	switch w {
+	case GreetingMsg_Which_control:
+		return s[0:7]
+	case GreetingMsg_Which_exec:
+		return s[7:11]
+	case GreetingMsg_Which_publish:
+		return s[11:18]
+
+	}
+	return "GreetingMsg_Which(" + strconv.FormatUint(uint64(w), 10) + ")"
+}
 
 // GreetingMsg_TypeID is the unique identifier for the type GreetingMsg.
 const GreetingMsg_TypeID = 0xb342298bad996916
@@ -3202,6 +2835,10 @@ func (GreetingMsg) DecodeFromPtr(p capnp.Ptr) GreetingMsg {
 func (s GreetingMsg) ToPtr() capnp.Ptr {
 	return capnp.Struct(s).ToPtr()
 }
+
+func (s GreetingMsg) Which() GreetingMsg_Which {
+	return GreetingMsg_Which(capnp.Struct(s).Uint16(0))
+}
 func (s GreetingMsg) IsValid() bool {
 	return capnp.Struct(s).IsValid()
 }
@@ -3213,28 +2850,26 @@ func (s GreetingMsg) Message() *capnp.Message {
 func (s GreetingMsg) Segment() *capnp.Segment {
 	return capnp.Struct(s).Segment()
 }
-func (s GreetingMsg) Exec() bool {
-	return capnp.Struct(s).Bit(0)
+func (s GreetingMsg) SetControl() {
+	capnp.Struct(s).SetUint16(0, 0)
+
 }
 
-func (s GreetingMsg) SetExec(v bool) {
-	capnp.Struct(s).SetBit(0, v)
+func (s GreetingMsg) SetExec() {
+	capnp.Struct(s).SetUint16(0, 1)
+
 }
 
-func (s GreetingMsg) Publish() bool {
-	return capnp.Struct(s).Bit(1)
+func (s GreetingMsg) Publish() uint8 {
+	if capnp.Struct(s).Uint16(0) != 2 {
+		panic("Which() != publish")
+	}
+	return capnp.Struct(s).Uint8(2)
 }
 
-func (s GreetingMsg) SetPublish(v bool) {
-	capnp.Struct(s).SetBit(1, v)
-}
-
-func (s GreetingMsg) Port() uint8 {
-	return capnp.Struct(s).Uint8(1)
-}
-
-func (s GreetingMsg) SetPort(v uint8) {
-	capnp.Struct(s).SetUint8(1, v)
+func (s GreetingMsg) SetPublish(v uint8) {
+	capnp.Struct(s).SetUint16(0, 2)
+	capnp.Struct(s).SetUint8(2, v)
 }
 
 // GreetingMsg_List is a list of GreetingMsg.
@@ -3252,6 +2887,88 @@ type GreetingMsg_Future struct{ *capnp.Future }
 func (f GreetingMsg_Future) Struct() (GreetingMsg, error) {
 	p, err := f.Future.Ptr()
 	return GreetingMsg(p.Struct()), err
+}
+
+type PublishedMsg capnp.Struct
+
+// PublishedMsg_TypeID is the unique identifier for the type PublishedMsg.
+const PublishedMsg_TypeID = 0x9214d3a7b6d937e7
+
+func NewPublishedMsg(s *capnp.Segment) (PublishedMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return PublishedMsg(st), err
+}
+
+func NewRootPublishedMsg(s *capnp.Segment) (PublishedMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return PublishedMsg(st), err
+}
+
+func ReadRootPublishedMsg(msg *capnp.Message) (PublishedMsg, error) {
+	root, err := msg.Root()
+	return PublishedMsg(root.Struct()), err
+}
+
+func (s PublishedMsg) String() string {
+	str, _ := text.Marshal(0x9214d3a7b6d937e7, capnp.Struct(s))
+	return str
+}
+
+func (s PublishedMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (PublishedMsg) DecodeFromPtr(p capnp.Ptr) PublishedMsg {
+	return PublishedMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s PublishedMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s PublishedMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s PublishedMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s PublishedMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s PublishedMsg) Error() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s PublishedMsg) HasError() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s PublishedMsg) ErrorBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s PublishedMsg) SetError(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+// PublishedMsg_List is a list of PublishedMsg.
+type PublishedMsg_List = capnp.StructList[PublishedMsg]
+
+// NewPublishedMsg creates a new list of PublishedMsg.
+func NewPublishedMsg_List(s *capnp.Segment, sz int32) (PublishedMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1}, sz)
+	return capnp.StructList[PublishedMsg](l), err
+}
+
+// PublishedMsg_Future is a wrapper for a PublishedMsg promised by a client call.
+type PublishedMsg_Future struct{ *capnp.Future }
+
+func (f PublishedMsg_Future) Struct() (PublishedMsg, error) {
+	p, err := f.Future.Ptr()
+	return PublishedMsg(p.Struct()), err
 }
 
 type Control capnp.Client
@@ -3296,6 +3013,26 @@ func (c Control) Stop(ctx context.Context, params func(Control_stop_Params) erro
 
 	ans, release := capnp.Client(c).SendCall(ctx, s)
 	return Control_stop_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c Control) Change(ctx context.Context, params func(ChangeMsg) error) (Control_change_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xf8d1c66afde9c3c0,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Control",
+			MethodName:    "change",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 6}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(ChangeMsg(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Control_change_Results_Future{Future: ans.Future()}, release
 
 }
 
@@ -3375,6 +3112,8 @@ type Control_Server interface {
 	Status(context.Context, Control_status) error
 
 	Stop(context.Context, Control_stop) error
+
+	Change(context.Context, Control_change) error
 }
 
 // Control_NewServer creates a new Server from an implementation of Control_Server.
@@ -3393,7 +3132,7 @@ func Control_ServerToClient(s Control_Server) Control {
 // This can be used to create a more complicated Server.
 func Control_Methods(methods []server.Method, s Control_Server) []server.Method {
 	if cap(methods) == 0 {
-		methods = make([]server.Method, 0, 2)
+		methods = make([]server.Method, 0, 3)
 	}
 
 	methods = append(methods, server.Method{
@@ -3417,6 +3156,18 @@ func Control_Methods(methods []server.Method, s Control_Server) []server.Method 
 		},
 		Impl: func(ctx context.Context, call *server.Call) error {
 			return s.Stop(ctx, Control_stop{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xf8d1c66afde9c3c0,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Control",
+			MethodName:    "change",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Change(ctx, Control_change{call})
 		},
 	})
 
@@ -3455,6 +3206,23 @@ func (c Control_stop) Args() Control_stop_Params {
 func (c Control_stop) AllocResults() (Control_stop_Results, error) {
 	r, err := c.Call.AllocResults(capnp.ObjectSize{DataSize: 8, PointerCount: 0})
 	return Control_stop_Results(r), err
+}
+
+// Control_change holds the state for a server call to Control.change.
+// See server.Call for documentation.
+type Control_change struct {
+	*server.Call
+}
+
+// Args returns the call's arguments.
+func (c Control_change) Args() ChangeMsg {
+	return ChangeMsg(c.Call.Args())
+}
+
+// AllocResults allocates the results struct.
+func (c Control_change) AllocResults() (Control_change_Results, error) {
+	r, err := c.Call.AllocResults(capnp.ObjectSize{DataSize: 0, PointerCount: 0})
+	return Control_change_Results(r), err
 }
 
 // Control_List is a list of Control.
@@ -3774,298 +3542,69 @@ func (f Control_stop_Results_Future) Struct() (Control_stop_Results, error) {
 	return Control_stop_Results(p.Struct()), err
 }
 
-type Changer capnp.Client
+type Control_change_Results capnp.Struct
 
-// Changer_TypeID is the unique identifier for the type Changer.
-const Changer_TypeID = 0xd6a2502022fe6e81
+// Control_change_Results_TypeID is the unique identifier for the type Control_change_Results.
+const Control_change_Results_TypeID = 0x91d7c994f28798c7
 
-func (c Changer) Change(ctx context.Context, params func(ChangeMsg) error) (Changer_change_Results_Future, capnp.ReleaseFunc) {
-
-	s := capnp.Send{
-		Method: capnp.Method{
-			InterfaceID:   0xd6a2502022fe6e81,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:Changer",
-			MethodName:    "change",
-		},
-	}
-	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 6}
-		s.PlaceArgs = func(s capnp.Struct) error { return params(ChangeMsg(s)) }
-	}
-
-	ans, release := capnp.Client(c).SendCall(ctx, s)
-	return Changer_change_Results_Future{Future: ans.Future()}, release
-
-}
-
-func (c Changer) Status(ctx context.Context, params func(Control_status_Params) error) (Control_status_Results_Future, capnp.ReleaseFunc) {
-
-	s := capnp.Send{
-		Method: capnp.Method{
-			InterfaceID:   0xf8d1c66afde9c3c0,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:Control",
-			MethodName:    "status",
-		},
-	}
-	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
-		s.PlaceArgs = func(s capnp.Struct) error { return params(Control_status_Params(s)) }
-	}
-
-	ans, release := capnp.Client(c).SendCall(ctx, s)
-	return Control_status_Results_Future{Future: ans.Future()}, release
-
-}
-
-func (c Changer) Stop(ctx context.Context, params func(Control_stop_Params) error) (Control_stop_Results_Future, capnp.ReleaseFunc) {
-
-	s := capnp.Send{
-		Method: capnp.Method{
-			InterfaceID:   0xf8d1c66afde9c3c0,
-			MethodID:      1,
-			InterfaceName: "control/control.capnp:Control",
-			MethodName:    "stop",
-		},
-	}
-	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 8, PointerCount: 0}
-		s.PlaceArgs = func(s capnp.Struct) error { return params(Control_stop_Params(s)) }
-	}
-
-	ans, release := capnp.Client(c).SendCall(ctx, s)
-	return Control_stop_Results_Future{Future: ans.Future()}, release
-
-}
-
-func (c Changer) WaitStreaming() error {
-	return capnp.Client(c).WaitStreaming()
-}
-
-// String returns a string that identifies this capability for debugging
-// purposes.  Its format should not be depended on: in particular, it
-// should not be used to compare clients.  Use IsSame to compare clients
-// for equality.
-func (c Changer) String() string {
-	return "Changer(" + capnp.Client(c).String() + ")"
-}
-
-// AddRef creates a new Client that refers to the same capability as c.
-// If c is nil or has resolved to null, then AddRef returns nil.
-func (c Changer) AddRef() Changer {
-	return Changer(capnp.Client(c).AddRef())
-}
-
-// Release releases a capability reference.  If this is the last
-// reference to the capability, then the underlying resources associated
-// with the capability will be released.
-//
-// Release will panic if c has already been released, but not if c is
-// nil or resolved to null.
-func (c Changer) Release() {
-	capnp.Client(c).Release()
-}
-
-// Resolve blocks until the capability is fully resolved or the Context
-// expires.
-func (c Changer) Resolve(ctx context.Context) error {
-	return capnp.Client(c).Resolve(ctx)
-}
-
-func (c Changer) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
-	return capnp.Client(c).EncodeAsPtr(seg)
-}
-
-func (Changer) DecodeFromPtr(p capnp.Ptr) Changer {
-	return Changer(capnp.Client{}.DecodeFromPtr(p))
-}
-
-// IsValid reports whether c is a valid reference to a capability.
-// A reference is invalid if it is nil, has resolved to null, or has
-// been released.
-func (c Changer) IsValid() bool {
-	return capnp.Client(c).IsValid()
-}
-
-// IsSame reports whether c and other refer to a capability created by the
-// same call to NewClient.  This can return false negatives if c or other
-// are not fully resolved: use Resolve if this is an issue.  If either
-// c or other are released, then IsSame panics.
-func (c Changer) IsSame(other Changer) bool {
-	return capnp.Client(c).IsSame(capnp.Client(other))
-}
-
-// Update the flowcontrol.FlowLimiter used to manage flow control for
-// this client. This affects all future calls, but not calls already
-// waiting to send. Passing nil sets the value to flowcontrol.NopLimiter,
-// which is also the default.
-func (c Changer) SetFlowLimiter(lim fc.FlowLimiter) {
-	capnp.Client(c).SetFlowLimiter(lim)
-}
-
-// Get the current flowcontrol.FlowLimiter used to manage flow control
-// for this client.
-func (c Changer) GetFlowLimiter() fc.FlowLimiter {
-	return capnp.Client(c).GetFlowLimiter()
-}
-
-// A Changer_Server is a Changer with a local implementation.
-type Changer_Server interface {
-	Change(context.Context, Changer_change) error
-
-	Status(context.Context, Control_status) error
-
-	Stop(context.Context, Control_stop) error
-}
-
-// Changer_NewServer creates a new Server from an implementation of Changer_Server.
-func Changer_NewServer(s Changer_Server) *server.Server {
-	c, _ := s.(server.Shutdowner)
-	return server.New(Changer_Methods(nil, s), s, c)
-}
-
-// Changer_ServerToClient creates a new Client from an implementation of Changer_Server.
-// The caller is responsible for calling Release on the returned Client.
-func Changer_ServerToClient(s Changer_Server) Changer {
-	return Changer(capnp.NewClient(Changer_NewServer(s)))
-}
-
-// Changer_Methods appends Methods to a slice that invoke the methods on s.
-// This can be used to create a more complicated Server.
-func Changer_Methods(methods []server.Method, s Changer_Server) []server.Method {
-	if cap(methods) == 0 {
-		methods = make([]server.Method, 0, 3)
-	}
-
-	methods = append(methods, server.Method{
-		Method: capnp.Method{
-			InterfaceID:   0xd6a2502022fe6e81,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:Changer",
-			MethodName:    "change",
-		},
-		Impl: func(ctx context.Context, call *server.Call) error {
-			return s.Change(ctx, Changer_change{call})
-		},
-	})
-
-	methods = append(methods, server.Method{
-		Method: capnp.Method{
-			InterfaceID:   0xf8d1c66afde9c3c0,
-			MethodID:      0,
-			InterfaceName: "control/control.capnp:Control",
-			MethodName:    "status",
-		},
-		Impl: func(ctx context.Context, call *server.Call) error {
-			return s.Status(ctx, Control_status{call})
-		},
-	})
-
-	methods = append(methods, server.Method{
-		Method: capnp.Method{
-			InterfaceID:   0xf8d1c66afde9c3c0,
-			MethodID:      1,
-			InterfaceName: "control/control.capnp:Control",
-			MethodName:    "stop",
-		},
-		Impl: func(ctx context.Context, call *server.Call) error {
-			return s.Stop(ctx, Control_stop{call})
-		},
-	})
-
-	return methods
-}
-
-// Changer_change holds the state for a server call to Changer.change.
-// See server.Call for documentation.
-type Changer_change struct {
-	*server.Call
-}
-
-// Args returns the call's arguments.
-func (c Changer_change) Args() ChangeMsg {
-	return ChangeMsg(c.Call.Args())
-}
-
-// AllocResults allocates the results struct.
-func (c Changer_change) AllocResults() (Changer_change_Results, error) {
-	r, err := c.Call.AllocResults(capnp.ObjectSize{DataSize: 0, PointerCount: 0})
-	return Changer_change_Results(r), err
-}
-
-// Changer_List is a list of Changer.
-type Changer_List = capnp.CapList[Changer]
-
-// NewChanger_List creates a new list of Changer.
-func NewChanger_List(s *capnp.Segment, sz int32) (Changer_List, error) {
-	l, err := capnp.NewPointerList(s, sz)
-	return capnp.CapList[Changer](l), err
-}
-
-type Changer_change_Results capnp.Struct
-
-// Changer_change_Results_TypeID is the unique identifier for the type Changer_change_Results.
-const Changer_change_Results_TypeID = 0x8cf829c60e585649
-
-func NewChanger_change_Results(s *capnp.Segment) (Changer_change_Results, error) {
+func NewControl_change_Results(s *capnp.Segment) (Control_change_Results, error) {
 	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 0})
-	return Changer_change_Results(st), err
+	return Control_change_Results(st), err
 }
 
-func NewRootChanger_change_Results(s *capnp.Segment) (Changer_change_Results, error) {
+func NewRootControl_change_Results(s *capnp.Segment) (Control_change_Results, error) {
 	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 0})
-	return Changer_change_Results(st), err
+	return Control_change_Results(st), err
 }
 
-func ReadRootChanger_change_Results(msg *capnp.Message) (Changer_change_Results, error) {
+func ReadRootControl_change_Results(msg *capnp.Message) (Control_change_Results, error) {
 	root, err := msg.Root()
-	return Changer_change_Results(root.Struct()), err
+	return Control_change_Results(root.Struct()), err
 }
 
-func (s Changer_change_Results) String() string {
-	str, _ := text.Marshal(0x8cf829c60e585649, capnp.Struct(s))
+func (s Control_change_Results) String() string {
+	str, _ := text.Marshal(0x91d7c994f28798c7, capnp.Struct(s))
 	return str
 }
 
-func (s Changer_change_Results) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+func (s Control_change_Results) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
 	return capnp.Struct(s).EncodeAsPtr(seg)
 }
 
-func (Changer_change_Results) DecodeFromPtr(p capnp.Ptr) Changer_change_Results {
-	return Changer_change_Results(capnp.Struct{}.DecodeFromPtr(p))
+func (Control_change_Results) DecodeFromPtr(p capnp.Ptr) Control_change_Results {
+	return Control_change_Results(capnp.Struct{}.DecodeFromPtr(p))
 }
 
-func (s Changer_change_Results) ToPtr() capnp.Ptr {
+func (s Control_change_Results) ToPtr() capnp.Ptr {
 	return capnp.Struct(s).ToPtr()
 }
-func (s Changer_change_Results) IsValid() bool {
+func (s Control_change_Results) IsValid() bool {
 	return capnp.Struct(s).IsValid()
 }
 
-func (s Changer_change_Results) Message() *capnp.Message {
+func (s Control_change_Results) Message() *capnp.Message {
 	return capnp.Struct(s).Message()
 }
 
-func (s Changer_change_Results) Segment() *capnp.Segment {
+func (s Control_change_Results) Segment() *capnp.Segment {
 	return capnp.Struct(s).Segment()
 }
 
-// Changer_change_Results_List is a list of Changer_change_Results.
-type Changer_change_Results_List = capnp.StructList[Changer_change_Results]
+// Control_change_Results_List is a list of Control_change_Results.
+type Control_change_Results_List = capnp.StructList[Control_change_Results]
 
-// NewChanger_change_Results creates a new list of Changer_change_Results.
-func NewChanger_change_Results_List(s *capnp.Segment, sz int32) (Changer_change_Results_List, error) {
+// NewControl_change_Results creates a new list of Control_change_Results.
+func NewControl_change_Results_List(s *capnp.Segment, sz int32) (Control_change_Results_List, error) {
 	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 0}, sz)
-	return capnp.StructList[Changer_change_Results](l), err
+	return capnp.StructList[Control_change_Results](l), err
 }
 
-// Changer_change_Results_Future is a wrapper for a Changer_change_Results promised by a client call.
-type Changer_change_Results_Future struct{ *capnp.Future }
+// Control_change_Results_Future is a wrapper for a Control_change_Results promised by a client call.
+type Control_change_Results_Future struct{ *capnp.Future }
 
-func (f Changer_change_Results_Future) Struct() (Changer_change_Results, error) {
+func (f Control_change_Results_Future) Struct() (Control_change_Results, error) {
 	p, err := f.Future.Ptr()
-	return Changer_change_Results(p.Struct()), err
+	return Control_change_Results(p.Struct()), err
 }
 
 type ChangeMsg capnp.Struct
@@ -4520,165 +4059,164 @@ func (f ProcessMsg_Future) Struct() (ProcessMsg, error) {
 	return ProcessMsg(p.Struct()), err
 }
 
-const schema_df07e61dd03e6630 = "x\xda\x9cX{l\x14\xe7\x11\x9f\xd9\xbd\xf3\x9abs" +
-	"\xde\xee\xc5\xd8\x81\xf3\xde\x05\xdf\x05S\xe3`\x9c*)" +
-	"\xaas\x06\x07;\x8ebt\xeb\x0b\xa4\xb1\x8a\xc4\xfan" +
-	"m\x1f\xdc\xdd^v\xd7&i\x85P\xde\x05jU\xa5" +
-	"$\xc2Q)\xa4*\"\xa6\xa1\x89\xd2\xb4\x04\x956<" +
-	"\x9a\x04\xa2\x12\xa0j\"5\x8f&<\x12\x17Di " +
-	"\x8ax\xa4d\xabo\xf7vo}\xe7\xb3\xdd\x8a?\xf0" +
-	"\xcd7\xdf\xcc|3\xbfy\xed\x82\x07\xa7\xb7\xb8\x1a\xcb" +
-	"\xf7\xde\x01T\xf4G\x94\xbbD\xef\xf3\xdft\xea\xb6\x95" +
-	";\x1f\x07\xa1\x12Q_\xd0{\xd7\x09\xdfg\xcc\xc7\xe0" +
-	"v1\x00\xdc\xc1Y\x97\xb9c\xb3\x18\xee\xd8,\xbe\xe9" +
-	"\xd2\xac\x07\x10P?\xb0\xe3\xc2?*k\xee{\x02\xd8" +
-	"J:\xc7\x0e\xd8\xb4\xdc\xf7\x0d\xe4$\x1f\xb9&\xfa\xda" +
-	"\xb9!\xdfL\x00\xfd\xf4\xc1^Q[6\xfc\x04\xb0>" +
-	"\x04 2\x9b\xd6\xf9z\x10\\\xba:\xabmz\xdbP" +
-	"\xff\x06\xc7I\xc2\xd7EN:V|o\xc6\x9buW" +
-	"\x7f\x0cl\x8du\xb2\xdc\xb7\x9a\x9c\xec\x8a\xf6\x7f\xabc" +
-	"\xf7_\x7fV\xa0{1\xd1-\x10\xddM\x9d>\x06\xb9" +
-	"k\x86\xf2\xdf\xed\xddr\xf3\xa6\xaa\x15[\x1d\x82\xce\x99" +
-	"\xca\x9fy\xaa\xe7b\xf3\xd6\x9f\x0c\x9b'n$G\xef" +
-	"\x12\x1d\xc8\x9d\xf2\x85\x01\xbf\xee\xfe\xb2\xe6+fx;" +
-	"\x1b\xb0.b\xcds\xe4\xe2\xf23\xc3\xee\x9fn?\xbe" +
-	"\x1d\x84\x1a\xb4\x8e.\xf9\xba\xc9\xc5\x1b\xbe\xb5\x80\xfa\xbf" +
-	"\xd6\xb7}\xd1\xd2\\\xbf\x13\xd8\x80-\xf9\xc1\x9aC\x84" +
-	"!Q\x13\x06\xd4ol\x7f\xfb\xf1\xb3\x8f\x86w9%" +
-	"\x0c\xd7t\x11\x86\x9d\x06\xc3\x15m\xf1\xd9\xcd\xb3\xabG" +
-	"@\x08\xa0-\xe2\x8d\x9a\x1f\x10\x8e\x935D\xc7\x93\xa7" +
-	"/H\xfd\x87\x8e\xef6]g24\xf2\x86\x11\xcd|" +
-	"\x18\xf0\xdfO\x9ciR\xe6\x9e\xde\xcd\xf2\xf6\xf1J\xfe" +
-	"9r\x9c\"\xc7\xfa\x91\x97V]\x10\xc23_\x06\x96" +
-	"\xb7,\x18\xe27\x93\xe7U&\x86\xf7l\xaa[\xf2\xdb" +
-	"<0\x18XX\xc7_\xe76\xf0\x0c\xb7\x81\xe7\xb9=" +
-	"\xfcK\x80\xfa+\xec\xb3;\xf1\xf3\x86\xbd\x90s\xd3R" +
-	"\xbf!g\xd5\x17\x1d\xabG\x0f\x0d\xeew\x9c|\xdbo" +
-	"8\xf0\xe8\xb2\xd9\x0f\x7fp\xeb\xa6\xd7\x81\xadt9C" +
-	"\xc8\x05\xfd\xe7\xb9F?\x03\x10\xad\xf7\xd3\x18\xbd\xd3O" +
-	"!\x80\xfe\x8b\xfa\xfd#\xcdO\xaf{\xcb!h\xbe\xff" +
-	"m\"\xe8\xf5\xa1?||\xea\xc9\x15G\x81\xadt\xc2" +
-	"\x96&\xa6\x06\xfc\xe7\xb9\xf9~\x86\x9b\xef\xe79\xc1O" +
-	"L\xdd\xde\xdd\xf5\xd0\xe8g\xd7\x8e;\xe4\xdc\xf0?F" +
-	"\xe4l\xdcs\xff\x99W\xbf\xfa\xf0\x84\xe3\xe4\x9c\x7f#" +
-	"9\xa9\x9byfy\xf9''\xde\xcdG\x1b\xf7w\xff" +
-	"u\xeeSb*w\xca\xdf\xce\x95\x07\x18\x00\xfd\xd1\xf4" +
-	"\xd7\xb7\xf8#\xbf|\xaf\x80\xf9K\xffe\x0e\x09\x0bw" +
-	"\xc3\xdf\xce\x05\x03\x04\x98\xcd\xa3\xfa\xdf\x9ez\xa0\xea\x83" +
-	"\x02\x1c\xdf\x14\xb8\x19\xb9\xa0\xc1\x1d\x080\\ p+" +
-	"\x80\xfe\xce\x91\xe1\xfe]\x87\xf7\x9dqdJu\xa0\x9b" +
-	"X\xb8`\xe3\xd9\xd7\x96\x1d\x14G\x9d@p\x07\x14\x12" +
-	"i6@\"\xcd\xdf\xcdo|\xf1Jl4?\xb9\x19" +
-	"\xa2\xa11p\x9ak\x0e0\\s\x80o\x12\x03wP" +
-	"\x80\xfa\xf4\x1f>\xf4\xfbz\xed\xa9\x7f\xe69\xb5\x84\xb0" +
-	"o\x9bs\x9e\x1b\x99\xc3p#s\xf8\xa6cs\x8cZ" +
-	"\xb0\xe5;\xdf\xbd\x12~g\xcf\xb9,\xd8)#<\xc1" +
-	"\xcd\x06\x10\x83\x04\xa9\xef}4\xe7v\xfa\xe6\xa3\x17\x1d" +
-	"\xa6\x8f\x04\x8dT\xfe\xcd\xe1Mk\xd6}\xf8\xc9\xc5\x02" +
-	"\x7f=\x13<\xcf=\x1f4\x14\x06\xdf\xe2\xaaC\xc4\xb9" +
-	"\x9e\xf7\xebN\xfdi\xf5\xb6\xcf\x0b\xfc\x85\xa1[\x90c" +
-	"\x09\x0fW\x1eb\xb8\xf2\x10\xf1W\xe0\xd9_\xbf\xe2\xdb" +
-	"z\xf5J\x01\xc4\xdc\xa1\xeb&s\xb4,Dc\xb4*" +
-	"d@l^\xc9\xe5e3>=r\xb5\x80\x9d\x0d]" +
-	"\xe7|\x06{\x15a\xaf5\xd9\x0f\x1c>wc\xf5\x9b" +
-	"'\xaf\x16\x18\xee\x0b]\xe6\xea\x0cS\x82\xa1\xa7\xb9\x01" +
-	"\xc3\xf0\xccP\xf5\x1a\xf7\x86\xbd\xd7\x1c\xe0Z\x1922" +
-	"$\x91l\xb8g\xff\x93/\xff\xa7@kg\xe82\xf7" +
-	"\xa0\xa1\xf5~\xa2u\x15\xd1\xaa\xdb\xff\xee\xd2crZ" +
-	"S\xe4\xe4mT\xf6\x8f\x86\x98\x98Ig\x16E\x14^" +
-	"\x8eI\xaa\x1aA\x14\\H\xe9\x97\x86n\x9b\xf9\xcdU" +
-	"\xfb\x0e\x81\xe0\xa2p\xb1\x17\xb1\x0c\x80\xc5n=\xa2\x18" +
-	"l\x9d@\xab}\x00B\x15\xed\x02p!\x00;<\x0f" +
-	"@\xd8B\xa3\xb0\x83BD/\x12\xda\xb6[\x00\x84\xad" +
-	"4\x0a\xbf\xa2\x90\xa5\\^\xa4\x00\xd8\xe7{\x00\x84\x1d" +
-	"4\x0a/R\xc8\xd2\xe8E\x1a\x80\x1d\xe9\x06\x10^\xa0" +
-	"Q\xf83\x85\xac\x8b\xf2\xa2\x0b\x80=\xb8\x08@\xd8O" +
-	"\xa3p\x84B\xd6M{\xd1\x0d\xc0\xbeA\x88\x07h\x14" +
-	"\xfeB\xa1G\x91\x93\x12\x96\x01\x85e\x80L&\x11G" +
-	"\x17P\xe8\x02\xd4\x93b:\x9e\x94ck\x80Y\xdc\x93" +
-	"\xc0\x12\xa0\xb0\x04PO\x8b)I\xcd\x881\xa0%\x15" +
-	"g\x00Fh4n\xcf\x00\x0c\xc7\xfa\x14y c\x09" +
-	"\x0b\xc7\x13}\x92\xaaY?m\xaf\xd1c\xbd\xb6L\xd2" +
-	"\xe2\x11Q\x91\xd2\x1a\x80\xe19\xda\x0d`\x97\x04\xb4\xf0" +
-	"\xcd\xb2\xf7\x02\xc5NctER\xe5\xe4\xa0\xa4\x00@" +
-	"\x0b\xf13\xe6p\x0c`+q\xe5\x85\xc6P\xd0\xa0H" +
-	"1Y\x89\xd7vI\xea\x00\x93\xd4\xd4I\xb9\xc5\xf8#" +
-	"\xb5\x11Q\x11SX\x94\xb7\xb5_L\xf7IJC\xcc" +
-	"\xf8\x9f\x88\xf6\x0c8E\xe7\xbdvE*5\xe6\xb5\x15" +
-	"\xc6k\xad\x8e\x85V\xade\x1fz\x0c(6\xc1 \xda" +
-	"\xf8E\xb0\x1a\xe2\xca.\xa0\xd8\xe5\x0cRv\x9fB\xab" +
-	"\xb6\xb2\x1d\x8b\x80b\x9b\x19\xa4\xed\xce\x80V#`\x1b" +
-	"\xc9\xbd:FW3\xe2\xda\xf4=\x8fdPR\x06\x13" +
-	"\xaa\xac@\x0b\xea\xe2Z1\xa1E5\x190\xd3\x82a" +
-	")\x1dO\xa4\xfb,r\x97,\x03\xa6\xa6\xee\xec\xd6\xec" +
-	"/U\x13\xb5\x01\x958\x90\x11S\xea\x14\xb9-\x07\x0a" +
-	".;-\xca\x09\\Ki\x14\xbc\x14\x86M6\xac\xc8" +
-	"5\x1f@\xacp\xc0\xcb]\xcc\xe1\x0d\xd6\x1b3\x06\x00" +
-	"\x92\xb46\x05\x9b\x1c\xccB\xa9mQ\x1d\xb1\xa8\x96F" +
-	"a\x01\x85\xac\x95\xa9\xf3\x09q.\x8d\xc2\xed\x14\x86{" +
-	"e%&\xc5\x11\x81B\x04\x0cg\xc4\x015\xf7\xd3V" +
-	"[R\xd4V+F\xd9\x10\x99(T\xc1\xe9\x95yY" +
-	"\xaf\xd4R\xe8\x11\x95\xbe\xfcl\x9c\xd2\xdb\xb2\xe0v\x8a" +
-	"]\x98s6o\xbc\xa2\xc0jWQ\xabM\xdc\xd4\x86" +
-	"Mk\x8b8\xcc\xf6\x17)b\xf54\x0awR\x18V" +
-	"$Q\x95\xd3v\xadP\x13I)\xad\xb5\x0f\x00C*" +
-	"\xc8$\x06\x8cMn\xa2\x9bN\x15}\x924(\xa55" +
-	"\xac\xc8\xb5\xe5\x89\xe1\xd3&'\x93\xf2ZI1\xc1\xd3" +
-	"j'\xb9\x89\x88q\xa2\xe1\xa5\xd0\xd3\x93\x94{\xb0\x1c" +
-	"(,\xff\x1f\x05\xe7\xd7\x9a\xbc\x06\xd3\xae\x84%IK" +
-	"\xa4\xfb&\xee0=z\xbbb\xf2\x01\xd3i\xb4\x982" +
-	"\xdb\xce\xa5\xc4\xce\x16\x1a\x85\xfb\x1c\xc8\xedX\x02 \xdc" +
-	"M\xa3\x10!=\x06\xcd\x1e\xd3I8\xef\xa1Q\xb8\x9f" +
-	"B\x8f\xf4\xb0\x14\xb3\xc2\xb0>3\xd0\x93L\xa8\xfd\xd6" +
-	"oOFV4\xbb?L1\x0d\xbbd9U\xf0\xdc" +
-	"\xa9\xdc)H\xdd<\x1feD\x0fI\xb5\x08b\x16L" +
-	"\xc0\xe2\xa2l\xfe\xfd\x1fyg\xa8\xd3T\x80b\xfa\xa2" +
-	"\x9a\x87\x14\xa4\x89#\xd2\xa5G\x8d\xb2\xd5\xa9\x02\xe6\xc5" +
-	"c\xe1x\xf1\xe8\xca\xba>N\xe2A\x99\xf1\x10I\x0a" +
-	"}\x9fF\xa1\x9fB\x9eTA\xbbk\xeb\x19s\xa0\x90" +
-	"\x00\xed\"P\x91[*\x01\x8d\xe6\x9c\x97a\xd6s\xa6" +
-	"O\x96\xcc\x96\x07\xac\x0b\xc5\xbaw\x83\xd5\x98\xadZU" +
-	"\xd4emr\xd8\xc4~\xae\xdd[\xeb\x10\x92\xb5\x09\xc8" +
-	"\xde\xc4\xf6\x98\xed\xdeJ\x0f`\xd2}R\x0bF\x10\x8b" +
-	"\x89m\xed\xe7\x8dV\x9c\x93j\x8d\xd2h\xad\xb3,K" +
-	"\xda\xa3\x9b\x09\x9b\xdd:\xdb\xd2\xecq\x12\xa0X\xdb&" +
-	"\xcf43\x966\x14Dh\xb7P\x8a\x8eM\x1c \xb7" +
-	"\xab\x00Li\xb0\x98\xac\x09Y\x88\x944\x92\xca\xa43" +
-	"\xf2j~g\x9c\xb4\xea\xe4\xf9h\xe9 #\xa5\xb5\xc9" +
-	"\xca\xc7RR#\xdb\x12\x120\xc9\xb8j4\xb5\xacB" +
-	"n\x1a\xce\x03\x88\xba\x90\xc6h\x05\xe6\x10\xcb\x95\xe3\"" +
-	"\x80h)\xa1{1\x07Z\x8e5\xe8e\x84^E\xe8" +
-	"4m\xcc\xaa\xdcM\xb8\x04 ZA\xe8\xb3\x09\xdd\xe5" +
-	"2\xc6U\xae\xda\xe0\xf7\x12\xba\x9f\xd0\xddncb\xe5" +
-	"|\x06\xbd\x8a\xd0k\x09\xbd\xa4\xc4\x8b%dC3\xec" +
-	"\x99M\xe8s\x91Bd\xbchL\xff\x06\xbb\x9f\x90\xeb" +
-	"\x09{)z\xb1\x14\x80\xab\xc3\x85\x00\xd1ZB_@" +
-	"\xe8\xd3*\xbc8\x0d\x80\x9bo\xf0\xcf%\xf4\xdb\x91B" +
-	"\xcf\x9aD:n\x8f\xb1\x9a\xa8\xf4I\xf6\x18\x9b\x97G" +
-	"\xebcr*%:\xb8U)\xa68\xb8S\x92\xd6/" +
-	"\xdb\xa7\x9e\x8c\xa8\xf5\xe7X\xcdQ\x86\x01\x0a\x19@>" +
-	"&\x0f\xa45,\x05\x0aK\x01\xc3\xbdb\"9\xce\xc4" +
-	"P\x80y\x0f\x01\xf2d\xd5\xc7l/V\xf5\x19\x7f\xe1" +
-	"\xb0\xab\xcf\xb6{\x01\x84\x9f\xd3(\xbc\xe0\xa8>;\x17" +
-	"f7\x8e\xfd\xb9(\xb2\xfb\xc8\xf5Wi\x14\x0e\xe4B" +
-	"\xc8\xfe\x91\x10_\xcb\xae!\xd9\xf8\x8dYC\xc6l\x1c" +
-	"\xba\x05o\x00\xb0\xc0\xcb\xf7&eY\xc9U\xb2\xde\xf7" +
-	"\x1f\xbd\xce\x9f\xfch4[\xc9<i9W\xfb&\x0a" +
-	"U\xb1\xbe2^\xcd2\xab\x1c\x8e\x99Y\x96dg\x96" +
-	"\x16\x87s\x9a\x89\x1f\xee\xa4Q\xb8\x9b\xc2\xf5\xaa\xa4\x0c" +
-	"JJ\xfe\xe0\xc5\xf7\xcb\xaa\xa6\x16d\xe2$\xd9\x1d\x11" +
-	"=\x8asJ\xce\xdf-E\x8f\x92\xcd\xdc2\xa3\xb6Y" +
-	"k=Z\x1f X\x81,H\x1d\x0c\xa2\xfd]\x0f\xad" +
-	"\xcf\x16\xc4l\x8am$+\x83\xf5\xe1\x0a\xad\xcf\x82l" +
-	"\x90\xd4\xc4j\xc6\x19\x89\x16\xe4\x8d\x1a\xd5\x82as\xaa" +
-	"\x1a[x\xf3\x8ac\xab\"\xc5\xcd\xea\xc8\xac\x1dS\x1d" +
-	"\x9d\xbb\xc2x\xd51\xef\x8d\xaa\x16\x963\x19s\xbc\xc9" +
-	"5\xef{uU3\xc9\x13_\x15\x15m\xbc\xab&y" +
-	"\x82\xab\xad2o\xfc$\xae-\xa5\xdd\x8eo\x96h}" +
-	"\xa2d\x1b\x89\x8b\x82\x0c\xe6>\x1d\xa2\xf5\x15\x92\xad\x9e" +
-	"\x07\x14[\xced\xb3\xb9\x05=\xc4\xdc\xb1\xfe\x9a\xcaJ" +
-	"2\xc9\xe8\xa7\x0c\xf0\xe9t\xfe\xfb\x96\xacW\x06\x0c\xea" +
-	"\x7f\x07\x00\xd9B:h"
+const schema_df07e61dd03e6630 = "x\xda\x9cX}l\x1c\xc5\x15\x7fo\xf6\xee\xd6!6" +
+	"\xe7\xed^LB}\xb7\xb7\xd4\x1f$ML\x88C\x01" +
+	"\xab\xee]>\x1cc\x94D^\x1f\xa4\xaa\xd5H\xac\xef" +
+	"\xd6\xf69w\xb7\xc7\xee\xda@+j\xf1\xdd$\x8a*" +
+	"B\x8a\xe2\x16\x1aZ5\x0d\xa1\xa4\xad\xf8\x8e\x9a\x88$" +
+	"@\x83Q\x81\xb8( \xdaP\x0a\x01LR@m\x10" +
+	"\x0a\x0e\x85\xadf\xf7vo}\xce\xd9nu\xff\xdc\xbe" +
+	"\xf9\xcd\xcc\x9b\xf7\xf1{of\xe9\x8f\xe7\xc6}\x97W" +
+	"={\x15\x90\xc4\x0e\xe2\x0f\x98}\xd1y\xef\\\xb6q" +
+	"\xf7\x1d \xd5 \x9aK{\xbfs,\xfc\x01\xfb6\xf8" +
+	"},\x00\xdfV{\x86\x97jY^\xaa\x15\x9a\x07k" +
+	"\xbf\x8b\x80\xe6\xa1\x87>\xfa{Md\xed\x9d\xc0\xd50" +
+	"E8`\xf3\x9b\xe1\x0b\x90?\x15\xa6\xd3\xde\x0f\xb7\xf3" +
+	"\\\xe4\"\x00\xf3\xdd\xc3\xbd\xb2\xb1~\xe4N\xe0\xc2\x08" +
+	"@\xd7l\xc6H\x0f\x82\xcf\xd4\xbf\xbef\xee\x9am\xfd" +
+	"\x9b=#\x1f\x87\xbb\xe8\xc8\xd1\x9d\xf7\x9c\xd91\xfa\xc6" +
+	"\xbd\xc0E\x9c\x917\xc3\x03td\xfc\xca7\x9f\xda\xf3" +
+	"Zh;p5^U\x91B^\x08\x13\xe4\xc7\xc2," +
+	"?\x16\x16\xf8\xcf\xc21@sO\xa2\xff\x9b\x1d\x8f\xfc" +
+	"\xe5\xbe)\xaa\xce\x8b\\\x80|}\x84N\x13#,\xf2" +
+	"/[\xba>\xf9\xf4\x8e\x8b\xb7\xce\xdf\xb0\xd3\xb3\xefA" +
+	"[\xd7\x9f\xde\xdd\xf3I\xeb\xce\x9f\x8c\xd8#\xf6~{" +
+	"#\x03\x08\xc8?\x19\x89\x01~\xd5\xfdY\xe4\x0bvd" +
+	"\x17':\x13\x8fG~F'^\x7fr\xc4\x7f\xef\xae" +
+	"Ww\x81\x14Ag\xe8\x85H7\x9d8\x16\xb9\x09\xd0" +
+	"\xfcxx\xcd\xa7\xf1\xd6\xc5\xbb\x81\x13\xdd\x95\x97\x08G" +
+	"(\xa0U\xa0g\xf8r\xd7Kw\xbcw[l\x8fw" +
+	"\x85\xac\xd0E\x01\xb7X\x80\xa3?\xfa\xd6\x89\xfd\xdd\xed" +
+	"{\xbc+\x8c\x08\x8fP\xc0^\x0bp\xd6X\xf1\xde\xf6" +
+	"\xda\x05{A\x12\xd1E\x8c\x0a?\xa0\x88\xe3\x02U\xe2" +
+	"\xaew?R\xfa\x8f\xbc\xfa\x88\xed\x0a\x1bpE\xd4\xd2" +
+	"rE\x94.\xf1\xcf\xd7\x7fs\xc5\xc9yo<\x0a\xc5" +
+	"\x03\xca\xd1_\xd1\x03\xd6\xa4G\xf6m]\xb8\xf2\xf1\x92" +
+	"\xe8Y\xcd2\x00\xbc\x14=\xc7o\x8c\xb2\xfc\xc6\xa8\xc0" +
+	"\xdf\x16\xfd=\xa0\xf9\x18w\xffn\xfcW\xd3\xd3\x9e\x85" +
+	"\x16\x88\xdb\xe9B7|\xda10~d\xe8\x80gd" +
+	"\x8eh\xd9pt}\xed\xcd\x7fk\xdc\xfa,p5>" +
+	"\xaf\x17\xf9\x89\xe8i\xde/\xb2\x00]\"\x83\x89J\x91" +
+	" \x80\xf9\x8b\xc5\x07\xf6\xb6\xdes\xebQ\xcf:(\xbe" +
+	"D\xd7yv\xdb\x1f\xdf~\xe7\xae\x0d\xa3%\xc1\xc3\xd0" +
+	"\x80\xfd,z\x9aG\x91\xe5Q\x14\xf8z\x91j\xba\xab" +
+	"\xbb\xeb\xc6\xf1\x0f&^\xf5\xac3&\xdeN\xd7\xd9\xb2" +
+	"\xef\xba\x93O|q\xe2\x98g\xe4\xa0\xb8\x85\x8e\x047" +
+	"7=p(\xf0\xf8kS\xe2m\x9fx\x01\xf2\x07\xa9" +
+	"\xaa\xfc~\xb1\x9d\x7f_\xa4\xe1\xf6\xca\x8b#\xfd{\x9e" +
+	"\xdb\x7f\xd2\x93\x00\xc7\xc5n\xba\xce\xd2-\xef=\xb3\xfe" +
+	"\xb0<\xee\xf5\xc7aQ\xa3\xfexY\xa4\xfe\x10V\x0b" +
+	"[\x1e=\x9b\x1c/\xcdY\x96\xee\xf0\xb1\xf8.?!" +
+	"\xb2\xfc\x84(4\x87/\xb9\x92\x00\x9as\x7fx\xe3S" +
+	"\x8b\x8d\xbb?,9z\x80\xc2\xbfWw\x9aW\xeaX" +
+	"^\xa9\x13\x9a7\xd7Y)\xbe\xe3\xeao\x9f\x8d\xbd\xb2" +
+	"\xefT!\xa4\x08\xdd\xffT\xfdv\xba\xffD=\x0d\x98" +
+	"\xd7\xdf\xfa\xc6r\xe6\xe2\xd1O<\xaa+\x0dV\x86\xfe" +
+	"\xee\xb9\xad\x9bn=\xf1\x8fOJM\xc0K\x0d\xa7\xf9" +
+	"\x8d\x0d\xd6\x86\x0dG\xf9\xe3\xf4\x9f)\xde\xff\xdb\xc7\xc2" +
+	";??;\xc5\xb3\x07\x1b\xce\xf1\xa3\x14\x92x\xbe\x81" +
+	"\xc1\xc4\xb1\x06\xcb\xb5\x8b\x02g\xd6_\xf8\xfe\x8b\x9fO" +
+	"\x81\x8f6\x9c\xb3WL\x1c\xa3\xf0\x136\xfc\xd0s\xa7" +
+	"\xbe\x1c\xf8\xd3\xd8\xe7ST9\xdep\x86\x7f\xc7R\xe5" +
+	"\xad\x86\xa3\xfc\xf5\x8dT\x95\xfc\xb6\x05\x9b\xfc\x9b\x9f\x9e" +
+	"\xf08\xb5\xb5\xd1\x0a\xcct\xa6\xe9\x9a\x03w\xfd\xe1?" +
+	"Sv]\xd2x\x86\xbf\x9aNN,od0\x11o" +
+	"\xb4v\xbd\xe1\xe7\x1f>u\xdf\xad\x8fO\x817_\xd1" +
+	"\xb8\x0c\xf96\x0b\x1f\xa7\xf8\xb5\x14o\xba\xbf\x013\xa9" +
+	"\xe6\x0cM\xcd\\F\x0a\x7f\x9a\x92r>\x97o\xe9\xd4" +
+	"\x045\xa9\xe8z'\xa2\xe4Cb\xfe{\xdbe\x17}" +
+	"\xed\x86\xfdG@\xf2\x11\\\x11B\xac\x04\xe0\xb0\xdb\xec" +
+	"\xd4,\xd8:`\xf4>\x00i>\xe3\x03\xf0!\x007" +
+	"\xb2\x08@\xda\xc1\xa0\xf4\x10A\xc4\x10R\xd9\x83\x97\x00" +
+	"H;\x19\x94~M\x90#\xbe\x10\x12\x00\xee\x97=\x00" +
+	"\xd2C\x0cJ\x8f\x12\xe4\x18\x0c!\x03\xc0\xed\xed\x06\x90" +
+	"\x1efPz\x9e \xe7#!\xf4\x01p\x87[\x00\xa4" +
+	"\x03\x0cJ/\x12\xe4\xfcL\x08\xfd\x00\xdc\x0bTx\x88" +
+	"A\xe9\xcf\x04\x83\x9a\x9aQ\xb0\x12\x08V\x02\xb2\xf9t" +
+	"\x0a}@\xd0\x07hf\xe4\\*\xa3&7\x01\xbb\xa2" +
+	"'\x8d\x01 \x18\x004srV\xd1\xf3r\x12\x18E" +
+	"\xc7\x0b\x01;\x19\xb4f_\x08\x18K\xf6i\xea`\xde" +
+	"Y,\x96J\xf7)\xba\xe1|\xbaVc&[m\xbd" +
+	"b\xa4:eM\xc9\x19\x00\x96\xe5\x18?\x80\x9b\xba\xe8" +
+	"D8\xc7]\x0b\x84\x9b\xc3\x9a\x9a\xa2\xab\x99!E\x03" +
+	"\x808\xb53\x16\x93\x19\xc0\xdd\xc4W\xe2\x1ak\x83&" +
+	"MI\xaaZ\xaa\xaeK\xd1\x07\xd9\x8c\xa1\xcf\x88\x96S" +
+	"\xb7\xd4u\xca\x9a\x9c\xc5\xb2\xd8U\xceW\xbf\x9c\xebS" +
+	"\xe8\xd2\xc1A\xef\xd2%\xa7\xed\x1c\xec\xc9\xa4\xf5~%" +
+	"\x05\xd3G\xc9\x80\xe9 !\x98Zg\xc5\x89\xcf\x8d\x93" +
+	"\xaae\x00R\x05\x83R\x88\xa0\xa0h\x9a\xaa\xcdd\xe4" +
+	"\x0d\xd9\xec$#W[FvJ\x1a:T\xcc\xddx" +
+	";\x10.\xcd\"\xbai\x86\xe0T\xcc\x8d]@\xb8\xeb" +
+	"Y$n\x9dB\x87z\xb9\x8e\x16 \\+\x8b\x8c[" +
+	"7\xd0)\x13\xdc\xe5t\xdeB\xd6\xd4\xf3\xf2M\xb9k" +
+	"n\xc9\xa3\xa2\x0d\xa5uU\x838\x9a\xf2Mr\xdaH" +
+	"\x18*`>\x8e1%\x97J\xe7\xfa\x1cq\x97\xaa\x02" +
+	"f\x0b>v\xd9\x0a`&O\xe8\x86l\x0c\xea\xd4o" +
+	"\xac\x9c\xd5g\x89v\xfc\xe6\xb5rK\xd1\xca1\x1b\x86" +
+	"\xd5\xc5\xda\x04\x88\xd5\x1e\x83\xfb\xcb\x19\xbc\xc99c\xde" +
+	"\x8a\xbb\x0cc\xccB'\x0fX\xaap5ZH5\xaa" +
+	"cPZJ\x90s\x08b\x09\x15^\xca\xa0\xb4\x9c`" +
+	"\xacW\xd5\x92J\x0a\x11\x08\"`,/\x0f\xea\xc5O" +
+	"w\xdb@Y]\x1d\x1f\x15\\d\x07\xbf>)\xf6\x16" +
+	"\x15\xacRG0(k}\xa5$0\xab\xb3\x15r\xaa" +
+	"\\H[\xa7\x98\xa2u\x89\x85\xd7\xa6\x87\x14\xaf\x85W" +
+	"MN\xc0\xf3\xa9\x1c\"\x18\xec\xc9\xa8=X\x05\x04\xab" +
+	"\xca\xeb\xea1\x88\x1d\x92u1\xdb\x10e|\xe1\xba\x82" +
+	"\xd2\xf2b\x06\xa5\xab\x08\xc64E\xd6\xd5\x9c\x9b\x98z" +
+	":\xa3\xe4\x8c\xf6A`)'\x96\x9emZ\xba\xa2{" +
+	"3\xd9\xb2\xd6R\x86\x94\x9c\x81\xd5\xc5Vc\xfa\xc8," +
+	"c\xb7\xd2t)\xa9m\xedZLQ\x8ct\xaeoz" +
+	"\xda\xea1\xdb5\x1b\x07\xac\xcdZ\x95\x8c\xaf\xd24-" +
+	"\xad\xdbV\x02Hq\x06\xa5\xb5\x04\xab\xf0+\xd36Z" +
+	"\x07\xf5\xcej\x06\xa5N\x82a\xf2\xa5I\xec\x12\xb7\x8e" +
+	"\x82\xafaP\xba\x8e\xe0pA\x17\x08\x04\x95\x9b\x95$" +
+	"\x04\x86\xf369\xbaUi\x96Y\xd8\xa5\xaa\xd9)\x84" +
+	">\x9b9S2\xb7\xc4<y9H3\xad\x13\xb1\xe0" +
+	"p\xe0\xb0\xa5\x90~\xffG\xdaY\xdb\x19:@\xb9\xfd" +
+	"\x12F\x90\xf2\xd1\xf4\xce\xe82\x13\x16k\xad\xd3\x01\x0b" +
+	"\xae(\xc4O\xdb\xb2\xa2'\\\"\xe9\xe8*X<E" +
+	";\x8d\x82\x1bd\x1a\xe6\xdfgP\xea'(P\x12t" +
+	"{\x053o\xb71\x0a\xa0\xcb\x01\xd5\xc5;* \x15" +
+	"\x96f\x81s\x9c\xb93%\x9cc\x01gB\xb9\x9e\xa1" +
+	"\xc9i\x07\x1c\xaa\x82r%\xb0\x18\xf7\xde>\xc3\xb9/" +
+	"\xa1s9\xe3\xb8\x1e\xbb\xcfp\x92\x03\xd8\\\x9f2\xfb" +
+	"*4\xa9w\x98\x89\xf0\x1d\xf7+\x06M\x19Z\x85\x04" +
+	"\xfd\x7f&\xaf\x92\xd0h\x1bb\x95\x9c1S\x9a\xb6Q" +
+	"\xd2X\x93V\x80\xcd\xa4t\xab\x80\x146\xe4\xe7\xe0\"" +
+	"\x80\x84\x0f\x19LTc1<\xf8*l\x01HTP" +
+	"y\x08\x8b\x11\xc2s\x96\xbc\x92\xca\xe7S9\xc3X\xed" +
+	"(?\x0fW\x02$\xaa\xa9\xbc\x96\xca}>\xab#\xe5" +
+	"\x17X\xf8\x10\x95G\xa9\xdc\xef\xb7\x9aR>l\xc9\xe7" +
+	"Sy\x1d\x95\x07\x02!\x0c\x00\xf0\xa2\xa5O-\x95_" +
+	"\x8a\x04\x91\x0d!\xbd\x10\xd4[\xf0(\x15/\xa6\xf0\x0a" +
+	"\x0ca\x05\x00\xbf\x10\x97\x01$\xea\xa8|)\x95\xcf\xa9" +
+	"\x0e\xe1\x1c\x00~\x89\x85\xbf\x94\xca\x97#\xc1\xe0\xa6t" +
+	".\xe5v\xaa\x86\xac\xf5)n\xa7Z\x12\xb4\xc3I5" +
+	"\x9b\x95=h]Ij\x1etV1\xfaUw4\x98" +
+	"\x97\x8d\xfe\"\xd4n\x1bX \xc8\x02\x0aIu0g" +
+	"`\x05\x10\xac\x00\x8c\xf5\xca\xe9\xccy\xaas\x89?W" +
+	"\xf5\x07)A\xcf\x94\xea6\x8d;\xa9~\xfe;\x85\x9b" +
+	"\xea\x0f^\x0b =\xc0\xa0\xf4\xb0'\xd5w/+\\" +
+	"*\x0e\x14\xbd\xc8\xed\xa7\xd3\x9f`P:Tt!w" +
+	"\x90\x0a\x9f)\xdc4\x0a\xfe\x9bt\xd3\x98t\xa90\x9d" +
+	"\xf0\x06\x00'x\x85\xde\x8c\xaajE\xda\xe8\xfd\xebm" +
+	"\xe7\x84\xb1\xb7\xc6\x0b\xb4\x11\xcc\xa9E\xa2\x99\xceU\xe5" +
+	"H\xfc|\x04aS\x0aN*\xe2+\x0bE<\xee1" +
+	"N+\xb5\xc3U\x0cJ\xab\x09\x0e\xeb\x8a6\xa4h\xa5" +
+	"M\x8e\xd0\xaf\xea\x86>S\x1bQ\x9a\xdd\x9drP\x9b" +
+	"\xa6\xc4\xd2\xe1B\xe6VZ\xdc\xe4\xdc\xdd\xd1ye\xe0" +
+	"$z\x07\xea`\x11\xdd79t\xde&\xa8\xda\x84\xbb" +
+	"\x9c\xb6\xe7\xce#\x11:Oz\\=m\xcf\x17\xb0^" +
+	"O\xc4Q\xb08*\x8e1\xbb\xcd\x88c'\x96\x0dB" +
+	"\xdd\x88\xa9\xf9\xbc]\xfe\x8b\x15\xeeZS7l1\x94" +
+	"/U\xba\x11\x935\xe3|Sm\xf14SW\xa9\x82" +
+	"\xf5Y4\x89\xf3\xf0\x87\xce;\x1f'\xd1\xa3\xb5\xb1X" +
+	"|\x7fC\xe7)\x8f\xbbz\x11\x10n\x095\x89\xf3\xac" +
+	"\x82\xce\x8b%'\xd2y\xf3\xd8B\x86\xc61H\x8f\x12" +
+	"\xc7\x98}\x8f\x9bl\x8c\xd9\xf4\xf6\xa5]E\xc9Q\xb4" +
+	"A!\x97+5\xc2\xcaam\xd0\x92\x96\xabYyM" +
+	"5\xd4\xa4\x9a\xd9\xa0\x08\x9a\x9eVst6\x0b\xc4\xcf" +
+	"\"\xe0\x7f\x07\x00i\x135\xc2"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{
@@ -4688,7 +4226,8 @@ func RegisterSchema(reg *schemas.Registry) {
 			0x844c1e16deeca0c0,
 			0x84994e746166c1e2,
 			0x89688d460b461b73,
-			0x8cf829c60e585649,
+			0x91d7c994f28798c7,
+			0x9214d3a7b6d937e7,
 			0x93d2aa492b6853a7,
 			0x9856188b1a94b7b5,
 			0x998f983dee628695,
@@ -4696,10 +4235,10 @@ func RegisterSchema(reg *schemas.Registry) {
 			0x9fcf9f910599e355,
 			0xa52c3d40f3467fed,
 			0xa73f81e483ca9ffd,
+			0xa7475ab9dc367ec7,
 			0xa9191c92e44174f7,
 			0xaacfc26865ece285,
-			0xaae228007233e384,
-			0xb0173f51ec60afc8,
+			0xacd715e335a6d6eb,
 			0xb342298bad996916,
 			0xb72ef001a59611b2,
 			0xbc76c2e76a49f360,
@@ -4708,9 +4247,7 @@ func RegisterSchema(reg *schemas.Registry) {
 			0xc95685e1dfbb8dbf,
 			0xcff9e6e771525a9f,
 			0xd0dcfbb4e354ad8a,
-			0xd5d0e00d55e31729,
-			0xd6a2502022fe6e81,
-			0xdb185786d4ffe73d,
+			0xd3b306c09c2e890f,
 			0xe3b9c3a76899c8ce,
 			0xe761c14eb8e48a30,
 			0xe763f7ac8a1f441f,
@@ -4718,12 +4255,12 @@ func RegisterSchema(reg *schemas.Registry) {
 			0xe9adce3ff73c3994,
 			0xeec91a033423ddd6,
 			0xeee0dc7d6b8bc3ae,
-			0xf09d6abee129da0f,
 			0xf7f8981db2ab9621,
 			0xf8c8e50e4ef2062a,
 			0xf8d1c66afde9c3c0,
 			0xf9b789056b198d70,
 			0xfcb085bc482e6c69,
+			0xfcb37d93b6e89b60,
 		},
 		Compressed: true,
 	})

@@ -16,9 +16,16 @@ var GreetingCodec = link.NewCodec[Greeting](GreetingMsg_TypeID, NewRootGreetingM
 
 // Greeting is the schema's struct of that name, which explains its fields.
 type Greeting struct {
-	Exec    bool  `capnp:"exec"`
-	Publish bool  `capnp:"publish"`
-	Port    uint8 `capnp:"port"`
+	Which   GreetingMsg_Which
+	Publish uint8 `capnp:"publish"`
+}
+
+// PublishedCodec converts between Published and PublishedMsg.
+var PublishedCodec = link.NewCodec[Published](PublishedMsg_TypeID, NewRootPublishedMsg)
+
+// Published is the schema's struct of that name, which explains its fields.
+type Published struct {
+	Error string `capnp:"error"`
 }
 
 // ChangeCodec converts between Change and ChangeMsg.

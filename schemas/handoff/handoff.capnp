@@ -8,8 +8,8 @@ $Go.import("quoll/schemas/handoff");
 # vmmd, and "ports" to netd. Each message is one datagram.
 #
 # A stolen netd can send only to peers who have sent to a published port, and
-# can ask only for connections that are within the floor. A stolen vmmd can ask
-# for the file wire, which it would otherwise relay.
+# can ask only for connections that the supervisor's allow-list has. A stolen
+# vmmd can ask for the file wire, which it would otherwise relay.
 
 struct Message $Go.name("MessageMsg") {
   receipt @0 :UInt64;
@@ -38,11 +38,11 @@ struct Connection $Go.name("ConnectionMsg") {
   # To netd, with a connection that came to a published port.
 
   port @0 :UInt8;
-  # Its place among the VM's ports.
+  # The port's index among the VM's published ports.
 }
 
 struct Datagram $Go.name("DatagramMsg") {
-  # One that came to a published port, or netd's answer.
+  # A datagram that came to a published port, or netd's answer to one.
 
   port @0 :UInt8;
 
@@ -56,7 +56,7 @@ struct Dial $Go.name("DialMsg") {
   # From netd, where there is no connect filter, as on macOS.
 
   id @0 :UInt64 $Go.name("ID");
-  # Random, since a netd may be answered what its predecessor asked.
+  # Random, since a netd may receive the answer to its predecessor's request.
 
   address @1 :Text;
   # IP:PORT.

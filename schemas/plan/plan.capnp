@@ -4,7 +4,7 @@ using Go = import "/go.capnp";
 $Go.package("plan");
 $Go.import("quoll/schemas/plan");
 
-# How a VM's processes come to be. The quoll command writes a Plan, the
+# How a VM's processes are started. The quoll command writes a Plan, the
 # supervisor turns each of its programs into a Launch, and the launcher jails
 # itself and becomes that program. All three run with the user's authority, and
 # none of these messages holds anything that a guest said.
@@ -14,7 +14,7 @@ struct Plan $Go.name("PlanMsg") {
 
   launcher @0 :Text;
   programs @1 :List(Program);
-  # One for each row of the supervisor's table, or a single one if `job` is set.
+  # One for each row of the supervisor's table, or a single one for a job.
 
   callNames @2 :List(Text);
   # System call names by number, so that a kill can say which call it was for.
@@ -33,10 +33,13 @@ struct Plan $Go.name("PlanMsg") {
 
   journal @8 :Text;
   lastSequence @9 :UInt64;
+  # The journal's path, and the number of its last line.
+
   floor @10 :List(Reach);
+  # The supervisor's allow-list of addresses, which holds if netd is taken over.
 
   digest @11 :Text;
-  # Of the supervisor's own policy.
+  # The digest of the supervisor's own policy.
 
   noCgroup @12 :Text;
   # Why the programs have no cgroup, for the journal.
@@ -65,7 +68,7 @@ struct Reach $Go.name("ReachMsg") {
   # Zero means every port.
 
   udp @2 :Bool;
-  # Otherwise TCP.
+  # If not set, the protocol is TCP.
 }
 
 struct Program $Go.name("ProgramMsg") {
@@ -86,7 +89,8 @@ struct Program $Go.name("ProgramMsg") {
 
   args @6 :List(Text);
   env @7 :List(Text);
-  # For a job that is no program of ours. Every other has no environment.
+  # Only for a job that runs a foreign program, such as git. Quoll's own programs
+  # have no environment.
 }
 
 struct Descriptor $Go.name("DescriptorMsg") {
@@ -132,7 +136,7 @@ struct Jail $Go.name("JailMsg") {
   # From limits.toml: fail rather than run with less.
 
   digest @14 :Text;
-  # As `quoll policy show` prints it.
+  # The policy's digest, as `quoll policy show` prints it.
 
   seatbelt @15 :Text;
   # On macOS, the profile that takes the place of the calls and paths.
@@ -198,7 +202,7 @@ struct Launch $Go.name("LaunchMsg") {
   # What the launcher was really given. It closes everything else.
 
   namespaces @4 :List(Text);
-  # The ones it was started in.
+  # The namespaces that the launcher was started in.
 
   uid @5 :UInt32;
   gid @6 :UInt32;

@@ -19,8 +19,8 @@ import (
 
 	"quoll/internal/spawn"
 	"quoll/schemas/plan"
-	"quoll/supervisor/internal/floor"
-	"quoll/supervisor/internal/jail"
+	"quoll/supervisor/internal/allowlist"
+	"quoll/supervisor/internal/jailer"
 )
 
 const (
@@ -79,7 +79,7 @@ func startJailed(launcher string, program plan.Program) starter {
 	}
 	return func(args []string, files []spawn.File, output *os.File) (*os.Process, error) {
 		program.Path = args[0]
-		process, err := jail.Start(jail.Spec{Launcher: launcher, Program: program, Args: args[1:], Files: files, Output: output, Warden: warden{program.Jail}, DiesWithUs: true})
+		process, err := jailer.Start(jailer.Spec{Launcher: launcher, Program: program, Args: args[1:], Files: files, Output: output, Handler: warden{program.Jail}, DiesWithParent: true})
 		if err != nil {
 			return nil, err
 		}
@@ -90,12 +90,12 @@ func startJailed(launcher string, program plan.Program) starter {
 // A warden is the supervisor of a VM that has one grant, for a port of loopback that no decoy has.
 type warden struct{ plan.Jail }
 
-func (warden) Wire(string) *os.File { return nil }
-func (warden) Refused(string)       {}
-func (warden) Violated(int)         {}
+func (warden) TakeWire(string) *os.File { return nil }
+func (warden) Refused(string)           {}
+func (warden) Violated(int)             {}
 
 func (w warden) Permits(dst netip.AddrPort, udp bool) bool {
-	return slices.Contains(w.Connects, "floor") && floor.New([]plan.Reach{{Prefix: "127.0.0.1/32", Port: 1}}).Permits(dst, udp)
+	return slices.Contains(w.Connects, "floor") && allowlist.New([]plan.Reach{{Prefix: "127.0.0.1/32", Port: 1}}).Permits(dst, udp)
 }
 
 // tryAll makes new decoys after each try that has spoilt them.

@@ -1,4 +1,5 @@
-// Command job is the supervisor of a one-shot fsd, or of git: it runs one program in its jail, and says how that ended.
+// Command job is the job supervisor. It runs one program in its jail, such as a one-shot fsd or git, and
+// reports how that ended. It trusts its plan, and not the program.
 package main
 
 import (
@@ -12,44 +13,55 @@ import (
 	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 	"quoll/supervisor/internal/child"
-	"quoll/supervisor/internal/jail"
+	"quoll/supervisor/internal/jailer"
 )
 
-func main() {
+func main() { logs.Stderr.Exit(run()) }
+
+func run() error {
 	owner := link.InheritedSocket("owner")
 	wire := link.NewWire(owner, spawn.MaxMessage)
-	p, err := plan.PlanCodec.Receive(wire)
-	if err == nil {
-		err = plan.OutcomeCodec.Send(wire, run(&p, owner))
+	jobPlan, err := plan.PlanCodec.Receive(wire)
+	if err != nil {
+		return err
 	}
-	logs.Stderr.Exit(err)
+	return plan.OutcomeCodec.Send(wire, runJob(&jobPlan, owner))
 }
 
-// run kills the program if the owner goes away.
-func run(p *plan.Plan, owner io.Reader) plan.Outcome {
-	c := child.New(p, p.Programs[0])
-	spec := jail.Spec{Launcher: p.Launcher, Args: c.Args, Files: child.Inherited(c.Program), DiesWithUs: true, Warden: warden{c}}
-	if err := c.Start(spec, logs.New(io.Discard, "")); err != nil {
+// runJob returns when the program has ended. It kills the program if the owner goes away.
+func runJob(jobPlan *plan.Plan, owner io.Reader) plan.Outcome {
+	job := child.New(jobPlan, jobPlan.Programs[0])
+	spec := jailer.Spec{
+		Launcher:       jobPlan.Launcher,
+		Args:           job.Args,
+		Files:          child.InheritedFiles(job.Program),
+		DiesWithParent: true,
+		Handler:        refuseConnects{job},
+	}
+	if err := job.Start(spec, logs.New(io.Discard, "")); err != nil {
 		return plan.Outcome{Error: err.Error(), NamespacesRefused: errors.Is(err, spawn.ErrNamespaces)}
 	}
 	go func() {
-		_, _ = io.Copy(io.Discard, owner)
-		c.Kill()
+		_, _ = io.Copy(io.Discard, owner) // However the socket ends, the owner has gone.
+		job.Kill()
 	}()
-	switch <-c.Exited; {
-	case c.State.Success():
-		return plan.Outcome{NoNamespaces: c.Process.NoNamespaces}
-	case c.State.ExitCode() == 1 && c.Tail != "":
-		return plan.Outcome{Error: c.Tail, Status: 1}
-	case c.State.Exited():
-		return plan.Outcome{Error: c.Fate(), Status: uint8(c.State.ExitCode())}
+
+	<-job.Exited
+	switch {
+	case job.State.Success():
+		return plan.Outcome{NoNamespaces: job.Process.NoNamespaces}
+	case job.State.ExitCode() == 1 && job.LastErrors != "":
+		return plan.Outcome{Error: job.LastErrors, Status: 1}
+	case job.State.Exited():
+		return plan.Outcome{Error: job.ExitReason(), Status: uint8(job.State.ExitCode())}
+	default:
+		return plan.Outcome{Error: job.ExitReason()}
 	}
-	return plan.Outcome{Error: c.Fate()}
 }
 
-// A warden connects its process to nothing.
-type warden struct{ *child.Child }
+// refuseConnects is a jailer.Handler that connects its process to nothing.
+type refuseConnects struct{ *child.Child }
 
-func (warden) Wire(string) *os.File              { return nil }
-func (warden) Permits(netip.AddrPort, bool) bool { return false }
-func (warden) Refused(string)                    {}
+func (refuseConnects) TakeWire(string) *os.File          { return nil }
+func (refuseConnects) Permits(netip.AddrPort, bool) bool { return false }
+func (refuseConnects) Refused(string)                    {}

@@ -1,4 +1,6 @@
-// Package client talks to a VM's supervisor over its control socket.
+// Package client talks to a running VM's supervisor over its control socket, and through it to vmmd.
+//
+// It trusts the supervisor. What vmmd says of the guest is only the guest's word, so every wait for it is bounded.
 package client
 
 import (
@@ -9,81 +11,111 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"syscall"
 	"time"
 
 	"quoll/cli/internal/store"
+	"quoll/internal/hint"
 	"quoll/internal/ipc/controlwire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/vmdir"
-	"quoll/schemas/agent"
 	"quoll/schemas/control"
 )
 
-// The states of a VM, beside those that a supervisor reports.
-const (
-	Stopped      = "stopped"
-	Unresponsive = "unresponsive"
-)
+// ErrOtherVersion means that a VM runs under a build with another protocol. It can only be listed and stopped.
+var ErrOtherVersion = errors.New("was started by another version of Quoll")
 
-// statusTimeout keeps one frozen VM from holding up a listing.
-const statusTimeout = 1500 * time.Millisecond
-
-// atSocket calls use with a name for the control socket. A socket's name must be short, and the
-// folder's need not be.
-func atSocket(vm store.VM, use func(*net.UnixAddr) error) error {
-	folder, err := os.Open(vm.Folder)
+// CheckProtocol fails with ErrOtherVersion unless the VM's last start was by a build that speaks this one's protocol.
+// Every function of this package that needs a running VM makes this check, except Status, Probe and Stop.
+func CheckProtocol(vm store.VM) error {
+	state, err := vm.Session()
 	if err != nil {
 		return err
 	}
-	defer folder.Close()
-	name := vm.Folder
-	if runtime.GOOS == "linux" {
-		name = fmt.Sprint("/proc/self/fd/", folder.Fd())
+	if state.Protocol != control.ProtocolVersion {
+		problem := fmt.Errorf("%s %w", vm.Name, ErrOtherVersion)
+		return hint.Wrapf(problem, "restart it: `quoll stop %s`, then `quoll start %[1]s`", vm.Name)
 	}
-	return use(&net.UnixAddr{Net: "unix", Name: filepath.Join(name, vmdir.SocketName)})
+	return nil
+}
+
+// socketAddr returns an address for the control socket in a VM's directory, which is valid while dir is open.
+// A socket's address must be short, and the directory's path need not be.
+func socketAddr(dir *os.File) *net.UnixAddr {
+	path := dir.Name()
+	if runtime.GOOS == "linux" {
+		path = fmt.Sprint("/proc/self/fd/", dir.Fd())
+	}
+	return &net.UnixAddr{Net: "unix", Name: filepath.Join(path, vmdir.SocketName)}
 }
 
 // Listen makes the control socket, for a supervisor to inherit.
-func Listen(claim *store.Claim) (socket *os.File, err error) {
-	err = atSocket(claim.VM, func(addr *net.UnixAddr) error {
-		_ = os.Remove(addr.Name) // A supervisor that was killed leaves it.
-		listener, err := net.ListenUnix("unix", addr)
-		if err != nil {
-			return err
-		}
-		defer listener.Close()
-		listener.SetUnlinkOnClose(false)
-		socket, err = listener.File()
-		return errors.Join(err, os.Chmod(addr.Name, 0o600))
-	})
-	return socket, err
-}
-
-func dial(vm store.VM, greeting control.Greeting) (conn *net.UnixConn, err error) {
-	err = atSocket(vm, func(addr *net.UnixAddr) error {
-		conn, err = net.DialUnix("unix", nil, addr)
-		return err
-	})
+func Listen(runLock *store.Claim) (*os.File, error) {
+	dir, err := os.Open(runLock.Folder)
 	if err != nil {
 		return nil, err
 	}
-	if err := control.GreetingCodec.Send(link.NewWire(conn, controlwire.MaxGreeting), greeting); err != nil {
+	defer dir.Close()
+	addr := socketAddr(dir)
+	_ = os.Remove(addr.Name) // There is one only if a supervisor was killed. If it stays, the next line fails.
+	listener, err := net.ListenUnix("unix", addr)
+	if err != nil {
+		return nil, err
+	}
+	defer listener.Close()
+	listener.SetUnlinkOnClose(false)
+	if err := os.Chmod(addr.Name, 0o600); err != nil {
+		return nil, err
+	}
+	return listener.File()
+}
+
+// dialAnyVersion connects to a supervisor of any build. The caller has yet to send a Greeting.
+func dialAnyVersion(vm store.VM) (*net.UnixConn, error) {
+	dir, err := os.Open(vm.Folder)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return net.DialUnix("unix", nil, socketAddr(dir))
+}
+
+// dial connects to a supervisor that speaks this build's protocol. A start records its protocol before it listens,
+// so checking after the connect never judges a VM by its previous run.
+func dial(vm store.VM) (*net.UnixConn, error) {
+	conn, err := dialAnyVersion(vm)
+	if err != nil {
+		return nil, err
+	}
+	if err := CheckProtocol(vm); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	return conn, nil
 }
 
-// Exec returns a connection to vmmd, for one command.
-func Exec(vm store.VM) (net.Conn, error) { return dial(vm, control.Greeting{Exec: true}) }
+func greet(conn net.Conn, which control.GreetingMsg_Which) error {
+	return control.GreetingCodec.Send(link.NewWire(conn, controlwire.MaxMessage), control.Greeting{Which: which})
+}
 
-func call(vm store.VM, timeout time.Duration, use func(context.Context, control.Control) error) error {
-	socket, err := dial(vm, control.Greeting{})
+// Exec returns a connection to vmmd, for one agent.Command.
+func Exec(vm store.VM) (net.Conn, error) {
+	conn, err := dial(vm)
 	if err != nil {
+		return nil, err
+	}
+	if err := greet(conn, control.GreetingMsg_Which_exec); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
+}
+
+// call speaks RPC on a new connection, for up to timeout, and then closes it.
+func call(socket net.Conn, timeout time.Duration, use func(context.Context, control.Control) error) error {
+	defer socket.Close()
+	if err := socket.SetDeadline(time.Now().Add(timeout)); err != nil {
 		return err
 	}
-	if err := socket.SetDeadline(time.Now().Add(timeout)); err != nil {
-		return errors.Join(err, socket.Close())
+	if err := greet(socket, control.GreetingMsg_Which_control); err != nil {
+		return err
 	}
 	conn := link.Connect(socket)
 	defer conn.Close()
@@ -93,85 +125,4 @@ func call(vm store.VM, timeout time.Duration, use func(context.Context, control.
 		return err
 	}
 	return use(ctx, supervisor)
-}
-
-// Status judges by the VM's locks whether it has a supervisor, and if so asks it.
-func Status(vm store.VM) control.Status {
-	for deadline := time.Now().Add(statusTimeout); vm.Supervised(); time.Sleep(10 * time.Millisecond) {
-		var status control.Status
-		err := call(vm, time.Until(deadline), func(ctx context.Context, supervisor control.Control) error {
-			future, release := supervisor.Status(ctx, nil)
-			defer release()
-			message, err := future.Status().Struct()
-			if err == nil {
-				status, err = control.StatusCodec.Extract(message)
-			}
-			return err
-		})
-		switch {
-		case err == nil:
-			return status
-		case vm.Preparing():
-			return control.Status{State: control.Starting}
-		case time.Now().After(deadline):
-			return control.Status{State: Unresponsive}
-		}
-	}
-	if vm.InUse() {
-		return control.Status{State: control.Stopping}
-	}
-	return control.Status{State: Stopped}
-}
-
-// Probe is Status, but a VM whose guest is frozen is unresponsive too. It takes no longer.
-func Probe(vm store.VM) control.Status {
-	deadline := time.Now().Add(statusTimeout)
-	status := Status(vm)
-	if session, _ := vm.Session(); status.State != control.Running || session.Settings == nil { // The first release takes no errands.
-		return status
-	}
-	if err := errand(vm, agent.Errand_ping, deadline, nil); errors.Is(err, os.ErrDeadlineExceeded) {
-		status.State = Unresponsive
-	} else if err != nil {
-		return Status(vm) // It is on its way down.
-	}
-	return status
-}
-
-// StopTime is longer than a supervisor, or vmmd without one, takes to stop a guest.
-const StopTime = time.Minute
-
-// forcePatience is how long a supervisor has to obey a forced stop, before it is killed.
-const forcePatience = 5 * time.Second
-
-// Stop returns when nothing holds the VM, and reports whether the guest had to be cut off. It fails with
-// a PausedError if the host has no room for the guest's last writes. The guest then shuts down once it has.
-func Stop(vm store.VM, force bool) (forced bool, err error) {
-	began, answered, paused := time.Now(), false, false
-	deadline, answerBy := began.Add(StopTime), began.Add(StopTime)
-	if force {
-		answerBy = began.Add(forcePatience)
-	}
-	for ; vm.InUse(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			return forced, fmt.Errorf("%s did not stop within %s\nhint: `quoll stop -f %[1]s` cuts its power", vm.Name, StopTime)
-		} else if force && !answered && time.Now().After(answerBy) {
-			// Its children are in its process group.
-			if pid := vm.SupervisorPid(); pid > 1 && syscall.Kill(-pid, syscall.SIGKILL) == nil {
-				forced, answered = true, true
-			}
-		}
-		answered = answered || call(vm, max(time.Until(answerBy), time.Second), func(ctx context.Context, supervisor control.Control) error {
-			future, release := supervisor.Stop(ctx, func(p control.Control_stop_Params) error { p.SetForce(force); return nil })
-			defer release()
-			results, err := future.Struct()
-			forced = err == nil && results.Forced()
-			paused = err == nil && results.Paused()
-			return err
-		}) == nil
-		if paused {
-			return false, &PausedError{vm.Name, "the host's disk has no room for its last writes"}
-		}
-	}
-	return forced, nil
 }

@@ -7,15 +7,17 @@ import (
 	"path/filepath"
 
 	"quoll/cli/internal/config"
+	"quoll/schemas/control"
 )
 
 const sessionVersion = 1
 
 // A Session is what a VM's last start took from the host. It means nothing once the VM has stopped.
 type Session struct {
-	Version int              `json:"version"`
-	Proxies []netip.AddrPort `json:"proxies"`
-	Ports   []config.Port    `json:"ports"`
+	Version  int              `json:"version"`
+	Protocol uint16           `json:"protocol"`
+	Proxies  []netip.AddrPort `json:"proxies"`
+	Ports    []config.Port    `json:"ports"`
 
 	// CallersSecrets are those whose values came from the caller's variables.
 	CallersSecrets []string `json:"callers_secrets"`
@@ -60,6 +62,7 @@ func (v VM) SetSession(session Session) error {
 		return err
 	}
 	session.Version = sessionVersion
+	session.Protocol = control.ProtocolVersion
 	if err := errors.Join(encode(file, session), file.Close()); err != nil {
 		return err
 	}

@@ -1,5 +1,5 @@
 // Package controlwire has what both ends of the control socket must agree on beside the messages of control.capnp.
 package controlwire
 
-// MaxGreeting bounds the first message on the control socket.
-const MaxGreeting = 64
+// MaxMessage bounds a Greeting, and the Published that may answer one.
+const MaxMessage = 1 << 10

@@ -89,7 +89,7 @@ func Follow[T any, M ~capnp.StructKind](s *Supervisor, codec link.Codec[T, M], a
 }
 
 func (s *Supervisor) awaitChange() ([]byte, error) {
-	future, release := control.Follower(s.Client).AwaitChange(context.Background(), nil)
+	future, release := control.LiveParent(s.Client).AwaitChange(context.Background(), nil)
 	defer release()
 	results, err := future.Struct()
 	if err != nil {

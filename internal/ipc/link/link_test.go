@@ -47,6 +47,8 @@ type stalling struct{ arrived chan struct{} }
 
 func (stalling) Status(context.Context, control.Control_status) error { return nil }
 
+func (stalling) Change(context.Context, control.Control_change) error { return nil }
+
 func (s stalling) Stop(ctx context.Context, call control.Control_stop) error {
 	call.Go()
 	s.arrived <- struct{}{}

@@ -25,10 +25,17 @@ func Receive(socket *os.File, buffer []byte, most int) (n int, files []int, _ er
 	} else if n == 0 {
 		return 0, nil, io.EOF
 	}
-	messages, _ := syscall.ParseSocketControlMessage(attached[:size]) // The kernel made them.
+	return n, Parse(attached[:size]), nil
+}
+
+// Parse returns the descriptors in the control messages that recvmsg has written.
+func Parse(attached []byte) []int {
+	messages, _ := syscall.ParseSocketControlMessage(attached) // The kernel made them, so they are well formed.
+	var all []int
 	for _, message := range messages {
-		fds, _ := syscall.ParseUnixRights(&message)
-		files = append(files, fds...)
+		if fds, err := syscall.ParseUnixRights(&message); err == nil {
+			all = append(all, fds...)
+		}
 	}
-	return n, files, nil
+	return all
 }

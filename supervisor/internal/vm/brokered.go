@@ -3,49 +3,52 @@
 package vm
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
 	"net"
 	"net/netip"
-	"slices"
 	"syscall"
 	"time"
 
 	"quoll/schemas/handoff"
-	"quoll/schemas/plan"
 	"quoll/supervisor/internal/child"
 )
 
 const (
 	// maxDials is above netd's own limits on dials and look-ups together. Past it, a dial fails.
 	maxDials = 2048
-	// maxWireRequests leaves room for the next, while vmmd's receipt for one is on its way.
+
+	// maxWireRequests leaves room for vmmd's next request while its receipt for the last is on its way.
 	maxWireRequests = 4
+
 	// dialTimeout is longer than netd waits.
 	dialTimeout = time.Minute
 )
 
-func init() { startBroker = (*VM).broker }
+// A dialingBroker makes the connections that a connect filter would, for a host that has none.
+// The build tag "brokered" puts it into a Linux build, to test it.
+type dialingBroker struct {
+	vm           *VM
+	netdJail     jailHandler
+	dials        semaphore
+	wireRequests semaphore
+}
 
-// broker makes the connections that a connect filter would, for a host that has none.
-// The tag "brokered" builds it on Linux, to test it.
-func (v *VM) broker() broker {
-	program := v.plan.Programs[slices.IndexFunc(v.plan.Programs, func(p plan.Program) bool { return p.Role == netd })]
-	w := warden{child.New(v.plan, program), v}
-	dials, wires := make(slots, maxDials), make(slots, maxWireRequests)
-	return broker{
-		dial:      func(request handoff.Dial) { dials.try(func() { w.dial(request) }) },
-		filesWire: func() { wires.try(v.giveFilesWire) },
+func newBroker(v *VM) broker {
+	return dialingBroker{
+		vm:           v,
+		netdJail:     jailHandler{child: child.New(v.plan, *v.program(netd)), vm: v},
+		dials:        make(semaphore, maxDials),
+		wireRequests: make(semaphore, maxWireRequests),
 	}
 }
 
-// slots bound the requests that are being answered.
-type slots chan struct{}
+// A semaphore bounds the requests that are being answered.
+type semaphore chan struct{}
 
-// try starts work if a slot is free. Otherwise the child's own deadline ends its wait.
-func (s slots) try(work func()) {
+// tryGo starts work in the background if there is room. If not, the child's own deadline ends its wait.
+func (s semaphore) tryGo(work func()) {
 	select {
 	case s <- struct{}{}:
 		go func() {
@@ -56,18 +59,25 @@ func (s slots) try(work func()) {
 	}
 }
 
-// dial ignores a failure to answer, after which netd gives up.
-func (w warden) dial(request handoff.Dial) {
+func (b dialingBroker) dial(request handoff.Dial) {
+	b.dials.tryGo(func() {
+		_ = b.answerDial(request) // If netd gets no answer, it gives up by itself.
+	})
+}
+
+func (b dialingBroker) answerDial(request handoff.Dial) error {
 	answer := handoff.Message{Which: handoff.MessageMsg_Which_dialed, Dialed: &handoff.Dialed{ID: request.ID}}
-	socket, err := w.connect(request)
+	socket, err := b.connect(request)
 	if err != nil {
-		errno, _ := errors.AsType[syscall.Errno](err)
-		answer.Dialed.Errno = uint16(cmp.Or(errno, syscall.ETIMEDOUT))
-		_ = w.vm.ports.link.send(answer, nil)
-		return
+		errno, ok := errors.AsType[syscall.Errno](err)
+		if !ok {
+			errno = syscall.ETIMEDOUT
+		}
+		answer.Dialed.Errno = uint16(errno)
+		return b.vm.ports.netd.send(answer, nil)
 	}
 	defer socket.Close()
-	_ = w.vm.ports.link.pass(answer, socket)
+	return b.vm.ports.netd.pass(answer, socket)
 }
 
 type dialedSocket interface {
@@ -75,35 +85,41 @@ type dialedSocket interface {
 	syscall.Conn
 }
 
-func (w warden) connect(request handoff.Dial) (dialedSocket, error) {
-	to, err := netip.ParseAddrPort(request.Address)
-	if err != nil || to.Addr().Zone() != "" {
+func (b dialingBroker) connect(request handoff.Dial) (dialedSocket, error) {
+	dst, err := netip.ParseAddrPort(request.Address)
+	if err != nil || dst.Addr().Zone() != "" {
 		return nil, syscall.EINVAL
 	}
-	to = netip.AddrPortFrom(to.Addr().Unmap(), to.Port())
-	if !w.Permits(to, request.UDP) {
-		w.Refused(to.String())
+	dst = netip.AddrPortFrom(dst.Addr().Unmap(), dst.Port())
+	if !b.netdJail.Permits(dst, request.UDP) {
+		b.netdJail.Refused(dst.String())
 		return nil, syscall.EACCES
 	}
-	ctx, cancel := context.WithTimeout(w.vm.ending, dialTimeout)
+	ctx, cancel := context.WithTimeout(b.vm.ending, dialTimeout)
 	defer cancel()
+	var dialer net.Dialer
 	if request.UDP {
-		return new(net.Dialer).DialUDP(ctx, "udp", netip.AddrPort{}, to)
+		return dialer.DialUDP(ctx, "udp", netip.AddrPort{}, dst)
 	}
-	return new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, to)
+	return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, dst)
 }
 
-// giveFilesWire answers a vmmd that is the hypervisor too. It gets the wire once for each fsd.
-func (v *VM) giveFilesWire() {
-	if slices.ContainsFunc(v.plan.Programs, func(p plan.Program) bool { return p.Role == hypervisor }) {
-		return
+func (b dialingBroker) giveFilesWire() {
+	b.wireRequests.tryGo(func() {
+		_ = b.answerFilesWire() // If this fails, vmmd has gone.
+	})
+}
+
+// answerFilesWire answers only a vmmd that is the hypervisor too. That gets the wire once for each run of fsd.
+func (b dialingBroker) answerFilesWire() error {
+	if b.vm.program(hypervisor) != nil {
+		return nil
 	}
 	answer := handoff.Message{Which: handoff.MessageMsg_Which_filesWire}
-	wire := v.wiring.take(hypervisor, func(l link) bool { return l.name == "files" })
+	wire := b.vm.sockets.take(hypervisor, func(e edge) bool { return e.name == "files" })
 	if wire == nil {
-		_ = v.clients.send(answer, nil) // If it fails, vmmd has gone.
-		return
+		return b.vm.clients.send(answer, nil)
 	}
 	defer wire.Close()
-	_ = v.clients.pass(answer, wire)
+	return b.vm.clients.pass(answer, wire)
 }

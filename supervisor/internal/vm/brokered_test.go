@@ -24,7 +24,7 @@ func exchange(t *testing.T, supervisor *rights.Handoff, request handoff.Message)
 	return answer, socket.Close() == nil
 }
 
-func TestTheBrokerDialsOnlyWithinTheFloor(t *testing.T) {
+func TestTheBrokerDialsOnlyWithinTheAllowList(t *testing.T) {
 	var at [2]netip.AddrPort
 	for i := range at {
 		witness, err := net.Listen("tcp", "127.0.0.1:0")
@@ -61,6 +61,6 @@ func TestTheBrokerGivesTheFileWireOnceForEachFsd(t *testing.T) {
 			_, given := exchange(t, clients, handoff.Message{Which: handoff.MessageMsg_Which_filesWire})
 			assert.Equal(t, want, given)
 		}
-		require.NoError(t, v.wiring.renew([]string{fsd}))
+		require.NoError(t, v.sockets.renew([]string{fsd}))
 	}
 }

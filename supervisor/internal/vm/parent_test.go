@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quoll/internal/audit"
-	schema "quoll/internal/ipc/link"
+	"quoll/internal/ipc/link"
 	"quoll/schemas/control"
 	"quoll/schemas/plan"
 	"quoll/supervisor/internal/child"
@@ -25,8 +25,8 @@ func as(t *testing.T, role string) (capnp.Client, *VM) {
 	v, err := New(p)
 	require.NoError(t, err)
 	near, far := net.Pipe()
-	schema.Serve(far, parent{child.New(p, plan.Program{Role: role}), v}.capability())
-	conn := schema.Connect(near)
+	link.Serve(far, parentServer{child.New(p, plan.Program{Role: role}), v}.capability())
+	conn := link.Connect(near)
 	t.Cleanup(func() { _ = conn.Close() })
 	client := conn.Bootstrap(t.Context())
 	require.NoError(t, client.Resolve(t.Context()))
@@ -66,7 +66,7 @@ func TestOnlyVmmdMaySpawnTheHypervisorAndOnlyOnce(t *testing.T) {
 func TestAWireIsGivenOnlyToItsHolderAndOnlyOnce(t *testing.T) {
 	_, v := as(t, vmmd)
 	ask := func(role, name string, connects ...string) bool {
-		wire := warden{child.New(v.plan, plan.Program{Role: role, Jail: plan.Jail{Connects: connects}}), v}.Wire(name)
+		wire := jailHandler{child.New(v.plan, plan.Program{Role: role, Jail: plan.Jail{Connects: connects}}), v}.TakeWire(name)
 		return wire.Close() == nil
 	}
 	assert.False(t, ask(hypervisor, "agent"), "its policy must list it")
@@ -81,9 +81,9 @@ func TestAWireIsGivenOnlyToItsHolderAndOnlyOnce(t *testing.T) {
 }
 
 func TestAPeerIsKnownByItsUID(t *testing.T) {
-	near, far, err := schema.Socketpair(syscall.SOCK_STREAM)
+	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
 	require.NoError(t, err)
 	defer func() { _, _ = syscall.Close(near), syscall.Close(far) }()
-	assert.True(t, peerIs(near, os.Geteuid()))
-	assert.False(t, peerIs(near, os.Geteuid()+1))
+	assert.True(t, peerHasUID(near, os.Geteuid()))
+	assert.False(t, peerHasUID(near, os.Geteuid()+1))
 }

@@ -2,7 +2,7 @@ package vm
 
 import "golang.org/x/sys/unix"
 
-func peerIs(socket, uid int) bool {
+func peerHasUID(socket, uid int) bool {
 	peer, err := unix.GetsockoptXucred(socket, unix.SOL_LOCAL, unix.LOCAL_PEERCRED)
 	return err == nil && int(peer.Uid) == uid
 }

@@ -2,7 +2,7 @@ package vm
 
 import "golang.org/x/sys/unix"
 
-func peerIs(socket, uid int) bool {
+func peerHasUID(socket, uid int) bool {
 	peer, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	return err == nil && int(peer.Uid) == uid
 }

@@ -9,131 +9,106 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"quoll/schemas/handoff"
 )
 
-// maxPassing bounds the connections to one port that netd has not yet taken. More wait in the kernel.
-const maxPassing = 16
+// maxPendingConns bounds the connections to one port that netd has not yet taken. More wait in the kernel.
+const maxPendingConns = 16
 
-// ports keeps the published sockets from netd. A datagram goes to it with a ticket that stands for its sender,
-// and netd answers with that ticket, so it can send to nobody who has not sent to the port.
-type ports struct {
-	link  *handoffLink
-	peers [1 << 16]atomic.Pointer[peer] // by ticket; a newcomer may displace another
-	open  [1 << 8]io.Closer             // by number, under mu
-	mu    sync.Mutex
+// publishedPorts holds the sockets of the published ports, which netd never gets. A datagram goes to netd with a
+// ticket that stands for its sender, and netd answers with that ticket. So netd can send only to those who have
+// sent to the port.
+type publishedPorts struct {
+	netd *handoffLink
+
+	// peers is indexed by the low bits of a ticket. A new peer may displace another.
+	peers [1 << 16]atomic.Pointer[udpPeer]
+
+	mu      sync.Mutex
+	sockets [1 << 8]io.Closer // by number
 }
 
-type peer struct {
+// A udpPeer has sent a datagram to a published socket.
+type udpPeer struct {
 	socket *net.UDPConn
 	addr   netip.AddrPort
 }
 
-var seed = maphash.MakeSeed()
+// ticketSeed is secret from netd, so that it cannot make up a ticket.
+var ticketSeed = maphash.MakeSeed()
 
-// startBroker is replaced by brokered.go, where there is no connect filter.
-var startBroker = func(*VM) broker { return broker{func(handoff.Dial) {}, func() {}} }
+func (p udpPeer) ticket() uint64 { return maphash.Comparable(ticketSeed, p) }
 
-// A broker takes the requests of netd and of vmmd, and never waits.
-type broker struct {
-	dial      func(handoff.Dial)
-	filesWire func()
-}
-
-// Publish serves listening TCP sockets and bound UDP ones, and what the children say on the links that carry sockets.
-func (v *VM) Publish(sockets []int) {
-	for number, fd := range sockets {
-		v.ports.serve(byte(number), fd)
-	}
-	b := startBroker(v)
-	go v.clients.serve(func(message handoff.Message) {
-		if message.Which == handoff.MessageMsg_Which_filesWire {
-			b.filesWire()
-		}
-	})
-	go v.ports.link.serve(func(message handoff.Message) {
-		switch message.Which {
-		case handoff.MessageMsg_Which_datagram:
-			v.ports.answer(*message.Datagram)
-		case handoff.MessageMsg_Which_dial:
-			b.dial(*message.Dial)
-		default: // Only we send the others.
-		}
-	})
-}
-
-func (p *ports) answer(datagram handoff.Datagram) {
-	to := p.peers[uint16(datagram.Ticket)].Load()
-	if to != nil && maphash.Comparable(seed, *to) == datagram.Ticket {
-		_, _ = to.socket.WriteToUDPAddrPort(datagram.Payload, to.addr) // UDP may lose it.
-	}
-}
-
-// replace takes the socket that a client sends, if it sends one.
-func (p *ports) replace(number byte, client *net.UnixConn) error {
-	rights := make([]byte, syscall.CmsgSpace(4))
-	_, size, _, _, err := client.ReadMsgUnix([]byte{0}, rights)
-	fds := []int{-1}
-	if attached, _ := syscall.ParseSocketControlMessage(rights[:size]); len(attached) > 0 {
-		fds, err = syscall.ParseUnixRights(&attached[0])
-	}
-	if err == nil {
-		p.serve(number, fds[0])
-		_, err = client.Write([]byte{0})
-	}
-	return err
-}
-
-// serve closes the socket that had the number. A negative fd leaves it at that.
-func (p *ports) serve(number byte, fd int) {
+// replace closes the socket that has the number, and serves file in its place unless that is nil. It closes file.
+func (p *publishedPorts) replace(number uint8, file *os.File) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.open[number] != nil {
-		_ = p.open[number].Close()
+	if old := p.sockets[number]; old != nil {
+		_ = old.Close()
+		p.sockets[number] = nil
 	}
-	if fd < 0 {
-		return
+	if file == nil {
+		return nil
 	}
-	file := os.NewFile(uintptr(fd), "port")
 	defer file.Close()
-	listener, _ := net.FileListener(file) // It is one or the other.
-	packets, _ := net.FilePacketConn(file)
-	if listener, ok := listener.(*net.TCPListener); ok {
-		p.open[number] = listener
-		go p.accept(number, listener)
-	} else if socket, ok := packets.(*net.UDPConn); ok {
-		p.open[number] = socket
-		go p.relay(number, socket)
+
+	// The file is of one kind or the other, so one of these two fails.
+	listener, listenerErr := net.FileListener(file)
+	packetConn, packetErr := net.FilePacketConn(file)
+	if tcp, ok := listener.(*net.TCPListener); ok {
+		p.sockets[number] = tcp
+		go p.passConnections(number, tcp)
+		return nil
 	}
+	if udp, ok := packetConn.(*net.UDPConn); ok {
+		p.sockets[number] = udp
+		go p.passDatagrams(number, udp)
+		return nil
+	}
+	return errors.Join(errors.New("the socket cannot be served as TCP or as UDP"), listenerErr, packetErr)
 }
 
-func (p *ports) accept(number byte, listener *net.TCPListener) {
-	message := handoff.Message{Which: handoff.MessageMsg_Which_connection, Connection: &handoff.Connection{Port: number}}
-	slots := make(chan struct{}, maxPassing)
-	for conn := range accepted(listener.AcceptTCP) {
-		slots <- struct{}{}
+// passConnections gives netd each connection to a port, until the listener is closed.
+func (p *publishedPorts) passConnections(number uint8, listener *net.TCPListener) {
+	message := handoff.Message{
+		Which:      handoff.MessageMsg_Which_connection,
+		Connection: &handoff.Connection{Port: number},
+	}
+	pending := make(chan struct{}, maxPendingConns)
+	for conn := range connections(listener.AcceptTCP) {
+		pending <- struct{}{}
 		go func() {
-			defer func() { <-slots }()
+			defer func() { <-pending }()
 			defer conn.Close()
-			_ = p.link.pass(message, conn) // Then the client finds it closed.
+			_ = p.netd.pass(message, conn) // If this fails, the client finds its connection closed.
 		}()
 	}
 }
 
-func (p *ports) relay(number byte, socket *net.UDPConn) {
+// passDatagrams gives netd each datagram that comes to a port, until the socket is closed.
+func (p *publishedPorts) passDatagrams(number uint8, socket *net.UDPConn) {
 	buffer := make([]byte, 1<<16)
 	for {
 		n, addr, err := socket.ReadFromUDPAddrPort(buffer)
 		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil {
-			continue
 		}
-		from := peer{socket, addr}
-		datagram := handoff.Datagram{Port: number, Ticket: maphash.Comparable(seed, from), Payload: buffer[:n]}
-		p.peers[uint16(datagram.Ticket)].Store(&from)
-		_ = p.link.send(handoff.Message{Which: handoff.MessageMsg_Which_datagram, Datagram: &datagram}, nil) // UDP may lose it.
+		if err != nil {
+			continue // An error on a UDP socket is about one datagram.
+		}
+		sender := udpPeer{socket: socket, addr: addr}
+		datagram := handoff.Datagram{Port: number, Ticket: sender.ticket(), Payload: buffer[:n]}
+		p.peers[uint16(datagram.Ticket)].Store(&sender)
+		message := handoff.Message{Which: handoff.MessageMsg_Which_datagram, Datagram: &datagram}
+		_ = p.netd.send(message, nil) // UDP may lose a datagram.
+	}
+}
+
+// sendReply sends netd's datagram to the peer that its ticket stands for, if there is one.
+func (p *publishedPorts) sendReply(datagram handoff.Datagram) {
+	peer := p.peers[uint16(datagram.Ticket)].Load()
+	if peer != nil && peer.ticket() == datagram.Ticket {
+		_, _ = peer.socket.WriteToUDPAddrPort(datagram.Payload, peer.addr) // UDP may lose a datagram.
 	}
 }

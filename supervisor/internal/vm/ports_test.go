@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	schema "quoll/internal/ipc/link"
+	"quoll/internal/ipc/link"
 	"quoll/internal/ipc/rights"
 	"quoll/schemas/handoff"
 	"quoll/schemas/plan"
@@ -26,15 +26,15 @@ func withoutChildren(t *testing.T, floor plan.Reach, sockets ...int) *VM {
 	})
 	require.NoError(t, err)
 	t.Cleanup(v.ending.set)
-	v.Publish(sockets)
+	v.ServeHandoffs(sockets)
 	return v
 }
 
 // childEnd returns a child's end of one link.
 func childEnd(t *testing.T, v *VM, role, name string) *os.File {
-	taken := v.wiring.take(role, func(l link) bool { return l.name == name })
+	taken := v.sockets.take(role, func(e edge) bool { return e.name == name })
 	defer taken.Close()
-	end := schema.Socket(duplicate(t, taken), name)
+	end := link.Socket(duplicate(t, taken), name)
 	require.NoError(t, end.SetDeadline(time.Now().Add(time.Minute)))
 	return end
 }
@@ -96,9 +96,9 @@ func TestAPassedSocketIsHeldUntilItsReceiptComes(t *testing.T) {
 	require.NoError(t, err)
 	message, err := rights.Decode(buffer[:n])
 	require.NoError(t, err)
-	readAfterReceipt := func(receipt uint64, patience time.Duration) error {
+	readAfterReceipt := func(receipt uint64, timeout time.Duration) error {
 		require.NoError(t, rights.NewHandoff(end).Send(handoff.Message{Which: handoff.MessageMsg_Which_received, Receipt: receipt}))
-		require.NoError(t, client.SetDeadline(time.Now().Add(patience)))
+		require.NoError(t, client.SetDeadline(time.Now().Add(timeout)))
 		_, err := client.Read(buffer)
 		return err
 	}

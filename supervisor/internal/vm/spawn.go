@@ -3,40 +3,54 @@ package vm
 import (
 	"errors"
 	"fmt"
-	"net/netip"
-	"os"
 	"slices"
 	"time"
 
 	"quoll/internal/audit"
-	schema "quoll/internal/ipc/link"
+	"quoll/internal/ipc/link"
 	"quoll/internal/logs"
-	"quoll/schemas/plan"
 	"quoll/supervisor/internal/child"
-	"quoll/supervisor/internal/jail"
+	"quoll/supervisor/internal/jailer"
 )
 
+const (
+	// exitGrace is how long a child's exit waits for another's that explains more. It lets vmmd outlast the
+	// hypervisor, to say why the guest ended.
+	exitGrace = 2 * time.Second
+
+	// A guest that can crash a daemon at will gets restartBurst restarts, then one each restartInterval.
+	// Past that the VM is stopped.
+	restartBurst    = 60
+	restartInterval = 5 * time.Second
+)
+
+// spawn starts a role's program in its jail. Only the hypervisor has args.
 func (v *VM) spawn(role string, args []string) error {
-	v.spawning.Lock()
-	defer v.spawning.Unlock()
+	v.spawnMu.Lock()
+	defer v.spawnMu.Unlock()
 	return v.spawnLocked(role, args)
 }
 
 func (v *VM) spawnLocked(role string, args []string) error {
-	i := slices.IndexFunc(v.plan.Programs, func(p plan.Program) bool { return p.Role == role })
-	if i < 0 || v.ending.isSet() || role == hypervisor && v.lifeline == nil {
+	program := v.program(role)
+	isSecondHypervisor := role == hypervisor && v.lifeline == nil
+	if program == nil || v.ending.isSet() || isSecondHypervisor {
 		return fmt.Errorf("%s cannot be started now", role)
 	}
-	c := child.New(v.plan, v.plan.Programs[i])
-	ends, release := v.wiring.atFork(role)
+	c := child.New(v.plan, *program)
+	sockets, release := v.sockets.takeForSpawn(role)
 	defer release()
-	spec := jail.Spec{
-		Launcher: v.plan.Launcher, Args: args, Files: append(ends, v.files[role]...),
-		DiesWithUs: processes[role].diesWithUs, Warden: warden{c, v},
+	spec := jailer.Spec{
+		Launcher:       v.plan.Launcher,
+		Args:           args,
+		Files:          append(sockets, v.files[role]...),
+		DiesWithParent: processes[role].diesWithSupervisor,
+		Handler:        jailHandler{child: c, vm: v},
 	}
 	if role == hypervisor {
 		// From here on only vmmd holds the lifeline.
-		spec.Lifeline, v.lifeline = v.lifeline, nil
+		spec.Lifeline = v.lifeline
+		v.lifeline = nil
 		defer closeAll(spec.Lifeline)
 	}
 	if err := c.Start(spec, v.log); err != nil {
@@ -46,83 +60,69 @@ func (v *VM) spawnLocked(role string, args []string) error {
 	v.mu.Lock()
 	v.children[role] = c
 	v.mu.Unlock()
-	if socket, err := v.wiring.own("supervisor", role); err == nil { // The hypervisor has none.
-		schema.Serve(socket, parent{c, v}.capability()) // It ends with the child.
+
+	// The hypervisor has no such link. A daemon whose link cannot be served finds it closed, and exits.
+	if socket, err := v.sockets.takeOwn("supervisor", role); err == nil {
+		link.Serve(socket, parentServer{child: c, vm: v}.capability()) // This ends when the child does.
 	}
-	go v.outlive(c)
+	go v.awaitExit(c)
 	return nil
 }
 
-// outlive does what the process table says for a child's death.
-func (v *VM) outlive(c *child.Child) {
+// awaitExit waits for a child to end, and then does what the process table says.
+func (v *VM) awaitExit(c *child.Child) {
 	<-c.Exited
-	v.log.Info(c.Fate(), logs.String("process", c.Role))
-	if c.Role == hypervisor || c.Role != vmmd && c.State.Success() {
-		// A daemon leaves quietly when its peer has gone, and that peer's death says more.
+	v.log.Info(c.ExitReason(), logs.String("process", c.Role))
+	if c.Role == vmmd {
+		v.ending.set()
+		return
+	}
+	// A daemon exits with success when its peer has gone, and that peer's death says more.
+	if c.Role == hypervisor || c.State.Success() {
 		select {
 		case <-v.ending.Done():
-		case <-time.After(lastWords):
+		case <-time.After(exitGrace):
 		}
 	}
-	switch group := processes[c.Role].restart; {
-	case c.Role == vmmd:
-		v.ending.set()
-	case group == nil || !v.running.isSet():
-		v.Kill(c.Fate())
-	default:
-		if err := v.restart(c, group); err != nil {
-			v.fail(err)
-		}
+	group := processes[c.Role].restart
+	if group == nil || !v.running.isSet() {
+		v.kill(errors.New(c.ExitReason()))
+		return
+	}
+	if err := v.restart(c, group); err != nil {
+		v.kill(err)
 	}
 }
 
+// restart replaces every process of the dead child's group, and their links.
 func (v *VM) restart(dead *child.Child, group []string) error {
-	v.spawning.Lock()
-	defer v.spawning.Unlock()
-	children := v.snapshot()
-	if v.ending.isSet() || !slices.Contains(children, dead) {
-		return nil // It was restarted with its partner.
-	}
-	if !v.restarts.Allow() {
-		v.Stop()
-		v.journal.Record(audit.Event{Kind: audit.EventRestart, Target: dead.Role, Reason: "given up on: " + dead.Fate()})
+	v.spawnMu.Lock()
+	defer v.spawnMu.Unlock()
+	restartedWithPartner := v.child(dead.Role) != dead
+	if v.ending.isSet() || restartedWithPartner {
 		return nil
 	}
-	v.journal.Record(audit.Event{Kind: audit.EventRestart, Target: dead.Role, Reason: dead.Fate()})
-	for _, c := range children {
+	event := audit.Event{Kind: audit.EventRestart, Target: dead.Role, Reason: dead.ExitReason()}
+	if !v.restarts.Allow() {
+		v.Stop()
+		event.Reason = "given up on: " + event.Reason
+		v.journal.Record(event)
+		return nil
+	}
+	v.journal.Record(event)
+
+	for _, c := range v.listChildren() {
 		if slices.Contains(group, c.Role) {
 			c.Kill()
 		}
 	}
-	errs := []error{v.wiring.renew(group)}
-	for _, role := range group {
-		errs = append(errs, v.spawnLocked(role, nil))
+	if err := v.sockets.renew(group); err != nil {
+		return err
 	}
-	return errors.Join(errs...)
-}
-
-// A warden gives a child what its policy's connect rules say, and journals the rest.
-type warden struct {
-	child *child.Child
-	vm    *VM
-}
-
-func (w warden) Wire(name string) *os.File {
-	return w.vm.wiring.take(w.child.Role, func(l link) bool {
-		return l.dialled != "" && (name == l.name || name == l.dialled) && slices.Contains(w.child.Jail.Connects, l.name)
-	})
-}
-
-func (w warden) Permits(dst netip.AddrPort, udp bool) bool {
-	return slices.Contains(w.child.Jail.Connects, "floor") && w.vm.floor.Load().Permits(dst, udp)
-}
-
-func (w warden) Refused(target string) {
-	reason := "the supervisor refused to connect " + w.child.Role
-	w.vm.journal.RecordFor(supervisor, audit.Event{Kind: audit.EventDeny, Target: target, Reason: reason})
-}
-
-func (w warden) Violated(call int) {
-	w.child.Violated(call)
-	w.vm.journal.Record(audit.Event{Kind: audit.EventViolation, Target: w.child.Role, Reason: *w.child.Violation.Load()})
+	for _, role := range group {
+		if err := v.spawnLocked(role, nil); err != nil {
+			return err
+		}
+	}
+	return nil
 }

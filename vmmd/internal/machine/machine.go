@@ -53,7 +53,7 @@ type Machine struct {
 	// Command, if set, runs at boot, and the guest is shut down when it ends.
 	// Its output goes to Output. Unless KeepStdin is set, it has no input.
 	Command   *agent.Command
-	Output    io.Writer
+	Output    io.ReadWriter
 	KeepStdin bool
 
 	// ClockJumps yields when the guest should be told the time.

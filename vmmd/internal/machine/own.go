@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,14 +12,11 @@ import (
 
 	"quoll/internal/ipc/agentwire"
 	"quoll/internal/ipc/link"
-	"quoll/internal/vmdir"
 	"quoll/schemas/agent"
+	"quoll/schemas/output"
 )
 
 const (
-	// maxKeptPiece keeps a line of kept output within what the supervisor takes.
-	maxKeptPiece = 32 << 10
-
 	// attachedPatience is how long a client that does not read can hold the command up. Then it is dropped.
 	attachedPatience = 10 * time.Second
 )
@@ -29,7 +25,7 @@ const (
 type ownCommand struct {
 	inputs *link.Wire // nil if the VM has no command
 	stdin  bool       // whether a client's reaches the command
-	kept   *json.Encoder
+	kept   *link.Wire
 	log    io.Writer
 	ending string
 
@@ -42,7 +38,7 @@ func (m *Machine) startCommand() <-chan string {
 	inputs, toCommand := net.Pipe()
 	logged, toLog := io.Pipe()
 	go new(Transcript).Log("output", logged)
-	m.own = ownCommand{inputs: agentwire.ExecWire(toCommand), stdin: m.KeepStdin, kept: json.NewEncoder(m.Output), log: toLog}
+	m.own = ownCommand{inputs: agentwire.ExecWire(toCommand), stdin: m.KeepStdin, kept: link.NewWire(m.Output, int(output.MaxMessage)), log: toLog}
 	if !m.KeepStdin {
 		go func() {
 			_ = link.Send(m.own.inputs, agent.NewRootInput, func(i agent.Input) error { i.SetEndStdin(); return nil })
@@ -61,9 +57,9 @@ func (m *Machine) startCommand() <-chan string {
 }
 
 func (o *ownCommand) Data(channel agent.Channel, data []byte) error {
-	for piece := range slices.Chunk(data, maxKeptPiece) {
+	for piece := range slices.Chunk(data, int(output.MaxData)) {
 		// Without a supervisor nothing is kept, and the guest is on its way down.
-		_ = o.kept.Encode(vmdir.OutputLine{Version: vmdir.OutputVersion, Time: time.Now().UTC(), Stream: channel.String(), Data: piece})
+		_ = output.ChunkCodec.Send(o.kept, output.Chunk{Data: piece, Stderr: channel == agent.Channel_stderr})
 	}
 	o.tell(func(c client) error { return c.Data(channel, data) })
 	_, err := o.log.Write(data)

@@ -1,4 +1,4 @@
-package jail
+package jailer
 
 import (
 	"bufio"
@@ -17,7 +17,7 @@ import (
 
 func TestAnUnlistedCallIsReportedAndKills(t *testing.T) {
 	onEachHost(t, func(t *testing.T, load func(string) plan.Jail) {
-		w := &testWarden{}
+		w := &testHandler{}
 		assert.Empty(t, probe(t, load("credd"), w, "raw", fmt.Sprint(unix.SYS_GETPPID)))
 		assert.EqualValues(t, unix.SYS_GETPPID, w.violated.Load()-1)
 	})
@@ -30,7 +30,7 @@ func TestNoJailNoProcess(t *testing.T) {
 		`no place for a "nic"`: func(s *Spec) { s.Files = []spawn.File{{Name: "nic", File: os.Stdin}} },
 		"cgroup.procs":         func(s *Spec) { s.Program.Cgroup = filepath.Join(t.TempDir(), "missing") },
 	} {
-		spec := Spec{Launcher: launcherPath, Program: plan.Program{Path: probePath, Jail: load(t, "credd")}, Args: []string{"wait"}, Output: os.Stderr, Warden: &testWarden{}}
+		spec := Spec{Launcher: launcherPath, Program: plan.Program{Path: probePath, Jail: load(t, "credd")}, Args: []string{"wait"}, Output: os.Stderr, Handler: &testHandler{}}
 		spoil(&spec)
 		_, err := Start(spec)
 		assert.ErrorContains(t, err, message)
@@ -46,7 +46,7 @@ func TestTheHypervisorIsNeverRootAndEndsWithItsLifeline(t *testing.T) {
 	defer w.Close()
 	p, err := Start(Spec{
 		Launcher: launcherPath, Program: plan.Program{Path: probePath, Jail: load(t, "qemu")}, Args: []string{"wait"},
-		Output: output, Lifeline: []*os.File{r, w}, Warden: &testWarden{},
+		Output: output, Lifeline: []*os.File{r, w}, Handler: &testHandler{},
 	})
 	require.NoError(t, err)
 	require.NoError(t, output.Close())
@@ -66,9 +66,9 @@ func TestTheHypervisorIsNeverRootAndEndsWithItsLifeline(t *testing.T) {
 func TestOnlyCloudHypervisorIsHumoured(t *testing.T) {
 	// It binds and listens on its stdin, and asks whether its own first thread exists.
 	calls := []string{"raw", fmt.Sprint(unix.SYS_BIND, ",0"), fmt.Sprint(unix.SYS_LISTEN, ",0"), fmt.Sprint(unix.SYS_TKILL, ",p0,0")}
-	assert.Equal(t, "0\n0\n0\n", probe(t, load(t, "cloud-hypervisor"), &testWarden{}, calls...))
+	assert.Equal(t, "0\n0\n0\n", probe(t, load(t, "cloud-hypervisor"), &testHandler{}, calls...))
 	for _, call := range calls[1:] {
-		w := &testWarden{}
+		w := &testHandler{}
 		assert.Empty(t, probe(t, load(t, "qemu"), w, "raw", call))
 		assert.NotZero(t, w.violated.Load())
 	}

@@ -1,6 +1,6 @@
-// Package jail starts a process in its jail, and answers the system calls that the jail's filter
+// Package jailer starts a process in its jail, and answers the system calls that the jail's seccomp filter
 // sends to the supervisor. It assumes that the process has been taken over.
-package jail
+package jailer
 
 import (
 	"net/netip"
@@ -17,20 +17,21 @@ type Spec struct {
 	Args     []string
 	Files    []spawn.File
 	Output   *os.File
-	Warden   Warden
+	Handler  Handler
 
-	// DiesWithUs has the kernel kill the process when the supervisor ends.
-	DiesWithUs bool
+	// DiesWithParent has the kernel kill the process when the supervisor ends.
+	DiesWithParent bool
 
 	// Lifeline, if set, is both ends of a pipe. The kernel kills the process when either end's last
 	// holder closes it. The process holds neither, so it cannot prevent that.
 	Lifeline []*os.File
 }
 
-// A Warden decides what a jailed process asks for. Its methods must not block.
-type Warden interface {
-	// Wire gives up the socket for a named wire, or returns nil to refuse.
-	Wire(name string) *os.File
+// A Handler decides a jailed process's connects, and is told of what was refused. Its methods must not block.
+type Handler interface {
+	// TakeWire returns the socket that the process gets for connecting to a name, or nil to refuse.
+	// The caller closes it.
+	TakeWire(name string) *os.File
 
 	// Permits reports whether the process may be connected to dst.
 	Permits(dst netip.AddrPort, udp bool) bool
@@ -45,7 +46,8 @@ type Warden interface {
 // A Process is running in a jail.
 type Process struct {
 	*os.Process
-	// The layers in force beside seccomp.
+
+	// LandlockABI and Namespaces are the layers in force beside seccomp.
 	LandlockABI uint8
 	Namespaces  []string
 

@@ -1,6 +1,6 @@
 //go:build linux
 
-package jail
+package jailer
 
 import (
 	"unsafe"
@@ -34,6 +34,9 @@ type (
 	}
 )
 
+// intArg returns an argument whose type in C is int. The kernel ignores the register's upper half, and so must we.
+func (n notification) intArg(index int) int { return int(int32(n.args[index])) }
+
 // A listener is the descriptor on which a filter's notifications arrive.
 type listener int
 
@@ -42,14 +45,16 @@ func (l listener) ioctl(request uintptr, arg unsafe.Pointer) error {
 		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), request, uintptr(arg))
 		if errno == 0 {
 			return nil
-		} else if errno != unix.EINTR {
+		}
+		if errno != unix.EINTR {
 			return errno
 		}
 	}
 }
 
-func (l listener) receive() (n notification, err error) {
-	err = l.ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n))
+func (l listener) receive() (notification, error) {
+	var n notification
+	err := l.ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n))
 	return n, err
 }
 
@@ -64,6 +69,12 @@ func (l listener) respond(r response) error {
 
 // replace puts our descriptor in the place of the caller's.
 func (l listener) replace(id uint64, ours, theirs int) error {
-	add := addFD{id: id, flags: unix.SECCOMP_ADDFD_FLAG_SETFD, source: uint32(ours), target: uint32(theirs), targetFlags: unix.O_CLOEXEC}
+	add := addFD{
+		id:          id,
+		flags:       unix.SECCOMP_ADDFD_FLAG_SETFD,
+		source:      uint32(ours),
+		target:      uint32(theirs),
+		targetFlags: unix.O_CLOEXEC,
+	}
 	return l.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&add))
 }

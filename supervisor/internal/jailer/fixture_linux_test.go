@@ -1,4 +1,4 @@
-package jail
+package jailer
 
 import (
 	"context"
@@ -72,18 +72,18 @@ func load(t *testing.T, name string) plan.Jail {
 	return j
 }
 
-// A testWarden permits some ports of loopback.
-type testWarden struct {
+// A testHandler permits some ports of loopback.
+type testHandler struct {
 	ports    []int
 	violated atomic.Int64 // the call's number, plus one
 }
 
-func (*testWarden) Wire(string) *os.File { return nil }
-func (*testWarden) Refused(string)       {}
-func (w *testWarden) Violated(call int)  { w.violated.Store(int64(call) + 1) }
+func (*testHandler) TakeWire(string) *os.File { return nil }
+func (*testHandler) Refused(string)           {}
+func (w *testHandler) Violated(call int)      { w.violated.Store(int64(call) + 1) }
 
 // Permits also dirties the stack on which the next connect's address will be read.
-func (w *testWarden) Permits(dst netip.AddrPort, _ bool) bool {
+func (w *testHandler) Permits(dst netip.AddrPort, _ bool) bool {
 	var junk [32 << 10]byte
 	for i := range junk {
 		junk[i] = 0xff
@@ -109,10 +109,10 @@ func collect(t *testing.T, start func(output *os.File) (*os.Process, error)) str
 }
 
 // probe runs the probe as the supervisor would.
-func probe(t *testing.T, j plan.Jail, w *testWarden, args ...string) string {
+func probe(t *testing.T, j plan.Jail, w *testHandler, args ...string) string {
 	t.Helper()
 	return collect(t, func(output *os.File) (*os.Process, error) {
-		p, err := Start(Spec{Launcher: launcherPath, Program: plan.Program{Path: probePath, Jail: j}, Args: args, Output: output, Warden: w})
+		p, err := Start(Spec{Launcher: launcherPath, Program: plan.Program{Path: probePath, Jail: j}, Args: args, Output: output, Handler: w})
 		if err != nil {
 			return nil, err
 		}

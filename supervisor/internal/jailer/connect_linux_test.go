@@ -1,4 +1,4 @@
-package jail
+package jailer
 
 import (
 	"encoding/binary"
@@ -78,7 +78,7 @@ func TestRewritingTheAddressGainsNothing(t *testing.T) {
 	}
 	onEachHost(t, func(t *testing.T, load func(string) plan.Jail) {
 		assert.Zero(t, race(t, func(permitted int, args []string) string {
-			return probe(t, load("netd"), &testWarden{ports: []int{permitted}}, args...)
+			return probe(t, load("netd"), &testHandler{ports: []int{permitted}}, args...)
 		}))
 	})
 	t.Run("the same race beats a filter that answers CONTINUE", func(t *testing.T) {
@@ -102,7 +102,7 @@ func TestEachConnectHappensOnceInAStormOfSignals(t *testing.T) {
 	onEachHost(t, func(t *testing.T, load func(string) plan.Jail) {
 		const connects = 10_000
 		w := streamWitness(t, "tcp", "127.0.0.1:0")
-		assert.Equal(t, "done", probe(t, load("netd"), &testWarden{ports: []int{w.port}}, "storm", fmt.Sprint("127.0.0.1:", w.port), fmt.Sprint(connects)))
+		assert.Equal(t, "done", probe(t, load("netd"), &testHandler{ports: []int{w.port}}, "storm", fmt.Sprint("127.0.0.1:", w.port), fmt.Sprint(connects)))
 		assert.EqualValues(t, connects, w.settled())
 	})
 }
@@ -119,7 +119,7 @@ func TestSlowConnectsHoldUpNoOther(t *testing.T) {
 
 	onEachHost(t, func(t *testing.T, load func(string) plan.Jail) {
 		healthy := streamWitness(t, "tcp", "127.0.0.1:0")
-		assert.Equal(t, "<nil>", probe(t, load("netd"), &testWarden{ports: []int{port, healthy.port}}, "slow", fmt.Sprint(port), fmt.Sprint("127.0.0.1:", healthy.port)))
+		assert.Equal(t, "<nil>", probe(t, load("netd"), &testHandler{ports: []int{port, healthy.port}}, "slow", fmt.Sprint(port), fmt.Sprint("127.0.0.1:", healthy.port)))
 		assert.EqualValues(t, 1, healthy.settled())
 	})
 }
