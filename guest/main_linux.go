@@ -104,7 +104,7 @@ func (g *guest) answer(stream *mux.Stream) {
 	case agent.RequestMsg_Which_setClock:
 		err = g.clock.Set(request.SetClock)
 	case agent.RequestMsg_Which_exec:
-		if request.Exec.Errand == agent.Errand_clone {
+		if request.Exec.Operation == agent.Operation_clone {
 			g.relay.Serve(stream, *g.defaults.Load())
 			return
 		}

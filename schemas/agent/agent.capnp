@@ -132,10 +132,10 @@ struct Command $Go.name("CommandMsg") {
   rows @5 :UInt16;
   columns @6 :UInt16;
 
-  errand @7 :Errand;
+  operation @7 :Operation;
 }
 
-enum Errand {
+enum Operation {
   # What the quoll command wants of vmmd. Each ends with an exit Output.
 
   run @0;

@@ -88,12 +88,12 @@ var CommandCodec = link.NewCodec[Command](CommandMsg_TypeID, NewRootCommandMsg)
 
 // Command is the schema's struct of that name, which explains its fields.
 type Command struct {
-	Args     []string `capnp:"args"`
-	Env      []string `capnp:"env"`
-	User     string   `capnp:"user"`
-	Folder   string   `capnp:"folder"`
-	Terminal bool     `capnp:"terminal"`
-	Rows     uint16   `capnp:"rows"`
-	Columns  uint16   `capnp:"columns"`
-	Errand   Errand   `capnp:"errand"`
+	Args      []string  `capnp:"args"`
+	Env       []string  `capnp:"env"`
+	User      string    `capnp:"user"`
+	Folder    string    `capnp:"folder"`
+	Terminal  bool      `capnp:"terminal"`
+	Rows      uint16    `capnp:"rows"`
+	Columns   uint16    `capnp:"columns"`
+	Operation Operation `capnp:"operation"`
 }

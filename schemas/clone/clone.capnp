@@ -5,7 +5,7 @@ $Go.package("clone");
 $Go.import("quoll/schemas/clone");
 
 # How the quoll command talks to the guest about a share in clone mode. A
-# Request is the start of the stdin of a `clone` errand (agent.capnp).
+# Request is the start of the stdin of a `clone` operation (agent.capnp).
 #
 # Assume that the guest's side has been replaced. Its answer goes unread to the
 # one-shot fsd, and what it says counts only as a description of its own clone.

@@ -152,7 +152,7 @@ func (s Session) run(conn net.Conn, f *filter) (Result, error) {
 	if f != nil && term.IsTerminal(2) {
 		p.Err = filteredStream{filter: f, stderr: true, out: p.Err}
 	}
-	if s.Command.Errand == agent.Errand_attach && s.Command.Terminal {
+	if s.Command.Operation == agent.Operation_attach && s.Command.Terminal {
 		s.detached = make(chan struct{})
 		p.In = &detacher{keys: bufio.NewReader(p.In), detached: s.detached}
 	}
@@ -196,7 +196,7 @@ func (s Session) wait(p *pipes, ended <-chan ending, resized <-chan os.Signal) (
 		case <-s.detached:
 			return Result{}, nil
 		case received := <-s.Signals:
-			if s.Command.Errand == agent.Errand_attach {
+			if s.Command.Operation == agent.Operation_attach {
 				return Result{}, nil
 			} else if received == syscall.SIGINT {
 				interrupts = append(interrupts[max(0, len(interrupts)+1-insistCount):], time.Now())

@@ -29,7 +29,7 @@ const (
 
 // A request asks vmmd for something other than to run a command.
 type request struct {
-	operation agent.Errand
+	operation agent.Operation
 	deadline  time.Time
 
 	// setup follows the Command of an update.
@@ -42,7 +42,7 @@ func (r request) send(conn net.Conn) (agent.Output, error) {
 		return agent.Output{}, err
 	}
 	wire := link.NewWire(conn, agentwire.MaxRequest)
-	if err := agent.CommandCodec.Send(wire, agent.Command{Errand: r.operation}); err != nil {
+	if err := agent.CommandCodec.Send(wire, agent.Command{Operation: r.operation}); err != nil {
 		return agent.Output{}, err
 	}
 	if r.setup != nil {
@@ -71,7 +71,7 @@ func perform(vm store.VM, r request) error {
 }
 
 // hold returns when the guest has agreed to an operation that lasts until the connection is closed.
-func hold(ctx context.Context, vm store.VM, operation agent.Errand, timeout time.Duration) (io.Closer, error) {
+func hold(ctx context.Context, vm store.VM, operation agent.Operation, timeout time.Duration) (io.Closer, error) {
 	conn, err := Exec(vm)
 	if err != nil {
 		return nil, err
@@ -103,12 +103,12 @@ func UpdateGuest(vm store.VM, setup agent.Setup) error {
 		return err
 	}
 	deadline := time.Now().Add(changeTimeout)
-	return perform(vm, request{operation: agent.Errand_update, deadline: deadline, setup: &setup})
+	return perform(vm, request{operation: agent.Operation_update, deadline: deadline, setup: &setup})
 }
 
 // Freeze returns when the guest says that it has flushed its disk. It should write no more until the result is closed.
 func Freeze(ctx context.Context, vm store.VM) (io.Closer, error) {
-	return hold(ctx, vm, agent.Errand_freeze, freezeTimeout)
+	return hold(ctx, vm, agent.Operation_freeze, freezeTimeout)
 }
 
 // Flush returns when the guest says that its programs are suspended, and that their writes are in its shares and
@@ -117,9 +117,9 @@ func Flush(ctx context.Context, vm store.VM, ownDisk bool) (io.Closer, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() { cancel(awaitPauseOrSilence(ctx, vm)) }()
-	operation := agent.Errand_flushShared
+	operation := agent.Operation_flushShared
 	if ownDisk {
-		operation = agent.Errand_flush
+		operation = agent.Operation_flush
 	}
 	flushed, err := hold(ctx, vm, operation, flushTimeout)
 	switch {

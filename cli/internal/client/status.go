@@ -69,7 +69,7 @@ func Probe(vm store.VM) control.Status {
 	if status.State != control.Running {
 		return status
 	}
-	err := perform(vm, request{operation: agent.Errand_ping, deadline: deadline})
+	err := perform(vm, request{operation: agent.Operation_ping, deadline: deadline})
 	switch {
 	case err == nil, errors.Is(err, ErrOtherVersion):
 		return status

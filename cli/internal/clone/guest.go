@@ -48,7 +48,7 @@ func ask(ctx context.Context, vm store.VM, request wire.Request, more io.Reader,
 	}
 	var notes boundedText
 	streams := attach.Streams{In: io.MultiReader(bytes.NewReader(message), more), Out: output, Err: &notes}
-	result, err := attach.Capture(ctx, vm, attach.Session{Command: agent.Command{Errand: agent.Errand_clone}, Streams: &streams})
+	result, err := attach.Capture(ctx, vm, attach.Session{Command: agent.Command{Operation: agent.Operation_clone}, Streams: &streams})
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}

@@ -187,7 +187,7 @@ func attachCommand() *cobra.Command {
 		}
 		defer home.watchMasking(vm)()
 		return statusOf(runIn(home, vm, attach.Session{
-			Command: agent.Command{Errand: agent.Errand_attach, Terminal: record.CommandTerminal},
+			Command: agent.Command{Operation: agent.Operation_attach, Terminal: record.CommandTerminal},
 			NoStdin: *noStdin || !record.TakesInput(), Signals: attach.Signals(), Terminal: terminal,
 		}, false))
 	})

@@ -87,7 +87,7 @@ func (r *Relay) AwaitFilled() {
 	}
 }
 
-// Serve passes one errand's messages on, in both directions, until the server has answered.
+// Serve passes one operation's messages on, in both directions, until the server has answered.
 func (r *Relay) Serve(stream io.ReadWriter, defaults run.Defaults) {
 	conn, err := r.dial(defaults)
 	if err != nil {

@@ -135,11 +135,11 @@ func (c *clone) flush() error {
 	return unix.Syncfs(int(dir.Fd()))
 }
 
-// streams are the stdin and stdout of an errand.
+// streams are the stdin and stdout of an operation.
 type streams struct {
 	wire  *link.Wire
 	stdin *io.PipeReader
-	// gone closes when the host has closed the errand.
+	// gone closes when the host has closed the operation.
 	gone chan struct{}
 }
 

@@ -34,7 +34,7 @@ func (m *Machine) serveClients() {
 				return
 			}
 			sink := client{agentwire.ExecWire(conn)}
-			if command.Errand == agent.Errand_run || command.Errand == agent.Errand_clone {
+			if command.Operation == agent.Operation_run || command.Operation == agent.Operation_clone {
 				select {
 				case slots <- struct{}{}:
 					defer func() { <-slots }()
@@ -51,20 +51,20 @@ func (m *Machine) serveClients() {
 }
 
 func (m *Machine) serve(command agent.Command, conn io.ReadWriteCloser, sink client) (err error) {
-	switch command.Errand {
-	case agent.Errand_run:
+	switch command.Operation {
+	case agent.Operation_run:
 		return m.exec(command, conn, sink)
-	case agent.Errand_clone:
+	case agent.Operation_clone:
 		return m.guest.Exec(command, conn, sink)
-	case agent.Errand_attach:
+	case agent.Operation_attach:
 		return m.own.attach(command, conn)
-	case agent.Errand_ping:
+	case agent.Operation_ping:
 		err = m.ping()
-	case agent.Errand_freeze:
+	case agent.Operation_freeze:
 		err = m.hold(agent.Request{Which: agent.RequestMsg_Which_freeze}, conn, sink)
-	case agent.Errand_flush, agent.Errand_flushShared:
-		err = m.hold(agent.Request{Which: agent.RequestMsg_Which_flush, Flush: command.Errand == agent.Errand_flush}, conn, sink)
-	case agent.Errand_update:
+	case agent.Operation_flush, agent.Operation_flushShared:
+		err = m.hold(agent.Request{Which: agent.RequestMsg_Which_flush, Flush: command.Operation == agent.Operation_flush}, conn, sink)
+	case agent.Operation_update:
 		var setup agent.Setup
 		if setup, err = agent.SetupCodec.Receive(link.NewWire(conn, agentwire.MaxRequest)); err == nil {
 			err = m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_update, Update: &setup})
