@@ -16,11 +16,11 @@ import (
 )
 
 func newAskingRig(t *testing.T) *rig {
-	return newRigWith(t, settings.Netd{Ask: settings.Ask{PatienceNanos: int64(patience)}}, rigOptions{})
+	return newRigWith(t, settings.NetPolicy{Ask: settings.Ask{TimeoutNanos: int64(patience)}}, rigOptions{})
 }
 
 func (r *rig) answer(answers ...settings.Answer) {
-	require.NoError(r, r.network.change(settings.NetdChange{Ask: r.network.config.Ask, Answers: answers}))
+	require.NoError(r, r.network.change(settings.NetdChange{Policy: r.network.config.Policy, Answers: answers}))
 }
 
 // dialAll yields whether each connection was made.

@@ -60,6 +60,7 @@ type rig struct {
 }
 
 type rigOptions struct {
+	proxies     settings.Proxies
 	connect     proxy.Dial // instead of toLoopback
 	dialTimeout time.Duration
 	linkBuffer  int
@@ -73,10 +74,10 @@ func toLoopback(ctx context.Context, network string, to netip.AddrPort) (net.Con
 }
 
 func newRig(t *testing.T, grants ...string) *rig {
-	return newRigWith(t, settings.Netd{Grants: grants}, rigOptions{})
+	return newRigWith(t, settings.NetPolicy{Grants: grants}, rigOptions{})
 }
 
-func newRigWith(t *testing.T, config settings.Netd, options rigOptions) *rig {
+func newRigWith(t *testing.T, policy settings.NetPolicy, options rigOptions) *rig {
 	t.Helper()
 	near, far, err := link.Socketpair(syscall.SOCK_DGRAM)
 	require.NoError(t, err)
@@ -94,7 +95,7 @@ func newRigWith(t *testing.T, config settings.Netd, options rigOptions) *rig {
 	if options.dialTimeout == 0 {
 		options.dialTimeout = relay.DialTimeout
 	}
-	r.network, err = newNetwork(config, surroundings{
+	r.network, err = newNetwork(settings.Netd{Policy: policy, Proxies: options.proxies}, surroundings{
 		ask: relay.Connect,
 		nic: nic, credd: mux.New(ours, mux.Odd, 8), dialTimeout: options.dialTimeout, clock: options.clock,
 		host:   func() (names.Host, error) { return locked(r, &r.host), nil },
@@ -174,7 +175,9 @@ func (r *rig) startGuest() {
 }
 
 func (r *rig) setGrants(grants ...string) {
-	require.NoError(r, r.network.change(settings.NetdChange{Grants: grants, Pins: r.network.config.Pins}))
+	policy := r.network.config.Policy
+	policy.Grants = grants
+	require.NoError(r, r.network.change(settings.NetdChange{Policy: policy}))
 }
 
 // dialAddress connects from the guest.

@@ -46,7 +46,7 @@ func TestEveryFormOfGrantLeadsWhereItSays(t *testing.T) {
 			{"public", "a.test", "203.0.113.1"}, {"public", "[2001:db8::7]", "[2001:db8::7]"}, {"pinned.test", "pinned.test", "10.0.0.9"},
 		} {
 			t.Run(c.grant+"/"+network, func(t *testing.T) {
-				r := newRigWith(t, settings.Netd{Grants: []string{c.grant + port + "/" + network}, Pins: []string{"pinned.test=10.0.0.9"}}, rigOptions{})
+				r := newRigWith(t, settings.NetPolicy{Grants: []string{c.grant + port + "/" + network}, Pins: []string{"pinned.test=10.0.0.9"}}, rigOptions{})
 				r.serveDNS(zone("a.test. A 203.0.113.1", "six.test. AAAA 2001:db8::6", "x.wild.test. A 203.0.113.2"))
 				assert.True(t, r.reaches(network, c.host+port))
 				assert.False(t, r.reaches(map[string]string{"tcp": "udp", "udp": "tcp"}[network], c.host+port), "the other protocol")
@@ -198,7 +198,7 @@ func TestPlainHTTPIsToldWhyItWasDenied(t *testing.T) {
 
 func TestPlainHTTPDoesNotGetRoundRules(t *testing.T) {
 	w := newWitness(t, echo)
-	r := newRigWith(t, settings.Netd{Grants: []string{"a.test" + w.port, "public"}, Ruled: []string{"a.test"}}, rigOptions{})
+	r := newRigWith(t, settings.NetPolicy{Grants: []string{"a.test" + w.port, "public"}, HostsWithRules: []string{"a.test"}}, rigOptions{})
 	r.serveDNS(zone("a.test. A 203.0.113.1"))
 	assert.Regexp(t, "^403 .*only over HTTPS", get(r.client(), "http://a.test"+w.port))
 	assert.Zero(t, w.bytes.Load())
@@ -206,7 +206,7 @@ func TestPlainHTTPDoesNotGetRoundRules(t *testing.T) {
 
 func TestCreddReachesOnlyWhatItIntercepts(t *testing.T) {
 	w := newWitness(t, echo)
-	r := newRigWith(t, settings.Netd{Grants: []string{"public"}, Intercept: []string{"203.0.113.1" + w.port}}, rigOptions{})
+	r := newRigWith(t, settings.NetPolicy{Grants: []string{"public"}, Intercepted: []string{"203.0.113.1" + w.port}}, rigOptions{})
 	for origin, allowed := range map[string]bool{"203.0.113.1" + w.port: true, "203.0.113.2" + w.port: false, "": false} {
 		stream, err := r.credd.Open()
 		require.NoError(t, err)

@@ -56,7 +56,10 @@ func pour(conn *net.TCPConn) { _, _ = conn.Write(bulk) }
 
 // granting starts netd and its guest, with a.test and any address open.
 func granting(t *testing.T, port string) apart {
-	a := newApart(t, settings.Netd{Grants: []string{"a.test" + port, "public", "public/udp"}, Pins: []string{"a.test=127.0.0.1"}})
+	a := newApart(t, settings.Netd{Policy: settings.NetPolicy{
+		Grants: []string{"a.test" + port, "public", "public/udp"},
+		Pins:   []string{"a.test=127.0.0.1"},
+	}})
 	a.startGuest()
 	return a
 }
@@ -257,7 +260,10 @@ func TestUnreadTunnelsThroughAProxyAreShed(t *testing.T) {
 	}))
 	t.Cleanup(server.Close)
 	roots := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
-	a := newApart(t, settings.Netd{Grants: []string{"public"}, Proxies: settings.Proxies{Secure: server.URL, Roots: roots}})
+	a := newApart(t, settings.Netd{
+		Policy:  settings.NetPolicy{Grants: []string{"public"}},
+		Proxies: settings.Proxies{Secure: server.URL, Roots: roots},
+	})
 	a.startGuest()
 	a.shrinkWindows()
 	a.openMany(1800, netip.MustParseAddrPort("203.0.113.1:443"), sending(""))
@@ -267,7 +273,7 @@ func TestUnreadTunnelsThroughAProxyAreShed(t *testing.T) {
 
 func TestAResetFreesAConnectionWhoseOriginDoesNotRead(t *testing.T) {
 	far := make(chan net.Conn, 1)
-	r := newRigWith(t, settings.Netd{Grants: []string{"public"}}, rigOptions{connect: func(context.Context, string, netip.AddrPort) (net.Conn, error) {
+	r := newRigWith(t, settings.NetPolicy{Grants: []string{"public"}}, rigOptions{connect: func(context.Context, string, netip.AddrPort) (net.Conn, error) {
 		ours, theirs := net.Pipe()
 		far <- theirs
 		return ours, nil

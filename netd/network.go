@@ -76,12 +76,12 @@ func newNetwork(config settings.Netd, s surroundings) (*network, error) {
 	if s.memory > 0 {
 		n.relay.Budget = membudget.New(s.memory, n.relay.Shed)
 	}
-	return n, n.change(settings.NetdChange{Grants: config.Grants, Pins: config.Pins, Intercept: config.Intercept, Ruled: config.Ruled, Ports: config.Ports, Ask: config.Ask})
+	return n, n.change(settings.NetdChange{Policy: config.Policy})
 }
 
 // change returns once the new grants are in force.
 func (n *network) change(change settings.NetdChange) error {
-	policy, err := grant.NewPolicy(change.Grants, change.Pins)
+	policy, err := grant.NewPolicy(change.Policy.Grants, change.Policy.Pins)
 	if err != nil {
 		return err
 	}
@@ -89,8 +89,8 @@ func (n *network) change(change settings.NetdChange) error {
 		n.relay.Book.Address(name) // The guest may have kept these from an earlier netd.
 	}
 	n.resolver.Refresh()
-	n.relay.Set(policy, relay.Routes{Intercepted: change.Intercept, Ruled: change.Ruled, Ports: change.Ports})
-	n.relay.Questions.Set(policy, change.Ask, change.Answers)
+	n.relay.Set(policy, relay.Routes{Intercepted: change.Policy.Intercepted, Ruled: change.Policy.HostsWithRules, Ports: change.Policy.Ports})
+	n.relay.Questions.Set(policy, change.Policy.Ask, change.Answers)
 	return nil
 }
 

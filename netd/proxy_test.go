@@ -58,9 +58,10 @@ func TestNothingGoesRoundAProxy(t *testing.T) {
 			if scheme == "https" {
 				proxies.Roots = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
 			}
-			r := newRigWith(t, settings.Netd{
-				Grants: []string{"public", "public/udp", "10.0.0.0/8" + w.port, "host" + w.port}, Pins: []string{"pinned.test=10.3.0.1"}, Proxies: proxies,
-			}, rigOptions{})
+			r := newRigWith(t, settings.NetPolicy{
+				Grants: []string{"public", "public/udp", "10.0.0.0/8" + w.port, "host" + w.port},
+				Pins:   []string{"pinned.test=10.3.0.1"},
+			}, rigOptions{proxies: proxies})
 			r.serveDNS(zone("private.test. A 192.168.0.1", "wiki.corp.test. A 203.0.113.5"))
 
 			for _, origin := range []string{"a.test:443", "a.test:22", "203.0.113.1:5432", "[2001:db8::1]:443", "pinned.test:8443"} {
@@ -95,7 +96,7 @@ func TestAProxyThatCannotBeUsedFailsClosed(t *testing.T) {
 	defer plain.Close()
 	defer secure.Close()
 	for url, reason := range map[string]string{plain.URL: "wants a user and password", secure.URL: "certificate", "http://gone.test:1": "had no address"} {
-		r := newRigWith(t, settings.Netd{Grants: []string{"203.0.113.1:443"}, Proxies: settings.Proxies{Secure: url}}, rigOptions{})
+		r := newRigWith(t, settings.NetPolicy{Grants: []string{"203.0.113.1:443"}}, rigOptions{proxies: settings.Proxies{Secure: url}})
 		assert.False(t, r.reaches("tcp", "203.0.113.1:443"))
 		assert.Contains(t, r.journalled(audit.EventConnect)[0].Reason, reason)
 		assert.NotContains(t, locked(r, &r.dialled), netip.MustParseAddrPort("203.0.113.1:443"))
@@ -114,7 +115,7 @@ func TestASOCKSProxyIsGivenTheName(t *testing.T) {
 		_, _ = conn.Write([]byte{5, 0, 0, 1, 0, 0, 0, 0, 0, 0})
 		echo(conn, buffered)
 	})
-	r := newRigWith(t, settings.Netd{Grants: []string{"a.test:22"}, Proxies: settings.Proxies{Secure: "socks5://127.0.0.1" + w.port}}, rigOptions{})
+	r := newRigWith(t, settings.NetPolicy{Grants: []string{"a.test:22"}}, rigOptions{proxies: settings.Proxies{Secure: "socks5://127.0.0.1" + w.port}})
 	require.True(t, r.reaches("tcp", "a.test:22"))
 	assert.Equal(t, "a.test:22", <-asked)
 }

@@ -40,7 +40,7 @@ func closeWrite(conn net.Conn) { _ = conn.(*gonet.TCPConn).CloseWrite() }
 func TestBackPressureLosesNothing(t *testing.T) {
 	const size = 256 << 20
 	w := newWitness(t, echo)
-	r := newRigWith(t, settings.Netd{Grants: []string{"a.test" + w.port}, Pins: []string{"a.test=127.0.0.1"}}, rigOptions{linkBuffer: 1})
+	r := newRigWith(t, settings.NetPolicy{Grants: []string{"a.test" + w.port}, Pins: []string{"a.test=127.0.0.1"}}, rigOptions{linkBuffer: 1})
 	conn := r.mustDial("tcp", "a.test"+w.port)
 	go func() {
 		_, _ = io.Copy(conn, noise(size))
@@ -104,7 +104,7 @@ func hanging(pending *atomic.Int32) func(context.Context, string, netip.AddrPort
 func TestPendingDialsHoldUpNothingAndTimeOut(t *testing.T) {
 	w := newWitness(t, echo)
 	var pending atomic.Int32
-	r := newRigWith(t, settings.Netd{Grants: []string{"public"}}, rigOptions{connect: hanging(&pending), dialTimeout: 5 * time.Second})
+	r := newRigWith(t, settings.NetPolicy{Grants: []string{"public"}}, rigOptions{connect: hanging(&pending), dialTimeout: 5 * time.Second})
 	for i := range uint16(200) {
 		r.syn(1000+i, blackHole)
 		r.syn(2000+i, netip.MustParseAddrPort("203.0.113.1"+w.port))
@@ -118,7 +118,7 @@ func TestPendingDialsHoldUpNothingAndTimeOut(t *testing.T) {
 
 func TestPendingDialsAreBounded(t *testing.T) {
 	var pending atomic.Int32
-	r := newRigWith(t, settings.Netd{Grants: []string{"public"}}, rigOptions{connect: hanging(&pending), dialTimeout: time.Hour})
+	r := newRigWith(t, settings.NetPolicy{Grants: []string{"public"}}, rigOptions{connect: hanging(&pending), dialTimeout: time.Hour})
 	for i := range uint16(1100) {
 		r.syn(1000+i, blackHole)
 	}
@@ -144,7 +144,7 @@ func inMemory(open *atomic.Int32) func(context.Context, string, netip.AddrPort) 
 
 func TestConnectionsAndExchangesAreBounded(t *testing.T) {
 	var open atomic.Int32
-	r := newRigWith(t, settings.Netd{Grants: []string{"public", "public/udp"}}, rigOptions{connect: inMemory(&open)})
+	r := newRigWith(t, settings.NetPolicy{Grants: []string{"public", "public/udp"}}, rigOptions{connect: inMemory(&open)})
 	for range 4096 {
 		r.mustDial("tcp", "203.0.113.1:1")
 	}
@@ -160,7 +160,7 @@ func TestConnectionsAndExchangesAreBounded(t *testing.T) {
 func TestSilenceClosesNothing(t *testing.T) {
 	clock := faketime.NewManualClock()
 	w := newWitness(t, echo)
-	r := newRigWith(t, settings.Netd{Grants: []string{"host" + w.port}}, rigOptions{clock: clock, dialTimeout: time.Second})
+	r := newRigWith(t, settings.NetPolicy{Grants: []string{"host" + w.port}}, rigOptions{clock: clock, dialTimeout: time.Second})
 	conn := r.mustDial("tcp", "host.quoll.internal"+w.port)
 	require.True(t, echoes(conn, "before"))
 	for range 2 * 15 * 6 {
@@ -175,7 +175,7 @@ func TestSilenceClosesNothing(t *testing.T) {
 func TestEitherFamilyWillDo(t *testing.T) {
 	w := newWitness(t, echo)
 	for _, bits := range []int{32, 128} {
-		r := newRigWith(t, settings.Netd{Grants: []string{"a.test" + w.port, "a.test:1"}}, rigOptions{
+		r := newRigWith(t, settings.NetPolicy{Grants: []string{"a.test" + w.port, "a.test:1"}}, rigOptions{
 			connect: func(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
 				if to.Addr().BitLen() != bits {
 					return nil, syscall.ENETUNREACH
@@ -194,7 +194,7 @@ func TestEitherFamilyWillDo(t *testing.T) {
 
 func TestAnUnknownProtocolIsNotHeldBack(t *testing.T) {
 	w := newWitness(t, echo)
-	r := newRigWith(t, settings.Netd{Grants: []string{"a.test" + w.port}, Pins: []string{"a.test=127.0.0.1"}}, rigOptions{})
+	r := newRigWith(t, settings.NetPolicy{Grants: []string{"a.test" + w.port}, Pins: []string{"a.test=127.0.0.1"}}, rigOptions{})
 	for _, pieces := range [][]string{{"P", "ING", " now", "\r\n", "GET / HTTP/1.1\r\n"}, {"\x00", "\x16\x03"}, {strings.Repeat("a", 100<<10), "b\n"}} {
 		conn := r.mustDial("tcp", "a.test"+w.port)
 		for _, piece := range pieces {

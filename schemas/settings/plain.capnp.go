@@ -45,13 +45,30 @@ var NetdCodec = link.NewCodec[Netd](NetdMsg_TypeID, NewRootNetdMsg)
 
 // Netd is the schema's struct of that name, which explains its fields.
 type Netd struct {
-	Grants    []string `capnp:"grants"`
-	Pins      []string `capnp:"pins"`
-	Intercept []string `capnp:"intercept"`
-	Ruled     []string `capnp:"ruled"`
-	Ports     []Port   `capnp:"ports"`
-	Proxies   Proxies  `capnp:"proxies"`
-	Ask       Ask      `capnp:"ask"`
+	Policy  NetPolicy `capnp:"policy"`
+	Proxies Proxies   `capnp:"proxies"`
+}
+
+// NetdChangeCodec converts between NetdChange and NetdChangeMsg.
+var NetdChangeCodec = link.NewCodec[NetdChange](NetdChangeMsg_TypeID, NewRootNetdChangeMsg)
+
+// NetdChange is the schema's struct of that name, which explains its fields.
+type NetdChange struct {
+	Policy  NetPolicy `capnp:"policy"`
+	Answers []Answer  `capnp:"answers"`
+}
+
+// NetPolicyCodec converts between NetPolicy and NetPolicyMsg.
+var NetPolicyCodec = link.NewCodec[NetPolicy](NetPolicyMsg_TypeID, NewRootNetPolicyMsg)
+
+// NetPolicy is the schema's struct of that name, which explains its fields.
+type NetPolicy struct {
+	Grants         []string `capnp:"grants"`
+	Pins           []string `capnp:"pins"`
+	Intercepted    []string `capnp:"intercepted"`
+	HostsWithRules []string `capnp:"hostsWithRules"`
+	Ports          []Port   `capnp:"ports"`
+	Ask            Ask      `capnp:"ask"`
 }
 
 // AskCodec converts between Ask and AskMsg.
@@ -59,8 +76,8 @@ var AskCodec = link.NewCodec[Ask](AskMsg_TypeID, NewRootAskMsg)
 
 // Ask is the schema's struct of that name, which explains its fields.
 type Ask struct {
-	PatienceNanos int64    `capnp:"patienceNanos"`
-	Never         []string `capnp:"never"`
+	TimeoutNanos int64    `capnp:"timeoutNanos"`
+	Never        []string `capnp:"never"`
 }
 
 // AnswerCodec converts between Answer and AnswerMsg.
@@ -70,20 +87,6 @@ var AnswerCodec = link.NewCodec[Answer](AnswerMsg_TypeID, NewRootAnswerMsg)
 type Answer struct {
 	Target string `capnp:"target"`
 	Allow  bool   `capnp:"allow"`
-}
-
-// NetdChangeCodec converts between NetdChange and NetdChangeMsg.
-var NetdChangeCodec = link.NewCodec[NetdChange](NetdChangeMsg_TypeID, NewRootNetdChangeMsg)
-
-// NetdChange is the schema's struct of that name, which explains its fields.
-type NetdChange struct {
-	Grants    []string `capnp:"grants"`
-	Pins      []string `capnp:"pins"`
-	Intercept []string `capnp:"intercept"`
-	Ruled     []string `capnp:"ruled"`
-	Ports     []Port   `capnp:"ports"`
-	Ask       Ask      `capnp:"ask"`
-	Answers   []Answer `capnp:"answers"`
 }
 
 // PortCodec converts between Port and PortMsg.

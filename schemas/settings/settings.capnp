@@ -5,9 +5,14 @@ $Go.package("settings");
 $Go.import("quoll/schemas/settings");
 
 # What each daemon is told about its VM. The quoll command writes these, and
-# each daemon can fetch only its own, through Parent.settings.
+# each daemon can fetch only its own, through Parent.settings. The supervisor
+# hands them on unread. They last only as long as the VM runs, so no field is
+# kept for an older build.
 
 struct Vmmd $Go.name("VmmdMsg") {
+  # Held by vmmd. A thief learns what the guest is told, which has placeholders
+  # and no key.
+
   hypervisor @0 :Text;
   accel @1 :Text;
   # "kvm" or "tcg". The quoll command has already settled "auto".
@@ -60,52 +65,61 @@ struct Descriptor $Go.name("DescriptorMsg") {
 }
 
 struct Netd $Go.name("NetdMsg") {
+  # Held by netd. A thief learns where the VM may connect, and the password of
+  # the user's proxy, if it has one.
+
+  policy @0 :NetPolicy;
+  proxies @1 :Proxies;
+}
+
+struct NetdChange $Go.name("NetdChangeMsg") {
+  policy @0 :NetPolicy;
+  # It replaces the whole of the last one.
+
+  answers @1 :List(Answer);
+}
+
+struct NetPolicy $Go.name("NetPolicyMsg") {
+  # All that netd enforces. cli/internal/plan fills it in one place, for a start
+  # and for a live change alike, and netd's parts read this very struct.
+
   grants @0 :List(Text);
   # In the syntax of --allow.
 
   pins @1 :List(Text);
   # In the syntax of --resolve.
 
-  intercept @2 :List(Text);
+  intercepted @2 :List(Text);
   # The HOST:PORT origins whose connections go through credd.
 
-  ruled @3 :List(Text);
+  hostsWithRules @3 :List(Text);
   # The hosts that have HTTP rules, which plain HTTP would get round.
 
   ports @4 :List(Port);
   # What is published, by the supervisor's number for each socket.
 
-  proxies @5 :Proxies;
-  ask @6 :Ask;
+  ask @5 :Ask;
 }
 
 struct Ask $Go.name("AskMsg") {
-  patienceNanos @0 :Int64;
+  timeoutNanos @0 :Int64;
   # How long a connection that has no grant is held. Zero refuses it at once.
+
   never @1 :List(Text);
   # The HOST:PORT targets that are refused without a question.
 }
 
 struct Answer $Go.name("AnswerMsg") {
+  # It settles the connections that are held for a target now, and no others.
+
   target @0 :Text;
   allow @1 :Bool;
-  # It settles the connections that are held for that target now, and no others.
-}
-
-struct NetdChange $Go.name("NetdChangeMsg") {
-  # Replaces those lists.
-
-  grants @0 :List(Text);
-  pins @1 :List(Text);
-  intercept @2 :List(Text);
-  ruled @3 :List(Text);
-  ports @4 :List(Port);
-  ask @5 :Ask;
-  answers @6 :List(Answer);
 }
 
 struct Port $Go.name("PortMsg") {
   guest @0 :UInt16;
+  # Zero if nothing is published at this number.
+
   udp @1 :Bool;
 }
 
@@ -125,6 +139,8 @@ struct Proxies $Go.name("ProxiesMsg") {
 }
 
 struct Fsd $Go.name("FsdMsg") {
+  # Held by fsd. A thief learns which names are hidden and protected.
+
   shares @0 :List(Share);
   # In the order of their descriptors. fsd is never told a path of the host's.
 
@@ -159,7 +175,8 @@ struct Share $Go.name("ShareMsg") {
 }
 
 struct Credd $Go.name("CreddMsg") {
-  # With CreddChange, the only message that holds a key.
+  # Held by credd. With CreddChange, it is the only message that holds a key. A
+  # thief gains this VM's keys, and can pose as their origins to this guest.
 
   caCertificate @0 :Data;
   caKey @1 :Data;
@@ -212,7 +229,7 @@ struct Api $Go.name("APIMsg") {
   origin @0 :Text;
 
   kind @1 :Text;
-  # One of the kinds in apis.go.
+  # One of the kinds at the end of this file.
 
   base @2 :Text;
   # The path under which the API lies, with no slash at its end.

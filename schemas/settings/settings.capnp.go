@@ -411,12 +411,12 @@ type NetdMsg capnp.Struct
 const NetdMsg_TypeID = 0x9e0e47902b5c6b12
 
 func NewNetdMsg(s *capnp.Segment) (NetdMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2})
 	return NetdMsg(st), err
 }
 
 func NewRootNetdMsg(s *capnp.Segment) (NetdMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2})
 	return NetdMsg(st), err
 }
 
@@ -452,132 +452,41 @@ func (s NetdMsg) Message() *capnp.Message {
 func (s NetdMsg) Segment() *capnp.Segment {
 	return capnp.Struct(s).Segment()
 }
-func (s NetdMsg) Grants() (capnp.TextList, error) {
+func (s NetdMsg) Policy() (NetPolicyMsg, error) {
 	p, err := capnp.Struct(s).Ptr(0)
-	return capnp.TextList(p.List()), err
+	return NetPolicyMsg(p.Struct()), err
 }
 
-func (s NetdMsg) HasGrants() bool {
+func (s NetdMsg) HasPolicy() bool {
 	return capnp.Struct(s).HasPtr(0)
 }
 
-func (s NetdMsg) SetGrants(v capnp.TextList) error {
-	return capnp.Struct(s).SetPtr(0, v.ToPtr())
+func (s NetdMsg) SetPolicy(v NetPolicyMsg) error {
+	return capnp.Struct(s).SetPtr(0, capnp.Struct(v).ToPtr())
 }
 
-// NewGrants sets the grants field to a newly
-// allocated capnp.TextList, preferring placement in s's segment.
-func (s NetdMsg) NewGrants(n int32) (capnp.TextList, error) {
-	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+// NewPolicy sets the policy field to a newly
+// allocated NetPolicyMsg struct, preferring placement in s's segment.
+func (s NetdMsg) NewPolicy() (NetPolicyMsg, error) {
+	ss, err := NewNetPolicyMsg(capnp.Struct(s).Segment())
 	if err != nil {
-		return capnp.TextList{}, err
+		return NetPolicyMsg{}, err
 	}
-	err = capnp.Struct(s).SetPtr(0, l.ToPtr())
-	return l, err
-}
-func (s NetdMsg) Pins() (capnp.TextList, error) {
-	p, err := capnp.Struct(s).Ptr(1)
-	return capnp.TextList(p.List()), err
+	err = capnp.Struct(s).SetPtr(0, capnp.Struct(ss).ToPtr())
+	return ss, err
 }
 
-func (s NetdMsg) HasPins() bool {
-	return capnp.Struct(s).HasPtr(1)
-}
-
-func (s NetdMsg) SetPins(v capnp.TextList) error {
-	return capnp.Struct(s).SetPtr(1, v.ToPtr())
-}
-
-// NewPins sets the pins field to a newly
-// allocated capnp.TextList, preferring placement in s's segment.
-func (s NetdMsg) NewPins(n int32) (capnp.TextList, error) {
-	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
-	if err != nil {
-		return capnp.TextList{}, err
-	}
-	err = capnp.Struct(s).SetPtr(1, l.ToPtr())
-	return l, err
-}
-func (s NetdMsg) Intercept() (capnp.TextList, error) {
-	p, err := capnp.Struct(s).Ptr(2)
-	return capnp.TextList(p.List()), err
-}
-
-func (s NetdMsg) HasIntercept() bool {
-	return capnp.Struct(s).HasPtr(2)
-}
-
-func (s NetdMsg) SetIntercept(v capnp.TextList) error {
-	return capnp.Struct(s).SetPtr(2, v.ToPtr())
-}
-
-// NewIntercept sets the intercept field to a newly
-// allocated capnp.TextList, preferring placement in s's segment.
-func (s NetdMsg) NewIntercept(n int32) (capnp.TextList, error) {
-	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
-	if err != nil {
-		return capnp.TextList{}, err
-	}
-	err = capnp.Struct(s).SetPtr(2, l.ToPtr())
-	return l, err
-}
-func (s NetdMsg) Ruled() (capnp.TextList, error) {
-	p, err := capnp.Struct(s).Ptr(3)
-	return capnp.TextList(p.List()), err
-}
-
-func (s NetdMsg) HasRuled() bool {
-	return capnp.Struct(s).HasPtr(3)
-}
-
-func (s NetdMsg) SetRuled(v capnp.TextList) error {
-	return capnp.Struct(s).SetPtr(3, v.ToPtr())
-}
-
-// NewRuled sets the ruled field to a newly
-// allocated capnp.TextList, preferring placement in s's segment.
-func (s NetdMsg) NewRuled(n int32) (capnp.TextList, error) {
-	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
-	if err != nil {
-		return capnp.TextList{}, err
-	}
-	err = capnp.Struct(s).SetPtr(3, l.ToPtr())
-	return l, err
-}
-func (s NetdMsg) Ports() (PortMsg_List, error) {
-	p, err := capnp.Struct(s).Ptr(4)
-	return PortMsg_List(p.List()), err
-}
-
-func (s NetdMsg) HasPorts() bool {
-	return capnp.Struct(s).HasPtr(4)
-}
-
-func (s NetdMsg) SetPorts(v PortMsg_List) error {
-	return capnp.Struct(s).SetPtr(4, v.ToPtr())
-}
-
-// NewPorts sets the ports field to a newly
-// allocated PortMsg_List, preferring placement in s's segment.
-func (s NetdMsg) NewPorts(n int32) (PortMsg_List, error) {
-	l, err := NewPortMsg_List(capnp.Struct(s).Segment(), n)
-	if err != nil {
-		return PortMsg_List{}, err
-	}
-	err = capnp.Struct(s).SetPtr(4, l.ToPtr())
-	return l, err
-}
 func (s NetdMsg) Proxies() (ProxiesMsg, error) {
-	p, err := capnp.Struct(s).Ptr(5)
+	p, err := capnp.Struct(s).Ptr(1)
 	return ProxiesMsg(p.Struct()), err
 }
 
 func (s NetdMsg) HasProxies() bool {
-	return capnp.Struct(s).HasPtr(5)
+	return capnp.Struct(s).HasPtr(1)
 }
 
 func (s NetdMsg) SetProxies(v ProxiesMsg) error {
-	return capnp.Struct(s).SetPtr(5, capnp.Struct(v).ToPtr())
+	return capnp.Struct(s).SetPtr(1, capnp.Struct(v).ToPtr())
 }
 
 // NewProxies sets the proxies field to a newly
@@ -587,31 +496,7 @@ func (s NetdMsg) NewProxies() (ProxiesMsg, error) {
 	if err != nil {
 		return ProxiesMsg{}, err
 	}
-	err = capnp.Struct(s).SetPtr(5, capnp.Struct(ss).ToPtr())
-	return ss, err
-}
-
-func (s NetdMsg) Ask() (AskMsg, error) {
-	p, err := capnp.Struct(s).Ptr(6)
-	return AskMsg(p.Struct()), err
-}
-
-func (s NetdMsg) HasAsk() bool {
-	return capnp.Struct(s).HasPtr(6)
-}
-
-func (s NetdMsg) SetAsk(v AskMsg) error {
-	return capnp.Struct(s).SetPtr(6, capnp.Struct(v).ToPtr())
-}
-
-// NewAsk sets the ask field to a newly
-// allocated AskMsg struct, preferring placement in s's segment.
-func (s NetdMsg) NewAsk() (AskMsg, error) {
-	ss, err := NewAskMsg(capnp.Struct(s).Segment())
-	if err != nil {
-		return AskMsg{}, err
-	}
-	err = capnp.Struct(s).SetPtr(6, capnp.Struct(ss).ToPtr())
+	err = capnp.Struct(s).SetPtr(1, capnp.Struct(ss).ToPtr())
 	return ss, err
 }
 
@@ -620,7 +505,7 @@ type NetdMsg_List = capnp.StructList[NetdMsg]
 
 // NewNetdMsg creates a new list of NetdMsg.
 func NewNetdMsg_List(s *capnp.Segment, sz int32) (NetdMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2}, sz)
 	return capnp.StructList[NetdMsg](l), err
 }
 
@@ -631,11 +516,332 @@ func (f NetdMsg_Future) Struct() (NetdMsg, error) {
 	p, err := f.Future.Ptr()
 	return NetdMsg(p.Struct()), err
 }
-func (p NetdMsg_Future) Proxies() ProxiesMsg_Future {
-	return ProxiesMsg_Future{Future: p.Future.Field(5, nil)}
+func (p NetdMsg_Future) Policy() NetPolicyMsg_Future {
+	return NetPolicyMsg_Future{Future: p.Future.Field(0, nil)}
 }
-func (p NetdMsg_Future) Ask() AskMsg_Future {
-	return AskMsg_Future{Future: p.Future.Field(6, nil)}
+func (p NetdMsg_Future) Proxies() ProxiesMsg_Future {
+	return ProxiesMsg_Future{Future: p.Future.Field(1, nil)}
+}
+
+type NetdChangeMsg capnp.Struct
+
+// NetdChangeMsg_TypeID is the unique identifier for the type NetdChangeMsg.
+const NetdChangeMsg_TypeID = 0xe12d446d6b30b08e
+
+func NewNetdChangeMsg(s *capnp.Segment) (NetdChangeMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2})
+	return NetdChangeMsg(st), err
+}
+
+func NewRootNetdChangeMsg(s *capnp.Segment) (NetdChangeMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2})
+	return NetdChangeMsg(st), err
+}
+
+func ReadRootNetdChangeMsg(msg *capnp.Message) (NetdChangeMsg, error) {
+	root, err := msg.Root()
+	return NetdChangeMsg(root.Struct()), err
+}
+
+func (s NetdChangeMsg) String() string {
+	str, _ := text.Marshal(0xe12d446d6b30b08e, capnp.Struct(s))
+	return str
+}
+
+func (s NetdChangeMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (NetdChangeMsg) DecodeFromPtr(p capnp.Ptr) NetdChangeMsg {
+	return NetdChangeMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s NetdChangeMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s NetdChangeMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s NetdChangeMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s NetdChangeMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s NetdChangeMsg) Policy() (NetPolicyMsg, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return NetPolicyMsg(p.Struct()), err
+}
+
+func (s NetdChangeMsg) HasPolicy() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s NetdChangeMsg) SetPolicy(v NetPolicyMsg) error {
+	return capnp.Struct(s).SetPtr(0, capnp.Struct(v).ToPtr())
+}
+
+// NewPolicy sets the policy field to a newly
+// allocated NetPolicyMsg struct, preferring placement in s's segment.
+func (s NetdChangeMsg) NewPolicy() (NetPolicyMsg, error) {
+	ss, err := NewNetPolicyMsg(capnp.Struct(s).Segment())
+	if err != nil {
+		return NetPolicyMsg{}, err
+	}
+	err = capnp.Struct(s).SetPtr(0, capnp.Struct(ss).ToPtr())
+	return ss, err
+}
+
+func (s NetdChangeMsg) Answers() (AnswerMsg_List, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return AnswerMsg_List(p.List()), err
+}
+
+func (s NetdChangeMsg) HasAnswers() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s NetdChangeMsg) SetAnswers(v AnswerMsg_List) error {
+	return capnp.Struct(s).SetPtr(1, v.ToPtr())
+}
+
+// NewAnswers sets the answers field to a newly
+// allocated AnswerMsg_List, preferring placement in s's segment.
+func (s NetdChangeMsg) NewAnswers(n int32) (AnswerMsg_List, error) {
+	l, err := NewAnswerMsg_List(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return AnswerMsg_List{}, err
+	}
+	err = capnp.Struct(s).SetPtr(1, l.ToPtr())
+	return l, err
+}
+
+// NetdChangeMsg_List is a list of NetdChangeMsg.
+type NetdChangeMsg_List = capnp.StructList[NetdChangeMsg]
+
+// NewNetdChangeMsg creates a new list of NetdChangeMsg.
+func NewNetdChangeMsg_List(s *capnp.Segment, sz int32) (NetdChangeMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 2}, sz)
+	return capnp.StructList[NetdChangeMsg](l), err
+}
+
+// NetdChangeMsg_Future is a wrapper for a NetdChangeMsg promised by a client call.
+type NetdChangeMsg_Future struct{ *capnp.Future }
+
+func (f NetdChangeMsg_Future) Struct() (NetdChangeMsg, error) {
+	p, err := f.Future.Ptr()
+	return NetdChangeMsg(p.Struct()), err
+}
+func (p NetdChangeMsg_Future) Policy() NetPolicyMsg_Future {
+	return NetPolicyMsg_Future{Future: p.Future.Field(0, nil)}
+}
+
+type NetPolicyMsg capnp.Struct
+
+// NetPolicyMsg_TypeID is the unique identifier for the type NetPolicyMsg.
+const NetPolicyMsg_TypeID = 0x87a2d3e3e72b6347
+
+func NewNetPolicyMsg(s *capnp.Segment) (NetPolicyMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6})
+	return NetPolicyMsg(st), err
+}
+
+func NewRootNetPolicyMsg(s *capnp.Segment) (NetPolicyMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6})
+	return NetPolicyMsg(st), err
+}
+
+func ReadRootNetPolicyMsg(msg *capnp.Message) (NetPolicyMsg, error) {
+	root, err := msg.Root()
+	return NetPolicyMsg(root.Struct()), err
+}
+
+func (s NetPolicyMsg) String() string {
+	str, _ := text.Marshal(0x87a2d3e3e72b6347, capnp.Struct(s))
+	return str
+}
+
+func (s NetPolicyMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (NetPolicyMsg) DecodeFromPtr(p capnp.Ptr) NetPolicyMsg {
+	return NetPolicyMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s NetPolicyMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s NetPolicyMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s NetPolicyMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s NetPolicyMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s NetPolicyMsg) Grants() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return capnp.TextList(p.List()), err
+}
+
+func (s NetPolicyMsg) HasGrants() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s NetPolicyMsg) SetGrants(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(0, v.ToPtr())
+}
+
+// NewGrants sets the grants field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s NetPolicyMsg) NewGrants(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(0, l.ToPtr())
+	return l, err
+}
+func (s NetPolicyMsg) Pins() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return capnp.TextList(p.List()), err
+}
+
+func (s NetPolicyMsg) HasPins() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s NetPolicyMsg) SetPins(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(1, v.ToPtr())
+}
+
+// NewPins sets the pins field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s NetPolicyMsg) NewPins(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(1, l.ToPtr())
+	return l, err
+}
+func (s NetPolicyMsg) Intercepted() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(2)
+	return capnp.TextList(p.List()), err
+}
+
+func (s NetPolicyMsg) HasIntercepted() bool {
+	return capnp.Struct(s).HasPtr(2)
+}
+
+func (s NetPolicyMsg) SetIntercepted(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(2, v.ToPtr())
+}
+
+// NewIntercepted sets the intercepted field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s NetPolicyMsg) NewIntercepted(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(2, l.ToPtr())
+	return l, err
+}
+func (s NetPolicyMsg) HostsWithRules() (capnp.TextList, error) {
+	p, err := capnp.Struct(s).Ptr(3)
+	return capnp.TextList(p.List()), err
+}
+
+func (s NetPolicyMsg) HasHostsWithRules() bool {
+	return capnp.Struct(s).HasPtr(3)
+}
+
+func (s NetPolicyMsg) SetHostsWithRules(v capnp.TextList) error {
+	return capnp.Struct(s).SetPtr(3, v.ToPtr())
+}
+
+// NewHostsWithRules sets the hostsWithRules field to a newly
+// allocated capnp.TextList, preferring placement in s's segment.
+func (s NetPolicyMsg) NewHostsWithRules(n int32) (capnp.TextList, error) {
+	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return capnp.TextList{}, err
+	}
+	err = capnp.Struct(s).SetPtr(3, l.ToPtr())
+	return l, err
+}
+func (s NetPolicyMsg) Ports() (PortMsg_List, error) {
+	p, err := capnp.Struct(s).Ptr(4)
+	return PortMsg_List(p.List()), err
+}
+
+func (s NetPolicyMsg) HasPorts() bool {
+	return capnp.Struct(s).HasPtr(4)
+}
+
+func (s NetPolicyMsg) SetPorts(v PortMsg_List) error {
+	return capnp.Struct(s).SetPtr(4, v.ToPtr())
+}
+
+// NewPorts sets the ports field to a newly
+// allocated PortMsg_List, preferring placement in s's segment.
+func (s NetPolicyMsg) NewPorts(n int32) (PortMsg_List, error) {
+	l, err := NewPortMsg_List(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return PortMsg_List{}, err
+	}
+	err = capnp.Struct(s).SetPtr(4, l.ToPtr())
+	return l, err
+}
+func (s NetPolicyMsg) Ask() (AskMsg, error) {
+	p, err := capnp.Struct(s).Ptr(5)
+	return AskMsg(p.Struct()), err
+}
+
+func (s NetPolicyMsg) HasAsk() bool {
+	return capnp.Struct(s).HasPtr(5)
+}
+
+func (s NetPolicyMsg) SetAsk(v AskMsg) error {
+	return capnp.Struct(s).SetPtr(5, capnp.Struct(v).ToPtr())
+}
+
+// NewAsk sets the ask field to a newly
+// allocated AskMsg struct, preferring placement in s's segment.
+func (s NetPolicyMsg) NewAsk() (AskMsg, error) {
+	ss, err := NewAskMsg(capnp.Struct(s).Segment())
+	if err != nil {
+		return AskMsg{}, err
+	}
+	err = capnp.Struct(s).SetPtr(5, capnp.Struct(ss).ToPtr())
+	return ss, err
+}
+
+// NetPolicyMsg_List is a list of NetPolicyMsg.
+type NetPolicyMsg_List = capnp.StructList[NetPolicyMsg]
+
+// NewNetPolicyMsg creates a new list of NetPolicyMsg.
+func NewNetPolicyMsg_List(s *capnp.Segment, sz int32) (NetPolicyMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6}, sz)
+	return capnp.StructList[NetPolicyMsg](l), err
+}
+
+// NetPolicyMsg_Future is a wrapper for a NetPolicyMsg promised by a client call.
+type NetPolicyMsg_Future struct{ *capnp.Future }
+
+func (f NetPolicyMsg_Future) Struct() (NetPolicyMsg, error) {
+	p, err := f.Future.Ptr()
+	return NetPolicyMsg(p.Struct()), err
+}
+func (p NetPolicyMsg_Future) Ask() AskMsg_Future {
+	return AskMsg_Future{Future: p.Future.Field(5, nil)}
 }
 
 type AskMsg capnp.Struct
@@ -685,11 +891,11 @@ func (s AskMsg) Message() *capnp.Message {
 func (s AskMsg) Segment() *capnp.Segment {
 	return capnp.Struct(s).Segment()
 }
-func (s AskMsg) PatienceNanos() int64 {
+func (s AskMsg) TimeoutNanos() int64 {
 	return int64(capnp.Struct(s).Uint64(0))
 }
 
-func (s AskMsg) SetPatienceNanos(v int64) {
+func (s AskMsg) SetTimeoutNanos(v int64) {
 	capnp.Struct(s).SetUint64(0, uint64(v))
 }
 
@@ -822,236 +1028,6 @@ type AnswerMsg_Future struct{ *capnp.Future }
 func (f AnswerMsg_Future) Struct() (AnswerMsg, error) {
 	p, err := f.Future.Ptr()
 	return AnswerMsg(p.Struct()), err
-}
-
-type NetdChangeMsg capnp.Struct
-
-// NetdChangeMsg_TypeID is the unique identifier for the type NetdChangeMsg.
-const NetdChangeMsg_TypeID = 0xe12d446d6b30b08e
-
-func NewNetdChangeMsg(s *capnp.Segment) (NetdChangeMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7})
-	return NetdChangeMsg(st), err
-}
-
-func NewRootNetdChangeMsg(s *capnp.Segment) (NetdChangeMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7})
-	return NetdChangeMsg(st), err
-}
-
-func ReadRootNetdChangeMsg(msg *capnp.Message) (NetdChangeMsg, error) {
-	root, err := msg.Root()
-	return NetdChangeMsg(root.Struct()), err
-}
-
-func (s NetdChangeMsg) String() string {
-	str, _ := text.Marshal(0xe12d446d6b30b08e, capnp.Struct(s))
-	return str
-}
-
-func (s NetdChangeMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
-	return capnp.Struct(s).EncodeAsPtr(seg)
-}
-
-func (NetdChangeMsg) DecodeFromPtr(p capnp.Ptr) NetdChangeMsg {
-	return NetdChangeMsg(capnp.Struct{}.DecodeFromPtr(p))
-}
-
-func (s NetdChangeMsg) ToPtr() capnp.Ptr {
-	return capnp.Struct(s).ToPtr()
-}
-func (s NetdChangeMsg) IsValid() bool {
-	return capnp.Struct(s).IsValid()
-}
-
-func (s NetdChangeMsg) Message() *capnp.Message {
-	return capnp.Struct(s).Message()
-}
-
-func (s NetdChangeMsg) Segment() *capnp.Segment {
-	return capnp.Struct(s).Segment()
-}
-func (s NetdChangeMsg) Grants() (capnp.TextList, error) {
-	p, err := capnp.Struct(s).Ptr(0)
-	return capnp.TextList(p.List()), err
-}
-
-func (s NetdChangeMsg) HasGrants() bool {
-	return capnp.Struct(s).HasPtr(0)
-}
-
-func (s NetdChangeMsg) SetGrants(v capnp.TextList) error {
-	return capnp.Struct(s).SetPtr(0, v.ToPtr())
-}
-
-// NewGrants sets the grants field to a newly
-// allocated capnp.TextList, preferring placement in s's segment.
-func (s NetdChangeMsg) NewGrants(n int32) (capnp.TextList, error) {
-	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
-	if err != nil {
-		return capnp.TextList{}, err
-	}
-	err = capnp.Struct(s).SetPtr(0, l.ToPtr())
-	return l, err
-}
-func (s NetdChangeMsg) Pins() (capnp.TextList, error) {
-	p, err := capnp.Struct(s).Ptr(1)
-	return capnp.TextList(p.List()), err
-}
-
-func (s NetdChangeMsg) HasPins() bool {
-	return capnp.Struct(s).HasPtr(1)
-}
-
-func (s NetdChangeMsg) SetPins(v capnp.TextList) error {
-	return capnp.Struct(s).SetPtr(1, v.ToPtr())
-}
-
-// NewPins sets the pins field to a newly
-// allocated capnp.TextList, preferring placement in s's segment.
-func (s NetdChangeMsg) NewPins(n int32) (capnp.TextList, error) {
-	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
-	if err != nil {
-		return capnp.TextList{}, err
-	}
-	err = capnp.Struct(s).SetPtr(1, l.ToPtr())
-	return l, err
-}
-func (s NetdChangeMsg) Intercept() (capnp.TextList, error) {
-	p, err := capnp.Struct(s).Ptr(2)
-	return capnp.TextList(p.List()), err
-}
-
-func (s NetdChangeMsg) HasIntercept() bool {
-	return capnp.Struct(s).HasPtr(2)
-}
-
-func (s NetdChangeMsg) SetIntercept(v capnp.TextList) error {
-	return capnp.Struct(s).SetPtr(2, v.ToPtr())
-}
-
-// NewIntercept sets the intercept field to a newly
-// allocated capnp.TextList, preferring placement in s's segment.
-func (s NetdChangeMsg) NewIntercept(n int32) (capnp.TextList, error) {
-	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
-	if err != nil {
-		return capnp.TextList{}, err
-	}
-	err = capnp.Struct(s).SetPtr(2, l.ToPtr())
-	return l, err
-}
-func (s NetdChangeMsg) Ruled() (capnp.TextList, error) {
-	p, err := capnp.Struct(s).Ptr(3)
-	return capnp.TextList(p.List()), err
-}
-
-func (s NetdChangeMsg) HasRuled() bool {
-	return capnp.Struct(s).HasPtr(3)
-}
-
-func (s NetdChangeMsg) SetRuled(v capnp.TextList) error {
-	return capnp.Struct(s).SetPtr(3, v.ToPtr())
-}
-
-// NewRuled sets the ruled field to a newly
-// allocated capnp.TextList, preferring placement in s's segment.
-func (s NetdChangeMsg) NewRuled(n int32) (capnp.TextList, error) {
-	l, err := capnp.NewTextList(capnp.Struct(s).Segment(), n)
-	if err != nil {
-		return capnp.TextList{}, err
-	}
-	err = capnp.Struct(s).SetPtr(3, l.ToPtr())
-	return l, err
-}
-func (s NetdChangeMsg) Ports() (PortMsg_List, error) {
-	p, err := capnp.Struct(s).Ptr(4)
-	return PortMsg_List(p.List()), err
-}
-
-func (s NetdChangeMsg) HasPorts() bool {
-	return capnp.Struct(s).HasPtr(4)
-}
-
-func (s NetdChangeMsg) SetPorts(v PortMsg_List) error {
-	return capnp.Struct(s).SetPtr(4, v.ToPtr())
-}
-
-// NewPorts sets the ports field to a newly
-// allocated PortMsg_List, preferring placement in s's segment.
-func (s NetdChangeMsg) NewPorts(n int32) (PortMsg_List, error) {
-	l, err := NewPortMsg_List(capnp.Struct(s).Segment(), n)
-	if err != nil {
-		return PortMsg_List{}, err
-	}
-	err = capnp.Struct(s).SetPtr(4, l.ToPtr())
-	return l, err
-}
-func (s NetdChangeMsg) Ask() (AskMsg, error) {
-	p, err := capnp.Struct(s).Ptr(5)
-	return AskMsg(p.Struct()), err
-}
-
-func (s NetdChangeMsg) HasAsk() bool {
-	return capnp.Struct(s).HasPtr(5)
-}
-
-func (s NetdChangeMsg) SetAsk(v AskMsg) error {
-	return capnp.Struct(s).SetPtr(5, capnp.Struct(v).ToPtr())
-}
-
-// NewAsk sets the ask field to a newly
-// allocated AskMsg struct, preferring placement in s's segment.
-func (s NetdChangeMsg) NewAsk() (AskMsg, error) {
-	ss, err := NewAskMsg(capnp.Struct(s).Segment())
-	if err != nil {
-		return AskMsg{}, err
-	}
-	err = capnp.Struct(s).SetPtr(5, capnp.Struct(ss).ToPtr())
-	return ss, err
-}
-
-func (s NetdChangeMsg) Answers() (AnswerMsg_List, error) {
-	p, err := capnp.Struct(s).Ptr(6)
-	return AnswerMsg_List(p.List()), err
-}
-
-func (s NetdChangeMsg) HasAnswers() bool {
-	return capnp.Struct(s).HasPtr(6)
-}
-
-func (s NetdChangeMsg) SetAnswers(v AnswerMsg_List) error {
-	return capnp.Struct(s).SetPtr(6, v.ToPtr())
-}
-
-// NewAnswers sets the answers field to a newly
-// allocated AnswerMsg_List, preferring placement in s's segment.
-func (s NetdChangeMsg) NewAnswers(n int32) (AnswerMsg_List, error) {
-	l, err := NewAnswerMsg_List(capnp.Struct(s).Segment(), n)
-	if err != nil {
-		return AnswerMsg_List{}, err
-	}
-	err = capnp.Struct(s).SetPtr(6, l.ToPtr())
-	return l, err
-}
-
-// NetdChangeMsg_List is a list of NetdChangeMsg.
-type NetdChangeMsg_List = capnp.StructList[NetdChangeMsg]
-
-// NewNetdChangeMsg creates a new list of NetdChangeMsg.
-func NewNetdChangeMsg_List(s *capnp.Segment, sz int32) (NetdChangeMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7}, sz)
-	return capnp.StructList[NetdChangeMsg](l), err
-}
-
-// NetdChangeMsg_Future is a wrapper for a NetdChangeMsg promised by a client call.
-type NetdChangeMsg_Future struct{ *capnp.Future }
-
-func (f NetdChangeMsg_Future) Struct() (NetdChangeMsg, error) {
-	p, err := f.Future.Ptr()
-	return NetdChangeMsg(p.Struct()), err
-}
-func (p NetdChangeMsg_Future) Ask() AskMsg_Future {
-	return AskMsg_Future{Future: p.Future.Field(5, nil)}
 }
 
 type PortMsg capnp.Struct
@@ -2411,179 +2387,182 @@ func (f SecretMsg_Future) Struct() (SecretMsg, error) {
 	return SecretMsg(p.Struct()), err
 }
 
-const schema_f8e103910cc115b8 = "x\xda\xc4Xml\x1c\xd5\xd5>gf\xd7\xe3\x04;" +
-	"\xeb\xcd\xdd\x888\xf2jp\xdeXo\xbc\xf1\xe2\xc4\x9b" +
-	"\xb6\xc1\xfd0v>\x1a\xa78\xecxMh\xa2\x80\x18" +
-	"\xef^v\xa7\xde\x9d\xd9\xcc\xcc\xda1\x02\x0c)\x11\x81" +
-	"\xd2B*\xa4BE*\x8a\x82JTZBI%\xa8" +
-	"\x12\xbe)\xa1B-\xa9@\x85*A\x10@\x82(Q" +
-	"\x13DZ\x82\x88\xa6\xba3;\xb3\xe3]\xdb\x8b\xd4\x1f" +
-	"(?\xe2y\xe6\xdc\xb3\xe7\x9e\xe79\xe7\x9e\xb9+\xe7" +
-	"-\xb82\xb0\xaa\xf9\xb95\xc0\xa5\xee\xe7\x82\x0d\xd6\xb5" +
-	"\xdf\x16V?\xfb\xea\x9a] -F\xcezz\xd1\x0b" +
-	"M{\xf9\xf7?\x87 \x0a\x00d}\xdbI\"\xb5\x09" +
-	"Dj\x13\xc9\x8e\xb6'\x00\xad\xa3\x8f\x1e\xf9\xe5\x9fN" +
-	"\x9c\xbc\x03\xc2\x8b\x03\x15k@\x12\x8d\x9e\"\x9dQ\x81" +
-	"tF\xc5\xd4\xc6(\x8f\xa9\x91(\x87\x00\xd6\xd3\xdf\xbc" +
-	"\xfc\xb7O\xdd\x9a\xb9\xa7zAb0\x1aC\xb25*" +
-	"\x00\xa4F\x98\xfd\x0d\x8e\xfd\x8e=O\x9d<z\xf7\xfa" +
-	"\x9f\xd7\xd8o\x8d.D\xa2\xd8\xf6\x19f_t\xec\x7f" +
-	"\xf3\x9f\xa1\xb5\xab\xbf\xb8\xba\xd6\x9eF{\x90\x94\xa2\x02" +
-	")E\xc5\xd4\x03l\xc5~g\xc5%\x97\x1e\xff\xe0\xdd" +
-	"\xcc\xad\x0f\xb2\x1d\xa3o\xc7\x01\xb6\xe3}\xd1S\xe4@" +
-	"T \x07\xa2b\xe2\xb5\xe8\xbd\x08h\x99\x8dS\xc1\xe2" +
-	"\x8fO\xd5\xd8\x07\x99\xfd\xa3\xe2\xa7\xe4IQ O\x8a" +
-	"b\xe2-\xf1Uf\xff\xc6\xbe\xce\xe7\xba\xfe?\xf8\xab" +
-	"\x9a\x88>j\x9f\x8f\xe4|;\xdb\xc1\xd9v\x1eS_" +
-	"\xb6\xdb\xf1,\x1c\xdb\xbe\xe2\xbe\xef/`\xf6~\xf7\x02" +
-	"s\x7f\xae\xfd\x14\xb9\xd8.\x90\x8b\xedb\"\xba\xd4\x0e" +
-	"\xe7'/\xbc\xb4a|\xe4\x0f\x0fW\x99\xb3h\x12\x17" +
-	"\xfe\x8fC\x12\\&\x90\xe021\xd1\xb9Ld\xf6\xdf" +
-	"\xf9\xf7\x99\xf9W\xac^\xb0\x9f\x85\xcfW\xfb\x1f\xea8" +
-	"E\xb6v\x08dk\x87\x98\x98\xec\xb8\x94\x07\xb4\x86\x7f" +
-	"\x7f\xeb\xb6_\xa8\x17_\xaa\xda\xae\x9d\x9dO\x96\x9f\"" +
-	"\xe7\x97\x0b\xe4\xfcr\x91,\xea\x9c\x00\xb4\xee\x9d\xbf\xe5" +
-	"\x10\xaa\xe7_\xa9N\x8e-\x9f\x1d\x9d'\xc9-\x9d\x02" +
-	"\xb9\xa5S$\xfbl\xf3\xcd[N\x87c\xc9\xf4\xd1\x19" +
-	"s\xd9\x1c;IZc\x02i\x8d\x89\x89+b\xf6f" +
-	"\xf7n:\xd2\xaa\xe6\xf4\xbf\xcd\xe4>\xf1\xc9\x8a%H" +
-	".\xac\x10\xc8\x85\x15\"\x89v1\xff\x94\x0c\x9a-\x98" +
-	">6c8\x93]_\x90\xdd]\x02\xd9\xdd%\x92\x03" +
-	"\xb6\xf9#\x7f\x09\x1e\xc8\xc9o\xff\xa3\x86\xaa`|\x00" +
-	"\xc9\xa28\xa3\xaa%\xcec\xaa-nS\xd5\xda\xf0b" +
-	"\xd3g\xdd=o\xd7\xa8\xbf5\xfeO\xd2\x11\x17HG" +
-	"\\L\xadc\x0b\x92\xce\x82\x07\xf6\x96\xfe\xfa\xadG\xe6" +
-	"\x9f\xa8\"\xab\xc1.\xae\xf8\xa7D\x8a\x0bD\x8a\x8b\x89" +
-	"R\xfcZ\xb6]\xfd\xd95\x7f^\x91\xcc\xbe\x0b\xe1\xc5" +
-	"\xdc\xb4xZ\xbb\xe7#\xe9\xecf\xcb:\xba\xaf\x06\xb4" +
-	"~vp\xe5Xa]\xfc\xfd\x19D\x93\xb8\xa2{\x09" +
-	"\x92\xc1n\x81\x0cv\x8b\x89B\xb7\x9d\xc8\x87\xaeQ\xef" +
-	"\xdc\xde\xf0\xf7\xf7gL\xfc\xd6U_\x10\xbaJ t" +
-	"\x95\x98\xb8k\x95\x1d\xc9\xf7\xee\xbb>\xfc\xce\x9d\xbb>" +
-	"\xa8\xc9\xcc\xc5\x9e\x85H\x9a\x13,3\x8d\x09\x1eS\x91" +
-	"\x84\xbd\xd1\xeb\xcf\xbd\xb3\xa5\xf5\xba\x1f\xfe\xab*\x1e\x9e" +
-	"\xc53/\xb1\x14IkB \xad\x09\x91|7\xf1\x04" +
-	"X\xbe\x7f-\x96AMSQ\xb3\x06\xd7\xed\xfeuy" +
-	"Z.\xaa\xc5^a\x83\x91I\"J\x01\xe4\xacs?" +
-	"\xed\xbet\xe1\x0d\xcf\xbc\x08R\x80\xc3\xfe\x16\xc4&\x80" +
-	"0\xf6\xf6m02CF\x16@j\xe2\x03\x00\x01\x04" +
-	"\x08\xaf\xef\x05\x90\xae\xe4Q\xda\xce!b\x04\x19\xb65" +
-	"\x06 \x8d\xf0(\xdd\xc0a\x98\xc3\x08r\x00\xe1\xeb\xb6" +
-	"\x01H\xdby\x94r\x1c\xf6\x199Y\xa7\x06.\x00L" +
-	"\xf2\x88-\x95\xaa\x07d`\xa8 \xebc8\x0f8\x9c" +
-	"\x07h\xe5\xe5I\xaa\x0fL\x9a\xc0S\x03\x83\xc0a\x10" +
-	"p\xf6}\x84v\xd0Bi\xee\x8d\xc4B\xd2\xfa\xa1k" +
-	"\x00\xb0\x098\x17a\xab<\xa7|\xb5SY5s\xba" +
-	"VTB\xe9\xfe\xe4`\x12\xb1\xb2r\xd8r\xdf\x01\xa6" +
-	"gw\xa0\x15\xa9\xda?\xd8\x9f\xc4\xe9\xab{\xfb\xd8\x0b" +
-	"Y\x99}!\x8bkKN3D\xf3\x1a\x83\xea3\xef" +
-	"+R\xde\x97n\xb1}1kp\xcc\xfd[\xdce1" +
-	"W\xf1\xf1\x9c\x160\xccx\x89\xbdu\x7f\xaa&\x85\xc3" +
-	"\xa5<\x9d;\x85\x03S\xcc\xc6\x11C\x9b'\x86?2" +
-	"\xe2\x0f\xf2(\x1d\xe60\xec\xaa\xe1\x19\xa6\x90C<J" +
-	"\xcf35p\x8e\x1a\x8e\x0c\x00HO\xf3(\xbd\xc9a" +
-	"\x98\xe7#\xc8\x03\x84\x8f\xf5\x00H\xaf\xf3(}\xcc!" +
-	"\x06\"\x18\x00\x08\x7f4\x0c }\xc8\xa3t\x96\xc3p" +
-	"\xf0\xb2\x08\x06\x01\xc2g\x98\x96N\xf3(}\xcea\xb8" +
-	"\xa1=\x82\x0d\x00\xe1\xf3\xa3\xe1\x0bb\xaa\x0dyL-" +
-	"G\x0eC\xaa\\\xa0\xe5\xedc\x9f\xa6+YEu\x1f" +
-	"\xa7\x0a\xd4\xcci\x19O\x80\x0c^\x00(\x16e3W" +
-	"\x0dZE\xaa\x0f)j\xc9\x04\xa4\xd8\x08\x1c6\x02Z" +
-	"JV\xd5t\xbaV\x06\xde\xa0\x88\xc0!2\x9d\xdeh" +
-	"\xac\xd3&\xd4<\x08\x9a\x9c\x99\x83\xa6Q\xeb\xaa\x0d\xa9" +
-	"\x8a%\x80\xe7aVQ\x8b)V0s\xb3\xbf\xc9\xb2" +
-	"\x8dlNP\xba\xcc#\xc5\xcb\xea\xdb\x95\x0a}\x8b\xa5" +
-	"\xff\x0d\x1e\xa5\xe3\xbe\x0a}\x87\xb1\xf7f9\xd5<\xe7" +
-	"prf\xd8Iu\xaa\x119\x0c\x07x\x9b\x15\x12\xc4" +
-	"\x01\x80a\x96\xea6\x06\x07\x036/\xa4\x15{\x00R" +
-	"\x11\x86\xafdx\x03\xda\xd4\x908\x0e\x03\xa4\xba\x18\xbe" +
-	"\x86\xe1\x02\x17\xb1\xcf\x88o\xe0&\x80\xd4j\x86_\x89" +
-	"\x1c\x8ayy\x94\xe6=\x92\xec\xba\xa7\x197;\xa1\x9c" +
-	"\x92\xa1\xd5\xe4\x94\xd4\xa2\xae\x994\x0dhV\xbd\x9ar" +
-	"^T\xc3\xa2\xa2\xaaT\xafvc\xd2BQ\xd3e\x1d" +
-	"p\xd2#cBWLy4Oa\x06\x82j\xeb\xdb" +
-	"\xccQ\xbd?9\x080\xad\xbe{D\xfb\xc5\x1c\xddj" +
-	"353\xf5J\x8d\xd9\xd4\x94Zo\xb9\xd4^\xf7\x95" +
-	"\xdak\x8c\xc1\x97y\x94\xde\xf3\x95\xda\x09\xc6\xe0\xf1r" +
-	"\xb1\xb8\xa5v\x9e\x89\xe2,\x8f\xa9&\x9bV\xa7\xd8\xc8" +
-	"<\x9b\xbf\x00\xe3\xe32\x9b\xd7\xa0\xc3k\x94\xd1\x9dZ" +
-	"\xcc\xf0e6\xaf\x0d\x0e\xaf\xed\xb8\x14\xa0Rr}Y" +
-	"]V\xcd\xea\x02\x0a\x15\x15\xb5\x1a\xb3\x14\xd5\xa4z\x9a" +
-	"\x16ky\x13\xf5R\x9efj*S\xd3M\xdfy\xe1" +
-	"\x8dM\x80.\xd7;\x15j`Ke`\x03\xc4\x16@" +
-	"A6\xc6\xb0\xa5289\xe8\xec<&\x1dG0w" +
-	"\xa9m\xb3\xcavC\xc0\xdb\xbcD<^na\x89\xdd" +
-	"\xc9\xa3t\x87\x8f\x97\xdb\x19Y7\xf3(\xed\xf1\xf1\xb2" +
-	"\x9b\x81\xb7\xf1(\xdd\xe3\xe3\xe5.F\xd6\x1e\x1e\xa5\xfd" +
-	"\x15Z\xc2\xbff>\x1f\xe2Qz\x8cC\xb1\x98\x97+" +
-	"\x8d\xac\xcf\xa0\xe9\x92^istg\x9a\x16M\xf7\xd1" +
-	"\x923\x19\x9d\x1a\x06\x05\xaciu\xba\xa6\x99\x066\x03" +
-	"\x87\xcds\x9e\xa6[\x0a\x85\xba\xfad6\x8e>\xd7\xb8" +
-	"y \x93\xb8\x0d \xb5\x93I\xe3\x0e\xac\xa4\x82\xdcn" +
-	"K\xecf\x86\xefA\x0e\xd1I\x06\xd9\x8d1\x80\xd4m" +
-	"\x0c\xbe\x87\x99\xf3h\xe7\x83\xdcew\x8e=\x0c\xbf\xdf" +
-	"V*\xe7(u/\x8e\x02\xa4\xeec\xf8\xe3\xb6Ry" +
-	"G\xa9\x07l\xf7\xfb\x19~\xd0Vj\xc0Q\xea\xefl" +
-	"\x05?\xc6\xf0Cv\x07B\xa7\x03=\x89?\x02H\x1d" +
-	"d\xf8a\x867\xb6D\xb0\x11\x80<c\xfb9\xc4\xf0" +
-	"\xe7\x19>/\x1c\xc1y\x00\xe4\x88\x1d\xcfa\x86\x1fe" +
-	"\xf8\xfc`\x04\xe7\x03\x90Wp\x17@\xeae\x86\xbf\xc7" +
-	"\xf0K\x1a\"x\x09\x009a\xfb?\xce\xf0\x8f\x19\xde" +
-	"\xd4\x18aY#\x1f\xd9\x9d\xefC\x86\x9fex\xf3\xc2" +
-	"\x086\x03\x903\xb6\xff\xd3\x0c\xff\x1c9\xb4r\x93E" +
-	"\xaa\x8f+\x06\xf0\x9a\xee\xd2*\xca\xe9t\xa5M\x86\xd2" +
-	"\xc5\x92\x81\x02p(\x00Z\x05Z\xd0\xf4\xc9!\x05p" +
-	"\xd4;\xac2\xd4H\xebJ\xd1\x04A\xd3}5\xe4M" +
-	"\xfbN\x0d\x89\x065KEW\x11Si\xadP\x90\xd5" +
-	"\x8c\xfbl\x99J\x81j%s3\x84dU\xf3\xc60" +
-	"\xd1\xd4\x159\xef\xb5\xc71J\x8b)3\xa3\x00\xaa\x1e" +
-	"6\xae\xe5K\x05j\x0c#\x953W\xab\xf9Ip#" +
-	"\xc0r+\x90\xf5tNa-<d\xfa\xa4l\xb7\xe4" +
-	"\xbcl\xda\xed7T\x99\xd5\x011\xc4\x04\xcb\x8e\xba\xcc" +
-	"\xb0\x0cX\xa8\x7fz\x86\x92\x9an\xd6\x131\xb3qD" +
-	"\xdc\xe8\x15s'+\xbce<J+\x99\x82[\x9cb" +
-	"\x8e/\x05\x90\x96\xf3(\xad\xe6P\xcc\x96\xa8a\xba\xd9" +
-	"\x17J\x99b\xfdh\x84~c\xac\xde\xa0\xddo\x8c\xd5" +
-	"\xc4\xa2W~\xd6\xed+\xabX|]<J\x1b9\xb4" +
-	"\x8a\xb2\xa9P5MA\xdc<\x8d\"\x95\x8e\xd7\x1ex" +
-	"sDWT\xeaF\x97\x1c\x9c\xf58\x9a6\xf9\xc5f" +
-	"\x9a\xfcb\xe5\xc9\xefe_\xdb{\x81m\xe4\xb03\xa3" +
-	"xm\xcf\x1bRNs\x88\xceI\x14\xfed\x13\x80\xf4" +
-	"1\x8f\xd2g\x95\xf1\"|Nw\x0e3\xe9K\xaez" +
-	"\xd2\x0b\x8d)j\xc6{\x18\x95\x0dO`3\x0e{S" +
-	"9*g\xa8^\x0d[\xda\x84z\x95\x96UT\xff," +
-	"P\xd4\xb5q%Cu\x10G4-o\xd4\x9f\x11\xd6" +
-	"\x95\xeb\x90\xd7\xea\xce\xf1\xae)\x88\x9a^#\x84XE" +
-	"\x94n\xa6\xe3\xbd\x15qL\x1f|\xd5Ra\x94\xea\x18" +
-	"\x00\x0e\x03s\xf1\xde\xd7\xaf\x1a\x13\xf5>0\x86-\xc7" +
-	"j\xc8\x00\xac\x0a\xaaw\x86\xa0z*A\xf5\x99\xb2\x9e" +
-	"\xa5f\xa5\x85\xe5\xf3\xdaDM\xca\x02\xd5Q\xa5\xf3Z" +
-	")\xb3\xb1\xdc\x035}\xfapu\xb7e\xbf\x8e\xe7&" +
-	"\xd13\x80\xd9w\xc8\x8f\xdf4\xb7\xb0\x97\xf0[\xb6\xf9" +
-	"\xbf\x98\x96\xf0\xe37\xcd1\x92\xaf\xd5i&So$" +
-	"\xb7\x8d\xca#\xf9b/[\x0f2\xc1>P>\xe5\xdd" +
-	"t\xf9Oy\xafZ\x1ee\xe0\xc3<J\x8f\xfb\xaa\xe5" +
-	"\x00+\x8c\xfd\xe5\xbar\xab\xe5H\x8f\xef\x8b\xaa<\xb8" +
-	"\x85\x8f\xc5\xc2\xc7Do\xce\xb3\xd2\xf2Z\xaa\x9b\xca\x8d" +
-	" *i\xd9\xa4ns\x17\xd3\xf2\x0f\xe8\xa4\xf74m" +
-	"4\x982hZ\xa7\xfe\xd9\xcb\xbb\xdc\x00\xf4\xe65\xdf" +
-	"k\xef\xc2\xaf\xfc)/\x17\x15c\xceo\xf1\xfe\xe4\xa0" +
-	"\x01Pq\xe0\xddZ9\x0ef\xaf\xa7\x11\xef\x84`," +
-	"4\xd9\xf9\x8a\xc6\xd8\xb2\xf0\"\xf6\x1f\x17n\x1e\x00\x08" +
-	"\xa9\x9aJC\x86<N\xa7tj\x98\x9aNg\xf7\xc8" +
-	"\x06\xed\xb59Y\xe5\xb3\xb4^\x85\xba\xa6 f\xe9\xd7" +
-	"<\x9b/\x9de6\x1fpg\xf35_\xe7l>\xf3" +
-	"\x04>%\xdb\x8d\xc4\xb7\xcc\xbbL\xac\xa2\xbd\xb6S\xa5" +
-	"lE\xd6\xebT\x8e\x95\xdb\xa9|\xb5\xc7x\xb8\x9fG" +
-	"\xe9a\x1f9\xfbF\xff\xb7\xda\xf3\xddf\xb8'\xd5\xb1" +
-	"M\x95O\xeci-\xd9*\xe6\xe54\xcdiy\x102" +
-	"\xb42\xd4\x8d\xcb\xf9\x92g3\xe5\x9cb_\xf5x\xd2" +
-	"\xdd\xd9\xea\xab|\xaaf5-\x9b\xa73\\E9/" +
-	"f_h\xf7\xb2\xb59YP\xeb\x95\xc7M\x96k\x0b" +
-	"}j\x96\xd6\xdc\x19\xc6\xcaw\x86W\xf9(\x18d\xd9" +
-	"^\xc7\xa3\x94\xf4Q0\xc4\xc0\x8d<J#UI\x9c" +
-	"\x9e.q\"\xa7\xe5)\xb6Tn\x80\x1d\x95\xfdw\x00" +
-	"=\xa8\xd9\x9c"
+const schema_f8e103910cc115b8 = "x\xda\xa4X\x7fl\x1b\xe5\xf9\x7f\x9e;;\x97\x96\x04" +
+	"\xc7}\x8d\xfaC\x89\x8e\xd0T_bb\x12\x9c~\xb7" +
+	"\xd2M\x0biK!\x1d)\xbe\xb8-\xacj\x11\x17\xfb" +
+	"\xc5>b\xdf\x99\xbbsRW\x94@GE\xcb`\xd0" +
+	"\x09it\"\xa8\xa0\xa25\x1a\x1d\xdd(\x12L\x0d\xa3" +
+	"\xfc\x18\xdd46\xbaQ\xad\x9d(\x1a\x054\xa8Z\xad" +
+	"Et\x034t\xd3{g\x9f/vb3M\xfcA" +
+	"\xfd\xdc\xf3>y\xde\xcf\xf3\xf9<\xef\xf3\xbe=\xc7\x9b" +
+	"\xaf\xf3]\xd3<\xffZ\xe0\xe2\x8fs\xfe\x06\xeb\x96o" +
+	"\x09K_~s\xd9v\x90\x16 g\xbdx\xd9\x91\xa6" +
+	"\xdd\xfc\xfb\x9f\x83\x1f\x05\x00rW\xebi\xb2\xadU " +
+	"\xdbZE2\xd1\xfa\x1c\xa0u\xf4\x99\xa9\x9f\xfc\xea\xd4" +
+	"\xe9\xfb!\xb8\xc0W\xf6\x06$\x03mg\xc8\xfa6\x81" +
+	"\xaco\x13\xe3f\x1b\x8f\xf1{\xdb8\x04\xb0nH\\" +
+	"\xf5\xf7\x0f\xfe\xfc\xf4\x03\x10\\\x80\x9e\xf0\x0d\x02@o" +
+	"\xbem\x1e\x92\x1dm\x02\xd9\xd1&\xf6N\xb6\xdd\x82\x80" +
+	"\xd6\x8b\xdf\xb8\xfag\xcf\xdf\x93|\xa8\xf2\x0f\xf4\x0e\x8a" +
+	"a$\x9bE\x01 ~\xab\xc8c<)\xda\xf1\xef\xda" +
+	"\xf9\xfc\xe9\xa3\x0f^\xff\xa3*\xff\xcd\xe2<$Y\xdb" +
+	"?\xcd\xfcM\xc7\xff\xa7\xff\x1a\\\xb9\xf4\xcb\x9b\xab\xfd" +
+	"\x151\x8a\xa4 \x0a\xa4 \x8a\xf1'\xd8\x8a\xfd\xce\x8a" +
+	"K\xe6\xbf\xfb\xc1{\xc9{\xf60\x84\xbc[\xf01\x84" +
+	"\x9e\x12\xcf\x90\x03\xa2@\x0e\x88b\xef[\xe2#l\x07" +
+	"f\xe3\xb8?\xf7\xfd3U\xfe~\xe6?\xd9\xfe)y" +
+	"\xa1] /\xb4\x8b\xbd'\xdb\xdfd\xfeoOt\xfe" +
+	"\xba\xeb\xff\xfcOVe\xf4\xc9\xe2\xb9H\xbeX\xccv" +
+	"\xf0\xd9b\x1e\x87:\xect\xe6\x8dl\xba\xea\xd1\x1b." +
+	"}\xb2\x02P\x8eE\xbf\xb8\xf8\x0c\xc1\x0e\x81`\x87H" +
+	"\xda;\xc6\x00\xad\x1f\x1cym\xf5\xe8\xba_\xee\xad\xf0" +
+	"f\xb9\xf4n\xeb\xe0\x90\xec\xea\x10\xc8\xae\x0e\xb1\xf7@" +
+	"\x87\xc8\x92\xf9\xf6?\xcf\xcd\xbdv\xe9\xa5\xfbX\xf2\xbc" +
+	"g\x81\xc0\xc2\x1f[r\x86\x9cZ\"\x90SK\xc4\xde" +
+	"\xaf\x96\xcc\xe7\x01\xad\xa1\x9f\xdf\xb3\xf1\xc7\xeaW\xafU" +
+	"l\xd6\xc6&\xdby\x86\x14:\x05R\xe8\x14\xc9\x9eN" +
+	"\x96\xcd#s7\x1cB\xf5\xe2\x1b\x95\xd0\xd8d\xbb\xd8" +
+	"y\x9a`X \x18\x16I{\x98\xb9\xaf\xddp6\x18" +
+	"\x8e%\x8e\xce\x88\xe4\xee\xf0i2\x11\x16\xc8DX\xec" +
+	"\x9d\x0a\xdb\xc8\xef^3\xb5PM\xeb\x7f\x9c)|o" +
+	"\xb6k\x11\x92m]\x02\xd9\xd6%\x92\xa7\xbaX|J" +
+	"\x06\xcc\x16L\x1c\x9b1\x9d\xaf\xba\xbe$s\"\x02\x99" +
+	"\x13\x11I$\xc2\xdc\x9f\xfe\x9d\x7f2-\x9f\xf8KU" +
+	"\xa1vEV \xd9\x13a\x85z,\xc2c|o\xc4" +
+	"\xae\xd4\xc2\x86W\x9b>\xeb\x8e\x9e\xa8\xd2\xcaD\xe4\xaf" +
+	"d2\"\x90\xc9\x88\x18?\xca\x16\xbc\xe3,x|w" +
+	"\xfe\x0f\xdf|z\xee\xa9\x19\xb4B~\x1b\xf9\x94\x1c\x8f" +
+	"\x08\xe4xD\xec\xfd\"bKE\x7fy\xd9o\xae\x8a" +
+	"\xa5\xde\x83\xe0\x02nZ>\x13\xdds\x91\x1c\xe8\xb6\xf9" +
+	"\xd6}3\xa0\xf5\xc3\x83=#\xd9U\x91\xf7g\xe0L" +
+	"\xefT\xf7\"$ou\x0b\xe4\xadn\x91\\\xe8f\x1b" +
+	"}b\xbd\xfa\xc0\xa6\x86?\xbd?#\xee\x9b{\xbe$" +
+	"J\x8f@\x94\x1e\xb1\xf7\xe1\x1e;\x91\xef<z[\xf0" +
+	"\xe4\x03\xdb?\xa8\x02\x06\xa3\xf3\x90\x04\xa3\x0c\x98\xa6(" +
+	"\x8f\xf1\x05Q{\x9f\xb7]8\xb9a\xe1\xe6[\xffQ" +
+	"\x91\x0e\xcf\xd2i\x8e^\x81\xa4-*\x90\xb6\xa8H\xfa" +
+	"\xa3\xcf\x81\xe5\xf9\xaf\xc52\xa8i*j\xca\xe0\xbaK" +
+	"\xff\xba:!\xe7\xd4\xdcra\xb5\x91\x8c!J>\xe4" +
+	"\xac\x0b\x0fw\xcf\x9fw\xfbK\xaf\x82\xe4\xe3\xb0\xbf\x05" +
+	"\xb1\x09 \x88\xcb\xfbV\x1b\xc9A#\x05 5\xf1>" +
+	"\x00\x1f\x02\x04\xaf_\x0e ]\xc7\xa3\xb4\x89C\xc4\x10" +
+	"2\xdb\xf7\xc2\x00\xd2:\x1e\xa5\xdb9\x0cr\x18B\x0e" +
+	" \xb8y#\x80\xb4\x89G)\xcda\x9f\x91\x96uj" +
+	"\xe0\xa5\x801\x1e\xb1\xa5,y@f\x0cde}\x04" +
+	"\xe7\x00\x87s\x00\xad\x8c\\\xa0\xfa\x8a\x82\x09<5\xd0" +
+	"\x0f\x1c\xfa\x01g\xdfG\xe0.\x9a\xcd\xd7\xdeH8 " +
+	"]?\xb8\x1e\x00\x9b\x80+Y\xd8*7(_\x19t" +
+	"-5cZFI`a\xe6\xc8\xa1b\xe4;\xad\x92" +
+	"'\x04\x0a\x0eT\x0b\\\xa8\xf60\xa8\x1e\xe3Q:\xc8" +
+	"a\xb0\x84\xd5\x01\x86\xd5~\x1e\xa5\xd7\x19V\x9c\x83\xd5" +
+	"\x91a\x00\xe9\x15\x1e\xa5w9\x0c\xf2|\x08y\x80\xe0" +
+	"\xc9\xad\x00\xd2\x09\x1e\xa5\xcf8\x0c\xfa|!\xf4\x01\x04" +
+	"/D\x01\xa4\xb3<\xc6\x1b\x91\xc3\xa0\xdf\x1fB?\x00" +
+	"\xf1\xe3\x15\x00C\xc8c\xbc\x099\xecK\xe9\xb2j\xba" +
+	"h\xb3M3\x8cs\x8aZi\xb3\x14\xd5\xa4z\x82\xe6" +
+	"@0i\xb2\xf2cZ3L\xe3\x16\xc5\x84\xbe\xf4P" +
+	">C+\x17\x8b9M7=5u;\x9bSSA" +
+	"6F\xb0\xa5\xdc\xc1\x00\xb1\x05pv\xc8e\xd5L\xeb" +
+	"ZN\x09$\xfac\x031\xc4r\xb1\x86\xac\xd27\xc0" +
+	"\xc4\xec\x01\xb4\x1cU\xfb\x07\xfac8}\xf5\xf2>\xf6" +
+	"AVf_\xc8\xa8\xb0!\xad\x19\xa2\xb9\xde\xa0z\xed" +
+	"\x82\xeb\x16\xa3\x12\xf3\x06\xc7\xdd\xcb\xaa\xed\x16\x0b\x15\x19" +
+	"Mk>\xc3\x8c\xe4\xd9\xd7\xd2\x9f\xaab-C\xb46" +
+	"kW\x8c3\x1f\x87T\xad.\xa9^`\xfc9\xc8\xa3" +
+	"t\xd8C\xaa\x97\x18\xd3\x0e\xf1(\xbd\xe2!\xd5\xd4\x0a" +
+	"\x00\xe9E\x1e\xa5w<\xa4:\xc6\xf8\xf3{\x1e\xa5\x8f" +
+	"9\xc4\"\xa7>\x1a\x02\x90>\xe4Q:\xcf(u\xb9" +
+	"M\xa9\xe0\xb9\x8d\x0e\xd1\xa4\xcf9\x0c6\xb4\x87\xb0\x01" +
+	" xq8\xf8\x85\x18oeD\xbb\x129\x0c\xa8r" +
+	"\x96\x16\xb7\x8f}\x9a\xae\xa4\x14\xb5\xf4s<K\xcd\xb4" +
+	"\x96\xac&\x8dl\xa6+\x8dV\x8e\xea\x83\x8a\x9a7\x01" +
+	")6\x02\x87\x8d\x8c\x9a)U\xd3\xe9J\x19x\x83\"" +
+	"\x02\x87\xc8Z\xc3\x1d\xc6*mL\xcd\x80\xa0\xc9\xc9\x1a" +
+	"e\x1a\xb6nZ\x1d/{\x02\xb8\x11f\xed#b\x9c" +
+	"\xf5\xa8\xda\xd5_c\xd9NvMP\xba\xdc-\x8a\x8b" +
+	"\xea\x89rS<\xce\xe0\x7f\xbb\xa8\xe9RS<\xc9\xaa" +
+	"\xf7N\x11j\x9esjrn\xc8\xabi\x1foW\x85" +
+	"\xf8qEQ\xd3\xad\xb6\xd4}\x8e\xd4\x17b\x14 \x1e" +
+	"b\xf6\x1efo@\xbb4$\x82C\x00\xf1.f_" +
+	"\xc6\xec\x02\x17\xb2O\xe5\xff\xc75\x00\xf1\xa5\xcc~\x1d" +
+	"r(f\xe4a\x9aq\x8bd\xb7Z\x9a,\xa1\x13H" +
+	"+IZY\x9c\xbc\x9a\xd35\x93&\x00\xcd\x8aO\xe3" +
+	"\xce\x87J\xb3\xa8\xa8*\xd5+\xc3\x984\x9b\xd3tY" +
+	"\x07,\xb8\xc5\x18\xd3\x15S\x1e\xceP\x98\xa1@\xd5\xfa" +
+	"6\xd3T\xef\x8f\x0d\x00L\xd3wT\xb4?\xd48 " +
+	"\xd6R3YOj\xcc\xc7\x91Z\xa3[\xd5N\xa6\xaa" +
+	"\x0e\x1e\xa5\x1e\x8f\xd4\"\xac\xacW\xf2(-\xe5\xb0/" +
+	"\xc7:\x7f\x01[\xcaC\xbb\xd3\xe5\x180[\x14j`" +
+	"Ky\x9e\xac\xd7\xffb\xce\x12\xa8\xcd\xc0\x8dV\xd1o" +
+	"\x10x;\xdd\x90\x9b\xee6F\xc2-<J\xf7{\xd2" +
+	"\xbd\x8f\xed\xe1n\x1e\xa5\x9d\x9e\xce\xb0\x83\x19\xef\xe5Q" +
+	"z\xc8\xd3\x19v1\x16\xee\xe4Q\xda\xe79n\x9eb" +
+	"1\x9f\xe0Q\xda\xcf\xa1\x98\xcb\xc8e}\xf7\x194\x91" +
+	"\xd7\xcb\xea\xa7[\x124g\x96~Zr2\xa9S\xc3" +
+	"\xa0\x80U\x1d@\xd74\xd3\xc0f\xe0\xb0\xb9\xe6\xb9\xbe" +
+	"!\x9b\xad[6\xe6\xe3\x94mY\x09\x07R\xc0\x8d\x00" +
+	"\xf1-\x8c\xf1\xf7c\x19\x0ar\x9f\xad\x9c\xbb\x99}'" +
+	"r\x88\x0e\x18d\x07\x86\x01\xe2\xf72\xf3C\xcc\x9dG" +
+	"\x1b\x0f\xb2\xcb\x16\xd4Nf\x7f\xcc\xd6%\xe7\xe8r7" +
+	"\x0e\x03\xc4\x1fe\xf6gma\xf2\x8e0'\xed\xf0\xfb" +
+	"\x98\xfd\xa0-L\x9f#\xcc\x03L\xc7\xf1\xfd\xcc~\xc8" +
+	"\x16&:\xc2\xfc\x05\xde\x09\x10?\xc8\xec\x87\x99\xbd\xb1" +
+	"%\x84\x8d\x00\xe4%;\xce!f\x7f\x85\xd9\xe7\x04C" +
+	"8\x07\x80L\xd9\xf9\x1cf\xf6\xa3\xcc>\xd7\x1f\xc2\xb9" +
+	"\x00\xe4\x0d\xdc\x0e\x10\x7f\x9d\xd9\xff\xc6\xec\x974\x84\xf0" +
+	"\x12\x00r\xca\x8e\xff.\xb3\x7f\xcc\xecM\x8d!\x86\x1a" +
+	"\xf9\xc8n\x08\x1f2\xfbyfo\x9e\x17\xc2f\x00r" +
+	"\xce\x8e\x7f\x96\xd9?G\x0e\xadt!G\xf5Q\xc5\x00" +
+	"^\xd3Ke\x15\xe5D\xa2\xdc=\x02\x89\\\xde@\x01" +
+	"8\x14\x00\xad,\xcdjzaP\x01\x1cv{x\x92" +
+	"\x1a\x09]\xc9\x99 h\xbagRp\xaf\x1d\xce\xa4 " +
+	"\x1a\xd4\xcc\xe7J\x8c\x18Oh\xd9\xac\xac&K\xbf-" +
+	"S\xc9R-o\xae\x85\x80\xacj\xee@(\x9a\xba\"" +
+	"g\xdc\xae1Bi.n&\x15@\xd5\xb5\x8dj\x99" +
+	"|\x96\x1aCH\xe5\xe4\xcdj\xa6\x00\xa5\x0c\xb0\xd8\x92" +
+	"d=\x91VXg\x0b\x98\x1e*\xdb\x9d*#\x9bv" +
+	"W\x0a\x94/\x0d\x80\x18`\x84e'@rH\x06\xcc" +
+	"\xd6?T\x021M7\xeb\x91\x98\xf9T\xf5\x9e\xa8\xb7" +
+	"\xf7\xb4\x14{\xcf\x15\xe5\xde#\xa6\xf2\xd40K\xe8\x0b" +
+	"\xf9d\xae~6B\xbf1Ro\xe4\xef7F\xaar" +
+	"\xb9\xb3\xfcgK}\xe5\x1a\x96_\x17\x8f\xd2\x8d\xdc\xac" +
+	"\x15R\xe9h\xf51P#\xb9\x9cR7\xb9\xd8@\xd5" +
+	"<\xb4|\xa6y(<\xd3<\x14.\xceC\xaf{\xba" +
+	"\xde\x11\xb6\x8f\xc3\xce\xc9\xedv=\xf7\xe8>\xcb!:" +
+	"#v\xf0\x935\x00\xd2\xc7\xc5i\xbcx\xe8\x06/\xe8" +
+	"\x00\xd2y\x1e\xa5\x7fs\x95\xf3O`DQ\x93\xee\x8f" +
+	"a\xd9p\xf95\xe3\x084\x9e\xa6r\x92\xea\x95fK" +
+	"\x1bSo\xd2R\x8a\xea=!s\xba6\xaa$\xa9\x0e" +
+	"\xe2:M\xcb\x18\xf5O\xceUE\x19\xf2Z\xdd\xe9\xb6" +
+	"\xe4\x0a\xa2\xa6W\xf1 \\\xe6\xa4{\x1c./sc" +
+	"\xfa8\xa8\xe6\xb3\xc3TG\x1fp\xe8\xabU\xf7\xbe~" +
+	"\xd5\x18\xab7v\x0fY\x8e\xd7\xa0\x018\xfb!\xed&" +
+	"\x15\xf5\x9c\xd1\xa6\xac\xa7\xa8Y\xee`\x99\x8c6V\x05" +
+	"\x99\xaf2\xabDF\xcb'o,\xb6@M\x9f>r" +
+	"<h\xd9\x9f#\xe9\x02\xba\x0e0\xfb\x0e\xf9\xd1\xad\xb5" +
+	"\x89\xbd\x88\xdf\xb0\xd1{\x8fX\xc4\x8fn\xad1\xa8\xae" +
+	"\xd4i2YoP\xb5\x9d\x8a\x83\xaa\xe7J\xca\x08\xfb" +
+	"x\xf1\x90/\xc1\xe5=\xe4]\xb5<\xc3\x8c{y\x94" +
+	"\x9e\xf5\xa8e\x92\x09c_QW%\xb5LE=\xf7" +
+	"\x8c\xe2\x8d4x,\x1c<&J\xe7\x8b7R+!" +
+	"\xaf\xa4\xba\xa9\xdc\x01\xa2\x92\x90MZ\xea\xedbB\xfe" +
+	".-\xb8\xbf\xa6M\x06\xe3\x06M\xe8\xd4{\xc1t_" +
+	"Y\x8a\xc7\x86\xee\xbd\x94\xb6\x94\x9f\x1d\x9d\xcf\x019\xa7" +
+	"\x185\x1f\x05\xfac\x03\x06@9\x80\xfbz\xe6\x04\x98" +
+	"]O\xeb\xdc\x03\x82U\xa1\xc9\xc6\xab-\xcc\x96\x05/" +
+	"c\xff\xe3\x82\xcd+\x00\x02\xaa\xa6\xd2\x80!\x8f\xd2q" +
+	"\x9d\x1a\xa6\xa6\xd3\x9a\xef\x0d\xc9\x95iY\xe5S\xb4\x9e" +
+	"BK\xae \xa6\xe8\x7f7\xb1\xae\xaa5\xb1\xca\xb6\xbe" +
+	"<p\xbao}\x15hT\x0b8n\x17\xaa\x9e\x80\x1d" +
+	"\xaf\x92\x80=\x94\x0c\x17_I\xf6zr\x9e\x18\xfe\xdf" +
+	"(\xe9\xb9\xfa\x96\x1a\xf8\xb15\xe5\xfb\xd8\xb4Ne\xe5" +
+	"2r\x82\xa6\xb5\x0c\x08IZ\x1euF\xe5L\xde\xf5" +
+	"\x19w\x9a\xfb\xd7\xed\xdazi\xe2\xf8:\xf7\x9a\x94\xa6" +
+	"\xa52t\x86w\x0b\xe7\xc3\xec\x0bm\x89\xafL\xcb\x82" +
+	"Z\x8f5[\xad\x92/\xf4\xa9)Z\xf5\xa6\x17.\xbe" +
+	"\xe9\xdd\xe4)\xc1\x00C{\x15\x8fR\xccS\x82Af" +
+	"\xbc\x91Gi]\x05\x88\xd3\xe1\x12\xc7\xd2Z\x86bK" +
+	"\xf9\x81\xd6a\xd9\x7f\x06\x00!\x9e\xfa\xfd"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{
@@ -2591,6 +2570,7 @@ func RegisterSchema(reg *schemas.Registry) {
 		Nodes: []uint64{
 			0x8238c7be34073b57,
 			0x84e2ddba9abda5c8,
+			0x87a2d3e3e72b6347,
 			0x8c647eb3ab2e36b8,
 			0x92458ac8e2b38871,
 			0x924ffa34434df7a7,

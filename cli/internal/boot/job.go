@@ -9,69 +9,95 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"quoll/cli/internal/config"
 	"quoll/cli/internal/limits"
+	"quoll/cli/internal/plan"
 	"quoll/internal/install"
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/spawn"
 	"quoll/schemas/job"
-	"quoll/schemas/plan"
+	planschema "quoll/schemas/plan"
 )
 
-// Layers says why each of the layers that a host may lack is missing. Each is empty if its layer is there.
-type Layers struct{ NoNamespaces, NoCgroup string }
-
-// A Worker runs the one-shot fsds of job.capnp.
+// A Worker runs jobs: programs that do one piece of work on untrusted input, each in a jail, and exit.
 type Worker struct {
 	Install install.Installation
 	Limits  limits.Limits
 }
 
-// MakeImage turns an archive into a disk. The name chooses among several images in it.
-func (w Worker) MakeImage(ctx context.Context, name string, archive, disk *os.File) (config job.ImageConfig, _ Layers, _ error) {
+// Layers says why a job ran without the layers of confinement that a host may lack. Each is empty if it had that one.
+type Layers struct{ NoNamespaces, NoCgroup string }
+
+// MakeImage turns an archive into a disk. The name chooses among several images in the archive.
+func (w Worker) MakeImage(ctx context.Context, name string, archive, disk *os.File) (job.ImageConfig, Layers, error) {
 	spool, err := os.CreateTemp(filepath.Dir(disk.Name()), "quoll-spool-")
 	if err != nil {
-		return config, Layers{}, err
+		return job.ImageConfig{}, Layers{}, err
 	}
 	defer spool.Close()
-	_ = os.Remove(spool.Name()) // Or it goes with the disk's folder.
+	_ = os.Remove(spool.Name()) // If this fails, it goes with the disk's directory.
 	files := []spawn.File{{Name: "archive", File: archive}, {Name: "disk", File: disk}, {Name: "spool", File: spool}}
-	layers, err := w.converse(ctx, "fsd-image", files, func(conn *net.UnixConn) (err error) {
+	request := job.ImageRequest{Name: name, Architecture: w.Install.GuestArchitecture()}
+	var image job.ImageConfig
+	layers, err := w.runWithWire(ctx, plan.ImageJob, files, func(conn *net.UnixConn) (err error) {
 		wire := link.NewWire(conn, jobwire.MaxMessage)
-		if err = job.ImageRequestCodec.Send(wire, job.ImageRequest{Name: name, Architecture: w.Install.GuestArchitecture()}); err == nil {
-			config, err = job.ImageConfigCodec.Receive(wire)
+		if err := job.ImageRequestCodec.Send(wire, request); err != nil {
+			return err
 		}
+		image, err = job.ImageConfigCodec.Receive(wire)
 		if errors.Is(err, io.EOF) {
 			return nil // The job has failed, and says why.
 		}
 		return err
 	})
-	return config, layers, err
+	return image, layers, err
 }
 
-// Run gives the job a folder to read, which may be nil, and others to write, and lets talk use its wire.
+// Run starts the one-shot fsd of job.capnp, and lets talk use its wire. The job gets one directory to read, which may
+// be nil, and others to write.
 func (w Worker) Run(ctx context.Context, readable *os.File, writable []*os.File, talk func(*net.UnixConn) error) error {
 	var files []spawn.File
 	if readable != nil {
 		files = append(files, spawn.File{Name: "folder-ro", File: readable})
 	}
-	for _, folder := range writable {
-		files = append(files, spawn.File{Name: "folder-rw", File: folder})
+	for _, dir := range writable {
+		files = append(files, spawn.File{Name: "folder-rw", File: dir})
 	}
-	_, err := w.converse(ctx, "fsd-job", files, talk)
+	_, err := w.runWithWire(ctx, plan.FileJob, files, talk)
 	return err
 }
 
-func (w Worker) converse(ctx context.Context, program string, files []spawn.File, talk func(*net.UnixConn) error) (Layers, error) {
+// FilterTerminal runs the filter of terminal.capnp for as long as talk uses its wire.
+func (w Worker) FilterTerminal(ctx context.Context, talk func(*net.UnixConn) error) error {
+	_, err := w.runWithWire(ctx, plan.TerminalJob, nil, talk)
+	return err
+}
+
+func (w Worker) newLaunch(role, path string) (*launch, error) {
+	planned, err := plan.ForJob(plan.Host(w), role, path)
+	if err != nil {
+		return nil, err
+	}
+	return newLaunch(planned, w.Limits), nil
+}
+
+// runWithWire runs one of Quoll's own jobs while talk uses the other end of its wire, and returns when both have ended.
+func (w Worker) runWithWire(
+	ctx context.Context, role string, files []spawn.File, talk func(*net.UnixConn) error,
+) (Layers, error) {
+	l, err := w.newLaunch(role, w.Install.Program(role))
+	if err != nil {
+		return Layers{}, err
+	}
+	defer l.close()
 	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
 	if err != nil {
 		return Layers{}, err
 	}
-	ours, theirs := os.NewFile(uintptr(near), "command"), os.NewFile(uintptr(far), "command")
-	d := newDraft(w.Install, w.Limits)
-	d.opened = []*os.File{ours, theirs}
-	defer d.close()
-	conn, err := net.FileConn(ours)
+	l.programFiles[role] = files
+	l.give(role, "command", l.own(os.NewFile(uintptr(far), "command")))
+	conn, err := net.FileConn(l.own(os.NewFile(uintptr(near), "command")))
 	if err != nil {
 		return Layers{}, err
 	}
@@ -80,38 +106,33 @@ func (w Worker) converse(ctx context.Context, program string, files []spawn.File
 		defer conn.Close()
 		talked <- talk(conn.(*net.UnixConn))
 	}()
-	layers, err := d.runJob(ctx, program, append(files, spawn.File{Name: "command", File: theirs})...)
-	d.close()
-	// If either fails, the other then sees only a closed wire.
+	outcome, jobErr := l.runJob(ctx)
+	layers := Layers{NoNamespaces: outcome.NoNamespaces, NoCgroup: l.plan.Message.NoCgroup}
+
+	// If either side fails, the other sees only a closed wire. The first failure is the one to report.
 	talkErr := <-talked
-	if errors.Is(talkErr, syscall.EPIPE) || errors.Is(talkErr, syscall.ECONNRESET) || talkErr == nil || ctx.Err() != nil {
-		return layers, err
+	wireClosed := errors.Is(talkErr, syscall.EPIPE) || errors.Is(talkErr, syscall.ECONNRESET)
+	if talkErr == nil || wireClosed || ctx.Err() != nil {
+		return layers, jobErr
 	}
 	return layers, talkErr
 }
 
-func (d *draft) runJob(ctx context.Context, program string, files ...spawn.File) (layers Layers, err error) {
-	if err := d.add(program, d.install.Program(program), nil, files...); err != nil {
-		return layers, err
-	}
-	outcome, err := d.finishJob(ctx)
-	return Layers{outcome.NoNamespaces, d.NoCgroup}, err
-}
-
-// finishJob runs the draft's one program to its end.
-func (d *draft) finishJob(ctx context.Context) (plan.Outcome, error) {
-	d.Job = true
+// runJob runs the launch's one program to its end, and closes the launch.
+func (l *launch) runJob(ctx context.Context) (planschema.Outcome, error) {
+	defer l.close()
 	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 	if err != nil {
-		return plan.Outcome{}, err
+		return planschema.Outcome{}, err
 	}
 	defer null.Close()
-	if err := d.limit(); err != nil {
-		return plan.Outcome{}, err
+	if err := l.addCgroups(config.Spec{}); err != nil {
+		return planschema.Outcome{}, err
 	}
-	s, outcome, err := d.start(ctx, null)
-	if err == nil {
-		s.End()
+	supervisor, outcome, err := l.start(ctx, null)
+	if err != nil {
+		return outcome, err
 	}
-	return outcome, err
+	supervisor.End()
+	return outcome, nil
 }

@@ -2,139 +2,93 @@ package boot
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 
-	"quoll/cli/internal/config"
 	"quoll/cli/internal/keytext"
+	"quoll/cli/internal/plan"
 	"quoll/cli/internal/registries"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
-	"quoll/internal/audit"
-	"quoll/schemas/control"
-	"quoll/schemas/plan"
-	"quoll/schemas/settings"
+	"quoll/internal/hint"
+	"quoll/internal/ipc/agentwire"
+	"quoll/internal/readfile"
 )
 
-// keys is a VM's secrets and rules as each side sees them.
+// keys are a VM's planned keys, with what the guest and the session need to know of them.
 type keys struct {
-	credd settings.Credd
+	plan.Keys
 
-	// extra is the certificates of --ca.
-	extra []byte
-
-	// fromCaller names the secrets whose values did not come from the store.
+	// fromCaller names the secrets whose values came from the caller's variables, not from the store.
 	fromCaller []string
 
-	// vouched are the origins for which a CA among the trusted has been made.
-	vouched []string
-
-	// For the guest.
-	env                []string
-	trusted, hostRoots []byte
-	gitConfig          string
-	mirrors            registries.GuestConfig
+	systemRoots []byte
+	gitConfig   string
 }
 
-// keys adds to what a running VM has. For one that is about to start, the session is empty.
-func (m Machine) keys(had store.Session) (k keys, err error) {
-	s := m.Record.Settings
-	for _, ca := range s.CAs {
-		k.extra = append(k.extra, ca.PEM...)
+// loadKeys reads the values that credd lacks. running is the VM's session, or nil if it is about to start.
+func (m Machine) loadKeys(running *store.Session) (keys, error) {
+	values, fromCaller, err := m.secretValues(running)
+	if err != nil {
+		return keys{}, err
 	}
-	for _, bound := range s.Secrets {
-		if err := k.bind(m, bound, had); err != nil {
-			return keys{}, err
-		}
+	sources := plan.KeySources{
+		VMID:         m.Record.ID,
+		Seed:         cmp.Or(m.Record.Ancestor, m.Record.ID),
+		Values:       values,
+		MirrorTokens: m.mirrorTokens(),
+		SystemRoots:  systemRoots(),
 	}
-	k.gitConfig = m.gitConfig(k.credd.Secrets)
-	k.bindMirrors(m)
-	for _, rule := range s.Rules() {
-		k.credd.Rules = append(k.credd.Rules, settings.Rule(rule))
+	if running != nil {
+		sources.Running = &plan.Trust{Certificates: []byte(running.Certificates), Origins: running.Vouched}
 	}
-	for _, api := range s.APIs {
-		k.credd.APIs = append(k.credd.APIs, settings.API{
-			Origin: api.Origin, Kind: api.Kind, Base: api.Base, Paths: api.Paths, Headers: api.Headers,
-			OwnLogin: api.OwnLogin, ProviderTools: s.AllowsProviderTools(),
-		})
+	planned, err := plan.NewKeys(m.Record.Settings, sources)
+	if err != nil {
+		return keys{}, err
 	}
-	k.trusted, k.vouched = []byte(cmp.Or(had.Certificates, string(k.extra))), had.Vouched
-	roots := systemRoots()
-	if had.Settings == nil {
-		k.credd.Roots = slices.Concat(k.extra, roots) // Even with no key yet, since a change has no room for them.
-	}
-	if origins := slices.DeleteFunc(s.Intercepted(), func(origin string) bool { return slices.Contains(had.Vouched, origin) }); len(origins) > 0 {
-		k.credd.CACertificate, k.credd.CAKey, err = newCA(fmt.Sprint(m.Record.ID, " ", len(k.trusted)), origins)
-		k.trusted = append(k.trusted, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: k.credd.CACertificate})...)
-		k.vouched = slices.Concat(k.vouched, origins)
-	}
-	if len(k.trusted) > 0 {
-		k.hostRoots = roots
-	}
-	return k, err
+	return keys{
+		Keys:        planned,
+		fromCaller:  fromCaller,
+		systemRoots: sources.SystemRoots,
+		gitConfig:   m.gitConfig(values, planned.Placeholders),
+	}, nil
 }
 
-func (k keys) note(session *store.Session) {
-	session.CallersSecrets, session.Certificates, session.Vouched = k.fromCaller, string(k.trusted), k.vouched
+func (k keys) recordIn(session *store.Session) {
+	session.CallersSecrets = k.fromCaller
+	session.Certificates = string(k.Trust.Certificates)
+	session.Vouched = k.Trust.Origins
 }
 
-func (k *keys) bind(m Machine, bound config.Secret, had store.Session) (err error) {
-	name := bound.Name
-	if i := slices.IndexFunc(k.credd.Secrets, func(s settings.Secret) bool { return s.Name == name }); i >= 0 {
-		k.credd.Secrets[i].Origins = append(k.credd.Secrets[i].Origins, bound.Origin)
-		return nil
-	}
-	secret := settings.Secret{Name: name, Origins: []string{bound.Origin}, Placeholder: m.placeholder(name)}
-	for _, h := range m.Record.Settings.SecretHeaders {
-		if h.Secret == name {
-			secret.Headers = append(secret.Headers, h.Header)
-		}
-	}
-	switch value := os.Getenv(name); {
-	case had.Settings != nil && had.Settings.HasSecret(name): // credd keeps the value.
-		if slices.Contains(had.CallersSecrets, name) {
-			k.fromCaller = append(k.fromCaller, name)
-		}
-	case value != "" && m.Record.Ephemeral: // A kept VM must start the same from any shell or service.
-		secret.Value, err = keytext.Clean("$"+name, value)
-		k.fromCaller = append(k.fromCaller, name)
-	default:
-		secret.Value, err = m.storedSecret(name)
-	}
-	k.credd.Secrets, k.env = append(k.credd.Secrets, secret), append(k.env, name+"="+secret.Placeholder)
-	return err
-}
-
-// placeholder is the same at every start, since the guest may have saved it.
-func (m Machine) placeholder(secret string) string {
-	return fmt.Sprintf("quoll-placeholder-%.16x", sha256.Sum256([]byte(cmp.Or(m.Record.Ancestor, m.Record.ID)+secret)))
-}
-
-// bindMirrors reads the mirrors' tokens from the user's settings. A VM starts without one that has gone from there.
-func (k *keys) bindMirrors(m Machine) {
-	s := m.Record.Settings
-	host := registries.Host{State: m.Home.DataFolder(), Projects: s.WritableFolders()}
-	placeholders := map[string]string{}
-	for _, mirror := range s.KeyedMirrors() {
-		name := mirror.SecretName()
-		if placeholders[name] != "" {
+// secretValues returns an empty value for a secret that a running credd has already.
+func (m Machine) secretValues(running *store.Session) (values map[string]string, fromCaller []string, err error) {
+	values = map[string]string{}
+	for _, secret := range m.Record.Settings.Secrets {
+		name := secret.Name
+		if _, seen := values[name]; seen {
 			continue
 		}
-		token, err := host.Token(mirror)
+		var value string
+		switch {
+		case running != nil && running.Settings.HasSecret(name):
+			if slices.Contains(running.CallersSecrets, name) {
+				fromCaller = append(fromCaller, name)
+			}
+		case m.Record.Ephemeral && os.Getenv(name) != "": // A kept VM must start the same from any shell or service.
+			value, err = keytext.Clean("$"+name, os.Getenv(name))
+			fromCaller = append(fromCaller, name)
+		default:
+			value, err = m.storedSecret(name)
+		}
 		if err != nil {
-			report.Say(fmt.Sprintf("warning: the guest goes without a token for %s: %v", mirror.Value, err))
-			continue
+			return nil, nil, err
 		}
-		placeholders[name] = m.placeholder(name)
-		k.credd.Secrets = append(k.credd.Secrets, settings.Secret{
-			Name: name, Placeholder: placeholders[name], Value: token, Origins: []string{mirror.Origin()}, ReadOnly: true,
-		})
+		values[name] = value
 	}
-	k.mirrors = registries.Configure(s.ReachableMirrors(), placeholders)
+	return values, fromCaller, nil
 }
 
 func (m Machine) storedSecret(name string) (string, error) {
@@ -143,26 +97,48 @@ func (m Machine) storedSecret(name string) (string, error) {
 		return value, err
 	}
 	if m.Record.Ephemeral {
-		return "", fmt.Errorf("the secret %s has no value\nhint: export %[1]s, or store it with `quoll secret set %[1]s`", name)
+		err := fmt.Errorf("the secret %s has no value", name)
+		return "", hint.Wrapf(err, "export %[1]s, or store it with `quoll secret set %[1]s`", name)
 	}
-	return "", fmt.Errorf("%w\nhint: a kept VM does not read your variables; run `quoll secret set %s`", err, name)
+	return "", hint.Wrapf(err, "a kept VM does not read your variables; run `quoll secret set %s`", name)
 }
 
-// SecretChange returns what brings a running VM's credd to a secret's stored value.
-func SecretChange(home *store.Home, name string) (control.Change, error) {
-	value, err := home.Secret(name)
-	if err != nil {
-		return control.Change{}, err
+// mirrorTokens reads the tokens from the user's package managers. A VM starts without one that has gone from there.
+func (m Machine) mirrorTokens() map[string]string {
+	spec := m.Record.Settings
+	host := registries.Host{State: m.Home.DataFolder(), Projects: spec.WritableFolders()}
+	tokens := map[string]string{}
+	for _, mirror := range spec.KeyedMirrors() {
+		if _, seen := tokens[mirror.SecretName()]; seen {
+			continue
+		}
+		token, err := host.Token(mirror)
+		if err != nil {
+			report.Say(fmt.Sprintf("warning: the guest goes without a token for %s: %v", mirror.Value, err))
+			continue
+		}
+		tokens[mirror.SecretName()] = token
 	}
-	return valueChange(name, value, "secret set "+name)
+	return tokens
 }
 
-// SecretRemoval returns what stops a running VM's credd from sending a secret.
-func SecretRemoval(name string) (control.Change, error) {
-	return valueChange(name, "", "secret rm "+name)
+// systemRoots returns the host's CAs in PEM, for daemons that can open no file.
+func systemRoots() []byte {
+	for _, path := range append([]string{os.Getenv("SSL_CERT_FILE")}, agentwire.CABundles...) {
+		if bundle, err := readfile.FileOrPipe(path, readfile.MaxCertificates); err == nil {
+			return onlyCertificates(bundle)
+		}
+	}
+	return nil
 }
 
-func valueChange(name, value, note string) (control.Change, error) {
-	blob, err := settings.CreddChangeCodec.Marshal(settings.CreddChange{Name: name, Value: value})
-	return control.Change{Role: plan.Credd, Settings: blob, Kind: audit.EventChange, Note: note}, err
+// onlyCertificates drops all else from a PEM file. It may hold a private key too, and the guest gets a copy.
+func onlyCertificates(bundle []byte) []byte {
+	var certificates []byte
+	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			certificates = append(certificates, pem.EncodeToMemory(block)...)
+		}
+	}
+	return certificates
 }

@@ -9,52 +9,82 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"quoll/cli/internal/report"
+	"quoll/internal/hint"
 	"quoll/internal/policy/grant"
 	"quoll/schemas/settings"
 )
 
-// proxyLookUp bounds the search for a proxy's address.
-const proxyLookUp = 5 * time.Second
+// proxyLookupTimeout bounds the search for a proxy's address.
+const proxyLookupTimeout = 5 * time.Second
 
-var proxyPorts = map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}
+// defaultProxyPorts has each scheme that a proxy may have.
+var defaultProxyPorts = map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}
 
-// findProxies reads the caller's variables, and returns too where the proxies are, for the floor.
-// A proxy that is of no use is no reason to go without it: what would go through it fails.
-func findProxies(ctx context.Context, trusted []byte, needed bool) (config settings.Proxies, at []netip.AddrPort, _ error) {
-	config.Except = proxyVariable("NO_PROXY")
-	for name, into := range map[string]*string{"HTTP_PROXY": &config.Plain, "HTTPS_PROXY": &config.Secure} {
-		if proxyVariable(name) == "" {
-			continue
+// proxies are those that the caller's variables name.
+type proxies struct {
+	settings settings.Proxies
+
+	// at is where their names led, for the supervisor's allow-list.
+	at []netip.AddrPort
+}
+
+// findProxies reads the caller's variables. A proxy that is of no use is no reason to go without it: what would go
+// through it fails. A malformed one is an error only if the VM needs the network now.
+func findProxies(ctx context.Context, extraCAs []byte, needed bool) (proxies, error) {
+	found := proxies{settings: settings.Proxies{Except: proxyVariable("NO_PROXY")}}
+	var err error
+	found.settings.Plain, err = found.add(ctx, "HTTP_PROXY", extraCAs, needed)
+	if err != nil {
+		return proxies{}, err
+	}
+	found.settings.Secure, err = found.add(ctx, "HTTPS_PROXY", extraCAs, needed)
+	if err != nil {
+		return proxies{}, err
+	}
+	return found, nil
+}
+
+// add looks up the proxy that one variable names, and returns its URL for netd.
+func (p *proxies) add(ctx context.Context, variable string, extraCAs []byte, needed bool) (string, error) {
+	text := proxyVariable(variable)
+	if text == "" {
+		return "", nil
+	}
+	proxy, port, ok := parseProxy(text)
+	if !ok && !needed {
+		return "http://" + variable + ".invalid:80", nil // Grants that are added later must fail, not go direct.
+	}
+	if !ok {
+		// The text may hold a password, so it is not repeated.
+		return "", hint.New(variable+" is not a proxy's URL",
+			"write http://[USER:PASSWORD@]HOST:PORT, or https:// or socks5://, or unset it")
+	}
+	if proxy.Scheme == "https" {
+		p.settings.Roots = slices.Concat(extraCAs, systemRoots())
+	}
+	ctx, cancel := context.WithTimeout(ctx, proxyLookupTimeout)
+	defer cancel()
+	host := proxy.Hostname()
+	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	if err != nil {
+		report.Say(fmt.Sprintf("warning: found no address for %s, so whatever goes through %s will fail",
+			host, variable))
+	}
+	for _, addr := range addrs {
+		if at := netip.AddrPortFrom(addr.Unmap(), port); !slices.Contains(p.at, at) {
+			p.at = append(p.at, at)
 		}
-		proxy, port, ok := parseProxy(proxyVariable(name))
-		if !ok && !needed {
-			*into = "http://" + name + ".invalid:80" // For grants that are added later.
-			continue
-		} else if !ok { // It may hold a password, so it is not repeated.
-			return config, nil, fmt.Errorf("%s is not a proxy's URL\nhint: write http://[USER:PASSWORD@]HOST:PORT, or https:// or socks5://, or unset it", name)
-		}
-		if *into = proxy.String(); proxy.Scheme == "https" {
-			config.Roots = slices.Concat(trusted, systemRoots())
-		}
-		ctx, cancel := context.WithTimeout(ctx, proxyLookUp)
-		addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", proxy.Hostname())
-		if cancel(); err != nil {
-			report.Say(fmt.Sprintf("warning: found no address for %s, so whatever goes through %s will fail", proxy.Hostname(), name))
-		}
-		for _, addr := range addrs {
-			if place := netip.AddrPortFrom(addr.Unmap(), port); !slices.Contains(at, place) {
-				at = append(at, place)
-			}
-			if pin, err := grant.ParsePin(proxy.Hostname() + "=" + addr.String()); err == nil { // Unless it was given by address.
-				config.Addresses = append(config.Addresses, pin.String())
-			}
+		// A proxy that was given by its address has no pin.
+		if pin, err := grant.ParsePin(host + "=" + addr.String()); err == nil {
+			p.settings.Addresses = append(p.settings.Addresses, pin.String())
 		}
 	}
-	return config, at, nil
+	return proxy.String(), nil
 }
 
 func proxyVariable(name string) string {
@@ -66,14 +96,22 @@ func parseProxy(text string) (proxy *url.URL, port uint16, ok bool) {
 	if !strings.Contains(text, "://") {
 		text = "http://" + text
 	}
-	proxy, err := url.Parse(text)
-	if err != nil || proxyPorts[proxy.Scheme] == "" || strings.Trim(proxy.Path, "/") != "" {
+	parsed, err := url.Parse(text)
+	if err != nil || defaultProxyPorts[parsed.Scheme] == "" || strings.Trim(parsed.Path, "/") != "" {
 		return nil, 0, false
 	}
-	host, portText := proxy.Hostname(), cmp.Or(proxy.Port(), proxyPorts[proxy.Scheme])
-	if _, notAddress := netip.ParseAddr(host); notAddress != nil {
+	host := parsed.Hostname()
+	if _, err := netip.ParseAddr(host); err != nil {
 		host, err = grant.ParseName(host)
+		if err != nil {
+			return nil, 0, false
+		}
 	}
-	place, portErr := netip.ParseAddrPort("0.0.0.0:" + portText)
-	return &url.URL{Scheme: proxy.Scheme, User: proxy.User, Host: net.JoinHostPort(host, portText)}, place.Port(), err == nil && portErr == nil && place.Port() != 0
+	portText := cmp.Or(parsed.Port(), defaultProxyPorts[parsed.Scheme])
+	number, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil || number == 0 {
+		return nil, 0, false
+	}
+	proxy = &url.URL{Scheme: parsed.Scheme, User: parsed.User, Host: net.JoinHostPort(host, portText)}
+	return proxy, uint16(number), true
 }

@@ -2,76 +2,107 @@ package boot
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"quoll/cli/internal/client"
+	"quoll/cli/internal/hosttool"
+	"quoll/cli/internal/hypervisor"
 	"quoll/cli/internal/limits"
+	"quoll/cli/internal/plan"
+	"quoll/cli/internal/protect"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/internal/hint"
 	"quoll/internal/install"
 	"quoll/internal/spawn"
 	"quoll/internal/vmdir"
-	"quoll/schemas/agent"
-	"quoll/schemas/plan"
+	planschema "quoll/schemas/plan"
 	"quoll/schemas/settings"
 )
 
-// A Machine is a VM that is ready to be started.
+// A Machine is a VM's record, with all else that is needed to start it or to change it while it runs.
 type Machine struct {
 	Install install.Installation
 	Limits  limits.Limits
 	Home    *store.Home
-	Claim   *store.Claim
 	Record  store.Record
+
+	// Claim is needed only by Start.
+	Claim *store.Claim
+
 	// Idle boots a kept VM without its own command.
 	Idle bool
+}
 
-	hypervisor string // its program
-	template   template
+func (m Machine) host() plan.Host { return plan.Host{Install: m.Install, Limits: m.Limits} }
+
+// An attempt is one try at starting a VM. There may be several, with another accelerator or without a template. They
+// share the keys and the bound ports.
+type attempt struct {
+	Machine
+	hypervisorPath string
+	accel          string
+	template       template
+	keys           keys
+	ports          boundPorts
+	proxies        proxies
 }
 
 // Start returns when the guest is ready. Cancelling ctx before then ends the VM.
 func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
+	spec := m.Record.Settings
 	// Every VM comes through here, wherever its settings came from and however old they are.
-	if err := m.Limits.Check(m.Record.Settings); err != nil {
+	if err := m.Limits.Check(spec); err != nil {
 		return nil, err
 	}
-	if err := m.checkRoom(); err != nil {
+	if err := m.checkFreeSpace(); err != nil {
 		return nil, err
 	}
-	hypervisor, accel, err := m.findHypervisor(ctx)
-	if m.hypervisor = hypervisor; err != nil {
+	path, accel, err := hypervisor.Find(ctx, spec, m.Install.GuestArchitecture())
+	if err != nil {
 		return nil, err
 	}
 	if len(m.Record.CopyOut) == 0 {
 		defer m.Claim.UnnameDisk()
 	}
-	keys, err := m.keys(store.Session{})
+	a := attempt{Machine: m, hypervisorPath: path}
+	a.keys, err = m.loadKeys(nil)
 	if err != nil {
 		return nil, err
 	}
-	var n network
-	defer n.close()
-	if err := n.open(ctx, m.Record.Settings, keys.extra); err != nil {
+	defer a.ports.close()
+	for _, port := range spec.Publish {
+		if _, err := a.ports.bind(port); err != nil {
+			return nil, err
+		}
+	}
+	a.proxies, err = findProxies(ctx, plan.ExtraCAs(spec), len(spec.Grants()) > 0 || spec.Ask)
+	if err != nil {
 		return nil, err
 	}
+	return a.startWithAccel(ctx, accel)
+}
+
+// startWithAccel takes the accelerators that are worth trying, as --accel says them.
+func (a attempt) startWithAccel(ctx context.Context, setting string) (*Supervisor, error) {
 	var supervisor *Supervisor
-	var outcome plan.Outcome
-	err = thisHost(m.Home).withAccel(accel, report.Say, func(accel string) (silent bool, err error) {
-		supervisor, outcome, err = m.launch(ctx, accel, keys, &n)
+	var outcome planschema.Outcome
+	err := hypervisor.WithAccel(a.Home, setting, report.Say, func(accel string) (silent bool, err error) {
+		a.accel = accel
+		supervisor, outcome, err = a.restoreOrBoot(ctx)
 		if outcome.Violated {
-			return false, fmt.Errorf("%w\nhint: this build of the hypervisor does something that Quoll has not met; send its makers what `quoll doctor --report` prints", err)
+			return false, hint.Wrap(err, "this build of the hypervisor does something that Quoll has not met; "+
+				"send its makers what `quoll doctor --report` prints")
 		}
 		return outcome.SilentGuest, err
 	})
 	if err != nil {
 		return nil, err
 	}
-	if n.announce(); os.Geteuid() == 0 {
+	a.ports.announce()
+	if os.Geteuid() == 0 {
 		report.Say("warning: running as root; Quoll needs no privilege, and is safer without it")
 	}
 	if outcome.NoNamespaces != "" {
@@ -80,113 +111,107 @@ func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
 	return supervisor, nil
 }
 
-func (m Machine) try(ctx context.Context, accel string, keys keys, n *network) (*Supervisor, plan.Outcome, error) {
-	d := newDraft(m.Install, m.Limits)
-	defer d.close()
-	d.settings = m.Record.Settings
-	d.VmmdHasNic = d.settings.ChosenHypervisor() != settings.QEMU
-	d.PausesOnWriteError = d.settings.PausesOnWriteError()
-	d.WritesVolume = d.settings.WritesVolume()
-	journal, journald := m.Home.Journal(m.Claim.Name), m.Limits.Journald()
-	if m.template.use == settings.Template_save {
-		journal, journald = store.Journal{Path: filepath.Join(m.Claim.Folder, "journal")}, "" // It is no VM of the user's.
+// run plans the VM, opens its files and starts its supervisor.
+func (a attempt) run(ctx context.Context) (*Supervisor, planschema.Outcome, error) {
+	planned, err := a.plan()
+	if err != nil {
+		return nil, planschema.Outcome{}, err
 	}
-	d.Name, d.ID, d.Folder, d.Ephemeral = m.Claim.Name, m.Record.ID, m.Claim.Folder, m.Record.Ephemeral
-	d.Journal, d.LastSequence, d.Journald = journal.Path, journal.Last().Sequence, journald
-	session := store.Session{Settings: &m.Record.Settings, Proxies: n.proxiesAt, Ports: n.ports, Sockets: n.asked, Hypervisor: m.hypervisor}
-	keys.note(&session)
-	if err := errors.Join(m.addMachine(d, accel, keys, &session), m.addFsd(d), m.addNetwork(d, keys, n, session)); err != nil {
-		return nil, plan.Outcome{}, err
+	l := newLaunch(planned, a.Limits)
+	defer l.close()
+	log, err := a.prepare(l)
+	if err != nil {
+		return nil, planschema.Outcome{}, err
 	}
-	if err := m.Claim.SetSession(session); err != nil {
-		return nil, plan.Outcome{}, err
-	}
-	if err := d.limit(); err != nil {
-		return nil, plan.Outcome{}, err
-	}
-	socket, socketErr := client.Listen(m.Claim)
-	log, logErr := os.OpenFile(filepath.Join(d.Folder, vmdir.LogName), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-	d.opened = append(d.opened, socket, log)
-	if err := errors.Join(socketErr, logErr); err != nil {
-		return nil, plan.Outcome{}, err
-	}
-	d.files = append(d.files, spawn.File{Name: "lock", File: m.Claim.Lock}, spawn.File{Name: "control", File: socket})
-	return d.start(ctx, log)
+	return l.start(ctx, log)
 }
 
-func (m Machine) addMachine(d *draft, accel string, keys keys, session *store.Session) error {
-	s := m.Record.Settings
-	name, holder, path := s.ChosenHypervisor(), plan.Hypervisor, m.hypervisor
-	if name == settings.VZ {
-		holder, path = plan.Vmmd, m.Install.Program(plan.Vmmd)
-	}
-	files, err := m.openDisks(d)
+func (a attempt) plan() (plan.Plan, error) {
+	planned, err := plan.ForVM(a.host(), plan.VM{
+		Spec:           a.Record.Settings,
+		HypervisorPath: a.hypervisorPath,
+		Accel:          a.accel,
+		Template:       a.template.use,
+		SharedRAM:      a.template.sharedRAM,
+		Setup:          a.guestSetup(a.Claim.Name, a.keys),
+		Unattended:     a.unattended(),
+		Network:        plan.Network{Sockets: a.ports.asked, Proxies: a.proxies.settings, ProxyAddresses: a.proxies.at},
+		Keys:           a.keys.Keys,
+		Protection:     protect.Find(a.Record.Settings.Shares),
+		FsdMark:        rand.Uint64() | 1,
+	})
 	if err != nil {
-		return err
+		return plan.Plan{}, err
 	}
-	ofTemplate, forVmmd := m.template.files()
-	files, session.Files = append(files, ofTemplate...), []string{m.Claim.OpenDiskPath(m.Record)}
-	session.Warm = m.template.use == settings.Template_restore
-	for _, file := range files {
+	message := &planned.Message
+	message.Name = a.Claim.Name
+	message.ID = a.Record.ID
+	message.Folder = a.Claim.Folder
+	message.Ephemeral = a.Record.Ephemeral
+	journal := a.Home.Journal(a.Claim.Name)
+	if a.template.use == settings.Template_save {
+		journal = store.Journal{Path: filepath.Join(a.Claim.Folder, "journal")} // It is no VM of the user's.
+	} else {
+		message.Journald = a.Limits.Journald()
+	}
+	message.Journal = journal.Path
+	message.LastSequence = journal.Last().Sequence
+	return planned, nil
+}
+
+// prepare gives a launch its files and cgroups, and stores the session. It returns the VM's log, which l owns.
+func (a attempt) prepare(l *launch) (*os.File, error) {
+	if err := a.openFiles(l); err != nil {
+		return nil, err
+	}
+	if err := a.Claim.SetSession(a.session(l)); err != nil {
+		return nil, err
+	}
+	if err := l.addCgroups(a.Record.Settings); err != nil {
+		return nil, err
+	}
+	control, err := client.Listen(a.Claim)
+	if err != nil {
+		return nil, err
+	}
+	l.supervisorFiles = append(l.supervisorFiles, a.ports.sockets...)
+	l.supervisorFiles = append(l.supervisorFiles,
+		spawn.File{Name: "lock", File: a.Claim.Lock},
+		spawn.File{Name: "control", File: l.own(control)})
+	log, err := os.OpenFile(filepath.Join(a.Claim.Folder, vmdir.LogName), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	return l.own(log), nil
+}
+
+// session returns what later commands need to know of this start.
+func (a attempt) session(l *launch) store.Session {
+	session := store.Session{
+		Settings:   &a.Record.Settings,
+		Proxies:    a.proxies.at,
+		Ports:      a.ports.bound,
+		Sockets:    a.ports.asked,
+		Hypervisor: a.hypervisorPath,
+		Files:      []string{a.Claim.OpenDiskPath(a.Record)},
+		Warm:       a.template.use == settings.Template_restore,
+	}
+	for _, file := range l.programFiles[plan.HypervisorRole(a.Record.Settings)] {
 		session.Files = append(session.Files, file.File.Name())
 	}
-	if err := d.add(holder, path, nil, files...); err != nil {
-		return err
-	}
-
-	holding := &d.Programs[len(d.Programs)-1]
-	config := settings.Vmmd{
-		Hypervisor: name, Accel: accel, CPUs: uint16(s.CPUs), MemoryMiB: uint32(s.MemoryBytes >> 20), Architecture: m.Install.GuestArchitecture(),
-		Trial:    accel == "kvm" && s.Accel == "auto" && name != settings.CloudHypervisor || session.Warm,
-		Template: m.template.use, SharedRam: m.template.sharedRAM,
-	}
-	for _, descriptor := range holding.Jail.Descriptors {
-		config.Descriptors = append(config.Descriptors, settings.Descriptor(descriptor))
-	}
-	for _, volume := range s.Volumes {
-		config.VolumesReadOnly = append(config.VolumesReadOnly, volume.ReadOnly)
-	}
-	if config.Setup, err = agent.SetupCodec.Marshal(m.setup(m.Claim.Name, keys)); err != nil {
-		return err
-	}
-	// `quoll run` runs its command itself, since it is attached to it.
-	if !m.Record.Ephemeral && !m.Idle {
-		config.TimeoutNanos, config.KeepStdin = int64(s.Timeout()), m.Record.TakesInput()
-		if args := m.Record.Args(); len(args) > 0 {
-			command := agent.Command{Args: args, Folder: m.Record.CommandFolder, Terminal: m.Record.CommandTerminal, Rows: 24, Columns: 80}
-			config.Command, err = agent.CommandCodec.Marshal(command)
-		}
-	}
-	blob, marshalErr := settings.VmmdCodec.Marshal(config)
-	if err = errors.Join(err, marshalErr); holder == plan.Vmmd {
-		holding.Settings = blob
-		return err
-	}
-	return errors.Join(err, d.addDaemon(plan.Vmmd, blob, forVmmd...))
+	a.keys.recordIn(&session)
+	return session
 }
 
-// setup is all that the guest is told.
-func (m Machine) setup(name string, keys keys) agent.Setup {
-	s, image := m.Record.Settings, m.Record.ImageConfig
-	setup := agent.Setup{
-		Hostname: name, User: m.Record.User(), Env: slices.Concat(keys.mirrors.Env, s.Env, keys.env), Publishes: len(s.Publish) > 0,
-		Certificates: keys.trusted, HostRoots: keys.hostRoots, GitConfig: keys.gitConfig, ImageEnv: image.Env, ImageFolder: image.Workdir,
-		NpmConfig: keys.mirrors.NPMRC, CargoConfig: keys.mirrors.Cargo,
+// Jails returns the jails of such a VM and of the jobs, each under its policy's name.
+func (m Machine) Jails(ctx context.Context) (planschema.Plan, error) {
+	path, _, err := hypervisor.Find(ctx, m.Record.Settings, m.Install.GuestArchitecture())
+	if err != nil {
+		return planschema.Plan{}, err
 	}
-	for _, share := range s.Served() {
-		setup.Shares = append(setup.Shares, agent.Share{
-			Path: share.Guest, ReadOnly: share.Mode == "ro", Private: share.Globs(s.Private), Tracked: GlobsIn(share.Host, s.Tracked),
-		})
+	git, err := hosttool.FindGit(nil)
+	if err != nil {
+		git = "/usr/bin/git" // Without git, its jail is tried all the same.
 	}
-	for _, share := range s.Clones() {
-		setup.Clones = append(setup.Clones, agent.Clone{Path: share.Guest, Key: share.Key()})
-	}
-	for _, volume := range s.Volumes {
-		setup.Volumes = append(setup.Volumes, agent.Volume{Path: volume.Guest, ReadOnly: volume.ReadOnly})
-	}
-	return setup
-}
-
-func (d *draft) addDaemon(role string, settings []byte, files ...spawn.File) error {
-	return d.add(role, d.install.Program(role), settings, files...)
+	return plan.Jails(m.host(), m.Record.Settings, path, git)
 }

@@ -59,7 +59,7 @@ type Questions struct {
 func (qs *Questions) Asking() bool {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	return qs.ask.PatienceNanos > 0
+	return qs.ask.TimeoutNanos > 0
 }
 
 // Set settles the questions that the policy in force, the settings or the answers decide.
@@ -73,7 +73,7 @@ func (qs *Questions) Set(policy grant.Policy, ask settings.Ask, answers []settin
 			q.settle(granted)
 		case slices.Contains(answers, settings.Answer{Target: text, Allow: true}):
 			q.settle(allowedOnce)
-		case ask.PatienceNanos == 0 || slices.Contains(ask.Never, text) || slices.Contains(answers, settings.Answer{Target: text}):
+		case ask.TimeoutNanos == 0 || slices.Contains(ask.Never, text) || slices.Contains(answers, settings.Answer{Target: text}):
 			q.settle(refused)
 		}
 	}
@@ -98,7 +98,7 @@ func (qs *Questions) join(f *flow, text string) (_ *question, seconds uint32, _ 
 		qs.open, qs.limiter = map[string]*question{}, rate.NewLimiter(rate.Every(questionInterval), questionBurst)
 	}
 	switch q := qs.open[text]; {
-	case qs.ask.PatienceNanos == 0 || slices.Contains(qs.ask.Never, text) || f.allowedBy(f.grants.Policy()):
+	case qs.ask.TimeoutNanos == 0 || slices.Contains(qs.ask.Never, text) || f.allowedBy(f.grants.Policy()):
 		return nil, 0, nil
 	case q != nil && q.held < maxHeld:
 		q.held++
@@ -106,7 +106,7 @@ func (qs *Questions) join(f *flow, text string) (_ *question, seconds uint32, _ 
 	case q != nil || len(qs.open) >= maxQuestions || !qs.limiter.Allow():
 		return nil, 0, errTooMany
 	}
-	patience := time.Duration(qs.ask.PatienceNanos)
+	patience := time.Duration(qs.ask.TimeoutNanos)
 	q := &question{target: f.target, held: 1, answered: make(chan struct{}), closed: make(chan struct{})}
 	q.timer = time.AfterFunc(patience, func() {
 		qs.mu.Lock()

@@ -1,4 +1,4 @@
-package boot
+package protect
 
 import (
 	"os"
@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/plan"
 )
 
 func TestWhichRootsAreProtected(t *testing.T) {
@@ -16,8 +17,10 @@ func TestWhichRootsAreProtected(t *testing.T) {
 	require.NoError(t, err)
 	t.Setenv("HOME", home)
 	for _, folder := range []string{
-		"project/.git/hooks/own/.git", "project/.git/modules/m/HEAD", "project/.git/modules/m/objects", "project/.git/modules/m/refs",
-		"bare/HEAD", "bare/objects", "bare/refs", "bare/main/.git", "dotfiles/.git", "dotfiles/codex/prompts", "linked/.git", "linked/scripts",
+		"project/.git/hooks/own/.git", "project/.git/modules/m/HEAD", "project/.git/modules/m/objects",
+		"project/.git/modules/m/refs",
+		"bare/HEAD", "bare/objects", "bare/refs", "bare/main/.git", "dotfiles/.git", "dotfiles/codex/prompts",
+		"linked/.git", "linked/scripts",
 	} {
 		require.NoError(t, os.MkdirAll(filepath.Join(home, folder), 0o755))
 	}
@@ -26,18 +29,23 @@ func TestWhichRootsAreProtected(t *testing.T) {
 	require.NoError(t, os.Symlink("../scripts", filepath.Join(home, "linked/.git/hooks")))
 	globs := func(folder string, unprotect ...string) []string {
 		redirects := []string{filepath.Join(home, "project/tools/hooks"), filepath.Join(home, "dotfiles")}
-		return rootGlobs(config.Share{Host: filepath.Join(home, folder), Guest: "/guest"}, redirects, unprotect)
+		share := config.Share{Host: filepath.Join(home, folder), Guest: "/guest"}
+		roots := map[string][][]string{share.Host: protectedPlaces(share.Host, redirects)}
+		return plan.Protection{Roots: roots}.Globs(share, unprotect)
 	}
 
 	for _, folder := range []string{
-		".claude", ".CLAUDE/commands", "project/.vscode", "project/.git/hooks", "project/.git/hooks/own", "project/.git/objects/info", "bare/hooks",
-		"project/.git/modules/m/hooks", "project/.claude/worktrees/x/.husky", "project/tools/hooks", "project/tools/hooks/lib",
+		".claude", ".CLAUDE/commands", "project/.vscode", "project/.git/hooks", "project/.git/hooks/own",
+		"project/.git/objects/info", "bare/hooks",
+		"project/.git/modules/m/hooks", "project/.claude/worktrees/x/.husky", "project/tools/hooks",
+		"project/tools/hooks/lib",
 		"dotfiles/codex", "dotfiles/codex/prompts", "linked/scripts",
 	} {
-		assert.Equal(t, []string{everything}, globs(folder), folder)
+		assert.Equal(t, []string{"/**"}, globs(folder), folder)
 	}
 	for _, folder := range []string{
-		".", "project", "project/tools", "project/.git", "project/.git/modules/m", "project/.claude/worktrees/x", ".cursor/worktrees/project/x/src",
+		".", "project", "project/tools", "project/.git", "project/.git/modules/m", "project/.claude/worktrees/x",
+		".cursor/worktrees/project/x/src",
 		"bare", "bare/main", "bare/main/src", "dotfiles", "dotfiles/other", "claude",
 	} {
 		assert.Empty(t, globs(folder), folder)

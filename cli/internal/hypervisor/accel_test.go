@@ -1,4 +1,4 @@
-package boot
+package hypervisor
 
 import (
 	"errors"
@@ -13,15 +13,15 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// kvmHost has decoys for a KVM that works.
-func kvmHost(t *testing.T) host {
+// workingHost has decoys for a KVM that works.
+func workingHost(t *testing.T) kvmHost {
 	t.Helper()
 	file := func(text string) string {
 		path := filepath.Join(t.TempDir(), "decoy")
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 		return path
 	}
-	h := host{device: file(""), cpuinfo: file("flags\t: fpu vmx sse\n"), bootID: file("first"), note: file("")}
+	h := kvmHost{device: file(""), cpuinfo: file("flags\t: fpu vmx sse\n"), bootID: file("first"), silentNote: file("")}
 	h.open = func(string) error { return nil }
 	if os.Getegid() == 0 {
 		require.NoError(t, os.Chown(h.device, -1, 36))
@@ -30,9 +30,11 @@ func kvmHost(t *testing.T) host {
 }
 
 // attempt returns the accelerators tried and the lines said, on a host where only those given run a guest.
-func attempt(h host, setting string, working ...string) (tried, said []string, err error) {
-	err = h.withAccel(setting, func(line string) { said = append(said, line) }, func(accel string) (bool, error) {
-		if tried = append(tried, accel); slices.Contains(working, accel) {
+func attempt(h kvmHost, setting string, working ...string) (tried, said []string, err error) {
+	warn := func(line string) { said = append(said, line) }
+	err = h.withAccel(setting, warn, func(accel string) (bool, error) {
+		tried = append(tried, accel)
+		if slices.Contains(working, accel) {
 			return false, nil
 		}
 		return true, errors.New("the guest did not boot")
@@ -41,14 +43,14 @@ func attempt(h host, setting string, working ...string) (tried, said []string, e
 }
 
 func TestAutoTakesKVMWhereItWorks(t *testing.T) {
-	tried, said, err := attempt(kvmHost(t), "auto", "kvm", "tcg")
+	tried, said, err := attempt(workingHost(t), "auto", "kvm", "tcg")
 	require.NoError(t, err)
 	assert.Equal(t, []string{"kvm"}, tried)
 	assert.Empty(t, said)
 }
 
 func TestAutoRemembersASilentKVMUntilTheHostReboots(t *testing.T) {
-	h := kvmHost(t)
+	h := workingHost(t)
 	tried, _, err := attempt(h, "auto")
 	require.Error(t, err, "nothing boots, so KVM is not to blame")
 	assert.Equal(t, []string{"kvm", "tcg"}, tried)
@@ -70,19 +72,19 @@ func TestAutoRemembersASilentKVMUntilTheHostReboots(t *testing.T) {
 }
 
 func TestEachProblemWithKVMHasItsRemedy(t *testing.T) {
-	denied := func(member bool) func(*host) {
-		return func(h *host) {
+	denied := func(member bool) func(*kvmHost) {
+		return func(h *kvmHost) {
 			h.open = func(string) error { return &fs.PathError{Err: syscall.EACCES} }
 			h.inGroup = func(uint32) (string, bool) { return "kvm", member }
 		}
 	}
-	for remedy, spoil := range map[string]func(*host){
-		"firmware":             func(h *host) { h.device += "-missing" },
-		"neither vmx nor svm":  func(h *host) { h.cpuinfo = h.bootID },
+	for remedy, spoil := range map[string]func(*kvmHost){
+		"firmware":             func(h *kvmHost) { h.device += "-missing" },
+		"neither vmx nor svm":  func(h *kvmHost) { h.cpuinfo = h.bootID },
 		"sudo usermod -aG kvm": denied(false),
 		"you are in the kvm":   denied(true),
 	} {
-		h := kvmHost(t)
+		h := workingHost(t)
 		spoil(&h)
 		tried, _, err := attempt(h, "kvm", "kvm")
 		assert.ErrorContains(t, err, remedy)

@@ -1,45 +1,16 @@
-package boot
+package protect
 
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"quoll/cli/internal/config"
-	"quoll/cli/internal/hosttool"
 	"quoll/internal/policy/paths"
 )
 
-// fsd sees a share from its root down. This file finds what the folders above that root say about it.
-
-// everything covers a share's root too.
-const everything = "/**"
-
-// ProtectGlobs returns the globs of what the host's tools run in a folder, beside the names that are protected
-// everywhere: what they have been pointed to, or all of it if the folder is a protected one or lies in one.
-func ProtectGlobs(folder string, projects hosttool.Projects) []string {
-	redirects := Redirects(folder, projects)
-	return append(GlobsIn(folder, redirects), rootGlobs(config.Share{Host: folder}, redirects, nil)...)
-}
-
-// rootGlobs returns the globs that a share needs because of where its root is.
-func rootGlobs(share config.Share, redirects, unprotect []string) []string {
-	places := protectedPlaces(share.Host, redirects)
-	if len(places) == 0 && paths.Fold(filepath.Base(share.Host)) == ".hg" {
-		return []string{"/hgrc"}
-	}
-	lifted, _ := paths.ParseGlobs(unprotect...) // fsd refuses a bad one.
-	namesRoot := slices.ContainsFunc(unprotect, func(glob string) bool {
-		return filepath.Clean(glob) == share.Host || filepath.Clean(glob) == share.Guest
-	})
-	if len(places) == 0 || namesRoot || slices.ContainsFunc(places, lifted.Cover) {
-		return nil
-	}
-	return []string{everything}
-}
-
-// protectedPlaces returns each path by which a folder is protected, from the name that makes it so down to the folder.
+// protectedPlaces returns each reason for which a folder is protected: the names that lead from a protected one down
+// to the folder.
 func protectedPlaces(folder string, redirects []string) (places [][]string) {
 	top := checkoutOf(folder)
 	for _, path := range append(aliasesOf(folder, os.Getenv("HOME"), top), folder) {
@@ -53,7 +24,8 @@ func protectedPlaces(folder string, redirects []string) (places [][]string) {
 	for _, redirect := range redirects {
 		_, holdsFolder := config.Within(redirect, folder)
 		// With hooks at the top of a checkout, the rest of it is still no hook.
-		if _, holdsTop := config.Within(redirect, top); holdsFolder && !holdsTop {
+		_, holdsTop := config.Within(redirect, top)
+		if holdsFolder && !holdsTop {
 			places = append(places, namesFrom(redirect, folder))
 		}
 	}
@@ -68,10 +40,12 @@ func namesFrom(folder, path string) []string {
 
 // checkoutOf returns the nearest folder at or above a path that has a .git, or "".
 func checkoutOf(path string) string {
-	for ; !exists(filepath.Join(path, ".git")); path = filepath.Dir(path) {
-		if path == filepath.Dir(path) {
+	for !exists(filepath.Join(path, ".git")) {
+		parent := filepath.Dir(path)
+		if parent == path {
 			return ""
 		}
+		path = parent
 	}
 	return path
 }
@@ -92,8 +66,12 @@ func aliasesOf(folder string, others ...string) (aliases []string) {
 		}
 		for _, link := range links {
 			target, err := filepath.EvalSymlinks(link)
+			if err != nil {
+				continue
+			}
 			rest, holdsFolder := config.Within(target, folder)
-			if _, holdsLink := config.Within(target, other); err == nil && holdsFolder && !holdsLink {
+			_, holdsLink := config.Within(target, other)
+			if holdsFolder && !holdsLink {
 				aliases = append(aliases, filepath.Join(link, rest))
 			}
 		}
@@ -101,7 +79,8 @@ func aliasesOf(folder string, others ...string) (aliases []string) {
 	return aliases
 }
 
-// underProtectedName passes over the folders in which agents keep checkouts, such as .claude/worktrees. Those are projects like any other.
+// underProtectedName returns the names of a path from the first protected one on, or nil. It passes over the folders
+// in which agents keep checkouts, such as .claude/worktrees. Those are projects like any other.
 func underProtectedName(path string) []string {
 	names := strings.Split(path, "/")
 	for i := range names {
@@ -113,25 +92,32 @@ func underProtectedName(path string) []string {
 	return nil
 }
 
-// insideRepository is for a part of a repository's own folder, such as its hooks. fsd can guard only a whole one.
+// insideRepository returns the names from a git directory down to a path that is a part of it, such as its hooks, or
+// nil. fsd can guard a git directory only if it sees all of it.
 // A checkout that is kept inside a bare repository is no part of it.
 func insideRepository(path string) []string {
+	if isRepository(path) {
+		return nil
+	}
 	inCheckout := false
 	for above := path; above != filepath.Dir(above); above = filepath.Dir(above) {
-		if above == path && isRepository(above) {
-			return nil
-		} else if isRepository(above) {
-			if place := namesFrom(above, path); !inCheckout || paths.Fold(place[1]) == "hooks" {
-				return place
+		if isRepository(above) {
+			place := namesFrom(above, path)
+			if inCheckout && paths.Fold(place[1]) != "hooks" {
+				return nil
 			}
-			return nil
+			return place
 		}
 		inCheckout = inCheckout || exists(filepath.Join(above, ".git"))
 	}
 	return nil
 }
 
+// isRepository reports whether git would take a folder for a git directory.
 func isRepository(folder string) bool {
+	if paths.Fold(filepath.Base(folder)) == ".git" {
+		return true
+	}
 	has := func(name string) bool { return exists(filepath.Join(folder, name)) }
-	return paths.Fold(filepath.Base(folder)) == ".git" || has("HEAD") && (has("commondir") || has("objects") && has("refs"))
+	return has("HEAD") && (has("commondir") || has("objects") && has("refs"))
 }

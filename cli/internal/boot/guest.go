@@ -1,0 +1,129 @@
+package boot
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"quoll/cli/internal/config"
+	"quoll/cli/internal/plan"
+	"quoll/cli/internal/registries"
+	"quoll/cli/internal/report"
+	"quoll/schemas/agent"
+)
+
+// guestSetup returns all that the guest is told. None of it confines the guest, which is free to ignore it.
+func (m Machine) guestSetup(hostname string, keys keys) agent.Setup {
+	spec := m.Record.Settings
+	mirrors := registries.Configure(spec.ReachableMirrors(), keys.Placeholders)
+	setup := agent.Setup{
+		Hostname:     hostname,
+		User:         m.Record.User(),
+		Env:          slices.Concat(mirrors.Env, spec.Env, placeholderEnv(spec, keys)),
+		Publishes:    len(spec.Publish) > 0,
+		Certificates: keys.Trust.Certificates,
+		GitConfig:    keys.gitConfig,
+		ImageEnv:     m.Record.ImageConfig.Env,
+		ImageFolder:  m.Record.ImageConfig.Workdir,
+		NpmConfig:    mirrors.NPMRC,
+		CargoConfig:  mirrors.Cargo,
+	}
+	if len(setup.Certificates) > 0 {
+		setup.HostRoots = keys.systemRoots
+	}
+	for _, share := range spec.Served() {
+		setup.Shares = append(setup.Shares, agent.Share{
+			Path:     share.Guest,
+			ReadOnly: share.Mode == "ro",
+			Private:  share.Globs(spec.Private),
+			Tracked:  plan.GlobsIn(share.Host, spec.Tracked),
+		})
+	}
+	for _, share := range spec.Clones() {
+		setup.Clones = append(setup.Clones, agent.Clone{Path: share.Guest, Key: share.Key()})
+	}
+	for _, volume := range spec.Volumes {
+		setup.Volumes = append(setup.Volumes, agent.Volume{Path: volume.Guest, ReadOnly: volume.ReadOnly})
+	}
+	return setup
+}
+
+// placeholderEnv returns a variable for each secret, which holds its placeholder.
+func placeholderEnv(spec config.Spec, keys keys) []string {
+	var env []string
+	for _, secret := range spec.Secrets {
+		variable := secret.Name + "=" + keys.Placeholders[secret.Name]
+		if !slices.Contains(env, variable) {
+			env = append(env, variable)
+		}
+	}
+	return env
+}
+
+// unattended returns nil for an ephemeral VM: `quoll run` runs the command itself, since it is attached to it.
+func (m Machine) unattended() *plan.Unattended {
+	if m.Record.Ephemeral || m.Idle {
+		return nil
+	}
+	command := agent.Command{
+		Args:     m.Record.Args(),
+		Folder:   m.Record.CommandFolder,
+		Terminal: m.Record.CommandTerminal,
+		Rows:     24,
+		Columns:  80,
+	}
+	return &plan.Unattended{Command: command, KeepStdin: m.Record.TakesInput()}
+}
+
+// GitQuote makes any text one value of a git config file.
+var GitQuote = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", " ").Replace
+
+// gitConfig gives the guest's git the user's name, and has it reach each repository's host over HTTPS, with the
+// placeholder of the first secret that is bound to that host.
+func (m Machine) gitConfig(values, placeholders map[string]string) string {
+	spec := m.Record.Settings
+	var text strings.Builder
+	if name := spec.GitAuthor.Name; name != "" {
+		fmt.Fprintf(&text, "[user]\n\tname = \"%s\"\n", GitQuote(name))
+	}
+	if email := spec.GitAuthor.Email; email != "" {
+		fmt.Fprintf(&text, "[user]\n\temail = \"%s\"\n", GitQuote(email))
+	}
+	for _, repository := range spec.Git {
+		host, _, _ := net.SplitHostPort(repository.Origin) // Package config has checked it.
+		authority := strings.TrimSuffix(repository.Origin, ":443")
+		fmt.Fprintf(&text, "[url \"https://%s/\"]\n", authority)
+		for _, remote := range []string{"git@%s:", "git@%s:/", "ssh://git@%s/", "ssh://git@%s:22/", "ssh://%s/"} {
+			fmt.Fprintf(&text, "\tinsteadOf = "+remote+"\n", host)
+		}
+		name := firstSecretFor(spec.Secrets, repository.Origin)
+		if name == "" {
+			if repository.Push {
+				report.Say(fmt.Sprintf("warning: --git %s has no token to push with; add --secret VAR@%s",
+					repository, authority))
+			}
+			continue
+		}
+		token := values[name]
+		if token == "" {
+			token, _ = m.Home.Secret(name) // credd has it already. Here it only chooses the user's name.
+		}
+		// The empty helper forgets the image's. A user's name in a URL comes before this one.
+		fmt.Fprintf(&text, "[credential \"https://%s\"]\n", authority)
+		fmt.Fprintf(&text, "\tusername = %s\n\thelper =\n", repository.GitUser(token))
+		fmt.Fprintf(&text, "\thelper = \"!f() { echo password=%s; }; f\"\n", placeholders[name])
+	}
+	return text.String()
+}
+
+// firstSecretFor returns the name of a secret that is bound to the origin, or "". Of several it takes the one that
+// was named first, for whatever origin.
+func firstSecretFor(secrets []config.Secret, origin string) string {
+	for _, secret := range secrets {
+		if slices.Contains(secrets, config.Secret{Name: secret.Name, Origin: origin}) {
+			return secret.Name
+		}
+	}
+	return ""
+}
