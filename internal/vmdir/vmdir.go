@@ -1,18 +1,28 @@
-// Package vmdir names the files in a VM's directory that both the quoll command and the VM's processes use.
+// Package vmdir names the files in a VM's directory that both the quoll command and the supervisor use.
+// No jailed process can reach that directory.
 package vmdir
 
-// What the supervisor keeps in a VM's folder.
+// The files in a VM's directory.
 const (
 	SocketName = "control.sock"
 	LogName    = "log"
 	OutputName = "output"
 
-	// DiskName is that of a kept VM's disk. A folder that has one is never removed unasked.
+	// DiskName is the name of a kept VM's disk. A directory that has one is never removed unasked.
 	DiskName = "disk.img"
 
-	// PidLockName is a file on which it holds a lock, so that the kernel can say which process it is.
+	// PidLockName is a file that the supervisor keeps locked, so that the kernel can say which process it is.
 	PidLockName = "pid.lock"
 )
 
-// KeptSuffix names the file that has what is kept of a journal's or a log's oldest lines.
-const KeptSuffix = ".kept"
+// The suffixes of the files that lie beside a file of lines, such as a journal or a log.
+const (
+	// RotatedSuffix names the file as it was when it last became full.
+	RotatedSuffix = ".1"
+
+	// KeptSuffix names the selection of lines that is kept from before that.
+	KeptSuffix = ".kept"
+
+	// NewKeptSuffix names the next such selection while it is being written.
+	NewKeptSuffix = KeptSuffix + ".new"
+)

@@ -10,38 +10,38 @@ import (
 	"quoll/cli/internal/config"
 )
 
-// A Decision is an empty file, whose making is the one step at which an apply takes effect in all of a VM's clones and shares.
-// It is needed for as long as the journal of any of them names it.
+const decisionPrefix = "applied" + nameSeparator
+
+// A Decision is the commit record of an apply. It is an empty file, and creating it is the one step at which the apply
+// takes effect in all of a VM's clones and shares. It is needed while the apply journal of any of them names it.
 type Decision struct {
-	// Name is the VM's.
+	// Name is the VM's name, and ID stands for the apply.
 	Name, ID string
 	home     *Home
 }
 
-const decisionPrefix = "applied" + cloneSeparator
-
-// NewDecision returns one that has not been made.
+// NewDecision returns a decision with a new id, which has not been made.
 func (h *Home) NewDecision(name string) Decision { return h.Decision(name, rand.Text()) }
 
-// Decision returns the one that a journal names.
-func (h *Home) Decision(name, id string) Decision { return Decision{name, id, h} }
+// Decision returns the decision that an apply journal names.
+func (h *Home) Decision(name, id string) Decision { return Decision{Name: name, ID: id, home: h} }
 
-// Decisions lists those that have been made and not forgotten.
-func (h *Home) Decisions() (found []Decision) {
-	entries, _ := os.ReadDir(h.data) // Open has made it.
+// Decisions lists the decisions that have been made and not forgotten.
+func (h *Home) Decisions() []Decision {
+	entries, _ := os.ReadDir(h.data) // Open has made the directory.
+	var decisions []Decision
 	for _, entry := range entries {
-		if rest, ok := strings.CutPrefix(entry.Name(), decisionPrefix); ok {
-			name, id, _ := strings.Cut(rest, cloneSeparator)
-			if config.CheckVMName(name) == nil {
-				found = append(found, h.Decision(name, id))
-			}
+		rest, isDecision := strings.CutPrefix(entry.Name(), decisionPrefix)
+		name, id, _ := strings.Cut(rest, nameSeparator)
+		if isDecision && config.CheckVMName(name) == nil {
+			decisions = append(decisions, h.Decision(name, id))
 		}
 	}
-	return found
+	return decisions
 }
 
 func (d Decision) path() string {
-	return filepath.Join(d.home.data, decisionPrefix+d.Name+cloneSeparator+d.ID)
+	return filepath.Join(d.home.data, decisionPrefix+d.Name+nameSeparator+d.ID)
 }
 
 // Make records the decision, so that it outlasts a power cut.
@@ -61,5 +61,5 @@ func (d Decision) Made() (bool, error) {
 	return err == nil, err
 }
 
-// Forget is for when no journal names the decision.
+// Forget removes the record. Call it once no apply journal names the decision.
 func (d Decision) Forget() error { return os.RemoveAll(d.path()) }

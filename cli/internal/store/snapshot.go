@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,12 +12,20 @@ import (
 	"time"
 
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/store/atomicfile"
+	"quoll/cli/internal/store/flock"
+	"quoll/cli/internal/store/sparse"
+	"quoll/internal/hint"
+	"quoll/internal/vmdir"
 )
 
-// snapshotVersion covers a snapshot's record and its disk, which is laid out as its VM's.
-const snapshotVersion = 1
+const (
+	// snapshotVersion covers a snapshot's record and its disk, which is laid out as its VM's is.
+	snapshotVersion    = 1
+	snapshotRecordName = "snapshot.json"
+)
 
-// A Snapshot is a copy of a VM's disk. It lies in the VM's folder, and goes with it.
+// A Snapshot is a copy of a VM's disk. It lies in the VM's directory, and is removed with it.
 type Snapshot struct {
 	Version int       `json:"version"`
 	Created time.Time `json:"created"`
@@ -30,10 +37,12 @@ type Snapshot struct {
 // A Filler writes a disk into an empty file.
 type Filler func(disk *os.File) error
 
-// errChanged means that a copy may be of no one moment.
-var errChanged = errors.New("the disk was written while it was being copied, so the guest has not frozen it\nhint: stop the VM first")
+// errDiskChanged means that a copy may not show the disk as it was at any one moment.
+var errDiskChanged = hint.New(
+	"the disk was written while it was being copied, so the guest has not frozen it", "stop the VM first")
 
-// CopyOf returns a Filler that copies a disk, and fails if that is written meanwhile. So nothing rests on a guest's word.
+// CopyOf returns a function that copies a disk. The copy fails if the disk is written meanwhile, so nothing rests on a
+// guest's word that it has frozen the disk.
 func CopyOf(ctx context.Context, path string) Filler {
 	return func(disk *os.File) error {
 		source, err := os.Open(path)
@@ -45,105 +54,131 @@ func CopyOf(ctx context.Context, path string) Filler {
 		if err != nil {
 			return err
 		}
-		// A write within the same tick of the kernel's clock would leave the time as it is.
+		// A write within the same tick of the kernel's clock would leave the modification time as it is.
 		const tick = 10 * time.Millisecond
 		time.Sleep(min(tick, time.Until(before.ModTime().Add(tick))))
-		if err := copySparse(ctx, disk, source); err != nil {
+		if err := sparse.Copy(ctx, disk, source); err != nil {
 			return err
 		}
 		after, err := source.Stat()
-		if err == nil && !after.ModTime().Equal(before.ModTime()) {
-			return errChanged
+		if err != nil {
+			return err
 		}
-		return err
+		if !after.ModTime().Equal(before.ModTime()) {
+			return errDiskChanged
+		}
+		return nil
 	}
 }
 
-func (v VM) snapshots() string { return filepath.Join(v.Folder, "snapshots") }
+func (v VM) snapshots() string              { return v.path("snapshots") }
+func (v VM) snapshotDir(name string) string { return filepath.Join(v.snapshots(), name) }
 
-// Snapshot finds one by name.
+// Snapshot finds one of the VM's snapshots by name.
 func (v VM) Snapshot(name string) (Snapshot, error) {
 	if err := config.CheckSnapshotName(name); err != nil {
 		return Snapshot{}, err
 	}
-	s, err := Load[Snapshot](filepath.Join(v.snapshots(), name, "snapshot.json"), snapshotVersion)
-	s.Name, s.DiskPath = name, filepath.Join(v.snapshots(), name, diskName)
-	return s, v.noSnapshot(name, err)
+	snapshot, err := Load[Snapshot](filepath.Join(v.snapshotDir(name), snapshotRecordName), snapshotVersion)
+	snapshot.Name = name
+	snapshot.DiskPath = filepath.Join(v.snapshotDir(name), vmdir.DiskName)
+	return snapshot, v.explainMissingSnapshot(name, err)
 }
 
-func (v VM) noSnapshot(name string, err error) error {
+func (v VM) explainMissingSnapshot(name string, err error) error {
 	if errors.Is(err, os.ErrNotExist) {
-		return fmt.Errorf("%s has no snapshot named %s\nhint: `quoll snapshot ls %[1]s` lists them", v.Name, name)
+		problem := fmt.Errorf("%s has no snapshot named %s", v.Name, name)
+		return hint.Wrapf(problem, "`quoll snapshot ls %s` lists them", v.Name)
 	}
 	return err
 }
 
-// Snapshots lists those that can be read, the oldest first.
-func (v VM) Snapshots() (all []Snapshot, _ error) {
-	entries, err := os.ReadDir(v.snapshots())
+// Snapshots returns the snapshots that can be read, the oldest first, and the others' errors.
+func (v VM) Snapshots() ([]Snapshot, error) {
+	snapshots, err := loadEach(v.snapshots(), v.Snapshot)
+	slices.SortFunc(snapshots, func(a, b Snapshot) int { return a.Created.Compare(b.Created) })
+	return snapshots, err
+}
+
+// loadEach loads each name in a directory, which need not exist. It returns what was loaded, and the others' errors.
+func loadEach[T any](dir string, load func(name string) (T, error)) ([]T, error) {
+	entries, err := os.ReadDir(dir)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
 	}
+	errs := []error{err}
+	var records []T
 	for _, entry := range entries {
-		s, unreadable := v.Snapshot(entry.Name())
-		if err = errors.Join(err, unreadable); unreadable == nil {
-			all = append(all, s)
+		record, err := load(entry.Name())
+		if err != nil {
+			errs = append(errs, err)
+			continue
 		}
+		records = append(records, record)
 	}
-	slices.SortFunc(all, func(a, b Snapshot) int { return a.Created.Compare(b.Created) })
-	return all, err
+	return records, errors.Join(errs...)
 }
 
-// NextSnapshotName returns the prefix, and a number above that of any snapshot which is named so.
+// NextSnapshotName returns the prefix followed by a number above that of any snapshot which is named in that way.
 func (v VM) NextSnapshotName(prefix string) string {
 	entries, _ := os.ReadDir(v.snapshots()) // There may be none yet.
 	last := 0
 	for _, entry := range entries {
-		if digits, hasPrefix := strings.CutPrefix(entry.Name(), prefix); hasPrefix {
-			number, _ := strconv.Atoi(digits)
+		digits, hasPrefix := strings.CutPrefix(entry.Name(), prefix)
+		if number, err := strconv.Atoi(digits); hasPrefix && err == nil {
 			last = max(last, number)
 		}
 	}
 	return prefix + strconv.Itoa(last+1)
 }
 
-// AddSnapshot returns its name, which is the next number if none is given. It must be the caller's turn.
-func (v VM) AddSnapshot(name string, fill Filler) (string, error) {
+// AddSnapshot stores a snapshot and returns its name, which is the next number if none is given.
+// The caller holds the update lock.
+func (v VM) AddSnapshot(name string, writeDisk Filler) (string, error) {
 	if name == "" {
 		name = v.NextSnapshotName("")
 	}
-	place := filepath.Join(v.snapshots(), name)
 	if err := config.CheckSnapshotName(name); err != nil {
 		return "", err
-	} else if _, err := os.Stat(place); err == nil {
-		return "", fmt.Errorf("%s has a snapshot named %s already\nhint: choose another name, or remove it with `quoll snapshot rm %[1]s %s`", v.Name, name)
 	}
-	folder, err := v.home.scratch()
+	if _, err := os.Stat(v.snapshotDir(name)); err == nil {
+		problem := fmt.Errorf("%s has a snapshot named %s already", v.Name, name)
+		return "", hint.Wrapf(problem, "choose another name, or remove it with `quoll snapshot rm %s %s`", v.Name, name)
+	}
+
+	scratch, err := v.home.files.NewScratch()
 	if err != nil {
 		return "", err
 	}
-	defer discard(folder)
-	err = writeAndCommit(filepath.Join(folder.Name(), "new"), filepath.Join(folder.Name(), diskName), fill)
-	if err == nil {
-		err = Save(v.home, filepath.Join(folder.Name(), "snapshot.json"), Snapshot{Version: snapshotVersion, Created: time.Now().UTC()})
-	}
-	if err != nil {
+	defer scratch.Discard()
+	if err := atomicfile.WriteVia(scratch.Path("new"), scratch.Path(vmdir.DiskName), writeDisk); err != nil {
 		return "", err
 	}
-	_ = os.Mkdir(v.snapshots(), 0o700) // If it is still missing, the commit fails.
-	return name, cmp.Or(commit(folder, place), syncFolder(v.Folder))
+	record := Snapshot{Version: snapshotVersion, Created: time.Now().UTC()}
+	if err := Save(v.home, scratch.Path(snapshotRecordName), record); err != nil {
+		return "", err
+	}
+	// MkdirAll would bring back the directory of a VM that has been removed meanwhile.
+	if err := os.Mkdir(v.snapshots(), 0o700); err != nil && !errors.Is(err, os.ErrExist) {
+		return "", err
+	}
+	if err := atomicfile.CommitFile(scratch.Dir, v.snapshotDir(name)); err != nil {
+		return "", err
+	}
+	return name, atomicfile.SyncDir(v.Folder)
 }
 
-// RemoveSnapshot removes even one that cannot be read. It must be the caller's turn.
+// RemoveSnapshot removes a snapshot, even one that cannot be read. The caller holds the update lock.
 func (v VM) RemoveSnapshot(name string) error {
 	if err := config.CheckSnapshotName(name); err != nil {
 		return err
 	}
-	return v.noSnapshot(name, v.home.throwAway(filepath.Join(v.snapshots(), name)))
+	return v.explainMissingSnapshot(name, v.home.remove(v.snapshotDir(name)))
 }
 
-// ReplaceDisk does so whole or not at all. The claim is of no further use.
-func (c *Claim) ReplaceDisk(fill Filler) error { return c.home.Replace(c.DiskPath(), fill) }
+// ReplaceDisk replaces the VM's disk, whole or not at all. The lock is on the old disk, so it is of no
+// further use for starting the VM.
+func (c *Claim) ReplaceDisk(writeDisk Filler) error { return c.home.Replace(c.DiskPath(), writeDisk) }
 
-// HasDisk reports whether the VM's disk is still the one that was claimed.
-func (c *Claim) HasDisk() bool { return stillAt(c.Disk, c.DiskPath()) }
+// HasDisk reports whether the VM's disk is still the one that was locked.
+func (c *Claim) HasDisk() bool { return flock.StillAt(c.Disk, c.DiskPath()) }

@@ -1,21 +1,26 @@
 package store
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/store/atomicfile"
+	"quoll/cli/internal/store/flock"
+	"quoll/internal/hint"
+	"quoll/internal/vmdir"
 )
 
-// volumeVersion covers a volume's record and its disk, which is ext4 with the guest's files under files/.
-const volumeVersion = 1
+const (
+	// volumeVersion covers a volume's record and its disk, which is ext4 with the guest's files under files/.
+	volumeVersion    = 1
+	volumeRecordName = "volume.json"
+)
 
 // A Volume is a disk that belongs to no VM. Whoever has it attached holds a lock on that disk.
 type Volume struct {
@@ -26,117 +31,132 @@ type Volume struct {
 	Name string `json:"-"`
 }
 
+func (h *Home) volumeDir(name string) string { return filepath.Join(h.volumes(), name) }
+
 // VolumePath returns where a volume's disk is.
-func (h *Home) VolumePath(name string) string { return filepath.Join(h.volumes(), name, diskName) }
+func (h *Home) VolumePath(name string) string {
+	return filepath.Join(h.volumeDir(name), vmdir.DiskName)
+}
 
 // Volume finds a volume by name.
 func (h *Home) Volume(name string) (Volume, error) {
 	if err := config.CheckVolumeName(name); err != nil {
 		return Volume{}, err
 	}
-	v, err := Load[Volume](filepath.Join(h.volumes(), name, "volume.json"), volumeVersion)
-	if v.Name = name; errors.Is(err, os.ErrNotExist) {
-		err = noVolume(name)
-	}
-	return v, err
+	volume, err := Load[Volume](filepath.Join(h.volumeDir(name), volumeRecordName), volumeVersion)
+	volume.Name = name
+	return volume, explainMissingVolume(name, err)
 }
 
-func noVolume(name string) error {
-	return fmt.Errorf("there is no volume named %s\nhint: make it with `quoll volume create %[1]s`", name)
-}
-
-// Volumes lists those that can be read, by name.
-func (h *Home) Volumes() (volumes []Volume, err error) {
-	entries, err := os.ReadDir(h.volumes())
+func explainMissingVolume(name string, err error) error {
 	if errors.Is(err, os.ErrNotExist) {
-		return nil, nil
+		problem := fmt.Errorf("there is no volume named %s", name)
+		return hint.Wrapf(problem, "make it with `quoll volume create %s`", name)
 	}
-	for _, entry := range entries {
-		v, unreadable := h.Volume(entry.Name())
-		if err = errors.Join(err, unreadable); unreadable == nil {
-			volumes = append(volumes, v)
-		}
-	}
-	return volumes, err
+	return err
 }
 
-// CreateVolume has format make the file system on its empty disk.
+// Volumes returns the volumes that can be read, by name, and the others' errors.
+func (h *Home) Volumes() ([]Volume, error) { return loadEach(h.volumes(), h.Volume) }
+
+// CreateVolume makes a volume. format makes the file system on its empty disk.
 func (h *Home) CreateVolume(name string, bytes int64, format func(path string) error) error {
 	if err := config.CheckVolumeName(name); err != nil {
 		return err
 	}
-	folder, err := h.scratch()
+	scratch, err := h.files.NewScratch()
 	if err != nil {
 		return err
 	}
-	defer discard(folder)
-	disk, err := newDisk(folder.Name(), bytes, format)
+	defer scratch.Discard()
+	disk, err := newDisk(scratch.Path(vmdir.DiskName), bytes, format)
 	if err != nil {
 		return err
 	}
 	defer disk.Close()
-	record := Volume{Version: volumeVersion, Bytes: bytes, Created: time.Now().UTC()}
-	if err := errors.Join(disk.Sync(), Save(h, filepath.Join(folder.Name(), "volume.json"), record), os.MkdirAll(h.volumes(), 0o700), syncFolder(h.data)); err != nil {
+	if err := disk.Sync(); err != nil {
 		return err
 	}
-	if err = commit(folder, filepath.Join(h.volumes(), name)); errors.Is(err, os.ErrExist) {
+	record := Volume{Version: volumeVersion, Bytes: bytes, Created: time.Now().UTC()}
+	if err := Save(h, scratch.Path(volumeRecordName), record); err != nil {
+		return err
+	}
+
+	if err := os.MkdirAll(h.volumes(), 0o700); err != nil {
+		return err
+	}
+	if err := atomicfile.SyncDir(h.data); err != nil {
+		return err
+	}
+	err = atomicfile.CommitFile(scratch.Dir, h.volumeDir(name))
+	if errors.Is(err, os.ErrExist) {
 		return fmt.Errorf("there is a volume named %s already", name)
 	}
 	return err
 }
 
-// VolumeUsers returns the VMs whose settings name a volume, or that still run with it.
+// VolumeUsers returns the VMs whose settings name a volume or that still run with it, and those of them that run with
+// it. It skips what cannot be read: the result is for telling the user, and it is the locks that keep a volume safe.
 func (h *Home) VolumeUsers(name string) (all, running []string) {
-	vms, _ := h.VMs() // The locks decide. This is to tell the user.
-	has := func(r Record) bool {
-		return slices.ContainsFunc(r.Settings.Volumes, func(v config.Volume) bool { return v.Name == name })
+	hasVolume := func(record Record) bool {
+		return slices.ContainsFunc(record.Settings.Volumes, func(v config.Volume) bool { return v.Name == name })
 	}
+	vms, _ := h.VMs()
 	for _, vm := range vms {
 		stored, _ := vm.Record()
 		inForce, _ := vm.InForce()
-		if has(inForce) && vm.InUse() {
+		if hasVolume(inForce) && vm.InUse() {
 			running = append(running, vm.Name)
 		}
-		if has(stored) || has(inForce) {
+		if hasVolume(stored) || hasVolume(inForce) {
 			all = append(all, vm.Name)
 		}
 	}
 	return all, running
 }
 
-// AttachVolume opens a volume's disk for one writer or for any number of readers, until it is closed.
-func (h *Home) AttachVolume(v config.Volume, vm string) (HeldDisk, error) {
-	if _, err := h.Volume(v.Name); err != nil {
+// AttachVolume opens and locks a volume's disk for a VM. A volume can have one writer, or any number of readers.
+func (h *Home) AttachVolume(volume config.Volume, vmName string) (HeldDisk, error) {
+	if _, err := h.Volume(volume.Name); err != nil {
 		return HeldDisk{}, err
 	}
-	flag, how := os.O_RDWR, syscall.LOCK_EX
-	if v.ReadOnly {
-		flag, how = os.O_RDONLY, syscall.LOCK_SH
+	flag := os.O_RDWR
+	mode := flock.Exclusive
+	if volume.ReadOnly {
+		//guard:read-only-volumes-cli
+		flag = os.O_RDONLY
+		mode = flock.Shared
 	}
-	disk, err := lockDisk(h.VolumePath(v.Name), flag, how, 200*time.Millisecond)
-	if errors.Is(err, errLocked) {
-		_, running := h.VolumeUsers(v.Name)
-		running = slices.DeleteFunc(running, func(name string) bool { return name == vm })
-		err = fmt.Errorf("the volume %s is in use by %s, and can have one writer or else only readers\nhint: stop that VM, or attach it with :ro to both", v.Name, orAnother(running))
+	disk, err := lockDisk(h.VolumePath(volume.Name), flag, mode, probeTimeout)
+	if errors.Is(err, flock.ErrLocked) {
+		_, running := h.VolumeUsers(volume.Name)
+		others := slices.DeleteFunc(running, func(name string) bool { return name == vmName })
+		problem := fmt.Errorf("the volume %s is in use by %s, and can have one writer or else only readers",
+			volume.Name, describeUsers(others))
+		return HeldDisk{}, hint.Wrap(problem, "stop that VM, or attach it with :ro to both")
 	}
 	return disk, err
 }
 
-func orAnother(names []string) string { return cmp.Or(strings.Join(names, ", "), "another VM") }
+func describeUsers(vmNames []string) string {
+	if len(vmNames) == 0 {
+		return "another VM"
+	}
+	return strings.Join(vmNames, ", ")
+}
 
-// RemoveVolume refuses one that a VM has, running or not.
+// RemoveVolume removes a volume, unless a VM has it, running or not.
 func (h *Home) RemoveVolume(name string) error {
 	if err := config.CheckVolumeName(name); err != nil {
 		return err
 	}
 	users, _ := h.VolumeUsers(name)
-	disk, err := lockDisk(h.VolumePath(name), os.O_RDONLY, syscall.LOCK_EX, 0) // One that has lost its disk can go too.
+	// Any other error is ignored, so that a volume which has lost its disk can be removed too.
+	disk, err := lockDisk(h.VolumePath(name), os.O_RDONLY, flock.Exclusive, 0)
 	defer disk.CloseDisk()
-	if len(users) > 0 || errors.Is(err, errLocked) {
-		return fmt.Errorf("the volume %s belongs to %s\nhint: remove that VM, or stop it and run `quoll update NAME --unvolume %[1]s`", name, orAnother(users))
+	if len(users) > 0 || errors.Is(err, flock.ErrLocked) {
+		problem := fmt.Errorf("the volume %s belongs to %s", name, describeUsers(users))
+		return hint.Wrapf(problem, "remove that VM, or stop it and run `quoll update NAME --unvolume %s`", name)
 	}
-	if err = h.throwAway(filepath.Join(h.volumes(), name)); errors.Is(err, os.ErrNotExist) {
-		return noVolume(name)
-	}
-	return err
+	return explainMissingVolume(name, h.remove(h.volumeDir(name)))
 }

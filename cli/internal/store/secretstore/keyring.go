@@ -1,4 +1,4 @@
-package store
+package secretstore
 
 import (
 	"crypto/rand"
@@ -9,19 +9,21 @@ import (
 	"time"
 
 	"github.com/zalando/go-keyring"
+
+	"quoll/internal/hint"
 )
 
 const (
 	keyringService = "quoll"
 
-	// keyringPatience leaves time to unlock a keyring, and bounds the wait where nobody can.
-	keyringPatience = 2 * time.Minute
+	// keyringTimeout leaves the user time to unlock a keyring, and bounds the wait where nobody can.
+	keyringTimeout = 2 * time.Minute
 )
 
 var errNoKeyring = errors.New("this session has no keyring")
 
-// withKeyring never lets the library start a session bus of its own.
-func withKeyring(work func() (string, error)) (string, error) {
+// withKeyring bounds a call to the keyring. It never lets the library start a session bus of its own.
+func withKeyring(call func() (string, error)) (string, error) {
 	if runtime.GOOS != "darwin" && os.Getenv("DBUS_SESSION_BUS_ADDRESS") == "" {
 		return "", errNoKeyring
 	}
@@ -29,18 +31,18 @@ func withKeyring(work func() (string, error)) (string, error) {
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		value, err = work()
+		value, err = call()
 		done <- err
 	}()
 	select {
 	case err := <-done:
 		return value, err
-	case <-time.After(keyringPatience):
+	case <-time.After(keyringTimeout):
 		return "", errors.New("the keyring was not unlocked")
 	}
 }
 
-// addToKeyring makes a new item, so that the old one is whole until a record names this one.
+// addToKeyring makes a new item, so that the old one stays whole until a record names this one.
 func addToKeyring(name, value string) (item string, _ error) {
 	return withKeyring(func() (string, error) {
 		item := name + "-" + rand.Text()[:8]
@@ -48,16 +50,17 @@ func addToKeyring(name, value string) (item string, _ error) {
 	})
 }
 
-func (s Secret) fromKeyring() (string, error) {
+func (s Secret) readFromKeyring() (string, error) {
 	value, err := withKeyring(func() (string, error) { return keyring.Get(keyringService, s.Item) })
 	if err != nil {
-		return "", fmt.Errorf("cannot read %s from the keyring: %w\nhint: unlock the keyring, or set it again; `quoll secret set --store file %[1]s` needs none", s.Name, err)
+		return "", hint.Wrapf(fmt.Errorf("cannot read %s from the keyring: %w", s.Name, err),
+			"unlock the keyring, or set it again; `quoll secret set --store file %s` needs none", s.Name)
 	}
 	return value, nil
 }
 
-// leaveKeyring removes the secret's item, if it has one.
-func (s Secret) leaveKeyring() error {
+// removeFromKeyring removes the secret's item, if it has one.
+func (s Secret) removeFromKeyring() error {
 	if s.Item == "" {
 		return nil
 	}

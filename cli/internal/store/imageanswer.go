@@ -10,13 +10,14 @@ import (
 
 const imageAnswerVersion = 1
 
-// An ImageAnswer is where one package manager of an image has said that it fetches from.
+// An ImageAnswer records which registries one package manager in an image has said that it uses.
 type ImageAnswer struct {
 	Version int    `json:"version"`
 	Image   string `json:"image"`
 	Tool    string `json:"tool"`
 
-	// Digest names the disk that gave the Output. It is empty if none has been asked.
+	// Output is what the tool printed, which is a guest's word. Digest names the disk on which it ran, and is empty if
+	// it has not been asked.
 	Digest string `json:"digest"`
 	Output string `json:"output"`
 
@@ -28,7 +29,7 @@ func (h *Home) imageAnswerPath(image, tool string) string {
 	return filepath.Join(h.trusted(), fmt.Sprintf("image-%x-%s.json", sha256.Sum256([]byte(image)), tool))
 }
 
-// ImageAnswer returns what SetImageAnswer stored, or one that has only its image and tool.
+// ImageAnswer returns what SetImageAnswer stored, or else an answer that has only its image and tool.
 func (h *Home) ImageAnswer(image, tool string) (ImageAnswer, error) {
 	answer, err := Load[ImageAnswer](h.imageAnswerPath(image, tool), imageAnswerVersion)
 	if errors.Is(err, os.ErrNotExist) {
@@ -42,5 +43,6 @@ func (h *Home) SetImageAnswer(answer ImageAnswer) error {
 	if err := os.MkdirAll(h.trusted(), 0o700); err != nil {
 		return err
 	}
+	answer.Version = imageAnswerVersion
 	return Save(h, h.imageAnswerPath(answer.Image, answer.Tool), answer)
 }

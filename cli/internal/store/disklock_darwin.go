@@ -1,4 +1,0 @@
-package store
-
-// hypervisorLocksCollide is always true, since Virtualization.framework refuses a disk that another descriptor has locked.
-func hypervisorLocksCollide(string) bool { return true }
