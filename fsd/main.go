@@ -4,8 +4,8 @@ package main
 import (
 	"errors"
 
-	"quoll/fsd/internal/guard"
 	"quoll/fsd/internal/layer"
+	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/share"
 	"quoll/internal/audit"
 	"quoll/internal/ipc/daemon"
@@ -55,12 +55,12 @@ func openRoots(config settings.Fsd) (roots []share.Root, _ error) {
 	}
 	for _, s := range config.Shares {
 		writable := s.Writable
-		root := share.Root{FD: next(writable), Writable: writable || s.Layered, Label: s.Label, Rules: guard.Rules{Protect: writable}}
+		root := share.Root{FD: next(writable), Writable: writable || s.Layered, Label: s.Label, Rules: protect.Rules{Protect: writable}}
 		var errs [5]error
 		root.Rules.Hide, errs[0] = paths.ParseGlobs(s.Hide...)
 		root.Rules.Unprotect, errs[1] = paths.ParseGlobs(s.Unprotect...)
-		root.Rules.Also, errs[2] = paths.ParseGlobs(s.Protect...)
-		root.Rules.Inner, errs[3] = paths.ParseGlobs(s.Inner...)
+		root.Rules.ExtraProtected, errs[2] = paths.ParseGlobs(s.Protect...)
+		root.Rules.NestedShares, errs[3] = paths.ParseGlobs(s.Inner...)
 		if s.Layered {
 			root.Layer, errs[4] = layer.Open(next(true), "fsd")
 		}

@@ -69,7 +69,7 @@ func (r review) binaryPatch(out io.Writer, path []string, c job.Change) error {
 		return err
 	}
 	if c.After.Mode != 0 {
-		if sent, err := read(r.layer.Top, path, deflater); err != nil {
+		if sent, err := read(r.layer.Upper, path, deflater); err != nil {
 			return err
 		} else if sent.Hash != c.After.Hash {
 			return errNotShown

@@ -45,7 +45,7 @@ func receiveCheckpoint(stream io.ReadWriter, folder int) error {
 	}
 	packs := pack.NewCopier(stream, packLimits)
 	for i, repository := range manifest.Repositories {
-		entry := tree.Entry{Folder: folder, Name: fmt.Sprint(i, ".pack")}
+		entry := tree.Entry{Dir: folder, Name: fmt.Sprint(i, ".pack")}
 		file, err := entry.Create(0o600)
 		if err != nil {
 			return err

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/tree"
 	"quoll/internal/policy/paths"
 	"quoll/schemas/job"
@@ -13,12 +13,12 @@ import (
 
 // judge tells of each change from a clone that a writable share of the host's folder would refuse or check.
 func judge(host int, how job.Judgement, changes []job.Change, tell func(job.Change) error) error {
-	protect, protectErr := paths.ParseGlobs(how.Protect...)
+	extra, protectErr := paths.ParseGlobs(how.Protect...)
 	unprotect, unprotectErr := paths.ParseGlobs(how.Unprotect...)
 	if err := errors.Join(protectErr, unprotectErr); err != nil {
 		return err
 	}
-	rules := &guard.Rules{Protect: true, Also: protect, Unprotect: unprotect}
+	rules := &protect.Rules{Protect: true, ExtraProtected: extra, Unprotect: unprotect}
 	signs := map[string]bool{}
 	for _, sign := range how.Signs {
 		signs[foldPath(strings.Split(sign, "/"))] = true
@@ -47,23 +47,23 @@ func foldPath(path []string) string {
 }
 
 // runByHost judges each directory on the way by what it will hold, which is the host's entries and the guest's together.
-func runByHost(rules *guard.Rules, host int, signs map[string]bool, path []string, change job.Change) bool {
+func runByHost(rules *protect.Rules, host int, signs map[string]bool, path []string, change job.Change) bool {
 	place, folder := rules.Root(), host
 	for depth, name := range path {
 		above := path[:depth:depth]
-		onHost := func(name string) bool { return tree.Entry{Folder: folder, Name: name}.Exists() }
-		entered := place.EnteredIf(func(name string) bool { return onHost(name) || signs[foldPath(append(above, name))] })
+		onHost := func(name string) bool { return tree.Entry{Dir: folder, Name: name}.Exists() }
+		entered := place.EnterFunc(func(name string) bool { return onHost(name) || signs[foldPath(append(above, name))] })
 
 		// The last sign of a repository would bring to life the config and hooks that are there already.
-		completes := entered.IsRepository() && !place.EnteredIf(onHost).IsRepository() && slices.Contains(paths.RepositorySigns, paths.Fold(name))
+		completes := entered.IsRepository() && !place.EnterFunc(onHost).IsRepository() && slices.Contains(paths.RepositorySigns, paths.Fold(name))
 		if completes && !onHost(name) && (onHost("config") || onHost("hooks") || onHost("commondir")) && !rules.Unprotect.Cover(path) {
 			return true
 		}
 		place = entered.Child(name)
-		folder, _ = tree.Entry{Folder: folder, Name: name}.Enter() // The host may have no such directory.
+		folder, _ = tree.Entry{Dir: folder, Name: name}.OpenDir() // The host may have no such directory.
 		defer tree.Close(folder)
 	}
 	return slices.ContainsFunc([]job.State{change.Before, change.After}, func(s job.State) bool {
-		return s.Mode != 0 && place.MayLink(s.Mode) != nil
+		return s.Mode != 0 && place.CheckHardLink(s.Mode) != nil
 	})
 }

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/fsd/internal/guard"
 	"quoll/fsd/internal/layer"
+	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/tree"
 	"quoll/internal/policy/paths"
 	"quoll/schemas/job"
@@ -47,21 +47,21 @@ func (r review) touched(under []string) (all []string, _ error) {
 			return nil
 		})
 	}
-	err := cmp.Or(walk(r.layer.Top, nil), r.layer.EachMark(add))
+	err := cmp.Or(walk(r.layer.Upper, nil), r.layer.EachMark(add))
 	slices.Sort(all)
 	return slices.Compact(all), err
 }
 
 func openFolder(e tree.Entry, path []string) (int, error) {
 	if len(path) >= tree.MaxDepth {
-		return tree.None, unix.ENAMETOOLONG
+		return tree.NoFD, unix.ENAMETOOLONG
 	}
-	fd, err := e.Enter()
+	fd, err := e.OpenDir()
 	if err != nil {
-		return tree.None, err
+		return tree.NoFD, err
 	}
 	defer tree.Close(fd)
-	return tree.Entry{Folder: fd, Name: "."}.Open(unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	return tree.Entry{Dir: fd, Name: "."}.Open(unix.O_RDONLY|unix.O_DIRECTORY, 0)
 }
 
 func (r review) list(how job.Listing) error {
@@ -71,7 +71,7 @@ func (r review) list(how job.Listing) error {
 	for i := 0; i < len(all) && err == nil; i++ {
 		path := strings.Split(all[i], "/")
 		if change, differs := r.describe(path, how.Patches, slices.Contains(how.Under, all[i])); differs {
-			change.RunByHost = r.guarded(&guard.Rules{Protect: true, Also: protected}, path, cmp.Or(change.After.Mode, change.Before.Mode))
+			change.RunByHost = r.guarded(&protect.Rules{Protect: true, ExtraProtected: protected}, path, cmp.Or(change.After.Mode, change.Before.Mode))
 			change.GitDir = r.gitDirOf(path)
 			err = r.tell(change)
 		}
@@ -82,8 +82,8 @@ func (r review) list(how job.Listing) error {
 // describe says what the guest has made of the base, unless the host has all of that already.
 func (r review) describe(path []string, patch, named bool) (c job.Change, differs bool) {
 	s, err := r.sidesOf(path, io.Discard)
-	if err == nil && s.guest.Kind() == tree.Folder {
-		err = tree.Reach(r.layer.Top, path, 0, func(e tree.Entry) error {
+	if err == nil && s.guest.Kind() == tree.Dir {
+		err = tree.WithEntry(r.layer.Upper, path, func(e tree.Entry) error {
 			fd, err := openFolder(e, path)
 			tree.Close(fd)
 			return err
@@ -106,10 +106,10 @@ func (r review) describe(path []string, patch, named bool) (c job.Change, differ
 			_ = r.settle(path, s.guest) // If not, the host's next change to it may be a conflict.
 		}
 		return c, false
-	case result.Kind() == tree.Folder:
+	case result.Kind() == tree.Dir:
 		c.FolderMode = result.Mode
 	case result.Kind() == tree.File:
-		c.Merged = s.host.State != s.base.State && s.host.Mode != 0 && s.host.Kind() != tree.Folder
+		c.Merged = s.host.State != s.base.State && s.host.Mode != 0 && s.host.Kind() != tree.Dir
 	}
 	if patch {
 		addPatch(&c, s.base, s.guest)
@@ -131,14 +131,14 @@ func addPatch(c *job.Change, base, guest layer.Version) {
 }
 
 // guarded reports whether a writable share would keep the guest from a file, or check it.
-func (r review) guarded(rules *guard.Rules, path []string, mode uint32) bool {
-	place, sides := rules.Root(), []int{r.host, r.layer.Top}
+func (r review) guarded(rules *protect.Rules, path []string, mode uint32) bool {
+	place, sides := rules.Root(), []int{r.host, r.layer.Upper}
 	for _, name := range path[:len(path)-1] {
-		place = place.Entered(sides...).Child(name)
+		place = place.Enter(sides...).Child(name)
 		for i, side := range sides {
-			sides[i], _ = tree.Entry{Folder: side, Name: name}.Enter() // It may be on one side only.
+			sides[i], _ = tree.Entry{Dir: side, Name: name}.OpenDir() // It may be on one side only.
 			defer tree.Close(sides[i])
 		}
 	}
-	return place.Entered(sides...).Child(path[len(path)-1]).MayLink(mode&unix.S_IFMT) != nil
+	return place.Enter(sides...).Child(path[len(path)-1]).CheckHardLink(mode&unix.S_IFMT) != nil
 }

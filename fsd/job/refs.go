@@ -17,13 +17,13 @@ import (
 func (r review) gitDirOf(names []string) (found string) {
 	folder := r.host
 	for depth, name := range names {
-		has := func(name string) bool { return tree.Entry{Folder: folder, Name: name}.Exists() }
+		has := func(name string) bool { return tree.Entry{Dir: folder, Name: name}.Exists() }
 		if has("HEAD") && has("objects") && has("refs") {
 			found = path.Join(append([]string{"."}, names[:depth]...)...)
 		}
-		folder, _ = tree.Entry{Folder: folder, Name: name}.Enter() // The host may have no such directory.
+		folder, _ = tree.Entry{Dir: folder, Name: name}.OpenDir() // The host may have no such directory.
 		defer tree.Close(folder)
-		if name == ".git" && depth == len(names)-1 && (tree.Entry{Folder: folder, Name: "objects"}).Exists() {
+		if name == ".git" && depth == len(names)-1 && (tree.Entry{Dir: folder, Name: "objects"}).Exists() {
 			found = path.Join(names...)
 		}
 	}
@@ -37,7 +37,7 @@ func (r review) refs(where job.GitDir) (clone.Repository, error) {
 		if err != nil {
 			return ""
 		}
-		version, _ := read(r.layer.Top, names, io.Discard) // What cannot be read names nothing.
+		version, _ := read(r.layer.Upper, names, io.Discard) // What cannot be read names nothing.
 		return string(version.Text)
 	}
 	var repository clone.Repository

@@ -30,11 +30,11 @@ type review struct {
 
 // read describes what is at a path under root.
 func read(root int, path []string, contents io.Writer) (version layer.Version, _ error) {
-	err := tree.Reach(root, path, 0, func(e tree.Entry) (err error) {
+	err := tree.WithEntry(root, path, func(e tree.Entry) (err error) {
 		version, err = layer.Read(e, contents)
 		return err
 	})
-	if tree.Missing(err) {
+	if tree.IsMissing(err) {
 		return layer.Version{}, nil
 	}
 	return version, err
@@ -46,13 +46,13 @@ type sides struct{ base, guest, host layer.Version }
 // sidesOf reads a path. The guest's contents go to a writer too, so they agree with their hash even if the guest is writing.
 func (r review) sidesOf(path []string, contents io.Writer) (s sides, _ error) {
 	var guestErr, hostErr error
-	s.guest, guestErr = read(r.layer.Top, path, contents)
+	s.guest, guestErr = read(r.layer.Upper, path, contents)
 	s.base = r.layer.Base(path)
 	s.host, hostErr = read(r.host, path, io.Discard)
 	if s.base.Hash != "" && s.base.Hash == s.host.Hash {
 		s.base.Blob, s.base.Text, s.base.IsText = s.host.Blob, s.host.Text, s.host.IsText
 	}
-	if s.base.Mode == tree.Folder && s.guest.Kind() == tree.Folder {
+	if s.base.Mode == tree.Dir && s.guest.Kind() == tree.Dir {
 		s.base.Mode = s.guest.Mode // The mark has no permissions.
 	}
 	return s, errors.Join(guestErr, hostErr)
@@ -62,16 +62,16 @@ func (r review) sidesOf(path []string, contents io.Writer) (s sides, _ error) {
 func (r review) resolve(path []string, s sides) (layer.Version, error) {
 	base, guest, host := s.base, s.guest, s.host
 	switch {
-	case guest.Kind() == tree.Folder:
+	case guest.Kind() == tree.Dir:
 		return s.resolveFolder()
 	case guest.State == base.State || guest.State == host.State:
 		return host, nil
-	case base.Kind() == tree.Folder && host.Kind() == tree.Folder:
+	case base.Kind() == tree.Dir && host.Kind() == tree.Dir:
 		if guest.Mode != 0 && r.holdsMore(path) {
 			return host, errHoldsMore
 		}
 		return guest, nil
-	case host.State == base.State || host.Mode == 0 && base.Kind() == tree.Folder:
+	case host.State == base.State || host.Mode == 0 && base.Kind() == tree.Dir:
 		return guest, nil
 	case base.Mode == 0:
 		return host, errBothMade
@@ -93,11 +93,11 @@ func (s sides) resolveFolder() (layer.Version, error) {
 		return host, nil
 	case host.Mode == 0:
 		return guest, nil
-	case host.Kind() != tree.Folder && host.State == base.State:
+	case host.Kind() != tree.Dir && host.State == base.State:
 		return guest, nil
-	case host.Kind() != tree.Folder:
+	case host.Kind() != tree.Dir:
 		return host, errBothChanged
-	case base.Kind() == tree.Folder:
+	case base.Kind() == tree.Dir:
 		host.Mode = s.mergeModes()
 	}
 	return host, nil
@@ -130,7 +130,7 @@ func (s sides) mergeFiles() (layer.Version, error) {
 
 // holdsMore reports whether one of the host's folders has anything that the guest has not deleted.
 func (r review) holdsMore(path []string) bool {
-	err := tree.Reach(r.host, path, 0, func(e tree.Entry) error {
+	err := tree.WithEntry(r.host, path, func(e tree.Entry) error {
 		folder, err := openFolder(e, path)
 		if err != nil {
 			return err
@@ -138,7 +138,7 @@ func (r review) holdsMore(path []string) bool {
 		defer tree.Close(folder)
 		return tree.Each(folder, func(e tree.Entry) error {
 			inner := append(slices.Clip(path), e.Name)
-			if stat, err := e.Stat(); err != nil || !r.layer.Marked(inner) || stat.Kind() == tree.Folder && r.holdsMore(inner) {
+			if stat, err := e.Stat(); err != nil || !r.layer.Marked(inner) || stat.Kind() == tree.Dir && r.holdsMore(inner) {
 				return errHoldsMore
 			}
 			return nil

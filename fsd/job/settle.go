@@ -27,11 +27,11 @@ func (r review) each(changes []job.Change, act func([]string, job.Change) error)
 			}
 		}
 	}
-	return r.layer.Announce()
+	return r.layer.SignalChange()
 }
 
 func (r review) inTop(path []string) bool {
-	return tree.Reach(r.layer.Top, path, 0, func(e tree.Entry) error {
+	return tree.WithEntry(r.layer.Upper, path, func(e tree.Entry) error {
 		_, err := e.Stat()
 		return err
 	}) == nil
@@ -42,7 +42,7 @@ func (r review) settleApplied(path []string, c job.Change) error {
 	if c.After.Mode == 0 {
 		return r.layer.Unmark(path)
 	}
-	for _, side := range []int{r.layer.Top, r.host} {
+	for _, side := range []int{r.layer.Upper, r.host} {
 		if version, err := read(side, path, io.Discard); err == nil && version.State == c.After {
 			return r.settle(path, version)
 		}
@@ -74,12 +74,12 @@ func (r review) settle(path []string, guest layer.Version) error {
 // discard brings back the folders above a file too.
 func (r review) discard(path []string, _ job.Change) error {
 	base := r.layer.Base(path)
-	err := tree.Reach(r.layer.Top, path, 0, func(e tree.Entry) error {
+	err := tree.WithEntry(r.layer.Upper, path, func(e tree.Entry) error {
 		stat, err := e.Stat()
 		if err != nil {
 			return err
 		}
-		if stat.Kind() == tree.Folder && base.Kind() == tree.Folder {
+		if stat.Kind() == tree.Dir && base.Kind() == tree.Dir {
 			return r.discardMode(e, path, base)
 		}
 		// The mark goes first, or a crash would make it a deletion.
@@ -88,7 +88,7 @@ func (r review) discard(path []string, _ job.Change) error {
 		}
 		return layer.Remove(e, stat.Kind())
 	})
-	if err != nil && !tree.Missing(err) {
+	if err != nil && !tree.IsMissing(err) {
 		return err
 	}
 	for end := len(path); end > 0; end-- {

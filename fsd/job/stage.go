@@ -26,7 +26,7 @@ func (r review) stage(folder int, changes []job.Change) error {
 	for number, change := range changes {
 		path, err := tree.Split(change.Path)
 		if err == nil {
-			err = r.stageOne(tree.Entry{Folder: folder, Name: strconv.Itoa(number)}, path, change)
+			err = r.stageOne(tree.Entry{Dir: folder, Name: strconv.Itoa(number)}, path, change)
 		}
 		if _, ok := errors.AsType[conflict](err); ok {
 			err = r.tell(job.Change{Path: change.Path, Problem: err.Error()})
@@ -43,10 +43,10 @@ func (r review) stage(folder int, changes []job.Change) error {
 func (r review) stageOne(staged tree.Entry, path []string, c job.Change) error {
 	if c.After.Mode&unix.S_IFMT != tree.File {
 		result, _, err := r.confirm(path, c, io.Discard)
-		if err != nil || result.Kind() != tree.Link {
+		if err != nil || result.Kind() != tree.Symlink {
 			return err
 		}
-		return unix.Symlinkat(string(result.Text), staged.Folder, staged.Name)
+		return unix.Symlinkat(string(result.Text), staged.Dir, staged.Name)
 	}
 	file, err := staged.Create(0o600)
 	if err != nil {
@@ -94,7 +94,7 @@ func (r review) confirm(path []string, c job.Change, contents io.Writer) (result
 	}
 	if result, err = r.resolve(path, s); err != nil {
 		return result, s, conflict{err}
-	} else if result.State == s.host.State || result.Kind() == tree.Folder && result.Mode != c.FolderMode {
+	} else if result.State == s.host.State || result.Kind() == tree.Dir && result.Mode != c.FolderMode {
 		return result, s, conflict{errHostMovedOn}
 	}
 	return result, s, nil

@@ -34,7 +34,7 @@ func unpack(stream io.Reader, folder int, left job.Limits) error {
 		if err != nil || path[0] != bundle.Top || len(path) > tree.MaxDepth {
 			return fmt.Errorf("the guest sent a file named %.200q", header.Name)
 		}
-		if err := tree.Reach(folder, path, 0, func(e tree.Entry) error { return place(e, header, archive) }); err != nil {
+		if err := tree.WithEntry(folder, path, func(e tree.Entry) error { return place(e, header, archive) }); err != nil {
 			return fmt.Errorf("%.200q: %w", strings.Join(path[1:], "/"), err)
 		}
 	}
@@ -44,9 +44,9 @@ func place(e tree.Entry, header *tar.Header, contents io.Reader) error {
 	mode := uint32(header.Mode) & 0o777
 	switch header.Typeflag {
 	case tar.TypeDir:
-		return unix.Mkdirat(e.Folder, e.Name, mode|0o700)
+		return unix.Mkdirat(e.Dir, e.Name, mode|0o700)
 	case tar.TypeSymlink:
-		return unix.Symlinkat(header.Linkname, e.Folder, e.Name)
+		return unix.Symlinkat(header.Linkname, e.Dir, e.Name)
 	case tar.TypeReg:
 	default:
 		return errors.New("it is not a file, a folder or a link")

@@ -16,7 +16,8 @@ import (
 	"quoll/schemas/job"
 )
 
-// FuzzMark shows that a mark gives back the path and the text that it was given, and that a damaged one leads nowhere outside the share.
+// FuzzMark shows that a mark gives back the path and the text that it was given, and that a
+// damaged one leads nowhere outside the share.
 func FuzzMark(f *testing.F) {
 	f.Add("a/b\nc", []byte("100644 hash\n../x"))
 	folder := f.TempDir()
@@ -31,14 +32,15 @@ func FuzzMark(f *testing.F) {
 		if err != nil {
 			return
 		}
-		base := Version{State: job.State{Mode: tree.File | 0o644, Hash: fmt.Sprintf("%x", sha256.Sum256(damaged))}, Stamp: "stamp", Text: damaged, IsText: true}
+		state := job.State{Mode: tree.File | 0o644, Hash: fmt.Sprintf("%x", sha256.Sum256(damaged))}
+		base := Version{State: state, Stamp: "stamp", Text: damaged, IsText: true}
 		require.NoError(t, l.Mark(path, base))
-		mark := recordOf(l.marks, path)
-		found, read := readRecord(mark, true)
+		mark := recordEntry(l.marks, path)
+		found, read := readRecord(mark, withText)
 		require.True(t, slices.Equal(path, found) && read.State == base.State && read.Stamp == base.Stamp)
 		require.True(t, read.IsText && bytes.Equal(read.Text, damaged))
 		require.NoError(t, os.WriteFile(folder+"/marks/"+mark.Name, damaged, 0o600))
-		found, _ = readRecord(mark, true)
+		found, _ = readRecord(mark, withText)
 		require.True(t, found == nil || filepath.IsLocal(strings.Join(found, "/")))
 		require.NoError(t, l.Unmark(path))
 	})

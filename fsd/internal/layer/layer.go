@@ -1,9 +1,13 @@
-// Package layer is where a share in review or tmp mode keeps the guest's changes.
+// Package layer stores a guest's changes to a share in review or tmp mode. The guest names every path in it.
 //
-// The folder "top" holds what the guest has made or changed, and lies over the host's folder. A mark
-// for a path says that the guest has changed or removed the host's file there, and holds the base of
-// that change: the version that the guest worked from. So a path that is marked and not in top has been
-// deleted. The guest names every path.
+// A layer is a directory with these in it:
+//
+//	top/      The upper directory: what the guest has made or changed. It lies over the host's directory.
+//	marks/    A record for each path at which the guest has changed or removed the host's file. The record holds the
+//	          base of the change, which is the version that the guest worked from. A path that is marked and is not in
+//	          the upper directory has been deleted, so the mark is also the whiteout.
+//	read/     A record of the version that the guest last read of each of the host's files.
+//	scratch/  Files on their way into the others.
 package layer
 
 import (
@@ -17,11 +21,12 @@ import (
 	"quoll/schemas/job"
 )
 
-// A Layer is open.
+// A Layer holds a guest's changes to one share until they are applied.
 type Layer struct {
-	// Folder holds the others. Its own entries change only if somebody other than the guest's fsd has changed the layer.
-	Folder int
-	Top    int
+	// Dir is the layer's own directory. Its entries change only when SignalChange is called.
+	Dir int
+	// Upper is the directory of the files that the guest has made or changed.
+	Upper int
 
 	// Temporary is set if the changes will never be applied, so that no base's text is kept.
 	Temporary bool
@@ -30,111 +35,135 @@ type Layer struct {
 	scratch tree.Entry
 
 	reads         int
-	readBytes     int64
+	readBytes     int64 // the size of all the records in reads, once readsMeasured is set
 	readsMeasured bool
 }
 
-// Open opens the layer in a folder, making what it lacks. Those who use it at one time have different names.
-func Open(folder int, user string) (*Layer, error) {
-	l := &Layer{Folder: folder, scratch: tree.Entry{Name: user}}
-	for name, fd := range map[string]*int{"top": &l.Top, "marks": &l.marks, "read": &l.reads, "scratch": &l.scratch.Folder} {
-		_ = unix.Mkdirat(folder, name, 0o755) // If not, it cannot be opened.
-		var err error
-		if *fd, err = (tree.Entry{Folder: folder, Name: name}).Open(unix.O_RDONLY|unix.O_DIRECTORY, 0); err != nil {
+// Open opens the layer in dir, and makes what it lacks. user names this process's scratch file, and must differ
+// between processes that have the layer open at one time.
+func Open(dir int, user string) (*Layer, error) {
+	l := &Layer{Dir: dir, scratch: tree.Entry{Name: user}}
+	subdirs := map[string]*int{"top": &l.Upper, "marks": &l.marks, "read": &l.reads, "scratch": &l.scratch.Dir}
+	for name, field := range subdirs {
+		_ = unix.Mkdirat(dir, name, 0o755) // It may exist. If it is still missing, opening it fails.
+		fd, err := tree.Entry{Dir: dir, Name: name}.OpenDirToRead()
+		if err != nil {
 			return nil, fmt.Errorf("opening the changes: %w", err)
 		}
+		*field = fd
 	}
 	return l, nil
 }
 
-// Close leaves Folder open.
-func (l *Layer) Close() { tree.Close(l.Top, l.marks, l.reads, l.scratch.Folder) }
+// Close closes what Open opened. Dir stays open.
+func (l *Layer) Close() { tree.Close(l.Upper, l.marks, l.reads, l.scratch.Dir) }
 
-// Announce tells the guest's fsd, if it runs, that the layer has changed under it.
-func (l *Layer) Announce() error {
-	sign := tree.Entry{Folder: l.Folder, Name: "changed"}
-	_ = sign.Remove(tree.File)
-	file, err := sign.Create(0o600)
+// SignalChange tells the guest's fsd, which watches Dir if it runs, that the layer has changed under it.
+func (l *Layer) SignalChange() error {
+	signal := tree.Entry{Dir: l.Dir, Name: "changed"}
+	_ = signal.Remove(tree.File) // It may not exist. If it stays, creating it fails.
+	file, err := signal.Create(0o600)
 	if err != nil {
 		return err
 	}
 	return file.Close()
 }
 
-// Marked reports whether a path has a mark.
-func (l *Layer) Marked(path []string) bool { return recordOf(l.marks, path).Exists() }
+// Marked reports whether the guest has changed or removed the host's file at a path.
+func (l *Layer) Marked(path []string) bool { return recordEntry(l.marks, path).Exists() }
 
-// Mark sets a path's mark.
+// Mark records that the guest has changed or removed the host's file at a path, starting from base.
 func (l *Layer) Mark(path []string, base Version) error {
-	base.IsText = base.IsText && !l.Temporary
+	if l.Temporary {
+		base.IsText = false
+	}
 	return l.writeRecord(l.marks, path, base)
 }
 
 // Unmark removes a path's mark, if it has one.
 func (l *Layer) Unmark(path []string) error { return removeRecord(l.marks, path) }
 
-// Base returns what a path's mark says. It is zero if there is none, or if that is damaged: a change there is then a conflict.
+// Base returns the version in a path's mark. It is zero if the mark is missing or damaged, which makes a change there
+// a conflict.
 func (l *Layer) Base(path []string) Version {
-	_, base := readRecord(recordOf(l.marks, path), true)
+	_, base := readRecord(recordEntry(l.marks, path), withText)
 	return base
 }
 
-// EachMark visits every marked path.
+// EachMark visits every marked path. It skips marks that are damaged.
 func (l *Layer) EachMark(visit func(path []string) error) error {
 	return tree.Each(l.marks, func(e tree.Entry) error {
-		if path, _ := readRecord(e, false); path != nil {
-			return visit(path)
+		path, _ := readRecord(e, withoutText)
+		if path == nil {
+			return nil
 		}
-		return nil
+		return visit(path)
 	})
 }
 
-// CopyUpFolder makes a folder in top for one of the host's. Its owner can always write it, so that its files can follow.
-func (l *Layer) CopyUpFolder(path []string, host *tree.Stat, top tree.Entry) error {
+// CopyUpDir makes an upper directory for one of the host's. Its owner can always write it, so that its files can follow.
+func (l *Layer) CopyUpDir(path []string, host *tree.Stat, upper tree.Entry) error {
 	mode := modeOf(host) | unix.S_IRWXU
-	if err := unix.Mkdirat(top.Folder, top.Name, tree.Permissions(mode)); err != nil {
+	if err := unix.Mkdirat(upper.Dir, upper.Name, tree.Permissions(mode)); err != nil {
 		return err
 	}
 	return l.Mark(path, Version{State: job.State{Mode: mode}})
 }
 
-// BeforeChmod makes the base of a folder the host's own mode, if the layer's only differs by what CopyUpFolder has added.
+// BeforeChmod makes the host's own mode the base of a directory, unless the base differs from it by more than the
+// bits that CopyUpDir added.
 func (l *Layer) BeforeChmod(path []string, host *tree.Stat) error {
-	mode, base := modeOf(host), l.Base(path).Mode
-	if host.Kind() != tree.Folder || base == mode || base != 0 && base != mode|unix.S_IRWXU {
+	hostMode := modeOf(host)
+	baseMode := l.Base(path).Mode
+	if host.Kind() != tree.Dir || baseMode == hostMode {
 		return nil
 	}
-	return l.Mark(path, Version{State: job.State{Mode: mode}})
+	if baseMode != 0 && baseMode != hostMode|unix.S_IRWXU {
+		return nil
+	}
+	return l.Mark(path, Version{State: job.State{Mode: hostMode}})
 }
 
-// CopyUp copies the host's file at a path into top, whole or not at all.
-func (l *Layer) CopyUp(path []string, host, top tree.Entry) error {
-	_ = l.scratch.Remove(tree.File) // Left by a crash, if it is there.
-	base, err := Copy(host, l.scratch)
-	if err == nil {
-		err = l.scratch.MoveTo(top, files.Rename_keep)
-		if errors.Is(err, unix.EINVAL) && !top.Exists() {
-			err = l.scratch.MoveTo(top, files.Rename_replace) // NFS takes no flags. Nobody else adds to the layer meanwhile.
-		}
-	}
+// CopyUp copies the host's file at a path into the upper directory, whole or not at all.
+func (l *Layer) CopyUp(path []string, host, upper tree.Entry) error {
+	l.clearScratch() // A crash may have left it.
+	base, err := l.copyThroughScratch(host, upper)
 	if err != nil {
-		_ = l.scratch.Remove(tree.File) // It may have filled the disk.
+		l.clearScratch() // It may have filled the disk.
 		return err
 	}
 	// The mark comes last, or a crash would make it a deletion.
 	if err := l.Mark(path, base); err != nil {
-		_ = top.Remove(base.Kind()) // If it stays, a change to it is a conflict.
+		_ = upper.Remove(base.Kind()) // If the copy stays, a change to it is a conflict.
 		return err
 	}
-	if found, read := readRecord(recordOf(l.reads, path), false); found != nil && read.sameContents(base) {
+	recorded, lastRead := readRecord(recordEntry(l.reads, path), withoutText)
+	if recorded != nil && lastRead.sameContents(base) {
 		return l.ForgetRead(path)
 	}
 	return nil
 }
 
-// Chmod sets the mode of a folder in top.
-func Chmod(folder tree.Entry, mode uint32) error {
-	fd, err := folder.Open(unix.O_RDONLY|unix.O_DIRECTORY, 0)
+func (l *Layer) copyThroughScratch(host, upper tree.Entry) (Version, error) {
+	copied, err := copyEntry(host, l.scratch)
+	if err != nil {
+		return Version{}, err
+	}
+	err = l.scratch.Rename(upper, files.Rename_keep)
+	if errors.Is(err, unix.EINVAL) && !upper.Exists() {
+		// NFS takes no flags in a rename. Nobody else adds to the layer meanwhile.
+		err = l.scratch.Rename(upper, files.Rename_replace)
+	}
+	return copied, err
+}
+
+func (l *Layer) clearScratch() {
+	_ = l.scratch.Remove(tree.File) // It is usually absent. If it stays, the next attempt to create it fails.
+}
+
+// Chmod sets the mode of an upper directory.
+func Chmod(dir tree.Entry, mode uint32) error {
+	fd, err := dir.OpenDirToRead()
 	if err != nil {
 		return err
 	}
@@ -142,18 +171,20 @@ func Chmod(folder tree.Entry, mode uint32) error {
 	return unix.Fchmod(fd, tree.Permissions(mode))
 }
 
-// Remove removes an entry in top, even if the guest has made its folder read-only.
+// Remove removes an entry from an upper directory, even if the guest has made that directory read-only.
 func Remove(e tree.Entry, kind uint32) error {
 	if err := e.Remove(kind); !errors.Is(err, unix.EACCES) {
 		return err
 	}
-	parent := tree.Entry{Folder: e.Folder, Name: "."}
+	parent := tree.Entry{Dir: e.Dir, Name: "."}
 	stat, err := parent.Stat()
 	if err != nil {
 		return err
 	}
-	if err := Chmod(parent, stat.Bits()|unix.S_IRWXU); err != nil {
+	if err := Chmod(parent, stat.FullMode()|unix.S_IRWXU); err != nil {
 		return err
 	}
-	return errors.Join(e.Remove(kind), Chmod(parent, stat.Bits()))
+	removeErr := e.Remove(kind)
+	restoreErr := Chmod(parent, stat.FullMode())
+	return errors.Join(removeErr, restoreErr)
 }

@@ -10,48 +10,51 @@ import (
 )
 
 // A guest that overwrites a file works from what it last read there, which the host may have changed since.
-// The folder "read" has a record of that version for each of the host's files, and it becomes the base of the change.
+// The directory "read" has a record of that version for each of the host's files, and it becomes the base of the change.
 
 const (
-	// maxReadText bounds the text of one such record, and maxReadBytes that of all. A file that is past either
+	// maxReadText bounds the text in one such record, and maxReadBytes that in all. A file that is past either
 	// is known only by its stamp, so a change that both sides make to it is a conflict and is not merged.
 	maxReadText  = 1 << 20
 	maxReadBytes = 256 << 20
 )
 
-// A descriptor reads an open file at any offset.
-type descriptor int
+// A fdReader reads an open file at any offset.
+type fdReader int
 
-func (fd descriptor) ReadAt(p []byte, offset int64) (int, error) {
+func (fd fdReader) ReadAt(p []byte, offset int64) (int, error) {
 	size, err := unix.Pread(int(fd), p, offset)
 	if err != nil {
 		return 0, err
-	} else if size == 0 {
+	}
+	if size == 0 {
 		return 0, io.EOF
 	}
 	return size, nil
 }
 
 // NoteRead records that the guest is about to read the host's file at a path, which is open as fd.
-// It keeps the text only if there is room.
-func (l *Layer) NoteRead(path []string, fd int, stat *tree.Stat, room func(bytes int64) bool) error {
-	if _, last := readRecord(recordOf(l.reads, path), false); last.Stamp == stampOf(stat) {
+// It keeps the text only if that is within the limits here, and reserve grants its size.
+func (l *Layer) NoteRead(path []string, fd int, stat *tree.Stat, reserve func(bytes int64) bool) error {
+	if _, last := readRecord(recordEntry(l.reads, path), withoutText); last.Stamp == stampOf(stat) {
 		return nil
 	}
-	v := Version{State: job.State{Mode: modeOf(stat), Hash: unhashed}, Stamp: stampOf(stat)}
-	if stat.Size <= maxReadText && l.roomForRead(stat.Size) && room(stat.Size) {
-		var err error
-		if v, err = describe(stat, stat.Size, io.NewSectionReader(descriptor(fd), 0, stat.Size), io.Discard); err != nil {
-			return err
-		}
+	keepsText := stat.Size <= maxReadText && l.roomForRead(stat.Size) && reserve(stat.Size)
+	if !keepsText {
+		return l.RecordRead(path, Version{State: job.State{Mode: modeOf(stat), Hash: unhashed}, Stamp: stampOf(stat)})
 	}
-	return l.KnowAs(path, v)
+	version, err := hashContents(stat, stat.Size, io.NewSectionReader(fdReader(fd), 0, stat.Size), io.Discard)
+	if err != nil {
+		return err
+	}
+	return l.RecordRead(path, version)
 }
 
-// roomForRead measures the records the first time that it is called.
+// roomForRead reports whether one more text fits in maxReadBytes. Its first call measures the records.
 func (l *Layer) roomForRead(size int64) bool {
 	if !l.readsMeasured {
-		l.readsMeasured, l.readBytes = true, 0
+		l.readsMeasured = true
+		l.readBytes = 0
 		_ = tree.Each(l.reads, func(e tree.Entry) error { // What cannot be listed is not counted.
 			l.readBytes += sizeOf(e)
 			return nil
@@ -68,24 +71,25 @@ func sizeOf(e tree.Entry) int64 {
 	return stat.Size
 }
 
-// KnowAs records the version that the guest knows of the host's file at a path.
-func (l *Layer) KnowAs(path []string, v Version) error {
-	record := recordOf(l.reads, path)
+// RecordRead records the version that the guest knows of the host's file at a path.
+func (l *Layer) RecordRead(path []string, v Version) error {
+	record := recordEntry(l.reads, path)
 	before := sizeOf(record)
 	err := l.writeRecord(l.reads, path, v)
 	l.readBytes += sizeOf(record) - before
 	return err
 }
 
-// ForgetRead is for a path whose base the guest knows.
+// ForgetRead drops the record of a read, once the guest has seen the base itself or its own copy.
 func (l *Layer) ForgetRead(path []string) error {
-	l.readBytes -= sizeOf(recordOf(l.reads, path))
+	l.readBytes -= sizeOf(recordEntry(l.reads, path))
 	return removeRecord(l.reads, path)
 }
 
-// Rebase comes before the guest overwrites or removes what is at a path. It makes the base what the guest last read there.
+// Rebase makes the version that the guest last read at a path the base of its change there. It must be called before
+// the guest overwrites or removes the file.
 func (l *Layer) Rebase(path []string) error {
-	found, read := readRecord(recordOf(l.reads, path), true)
+	found, read := readRecord(recordEntry(l.reads, path), withText)
 	if found == nil {
 		return nil
 	}

@@ -2,12 +2,13 @@ package layer
 
 import (
 	"bytes"
-	"crypto/sha1" //nolint:gosec // It is how git names a file in a patch.
+	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -50,45 +51,48 @@ func stampOf(stat *tree.Stat) string {
 func modeOf(stat *tree.Stat) uint32 {
 	switch stat.Kind() {
 	case tree.File:
-		return stat.Kind() | stat.Bits()&0o777
-	case tree.Folder:
-		return stat.Kind() | tree.Permissions(stat.Bits())
+		return stat.Kind() | stat.FullMode()&0o777
+	case tree.Dir:
+		return stat.Kind() | tree.Permissions(stat.FullMode())
 	}
 	return stat.Kind()
 }
 
-// Look describes a file by its contents.
-func Look(e tree.Entry) (Version, error) { return Read(e, io.Discard) }
+// Inspect reads what is at an entry now, and returns its Version. That is zero if nothing is there.
+func Inspect(e tree.Entry) (Version, error) { return Read(e, io.Discard) }
 
-// Read is Look, and sends to the contents that it describes.
+// Read is Inspect, and also copies the contents that it describes to a writer.
 func Read(e tree.Entry, to io.Writer) (Version, error) {
 	stat, err := e.Stat()
-	if tree.Missing(err) {
+	if tree.IsMissing(err) {
 		return Version{}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return Version{}, err
 	}
 	switch stat.Kind() {
 	case tree.File:
-		file, opened, err := e.Read()
+		file, opened, err := e.OpenRegular()
 		if err != nil {
 			return Version{}, err
 		}
 		defer file.Close()
-		return describe(opened, opened.Size, file, to)
-	case tree.Link:
+		return hashContents(opened, opened.Size, file, to)
+	case tree.Symlink:
 		text, err := e.ReadLink()
 		if err != nil {
 			return Version{}, err
 		}
-		return describe(stat, int64(len(text)), bytes.NewReader(text), to)
+		return hashContents(stat, int64(len(text)), bytes.NewReader(text), to)
 	}
 	return Version{State: job.State{Mode: modeOf(stat)}}, nil
 }
 
-// describe reads no more than size bytes, so it ends even if the file keeps growing.
-func describe(stat *tree.Stat, size int64, contents io.Reader, to io.Writer) (Version, error) {
-	sum, blob := sha256.New(), sha1.New() //nolint:gosec // As above.
+// hashContents returns the Version of a file or symlink.
+// It reads no more than size bytes, so it ends even if the file keeps growing.
+func hashContents(stat *tree.Stat, size int64, contents io.Reader, to io.Writer) (Version, error) {
+	sum := sha256.New()
+	blob := sha1.New() // This is how git names a file in a patch.
 	fmt.Fprintf(blob, "blob %d\x00", size)
 	writers := []io.Writer{sum, blob, to}
 	var text bytes.Buffer
@@ -101,34 +105,51 @@ func describe(stat *tree.Stat, size int64, contents io.Reader, to io.Writer) (Ve
 	}
 	v := Version{
 		State: job.State{Mode: modeOf(stat), Hash: hex.EncodeToString(sum.Sum(nil))},
-		Blob:  hex.EncodeToString(blob.Sum(nil)), Stamp: stampOf(stat),
+		Blob:  hex.EncodeToString(blob.Sum(nil)),
+		Stamp: stampOf(stat),
 	}
 	if size <= jobwire.MaxShown && bytes.IndexByte(text.Bytes(), 0) < 0 {
-		v.Text, v.IsText = text.Bytes(), true
+		v.Text = text.Bytes()
+		v.IsText = true
 	}
 	return v, nil
 }
 
-// Copy makes to, which must not exist, a copy of a file or a link with its times, and describes what it copied.
-func Copy(from, to tree.Entry) (Version, error) {
+// copyEntry copies a regular file or a symlink to a new entry, and returns the Version that it copied.
+func copyEntry(from, to tree.Entry) (Version, error) {
 	stat, err := from.Stat()
 	if err != nil {
 		return Version{}, err
 	}
-	if stat.Kind() == tree.Link {
-		version, err := Look(from)
+	switch stat.Kind() {
+	case tree.Symlink:
+		version, err := Inspect(from)
 		if err != nil {
-			return version, err
+			return Version{}, err
 		}
-		return version, unix.Symlinkat(string(version.Text), to.Folder, to.Name)
-	} else if stat.Kind() != tree.File {
+		return version, unix.Symlinkat(string(version.Text), to.Dir, to.Name)
+	case tree.File:
+		file, err := to.Create(0o600)
+		if err != nil {
+			return Version{}, err
+		}
+		version, copyErr := copyFile(from, stat, file)
+		closeErr := file.Close()
+		return version, errors.Join(copyErr, closeErr)
+	default:
 		return Version{}, unix.EPERM
 	}
-	file, err := to.Create(0o600)
+}
+
+// copyFile gives an open file the contents, mode and times of another.
+func copyFile(from tree.Entry, stat *tree.Stat, to *os.File) (Version, error) {
+	version, err := Read(from, to)
 	if err != nil {
 		return Version{}, err
 	}
-	version, err := Read(from, file)
-	fd := int(file.Fd())
-	return version, errors.Join(err, unix.Fchmod(fd, version.Mode&0o777), tree.SetTimes(fd, [2]unix.Timespec{stat.Atim, stat.Mtim}), file.Close())
+	fd := int(to.Fd())
+	if err := unix.Fchmod(fd, version.Mode&0o777); err != nil {
+		return Version{}, err
+	}
+	return version, tree.SetTimes(fd, [2]unix.Timespec{stat.Atim, stat.Mtim})
 }

@@ -34,12 +34,18 @@ type Copier struct {
 	source *bufio.Reader
 	sink   *bufio.Writer
 
+	// These count against the limits: objects, the bytes of the packs, and the objects' sizes.
 	objects, read, expanded int64
 }
 
-// NewCopier may read ahead in the stream.
+// NewCopier returns a Copier of the packs in a stream. It may read past the last pack.
 func NewCopier(stream io.Reader, limits Limits) *Copier {
-	return &Copier{limits: limits, source: bufio.NewReaderSize(stream, 256<<10), sink: bufio.NewWriterSize(nil, 256<<10)}
+	const bufferSize = 256 << 10
+	return &Copier{
+		limits: limits,
+		source: bufio.NewReaderSize(stream, bufferSize),
+		sink:   bufio.NewWriterSize(nil, bufferSize),
+	}
 }
 
 // Copy writes the next pack, and returns how many objects it has. hashSize is that of its checksum.
@@ -48,7 +54,8 @@ func (c *Copier) Copy(to io.Writer, hashSize int) (int64, error) {
 	count, err := c.copy(hashSize)
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return 0, errors.New("the pack is cut short")
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, err
 	}
 	return count, c.sink.Flush()
@@ -84,7 +91,8 @@ func (c *Copier) copy(hashSize int) (int64, error) {
 		found, err := io.Copy(io.Discard, io.LimitReader(inflater, size+1))
 		if err != nil {
 			return 0, err
-		} else if found != size {
+		}
+		if found != size {
 			return 0, errors.New("an object's size is not what its header says")
 		}
 	}
@@ -98,12 +106,14 @@ func (c *Copier) readHeader() (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	kind, size := b>>4&7, int64(b&15)
+	kind := b >> 4 & 7
+	size := int64(b & 15)
 	for shift := 4; b&0x80 != 0; shift += 7 {
 		if shift > 50 {
 			return 0, errors.New("an object's size has too many digits")
 		}
-		if b, err = c.ReadByte(); err != nil {
+		b, err = c.ReadByte()
+		if err != nil {
 			return 0, err
 		}
 		size |= int64(b&0x7f) << shift
@@ -126,7 +136,7 @@ func (c *Copier) errTooLarge() error {
 	return fmt.Errorf("it has over %d MiB of new objects", c.limits.Bytes>>20)
 }
 
-// Read copies what it reads.
+// Read reads from the stream, and also writes those bytes to the pack that is being copied.
 func (c *Copier) Read(p []byte) (int, error) {
 	n, err := c.source.Read(p)
 	c.read += int64(n)
@@ -139,7 +149,7 @@ func (c *Copier) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// ReadByte keeps the inflater from reading past an object's end.
+// ReadByte is Read for one byte. With it, the inflater does not buffer, and so never reads past an object's end.
 func (c *Copier) ReadByte() (byte, error) {
 	b, err := c.source.ReadByte()
 	if err != nil {

@@ -60,14 +60,16 @@ func TestPacksAreSplitWhereTheyEnd(t *testing.T) {
 			require.Equal(t, build(objects...), copied.Bytes())
 		}
 		first := build(all[0]...)
-		_, err := NewCopier(bytes.NewReader(first[:rapid.IntRange(0, len(first)-1).Draw(t, "cut")]), roomy).Copy(io.Discard, hashSize)
+		cut := rapid.IntRange(0, len(first)-1).Draw(t, "cut")
+		_, err := NewCopier(bytes.NewReader(first[:cut]), roomy).Copy(io.Discard, hashSize)
 		require.Error(t, err)
 	})
 }
 
 func TestEachLimitIsReachedAndNotPassed(t *testing.T) {
 	limits := Limits{Objects: 3, Bytes: 250, Blob: 100, Other: 10}
-	emptyBlocks := append([]byte("PACK\x00\x00\x00\x02\x00\x00\x00\x01\x30\x78\x9c"), bytes.Repeat([]byte("\x00\x00\x00\xff\xff"), 100)...)
+	blobStart := []byte("PACK\x00\x00\x00\x02\x00\x00\x00\x01\x30\x78\x9c")
+	emptyBlocks := append(blobStart, bytes.Repeat([]byte("\x00\x00\x00\xff\xff"), 100)...)
 	for _, c := range []struct {
 		pack []byte
 		want string

@@ -1,9 +1,9 @@
-// Package rootlock lets the fsds of several VMs that write one folder make their changes one at a time,
-// so that what one has checked still holds when it acts.
+// Package rootlock lets the fsds of several VMs that write one directory make their changes one at a time, so that
+// what one has checked still holds when it acts. It keeps two hostile guests from racing a check together.
 //
-// They have nothing in common but the folder, so they use byte-range locks on it. A folder can only be opened for
-// reading, and so only be locked for reading: such a lock stands in nobody's way, and serves as a flag that others
-// can see. It ends with the process that holds it.
+// The fsds have nothing in common but the directory, so they use byte-range locks on it. A directory can be opened
+// only for reading, and so be locked only for reading. Such a lock stands in nobody's way, and serves as a flag that
+// others can see. It ends with the process that holds it.
 package rootlock
 
 import (
@@ -20,13 +20,13 @@ import (
 )
 
 const (
-	// timeout bounds the wait for another fsd, which may be suspended. Past it, EBUSY.
+	// timeout bounds the wait for another fsd, which may be suspended. Past it, the request fails with EBUSY.
 	timeout = 30 * time.Second
 
 	maxBackoff = 500 * time.Microsecond
 )
 
-func set(fd int, offset uint64, t lockset.Type) error {
+func setFlag(fd int, offset uint64, t lockset.Type) error {
 	return tree.LockRange(fd, lockset.Lock{Type: t, Start: offset, End: offset})
 }
 
@@ -35,32 +35,31 @@ func setByOthers(fd int, offset uint64) (bool, error) {
 	return found.Type != lockset.Unlocked, err
 }
 
-// Mark shows that a folder is the root of a writable share, for as long as its descriptor is open.
-func Mark(folder int) error { return set(folder, sharelock.RootByte, lockset.Shared) }
+// Mark shows that a directory is the root of a writable share, for as long as its descriptor is open.
+func Mark(dir int) error { return setFlag(dir, sharelock.RootByte, lockset.Shared) }
 
-// openRoot returns a new descriptor of the folder if it is marked, and otherwise tree.None.
-// A folder that cannot be read has no mark, since no guest can make a marked one so.
-func openRoot(folder int) (int, error) {
-	fd, err := tree.Entry{Folder: folder, Name: "."}.Open(unix.O_RDONLY|unix.O_DIRECTORY, 0)
+// openRoot returns a new descriptor of the directory if it is marked, and otherwise tree.NoFD.
+func openRoot(dir int) (int, error) {
+	fd, err := tree.Entry{Dir: dir, Name: "."}.OpenDirToRead()
 	if errors.Is(err, unix.EACCES) {
-		return tree.None, nil
+		return tree.NoFD, nil // It has no mark, since no guest can make a marked directory unreadable.
 	}
 	if err != nil {
-		return tree.None, err
+		return tree.NoFD, err
 	}
 	marked, err := setByOthers(fd, sharelock.RootByte)
 	if !marked {
 		tree.Close(fd)
-		return tree.None, err
+		return tree.NoFD, err
 	}
 	return fd, nil
 }
 
-// IsRoot reports whether any VM has the folder as a writable share.
-func IsRoot(folder int) (bool, error) {
-	fd, err := openRoot(folder)
+// IsRoot reports whether any VM has the directory as a writable share.
+func IsRoot(dir int) (bool, error) {
+	fd, err := openRoot(dir)
 	tree.Close(fd)
-	return fd != tree.None, err
+	return fd != tree.NoFD, err
 }
 
 type heldLock struct {
@@ -68,18 +67,19 @@ type heldLock struct {
 	id tree.FileID
 }
 
-// Held is the locks of the request in hand.
+// Held is the set of locks that the current request has taken.
 type Held struct{ locks []heldLock }
 
-// Enter comes before a change in or under a folder is judged. If the folder is a share's root, it locks that.
-// The caller goes from its own root downwards, so two fsds always meet at one folder first and cannot deadlock.
-func (h *Held) Enter(folder int) error {
-	fd, err := openRoot(folder)
-	if fd == tree.None {
+// LockIfRoot locks a directory if it is the root of a share. It must be called before a change in or under the
+// directory is checked. The caller goes from its own root downwards, so two fsds always meet at one directory first
+// and cannot deadlock.
+func (h *Held) LockIfRoot(dir int) error {
+	fd, err := openRoot(dir)
+	if fd == tree.NoFD {
 		return err
 	}
-	stat, err := tree.Describe(fd)
-	if err != nil || slices.ContainsFunc(h.locks, func(l heldLock) bool { return l.id == stat.ID() }) {
+	stat, err := tree.Fstat(fd)
+	if err != nil || h.holds(stat.ID()) {
 		tree.Close(fd)
 		return err
 	}
@@ -91,18 +91,27 @@ func (h *Held) Enter(folder int) error {
 	return nil
 }
 
-// acquire raises its flag and then looks for another's. Of two that try at once, at least one sees the other and backs off.
+func (h *Held) holds(id tree.FileID) bool {
+	return slices.ContainsFunc(h.locks, func(l heldLock) bool { return l.id == id })
+}
+
+// acquire raises its flag and then looks for another's. Of two that try at once, at least one sees the other and
+// backs off.
 func acquire(fd int) error {
 	deadline := time.Now().Add(timeout)
 	for time.Now().Before(deadline) {
-		if err := set(fd, sharelock.BusyByte, lockset.Shared); err != nil {
+		if err := setFlag(fd, sharelock.BusyByte, lockset.Shared); err != nil {
 			return err
 		}
 		contended, err := setByOthers(fd, sharelock.BusyByte)
-		if err != nil || !contended {
+		if err != nil {
 			return err
 		}
-		if err := set(fd, sharelock.BusyByte, lockset.Unlocked); err != nil {
+		//guard:taking-turns true
+		if !contended {
+			return nil
+		}
+		if err := setFlag(fd, sharelock.BusyByte, lockset.Unlocked); err != nil {
 			return err
 		}
 		time.Sleep(rand.N(maxBackoff))
@@ -110,7 +119,7 @@ func acquire(fd int) error {
 	return unix.EBUSY
 }
 
-// Release ends the request's locks.
+// Release ends all the locks.
 func (h *Held) Release() {
 	for _, l := range h.locks {
 		tree.Close(l.fd)

@@ -19,7 +19,7 @@ func (s *Server) append(h *handle, request files.Request_append, reply files.Rep
 	if err != nil {
 		return unix.EINVAL
 	}
-	stat, err := tree.Describe(h.fd)
+	stat, err := tree.Fstat(h.fd)
 	if err != nil {
 		return err
 	}

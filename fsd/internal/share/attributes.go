@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/tree"
 	"quoll/schemas/files"
 )
@@ -23,10 +23,10 @@ func (n *node) describe(stat *tree.Stat, reply files.Reply) error {
 		return err
 	}
 	// A file with another name can be changed through that, in a folder that is not watched.
-	attr.SetWatched((n.parent == nil || n.parent.watched) && (n.watched || n.kind != tree.Folder && stat.Nlink <= 1))
+	attr.SetWatched((n.parent == nil || n.parent.watched) && (n.watched || n.kind != tree.Dir && stat.Nlink <= 1))
 	n.cache.told = stampOf(stat)
 	attr.SetInode(n.number)
-	attr.SetMode(stat.Bits())
+	attr.SetMode(stat.FullMode())
 	attr.SetLinks(uint32(stat.Nlink))
 	attr.SetSize(uint64(stat.Size))
 	attr.SetBlocks(uint64(stat.Blocks))
@@ -60,7 +60,7 @@ func (n *node) getAttr(reply files.Reply) error {
 	} else if len(n.handles) == 0 {
 		return n.atPlace(toRead, func(_ *folder, _ tree.Entry, stat *tree.Stat) error { return n.describe(stat, reply) })
 	}
-	stat, err := tree.Describe(n.handles[0].fd)
+	stat, err := tree.Fstat(n.handles[0].fd)
 	if err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func (n *node) getAttr(reply files.Reply) error {
 func (s *Server) setAttr(n *node, request files.Request, reply files.Reply) error {
 	change, err := request.SetAttr()
 	// A link cannot be opened, so its times stay as they are. tar and cp would fail if we said so.
-	hasTimes := (change.HasAtime() || change.HasMtime()) && n.kind != tree.Link
+	hasTimes := (change.HasAtime() || change.HasMtime()) && n.kind != tree.Symlink
 	s.causing(n.parent, n.name)
 	s.causing(n, "")
 	if err == nil && change.HasSize() {
@@ -94,7 +94,7 @@ func (s *Server) setAttr(n *node, request files.Request, reply files.Reply) erro
 func (s *Server) mayChangeAttributes(n *node) error {
 	i := slices.IndexFunc(n.handles, func(h *handle) bool { return h.writable || h.unlinked() })
 	if i < 0 {
-		return s.readyToChange(n, func(tree.Entry, guard.Vet) error { return nil })
+		return s.readyToChange(n, func(tree.Entry, protect.ContentCheck) error { return nil })
 	}
 	_, err := s.mayChangeOpen(n.handles[i])
 	return err
@@ -103,7 +103,7 @@ func (s *Server) mayChangeAttributes(n *node) error {
 // mayChmod judges what a file's own place does not show.
 func (s *Server) mayChmod(h *handle, mode uint32) error {
 	const readAndSearch = unix.S_IRUSR | unix.S_IXUSR
-	if h.node.kind != tree.Folder {
+	if h.node.kind != tree.Dir {
 		return s.checkOtherNames(h)
 	}
 	if mode&readAndSearch == readAndSearch {
@@ -111,7 +111,7 @@ func (s *Server) mayChmod(h *handle, mode uint32) error {
 	}
 	place := h.node.root.Rules.Root()
 	place.Path = h.node.path()
-	return place.MayDisturb(h.fd)
+	return place.CheckNotShareRoot(h.fd)
 }
 
 // opened calls use with a handle of n. Landlock does not confine the calls that change
@@ -148,7 +148,7 @@ func (s *Server) setSize(n *node, size uint64) error {
 
 func (s *Server) setTimes(n *node, change files.Change) error {
 	return s.opened(n, false, func(h *handle) error {
-		stat, err := tree.Describe(h.fd)
+		stat, err := tree.Fstat(h.fd)
 		if err != nil {
 			return err
 		}

@@ -32,7 +32,7 @@ func (s *Server) noteOpen(h *handle) {
 	if h.node.kind != tree.File || !h.node.root.inReview() || h.writable {
 		return
 	}
-	if stat, err := tree.Describe(h.fd); err == nil && stat.Size == 0 {
+	if stat, err := tree.Fstat(h.fd); err == nil && stat.Size == 0 {
 		s.noteRead(h)
 	}
 }
@@ -42,7 +42,7 @@ func (s *Server) noteRead(h *handle) {
 	if !h.node.root.inReview() {
 		return
 	}
-	stat, err := tree.Describe(h.fd)
+	stat, err := tree.Fstat(h.fd)
 	stamp := readStamp{stat.Ino, stat.Size, stat.Mtim.Nano(), stat.Ctim.Nano()}
 	if err != nil || stamp == h.base.read {
 		return
@@ -52,7 +52,7 @@ func (s *Server) noteRead(h *handle) {
 		path := f.place.Child(e.Name).Path
 		if slices.Contains(path, ".git") {
 			return nil // Git's own files are never merged.
-		} else if e.Folder == f.top {
+		} else if e.Dir == f.top {
 			return f.root.Layer.ForgetRead(path)
 		}
 		return f.root.Layer.NoteRead(path, h.fd, stat, func(bytes int64) bool { return s.charge(f.root, bytes) == nil })
@@ -81,7 +81,7 @@ func (s *Server) beforeChangeFrom(h *handle, offset uint64) error {
 	if h.base.rebased || !h.node.root.inReview() {
 		return nil
 	}
-	stat, err := tree.Describe(h.fd)
+	stat, err := tree.Fstat(h.fd)
 	if err != nil || offset >= uint64(stat.Size) {
 		return err
 	}
@@ -111,11 +111,11 @@ func (f *folder) rebase(name string) error {
 
 // beforeChmod comes after the node has been copied up.
 func (n *node) beforeChmod() error {
-	if n.kind != tree.Folder || n.parent == nil || !n.root.inReview() {
+	if n.kind != tree.Dir || n.parent == nil || !n.root.inReview() {
 		return nil
 	}
 	err := n.atPlace(toRead, func(f *folder, e tree.Entry, _ *tree.Stat) error {
-		host, err := tree.Entry{Folder: f.under, Name: e.Name}.Stat()
+		host, err := tree.Entry{Dir: f.under, Name: e.Name}.Stat()
 		if err != nil {
 			return nil //nolint:nilerr // The folder is the guest's own.
 		}

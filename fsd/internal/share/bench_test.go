@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/protect"
 	"quoll/internal/ipc/filewire"
 	"quoll/internal/ipc/link"
 	"quoll/schemas/files"
@@ -22,7 +22,7 @@ func BenchmarkBesideDirectCalls(b *testing.B) {
 	root, err := os.Open(folder)
 	require.NoError(b, err)
 	defer root.Close()
-	server, err := NewServer([]Root{{FD: int(root.Fd()), Writable: true, Rules: guard.Rules{Protect: true}}}, func(string, string) {})
+	server, err := NewServer([]Root{{FD: int(root.Fd()), Writable: true, Rules: protect.Rules{Protect: true}}}, func(string, string) {})
 	require.NoError(b, err)
 	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
 	require.NoError(b, err)

@@ -78,7 +78,7 @@ func (s *Server) forgetServed(n *node) {
 // revalidate reports whether the guest must drop its cache of the file, and takes it that it will.
 func (s *Server) revalidate(h *handle, maxBytes int) (stale bool) {
 	n := h.node
-	stat, err := tree.Describe(h.fd)
+	stat, err := tree.Fstat(h.fd)
 	if err == nil && stampOf(stat) == n.cache.told && (h.writeOnly || s.verify(h, stat, maxBytes)) {
 		return false
 	}
@@ -100,7 +100,7 @@ func (s *Server) verify(h *handle, stat *tree.Stat, maxBytes int) bool {
 			return false
 		}
 	}
-	if stat.Bits()&0o222 == 0 && time.Since(time.Unix(stat.Ctim.Unix())) > settleTime {
+	if stat.FullMode()&0o222 == 0 && time.Since(time.Unix(stat.Ctim.Unix())) > settleTime {
 		c.settled = stampOf(stat)
 	}
 	return true

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"quoll/fsd/internal/guard"
 	"quoll/fsd/internal/layer"
+	"quoll/fsd/internal/protect"
 	"quoll/internal/ipc/filewire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/policy/paths"
@@ -47,8 +47,8 @@ func newGuest(t testing.TB) guest {
 	require.NoError(t, err)
 	hide, _ := paths.ParseGlobs("secret")
 	g.server, err = NewServer([]Root{
-		{FD: folders["rw"], Writable: true, Rules: guard.Rules{Protect: true, Hide: hide}}, {FD: folders["ro"]},
-		{FD: folders["ro"], Writable: true, Layer: changes, Rules: guard.Rules{Hide: hide}},
+		{FD: folders["rw"], Writable: true, Rules: protect.Rules{Protect: true, Hide: hide}}, {FD: folders["ro"]},
+		{FD: folders["ro"], Writable: true, Layer: changes, Rules: protect.Rules{Hide: hide}},
 	}, func(string, string) {})
 	require.NoError(t, err)
 	g.server.LimitLayers(1 << 30)

@@ -6,14 +6,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/tree"
 )
 
 // A folder is open for the length of one request.
 type folder struct {
 	*node
-	place guard.Place
+	place protect.Location
 
 	// top is where changes go. In a share with a layer, under is the host's folder, and either may be tree.None.
 	top, under int
@@ -26,13 +26,13 @@ const toRead, toChange purpose = false, true
 
 // fd is the one that gives the folder its identity.
 func (f *folder) fd() int {
-	if f.top == tree.None {
+	if f.top == tree.NoFD {
 		return f.under
 	}
 	return f.top
 }
 
-func (f *folder) at(name string) tree.Entry { return tree.Entry{Folder: f.top, Name: name} }
+func (f *folder) at(name string) tree.Entry { return tree.Entry{Dir: f.top, Name: name} }
 
 func (f *folder) close() {
 	if len(f.place.Path) > 0 {
@@ -51,8 +51,8 @@ func (f *folder) find(name string) (tree.Entry, *tree.Stat, error) {
 func (f *folder) findEvenHidden(name string) (tree.Entry, *tree.Stat, error) {
 	e := f.at(name)
 	stat, err := e.Stat()
-	if errors.Is(err, unix.ENOENT) && f.under != tree.None && !f.root.Layer.Marked(f.place.Child(name).Path) {
-		e.Folder = f.under
+	if errors.Is(err, unix.ENOENT) && f.under != tree.NoFD && !f.root.Layer.Marked(f.place.Child(name).Path) {
+		e.Dir = f.under
 		stat, err = e.Stat()
 	}
 	return e, stat, err
@@ -60,15 +60,15 @@ func (f *folder) findEvenHidden(name string) (tree.Entry, *tree.Stat, error) {
 
 // child opens a folder in f. Its node is still f's.
 func (f *folder) child(name string, why purpose) (*folder, error) {
-	c := &folder{f.node, f.place.Child(name), tree.None, tree.None}
-	top, err := f.at(name).Enter()
+	c := &folder{f.node, f.place.Child(name), tree.NoFD, tree.NoFD}
+	top, err := f.at(name).OpenDir()
 	if err == nil {
 		c.top = top
 	}
-	if f.under != tree.None && (err == nil || errors.Is(err, unix.ENOENT) && !f.root.Layer.Marked(c.place.Path)) {
-		if under, underErr := (tree.Entry{Folder: f.under, Name: name}).Enter(); underErr == nil {
+	if f.under != tree.NoFD && (err == nil || errors.Is(err, unix.ENOENT) && !f.root.Layer.Marked(c.place.Path)) {
+		if under, underErr := (tree.Entry{Dir: f.under, Name: name}).OpenDir(); underErr == nil {
 			c.under, err = under, nil
-		} else if !tree.Missing(underErr) {
+		} else if !tree.IsMissing(underErr) {
 			tree.Close(c.top)
 			err = underErr
 		}
@@ -84,11 +84,11 @@ func (f *folder) child(name string, why purpose) (*folder, error) {
 // enterToChange keeps other VMs from changing the folder until the request ends, and then looks at what it is.
 func (f *folder) enterToChange() error {
 	if f.root.Rules.Protect {
-		if err := f.root.locks.Enter(f.top); err != nil {
+		if err := f.root.locks.LockIfRoot(f.top); err != nil {
 			return err
 		}
 	}
-	f.place = f.place.Entered(f.top)
+	f.place = f.place.Enter(f.top)
 	return nil
 }
 
@@ -103,7 +103,7 @@ func (n *node) path() (names []string) {
 
 // inFolder calls use with the folder that n stands for.
 func (n *node) inFolder(why purpose, use func(*folder) error) error {
-	if n.kind != tree.Folder {
+	if n.kind != tree.Dir {
 		return unix.ENOTDIR
 	}
 	return n.inFolderAt(n.path(), why, func(f *folder) error {
@@ -119,9 +119,9 @@ func (n *node) inFolderAt(path []string, why purpose, use func(*folder) error) e
 	if len(path) > maxDepth {
 		return unix.ENAMETOOLONG
 	}
-	f := &folder{node: n, top: n.root.FD, under: tree.None}
+	f := &folder{node: n, top: n.root.FD, under: tree.NoFD}
 	if n.root.Layer != nil {
-		f.top, f.under = n.root.Layer.Top, n.root.FD
+		f.top, f.under = n.root.Layer.Upper, n.root.FD
 	}
 	f.place = n.root.Rules.Root()
 	if why == toChange {
@@ -171,7 +171,7 @@ func (n *node) atPlace(why purpose, use func(f *folder, e tree.Entry, stat *tree
 
 // stale turns "it is not where it was" into ESTALE, on which the guest's kernel looks it up again.
 func stale(err error) error {
-	if tree.Missing(err) {
+	if tree.IsMissing(err) {
 		return unix.ESTALE
 	}
 	return err

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/tree"
 	"quoll/internal/ipc/filewire"
 	"quoll/schemas/files"
@@ -37,12 +37,12 @@ func openFlags(access files.Access) int {
 }
 
 // readyToChange judges a change to n, and then calls use with where to make it.
-func (s *Server) readyToChange(n *node, use func(tree.Entry, guard.Vet) error) error {
+func (s *Server) readyToChange(n *node, use func(tree.Entry, protect.ContentCheck) error) error {
 	return n.atPlace(toChange, func(f *folder, e tree.Entry, _ *tree.Stat) (err error) {
-		var vet guard.Vet
+		var vet protect.ContentCheck
 		if n.parent == nil {
-			_, err = f.place.MayChange(e, n.kind)
-		} else if vet, err = f.place.Child(e.Name).MayChange(e, n.kind); err == nil {
+			_, err = f.place.CheckChange(e, n.kind)
+		} else if vet, err = f.place.Child(e.Name).CheckChange(e, n.kind); err == nil {
 			err = s.copyUp(f, e.Name)
 		}
 		if err != nil {
@@ -54,11 +54,11 @@ func (s *Server) readyToChange(n *node, use func(tree.Entry, guard.Vet) error) e
 
 // openOnce opens regular files and folders only: opening a device can do anything.
 func (s *Server) openOnce(n *node, access files.Access) (*handle, error) {
-	if n.kind != tree.File && n.kind != tree.Folder {
+	if n.kind != tree.File && n.kind != tree.Dir {
 		return nil, unix.EPERM
 	}
 	h := &handle{node: n, writable: access != files.Access_read, writeOnly: access == files.Access_write}
-	open := func(e tree.Entry, vet guard.Vet) (err error) {
+	open := func(e tree.Entry, vet protect.ContentCheck) (err error) {
 		h.fd, err = e.Open(openFlags(access), 0)
 		if errors.Is(err, unix.EACCES) && h.writeOnly && vet == nil {
 			h.fd, err = e.Open(unix.O_WRONLY, 0)
@@ -106,7 +106,7 @@ func (s *Server) answerOpen(n *node, request files.Request, reply files.Reply) e
 		reply.SetStale(s.revalidate(h, maxVerifiedAtOpen))
 	}
 	if h.writable {
-		if stat, err := tree.Describe(h.fd); err == nil { // Zero is as safe.
+		if stat, err := tree.Fstat(h.fd); err == nil { // Zero is as safe.
 			reply.SetSize(uint64(stat.Size))
 		}
 	}
@@ -138,12 +138,12 @@ func (s *Server) mayWrite(h *handle, offset uint64, data []byte, cut bool) error
 	if vet == nil {
 		return err
 	}
-	before := make([]byte, guard.MaxVetted+1)
+	before := make([]byte, protect.MaxCheckedSize+1)
 	size, err := unix.Pread(h.fd, before, 0)
 	if err != nil {
 		return err
 	}
-	start := int(min(offset, guard.MaxVetted+1))
+	start := int(min(offset, protect.MaxCheckedSize+1))
 	after := make([]byte, start+len(data))
 	if !cut && size > len(after) {
 		after = make([]byte, size)

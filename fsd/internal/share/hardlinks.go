@@ -26,7 +26,7 @@ func (s *Server) checkOtherNames(h *handle) error {
 	if !n.root.Rules.Protect || n.kind != tree.File {
 		return nil
 	}
-	stat, err := tree.Describe(h.fd)
+	stat, err := tree.Fstat(h.fd)
 	if err != nil {
 		return err
 	}
@@ -57,7 +57,7 @@ func (s *Server) surveyLinks(n *node) error {
 		if stat.Nlink <= 1 {
 			return nil
 		}
-		if refusal := f.place.Child(name).MayLink(tree.File); refusal != nil {
+		if refusal := f.place.Child(name).CheckHardLink(tree.File); refusal != nil {
 			survey.refusals[stat.ID()] = refusal
 		}
 		return nil

@@ -35,7 +35,7 @@ func (h *handle) endListing() {
 func (h *handle) startListing(f *folder) error {
 	h.endListing()
 	for i, side := range []int{f.under, f.top} {
-		if side == tree.None {
+		if side == tree.NoFD {
 			continue
 		}
 		listing, err := tree.List(side)
@@ -55,12 +55,12 @@ func (s *Server) list(h *handle, rewind bool, reply files.Reply) error {
 			if f.parent != nil {
 				above = f.parent
 			}
-			found, err = []listed{{".", f.number, tree.Folder}, {"..", above.number, tree.Folder}}, h.startListing(f)
+			found, err = []listed{{".", f.number, tree.Dir}, {"..", above.number, tree.Dir}}, h.startListing(f)
 		}
 		for err == nil && len(found) < fewEntries && len(h.listing) > 0 {
 			found, err = s.listSome(f, h, found)
 		}
-		if stat, gone := tree.Describe(f.fd()); err == nil && gone == nil {
+		if stat, gone := tree.Fstat(f.fd()); err == nil && gone == nil {
 			err = f.describe(stat, reply)
 		}
 		return err
@@ -90,7 +90,7 @@ func (s *Server) listSome(f *folder, h *handle, found []listed) ([]listed, error
 	for _, name := range names {
 		e, stat, err := f.find(name)
 		switch {
-		case errors.Is(err, unix.ENOENT) || c.isTop && (tree.Entry{Folder: f.under, Name: name}).Exists():
+		case errors.Is(err, unix.ENOENT) || c.isTop && (tree.Entry{Dir: f.under, Name: name}).Exists():
 		case err != nil: // What cannot be described is listed all the same.
 			found = append(found, listed{name, ^uint64(0), 0})
 		case s.byIdentity[f.identify(e, stat)] != nil:
@@ -103,6 +103,6 @@ func (s *Server) listSome(f *folder, h *handle, found []listed) ([]listed, error
 }
 
 func (h *handle) unlinked() bool {
-	stat, err := tree.Describe(h.fd)
+	stat, err := tree.Fstat(h.fd)
 	return err == nil && stat.Nlink == 0
 }

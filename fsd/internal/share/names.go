@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/tree"
 	"quoll/schemas/files"
 )
@@ -33,12 +33,12 @@ func (s *Server) answerName(n *node, request files.Request, reply files.Reply) e
 			return s.create(f, name, request.Create(), reply)
 		case files.Request_Which_lookup:
 		case files.Request_Which_makeFolder:
-			if _, err = s.makeRoom(f, name, tree.Folder); err == nil {
+			if _, err = s.makeRoom(f, name, tree.Dir); err == nil {
 				err = unix.Mkdirat(f.top, name, tree.Permissions(uint32(request.MakeFolder())))
 			}
 		case files.Request_Which_symlink:
 			target, _ := request.Symlink() // An empty one is refused.
-			if _, err = s.makeRoom(f, name, tree.Link); err == nil {
+			if _, err = s.makeRoom(f, name, tree.Symlink); err == nil {
 				err = unix.Symlinkat(string(target), f.top, name)
 			}
 		case files.Request_Which_link:
@@ -58,11 +58,11 @@ func (s *Server) answerName(n *node, request files.Request, reply files.Reply) e
 }
 
 // makeRoom comes before anything gets a new name.
-func (s *Server) makeRoom(f *folder, name string, kind uint32) (guard.Vet, error) {
+func (s *Server) makeRoom(f *folder, name string, kind uint32) (protect.ContentCheck, error) {
 	if _, _, err := f.find(name); err == nil {
 		return nil, unix.EEXIST
 	}
-	vet, err := f.place.MayMake(f.at(name), kind)
+	vet, err := f.place.CheckCreate(f.at(name), kind)
 	if err != nil {
 		return nil, err
 	} else if err := s.beforeName(f, name); err != nil {
@@ -94,7 +94,7 @@ func (s *Server) create(f *folder, name string, how files.Request_create, reply 
 	if len(s.handles) >= s.maxHandles {
 		return unix.EMFILE
 	}
-	fd := tree.None
+	fd := tree.NoFD
 	_, err := s.makeRoom(f, name, tree.File)
 	if err == nil {
 		// Always exclusive, so that nothing is opened before its kind is known.
@@ -105,9 +105,9 @@ func (s *Server) create(f *folder, name string, how files.Request_create, reply 
 	} else if err != nil {
 		return err
 	}
-	f.place.Child(name).Made(f.at(name))
+	f.place.Child(name).NoteCreated(f.at(name))
 	var n *node
-	stat, err := tree.Describe(fd)
+	stat, err := tree.Fstat(fd)
 	if err == nil {
 		delete(s.byIdentity, identify(f.root, stat)) // A new file, whoever had its inode before.
 		n, err = s.introduce(f, f.at(name), stat, reply)
@@ -156,16 +156,16 @@ func (s *Server) link(to *folder, name string, id uint64) error {
 	source, err := s.inSameShare(to, id)
 	if err != nil {
 		return err
-	} else if source.kind == tree.Folder {
+	} else if source.kind == tree.Dir {
 		return unix.EPERM
 	}
 	if vet, err := s.makeRoom(to, name, source.kind); err != nil {
 		return err
 	} else if vet != nil {
-		return guard.RefuseLink(to.place.Child(name))
+		return to.place.Child(name).RefuseHardLink()
 	}
 	return source.atPlace(toChange, func(from *folder, e tree.Entry, stat *tree.Stat) error {
-		if err := errors.Join(from.place.Child(e.Name).MayLink(source.kind), s.copyUp(from, e.Name)); err != nil {
+		if err := errors.Join(from.place.Child(e.Name).CheckHardLink(source.kind), s.copyUp(from, e.Name)); err != nil {
 			return err
 		}
 		if err := unix.Linkat(from.top, e.Name, to.top, name, 0); err != nil {
@@ -181,12 +181,12 @@ func (s *Server) remove(f *folder, name string, wantFolder bool) error {
 	switch {
 	case err != nil:
 		return err
-	case wantFolder && stat.Kind() != tree.Folder:
+	case wantFolder && stat.Kind() != tree.Dir:
 		return unix.ENOTDIR
-	case !wantFolder && stat.Kind() == tree.Folder:
+	case !wantFolder && stat.Kind() == tree.Dir:
 		return unix.EISDIR
 	}
-	if err := f.place.Child(name).MayRemove(e, stat.Kind()); err != nil {
+	if err := f.place.Child(name).CheckRemove(e, stat.Kind()); err != nil {
 		return err
 	}
 	if f.root.Layer != nil {
@@ -226,9 +226,9 @@ func (s *Server) rename(from *folder, name string, request files.Request_rename)
 			return err
 		}
 		source, target := from.at(name), to.at(newName)
-		err := from.place.MayMove(source, to.place, target)
+		err := from.place.CheckRename(source, to.place, target)
 		if err == nil && request.How() == files.Rename_exchange {
-			err = to.place.MayMove(target, from.place, source)
+			err = to.place.CheckRename(target, from.place, source)
 		}
 		if err != nil {
 			return err
@@ -237,7 +237,7 @@ func (s *Server) rename(from *folder, name string, request files.Request_rename)
 		if absent == nil && request.How() == files.Rename_replace && replaced.Nlink == 1 {
 			s.preserve(s.byIdentity[identify(n.root, replaced)], target, replaced)
 		}
-		if err := source.MoveTo(target, request.How()); err != nil {
+		if err := source.Rename(target, request.How()); err != nil {
 			return err
 		}
 		if absent == nil && request.How() == files.Rename_replace {
@@ -267,7 +267,7 @@ func (s *Server) preserve(n *node, e tree.Entry, stat *tree.Stat) {
 	case n == nil:
 	case n.kind == tree.File && n.pin == nil && len(s.handles) < s.maxHandles/2:
 		n.pin, _ = s.open(n, files.Access_read) // Without it, that program gets ESTALE.
-	case n.kind == tree.Link && stat.Size <= maxKeptLink:
+	case n.kind == tree.Symlink && stat.Size <= maxKeptLink:
 		if text, err := e.ReadLink(); err == nil {
 			n.kept = &keptLink{stat, bytes.Clone(text)}
 		}

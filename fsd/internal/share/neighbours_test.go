@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/protect"
 	"quoll/internal/ipc/filewire"
 	"quoll/internal/ipc/link"
 	"quoll/schemas/files"
@@ -21,7 +21,7 @@ import (
 func (g guest) neighbour(name string) guest {
 	folder, err := os.Open(g.path(name))
 	require.NoError(g, err)
-	g.server, err = NewServer([]Root{{FD: int(folder.Fd()), Writable: true, Rules: guard.Rules{Protect: true}}}, func(string, string) {})
+	g.server, err = NewServer([]Root{{FD: int(folder.Fd()), Writable: true, Rules: protect.Rules{Protect: true}}}, func(string, string) {})
 	require.NoError(g, err)
 	near, far := net.Pipe()
 	ended := make(chan error)

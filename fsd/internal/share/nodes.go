@@ -7,8 +7,8 @@ package share
 import (
 	"golang.org/x/sys/unix"
 
-	"quoll/fsd/internal/guard"
 	"quoll/fsd/internal/layer"
+	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/rootlock"
 	"quoll/fsd/internal/tree"
 )
@@ -25,7 +25,7 @@ const (
 type Root struct {
 	FD       int
 	Writable bool
-	Rules    guard.Rules
+	Rules    protect.Rules
 
 	// Layer, if there is one, takes the guest's changes instead of the folder.
 	Layer *layer.Layer
@@ -57,7 +57,7 @@ func identify(root *Root, stat *tree.Stat) identity {
 
 func (f *folder) identify(e tree.Entry, stat *tree.Stat) identity {
 	id := identify(f.root, stat)
-	if e.Folder == f.under && id.kind != tree.Folder && stat.Nlink > 1 {
+	if e.Dir == f.under && id.kind != tree.Dir && stat.Nlink > 1 {
 		id.aliasIn, id.alias = f.id, e.Name
 	}
 	return id
@@ -148,13 +148,13 @@ func (s *Server) collect(n *node) {
 
 // gone notes that a file has lost a name. If that was its last, the host may reuse its inode.
 func (s *Server) gone(id identity, stat *tree.Stat) {
-	if stat.Nlink <= 1 || id.kind == tree.Folder || id.alias != "" {
+	if stat.Nlink <= 1 || id.kind == tree.Dir || id.alias != "" {
 		delete(s.byIdentity, id)
 	}
 }
 
 func (n *node) is(fd int) error {
-	stat, err := tree.Describe(fd)
+	stat, err := tree.Fstat(fd)
 	if err == nil && (stat.Device() != n.device || stat.Ino != n.inode || stat.Kind() != n.kind) {
 		return unix.ESTALE
 	}

@@ -16,14 +16,14 @@ import (
 
 // raise gives the folder a top.
 func (s *Server) raise(f *folder) error {
-	if f.top != tree.None {
+	if f.top != tree.NoFD {
 		return nil
 	}
 	return f.parent.inFolder(toRead, func(above *folder) error {
 		if err := s.copyUp(above, f.name); err != nil {
 			return err
 		}
-		top, err := above.at(f.name).Enter()
+		top, err := above.at(f.name).OpenDir()
 		if err == nil {
 			f.top = top
 		}
@@ -33,19 +33,19 @@ func (s *Server) raise(f *folder) error {
 
 // copyUp brings one entry to the top, and with it its node and all that is open on it.
 func (s *Server) copyUp(f *folder, name string) error {
-	if f.under == tree.None {
+	if f.under == tree.NoFD {
 		return nil
 	}
 	e, stat, err := f.find(name)
-	if err != nil || e.Folder == f.top {
+	if err != nil || e.Dir == f.top {
 		return err
 	} else if err := s.raise(f); err != nil {
 		return err
 	} else if err := s.charge(f.root, stat.Size+baseCost(stat)); err != nil {
 		return err
 	}
-	if stat.Kind() == tree.Folder {
-		err = f.root.Layer.CopyUpFolder(f.place.Child(name).Path, stat, f.at(name))
+	if stat.Kind() == tree.Dir {
+		err = f.root.Layer.CopyUpDir(f.place.Child(name).Path, stat, f.at(name))
 	} else {
 		err = f.root.Layer.CopyUp(f.place.Child(name).Path, e, f.at(name))
 	}
@@ -71,14 +71,14 @@ func baseCost(stat *tree.Stat) int64 { return 2*entryCost + min(stat.Size, jobwi
 
 // lift brings an entry and all that is in it to the top, so that it can be moved.
 func (s *Server) lift(f *folder, name string) error {
-	if f.under == tree.None {
+	if f.under == tree.NoFD {
 		return nil
 	}
 	e, stat, err := f.find(name)
 	if err != nil {
 		return err
 	}
-	if stat.Kind() != tree.Folder {
+	if stat.Kind() != tree.Dir {
 		return s.copyUp(f, name)
 	} else if len(f.place.Path) > tree.MaxDepth {
 		return unix.EXDEV // On which mv copies.
@@ -114,14 +114,14 @@ func (s *Server) lift(f *folder, name string) error {
 // cover marks the host's entry as one that the guest has done away with.
 func (f *folder) cover(name string) error {
 	path := f.place.Child(name).Path
-	if f.under == tree.None || f.root.Layer.Marked(path) {
+	if f.under == tree.NoFD || f.root.Layer.Marked(path) {
 		return nil
 	}
-	base, err := layer.Look(tree.Entry{Folder: f.under, Name: name})
+	base, err := layer.Inspect(tree.Entry{Dir: f.under, Name: name})
 	if err != nil || base.Mode == 0 {
 		return err
 	}
-	if available, err := diskspace.Available(f.root.Layer.Top); err != nil || available < int64(len(base.Text)) {
+	if available, err := diskspace.Available(f.root.Layer.Upper); err != nil || available < int64(len(base.Text)) {
 		base.IsText = false // A deletion must work on a full disk. Its patch then comes from the host's file.
 	}
 	return f.root.Layer.Mark(path, base)
@@ -129,7 +129,7 @@ func (f *folder) cover(name string) error {
 
 // removeLayered removes e, which is what find returned.
 func (f *folder) removeLayered(e tree.Entry, kind uint32) error {
-	if kind == tree.Folder {
+	if kind == tree.Dir {
 		inner, err := f.child(e.Name, toRead)
 		if err != nil {
 			return err
@@ -148,12 +148,12 @@ func (f *folder) removeLayered(e tree.Entry, kind uint32) error {
 		}
 	}
 	// Under a file that the guest made, there may be one that it has never seen.
-	if kind == tree.Folder || e.Folder == f.under {
+	if kind == tree.Dir || e.Dir == f.under {
 		if err := f.cover(e.Name); err != nil {
 			return err
 		}
 	}
-	if err := f.rebase(e.Name); err != nil || e.Folder == f.under {
+	if err := f.rebase(e.Name); err != nil || e.Dir == f.under {
 		return err
 	}
 	return e.Remove(kind)
@@ -167,19 +167,19 @@ func (s *Server) tidy(f *folder, name string) bool {
 		return false
 	}
 	stat, err := e.Stat()
-	if err == nil && stat.Kind() == tree.Folder {
+	if err == nil && stat.Kind() == tree.Dir {
 		return s.tidyFolder(f, name, stat)
 	} else if err != nil || stat.Nlink > 1 {
 		return false
 	} else if n := s.byIdentity[f.identify(e, stat)]; n != nil && len(n.handles) > 0 {
 		return false
 	}
-	version, err := layer.Look(e)
+	version, err := layer.Inspect(e)
 	if err != nil || version.State != f.root.Layer.Base(path).State {
 		return false
 	}
 	// The guest knows this version, until it reads the host's.
-	if f.root.inReview() && stat.Kind() == tree.File && f.root.Layer.KnowAs(path, version) != nil {
+	if f.root.inReview() && stat.Kind() == tree.File && f.root.Layer.RecordRead(path, version) != nil {
 		return false
 	}
 	if f.root.Layer.Unmark(path) != nil {
@@ -201,11 +201,11 @@ func (s *Server) tidyFolder(f *folder, name string, stat *tree.Stat) bool {
 	}
 	defer inner.close()
 	path := inner.place.Path
-	if inner.under != tree.None || len(path) >= tree.MaxDepth || f.root.Layer.Base(path).Mode != stat.Bits() {
+	if inner.under != tree.NoFD || len(path) >= tree.MaxDepth || f.root.Layer.Base(path).Mode != stat.FullMode() {
 		return false
 	}
 	_ = s.tidyAll(inner) // Then it is not empty.
-	if layer.Remove(f.at(name), tree.Folder) != nil {
+	if layer.Remove(f.at(name), tree.Dir) != nil {
 		return false
 	}
 	_ = f.root.Layer.Unmark(path) // If not, it is a deletion of what is not there.
@@ -223,7 +223,7 @@ func (s *Server) tidyAll(f *folder) error {
 		if err != nil {
 			return nil //nolint:nilerr // It is no folder.
 		}
-		if inner.under != tree.None && len(inner.place.Path) < tree.MaxDepth {
+		if inner.under != tree.NoFD && len(inner.place.Path) < tree.MaxDepth {
 			_ = s.tidyAll(inner)
 		}
 		inner.close()

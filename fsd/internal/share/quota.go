@@ -33,7 +33,7 @@ func (s *Server) charge(root *Root, bytes int64) error {
 	if root.Layer == nil {
 		return nil
 	}
-	available, err := diskspace.Available(root.Layer.Top)
+	available, err := diskspace.Available(root.Layer.Upper)
 	if err != nil {
 		return err
 	} else if available < bytes {
@@ -59,13 +59,13 @@ func (s *Server) measureLayers() {
 	used, whole := int64(0), true
 	for _, n := range s.roots {
 		if n.root.Layer != nil {
-			size, err := measure(n.root.Layer.Folder, 0)
+			size, err := measure(n.root.Layer.Dir, 0)
 			used, whole = used+size, whole && err == nil
 		}
 	}
 	unlinked := map[*node]bool{}
 	for _, h := range s.handles {
-		if stat, err := tree.Describe(h.fd); err == nil && stat.Nlink == 0 && h.node.root.Layer != nil && !unlinked[h.node] {
+		if stat, err := tree.Fstat(h.fd); err == nil && stat.Nlink == 0 && h.node.root.Layer != nil && !unlinked[h.node] {
 			unlinked[h.node] = true
 			used += stat.Blocks * 512
 		}
@@ -84,17 +84,17 @@ func measure(folder, depth int) (size int64, missed error) {
 	}
 	err := tree.Each(folder, func(e tree.Entry) error {
 		stat, err := e.Stat()
-		if tree.Missing(err) {
+		if tree.IsMissing(err) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		if stat.Kind() != tree.Folder {
+		if stat.Kind() != tree.Dir {
 			size += max(stat.Blocks*512/max(int64(stat.Nlink), 1), entryCost)
 			return nil
 		}
 		var inner int64
-		fd, err := e.Enter()
+		fd, err := e.OpenDir()
 		if err == nil {
 			inner, err = measure(fd, depth+1)
 			tree.Close(fd)
@@ -116,10 +116,10 @@ func (s *Server) statSpace(root *Root, stat *unix.Statfs_t) error {
 	if root.Layer == nil {
 		return unix.Fstatfs(root.FD, stat)
 	}
-	if err := unix.Fstatfs(root.Layer.Top, stat); err != nil {
+	if err := unix.Fstatfs(root.Layer.Upper, stat); err != nil {
 		return err
 	}
-	available, err := diskspace.Available(root.Layer.Top)
+	available, err := diskspace.Available(root.Layer.Upper)
 	s.measureLayers()
 	blockSize := max(uint64(stat.Bsize), 1)
 	stat.Blocks = uint64(s.quota.limit) / blockSize

@@ -42,7 +42,7 @@ func (s *Server) scanFrom(n *node, path []string, visit func(*folder, string, *t
 }
 
 func (sc *scan) folder(f *folder) error {
-	f.place = f.place.Entered(f.top)
+	f.place = f.place.Enter(f.top)
 	return tree.Each(f.top, func(e tree.Entry) error {
 		sc.left--
 		if sc.left < 0 {
@@ -50,13 +50,13 @@ func (sc *scan) folder(f *folder) error {
 		}
 		_, stat, err := f.find(e.Name)
 		switch {
-		case tree.Missing(err):
+		case tree.IsMissing(err):
 			return nil
 		case err != nil:
 			return err
 		case stat.Kind() == tree.File:
 			return sc.visit(f, e.Name, stat)
-		case stat.Kind() == tree.Folder:
+		case stat.Kind() == tree.Dir:
 			return sc.descend(f, e.Name, stat)
 		}
 		return nil
@@ -65,7 +65,7 @@ func (sc *scan) folder(f *folder) error {
 
 func (sc *scan) descend(f *folder, name string, stat *tree.Stat) error {
 	const readAndSearch = unix.S_IRUSR | unix.S_IXUSR
-	if len(f.place.Path) >= tree.MaxDepth || stat.Bits()&readAndSearch != readAndSearch {
+	if len(f.place.Path) >= tree.MaxDepth || stat.FullMode()&readAndSearch != readAndSearch {
 		sc.incomplete = true
 		return nil
 	}
@@ -74,7 +74,7 @@ func (sc *scan) descend(f *folder, name string, stat *tree.Stat) error {
 		defer inner.close()
 		err = sc.folder(inner)
 	}
-	if tree.Missing(err) || errors.Is(err, unix.EACCES) { // It has gone, or is another user's.
+	if tree.IsMissing(err) || errors.Is(err, unix.EACCES) { // It has gone, or is another user's.
 		return nil
 	}
 	return err

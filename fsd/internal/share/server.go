@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/rootlock"
 	"quoll/fsd/internal/tree"
 	"quoll/internal/ipc/filewire"
@@ -51,9 +51,9 @@ func NewServer(roots []Root, refused func(path, reason string)) (*Server, error)
 		maxNodes: maxNodes, maxHandles: maxHandles, maxWatches: maxWatches, maxLocks: maxLocks, maxChecksums: maxChecksums, maxScanned: maxScanned,
 	}
 	for i, root := range roots {
-		stat, err := tree.Describe(root.FD)
+		stat, err := tree.Fstat(root.FD)
 		if root.device = stat.Device(); err == nil && root.Layer != nil {
-			stat, err = tree.Describe(root.Layer.Top)
+			stat, err = tree.Fstat(root.Layer.Upper)
 		}
 		n := &node{identity: identify(&root, stat), id: uint64(i + 1), number: root.inode(stat)}
 		if s.byID[n.id], s.roots = n, append(s.roots, n); err == nil && root.Layer != nil {
@@ -116,7 +116,7 @@ func (s *Server) serve(wire *link.Wire, request files.Request) error {
 	message, err := link.Build(files.NewRootReply, func(reply files.Reply) error {
 		err := s.answer(request, reply)
 		s.endRequest()
-		if refusal, ok := errors.AsType[*guard.Refusal](err); ok {
+		if refusal, ok := errors.AsType[*protect.Refusal](err); ok {
 			s.refused(path.Join(s.rootOf(request).Label, refusal.Path), refusal.Reason)
 		}
 		reply.SetId(request.Id())

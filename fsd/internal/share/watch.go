@@ -55,7 +55,7 @@ func (s *Server) Watch() (err error) {
 	}
 	for _, root := range s.roots {
 		if s.watchFolder(root, root.root.FD); root.root.Layer != nil {
-			watch, err := s.watcher.add(root.root.Layer.Folder, root.root.FD)
+			watch, err := s.watcher.add(root.root.Layer.Dir, root.root.FD)
 			if s.layers[watch] = root; err != nil {
 				root.watched, root.root.unwatchable = false, true
 			}
@@ -66,16 +66,16 @@ func (s *Server) Watch() (err error) {
 
 // watch starts watching n, which has just been found in f, if it is a folder.
 func (s *Server) watch(f *folder, n *node) {
-	if s.watcher == nil || n.kind != tree.Folder || n.watch != 0 || n.root.unwatchable {
+	if s.watcher == nil || n.kind != tree.Dir || n.watch != 0 || n.root.unwatchable {
 		return
 	}
-	host := tree.Entry{Folder: f.top, Name: n.name}
+	host := tree.Entry{Dir: f.top, Name: n.name}
 	if n.root.Layer != nil {
-		host.Folder = f.under
+		host.Dir = f.under
 	}
-	fd, err := host.Enter()
+	fd, err := host.OpenDir()
 	if err != nil {
-		n.watched = n.root.Layer != nil && tree.Missing(err) && f.watched // It is the guest's alone.
+		n.watched = n.root.Layer != nil && tree.IsMissing(err) && f.watched // It is the guest's alone.
 		return
 	}
 	defer tree.Close(fd)
@@ -190,7 +190,7 @@ func (s *Server) reportEvents(wire *link.Wire, events []event) error {
 // noticeOf goes by how things are now. It has nothing to say of what is hidden, or has left the share.
 func (s *Server) noticeOf(n *node, e event) (found []notice) {
 	_ = n.inFolder(toRead, func(f *folder) error {
-		told := notice{what: e.what, folder: n.id, name: e.name, mode: tree.Folder}
+		told := notice{what: e.what, folder: n.id, name: e.name, mode: tree.Dir}
 		if e.name == "" {
 			found = append(found, told)
 			return nil
@@ -207,10 +207,10 @@ func (s *Server) noticeOf(n *node, e event) (found []notice) {
 				found = append(found, told)
 			}
 			return nil
-		} else if n.root.Layer != nil && entry.Folder == f.top && stat.Kind() != tree.Folder {
+		} else if n.root.Layer != nil && entry.Dir == f.top && stat.Kind() != tree.Dir {
 			return nil // The guest sees its own.
 		}
-		if told.mode = stat.Bits(); e.what == files.What_removed {
+		if told.mode = stat.FullMode(); e.what == files.What_removed {
 			told.what = files.What_replaced
 		}
 		if known := s.byIdentity[f.identify(entry, stat)]; known != nil {

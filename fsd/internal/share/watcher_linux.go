@@ -91,7 +91,7 @@ func (w *watcher) read() bool {
 			}
 		}
 		if mask&unix.IN_ISDIR != 0 {
-			e.kind = tree.Folder
+			e.kind = tree.Dir
 		}
 		w.pending, rest = append(w.pending, e), rest[end:]
 	}

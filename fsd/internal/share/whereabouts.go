@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/fsd/internal/guard"
+	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/tree"
 	"quoll/internal/policy/paths"
 )
@@ -34,7 +34,7 @@ type search struct {
 }
 
 // mayChangeOpen judges a change through h, which must be made before anything else is judged.
-func (s *Server) mayChangeOpen(h *handle) (guard.Vet, error) {
+func (s *Server) mayChangeOpen(h *handle) (protect.ContentCheck, error) {
 	n := h.node
 	if !n.root.Rules.Protect {
 		return nil, nil
@@ -71,7 +71,7 @@ func (s *Server) mayChangeOpen(h *handle) (guard.Vet, error) {
 }
 
 func (n *node) refuse(reason string) error {
-	return &guard.Refusal{Path: strings.Join(n.path(), "/"), Reason: reason}
+	return &protect.Refusal{Path: strings.Join(n.path(), "/"), Reason: reason}
 }
 
 // isFoundAs reports whether stat describes n, in that share. Only n's own is scanned for a file's other names.
@@ -80,7 +80,7 @@ func (n *node) isFoundAs(root *Root, stat *tree.Stat) bool {
 }
 
 // mayChangeAt fails with ESTALE unless n is there.
-func (n *node) mayChangeAt(at location) (vet guard.Vet, _ error) {
+func (n *node) mayChangeAt(at location) (vet protect.ContentCheck, _ error) {
 	if len(at.path) == 0 {
 		return nil, unix.ESTALE
 	}
@@ -93,7 +93,7 @@ func (n *node) mayChangeAt(at location) (vet guard.Vet, _ error) {
 		if !n.isFoundAs(f.root, stat) {
 			return unix.ESTALE
 		}
-		vet, err = f.place.Child(name).MayChange(e, n.kind)
+		vet, err = f.place.Child(name).CheckChange(e, n.kind)
 		return err
 	})
 	return vet, err

@@ -7,9 +7,9 @@ import "golang.org/x/sys/unix"
 // A Listing reads a directory's names. One that stays there throughout is listed exactly once.
 type Listing struct{ fd int }
 
-// List starts at the directory's first name.
-func List(directory int) (Listing, error) {
-	fd, err := Entry{directory, "."}.Open(unix.O_RDONLY|unix.O_DIRECTORY, 0)
+// List opens the directory again, so that the listing has a position of its own.
+func List(dir int) (Listing, error) {
+	fd, err := Entry{dir, "."}.OpenDirToRead()
 	return Listing{fd}, err
 }
 
@@ -25,5 +25,5 @@ func (l Listing) Next(buffer []byte) (names []string, _ error) {
 	return names, nil
 }
 
-// Close ends the listing.
+// Close releases the listing's descriptor.
 func (l Listing) Close() { Close(l.fd) }

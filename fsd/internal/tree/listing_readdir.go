@@ -20,9 +20,9 @@ const maxEntry = 1 << 10
 // The tag "brokered" builds it on Linux, to test it.
 type Listing struct{ file *os.File }
 
-// List starts at the directory's first name.
-func List(directory int) (Listing, error) {
-	fd, err := Entry{directory, "."}.Open(unix.O_RDONLY|unix.O_DIRECTORY, 0)
+// List opens the directory again, so that the listing has a position of its own.
+func List(dir int) (Listing, error) {
+	fd, err := Entry{dir, "."}.OpenDirToRead()
 	if err != nil {
 		return Listing{}, err
 	}
@@ -34,11 +34,12 @@ func (l Listing) Next(buffer []byte) ([]string, error) {
 	names, err := l.file.Readdirnames(len(buffer) / maxEntry)
 	if errno, ok := errors.AsType[unix.Errno](err); ok {
 		return nil, errno
-	} else if errors.Is(err, io.EOF) {
+	}
+	if errors.Is(err, io.EOF) {
 		return nil, nil
 	}
 	return names, err
 }
 
-// Close ends the listing.
-func (l Listing) Close() { _ = l.file.Close() }
+// Close releases the listing's descriptor.
+func (l Listing) Close() { _ = l.file.Close() } // Nothing was written.

@@ -9,8 +9,16 @@ import (
 // These locks belong to the open file and not to the process. None of the calls waits: a conflict is EAGAIN.
 
 var (
-	flockTypes = [...]int{lockset.Unlocked: unix.LOCK_UN, lockset.Shared: unix.LOCK_SH, lockset.Exclusive: unix.LOCK_EX}
-	rangeTypes = [...]int16{lockset.Unlocked: unix.F_UNLCK, lockset.Shared: unix.F_RDLCK, lockset.Exclusive: unix.F_WRLCK}
+	flockTypes = [...]int{
+		lockset.Unlocked:  unix.LOCK_UN,
+		lockset.Shared:    unix.LOCK_SH,
+		lockset.Exclusive: unix.LOCK_EX,
+	}
+	rangeTypes = [...]int16{
+		lockset.Unlocked:  unix.F_UNLCK,
+		lockset.Shared:    unix.F_RDLCK,
+		lockset.Exclusive: unix.F_WRLCK,
+	}
 )
 
 // Flock locks or unlocks a whole file.

@@ -6,7 +6,7 @@ import (
 	"quoll/schemas/files"
 )
 
-const toSearch = unix.O_RDONLY
+const searchOnly = unix.O_RDONLY
 
 var renameFlags = map[files.Rename]uint32{
 	files.Rename_replace: 0, files.Rename_keep: unix.RENAME_EXCL, files.Rename_exchange: unix.RENAME_SWAP,
@@ -17,13 +17,13 @@ const getOpenFileLock, setOpenFileLock = 92, 90
 
 var rename = unix.RenameatxNp
 
-// Device returns the file's file system.
+// Device returns the number of the device that holds the file.
 func (s *Stat) Device() uint64 { return uint64(s.Dev) }
 
-// Bits returns the file's kind and permissions.
-func (s *Stat) Bits() uint32 { return uint32(s.Mode) }
+// FullMode returns the file's kind and permissions.
+func (s *Stat) FullMode() uint32 { return uint32(s.Mode) }
 
-// SetTimes sets an open file's times of access and change.
+// SetTimes sets an open file's atime and mtime.
 func SetTimes(fd int, times [2]unix.Timespec) error {
 	return unix.Futimes(fd, []unix.Timeval{unix.NsecToTimeval(times[0].Nano()), unix.NsecToTimeval(times[1].Nano())})
 }

@@ -1,4 +1,5 @@
-// Package tree is how fsd touches files: by a folder's descriptor and one name, and never through a link.
+// Package tree is how fsd touches files: by a directory's descriptor and one name, and never through a symlink.
+// It distrusts the names, which a guest chooses, and the directories, which others may change between any two calls.
 package tree
 
 import (
@@ -11,16 +12,16 @@ import (
 	"quoll/schemas/files"
 )
 
-// The kinds of file that fsd makes.
+// The kinds of file that fsd makes, as the S_IFMT bits of a mode.
 const (
-	File   = unix.S_IFREG
-	Folder = unix.S_IFDIR
-	Link   = unix.S_IFLNK
+	File    = unix.S_IFREG
+	Dir     = unix.S_IFDIR
+	Symlink = unix.S_IFLNK
 )
 
 const (
-	// None is a folder that does not exist. Nothing is found in it.
-	None = -1
+	// NoFD stands for a directory that does not exist. Nothing is found in it, and closing it does nothing.
+	NoFD = -1
 
 	// MaxDepth bounds a walk of a whole tree, which holds a descriptor for each level.
 	MaxDepth = 256
@@ -28,18 +29,19 @@ const (
 	maxName = 255
 )
 
-// CheckName refuses what is not one name.
+// CheckName refuses anything but a single name in a directory.
 func CheckName(name string) error {
 	switch {
 	case len(name) > maxName:
 		return unix.ENAMETOOLONG
+	//guard:single-names $1 == ""
 	case name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00"):
 		return unix.EINVAL
 	}
 	return nil
 }
 
-// Split returns the checked names of a relative path.
+// Split returns the names of a relative path, each of which has passed CheckName.
 func Split(path string) ([]string, error) {
 	names := strings.Split(path, "/")
 	for _, name := range names {
@@ -50,43 +52,43 @@ func Split(path string) ([]string, error) {
 	return names, nil
 }
 
-// Permissions drops setuid and setgid.
+// Permissions returns the permission bits of a mode and its sticky bit, without setuid and setgid.
 func Permissions(mode uint32) uint32 { return mode & 0o1777 }
 
-// A Stat describes a file.
+// A Stat is unix.Stat_t with methods that hide how its fields differ between platforms.
 type Stat unix.Stat_t
 
 // Kind returns the bits of the mode that say what the file is.
-func (s *Stat) Kind() uint32 { return s.Bits() & unix.S_IFMT }
+func (s *Stat) Kind() uint32 { return s.FullMode() & unix.S_IFMT }
 
 // Links returns how many names the file has.
 func (s *Stat) Links() uint64 { return uint64(s.Nlink) } //nolint:unconvert // It is narrower on some platforms.
 
-// A FileID tells apart the files that exist at one time.
+// A FileID tells apart the files that exist at one time. A later file may reuse it.
 type FileID struct{ device, inode uint64 }
 
-// ID identifies the file.
+// ID returns the file's device and inode.
 func (s *Stat) ID() FileID { return FileID{s.Device(), s.Ino} }
 
-// Describe describes an open file.
-func Describe(fd int) (*Stat, error) {
+// Fstat describes an open file. The Stat is not nil even with an error.
+func Fstat(fd int) (*Stat, error) {
 	var stat Stat
 	return &stat, unix.Fstat(fd, (*unix.Stat_t)(&stat))
 }
 
-// An Entry is a name in an open folder.
+// An Entry is a name in an open directory. It does not own the descriptor.
 type Entry struct {
-	Folder int
-	Name   string
+	Dir  int
+	Name string
 }
 
-// Stat describes the entry itself.
+// Stat describes the entry itself, and not what a symlink there leads to.
 func (e Entry) Stat() (*Stat, error) {
 	var stat Stat
-	if e.Folder == None {
+	if e.Dir == NoFD {
 		return &stat, unix.ENOENT
 	}
-	return &stat, unix.Fstatat(e.Folder, e.Name, (*unix.Stat_t)(&stat), unix.AT_SYMLINK_NOFOLLOW)
+	return &stat, unix.Fstatat(e.Dir, e.Name, (*unix.Stat_t)(&stat), unix.AT_SYMLINK_NOFOLLOW)
 }
 
 // Exists reports whether anything has that name.
@@ -95,18 +97,24 @@ func (e Entry) Exists() bool {
 	return err == nil
 }
 
-// Open never blocks, in case a pipe has taken a file's place.
+// Open is openat. It follows no symlink, and never blocks, in case a pipe has taken a file's place.
+// With an error, the descriptor is NoFD.
 func (e Entry) Open(flags int, mode uint32) (int, error) {
-	if e.Folder == None {
-		return None, unix.ENOENT
+	if e.Dir == NoFD {
+		return NoFD, unix.ENOENT
 	}
-	return unix.Openat(e.Folder, e.Name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, Permissions(mode))
+	//guard:tree-without-links
+	flags |= unix.O_NOFOLLOW
+	return unix.Openat(e.Dir, e.Name, flags|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, Permissions(mode))
 }
 
-// Enter opens a folder to reach what is in it.
-func (e Entry) Enter() (int, error) { return e.Open(toSearch|unix.O_DIRECTORY, 0) }
+// OpenDir opens a directory only to reach what is in it, so on Linux it need not be readable.
+func (e Entry) OpenDir() (int, error) { return e.Open(searchOnly|unix.O_DIRECTORY, 0) }
 
-// Create makes a new file, open for writing.
+// OpenDirToRead opens a directory so that it can be listed, locked or given a mode.
+func (e Entry) OpenDirToRead() (int, error) { return e.Open(unix.O_RDONLY|unix.O_DIRECTORY, 0) }
+
+// Create makes a new file, open for writing. It fails if the name exists.
 func (e Entry) Create(mode uint32) (*os.File, error) {
 	fd, err := e.Open(unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode)
 	if err != nil {
@@ -115,95 +123,97 @@ func (e Entry) Create(mode uint32) (*os.File, error) {
 	return os.NewFile(uintptr(fd), e.Name), nil
 }
 
-// Read opens a regular file.
-func (e Entry) Read() (*os.File, *Stat, error) {
+// OpenRegular opens a regular file for reading. It fails with ESTALE if the entry is anything else.
+func (e Entry) OpenRegular() (*os.File, *Stat, error) {
 	fd, err := e.Open(unix.O_RDONLY, 0)
 	if err != nil {
 		return nil, nil, err
 	}
-	stat, err := Describe(fd)
+	stat, err := Fstat(fd)
 	if err != nil || stat.Kind() != File {
-		_ = unix.Close(fd)
+		Close(fd)
 		return nil, nil, unix.ESTALE
 	}
 	return os.NewFile(uintptr(fd), e.Name), stat, nil
 }
 
-// ReadLink returns a link's text.
+// ReadLink returns a symlink's target.
 func (e Entry) ReadLink() ([]byte, error) {
-	text := make([]byte, 4096)
-	size, err := unix.Readlinkat(e.Folder, e.Name, text)
-	return text[:max(size, 0)], err
+	const maxTarget = 4096
+	target := make([]byte, maxTarget)
+	size, err := unix.Readlinkat(e.Dir, e.Name, target)
+	return target[:max(size, 0)], err
 }
 
-// Remove removes a file, or an empty folder.
+// Remove removes a file or an empty directory, according to kind.
 func (e Entry) Remove(kind uint32) error {
-	if kind == Folder {
-		return unix.Unlinkat(e.Folder, e.Name, unix.AT_REMOVEDIR)
+	if kind == Dir {
+		return unix.Unlinkat(e.Dir, e.Name, unix.AT_REMOVEDIR)
 	}
-	return unix.Unlinkat(e.Folder, e.Name, 0)
+	return unix.Unlinkat(e.Dir, e.Name, 0)
 }
 
-// MoveTo renames the entry.
-func (e Entry) MoveTo(to Entry, how files.Rename) error {
+// Rename moves the entry. how says what becomes of a file that is at the target already.
+func (e Entry) Rename(to Entry, how files.Rename) error {
 	flags, known := renameFlags[how]
 	if !known {
 		return unix.EINVAL
 	}
-	return rename(e.Folder, e.Name, to.Folder, to.Name, flags)
+	return rename(e.Dir, e.Name, to.Dir, to.Name, flags)
 }
 
-// Each visits the entries of a folder. One that is None has none.
-func Each(folder int, visit func(Entry) error) error {
-	if folder == None {
+// Each visits the entries of a directory, and stops at the first error.
+func Each(dir int, visit func(Entry) error) error {
+	if dir == NoFD {
 		return nil
 	}
-	listing, err := List(folder)
+	listing, err := List(dir)
 	if err != nil {
 		return err
 	}
 	defer listing.Close()
-	for buffer := make([]byte, 8<<10); ; {
+	buffer := make([]byte, 8<<10)
+	for {
 		names, err := listing.Next(buffer)
-		for i := 0; i < len(names) && err == nil; i++ {
-			err = visit(Entry{folder, names[i]})
-		}
 		if err != nil || len(names) == 0 {
 			return err
 		}
+		for _, name := range names {
+			if err := visit(Entry{dir, name}); err != nil {
+				return err
+			}
+		}
 	}
 }
 
-// Reach calls use with the entry at a path under root. With a mode that is not zero, it makes the folders on the way.
-func Reach(root int, path []string, mode uint32, use func(Entry) error) error {
-	folder, err := Entry{root, "."}.Enter()
-	for _, name := range path[:len(path)-1] {
-		if err != nil {
-			break
-		}
-		above := folder
-		if folder, err = (Entry{above, name}).Enter(); errors.Is(err, unix.ENOENT) && mode != 0 {
-			_ = unix.Mkdirat(above, name, mode) // If not, it cannot be entered.
-			folder, err = Entry{above, name}.Enter()
-		}
-		Close(above)
-	}
+// WithEntry calls use with the entry at a path under root. The entry's directory is open until use returns.
+func WithEntry(root int, path []string, use func(Entry) error) error {
+	dir, err := Entry{root, "."}.OpenDir()
 	if err != nil {
 		return err
 	}
-	defer Close(folder)
-	return use(Entry{folder, path[len(path)-1]})
+	last := len(path) - 1
+	for _, name := range path[:last] {
+		child, err := Entry{dir, name}.OpenDir()
+		Close(dir)
+		if err != nil {
+			return err
+		}
+		dir = child
+	}
+	defer Close(dir)
+	return use(Entry{dir, path[last]})
 }
 
-// Missing reports whether err says that a name, or a folder on the way to it, is not there.
-func Missing(err error) bool {
+// IsMissing reports whether err says that a name, or a directory on the way to it, is not there.
+func IsMissing(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
 
-// Close closes what nothing was written through.
+// Close closes descriptors that nothing was written through, for which an error would mean nothing.
 func Close(fds ...int) {
 	for _, fd := range fds {
-		if fd != None {
+		if fd != NoFD {
 			_ = unix.Close(fd)
 		}
 	}

@@ -1,4 +1,4 @@
-package guard
+package protect
 
 import (
 	"fmt"
@@ -7,20 +7,34 @@ import (
 	"strings"
 )
 
-// safeKeys are those of git's settings that can name neither a program nor a file. A * is a subsection.
-// Those that send a push elsewhere than the fetch are left out: they would outlast the user's own choice of a remote.
+// safeKeys lists, by section, those of git's settings that can name neither a program nor a file. A * stands for a
+// subsection. Settings that send a push elsewhere than the fetch are left out: they would outlast the user's own
+// choice of a remote.
 var safeKeys = map[string]string{
-	"core": "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode symlinks autocrlf eol safecrlf " +
-		"sparsecheckout sparsecheckoutcone quotepath longpaths untrackedcache abbrev",
+	"core": "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode symlinks autocrlf " +
+		"eol safecrlf sparsecheckout sparsecheckoutcone quotepath longpaths untrackedcache abbrev",
 	"extensions": "objectformat refstorage worktreeconfig",
 	"remote.*":   "url fetch push mirror prune tagopt gh-resolved",
 	"branch.*":   "remote merge rebase description vscode-merge-base gh-merge-base github-pr-owner-number",
-	"user":       "name email", "init": "defaultbranch", "index": "sparse version", "gc": "auto", "color": "ui", "advice": "detachedhead",
-	"pull": "rebase ff", "push": "default autosetupremote followtags", "fetch": "prune", "merge": "conflictstyle ff",
-	"rebase": "autostash autosquash", "rerere": "enabled", "commit": "gpgsign", "tag": "gpgsign", "submodule": "active", "lfs": "repositoryformatversion",
+	"user":       "name email",
+	"init":       "defaultbranch",
+	"index":      "sparse version",
+	"gc":         "auto",
+	"color":      "ui",
+	"advice":     "detachedhead",
+	"pull":       "rebase ff",
+	"push":       "default autosetupremote followtags",
+	"fetch":      "prune",
+	"merge":      "conflictstyle ff",
+	"rebase":     "autostash autosquash",
+	"rerere":     "enabled",
+	"commit":     "gpgsign",
+	"tag":        "gpgsign",
+	"submodule":  "active",
+	"lfs":        "repositoryformatversion",
 }
 
-// These take only what git is sure to read the same way. Any other line is unsafe.
+// These patterns match only what git is sure to read in the same way. Any other line is unsafe.
 var (
 	emptyLine   = regexp.MustCompile(`^[ \t]*([#;][^\x00-\x08\x0a-\x1f]*)?$`)
 	sectionLine = regexp.MustCompile(`^[ \t]*\[([A-Za-z0-9-]+)( "[^"\\\x00-\x1f]*")?\][ \t]*$`)
@@ -31,7 +45,7 @@ var (
 	plainAddress = regexp.MustCompile(`^[\w./~]([^:"\\]|:[^:"\\]|//\[[0-9a-fA-F:]+\]|://\[[0-9a-fA-F:]+\])*$`)
 )
 
-// A configLine is one that is neither empty, a comment nor a plain heading.
+// A configLine is a line of a git config that is not empty, a comment or a plain section heading.
 type configLine struct {
 	heading, text string
 
@@ -55,7 +69,7 @@ func (l configLine) describe() string {
 
 func (l configLine) mayBeginSection() bool { return l.key == "" && strings.Contains(l.text, "[") }
 
-// inSection returns a line under the heading that l has.
+// inSection parses a line of text that stands under l's heading.
 func (l configLine) inSection(text string) configLine {
 	l.text = text
 	match := settingLine.FindStringSubmatch(text)
@@ -119,7 +133,7 @@ func checkConfig(before, after string) string {
 
 var execLine = regexp.MustCompile(`(?m)^\s*(x|exec)\b`)
 
-// checkRebaseList keeps commands from the host's `git rebase --continue`.
+// checkRebaseList refuses a to-do list that would have the host's `git rebase --continue` run a command.
 func checkRebaseList(_, after string) string {
 	if execLine.MatchString(after) {
 		return "it would have a rebase run a command"
@@ -127,7 +141,8 @@ func checkRebaseList(_, after string) string {
 	return ""
 }
 
-// checkMergeOptions is for the same, and for cherry-pick. Git runs a strategy whose name has a slash from the working tree.
+// checkMergeOptions covers the options of an unfinished rebase or cherry-pick. If a strategy's name has a slash, git
+// runs it from the working tree.
 func checkMergeOptions(_, after string) string {
 	if strings.Contains(after, "/") {
 		return "it could name a program as the strategy of a merge"

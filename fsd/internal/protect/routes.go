@@ -1,4 +1,4 @@
-package guard
+package protect
 
 import (
 	"fmt"
@@ -31,7 +31,7 @@ func defaultRemote(lines []configLine) string {
 	return found
 }
 
-// routes returns a config's routes, in order. A branch that tracks one of the remotes given as usual has none.
+// routes returns a config's routes, in order. It is no route for a branch to track one of the usual remotes.
 func routes(lines []configLine, usual ...string) (found []configLine) {
 	hasURL := map[string]bool{}
 	diverted := map[string]bool{}
@@ -49,21 +49,24 @@ func routes(lines []configLine, usual ...string) (found []configLine) {
 		case !l.safe:
 			isRoute = slices.Contains(routingSections, strings.TrimSuffix(l.section, ".*")) || l.mayBeginSection()
 		case l.section == "remote.*":
-			isRoute = l.key != "fetch" || !hasURL[l.name] // By itself, it makes a remote whose name is taken for a path.
+			// A fetch line by itself makes a remote whose name is taken for a path.
+			isRoute = l.key != "fetch" || !hasURL[l.name]
 		case l.section == "branch.*":
 			isRoute = l.key == "remote" && diverted[l.name]
 		default:
 			isRoute = l.section == "push" && l.key == "default"
 		}
 		if isRoute {
-			l.heading, l.text = "", "" // Spacing may differ, and checkConfig has compared the unsafe lines.
+			// Spacing may differ, and checkConfig has compared the text of the unsafe lines.
+			l.heading = ""
+			l.text = ""
 			found = append(found, l)
 		}
 	}
 	return found
 }
 
-// usualRemotes are the default one, and the repository itself.
+// usualRemotes returns the default remote, and the name for the repository itself.
 func usualRemotes(lines []configLine) []string { return []string{defaultRemote(lines), "."} }
 
 func hasRoutes(config string) bool {
@@ -102,6 +105,7 @@ func worktreeSwitch(lines []configLine) (found []configLine) {
 	return found
 }
 
+// compareRoutes returns a reason that names the first route that was added, changed or removed, or "".
 func compareRoutes(had, has []configLine) string {
 	for i, l := range has {
 		if i >= len(had) || l != had[i] && len(has) >= len(had) {

@@ -1,0 +1,110 @@
+// Package protect decides which files of a share the guest cannot see, and which it cannot change because the host's
+// tools would run or obey them. It distrusts the guest, and the guests of other VMs that write the same directory.
+//
+// It classifies a file by its location, and again whenever a change would give it another. Its caller serves one
+// request at a time, and holds the share's rootlock from a check until the change has been made.
+package protect
+
+import (
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"quoll/fsd/internal/tree"
+	"quoll/internal/policy/paths"
+)
+
+// Rules say what is hidden and what is protected in one share.
+type Rules struct {
+	// Protect turns protection on. Hide works without it.
+	Protect bool
+
+	Hide      paths.Globs
+	Unprotect paths.Globs
+
+	// ExtraProtected is protected in addition to paths.RunByHost.
+	ExtraProtected paths.Globs
+
+	// NestedShares are the roots of other shares inside this one. They cannot be moved, since the rules of those
+	// shares would not follow them.
+	NestedShares paths.Globs
+
+	guestFiles guestFiles
+}
+
+// A Refusal is the error for a change that the rules forbid. The guest sees it as EPERM.
+type Refusal struct{ Path, Reason string }
+
+func (r *Refusal) Error() string { return r.Path + ": " + r.Reason }
+func (r *Refusal) Unwrap() error { return unix.EPERM }
+
+// A Location is a path in a share, with what is known of the git repositories on the way to it.
+type Location struct {
+	rules *Rules
+	Path  []string
+
+	// repositories are the lengths of those prefixes of Path that git would take for a git directory.
+	repositories []int
+}
+
+// Root returns the location of a share's root.
+func (r *Rules) Root() Location { return Location{rules: r} }
+
+// Child returns the location of a name in the directory at l.
+func (l Location) Child(name string) Location {
+	l.Path = append(slices.Clip(l.Path), name)
+	return l
+}
+
+// Enter looks at whether the open directory at l is a git directory. It must be called on each directory above a
+// location that is checked. A directory that is to be merged with another is given by a descriptor for each.
+func (l Location) Enter(fds ...int) Location { return l.enterWith("", fds...) }
+
+// enterWith is Enter as if the directory had one more entry, whose folded name is added.
+func (l Location) enterWith(added string, fds ...int) Location {
+	return l.EnterFunc(func(name string) bool {
+		if added == strings.ToLower(name) {
+			return true
+		}
+		return slices.ContainsFunc(fds, func(fd int) bool { return tree.Entry{Dir: fd, Name: name}.Exists() })
+	})
+}
+
+// EnterFunc is Enter for a directory that is described by a function, which says whether it holds a name.
+func (l Location) EnterFunc(has func(name string) bool) Location {
+	if !l.rules.Protect || l.IsRepository() {
+		return l
+	}
+	if l.foldedName() == ".git" || looksLikeGitDir(has) {
+		l.repositories = append(slices.Clip(l.repositories), len(l.Path))
+	}
+	return l
+}
+
+// looksLikeGitDir goes by what a directory holds and not by its name, as git does.
+func looksLikeGitDir(has func(name string) bool) bool {
+	// A directory with worktrees lends them its settings, even if it has no HEAD.
+	if has("objects") && has("refs") && (has("HEAD") || has("worktrees")) {
+		return true
+	}
+	return has("commondir") && has("HEAD")
+}
+
+// IsRepository reports whether git would take the directory at l, which has been entered, for a git directory.
+func (l Location) IsRepository() bool { return slices.Contains(l.repositories, len(l.Path)) }
+
+// foldedName returns the last name of the path, in the form by which names are compared.
+func (l Location) foldedName() string {
+	if len(l.Path) == 0 {
+		return ""
+	}
+	return paths.Fold(l.Path[len(l.Path)-1])
+}
+
+// Hidden reports whether the guest must see nothing at l.
+func (l Location) Hidden() bool { return l.rules.Hide.Cover(l.Path) }
+
+func (l Location) refuse(reason string) error {
+	return &Refusal{Path: strings.Join(l.Path, "/"), Reason: reason}
+}
