@@ -7,6 +7,7 @@ import (
 	"quoll/fsd/internal/layer"
 	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/share"
+	"quoll/fsd/internal/vfs"
 	"quoll/internal/audit"
 	"quoll/internal/ipc/daemon"
 	"quoll/internal/ipc/link"
@@ -23,11 +24,11 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	roots, err := openRoots(config)
+	shares, err := openShares(config)
 	if err != nil {
 		return err
 	}
-	server, err := share.NewServer(roots, func(path, reason string) {
+	server, err := share.NewServer(shares, func(path, reason string) {
 		supervisor.Record(audit.Event{Kind: audit.EventDeny, Target: path, Reason: reason})
 	})
 	if err != nil {
@@ -35,7 +36,7 @@ func run() error {
 	}
 	server.LimitMemory()
 	server.LimitLayers(config.LayerBytes)
-	if len(roots) > 0 {
+	if len(shares) > 0 {
 		if err := server.Watch(); err != nil {
 			logs.Stderr.Warn("cannot watch the shares, so they will be slow and wake no watcher", logs.Err(err))
 		}
@@ -46,31 +47,55 @@ func run() error {
 	return daemon.UnlessClosed(server.Serve(link.InheritedFile("files"), config.Mark))
 }
 
-func openRoots(config settings.Fsd) (roots []share.Root, _ error) {
-	descriptors := map[bool][]int{false: link.Inherited("share-ro"), true: link.Inherited("share-rw")}
-	next := func(writable bool) int {
-		fd := descriptors[writable][0]
-		descriptors[writable] = descriptors[writable][1:]
-		return fd
+// inheritedDirs holds the descriptors that have not yet been given to a share. The supervisor passes them in the order
+// of the shares: the host's directory among the read-only or the writable ones, and then a layer among the writable.
+type inheritedDirs struct{ readOnly, writable []int }
+
+func (d *inheritedDirs) next(writable bool) int {
+	list := &d.readOnly
+	if writable {
+		list = &d.writable
 	}
+	fd := (*list)[0]
+	*list = (*list)[1:]
+	return fd
+}
+
+func openShares(config settings.Fsd) ([]vfs.Share, error) {
+	dirs := inheritedDirs{readOnly: link.Inherited("share-ro"), writable: link.Inherited("share-rw")}
+	var shares []vfs.Share
 	for _, s := range config.Shares {
-		writable := s.Writable
-		root := share.Root{FD: next(writable), Writable: writable || s.Layered, Label: s.Label, Rules: protect.Rules{Protect: writable}}
-		var errs [5]error
-		root.Rules.Hide, errs[0] = paths.ParseGlobs(s.Hide...)
-		root.Rules.Unprotect, errs[1] = paths.ParseGlobs(s.Unprotect...)
-		root.Rules.ExtraProtected, errs[2] = paths.ParseGlobs(s.Protect...)
-		root.Rules.NestedShares, errs[3] = paths.ParseGlobs(s.Inner...)
-		if s.Layered {
-			root.Layer, errs[4] = layer.Open(next(true), "fsd")
-		}
-		if err := errors.Join(errs[:]...); err != nil {
+		rules, err := parseRules(s)
+		if err != nil {
 			return nil, err
 		}
+		opened := vfs.Share{FD: dirs.next(s.Writable), Writable: s.Writable || s.Layered, Label: s.Label, Rules: rules}
 		if s.Layered {
-			root.Layer.Temporary = s.Temporary
+			opened.Layer, err = layer.Open(dirs.next(true), "fsd")
+			if err != nil {
+				return nil, err
+			}
+			opened.Layer.Temporary = s.Temporary
 		}
-		roots = append(roots, root)
+		shares = append(shares, opened)
 	}
-	return roots, nil
+	return shares, nil
+}
+
+func parseRules(s settings.Share) (protect.Rules, error) {
+	hide, hideErr := paths.ParseGlobs(s.Hide...)
+	unprotect, unprotectErr := paths.ParseGlobs(s.Unprotect...)
+	extra, extraErr := paths.ParseGlobs(s.Protect...)
+	nested, nestedErr := paths.ParseGlobs(s.Inner...)
+	rules := protect.Rules{
+		// Only a share that writes the host's own files needs protection.
+		//guard:protection false
+		Protect: s.Writable,
+		//guard:hiding $[:0]
+		Hide:           hide,
+		Unprotect:      unprotect,
+		ExtraProtected: extra,
+		NestedShares:   nested,
+	}
+	return rules, errors.Join(hideErr, unprotectErr, extraErr, nestedErr)
 }

@@ -13,33 +13,33 @@ import (
 )
 
 // randomEdit changes a few of some lines that all differ, so that there is only one way to compare the result with them.
-func randomEdit(dice *rand.Rand, base []string) []byte {
+func randomEdit(random *rand.Rand, base []string) []byte {
 	var text strings.Builder
 	for i, line := range base {
-		switch dice.IntN(25) {
+		switch random.IntN(25) {
 		case 0:
 		case 1:
-			fmt.Fprintf(&text, "changed %d %d\n", i, dice.IntN(2))
+			fmt.Fprintf(&text, "changed %d %d\n", i, random.IntN(2))
 		case 2:
-			fmt.Fprintf(&text, "inserted %d %d\n%s", i, dice.IntN(2), line)
+			fmt.Fprintf(&text, "inserted %d %d\n%s", i, random.IntN(2), line)
 		default:
 			text.WriteString(line)
 		}
 	}
-	if dice.IntN(8) == 0 {
+	if random.IntN(8) == 0 {
 		return []byte(strings.TrimSuffix(text.String(), "\n"))
 	}
 	return []byte(text.String())
 }
 
 func TestTextMergesAsGitMergesIt(t *testing.T) {
-	dice, dir, outcomes := rand.New(rand.NewPCG(1, 2)), t.TempDir(), map[bool]int{}
+	random, dir, outcomes := rand.New(rand.NewPCG(1, 2)), t.TempDir(), map[bool]int{}
 	for range 400 {
 		var lines []string
-		for i := range dice.IntN(30) {
+		for i := range random.IntN(30) {
 			lines = append(lines, fmt.Sprintln("line", i))
 		}
-		base, ours, theirs := []byte(strings.Join(lines, "")), randomEdit(dice, lines), randomEdit(dice, lines)
+		base, ours, theirs := []byte(strings.Join(lines, "")), randomEdit(random, lines), randomEdit(random, lines)
 		for name, text := range map[string][]byte{"base": base, "ours": ours, "theirs": theirs} {
 			require.NoError(t, os.WriteFile(filepath.Join(dir, name), text, 0o600))
 		}

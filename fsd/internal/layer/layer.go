@@ -101,7 +101,8 @@ func (l *Layer) EachMark(visit func(path []string) error) error {
 	})
 }
 
-// CopyUpDir makes an upper directory for one of the host's. Its owner can always write it, so that its files can follow.
+// CopyUpDir makes an upper directory for one of the host's. Its owner can always write it, so that its files can
+// follow.
 func (l *Layer) CopyUpDir(path []string, host *tree.Stat, upper tree.Entry) error {
 	mode := modeOf(host) | unix.S_IRWXU
 	if err := unix.Mkdirat(upper.Dir, upper.Name, tree.Permissions(mode)); err != nil {

@@ -10,7 +10,8 @@ import (
 )
 
 // A guest that overwrites a file works from what it last read there, which the host may have changed since.
-// The directory "read" has a record of that version for each of the host's files, and it becomes the base of the change.
+// The directory "read" has a record of that version for each of the host's files, and it becomes the base of the
+// change.
 
 const (
 	// maxReadText bounds the text in one such record, and maxReadBytes that in all. A file that is past either

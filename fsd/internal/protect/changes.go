@@ -66,7 +66,8 @@ func (l Location) CheckChange(e tree.Entry, kind uint32) (ContentCheck, error) {
 	return l.contentCheck(c, byGuest)
 }
 
-// CheckHardLink refuses either end of a hard link if it is protected, since the file could be written through the other.
+// CheckHardLink refuses either end of a hard link if it is protected, since the file could be written through the
+// other.
 func (l Location) CheckHardLink(kind uint32) error {
 	if l.IsProtected(kind) {
 		return l.RefuseHardLink()

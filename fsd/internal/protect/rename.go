@@ -51,18 +51,18 @@ func (l Location) CheckRename(from tree.Entry, into Location, to tree.Entry) err
 // checkReplace checks that whatever is at e, which is at l, may give way to a file of another kind or the same.
 // If the new contents must be compared with the old, it returns the old.
 func (l Location) checkReplace(e tree.Entry, newKind uint32) ([]byte, error) {
-	if replaced, err := e.Stat(); err == nil {
-		check, err := l.CheckChange(e, replaced.Kind())
-		switch {
-		case err != nil || check == nil:
-			return nil, err
-		case newKind == tree.File:
-			return readForCheck(e)
-		default:
-			return nil, l.CheckRemove(e, tree.File)
-		}
+	replaced, err := e.Stat()
+	if err != nil {
+		return nil, nil //nolint:nilerr // There is nothing to replace.
 	}
-	return nil, nil // There is nothing to replace.
+	check, err := l.CheckChange(e, replaced.Kind())
+	if err != nil || check == nil {
+		return nil, err
+	}
+	if newKind == tree.File {
+		return readForCheck(e)
+	}
+	return nil, l.CheckRemove(e, tree.File)
 }
 
 // checkArrival checks a file that the guest could have written, as it comes to l in place of one that held before.

@@ -34,17 +34,38 @@ const routed = `[core]
 `
 
 var keepRoutes = []string{
-	"[branch \"topic\"]\nremote = origin\nmerge = refs/heads/topic\n", "[branch \"local\"]\nremote = .\n", "[user]\nname = a\n",
-	"[remote \"origin\"]\nfetch = +refs/pull/*:refs/remotes/pull/*\n", "[push]\nautoSetupRemote = true\n",
+	"[branch \"topic\"]\nremote = origin\nmerge = refs/heads/topic\n",
+	"[branch \"local\"]\nremote = .\n",
+	"[user]\nname = a\n",
+	"[remote \"origin\"]\nfetch = +refs/pull/*:refs/remotes/pull/*\n",
+	"[push]\nautoSetupRemote = true\n",
 }
 
 var changeRoutes = []string{
-	"[remote \"origin\"]\nurl = /other\n", "[REMOTE \"origin\"]\nPushURL = /other\n", "[remote \"origin\"]\npush = +refs/*:refs/*\n", "[remote \"origin\"]\nmirror\n",
-	"[remote \"origin\"]\ngh-resolved = a/b\n", "[remote \"origin\"]\nproxy = a\n", "[remote \"other\"]\nurl = /other\n", "[remote \"other\"]\nfetch = a:b\n",
-	"[remote]\npushDefault = public\n", "[remote.origin]\nurl = /other\n", "[remote \"origin\"] url = /other\n", "[push]\ndefault = matching\n",
-	"[branch \"main\"]\nremote = public\n", "[branch \"main\"]\nremote = /other\n", "[branch \"main\"]\nremote = origin/x\n", "[branch \"main\"]\npushRemote = public\n",
-	"[branch \"site\"]\nremote = origin\n", "[branch \"topic\"]\nremote = Origin\n", "[extensions]\nworktreeConfig = false\n",
-	"[url \"/other\"]\ninsteadOf = https://example.com/a.git\n", "[url \"/other\"]\npushInsteadOf = https\n", "[http]\nproxy = a\n", "[lfs]\nurl = a\n", "[submodule \"a\"]\nurl = /other\n",
+	"[remote \"origin\"]\nurl = /other\n",
+	"[REMOTE \"origin\"]\nPushURL = /other\n",
+	"[remote \"origin\"]\npush = +refs/*:refs/*\n",
+	"[remote \"origin\"]\nmirror\n",
+	"[remote \"origin\"]\ngh-resolved = a/b\n",
+	"[remote \"origin\"]\nproxy = a\n",
+	"[remote \"other\"]\nurl = /other\n",
+	"[remote \"other\"]\nfetch = a:b\n",
+	"[remote]\npushDefault = public\n",
+	"[remote.origin]\nurl = /other\n",
+	"[remote \"origin\"] url = /other\n",
+	"[push]\ndefault = matching\n",
+	"[branch \"main\"]\nremote = public\n",
+	"[branch \"main\"]\nremote = /other\n",
+	"[branch \"main\"]\nremote = origin/x\n",
+	"[branch \"main\"]\npushRemote = public\n",
+	"[branch \"site\"]\nremote = origin\n",
+	"[branch \"topic\"]\nremote = Origin\n",
+	"[extensions]\nworktreeConfig = false\n",
+	"[url \"/other\"]\ninsteadOf = https://example.com/a.git\n",
+	"[url \"/other\"]\npushInsteadOf = https\n",
+	"[http]\nproxy = a\n",
+	"[lfs]\nurl = a\n",
+	"[submodule \"a\"]\nurl = /other\n",
 }
 
 func TestRoutesStayAsTheyAre(t *testing.T) {
@@ -70,7 +91,13 @@ func TestASoleRemoteIsTheDefault(t *testing.T) {
 
 func TestWhatMayDefineARemoteIsARoute(t *testing.T) {
 	assert.False(t, hasRoutes(hosts+"[branch \"a\"]\nremote = origin\n"))
-	for _, text := range []string{"[include]\npath = a\n", "[includeIf \"a\"]\npath = a\n", "[remote.a]\nurl = a\n", "[user]\n[remote \"a\"] url = a\n", "[branch \"a\"]\nremote = /a\n"} {
+	for _, text := range []string{
+		"[include]\npath = a\n",
+		"[includeIf \"a\"]\npath = a\n",
+		"[remote.a]\nurl = a\n",
+		"[user]\n[remote \"a\"] url = a\n",
+		"[branch \"a\"]\nremote = /a\n",
+	} {
 		assert.True(t, hasRoutes(text), text)
 	}
 }
@@ -112,24 +139,24 @@ func requireSameRoutes(t *testing.T, want []string, config string) bool {
 }
 
 func TestGitReadsTheSameRoutesAfterAnyEditThatPasses(t *testing.T) {
-	dice := rand.New(rand.NewPCG(*routesSeed, 0))
+	random := rand.New(rand.NewPCG(*routesSeed, 0))
 	want, _ := routesByGit(t, routed)
 	spare := slices.Collect(strings.Lines(routed + strings.Join(slices.Concat(keepRoutes, changeRoutes), "")))
 	passed := 0
 	for range 1500 {
 		lines := slices.Collect(strings.Lines(routed))
-		for range 1 + dice.IntN(3) {
-			i, j := dice.IntN(len(lines)), dice.IntN(len(lines))
-			switch dice.IntN(4) {
+		for range 1 + random.IntN(3) {
+			i, j := random.IntN(len(lines)), random.IntN(len(lines))
+			switch random.IntN(4) {
 			case 0:
 				lines = slices.Delete(lines, i, i+1)
 			case 1:
 				lines[i], lines[j] = lines[j], lines[i]
 			case 2:
-				lines = slices.Insert(lines, i, spare[dice.IntN(len(spare))])
+				lines = slices.Insert(lines, i, spare[random.IntN(len(spare))])
 			default:
-				cut := dice.IntN(len(lines[i]))
-				lines[i] = lines[i][:cut] + string(" \t\r\n\\\"#;[]=.A"[dice.IntN(13)]) + lines[i][cut:]
+				cut := random.IntN(len(lines[i]))
+				lines[i] = lines[i][:cut] + string(" \t\r\n\\\"#;[]=.A"[random.IntN(13)]) + lines[i][cut:]
 			}
 		}
 		if requireSameRoutes(t, want, strings.Join(lines, "")) {

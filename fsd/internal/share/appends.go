@@ -7,42 +7,39 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/fsd/internal/tree"
+	"quoll/fsd/internal/vfs"
 	"quoll/schemas/files"
 )
 
-// maxAppendSearch bounds how much of a file is searched for an append that an earlier fsd may have made. Past it, EIO.
+// maxAppendSearch bounds how much of a file is searched for an append that an earlier fsd may have made. Past it, the
+// append fails with EIO.
 const maxAppendSearch = 4 << 20
 
 // append leaves the offset to the host's kernel, so no other writer's bytes are overwritten.
-func (s *Server) append(h *handle, request files.Request_append, reply files.Reply) error {
+func (s *Server) append(h *vfs.Handle, request files.Request_append, reply files.Reply) error {
 	data, err := request.Data()
 	if err != nil {
 		return unix.EINVAL
 	}
-	stat, err := tree.Fstat(h.fd)
+	stat, err := tree.Fstat(h.FD)
 	if err != nil {
 		return err
 	}
 	size := uint64(stat.Size)
 	if request.Repeated() {
-		if err := h.checkNotAppended(data, request.Since(), size); err != nil {
+		if err := checkNotAppended(h, data, request.Since(), size); err != nil {
 			return err
 		}
 	} else if size < request.Since() {
 		reply.SetSize(size)
 		return nil
 	}
-	if err := s.mayWrite(h, size, data, false); err != nil {
+	const appending = true
+	if err := s.fs.PrepareWrite(h, size, data, appending); err != nil {
 		return err
 	}
-	if err := s.beforeWrite(h, size, len(data)); err != nil {
-		return err
-	}
-	if err := h.setAppending(true); err != nil {
-		return err
-	}
-	s.writing(h.node)
-	written, err := unix.Write(h.fd, data)
+	s.beforeWrite(h.Node)
+	written, err := unix.Write(h.FD, data)
 	if err != nil {
 		return err
 	}
@@ -51,30 +48,14 @@ func (s *Server) append(h *handle, request files.Request_append, reply files.Rep
 	return nil
 }
 
-// setAppending comes before each write, since with O_APPEND Linux's pwrite ignores its offset.
-func (h *handle) setAppending(appending bool) error {
-	if h.appending == appending {
-		return nil
-	}
-	flags := unix.O_NONBLOCK
-	if appending {
-		flags |= unix.O_APPEND
-	}
-	if _, err := unix.FcntlInt(uintptr(h.fd), unix.F_SETFL, flags); err != nil {
-		return err
-	}
-	h.appending = appending
-	return nil
-}
-
 // checkNotAppended fails with EIO unless it is sure that the file has gained none of data since it had that size.
-// To find the bytes proves nothing, since another writer may have appended the same.
-func (h *handle) checkNotAppended(data []byte, since, size uint64) error {
+// Finding the bytes proves nothing, since another writer may have appended the same.
+func checkNotAppended(h *vfs.Handle, data []byte, since, size uint64) error {
 	if size < since || size-since > maxAppendSearch {
 		return unix.EIO
 	}
 	gained := make([]byte, size-since)
-	if n, err := unix.Pread(h.fd, gained, int64(since)); err != nil || n < len(gained) {
+	if n, err := unix.Pread(h.FD, gained, int64(since)); err != nil || n < len(gained) {
 		return unix.EIO
 	}
 	if mayHold(gained, since, data, os.Getpagesize()) {

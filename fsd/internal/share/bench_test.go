@@ -1,7 +1,6 @@
 package share
 
 import (
-	"errors"
 	"os"
 	"strings"
 	"syscall"
@@ -11,24 +10,30 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quoll/fsd/internal/protect"
+	"quoll/fsd/internal/vfs"
 	"quoll/internal/ipc/filewire"
 	"quoll/internal/ipc/link"
 	"quoll/schemas/files"
 )
 
-// BenchmarkBesideDirectCalls has a native client speak to the server over a socket, in turns with the same work done by system calls.
+// BenchmarkBesideDirectCalls has a native client speak to the server over a socket, in turns with the same work done
+// by system calls.
 func BenchmarkBesideDirectCalls(b *testing.B) {
 	folder := b.TempDir()
 	root, err := os.Open(folder)
 	require.NoError(b, err)
 	defer root.Close()
-	server, err := NewServer([]Root{{FD: int(root.Fd()), Writable: true, Rules: protect.Rules{Protect: true}}}, func(string, string) {})
+	share := vfs.Share{FD: int(root.Fd()), Writable: true, Rules: protect.Rules{Protect: true}}
+	server, err := NewServer([]vfs.Share{share}, func(string, string) {})
 	require.NoError(b, err)
 	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
 	require.NoError(b, err)
 	client, served := os.NewFile(uintptr(near), "client"), os.NewFile(uintptr(far), "server")
 	defer client.Close()
-	go func() { _, _ = server.Serve(served, 1), served.Close() }()
+	go func() {
+		defer served.Close()
+		_ = server.Serve(served, 1) // It ends when the client closes.
+	}()
 	g := guest{TB: b, top: folder, wire: link.NewWire(client, filewire.MaxMessage)}
 	_, err = link.Receive(g.wire, files.ReadRootHello)
 	require.NoError(b, err)
@@ -39,14 +44,16 @@ func BenchmarkBesideDirectCalls(b *testing.B) {
 			var ours, direct time.Duration
 			for b.Loop() {
 				began := time.Now()
-				made := g.ask(1, "ours", create)
-				g.ask(0, "", write(made.Handle(), text))
-				g.ask(0, "", closing(made.Handle()))
-				require.Zero(b, g.ask(1, "ours", files.Request.SetRemove).Errno())
+				made := g.call(1, "ours", create)
+				g.call(0, "", write(made.Handle(), text))
+				g.call(0, "", closing(made.Handle()))
+				require.Zero(b, g.call(1, "ours", files.Request.SetRemove).Errno())
 				g.send(made.Node(), "", func(r files.Request) { r.SetForget(1) })
 				half := time.Now()
-				require.NoError(b, errors.Join(os.WriteFile(g.path("direct"), []byte(text), 0o644), os.Remove(g.path("direct"))))
-				ours, direct = ours+half.Sub(began), direct+time.Since(half)
+				require.NoError(b, os.WriteFile(g.path("direct"), []byte(text), 0o644))
+				require.NoError(b, os.Remove(g.path("direct")))
+				ours += half.Sub(began)
+				direct += time.Since(half)
 			}
 			b.ReportMetric(float64(ours)/float64(direct), "of-direct")
 			b.ReportMetric(float64((ours-direct).Microseconds())/float64(4*b.N), "µs-added/request")

@@ -12,13 +12,11 @@ import (
 
 func TestPastItsBudgetFsdTakesNoMoreNodes(t *testing.T) {
 	g := newGuest(t)
-	for range fewNodes {
-		g.server.byID[g.server.newID()] = &node{}
-	}
 	g.node(writable, "file")
 	unlimited := debug.SetMemoryLimit(-1)
-	g.server.budget = membudget.New(1<<20, nil)
+	g.server.fs.Limits.UnmeasuredNodes = 0
+	g.server.fs.Limits.Memory = membudget.New(1<<20, nil)
 	debug.SetMemoryLimit(unlimited)
-	g.fails(unix.ENOMEM, writable, "folder", files.Request.SetLookup)
+	g.expect(unix.ENOMEM, writable, "folder", files.Request.SetLookup)
 	g.node(writable, "file")
 }

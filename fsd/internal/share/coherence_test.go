@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"quoll/fsd/internal/guestcache"
 	"quoll/internal/ipc/filewire"
 	"quoll/schemas/files"
 )
@@ -41,7 +42,7 @@ func reopen(r files.Request) {
 }
 
 func (g guest) handle(root uint64, path string, access files.Access) uint64 {
-	reply := g.ask(g.node(root, path), "", open(access))
+	reply := g.call(g.node(root, path), "", open(access))
 	require.Zero(g, reply.Errno())
 	return reply.Handle()
 }
@@ -50,29 +51,29 @@ func TestAnAppendIsRepeatedOnlyIfItWasNotMade(t *testing.T) {
 	g := newGuest(t)
 	h := g.handle(writable, "file", files.Access_write)
 	g.write("rw/file", "line\nother\n")
-	g.fails(0, 0, "", appending(h, "line\n", 5, true))
-	g.fails(unix.EIO, 0, "", appending(h, "line\n", 5, true))
-	g.fails(unix.EIO, 0, "", appending(h, "new\n", 100, true))
-	reply := g.ask(0, "", appending(h, "new\n", 100, false))
+	g.expect(0, 0, "", appending(h, "line\n", 5, true))
+	g.expect(unix.EIO, 0, "", appending(h, "line\n", 5, true))
+	g.expect(unix.EIO, 0, "", appending(h, "new\n", 100, true))
+	reply := g.call(0, "", appending(h, "new\n", 100, false))
 	assert.EqualValues(t, 16, reply.Size())
 	assert.Zero(t, reply.Written())
-	g.fails(0, 0, "", write(h, "LINE"))
+	g.expect(0, 0, "", write(h, "LINE"))
 	assert.Equal(t, "LINE\nother\nline\n", g.read("rw/file"))
 
 	require.NoError(t, os.Truncate(g.path("rw/file"), maxAppendSearch+1))
-	g.fails(unix.EIO, 0, "", appending(h, "new\n", 0, true))
-	g.fails(0, 0, "", appending(h, "new\n", 1, true))
+	g.expect(unix.EIO, 0, "", appending(h, "new\n", 0, true))
+	g.expect(0, 0, "", appending(h, "new\n", 1, true))
 }
 
-func TestAnAppendIsGuardedLikeAnyWrite(t *testing.T) {
+func TestAnAppendIsCheckedLikeAnyWrite(t *testing.T) {
 	g := newGuest(t)
 	g.write("rw/.git/config", "[core]\n")
 	h := g.handle(writable, ".git/config", files.Access_write)
-	g.fails(0, 0, "", appending(h, "bare = false\n", 0, false))
-	g.fails(unix.EPERM, 0, "", appending(h, "fsmonitor = x\n", 0, false))
+	g.expect(0, 0, "", appending(h, "bare = false\n", 0, false))
+	g.expect(unix.EPERM, 0, "", appending(h, "fsmonitor = x\n", 0, false))
 	assert.Equal(t, "[core]\nbare = false\n", g.read("rw/.git/config"))
-	g.fails(unix.EBADF, 0, "", appending(g.handle(writable, "file", files.Access_read), "x", 0, false))
-	g.fails(unix.EBADF, 0, "", appending(g.handle(readOnly, "file", files.Access_read), "x", 0, false))
+	g.expect(unix.EBADF, 0, "", appending(g.handle(writable, "file", files.Access_read), "x", 0, false))
+	g.expect(unix.EBADF, 0, "", appending(g.handle(readOnly, "file", files.Access_read), "x", 0, false))
 }
 
 // checkKilledAppend cuts an append short at the end of a page, or not at all, between two writes of others'.
@@ -109,64 +110,76 @@ func FuzzKilledAppend(f *testing.F) {
 func TestWhatWasMeantForAnEarlierFsdChangesNothing(t *testing.T) {
 	g := newGuest(t)
 	remove := func(epoch uint32) func(files.Request) {
-		return func(r files.Request) { r.SetEpoch(epoch); r.SetRemove() }
+		return func(r files.Request) {
+			r.SetEpoch(epoch)
+			r.SetRemove()
+		}
 	}
-	g.fails(unix.ESTALE, writable, "file", remove(g.server.epoch^2))
+	g.expect(unix.ESTALE, writable, "file", remove(g.server.fs.Epoch^2))
 	assert.FileExists(t, g.path("rw/file"))
-	g.fails(0, writable, "file", remove(g.server.epoch))
+	g.expect(0, writable, "file", remove(g.server.fs.Epoch))
 }
 
 func TestLocksAreBounded(t *testing.T) {
 	g := newGuest(t)
-	first, second := g.handle(writable, "file", files.Access_readWrite), g.handle(writable, "file", files.Access_readWrite)
-	for i := range uint64(maxLocks) {
-		require.Zero(t, g.ask(0, "", lockRange(first, files.LockType_shared, 4*i, 4*i+2)).Errno())
+	first := g.handle(writable, "file", files.Access_readWrite)
+	second := g.handle(writable, "file", files.Access_readWrite)
+	for i := range uint64(g.server.fs.Limits.LockedRanges) {
+		require.Zero(t, g.call(0, "", lockRange(first, files.LockType_shared, 4*i, 4*i+2)).Errno())
 	}
-	g.fails(unix.ENOLCK, 0, "", lockRange(second, files.LockType_shared, 0, 0))
-	g.fails(unix.ENOLCK, 0, "", lockRange(first, files.LockType_unlocked, 1, 1))
-	g.fails(0, 0, "", lockRange(first, files.LockType_shared, 3, 3))
-	g.fails(unix.EAGAIN, 0, "", lockRange(second, files.LockType_exclusive, 0, 0))
-	g.fails(0, 0, "", closing(first))
-	g.fails(0, 0, "", lockRange(second, files.LockType_exclusive, 0, 0))
-	assert.Equal(t, 1, g.server.rangeCount)
+	g.expect(unix.ENOLCK, 0, "", lockRange(second, files.LockType_shared, 0, 0))
+	g.expect(unix.ENOLCK, 0, "", lockRange(first, files.LockType_unlocked, 1, 1))
+	g.expect(0, 0, "", lockRange(first, files.LockType_shared, 3, 3))
+	g.expect(unix.EAGAIN, 0, "", lockRange(second, files.LockType_exclusive, 0, 0))
+	g.expect(0, 0, "", closing(first))
+	g.expect(0, 0, "", lockRange(second, files.LockType_exclusive, 0, 0))
+	assert.Equal(t, 1, g.server.fs.LockedRanges())
 }
 
 func TestOnlyAWritableSharesFilesCanBeLocked(t *testing.T) {
 	g := newGuest(t)
 	for _, root := range []uint64{readOnly, layered} {
-		g.fails(unix.ENOLCK, 0, "", lockRange(g.handle(root, "file", files.Access_read), files.LockType_shared, 0, 0))
+		g.expect(unix.ENOLCK, 0, "", lockRange(g.handle(root, "file", files.Access_read), files.LockType_shared, 0, 0))
 	}
-	g.fails(unix.EINVAL, 0, "", lockRange(g.handle(writable, "folder", files.Access_read), files.LockType_shared, 0, 0))
+	dir := g.handle(writable, "folder", files.Access_read)
+	g.expect(unix.EINVAL, 0, "", lockRange(dir, files.LockType_shared, 0, 0))
 	h := g.handle(writable, "file", files.Access_read)
-	g.fails(unix.EBADF, 0, "", lockRange(h, files.LockType_exclusive, 0, 0))
-	g.fails(unix.EINVAL, 0, "", lockRange(h, 3, 0, 0))
-	g.fails(unix.EINVAL, 0, "", lockRange(h, files.LockType_shared, 1, 0))
-	g.fails(unix.EINVAL, 0, "", lockRange(h, files.LockType_shared, 0, 1<<63))
+	g.expect(unix.EBADF, 0, "", lockRange(h, files.LockType_exclusive, 0, 0))
+	g.expect(unix.EINVAL, 0, "", lockRange(h, 3, 0, 0))
+	g.expect(unix.EINVAL, 0, "", lockRange(h, files.LockType_shared, 1, 0))
+	g.expect(unix.EINVAL, 0, "", lockRange(h, files.LockType_shared, 0, 1<<63))
 }
 
 func TestPastItsLimitsACacheIsTakenForStale(t *testing.T) {
 	g := newGuest(t)
-	g.server.maxChecksums = 2
+	g.server.checksums.Limit = 2
 	g.write("rw/file", strings.Repeat("x", maxVerifiedAtLock+1))
 	file, h := g.node(writable, "file"), g.handle(writable, "file", files.Access_read)
 	readAt := func(offset uint64, size uint32) {
-		g.fails(0, 0, "", func(r files.Request) { read(h)(r); r.Read().SetOffset(offset); r.Read().SetSize(size) })
+		g.expect(0, 0, "", func(r files.Request) {
+			read(h)(r)
+			r.Read().SetOffset(offset)
+			r.Read().SetSize(size)
+		})
 	}
 	readAt(0, 1)
 	readAt(1, 1)
-	assert.False(t, g.ask(file, "", reopen).Stale())
+	assert.False(t, g.call(file, "", reopen).Stale())
 	readAt(2, 1)
-	assert.True(t, g.ask(file, "", reopen).Stale())
-	assert.False(t, g.ask(file, "", reopen).Stale())
-	assert.Zero(t, g.server.checksumCount)
+	assert.True(t, g.call(file, "", reopen).Stale())
+	assert.False(t, g.call(file, "", reopen).Stale())
+	assert.Zero(t, g.server.checksums.Count())
 
-	g.server.maxChecksums = maxChecksums
-	lock := func(r files.Request) { lockRange(h, files.LockType_shared, 0, 0)(r); r.SetRevalidate(true) }
+	g.server.checksums.Limit = guestcache.MaxChecksums
+	lock := func(r files.Request) {
+		lockRange(h, files.LockType_shared, 0, 0)(r)
+		r.SetRevalidate(true)
+	}
 	for offset := uint64(0); offset < maxVerifiedAtLock; offset += filewire.MaxData {
 		readAt(offset, filewire.MaxData)
 	}
-	assert.False(t, g.ask(0, "", lock).Stale())
+	assert.False(t, g.call(0, "", lock).Stale())
 	readAt(maxVerifiedAtLock, 1)
-	assert.False(t, g.ask(file, "", reopen).Stale())
-	assert.True(t, g.ask(0, "", lock).Stale())
+	assert.False(t, g.call(file, "", reopen).Stale())
+	assert.True(t, g.call(0, "", lock).Stale())
 }

@@ -13,6 +13,7 @@ import (
 
 	"quoll/fsd/internal/layer"
 	"quoll/fsd/internal/protect"
+	"quoll/fsd/internal/vfs"
 	"quoll/internal/ipc/filewire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/policy/paths"
@@ -45,24 +46,9 @@ func newGuest(t testing.TB) guest {
 	g.write("canary", "canary")
 	changes, err := layer.Open(folders["layer"], "test")
 	require.NoError(t, err)
-	hide, _ := paths.ParseGlobs("secret")
-	g.server, err = NewServer([]Root{
-		{FD: folders["rw"], Writable: true, Rules: protect.Rules{Protect: true, Hide: hide}}, {FD: folders["ro"]},
-		{FD: folders["ro"], Writable: true, Layer: changes, Rules: protect.Rules{Hide: hide}},
-	}, func(string, string) {})
-	require.NoError(t, err)
-	g.server.LimitLayers(1 << 30)
-	near, far := net.Pipe()
-	ended := make(chan error)
-	go func() { ended <- g.server.Serve(far, 1) }()
-	g.wire = link.NewWire(near, filewire.MaxMessage)
-	_, err = link.Receive(g.wire, files.ReadRootHello)
+	hide, err := paths.ParseGlobs("secret")
 	require.NoError(t, err)
 	t.Cleanup(func() {
-		_, _ = near.Close(), <-ended
-		for _, h := range g.server.handles {
-			_ = g.server.release(h)
-		}
 		changes.Close()
 		assert.Equal(t, "canary", g.read("canary"))
 		_ = filepath.WalkDir(g.top, func(path string, entry os.DirEntry, _ error) error {
@@ -72,7 +58,31 @@ func newGuest(t testing.TB) guest {
 			return nil
 		})
 	})
+	g.connect(
+		vfs.Share{FD: folders["rw"], Writable: true, Rules: protect.Rules{Protect: true, Hide: hide}},
+		vfs.Share{FD: folders["ro"]},
+		vfs.Share{FD: folders["ro"], Writable: true, Layer: changes, Rules: protect.Rules{Hide: hide}},
+	)
 	return g
+}
+
+// connect starts a server of the shares, which runs until the test ends.
+func (g *guest) connect(shares ...vfs.Share) {
+	server, err := NewServer(shares, func(string, string) {})
+	require.NoError(g, err)
+	server.LimitLayers(1 << 30)
+	near, far := net.Pipe()
+	ended := make(chan error)
+	go func() { ended <- server.Serve(far, 1) }()
+	g.Cleanup(func() {
+		assert.NoError(g, near.Close())
+		assert.Error(g, <-ended)
+		assert.NoError(g, server.fs.CloseAll())
+	})
+	g.server = server
+	g.wire = link.NewWire(near, filewire.MaxMessage)
+	_, err = link.Receive(g.wire, files.ReadRootHello)
+	require.NoError(g, err)
 }
 
 func (g guest) path(name string) string { return filepath.Join(g.top, name) }
@@ -95,7 +105,7 @@ func (g guest) send(node uint64, name string, fill func(files.Request)) {
 	}))
 }
 
-func (g guest) ask(node uint64, name string, fill func(files.Request)) files.Reply {
+func (g guest) call(node uint64, name string, fill func(files.Request)) files.Reply {
 	g.send(node, name, fill)
 	reply, err := link.Receive(g.wire, files.ReadRootReply)
 	require.NoError(g, err)
@@ -105,16 +115,17 @@ func (g guest) ask(node uint64, name string, fill func(files.Request)) files.Rep
 // node looks up each name of a path in turn.
 func (g guest) node(folder uint64, path string) uint64 {
 	for name := range strings.SplitSeq(path, "/") {
-		reply := g.ask(folder, name, files.Request.SetLookup)
+		reply := g.call(folder, name, files.Request.SetLookup)
 		require.Zero(g, reply.Errno(), name)
 		folder = reply.Node()
 	}
 	return folder
 }
 
-func (g guest) fails(want unix.Errno, node uint64, name string, fill func(files.Request)) {
+// expect makes a request, and checks that it ends with that error, or with none if want is zero.
+func (g guest) expect(want unix.Errno, node uint64, name string, fill func(files.Request)) {
 	g.Helper()
-	assert.Equal(g, linuxErrnos[want], g.ask(node, name, fill).Errno(), "%q", name)
+	assert.Equal(g, linuxErrnos[want], g.call(node, name, fill).Errno(), "%q", name)
 }
 
 func open(access files.Access) func(files.Request) {
@@ -150,29 +161,47 @@ func moveTo(folder uint64, name string) func(files.Request) {
 }
 
 func exchangeWith(folder uint64, name string) func(files.Request) {
-	return func(r files.Request) { moveTo(folder, name)(r); r.Rename().SetHow(files.Rename_exchange) }
+	return func(r files.Request) {
+		moveTo(folder, name)(r)
+		r.Rename().SetHow(files.Rename_exchange)
+	}
 }
 
 func write(handle uint64, text string) func(files.Request) {
-	return func(r files.Request) { r.SetHandle(handle); r.SetWrite(); _ = r.Write().SetData([]byte(text)) }
+	return func(r files.Request) {
+		r.SetHandle(handle)
+		r.SetWrite()
+		_ = r.Write().SetData([]byte(text))
+	}
 }
 
 func read(handle uint64) func(files.Request) {
-	return func(r files.Request) { r.SetHandle(handle); r.SetRead(); r.Read().SetSize(100) }
+	return func(r files.Request) {
+		r.SetHandle(handle)
+		r.SetRead()
+		r.Read().SetSize(100)
+	}
 }
 
 func closing(handle uint64) func(files.Request) {
-	return func(r files.Request) { r.SetHandle(handle); r.SetClose() }
+	return func(r files.Request) {
+		r.SetHandle(handle)
+		r.SetClose()
+	}
 }
 
 // names lists a folder, and returns the error that cut it short.
 func (g guest) names(folder uint64) (names []string, errno uint16) {
-	opened := g.ask(folder, "", open(files.Access_read))
-	defer func() { g.ask(0, "", closing(opened.Handle())) }()
+	opened := g.call(folder, "", open(files.Access_read))
+	defer func() { g.call(0, "", closing(opened.Handle())) }()
 	for errno = opened.Errno(); errno == 0; {
-		reply := g.ask(0, "", func(r files.Request) { r.SetHandle(opened.Handle()); r.SetList(names == nil) })
+		reply := g.call(0, "", func(r files.Request) {
+			r.SetHandle(opened.Handle())
+			r.SetList(names == nil)
+		})
 		entries, _ := reply.Entries()
-		if errno = reply.Errno(); entries.Len() == 0 {
+		errno = reply.Errno()
+		if entries.Len() == 0 {
 			break
 		}
 		for i := range entries.Len() {

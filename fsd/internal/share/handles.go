@@ -1,212 +1,189 @@
 package share
 
 import (
-	"errors"
-	"slices"
-
 	"golang.org/x/sys/unix"
 
-	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/tree"
+	"quoll/fsd/internal/vfs"
 	"quoll/internal/ipc/filewire"
+	"quoll/internal/lockset"
 	"quoll/schemas/files"
 )
 
-// maxHandles bounds the guest's open files, within fsd's limit on descriptors. Past it, EMFILE.
-const maxHandles = 8000
+// These bound the bytes that are worth reading again to check the guest's cache of a file. Past them, the guest is
+// told to drop its cache.
+const (
+	maxVerifiedAtOpen = 512 << 20
+	maxVerifiedAtLock = 1 << 20
+)
 
-// A handle is an open file or folder.
-type handle struct {
-	id       uint64
-	fd       int
-	node     *node
-	writable bool
-	listing  []cursor // what a folder has still to list
-	base     handleBase
-
-	writeOnly bool // as the guest asked; see openFlags
-	appending bool // the descriptor has O_APPEND
-}
-
-// openFlags has a file that is to be written opened for reading too. A vet, a repeated append and a shared lock need that.
-func openFlags(access files.Access) int {
-	if access == files.Access_read {
-		return unix.O_RDONLY
-	}
-	return unix.O_RDWR
-}
-
-// readyToChange judges a change to n, and then calls use with where to make it.
-func (s *Server) readyToChange(n *node, use func(tree.Entry, protect.ContentCheck) error) error {
-	return n.atPlace(toChange, func(f *folder, e tree.Entry, _ *tree.Stat) (err error) {
-		var vet protect.ContentCheck
-		if n.parent == nil {
-			_, err = f.place.CheckChange(e, n.kind)
-		} else if vet, err = f.place.Child(e.Name).CheckChange(e, n.kind); err == nil {
-			err = s.copyUp(f, e.Name)
-		}
-		if err != nil {
-			return err
-		}
-		return use(f.at(e.Name), vet)
-	})
-}
-
-// openOnce opens regular files and folders only: opening a device can do anything.
-func (s *Server) openOnce(n *node, access files.Access) (*handle, error) {
-	if n.kind != tree.File && n.kind != tree.Dir {
-		return nil, unix.EPERM
-	}
-	h := &handle{node: n, writable: access != files.Access_read, writeOnly: access == files.Access_write}
-	open := func(e tree.Entry, vet protect.ContentCheck) (err error) {
-		h.fd, err = e.Open(openFlags(access), 0)
-		if errors.Is(err, unix.EACCES) && h.writeOnly && vet == nil {
-			h.fd, err = e.Open(unix.O_WRONLY, 0)
-		}
-		if err != nil {
-			return stale(err)
-		}
-		if err = n.is(h.fd); err != nil {
-			tree.Close(h.fd)
-		}
-		return err
-	}
-	if h.writable {
-		return h, s.readyToChange(n, open)
-	}
-	return h, n.atPlace(toRead, func(_ *folder, e tree.Entry, _ *tree.Stat) error { return open(e, nil) })
-}
-
-func (s *Server) open(n *node, access files.Access) (*handle, error) {
-	if len(s.handles) >= s.maxHandles {
-		return nil, unix.EMFILE
-	}
-	h, err := s.openOnce(n, access)
-	if errors.Is(err, unix.ESTALE) && access == files.Access_read && n.pin != nil && n.pin.unlinked() {
-		h.fd, err = n.pin.fd, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	return s.adopt(h), nil
-}
-
-// answerOpen answers the guest's own request to open n.
-func (s *Server) answerOpen(n *node, request files.Request, reply files.Reply) error {
-	if request.Revalidate() && !n.admitOpen(request.Thread()) {
+func (s *Server) open(n *vfs.Node, request files.Request, reply files.Reply) error {
+	if request.Revalidate() && !n.AdmitOpen(request.Thread()) {
 		return unix.ESTALE
 	}
-	h, err := s.open(n, request.Open())
+	h, err := s.fs.Open(n, request.Open())
 	if err != nil {
 		return err
 	}
-	s.noteOpen(h)
-	reply.SetHandle(h.id)
+	s.fs.NoteOpen(h)
+	reply.SetHandle(h.ID)
 	if request.Revalidate() {
 		reply.SetStale(s.revalidate(h, maxVerifiedAtOpen))
 	}
-	if h.writable {
-		if stat, err := tree.Fstat(h.fd); err == nil { // Zero is as safe.
+	if h.Writable {
+		// The guest takes this for a size that the file has had, so zero is safe too.
+		if stat, err := tree.Fstat(h.FD); err == nil {
 			reply.SetSize(uint64(stat.Size))
 		}
 	}
 	return nil
 }
 
-func (s *Server) adopt(h *handle) *handle {
-	h.id = s.newID()
-	s.handles[h.id], h.node.handles = h, append(h.node.handles, h)
-	return h
+// revalidate reports whether the guest must drop its cache of the file, and assumes that it will.
+func (s *Server) revalidate(h *vfs.Handle, maxBytes int) (stale bool) {
+	cache := &h.Node.Cache
+	stat, err := tree.Fstat(h.FD)
+	if err == nil && cache.SameAttributes(stat) && (h.WriteOnly || cache.SameContents(h.FD, stat, maxBytes, s.buffer)) {
+		return false
+	}
+	s.checksums.NoteDropped(cache)
+	return true
 }
 
-func (s *Server) release(h *handle) error {
-	delete(s.handles, h.id)
-	h.node.handles = slices.DeleteFunc(h.node.handles, func(other *handle) bool { return other == h })
-	if h.endListing(); slices.ContainsFunc(h.node.handles, func(other *handle) bool { return other.fd == h.fd }) {
-		return nil // It was shared with a pin.
-	}
-	s.forgetLocks(h.fd)
-	return unix.Close(h.fd)
-}
-
-// mayWrite judges what the file would be with data at offset, and cut there if there is none.
-func (s *Server) mayWrite(h *handle, offset uint64, data []byte, cut bool) error {
-	if !h.writable {
-		return unix.EBADF
-	}
-	vet, err := s.mayChangeOpen(h)
-	if vet == nil {
-		return err
-	}
-	before := make([]byte, protect.MaxCheckedSize+1)
-	size, err := unix.Pread(h.fd, before, 0)
+// answerHandle answers the requests that are about an open file or directory.
+func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
+	h, err := s.fs.Handle(request.Handle())
 	if err != nil {
 		return err
 	}
-	start := int(min(offset, protect.MaxCheckedSize+1))
-	after := make([]byte, start+len(data))
-	if !cut && size > len(after) {
-		after = make([]byte, size)
-	}
-	copy(after, before[:size])
-	copy(after[start:], data)
-	return vet(before[:size], after)
-}
-
-// writing comes just before the guest changes a file's contents, which its kernel may cache as it does so.
-func (s *Server) writing(n *node) {
-	s.causingWrite(n)
-	s.forgetServed(n)
-}
-
-// answerHandle answers the requests that are about an open file or folder.
-func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
-	h := s.handles[request.Handle()]
-	if h == nil || h == h.node.pin {
-		return unix.ESTALE
-	}
 	switch request.Which() {
 	case files.Request_Which_read:
-		if request.Read().Size() > filewire.MaxData {
-			return unix.EINVAL
-		}
-		s.noteRead(h)
-		size, err := unix.Pread(h.fd, s.buffer[:request.Read().Size()], int64(request.Read().Offset()))
-		if err != nil {
-			return err
-		}
-		s.noteServed(h.node, int64(request.Read().Offset()), s.buffer[:size])
-		return reply.SetData(s.buffer[:size])
+		return s.read(h, request.Read(), reply)
 	case files.Request_Which_write:
-		data, err := request.Write().Data()
-		if err != nil {
-			return unix.EINVAL
-		} else if err := s.mayWrite(h, request.Write().Offset(), data, false); err != nil {
-			return err
-		} else if err := s.beforeWrite(h, request.Write().Offset(), len(data)); err != nil {
-			return err
-		} else if err := h.setAppending(false); err != nil {
-			return err
-		}
-		s.writing(h.node)
-		size, err := unix.Pwrite(h.fd, data, int64(request.Write().Offset()))
-		reply.SetWritten(uint32(max(size, 0)))
-		return err
+		return s.write(h, request.Write(), reply)
 	case files.Request_Which_append:
 		return s.append(h, request.Append(), reply)
 	case files.Request_Which_lock:
 		return s.lock(h, request, reply)
 	case files.Request_Which_testLock:
-		return h.testLock(request, reply)
+		return testLock(h, request, reply)
 	case files.Request_Which_list:
 		return s.list(h, request.List(), reply)
 	case files.Request_Which_sync:
-		return unix.Fsync(h.fd)
-	default:
-		if h.writable {
-			s.causingWrite(h.node)
+		return unix.Fsync(h.FD)
+	case files.Request_Which_close:
+		if h.Writable {
+			s.watches.expectWrite(h.Node)
 		}
-		defer s.collect(h.node)
-		return s.release(h)
+		return s.fs.Close(h)
+	default:
+		return unix.EOPNOTSUPP
 	}
+}
+
+func (s *Server) read(h *vfs.Handle, request files.Request_read, reply files.Reply) error {
+	if request.Size() > filewire.MaxData {
+		return unix.EINVAL
+	}
+	s.fs.NoteRead(h)
+	offset := int64(request.Offset())
+	size, err := unix.Pread(h.FD, s.buffer[:request.Size()], offset)
+	if err != nil {
+		return err
+	}
+	data := s.buffer[:size]
+	s.checksums.NoteRead(&h.Node.Cache, offset, data)
+	return reply.SetData(data)
+}
+
+func (s *Server) write(h *vfs.Handle, request files.Request_write, reply files.Reply) error {
+	data, err := request.Data()
+	if err != nil {
+		return unix.EINVAL
+	}
+	const appending = false
+	if err := s.fs.PrepareWrite(h, request.Offset(), data, appending); err != nil {
+		return err
+	}
+	s.beforeWrite(h.Node)
+	written, err := unix.Pwrite(h.FD, data, int64(request.Offset()))
+	if err != nil {
+		return err
+	}
+	reply.SetWritten(uint32(written))
+	return nil
+}
+
+// beforeWrite must come just before the guest changes a file's contents, which its kernel may cache as it does so.
+func (s *Server) beforeWrite(n *vfs.Node) {
+	s.watches.expectWrite(n)
+	s.checksums.Forget(&n.Cache)
+}
+
+func (s *Server) list(h *vfs.Handle, rewind bool, reply files.Reply) error {
+	page, err := s.fs.List(h, rewind, s.buffer[:vfs.ListBufferSize])
+	if err != nil {
+		return err
+	}
+	reply.SetLast(page.IsLast)
+	if page.Stat != nil {
+		if err := putAttr(reply, h.Node, page.Stat); err != nil {
+			return err
+		}
+	}
+	entries, err := reply.NewEntries(int32(len(page.Entries)))
+	if err != nil {
+		return err
+	}
+	for i, found := range page.Entries {
+		entry := entries.At(i)
+		entry.SetInode(found.Inode)
+		entry.SetMode(found.Kind)
+		if err := entry.SetName([]byte(found.Name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func decodeLock(l files.Lock) lockset.Lock {
+	return lockset.Lock{Type: lockset.Type(l.Type()), Start: l.Start(), End: l.End()}
+}
+
+func (s *Server) lock(h *vfs.Handle, request files.Request, reply files.Reply) error {
+	wanted, err := request.Lock()
+	if err != nil {
+		return unix.EINVAL
+	}
+	if wanted.Flock() {
+		err = h.Flock(decodeLock(wanted))
+	} else {
+		err = s.fs.LockRange(h, decodeLock(wanted))
+	}
+	if err != nil {
+		return err
+	}
+	if request.Revalidate() {
+		reply.SetStale(s.revalidate(h, maxVerifiedAtLock))
+	}
+	return nil
+}
+
+func testLock(h *vfs.Handle, request files.Request, reply files.Reply) error {
+	wanted, err := request.TestLock()
+	if err != nil {
+		return unix.EINVAL
+	}
+	conflict, err := h.TestRange(decodeLock(wanted))
+	if err != nil {
+		return err
+	}
+	found, err := reply.NewLock()
+	if err != nil {
+		return err
+	}
+	found.SetType(files.LockType(conflict.Type))
+	found.SetStart(conflict.Start)
+	found.SetEnd(conflict.End)
+	return nil
 }

@@ -50,18 +50,24 @@ func TestLinksSwappedInDuringCallsAreNeverFollowed(t *testing.T) {
 	opened := 0
 	for round := 0; swaps.Load() >= 0; round++ {
 		root := []uint64{writable, readOnly, layered}[round%3]
-		folder := g.ask(root, "folder", files.Request.SetLookup).Node()
+		folder := g.call(root, "folder", files.Request.SetLookup).Node()
 		for _, parent := range []uint64{root, folder} {
-			file := g.ask(parent, "file", files.Request.SetLookup).Node()
-			for _, reply := range []files.Reply{g.ask(file, "", open(files.Access_read)), g.ask(file, "", open(files.Access_readWrite)), g.ask(parent, "new", create)} {
-				text, _ := g.ask(0, "", read(reply.Handle())).Data()
+			file := g.call(parent, "file", files.Request.SetLookup).Node()
+			replies := []files.Reply{
+				g.call(file, "", open(files.Access_read)),
+				g.call(file, "", open(files.Access_readWrite)),
+				g.call(parent, "new", create),
+			}
+			for _, reply := range replies {
+				text, _ := g.call(0, "", read(reply.Handle())).Data()
 				require.NotContains(t, string(text), "canary")
-				if g.ask(0, "", write(reply.Handle(), "text")); g.ask(0, "", closing(reply.Handle())).Errno() == 0 {
+				g.call(0, "", write(reply.Handle(), "text"))
+				if g.call(0, "", closing(reply.Handle())).Errno() == 0 {
 					opened++
 				}
 			}
-			g.ask(file, "", chmod)
-			g.ask(parent, "new", files.Request.SetRemove)
+			g.call(file, "", chmod)
+			g.call(parent, "new", files.Request.SetRemove)
 			calls.Add(15)
 		}
 		_ = os.RemoveAll(g.path("layer/top/file")) // So that the next round copies it up again.
@@ -74,26 +80,64 @@ func TestLinksSwappedInDuringCallsAreNeverFollowed(t *testing.T) {
 	assert.Greater(t, opened, 100)
 }
 
-var fuzzedNames = []string{"file", "folder", "out", "a", ".git", "config", "hooks", "HEAD", "objects", "refs", ".envrc", "secret", "..", "../outside", "", "a.sample"}
+var fuzzedNames = []string{
+	"file",
+	"folder",
+	"out",
+	"a",
+	".git",
+	"config",
+	"hooks",
+	"HEAD",
+	"objects",
+	"refs",
+	".envrc",
+	"secret",
+	"..",
+	"../outside",
+	"",
+	"a.sample",
+}
 
 // play reads a script of four bytes a request, which name the nodes and handles that have come so far.
 func (g guest) play(script []byte) {
 	nodes, handles := []uint64{writable, readOnly, layered}, []uint64{0}
 	for ; len(script) >= 4; script = script[4:] {
-		node, other, handle := nodes[int(script[1])%len(nodes)], nodes[int(script[3]>>4)%len(nodes)], handles[int(script[1])%len(handles)]
+		node := nodes[int(script[1])%len(nodes)]
+		other := nodes[int(script[3]>>4)%len(nodes)]
+		handle := handles[int(script[1])%len(handles)]
 		name, otherName := fuzzedNames[script[2]%16], fuzzedNames[script[3]%16]
 		fills := []func(files.Request){
-			files.Request.SetLookup, create, makeFolder, moveTo(other, otherName), write(handle, evil), open(files.Access(script[3] % 4)),
-			exchangeWith(other, otherName), files.Request.SetRemove, files.Request.SetRemoveFolder, truncate, chmod, read(handle), closing(handle),
-			func(r files.Request) { _ = r.SetSymlink([]byte(otherName)) }, func(r files.Request) { r.SetLink(other) }, files.Request.SetReadLink,
-			func(r files.Request) { r.SetHandle(handle); r.SetList(script[3]%2 == 0) }, files.Request.SetGetAttr,
-			appending(handle, evil, uint64(script[3]/2), script[3]%2 == 0), lockRange(handle, files.LockType(script[2]%4), uint64(script[2]/4), uint64(script[3])), reopen,
+			files.Request.SetLookup,
+			create,
+			makeFolder,
+			moveTo(other, otherName),
+			write(handle, evil),
+			open(files.Access(script[3] % 4)),
+			exchangeWith(other, otherName),
+			files.Request.SetRemove,
+			files.Request.SetRemoveFolder,
+			truncate,
+			chmod,
+			read(handle),
+			closing(handle),
+			func(r files.Request) { _ = r.SetSymlink([]byte(otherName)) },
+			func(r files.Request) { r.SetLink(other) },
+			files.Request.SetReadLink,
+			func(r files.Request) {
+				r.SetHandle(handle)
+				r.SetList(script[3]%2 == 0)
+			},
+			files.Request.SetGetAttr,
+			appending(handle, evil, uint64(script[3]/2), script[3]%2 == 0),
+			lockRange(handle, files.LockType(script[2]%4), uint64(script[2]/4), uint64(script[3])),
+			reopen,
 		}
 		if int(script[0])%(len(fills)+1) == len(fills) {
 			g.send(node, "", func(r files.Request) { r.SetForget(uint64(script[3])) })
 			continue
 		}
-		reply := g.ask(node, name, fills[int(script[0])%(len(fills)+1)])
+		reply := g.call(node, name, fills[int(script[0])%(len(fills)+1)])
 		if text, _ := reply.Data(); strings.Contains(string(text), "canary") {
 			g.Fatal("a canary was read")
 		}
@@ -121,14 +165,16 @@ func FuzzRequests(f *testing.F) {
 		g.play(script)
 		assert.Equal(t, before, g.describe("ro"))
 		assert.Equal(t, "canary", g.read("rw/secret"))
-		assert.NotRegexp(t, `(?m)\.envrc|\.git/config -.*evil|\.git/hooks/[^. ]+ |\.git [^d]| [-d]*[ug]+[-r]`, g.describe("rw"))
+		const forbidden = `(?m)\.envrc|\.git/config -.*evil|\.git/hooks/[^. ]+ |\.git [^d]| [-d]*[ug]+[-r]`
+		assert.NotRegexp(t, forbidden, g.describe("rw"))
 	})
 }
 
 func (g guest) describe(folder string) (all string) {
 	_ = fs.WalkDir(os.DirFS(g.path(folder)), ".", func(path string, entry fs.DirEntry, _ error) error {
 		info, _ := entry.Info()
-		if all += fmt.Sprint(path, " ", info.Mode(), info.ModTime().UnixNano()); info.Mode().IsRegular() {
+		all += fmt.Sprint(path, " ", info.Mode(), info.ModTime().UnixNano())
+		if info.Mode().IsRegular() {
 			all += fmt.Sprintf("%q", g.read(folder+"/"+path))
 		}
 		all += "\n"
@@ -151,7 +197,10 @@ func TestALargeTreeNeedsFewDescriptors(t *testing.T) {
 	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
 	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1024, Max: limit.Max}))
 	defer func() { _ = unix.Setrlimit(unix.RLIMIT_NOFILE, &limit) }()
-	count := func() int { open, _ := os.ReadDir("/proc/self/fd"); return len(open) }
+	count := func() int {
+		open, _ := os.ReadDir("/proc/self/fd")
+		return len(open)
+	}
 	base, seen := count(), 0
 	for i := range folders {
 		folder := g.node(readOnly, fmt.Sprint("folder/", i))
@@ -168,15 +217,21 @@ func TestALargeTreeNeedsFewDescriptors(t *testing.T) {
 	// With each number of descriptors to spare, a listing is whole or fails.
 	folder, file := g.node(readOnly, "folder/0"), g.node(readOnly, "file")
 	var held []uint64
-	for reply := g.ask(file, "", open(files.Access_read)); reply.Errno() == 0; reply = g.ask(file, "", open(files.Access_read)) {
+	for {
+		reply := g.call(file, "", open(files.Access_read))
+		if reply.Errno() != 0 {
+			break
+		}
 		held = append(held, reply.Handle())
 	}
 	for spare, handle := range held {
 		if spare < 8 {
 			names, errno := g.names(folder)
-			assert.True(t, errno == linuxErrnos[unix.EMFILE] && spare < 7 || errno == 0 && spare > 0 && len(names) == each, "%d spare: %d names, errno %d", spare, len(names), errno)
+			failed := errno == linuxErrnos[unix.EMFILE] && spare < 7
+			whole := errno == 0 && spare > 0 && len(names) == each
+			assert.True(t, failed || whole, "%d spare: %d names, errno %d", spare, len(names), errno)
 		}
-		g.ask(0, "", closing(handle))
+		g.call(0, "", closing(handle))
 	}
 	assert.Equal(t, base, count())
 }
@@ -184,11 +239,11 @@ func TestALargeTreeNeedsFewDescriptors(t *testing.T) {
 func TestWatchesAreBounded(t *testing.T) {
 	g := newGuest(t)
 	t.Chdir(g.top)
-	g.server.maxWatches = 3
+	g.server.watches.limit = 3
 	require.NoError(t, g.server.Watch())
-	defer g.server.watcher.file.Close()
+	defer g.server.watches.watcher.Close()
 	watched := func(folder uint64, name string) bool {
-		attr, _ := g.ask(folder, name, files.Request.SetLookup).Attr()
+		attr, _ := g.call(folder, name, files.Request.SetLookup).Attr()
 		return attr.Watched()
 	}
 	assert.True(t, watched(writable, "folder"))

@@ -1,227 +1,191 @@
+// Package share serves files.capnp to one guest, which it distrusts. It turns each request into calls of package vfs,
+// and tells the guest of the host's changes.
 package share
 
 import (
 	"bufio"
 	"errors"
-	"fmt"
 	"io"
-	"math/rand/v2"
 	"path"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"quoll/fsd/internal/guestcache"
 	"quoll/fsd/internal/protect"
-	"quoll/fsd/internal/rootlock"
-	"quoll/fsd/internal/tree"
+	"quoll/fsd/internal/vfs"
 	"quoll/internal/ipc/filewire"
 	"quoll/internal/ipc/link"
-	"quoll/internal/lockset"
 	"quoll/internal/membudget"
 	"quoll/schemas/files"
 )
 
+// memoryBudget is all that fsd may take. It is room for about a million nodes.
+const memoryBudget = 768 << 20
+
 // A Server serves one guest, one request at a time.
 type Server struct {
-	mu sync.Mutex // held for each request, and while the host's changes are reported
-	nodes
-	watching
-	locking
-	roots   []*node
-	handles map[uint64]*handle
-	epoch   uint32
-	lastID  uint32
-	buffer  []byte
-	quota   quota
-	budget  *membudget.Budget
-	refused func(path, reason string)
+	// mu is held for each request, and while the host's changes are reported.
+	mu sync.Mutex
 
-	checksumCount int
-
-	maxNodes, maxHandles, maxWatches, maxLocks, maxChecksums, maxScanned int
+	fs        *vfs.FS
+	watches   watches
+	checksums guestcache.Tracker
+	buffer    []byte
+	onRefusal func(path, reason string)
 }
 
-// NewServer makes the roots nodes 1 and up. refused hears of each change that a guard forbids.
-func NewServer(roots []Root, refused func(path, reason string)) (*Server, error) {
+// NewServer returns a Server whose nodes 1 and up are the shares' roots. It calls onRefusal for each change that a
+// share's rules forbid.
+func NewServer(shares []vfs.Share, onRefusal func(path, reason string)) (*Server, error) {
 	s := &Server{
-		nodes:    nodes{map[uint64]*node{}, map[identity]*node{}},
-		watching: watching{byWatch: map[int][]*node{}, layers: map[int]*node{}},
-		locking:  locking{rangesByFD: map[int]lockset.Set{}},
-		handles:  map[uint64]*handle{}, epoch: rand.Uint32() | 1, buffer: make([]byte, filewire.MaxData), refused: refused,
-		maxNodes: maxNodes, maxHandles: maxHandles, maxWatches: maxWatches, maxLocks: maxLocks, maxChecksums: maxChecksums, maxScanned: maxScanned,
+		watches:   newWatches(),
+		checksums: guestcache.Tracker{Limit: guestcache.MaxChecksums},
+		buffer:    make([]byte, filewire.MaxData),
+		onRefusal: onRefusal,
 	}
-	for i, root := range roots {
-		stat, err := tree.Fstat(root.FD)
-		if root.device = stat.Device(); err == nil && root.Layer != nil {
-			stat, err = tree.Fstat(root.Layer.Upper)
-		}
-		n := &node{identity: identify(&root, stat), id: uint64(i + 1), number: root.inode(stat)}
-		if s.byID[n.id], s.roots = n, append(s.roots, n); err == nil && root.Layer != nil {
-			err = n.inFolder(toRead, s.tidyAll)
-		}
-		if err == nil && root.Rules.Protect {
-			err = rootlock.Mark(root.FD)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("share %d: %w", i+1, err)
-		}
+	fs, err := vfs.New(shares, s.dropNode)
+	if err != nil {
+		return nil, err
 	}
+	s.fs = fs
 	return s, nil
 }
 
-// newID returns a number that no node or handle has.
-func (s *Server) newID() uint64 {
-	for {
-		s.lastID++
-		if id := uint64(s.epoch)<<32 | uint64(s.lastID); s.byID[id] == nil && s.handles[id] == nil {
-			return id
-		}
-	}
+func (s *Server) dropNode(n *vfs.Node) {
+	s.watches.remove(n)
+	s.checksums.Forget(&n.Cache)
 }
 
-// Serve returns when the wire closes, or carries something that is no request. mark is for its Hello.
+// LimitMemory puts the whole process on its budget. It must come before Serve.
+func (s *Server) LimitMemory() { s.fs.Limits.Memory = membudget.New(memoryBudget, nil) }
+
+// LimitLayers bounds what all the layers hold together. It must come before Serve.
+func (s *Server) LimitLayers(bytes int64) { s.fs.Quota.Limit = bytes }
+
+// Serve returns when the connection closes, or carries something that is no request. mark is sent in the Hello.
 func (s *Server) Serve(conn io.ReadWriter, mark uint64) error {
-	wire := link.NewWire(struct {
+	buffered := struct {
 		io.Reader
 		io.Writer
-	}{bufio.NewReader(conn), conn}, filewire.MaxMessage)
-	err := link.Send(wire, files.NewRootHello, func(h files.Hello) error { h.SetEpoch(s.epoch); h.SetMark(mark); return nil })
-	if s.watcher != nil {
+	}{bufio.NewReader(conn), conn}
+	wire := link.NewWire(buffered, filewire.MaxMessage)
+	err := link.Send(wire, files.NewRootHello, func(hello files.Hello) error {
+		hello.SetEpoch(s.fs.Epoch)
+		hello.SetMark(mark)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if s.watches.watcher != nil {
 		go s.reportWhenIdle(wire)
 	}
-	for err == nil {
-		var request files.Request
-		if request, err = link.Receive(wire, files.ReadRootRequest); err == nil {
-			err = s.serve(wire, request)
+	for {
+		request, err := link.Receive(wire, files.ReadRootRequest)
+		if err != nil {
+			return err
+		}
+		if err := s.serve(wire, request); err != nil {
+			return err
 		}
 	}
-	return err
 }
 
+// serve answers one request. It fails only if the wire does.
 func (s *Server) serve(wire *link.Wire, request files.Request) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if request.Which() == files.Request_Which_forget {
-		s.forget(request.Node(), request.Forget())
+		s.fs.Forget(request.Node(), request.Forget())
 		return nil
 	}
-	// What has happened up to now was the host's doing.
-	report := s.report
-	if request.Which() == files.Request_Which_open && request.Revalidate() {
-		report = s.reportAll
-	}
-	if err := report(wire); err != nil {
+	if err := s.reportBefore(wire, request); err != nil {
 		return err
 	}
 	message, err := link.Build(files.NewRootReply, func(reply files.Reply) error {
 		err := s.answer(request, reply)
-		s.endRequest()
+		// This comes before the reply is sent, so that a guest which does not read it holds up no other VM.
+		s.fs.EndRequest()
 		if refusal, ok := errors.AsType[*protect.Refusal](err); ok {
-			s.refused(path.Join(s.rootOf(request).Label, refusal.Path), refusal.Reason)
+			s.onRefusal(path.Join(s.labelOf(request), refusal.Path), refusal.Reason)
 		}
 		reply.SetId(request.Id())
 		reply.SetErrno(linuxErrno(err))
 		return nil
 	})
-	if err == nil && request.Which() == files.Request_Which_lock && request.Revalidate() {
-		err = s.reportAll(wire)
-	} else if err == nil && len(s.causes) > 0 {
-		err = s.report(wire)
-	}
 	if err != nil {
+		return err
+	}
+	if err := s.reportAfter(wire, request); err != nil {
 		return err
 	}
 	return wire.Write(message)
 }
 
-// endRequest comes before the answer is sent, so that a guest which does not read it holds up no other VM.
-func (s *Server) endRequest() {
-	for _, n := range s.roots {
-		n.root.Rules.EndRequest()
+// labelOf returns the label of the share that a request is about.
+func (s *Server) labelOf(request files.Request) string {
+	if usesHandle(request) {
+		if h, err := s.fs.Handle(request.Handle()); err == nil {
+			return h.Node.Share.Label
+		}
+	} else if n, err := s.fs.Node(request.Node()); err == nil {
+		return n.Share.Label
 	}
-	s.releaseLocks()
-}
-
-func (s *Server) releaseLocks() {
-	for _, n := range s.roots {
-		n.root.locks.Release()
-	}
-}
-
-// rootOf is for a request that got as far as a guard.
-func (s *Server) rootOf(request files.Request) *Root {
-	if request.Which() == files.Request_Which_write || request.Which() == files.Request_Which_append {
-		return s.handles[request.Handle()].node.root
-	} else if n := s.byID[request.Node()]; n != nil {
-		return n.root
-	}
-	return &Root{}
-}
-
-func (s *Server) forget(id, count uint64) {
-	if n := s.byID[id]; n != nil {
-		n.references -= min(count, n.references)
-		s.collect(n)
-	}
+	return ""
 }
 
 func (s *Server) answer(request files.Request, reply files.Reply) error {
-	if request.Epoch() != 0 && request.Epoch() != s.epoch {
+	if request.Epoch() != 0 && request.Epoch() != s.fs.Epoch {
 		return unix.ESTALE
 	}
-	switch request.Which() {
-	case files.Request_Which_read, files.Request_Which_write, files.Request_Which_list, files.Request_Which_sync, files.Request_Which_close,
-		files.Request_Which_append, files.Request_Which_lock, files.Request_Which_testLock:
+	if usesHandle(request) {
 		return s.answerHandle(request, reply)
-	default:
 	}
-	n, err := s.node(request.Node())
+	n, err := s.fs.Node(request.Node())
 	if err != nil {
 		return err
 	}
-	if changes(request) && !n.root.Writable {
+	//guard:read-only-shares
+	if isChange(request) && !n.Share.Writable {
 		return unix.EROFS
 	}
 	switch request.Which() {
 	case files.Request_Which_getAttr:
-		reply.SetSharesLocks(n.root.sharesLocks())
-		return n.getAttr(reply)
+		reply.SetSharesLocks(n.Share.SharesLocks())
+		return getAttr(n, reply)
 	case files.Request_Which_setAttr:
 		return s.setAttr(n, request, reply)
 	case files.Request_Which_readLink:
-		return n.readLink(reply)
+		return readLink(n, reply)
 	case files.Request_Which_space:
-		return s.space(n.root, reply)
+		return s.space(n.Share, reply)
 	case files.Request_Which_open:
-		return s.answerOpen(n, request, reply)
+		return s.open(n, request, reply)
 	default:
 		return s.answerName(n, request, reply)
 	}
 }
 
-// changes lists what only reads, so that a request added later is refused on a read-only share.
-func changes(request files.Request) bool {
+func usesHandle(request files.Request) bool {
 	switch request.Which() {
-	case files.Request_Which_lookup, files.Request_Which_getAttr, files.Request_Which_readLink, files.Request_Which_space:
+	case files.Request_Which_read, files.Request_Which_write, files.Request_Which_append, files.Request_Which_list,
+		files.Request_Which_sync, files.Request_Which_close, files.Request_Which_lock, files.Request_Which_testLock:
+		return true
+	default:
+		return false
+	}
+}
+
+// isChange lists the requests that only read, so that one which is added later is refused in a read-only share.
+func isChange(request files.Request) bool {
+	switch request.Which() {
+	case files.Request_Which_lookup, files.Request_Which_getAttr, files.Request_Which_readLink,
+		files.Request_Which_space:
 		return false
 	case files.Request_Which_open:
 		return request.Open() != files.Access_read
 	default:
 		return true
 	}
-}
-
-// linuxErrnos has the errors that the guest may hear of, in its numbering. Any other is EIO.
-var linuxErrnos = map[unix.Errno]uint16{
-	unix.EPERM: 1, unix.ENOENT: 2, unix.EIO: 5, unix.EBADF: 9, unix.EAGAIN: 11, unix.ENOMEM: 12, unix.EACCES: 13, unix.EBUSY: 16,
-	unix.EEXIST: 17, unix.EXDEV: 18, unix.ENOTDIR: 20, unix.EISDIR: 21, unix.EINVAL: 22, unix.ENFILE: 23,
-	unix.EMFILE: 24, unix.ETXTBSY: 26, unix.EFBIG: 27, unix.ENOSPC: 28, unix.EROFS: 30, unix.EMLINK: 31,
-	unix.ENAMETOOLONG: 36, unix.ENOLCK: 37, unix.ENOTEMPTY: 39, unix.ELOOP: 40, unix.EOPNOTSUPP: 95, unix.ESTALE: 116, unix.EDQUOT: 122,
-}
-
-func linuxErrno(err error) uint16 {
-	if errno, _ := errors.AsType[unix.Errno](err); linuxErrnos[errno] != 0 || err == nil {
-		return linuxErrnos[errno]
-	}
-	return linuxErrnos[unix.EIO]
 }

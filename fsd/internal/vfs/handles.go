@@ -1,0 +1,214 @@
+package vfs
+
+import (
+	"errors"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"quoll/fsd/internal/protect"
+	"quoll/fsd/internal/tree"
+	"quoll/schemas/files"
+)
+
+// A Handle is an open file or directory.
+type Handle struct {
+	ID   uint64
+	FD   int
+	Node *Node
+
+	// Writable and WriteOnly are as the guest asked. The descriptor may allow more: see openFlags.
+	Writable, WriteOnly bool
+
+	appending bool // the descriptor has O_APPEND
+	listing   []cursor
+	base      baseProgress
+}
+
+// openFlags opens a file that is to be written for reading too. A ContentCheck, a repeated append and a shared lock
+// all need that.
+func openFlags(access files.Access) int {
+	if access == files.Access_read {
+		return unix.O_RDONLY
+	}
+	return unix.O_RDWR
+}
+
+// Handle returns the guest's handle with an ID, or fails with ESTALE.
+func (fs *FS) Handle(id uint64) (*Handle, error) {
+	h := fs.handles[id]
+	if h == nil || h == h.Node.pin {
+		return nil, unix.ESTALE
+	}
+	return h, nil
+}
+
+// Open opens a regular file or a directory. For writing, it checks the change and copies the file up first.
+func (fs *FS) Open(n *Node, access files.Access) (*Handle, error) {
+	if len(fs.handles) >= fs.Limits.Handles {
+		return nil, unix.EMFILE
+	}
+	h := newHandle(n, access)
+	err := fs.openDescriptor(h, access)
+	if errors.Is(err, unix.ESTALE) && access == files.Access_read && n.pin != nil && n.pin.isUnlinked() {
+		h.FD = n.pin.FD // The file has been replaced, and keepReplaced has kept it.
+	} else if err != nil {
+		return nil, err
+	}
+	return fs.register(h), nil
+}
+
+func newHandle(n *Node, access files.Access) *Handle {
+	return &Handle{Node: n, Writable: access != files.Access_read, WriteOnly: access == files.Access_write}
+}
+
+// openDescriptor sets h.FD. It opens only regular files and directories, since opening a device can do anything.
+func (fs *FS) openDescriptor(h *Handle, access files.Access) error {
+	n := h.Node
+	if n.Kind != tree.File && n.Kind != tree.Dir {
+		return unix.EPERM
+	}
+	open := func(e tree.Entry, check protect.ContentCheck) error {
+		fd, err := e.Open(openFlags(access), 0)
+		if errors.Is(err, unix.EACCES) && h.WriteOnly && check == nil {
+			fd, err = e.Open(unix.O_WRONLY, 0)
+		}
+		if err != nil {
+			return staleIfMissing(err)
+		}
+		if err := n.checkIs(fd); err != nil {
+			tree.Close(fd)
+			return err
+		}
+		h.FD = fd
+		return nil
+	}
+	if h.Writable {
+		return fs.prepareChange(n, open)
+	}
+	return n.withEntry(ToRead, func(_ *Dir, e tree.Entry, _ *tree.Stat) error { return open(e, nil) })
+}
+
+// prepareChange checks a change to n and copies it up. It then calls use with the entry that is to be changed.
+func (fs *FS) prepareChange(n *Node, use func(tree.Entry, protect.ContentCheck) error) error {
+	return n.withEntry(ToChange, func(d *Dir, e tree.Entry, _ *tree.Stat) error {
+		if n.Parent == nil {
+			if _, err := d.Location.CheckChange(e, n.Kind); err != nil {
+				return err
+			}
+			return use(d.upperEntry(e.Name), nil)
+		}
+		check, err := d.Location.Child(e.Name).CheckChange(e, n.Kind)
+		if err != nil {
+			return err
+		}
+		if err := fs.copyUp(d, e.Name); err != nil {
+			return err
+		}
+		return use(d.upperEntry(e.Name), check)
+	})
+}
+
+func (fs *FS) register(h *Handle) *Handle {
+	h.ID = fs.newID()
+	fs.handles[h.ID] = h
+	h.Node.handles = append(h.Node.handles, h)
+	return h
+}
+
+// Close closes one of the guest's handles, which ends its locks.
+func (fs *FS) Close(h *Handle) error {
+	err := fs.release(h)
+	fs.dropIfUnused(h.Node)
+	return err
+}
+
+// CloseAll closes every handle, once the guest has gone.
+func (fs *FS) CloseAll() error {
+	var errs []error
+	for _, h := range fs.handles {
+		errs = append(errs, fs.release(h))
+	}
+	return errors.Join(errs...)
+}
+
+func (fs *FS) release(h *Handle) error {
+	n := h.Node
+	delete(fs.handles, h.ID)
+	n.handles = slices.DeleteFunc(n.handles, func(other *Handle) bool { return other == h })
+	h.endListing()
+	if slices.ContainsFunc(n.handles, func(other *Handle) bool { return other.FD == h.FD }) {
+		return nil // The descriptor is shared with a pin.
+	}
+	fs.forgetLocks(h.FD)
+	return unix.Close(h.FD)
+}
+
+func (fs *FS) unpin(n *Node) {
+	if n.pin != nil {
+		_ = fs.release(n.pin) // Nothing was written through it.
+		n.pin = nil
+	}
+}
+
+func (h *Handle) isUnlinked() bool {
+	stat, err := tree.Fstat(h.FD)
+	return err == nil && stat.Nlink == 0
+}
+
+// PrepareWrite must pass just before data is written through h at an offset. It checks the change, counts it against
+// the quota, and sets O_APPEND as asked, since with that flag Linux's pwrite ignores its offset.
+func (fs *FS) PrepareWrite(h *Handle, offset uint64, data []byte, appending bool) error {
+	const truncates = false
+	if err := fs.checkWrite(h, offset, data, truncates); err != nil {
+		return err
+	}
+	if err := fs.charge(h.Node.Share, int64(len(data))); err != nil {
+		return err
+	}
+	if err := fs.beforeChangeFrom(h, offset); err != nil {
+		return err
+	}
+	return h.setAppending(appending)
+}
+
+func (h *Handle) setAppending(appending bool) error {
+	if h.appending == appending {
+		return nil
+	}
+	flags := unix.O_NONBLOCK
+	if appending {
+		flags |= unix.O_APPEND
+	}
+	if _, err := unix.FcntlInt(uintptr(h.FD), unix.F_SETFL, flags); err != nil {
+		return err
+	}
+	h.appending = appending
+	return nil
+}
+
+// checkWrite checks what the file would be with data at offset, or if truncates is set, with its end there.
+func (fs *FS) checkWrite(h *Handle, offset uint64, data []byte, truncates bool) error {
+	if !h.Writable {
+		return unix.EBADF
+	}
+	check, err := fs.checkOpenFile(h)
+	if err != nil || check == nil {
+		return err
+	}
+	before := make([]byte, protect.MaxCheckedSize+1)
+	size, err := unix.Pread(h.FD, before, 0)
+	if err != nil {
+		return err
+	}
+	before = before[:size]
+	start := int(min(offset, protect.MaxCheckedSize+1))
+	newSize := start + len(data)
+	if !truncates {
+		newSize = max(newSize, size)
+	}
+	after := make([]byte, newSize)
+	copy(after, before)
+	copy(after[start:], data)
+	return check(before, after)
+}
