@@ -2,7 +2,6 @@ package main
 
 import (
 	"archive/tar"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,26 +22,30 @@ const (
 	maxLayers = 256
 
 	// maxDocument bounds an index, a manifest or a config, and maxDocuments how many are read.
-	maxDocument, maxDocuments = 4 << 20, 1024
+	maxDocument  = 4 << 20
+	maxDocuments = 1024
 )
 
 // A layout is the files of an OCI layout, or of what `docker save` writes.
 type layout struct {
-	spool *spool
-	files *node
-	job.ImageRequest
+	spool   *spool
+	files   *node
+	request job.ImageRequest
 }
 
-// A candidate is one image in it. Its config and layers are named by their paths.
+// A candidate is one image in a layout, in the form of Docker's manifest.json. It names its config and its layers by
+// their paths.
 type candidate struct {
 	Config   string
 	RepoTags []string
 	Layers   []string
 }
 
-// open checks the digest of a file whose name is one.
+func (l layout) has(name string) bool { return l.files.walk(name, followSymlinks) != nil }
+
+// open returns a file's contents. If the file is named for its digest, it checks that first.
 func (l layout) open(name string) (io.Reader, error) {
-	file := l.files.walk(name, linked)
+	file := l.files.walk(name, followSymlinks)
 	if file == nil || file.Typeflag != tar.TypeReg {
 		return nil, fmt.Errorf("it lacks %s", name)
 	}
@@ -50,14 +53,20 @@ func (l layout) open(name string) (io.Reader, error) {
 		want := digest.Digest(strings.Replace(text, "/", ":", 1))
 		if err := want.Validate(); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
-		} else if got, err := want.Algorithm().FromReader(l.spool.open(file.entry)); got != want {
-			return nil, cmp.Or(err, fmt.Errorf("%s does not match its digest", name))
+		}
+		got, err := want.Algorithm().FromReader(l.spool.open(file.entry))
+		if err != nil {
+			return nil, err
+		}
+		if got != want {
+			return nil, fmt.Errorf("%s does not match its digest", name)
 		}
 	}
 	return l.spool.open(file.entry), nil
 }
 
-func decode[T any](l layout, name string) (value T, _ error) {
+func decode[T any](l layout, name string) (T, error) {
+	var value T
 	text, err := l.open(name)
 	if err != nil {
 		return value, err
@@ -68,95 +77,140 @@ func decode[T any](l layout, name string) (value T, _ error) {
 	return value, nil
 }
 
-func blob(d oci.Descriptor) string { return "blobs/" + strings.Replace(string(d.Digest), ":", "/", 1) }
+func blobPath(d oci.Descriptor) string {
+	return "blobs/" + strings.Replace(string(d.Digest), ":", "/", 1)
+}
 
-// candidates passes over what an index lists and the layout lacks, as it does other platforms' images.
-func (l layout) candidates() (found []candidate, _ error) {
+// candidates lists the images. It skips those that an index names and the layout lacks, as it often does the images
+// of other platforms.
+func (l layout) candidates() ([]candidate, error) {
 	if l.files.children["oci-layout"] == nil {
 		return decode[[]candidate](l, "manifest.json")
 	}
+	// A document is an index or a manifest.
 	type document struct {
 		Manifests, Layers []oci.Descriptor
 		Config            oci.Descriptor
 	}
-	queue := []candidate{{Config: "index.json"}}
+	type reference struct {
+		path string
+		tags []string
+	}
+	var found []candidate
+	queue := []reference{{path: "index.json"}}
 	for i := 0; i < len(queue); i++ {
-		d, err := decode[document](l, queue[i].Config)
+		current := queue[i]
+		d, err := decode[document](l, current.path)
 		if err != nil {
 			return nil, err
 		}
 		for _, m := range d.Manifests {
-			if l.files.walk(blob(m), linked) != nil && len(queue) < maxDocuments {
-				names := []string{m.Annotations[oci.AnnotationRefName], m.Annotations["io.containerd.image.name"]}
-				queue = append(queue, candidate{Config: blob(m), RepoTags: slices.Concat(queue[i].RepoTags, names)})
+			if l.has(blobPath(m)) && len(queue) < maxDocuments {
+				tags := []string{m.Annotations[oci.AnnotationRefName], m.Annotations["io.containerd.image.name"]}
+				queue = append(queue, reference{path: blobPath(m), tags: slices.Concat(current.tags, tags)})
 			}
 		}
-		c := candidate{Config: blob(d.Config), RepoTags: queue[i].RepoTags}
+		if d.Config.Digest == "" || !l.has(blobPath(d.Config)) {
+			continue
+		}
+		c := candidate{Config: blobPath(d.Config), RepoTags: current.tags}
 		for _, layer := range d.Layers {
-			c.Layers = append(c.Layers, blob(layer))
+			c.Layers = append(c.Layers, blobPath(layer))
 		}
-		if d.Config.Digest != "" && l.files.walk(c.Config, linked) != nil {
-			found = append(found, c)
-		}
+		found = append(found, c)
 	}
 	return found, nil
 }
 
-// choose finds the one image for the guest's platform. If there are several, the name decides.
-func (l layout) choose() (candidate, oci.Image, error) {
+// runnable returns the images for the guest's platform, and their configs by path. It fails if there is none.
+func (l layout) runnable() ([]candidate, map[string]oci.Image, error) {
 	all, err := l.candidates()
-	if err == nil && len(all) > maxDocuments {
-		err = fmt.Errorf("it holds more than %d images", maxDocuments)
+	if err != nil {
+		return nil, nil, err
 	}
-	configs, fitting := map[string]oci.Image{}, []candidate{}
-	var unfit error
-	for i := 0; i < len(all) && err == nil; i++ {
-		var config oci.Image
-		config, err = decode[oci.Image](l, all[i].Config)
-		if wrong := jobwire.CheckPlatform(config.OS, config.Architecture, l.Architecture); wrong == nil {
-			configs[all[i].Config], fitting = config, append(fitting, all[i])
-		} else if unfit == nil || config.OS != "unknown" { // That is an attestation.
-			unfit = wrong
+	if len(all) > maxDocuments {
+		return nil, nil, fmt.Errorf("it holds more than %d images", maxDocuments)
+	}
+	var found []candidate
+	configs := map[string]oci.Image{}
+	var platformErr error
+	for _, c := range all {
+		config, err := decode[oci.Image](l, c.Config)
+		if err != nil {
+			return nil, nil, err
+		}
+		err = jobwire.CheckPlatform(config.OS, config.Architecture, l.request.Architecture)
+		isAttestation := config.OS == "unknown"
+		if err == nil {
+			found = append(found, c)
+			configs[c.Config] = config
+		} else if platformErr == nil || !isAttestation {
+			platformErr = err
 		}
 	}
-	if err != nil || len(fitting) == 0 {
-		return candidate{}, oci.Image{}, cmp.Or(err, unfit, errors.New("it holds no whole image"))
+	switch {
+	case len(found) > 0:
+		return found, configs, nil
+	case platformErr != nil:
+		return nil, nil, platformErr
+	default:
+		return nil, nil, errors.New("it holds no whole image")
 	}
-	var names []string
-	for _, c := range fitting {
-		if len(configs) == 1 || slices.ContainsFunc(c.RepoTags, l.isAskedFor) {
-			return c, configs[c.Config], nil
-		}
-		names = append(names, c.RepoTags...)
-	}
-	return candidate{}, oci.Image{}, fmt.Errorf("it holds several images; import it under the name of one: %s", strings.Join(strings.Fields(strings.Join(names, " ")), ", "))
 }
 
-func (l layout) isAskedFor(tag string) bool {
-	return slices.ContainsFunc([]string{l.Name, l.Name + ":latest"}, func(name string) bool { return strings.HasSuffix("/"+tag, "/"+name) })
+// choose finds the one image for the guest's platform. If there are several, the requested name decides.
+func (l layout) choose() (candidate, oci.Image, error) {
+	images, configs, err := l.runnable()
+	if err != nil {
+		return candidate{}, oci.Image{}, err
+	}
+	var tags []string
+	for _, c := range images {
+		if len(configs) == 1 || slices.ContainsFunc(c.RepoTags, l.isRequested) {
+			return c, configs[c.Config], nil
+		}
+		for _, tag := range c.RepoTags {
+			tags = append(tags, strings.Fields(tag)...) // A tag may be empty.
+		}
+	}
+	err = fmt.Errorf("it holds several images; import it under the name of one: %s", strings.Join(tags, ", "))
+	return candidate{}, oci.Image{}, err
+}
+
+func (l layout) isRequested(tag string) bool {
+	name := "/" + l.request.Name
+	return strings.HasSuffix("/"+tag, name) || strings.HasSuffix("/"+tag, name+":latest")
 }
 
 // flatten lays the chosen image's layers over each other.
 func (l layout) flatten() (*node, job.ImageConfig, error) {
 	chosen, image, err := l.choose()
-	if count := len(chosen.Layers); err == nil && (count > maxLayers || count != len(image.RootFS.DiffIDs)) {
-		err = fmt.Errorf("it has %d layers and its config lists %d; they must agree, and be at most %d", count, len(image.RootFS.DiffIDs), maxLayers)
-	}
 	if err != nil {
 		return nil, job.ImageConfig{}, err
 	}
-	root := newFolder()
+	digests := image.RootFS.DiffIDs
+	if len(chosen.Layers) > maxLayers || len(chosen.Layers) != len(digests) {
+		const format = "it has %d layers and its config lists %d; they must agree, and be at most %d"
+		return nil, job.ImageConfig{}, fmt.Errorf(format, len(chosen.Layers), len(digests), maxLayers)
+	}
+	root := newDir()
 	l.spool.renewLimits()
 	for i, name := range chosen.Layers {
-		if err := l.apply(root, name, image.RootFS.DiffIDs[i]); err != nil {
+		if err := l.applyLayer(root, name, digests[i]); err != nil {
 			return nil, job.ImageConfig{}, fmt.Errorf("layer %d: %w", i+1, err)
 		}
 	}
-	c := image.Config
-	return root, job.ImageConfig{Entrypoint: c.Entrypoint, Command: c.Cmd, Env: c.Env, User: c.User, Workdir: c.WorkingDir}, nil
+	config := job.ImageConfig{
+		Entrypoint: image.Config.Entrypoint,
+		Command:    image.Config.Cmd,
+		Env:        image.Config.Env,
+		User:       image.Config.User,
+		Workdir:    image.Config.WorkingDir,
+	}
+	return root, config, nil
 }
 
-func (l layout) apply(root *node, name string, want digest.Digest) error {
+func (l layout) applyLayer(root *node, name string, want digest.Digest) error {
 	layer, err := l.open(name)
 	if err != nil {
 		return err
@@ -164,7 +218,8 @@ func (l layout) apply(root *node, name string, want digest.Digest) error {
 	entries, got, err := l.spool.read(layer)
 	if err != nil {
 		return err
-	} else if got != string(want) {
+	}
+	if got != string(want) {
 		return errors.New("unpacked, it does not match the digest in the image's config")
 	}
 	return root.addLayer(entries)

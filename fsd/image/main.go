@@ -26,56 +26,55 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	config, err := convert(request, link.InheritedFile("archive"), link.InheritedFile("spool"), link.InheritedFile("disk"))
+	archive := link.InheritedFile("archive")
+	config, err := convert(request, archive, link.InheritedFile("spool"), link.InheritedFile("disk"))
 	if err != nil {
 		return err
 	}
 	return job.ImageConfigCodec.Send(wire, config)
 }
 
-func convert(request job.ImageRequest, archive io.Reader, spoolFile *os.File, disk io.ReadWriteSeeker) (config job.ImageConfig, _ error) {
+// convert writes an archive's root file system to an ext4 disk. The config is empty unless the archive is an image.
+func convert(request job.ImageRequest, archive io.Reader, spoolFile, disk *os.File) (job.ImageConfig, error) {
 	s := newSpool(spoolFile)
 	entries, _, err := s.read(archive)
 	if err != nil {
-		return config, err
+		return job.ImageConfig{}, err
 	}
-	root := newFolder()
+	root := newDir()
 	if err := root.add(entries); err != nil {
-		return config, err
+		return job.ImageConfig{}, err
 	}
-	if isLayered(root) {
-		root, config, err = layout{s, root, request}.flatten()
-	} else {
-		err = judge(root)
-	}
-	if err != nil {
-		return config, err
-	}
-	flat, sink := io.Pipe()
-	defer flat.Close()
-	go func() { sink.CloseWithError(root.pack(tar.NewWriter(sink), s)) }()
-	if err := tar2ext4.Convert(flat, disk, tar2ext4.MaximumDiskSize(2*maxBytes)); err != nil {
-		return config, err
-	}
-	_, err = io.Copy(io.Discard, flat)
-	return config, err
-}
-
-func isSystem(root *node) bool {
-	return slices.ContainsFunc([]string{"bin", "usr", "sbin", "etc"}, func(name string) bool { return root.children[name] != nil })
-}
-
-func isLayered(root *node) bool {
-	return !isSystem(root) && (root.children["oci-layout"] != nil || root.children["manifest.json"] != nil)
-}
-
-// judge refuses what is no root file system.
-func judge(root *node) error {
+	var config job.ImageConfig
 	switch {
-	case isSystem(root):
-		return nil
+	case isRootFileSystem(root):
+	case root.children["oci-layout"] != nil || root.children["manifest.json"] != nil:
+		root, config, err = layout{spool: s, files: root, request: request}.flatten()
+		if err != nil {
+			return job.ImageConfig{}, err
+		}
 	case len(root.children) == 0:
-		return errors.New("it is empty")
+		return job.ImageConfig{}, errors.New("it is empty")
+	default:
+		return job.ImageConfig{}, errors.New("it has no bin, sbin, usr or etc at its top; " +
+			"pack the root's contents, as in `tar -C ROOT -cf FILE .`")
 	}
-	return errors.New("it has no bin, sbin, usr or etc at its top; pack the root's contents, as in `tar -C ROOT -cf FILE .`")
+	return config, writeDisk(root, s, disk)
+}
+
+func isRootFileSystem(root *node) bool {
+	has := func(name string) bool { return root.children[name] != nil }
+	return slices.ContainsFunc([]string{"bin", "usr", "sbin", "etc"}, has)
+}
+
+func writeDisk(root *node, s *spool, disk *os.File) error {
+	reader, writer := io.Pipe()
+	defer reader.Close()
+	go func() { writer.CloseWithError(root.writeTar(tar.NewWriter(writer), s)) }()
+	if err := tar2ext4.Convert(reader, disk, tar2ext4.MaximumDiskSize(2*maxBytes)); err != nil {
+		return err
+	}
+	// The converter stops at the archive's end marker, and the writer's error comes after that.
+	_, err := io.Copy(io.Discard, reader)
+	return err
 }

@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -50,10 +49,12 @@ func saved(layers ...string) []member {
 	var names, digests []string
 	for i, layer := range layers {
 		members = append(members, file(fmt.Sprint(i), layer))
-		names, digests = append(names, fmt.Sprintf(`"%d"`, i)), append(digests, fmt.Sprintf("%q", digest.FromString(layer)))
+		names = append(names, fmt.Sprintf(`"%d"`, i))
+		digests = append(digests, fmt.Sprintf("%q", digest.FromString(layer)))
 	}
-	return append(members, file("config", `{"rootfs": {"diff_ids": [`+strings.Join(digests, ",")+`]}, "config": {"User": "app"}}`),
-		file("manifest.json", `[{"Config": "config", "Layers": [`+strings.Join(names, ",")+`]}]`))
+	config := `{"rootfs": {"diff_ids": [` + strings.Join(digests, ",") + `]}, "config": {"User": "app"}}`
+	manifest := `[{"Config": "config", "Layers": [` + strings.Join(names, ",") + `]}]`
+	return append(members, file("config", config), file("manifest.json", manifest))
 }
 
 func scratch(t testing.TB) *os.File {
@@ -78,6 +79,7 @@ func TestWhatIsRefused(t *testing.T) {
 	require.NoError(t, packer.Close())
 	packed.Bytes()[packed.Len()-6]++
 
+	blob := "blobs/sha256/" + digest.FromString("{}").Hex()
 	for message, archive := range map[string]string{
 		"checksum":                  packed.String(),
 		"more than 64 GiB":          pack(member{Header: tar.Header{Name: "bin/huge", Size: maxBytes + 1}}),
@@ -88,7 +90,7 @@ func TestWhatIsRefused(t *testing.T) {
 		"over 4096 bytes":           pack(file("bin/"+strings.Repeat("a/", maxPath), "")),
 		"at most 256":               pack(saved(slices.Repeat([]string{pack(shell)}, maxLayers+1)...)...),
 		"digest in the image's":     pack(append(saved(pack(shell)), file("0", pack(file("bin/sh", "else"))))...),
-		"does not match its digest": pack(file("manifest.json", `[{"Config": "blobs/sha256/`+digest.FromString("{}").Hex()+`"}]`), file("blobs/sha256/"+digest.FromString("{}").Hex(), "{ }")),
+		"does not match its digest": pack(file("manifest.json", `[{"Config": "`+blob+`"}]`), file(blob, "{ }")),
 	} {
 		assert.ErrorContains(t, try(t, archive), message)
 	}
@@ -100,18 +102,23 @@ func TestWhatIsRefused(t *testing.T) {
 
 // flat lays layers over each other, and lists the result as NAME=TEXT or NAME>TARGET.
 func flat(t *testing.T, layers ...string) (listed []string) {
-	s, root := newSpool(scratch(t)), newFolder()
+	s, root := newSpool(scratch(t)), newDir()
 	for _, layer := range layers {
 		entries, _, err := s.read(strings.NewReader(layer))
-		require.NoError(t, errors.Join(err, root.addLayer(entries)))
+		require.NoError(t, err)
+		require.NoError(t, root.addLayer(entries))
 	}
 	var archive bytes.Buffer
-	require.NoError(t, root.pack(tar.NewWriter(&archive), s))
-	for in := tar.NewReader(&archive); ; {
+	require.NoError(t, root.writeTar(tar.NewWriter(&archive), s))
+	in := tar.NewReader(&archive)
+	for {
 		header, err := in.Next()
 		if err != nil {
 			return listed
-		} else if text, _ := io.ReadAll(in); header.Typeflag == tar.TypeReg {
+		}
+		text, err := io.ReadAll(in)
+		require.NoError(t, err)
+		if header.Typeflag == tar.TypeReg {
 			listed = append(listed, header.Name+"="+string(text))
 		} else if header.Linkname != "" {
 			listed = append(listed, header.Name+">"+header.Linkname)
@@ -120,14 +127,20 @@ func flat(t *testing.T, layers ...string) (listed []string) {
 }
 
 func TestLayers(t *testing.T) {
-	assert.Equal(t, []string{"a=new", "b=old"}, flat(t, pack(file("a", "old"), linkTo("b", "a", tar.TypeLink)), pack(file("a", "new"))),
-		"a hard link keeps what it was made to")
-	assert.Equal(t, []string{"b=old"}, flat(t, pack(file("a", "old"), linkTo("b", "a", tar.TypeLink)), pack(file(".wh.a", ""))))
-	assert.Equal(t, []string{"bin>/usr/bin", "usr/bin/sh=1"}, flat(t, pack(linkTo("bin", "/usr/bin", tar.TypeSymlink)), pack(file("bin/sh", "1"))))
-	assert.Equal(t, []string{"a=1", "b=2", "up>../.."}, flat(t, pack(file("../../a", "1"), linkTo("up", "../..", tar.TypeSymlink), file("up/b", "2"))),
-		"nothing leads above the root")
-	assert.Equal(t, []string{"a=new"}, flat(t, pack(file("a/inner", "old")), pack(file("a", "new"))))
-	assert.Equal(t, []string{"a=new"}, flat(t, pack(file("a", "old")), pack(file("a", "new"), file(".wh.a", ""))), "a whiteout hides only lower layers")
+	hardLinked := pack(file("a", "old"), linkTo("b", "a", tar.TypeLink))
+	newFile := pack(file("a", "new"))
+	assert.Equal(t, []string{"a=new", "b=old"}, flat(t, hardLinked, newFile), "a hard link keeps what it was made to")
+	assert.Equal(t, []string{"b=old"}, flat(t, hardLinked, pack(file(".wh.a", ""))))
+	assert.Equal(t, []string{"a=new"}, flat(t, pack(file("a/inner", "old")), newFile))
+
+	symlinked := pack(linkTo("bin", "/usr/bin", tar.TypeSymlink))
+	assert.Equal(t, []string{"bin>/usr/bin", "usr/bin/sh=1"}, flat(t, symlinked, pack(file("bin/sh", "1"))))
+
+	climbing := pack(file("../../a", "1"), linkTo("up", "../..", tar.TypeSymlink), file("up/b", "2"))
+	assert.Equal(t, []string{"a=1", "b=2", "up>../.."}, flat(t, climbing), "nothing leads above the root")
+
+	withWhiteout := pack(file("a", "new"), file(".wh.a", ""))
+	assert.Equal(t, []string{"a=new"}, flat(t, pack(file("a", "old")), withWhiteout), "it hides only lower layers")
 }
 
 func FuzzConvert(f *testing.F) {

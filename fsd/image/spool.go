@@ -26,7 +26,7 @@ const (
 	maxPadding = 1 << 30
 )
 
-// A spool holds the contents of files.
+// A spool holds the contents of many files, end to end, in one file of the host's.
 type spool struct {
 	file *os.File
 	out  *bufio.Writer
@@ -35,7 +35,7 @@ type spool struct {
 	bytesLeft, entriesLeft int64
 }
 
-// An entry is one of an archive's, with where its contents are.
+// An entry is a member of an archive, with the offset of its contents in the spool.
 type entry struct {
 	*tar.Header
 	offset int64
@@ -47,7 +47,10 @@ func newSpool(file *os.File) *spool {
 	return s
 }
 
-func (s *spool) renewLimits() { s.bytesLeft, s.entriesLeft = maxBytes, maxEntries }
+func (s *spool) renewLimits() {
+	s.bytesLeft = maxBytes
+	s.entriesLeft = maxEntries
+}
 
 func (s *spool) open(e entry) io.Reader { return io.NewSectionReader(s.file, e.offset, e.Size) }
 
@@ -59,37 +62,52 @@ func (s *spool) read(archive io.Reader) (entries []entry, digest string, _ error
 	}
 	hash := sha256.New()
 	plain = io.TeeReader(plain, hash)
-	for in := tar.NewReader(plain); ; {
+	in := tar.NewReader(plain)
+	for {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) { // The tree keeps every name inside.
+		}
+		if err != nil && !errors.Is(err, tar.ErrInsecurePath) { // The tree keeps every name inside its root.
 			return nil, "", damaged(err)
 		}
-		switch header.Typeflag {
-		case tar.TypeXGlobalHeader:
+		if header.Typeflag == tar.TypeXGlobalHeader {
 			continue
-		case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
-			header.Typeflag = tar.TypeReg
-		default:
-			header.Size = 0
 		}
-		if s.entriesLeft--; header.Size > s.bytesLeft || s.entriesLeft < 0 {
-			return nil, "", fmt.Errorf("it holds more than %d GiB or %d files", maxBytes>>30, maxEntries)
-		}
-		entries = append(entries, entry{header, s.end})
-		s.end, s.bytesLeft = s.end+header.Size, s.bytesLeft-header.Size
-		if _, err := io.CopyN(s.out, in, header.Size); errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		stored, err := s.store(header, in)
+		if err != nil {
 			return nil, "", err
-		} else if err != nil {
-			return nil, "", damaged(err)
 		}
+		entries = append(entries, stored)
 	}
 	// A compressed stream's checksum is at its very end.
 	if _, err := io.Copy(io.Discard, io.LimitReader(plain, maxPadding)); err != nil {
 		return nil, "", damaged(err)
 	}
 	return entries, fmt.Sprintf("sha256:%x", hash.Sum(nil)), s.out.Flush()
+}
+
+// store appends one file's contents to the spool, within the limits.
+func (s *spool) store(header *tar.Header, contents io.Reader) (entry, error) {
+	switch header.Typeflag {
+	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
+		header.Typeflag = tar.TypeReg
+	default:
+		header.Size = 0
+	}
+	if header.Size > s.bytesLeft || s.entriesLeft <= 0 {
+		return entry{}, fmt.Errorf("it holds more than %d GiB or %d files", maxBytes>>30, maxEntries)
+	}
+	stored := entry{Header: header, offset: s.end}
+	s.end += header.Size
+	s.bytesLeft -= header.Size
+	s.entriesLeft--
+	_, err := io.CopyN(s.out, contents, header.Size)
+	isDiskFull := errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+	if err != nil && !isDiskFull {
+		return entry{}, damaged(err)
+	}
+	return stored, err
 }
 
 func decompress(r *bufio.Reader) (io.Reader, error) {

@@ -11,136 +11,172 @@ import (
 )
 
 const (
-	whiteout, opaque = ".wh.", ".wh..wh..opq"
+	// In a layer, whiteoutPrefix and a name delete that file, and opaqueMarker empties its directory.
+	whiteoutPrefix = ".wh."
+	opaqueMarker   = ".wh..wh..opq"
 
-	// As in Linux.
-	maxLinks, maxPath = 40, 4096
+	// These limits are Linux's.
+	maxSymlinks = 40
+	maxPath     = 4096
 )
 
-// A node is a file, which may have several names, or a folder.
+// A node is a directory, or a file that may have several names.
 type node struct {
 	entry
-	children map[string]*node // nil unless it is a folder
-	packedAs string
+	children map[string]*node // nil unless it is a directory
+
+	// writtenAs is the first name under which writeTar has written it. Any further name is a hard link to that.
+	writtenAs string
 }
 
-func newFolder() *node {
-	return &node{entry: entry{Header: &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755}}, children: map[string]*node{}}
+func newDir() *node {
+	header := &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755}
+	return &node{entry: entry{Header: header}, children: map[string]*node{}}
 }
 
-// split returns a name's folder and its last part, which is empty for the root. No name leads above that.
-func split(name string) (folder, last string) { return path.Split(path.Clean("/" + name)) }
+func (n *node) isDir() bool { return n != nil && n.children != nil }
 
-// How a path is walked.
+// split returns a path's directory and its last name, which is empty for the root. No path leads above the root.
+func split(name string) (dir, last string) { return path.Split(path.Clean("/" + name)) }
+
+type walkMode int
+
 const (
-	exact    = iota
-	linked   // through links, which stay inside the root
-	creating // and making the folders that are missing
+	noSymlinks     walkMode = iota
+	followSymlinks          // They stay inside the root.
+	createDirs              // It follows symlinks too.
 )
 
-// walk returns nil if the path leads nowhere.
-func (n *node) walk(name string, how int) *node {
-	above, names := []*node{n}, strings.Split(name, "/")
-	for links := 0; len(names) > 0; {
-		here, next := above[len(above)-1], names[0]
-		child := here.children[next]
-		switch names = names[1:]; {
+// walk returns the node at a path under n, or nil if the path leads nowhere.
+func (n *node) walk(name string, mode walkMode) *node {
+	stack := []*node{n}
+	names := strings.Split(name, "/")
+	symlinks := 0
+	for len(names) > 0 {
+		current := stack[len(stack)-1]
+		next := names[0]
+		names = names[1:]
+		child := current.children[next]
+		switch {
 		case next == "" || next == ".":
 		case next == "..":
-			above = above[:max(1, len(above)-1)]
-		case child == nil && how == creating && here.children != nil:
-			here.children[next] = newFolder()
-			above = append(above, here.children[next])
-		case child == nil || links > maxLinks || len(above) > maxPath/2:
+			stack = stack[:max(1, len(stack)-1)]
+		case child == nil && mode == createDirs && current.isDir():
+			current.children[next] = newDir()
+			stack = append(stack, current.children[next])
+		case child == nil || symlinks > maxSymlinks || len(stack) > maxPath/2:
 			return nil
-		case child.Typeflag == tar.TypeSymlink && how != exact:
-			if links++; path.IsAbs(child.Linkname) {
-				above = above[:1]
+		case child.Typeflag == tar.TypeSymlink && mode != noSymlinks:
+			symlinks++
+			if path.IsAbs(child.Linkname) {
+				stack = stack[:1]
 			}
 			names = append(strings.Split(child.Linkname, "/"), names...)
 		default:
-			above = append(above, child)
+			stack = append(stack, child)
 		}
 	}
-	return above[len(above)-1]
+	return stack[len(stack)-1]
 }
 
 // addLayer lets whiteouts act first, since wherever they stand they hide only what lower layers have.
 func (n *node) addLayer(entries []entry) error {
 	var files []entry
 	for _, e := range entries {
-		name, last := split(e.Name)
-		hidden, isWhiteout := strings.CutPrefix(last, whiteout)
-		if !isWhiteout {
-			if !strings.Contains(name, "/"+whiteout) { // Such a folder is another engine's bookkeeping.
-				files = append(files, e)
-			}
-		} else if folder := n.walk(name, exact); folder != nil && last == opaque {
-			clear(folder.children)
-		} else if folder != nil {
-			delete(folder.children, hidden)
+		dirName, last := split(e.Name)
+		switch {
+		case strings.HasPrefix(last, whiteoutPrefix):
+			n.applyWhiteout(dirName, last)
+		case strings.Contains(dirName, "/"+whiteoutPrefix):
+			// Such a directory is another container engine's bookkeeping.
+		default:
+			files = append(files, e)
 		}
 	}
 	return n.add(files)
 }
 
+func (n *node) applyWhiteout(dirName, whiteout string) {
+	dir := n.walk(dirName, noSymlinks)
+	if dir == nil {
+		return
+	}
+	if whiteout == opaqueMarker {
+		clear(dir.children)
+	} else {
+		delete(dir.children, strings.TrimPrefix(whiteout, whiteoutPrefix))
+	}
+}
+
 func (n *node) add(entries []entry) error {
 	for _, e := range entries {
-		if len(e.Name) > maxPath || len(e.Linkname) > maxPath {
-			return fmt.Errorf("%.100s... has a name of over %d bytes", e.Name, maxPath)
+		if err := n.addEntry(e); err != nil {
+			return err
 		}
-		name, last := split(e.Name)
-		folder := n.walk(name, creating)
-		if folder == nil || folder.children == nil {
-			return fmt.Errorf("%s lies under something that is no folder", e.Name)
-		}
-		added := &node{entry: e}
-		switch old := folder.children[last]; {
-		case last == "":
-			continue // The guest's root is its own.
-		case e.Typeflag == tar.TypeDir && old != nil && old.children != nil:
+	}
+	return nil
+}
+
+func (n *node) addEntry(e entry) error {
+	if len(e.Name) > maxPath || len(e.Linkname) > maxPath {
+		return fmt.Errorf("%.100s... has a name of over %d bytes", e.Name, maxPath)
+	}
+	dirName, last := split(e.Name)
+	dir := n.walk(dirName, createDirs)
+	if !dir.isDir() {
+		return fmt.Errorf("%s lies under something that is no folder", e.Name)
+	}
+	if last == "" {
+		return nil // The guest's root directory keeps its own attributes.
+	}
+	added := &node{entry: e}
+	switch e.Typeflag {
+	case tar.TypeDir:
+		added.children = map[string]*node{}
+		if old := dir.children[last]; old.isDir() {
 			added.children = old.children
-		case e.Typeflag == tar.TypeDir:
-			added.children = map[string]*node{}
-		case e.Typeflag == tar.TypeLink:
-			if added = n.file(e.Linkname); added == nil {
-				return fmt.Errorf("%s is a hard link to %s, which is no file", e.Name, e.Linkname)
-			}
 		}
-		folder.children[last] = added
+	case tar.TypeLink:
+		added = n.findFile(e.Linkname)
+		if added == nil {
+			return fmt.Errorf("%s is a hard link to %s, which is no file", e.Name, e.Linkname)
+		}
 	}
+	dir.children[last] = added
 	return nil
 }
 
-// file returns what has a name, unless that is a folder. It may be a link.
-func (n *node) file(name string) *node {
-	name, last := split(name)
-	if folder := n.walk(name, linked); folder != nil && folder.children[last] != nil && folder.children[last].children == nil {
-		return folder.children[last]
+// findFile returns what is at a path, which may be a symlink. It returns nil for a directory.
+func (n *node) findFile(name string) *node {
+	dirName, last := split(name)
+	dir := n.walk(dirName, followSymlinks)
+	if dir == nil || dir.children[last].isDir() {
+		return nil
 	}
-	return nil
+	return dir.children[last]
 }
 
-// pack writes the tree as an archive in which nothing is named twice.
-func (n *node) pack(out *tar.Writer, s *spool) error {
-	if err := n.packChildren("", out, s); err != nil {
+// writeTar writes the tree as an archive in which no path comes twice.
+func (n *node) writeTar(out *tar.Writer, s *spool) error {
+	if err := n.writeChildren("", out, s); err != nil {
 		return err
 	}
 	return out.Close()
 }
 
-func (n *node) packChildren(prefix string, out *tar.Writer, s *spool) error {
+func (n *node) writeChildren(prefix string, out *tar.Writer, s *spool) error {
 	for _, name := range slices.Sorted(maps.Keys(n.children)) {
 		child := n.children[name]
 		header := child.header(prefix + name)
-		err := out.WriteHeader(header)
-		if err == nil && header.Size > 0 {
-			_, err = io.Copy(out, s.open(child.entry))
+		if err := out.WriteHeader(header); err != nil {
+			return err
 		}
-		if err == nil {
-			err = child.packChildren(header.Name+"/", out, s)
+		if header.Size > 0 {
+			if _, err := io.Copy(out, s.open(child.entry)); err != nil {
+				return err
+			}
 		}
-		if err != nil {
+		if err := child.writeChildren(header.Name+"/", out, s); err != nil {
 			return err
 		}
 	}
@@ -148,16 +184,21 @@ func (n *node) packChildren(prefix string, out *tar.Writer, s *spool) error {
 }
 
 func (n *node) header(name string) *tar.Header {
-	if n.packedAs != "" {
-		return &tar.Header{Name: name, Typeflag: tar.TypeLink, Linkname: n.packedAs, Format: tar.FormatPAX}
+	if n.writtenAs != "" {
+		return &tar.Header{Name: name, Typeflag: tar.TypeLink, Linkname: n.writtenAs, Format: tar.FormatPAX}
 	}
-	n.packedAs = name
+	n.writtenAs = name
 	header := *n.Header
-	header.Name, header.Format, header.Xattrs = name, tar.FormatPAX, nil //nolint:staticcheck // The reader fills it, and the writer would use it.
-	// The guest's own overlay would obey the first kind. The second has another form on ext4.
-	maps.DeleteFunc(header.PAXRecords, func(key, _ string) bool {
-		attribute, is := strings.CutPrefix(key, "SCHILY.xattr.")
-		return !is || strings.HasPrefix(attribute, "trusted.overlay.") || strings.HasPrefix(attribute, "system.")
-	})
+	header.Name = name
+	header.Format = tar.FormatPAX
+	header.Xattrs = nil //nolint:staticcheck // The reader fills it, and the writer would use it.
+	maps.DeleteFunc(header.PAXRecords, func(key, _ string) bool { return !isKeptAttribute(key) })
 	return &header
+}
+
+// isKeptAttribute reports whether a PAX record is an extended attribute that belongs on the disk. The guest's own
+// overlay would obey those of overlayfs, and the system's have another form on ext4.
+func isKeptAttribute(key string) bool {
+	name, isAttribute := strings.CutPrefix(key, "SCHILY.xattr.")
+	return isAttribute && !strings.HasPrefix(name, "trusted.overlay.") && !strings.HasPrefix(name, "system.")
 }

@@ -2,23 +2,26 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/kernel"
-	kernelunpack "quoll/internal/kernel/unpack"
+	"quoll/internal/kernel/unpack"
 	"quoll/schemas/job"
 )
 
 // unpackKernel serves the kernel request of job.capnp. It works in memory and touches no file.
-func unpackKernel(stream io.ReadWriter) error {
+// maxInput bounds all the files that it receives, together.
+func unpackKernel(stream io.ReadWriter, maxInput int64) error {
 	wire := link.NewWire(stream, jobwire.MaxMessage)
-	_, source, err := receiveFile(wire, stream)
+	input := fileReceiver{wire: wire, stream: stream, limit: maxInput}
+	_, source, err := input.receive()
 	if err != nil {
 		return err
 	}
-	k, err := kernelunpack.Open(source)
+	k, err := unpack.Open(source)
 	if err != nil {
 		return err
 	}
@@ -30,7 +33,7 @@ func unpackKernel(stream io.ReadWriter) error {
 	if err := job.KernelCodec.Send(wire, description); err != nil {
 		return err
 	}
-	files, err := receiveModuleFiles(wire, stream)
+	files, err := input.receiveAll()
 	if errors.Is(err, io.EOF) {
 		return nil // The command does not want this kernel.
 	}
@@ -41,21 +44,33 @@ func unpackKernel(stream io.ReadWriter) error {
 	return sendKernelParts(wire, stream, k)
 }
 
-// receiveFile reads a File and its contents. The sender is the quoll command, which has bounded the size.
-func receiveFile(wire *link.Wire, stream io.Reader) (name string, contents []byte, _ error) {
-	file, err := job.FileCodec.Receive(wire)
+// A fileReceiver reads Files and their contents, up to a limit on their names and contents together.
+type fileReceiver struct {
+	wire        *link.Wire
+	stream      io.Reader
+	limit, used int64
+}
+
+func (r *fileReceiver) receive() (name string, contents []byte, _ error) {
+	file, err := job.FileCodec.Receive(r.wire)
 	if err != nil {
 		return "", nil, err
 	}
+	r.used += int64(len(file.Name))
+	if file.Size < 0 || file.Size > r.limit-r.used {
+		return "", nil, fmt.Errorf("the kernel and its modules take over %d MiB", r.limit>>20)
+	}
+	r.used += file.Size
 	contents = make([]byte, file.Size)
-	_, err = io.ReadFull(stream, contents)
+	_, err = io.ReadFull(r.stream, contents)
 	return file.Name, contents, err
 }
 
-func receiveModuleFiles(wire *link.Wire, stream io.Reader) (kernelunpack.Files, error) {
-	files := kernelunpack.Files{}
+// receiveAll reads up to the File that has no name.
+func (r *fileReceiver) receiveAll() (unpack.Files, error) {
+	files := unpack.Files{}
 	for {
-		name, contents, err := receiveFile(wire, stream)
+		name, contents, err := r.receive()
 		if err != nil {
 			return nil, err
 		}
@@ -66,7 +81,7 @@ func receiveModuleFiles(wire *link.Wire, stream io.Reader) (kernelunpack.Files, 
 	}
 }
 
-func sendKernelParts(wire *link.Wire, stream io.Writer, k *kernelunpack.Kernel) error {
+func sendKernelParts(wire *link.Wire, stream io.Writer, k *unpack.Kernel) error {
 	if driver := k.MissingDriver(); driver != "" {
 		return job.KernelPartsCodec.Send(wire, job.KernelParts{MissingDriver: driver})
 	}

@@ -1,13 +1,17 @@
-// Command job is the one-shot fsd of job.capnp. Every name and byte that it handles may be a guest's choice.
+// Command job is the one-shot fsd, which serves one request of job.capnp in its jail and exits. Every name and byte
+// that it handles may be a guest's choice.
 package main
 
 import (
-	"cmp"
+	"fmt"
 	"slices"
 
+	"quoll/fsd/internal/checkpoint"
 	"quoll/fsd/internal/layer"
+	"quoll/fsd/internal/review"
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
+	"quoll/internal/kernel"
 	"quoll/internal/logs"
 	"quoll/schemas/clone"
 	"quoll/schemas/job"
@@ -16,58 +20,75 @@ import (
 func main() { logs.Stderr.Exit(run()) }
 
 func run() error {
-	command, folders := link.InheritedFile("command"), slices.Concat(link.Inherited("folder-ro"), link.Inherited("folder-rw"))
+	command := link.InheritedFile("command")
+	// job.capnp says which directories each request gets, and in what order.
+	dirs := slices.Concat(link.Inherited("folder-ro"), link.Inherited("folder-rw"))
 	wire := link.NewWire(command, jobwire.MaxMessage)
 	request, err := job.RequestCodec.Receive(wire)
 	if err != nil {
 		return err
 	}
-	tell := func(change job.Change) error { return job.ChangeCodec.Send(wire, change) }
 	switch request.Which {
 	case job.RequestMsg_Which_unpack:
-		return unpack(command, folders[0], *request.Unpack)
+		return unpackBundle(command, dirs[0], *request.Unpack)
 	case job.RequestMsg_Which_checkpoint:
-		return receiveCheckpoint(command, folders[0])
+		return checkpoint.Receive(command, dirs[0])
 	case job.RequestMsg_Which_kernel:
-		return unpackKernel(command)
+		return unpackKernel(command, kernel.MaxPackage)
 	case job.RequestMsg_Which_judge:
 		changes, err := receiveChanges(wire, request.Judge.Count)
 		if err != nil {
 			return err
 		}
-		return judge(folders[0], *request.Judge, changes, tell)
+		return review.ReportProtected(dirs[0], *request.Judge, changes, changeSender(wire))
+	default:
+		return serveReview(wire, request, dirs)
 	}
-	r := review{host: folders[0], tell: tell}
-	if r.layer, err = layer.Open(folders[1], "job"); err != nil {
+}
+
+// serveReview serves the requests that get the host's directory and a layer.
+func serveReview(wire *link.Wire, request job.Request, dirs []int) error {
+	changes, err := layer.Open(dirs[1], "job")
+	if err != nil {
 		return err
 	}
-	defer r.layer.Close()
+	defer changes.Close()
+	r := review.New(dirs[0], changes, changeSender(wire))
+	withSelection := func(selection *job.Selection, act func([]job.Change) error) error {
+		selected, err := receiveChanges(wire, selection.Count)
+		if err != nil {
+			return err
+		}
+		return act(selected)
+	}
 	switch request.Which {
 	case job.RequestMsg_Which_list:
-		return r.list(*request.List)
+		return r.List(*request.List)
 	case job.RequestMsg_Which_refs:
-		repository, err := r.refs(*request.Refs)
+		repository, err := r.Refs(*request.Refs)
 		if err != nil {
 			return err
 		}
 		return clone.RepositoryCodec.Send(wire, repository)
-	}
-	changes, err := receiveChanges(wire, cmp.Or(request.Stage, request.Settle, request.Discard, request.Binary).Count)
-	if err != nil {
-		return err
-	}
-	switch request.Which {
 	case job.RequestMsg_Which_stage:
-		return r.stage(folders[2], changes)
+		return withSelection(request.Stage, func(selected []job.Change) error { return r.Stage(dirs[2], selected) })
 	case job.RequestMsg_Which_settle:
-		return r.each(changes, r.settleApplied)
+		return withSelection(request.Settle, r.MarkApplied)
 	case job.RequestMsg_Which_binary:
-		return r.binaryPatches(changes)
+		return withSelection(request.Binary, r.BinaryPatches)
+	case job.RequestMsg_Which_discard:
+		return withSelection(request.Discard, r.Discard)
+	default:
+		return fmt.Errorf("unknown request %d", request.Which)
 	}
-	return r.each(changes, r.discard)
 }
 
-func receiveChanges(wire *link.Wire, count uint32) (changes []job.Change, _ error) {
+func changeSender(wire *link.Wire) func(job.Change) error {
+	return func(change job.Change) error { return job.ChangeCodec.Send(wire, change) }
+}
+
+func receiveChanges(wire *link.Wire, count uint32) ([]job.Change, error) {
+	var changes []job.Change
 	for range count {
 		change, err := job.ChangeCodec.Receive(wire)
 		if err != nil {

@@ -70,6 +70,7 @@ func (s *Server) Serve(conn io.ReadWriter, mark uint64) error {
 		io.Writer
 	}{bufio.NewReader(conn), conn}
 	wire := link.NewWire(buffered, filewire.MaxMessage)
+	isWatching := s.watches.watcher != nil
 	err := link.Send(wire, files.NewRootHello, func(hello files.Hello) error {
 		hello.SetEpoch(s.fs.Epoch)
 		hello.SetMark(mark)
@@ -78,7 +79,7 @@ func (s *Server) Serve(conn io.ReadWriter, mark uint64) error {
 	if err != nil {
 		return err
 	}
-	if s.watches.watcher != nil {
+	if isWatching {
 		go s.reportWhenIdle(wire)
 	}
 	for {

@@ -1,4 +1,6 @@
-package main
+// Package checkpoint receives a clone's checkpoint from a guest, which it distrusts. What passes is within the limits,
+// and holds nothing that the host's git could read as an option, a second line or a path out of the clone.
+package checkpoint
 
 import (
 	"errors"
@@ -33,8 +35,9 @@ var (
 	refName = regexp.MustCompile(`^refs/(heads|tags)/[^\x00-\x20\x7f]+$`)
 )
 
-// receiveCheckpoint checks the guest's manifest and packs, and answers with a manifest that it has built itself.
-func receiveCheckpoint(stream io.ReadWriter, folder int) error {
+// Receive checks the guest's manifest and packs, and answers with a manifest that it has built itself.
+// It writes the Nth pack to N.pack in dir, unless that pack is empty.
+func Receive(stream io.ReadWriter, dir int) error {
 	wire := link.NewWire(stream, clonewire.MaxMessage)
 	manifest, err := clone.ManifestCodec.Receive(wire)
 	if err != nil {
@@ -45,32 +48,40 @@ func receiveCheckpoint(stream io.ReadWriter, folder int) error {
 	}
 	packs := pack.NewCopier(stream, packLimits)
 	for i, repository := range manifest.Repositories {
-		entry := tree.Entry{Dir: folder, Name: fmt.Sprint(i, ".pack")}
-		file, err := entry.Create(0o600)
-		if err != nil {
+		entry := tree.Entry{Dir: dir, Name: fmt.Sprint(i, ".pack")}
+		hashSize := len(repository.Work) / 2 // An id has two digits for each byte.
+		if err := storePack(packs, entry, hashSize); err != nil {
 			return err
-		}
-		count, err := packs.Copy(file, len(repository.Work)/2)
-		if err := errors.Join(err, file.Close()); err != nil {
-			return err
-		}
-		if count == 0 {
-			if err := entry.Remove(tree.File); err != nil {
-				return err
-			}
 		}
 	}
 	return clone.ManifestCodec.Send(wire, manifest)
 }
 
+func storePack(packs *pack.Copier, to tree.Entry, hashSize int) error {
+	file, err := to.Create(0o600)
+	if err != nil {
+		return err
+	}
+	objects, copyErr := packs.Copy(file, hashSize)
+	if err := errors.Join(copyErr, file.Close()); err != nil {
+		return err
+	}
+	if objects == 0 {
+		return to.Remove(tree.File)
+	}
+	return nil
+}
+
 func checkManifest(m clone.Manifest) error {
-	switch {
-	case len(m.Repositories) == 0 || m.Repositories[0].Path != "" || m.Repositories[0].Kind != "" || len(m.Token) > maxName:
+	startsWithClone := len(m.Repositories) > 0 && m.Repositories[0].Path == "" && m.Repositories[0].Kind == ""
+	if !startsWithClone || len(m.Token) > maxName {
 		return errors.New("it does not describe the clone")
-	case len(m.Repositories) > maxRepositories:
+	}
+	if len(m.Repositories) > maxRepositories {
 		return fmt.Errorf("it has over %d repositories and worktrees", maxRepositories)
 	}
-	names, seen := 0, map[string]bool{}
+	names := 0
+	seen := map[string]bool{}
 	for _, r := range m.Repositories {
 		names += len(r.Refs) + len(r.Stashes) + len(r.LFS)
 		if names > maxNames {
@@ -108,11 +119,11 @@ func checkRepository(r clone.Repository, idLength int) error {
 	if r.Head != "" {
 		ids = append(ids, r.Head)
 	}
-	if r.Branch != "" && (!validRef(r.Branch) || !strings.HasPrefix(r.Branch, "refs/heads/")) {
+	if r.Branch != "" && (!IsRefName(r.Branch) || !strings.HasPrefix(r.Branch, "refs/heads/")) {
 		return fmt.Errorf("its HEAD names %.200q", r.Branch)
 	}
 	for _, ref := range r.Refs {
-		if !validRef(ref.Name) {
+		if !IsRefName(ref.Name) {
 			return fmt.Errorf("it has a ref named %.200q", ref.Name)
 		}
 		ids = append(ids, ref.ID)
@@ -126,11 +137,15 @@ func checkRepository(r clone.Repository, idLength int) error {
 		}
 	}
 	for _, id := range ids {
-		if !objectID.MatchString(id) || len(id) != idLength {
+		if !IsObjectID(id) || len(id) != idLength {
 			return fmt.Errorf("it has %.200q in the place of an object's id", id)
 		}
 	}
 	return nil
 }
 
-func validRef(name string) bool { return len(name) <= maxName && refName.MatchString(name) }
+// IsObjectID reports whether id is a whole SHA-1 or SHA-256 name of a git object.
+func IsObjectID(id string) bool { return objectID.MatchString(id) }
+
+// IsRefName reports whether name is that of a branch or a tag, on one line and of bounded length.
+func IsRefName(name string) bool { return len(name) <= maxName && refName.MatchString(name) }

@@ -1,11 +1,9 @@
-package main
+package review
 
 import (
 	"bufio"
-	"cmp"
 	"compress/zlib"
 	"encoding/ascii85"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -20,45 +18,52 @@ const binaryChunk = 1 << 20
 // noBlob is git's name for a file that is not there.
 var noBlob = strings.Repeat("0", 40)
 
-// binaryPatches tells the body of git's binary patch for each change, in pieces. A Change with no piece ends each.
-func (r review) binaryPatches(changes []job.Change) error {
+// BinaryPatches sends the body of git's binary patch for each change, in pieces. A Change with no piece ends each.
+func (r Review) BinaryPatches(changes []job.Change) error {
 	for _, change := range changes {
 		path, err := tree.Split(change.Path)
 		if err != nil {
 			return err
 		}
-		out := bufio.NewWriterSize(pieces{r}, binaryChunk)
-		if err := r.binaryPatch(out, path, change); err != nil {
+		out := bufio.NewWriterSize(pieceWriter(r.send), binaryChunk)
+		if err := r.writeBinaryPatch(out, path, change); err != nil {
 			return fmt.Errorf("%s: %w", change.Path, err)
 		}
-		if err := errors.Join(out.Flush(), r.tell(job.Change{})); err != nil {
+		if err := out.Flush(); err != nil {
+			return err
+		}
+		if err := r.send(job.Change{}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-type pieces struct{ review }
+// A pieceWriter sends each write as the patch of a Change.
+type pieceWriter func(job.Change) error
 
-func (p pieces) Write(piece []byte) (int, error) {
-	return len(piece), p.tell(job.Change{Patch: string(piece)})
+func (send pieceWriter) Write(piece []byte) (int, error) {
+	return len(piece), send(job.Change{Patch: string(piece)})
 }
 
-// binaryPatch takes either side of the change for absent if it is zero.
-func (r review) binaryPatch(out io.Writer, path []string, c job.Change) error {
+// writeBinaryPatch takes either side of the change for absent if it is zero.
+func (r Review) writeBinaryPatch(out io.Writer, path []string, c job.Change) error {
 	var size counter
-	s, err := r.sidesOf(path, &size)
+	s, err := r.readSides(path, &size)
 	if err != nil {
 		return err
 	}
-	before, after := noBlob, noBlob
-	if c.Before.Mode != 0 {
-		before = cmp.Or(s.base.Blob, noBlob) // If the base is not known, git refuses the patch.
+	before := noBlob
+	if c.Before.Mode != 0 && s.base.Blob != "" { // If the base is not known, git refuses the patch.
+		before = s.base.Blob
 	}
-	if c.After.Mode == 0 {
+	after := s.guest.Blob
+	isRemoval := c.After.Mode == 0
+	if isRemoval {
+		after = noBlob
 		size = 0
-	} else if after = s.guest.Blob; s.guest.Hash != c.After.Hash {
-		return errNotShown
+	} else if s.guest.Hash != c.After.Hash {
+		return errGuestChangedSince
 	}
 	if _, err := fmt.Fprintf(out, "index %s..%s\nGIT binary patch\nliteral %d\n", before, after, size); err != nil {
 		return err
@@ -68,11 +73,13 @@ func (r review) binaryPatch(out io.Writer, path []string, c job.Change) error {
 	if err != nil {
 		return err
 	}
-	if c.After.Mode != 0 {
-		if sent, err := read(r.layer.Upper, path, deflater); err != nil {
+	if !isRemoval {
+		sent, err := readVersion(r.layer.Upper, path, deflater)
+		if err != nil {
 			return err
-		} else if sent.Hash != c.After.Hash {
-			return errNotShown
+		}
+		if sent.Hash != c.After.Hash {
+			return errGuestChangedSince
 		}
 	}
 	if err := deflater.Close(); err != nil {
@@ -81,6 +88,7 @@ func (r review) binaryPatch(out io.Writer, path []string, c job.Change) error {
 	return lines.Close()
 }
 
+// A counter counts the bytes that are written to it.
 type counter int64
 
 func (c *counter) Write(p []byte) (int, error) {

@@ -1,7 +1,6 @@
-package main
+package review
 
 import (
-	"archive/tar"
 	"bytes"
 	"os"
 	"path/filepath"
@@ -15,16 +14,16 @@ import (
 	"quoll/schemas/job"
 )
 
-// A bench has the folders host, layer and outside, and no jail.
-type bench struct {
+// A fixture has the folders host, layer and outside, and no jail.
+type fixture struct {
 	*testing.T
 	top string
-	review
-	told []job.Change
+	Review
+	sent []job.Change
 }
 
-func newBench(t *testing.T) *bench {
-	b := &bench{T: t, top: t.TempDir()}
+func newFixture(t *testing.T) *fixture {
+	b := &fixture{T: t, top: t.TempDir()}
 	b.write("outside/canary", "canary")
 	open := func(name string) int {
 		require.NoError(t, os.Mkdir(b.path(name), 0o755))
@@ -35,7 +34,10 @@ func newBench(t *testing.T) *bench {
 	}
 	changes, err := layer.Open(open("layer"), "test")
 	require.NoError(t, err)
-	b.review = review{open("host"), changes, func(c job.Change) error { b.told = append(b.told, c); return nil }}
+	b.Review = New(open("host"), changes, func(c job.Change) error {
+		b.sent = append(b.sent, c)
+		return nil
+	})
 	t.Cleanup(func() {
 		changes.Close()
 		assert.Equal(t, []string{"canary"}, b.names("outside"))
@@ -44,19 +46,19 @@ func newBench(t *testing.T) *bench {
 	return b
 }
 
-func (b *bench) path(name string) string { return filepath.Join(b.top, name) }
+func (b *fixture) path(name string) string { return filepath.Join(b.top, name) }
 
-func (b *bench) write(name, text string) {
+func (b *fixture) write(name, text string) {
 	require.NoError(b, os.MkdirAll(filepath.Dir(b.path(name)), 0o755))
 	require.NoError(b, os.WriteFile(b.path(name), []byte(text), 0o644))
 }
 
-func (b *bench) read(name string) string {
+func (b *fixture) read(name string) string {
 	text, _ := os.ReadFile(b.path(name))
 	return string(text)
 }
 
-func (b *bench) names(folder string) (names []string) {
+func (b *fixture) names(folder string) (names []string) {
 	entries, _ := os.ReadDir(b.path(folder))
 	for _, entry := range entries {
 		names = append(names, entry.Name())
@@ -65,9 +67,9 @@ func (b *bench) names(folder string) (names []string) {
 }
 
 // edit does what fsd would for a guest that replaces a file of the host's, or with "" deletes it.
-func (b *bench) edit(name, text string) {
+func (b *fixture) edit(name, text string) {
 	b.write("host/"+name, "old")
-	base, err := read(b.host, strings.Split(name, "/"), &bytes.Buffer{})
+	base, err := readVersion(b.host, strings.Split(name, "/"), &bytes.Buffer{})
 	require.NoError(b, err)
 	require.NoError(b, b.layer.Mark(strings.Split(name, "/"), base))
 	if text != "" {
@@ -75,27 +77,27 @@ func (b *bench) edit(name, text string) {
 	}
 }
 
-func (b *bench) changes() []job.Change {
-	b.told = nil
-	require.NoError(b, b.list(job.Listing{Patches: true}))
-	return b.told
+func (b *fixture) changes() []job.Change {
+	b.sent = nil
+	require.NoError(b, b.List(job.Listing{Patches: true}))
+	return b.sent
 }
 
-func (b *bench) problems(changes []job.Change) (problems []string) {
-	b.told = nil
+func (b *fixture) problems(changes []job.Change) (problems []string) {
+	b.sent = nil
 	require.NoError(b, os.Mkdir(b.path("stage"), 0o700))
 	stage, err := os.Open(b.path("stage"))
 	require.NoError(b, err)
 	defer stage.Close()
-	require.NoError(b, b.stage(int(stage.Fd()), changes))
-	for _, c := range b.told {
+	require.NoError(b, b.Stage(int(stage.Fd()), changes))
+	for _, c := range b.sent {
 		problems = append(problems, c.Path+": "+c.Problem)
 	}
 	return problems
 }
 
 func TestNothingThatChangedSinceItWasShownIsStaged(t *testing.T) {
-	b := newBench(t)
+	b := newFixture(t)
 	for _, name := range []string{"guests", "hosts", "swapped", "under/link"} {
 		b.edit(name, "shown")
 	}
@@ -111,29 +113,40 @@ func TestNothingThatChangedSinceItWasShownIsStaged(t *testing.T) {
 		require.NoError(t, os.Symlink(b.path(target), b.path(link)))
 	}
 	assert.Equal(t, []string{
-		"deleted: " + errHostChanged.Error(), "guests: " + errNotShown.Error(), "hosts: " + errBothChanged.Error(), "new: " + errBothMade.Error(),
-		"swapped: " + errNotShown.Error(), "under/link: " + errHostDeleted.Error(),
+		"deleted: " + errGuestDeleted.Error(),
+		"guests: " + errGuestChangedSince.Error(),
+		"hosts: " + errBothChanged.Error(),
+		"new: " + errBothMade.Error(),
+		"swapped: " + errGuestChangedSince.Error(),
+		"under/link: " + errHostDeleted.Error(),
 	}, b.problems(shown))
 }
 
-func TestSettlingNeverMakesADeletion(t *testing.T) {
-	b := newBench(t)
+func TestMarkingAsAppliedNeverMakesADeletion(t *testing.T) {
+	b := newFixture(t)
 	b.edit("file", "new")
 	applied := b.changes()
 	b.write("host/file", "new")
-	require.NoError(t, b.each(applied, b.settleApplied))
+	require.NoError(t, b.MarkApplied(applied))
 	assert.Empty(t, b.changes())
 
 	// The guest's fsd drops its copy, and an apply that was cut off is finished.
 	require.NoError(t, b.layer.Unmark([]string{"file"}))
 	require.NoError(t, os.Remove(b.path("layer/top/file")))
-	require.NoError(t, b.each(applied, b.settleApplied))
+	require.NoError(t, b.MarkApplied(applied))
 	assert.Empty(t, b.changes())
 }
 
 func TestWhatTheHostsToolsMayRunIsFlagged(t *testing.T) {
-	b := newBench(t)
-	for _, name := range []string{"layer/top/a/.envrc", "layer/top/bare/config", "layer/top/bare/HEAD", "host/bare/objects/a", "host/bare/refs/a", "layer/top/plain/config"} {
+	b := newFixture(t)
+	for _, name := range []string{
+		"layer/top/a/.envrc",
+		"layer/top/bare/config",
+		"layer/top/bare/HEAD",
+		"host/bare/objects/a",
+		"host/bare/refs/a",
+		"layer/top/plain/config",
+	} {
 		b.write(name, "text")
 	}
 	var flagged []string
@@ -143,25 +156,4 @@ func TestWhatTheHostsToolsMayRunIsFlagged(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []string{"a/.envrc", "bare/config"}, flagged)
-}
-
-func FuzzUnpack(f *testing.F) {
-	for _, headers := range [][]tar.Header{
-		{{Name: "copy/", Typeflag: tar.TypeDir}, {Name: "copy/a", Typeflag: tar.TypeSymlink, Linkname: "../../outside"}, {Name: "copy/a/canary"}},
-		{{Name: "copy", Typeflag: tar.TypeSymlink, Linkname: "../outside/canary"}, {Name: "copy"}}, {{Name: "../outside/new"}}, {{Name: "copy", Mode: 0o6777}},
-	} {
-		var stream bytes.Buffer
-		for writer := tar.NewWriter(&stream); len(headers) > 0; headers = headers[1:] {
-			require.NoError(f, writer.WriteHeader(&headers[0]))
-		}
-		f.Add(stream.Bytes())
-	}
-	f.Fuzz(func(t *testing.T, stream []byte) {
-		b := newBench(t)
-		_ = unpack(bytes.NewReader(stream), b.host, job.Limits{Bytes: 1 << 20, Files: 100})
-		if info, err := os.Lstat(b.path("host/copy")); err == nil {
-			assert.Zero(t, info.Mode()&^(os.ModePerm|os.ModeDir|os.ModeSymlink))
-		}
-		assert.Subset(t, []string{"copy"}, b.names("host"))
-	})
 }

@@ -1,4 +1,4 @@
-package main
+package review
 
 import (
 	"bytes"
@@ -38,7 +38,8 @@ func editsOf(base, changed []byte) (edits []edit) {
 			if count > 0 {
 				start--
 			}
-			inBase, inChanged = start, inChanged+start-inBase
+			inChanged += start - inBase
+			inBase = start
 		case ' ':
 			inBase++
 			inChanged++
@@ -71,8 +72,10 @@ func mergeText(base, ours, theirs []byte) (merged []byte, clean bool) {
 		if i > 0 && e.start <= done {
 			return nil, false
 		}
-		result = append(append(result, lines[done:e.start]...), e.lines...)
+		result = append(result, lines[done:e.start]...)
+		result = append(result, e.lines...)
 		done = e.end
 	}
-	return []byte(strings.Join(append(result, lines[done:]...), "")), true
+	result = append(result, lines[done:]...)
+	return []byte(strings.Join(result, "")), true
 }

@@ -1,4 +1,4 @@
-package main
+package review
 
 import (
 	"fmt"
@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// randomEdit changes a few of some lines that all differ, so that there is only one way to compare the result with them.
+// randomEdit changes a few lines. They all differ, so there is only one way to compare the result with them.
 func randomEdit(random *rand.Rand, base []string) []byte {
 	var text strings.Builder
 	for i, line := range base {
@@ -33,7 +33,9 @@ func randomEdit(random *rand.Rand, base []string) []byte {
 }
 
 func TestTextMergesAsGitMergesIt(t *testing.T) {
-	random, dir, outcomes := rand.New(rand.NewPCG(1, 2)), t.TempDir(), map[bool]int{}
+	random := rand.New(rand.NewPCG(1, 2))
+	dir := t.TempDir()
+	var merges, conflicts int
 	for range 400 {
 		var lines []string
 		for i := range random.IntN(30) {
@@ -50,10 +52,12 @@ func TestTextMergesAsGitMergesIt(t *testing.T) {
 		require.Equal(t, err == nil, clean, "%q\n%q\n%q", base, ours, theirs)
 		if clean {
 			require.Equal(t, string(want), string(merged))
+			merges++
+		} else {
+			conflicts++
 		}
-		outcomes[clean]++
 	}
-	require.Greater(t, min(outcomes[true], outcomes[false]), 50)
+	require.Greater(t, min(merges, conflicts), 50)
 }
 
 // FuzzMergeText shows that a change comes through whole if the other side has made none, or the same.
