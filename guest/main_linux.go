@@ -19,7 +19,7 @@ import (
 	"quoll/guest/internal/inbound"
 	"quoll/guest/internal/port"
 	"quoll/guest/internal/run"
-	"quoll/guest/internal/sharefs"
+	"quoll/guest/internal/shareserver"
 	"quoll/guest/internal/system"
 	"quoll/internal/bundle"
 	"quoll/internal/ipc/agentwire"
@@ -35,8 +35,8 @@ func main() {
 	log.SetFlags(0)
 	log.SetPrefix("quoll guest: ")
 	switch {
-	case len(os.Args) > 1 && os.Args[1] == sharefs.Argument:
-		sharefs.Main()
+	case len(os.Args) > 1 && os.Args[1] == shareserver.Argument:
+		shareserver.Main()
 	case len(os.Args) > 1 && os.Args[1] == clones.Argument:
 		clones.Main(os.Args[2:])
 	case os.Args[0] == system.Modprobe:
@@ -202,7 +202,7 @@ func (g *guest) mountAll(setup agent.Setup, owner run.User) (err error) {
 	}
 	if err = volumes(true); err == nil && len(setup.Shares) > 0 {
 		g.owner, g.shares = owner.UID, setup.Shares
-		g.files, err = sharefs.Start(setup.Shares, owner.UID, owner.GID)
+		g.files, err = shareserver.Start(setup.Shares, owner.UID, owner.GID)
 	}
 	if err != nil {
 		return err

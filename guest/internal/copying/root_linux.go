@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/guest/internal/sharefs"
+	"quoll/guest/internal/privatedir"
 	"quoll/guest/internal/system"
 )
 
@@ -34,7 +34,7 @@ func packRoot(to io.Writer) error {
 		return err
 	}
 	err = filepath.WalkDir(".", func(name string, _ fs.DirEntry, err error) error {
-		if "/"+name == sharefs.PrivateFolder {
+		if "/"+name == privatedir.Root {
 			return fs.SkipDir
 		} else if err == nil {
 			err = p.add(name)

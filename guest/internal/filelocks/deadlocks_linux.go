@@ -1,42 +1,44 @@
-package sharefs
+package filelocks
 
 import "sync"
 
-// lockWaits is who waits for whose byte-range lock in one share. A cycle that passes outside the guest is not seen.
-type lockWaits struct {
+// A DeadlockDetector knows who waits for whose byte-range lock in one share. It cannot see a cycle that passes outside
+// the guest. The zero value is ready for use.
+type DeadlockDetector struct {
 	mu      sync.Mutex
 	byOwner map[uint64]lockWait
 }
 
 type lockWait struct {
 	blocker uint64
-	changed <-chan struct{} // once it is closed, the blocker may be in the way no more
+	changed <-chan struct{} // Once this is closed, the blocker may no longer be in the way.
 }
 
-// begin reports false if the wait would never end.
-func (w *lockWaits) begin(owner, blocker uint64, changed <-chan struct{}) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// beginWait reports false if the wait would never end.
+func (d *DeadlockDetector) beginWait(owner, blocker uint64, changed <-chan struct{}) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	next := lockWait{blocker, changed}
-	for range len(w.byOwner) + 1 {
+	for range len(d.byOwner) + 1 {
 		if next.changed == nil || isClosed(next.changed) {
 			break
-		} else if next.blocker == owner {
+		}
+		if next.blocker == owner {
 			return false
 		}
-		next = w.byOwner[next.blocker]
+		next = d.byOwner[next.blocker]
 	}
-	if w.byOwner == nil {
-		w.byOwner = map[uint64]lockWait{}
+	if d.byOwner == nil {
+		d.byOwner = map[uint64]lockWait{}
 	}
-	w.byOwner[owner] = lockWait{blocker, changed}
+	d.byOwner[owner] = lockWait{blocker, changed}
 	return true
 }
 
-func (w *lockWaits) end(owner uint64) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	delete(w.byOwner, owner)
+func (d *DeadlockDetector) endWait(owner uint64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.byOwner, owner)
 }
 
 func isClosed(c <-chan struct{}) bool {

@@ -1,4 +1,7 @@
-package sharefs
+// Package filelocks keeps the flock and fcntl locks of a writable share, which the guest's kernel leaves to the FUSE
+// server. It settles them among the guest's own programs, and has fsd hold on the host what those hold together.
+// It trusts the kernel and fsd.
+package filelocks
 
 import (
 	"context"
@@ -7,126 +10,128 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fs"
-	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"quoll/internal/lockset"
 )
 
-// In an rw share the kernel leaves locks to us. This file settles them among the guest's programs, and
-// hostlocks_linux.go has the host hold what those hold together.
-
 const (
 	// fsd never waits, so a lock that the host or another VM holds is asked for again, after pauses that double.
-	firstLockPause, lastLockPause = 2 * time.Millisecond, 50 * time.Millisecond
+	firstPause = 2 * time.Millisecond
+	maxPause   = 50 * time.Millisecond
 
-	// releaseGrace is how long a lock that must not wait does so for one of the guest's own. A close returns
-	// before we hear that it has ended a flock or an OFD lock.
+	// releaseGrace is how long a lock that must not wait does so for one of the guest's own. A close returns before
+	// the FUSE server hears that it has ended a flock or an OFD lock.
 	releaseGrace = 20 * time.Millisecond
 )
 
-// fileLocks are one file's. As in Linux, the two kinds do not meet.
-type fileLocks struct {
-	mu             sync.Mutex
-	flocks, ranges lockTable
-	changed        chan struct{} // closed, and replaced, at each change
+// A File is a file that can be locked.
+type File interface {
+	BaseName() string
+	InodeNumber() uint64
+
+	// FlushMappings returns once the host has all that was written through mappings in the file's share.
+	FlushMappings() syscall.Errno
 }
 
-// A lockTable is a file's locks of one kind.
-type lockTable struct {
-	node    *node
-	flock   bool
-	holders map[uint64]*lockHolder // by the kernel's number for a process, or for an open file
+// A Request is one call of flock or fcntl, or a lock that such a call has taken.
+type Request struct {
+	lockset.Lock
+
+	// Flock says that it is flock(2)'s, and not fcntl(2)'s.
+	Flock bool
+
+	// Owner is the kernel's number for a process, or for an open file.
+	Owner uint64
+	PID   uint32
+
+	// Open is the open file through which the call was made. Host is the same, or nil if it is not on the host.
+	Open fs.FileHandle
+	Host HostFile
+}
+
+// Locks are one file's. As in Linux, flocks and byte-range locks do not conflict with each other.
+type Locks struct {
+	file      File
+	registry  *Registry
+	deadlocks *DeadlockDetector
+
+	mu             sync.Mutex
+	flocks, ranges table
+	changed        chan struct{} // It is closed, and replaced, at each change.
+}
+
+// A table is a file's locks of one kind.
+type table struct {
+	*Locks
+	isFlock bool
+	holders map[uint64]*holder // by owner
 	host    hostLock
 }
 
-type lockHolder struct {
+type holder struct {
 	locks lockset.Set
 	pid   uint32
-	open  fs.FileHandle // through which it last took one
+	open  fs.FileHandle // through which it last took a lock
 }
 
-// A lockRequest is one call of flock or fcntl.
-type lockRequest struct {
-	lockset.Lock
-	owner uint64
-	pid   uint32
-	open  fs.FileHandle
+// New returns the locks of a file that has none yet. The detector is that of the file's share.
+func New(file File, registry *Registry, deadlocks *DeadlockDetector) *Locks {
+	l := &Locks{file: file, registry: registry, deadlocks: deadlocks, changed: make(chan struct{})}
+	l.flocks = table{Locks: l, isFlock: true, holders: map[uint64]*holder{}}
+	l.ranges = table{Locks: l, holders: map[uint64]*holder{}}
+	return l
 }
 
-var (
-	lockTypes   = map[uint32]lockset.Type{syscall.F_UNLCK: lockset.Unlocked, syscall.F_RDLCK: lockset.Shared, syscall.F_WRLCK: lockset.Exclusive}
-	kernelTypes = [...]uint32{lockset.Unlocked: syscall.F_UNLCK, lockset.Shared: syscall.F_RDLCK, lockset.Exclusive: syscall.F_WRLCK}
-)
-
-func newLockRequest(open fs.FileHandle, owner uint64, lk *fuse.FileLock) lockRequest {
-	return lockRequest{lockset.Lock{Type: lockTypes[lk.Typ], Start: lk.Start, End: lk.End}, owner, lk.Pid, open}
-}
-
-func (n *node) lockTable(flags uint32) (*fileLocks, *lockTable) {
-	if n.locks.Load() == nil {
-		n.locks.CompareAndSwap(nil, &fileLocks{
-			flocks:  lockTable{node: n, flock: true, holders: map[uint64]*lockHolder{}},
-			ranges:  lockTable{node: n, holders: map[uint64]*lockHolder{}},
-			changed: make(chan struct{}),
-		})
+func (l *Locks) tableFor(request Request) *table {
+	if request.Flock {
+		return &l.flocks
 	}
-	locks := n.locks.Load()
-	if flags&fuse.LK_FLOCK != 0 {
-		return locks, &locks.flocks
+	return &l.ranges
+}
+
+// Test returns a lock that stands in a request's way, or one that is Unlocked.
+// A lock from outside the guest has no PID.
+func (l *Locks) Test(request Request) (Request, syscall.Errno) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	t := l.tableFor(request)
+	if found, conflicts := t.conflict(request); conflicts {
+		return found, 0
 	}
-	return locks, &locks.ranges
+	found, errno := t.testOnHost(request)
+	return Request{Lock: found}, errno
 }
 
-// Getlk gives no pid for a lock from outside the guest.
-func (n *node) Getlk(_ context.Context, open fs.FileHandle, owner uint64, lk *fuse.FileLock, flags uint32, out *fuse.FileLock) (errno syscall.Errno) {
-	locks, table := n.lockTable(flags)
-	locks.mu.Lock()
-	defer locks.mu.Unlock()
-	request := newLockRequest(open, owner, lk)
-	found, conflicts := table.conflict(request)
-	if !conflicts {
-		found.Lock, errno = table.testOnHost(request)
+// Set takes, changes or gives up a lock. If another holds that, it fails with EAGAIN, or if wait is set, it waits
+// until ctx ends.
+func (l *Locks) Set(ctx context.Context, request Request, wait bool) syscall.Errno {
+	t := l.tableFor(request)
+	flushErrno := t.flushBefore(request)
+	defer l.deadlocks.endWait(request.Owner)
+	var interrupted <-chan struct{}
+	if wait {
+		interrupted = ctx.Done()
 	}
-	*out = fuse.FileLock{Typ: kernelTypes[found.Type], Start: found.Start, End: found.End, Pid: found.pid}
-	return errno
-}
-
-func (n *node) Setlk(ctx context.Context, open fs.FileHandle, owner uint64, lk *fuse.FileLock, flags uint32) syscall.Errno {
-	return n.setLock(ctx, newLockRequest(open, owner, lk), flags, false)
-}
-
-func (n *node) Setlkw(ctx context.Context, open fs.FileHandle, owner uint64, lk *fuse.FileLock, flags uint32) syscall.Errno {
-	return n.setLock(ctx, newLockRequest(open, owner, lk), flags, true)
-}
-
-func (n *node) setLock(ctx context.Context, request lockRequest, flags uint32, wait bool) syscall.Errno {
-	if request.Type == lockset.Unlocked && n.locks.Load() == nil {
-		return 0
-	}
-	locks, table := n.lockTable(flags)
-	flushErrno := locks.flushBefore(table, request)
-	defer n.share.waits.end(request.owner)
 	graceEnds := time.Now().Add(releaseGrace)
-	for pause := firstLockPause; ; pause = min(2*pause, lastLockPause) {
-		blocker, changed, errno := locks.try(table, request)
+	for pause := firstPause; ; pause = min(2*pause, maxPause) {
+		blocker, changed, errno := t.try(request)
+		if errno == 0 {
+			return flushErrno
+		}
+		if errno != syscall.EAGAIN {
+			return errno
+		}
+		isHeldOutside := blocker == nil
 		var retry <-chan time.Time
 		switch {
-		case errno == 0:
-			return flushErrno
-		case errno != syscall.EAGAIN:
-			return errno
-		case !wait && (blocker == nil || time.Now().After(graceEnds)):
-			return errno
+		case !wait && (isHeldOutside || time.Now().After(graceEnds)):
+			return syscall.EAGAIN
 		case !wait:
 			retry = time.After(time.Until(graceEnds))
-		case blocker == nil:
+		case isHeldOutside:
 			retry = time.After(pause)
-		case !table.flock && !n.share.waits.begin(request.owner, blocker.owner, changed):
+		case !t.isFlock && !l.deadlocks.beginWait(request.Owner, blocker.Owner, changed):
 			return syscall.EDEADLK
-		}
-		var interrupted <-chan struct{}
-		if wait {
-			interrupted = ctx.Done()
 		}
 		select {
 		case <-interrupted:
@@ -137,100 +142,111 @@ func (n *node) setLock(ctx context.Context, request lockRequest, flags uint32, w
 	}
 }
 
-// flushBefore writes out the guest's mappings, if a request lets somebody outside the guest in where it may have written.
-// That makes requests of its own, so the mutex is not held.
-func (l *fileLocks) flushBefore(table *lockTable, request lockRequest) syscall.Errno {
-	l.mu.Lock()
-	needed := table.endsWriting(request)
-	l.mu.Unlock()
+// flushBefore writes out the guest's mappings, if a request lets somebody outside the guest in where the guest may
+// have written. That makes requests of its own, so the mutex is not held meanwhile.
+func (t *table) flushBefore(request Request) syscall.Errno {
+	t.mu.Lock()
+	needed := t.endsWriting(request)
+	t.mu.Unlock()
 	if !needed {
 		return 0
 	}
-	return table.node.share.mappable.flush(table.node)
+	return t.file.FlushMappings()
 }
 
-// try fails with EAGAIN if the lock is held. The blocker is nil if that is outside the guest.
-func (l *fileLocks) try(table *lockTable, request lockRequest) (blocker *lockRequest, changed <-chan struct{}, errno syscall.Errno) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	held := table.heldBy(request.owner)
-	if table.flock && request.Type == lockset.Exclusive && len(held) > 0 && held[0].Type == lockset.Shared {
-		// Linux gives up the shared flock first, or two who upgrade would wait for each other.
-		unlock := request
-		unlock.Type = lockset.Unlocked
-		_ = l.apply(table, unlock) // An unlock never fails.
+// try fails with EAGAIN if the lock is held. The blocker is nil if its holder is outside the guest.
+func (t *table) try(request Request) (blocker *Request, changed <-chan struct{}, errno syscall.Errno) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	held := t.heldBy(request.Owner)
+	if t.isFlock && request.Type == lockset.Exclusive && len(held) > 0 && held[0].Type == lockset.Shared {
+		t.unlock(request) // Linux gives up a shared flock first, or two who upgrade would wait for each other.
 	}
-	if found, conflicts := table.conflict(request); conflicts {
-		return &found, l.changed, syscall.EAGAIN
-	}
-	errno = l.apply(table, request)
-	return nil, l.changed, errno
-}
-
-// apply carries out a request that none of the guest's locks is in the way of. Its caller holds the mutex.
-func (l *fileLocks) apply(table *lockTable, request lockRequest) syscall.Errno {
-	holder := table.holders[request.owner]
-	if request.Type == lockset.Unlocked && holder == nil {
-		return 0
+	if found, conflicts := t.conflict(request); conflicts {
+		return &found, t.changed, syscall.EAGAIN
 	}
 	if request.Type == lockset.Unlocked {
-		table.unlockOnHost(request)
-	} else if errno := table.lockOnHost(request); errno != 0 {
+		t.unlock(request)
+	} else {
+		errno = t.lock(request)
+	}
+	return nil, t.changed, errno
+}
+
+// lock takes a lock that none of the guest's own is in the way of. Its caller holds the mutex.
+func (t *table) lock(request Request) syscall.Errno {
+	if errno := t.lockOnHost(request); errno != 0 {
 		return errno
 	}
-	after := table.heldBy(request.owner).With(request.Lock)
-	switch {
-	case len(after) == 0:
-		delete(table.holders, request.owner)
-	case request.Type == lockset.Unlocked:
-		holder.locks = after
-	default:
-		table.holders[request.owner] = &lockHolder{after, request.pid, request.open}
-	}
-	close(l.changed)
-	l.changed = make(chan struct{})
+	locks := t.heldBy(request.Owner).With(request.Lock)
+	t.holders[request.Owner] = &holder{locks: locks, pid: request.PID, open: request.Open}
+	t.wakeWaiters()
 	return 0
 }
 
-func (t *lockTable) heldBy(owner uint64) lockset.Set {
-	if holder := t.holders[owner]; holder != nil {
-		return holder.locks
+// unlock gives up the bytes that a request covers. Its caller holds the mutex.
+func (t *table) unlock(request Request) {
+	h := t.holders[request.Owner]
+	if h == nil {
+		return
+	}
+	request.Type = lockset.Unlocked
+	t.unlockOnHost(request)
+	h.locks = h.locks.With(request.Lock)
+	if len(h.locks) == 0 {
+		delete(t.holders, request.Owner)
+	}
+	t.wakeWaiters()
+}
+
+func (l *Locks) wakeWaiters() {
+	close(l.changed)
+	l.changed = make(chan struct{})
+}
+
+func (t *table) heldBy(owner uint64) lockset.Set {
+	if h := t.holders[owner]; h != nil {
+		return h.locks
 	}
 	return nil
 }
 
 // conflict returns another owner's lock that is in a request's way.
-func (t *lockTable) conflict(request lockRequest) (lockRequest, bool) {
-	for owner, holder := range t.holders {
-		if found, conflicts := holder.locks.Conflict(request.Lock); conflicts && owner != request.owner {
-			return lockRequest{found, owner, holder.pid, holder.open}, true
+func (t *table) conflict(request Request) (Request, bool) {
+	for owner, h := range t.holders {
+		if found, conflicts := h.locks.Conflict(request.Lock); conflicts && owner != request.Owner {
+			return Request{Lock: found, Owner: owner, PID: h.pid}, true
 		}
 	}
-	return lockRequest{}, false
+	return Request{}, false
 }
 
-// releaseLocks ends the locks that were taken through an open file.
-func (n *node) releaseLocks(open fs.FileHandle) {
-	locks := n.locks.Load()
-	if locks == nil {
-		return
-	}
-	for _, table := range []*lockTable{&locks.flocks, &locks.ranges} {
-		var requests []lockRequest
-		locks.mu.Lock()
-		for owner, holder := range table.holders {
-			if holder.open == open {
-				requests = append(requests, lockRequest{Lock: lockset.Whole(lockset.Unlocked), owner: owner, open: open})
-			}
+// Release ends the locks that were taken through an open file.
+func (l *Locks) Release(open fs.FileHandle) {
+	l.flocks.release(open)
+	l.ranges.release(open)
+}
+
+func (t *table) release(open fs.FileHandle) {
+	for _, owner := range t.ownersThrough(open) {
+		request := Request{Lock: lockset.Whole(lockset.Unlocked), Owner: owner}
+		_ = t.flushBefore(request) // Nobody is left to tell of a failure.
+		t.mu.Lock()
+		if h := t.holders[owner]; h != nil && h.open == open { // The kernel may have reused the owner's number.
+			t.unlock(request)
 		}
-		locks.mu.Unlock()
-		for _, request := range requests {
-			_ = locks.flushBefore(table, request) // Nobody is left to tell.
-			locks.mu.Lock()
-			if holder := table.holders[request.owner]; holder != nil && holder.open == open { // The kernel reuses an owner's number.
-				_ = locks.apply(table, request) // An unlock never fails.
-			}
-			locks.mu.Unlock()
+		t.mu.Unlock()
+	}
+}
+
+func (t *table) ownersThrough(open fs.FileHandle) []uint64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var owners []uint64
+	for owner, h := range t.holders {
+		if h.open == open {
+			owners = append(owners, owner)
 		}
 	}
+	return owners
 }

@@ -1,7 +1,6 @@
-package sharefs
+package fsdclient
 
 import (
-	"cmp"
 	"encoding/binary"
 	"syscall"
 
@@ -14,14 +13,25 @@ import (
 
 // Fresh memory costs a guest a fault for each page, so the large messages go in buffers that are used again.
 
-// largeReply is the size from which a reply can only be that to a read, or a long list.
-const largeReply = 64 << 10
+const (
+	// A message's header is four bytes of zero, which mean one segment, and then that segment's length in words.
+	headerSize   = 8
+	lengthOffset = 4
+	wordSize     = 8
 
-// A pool is a few spare buffers. Unlike a sync.Pool it outlasts a collection.
+	// largeReply is the size from which a reply can only be that to a read, or a long listing.
+	largeReply = 64 << 10
+)
+
+// A pool is a few spare buffers. Unlike a sync.Pool, it outlasts a garbage collection.
 type pool chan []byte
 
-var forRequests, forReplies = make(pool, 4), make(pool, 4)
+var (
+	requestBuffers = make(pool, 4)
+	replyBuffers   = make(pool, 4)
+)
 
+// take returns nil if there is no spare buffer.
 func (p pool) take() []byte {
 	select {
 	case buffer := <-p:
@@ -31,43 +41,61 @@ func (p pool) take() []byte {
 	}
 }
 
-func (p pool) give(buffer []byte) {
+func (p pool) put(buffer []byte) {
 	select {
 	case p <- buffer:
 	default:
 	}
 }
 
-// build calls use with a request in the standard framing, which is good only until use returns.
-func build(fill func(files.Request) error, use func([]byte)) error {
-	const head = 8
-	buffer := forRequests.take()
-	if buffer == nil {
-		buffer = make([]byte, head+filewire.MaxMessage)
+func takeRequestBuffer() []byte {
+	if buffer := requestBuffers.take(); buffer != nil {
+		return buffer
 	}
-	defer forRequests.give(buffer)
-	_, segment, err := capnp.NewMessage(capnp.SingleSegment(buffer[head:head]))
-	if err != nil {
-		return err
-	}
-	request, err := files.NewRootRequest(segment)
-	if err == nil {
-		err = fill(request)
-	}
-	if size := len(segment.Data()); err != nil || size > filewire.MaxMessage {
-		return cmp.Or(err, error(syscall.E2BIG))
-	}
-	binary.LittleEndian.PutUint32(buffer[4:], uint32(len(segment.Data())/8))
-	use(buffer[:head+len(segment.Data())])
-	return nil
+	return make([]byte, headerSize+filewire.MaxMessage)
 }
 
-// receive reads a large reply into a spare buffer.
+// newRequest starts a request in buffer, after room for its header.
+func newRequest(buffer []byte) (files.Request, error) {
+	_, segment, err := capnp.NewMessage(capnp.SingleSegment(buffer[headerSize:headerSize]))
+	if err != nil {
+		return files.Request{}, err
+	}
+	return files.NewRootRequest(segment)
+}
+
+// frame writes the header of a request that newRequest began, and returns the part of buffer that is the message.
+func frame(buffer []byte, request files.Request) ([]byte, error) {
+	size := len(request.Segment().Data())
+	if size > filewire.MaxMessage {
+		return nil, syscall.E2BIG
+	}
+	binary.LittleEndian.PutUint32(buffer[lengthOffset:], uint32(size/wordSize))
+	return buffer[:headerSize+size], nil
+}
+
+// receive reads one reply, into a spare buffer if it is large.
 func (c *connection) receive() (files.Reply, error) {
-	if c.Scratch = nil; len(forReplies) > 0 {
-		if head, _ := c.unread.Peek(8); len(head) == 8 && binary.LittleEndian.Uint32(head[4:]) >= largeReply/8 { // If it fails, so does Receive.
-			c.Scratch = forReplies.take()
-		}
+	c.Scratch = nil
+	if len(replyBuffers) > 0 && c.nextIsLarge() {
+		c.Scratch = replyBuffers.take()
 	}
 	return link.Receive(c.Wire, files.ReadRootReply)
+}
+
+func (c *connection) nextIsLarge() bool {
+	header, err := c.unread.Peek(headerSize) // If this fails, so does the read that follows.
+	return err == nil && binary.LittleEndian.Uint32(header[lengthOffset:]) >= largeReply/wordSize
+}
+
+// TakeData returns the data in the reply to a read, which must not be used afterwards. If there is much, it is copied
+// into a buffer of the caller's, so that the reply's own can be used again.
+func TakeData(reply files.Reply, buffer []byte) []byte {
+	data, _ := reply.Data() // fsd is trusted to send sound messages.
+	if len(data) < largeReply {
+		return data
+	}
+	size := copy(buffer, data)
+	replyBuffers.put(reply.Segment().Data())
+	return buffer[:size]
 }

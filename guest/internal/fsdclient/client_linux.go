@@ -1,7 +1,8 @@
-package sharefs
+// Package fsdclient is the guest's end of files.capnp. It sends requests to fsd, which it trusts, and outlasts fsd's
+// restarts: while there is no fsd, calls wait for the next.
+package fsdclient
 
 import (
-	"log"
 	"sync"
 	"syscall"
 
@@ -13,52 +14,73 @@ import (
 // maxTries bounds how many of fsd's deaths one request outlasts, in case it is their cause.
 const maxTries = 4
 
-// A client is the file wire. While there is no fsd, calls wait for the next.
-type client struct {
-	follower *follower
-	watcher
-	held heldLocks
+// A Fill fills in a request for the fsd of an epoch. It is called again if the request is repeated with another fsd,
+// and may make calls of its own.
+type Fill func(request files.Request, epoch uint32) error
 
-	mu      sync.Mutex
-	up      *sync.Cond
-	wire    *connection // nil while there is no fsd
-	current uint32      // its epoch
-	lastID  uint32
-	pending map[uint32]chan<- files.Reply
+// A Retry says whether a request may be made again if fsd died before it answered.
+type Retry bool
+
+// The values of a Retry.
+const (
+	NoRetry  Retry = false
+	MayRetry Retry = true
+)
+
+// EpochOf returns the epoch of the fsd that handed out a node or a handle. It is zero for a share's root.
+func EpochOf(id uint64) uint32 { return uint32(id >> 32) }
+
+// A Client may be used by any number of goroutines.
+type Client struct {
+	// Notices receives the host's changes.
+	Notices *NoticeQueue
+
+	idle idleReader
+
+	mu        sync.Mutex
+	connected *sync.Cond
+	conn      *connection // nil while there is no fsd
+	lastID    uint32
+	pending   map[uint32]chan<- files.Reply
 }
 
-func newClient(l *line, f *follower) *client {
-	c := &client{follower: f, pending: map[uint32]chan<- files.Reply{}}
-	c.up = sync.NewCond(&c.mu)
-	var err error
-	if c.bell, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
-		log.Fatal(err)
-	}
-	go func() {
-		for restarted := false; ; restarted = true {
-			wire := l.connect()
-			if c.setWire(nil, wire); restarted {
-				c.follower.add(notice{what: files.What_everything})
-			}
-			c.watch(wire, func() bool { return c.receive(wire) })
-		}
-	}()
-	return c
-}
-
-// receive delivers one message, or finds that the wire has closed. Its caller holds the wire's reading.
-func (c *client) receive(wire *connection) bool {
-	reply, err := wire.receive()
+// New returns a Client that reaches fsd through the non-blocking descriptors that open returns. If they are those of
+// a serial port, it keeps the first. Otherwise it opens one for each fsd.
+func New(open func() int, serial bool) (*Client, error) {
+	wakeFD, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
-		wire.device.ended.Store(true)
-		c.setWire(wire, nil)
+		return nil, err
+	}
+	c := &Client{Notices: newNoticeQueue(), pending: map[uint32]chan<- files.Reply{}}
+	c.idle.wakeFD = wakeFD
+	c.connected = sync.NewCond(&c.mu)
+	go c.run(&reconnector{open: open, serial: serial, helloTimeout: firstHelloTimeout})
+	return c, nil
+}
+
+// run connects to each fsd in turn, and reads what it sends while no call is waiting. It never returns.
+func (c *Client) run(r *reconnector) {
+	for restarted := false; ; restarted = true {
+		conn := r.connect()
+		c.replaceConnection(nil, conn)
+		if restarted {
+			c.Notices.add(Notice{What: files.What_everything})
+		}
+		c.idle.run(conn, func() bool { return c.receive(conn) })
+	}
+}
+
+// receive delivers one message, and reports whether the connection is still open. Its caller holds conn.reading.
+func (c *Client) receive(conn *connection) bool {
+	reply, err := conn.receive()
+	if err != nil {
+		conn.device.ended.Store(true)
+		c.replaceConnection(conn, nil)
 		return false
 	}
-	notices, _ := reply.Notices()
+	notices, _ := reply.Notices() // fsd is trusted to send sound messages.
 	for i := range notices.Len() {
-		n := notices.At(i)
-		name, _ := n.Name()
-		c.follower.add(notice{n.What(), n.Folder(), n.Node(), string(name), n.Mode()})
+		c.Notices.add(decodeNotice(notices.At(i)))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -69,104 +91,131 @@ func (c *client) receive(wire *connection) bool {
 	return true
 }
 
-// await reads until a reply has come, whoever reads it.
-func (c *client) await(wire *connection, replies <-chan files.Reply) (files.Reply, bool) {
-	wire.reading.Lock()
-	defer c.stir()
-	defer wire.reading.Unlock()
+// await reads until a reply has come, whichever goroutine reads it. It reports false if fsd has died first.
+func (c *Client) await(conn *connection, replies <-chan files.Reply) (files.Reply, bool) {
+	conn.reading.Lock()
+	defer c.idle.noteUse()
+	defer conn.reading.Unlock()
 	for {
 		select {
 		case reply, ok := <-replies:
 			return reply, ok
 		default:
-			c.receive(wire)
+			c.receive(conn)
 		}
 	}
 }
 
-// setWire does nothing if the old wire has been replaced already.
-func (c *client) setWire(old, wire *connection) {
+// replaceConnection fails the calls that are waiting. It does nothing if old has been replaced already.
+func (c *Client) replaceConnection(old, next *connection) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.wire != old {
+	if c.conn != old {
 		return
 	}
 	for _, caller := range c.pending {
 		close(caller)
 	}
 	clear(c.pending)
-	if c.wire, c.current = wire, 0; wire != nil {
-		c.current = wire.epoch
-	}
-	c.up.Broadcast()
+	c.conn = next
+	c.connected.Broadcast()
 }
 
-// epoch waits for an fsd.
-func (c *client) epoch() uint32 {
+// Epoch waits until there is an fsd, and returns its epoch.
+func (c *Client) Epoch() uint32 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.wire == nil {
-		c.up.Wait()
+	for c.conn == nil {
+		c.connected.Wait()
 	}
-	return c.current
+	return c.conn.epoch
 }
 
-// send sends a request to the fsd of that epoch, and returns its wire if it may have arrived. The reply,
-// if one is wanted, comes on the channel given, which is closed instead if that fsd dies.
-func (c *client) send(epoch uint32, fill func(files.Request) error, reply chan<- files.Reply) (*connection, error) {
-	var wire *connection
-	err := build(func(r files.Request) error {
-		if err := fill(r); err != nil { // It may make calls of its own.
-			return err
-		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if c.lastID = max(c.lastID+1, 1); c.current == epoch {
-			if wire = c.wire; reply != nil {
-				c.pending[c.lastID] = reply
-			}
-		}
-		r.SetId(c.lastID)
-		r.SetEpoch(epoch)
-		return nil
-	}, func(message []byte) {
-		if wire != nil {
-			_ = wire.Write(message) // If the wire has gone, its reader finds out.
-			c.stir()
-		}
-	})
-	return wire, err
+// send sends a request to the fsd of an epoch, and returns its connection, or nil if that fsd has gone. If a channel
+// is given, the reply comes on it, or it is closed when that fsd dies.
+func (c *Client) send(epoch uint32, fill Fill, replies chan<- files.Reply) (*connection, error) {
+	buffer := takeRequestBuffer()
+	defer requestBuffers.put(buffer)
+	request, err := newRequest(buffer)
+	if err != nil {
+		return nil, err
+	}
+	if err := fill(request, epoch); err != nil {
+		return nil, err
+	}
+	message, err := frame(buffer, request)
+	if err != nil {
+		return nil, err
+	}
+	conn, id := c.register(epoch, replies)
+	if conn == nil {
+		return nil, nil
+	}
+	// These lie in the message, and do not change its length.
+	request.SetId(id)
+	request.SetEpoch(epoch)
+	_ = conn.Write(message) // If the connection has gone, its reader finds out.
+	c.idle.noteUse()
+	return conn, nil
 }
 
-// call fails with EIO if fsd died with a request that cannot be repeated, and may or may not have been carried out.
-func (c *client) call(may repeat, fill func(files.Request, uint32) error) (files.Reply, syscall.Errno) {
+// register returns the connection to the fsd of an epoch, or nil, and an ID for a request to it.
+func (c *Client) register(epoch uint32, replies chan<- files.Reply) (*connection, uint32) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.conn == nil || c.conn.epoch != epoch {
+		return nil, 0
+	}
+	c.lastID = max(c.lastID+1, 1) // Zero is for notices.
+	if replies != nil {
+		c.pending[c.lastID] = replies
+	}
+	return c.conn, c.lastID
+}
+
+// Call makes a request and returns the reply. It fails with EIO if fill fails, or if fsd died with a request that
+// cannot be repeated, which then may or may not have been carried out.
+func (c *Client) Call(retry Retry, fill Fill) (files.Reply, syscall.Errno) {
 	for range maxTries {
-		epoch, replies := c.epoch(), make(chan files.Reply, 1)
-		sent, err := c.send(epoch, func(r files.Request) error { return fill(r, epoch) }, replies)
+		replies := make(chan files.Reply, 1)
+		conn, err := c.send(c.Epoch(), fill, replies)
 		if err != nil {
 			break
-		} else if sent == nil {
-			continue
 		}
-		if reply, ok := c.await(sent, replies); ok {
+		if conn == nil {
+			continue // Nothing was sent.
+		}
+		if reply, ok := c.await(conn, replies); ok {
 			return reply, syscall.Errno(reply.Errno())
-		} else if may == once {
+		}
+		if retry == NoRetry {
 			break
 		}
 	}
 	return files.Reply{}, syscall.EIO
 }
 
-// An fsd that has died has forgotten its nodes, and closed its files.
-
-func (c *client) forget(node, count uint64) {
-	if node != 0 {
-		_, _ = c.send(epochOf(node), func(r files.Request) error { r.SetNode(node); r.SetForget(count); return nil }, nil)
-	}
+// Forget drops references to a node, and does not wait. It does nothing for node zero.
+func (c *Client) Forget(node, count uint64) {
+	c.sendAbout(node, func(r files.Request, _ uint32) error {
+		r.SetNode(node)
+		r.SetForget(count)
+		return nil
+	})
 }
 
-func (c *client) close(handle uint64) {
-	if handle != 0 {
-		_, _ = c.send(epochOf(handle), func(r files.Request) error { r.SetHandle(handle); r.SetClose(); return nil }, nil)
+// CloseHandle closes an open file, and does not wait. It does nothing for handle zero.
+func (c *Client) CloseHandle(handle uint64) {
+	c.sendAbout(handle, func(r files.Request, _ uint32) error {
+		r.SetHandle(handle)
+		r.SetClose()
+		return nil
+	})
+}
+
+// sendAbout sends a request only to the fsd that handed out id. One that has died has let go of everything.
+func (c *Client) sendAbout(id uint64, fill Fill) {
+	if id != 0 {
+		_, _ = c.send(EpochOf(id), fill, nil) // So small a request can always be built.
 	}
 }

@@ -1,4 +1,4 @@
-package sharefs
+package fsdclient
 
 import (
 	"bufio"
@@ -14,78 +14,116 @@ import (
 	"quoll/schemas/files"
 )
 
-// What a request costs a guest is mostly its switches between threads. So whoever waits for a reply
-// reads the wire itself, and the runtime's poller never hears of it.
+// What a request costs a guest is mostly its switches between threads. So whoever waits for a reply reads the
+// connection itself, and the runtime's poller never hears of it.
 
-// A connection is the file wire to one fsd.
+// A connection is the wire to one fsd.
 type connection struct {
 	*link.Wire
 	epoch  uint32
 	device *device
 	unread *bufio.Reader
 
+	// reading is held by whoever reads.
 	reading sync.Mutex
 }
 
 func newConnection(d *device) *connection {
-	c := &connection{device: d, unread: bufio.NewReader(d)}
-	c.Wire = link.NewWire(struct {
+	unread := bufio.NewReader(d)
+	stream := struct {
 		io.Reader
 		io.Writer
-	}{c.unread, d}, filewire.MaxMessage)
-	return c
+	}{unread, d}
+	return &connection{Wire: link.NewWire(stream, filewire.MaxMessage), device: d, unread: unread}
 }
 
-// greet receives the Hello. With a mark, it first skips what earlier fsds have left.
-func (c *connection) greet(m mark) (files.Hello, error) {
-	for m != nil {
-		if _, err := c.unread.Peek(1); err != nil {
+// receiveHello sets the connection's epoch. With a mark, it first skips what earlier fsds have left.
+func (c *connection) receiveHello(mark helloMark) (files.Hello, error) {
+	if mark != nil {
+		if err := c.skipTo(mark); err != nil {
 			return files.Hello{}, err
 		}
-		if read, _ := c.unread.Peek(c.unread.Buffered()); m.begins(read) { // It is all there.
-			break
-		}
-		c.unread.Reset(c.device)
 	}
 	hello, err := link.Receive(c.Wire, files.ReadRootHello)
 	c.epoch = hello.Epoch()
 	return hello, err
 }
 
-// lull is how long the wire must have been unused, before it is watched for notices.
-const lull = 25 * time.Millisecond
+func (c *connection) skipTo(mark helloMark) error {
+	for {
+		if _, err := c.unread.Peek(1); err != nil {
+			return err
+		}
+		read, _ := c.unread.Peek(c.unread.Buffered()) // It cannot fail for what is buffered.
+		if mark.begins(read) {
+			return nil
+		}
+		c.unread.Reset(c.device)
+	}
+}
 
-// A watcher reads what comes while nobody waits for a reply.
-type watcher struct {
+// isReadable reports whether a read would not have to wait for fsd to send anything.
+func (c *connection) isReadable() bool {
+	return c.unread.Buffered() > 0 || c.device.ended.Load() || c.device.poll(unix.POLLIN, 0) != 0
+}
+
+// idleDelay is how long a connection must have been unused before it is watched for notices.
+const idleDelay = 25 * time.Millisecond
+
+// An idleReader reads what comes while nobody waits for a reply.
+type idleReader struct {
 	uses   atomic.Uint64
 	parked atomic.Bool
-	bell   int // an eventfd
+	wakeFD int // an eventfd
 }
 
-// stir follows each use of the wire, which may have left a notice in a buffer that wakes nobody.
-func (w *watcher) stir() {
-	if w.uses.Add(1); w.parked.Swap(false) {
-		_, _ = unix.Write(w.bell, []byte{0: 1, 7: 0}) // It cannot be full.
+// noteUse must follow each use of the connection, which may have left a notice in a buffer, where it wakes nobody.
+func (r *idleReader) noteUse() {
+	r.uses.Add(1)
+	if r.parked.Swap(false) {
+		one := [8]byte{0: 1}
+		_, _ = unix.Write(r.wakeFD, one[:]) // The counter cannot be full.
 	}
 }
 
-// watch returns when read fails.
-func (w *watcher) watch(c *connection, read func() bool) {
-	for seen, open := w.uses.Load(), true; ; {
-		for ; seen != w.uses.Load(); time.Sleep(lull) {
-			seen = w.uses.Load()
+// run calls read whenever the connection is idle and has something to read. It returns when read reports false.
+func (r *idleReader) run(c *connection, read func() bool) {
+	seen := r.uses.Load()
+	for {
+		for seen != r.uses.Load() {
+			seen = r.uses.Load()
+			time.Sleep(idleDelay)
 		}
-		c.reading.Lock()
-		for open && (c.unread.Buffered() > 0 || c.device.ended.Load() || c.device.poll(unix.POLLIN, 0) != 0) {
-			open = read()
-		}
-		if c.reading.Unlock(); !open {
+		if !c.drain(read) {
 			return
 		}
-		if w.parked.Store(true); seen == w.uses.Load() {
-			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(c.device.fd), Events: unix.POLLIN}, {Fd: int32(w.bell), Events: unix.POLLIN}}, -1) // A signal does no harm.
-		}
-		w.parked.Store(false)
-		_, _ = unix.Read(w.bell, make([]byte, 8)) // It may not have rung.
+		r.park(c, seen)
 	}
+}
+
+// drain calls read while there is something to read, and reports whether the connection is still open.
+func (c *connection) drain(read func() bool) bool {
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	for c.isReadable() {
+		if !read() {
+			return false
+		}
+	}
+	return true
+}
+
+// park waits until fsd sends something, or the count of uses is no longer the one that was seen.
+func (r *idleReader) park(c *connection, seen uint64) {
+	r.parked.Store(true)
+	if seen == r.uses.Load() {
+		watched := []unix.PollFd{
+			{Fd: int32(c.device.fd), Events: unix.POLLIN},
+			{Fd: int32(r.wakeFD), Events: unix.POLLIN},
+		}
+		_, _ = unix.Poll(watched, -1) // An interruption only makes the caller look again.
+	}
+	r.parked.Store(false)
+	var count [8]byte
+	_, _ = unix.Read(r.wakeFD, count[:]) // It fails if nobody has written it.
 }

@@ -1,4 +1,4 @@
-package sharefs
+package fsdclient
 
 import (
 	"bytes"
@@ -18,86 +18,102 @@ import (
 // A serial port is hung up for only a second between one fsd and the next, and a busy guest can sleep through that.
 // So the port stays open, since closing it would drop what has come, and a new fsd is known by the mark in its Hello.
 
-// firstPatience is how long a port may be up with no Hello, before that is taken for lost. It doubles, in case fsd is slow.
-const firstPatience = 5 * time.Second
+// firstHelloTimeout is how long a port may be up with no Hello, before that is taken for lost. It doubles each time,
+// in case fsd is slow.
+const firstHelloTimeout = 5 * time.Second
 
-// A line reaches each fsd in turn.
-type line struct {
-	open     func() int
-	serial   bool
-	patience time.Duration
+// Dial returns a Client of the VM's fsd. The process exits if the port cannot be opened.
+func Dial() (*Client, error) { return New(mustOpenPort, !port.OverVsock()) }
 
-	last *device // nil until an fsd has greeted us
-	mark mark    // nil if each fsd has a socket of its own
-}
-
-func newLine() *line {
-	return &line{open: openPort, serial: !port.OverVsock(), patience: firstPatience}
-}
-
-func openPort() int {
-	polled, err := port.Open(agentwire.FilesPort)
+func mustOpenPort() int {
+	fd, err := openPort()
 	if err != nil {
-		log.Fatal(err)
-	}
-	fd, err := unix.FcntlInt(polled.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err := errors.Join(err, polled.Close(), unix.SetNonblock(fd, true)); err != nil {
 		log.Fatal(err)
 	}
 	return fd
 }
 
+// openPort returns a descriptor that the runtime's poller does not know.
+func openPort() (int, error) {
+	polled, err := port.Open(agentwire.FilesPort)
+	if err != nil {
+		return 0, err
+	}
+	defer polled.Close()
+	fd, err := unix.FcntlInt(polled.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return 0, err
+	}
+	return fd, unix.SetNonblock(fd, true)
+}
+
+// A reconnector reaches each fsd in turn.
+type reconnector struct {
+	open         func() int
+	serial       bool
+	helloTimeout time.Duration
+
+	last *device   // nil until an fsd has sent its Hello
+	mark helloMark // nil if each fsd has a socket of its own
+}
+
 // connect ends the last connection, and waits for the next fsd.
-func (l *line) connect() (c *connection) {
-	if l.last != nil {
-		l.last.end()
+func (r *reconnector) connect() *connection {
+	if r.last != nil {
+		r.last.end()
 	}
-	if l.mark != nil {
-		c = l.resume(l.last.fd)
+	var c *connection
+	if r.mark != nil {
+		c = r.reuse(r.last.fd)
 	} else {
-		c = l.dial()
+		c = r.reopen()
 	}
-	l.last, c.device.next = c.device, l.mark
+	c.device.nextHello = r.mark
+	r.last = c.device
 	return c
 }
 
-func (l *line) dial() *connection {
-	if l.last != nil {
-		_ = unix.Close(l.last.fd)
+func (r *reconnector) reopen() *connection {
+	if r.last != nil {
+		_ = unix.Close(r.last.fd) // Its fsd has gone.
 	}
 	for {
-		c := newConnection(&device{fd: l.open()})
-		hello, err := c.greet(nil)
-		if err == nil {
-			if l.serial && hello.Mark() != 0 {
-				l.mark = binary.LittleEndian.AppendUint64(nil, hello.Mark())
-			}
-			return c
+		c := newConnection(&device{fd: r.open()})
+		hello, err := c.receiveHello(nil)
+		if err != nil {
+			log.Print("the file wire closed: ", err)
+			_ = unix.Close(c.device.fd) // Nothing was written.
+			continue
 		}
-		log.Print("the file wire closed: ", err)
-		_ = unix.Close(c.device.fd)
+		if r.serial && hello.Mark() != 0 { // Zeros would match almost any message.
+			r.mark = binary.LittleEndian.AppendUint64(nil, hello.Mark())
+		}
+		return c
 	}
 }
 
-func (l *line) resume(fd int) *connection {
-	l.dismiss(fd)
-	for patience := l.patience; ; {
+func (r *reconnector) reuse(fd int) *connection {
+	r.restartPeer(fd)
+	timeout := r.helloTimeout
+	for {
 		port.AwaitHost(fd)
-		c := newConnection(&device{fd: fd, deadline: time.Now().Add(patience)})
-		if _, err := c.greet(l.mark); err == nil {
+		c := newConnection(&device{fd: fd, deadline: time.Now().Add(timeout)})
+		_, err := c.receiveHello(r.mark)
+		if err == nil {
 			c.device.deadline = time.Time{}
 			return c
-		} else if errors.Is(err, os.ErrDeadlineExceeded) {
-			l.dismiss(fd)
-			patience *= 2
+		}
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			r.restartPeer(fd)
+			timeout *= 2
 		}
 	}
 }
 
-// dismiss ends the fsd that is there already, if one is. It may have been sent what was meant for the last,
-// even the rest of a message. However much more it expects, it then comes to a header that is malformed.
-func (l *line) dismiss(fd int) {
-	const header = 8
-	d := &device{fd: fd, deadline: time.Now().Add(l.patience)}
-	_, _ = d.Write(bytes.Repeat([]byte{0xff}, header+filewire.MaxMessage+header)) // It fails if none is.
+// restartPeer makes the fsd that is there already exit, if there is one. It may have been sent what was meant for the
+// last fsd, even the rest of a message. However much more it expects, it then comes to a header that is malformed.
+func (r *reconnector) restartPeer(fd int) {
+	d := &device{fd: fd, deadline: time.Now().Add(r.helloTimeout)}
+	garbage := bytes.Repeat([]byte{0xff}, headerSize+filewire.MaxMessage+headerSize)
+	_, _ = d.Write(garbage) // It fails if there is no fsd.
 }

@@ -3,7 +3,7 @@ package sharefs
 // maxAbsent bounds the names that the kernel may cache for long as absent. Further ones are not cached.
 const maxAbsent = 1 << 17
 
-// noteAbsent reports whether the kernel may remember for long that a name is not in the folder. It must then be
+// noteAbsent reports whether the kernel may remember for long that a name is not in the directory. It must then be
 // told if changes have been missed, so the name is kept.
 func (n *node) noteAbsent(name string) bool {
 	s := n.share
@@ -11,16 +11,18 @@ func (n *node) noteAbsent(name string) bool {
 	defer s.mu.Unlock()
 	if !n.watched.Load() || s.absentNames >= maxAbsent {
 		return false
-	} else if n.absent == nil {
+	}
+	if n.absent == nil {
 		n.absent = map[string]bool{}
 	}
 	if !n.absent[name] {
-		n.absent[name], s.absentNames = true, s.absentNames+1
+		n.absent[name] = true
+		s.absentNames++
 	}
 	return true
 }
 
-// notePresent follows the making of a name.
+// notePresent must follow the making of a name.
 func (n *node) notePresent(name string) {
 	n.share.mu.Lock()
 	defer n.share.mu.Unlock()
@@ -30,10 +32,12 @@ func (n *node) notePresent(name string) {
 	}
 }
 
-func (n *node) takeAbsent() (names map[string]bool) {
+// takeAbsent returns the names that the kernel may have cached as absent, and forgets them.
+func (n *node) takeAbsent() map[string]bool {
 	n.share.mu.Lock()
 	defer n.share.mu.Unlock()
-	names, n.absent = n.absent, nil
+	names := n.absent
+	n.absent = nil
 	n.share.absentNames -= len(names)
 	return names
 }

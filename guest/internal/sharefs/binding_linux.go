@@ -6,69 +6,74 @@ import (
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fs"
-	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"quoll/guest/internal/fsdclient"
 	"quoll/schemas/files"
 )
 
-// The kernel's nodes outlast any one fsd. Each is bound to a node of the current fsd's when it is
-// looked up, and bound again, by its name and inode number, when it is next used after a restart.
+// The kernel's nodes outlast any one fsd. Each is bound to a node of the current fsd when it is looked up, and bound
+// again, by its name and inode number, when it is next used after a restart.
 
-// A binding is guarded by its share's mu.
+// A binding is a node's number with fsd, and how many references fsd has counted. The share's mu guards it.
 type binding struct {
-	host       uint64
+	hostID     uint64
 	references uint64
 }
 
-// bindings are one share's.
+// bindings are those of one share.
 type bindings struct {
-	mu               sync.Mutex
-	epoch, lastEpoch uint32
-	byHost           map[uint64]*node
-	orphans          map[uint64]*node // those of earlier epochs, by inode number
-	generation       uint64
-	absentNames      int
+	mu                   sync.Mutex
+	epoch, previousEpoch uint32
+	byHostID             map[uint64]*node
+	orphans              map[uint64]*node // the nodes of earlier epochs, by inode number
+	generation           uint64
+	absentNames          int
 }
-
-func epochOf(id uint64) uint32 { return uint32(id >> 32) }
 
 // bind counts the reference that a reply carries, and returns the node that it is to.
 func (n *node) bind(ctx context.Context, reply files.Reply) *node {
 	s := n.share
-	attr, _ := reply.Attr() // fsd is trusted.
-	kind := attr.Mode() & syscall.S_IFMT
+	attr := attrOf(reply)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	epoch := epochOf(reply.Node())
-	if epoch == s.lastEpoch { // This reply has outlived its fsd, and the next has answered another.
-		return n.adopt(ctx, kind, attr.Inode())
-	} else if epoch != s.epoch {
-		for _, old := range s.byHost {
-			s.orphans[old.StableAttr().Ino] = old
-		}
-		s.lastEpoch, s.epoch, s.byHost = s.epoch, epoch, map[uint64]*node{}
+	epoch := fsdclient.EpochOf(reply.Node())
+	if epoch == s.previousEpoch {
+		return n.orphanOrNew(ctx, attr) // This reply has outlived its fsd, and the next has answered another.
 	}
-	child := s.byHost[reply.Node()]
+	if epoch != s.epoch {
+		s.startEpoch(epoch)
+	}
+	child := s.byHostID[reply.Node()]
 	if child == nil {
-		child = n.adopt(ctx, kind, attr.Inode())
+		child = n.orphanOrNew(ctx, attr)
+		child.binding = binding{hostID: reply.Node()}
 		delete(s.orphans, attr.Inode())
-		s.byHost[reply.Node()], child.binding = child, binding{host: reply.Node()}
+		s.byHostID[reply.Node()] = child
 	}
 	child.references++
-	child.watched.Store(attr.Watched())
-	child.lastMode.Store(attr.Mode())
-	child.noteSize(attr.Size())
+	child.noteAttr(attr)
 	return child
 }
 
-// adopt returns the orphan for a file, or else a new node. Its caller holds the share's mu.
-func (n *node) adopt(ctx context.Context, kind uint32, inode uint64) *node {
+// startEpoch makes orphans of all the nodes. Its caller holds mu.
+func (b *bindings) startEpoch(epoch uint32) {
+	for _, n := range b.byHostID {
+		b.orphans[n.InodeNumber()] = n
+	}
+	b.previousEpoch = b.epoch
+	b.epoch = epoch
+	b.byHostID = map[uint64]*node{}
+}
+
+// orphanOrNew returns the orphan for a file, or else a new node. Its caller holds the share's mu.
+func (n *node) orphanOrNew(ctx context.Context, attr files.Attr) *node {
 	s := n.share
-	child := s.orphans[inode]
+	kind := attr.Mode() & syscall.S_IFMT
+	child := s.orphans[attr.Inode()]
 	if child == nil || child.Mode() != kind {
 		s.generation++
-		child = s.newNode(false)
-		n.NewInode(ctx, child, fs.StableAttr{Mode: kind, Ino: inode, Gen: s.generation})
+		child = s.newNode()
+		n.NewInode(ctx, child, fs.StableAttr{Mode: kind, Ino: attr.Inode(), Gen: s.generation})
 	}
 	return child
 }
@@ -79,101 +84,57 @@ func (n *node) OnForget() {
 	n.takeAbsent()
 	s.mu.Lock()
 	old := n.binding
-	if n.binding = (binding{}); s.byHost[old.host] == n {
-		delete(s.byHost, old.host)
-	} else if s.orphans[n.StableAttr().Ino] == n {
-		delete(s.orphans, n.StableAttr().Ino)
+	n.binding = binding{}
+	if s.byHostID[old.hostID] == n {
+		delete(s.byHostID, old.hostID)
+	} else if s.orphans[n.InodeNumber()] == n {
+		delete(s.orphans, n.InodeNumber())
 	}
 	s.mu.Unlock()
-	s.host.forget(old.host, old.references)
+	s.client.Forget(old.hostID, old.references)
 }
 
-func (n *node) hostID() uint64 {
+func (n *node) boundID() uint64 {
 	n.share.mu.Lock()
 	defer n.share.mu.Unlock()
-	return n.host
+	return n.hostID
 }
 
-func (s *share) known(host uint64) *node {
-	if host == s.root.host {
+// nodeByHostID returns nil if the kernel does not know the file.
+func (s *share) nodeByHostID(id uint64) *node {
+	if id == s.root.hostID {
 		return s.root
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.byHost[host]
+	return s.byHostID[id]
 }
 
-// current returns the node's number with the fsd of that epoch, or zero if its name leads to another file now.
-func (n *node) current(epoch uint32) uint64 {
+// idFor returns the node's number with the fsd of an epoch, or zero if its name leads to another file now.
+func (n *node) idFor(epoch uint32) uint64 {
 	s := n.share
-	if id := n.hostID(); n == s.root || epochOf(id) == epoch {
+	if id := n.boundID(); n == s.root || fsdclient.EpochOf(id) == epoch {
 		return id
 	}
 	name, parent := n.Parent()
 	if parent == nil {
 		return 0
 	}
-	reply, errno := parent.Operations().(*node).named(name, again, lookUp)
+	reply, errno := nodeOf(parent).callName(name, fsdclient.MayRetry, fillLookup)
 	if errno != 0 {
 		return 0
 	}
 	s.mu.Lock()
-	if ino := n.StableAttr().Ino; n.host == 0 && s.orphans[ino] == nil {
-		s.orphans[ino] = n
+	if n.hostID == 0 && s.orphans[n.InodeNumber()] == nil {
+		s.orphans[n.InodeNumber()] = n
 	}
 	s.mu.Unlock()
-	if found := n.bind(context.Background(), reply); found != n {
-		if _, known := found.Parent(); known == nil {
-			found.OnForget()
-		}
-		return 0
+	found := n.bind(context.Background(), reply)
+	if found == n {
+		return reply.Node()
 	}
-	return reply.Node()
-}
-
-// A repeat says whether a request may be made again if fsd died before it answered.
-type repeat bool
-
-const once, again repeat = false, true
-
-// ask makes a request about the node. fill gets the epoch, in case it names another node too.
-func (n *node) ask(may repeat, fill func(files.Request, uint32) error) (files.Reply, syscall.Errno) {
-	return n.share.host.call(may, func(r files.Request, epoch uint32) error {
-		r.SetNode(n.current(epoch))
-		return fill(r, epoch)
-	})
-}
-
-// named makes a request about a name in the folder.
-func (n *node) named(name string, may repeat, fill func(files.Request, uint32) error) (files.Reply, syscall.Errno) {
-	if len(name) > syscall.NAME_MAX {
-		return files.Reply{}, syscall.ENAMETOOLONG
+	if _, foundParent := found.Parent(); foundParent == nil {
+		found.OnForget() // The kernel does not know that other file, so it would never forget it.
 	}
-	return n.ask(may, func(r files.Request, epoch uint32) error {
-		if err := r.SetName([]byte(name)); err != nil {
-			return err
-		}
-		return fill(r, epoch)
-	})
-}
-
-// entry is named for a request that answers with a node.
-func (n *node) entry(ctx context.Context, name string, out *fuse.EntryOut, may repeat, fill func(files.Request, uint32) error) (*fs.Inode, files.Reply, syscall.Errno) {
-	reply, errno := n.named(name, may, func(r files.Request, epoch uint32) error {
-		r.SetThread(callerOf(ctx))
-		return fill(r, epoch)
-	})
-	if errno != 0 {
-		return nil, reply, errno
-	}
-	n.notePresent(name)
-	cacheTime := n.share.describe(reply, &out.Attr)
-	out.SetEntryTimeout(cacheTime)
-	out.SetAttrTimeout(cacheTime)
-	return n.bind(ctx, reply).EmbeddedInode(), reply, 0
-}
-
-func lookUp(r files.Request, _ uint32) error {
-	r.SetLookup()
-	return nil
+	return 0
 }

@@ -1,49 +1,101 @@
 package sharefs
 
 import (
+	"syscall"
+
 	"golang.org/x/sys/unix"
+
+	"quoll/schemas/files"
 )
+
+// A cacheScope is what the kernel is to drop of a file, as the offset that FUSE takes for it.
+type cacheScope int64
+
+const (
+	everything     cacheScope = 0
+	attributesOnly cacheScope = -1
+)
+
+func (n *node) invalidate(scope cacheScope) {
+	_ = n.NotifyContent(int64(scope), 0) // It fails only if the kernel has nothing to drop.
+}
+
+func (n *node) invalidateEntry(name string) {
+	_ = n.NotifyEntry(name) // It fails only if the kernel has nothing to drop.
+}
+
+// invalidateForNotice is invalidate, once no revalidation is under way.
+func (n *node) invalidateForNotice(scope cacheScope) {
+	n.revalidating.Lock()
+	defer n.revalidating.Unlock()
+	n.invalidate(scope)
+}
+
+// revalidate makes a call that asks whether the kernel's cache of the file is stale, and drops that if so.
+func (n *node) revalidate(call func() (files.Reply, syscall.Errno)) (files.Reply, syscall.Errno) {
+	n.revalidating.Lock()
+	defer n.revalidating.Unlock()
+	reply, errno := call()
+	if errno != 0 {
+		return reply, errno
+	}
+	id := n.boundID()
+	// A new fsd cannot tell, since it does not know what the last one served.
+	isRebound := n.validatedID != 0 && n.validatedID != id
+	if reply.Stale() || isRebound {
+		n.invalidate(everything)
+		n.syncSize()
+	} else if n.sizeInDoubt.Load() {
+		n.invalidate(attributesOnly)
+		n.syncSize()
+	}
+	n.validatedID = id
+	return reply, 0
+}
 
 // The kernel ignores the attributes in a reply if they changed in another way while it waited, as by a notice or a
 // replay. It then goes on with the size that it had, so a read ends early and a seek to the end lands in the middle.
-// An open or a lock therefore sees to it that the kernel has taken the host's size.
+// An open or a lock therefore makes sure that the kernel has taken the host's size.
 
 // maxSizeTries bounds that, since the guest's own programs may be changing the file too.
 const maxSizeTries = 10
 
-// noteSize is told the size in each reply.
+// noteSize must be given the size in each reply.
 func (n *node) noteSize(size uint64) {
-	if last := n.toldSize.Swap(size + 1); last != 0 && last != size+1 {
+	last := n.reportedSizePlusOne.Swap(size + 1)
+	if last != 0 && last != size+1 {
 		n.sizeInDoubt.Store(true)
 	}
 }
 
-// settleSize follows the dropping of the file's attributes. Its caller holds revalidating, which keeps notices and replays away.
-func (n *node) settleSize() {
-	fd, err := n.openByBackDoor(unix.O_PATH)
+// syncSize follows the dropping of the file's attributes. Its caller holds revalidating, which keeps notices and
+// replays away.
+func (n *node) syncSize() {
+	fd, err := n.openInMountClone(unix.O_PATH)
 	if err != nil {
 		return // It has lost its name, so nobody else can open it.
 	}
 	defer unix.Close(fd)
 	for range maxSizeTries {
-		// The first call has the kernel ask, and the second shows what it has kept.
-		var stat unix.Statx_t
-		if unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_SIZE, &stat) != nil ||
-			unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_SIZE, &stat) != nil {
+		size, err := sizeInKernel(fd)
+		if err != nil {
 			break
 		}
 		n.sizeInDoubt.Store(false)
-		if n.toldSize.Load() == stat.Size+1 {
+		if n.reportedSizePlusOne.Load() == size+1 {
 			return
 		}
-		_ = n.NotifyContent(-1, 0) // The kernel has it open.
+		n.invalidate(attributesOnly)
 	}
 	n.sizeInDoubt.Store(true)
 }
 
-// outdate drops what the kernel has cached from an offset on, or with -1 only the attributes.
-func (n *node) outdate(offset int64) {
-	n.revalidating.Lock()
-	defer n.revalidating.Unlock()
-	_ = n.NotifyContent(offset, 0) // It fails only if the kernel has nothing to drop.
+// sizeInKernel has the kernel ask for a file's size, and returns the size that it has then kept.
+func sizeInKernel(fd int) (uint64, error) {
+	var stat unix.Statx_t
+	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_SIZE, &stat); err != nil {
+		return 0, err
+	}
+	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_SIZE, &stat)
+	return stat.Size, err
 }

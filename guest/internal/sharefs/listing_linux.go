@@ -13,56 +13,19 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"quoll/guest/internal/fsdclient"
 	"quoll/schemas/files"
 )
 
-// The kernel is told not to open folders. It then keeps their listings, and answers from those with no
-// request at all. So a read of a listing has only an offset, which is a hash of the last name: whatever
-// is added or removed meanwhile, no other name is missed or given twice.
-
-// unopened opens a folder for the library, for the length of each request.
-type unopened struct{ fuse.RawFileSystem }
-
-// Lookup has the kernel cache an absence for as long as the node says. The library would not cache it at all.
-func (u unopened) Lookup(cancel <-chan struct{}, header *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	status := u.RawFileSystem.Lookup(cancel, header, name, out)
-	if status == fuse.ENOENT && out.EntryTimeout() == longCache {
-		return fuse.OK
-	}
-	return status
-}
-
-func (unopened) OpenDir(<-chan struct{}, *fuse.OpenIn, *fuse.OpenOut) fuse.Status { return fuse.ENOSYS }
-
-func (u unopened) with(cancel <-chan struct{}, header fuse.InHeader, use func(handle uint64) fuse.Status) fuse.Status {
-	var open fuse.OpenOut
-	if status := u.RawFileSystem.OpenDir(cancel, &fuse.OpenIn{InHeader: header}, &open); !status.Ok() {
-		return status
-	}
-	defer u.ReleaseDir(&fuse.ReleaseIn{InHeader: header, Fh: open.Fh})
-	return use(open.Fh)
-}
-
-func (u unopened) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	return u.with(cancel, in.InHeader, func(handle uint64) fuse.Status {
-		in.Fh = handle
-		return u.RawFileSystem.ReadDir(cancel, in, out)
-	})
-}
-
-func (u unopened) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	return u.with(cancel, in.InHeader, func(handle uint64) fuse.Status {
-		in.Fh = handle
-		return u.RawFileSystem.FsyncDir(cancel, in)
-	})
-}
-
-// A listing is a folder as one request reads it.
+// A listing is a directory as one request reads it. The kernel does not open directories, so a request has only an
+// offset. That is a hash of the last name: whatever is added or removed meanwhile, no other name is missed or given
+// twice.
 type listing struct {
 	file
-	after uint64
-	rest  []fuse.DirEntry // nil until the first entry is asked for
-	gave  bool
+	offset      uint64
+	rest        []fuse.DirEntry
+	loaded      bool
+	returnedAny bool
 }
 
 func (n *node) OpendirHandle(context.Context, uint32) (fs.FileHandle, uint32, syscall.Errno) {
@@ -70,65 +33,100 @@ func (n *node) OpendirHandle(context.Context, uint32) (fs.FileHandle, uint32, sy
 }
 
 func (l *listing) Seekdir(_ context.Context, offset uint64) syscall.Errno {
-	l.after = offset
+	l.offset = offset
 	return 0
 }
 
-// Readdirent reads the folder whole at its start, and leaves that with the node until its end has been read.
 func (l *listing) Readdirent(context.Context) (*fuse.DirEntry, syscall.Errno) {
-	if l.rest == nil {
-		all := l.node.listed.Load()
-		if all == nil || l.after == 0 {
-			entries, errno := l.read()
-			if all = &entries; errno != 0 {
-				return nil, errno
-			}
-			l.node.listed.Store(all)
+	if !l.loaded {
+		if errno := l.load(); errno != 0 {
+			return nil, errno
 		}
-		l.rest = (*all)[sort.Search(len(*all), func(i int) bool { return (*all)[i].Off > l.after }):]
 	}
 	if len(l.rest) == 0 {
-		if !l.gave {
-			l.node.listed.Store(nil)
+		if !l.returnedAny {
+			l.node.entries.Store(nil) // The kernel has read to the end.
 		}
 		return nil, 0
 	}
 	entry := l.rest[0]
-	l.rest, l.gave = l.rest[1:], true
+	l.rest = l.rest[1:]
+	l.returnedAny = true
 	return &entry, 0
+}
+
+// load reads the directory whole at its start, and leaves that with the node for the requests that follow.
+func (l *listing) load() syscall.Errno {
+	kept := l.node.entries.Load()
+	if kept == nil || l.offset == 0 {
+		entries, errno := l.readAll()
+		if errno != 0 {
+			return errno
+		}
+		kept = &entries
+		l.node.entries.Store(kept)
+	}
+	all := *kept
+	l.rest = all[sort.Search(len(all), func(i int) bool { return all[i].Off > l.offset }):]
+	l.loaded = true
+	return 0
+}
+
+// readAll returns the entries in the order of their offsets.
+func (l *listing) readAll() (entries []fuse.DirEntry, errno syscall.Errno) {
+	if l.node.isPrivate {
+		entries, errno = l.node.listPrivateDir()
+	} else {
+		entries, errno = l.listHost()
+		entries = l.node.withPrivateEntries(entries)
+	}
+	for i := range entries {
+		entries[i].Off = offsetOf(entries[i].Name)
+	}
+	slices.SortFunc(entries, func(a, b fuse.DirEntry) int { return cmp.Compare(a.Off, b.Off) })
+	return entries, errno
 }
 
 var offsetSeed = maphash.MakeSeed()
 
-// read returns the entries in the order of their offsets.
-func (l *listing) read() (entries []fuse.DirEntry, errno syscall.Errno) {
-	n := l.node
-	if n.private {
-		entries, errno = n.listDisk()
-	} else if entries, errno = l.listHost(); errno == 0 {
-		private := n.privateEntries()
-		entries = append(slices.DeleteFunc(entries, func(e fuse.DirEntry) bool {
-			return e.Name != "." && e.Name != ".." && (slices.ContainsFunc(private, func(p fuse.DirEntry) bool { return p.Name == e.Name }) ||
-				len(n.share.private) > 0 && n.share.meantPrivate(n.pathOf(e.Name)))
-		}), private...)
+// offsetOf puts "." and ".." first, and keeps every offset positive as a signed number.
+func offsetOf(name string) uint64 {
+	switch name {
+	case ".":
+		return 1
+	case "..":
+		return 2
+	default:
+		return 3 + maphash.String(offsetSeed, name)>>2
 	}
-	for i, entry := range entries {
-		if entries[i].Off = uint64(len(entry.Name)); entry.Name != "." && entry.Name != ".." {
-			entries[i].Off = 3 + maphash.String(offsetSeed, entry.Name)>>2
-		}
-	}
-	slices.SortFunc(entries, func(a, b fuse.DirEntry) int { return cmp.Compare(a.Off, b.Off) })
-	return append([]fuse.DirEntry{}, entries...), errno
 }
 
-func (l *listing) listHost() (all []fuse.DirEntry, _ syscall.Errno) {
+// withPrivateEntries adds the directory's private entries to the host's, and drops those of the host's that they hide.
+func (n *node) withPrivateEntries(host []fuse.DirEntry) []fuse.DirEntry {
+	private := n.privateEntries()
+	isHidden := func(e fuse.DirEntry) bool {
+		if e.Name == "." || e.Name == ".." {
+			return false
+		}
+		if slices.ContainsFunc(private, func(p fuse.DirEntry) bool { return p.Name == e.Name }) {
+			return true
+		}
+		return n.share.private.HasPatterns() && n.share.private.MatchesPatterns(n.pathOf(e.Name))
+	}
+	return append(slices.DeleteFunc(host, isHidden), private...)
+}
+
+func (l *listing) listHost() ([]fuse.DirEntry, syscall.Errno) {
 	if errno := l.open(); errno != 0 {
 		return nil, errno
 	}
-	for epoch := uint32(0); ; {
-		reply, errno := l.ask(func(r files.Request) error {
-			if epochOf(r.Handle()) != epoch { // A new fsd starts again.
-				all, epoch = nil, epochOf(r.Handle())
+	var all []fuse.DirEntry
+	var epoch uint32
+	for {
+		reply, errno := l.call(func(r files.Request) error {
+			if current := fsdclient.EpochOf(r.Handle()); current != epoch {
+				all = nil // A new fsd starts again.
+				epoch = current
 			}
 			r.SetList(all == nil)
 			return nil
@@ -136,13 +134,14 @@ func (l *listing) listHost() (all []fuse.DirEntry, _ syscall.Errno) {
 		if errno != 0 {
 			return nil, errno
 		}
-		entries, _ := reply.Entries()
+		entries, _ := reply.Entries() // fsd is trusted.
 		for i := range entries.Len() {
-			name, _ := entries.At(i).Name()
-			all = append(all, fuse.DirEntry{Name: string(name), Ino: entries.At(i).Inode(), Mode: entries.At(i).Mode()})
+			entry := entries.At(i)
+			name, _ := entry.Name()
+			all = append(all, fuse.DirEntry{Name: string(name), Ino: entry.Inode(), Mode: entry.Mode()})
 		}
-		if attr, _ := reply.Attr(); reply.Last() {
-			if !attr.Watched() { // No notice will say when the kernel's copy is stale.
+		if reply.Last() {
+			if !attrOf(reply).Watched() { // No notice will say when the kernel's copy is stale.
 				time.AfterFunc(briefCache, l.node.dropListing)
 			}
 			return all, 0
@@ -150,36 +149,40 @@ func (l *listing) listHost() (all []fuse.DirEntry, _ syscall.Errno) {
 	}
 }
 
-func (n *node) listDisk() (all []fuse.DirEntry, _ syscall.Errno) {
-	stream, errno := fs.NewLoopbackDirStream(n.onDisk())
+func (n *node) listPrivateDir() ([]fuse.DirEntry, syscall.Errno) {
+	stream, errno := fs.NewLoopbackDirStream(n.share.private.OnDisk(n.pathOf()))
 	if errno != 0 {
 		return nil, errno
 	}
 	defer stream.Close()
-	for errno == 0 && stream.HasNext() {
-		var entry fuse.DirEntry
-		entry, errno = stream.Next()
+	var all []fuse.DirEntry
+	for stream.HasNext() {
+		entry, errno := stream.Next()
+		if errno != 0 {
+			return nil, errno
+		}
 		all = append(all, entry)
 	}
-	return all, errno
+	return all, 0
 }
 
-// dropListing has the kernel ask again for a folder's entries and attributes.
+// dropListing has the kernel ask again for a directory's entries and attributes.
 func (n *node) dropListing() {
-	n.listed.Store(nil)
-	_ = n.NotifyContent(0, 0) // The kernel may have forgotten it.
+	n.entries.Store(nil)
+	n.invalidate(everything)
 }
 
 func (l *listing) Fsyncdir(ctx context.Context, flags uint32) syscall.Errno {
-	if !l.node.private {
+	n := l.node
+	if !n.isPrivate {
 		return l.Fsync(ctx, flags)
 	}
-	folder, err := os.Open(l.node.onDisk())
+	dir, err := os.Open(n.share.private.OnDisk(n.pathOf()))
 	if err != nil {
 		return fs.ToErrno(err)
 	}
-	defer folder.Close()
-	return fs.ToErrno(folder.Sync())
+	defer dir.Close()
+	return fs.ToErrno(dir.Sync())
 }
 
-func (l *listing) Releasedir(ctx context.Context, _ uint32) { _ = l.Release(ctx) }
+func (l *listing) Releasedir(context.Context, uint32) { l.Unref() }

@@ -15,7 +15,7 @@ import (
 type mappableFiles struct {
 	mu       sync.Mutex
 	open     map[*file]bool
-	flushers map[uint32]bool // our own threads that are in flush
+	flushers map[uint32]bool // the server's own threads that are in flush
 }
 
 func (m *mappableFiles) add(f *file) {
@@ -25,7 +25,8 @@ func (m *mappableFiles) add(f *file) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.open == nil {
-		m.open, m.flushers = map[*file]bool{}, map[uint32]bool{}
+		m.open = map[*file]bool{}
+		m.flushers = map[uint32]bool{}
 	}
 	m.open[f] = true
 }
@@ -75,7 +76,8 @@ func (m *mappableFiles) flush(locked *node) (errno syscall.Errno) {
 	m.setFlusher(thread, true)
 	defer m.setFlusher(thread, false)
 	for n := range nodes {
-		if err := n.writeBack(); n == locked {
+		err := n.writeBack()
+		if n == locked {
 			errno = fs.ToErrno(err)
 		}
 	}
@@ -84,9 +86,10 @@ func (m *mappableFiles) flush(locked *node) (errno syscall.Errno) {
 
 // writeBack opens and closes the file, since only a call on it waits for the pages that the kernel is sending already.
 func (n *node) writeBack() error {
-	fd, err := n.openByBackDoor(unix.O_RDONLY | unix.O_NONBLOCK)
-	if err != nil { // It has lost its name. To drop its pages writes them too.
-		_ = n.NotifyContent(0, 0)
+	fd, err := n.openInMountClone(unix.O_RDONLY | unix.O_NONBLOCK)
+	if err != nil {
+		// It has lost its name. Dropping its pages writes them too.
+		n.invalidate(everything)
 		return nil //nolint:nilerr // That was no failure to write.
 	}
 	return unix.Close(fd)

@@ -1,179 +1,128 @@
-// Package sharefs mounts the shares: a FUSE server that turns the kernel's requests into fsd's.
-//
-// It is a process of its own. Init waits while a child that it has forked changes folder and
-// execs, and if either is in a share, a server inside init would be waiting for itself.
+// Package sharefs is the FUSE server of the shares. It turns the kernel's requests into fsd's, and fsd's notices into
+// invalidations of the kernel's caches. It trusts both, and enforces nothing: fsd decides what the guest may do.
 package sharefs
 
 import (
 	"cmp"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"net/url"
 	"os"
-	"os/signal"
-	"path/filepath"
-	"runtime"
-	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"quoll/guest/internal/filelocks"
+	"quoll/guest/internal/fsdclient"
+	"quoll/guest/internal/privatedir"
 	"quoll/internal/ipc/filewire"
-	"quoll/internal/policy/paths"
 	"quoll/schemas/agent"
-	"quoll/schemas/files"
 )
 
-// Argument makes the guest program call Main.
-const Argument = "serve-shares"
-
-// mounted is all that the server says on stdout if all went well.
-const mounted = "mounted"
-
-// With a processor for each thread that waits in the kernel, the runtime's monitor need not hand any on.
-const processors = 8
-
-// timerSlack keeps that monitor from waking every 20 µs.
-const timerSlack = 4 * time.Millisecond
-
-type orders struct {
-	Shares []agent.Share
-	Owner  fuse.Owner
-}
-
-// Start returns the server's pid once every share is mounted. Its files seem to be uid's and gid's.
-func Start(shares []agent.Share, uid, gid uint32) (int, error) {
-	told, _ := json.Marshal(orders{shares, fuse.Owner{Uid: uid, Gid: gid}}) // It is plain data.
-	args := []string{"quoll-guest", Argument, string(told)}
-	answer, stdout, err := os.Pipe()
-	if err != nil {
-		return 0, err
-	}
-	defer answer.Close()
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0, 0, 0) // The child inherits it.
-	defer func() { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, 0, 0, 0, 0) }()
-	pid, err := syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{Files: []uintptr{0, stdout.Fd(), 2}})
-	if err := errors.Join(err, stdout.Close()); err != nil {
-		return 0, err
-	}
-	if said, _ := io.ReadAll(answer); string(said) != mounted {
-		return 0, errors.New(cmp.Or(string(said), "the shares' server died"))
-	}
-	return pid, nil
-}
-
-// Main is the server. It does not return.
-func Main() {
-	// Other programs need the shares until they have ended.
-	signal.Ignore(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
-	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0)
-	unix.Umask(0) // The kernel has applied the caller's.
-	if err := mountAll(os.Args[2]); err != nil {
-		fmt.Print(err)
-		os.Exit(1)
-	}
-	runtime.GOMAXPROCS(processors) // Only now, since the library starts a reader for each.
-	debug.SetGCPercent(200)
-	fmt.Print(mounted)
-	_ = os.Stdout.Close()
-	select {}
-}
+// privateDevice keeps the inode numbers of private files apart from the host's.
+const privateDevice = 1 << 30
 
 // A share is one mount.
 type share struct {
 	bindings
-	host  *client
-	root  *node
-	owner fuse.Owner
+	client *fsdclient.Client
+	root   *node
+	owner  fuse.Owner
 
+	// sharesLocks says that locks in this share are the host's too.
 	sharesLocks bool
-	waits       lockWaits
+	hostLocks   *filelocks.Registry
+	deadlocks   filelocks.DeadlockDetector
 	mappable    mappableFiles
 
-	private  paths.Globs
-	tracked  paths.Globs
-	disk     *fs.LoopbackRoot
-	diskUsed atomic.Bool
+	private  *privatedir.Dir
+	loopback *fs.LoopbackRoot
 
-	// backDoor is the mount as a replay uses it: writable, whatever is mounted over it.
-	backDoor int
-	replay   atomic.Pointer[replay]
+	// mountClone is the mount as a replay uses it: writable, whatever is mounted over it.
+	mountClone int
+	replay     atomic.Pointer[replay]
 }
 
-func mountAll(text string) error {
-	var o orders
-	if err := json.Unmarshal([]byte(text), &o); err != nil {
+// MountAll mounts the shares, whose order is fsd's, and serves them until the process ends.
+func MountAll(configs []agent.Share, owner fuse.Owner) error {
+	client, err := fsdclient.Dial()
+	if err != nil {
 		return err
 	}
-	f := &follower{wake: make(chan struct{}, 1)}
-	host, numbers := newClient(newLine(), f), map[string]int{}
-	for i, config := range o.Shares {
-		numbers[config.Path] = i + 1
+	hostLocks := filelocks.NewRegistry(client)
+	rootIDs := map[string]uint64{}
+	for i, config := range configs {
+		rootIDs[config.Path] = uint64(i + 1)
 	}
 	// A share inside another is mounted after it.
-	slices.SortFunc(o.Shares, func(a, b agent.Share) int { return cmp.Compare(a.Path, b.Path) })
-	for _, config := range o.Shares {
-		s := &share{host: host, owner: o.Owner, bindings: bindings{orphans: map[uint64]*node{}}}
-		if err := s.mount(config, uint64(numbers[config.Path])); err != nil {
+	slices.SortFunc(configs, func(a, b agent.Share) int { return cmp.Compare(a.Path, b.Path) })
+	var shares []*share
+	for _, config := range configs {
+		s := &share{client: client, hostLocks: hostLocks, owner: owner}
+		s.orphans = map[uint64]*node{}
+		if err := s.mount(config, rootIDs[config.Path]); err != nil {
 			return fmt.Errorf("cannot mount a share at %s: %w", config.Path, err)
 		}
-		f.shares = append(f.shares, s)
+		shares = append(shares, s)
 	}
-	go f.run()
+	go followHost(client.Notices, shares)
 	return nil
 }
 
-func (s *share) mount(config agent.Share, number uint64) (err error) {
-	if s.private, err = paths.ParseGlobs(config.Private...); err != nil {
+func (s *share) mount(config agent.Share, rootID uint64) error {
+	private, err := privatedir.Open(config)
+	if err != nil {
 		return err
 	}
-	if s.tracked, err = paths.ParseGlobs(config.Tracked...); err != nil {
-		return err
-	}
-	s.disk = &fs.LoopbackRoot{
-		Path: filepath.Join(PrivateFolder, url.PathEscape(config.Path)),
-		Dev:  1 << 30, // This keeps private files' inode numbers apart from the host's.
-	}
-	s.diskUsed.Store(unix.Access(s.disk.Path, unix.F_OK) == nil)
-	s.root = s.newNode(false)
-	s.root.host = number
-	reply, errno := s.root.ask(again, func(r files.Request, _ uint32) error { r.SetGetAttr(); return nil })
-	attr, _ := reply.Attr()
+	s.private = private
+	s.loopback = &fs.LoopbackRoot{Path: private.OnDisk(nil), Dev: privateDevice}
+	s.root = s.newNode()
+	s.root.hostID = rootID
+	reply, errno := s.root.call(fsdclient.MayRetry, fillGetAttr)
 	if errno != 0 {
 		return errno
-	} else if err := os.MkdirAll(config.Path, 0o755); err != nil {
+	}
+	s.root.watched.Store(attrOf(reply).Watched())
+	s.sharesLocks = reply.SharesLocks()
+	if err := os.MkdirAll(config.Path, 0o755); err != nil {
 		return err
 	}
-	s.root.watched.Store(attr.Watched())
-	s.sharesLocks = reply.SharesLocks()
-	options := &fs.Options{
-		NegativeTimeout: new(briefCache), NullPermissions: true, RootStableAttr: &fs.StableAttr{Ino: attr.Inode()},
-		MountOptions: fuse.MountOptions{
-			Name: "quoll", FsName: "quoll", DirectMountStrict: true, DirectMountFlags: syscall.MS_NOSUID | syscall.MS_NODEV,
-			AllowOther: true, Options: []string{"default_permissions"},
-			MaxWrite: filewire.MaxData, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true,
-			// The mount is nosuid, and the host's kernel drops those bits when fsd writes.
-			ExtraCapabilities: fuse.CAP_NO_OPENDIR_SUPPORT | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
-			// Otherwise the kernel keeps locks to itself.
-			EnableLocks: s.sharesLocks,
-		},
-	}
-	server, err := fuse.NewServer(detailed{unopened{fs.NewNodeFS(s.root, options)}, s}, config.Path, &options.MountOptions)
+	options := s.mountOptions(attrOf(reply).Inode())
+	raw := rawFS{RawFileSystem: fs.NewNodeFS(s.root, options), sharesLocks: s.sharesLocks}
+	server, err := fuse.NewServer(raw, config.Path, &options.MountOptions)
 	if err != nil {
 		return err
 	}
 	go server.Serve()
-	if s.backDoor, err = unix.OpenTree(unix.AT_FDCWD, config.Path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err != nil || !config.ReadOnly {
+	s.mountClone, err = unix.OpenTree(unix.AT_FDCWD, config.Path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil || !config.ReadOnly {
 		return err
 	}
 	return unix.MountSetattr(unix.AT_FDCWD, config.Path, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+}
+
+func (s *share) mountOptions(rootInode uint64) *fs.Options {
+	// The kernel need not drop setuid bits itself: the mount is nosuid, and the host's kernel drops them on a write.
+	const capabilities = fuse.CAP_NO_OPENDIR_SUPPORT | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_DIRECT_IO_ALLOW_MMAP
+	return &fs.Options{
+		NegativeTimeout: new(briefCache),
+		NullPermissions: true,
+		RootStableAttr:  &fs.StableAttr{Ino: rootInode},
+		MountOptions: fuse.MountOptions{
+			Name:               "quoll",
+			FsName:             "quoll",
+			DirectMountStrict:  true,
+			DirectMountFlags:   syscall.MS_NOSUID | syscall.MS_NODEV,
+			AllowOther:         true,
+			Options:            []string{"default_permissions"},
+			MaxWrite:           filewire.MaxData,
+			DisableXAttrs:      true,
+			DisableReadDirPlus: true,
+			DisableSplice:      true,
+			ExtraCapabilities:  capabilities,
+			EnableLocks:        s.sharesLocks, // Otherwise the kernel keeps locks to itself.
+		},
+	}
 }

@@ -10,147 +10,199 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"quoll/guest/internal/filelocks"
+	"quoll/guest/internal/fsdclient"
 	"quoll/internal/ipc/filewire"
 	"quoll/schemas/files"
 )
 
-// How long the kernel may cache what the host will say has changed, and what it may not. The first
-// bounds the few changes of attributes that the host's kernel does not report. Contents are checked at each open.
-const longCache, briefCache = 5 * time.Minute, time.Second
+// These are how long the kernel may cache names and attributes. Contents are checked at each open.
+const (
+	// longCache is for what the host will send a notice of. It bounds the few changes of attributes that the host's
+	// kernel does not report.
+	longCache  = 5 * time.Minute
+	briefCache = time.Second
+
+	// noCache is not zero, since the library would replace that with its default.
+	noCache = time.Nanosecond
+)
 
 // A node is a file in a share. This file has the requests that are about its attributes.
 type node struct {
-	// LoopbackNode serves the node if it is private, and a folder's private entries.
+	// LoopbackNode serves the node if it is private, and a directory's private entries.
 	fs.LoopbackNode
-	share   *share
-	private bool
-	phantom bool // see replay
 	binding
+	share     *share
+	isPrivate bool
+	isPhantom bool // It stands for a file that has gone, in a replay.
 
-	// Of a regular file.
-	size  atomic.Uint64 // one that it has had on the host
-	locks atomic.Pointer[fileLocks]
-	// toldSize is one more than the size in the last reply. sizeInDoubt is set if the kernel may have another.
-	toldSize    atomic.Uint64
-	sizeInDoubt atomic.Bool
-	// revalidating is held from asking whether the kernel's cache is stale until it has been dropped and the size is settled.
+	// The next fields are for a regular file.
+
+	// appendSince is a size that the file has had on the host.
+	appendSince atomic.Uint64
+	locks       atomic.Pointer[filelocks.Locks]
+
+	// reportedSizePlusOne is from the last reply, or zero if there has been none. sizeInDoubt is set if the kernel
+	// may have another size.
+	reportedSizePlusOne atomic.Uint64
+	sizeInDoubt         atomic.Bool
+
+	// revalidating is held from asking whether the kernel's cache is stale until that has been dropped and the size is
+	// right. It guards validatedID, which is fsd's number for the node at that time.
 	revalidating sync.Mutex
-	validatedAs  uint64 // fsd's number for the node at that time
+	validatedID  uint64
 
-	// Of a folder.
+	// The rest are for a directory.
+
 	watched  atomic.Bool
 	lastMode atomic.Uint32
-	listed   atomic.Pointer[[]fuse.DirEntry]
-	absent   map[string]bool // under the share's mu
+	entries  atomic.Pointer[[]fuse.DirEntry] // while the kernel is reading its listing
+	absent   map[string]bool                 // under the share's mu
 }
 
-func (s *share) newNode(private bool) *node {
-	return &node{LoopbackNode: fs.LoopbackNode{RootData: s.disk}, share: s, private: private}
+func (s *share) newNode() *node {
+	return &node{LoopbackNode: fs.LoopbackNode{RootData: s.loopback}, share: s}
 }
 
-// WrapChild makes a node of each that LoopbackNode finds.
+func nodeOf(inode *fs.Inode) *node { return inode.Operations().(*node) }
+
+// WrapChild makes a private node of each file that LoopbackNode finds.
 func (n *node) WrapChild(_ context.Context, child fs.InodeEmbedder) fs.InodeEmbedder {
 	if ours, ok := child.(*node); ok {
 		return ours
 	}
-	return n.share.newNode(true)
+	private := n.share.newNode()
+	private.isPrivate = true
+	return private
 }
 
-// describe returns how long the attributes may be cached.
-func (s *share) describe(reply files.Reply, out *fuse.Attr) time.Duration {
-	a, _ := reply.Attr() // fsd is trusted.
-	*out = fuse.Attr{Size: a.Size(), Blocks: a.Blocks(), Mode: a.Mode(), Nlink: a.Links(), Owner: s.owner, Blksize: filewire.MaxData}
-	out.SetTimes(new(time.Unix(0, a.Atime())), new(time.Unix(0, a.Mtime())), new(time.Unix(0, a.Ctime())))
-	if a.Watched() {
+// convertAttr fills in out, and returns how long the kernel may cache it.
+func (s *share) convertAttr(attr files.Attr, out *fuse.Attr) time.Duration {
+	*out = fuse.Attr{
+		Size:    attr.Size(),
+		Blocks:  attr.Blocks(),
+		Mode:    attr.Mode(),
+		Nlink:   attr.Links(),
+		Owner:   s.owner,
+		Blksize: filewire.MaxData,
+	}
+	out.SetTimes(new(time.Unix(0, attr.Atime())), new(time.Unix(0, attr.Mtime())), new(time.Unix(0, attr.Ctime())))
+	if attr.Watched() {
 		return longCache
 	}
 	return briefCache
 }
 
-func (n *node) attributes(out *fuse.AttrOut, fill func(files.Request, uint32) error) syscall.Errno {
-	reply, errno := n.ask(again, fill)
-	if errno == 0 {
-		out.SetTimeout(n.share.describe(reply, &out.Attr))
-		out.Ino = n.StableAttr().Ino
-		n.watched.Store(out.Timeout() == longCache)
-		n.lastMode.Store(out.Mode)
-		n.noteSize(out.Size)
+// noteAttr must be given the attributes in each reply that goes to the kernel.
+func (n *node) noteAttr(attr files.Attr) {
+	n.watched.Store(attr.Watched())
+	n.lastMode.Store(attr.Mode())
+	n.noteSize(attr.Size())
+}
+
+// callAttr makes a request that is answered with the node's attributes.
+func (n *node) callAttr(out *fuse.AttrOut, fill fsdclient.Fill) syscall.Errno {
+	reply, errno := n.call(fsdclient.MayRetry, fill)
+	if errno != 0 {
+		return errno
 	}
-	return errno
+	attr := attrOf(reply)
+	out.SetTimeout(n.share.convertAttr(attr, &out.Attr))
+	out.Ino = n.InodeNumber()
+	n.noteAttr(attr)
+	return 0
 }
 
 func (n *node) Getattr(ctx context.Context, f fs.FileHandle, out *fuse.AttrOut) syscall.Errno {
 	switch {
-	case n.phantom:
+	case n.isPhantom:
 		out.Attr = fuse.Attr{Nlink: 1}
 		return 0
-	case n.private:
+	case n.isPrivate:
 		out.SetTimeout(briefCache)
 		return n.LoopbackNode.Getattr(ctx, f, out)
 	}
-	errno := n.attributes(out, func(r files.Request, _ uint32) error { r.SetGetAttr(); return nil })
-	if _, parent := n.Parent(); errno == syscall.ESTALE && parent == nil && n.IsDir() && !n.IsRoot() {
-		// A program has it open, and it has been removed. fsd is not told of open folders.
+	errno := n.callAttr(out, fillGetAttr)
+	if errno == syscall.ESTALE && n.isRemovedDir() {
+		// A program has it open. fsd is not told of open directories.
 		out.Attr = fuse.Attr{Mode: n.lastMode.Load(), Owner: n.share.owner}
 		return 0
 	}
 	return errno
 }
 
+func (n *node) isRemovedDir() bool {
+	_, parent := n.Parent()
+	return parent == nil && n.IsDir() && !n.IsRoot()
+}
+
 // Setattr accepts a change of owner and ignores it, so that tar and cp -a work as root.
 func (n *node) Setattr(ctx context.Context, f fs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
 	switch {
-	case n.share.replaying(ctx) != nil:
+	case n.share.replayOf(ctx) != nil:
 		return n.Getattr(ctx, nil, out)
-	case n.private:
-		defer func() { out.Ino = n.StableAttr().Ino }()
-		return n.LoopbackNode.Setattr(ctx, f, in, out)
+	case n.isPrivate:
+		errno := n.LoopbackNode.Setattr(ctx, f, in, out)
+		out.Ino = n.InodeNumber()
+		return errno
 	}
 	if open, ok := f.(*file); ok {
-		open.current(n.share.host.epoch()) // A mode that forbids writing does not bind one who has it open.
+		// The current fsd must have it open, since a mode that forbids writing does not bind one who has.
+		open.handleFor(n.share.client.Epoch())
 	}
-	return n.attributes(out, func(r files.Request, _ uint32) error {
-		if err := n.share.host.checkLocksOf(callerOf(ctx)); err != nil {
-			return err
-		}
-		change, err := r.NewSetAttr()
-		if err != nil {
-			return err
-		}
-		mode, hasMode := in.GetMode()
-		size, hasSize := in.GetSize()
-		atime, hasAtime := in.GetATime()
-		mtime, hasMtime := in.GetMTime()
-		change.SetHasMode(hasMode)
-		change.SetMode(uint16(mode))
-		change.SetHasSize(hasSize)
-		change.SetSize(size)
-		change.SetHasAtime(hasAtime)
-		change.SetAtime(atime.UnixNano())
-		change.SetHasMtime(hasMtime)
-		change.SetMtime(mtime.UnixNano())
-		return nil
-	})
+	return n.callAttr(out, n.unlessLockLost(ctx, func(r files.Request, _ uint32) error { return fillSetAttr(r, in) }))
+}
+
+func fillSetAttr(r files.Request, in *fuse.SetAttrIn) error {
+	change, err := r.NewSetAttr()
+	if err != nil {
+		return err
+	}
+	mode, hasMode := in.GetMode()
+	change.SetHasMode(hasMode)
+	change.SetMode(uint16(mode))
+	size, hasSize := in.GetSize()
+	change.SetHasSize(hasSize)
+	change.SetSize(size)
+	atime, hasAtime := in.GetATime()
+	change.SetHasAtime(hasAtime)
+	change.SetAtime(atime.UnixNano())
+	mtime, hasMtime := in.GetMTime()
+	change.SetHasMtime(hasMtime)
+	change.SetMtime(mtime.UnixNano())
+	return nil
 }
 
 func (n *node) Readlink(ctx context.Context) ([]byte, syscall.Errno) {
-	if n.private {
+	if n.isPrivate {
 		return n.LoopbackNode.Readlink(ctx)
 	}
-	reply, errno := n.ask(again, func(r files.Request, _ uint32) error { r.SetReadLink(); return nil })
-	target, _ := reply.Data()
+	reply, errno := n.call(fsdclient.MayRetry, func(r files.Request, _ uint32) error {
+		r.SetReadLink()
+		return nil
+	})
+	target, _ := reply.Data() // fsd is trusted.
 	return target, errno
 }
 
 func (n *node) Statfs(ctx context.Context, out *fuse.StatfsOut) syscall.Errno {
-	if n.private {
+	if n.isPrivate {
 		return n.LoopbackNode.Statfs(ctx, out)
 	}
-	reply, errno := n.share.root.ask(again, func(r files.Request, _ uint32) error { r.SetSpace(); return nil })
-	s, _ := reply.Space()
+	reply, errno := n.share.root.call(fsdclient.MayRetry, func(r files.Request, _ uint32) error {
+		r.SetSpace()
+		return nil
+	})
+	space, _ := reply.Space() // fsd is trusted.
 	*out = fuse.StatfsOut{
-		Bsize: s.BlockSize(), Frsize: s.BlockSize(), Blocks: s.Blocks(), Bfree: s.BlocksFree(), Bavail: s.BlocksFree(),
-		Files: s.Files(), Ffree: s.FilesFree(), NameLen: syscall.NAME_MAX,
+		Bsize:   space.BlockSize(),
+		Frsize:  space.BlockSize(),
+		Blocks:  space.Blocks(),
+		Bfree:   space.BlocksFree(),
+		Bavail:  space.BlocksFree(),
+		Files:   space.Files(),
+		Ffree:   space.FilesFree(),
+		NameLen: syscall.NAME_MAX,
 	}
 	return errno
 }
@@ -161,11 +213,15 @@ func (*node) Statx(context.Context, fs.FileHandle, uint32, uint32, *fuse.StatxOu
 	return syscall.ENOSYS
 }
 
-func (*node) Tmpfile(context.Context, uint32, uint32, *fuse.EntryOut) (*fs.Inode, fs.FileHandle, uint32, syscall.Errno) {
+func (*node) Tmpfile(
+	context.Context, uint32, uint32, *fuse.EntryOut,
+) (*fs.Inode, fs.FileHandle, uint32, syscall.Errno) {
 	return nil, nil, 0, syscall.ENOSYS
 }
 
-func (*node) CopyFileRange(context.Context, fs.FileHandle, uint64, *fs.Inode, fs.FileHandle, uint64, uint64, uint64) (uint32, syscall.Errno) {
+func (*node) CopyFileRange(
+	context.Context, fs.FileHandle, uint64, *fs.Inode, fs.FileHandle, uint64, uint64, uint64,
+) (uint32, syscall.Errno) {
 	return 0, syscall.ENOSYS
 }
 

@@ -1,7 +1,6 @@
 package sharefs
 
 import (
-	"context"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -9,34 +8,63 @@ import (
 	"quoll/internal/lockset"
 )
 
-// detailed passes on the parts of requests that the library keeps from a node.
-type detailed struct {
+// rawFS stands between the kernel and the FUSE library, for what the library would keep from a node or do otherwise.
+type rawFS struct {
 	fuse.RawFileSystem
-	share *share
+	sharesLocks bool
 }
 
 // Writev marks an append by inverting its offset, which is only where the kernel last saw the file end.
-func (d detailed) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
+func (r rawFS) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
 	if in.Flags&syscall.O_APPEND != 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 {
 		in.Offset = ^in.Offset
 	}
-	return d.RawFileSystem.Writev(cancel, in, data)
+	return r.RawFileSystem.Writev(cancel, in, data)
 }
 
-// Flush follows each close, which ends the process's byte-range locks on that file. It has nothing else to
-// do, since every write goes to fsd at once.
-func (d detailed) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Status {
-	if !d.share.sharesLocks {
+// Flush follows each close, which ends the process's byte-range locks on that file. It has nothing else to do, since
+// every write goes to fsd at once.
+func (r rawFS) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	if !r.sharesLocks {
 		return fuse.ENOSYS
 	}
 	all := fuse.FileLock{Typ: syscall.F_UNLCK, End: lockset.MaxOffset}
-	return d.SetLk(cancel, &fuse.LkIn{InHeader: in.InHeader, Fh: in.Fh, Owner: in.LockOwner, Lk: all})
+	return r.SetLk(cancel, &fuse.LkIn{InHeader: in.InHeader, Fh: in.Fh, Owner: in.LockOwner, Lk: all})
 }
 
-// callerOf returns the id of the thread that made a request, or zero if the kernel itself did.
-func callerOf(ctx context.Context) uint32 {
-	if caller, ok := fuse.FromContext(ctx); ok {
-		return caller.Pid
+// Lookup has the kernel cache an absence for as long as the node says. The library would not cache it at all.
+func (r rawFS) Lookup(cancel <-chan struct{}, header *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	status := r.RawFileSystem.Lookup(cancel, header, name, out)
+	if status == fuse.ENOENT && out.EntryTimeout() == longCache {
+		return fuse.OK
 	}
-	return 0
+	return status
+}
+
+// OpenDir tells the kernel not to open directories. It then keeps their listings, and answers from those with no
+// request at all.
+func (rawFS) OpenDir(<-chan struct{}, *fuse.OpenIn, *fuse.OpenOut) fuse.Status { return fuse.ENOSYS }
+
+// withOpenDir opens a directory for the library, for the length of one request.
+func (r rawFS) withOpenDir(cancel <-chan struct{}, header fuse.InHeader, use func(fh uint64) fuse.Status) fuse.Status {
+	var open fuse.OpenOut
+	if status := r.RawFileSystem.OpenDir(cancel, &fuse.OpenIn{InHeader: header}, &open); !status.Ok() {
+		return status
+	}
+	defer r.ReleaseDir(&fuse.ReleaseIn{InHeader: header, Fh: open.Fh})
+	return use(open.Fh)
+}
+
+func (r rawFS) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	return r.withOpenDir(cancel, in.InHeader, func(fh uint64) fuse.Status {
+		in.Fh = fh
+		return r.RawFileSystem.ReadDir(cancel, in, out)
+	})
+}
+
+func (r rawFS) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return r.withOpenDir(cancel, in.InHeader, func(fh uint64) fuse.Status {
+		in.Fh = fh
+		return r.RawFileSystem.FsyncDir(cancel, in)
+	})
 }

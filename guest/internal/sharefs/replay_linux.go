@@ -9,137 +9,164 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"quoll/guest/internal/fsdclient"
 	"quoll/schemas/files"
 )
 
-// A replay wakes the guest's watchers for a change that the host made, since the kernel tells them only
-// of calls that are made in the guest. So we make such calls on the share, and answer them ourselves.
+// A replay wakes the guest's inotify watchers for a change that the host made, since the kernel tells them only of
+// calls that are made in the guest. So the server makes such calls on the share, and answers them itself.
 // No request that comes from the replaying thread changes anything.
+//
+// The calls' errors are ignored throughout: each means only that there is nothing to replay.
 type replay struct {
-	notice
-	in     *node
+	fsdclient.Notice
+	dir    *node
 	thread uint32
 
-	// pretend is what a look-up of the name finds: nothing, a phantom of that kind, or the truth.
-	pretend     uint32
-	takesCached bool // a removal may be of the file that the kernel had cached, and not only of a phantom
-	removed     bool
+	// lookupFinds is what a look-up of the name is to find: findReal, findNothing, or a phantom of that kind.
+	lookupFinds uint32
+
+	// removesCached lets a removal be of the file that the kernel had cached, and not only of a phantom.
+	removesCached bool
+	removed       bool
 }
 
-const truth, nothing = 0, ^uint32(0)
+const (
+	findReal    = 0
+	findNothing = ^uint32(0)
+)
 
-// replaying returns nil unless a request is a replay's.
-func (s *share) replaying(ctx context.Context) *replay {
-	if r := s.replay.Load(); r != nil {
-		if caller, ok := fuse.FromContext(ctx); ok && caller.Pid == r.thread {
-			return r
-		}
+// replayOf returns nil unless a request comes from a replay.
+func (s *share) replayOf(ctx context.Context) *replay {
+	if r := s.replay.Load(); r != nil && callerOf(ctx) == r.thread {
+		return r
 	}
 	return nil
 }
 
-func (r *replay) about(folder *node, name string) bool {
-	return r.pretend != truth && folder == r.in && name == r.name
+func (r *replay) fakesLookup(dir *node, name string) bool {
+	return r.lookupFinds != findReal && dir == r.dir && name == r.Name
 }
 
-func (r *replay) lookUp(ctx context.Context, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	if r.pretend == nothing {
-		out.SetEntryTimeout(1) // With one of its own, the library has the kernel cache nothing.
+func (r *replay) answerLookup(ctx context.Context, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	if r.lookupFinds == findNothing {
+		out.SetEntryTimeout(noCache)
 		return nil, syscall.ENOENT
 	}
-	phantom := r.in.share.newNode(false)
-	phantom.phantom, out.Attr = true, fuse.Attr{Nlink: 1}
-	return r.in.NewInode(ctx, phantom, fs.StableAttr{Mode: r.pretend}), 0
+	phantom := r.dir.share.newNode()
+	phantom.isPhantom = true
+	out.Attr = fuse.Attr{Nlink: 1}
+	return r.dir.NewInode(ctx, phantom, fs.StableAttr{Mode: r.lookupFinds}), 0
 }
 
-// remove must not let the kernel take a real folder for dead, since that may only have been moved.
-func (r *replay) remove(folder *node, name string) syscall.Errno {
-	child := folder.GetChild(name)
-	if r.removed = child != nil && (child.Operations().(*node).phantom || r.takesCached && !child.IsDir()); !r.removed {
+// answerRemove must not let the kernel take a real directory for dead, since that may only have been moved.
+func (r *replay) answerRemove(dir *node, name string) syscall.Errno {
+	child := dir.GetChild(name)
+	r.removed = child != nil && (nodeOf(child).isPhantom || r.removesCached && !child.IsDir())
+	if !r.removed {
 		return syscall.EBUSY
 	}
 	return 0
 }
 
-// inFolder never leaves the share, where the calls would be real. Errors only mean that there is nothing to replay.
-func (r *replay) inFolder(calls func(folder int)) {
-	s := r.in.share
+// inDir runs the replay's calls with a descriptor of its directory.
+func (r *replay) inDir(calls func(dirFD int)) {
+	s := r.dir.share
 	r.thread = uint32(unix.Gettid())
 	s.replay.Store(r)
 	defer s.replay.Store(nil)
-	folder, err := r.in.openByBackDoor(unix.O_PATH | unix.O_DIRECTORY)
-	if err == nil {
-		defer unix.Close(folder)
-		calls(folder)
+	dirFD, err := r.dir.openInMountClone(unix.O_PATH | unix.O_DIRECTORY)
+	if err != nil {
+		return
 	}
+	defer unix.Close(dirFD)
+	calls(dirFD)
 }
 
-func (n *node) openByBackDoor(flags uint64) (int, error) {
-	return unix.Openat2(n.share.backDoor, path.Join(append([]string{"."}, n.pathOf()...)...), &unix.OpenHow{
-		Flags: flags | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
-	})
+// openInMountClone opens the node's path. It never leaves the share, outside which a replay's calls would be real.
+func (n *node) openInMountClone(flags uint64) (int, error) {
+	how := unix.OpenHow{
+		Flags:   flags | unix.O_CLOEXEC,
+		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
+	}
+	return unix.Openat2(n.share.mountClone, path.Join(append([]string{"."}, n.pathOf()...)...), &how)
 }
 
-// removeCached also wakes those who watch the old file itself, so it comes while the kernel still has that.
+// removeCached also wakes those who watch the old file itself, so it must come while the kernel still has that.
 func (r *replay) removeCached() {
-	r.pretend, r.takesCached = nothing, true
-	r.inFolder(func(folder int) { _ = unix.Unlinkat(folder, r.name, 0) })
-	r.takesCached = false
+	r.lookupFinds = findNothing
+	r.removesCached = true
+	r.inDir(func(dirFD int) { _ = unix.Unlinkat(dirFD, r.Name, 0) })
+	r.removesCached = false
 }
 
 func (r *replay) play() {
-	kind := r.mode & syscall.S_IFMT
 	// The kernel takes the size from the answer to a replay, however old that is by then.
-	if target := r.in.share.known(r.node); target != nil {
+	if target := r.dir.share.nodeByHostID(r.Node); target != nil {
 		target.revalidating.Lock()
 		defer target.revalidating.Unlock()
 	}
-	r.inFolder(func(folder int) {
-		switch r.pretend = truth; r.what {
+	kind := r.Mode & syscall.S_IFMT
+	r.inDir(func(dirFD int) {
+		r.lookupFinds = findReal
+		switch r.What {
 		case files.What_removed:
-			flags := 0
-			if r.pretend = kind; kind == syscall.S_IFDIR {
-				flags = unix.AT_REMOVEDIR
-			}
-			if !r.removed {
-				_ = unix.Unlinkat(folder, r.name, flags)
-			}
+			r.playRemove(dirFD, kind)
 		case files.What_made, files.What_replaced:
-			if r.create(folder, kind); r.what == files.What_replaced && kind == syscall.S_IFREG {
-				r.write(folder)
+			r.playCreate(dirFD, kind)
+			if r.What == files.What_replaced && kind == syscall.S_IFREG {
+				r.playWrite(dirFD)
 			}
 		case files.What_written:
-			r.write(folder)
+			r.playWrite(dirFD)
 		default:
-			_ = unix.UtimesNanoAt(folder, r.name, nil, unix.AT_SYMLINK_NOFOLLOW)
+			r.playTouch(dirFD)
 		}
 	})
 }
 
-func (r *replay) create(folder int, kind uint32) {
-	switch r.pretend = nothing; kind {
-	case syscall.S_IFDIR:
-		if r.in.GetChild(r.name) != nil { // Somebody may have entered it meanwhile.
-			r.pretend = truth
-			_ = unix.UtimesNanoAt(folder, r.name, nil, unix.AT_SYMLINK_NOFOLLOW)
-		} else {
-			_ = unix.Mkdirat(folder, r.name, 0)
-		}
-	case syscall.S_IFLNK:
-		_ = unix.Symlinkat(".", folder, r.name)
-	case syscall.S_IFREG:
-		_ = unix.Mknodat(folder, r.name, kind, 0)
+func (r *replay) playRemove(dirFD int, kind uint32) {
+	if r.removed {
+		return
 	}
-	r.pretend = truth
+	r.lookupFinds = kind
+	flags := 0
+	if kind == syscall.S_IFDIR {
+		flags = unix.AT_REMOVEDIR
+	}
+	_ = unix.Unlinkat(dirFD, r.Name, flags)
 }
 
-func (r *replay) write(folder int) {
-	// Setting only the time of change counts as a write.
-	_ = unix.UtimesNanoAt(folder, r.name, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Nsec: unix.UTIME_NOW}}, unix.AT_SYMLINK_NOFOLLOW)
-	if r.mode&0o111 != 0 {
+func (r *replay) playCreate(dirFD int, kind uint32) {
+	if kind == syscall.S_IFDIR && r.dir.GetChild(r.Name) != nil {
+		r.playTouch(dirFD) // Somebody may have entered it meanwhile.
+		return
+	}
+	r.lookupFinds = findNothing
+	switch kind {
+	case syscall.S_IFDIR:
+		_ = unix.Mkdirat(dirFD, r.Name, 0)
+	case syscall.S_IFLNK:
+		_ = unix.Symlinkat(".", dirFD, r.Name)
+	case syscall.S_IFREG:
+		_ = unix.Mknodat(dirFD, r.Name, kind, 0)
+	}
+	r.lookupFinds = findReal
+}
+
+func (r *replay) playTouch(dirFD int) {
+	_ = unix.UtimesNanoAt(dirFD, r.Name, nil, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+func (r *replay) playWrite(dirFD int) {
+	// Setting only the mtime counts as a write.
+	onlyMtime := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Nsec: unix.UTIME_NOW}}
+	_ = unix.UtimesNanoAt(dirFD, r.Name, onlyMtime, unix.AT_SYMLINK_NOFOLLOW)
+	if r.Mode&0o111 != 0 {
 		return // While it was open for writing, nobody could run it.
 	}
-	if fd, err := unix.Openat(folder, r.name, unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil {
+	fd, err := unix.Openat(dirFD, r.Name, unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err == nil {
 		_ = unix.Close(fd)
 	}
 }
