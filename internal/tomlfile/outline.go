@@ -32,11 +32,13 @@ type outline struct {
 	// unknown is the first key that the document has no field for.
 	unknown     []string
 	unknownLine int
+	// expected says, by the line of its key, what a value of the wrong kind should have been.
+	expected map[int]string
 }
 
 // scan fails only for a file that is over a limit. It stops at a syntax error, and so does the decoder.
 func scan(name string, data []byte, document reflect.Type) (*outline, error) {
-	o := &outline{data: data, document: document, line: 1, lines: map[string][]int{}}
+	o := &outline{data: data, document: document, line: 1, lines: map[string][]int{}, expected: map[int]string{}}
 	var parser unstable.Parser
 	parser.Reset(data)
 	var table []string
@@ -45,21 +47,29 @@ func scan(name string, data []byte, document reflect.Type) (*outline, error) {
 		if node.Kind != unstable.KeyValue {
 			table = nil
 		}
-		path, err := o.key(table, node)
-		if err == nil {
-			full := strings.Join(path, ".")
-			o.lines[full] = append(o.lines[full], o.line)
-			if node.Kind == unstable.KeyValue {
-				err = o.value(path, node.Value())
-			} else {
-				table = path
-			}
-		}
+		path, err := o.expression(table, node)
 		if err != nil {
 			return nil, fmt.Errorf("%s:%d: %w", name, o.line, err)
 		}
+		if node.Kind != unstable.KeyValue {
+			table = path
+		}
 	}
 	return o, nil
+}
+
+// expression notes a table's header, or a key with its value, and returns its full path.
+func (o *outline) expression(table []string, node *unstable.Node) ([]string, error) {
+	path, err := o.key(table, node)
+	if err != nil {
+		return nil, err
+	}
+	full := strings.Join(path, ".")
+	o.lines[full] = append(o.lines[full], o.line)
+	if node.Kind != unstable.KeyValue {
+		return path, nil
+	}
+	return path, o.value(path, node.Value())
 }
 
 // key returns the full path of a node's key, which is in table.
@@ -80,8 +90,13 @@ func (o *outline) key(table []string, node *unstable.Node) ([]string, error) {
 		}
 		path = append(path, string(part.Data))
 	}
-	if o.unknown == nil && !hasKey(o.document, path) {
-		o.unknown, o.unknownLine = path, o.line
+	kind, known := typeOfKey(o.document, path)
+	if !known && o.unknown == nil {
+		o.unknown = path
+		o.unknownLine = o.line
+	}
+	if known && node.Kind == unstable.KeyValue && !fits(node.Value(), kind) {
+		o.expected[o.line], _ = expected(kind)
 	}
 	return path, nil
 }
@@ -91,22 +106,26 @@ func (o *outline) value(path []string, node *unstable.Node) error {
 		return nil
 	}
 	for children := node.Children(); children.Next(); {
-		inner, child := path, children.Node()
-		var err error
-		if node.Kind == unstable.InlineTable {
-			inner, err = o.key(path, child)
-			child = child.Value()
-		} else {
-			err = o.count()
-		}
-		if err != nil {
-			return err
-		}
-		if err := o.value(inner, child); err != nil {
+		if err := o.child(path, children.Node()); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// child notes an item of a list, or a key of an inline table.
+func (o *outline) child(path []string, node *unstable.Node) error {
+	if node.Kind != unstable.KeyValue {
+		if err := o.count(); err != nil {
+			return err
+		}
+		return o.value(path, node)
+	}
+	inner, err := o.key(path, node)
+	if err != nil {
+		return err
+	}
+	return o.value(inner, node.Value())
 }
 
 func (o *outline) count() error {
@@ -115,29 +134,4 @@ func (o *outline) count() error {
 		return fmt.Errorf("the file has more than %d keys and list items; remove some, or use wildcards", maxEntries)
 	}
 	return nil
-}
-
-// hasKey matches names as the decoder does, without regard to case.
-func hasKey(table reflect.Type, path []string) bool {
-	for _, name := range path {
-		table = element(table)
-		if table.Kind() == reflect.Map {
-			table = table.Elem()
-			continue
-		}
-		next, ok := keysOf(table)[strings.ToLower(name)]
-		if !ok {
-			return false
-		}
-		table = next
-	}
-	return true
-}
-
-// element returns what a list or a pointer holds.
-func element(t reflect.Type) reflect.Type {
-	for t.Kind() == reflect.Slice || t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	return t
 }

@@ -22,31 +22,17 @@ func suggest(document reflect.Type, key []string) string {
 		known := keysOf(table)
 		if next, ok := known[strings.ToLower(name)]; ok {
 			table = next
-		} else if near := nearest(name, known); near != "" {
-			return fmt.Sprintf("; did you mean %q?", near)
-		} else if _, top := keysOf(document)[name]; top && i > 0 {
-			return "; move it above the first table"
-		} else {
-			break
+			continue
 		}
+		if near := nearest(name, known); near != "" {
+			return fmt.Sprintf("; did you mean %q?", near)
+		}
+		if _, isTopLevel := keysOf(document)[name]; isTopLevel && i > 0 {
+			return "; move it above the first table"
+		}
+		break
 	}
 	return ""
-}
-
-func keysOf(table reflect.Type) map[string]reflect.Type {
-	keys := map[string]reflect.Type{}
-	if table.Kind() == reflect.Struct {
-		for _, field := range reflect.VisibleFields(table) {
-			name, _, _ := strings.Cut(field.Tag.Get("toml"), ",")
-			if name == "" && !field.Anonymous {
-				name = field.Name
-			}
-			if name != "" && name != "-" && field.IsExported() {
-				keys[strings.ToLower(name)] = field.Type
-			}
-		}
-	}
-	return keys
 }
 
 // nearest allows for a slip or two, and for a key that is spelled out, as environment is for env.

@@ -49,9 +49,11 @@ func agreesWithStrictMode(t *testing.T, data []byte) {
 
 func TestRandomFilesHaveTheDecodersUnknownKeys(t *testing.T) {
 	lines := []string{
-		`name = "a"`, `NAME = "a"`, `list = ["a",` + "\n" + `"b"]`, `[[rule]]`, `[limit]`, `[headers]`, `[other]`, `[[others]]`, `host = "h"`, `why = "w"`,
-		`paths = []`, `limit.host = "h"`, `limit.port = 1`, `rule = [{host = "h"}, {why = "w"}]`, `rule = [{host = "h"},` + "\n" + `{port = 1}]`, `bare = "b"`,
-		`skipped = "s"`, `"-" = "s"`, `common.why = "w"`, `headers = {a = ["b"]}`, `# comment`, ``, `"na\u006de" = "a"`, `[rule.inner]`, `name.inner = 1`,
+		`name = "a"`, `NAME = "a"`, `list = ["a",` + "\n" + `"b"]`, `[[rule]]`, `[limit]`, `[headers]`, `[other]`,
+		`[[others]]`, `host = "h"`, `why = "w"`, `paths = []`, `limit.host = "h"`, `limit.port = 1`,
+		`rule = [{host = "h"}, {why = "w"}]`, `rule = [{host = "h"},` + "\n" + `{port = 1}]`, `bare = "b"`,
+		`skipped = "s"`, `"-" = "s"`, `common.why = "w"`, `headers = {a = ["b"]}`, `# comment`, ``,
+		`"na\u006de" = "a"`, `[rule.inner]`, `name.inner = 1`,
 	}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 20_000 {
@@ -85,16 +87,45 @@ func TestLimits(t *testing.T) {
 	file, err := Decode("f", []byte("[headers]\n"+numbered("k%d = []\n", maxEntries-1)), &sample{})
 	require.NoError(t, err)
 	assert.Equal(t, "f:5002", file.Where("headers.k5000", 0))
-	for text, want := range map[string]string{
-		"[headers]\n" + numbered("k%d = []\n", maxEntries):      "f:10001: the file has more than 10000 keys and list items",
-		"list = [" + numbered("'%d',", maxEntries) + "]":        "f:1: the file has more than 10000",
-		"headers = {" + numbered("k%d = [],", maxEntries) + "}": "f:1: the file has more than 10000",
-		"\n" + strings.Repeat("k", maxKeyLength+1) + " = 1":     "f:2: a key is longer than 256 bytes",
-		"[" + strings.Repeat("k.", maxDepth) + "k]":             "f:1: tables are nested more than 16 deep",
+	const tooMany = "the file has more than 10000"
+	for _, c := range []struct{ text, want string }{
+		{"[headers]\n" + numbered("k%d = []\n", maxEntries), "f:10001: " + tooMany + " keys and list items"},
+		{"list = [" + numbered("'%d',", maxEntries) + "]", "f:1: " + tooMany},
+		{"headers = {" + numbered("k%d = [],", maxEntries) + "}", "f:1: " + tooMany},
+		{"\n" + strings.Repeat("k", maxKeyLength+1) + " = 1", "f:2: a key is longer than 256 bytes"},
+		{"[" + strings.Repeat("k.", maxDepth) + "k]", "f:1: tables are nested more than 16 deep"},
 	} {
-		_, err := Decode("f", []byte(text), &sample{})
-		assert.ErrorContains(t, err, want)
+		_, err := Decode("f", []byte(c.text), &sample{})
+		assert.ErrorContains(t, err, c.want)
 	}
+}
+
+func TestAValueOfTheWrongKindIsNamedInTheFilesTerms(t *testing.T) {
+	keys := []Key{
+		NewKey("text", func(string) {}),
+		NewKey("list", func([]string) {}),
+		NewTable("table", NewKey("on", func(bool) {}), NewKey("count", func(uint8) {})),
+	}
+	for text, want := range map[string]string{
+		"text = 1":              "f:1: this value must be text in quotes",
+		"list = 'a'":            `f:1: this value must be a list, such as ["a", "b"]`,
+		"list = [\n'a',\n2]":    `f:3: this value must be a list, such as ["a", "b"]`,
+		"[table]\non = 'yes'":   "f:2: this value must be true or false",
+		"table = {count = 'a'}": "f:1: this value must be a whole number",
+		"table = 1":             "f:1: this value must be a table",
+		"[table]\nconut = 1":    `f:2: unknown key "table.conut"; did you mean "count"?`,
+	} {
+		_, err := DecodeKeys("f", []byte(text), keys...)
+		assert.EqualError(t, err, want)
+	}
+}
+
+func TestOnlyTheKeysThatAFileHasAreFound(t *testing.T) {
+	found := map[string][]string{}
+	key := func(name string) Key { return NewKey(name, func(list []string) { found[name] = list }) }
+	_, err := DecodeKeys("f", []byte("A = ['1']\n[t]\nempty = []"), key("a"), key("absent"), NewTable("t", key("empty")))
+	require.NoError(t, err)
+	assert.Equal(t, map[string][]string{"a": {"1"}, "empty": {}}, found)
 }
 
 func TestUnknownKeysDoNotEachCostTheWholeFile(t *testing.T) {

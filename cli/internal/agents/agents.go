@@ -1,4 +1,5 @@
-// Package agents reads the presets of `quoll agent`.
+// Package agents reads the presets of `quoll agent`, and the user's own settings for those agents.
+// It reads no file in a project, since a guest may have written that.
 package agents
 
 import (
@@ -10,6 +11,8 @@ import (
 	"strings"
 
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/config/setting"
+	"quoll/internal/hint"
 	"quoll/internal/tomlfile"
 	"quoll/policies"
 )
@@ -42,7 +45,7 @@ type Preset struct {
 	Secrets []config.Secret `toml:"-"`
 }
 
-// Image is what the agent's VMs boot.
+// Image names the image that the agent's VMs boot.
 func (p Preset) Image() string {
 	if p.Install == "" {
 		return p.Base
@@ -50,14 +53,18 @@ func (p Preset) Image() string {
 	return ImagePrefix + p.Name
 }
 
-// Command runs the agent with the user's arguments.
+// Command returns the command line that runs the agent with the user's arguments.
 func (p Preset) Command(args []string) []string {
 	return append([]string{"sh", "-c", p.Run, p.Name}, args...)
 }
 
-// Layer is what every VM of the agent has.
+// Layer returns the settings that every VM of the agent has.
 func (p Preset) Layer() config.Layer {
-	return config.Layer{Allow: p.Allow, Private: p.Private, Env: p.Env}
+	return config.NewLayer(setting.Values{
+		config.KeyAllow:   p.Allow,
+		config.KeyPrivate: p.Private,
+		config.KeyEnv:     p.Env,
+	})
 }
 
 // Owns reports whether a secret is one of the agent's credentials, for whatever host.
@@ -74,32 +81,40 @@ func parse(name string, data []byte) (document, tomlfile.File, error) {
 	d := document{Version: version}
 	file, err := tomlfile.Decode(name, data, &d)
 	if err != nil {
-		return d, file, fmt.Errorf("%w\nhint: an agent is a table [agent.NAME] with base, install, run and credentials", err)
-	} else if err := file.CheckVersion(d.Version, version); err != nil {
-		return d, file, err
+		return d, file, hint.Wrap(err, "an agent is a table [agent.NAME] with base, install, run and credentials")
 	}
-	return d, file, nil
+	return d, file, file.CheckVersion(d.Version, version)
 }
 
-// Find returns a built-in preset, or one of those in the user's file, whose keys come first.
-func Find(name, ownFile string, ownData []byte) (Preset, error) {
-	builtIn, _, builtInErr := parse("agents.toml", policies.Agents)
-	own, file, err := parse(ownFile, ownData)
-	if err := cmp.Or(builtInErr, err); err != nil {
+// Find returns a built-in preset, or one from the user's file. The keys in that file replace the built-in ones.
+func Find(name, userFile string, userData []byte) (Preset, error) {
+	builtIn, _, err := parse("agents.toml", policies.Agents)
+	if err != nil {
+		return Preset{}, err
+	}
+	users, file, err := parse(userFile, userData)
+	if err != nil {
 		return Preset{}, err
 	}
 	name = strings.ToLower(name)
 	p, found := builtIn.Agents[name]
-	where, known := "agents.toml", slices.Collect(maps.Keys(builtIn.Agents))
-	for key, over := range own.Agents {
-		if known = config.Union(known, strings.ToLower(key)); strings.ToLower(key) == name {
-			p, found, where = p.under(over), true, file.Where("agent."+key, 0)
+	where := "agents.toml"
+	known := slices.Collect(maps.Keys(builtIn.Agents))
+	for key, override := range users.Agents {
+		known = config.Union(known, strings.ToLower(key))
+		if strings.ToLower(key) == name {
+			p = p.overriddenBy(override)
+			found = true
+			where = file.Where("agent."+key, 0)
 		}
 	}
-	if slices.Sort(known); !found {
-		return p, fmt.Errorf("there is no agent named %q\nhint: use %s, or define it in %s", name, strings.Join(known, ", "), ownFile)
+	if !found {
+		slices.Sort(known)
+		return p, hint.Wrapf(fmt.Errorf("there is no agent named %q", name),
+			"use %s, or define it in %s", strings.Join(known, ", "), userFile)
 	}
-	p.Name, p.Base = name, cmp.Or(p.Base, config.BaseImage)
+	p.Name = name
+	p.Base = cmp.Or(p.Base, config.BaseImage)
 	if err := p.check(); err != nil {
 		return p, fmt.Errorf("%s: [agent.%s]: %w", where, name, err)
 	}
@@ -115,29 +130,52 @@ func BuiltInBases() (names []string) {
 	return names
 }
 
-func (p Preset) under(over Preset) Preset {
-	p.Base, p.Install, p.Run, p.Guide = cmp.Or(over.Base, p.Base), cmp.Or(over.Install, p.Install), cmp.Or(over.Run, p.Run), cmp.Or(over.Guide, p.Guide)
-	p.API, p.BaseURLVariable = cmp.Or(over.API, p.API), cmp.Or(over.BaseURLVariable, p.BaseURLVariable)
-	for list, own := range map[*[]string][]string{
-		&p.InstallAllow: over.InstallAllow, &p.Credentials: over.Credentials, &p.LoginAllow: over.LoginAllow,
-		&p.Allow: over.Allow, &p.Private: over.Private, &p.Env: over.Env, &p.APIPaths: over.APIPaths, &p.APIHeaders: over.APIHeaders,
-	} {
-		if own != nil {
-			*list = own
-		}
-	}
+func (p Preset) overriddenBy(override Preset) Preset {
+	p.Base = cmp.Or(override.Base, p.Base)
+	p.Install = cmp.Or(override.Install, p.Install)
+	p.Run = cmp.Or(override.Run, p.Run)
+	p.Guide = cmp.Or(override.Guide, p.Guide)
+	p.API = cmp.Or(override.API, p.API)
+	p.BaseURLVariable = cmp.Or(override.BaseURLVariable, p.BaseURLVariable)
+
+	p.InstallAllow = listOr(override.InstallAllow, p.InstallAllow)
+	p.Credentials = listOr(override.Credentials, p.Credentials)
+	p.LoginAllow = listOr(override.LoginAllow, p.LoginAllow)
+	p.Allow = listOr(override.Allow, p.Allow)
+	p.Private = listOr(override.Private, p.Private)
+	p.Env = listOr(override.Env, p.Env)
+	p.APIPaths = listOr(override.APIPaths, p.APIPaths)
+	p.APIHeaders = listOr(override.APIHeaders, p.APIHeaders)
 	return p
 }
 
+// listOr returns the first list if it was given, even as an empty one.
+func listOr(given, otherwise []string) []string {
+	if given != nil {
+		return given
+	}
+	return otherwise
+}
+
+// check also fills in Secrets.
 func (p *Preset) check() error {
 	// A file that was saved on Windows has carriage returns in its scripts.
-	p.Install, p.Run = strings.ReplaceAll(p.Install, "\r\n", "\n"), strings.ReplaceAll(p.Run, "\r\n", "\n")
+	p.Install = strings.ReplaceAll(p.Install, "\r\n", "\n")
+	p.Run = strings.ReplaceAll(p.Run, "\r\n", "\n")
 	if strings.TrimSpace(p.Run) == "" {
 		return errors.New(`give it a script to run, such as run = 'exec my-agent "$@"'`)
 	}
-	all := p.Layer()
-	all.Image, all.Secret, all.Allow = p.Base, p.Credentials, slices.Concat(p.Allow, p.InstallAllow, p.LoginAllow)
-	part, err := all.Part()
+	if err := config.CheckVMName(p.Name); err != nil {
+		return err
+	}
+	layer := p.Layer()
+	layer.Values[config.KeyImage] = []string{p.Base}
+	layer.Values[config.KeySecret] = p.Credentials
+	layer.Values[config.KeyAllow] = slices.Concat(p.Allow, p.InstallAllow, p.LoginAllow)
+	part, err := layer.Part()
+	if err != nil {
+		return err
+	}
 	p.Secrets = part.Secrets
-	return cmp.Or(config.CheckVMName(p.Name), err, p.checkAPI())
+	return p.checkAPI()
 }

@@ -29,18 +29,28 @@ var providerKinds = map[string]string{
 // usualBases are where an API lies when no base URL says otherwise.
 var usualBases = map[string]string{settings.OpenAIAPI: "/v1"}
 
-// APIs returns one for each origin that gets one of the agent's credentials, and for each that its preset
+// APIs returns an API for each origin that gets one of the agent's credentials, and for each that its preset
 // names, since a grant may open that. If the preset names none, each provider that gets a key has one.
 func (p Preset) APIs(s config.Spec, ownLogin bool) []config.API {
 	apis := []config.API{}
 	for _, secret := range slices.Concat(s.Secrets, p.Secrets) {
-		isAgents := p.Owns(secret) || len(p.Secrets) == 0 && providerKinds[secret.Origin] != ""
-		if !isAgents || slices.ContainsFunc(apis, func(api config.API) bool { return api.Origin == secret.Origin }) {
+		isProvider := providerKinds[secret.Origin] != ""
+		belongsToAgent := p.Owns(secret) || len(p.Secrets) == 0 && isProvider
+		isListed := slices.ContainsFunc(apis, func(api config.API) bool { return api.Origin == secret.Origin })
+		if !belongsToAgent || isListed {
 			continue
 		}
 		kind := cmp.Or(p.API, providerKinds[secret.Origin], settings.OtherAPI)
-		api := config.API{Origin: secret.Origin, Kind: kind, Base: usualBases[kind], Paths: p.APIPaths, Headers: p.APIHeaders, OwnLogin: ownLogin}
-		if base, err := ParseBaseURL(p.GuestBaseURL(s)); err == nil && base.Origin == api.Origin && providerKinds[api.Origin] == "" {
+		api := config.API{
+			Origin:   secret.Origin,
+			Kind:     kind,
+			Base:     usualBases[kind],
+			Paths:    p.APIPaths,
+			Headers:  p.APIHeaders,
+			OwnLogin: ownLogin,
+		}
+		base, err := ParseBaseURL(p.GuestBaseURL(s))
+		if err == nil && base.Origin == api.Origin && !isProvider {
 			api.Base = base.Path
 		}
 		apis = append(apis, api)
@@ -70,13 +80,15 @@ func Presumed(name string) (Preset, error) {
 	return Preset{Name: name}, nil
 }
 
-// checkAPI also gives each item its one spelling, and an empty list that of a stored record.
+// checkAPI also normalises each item. It makes an empty list nil, as it is in a stored record.
 func (p *Preset) checkAPI() error {
-	var err error
 	if p.API != "" {
-		if p.API, err = config.OneOf(settings.AnthropicAPI, settings.OpenAIAPI, settings.GoogleAPI, settings.OtherAPI)(p.API); err != nil {
+		parseKind := config.OneOf(settings.AnthropicAPI, settings.OpenAIAPI, settings.GoogleAPI, settings.OtherAPI)
+		kind, err := parseKind(p.API)
+		if err != nil {
 			return fmt.Errorf("api: %w", err)
 		}
+		p.API = kind
 	}
 	if p.BaseURLVariable != "" && config.CheckSecretName(p.BaseURLVariable) != nil {
 		return fmt.Errorf("base_url_env is the name of a variable, such as MY_BASE_URL, and not %q", p.BaseURLVariable)

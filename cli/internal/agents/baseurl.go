@@ -2,6 +2,7 @@ package agents
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"net/url"
 	"strings"
@@ -47,7 +48,7 @@ func ParseBaseURL(text string) (BaseURL, error) {
 	}
 	path, err := httppath.Normalise("/" + u.EscapedPath())
 	if err != nil {
-		return BaseURL{}, errors.New("its path cannot be used, since " + err.Error())
+		return BaseURL{}, fmt.Errorf("its path cannot be used, since %w", err)
 	}
 	return BaseURL{Origin: origin, Path: strings.TrimSuffix(path, "/")}, nil
 }

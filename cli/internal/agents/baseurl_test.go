@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/config/setting"
 )
 
 // newHome has those files, and none of the caller's variables.
@@ -118,7 +119,7 @@ func FuzzUsersSettings(f *testing.F) {
 		for _, find := range []func([]byte, Preset, string) (string, error){inClaudeSettings, inCodexConfig, inDotenv} {
 			text, _ := find(data, Preset{BaseURLVariable: "URL"}, "KEY") // Then there is no text.
 			if base, err := ParseBaseURL(text); err == nil {
-				part, err := config.Layer{Secret: []string{"KEY@" + base.Origin}}.Part()
+				part, err := config.NewLayer(setting.Values{config.KeySecret: {"KEY@" + base.Origin}}).Part()
 				require.NoError(t, err)
 				require.Equal(t, base.Origin, part.Secrets[0].Origin)
 			}

@@ -44,7 +44,11 @@ func (p Preset) baseURLSources() []baseURLSource {
 		return []baseURLSource{{filepath.Join(folder, "config.toml"), inCodexConfig}, environment}
 	case "GOOGLE_GEMINI_BASE_URL":
 		folder := cmp.Or(os.Getenv("GEMINI_CLI_HOME"), home)
-		return []baseURLSource{environment, {filepath.Join(folder, ".gemini", ".env"), inDotenv}, {filepath.Join(folder, ".env"), inDotenv}}
+		return []baseURLSource{
+			environment,
+			{filepath.Join(folder, ".gemini", ".env"), inDotenv},
+			{filepath.Join(folder, ".env"), inDotenv},
+		}
 	}
 	return []baseURLSource{environment}
 }

@@ -18,6 +18,7 @@ type API struct {
 	OwnLogin bool     `json:"own_login"`
 }
 
+// String describes the API for `quoll inspect`.
 func (a API) String() string {
 	return strings.Join(slices.Concat([]string{a.Kind, "at", a.Origin + a.Base}, a.Paths, a.Headers), " ")
 }
@@ -28,24 +29,14 @@ func (s Spec) AllowsProviderTools() bool {
 	return err == nil && policy.AllowsPublic(443)
 }
 
-// Reaches reports whether an origin is granted.
-func (s Spec) Reaches(origin string) bool { return within(origin, s.Grants()) }
-
 // APIHosts returns those at which plain HTTP would get round an API's rules. The host's loopback is not
 // among them, since each of its ports is another server, with a grant of its own.
-func (s Spec) APIHosts() (hosts []string) {
+func (s Spec) APIHosts() []string {
+	var hosts []string
 	for _, api := range s.APIs {
 		if host, _, _ := net.SplitHostPort(api.Origin); host != grant.HostName {
 			hosts = append(hosts, host)
 		}
 	}
 	return hosts
-}
-
-// liveAPIs gives none to a VM that started with none, since its credd may not know of them.
-func (s Spec) liveAPIs(stored Spec) []API {
-	if len(s.APIs) == 0 {
-		return s.APIs
-	}
-	return stored.APIs
 }

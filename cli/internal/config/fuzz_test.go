@@ -11,11 +11,15 @@ import (
 	"quoll/internal/policy/grant"
 )
 
-// FuzzSettings covers the parser of every flag, since a file has them all. What is accepted must be the same once it is stored.
+// FuzzSettings covers the parser of every flag, since a file has them all.
+// What is accepted must be the same once it is stored.
 func FuzzSettings(f *testing.F) {
-	f.Add([]byte("\uFEFFimage = 'node:22'\r\ncpus = 2\nmemory = '2Gi'\nshare = ['.:/work:rw']\nhide = ['./.env']\nallow = ['a.test', '@npm']\nresolve = ['a.test=10.0.0.1']\n" +
-		"publish = [80, '[::1]:1:2/udp']\nsecret = ['K@a.test:8']\ngit = ['git@a.test:o/r.git:push']\nvolume = ['v:/v:ro']\nenv = ['A=1']\ntimeout = '1.5'\nuser = 0\nworkdir = '/w'\n" +
-		"[secret_headers]\nK = ['x-k']\n[[http]]\nhost = 'a.test'\nmethods = ['get']\npaths = ['/a/*/**']\nper_minute = 3"))
+	f.Add([]byte("\uFEFFimage = 'node:22'\r\ncpus = 2\nmemory = '2Gi'\nshare = ['.:/work:rw']\n" +
+		"hide = ['./.env']\nallow = ['a.test', '@npm']\nresolve = ['a.test=10.0.0.1']\n" +
+		"publish = [80, '[::1]:1:2/udp']\nsecret = ['K@a.test:8']\ngit = ['git@a.test:o/r.git:push']\n" +
+		"volume = ['v:/v:ro']\nenv = ['A=1']\ntimeout = '1.5'\nuser = 0\nworkdir = '/w'\n" +
+		"[secret_headers]\nK = ['x-k']\n[[http]]\nhost = 'a.test'\nmethods = ['get']\npaths = ['/a/*/**']\n" +
+		"per_minute = 3"))
 	name := filepath.Join(f.TempDir(), "quoll.toml")
 	f.Fuzz(func(t *testing.T, data []byte) {
 		layer, err := ParseFile(name, data)

@@ -41,31 +41,35 @@ var (
 )
 
 // parseRepository also takes a remote's URL. It never quotes that, since one may hold a token.
-func parseRepository(text string) (r Repository, err error) {
-	text, r.Push = strings.CutSuffix(strings.TrimSpace(text), ":push")
+func parseRepository(text string) (Repository, error) {
+	text, push := strings.CutSuffix(strings.TrimSpace(text), ":push")
 	if strings.HasPrefix(strings.ToLower(text), "http://") {
-		return r, errors.New("git is carried only over HTTPS")
+		return Repository{}, errors.New("git is carried only over HTTPS")
 	}
 	host, path, _ := strings.Cut(sshRemote.ReplaceAllString(strings.TrimPrefix(text, "https://"), "$1$2/"), "/")
-	r.Path = strings.TrimSuffix(strings.TrimSuffix(path, "/"), ".git")
-	dots := slices.ContainsFunc(strings.Split(r.Path, "/"), func(segment string) bool { return strings.Trim(segment, ".") == "" })
-	if !repositoryPath.MatchString(r.Path) || dots || strings.Contains(host, "@") {
-		return r, errors.New("write HOST/OWNER/REPO or HOST/OWNER/REPO:push, with no wildcard, user or token")
+	path = strings.TrimSuffix(strings.TrimSuffix(path, "/"), ".git")
+	isDots := func(segment string) bool { return strings.Trim(segment, ".") == "" }
+	isPath := repositoryPath.MatchString(path) && !slices.ContainsFunc(strings.Split(path, "/"), isDots)
+	if !isPath || strings.Contains(host, "@") {
+		err := errors.New("write HOST/OWNER/REPO or HOST/OWNER/REPO:push, with no wildcard, user or token")
+		return Repository{}, err
 	}
-	r.Origin, err = parseOrigin(host)
-	return r, err
+	origin, err := parseOrigin(host)
+	return Repository{Origin: origin, Path: path, Push: push}, err
 }
 
 // ignoresCase reports whether the host is known to find a repository however its name is capitalised.
 func (r Repository) ignoresCase() bool {
 	host, _, _ := strings.Cut(r.Origin, ":")
-	return strings.HasPrefix(host, "github.") || strings.HasPrefix(host, "gitlab.") || strings.HasSuffix(host, ".ghe.com") ||
-		slices.Contains([]string{"bitbucket.org", "codeberg.org", "dev.azure.com"}, host)
+	isGitHub := strings.HasPrefix(host, "github.") || strings.HasSuffix(host, ".ghe.com")
+	isGitLab := strings.HasPrefix(host, "gitlab.")
+	return isGitHub || isGitLab || slices.Contains([]string{"bitbucket.org", "codeberg.org", "dev.azure.com"}, host)
 }
 
-// rule returns one that is named after the repository.
+// rule returns a rule that is named after the repository.
 func (r Repository) rule(origin string, methods []string, paths ...string) Rule {
-	return Rule{Name: GitRulePrefix + r.String(), Origin: origin, Methods: methods, Paths: paths, IgnoreCase: r.ignoresCase()}
+	name := GitRulePrefix + r.String()
+	return Rule{Name: name, Origin: origin, Methods: methods, Paths: paths, IgnoreCase: r.ignoresCase()}
 }
 
 // GitRulePrefix starts the name of each rule that a repository stands for.
@@ -79,14 +83,16 @@ func (r Repository) rules() []Rule {
 	if r.Push {
 		services = append(services, "git-receive-pack")
 	}
-	discover, transfer := r.rule(r.Origin, []string{http.MethodGet}), r.rule(r.Origin, []string{http.MethodPost})
+	discover := r.rule(r.Origin, []string{http.MethodGet})
+	transfer := r.rule(r.Origin, []string{http.MethodPost})
 	for _, base := range []string{"/" + r.Path, "/" + r.Path + ".git"} {
 		for _, service := range services {
 			discover.Paths = append(discover.Paths, base+"/info/refs?service="+service)
 			transfer.Paths = append(transfer.Paths, base+"/"+service)
 		}
 	}
-	lfs, gitlabObjects := "/"+r.Path+".git/info/lfs", "/"+r.Path+".git/gitlab-lfs/objects"
+	lfs := "/" + r.Path + ".git/info/lfs"
+	gitlabObjects := "/" + r.Path + ".git/gitlab-lfs/objects"
 	if r.Push {
 		return []Rule{discover, transfer, r.rule(r.Origin, nil, lfs+"/**", gitlabObjects+"/**")}
 	}

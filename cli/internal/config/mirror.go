@@ -3,8 +3,6 @@ package config
 import (
 	"slices"
 	"strings"
-
-	"quoll/internal/policy/grant"
 )
 
 // A Mirror is one of the user's settings for a package manager, which the guest's copy of that tool gets too.
@@ -44,7 +42,8 @@ func (m Mirror) Origin() string {
 
 // ReachableMirrors leaves out those whose grant has been revoked. A mirror grants nothing by itself.
 func (s Spec) ReachableMirrors() []Mirror {
-	return slices.DeleteFunc(slices.Clone(s.Mirrors), func(m Mirror) bool { return m.Grant != "" && !within(m.Grant, s.Allow) })
+	isRevoked := func(m Mirror) bool { return m.Grant != "" && !isGranted(m.Grant, s.Allow) }
+	return slices.DeleteFunc(slices.Clone(s.Mirrors), isRevoked)
 }
 
 // KeyedMirrors returns the reachable mirrors that have a token.
@@ -54,21 +53,21 @@ func (s Spec) KeyedMirrors() []Mirror {
 
 // storageRules leaves out those for an origin that the VM may use as a whole, which a rule would narrow.
 func (s Spec) storageRules() []Rule {
-	isRuled := func(origin string) bool {
-		return slices.ContainsFunc(s.HTTP, func(r Rule) bool { return r.Origin == origin && len(r.Methods)+len(r.Paths) > 0 })
-	}
-	return slices.DeleteFunc(slices.Clone(s.StorageRules), func(rule Rule) bool {
-		hasSecret := slices.ContainsFunc(s.Secrets, func(secret Secret) bool { return secret.Origin == rule.Origin })
-		hasRate := slices.ContainsFunc(s.HTTP, func(r Rule) bool { return r.Origin == rule.Origin })
-		return !isRuled(rule.Origin) && (hasSecret || hasRate || within(rule.Origin, s.Allow))
-	})
+	return slices.DeleteFunc(slices.Clone(s.StorageRules), func(rule Rule) bool { return s.isOpen(rule.Origin) })
 }
 
-// within reports whether one of the grants opens all that the target does.
-func within(target string, grants []string) bool {
-	wanted, err := grant.Parse(target)
-	return err == nil && slices.ContainsFunc(grants, func(text string) bool {
-		granted, err := grant.Parse(text)
-		return err == nil && wanted.Within([]grant.Grant{granted})
-	})
+// isOpen reports whether the VM may make any request of an origin, whatever its storage rules say.
+func (s Spec) isOpen(origin string) bool {
+	hasRate := false
+	for _, rule := range s.HTTP {
+		if rule.Origin != origin {
+			continue
+		}
+		if len(rule.Methods)+len(rule.Paths) > 0 {
+			return false
+		}
+		hasRate = true
+	}
+	hasSecret := slices.ContainsFunc(s.Secrets, func(secret Secret) bool { return secret.Origin == origin })
+	return hasSecret || hasRate || isGranted(origin, s.Allow)
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
@@ -37,36 +38,55 @@ func (p Port) String() string {
 
 func parsePort(text string) (Port, error) {
 	rest, protocol, _ := strings.Cut(strings.ToLower(strings.TrimSpace(text)), "/")
-	p := Port{Protocol: "tcp"}
-	if protocol == "udp" {
-		p.Protocol = protocol
-	} else if protocol != "" && protocol != "tcp" {
-		return p, fmt.Errorf("a port is /tcp or /udp, not /%s", protocol)
+	protocol = cmp.Or(protocol, "tcp")
+	if protocol != "tcp" && protocol != "udp" {
+		return Port{}, fmt.Errorf("a port is /tcp or /udp, not /%s", protocol)
 	}
-	guest, host, address := rest, rest, ""
-	if i := strings.LastIndex(rest, ":"); i >= 0 {
-		host, guest = rest[:i], rest[i+1:]
-		if i := strings.LastIndex(host, ":"); i >= 0 {
-			address, host = host[:i], host[i+1:]
-		}
+	address, host, guest := splitPort(rest)
+	hostPort, hostErr := strconv.ParseUint(host, 10, 16)
+	guestPort, guestErr := strconv.ParseUint(guest, 10, 16)
+	if hostErr != nil || guestErr != nil || guestPort == 0 {
+		const syntax = "[[ADDR:]HOST:]GUEST[/udp]"
+		return Port{}, fmt.Errorf("cannot read %q: write %s with one port on each side, such as 8080:80", text, syntax)
+	}
+	port := Port{Host: uint16(hostPort), Guest: uint16(guestPort), Protocol: protocol}
+	if address == "" || address == "localhost" {
+		return port, nil
+	}
+	addr, err := netip.ParseAddr(strings.Trim(address, "[]"))
+	if err != nil || addr.Zone() != "" || addr.IsMulticast() {
+		return Port{}, fmt.Errorf("%q is not an address to listen on; use 0.0.0.0 for all of the host's", address)
+	}
+	port.Address = addr.Unmap().String()
+	return port, nil
+}
+
+// splitPort splits [[ADDR:]HOST:]GUEST from its end, since an address may have colons.
+func splitPort(text string) (address, host, guest string) {
+	last := strings.LastIndex(text, ":")
+	if last < 0 {
+		return "", text, text
+	}
+	host, guest = text[:last], text[last+1:]
+	if i := strings.LastIndex(host, ":"); i >= 0 {
+		address, host = host[:i], host[i+1:]
 	}
 	if host == "" && address != "" {
 		host = "0" // As in Docker.
 	}
-	hostPort, hostErr := strconv.ParseUint(host, 10, 16)
-	guestPort, guestErr := strconv.ParseUint(guest, 10, 16)
-	if p.Host, p.Guest = uint16(hostPort), uint16(guestPort); hostErr != nil || guestErr != nil || p.Guest == 0 {
-		return p, fmt.Errorf("cannot read %q: write [[ADDR:]HOST:]GUEST[/udp] with one port on each side, such as 8080:80", text)
+	return address, host, guest
+}
+
+// matches takes one number for either side's port, or the port as it was given.
+func (p Port) matches(text string) bool {
+	typed, err := parsePort(text)
+	if err != nil {
+		return false
 	}
-	if address == "" || address == "localhost" {
-		return p, nil
+	if strings.Contains(text, ":") {
+		return typed == p
 	}
-	addr, err := netip.ParseAddr(strings.Trim(address, "[]"))
-	if err != nil || addr.Zone() != "" || addr.IsMulticast() {
-		return p, fmt.Errorf("%q is not an address to listen on; use 0.0.0.0 for all of the host's", address)
-	}
-	p.Address = addr.Unmap().String()
-	return p, nil
+	return typed.Protocol == p.Protocol && (typed.Host == p.Host || typed.Guest == p.Guest)
 }
 
 func checkPorts(ports []Port) error {
@@ -76,7 +96,8 @@ func checkPorts(ports []Port) error {
 	for i, a := range ports {
 		for _, b := range ports[:i] {
 			if a.Host != 0 && a.At() == b.At() && a.Protocol == b.Protocol {
-				return fmt.Errorf("%s is published to both %d and %d; give each a host port of its own", a.At(), b.Guest, a.Guest)
+				return fmt.Errorf("%s is published to both %d and %d; give each a host port of its own",
+					a.At(), b.Guest, a.Guest)
 			}
 		}
 	}

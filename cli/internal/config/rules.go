@@ -2,15 +2,14 @@ package config
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
 
-	"golang.org/x/net/http/httpguts"
-
+	"quoll/cli/internal/config/setting"
 	"quoll/internal/policy/grant"
 	"quoll/internal/policy/httppath"
 )
@@ -31,13 +30,41 @@ type Rule struct {
 	LFSDownload bool `json:"lfs_download,omitempty"`
 }
 
-// A RuleTable is an [[http]] table as it was typed. A list that is absent covers everything.
-type RuleTable struct {
-	Name      string    `toml:"name"`
-	Host      string    `toml:"host"`
-	Methods   *[]string `toml:"methods"`
-	Paths     *[]string `toml:"paths"`
-	PerMinute *int      `toml:"per_minute"`
+// Rules returns those that were written, those that repositories stand for, and the storage rules.
+func (s Spec) Rules() []Rule {
+	rules := slices.Clone(s.HTTP)
+	for _, repository := range s.Git {
+		rules = append(rules, repository.rules()...)
+	}
+	return append(rules, s.storageRules()...)
+}
+
+// slot is the same for two rules that cover the same requests.
+func (r Rule) slot() string { return fmt.Sprint(r.Origin, r.Methods, r.Paths) }
+
+// Detail returns all that a user agrees to with a rule, as JSON.
+func (r Rule) Detail() string {
+	r.Methods = append([]string{}, r.Methods...)
+	r.Paths = append([]string{}, r.Paths...)
+	data, _ := json.Marshal(r) // It is plain data.
+	return string(data)
+}
+
+func ruleMeaning(item setting.Item) string {
+	var r Rule
+	if err := json.Unmarshal([]byte(item.Detail), &r); err != nil {
+		return "it can make some requests there"
+	}
+	return fmt.Sprintf("it can make the requests of %q: methods %q, paths %q, %d a minute (none of a kind is any)",
+		r.Name, r.Methods, r.Paths, r.PerMinute)
+}
+
+func (r Rule) summary() string {
+	words := slices.Concat([]string{r.Name + ":", r.Origin}, r.Methods, r.Paths)
+	if r.PerMinute > 0 {
+		words = append(words, fmt.Sprint(r.PerMinute, " a minute"))
+	}
+	return strings.Join(words, " ")
 }
 
 // parseOrigin reads the one host, with its port, for which credd is to end TLS.
@@ -46,20 +73,30 @@ func parseOrigin(host string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	origin, single := g.Origin()
 	if !g.Single() {
 		return "", fmt.Errorf("a secret or a rule is for one host, and %s is many; repeat it for each", g)
-	} else if !single || strings.HasPrefix(strings.ToLower(strings.TrimSpace(host)), "http://") {
+	}
+	origin, isOrigin := g.Origin()
+	if !isOrigin || strings.HasPrefix(strings.ToLower(strings.TrimSpace(host)), "http://") {
 		return "", errors.New("keys and HTTP rules work only over HTTPS")
 	}
 	return origin, nil
 }
 
+// A ruleTable is an [[http]] table as it was typed. A list that is absent covers everything.
+type ruleTable struct {
+	Name      string    `toml:"name"`
+	Host      string    `toml:"host"`
+	Methods   *[]string `toml:"methods"`
+	Paths     *[]string `toml:"paths"`
+	PerMinute *int      `toml:"per_minute"`
+}
+
 func (l Layer) addRules(s *Spec) error {
-	for i, table := range l.HTTP {
+	for i, table := range l.http {
 		rule, err := table.parse()
 		if err != nil {
-			return fmt.Errorf("%s: [[http]]: %w", l.file.Where("http", i), err)
+			return fmt.Errorf("%s: [[http]]: %w", l.File.Where("http", i), err)
 		}
 		rule.Name = cmp.Or(rule.Name, fmt.Sprint("rule ", len(s.HTTP)+1))
 		s.HTTP = append(s.HTTP, rule)
@@ -67,10 +104,11 @@ func (l Layer) addRules(s *Spec) error {
 	return nil
 }
 
-func (t RuleTable) parse() (Rule, error) {
+func (t ruleTable) parse() (Rule, error) {
 	if strings.TrimSpace(t.Host) == "" {
 		return Rule{}, errors.New("give it a host")
-	} else if t.Methods == nil && t.Paths == nil && t.PerMinute == nil {
+	}
+	if t.Methods == nil && t.Paths == nil && t.PerMinute == nil {
 		return Rule{}, errors.New("give it methods, paths or per_minute")
 	}
 	rule := Rule{Name: strings.TrimSpace(t.Name)}
@@ -80,11 +118,15 @@ func (t RuleTable) parse() (Rule, error) {
 		}
 		rule.PerMinute = uint32(*t.PerMinute)
 	}
-	var hostErr, methodsErr, pathsErr error
-	rule.Origin, hostErr = parseOrigin(t.Host)
-	rule.Methods, methodsErr = parseChoices("methods", t.Methods, parseMethod)
-	rule.Paths, pathsErr = parseChoices("paths", t.Paths, canonical(httppath.Parse))
-	return rule, cmp.Or(hostErr, methodsErr, pathsErr)
+	var err error
+	if rule.Origin, err = parseOrigin(t.Host); err != nil {
+		return rule, err
+	}
+	if rule.Methods, err = parseChoices("methods", t.Methods, parseMethod); err != nil {
+		return rule, err
+	}
+	rule.Paths, err = parseChoices("paths", t.Paths, canonical(httppath.Parse))
+	return rule, err
 }
 
 // parseChoices refuses an empty list, which could be taken to mean either all or none.
@@ -92,7 +134,8 @@ func parseChoices(key string, texts *[]string, parse func(string) (string, error
 	list := []string{}
 	if texts == nil {
 		return list, nil
-	} else if len(*texts) == 0 {
+	}
+	if len(*texts) == 0 {
 		return nil, fmt.Errorf("%s is empty; list some, or leave it out to allow all", key)
 	}
 	for _, text := range *texts {
@@ -109,74 +152,9 @@ func parseMethod(text string) (string, error) {
 	method := strings.ToUpper(strings.TrimSpace(text))
 	if method == "" || strings.Trim(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-") != "" {
 		return "", fmt.Errorf(`%q is not a method; write methods = ["GET", "POST"], or leave it out to allow all`, text)
-	} else if method == http.MethodTrace || method == http.MethodConnect {
+	}
+	if method == http.MethodTrace || method == http.MethodConnect {
 		return "", fmt.Errorf("%s is never sent to a host that has rules", method)
 	}
 	return method, nil
-}
-
-// A SecretHeader is a further header in which a secret's placeholder is replaced.
-type SecretHeader struct {
-	Secret string `json:"secret"`
-	Header string `json:"header"`
-}
-
-// framingHeaders say how a request is carried, and not who makes it.
-var framingHeaders = []string{"Host", "Connection", "Content-Length", "Transfer-Encoding", "Upgrade", "Te", "Trailer", "Accept-Encoding", "Proxy-Authorization"}
-
-func (l Layer) addSecretHeaders(s *Spec) error {
-	for _, name := range slices.Sorted(maps.Keys(l.SecretHeaders)) {
-		err := add(l, "secret_headers."+name, l.SecretHeaders[name], &s.SecretHeaders, func(text string) (SecretHeader, error) {
-			header := http.CanonicalHeaderKey(strings.TrimSpace(text))
-			if !httpguts.ValidHeaderFieldName(header) || slices.Contains(framingHeaders, header) {
-				return SecretHeader{}, errors.New("give the name of a header that can carry a key, such as X-Token, and no value")
-			}
-			return SecretHeader{name, header}, nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s Spec) checkSecretHeaders() error {
-	for _, h := range s.SecretHeaders {
-		if !slices.ContainsFunc(s.Secrets, func(secret Secret) bool { return secret.Name == h.Secret }) {
-			return fmt.Errorf("secret_headers names %s, which is not a secret of this VM; add --secret %[1]s@HOST", h.Secret)
-		}
-	}
-	return nil
-}
-
-// Rules returns those that were written, those that repositories stand for, and the storage rules.
-func (s Spec) Rules() []Rule {
-	rules := slices.Clone(s.HTTP)
-	for _, repository := range s.Git {
-		rules = append(rules, repository.rules()...)
-	}
-	return append(rules, s.storageRules()...)
-}
-
-// Intercepted returns the origins whose TLS credd ends. An API's need not be granted.
-func (s Spec) Intercepted() []string {
-	origins := s.Implied()
-	for _, api := range s.APIs {
-		origins = Union(origins, api.Origin)
-	}
-	for _, mirror := range s.KeyedMirrors() {
-		origins = Union(origins, mirror.Origin())
-	}
-	return origins
-}
-
-// Implied returns the origins that are granted by having a secret or a rule.
-func (s Spec) Implied() (origins []string) {
-	for _, secret := range s.Secrets {
-		origins = Union(origins, secret.Origin)
-	}
-	for _, rule := range s.Rules() {
-		origins = Union(origins, rule.Origin)
-	}
-	return origins
 }

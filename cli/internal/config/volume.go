@@ -1,11 +1,12 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
+
+	"quoll/internal/hint"
 )
 
 // maxVolumes is what the hypervisors have places for, beside their other devices.
@@ -26,30 +27,45 @@ func (v Volume) String() string {
 	return v.Name + ":" + v.Guest
 }
 
-func parseVolume(text string) (v Volume, _ error) {
-	text, v.ReadOnly = strings.CutSuffix(strings.TrimSuffix(strings.TrimSpace(text), ":rw"), ":ro")
-	v.Name, v.Guest, _ = strings.Cut(text, ":")
-	if strings.Contains(v.Name, "/") || strings.HasPrefix(v.Name, ".") || v.Name == "~" {
-		return v, errors.New("a volume has a name, not a path\nhint: share a folder with --share HOST[:GUEST][:rw]")
-	} else if !path.IsAbs(v.Guest) || strings.Contains(v.Guest, ":") {
-		return v, fmt.Errorf("cannot read %q: write NAME:GUEST[:ro], where GUEST starts with /", text)
-	} else if v.Guest = path.Clean(v.Guest); reserved(v.Guest) || v.Guest == "/run" {
-		return v, fmt.Errorf("the guest needs %s for itself; choose another place", v.Guest)
+func parseVolume(text string) (Volume, error) {
+	text, readOnly := strings.CutSuffix(strings.TrimSuffix(strings.TrimSpace(text), ":rw"), ":ro")
+	name, guest, _ := strings.Cut(text, ":")
+	if strings.Contains(name, "/") || strings.HasPrefix(name, ".") || name == "~" {
+		return Volume{}, hint.New("a volume has a name, not a path", "share a folder with --share HOST[:GUEST][:rw]")
 	}
-	return v, CheckVolumeName(v.Name)
+	if !path.IsAbs(guest) || strings.Contains(guest, ":") {
+		return Volume{}, fmt.Errorf("cannot read %q: write NAME:GUEST[:ro], where GUEST starts with /", text)
+	}
+	guest = path.Clean(guest)
+	if isReserved(guest) || guest == "/run" {
+		return Volume{}, fmt.Errorf("the guest needs %s for itself; choose another place", guest)
+	}
+	return Volume{Name: name, Guest: guest, ReadOnly: readOnly}, CheckVolumeName(name)
+}
+
+// matches takes the volume's name, or its place in the guest.
+func (v Volume) matches(text string) bool {
+	name, _, _ := strings.Cut(text, ":")
+	return name == v.Name || path.Clean(text) == v.Guest
 }
 
 func (s Spec) checkVolumes() error {
 	if len(s.Volumes) > maxVolumes {
 		return fmt.Errorf("a VM can have at most %d volumes", maxVolumes)
 	}
-	for i, v := range s.Volumes {
-		if slices.ContainsFunc(s.Volumes[:i], func(o Volume) bool { return o.Name == v.Name }) {
+	var names, places []string
+	for _, share := range s.Shares {
+		places = append(places, share.Guest)
+	}
+	for _, v := range s.Volumes {
+		if slices.Contains(names, v.Name) {
 			return fmt.Errorf("the volume %s is attached twice; give it one place", v.Name)
-		} else if slices.ContainsFunc(s.Volumes[:i], func(o Volume) bool { return o.Guest == v.Guest }) ||
-			slices.ContainsFunc(s.Shares, func(o Share) bool { return o.Guest == v.Guest }) {
+		}
+		if slices.Contains(places, v.Guest) {
 			return fmt.Errorf("the volume %s and another mount are both at %s; give each its own place", v.Name, v.Guest)
 		}
+		names = append(names, v.Name)
+		places = append(places, v.Guest)
 	}
 	return nil
 }

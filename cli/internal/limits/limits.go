@@ -10,6 +10,9 @@ import (
 	"slices"
 	"time"
 
+	"quoll/cli/internal/config"
+	"quoll/cli/internal/config/setting"
+	"quoll/internal/hint"
 	"quoll/internal/policy/jail"
 	"quoll/internal/readfile"
 	"quoll/internal/tomlfile"
@@ -27,62 +30,75 @@ const (
 	Cgroups    = "cgroups"
 )
 
-// document is the file as it is written.
-type document struct {
-	Version int `toml:"version"`
-	Require struct {
-		Layers      []string `toml:"layers"`
-		LandlockABI uint8    `toml:"landlock_abi"`
-	} `toml:"require"`
-	Journal struct {
-		Journald bool   `toml:"journald"`
-		KeepDays uint16 `toml:"keep_days"`
-	} `toml:"journal"`
-	Cap     capTable          `toml:"cap"`
-	Tighten []jail.Tightening `toml:"tighten"`
+// requireTable is [require]: the layers without which no jail may start.
+type requireTable struct {
+	Layers      []string `toml:"layers"`
+	LandlockABI uint8    `toml:"landlock_abi"`
+}
+
+// journalTable is [journal].
+type journalTable struct {
+	Journald bool   `toml:"journald"`
+	KeepDays uint16 `toml:"keep_days"`
 }
 
 // Limits is a checked file. The zero Limits bounds nothing.
 type Limits struct {
-	document
+	Version int
+	Require requireTable
+	Journal journalTable
+	Tighten []jail.Tightening
+
 	file tomlfile.File
-	caps caps
+	caps setting.Caps[config.Spec]
 }
 
 // Load reads this machine's limits. No file is no limit, but a file that cannot be read is an error.
 func Load() (Limits, error) {
+	const advice = "nothing can run until this machine's operator mends that file"
 	if _, err := os.Lstat(Path); errors.Is(err, os.ErrNotExist) {
 		return Limits{}, nil
 	}
 	data, err := readfile.Regular(Path, readfile.MaxSettings)
-	var l Limits
-	if err == nil {
-		l, err = Parse(Path, data)
-	}
 	if err != nil {
-		return Limits{}, fmt.Errorf("%w\nhint: nothing can run until this machine's operator mends that file", err)
+		return Limits{}, hint.Wrap(err, advice)
+	}
+	l, err := Parse(Path, data)
+	if err != nil {
+		return Limits{}, hint.Wrap(err, advice)
 	}
 	return l, nil
 }
 
 // Parse reads and checks a limits file.
-func Parse(name string, data []byte) (l Limits, err error) {
-	l.Version = version
-	if l.file, err = tomlfile.Decode(name, data, &l.document); err != nil {
+func Parse(name string, data []byte) (Limits, error) {
+	l := Limits{Version: version}
+	caps := setting.Values{}
+	file, err := tomlfile.DecodeKeys(name, data,
+		tomlfile.NewKey("version", func(given int) { l.Version = given }),
+		tomlfile.NewKey("require", func(table requireTable) { l.Require = table }),
+		tomlfile.NewKey("journal", func(table journalTable) { l.Journal = table }),
+		tomlfile.NewKey("tighten", func(tables []jail.Tightening) { l.Tighten = tables }),
+		tomlfile.NewTable("cap", config.Settings.CapKeys(caps)...),
+	)
+	if err != nil {
 		return Limits{}, err
 	}
-	if err := l.file.CheckVersion(l.Version, version); err != nil {
+	if err := file.CheckVersion(l.Version, version); err != nil {
 		return Limits{}, err
 	}
 	for _, layer := range l.Require.Layers {
 		if !slices.Contains([]string{Namespaces, Cgroups, "seccomp", "landlock"}, layer) {
-			return Limits{}, fmt.Errorf("%s: unknown layer %q: use %s or %s", l.file.Where("require.layers", 0), layer, Namespaces, Cgroups)
+			where := file.Where("require.layers", 0)
+			return Limits{}, fmt.Errorf("%s: unknown layer %q: use %s or %s", where, layer, Namespaces, Cgroups)
 		}
 	}
-	if l.caps, err = l.Cap.parse(l.file); err != nil {
+	l.file = file
+	l.caps, err = config.Settings.ParseCaps(file, caps)
+	if err != nil {
 		return Limits{}, err
 	}
-	return l, jail.CheckTightenings(l.file, l.Tighten)
+	return l, jail.CheckTightenings(file, l.Tighten)
 }
 
 // Present reports whether there is a file.
@@ -107,14 +123,18 @@ func (l Limits) Requires(layer string) bool { return slices.Contains(l.Require.L
 // Policy returns a built-in policy as it is in force on this machine. What is taken from its base is taken from it.
 func (l Limits) Policy(name string) (*jail.Policy, error) {
 	p, err := jail.Load(name)
+	if err != nil {
+		return nil, err
+	}
 	for _, t := range l.Tighten {
-		if err == nil && descends(p, name, t.Policy) {
+		if descends(p, name, t.Policy) {
 			p.Tighten(t)
 		}
 	}
-	return p, err
+	return p, nil
 }
 
+// descends reports whether the policy p of that name is the policy from, or has it among its bases.
 func descends(p *jail.Policy, name, from string) bool {
 	if name == from || p.Base == "" {
 		return name == from
@@ -130,9 +150,13 @@ func (l Limits) Jail(policy, program string) (plan.Jail, error) {
 		return plan.Jail{}, err
 	}
 	j, err := p.Jail(runtime.GOARCH, program)
-	j.RequireNamespaces, j.LeastLandlockABI = l.Requires(Namespaces), l.Require.LandlockABI
-	if runtime.GOOS != "darwin" || j.DenyList || err != nil {
-		return j, err
+	if err != nil {
+		return plan.Jail{}, err
+	}
+	j.RequireNamespaces = l.Requires(Namespaces)
+	j.LeastLandlockABI = l.Require.LandlockABI
+	if runtime.GOOS != "darwin" || j.DenyList {
+		return j, nil
 	}
 	for _, t := range l.Tighten {
 		if len(t.Calls)+len(t.Paths) > 0 {

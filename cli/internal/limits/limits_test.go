@@ -41,8 +41,10 @@ disk    = "5G"
 // changes has, for each setting, values within the caps above and values beyond them.
 var changes = map[string]struct{ within, beyond []func(*config.Spec) }{
 	"Allow": {
-		allow("x.example.com", "*.example.com:443", "*.x.example.com", "a.test", "10.1.2.0/24:5432", "b.test:22", "203.0.113.0/24:22"),
-		allow("example.com", "x.example.com:8080", "b.test", "*.a.test", "10.0.0.0/8:5432", "a.test:443/udp", "public", "host:22", "127.0.0.1:22", "0.0.0.0/0:22", "[::/0]:22"),
+		allow("x.example.com", "*.example.com:443", "*.x.example.com", "a.test", "10.1.2.0/24:5432",
+			"b.test:22", "203.0.113.0/24:22"),
+		allow("example.com", "x.example.com:8080", "b.test", "*.a.test", "10.0.0.0/8:5432", "a.test:443/udp",
+			"public", "host:22", "127.0.0.1:22", "0.0.0.0/0:22", "[::/0]:22"),
 	},
 	"HTTP":         {rule("a.example.com:443"), rule("example.org:443")},
 	"Git":          {repository("a.example.com:443"), repository("example.org:443")},
@@ -51,18 +53,27 @@ var changes = map[string]struct{ within, beyond []func(*config.Spec) }{
 	"StorageRules": {storageRule("a.example.com:443"), storageRule("example.org:443")},
 	"Hypervisor":   {hypervisor("cloud-hypervisor"), hypervisor("auto", "qemu", "qemu-vhost-user")},
 	"Volumes":      {volume("cache-go"), volume("data")},
-	"Unprotect":    {unprotect(".vscode/*", ".vscode/launch.json"), unprotect(".vscode/**", ".vscode", ".vscode/.", ".envrc", "*")},
-	"Include":      {include(".env.test"), include(".env", "*")},
-	"Resolve":      {pin("a.test=10.1.0.1"), pin("a.test=127.0.0.1")},
-	"Publish":      {publish("", "127.0.0.2"), publish("0.0.0.0", "::", "10.0.0.1")},
-	"Shares":       {share("/home/me/src/app", "rw", "/data/set", "ro"), share("/data", "rw", "/home/me", "ro", "/home/me/src2", "ro", "/", "ro")},
-	"CAs":          {nil, one(func(s *config.Spec) { s.CAs = []config.CA{{PEM: "any"}} })},
-	"Image":        {one(func(s *config.Spec) { s.Image = "team/node" }), one(func(s *config.Spec) { s.Image = "node" })},
-	"Accel":        {nil, one(func(s *config.Spec) { s.Accel = "auto" })},
-	"Clipboard":    {nil, one(func(s *config.Spec) { s.Clipboard = true })},
-	"CPUs":         {nil, one(func(s *config.Spec) { s.CPUs++ })},
-	"MemoryBytes":  {nil, one(func(s *config.Spec) { s.MemoryBytes++ })},
-	"DiskBytes":    {nil, one(func(s *config.Spec) { s.DiskBytes++ })},
+	"Unprotect": {
+		unprotect(".vscode/*", ".vscode/launch.json"),
+		unprotect(".vscode/**", ".vscode", ".vscode/.", ".envrc", "*"),
+	},
+	"Include": {include(".env.test"), include(".env", "*")},
+	"Resolve": {pin("a.test=10.1.0.1"), pin("a.test=127.0.0.1")},
+	"Publish": {publish("", "127.0.0.2"), publish("0.0.0.0", "::", "10.0.0.1")},
+	"Shares": {
+		share("/home/me/src/app", "rw", "/data/set", "ro"),
+		share("/data", "rw", "/home/me", "ro", "/home/me/src2", "ro", "/", "ro"),
+	},
+	"CAs": {nil, one(func(s *config.Spec) { s.CAs = []config.CA{{PEM: "any"}} })},
+	"Image": {
+		one(func(s *config.Spec) { s.Image = "team/node" }),
+		one(func(s *config.Spec) { s.Image = "node" }),
+	},
+	"Accel":       {nil, one(func(s *config.Spec) { s.Accel = "auto" })},
+	"Clipboard":   {nil, one(func(s *config.Spec) { s.Clipboard = true })},
+	"CPUs":        {nil, one(func(s *config.Spec) { s.CPUs++ })},
+	"MemoryBytes": {nil, one(func(s *config.Spec) { s.MemoryBytes++ })},
+	"DiskBytes":   {nil, one(func(s *config.Spec) { s.DiskBytes++ })},
 }
 
 func one(change func(*config.Spec)) []func(*config.Spec) { return []func(*config.Spec){change} }
@@ -87,7 +98,9 @@ func publish(texts ...string) []func(*config.Spec) {
 }
 
 func secret(texts ...string) []func(*config.Spec) {
-	return each(texts, func(s *config.Spec, text string) { s.Secrets = []config.Secret{{Name: "KEY", Origin: text}} })
+	return each(texts, func(s *config.Spec, text string) {
+		s.Secrets = []config.Secret{{Name: "KEY", Origin: text}}
+	})
 }
 
 func hypervisor(names ...string) []func(*config.Spec) {
@@ -95,7 +108,9 @@ func hypervisor(names ...string) []func(*config.Spec) {
 }
 
 func volume(names ...string) []func(*config.Spec) {
-	return each(names, func(s *config.Spec, name string) { s.Volumes = []config.Volume{{Name: name, Guest: "/data"}} })
+	return each(names, func(s *config.Spec, name string) {
+		s.Volumes = []config.Volume{{Name: name, Guest: "/data"}}
+	})
 }
 
 func include(texts ...string) []func(*config.Spec) {
@@ -116,7 +131,8 @@ func storageRule(texts ...string) []func(*config.Spec) {
 
 func keyedMirror(texts ...string) []func(*config.Spec) {
 	return each(texts, func(s *config.Spec, text string) {
-		s.Allow, s.Mirrors = []string{text}, []config.Mirror{{Tool: "npm", Value: "https://" + text, Grant: text, Auth: config.Bearer}}
+		s.Allow = []string{text}
+		s.Mirrors = []config.Mirror{{Tool: "npm", Value: "https://" + text, Grant: text, Auth: config.Bearer}}
 	})
 }
 
@@ -151,13 +167,14 @@ func TestCaps(t *testing.T) {
 func TestEverySettingThatGivesSomethingHasACap(t *testing.T) {
 	givesNothing := []string{
 		"Process", "GitAuthor", "Hide", "Private",
-		"SecretHeaders", // It only moves a key within requests to its origin.
-		"APIs",          // It only narrows what a grant or a secret gives.
+		"SecretHeaders",              // It only moves a key within requests to its origin.
+		"APIs",                       // It only narrows what a grant or a secret gives.
+		"Ask", "AskSeconds", "Never", // It is an answer that gives, and each is held to the cap on grants.
+		"Withheld", "Tracked", // Both lie within a share, which has its cap.
 	}
-	givesNothing = append(givesNothing, "Ask", "AskSeconds", "Never") // It is an answer that gives, and each is held to the cap on grants.
-	givesNothing = append(givesNothing, "Withheld", "Tracked")        // Both lie within a share, which has its cap.
 	for field := range reflect.TypeFor[config.Spec]().Fields() {
-		assert.True(t, len(changes[field.Name].beyond) > 0 || slices.Contains(givesNothing, field.Name), "%s has no cap", field.Name)
+		hasCap := len(changes[field.Name].beyond) > 0
+		assert.True(t, hasCap || slices.Contains(givesNothing, field.Name), "%s has no cap", field.Name)
 	}
 }
 
@@ -194,7 +211,10 @@ func TestTighteningOnlyNarrows(t *testing.T) {
 		{policy = "supervisor", calls = ["chroot"], nofile = 512, why = "x"},
 	]`)
 	for name, want := range map[string][]string{
-		"qemu": {"/dev/kvm", "ioctl", "cgroup memory_mib"}, "netd": {"floor", "shutdown", "cgroup tasks"}, "supervisor": {"chroot", "nofile"}, "fsd": nil,
+		"qemu":       {"/dev/kvm", "ioctl", "cgroup memory_mib"},
+		"netd":       {"floor", "shutdown", "cgroup tasks"},
+		"supervisor": {"chroot", "nofile"},
+		"fsd":        nil,
 	} {
 		builtIn, err := jail.Load(name)
 		require.NoError(t, err)
@@ -202,7 +222,8 @@ func TestTighteningOnlyNarrows(t *testing.T) {
 		require.NoError(t, err)
 		var narrowed []string
 		for _, change := range jail.Diff(builtIn, inForce) {
-			if assert.NotEqual(t, jail.Widens, change.Effect); change.Effect == jail.Narrows {
+			assert.NotEqual(t, jail.Widens, change.Effect)
+			if change.Effect == jail.Narrows {
 				narrowed = append(narrowed, change.Name)
 			}
 		}

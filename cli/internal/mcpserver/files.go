@@ -11,19 +11,32 @@ import (
 	"unicode/utf8"
 
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/transfer"
 )
 
-// script runs one of ours, and fails with what that has said.
-func (s *Server) script(ctx context.Context, in named, stdin, script string, args ...string) (string, error) {
-	sandbox, err := s.find(in)
+const (
+	// writeScript writes stdin to $1.
+	writeScript = `mkdir -p -- "$(dirname -- "$1")" && cat >"$1"`
+
+	// readScript prints $3 bytes of $1, from byte number $2 on.
+	readScript = `[ -f "$1" ] || { echo "there is no such file" >&2; exit 1; }; exec <"$1"; tail -c "+$2" | head -c "$3"`
+)
+
+// runOwnScript returns what one of those has printed, or fails with what it has said on stderr.
+func (s *Server) runOwnScript(ctx context.Context, in sandboxName, text, stdin string, args ...string) (string, error) {
+	box, err := s.find(in)
 	if err != nil {
 		return "", err
 	}
-	out, err := sandbox.shell(ctx, defaultTimeout, stdin, append([]string{script, "sh"}, args...)...)
-	if err == nil && out.ExitStatus != 0 {
-		err = fmt.Errorf("that failed with status %d: %q", out.ExitStatus, strings.TrimSpace(out.Stderr))
+	args = slices.Insert(args, 0, "sh")
+	out, err := box.runScript(ctx, script{text: text, args: args, stdin: stdin, timeout: defaultTimeout})
+	if err != nil {
+		return "", err
 	}
-	return out.Stdout, err
+	if out.ExitStatus != 0 {
+		return "", fmt.Errorf("that failed with status %d: %q", out.ExitStatus, strings.TrimSpace(out.Stderr))
+	}
+	return out.Stdout, nil
 }
 
 type contents struct {
@@ -31,85 +44,102 @@ type contents struct {
 	Base64  bool   `json:"base64,omitempty" jsonschema:"the content is in base64, as it must be unless it is UTF-8"`
 }
 
-type writing struct {
-	named
+type writeInput struct {
+	sandboxName
 	Path string `json:"path"`
 	contents
 }
 
-func (s *Server) write(ctx context.Context, in writing) (none, error) {
+func (s *Server) write(ctx context.Context, in writeInput) (empty, error) {
+	content := in.Content
 	if in.Base64 {
 		data, err := base64.StdEncoding.DecodeString(in.Content)
-		if in.Content = string(data); err != nil {
-			return none{}, err
+		if err != nil {
+			return empty{}, err
 		}
+		content = string(data)
 	}
-	_, err := s.script(ctx, in.named, in.Content, `mkdir -p -- "$(dirname -- "$1")" && cat >"$1"`, in.Path)
-	return none{}, err
+	_, err := s.runOwnScript(ctx, in.sandboxName, writeScript, content, in.Path)
+	return empty{}, err
 }
 
-type reading struct {
-	named
+type readInput struct {
+	sandboxName
 	Path   string `json:"path"`
 	Offset uint32 `json:"offset,omitempty" jsonschema:"how many bytes to pass over"`
 }
 
-type piece struct {
+type readOutput struct {
 	contents
 	Next int64 `json:"next_offset,omitempty" jsonschema:"where to read on, if there may be more"`
 }
 
-func (s *Server) read(ctx context.Context, in reading) (out piece, _ error) {
-	text, err := s.script(ctx, in.named, "", `[ -f "$1" ] || { echo "there is no such file" >&2; exit 1; }; exec <"$1"; tail -c "+$2" | head -c "$3"`,
-		in.Path, fmt.Sprint(int64(in.Offset)+1), fmt.Sprint(maxOutput))
+func (s *Server) read(ctx context.Context, in readInput) (readOutput, error) {
+	offset := int64(in.Offset)
+	text, err := s.runOwnScript(ctx, in.sandboxName, readScript, "", in.Path, fmt.Sprint(offset+1), fmt.Sprint(maxOutput))
+	if err != nil {
+		return readOutput{}, err
+	}
+	var out readOutput
 	if len(text) >= maxOutput {
-		// A character that has been cut in two goes in the next piece.
-		for cut := maxOutput; cut > maxOutput-utf8.UTFMax; cut-- {
-			if utf8.ValidString(text[:cut]) {
-				text = text[:cut]
-				break
-			}
-		}
-		text = text[:min(len(text), maxOutput)]
-		out.Next = int64(in.Offset) + int64(len(text))
+		text = withoutSplitRune(text[:maxOutput])
+		out.Next = offset + int64(len(text))
 	}
-	if out.Content, out.Base64 = text, !utf8.ValidString(text); out.Base64 {
+	out.Content = text
+	if !utf8.ValidString(text) {
 		out.Content = base64.StdEncoding.EncodeToString([]byte(text))
+		out.Base64 = true
 	}
-	return out, err
+	return out, nil
 }
 
-type copying struct {
-	named
+// withoutSplitRune leaves a character that has been cut in two for the next read. What is not text stays whole.
+func withoutSplitRune(text string) string {
+	for end := len(text); end > len(text)-utf8.UTFMax; end-- {
+		if utf8.ValidString(text[:end]) {
+			return text[:end]
+		}
+	}
+	return text
+}
+
+type copyInput struct {
+	sandboxName
 	Host  string `json:"host_path" jsonschema:"relative to the host's folder"`
 	Guest string `json:"sandbox_path" jsonschema:"an absolute path"`
 }
 
-// sides keeps the host's path under Files. The Copier follows no link there.
-func (s *Server) sides(in copying) (sandbox Sandbox, host string, _ error) {
+// prepareCopy keeps the host's path under Files. The Copier that it returns follows no link there.
+func (s *Server) prepareCopy(in copyInput) (_ *sandbox, _ transfer.Copier, hostPath string, _ error) {
 	if rest, inside := config.Within(s.Files, in.Host); inside {
 		in.Host = rest
 	}
 	if !filepath.IsLocal(in.Host) || slices.Contains(strings.Split(in.Host, "/"), "..") || !path.IsAbs(in.Guest) {
-		return sandbox, "", fmt.Errorf("host_path must lie under %s, and sandbox_path start with /", s.Files)
+		return nil, transfer.Copier{}, "", fmt.Errorf("host_path must lie under %s, and sandbox_path start with /", s.Files)
 	}
-	sandbox, err := s.find(in.named)
-	sandbox.GuestWritable = append([]string{s.Files}, sandbox.GuestWritable...)
-	return sandbox, s.Files + "/" + in.Host, err
+	box, err := s.find(in.sandboxName)
+	if err != nil {
+		return nil, transfer.Copier{}, "", err
+	}
+	copier := box.copier
+	copier.GuestWritable = append([]string{s.Files}, copier.GuestWritable...)
+	return box, copier, s.Files + "/" + in.Host, nil
 }
 
-func (s *Server) copyIn(ctx context.Context, in copying) (none, error) {
-	sandbox, host, err := s.sides(in)
-	if err == nil {
-		err = sandbox.Copied(host, in.Sandbox+":"+in.Guest, sandbox.In(ctx, host, in.Guest))
+func (s *Server) copyIn(ctx context.Context, in copyInput) (empty, error) {
+	box, copier, hostPath, err := s.prepareCopy(in)
+	if err != nil {
+		return empty{}, err
 	}
-	return none{}, err
+	err = copier.In(ctx, hostPath, in.Guest)
+	return empty{}, s.Manager.NoteCopy(box.name, box.guest.Record.ID, hostPath, box.name+":"+in.Guest, err)
 }
 
-func (s *Server) copyOut(ctx context.Context, in copying) (none, error) {
-	sandbox, host, err := s.sides(in)
-	if err == nil {
-		err = sandbox.Copied(in.Sandbox+":"+in.Guest, host, sandbox.Out(ctx, in.Guest, host))
+func (s *Server) copyOut(ctx context.Context, in copyInput) (empty, error) {
+	box, copier, hostPath, err := s.prepareCopy(in)
+	if err != nil {
+		return empty{}, err
 	}
-	return none{}, err
+	err = copier.Out(ctx, in.Guest, hostPath)
+	return empty{}, s.Manager.NoteCopy(box.name, box.guest.Record.ID, box.name+":"+in.Guest, hostPath, err)
 }

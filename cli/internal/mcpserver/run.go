@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -21,41 +20,43 @@ const (
 	defaultTimeout = 2 * time.Minute
 )
 
-// ends keeps the start and the end of what is written to it.
-type ends struct {
+// headAndTail keeps the start and the end of what is written to it.
+type headAndTail struct {
 	mu         sync.Mutex // A guest that has timed out may still be writing.
 	head, tail []byte
 	total      int64
 }
 
-func (e *ends) Write(data []byte) (int, error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	first := min(len(data), maxOutput/2-len(e.head))
-	e.head, e.tail, e.total = append(e.head, data[:first]...), append(e.tail, data[first:]...), e.total+int64(len(data))
-	e.tail = e.tail[max(0, len(e.tail)-maxOutput/2):]
+func (b *headAndTail) Write(data []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	forHead := min(len(data), maxOutput/2-len(b.head))
+	b.head = append(b.head, data[:forHead]...)
+	b.tail = append(b.tail, data[forHead:]...)
+	b.tail = b.tail[max(0, len(b.tail)-maxOutput/2):]
+	b.total += int64(len(data))
 	return len(data), nil
 }
 
-// kept says where it has left something out.
-func (e *ends) kept() (data []byte, whole bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if left := e.total - maxOutput; left > 0 {
-		return slices.Concat(e.head, fmt.Appendf(nil, "\n[%d bytes left out]\n", left), e.tail), false
+// text marks where it has left something out.
+func (b *headAndTail) text() (_ string, truncated bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if leftOut := b.total - maxOutput; leftOut > 0 {
+		return fmt.Sprintf("%s\n[%d bytes left out]\n%s", b.head, leftOut, b.tail), true
 	}
-	return slices.Concat(e.head, e.tail), true
+	return string(b.head) + string(b.tail), false
 }
 
-type command struct {
-	named
+type runInput struct {
+	sandboxName
 	Command string  `json:"command" jsonschema:"a script for sh"`
 	Stdin   string  `json:"stdin,omitempty"`
 	Workdir string  `json:"workdir,omitempty"`
 	Seconds float64 `json:"timeout_seconds,omitempty" jsonschema:"120 by default"`
 }
 
-type outcome struct {
+type runOutput struct {
 	ExitStatus int      `json:"exit_status"`
 	Stdout     string   `json:"stdout"`
 	Stderr     string   `json:"stderr"`
@@ -64,27 +65,57 @@ type outcome struct {
 	Blocked    []string `json:"blocked,omitempty" jsonschema:"what the sandbox was refused; only the user can allow it"`
 }
 
-func (s *Server) run(ctx context.Context, in command) (outcome, error) {
-	sandbox, err := s.find(in.named)
+func (s *Server) run(ctx context.Context, in runInput) (runOutput, error) {
+	box, err := s.find(in.sandboxName)
 	if err != nil {
-		return outcome{}, err
-	} else if in.Seconds < 0 || in.Seconds > s.Timeout.Seconds() {
-		return outcome{}, fmt.Errorf("timeout_seconds is at most %g", s.Timeout.Seconds())
+		return runOutput{}, err
 	}
-	sandbox.Folder = cmp.Or(in.Workdir, sandbox.Folder)
-	out, err := sandbox.shell(ctx, cmp.Or(time.Duration(in.Seconds*float64(time.Second)), min(defaultTimeout, s.Timeout)), in.Stdin, in.Command)
-	out.Stdout, out.Stderr, out.Blocked = strings.ToValidUTF8(out.Stdout, "\uFFFD"), strings.ToValidUTF8(out.Stderr, "\uFFFD"), sandbox.Blocked()
+	maxTimeout := cmp.Or(s.Record.Settings.Timeout(), defaultMaxTimeout)
+	if in.Seconds < 0 || in.Seconds > maxTimeout.Seconds() {
+		return runOutput{}, fmt.Errorf("timeout_seconds is at most %g", maxTimeout.Seconds())
+	}
+	asked := time.Duration(in.Seconds * float64(time.Second))
+	out, err := box.runScript(ctx, script{
+		text:    in.Command,
+		stdin:   in.Stdin,
+		dir:     in.Workdir,
+		timeout: cmp.Or(asked, min(defaultTimeout, maxTimeout)),
+	})
+	out.Stdout = strings.ToValidUTF8(out.Stdout, "\uFFFD")
+	out.Stderr = strings.ToValidUTF8(out.Stderr, "\uFFFD")
+	out.Blocked = box.newlyBlocked()
 	return out, err
 }
 
-func (s Sandbox) shell(ctx context.Context, timeout time.Duration, stdin string, script ...string) (outcome, error) {
-	var stdout, stderr ends
-	result, err := attach.Capture(ctx, s.VM, attach.Session{
-		Command: agent.Command{Args: append([]string{"sh", "-c"}, script...), Folder: s.Folder}, Timeout: timeout,
-		Streams: &attach.Streams{In: strings.NewReader(stdin), Out: &stdout, Err: &stderr},
+// A script is one run of sh in a sandbox.
+type script struct {
+	text string
+	// args start with $0.
+	args  []string
+	stdin string
+	// dir is empty for where the sandbox's commands usually start.
+	dir     string
+	timeout time.Duration
+}
+
+func (b *sandbox) runScript(ctx context.Context, s script) (runOutput, error) {
+	var stdout, stderr headAndTail
+	result, err := attach.Capture(ctx, b.guest.VM, attach.Session{
+		Command: agent.Command{
+			Args:   append([]string{"sh", "-c", s.text}, s.args...),
+			Folder: cmp.Or(s.dir, b.guest.Record.CommandFolder),
+		},
+		Timeout: s.timeout,
+		Streams: &attach.Streams{In: strings.NewReader(s.stdin), Out: &stdout, Err: &stderr},
 	})
-	_, _ = io.WriteString(&stderr, result.Message)
-	out, wholeOut := stdout.kept()
-	said, wholeSaid := stderr.kept()
-	return outcome{ExitStatus: result.Status, Stdout: string(out), Stderr: string(said), Truncated: !wholeOut || !wholeSaid, TimedOut: result.TimedOut}, err
+	_, _ = io.WriteString(&stderr, result.Message) // It cannot fail.
+	outText, outTruncated := stdout.text()
+	errText, errTruncated := stderr.text()
+	return runOutput{
+		ExitStatus: result.Status,
+		Stdout:     outText,
+		Stderr:     errText,
+		Truncated:  outTruncated || errTruncated,
+		TimedOut:   result.TimedOut,
+	}, err
 }

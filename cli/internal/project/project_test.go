@@ -1,7 +1,6 @@
 package project
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -20,9 +19,9 @@ func linesOf(t *testing.T, text string) ([]string, error) {
 	folder := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(folder, FileName), []byte(text), 0o600))
 	s, err := Read(folder)
-	lines := s.Lines()
+	lines := Compare(nil, s.Items())
 	for i := range lines {
-		lines[i] = strings.ReplaceAll(lines[i], folder, ".")
+		lines[i] = strings.ReplaceAll(strings.TrimPrefix(lines[i], "+ "), folder, ".")
 	}
 	return lines, err
 }
@@ -35,8 +34,14 @@ func TestTheTemplateSetsNothingAndEachOfItsExamplesWorks(t *testing.T) {
 	require.True(t, err == nil && len(want) > 10, "%v %v", err, want)
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 	for _, variant := range []string{
-		"\uFEFF" + text, strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", " \t\n\n\t"), strings.TrimSpace(text), utf16,
-		strings.ReplaceAll(text, `"`, "'"), strings.ReplaceAll(text, "docs.example.com", " Docs.Example.COM. "), strings.ReplaceAll(text, "allow =", "Allow="),
+		"\uFEFF" + text,
+		utf16,
+		strings.TrimSpace(text),
+		strings.ReplaceAll(text, "\n", "\r\n"),
+		strings.ReplaceAll(text, "\n", " \t\n\n\t"),
+		strings.ReplaceAll(text, `"`, "'"),
+		strings.ReplaceAll(text, "docs.example.com", " Docs.Example.COM. "),
+		strings.ReplaceAll(text, "allow =", "Allow="),
 	} {
 		lines, err := linesOf(t, variant)
 		require.NoError(t, err, variant)
@@ -55,7 +60,10 @@ func TestAVariableIsShownAsItWasTyped(t *testing.T) {
 	t.Setenv("COPIED", "made-up-value")
 	lines, err := linesOf(t, `env = ["COPIED", "NOT_SET_YET"]`)
 	require.NoError(t, err)
-	assert.Equal(t, []string{"env COPIED: it can read your own value of this", "env NOT_SET_YET: it can read your own value of this"}, lines)
+	assert.Equal(t, []string{
+		"env COPIED: it can read your own value of this",
+		"env NOT_SET_YET: it can read your own value of this",
+	}, lines)
 }
 
 func TestAPipeIsNotRead(t *testing.T) {
@@ -70,7 +78,8 @@ func TestAPipeIsNotRead(t *testing.T) {
 func TestARepositoryMustNameItsWorktree(t *testing.T) {
 	top, _ := filepath.EvalSymlinks(t.TempDir())
 	write := func(name, text string) {
-		require.NoError(t, errors.Join(os.MkdirAll(filepath.Dir(top+name), 0o700), os.WriteFile(top+name, []byte(text), 0o600)))
+		require.NoError(t, os.MkdirAll(filepath.Dir(top+name), 0o700))
+		require.NoError(t, os.WriteFile(top+name, []byte(text), 0o600))
 	}
 	write("/main/.git/worktrees/tree/gitdir", top+"/tree/.git\n")
 	write("/tree/.git", "gitdir: ../main/.git/worktrees/tree\n")
@@ -80,7 +89,8 @@ func TestARepositoryMustNameItsWorktree(t *testing.T) {
 	write("/download/worktrees/own/gitdir", top+"/download/.git")
 	write("/download/worktrees/own/commondir", top+"/main/.git")
 	require.NoError(t, os.Symlink(top+"/main/.git/worktrees/tree", top+"/download/worktrees/link"))
-	for _, named := range []string{"../main/.git/worktrees/tree", "../main/.git", "worktrees/own", "worktrees/link", "/none", ""} {
+	forged := []string{"../main/.git/worktrees/tree", "../main/.git", "worktrees/own", "worktrees/link", "/none", ""}
+	for _, named := range forged {
 		write("/download/.git", "gitdir: "+named)
 		found, _ := Repository(top + "/download")
 		assert.Empty(t, found, named)
@@ -93,12 +103,13 @@ func FuzzProject(f *testing.F) {
 	f.Add([]byte("hide = [\"a\\n+ b\"]\n[[http]]\nhost = 'a.test'\nname = \"\\r\"\nmethods = ['GET']"), "")
 	folder := f.TempDir()
 	f.Fuzz(func(t *testing.T, settings []byte, link string) {
-		if layer, _ := config.ParseFile(FileName, settings); len(layer.CA) > 0 {
+		if layer, _ := config.ParseFile(FileName, settings); len(layer.Values[config.KeyCA]) > 0 {
 			settings = nil // It would read whatever file that names.
 		}
-		require.NoError(t, errors.Join(os.WriteFile(folder+"/"+FileName, settings, 0o600), os.WriteFile(folder+"/.git", []byte(strings.ReplaceAll(link, " /", " ")), 0o600)))
+		require.NoError(t, os.WriteFile(folder+"/"+FileName, settings, 0o600))
+		require.NoError(t, os.WriteFile(folder+"/.git", []byte(strings.ReplaceAll(link, " /", " ")), 0o600))
 		s, _ := Read(folder)
-		for _, line := range s.Lines() {
+		for _, line := range Compare(nil, s.Items()) {
 			require.False(t, strings.ContainsFunc(line, func(r rune) bool { return r < ' ' }), "%q", line)
 		}
 		found, _ := Repository(folder)

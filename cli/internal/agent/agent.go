@@ -1,0 +1,207 @@
+// Package agent is `quoll agent`. It finds or makes the VM of one agent in one directory, brings its settings up
+// to date, runs the agent there, and offers the user its work.
+//
+// The directory may hold an earlier agent's work, so its quoll.toml counts only once the user has agreed to it.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"quoll/cli/internal/agents"
+	"quoll/cli/internal/attach"
+	"quoll/cli/internal/blocked"
+	"quoll/cli/internal/clone"
+	"quoll/cli/internal/config"
+	"quoll/cli/internal/configure"
+	"quoll/cli/internal/exit"
+	"quoll/cli/internal/foreground"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/store"
+	"quoll/cli/internal/vm"
+	"quoll/cli/internal/work"
+	"quoll/cli/internal/workdir"
+	"quoll/internal/hint"
+	"quoll/schemas/agent"
+)
+
+// A Request is what the user has typed.
+type Request struct {
+	// Preset names the agent, and Args are passed to it.
+	Preset string
+	Args   []string
+	// Name is empty for the usual VM of that agent in this directory.
+	Name    string
+	Options configure.Options
+
+	// Review and TokenInGuest are nil to leave each as the VM has it.
+	Review, TokenInGuest *bool
+}
+
+// An invocation is one use of `quoll agent`.
+type invocation struct {
+	Request
+	manager vm.Manager
+	preset  agents.Preset
+	// dir is the project's directory, with no link in its path.
+	dir string
+
+	// typed is what the flags and the -f files alone set.
+	typed   config.Spec
+	timeout time.Duration
+	// choseClone says that the clone was our choice, and not asked for by name.
+	choseClone bool
+	// imageLacksGit says that the image has turned out to be unfit for a clone.
+	imageLacksGit bool
+}
+
+// A leasedVM is a running VM on which an agent holds a lease.
+type leasedVM struct {
+	vm     store.VM
+	record store.Record
+	lease  store.Seat
+	// journalStart is where the journal ended before the VM was started.
+	journalStart store.Cursor
+}
+
+// Run always returns an error. If all went well, that is the exit.Status of the agent.
+func Run(m vm.Manager, request Request) error {
+	if _, given := request.Options.Flags.Values[config.KeyEntrypoint]; given {
+		return hint.New("an agent's preset says what to run", "define your own in "+m.ConfigPath("agents.toml"))
+	}
+	dir, err := workdir.Real()
+	if err != nil {
+		return err
+	}
+	if workdir.HoldsHome(dir) {
+		return hint.Wrap(fmt.Errorf("the agent would get all of %s, with your keys and settings", dir),
+			"change to a project's folder first")
+	}
+	agentPreset, err := configure.AgentPreset(m, request.Preset)
+	if err != nil {
+		return err
+	}
+	a := &invocation{Request: request, manager: m, preset: agentPreset, dir: dir}
+
+	signals := attach.Signals()
+	var guest *leasedVM
+	err = exit.Interruptible(signals, func(ctx context.Context) (err error) {
+		guest, err = a.acquireVM(ctx)
+		return err
+	})
+	if err != nil {
+		if guest != nil {
+			m.ReleaseLease(guest.vm, guest.lease) // It started just as a signal came.
+		}
+		return err
+	}
+	return a.runAgent(guest, signals)
+}
+
+// acquireVM returns the agent's VM, running with its newest settings.
+// If we chose a clone and the image has no git, it tries again in review mode.
+func (a *invocation) acquireVM(ctx context.Context) (*leasedVM, error) {
+	v, record, err := a.prepareVM(ctx)
+	if err != nil {
+		return nil, err
+	}
+	guest := &leasedVM{vm: v, record: record, journalStart: a.manager.Journal(v.Name).End()}
+	guest.lease, err = a.leaseAndStart(ctx, v, record)
+	if err == nil {
+		return guest, nil
+	}
+	if guest.lease != (store.Seat{}) {
+		a.manager.ReleaseLease(v, guest.lease)
+	}
+	if !errors.Is(err, clone.ErrNoGit) || !a.choseClone || a.imageLacksGit {
+		return nil, err
+	}
+	report.Say("warning: the image has no git, so the agent gets this folder in review mode, and no clone")
+	share, _ := a.projectShare(record.Settings)
+	if err := a.manager.Clone(v.Name, share.Key()).Remove(); err != nil {
+		return nil, err
+	}
+	a.imageLacksGit = true
+	return a.acquireVM(ctx)
+}
+
+// leaseAndStart returns when the VM runs with its stored settings, and never with wider ones that it had.
+// If it has taken the lease, it returns that even with an error.
+func (a *invocation) leaseAndStart(ctx context.Context, v store.VM, record store.Record) (store.Seat, error) {
+	lock, err := v.AwaitTurn()
+	if err != nil {
+		return store.Seat{}, err
+	}
+	defer lock.Close()
+	pending := vm.Pending(v, record)
+	if len(pending) > 0 && v.Attended() {
+		return store.Seat{}, busyError(v.Name, pending)
+	}
+	lease, err := v.TakeSeat(!v.Supervised())
+	if err == nil {
+		err = a.startWithSettings(ctx, v, record, pending)
+	}
+	if err != nil {
+		return lease, fmt.Errorf("cannot start %s: %w", v.Name, err)
+	}
+	return lease, nil
+}
+
+func (a *invocation) startWithSettings(ctx context.Context, v store.VM, record store.Record, pending []string) error {
+	if len(pending) > 0 {
+		report.Say(fmt.Sprintf("restarting %s for: %s", v.Name, strings.Join(pending, ", ")))
+		if err := a.manager.Stop(v); err != nil {
+			return err
+		}
+	}
+	return a.manager.Start(ctx, v, record)
+}
+
+func busyError(name string, pending []string) error {
+	err := fmt.Errorf("an agent is at work in %s, which would need a restart for: %s", name, strings.Join(pending, ", "))
+	return hint.Wrap(err, "end that one first, or give this one its own VM with --name")
+}
+
+func (a *invocation) runAgent(guest *leasedVM, signals <-chan os.Signal) error {
+	name := guest.vm.Name
+	s := guest.record.Settings
+	a.sayAccess(name, guest.record)
+	sayChanges := a.watchLiveShares(guest.vm, s)
+	result, err := foreground.RunLast(a.manager, guest.vm, attach.Session{
+		Command: agent.Command{
+			Args:     a.preset.Command(a.Args),
+			Folder:   workdir.InGuest(s),
+			Terminal: a.Options.WantsTerminal(),
+			Env:      agentEnv(s),
+		},
+		NoStdin: a.Options.NoStdin,
+		Timeout: a.timeout,
+		Signals: signals,
+	})
+	a.manager.ReleaseLease(guest.vm, guest.lease)
+
+	sayChanges()
+	lines, _ := a.manager.Journal(name).Read(&guest.journalStart) // The agent's own status matters more.
+	blocked.Report(lines)
+	offerErr := exit.Interruptible(signals, func(ctx context.Context) error { return work.Offer(ctx, a.manager, name, s) })
+	if !exit.IsStatus(offerErr) {
+		report.Warn(offerErr)
+	}
+	return exit.WithResult(result, err)
+}
+
+func agentEnv(s config.Spec) []string {
+	var env []string
+	// With this the agent can draw in all the colours that the terminal has.
+	if value := os.Getenv("COLORTERM"); value == "truecolor" || value == "24bit" {
+		env = append(env, "COLORTERM="+value)
+	}
+	if s.AllowsProviderTools() {
+		env = append(env, agents.ProviderToolsVariable+"=1")
+	}
+	return env
+}

@@ -1,0 +1,78 @@
+package mcpserver
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"quoll/cli/internal/approval"
+	"quoll/cli/internal/attach"
+	"quoll/cli/internal/blocked"
+	"quoll/cli/internal/foreground"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/store"
+	"quoll/cli/internal/transfer"
+	"quoll/cli/internal/vm"
+	"quoll/cli/internal/work"
+)
+
+// A sandbox is an ephemeral VM that has started.
+type sandbox struct {
+	name    string
+	manager vm.Manager
+	guest   *vm.Ephemeral
+	copier  transfer.Copier
+
+	checkpoints    *foreground.Checkpointer
+	stopAnnouncing func()
+
+	cursorMu sync.Mutex
+	// cursor is how far the journal has been reported to the client.
+	cursor store.Cursor
+}
+
+func startSandbox(ctx context.Context, m vm.Manager, record store.Record, copier transfer.Copier) (*sandbox, error) {
+	record.ID = vm.NewID()
+	record.Created = time.Now().UTC()
+	name := "mcp-" + record.ID[:8]
+	guest, err := m.Launch(ctx, name, record)
+	if err != nil {
+		return nil, err
+	}
+	checkpoints, err := foreground.BeginCheckpoints(ctx, m, guest.VM, guest.Record)
+	if err != nil {
+		guest.End()
+		return nil, err
+	}
+	copier.VM = guest.VM
+	copier.Owner = guest.Record.User()
+	return &sandbox{
+		name:           name,
+		manager:        m,
+		guest:          guest,
+		copier:         copier,
+		checkpoints:    checkpoints,
+		stopAnnouncing: approval.Announce(m, guest.VM, record, true),
+	}, nil
+}
+
+// newlyBlocked returns what has been refused since it was last called.
+func (b *sandbox) newlyBlocked() []string {
+	b.cursorMu.Lock()
+	defer b.cursorMu.Unlock()
+	lines, _ := b.manager.Journal(b.name).Read(&b.cursor) // The command's own result matters more.
+	return blocked.Notes(lines)
+}
+
+// end fails if what outlives the sandbox could not be flushed. The sandbox has gone all the same.
+func (b *sandbox) end() error {
+	ctx, cancel := context.WithTimeout(context.Background(), vm.SaveTimeout)
+	defer cancel()
+	_ = b.checkpoints.Finish(ctx, true) // If that fails, it copies the clones out, and says so.
+	b.stopAnnouncing()
+	err := b.guest.Flush(nil, attach.Result{})
+	report.Warn(err)
+	b.guest.End()
+	work.ReportKept(b.manager, b.name)
+	return err
+}

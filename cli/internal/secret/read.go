@@ -1,0 +1,54 @@
+package secret
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+
+	"golang.org/x/term"
+
+	"quoll/cli/internal/attach"
+	"quoll/cli/internal/exit"
+	"quoll/cli/internal/keytext"
+	"quoll/cli/internal/prompt"
+)
+
+// Read returns a key from a hidden prompt, or from stdin if that is no terminal.
+func Read(name string) (string, error) {
+	if !term.IsTerminal(0) {
+		return keytext.Read(os.Stdin)
+	}
+	var value string
+	err := exit.UntilSignal(func(ctx context.Context) (err error) {
+		value, err = prompt.Hidden(ctx, fmt.Sprintf("Value of %s:", name), keytext.MaxInput)
+		return err
+	})
+	if errors.Is(err, prompt.ErrInterrupted) {
+		return "", exit.Status(attach.Status(os.Interrupt))
+	}
+	return value, err
+}
+
+// ReadFromCommand returns the key that a shell command prints.
+// The command keeps the terminal, on which it may ask for a password.
+func ReadFromCommand(script string) (string, error) {
+	cmd := exec.CommandContext(context.Background(), "/bin/sh", "-c", script)
+	cmd.Stdin = os.Stdin
+	cmd.Stderr = os.Stderr
+	stdout, err := cmd.StdoutPipe()
+	if err != nil {
+		return "", err
+	}
+	if err := cmd.Start(); err != nil {
+		return "", err
+	}
+	value, readErr := keytext.Read(stdout)
+	_ = stdout.Close() // This ends a command that prints too much.
+	waitErr := cmd.Wait()
+	if readErr == nil && waitErr != nil {
+		return "", fmt.Errorf("--command failed (%w), so nothing was stored", waitErr)
+	}
+	return value, readErr
+}

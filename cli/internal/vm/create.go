@@ -1,0 +1,95 @@
+package vm
+
+import (
+	"context"
+	"errors"
+
+	"quoll/cli/internal/boot"
+	"quoll/cli/internal/clone"
+	"quoll/cli/internal/config"
+	"quoll/cli/internal/store"
+)
+
+// CheckUsable spares the user a VM that could never start. Start checks all of it again.
+func (m Manager) CheckUsable(s config.Spec) error {
+	if err := m.Limits.Check(s); err != nil {
+		return err
+	}
+	for _, share := range s.Shares {
+		if err := m.checkShare(share); err != nil {
+			return err
+		}
+	}
+	for _, volume := range s.Volumes {
+		if _, err := m.Volume(volume.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m Manager) checkShare(share config.Share) error {
+	dir, err := boot.OpenShare(m.Home, share)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if share.Mode == config.Clone {
+		return clone.Check(context.Background(), share.Host)
+	}
+	return nil
+}
+
+// CheckNameFree spares the user the work of making a VM under a name that is taken.
+func (m Manager) CheckNameFree(name string) error {
+	_, err := m.VM(name)
+	if err == nil {
+		return store.NameTaken(name)
+	}
+	if !errors.Is(err, store.ErrNoVM) {
+		return err
+	}
+	return m.CheckNoReview(name)
+}
+
+// Create makes a VM that keeps its disk, without starting it. It pulls the image if that is not stored.
+// The record that it returns names the image's disk.
+func (m Manager) Create(ctx context.Context, name string, record store.Record) (store.VM, store.Record, error) {
+	machine, err := m.createLocked(ctx, name, record)
+	if err != nil {
+		return store.VM{}, record, err
+	}
+	defer machine.Claim.Release()
+	return machine.Claim.VM, machine.Record, nil
+}
+
+// createLocked returns with the new VM's run lock held.
+func (m Manager) createLocked(ctx context.Context, name string, record store.Record) (boot.Machine, error) {
+	machine, err := m.Machine(record)
+	if err != nil {
+		return machine, err
+	}
+	if err := config.CheckVMName(name); err != nil {
+		return machine, err
+	}
+	if err := m.CheckUsable(record.Settings); err != nil {
+		return machine, err
+	}
+	if err := m.CheckNameFree(name); err != nil {
+		return machine, err
+	}
+	disks := m.Disks()
+	defer disks.Close()
+	if record.ImageDigest == "" {
+		image, err := m.imageFor(ctx, disks, record, machine.Install)
+		if err != nil {
+			return machine, err
+		}
+		machine.Record.ImageDigest = image.Digest
+		machine.Record.ImageConfig = image.Config
+	}
+	mayBeKept := !record.Ephemeral || len(record.CopyOut) > 0
+	format := func(path string) error { return boot.FormatDisk(ctx, path, mayBeKept) }
+	machine.Claim, err = m.Home.Create(name, machine.Record, format)
+	return machine, err
+}

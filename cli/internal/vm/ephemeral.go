@@ -1,0 +1,163 @@
+package vm
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"quoll/cli/internal/attach"
+	"quoll/cli/internal/boot"
+	"quoll/cli/internal/client"
+	"quoll/cli/internal/clone"
+	"quoll/cli/internal/exit"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/store"
+)
+
+// An Ephemeral is a running VM that lasts no longer than this process. It must be ended.
+type Ephemeral struct {
+	VM     store.VM
+	Record store.Record
+
+	machine    boot.Machine
+	supervisor *boot.Supervisor
+}
+
+// Launch makes an ephemeral VM and starts it. If that fails, nothing is left of it.
+func (m Manager) Launch(ctx context.Context, name string, record store.Record) (_ *Ephemeral, err error) {
+	record.Ephemeral = true
+	machine, err := m.createLocked(ctx, name, record)
+	if err != nil {
+		return nil, err
+	}
+	e := newEphemeral(machine)
+	defer func() {
+		if err != nil {
+			e.End()
+		}
+	}()
+	if err := m.prepareClones(ctx, machine.Claim, machine.Record); err != nil {
+		return nil, err
+	}
+	if err := e.start(ctx); err != nil {
+		return nil, err
+	}
+	if err := m.EachClone(ctx, name, record.Settings, (*clone.Clone).Fill); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+// LaunchOnDisk boots a stopped VM's disk with none of its shares, grants, keys or volumes, and without its command.
+func (m Manager) LaunchOnDisk(ctx context.Context, owner store.VM, owners store.Record) (*Ephemeral, error) {
+	ownersLock, err := owner.Claim(client.StopTime)
+	if err != nil {
+		return nil, err
+	}
+	defer ownersLock.Release() // The hypervisor inherits the lock on the disk.
+
+	s := m.Limits.Defaults()
+	s.Image = owners.Settings.Image
+	s.Hypervisor = owners.Settings.Hypervisor
+	s.Accel = owners.Settings.Accel
+	s.MemoryBytes = owners.Settings.MemoryBytes
+	s.DiskBytes = 0
+	record := NewRecord(s)
+	record.Ephemeral = true
+	record.ImageDigest = owners.ImageDigest
+
+	machine, err := m.Machine(record)
+	if err != nil {
+		return nil, err
+	}
+	leaveEmpty := func(string) error { return nil }
+	machine.Claim, err = m.Home.Create("commit-"+record.ID[:8], record, leaveEmpty)
+	if err != nil {
+		return nil, err
+	}
+	machine.Claim.CloseDisk()
+	machine.Claim.HeldDisk = ownersLock.HeldDisk
+	e := newEphemeral(machine)
+	if err := e.start(ctx); err != nil {
+		e.End()
+		return nil, err
+	}
+	return e, nil
+}
+
+func newEphemeral(machine boot.Machine) *Ephemeral {
+	return &Ephemeral{VM: machine.Claim.VM, Record: machine.Record, machine: machine}
+}
+
+func (e *Ephemeral) start(ctx context.Context) error {
+	supervisor, err := e.machine.Start(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot start the VM: %w", err)
+	}
+	e.supervisor = supervisor
+	e.machine.Claim.Release() // From here on the supervisor's locks alone say whether the VM is running.
+	return nil
+}
+
+// ShutDown stops the guest in good order, for one that writes a disk which outlives it. A signal cuts that short.
+// With waitIfPaused, it waits for the user to make room on a full disk.
+func (e *Ephemeral) ShutDown(signals <-chan os.Signal, waitIfPaused bool) error {
+	if !e.VM.Supervised() {
+		return nil
+	}
+	err := exit.Interruptible(signals, func(ctx context.Context) error {
+		err := shutDown(ctx, e.VM)
+		if waitIfPaused && client.IsPaused(err) {
+			report.Say(err.Error())
+		}
+		for waitIfPaused && client.IsPaused(err) {
+			err = shutDown(ctx, e.VM)
+		}
+		return err
+	})
+	if err == nil {
+		return nil
+	}
+	if exit.IsStatus(err) {
+		err = errInterrupted
+	}
+	if _, stopErr := client.Stop(e.VM, true); stopErr != nil {
+		return stopErr
+	}
+	places := persistentMounts(e.Record.Settings)
+	if len(places) == 0 {
+		places = []string{"its disk"}
+	}
+	return &flushError{vm: e.VM.Name, places: places, cause: err}
+}
+
+// Flush stops the guest once what it has written to its shares and volumes is safe. result is how its command ended.
+func (e *Ephemeral) Flush(signals <-chan os.Signal, result attach.Result) error {
+	if len(persistentMounts(e.Record.Settings)) == 0 {
+		return nil
+	}
+	if e.Record.Settings.WritesVolume() && !result.GivenUp {
+		return e.ShutDown(signals, signals != nil && !result.TimedOut)
+	}
+	return powerOff(signals, e.VM, false)
+}
+
+// Keep turns the VM into a kept one, with that record, so that End leaves its disk.
+func (e *Ephemeral) Keep(record store.Record) error {
+	disks := e.machine.Home.Disks()
+	defer disks.Close()
+	if record.ImageDigest == "" {
+		base, _ := storeBaseImage(disks, e.machine.Install) // With no room for a copy, the VM works until an upgrade.
+		record.ImageDigest = base.Digest
+	}
+	return e.VM.Keep(record)
+}
+
+// End kills the VM if it still runs, and removes it.
+func (e *Ephemeral) End() {
+	if e.supervisor != nil {
+		e.supervisor.End()
+	}
+	e.machine.Claim.Release()
+	_ = e.machine.Home.Sweep() // If that fails, the next command does it.
+}

@@ -1,0 +1,84 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"quoll/cli/internal/config"
+	"quoll/cli/internal/images"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/store"
+	"quoll/cli/internal/workdir"
+	"quoll/internal/hint"
+	"quoll/internal/install"
+)
+
+// ImageMaker returns what adds images to the store.
+func (m Manager) ImageMaker() (images.Maker, error) {
+	worker, err := m.Worker()
+	return images.Maker{Home: m.Home, Worker: worker}, err
+}
+
+// Pull fetches the image that the settings name, and trusts their CAs for that.
+// It reports false if the stored one was up to date.
+func (m Manager) Pull(ctx context.Context, s config.Spec, plainHTTP bool) (fetched bool, _ error) {
+	maker, err := m.ImageMaker()
+	if err != nil {
+		return false, err
+	}
+	// The registry library looks there for Docker's credential helpers.
+	if err := os.Setenv("PATH", strings.Join(workdir.Projects(s).Path(), ":")); err != nil {
+		return false, err
+	}
+	return maker.Pull(ctx, s.Image, images.Trust{CAs: s.CAs, PlainHTTP: plainHTTP})
+}
+
+// imageFor returns the image of a new VM. Its disk stays until disks is closed.
+func (m Manager) imageFor(
+	ctx context.Context, disks *store.Disks, record store.Record, installation install.Installation,
+) (store.Image, error) {
+	if record.Settings.Image == config.BaseImage {
+		if record.Ephemeral {
+			return store.Image{}, nil
+		}
+		disk, err := storeBaseImage(disks, installation)
+		return store.Image{Disk: disk}, err
+	}
+	if err := m.pullIfAbsent(ctx, record.Settings); err != nil {
+		return store.Image{}, err
+	}
+	if err := disks.Hold(); err != nil {
+		return store.Image{}, err
+	}
+	return images.Find(m.Home, record.Settings.Image)
+}
+
+// storeBaseImage copies the installation's image, since an upgrade replaces that and a kept VM's disk lies over it.
+func storeBaseImage(disks *store.Disks, installation install.Installation) (store.Disk, error) {
+	return disks.Add(func(disk *os.File) error {
+		base, err := os.Open(installation.BaseImage())
+		if err != nil {
+			return err
+		}
+		defer base.Close()
+		_, err = io.Copy(disk, base)
+		return err
+	})
+}
+
+func (m Manager) pullIfAbsent(ctx context.Context, s config.Spec) error {
+	_, findErr := images.Find(m.Home, s.Image)
+	if !errors.Is(findErr, images.ErrNoImage) {
+		return findErr
+	}
+	report.Say("pulling " + s.Image)
+	if _, err := m.Pull(ctx, s, false); err != nil {
+		return hint.Wrap(fmt.Errorf("%w, and it cannot be pulled: %w", findErr, err),
+			"`quoll image ls` lists those that you have, and `quoll image import` adds one")
+	}
+	return nil
+}

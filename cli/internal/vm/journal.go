@@ -1,0 +1,75 @@
+package vm
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"quoll/cli/internal/client"
+	"quoll/cli/internal/report"
+	"quoll/internal/audit"
+	"quoll/internal/journal"
+	"quoll/internal/logs"
+	"quoll/schemas/control"
+	"quoll/schemas/plan"
+)
+
+// Note journals what this command has done to a VM. That has happened, so a failure is only a warning.
+func (m Manager) Note(name, id string, event audit.Event) {
+	if err := m.writeEvent(name, id, event); err != nil {
+		report.Say(fmt.Sprintf("warning: this is missing from the journal of %s: %v", name, err))
+	}
+}
+
+// NoteChange is Note for a change to the VM's settings or disk.
+func (m Manager) NoteChange(name, id, what string) {
+	m.Note(name, id, audit.Event{Kind: audit.EventChange, Reason: what})
+}
+
+// writeEvent leaves the writing to a supervisor, if there is one, since a journal has one writer.
+// It tries again while the VM is starting or stopping.
+func (m Manager) writeEvent(name, id string, event audit.Event) error {
+	deadline := time.Now().Add(client.StopTime)
+	for ; time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if v, err := m.VM(name); err == nil && v.Supervised() {
+			err := client.Change(v, control.Change{Kind: event.Kind, Target: event.Target, Note: event.Reason})
+			if err == nil || client.Status(v).State == control.Running {
+				return err
+			}
+			continue
+		}
+		if unlock, idle := m.LockIfIdle(name); idle {
+			defer unlock()
+			return m.appendEvent(name, id, event)
+		}
+	}
+	return errors.New("its supervisor does not answer")
+}
+
+func (m Manager) appendEvent(name, id string, event audit.Event) error {
+	file := m.Journal(name)
+	writer, err := journal.Open(plan.Plan{
+		Name:         name,
+		ID:           id,
+		Journal:      file.Path,
+		LastSequence: file.Last().Sequence,
+		Journald:     m.Limits.Journald(),
+	}, logs.Stderr)
+	if err != nil {
+		return err
+	}
+	writer.RecordFor("quoll", event)
+	return nil
+}
+
+// LastStop says how a VM that is not running came to an end. The event's kind is empty if it has never run.
+func (m Manager) LastStop(name, id string) audit.Event {
+	last := m.Journal(name).Last(audit.EventChange, audit.EventCopy, audit.EventApply, audit.EventDropped)
+	if last.VMID != id {
+		return audit.Event{}
+	}
+	if last.Kind == audit.EventStop {
+		return last.Event
+	}
+	return audit.Event{Kind: audit.EventStop, Reason: "its supervisor was killed, or the host went down", Failed: true}
+}

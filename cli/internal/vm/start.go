@@ -1,0 +1,119 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"quoll/cli/internal/boot"
+	"quoll/cli/internal/client"
+	"quoll/cli/internal/clone"
+	"quoll/cli/internal/report"
+	"quoll/cli/internal/store"
+	"quoll/schemas/control"
+)
+
+// Start returns when the VM runs, and its clones have the user's newer work. The VM may be running already.
+func (m Manager) Start(ctx context.Context, v store.VM, record store.Record) error {
+	hadClones := len(m.Clones(v.Name)) > 0
+	if err := m.boot(ctx, v, record, true); err != nil {
+		return err
+	}
+	if hadClones {
+		m.syncClones(ctx, v.Name, record.Settings)
+	}
+	return nil
+}
+
+// boot returns when the VM runs and its clones are checked out. If they cannot be, it stops a VM that it started.
+func (m Manager) boot(ctx context.Context, v store.VM, record store.Record, runOwnCommand bool) error {
+	wasRunning := v.Supervised()
+	if err := m.ensureSupervisor(ctx, v, record, runOwnCommand); err != nil {
+		return err
+	}
+	inForce, err := v.InForce()
+	if err == nil {
+		err = m.EachClone(ctx, v.Name, inForce.Settings, (*clone.Clone).Fill)
+	}
+	if err != nil && !wasRunning {
+		_, _ = client.Stop(v, false) // The first failure is the one to report.
+	}
+	return err
+}
+
+func (m Manager) ensureSupervisor(ctx context.Context, v store.VM, record store.Record, runOwnCommand bool) error {
+	machine, err := m.Machine(record)
+	if err != nil {
+		return err
+	}
+	machine.Idle = !runOwnCommand
+	for ctx.Err() == nil {
+		switch status := client.Status(v); status.State {
+		case control.Running:
+			return nil
+		case control.Paused:
+			return &client.PausedError{VM: v.Name, Reason: status.Reason}
+		case client.Unresponsive:
+			return errors.New("its supervisor does not answer")
+		}
+		machine.Claim, err = v.Claim(client.StopTime)
+		if errors.Is(err, store.ErrBusy) {
+			continue // Another command is starting or stopping it.
+		}
+		if err != nil {
+			return err
+		}
+		return m.startSupervisor(ctx, machine)
+	}
+	return ctx.Err()
+}
+
+// startSupervisor hands the machine's run lock over to a supervisor that outlives this process.
+func (m Manager) startSupervisor(ctx context.Context, machine boot.Machine) error {
+	defer machine.Claim.Release()
+	// The record is read again under the lock. Whoever changes it from now on tells the supervisor.
+	var err error
+	machine.Record, err = machine.Claim.Record()
+	if err != nil {
+		return err
+	}
+	if err := m.prepareClones(ctx, machine.Claim, machine.Record); err != nil {
+		return err
+	}
+	supervisor, err := machine.Start(ctx)
+	if err != nil {
+		return err
+	}
+	supervisor.Detach()
+	return nil
+}
+
+// WithGuest runs work while the VM runs. One that is stopped is booted for that, without its own command.
+func (m Manager) WithGuest(ctx context.Context, v store.VM, work func() error) error {
+	if client.Status(v).State == control.Running {
+		return work()
+	}
+	lock, record, err := LockRecord(v)
+	if err != nil {
+		return err
+	}
+	lease, err := v.TakeSeat(!v.Supervised())
+	if err == nil {
+		defer m.ReleaseLease(v, lease)
+		err = m.boot(ctx, v, record, false)
+	}
+	_ = lock.Close() // ReleaseLease takes it again.
+	if err != nil {
+		return fmt.Errorf("cannot start %s to reach its clone: %w", v.Name, err)
+	}
+	return work()
+}
+
+// ReleaseLease stops a VM that was started for the holders of leases, once the last of them has gone.
+func (m Manager) ReleaseLease(v store.VM, lease store.Seat) {
+	lock, _ := v.AwaitTurn() // The VM may have been removed.
+	defer lock.Close()
+	if lease.Leave() {
+		report.Warn(m.Stop(v))
+	}
+}
