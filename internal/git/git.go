@@ -11,12 +11,13 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+
 )
 
 // maxOutput bounds what is read into memory from one command. A listing of two million files fits.
 const maxOutput = 512 << 20
 
-// A Command is one run of git. Nil streams are empty or discarded.
+// Command is one run of git. A nil Stdin is empty, and a nil Stdout is discarded.
 type Command struct {
 	Args   []string
 	Env    []string
@@ -27,7 +28,7 @@ type Command struct {
 // Git runs commands in one repository.
 type Git func(Command) error
 
-// An ExitError means that git ran and failed.
+// ExitError means that git ran and failed.
 type ExitError struct {
 	Command string
 	Status  int
@@ -60,7 +61,7 @@ func Local(ctx context.Context, program, dir string, env []string, options ...st
 	}
 }
 
-// With returns a Git whose commands have more variables.
+// With returns a Git whose commands have more environment variables.
 func (g Git) With(env ...string) Git {
 	return func(c Command) error {
 		c.Env = slices.Concat(env, c.Env)
@@ -77,7 +78,7 @@ func (g Git) Line(args ...string) (string, error) {
 	return strings.TrimSuffix(output, "\n"), err
 }
 
-// Optional is Line, but empty if git says no.
+// Optional is Line, but returns "" and no error if git exits with 1.
 func (g Git) Optional(args ...string) (string, error) {
 	output, err := g.Line(args...)
 	if SaidNo(err) {
@@ -122,6 +123,7 @@ func Join(records []string) string {
 	return strings.Join(records, "\x00") + "\x00"
 }
 
+// boundedBuffer takes up to maxOutput bytes, and fails after that.
 type boundedBuffer struct {
 	data bytes.Buffer
 	full bool

@@ -10,10 +10,11 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
-// NoAuthor signs the commits that only carry a tree from one command to another.
+// NoAuthor is the author of the commits that only carry a tree from one command to another.
 const NoAuthor = "Quoll <quoll@quoll.invalid> 1 +0000"
 
 var idSyntax = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
@@ -21,10 +22,15 @@ var idSyntax = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
 // IsID reports whether text is an object's whole id.
 func IsID(text string) bool { return idSyntax.MatchString(text) }
 
+// AreIDs reports whether every string is an object's whole id.
+func AreIDs(texts []string) bool {
+	return !slices.ContainsFunc(texts, func(text string) bool { return !IsID(text) })
+}
+
 // ZeroID returns the id that means "none" in the repository that like is from.
 func ZeroID(like string) string { return strings.Repeat("0", len(like)) }
 
-// FormatOf names the hash of the repository that an id is from.
+// FormatOf names the hash function of the repository that an id is from.
 func FormatOf(id string) string {
 	if len(id) == 2*sha256.Size {
 		return "sha256"
@@ -42,7 +48,7 @@ func hash(format string, data []byte) string {
 // EmptyTree returns the id of the tree with no entries, which every repository has.
 func EmptyTree(format string) string { return hash(format, []byte("tree 0\x00")) }
 
-// A Commit is one with no signature. Author and Committer end with the time, as in the object.
+// Commit is an unsigned commit. Author and Committer end with the time, as they do in the object.
 type Commit struct {
 	ID, Tree          string
 	Parents           []string
@@ -62,7 +68,8 @@ func (c Commit) Write(objects string) (string, error) {
 
 	var compressed bytes.Buffer
 	writer := zlib.NewWriter(&compressed)
-	_, _ = writer.Write(object) // A buffer takes all.
+	// Writing to a buffer cannot fail.
+	_, _ = writer.Write(object)
 	_ = writer.Close()
 	dir := filepath.Join(objects, id[:2])
 	if err := os.MkdirAll(dir, 0o777); err != nil {
@@ -79,23 +86,24 @@ func (c Commit) Write(objects string) (string, error) {
 	return id, os.Rename(file.Name(), filepath.Join(dir, id[2:]))
 }
 
-// Carrier returns a commit that only carries a tree.
+// Carrier returns a commit with no message, for passing a tree to a command that takes only commits.
 func Carrier(tree string, parents ...string) Commit {
 	return Commit{Tree: tree, Parents: parents, Author: NoAuthor, Committer: NoAuthor}
 }
 
-// An Object is what a name stands for. One that is missing has no Type.
+// Object describes an object in a repository. One that is missing has no Type.
 type Object struct {
 	Type string
 	Size int64
 }
 
-// Describe looks up names such as ids, which must hold no white space.
+// Describe returns the object for each name, such as an id. The names must hold no white space.
 func (g Git) Describe(names []string) ([]Object, error) {
 	if len(names) == 0 {
 		return nil, nil
 	}
-	output, err := g.Pipe(strings.Join(names, "\n")+"\n", "cat-file", "--buffer", "--batch-check=%(objecttype) %(objectsize)")
+	input := strings.Join(names, "\n") + "\n"
+	output, err := g.Pipe(input, "cat-file", "--buffer", "--batch-check=%(objecttype) %(objectsize)")
 	if err != nil {
 		return nil, err
 	}
@@ -126,14 +134,14 @@ func (g Git) Existing(ids []string) ([]string, error) {
 }
 
 // Revisions returns the input for a command that walks from some objects and stops at others. It skips empty ids.
-func Revisions(from, not []string) string {
+func Revisions(from, exclude []string) string {
 	var text strings.Builder
 	for _, id := range from {
 		if id != "" {
 			text.WriteString(id + "\n")
 		}
 	}
-	for _, id := range not {
+	for _, id := range exclude {
 		if id != "" {
 			text.WriteString("^" + id + "\n")
 		}

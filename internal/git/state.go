@@ -8,7 +8,7 @@ import (
 	"quoll/schemas/clone"
 )
 
-// The kinds of repository in a checkpoint, beside the clone and the submodules that went in, which have none.
+// These are the values of State.Kind. It is empty for the clone itself and for the submodules that went in.
 const (
 	// Worktree is a linked worktree that the guest added.
 	Worktree = "worktree"
@@ -16,7 +16,7 @@ const (
 	Nested = "nested"
 )
 
-// A State is a repository and its working tree at one moment. Checkpoints store it as JSON.
+// State is a repository and its working tree at one moment. Checkpoints store it as JSON.
 type State struct {
 	// Path is relative to the top repository, whose own is empty.
 	Path string `json:"path"`
@@ -40,18 +40,45 @@ type State struct {
 	LFS map[string]string `json:"lfs,omitempty"`
 }
 
-// Equal reports whether two states describe the same.
-func (s State) Equal(o State) bool {
-	return s.Path == o.Path && s.Kind == o.Kind && s.Branch == o.Branch && s.Head == o.Head && s.Index == o.Index && s.Work == o.Work &&
-		s.Busy == o.Busy && maps.Equal(s.Refs, o.Refs) && slices.Equal(s.Stashes, o.Stashes) && maps.Equal(s.LFS, o.LFS)
+// MadeByGuest reports whether this is a worktree or a nested repository, and not a repository that went in.
+func (s State) MadeByGuest() bool { return s.Kind != "" }
+
+const remotesPrefix = "refs/remotes/"
+
+// WithoutRemotes returns a copy of the state with no remote-tracking branches.
+func (s State) WithoutRemotes() State {
+	s.Refs = maps.Clone(s.Refs)
+	maps.DeleteFunc(s.Refs, func(name, _ string) bool { return strings.HasPrefix(name, remotesPrefix) })
+	return s
 }
 
-// Commits returns the commits and tags that the state names, once each.
+// WithRemotesOf returns a copy of the state that also has the remote-tracking branches of another.
+func (s State) WithRemotesOf(other State) State {
+	refs := map[string]string{}
+	maps.Copy(refs, s.Refs)
+	for name, id := range other.Refs {
+		if strings.HasPrefix(name, remotesPrefix) {
+			refs[name] = id
+		}
+	}
+	s.Refs = refs
+	return s
+}
+
+// Equal reports whether two states are the same in every field. An empty map or list equals a nil one.
+func (s State) Equal(other State) bool {
+	return s.Path == other.Path && s.Kind == other.Kind &&
+		s.Branch == other.Branch && s.Head == other.Head &&
+		s.Index == other.Index && s.Work == other.Work && s.Busy == other.Busy &&
+		maps.Equal(s.Refs, other.Refs) && slices.Equal(s.Stashes, other.Stashes) && maps.Equal(s.LFS, other.LFS)
+}
+
+// Commits returns the commits and tags that the state names, sorted and once each.
 func (s State) Commits() []string {
 	return distinct(slices.Concat([]string{s.Head}, slices.Collect(maps.Values(s.Refs)), s.Stashes))
 }
 
-// Objects returns all that the state names, once each.
+// Objects returns every object that the state names, sorted and once each.
 func (s State) Objects() []string {
 	return distinct(slices.Concat(s.Commits(), []string{s.Index, s.Work}, slices.Collect(maps.Values(s.LFS))))
 }
@@ -73,10 +100,10 @@ func (all States) At(path string) (State, bool) {
 	return all[i], true
 }
 
-// Equal reports whether both describe the same.
+// Equal reports whether both have the same states in the same order.
 func (all States) Equal(other States) bool { return slices.EqualFunc(all, other, State.Equal) }
 
-// Objects returns all that the states name.
+// Objects returns every object that the states name, sorted and once each.
 func (all States) Objects() (ids []string) {
 	for _, s := range all {
 		ids = append(ids, s.Objects()...)
@@ -84,7 +111,7 @@ func (all States) Objects() (ids []string) {
 	return distinct(ids)
 }
 
-// Message returns the state as the wire has it.
+// Message returns the state as it is sent between host and guest.
 func (s State) Message() clone.Repository {
 	return clone.Repository{
 		Path: s.Path, Kind: s.Kind, Branch: s.Branch, Head: s.Head, Index: s.Index, Work: s.Work, Busy: s.Busy,
@@ -92,7 +119,7 @@ func (s State) Message() clone.Repository {
 	}
 }
 
-// Messages returns the states as the wire has them.
+// Messages is Message for each state.
 func (all States) Messages() (messages []clone.Repository) {
 	for _, s := range all {
 		messages = append(messages, s.Message())
@@ -133,7 +160,8 @@ func refMap(list []clone.Ref) map[string]string {
 
 // ReadHead returns the branch that HEAD names and its commit. Either may be empty.
 func (g Git) ReadHead() (branch, head string, err error) {
-	if branch, err = g.Optional("symbolic-ref", "--quiet", "HEAD"); err != nil {
+	branch, err = g.Optional("symbolic-ref", "--quiet", "HEAD")
+	if err != nil {
 		return "", "", err
 	}
 	head, err = g.Optional("rev-parse", "--quiet", "--verify", "HEAD")

@@ -19,8 +19,11 @@ const (
 	ModeTree       = "040000"
 )
 
-// An Entry is what a tree has at one path. The zero Entry means that it has nothing.
+// Entry is what a tree has at one path. The zero Entry means that it has nothing.
 type Entry struct{ Mode, ID string }
+
+// Exists reports whether the tree has anything at the path.
+func (e Entry) Exists() bool { return e != Entry{} }
 
 // IsFile reports whether the entry is a file or a link, which git writes to a working tree.
 func (e Entry) IsFile() bool { return e.Mode != "" && e.Mode != ModeSubmodule && e.Mode != ModeTree }
@@ -31,13 +34,28 @@ type Entries map[string]Entry
 // Paths returns the paths in order.
 func (e Entries) Paths() []string { return slices.Sorted(maps.Keys(e)) }
 
-// A Change is a difference between two trees.
+// Change is the difference between two trees at one path.
 type Change struct {
 	Path     string
 	Old, New Entry
 
 	// OldPath is set for a rename.
 	OldPath string
+}
+
+// ChangesType reports whether the path turns from one of a file, a link and a submodule into another.
+func (c Change) ChangesType() bool {
+	const typeDigits = 3
+	return c.Old.Exists() && c.New.Exists() && c.Old.Mode[:typeDigits] != c.New.Mode[:typeDigits]
+}
+
+// NewEntries returns what each changed path becomes.
+func NewEntries(changes []Change) Entries {
+	entries := make(Entries, len(changes))
+	for _, change := range changes {
+		entries[change.Path] = change.New
+	}
+	return entries
 }
 
 // Changes compares two trees. It finds no renames.
@@ -53,7 +71,8 @@ func (g Git) Changes(from, to string) ([]Change, error) {
 }
 
 // ParseChanges returns all that ReadChanges finds.
-func ParseChanges(output string) (changes []Change, _ error) {
+func ParseChanges(output string) ([]Change, error) {
+	var changes []Change
 	err := ReadChanges(strings.NewReader(output), func(c Change) error {
 		changes = append(changes, c)
 		return nil
@@ -71,7 +90,8 @@ func ReadChanges(output io.Reader, visit func(Change) error) error {
 		first, err := records.Peek(1)
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if first[0] != ':' {
@@ -90,6 +110,7 @@ func ReadChanges(output io.Reader, visit func(Change) error) error {
 	}
 }
 
+// readChange reads ":OLDMODE NEWMODE OLDID NEWID STATUS" and then one path, or two for a rename.
 func readChange(records *bufio.Reader) (Change, error) {
 	next := func() (string, error) {
 		record, err := records.ReadSlice(0)
@@ -141,6 +162,17 @@ func parseEntries(records []string, idField int) Entries {
 	return entries
 }
 
+// editScript has `git fast-import` load a tree into a commit, edit it, and print the new tree's id.
+// Because of the reset, no ref is written for that commit.
+const editScript = `commit refs/quoll/edit
+committer %s
+data 0
+M 040000 %s ""
+%s%sls ""
+
+reset refs/quoll/edit
+`
+
 // Edit returns a tree with some entries replaced, and those that are zero removed. Only the trees above them are read.
 func (g Git) Edit(tree string, edits Entries) (string, error) {
 	if len(edits) == 0 {
@@ -148,15 +180,13 @@ func (g Git) Edit(tree string, edits Entries) (string, error) {
 	}
 	var removals, additions strings.Builder
 	for _, path := range edits.Paths() {
-		if entry := edits[path]; entry == (Entry{}) {
+		if entry := edits[path]; !entry.Exists() {
 			fmt.Fprintf(&removals, "D %s\n", Quote(path))
 		} else {
 			fmt.Fprintf(&additions, "M %s %s %s\n", entry.Mode, entry.ID, Quote(path))
 		}
 	}
-	// The commit only holds the tree. With the reset, no ref is written for it.
-	script := fmt.Sprintf("commit refs/quoll/edit\ncommitter %s\ndata 0\nM 040000 %s \"\"\n%s%sls \"\"\n\nreset refs/quoll/edit\n",
-		NoAuthor, tree, &removals, &additions)
+	script := fmt.Sprintf(editScript, NoAuthor, tree, &removals, &additions)
 	output, err := g.Pipe(script, "fast-import", "--quiet", "--depth=0")
 	if err != nil {
 		return "", err
@@ -188,7 +218,7 @@ func (g Git) SetIndex(entries Entries, like string) error {
 	}
 	var removals, additions []string
 	for _, path := range entries.Paths() {
-		if entry := entries[path]; entry == (Entry{}) {
+		if entry := entries[path]; !entry.Exists() {
 			removals = append(removals, fmt.Sprintf("0 %s\t%s", ZeroID(like), path))
 		} else {
 			additions = append(additions, fmt.Sprintf("%s %s\t%s", entry.Mode, entry.ID, path))

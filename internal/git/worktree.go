@@ -13,16 +13,21 @@ import (
 	"quoll/internal/readfile"
 )
 
-// A Checkout is a working tree, and a Git that runs at its top.
+// Checkout is a working tree, and a Git that runs at its top.
 type Checkout struct {
 	Git
+
+	// GitDir is the working tree's own git directory. CommonDir is the one that all of a repository's worktrees share.
 	Top, GitDir, CommonDir string
-	Format                 string
+
+	// Format names the repository's hash function.
+	Format string
 }
 
-// Open asks git where the repository that it runs in is.
+// Open returns the checkout that g runs in. dir is g's working directory.
 func Open(g Git, dir string) (Checkout, error) {
-	output, err := g.Line("rev-parse", "--show-toplevel", "--absolute-git-dir", "--git-common-dir", "--show-object-format")
+	output, err := g.Line("rev-parse",
+		"--show-toplevel", "--absolute-git-dir", "--git-common-dir", "--show-object-format")
 	if err != nil {
 		return Checkout{}, err
 	}
@@ -30,16 +35,19 @@ func Open(g Git, dir string) (Checkout, error) {
 	if len(lines) != 4 {
 		return Checkout{}, errors.New("the repository's path has a line break in it")
 	}
-	if !filepath.IsAbs(lines[2]) {
-		lines[2] = filepath.Join(dir, lines[2])
+	c := Checkout{Git: g, Top: lines[0], GitDir: lines[1], CommonDir: lines[2], Format: lines[3]}
+	if !filepath.IsAbs(c.CommonDir) {
+		c.CommonDir = filepath.Join(dir, c.CommonDir)
 	}
-	return Checkout{Git: g, Top: lines[0], GitDir: lines[1], CommonDir: lines[2], Format: lines[3]}, nil
+	return c, nil
 }
 
 // Unfinished are the files by which git knows of a merge, a rebase or the like that has stopped halfway.
-var Unfinished = []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "sequencer"}
+var Unfinished = []string{
+	"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "sequencer",
+}
 
-// Busy reports whether one of those is there.
+// Busy reports whether a merge, a rebase or the like has stopped halfway.
 func (c Checkout) Busy() bool {
 	return slices.ContainsFunc(Unfinished, func(name string) bool {
 		_, err := os.Lstat(filepath.Join(c.GitDir, name))
@@ -47,7 +55,8 @@ func (c Checkout) Busy() bool {
 	})
 }
 
-// CopyIndex returns a Git that uses a copy of the index. The copy keeps the time by which git judges its entries.
+// CopyIndex returns a Git that uses a copy of the index. The copy keeps the modification time, by which git tells
+// whether it can trust each entry's cached status.
 func (c Checkout) CopyIndex(to string) (Git, error) {
 	g, err := c.EmptyIndex(to)
 	if err != nil {
@@ -56,7 +65,8 @@ func (c Checkout) CopyIndex(to string) (Git, error) {
 	index, err := readfile.OpenRegular(filepath.Join(c.GitDir, "index"))
 	if errors.Is(err, os.ErrNotExist) {
 		return g, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer index.Close()
@@ -69,7 +79,10 @@ func (c Checkout) CopyIndex(to string) (Git, error) {
 		return nil, err
 	}
 	_, err = io.Copy(duplicate, index)
-	return g, errors.Join(err, duplicate.Close(), os.Chtimes(to, time.Time{}, info.ModTime()))
+	if err := errors.Join(err, duplicate.Close()); err != nil {
+		return nil, err
+	}
+	return g, os.Chtimes(to, time.Time{}, info.ModTime())
 }
 
 // EmptyIndex returns a Git that uses a new index at that path.
@@ -83,7 +96,8 @@ func (c Checkout) IndexTree(g Git, head string) (tree string, conflicts bool, _ 
 	if err == nil {
 		return tree, false, nil
 	}
-	if unmerged, _ := g.Line("ls-files", "--unmerged"); unmerged == "" { // Then the first error says what is wrong.
+	unmerged, _ := g.Line("ls-files", "--unmerged") // If this fails too, the first error says what is wrong.
+	if unmerged == "" {
 		return "", false, err
 	}
 	if head == "" {
@@ -93,7 +107,7 @@ func (c Checkout) IndexTree(g Git, head string) (tree string, conflicts bool, _ 
 	return tree, true, err
 }
 
-// Untracked returns the files that g's index lacks and git does not ignore, and apart from them any nested repositories.
+// Untracked returns the files that g's index lacks and git does not ignore, and separately any nested repositories.
 func (g Git) Untracked(under ...string) (files, repositories []string, _ error) {
 	all, err := g.Fields(append([]string{"ls-files", "-z", "--others", "--exclude-standard", "--"}, under...)...)
 	for _, name := range all {
@@ -172,7 +186,9 @@ func (c Checkout) Obstacle(name string) string {
 		info, err := os.Lstat(filepath.Join(c.Top, name[:i]))
 		if err != nil {
 			break
-		} else if !info.IsDir() {
+		}
+		//guard:links-on-an-apply-way
+		if !info.IsDir() {
 			return name[:i]
 		}
 	}
@@ -182,10 +198,14 @@ func (c Checkout) Obstacle(name string) string {
 // HasFile reports whether the working tree has a file or a link at that path, with no link on the way.
 func (c Checkout) HasFile(name string) bool {
 	info, err := os.Lstat(filepath.Join(c.Top, name))
-	return err == nil && (info.Mode().IsRegular() || info.Mode()&os.ModeSymlink != 0) && c.Obstacle(name) == ""
+	if err != nil {
+		return false
+	}
+	isFileOrLink := info.Mode().IsRegular() || info.Mode()&os.ModeSymlink != 0
+	return isFileOrLink && c.Obstacle(name) == ""
 }
 
-// Submodules returns the paths of those in a tree that are checked out. The tree must be the index's.
+// Submodules returns the paths of a tree's submodules that are checked out. The tree must be the index's.
 func (c Checkout) Submodules(tree string) ([]string, error) {
 	if !c.HasFile(".gitmodules") {
 		return nil, nil

@@ -59,10 +59,10 @@ func (a *invocation) sayAccess(name string, record store.Record) {
 func (t *accessTable) addLeftOut(withheld, hidden []string) {
 	if len(withheld) > 0 {
 		t.add("", fmt.Sprintf("but not %s, which may hold keys; to bring them in, add %s",
-			clone.Some(withheld), includeFlags(withheld)))
+			report.Names(withheld), includeFlags(withheld)))
 	}
 	if len(hidden) > 0 {
-		t.add("", fmt.Sprintf("with %s left out of its working tree; git's history still holds that", clone.Some(hidden)))
+		t.add("", fmt.Sprintf("with %s left out of its working tree; git's history still holds that", report.Names(hidden)))
 	}
 }
 
@@ -138,7 +138,7 @@ var plainWord = regexp.MustCompile(`^[\w./][\w./-]*$`)
 // includeFlags returns the flags that bring in the first few of some files and no other, as a shell takes them.
 func includeFlags(files []string) string {
 	var flags []string
-	for _, file := range files[:min(len(files), clone.MaxNamed)] {
+	for _, file := range files[:min(len(files), report.MaxNames)] {
 		// A glob with no slash matches at any depth.
 		isNamesake := func(other string) bool { return strings.HasSuffix(other, "/"+file) }
 		isAmbiguous := !strings.Contains(file, "/") && slices.ContainsFunc(files, isNamesake)

@@ -10,7 +10,7 @@ import (
 
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/configure"
-	"quoll/cli/internal/keytext"
+	"quoll/cli/internal/keyinput"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/secret"
@@ -78,7 +78,7 @@ func (a *invocation) isStored(name string) bool {
 	return slices.ContainsFunc(stored, func(s store.Secret) bool { return s.Name == name })
 }
 
-func isInEnvironment(name string) bool { return keytext.Trim(os.Getenv(name)) != "" }
+func isInEnvironment(name string) bool { return keyinput.Trim(os.Getenv(name)) != "" }
 
 // chooseCredential returns the bindings of one variable: that which the flags or the project's file name,
 // or else one that the VM has, or is stored, or is in the environment.
@@ -135,5 +135,5 @@ func (a *invocation) ensureStored(ctx context.Context, name string) error {
 		return hint.Wrapf(errors.New("an agent's VM uses only stored keys"),
 			"to store the one in your environment, run `printenv %s | quoll secret set %[1]s`", name)
 	}
-	return secret.Set(a.manager, name, keytext.Trim(os.Getenv(name)), store.Anywhere)
+	return secret.Set(a.manager, name, keyinput.Trim(os.Getenv(name)), store.Anywhere)
 }

@@ -118,7 +118,7 @@ func withExceptions(ctx context.Context, s config.Spec, share config.Share) (con
 	}
 	if len(found.Hidden) > 0 && share.Mode != config.ReadOnly {
 		err := fmt.Errorf("git tracks %s, so the agent's git would take that for deleted if it were hidden",
-			report.Escape(clone.Some(found.Hidden)))
+			report.Escape(report.Names(found.Hidden)))
 		return s, hint.Wrap(err, "hide only untracked files, or give the agent a clone, which can leave tracked ones out")
 	}
 	for _, name := range found.Withheld {

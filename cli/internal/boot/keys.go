@@ -8,7 +8,7 @@ import (
 	"os"
 	"slices"
 
-	"quoll/cli/internal/keytext"
+	"quoll/cli/internal/keyinput"
 	"quoll/cli/internal/plan"
 	"quoll/cli/internal/registries"
 	"quoll/cli/internal/report"
@@ -78,7 +78,7 @@ func (m Machine) secretValues(running *store.Session) (values map[string]string,
 				fromCaller = append(fromCaller, name)
 			}
 		case m.Record.Ephemeral && os.Getenv(name) != "": // A kept VM must start the same from any shell or service.
-			value, err = keytext.Clean("$"+name, os.Getenv(name))
+			value, err = keyinput.Clean("$"+name, os.Getenv(name))
 			fromCaller = append(fromCaller, name)
 		default:
 			value, err = m.storedSecret(name)

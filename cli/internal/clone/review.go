@@ -5,163 +5,201 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
-	"fmt"
+	"encoding/hex"
 	"io"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"quoll/cli/internal/boot"
+	"quoll/cli/internal/clone/internal/checkpoint"
+	"quoll/cli/internal/clone/internal/hostrepo"
+	"quoll/cli/internal/clone/internal/incoming"
+	"quoll/cli/internal/clone/internal/workspace"
 	"quoll/cli/internal/config"
-	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/store"
 	"quoll/internal/git"
 	wire "quoll/schemas/clone"
 )
 
-// This file brings home the commits that a guest has made in a share in review mode. They pass the same checks as a clone's.
+// This file brings home the commits that a guest has made in a share in review mode.
+// They pass the same checks as a clone's.
 
-// CheckoutOf finds the working tree of one of the user's git directories, and its HEAD from there.
-// The candidates are tried first. A bare repository has none.
-func CheckoutOf(ctx context.Context, gitDir string, candidates []string) (top, head string, found bool) {
-	if named := hosttool.Projects(candidates).Ask("git", "config", "--file", gitDir+"/config", "core.worktree"); named != "" && !filepath.IsAbs(named) {
-		candidates = append(candidates, filepath.Join(gitDir, named))
-	}
-	for _, dir := range append(candidates, filepath.Dir(gitDir)) {
-		if _, err := os.Lstat(filepath.Join(dir, ".git")); err != nil {
-			continue
-		}
-		if r, err := openRepository(ctx, dir, ""); err == nil && sameFile(r.CommonDir, gitDir) {
-			own, _ := config.Within(gitDir, r.GitDir)
-			return dir, filepath.Join(own, "HEAD"), true
-		}
-	}
-	return "", "", false
-}
-
-// CreateForReview makes the place for the commits that a review has for the repository at top, unless there is one.
-func (h Host) CreateForReview(ctx context.Context, review store.Review, top string) (store.Clone, error) {
+// CreateForReview makes a clone to hold a review's commits to the repository at top, unless there is one.
+func (h Host) CreateForReview(ctx context.Context, stored store.Review, top string) (store.Clone, error) {
 	share := config.Share{Host: top, Mode: config.Review}
-	place := h.Home.Clone(review.Name, share.Key())
-	return place, h.create(ctx, place, record{VMID: review.VMID, Share: share, InReview: true}, config.Spec{})
+	record := checkpoint.Record{VMID: stored.VMID, Share: share, InReview: true}
+	return h.Home.Clone(stored.Name, share.Key()), h.create(ctx, stored.Name, record, config.Spec{})
 }
 
-// TakeFromReview makes a checkpoint of the refs in a review's layer. objects is the layer's directory of those.
+// TakeFromReview makes a checkpoint of the refs that a guest has written in a review's layer. objects is the layer's
+// directory of git objects.
 //
-// Most of the commits' files reach the working tree through the review. Only those in merge, which the user has changed
-// too, are merged here. merge has the SHA-256 of the layer's version of each. Those whose version is the committed one are returned.
-func (c *Clone) TakeFromReview(written wire.Repository, objects string, merge map[string]string) (merged []string, _ error) {
-	survey, err := c.survey()
+// Most of the commits' files reach the working tree through the review. Only those in conflicting, which the user has
+// changed too, are merged here. conflicting has the SHA-256 of the layer's version of each. TakeFromReview returns the
+// files for which that version is the committed one, and which the review therefore need not apply.
+func (c *Clone) TakeFromReview(refs wire.Repository, objects string, conflicting map[string]string) ([]string, error) {
+	s := c.checkpoints
+	snapshot, err := c.hostSnapshot()
 	if err != nil {
 		return nil, err
 	}
-	host, r, agent := survey.states[0], survey.repositories[""], git.StateOf(written)
-	c.latest.Base = git.States{host} // What the guest sends is checked against the repository as it is now.
-	if agent.Head == "" {
-		agent.Branch = cmp.Or(agent.Branch, host.Branch)
-		agent.Head = cmp.Or(agent.Refs[agent.Branch], host.Refs[agent.Branch], host.Head)
-	}
-	// The guest has copied the user's own stashes and refs along with its own.
-	users, err := r.Existing(agent.Stashes)
+	host, repo := snapshot.States[0], snapshot.Repositories[""]
+	state, err := layerState(refs, host, repo)
 	if err != nil {
 		return nil, err
 	}
-	own, _ := r.Line("rev-list", "--walk-reflogs", "refs/stash", "--") // The user may have no stash.
-	agent.Stashes = slices.DeleteFunc(agent.Stashes, func(id string) bool { return slices.Contains(users, id) && strings.Contains(own, id) })
-	maps.DeleteFunc(agent.Refs, func(name, _ string) bool { return strings.HasPrefix(name, branchPrefix) })
-	if err := c.receiveLayer(&agent, host, r, objects); err != nil {
+	w, err := s.Workspace()
+	if err != nil {
 		return nil, err
 	}
-
-	w := c.work
-	base := git.State{Branch: host.Branch, Refs: host.Refs}
-	if host.Head != "" && agent.Head != "" {
-		if base.Head, err = w.Optional("merge-base", host.Head, agent.Head); err != nil {
-			return nil, err
-		}
-	}
-	if base.Work, err = w.treeOf(base.Head); err != nil {
+	// What the guest has written is checked against the repository as it is now. LoadLatest undoes this below.
+	s.Latest.Base = git.States{host}
+	if err := c.receiveLayer(w, &state, host, repo, objects); err != nil {
 		return nil, err
 	}
-	base.Index = base.Work
-	var chosen []git.Change
-	agent.Work, err = w.take(base.Work, agent.Index, func(change git.Change) bool {
-		_, wanted := merge[change.Path]
-		if wanted {
-			chosen = append(chosen, change)
+	base, err := mergeBase(w, host, state)
+	if err != nil {
+		return nil, err
+	}
+	var picked []git.Change
+	state.Work, err = w.Pick(base.Work, state.Index, func(change git.Change) bool {
+		_, isConflicting := conflicting[change.Path]
+		if isConflicting {
+			picked = append(picked, change)
 		}
-		return wanted
+		return isConflicting
 	})
 	if err != nil {
 		return nil, err
 	}
-	for _, change := range chosen {
-		if sum, err := w.sumOf(change.New); err != nil {
+	var merged []string
+	for _, change := range picked {
+		sum, err := contentHash(w, change.New)
+		if err != nil {
 			return nil, err
-		} else if sum == merge[change.Path] {
+		}
+		if sum == conflicting[change.Path] {
 			merged = append(merged, change.Path)
 		}
 	}
-	next := checkpoint{States: git.States{agent}, Base: git.States{base}}
-	if c.latest, err = c.load(c.record.last().Number); err != nil || next.States.Equal(c.latest.States) && next.Base.Equal(c.latest.Base) {
-		return merged, err
+
+	if err := s.LoadLatest(); err != nil {
+		return nil, err
 	}
-	return merged, c.add(next, "review")
+	next := checkpoint.Checkpoint{States: git.States{state}, Base: git.States{base}}
+	if next.States.Equal(s.Latest.States) && next.Base.Equal(s.Latest.Base) {
+		return merged, nil
+	}
+	return merged, s.Add(next, "review")
 }
 
-// receiveLayer has the jailed git pack the agent's commits from the layer, and takes that pack as it would a guest's.
-func (c *Clone) receiveLayer(agent *git.State, host git.State, r *repository, objects string) error {
-	w, err := c.workspace()
+// layerState returns the guest's head and refs. What the layer does not say is as the host has it.
+func layerState(refs wire.Repository, host git.State, repo *hostrepo.Repository) (git.State, error) {
+	state := git.StateOf(refs)
+	if state.Head == "" {
+		state.Branch = cmp.Or(state.Branch, host.Branch)
+		state.Head = cmp.Or(state.Refs[state.Branch], host.Refs[state.Branch], host.Head)
+	}
+	// The guest has copied the user's own stashes and refs to the layer along with its own.
+	onHost, err := repo.Existing(state.Stashes)
+	if err != nil {
+		return state, err
+	}
+	userStashes, _ := repo.Line("rev-list", "--walk-reflogs", "refs/stash", "--") // This fails if there are none.
+	state.Stashes = slices.DeleteFunc(state.Stashes, func(id string) bool {
+		return slices.Contains(onHost, id) && strings.Contains(userStashes, id)
+	})
+	maps.DeleteFunc(state.Refs, func(name, _ string) bool { return strings.HasPrefix(name, hostrepo.BranchPrefix) })
+	return state, nil
+}
+
+// receiveLayer has the jailed git pack the guest's commits from the layer, and receives that pack as it would a
+// clone's. It sets the state's index and working tree to the tree of its head.
+func (c *Clone) receiveLayer(
+	w *workspace.Workspace, state *git.State, host git.State, repo *hostrepo.Repository, objects string,
+) error {
+	g, err := c.gitReadingLayer(w, repo, objects)
 	if err != nil {
 		return err
 	}
-	stored, storedErr := filepath.EvalSymlinks(c.path("objects"))
-	users, usersErr := filepath.EvalSymlinks(filepath.Join(r.CommonDir, "objects"))
-	if err := errors.Join(storedErr, usersErr); err != nil {
-		return err
-	}
-	readable := []string{stored, users}
-	if layer, err := boot.OpenFolder(objects); err == nil { // The guest may have written no object.
-		readable = append(readable, objects)
-		_ = layer.Close()
-	}
-	g := c.Worker.Git(c.ctx, w.program, w.dir, readable...)
-	agent.Index = git.EmptyTree(w.format)
-	if agent.Head != "" {
-		if agent.Index, err = g.Line("rev-parse", "--verify", agent.Head+"^{tree}"); err != nil {
+	tree := git.EmptyTree(w.Format)
+	if state.Head != "" {
+		tree, err = g.Line("rev-parse", "--verify", state.Head+"^{tree}")
+		if err != nil {
 			return err
 		}
 	}
-	agent.Work = agent.Index
-	manifest, err := wire.ManifestCodec.Marshal(wire.Manifest{Repositories: []wire.Repository{agent.Message()}})
+	state.Index = tree
+	state.Work = tree
+	manifest, err := wire.ManifestCodec.Marshal(wire.Manifest{Repositories: []wire.Repository{state.Message()}})
 	if err != nil {
 		return err
 	}
-	pack, err := os.CreateTemp(c.scratch, "layer-")
+	pack, err := c.checkpoints.ScratchFile("layer-")
 	if err != nil {
 		return err
 	}
 	defer pack.Close()
-	args := []string{"pack-objects", "--quiet", "--revs", "--stdout", "--window=0", "--no-reuse-delta", "--missing=allow-any"}
-	if err := g(git.Command{Args: args, Stdin: strings.NewReader(git.Revisions(agent.Commits(), host.Commits())), Stdout: pack}); err != nil {
+	err = g(git.Command{
+		Args: []string{
+			"pack-objects", "--quiet", "--revs", "--stdout", "--window=0", "--no-reuse-delta", "--missing=allow-any",
+		},
+		Stdin:  strings.NewReader(git.Revisions(state.Commits(), host.Commits())),
+		Stdout: pack,
+	})
+	if err != nil {
 		return err
 	}
 	if _, err := pack.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	_, err = c.receive(io.MultiReader(bytes.NewReader(manifest), pack))
+	_, err = incoming.Receive(c.checkpoints, io.MultiReader(bytes.NewReader(manifest), pack))
 	return err
 }
 
-// sumOf returns a file's SHA-256 as a review has it, which is empty for one that has been deleted.
-func (w *workspace) sumOf(entry git.Entry) (string, error) {
+// gitReadingLayer returns a jailed git that can read the objects of the checkpoints, the user and the layer.
+func (c *Clone) gitReadingLayer(w *workspace.Workspace, repo *hostrepo.Repository, objects string) (git.Git, error) {
+	stored, err := filepath.EvalSymlinks(c.checkpoints.Path("objects"))
+	if err != nil {
+		return nil, err
+	}
+	users, err := filepath.EvalSymlinks(filepath.Join(repo.CommonDir, "objects"))
+	if err != nil {
+		return nil, err
+	}
+	readable := []string{stored, users}
+	// The guest may have written no object, or have put a link in the directory's place.
+	if layer, err := boot.OpenFolder(objects); err == nil {
+		_ = layer.Close() // It was only opened as a test.
+		readable = append(readable, objects)
+	}
+	return w.GitReading(c.checkpoints.Context(), readable...), nil
+}
+
+// mergeBase returns a clean checkout of the last commit that the host's head and the guest's have in common.
+func mergeBase(w *workspace.Workspace, host, state git.State) (git.State, error) {
+	base := git.State{Branch: host.Branch, Refs: host.Refs}
+	if host.Head != "" && state.Head != "" {
+		head, err := w.Optional("merge-base", host.Head, state.Head)
+		if err != nil {
+			return base, err
+		}
+		base.Head = head
+	}
+	tree, err := w.TreeOf(base.Head)
+	base.Index = tree
+	base.Work = tree
+	return base, err
+}
+
+// contentHash returns a file's SHA-256 as a review has it, which is empty for a file that has been deleted.
+func contentHash(w *workspace.Workspace, entry git.Entry) (string, error) {
 	if !entry.IsFile() {
 		return "", nil
 	}
 	sum := sha256.New()
-	err := w.Git(git.Command{Args: []string{"cat-file", "blob", entry.ID}, Stdout: sum})
-	return fmt.Sprintf("%x", sum.Sum(nil)), err
+	err := w.CopyBlob(sum, entry.ID)
+	return hex.EncodeToString(sum.Sum(nil)), err
 }

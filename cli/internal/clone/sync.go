@@ -1,164 +1,182 @@
 package clone
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
+	"quoll/cli/internal/clone/internal/checkpoint"
+	"quoll/cli/internal/clone/internal/guest"
+	"quoll/cli/internal/clone/internal/hostrepo"
+	"quoll/cli/internal/clone/internal/hoststate"
+	"quoll/cli/internal/clone/internal/merge"
+	"quoll/cli/internal/clone/internal/workspace"
+	"quoll/cli/internal/refusal"
+	"quoll/cli/internal/report"
 	"quoll/internal/git"
 	wire "quoll/schemas/clone"
 )
 
-// A Refusal says why an apply or a sync has changed nothing. It is no failure of Quoll's.
-type Refusal struct{ Reason, Hint string }
-
-func (r *Refusal) Error() string { return r.Reason + "\nhint: " + r.Hint }
-
-// syncTries is how often a sync starts again because the guest has changed the clone meanwhile.
-const syncTries = 3
+// syncAttempts is how often a sync starts before it gives up on a guest that keeps changing the clone.
+const syncAttempts = 3
 
 // Sync brings the user's newer commits and edits into the running guest's clone, and reports whether there were any.
-// With follow, the clone moves to the branch that the user is on.
-func (c *Clone) Sync(follow bool) (changed bool, _ error) {
-	if c.record.Pending != nil {
+// With switchBranch, the clone moves to the branch that the user is on.
+func (c *Clone) Sync(switchBranch bool) (changed bool, err error) {
+	s := c.checkpoints
+	if s.Record.Pending != nil {
 		if err := c.Checkpoint(false); err != nil {
 			return false, err
 		}
 	}
-	host, err := c.surveyForMerge()
+	host, err := c.hostSnapshotForMerge()
 	if err != nil {
 		return false, err
 	}
-	if !slices.Equal(host.withheld, c.record.Withheld) || !slices.Equal(host.hidden, c.record.Hidden) {
-		c.record.noteSurvey(host)
-		if err := c.save(); err != nil {
-			return false, err
-		}
+	if err := c.recordLeftOut(host); err != nil {
+		return false, err
 	}
-	if had, has := c.latest.Base[0].Branch, host.states[0].Branch; had != has && !follow {
-		return false, &Refusal{
-			fmt.Sprintf("you are on %s, and the clone follows %s", branchText(has), branchText(had)),
-			fmt.Sprintf("switch back, or take the clone along with `quoll sync --switch %s`", c.Name),
-		}
+	followed, current := s.Latest.Base[0].Branch, host.States[0].Branch
+	if followed != current && !switchBranch {
+		reason := fmt.Sprintf("you are on %s, and the clone follows %s",
+			hostrepo.BranchName(current), hostrepo.BranchName(followed))
+		advice := fmt.Sprintf("switch back, or take the clone along with `quoll sync --switch %s`", c.Name)
+		return false, refusal.New(reason, advice)
 	}
-	if c.record.Partial {
-		// The guest lacks the files outside the patterns that it started with.
-		for name, s := range host.setups {
-			if had, wentIn := c.latest.Setups[name]; wentIn && len(host.hidden) == 0 {
-				s.Sparse = had.Sparse
-				host.setups[name] = s
-			}
-		}
+	if s.Record.Partial && len(host.Hidden) == 0 {
+		keepSparsePatterns(host.Setups, s.Latest.Setups)
 	}
-	if host.states.Equal(c.latest.Base) && c.sameSetups(host) {
+	if host.States.Equal(s.Latest.Base) && maps.EqualFunc(host.Setups, s.Latest.Setups, sameForSync) {
 		return false, nil
 	}
-	for try := 1; ; try++ {
+	for range syncAttempts {
 		if err := c.Checkpoint(false); err != nil {
 			return false, err
 		}
-		changed, err = c.syncOnce(host, follow)
-		if !errors.Is(err, errStale) {
+		changed, err = c.syncOnce(host, switchBranch)
+		if !errors.Is(err, guest.ErrStale) {
 			return changed, err
-		} else if try == syncTries {
-			return false, &Refusal{"the agent is changing the clone, or git has left an index.lock there", "try again when it pauses"}
+		}
+	}
+	const reason = "the agent is changing the clone, or git has left an index.lock there"
+	return false, refusal.New(reason, "try again when it pauses")
+}
+
+// recordLeftOut saves the lists of the files that a snapshot has left out, if they have changed.
+func (c *Clone) recordLeftOut(host *hoststate.Snapshot) error {
+	record := &c.checkpoints.Record
+	if slices.Equal(host.Withheld, record.Withheld) && slices.Equal(host.Hidden, record.Hidden) {
+		return nil
+	}
+	record.Withheld = host.Withheld
+	record.Hidden = host.Hidden
+	return c.checkpoints.Save()
+}
+
+// keepSparsePatterns is for a partial clone, whose guest lacks the files outside the patterns that it started with.
+func keepSparsePatterns(setups, old map[string]hostrepo.Setup) {
+	for name, setup := range setups {
+		if before, wentIn := old[name]; wentIn {
+			setup.Sparse = before.Sparse
+			setups[name] = setup
 		}
 	}
 }
 
-// surveyForMerge is survey, after which the base allows for what the user has merged by hand.
-func (c *Clone) surveyForMerge() (*survey, error) {
-	host, err := c.survey()
-	if err != nil {
-		return nil, err
+// sameForSync compares the parts of a setup that a sync updates in a repository that the guest already has.
+func sameForSync(a, b hostrepo.Setup) bool {
+	return a.Exclude == b.Exclude && a.Sparse == b.Sparse && slices.Equal(a.Shallow, b.Shallow)
+}
+
+// syncOnce merges the snapshot into the latest checkpoint, and delivers the result.
+func (c *Clone) syncOnce(host *hoststate.Snapshot, switchBranch bool) (changed bool, err error) {
+	latest := c.checkpoints.Latest
+	next := checkpoint.Checkpoint{
+		States:  slices.Clone(latest.States),
+		Base:    slices.Clone(host.States),
+		Setups:  host.Setups,
+		Include: c.checkpoints.Record.Include,
 	}
-	return host, c.noticeMerge(host)
-}
-
-// sameSetups compares what a guest's existing repositories follow.
-func (c *Clone) sameSetups(host *survey) bool {
-	return maps.EqualFunc(host.setups, c.latest.Setups, func(a, b setup) bool {
-		return a.Exclude == b.Exclude && a.Sparse == b.Sparse && slices.Equal(a.Shallow, b.Shallow)
-	})
-}
-
-func branchText(ref string) string {
-	return cmp.Or(strings.TrimPrefix(ref, "refs/heads/"), "a detached HEAD")
-}
-
-func (c *Clone) syncOnce(host *survey, follow bool) (changed bool, _ error) {
-	next := checkpoint{States: slices.Clone(c.latest.States), Base: slices.Clone(host.states), Setups: host.setups, Include: c.record.Include}
 	var conflicts []string
-	for _, hostState := range host.states {
-		base, wentIn := c.latest.Base.At(hostState.Path)
-		i := slices.IndexFunc(next.States, func(s git.State) bool { return s.Path == hostState.Path })
+	for _, hostState := range host.States {
+		atSamePath := func(state git.State) bool { return state.Path == hostState.Path }
+		base, wentIn := latest.Base.At(hostState.Path)
+		i := slices.IndexFunc(next.States, atSamePath)
+		inGuest := i >= 0
 		switch {
-		case !wentIn && i < 0:
-			next.States = append(next.States, withoutRemotes(hostState))
-		case !wentIn:
-			// The agent has checked that submodule out by itself, and it stays its own.
-			next.Base = slices.DeleteFunc(next.Base, func(s git.State) bool { return s.Path == hostState.Path })
-		case i >= 0:
-			s := sides{base: base, host: hostState, agent: next.States[i], twin: c.twinOf(base), identity: host.repositories[base.Path].identity(), intoAgent: true}
-			state, found, err := c.syncRepository(s, follow)
+		case !wentIn && !inGuest:
+			next.States = append(next.States, asInGuest(hostState))
+		case !wentIn && inGuest:
+			// The agent has checked that submodule out by itself, and it stays the agent's own.
+			next.Base = slices.DeleteFunc(next.Base, atSamePath)
+		case wentIn && inGuest:
+			state, names, err := c.syncRepository(merge.Sides{
+				Base:      base,
+				Host:      hostState,
+				Agent:     next.States[i],
+				Twin:      latest.TwinOf(base),
+				Identity:  host.Repositories[base.Path].Identity(),
+				Message:   "Merge " + hostrepo.BranchName(hostState.Branch) + " from the host",
+				IntoAgent: true,
+			}, switchBranch)
 			if err != nil {
 				return false, err
 			}
 			next.States[i] = state
-			for _, name := range found {
+			for _, name := range names {
 				conflicts = append(conflicts, path.Join(base.Path, name))
 			}
 		}
 	}
 	if len(conflicts) > 0 {
-		return false, &Refusal{
-			"your changes and the agent's conflict in " + Some(conflicts),
-			fmt.Sprintf("`quoll apply %s` says how to merge them here", c.Name),
-		}
+		advice := fmt.Sprintf("`quoll apply %s` says how to merge them here", c.Name)
+		return false, refusal.New("your changes and the agent's conflict in "+report.Names(conflicts), advice)
 	}
 	// A submodule that the user no longer has checked out keeps its base, and with it the agent's work.
-	for _, base := range c.latest.Base {
+	for _, base := range latest.Base {
 		if _, stays := next.Base.At(base.Path); !stays {
-			next.Base, next.Setups[base.Path] = append(next.Base, base), c.latest.Setups[base.Path]
+			next.Base = append(next.Base, base)
+			next.Setups[base.Path] = latest.Setups[base.Path]
 		}
 	}
-	changed = !next.States.Equal(c.latest.States)
-	return changed, c.deliver(next, wire.Mode_merge, "sync")
+	changed = !next.States.Equal(latest.States)
+	return changed, guest.Deliver(c.checkpoints, next, wire.Mode_merge, "sync")
 }
 
 // syncRepository returns what the agent's state becomes, or the paths in conflict.
-func (c *Clone) syncRepository(s sides, follow bool) (git.State, []string, error) {
-	w, err := c.workspace()
+func (c *Clone) syncRepository(s merge.Sides, switchBranch bool) (git.State, []string, error) {
+	state := s.Agent
+	w, err := c.checkpoints.Workspace()
 	if err != nil {
-		return s.agent, nil, err
+		return state, nil, err
 	}
-	state, moves := s.agent, s.host.Head != s.base.Head || s.host.Work != s.base.Work
-	if moves && s.agent.Busy {
-		return state, nil, &Refusal{"the agent is in the middle of a merge or a rebase", "let it finish, or go back with `quoll undo " + c.Name + "`"}
-	}
-	if moves && s.agent.Branch != s.base.Branch && s.base.Path == "" {
-		if descends, err := w.isAncestor(s.base.Head, s.agent.Head); err != nil {
+	if checkpoint.HasWork(s.Base, s.Host) {
+		if err := c.checkAgentCanMerge(w, s); err != nil {
 			return state, nil, err
-		} else if !descends {
-			return state, nil, &Refusal{"the agent has left your branch for " + branchText(s.agent.Branch), "have it switch back, and sync again"}
 		}
 	}
-	s.message = "Merge " + branchText(s.host.Branch) + " from the host"
-	m, err := w.merge(s)
-	if err != nil || len(m.conflicts) > 0 {
-		return state, m.conflicts, err
+	result, err := merge.Merge(w, s)
+	if err != nil || len(result.Conflicts) > 0 {
+		return state, result.Conflicts, err
 	}
-	state.Head, state.Index, state.Work = m.head, m.index, m.work
-	state.Refs, state.LFS = followRefs(s), lfsOf(s.agent, s.host)
-	if (follow || s.base.Path != "" && s.agent.Branch == s.base.Branch) && s.host.Branch != state.Branch {
-		if own := s.agent.Refs[s.host.Branch]; own != "" && own != s.base.Refs[s.host.Branch] {
-			return state, nil, &Refusal{"the agent has commits of its own on " + branchText(s.host.Branch), "have it switch there, and sync again"}
+	state.Head = result.Head
+	state.Index = result.Index
+	state.Work = result.Work
+	state.Refs = followRefs(s)
+	state.LFS = map[string]string{}
+	maps.Copy(state.LFS, s.Host.LFS)
+	maps.Copy(state.LFS, s.Agent.LFS)
+
+	// A submodule follows the user's branch, unless the agent has switched it.
+	followsBranch := switchBranch || (s.Base.Path != "" && s.Agent.Branch == s.Base.Branch)
+	if followsBranch && s.Host.Branch != state.Branch {
+		if own := s.Agent.Refs[s.Host.Branch]; own != "" && own != s.Base.Refs[s.Host.Branch] {
+			reason := "the agent has commits of its own on " + hostrepo.BranchName(s.Host.Branch)
+			return state, nil, refusal.New(reason, "have it switch there, and sync again")
 		}
-		state.Branch = s.host.Branch
+		state.Branch = s.Host.Branch
 	}
 	if state.Branch != "" && state.Head != "" {
 		state.Refs[state.Branch] = state.Head
@@ -166,28 +184,46 @@ func (c *Clone) syncRepository(s sides, follow bool) (git.State, []string, error
 	return state, nil, nil
 }
 
+// checkAgentCanMerge refuses to bring changes into an unfinished merge, or into a branch that lacks the base.
+func (c *Clone) checkAgentCanMerge(w *workspace.Workspace, s merge.Sides) error {
+	if s.Agent.Busy {
+		advice := "let it finish, or go back with `quoll undo " + c.Name + "`"
+		return refusal.New("the agent is in the middle of a merge or a rebase", advice)
+	}
+	if s.Agent.Branch == s.Base.Branch || s.Base.Path != "" {
+		return nil
+	}
+	hasBase, err := w.IsAncestor(s.Base.Head, s.Agent.Head)
+	if err != nil || hasBase {
+		return err
+	}
+	reason := "the agent has left your branch for " + hostrepo.BranchName(s.Agent.Branch)
+	return refusal.New(reason, "have it switch back, and sync again")
+}
+
 // followRefs returns the agent's refs, in which those that it has not moved follow the user's.
-func followRefs(s sides) map[string]string {
-	refs, host := map[string]string{}, withoutRemotes(s.host).Refs
-	maps.Copy(refs, s.agent.Refs)
-	for name, id := range s.base.Refs {
-		if host[name] == "" && refs[name] == id && name != s.agent.Branch {
+func followRefs(s merge.Sides) map[string]string {
+	hostRefs := s.Host.WithoutRemotes().Refs
+	refs := map[string]string{}
+	maps.Copy(refs, s.Agent.Refs)
+	for name, id := range s.Base.Refs {
+		if hostRefs[name] == "" && refs[name] == id && name != s.Agent.Branch {
 			delete(refs, name)
 		}
 	}
-	directories := map[string]bool{}
+	// A ref cannot be the directory of another, so one of the user's that clashes with the agent's stays out.
+	isDirectory := map[string]bool{}
 	for name := range refs {
 		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-			directories[dir] = true
+			isDirectory[dir] = true
 		}
 	}
-	for name, id := range host {
-		// A ref cannot be the directory of another.
-		blocked := directories[name]
+	for name, id := range hostRefs {
+		clashes := isDirectory[name]
 		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-			blocked = blocked || refs[dir] != ""
+			clashes = clashes || refs[dir] != ""
 		}
-		if refs[name] == s.base.Refs[name] && !blocked {
+		if refs[name] == s.Base.Refs[name] && !clashes {
 			refs[name] = id
 		}
 	}

@@ -91,7 +91,7 @@ func (c *Checkpointer) rescue(ctx context.Context, isSaved bool) {
 		return
 	}
 	if state := client.Status(c.vm).State; state != control.Running {
-		names := report.Escape(clone.Some(sources))
+		names := report.Escape(report.Names(sources))
 		report.Say(fmt.Sprintf("warning: %s could not be copied out of the VM, which is %s", names, state))
 		return
 	}

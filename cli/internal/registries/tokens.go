@@ -13,7 +13,7 @@ import (
 	"github.com/bgentry/go-netrc/netrc"
 
 	"quoll/cli/internal/config"
-	"quoll/cli/internal/keytext"
+	"quoll/cli/internal/keyinput"
 	"quoll/internal/policy/grant"
 )
 
@@ -91,7 +91,7 @@ func (s *Settings) addMirror(tool, key, text string, l login) error {
 }
 
 func (s *Settings) addToken(mirror *config.Mirror, l login) {
-	token, err := keytext.Clean("it", l.token)
+	token, err := keyinput.Clean("it", l.token)
 	if err == nil && !strings.HasPrefix(mirror.Value, "https:") {
 		err = errors.New("keys work only over HTTPS")
 	}

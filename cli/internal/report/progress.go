@@ -5,31 +5,33 @@ import (
 
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
-	"golang.org/x/term"
 )
 
-// A Progress is a bar on stderr, if that is a terminal. It counts what is written to it.
+// Progress counts the bytes that are written to it, and shows them as a bar on stderr if that is a terminal.
 type Progress struct {
 	display *mpb.Progress
 	bar     *mpb.Bar
 }
 
-// NewProgress must be ended.
+// NewProgress starts a bar. The caller must call End.
 func NewProgress() Progress {
-	if !term.IsTerminal(2) {
+	if !stderrIsTerminal() {
 		return Progress{}
 	}
 	display := mpb.New(mpb.WithOutput(os.Stderr), mpb.WithWidth(40))
-	return Progress{display, display.AddBar(0, mpb.PrependDecorators(decor.CountersKibiByte("% .1f of % .1f")), mpb.AppendDecorators(decor.Percentage()))}
+	sizes := mpb.PrependDecorators(decor.CountersKibiByte("% .1f of % .1f"))
+	percentage := mpb.AppendDecorators(decor.Percentage())
+	return Progress{display: display, bar: display.AddBar(0, sizes, percentage)}
 }
 
-// SetTotal says how much is to come.
-func (p Progress) SetTotal(bytes int64) {
+// SetTotal sets the number of bytes at which the bar is full.
+func (p Progress) SetTotal(total int64) {
 	if p.bar != nil {
-		p.bar.SetTotal(bytes, false)
+		p.bar.SetTotal(total, false)
 	}
 }
 
+// Write advances the bar by the length of data. It never fails.
 func (p Progress) Write(data []byte) (int, error) {
 	if p.bar != nil {
 		p.bar.IncrBy(len(data))
@@ -37,7 +39,7 @@ func (p Progress) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// End leaves the bar on the screen, as it stands.
+// End stops the bar, and leaves it on the screen as it stands.
 func (p Progress) End() {
 	if p.bar != nil {
 		p.bar.SetTotal(-1, true)

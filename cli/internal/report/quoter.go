@@ -5,25 +5,27 @@ import (
 	"os"
 )
 
-// maxQuoted bounds a line of a guest's.
-const maxQuoted = 1024
+// maxQuotedLine bounds the memory that a guest can fill by never ending a line. A longer line is broken.
+const maxQuotedLine = 1024
 
-// A Quoter shows a guest's output on stderr, escaped and indented.
+// Quoter shows a guest's output on stderr, escaped and indented.
 type Quoter struct{ line []byte }
 
+// Write prints each line that data completes. It never fails.
 func (q *Quoter) Write(data []byte) (int, error) {
 	for _, b := range data {
-		if b != '\n' && b != '\r' {
+		endsLine := b == '\n' || b == '\r'
+		if !endsLine {
 			q.line = append(q.line, b)
 		}
-		if b == '\n' || b == '\r' || len(q.line) == maxQuoted {
+		if endsLine || len(q.line) == maxQuotedLine {
 			q.Flush()
 		}
 	}
 	return len(data), nil
 }
 
-// Flush shows a line that has not been ended.
+// Flush prints the line so far, even though it has not ended.
 func (q *Quoter) Flush() {
 	if len(q.line) > 0 {
 		fmt.Fprintln(os.Stderr, "  "+Escape(string(q.line)))

@@ -6,14 +6,16 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"golang.org/x/term"
 )
 
-// Escape makes text safe for one line of a terminal.
+// Escape makes text safe for one line of a terminal, by writing each unprintable character as Go would quote it.
 func Escape(text string) string {
 	var out strings.Builder
 	for _, r := range strings.ToValidUTF8(text, "\uFFFD") {
+		//guard:escaping true
 		if strconv.IsPrint(r) {
 			out.WriteRune(r)
 		} else {
@@ -23,29 +25,21 @@ func Escape(text string) string {
 	return out.String()
 }
 
-// Count words a number of things.
-func Count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
-// Plain prints lines on stderr that have been escaped already.
+// Plain prints text on stderr as it is. The caller must have escaped it.
 func Plain(text string) { fmt.Fprintln(os.Stderr, text) }
 
-// Say prints a message on stderr. Its further lines are hints, or are indented, so that quoted
-// text cannot pass for a message of ours.
+// Say prints a message on stderr. Every line after the first is a hint or is indented, so that quoted text cannot
+// pass for a message of ours.
 func Say(message string) { say(message, "\n") }
 
 // Interject is Say for when a guest's program may have the terminal in raw mode.
 func Interject(message string) {
-	if term.IsTerminal(2) {
-		fmt.Fprint(os.Stderr, "\r\n")
-		say(message, "\r\n")
+	if !stderrIsTerminal() {
+		Say(message)
 		return
 	}
-	Say(message)
+	fmt.Fprint(os.Stderr, "\r\n")
+	say(message, "\r\n")
 }
 
 func say(message, newline string) {
@@ -58,3 +52,5 @@ func say(message, newline string) {
 		fmt.Fprint(os.Stderr, Escape(line)+newline)
 	}
 }
+
+func stderrIsTerminal() bool { return term.IsTerminal(syscall.Stderr) }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quoll/cli/internal/patch"
+	"quoll/schemas/job"
 )
 
 // FuzzPatch shows that no name or contents can hide text on a terminal, or make up a line of the summary.
@@ -16,10 +17,13 @@ func FuzzPatch(f *testing.F) {
 	f.Add("a \"b\"\n\x1b", "@@ -0,0 +1 @@\n+\x1b[1A\r\u202e\xff\r\n")
 	f.Fuzz(func(t *testing.T, name, hunks string) {
 		c := Change{Name: name}
-		c.After.Mode, c.After.Hash, c.Patch, c.Problem = syscall.S_IFREG, "hash", hunks, name
+		c.After = job.State{Mode: syscall.S_IFREG, Hash: "hash"}
+		c.Patch = hunks
+		c.Problem = name
 		summary := Summary([]Change{c})
 		require.Equal(t, 1, strings.Count(summary, "\n"))
-		require.False(t, strings.ContainsFunc(strings.ReplaceAll(patch.Visible(Patch(c))+summary, "\r\n", ""), func(r rune) bool {
+		shown := strings.ReplaceAll(patch.Visible(Patch(c))+summary, "\r\n", "")
+		require.False(t, strings.ContainsFunc(shown, func(r rune) bool {
 			return r != '\n' && r != '\t' && unicode.In(r, unicode.Cc, unicode.Bidi_Control)
 		}))
 	})

@@ -1,7 +1,6 @@
 package review
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,20 +12,22 @@ import (
 	"quoll/schemas/job"
 )
 
-// gitMode is empty for what git does not track.
+// gitMode returns the mode that git would give a path, or "" for a directory or nothing.
 func gitMode(s job.State) string {
 	switch {
 	case s.Hash == "":
 		return ""
 	case s.Mode&syscall.S_IFMT == syscall.S_IFLNK:
-		return "120000"
+		return git.ModeLink
 	case s.Mode&0o100 != 0:
-		return "100755"
+		return git.ModeExecutable
+	default:
+		return git.ModeFile
 	}
-	return "100644"
 }
 
-// sections returns a change as git would have it: nothing for a folder, and two changes for a file that became a link or the reverse.
+// sections returns the sections that a change has in a patch. A directory has none. A file that became a link, or the
+// reverse, has a removal and an addition.
 func (c Change) sections() []Change {
 	before, after := gitMode(c.Before), gitMode(c.After)
 	if before == after && c.Before.Hash == c.After.Hash {
@@ -38,11 +39,14 @@ func (c Change) sections() []Change {
 	if after == "" {
 		c.After = job.State{}
 	}
-	if before == "" || after == "" || c.Before.Mode&syscall.S_IFMT == c.After.Mode&syscall.S_IFMT {
+	if before == "" || after == "" || c.keepsType() {
 		return []Change{c}
 	}
-	removal, addition := c, c
-	removal.After, removal.Patch, removal.Unshown = job.State{}, c.Removal, c.RemovalUnshown
+	removal := c
+	removal.After = job.State{}
+	removal.Patch = c.Removal
+	removal.Unshown = c.RemovalUnshown
+	addition := c
 	addition.Before = job.State{}
 	return []Change{removal, addition}
 }
@@ -68,13 +72,14 @@ func (c Change) text() string {
 	header, from, to := c.header()
 	if c.Unshown {
 		return header + fmt.Sprintf("Binary files %s and %s differ\n", from, to)
-	} else if c.Patch == "" {
+	}
+	if c.Patch == "" {
 		return header
 	}
 	return header + fmt.Sprintf("--- %s\n+++ %s\n", from, to) + c.Patch
 }
 
-// Patch writes a change as `git diff` would. It is not escaped.
+// Patch returns a change as `git diff` would print it. It is not escaped.
 func Patch(c Change) string {
 	var text strings.Builder
 	for _, section := range c.sections() {
@@ -83,7 +88,7 @@ func Patch(c Change) string {
 	return text.String()
 }
 
-// quote is git's way with a name that has a space or worse in it.
+// quote quotes a name that has a space, a quote, a backslash or anything but printable ASCII in it.
 func quote(name string) string {
 	if !strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r >= 0x7f || r == '"' || r == '\\' }) {
 		return name
@@ -93,52 +98,68 @@ func quote(name string) string {
 
 // WriteExact writes changes as `git diff --binary` would. It holds no binary file in memory.
 func (r *Review) WriteExact(ctx context.Context, out io.Writer, changes []Change) error {
-	for _, share := range r.reviewed() {
-		var sections, binary []Change
-		for _, c := range inShare(changes, share) {
-			sections = append(sections, c.sections()...)
-		}
-		for _, section := range sections {
-			if section.Unshown {
-				binary = append(binary, section)
-			}
-		}
-		w := exactWriter{out: out, left: sections}
-		if err := w.advance(); err != nil {
+	for _, share := range r.sharesInReview() {
+		if err := r.writeExactShare(ctx, out, share, inShare(changes, share)); err != nil {
 			return err
-		} else if len(binary) == 0 {
-			continue
-		}
-		err := r.run(ctx, share, job.Request{Which: job.RequestMsg_Which_binary, Binary: selectionOf(binary)}, binary, w.hear)
-		// A reader that has gone closes the job's wire too, and is the error to report.
-		if err = cmp.Or(w.failure, err); err != nil {
-			return err
-		} else if w.inBinary {
-			return errors.New("a binary patch was cut short")
 		}
 	}
 	return nil
 }
 
-// An exactWriter puts the job's binary patches between the other sections.
+func (r *Review) writeExactShare(ctx context.Context, out io.Writer, share int, changes []Change) error {
+	var sections, binary []Change
+	for _, c := range changes {
+		sections = append(sections, c.sections()...)
+	}
+	for _, section := range sections {
+		if section.Unshown {
+			binary = append(binary, section)
+		}
+	}
+	w := exactWriter{out: out, remaining: sections}
+	if err := w.advance(); err != nil {
+		return err
+	}
+	if len(binary) == 0 {
+		return nil
+	}
+	err := r.call(ctx, jobCall{
+		share:    share,
+		request:  job.Request{Which: job.RequestMsg_Which_binary, Binary: selectionOf(binary)},
+		changes:  binary,
+		onChange: w.writePiece,
+	})
+	switch {
+	case w.writeErr != nil:
+		return w.writeErr // A reader that has gone makes the job fail too, but is the cause.
+	case err != nil:
+		return err
+	case w.inBinary:
+		return errors.New("a binary patch was cut short")
+	default:
+		return nil
+	}
+}
+
+// exactWriter puts the binary patches that the job streams between the other sections.
 type exactWriter struct {
-	out      io.Writer
-	left     []Change
-	inBinary bool
-	failure  error
+	out       io.Writer
+	remaining []Change
+	inBinary  bool
+	writeErr  error
 }
 
 func (w *exactWriter) write(text string) error {
-	_, w.failure = io.WriteString(w.out, text)
-	return w.failure
+	_, w.writeErr = io.WriteString(w.out, text)
+	return w.writeErr
 }
 
 // advance writes up to the end of the next binary section's header.
 func (w *exactWriter) advance() error {
 	w.inBinary = false
-	for len(w.left) > 0 {
-		section := w.left[0]
-		w.left = w.left[1:]
+	for len(w.remaining) > 0 {
+		section := w.remaining[0]
+		w.remaining = w.remaining[1:]
 		if section.Unshown {
 			header, _, _ := section.header()
 			w.inBinary = true
@@ -151,7 +172,8 @@ func (w *exactWriter) advance() error {
 	return nil
 }
 
-func (w *exactWriter) hear(piece Change) error {
+// writePiece writes a piece of a binary patch. An empty piece ends that patch.
+func (w *exactWriter) writePiece(piece Change) error {
 	if piece.Patch == "" {
 		return w.advance()
 	}

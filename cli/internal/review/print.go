@@ -18,52 +18,79 @@ func (c Change) Verb() string {
 		return "added"
 	case c.After.Mode == 0:
 		return "deleted"
+	default:
+		return "modified"
 	}
-	return "modified"
 }
 
-// Kind says what the path is, or was: file, folder or link.
+// Kind says what the path is, or what it was if it is deleted: file, folder or link.
 func (c Change) Kind() string {
-	kinds := map[uint32]string{syscall.S_IFDIR: "folder", syscall.S_IFLNK: "link"}
-	return cmp.Or(kinds[cmp.Or(c.After.Mode, c.Before.Mode)&syscall.S_IFMT], "file")
+	switch cmp.Or(c.After.Mode, c.Before.Mode) & syscall.S_IFMT {
+	case syscall.S_IFDIR:
+		return "folder"
+	case syscall.S_IFLNK:
+		return "link"
+	default:
+		return "file"
+	}
 }
 
-// Summary has a line for each change, and then their count.
+// keepsType reports whether the path stays a file, a directory or a link.
+func (c Change) keepsType() bool { return c.Before.Mode&syscall.S_IFMT == c.After.Mode&syscall.S_IFMT }
+
+// Summary returns an escaped line for each change, and then one that counts them.
 func Summary(changes []Change) string {
 	var text strings.Builder
-	flagged, problems := 0, 0
+	var protected, conflicts int
 	for _, c := range changes {
-		line := fmt.Sprintf("%-8s %s%s", c.Verb(), report.Escape(c.Name), map[string]string{"folder": "/", "link": " (a link)"}[c.Kind()])
-		if c.OldName != "" {
-			line += " (from " + report.Escape(c.OldName) + ")"
-		}
-		if c.Kind() == "file" && c.After.Mode&0o111 != 0 && c.Before.Mode&0o111 == 0 {
-			line += " (now executable)"
-		} else if c.Before.Mode&syscall.S_IFMT == c.After.Mode&syscall.S_IFMT && c.Before.Mode != c.After.Mode {
-			line += fmt.Sprintf(" (now mode %o)", c.After.Mode&^syscall.S_IFMT)
-		}
-		if c.Merged {
-			line += " (merges with your changes)"
-		}
-		if c.Unshown {
-			line += " (contents not shown)"
-		}
+		text.WriteString(c.summaryLine() + "\n")
 		if c.RunByHost {
-			line, flagged = line+"  [! your own tools may run this]", flagged+1
+			protected++
 		}
 		if c.Problem != "" {
-			line, problems = line+"  [conflict: "+report.Escape(c.Problem)+"]", problems+1
+			conflicts++
 		}
-		fmt.Fprintln(&text, line)
 	}
-	if fmt.Fprint(&text, Count(len(changes))); flagged > 0 {
-		fmt.Fprintf(&text, ", %d that your own tools may run", flagged)
+	text.WriteString(Count(len(changes)))
+	if protected > 0 {
+		fmt.Fprintf(&text, ", %d that your own tools may run", protected)
 	}
-	if problems > 0 {
-		fmt.Fprintf(&text, ", %d in conflict", problems)
+	if conflicts > 0 {
+		fmt.Fprintf(&text, ", %d in conflict", conflicts)
 	}
 	return text.String()
 }
 
-// Count words a number of changes.
+func (c Change) summaryLine() string {
+	line := fmt.Sprintf("%-8s %s", c.Verb(), report.Escape(c.Name))
+	switch c.Kind() {
+	case "folder":
+		line += "/"
+	case "link":
+		line += " (a link)"
+	}
+	if c.OldName != "" {
+		line += " (from " + report.Escape(c.OldName) + ")"
+	}
+	if c.Kind() == "file" && c.After.Mode&0o111 != 0 && c.Before.Mode&0o111 == 0 {
+		line += " (now executable)"
+	} else if c.keepsType() && c.Before.Mode != c.After.Mode {
+		line += fmt.Sprintf(" (now mode %o)", c.After.Mode&^syscall.S_IFMT)
+	}
+	if c.Merged {
+		line += " (merges with your changes)"
+	}
+	if c.Unshown {
+		line += " (contents not shown)"
+	}
+	if c.RunByHost {
+		line += "  [! your own tools may run this]"
+	}
+	if c.Problem != "" {
+		line += "  [conflict: " + report.Escape(c.Problem) + "]"
+	}
+	return line
+}
+
+// Count returns a number of changes in words, such as "2 changes".
 func Count(n int) string { return report.Count(n, "change") }

@@ -18,11 +18,12 @@ import (
 	"quoll/schemas/job"
 )
 
-// A Repository is one of the user's in whose git directory the guest has written.
+// Repository is one of the user's repositories in whose git directory the guest has written.
 // Those files are never applied. The commits that they hold come home as a clone's do.
 type Repository struct {
 	// Top is its working tree on the host.
-	Top     string
+	Top string
+	// Changes are those inside its git directory.
 	Changes []Change
 
 	share  int
@@ -33,24 +34,17 @@ type Repository struct {
 // HasRefs reports whether the guest has moved its HEAD or written a ref.
 func (r *Repository) HasRefs() bool { return !reflect.ValueOf(r.refs).IsZero() }
 
-// setAside takes the files of the user's repositories out of a share's changes.
-// A bare repository has no branch to apply commits to, so its files are changes like any other.
-func (r *Review) setAside(ctx context.Context, share int, changes []Change) (files []Change, _ error) {
-	var folders []string
-	for _, number := range r.reviewed() {
-		folders = append(folders, r.Shares[number].Host)
-	}
+// separateRepositories moves the changes in the user's git directories to Repositories, and returns the rest.
+func (r *Review) separateRepositories(ctx context.Context, share int, changes []Change) ([]Change, error) {
+	var files []Change
 	byGitDir := map[string]*Repository{"": nil}
 	for _, change := range changes {
 		repository, known := byGitDir[change.GitDir]
 		if !known {
-			if top, head, found := clone.CheckoutOf(ctx, filepath.Join(r.Shares[share].Host, change.GitDir), folders); found && filepath.IsLocal(change.GitDir) {
-				repository = &Repository{Top: top, share: share, gitDir: job.GitDir{Path: change.GitDir, Head: head}}
-				var err error
-				if repository.refs, err = r.readRefs(ctx, repository); err != nil {
-					return nil, err
-				}
-				r.Repositories = append(r.Repositories, repository)
+			var err error
+			repository, err = r.addRepository(ctx, share, change.GitDir)
+			if err != nil {
+				return nil, err
 			}
 			byGitDir[change.GitDir] = repository
 		}
@@ -63,10 +57,34 @@ func (r *Review) setAside(ctx context.Context, share int, changes []Change) (fil
 	return files, nil
 }
 
-func (r *Review) readRefs(ctx context.Context, repository *Repository) (refs wire.Repository, _ error) {
-	err := r.withJob(ctx, repository.share, func(conn *net.UnixConn) (err error) {
+// addRepository adds the repository whose git directory is at a path in a share. It returns nil for a bare one, which
+// has no branch to apply commits to, so that its files are changes like any other.
+func (r *Review) addRepository(ctx context.Context, share int, gitDir string) (*Repository, error) {
+	var candidates []string
+	for _, i := range r.sharesInReview() {
+		candidates = append(candidates, r.Shares[i].Host)
+	}
+	top, head, found := clone.FindWorkingTree(ctx, filepath.Join(r.Shares[share].Host, gitDir), candidates)
+	if !found || !filepath.IsLocal(gitDir) {
+		return nil, nil
+	}
+	repository := &Repository{Top: top, share: share, gitDir: job.GitDir{Path: gitDir, Head: head}}
+	refs, err := r.readRefs(ctx, repository)
+	if err != nil {
+		return nil, err
+	}
+	repository.refs = refs
+	r.Repositories = append(r.Repositories, repository)
+	return repository, nil
+}
+
+// readRefs has the job read the HEAD and the refs that the guest has written in a repository.
+func (r *Review) readRefs(ctx context.Context, repository *Repository) (wire.Repository, error) {
+	var refs wire.Repository
+	err := r.runJob(ctx, repository.share, nil, func(conn *net.UnixConn) error {
 		messages := link.NewWire(conn, jobwire.MaxMessage)
-		if err := job.RequestCodec.Send(messages, job.Request{Which: job.RequestMsg_Which_refs, Refs: &repository.gitDir}); err != nil {
+		err := job.RequestCodec.Send(messages, job.Request{Which: job.RequestMsg_Which_refs, Refs: &repository.gitDir})
+		if err != nil {
 			return err
 		}
 		refs, err = wire.RepositoryCodec.Receive(messages)
@@ -79,7 +97,8 @@ func (r *Review) readRefs(ctx context.Context, repository *Repository) (refs wir
 func (r *Review) PathsIn(repository *Repository, changes []Change) map[string]Change {
 	found := map[string]Change{}
 	for _, change := range changes {
-		if name, inside := config.Within(repository.Top, filepath.Join(r.Shares[change.Share].Host, change.Path)); inside {
+		onHost := filepath.Join(r.Shares[change.Share].Host, change.Path)
+		if name, inside := config.Within(repository.Top, onHost); inside {
 			found[name] = change
 		}
 	}
@@ -88,11 +107,10 @@ func (r *Review) PathsIn(repository *Repository, changes []Change) map[string]Ch
 
 // PrefixOf returns what starts the names of a repository's files when they are shown.
 func (r *Review) PrefixOf(repository *Repository) string {
-	for _, number := range r.reviewed() {
-		if rest, inside := config.Within(r.Shares[number].Host, repository.Top); inside && len(r.reviewed()) > 1 {
-			return path.Join(r.Shares[number].Guest[1:], rest)
-		} else if inside && rest != "." {
-			return rest
+	for _, share := range r.sharesInReview() {
+		rest, inside := config.Within(r.Shares[share].Host, repository.Top)
+		if prefix := r.shownName(share, rest); inside && prefix != "." {
+			return prefix
 		}
 	}
 	return ""
@@ -100,9 +118,11 @@ func (r *Review) PrefixOf(repository *Repository) string {
 
 // TakeCommits checks a repository's commits and puts them on its branch. It returns where they are kept,
 // and those of the changes that conflict as files but are delivered by merging the commits.
-func (r *Review) TakeCommits(ctx context.Context, repository *Repository, changes []Change) (_ store.Clone, merged []Change, _ error) {
+func (r *Review) TakeCommits(
+	ctx context.Context, repository *Repository, changes []Change,
+) (place store.Clone, merged []Change, err error) {
 	host := clone.Host{Home: r.home, Worker: r.worker}
-	place, err := host.CreateForReview(ctx, r.Review, repository.Top)
+	place, err = host.CreateForReview(ctx, r.Review, repository.Top)
 	if err != nil {
 		return place, nil, err
 	}
@@ -110,14 +130,16 @@ func (r *Review) TakeCommits(ctx context.Context, repository *Repository, change
 	if err != nil {
 		return place, nil, err
 	}
-	inside, conflicting := r.PathsIn(repository, changes), map[string]string{}
+	objects := filepath.Join(layer, "top", repository.gitDir.Path, "objects")
+	inside := r.PathsIn(repository, changes)
+	conflicting := map[string]string{}
 	for name, change := range inside {
 		if change.Problem != "" {
 			conflicting[name] = change.After.Hash
 		}
 	}
 	err = host.With(ctx, place, func(c *clone.Clone) error {
-		names, err := c.TakeFromReview(repository.refs, filepath.Join(layer, "top", repository.gitDir.Path, "objects"), conflicting)
+		names, err := c.TakeFromReview(repository.refs, objects, conflicting)
 		if err != nil {
 			return err
 		}
@@ -129,7 +151,8 @@ func (r *Review) TakeCommits(ctx context.Context, repository *Repository, change
 	return place, merged, err
 }
 
-// Forget drops the files that have come home as commits, and each git directory's own unless the guest has committed since.
+// Forget discards the files that have come home as commits. It also discards the changes in each git directory,
+// unless the guest has committed there since they were listed.
 func (r *Review) Forget(ctx context.Context, merged []Change) error {
 	dropped := slices.Clone(merged)
 	for _, repository := range r.Repositories {
@@ -148,17 +171,20 @@ func (r *Review) Forget(ctx context.Context, merged []Change) error {
 // FromClone describes one of a clone's files as a review does its own, with no patch.
 func FromClone(file clone.File, prefix string) Change {
 	c := Change{Name: path.Join(prefix, file.Path)}
-	c.Path, c.Problem, c.RunByHost = file.Path, file.Conflict, file.RunByHost
+	c.Path = file.Path
+	c.Problem = file.Conflict
+	c.RunByHost = file.RunByHost
 	c.Unshown = file.Binary && file.New.IsFile()
-	c.Before.Mode, c.After.Mode = modeOf(file.Old.Mode), modeOf(file.New.Mode)
+	c.Before.Mode = modeOf(file.Old.Mode)
+	c.After.Mode = modeOf(file.New.Mode)
 	if file.OldPath != "" {
 		c.OldName = path.Join(prefix, file.OldPath)
 	}
 	return c
 }
 
-// modeOf reads one of git's modes, which has the bits that a file's has. No mode is zero.
+// modeOf parses one of git's modes, which has the same bits as a file's.
 func modeOf(mode string) uint32 {
-	bits, _ := strconv.ParseUint(mode, 8, 32)
+	bits, _ := strconv.ParseUint(mode, 8, 32) // A path that does not exist has an empty mode, which gives zero.
 	return uint32(bits)
 }

@@ -11,18 +11,18 @@ import (
 
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/exit"
-	"quoll/cli/internal/keytext"
+	"quoll/cli/internal/keyinput"
 	"quoll/cli/internal/prompt"
 )
 
 // Read returns a key from a hidden prompt, or from stdin if that is no terminal.
 func Read(name string) (string, error) {
 	if !term.IsTerminal(0) {
-		return keytext.Read(os.Stdin)
+		return keyinput.Read(os.Stdin)
 	}
 	var value string
 	err := exit.UntilSignal(func(ctx context.Context) (err error) {
-		value, err = prompt.Hidden(ctx, fmt.Sprintf("Value of %s:", name), keytext.MaxInput)
+		value, err = prompt.Hidden(ctx, fmt.Sprintf("Value of %s:", name), keyinput.MaxInput)
 		return err
 	})
 	if errors.Is(err, prompt.ErrInterrupted) {
@@ -44,7 +44,7 @@ func ReadFromCommand(script string) (string, error) {
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
-	value, readErr := keytext.Read(stdout)
+	value, readErr := keyinput.Read(stdout)
 	_ = stdout.Close() // This ends a command that prints too much.
 	waitErr := cmd.Wait()
 	if readErr == nil && waitErr != nil {

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"quoll/cli/internal/clone"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/vm"
@@ -100,7 +99,7 @@ func usedBy(names []string) string {
 	if len(names) == 0 {
 		return ""
 	}
-	return "used by " + clone.Some(names)
+	return "used by " + report.Names(names)
 }
 
 func listVMs(m vm.Manager) ([]Item, error) {

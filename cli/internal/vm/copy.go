@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/cli/internal/clone"
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/transfer"
 	"quoll/internal/audit"
@@ -62,5 +62,5 @@ func DescribeUncopied(record store.Record) string {
 	if record.Ephemeral || len(record.CopyOut) == 0 {
 		return ""
 	}
-	return clone.Some(record.CopyOut) + ", not yet copied out"
+	return report.Names(record.CopyOut) + ", not yet copied out"
 }

@@ -83,7 +83,7 @@ func (m Manager) saveBeforeRemoval(ctx context.Context, v store.VM, force bool) 
 	if err != nil || len(nested) == 0 {
 		return err
 	}
-	names := report.Escape(clone.Some(nested))
+	names := report.Escape(report.Names(nested))
 	return confirmLoss(ctx, v.Name, fmt.Sprintf("the history of these repositories is only in %s: %s", v.Name, names), force)
 }
 

@@ -11,10 +11,10 @@ import (
 	"quoll/cli/internal/clone"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/exit"
+	"quoll/cli/internal/filetxn"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/review"
-	"quoll/cli/internal/staging"
 	"quoll/internal/audit"
 	"quoll/internal/hint"
 )
@@ -126,7 +126,7 @@ func (w *Held) applyLoaded(ctx context.Context) error {
 		outcomes, err := w.stageAndCommit(ctx, clones)
 		w.noteApplied(clones, outcomes, err)
 		if err != nil {
-			return staging.Explain(err)
+			return filetxn.HintIfDiskFull(err)
 		}
 		for i, c := range clones {
 			if err := c.NoteApplied(w.clones[i].view); err != nil {
@@ -165,12 +165,12 @@ func (w *Held) stageAndCommit(ctx context.Context, clones []*clone.Clone) ([]clo
 		}
 	}
 	decision := w.manager.NewDecision(w.name)
-	var parts []staging.Part
+	var parts []filetxn.Part
 	var outcomes []clone.Outcome
 	for i, held := range w.clones {
 		staged, outcome, err := clones[i].Stage(decision, held.view)
 		if err != nil {
-			return nil, staging.Abandon(err, parts)
+			return nil, filetxn.Abort(err, parts)
 		}
 		parts = append(parts, staged...)
 		outcomes = append(outcomes, outcome)
@@ -178,7 +178,7 @@ func (w *Held) stageAndCommit(ctx context.Context, clones []*clone.Clone) ([]clo
 	if len(w.changes) > 0 {
 		part, err := w.review.Stage(ctx, decision, w.changes)
 		if err != nil {
-			return nil, staging.Abandon(err, parts)
+			return nil, filetxn.Abort(err, parts)
 		}
 		// The review's files come last, so that git moves the branches while its config is still the user's own.
 		parts = append(parts, part)
@@ -186,7 +186,7 @@ func (w *Held) stageAndCommit(ctx context.Context, clones []*clone.Clone) ([]clo
 	if len(parts) == 0 {
 		return outcomes, nil
 	}
-	return outcomes, staging.Commit(decision, parts)
+	return outcomes, filetxn.Commit(decision, parts)
 }
 
 func (held *heldClone) sayApplied(outcome clone.Outcome) {
@@ -194,11 +194,11 @@ func (held *heldClone) sayApplied(outcome clone.Outcome) {
 		report.Say("applied " + report.Escape(outcome.String()))
 	}
 	if len(outcome.Before) > 0 {
-		refs := report.Escape(clone.Some(outcome.Before))
+		refs := report.Escape(report.Names(outcome.Before))
 		report.Say("it changed files that you had not committed; your versions are kept as " + refs)
 	}
 	if len(outcome.NotRun) > 0 {
-		programs := report.Escape(clone.Some(outcome.NotRun))
+		programs := report.Escape(report.Names(outcome.NotRun))
 		report.Say("warning: these files did not go through the filters that run " + programs +
 			", since those are in the project")
 	}

@@ -175,7 +175,7 @@ func (w *Held) sayCommits() {
 			}
 		}
 		if len(others) > 0 {
-			report.Say("conflict: " + clone.Some(others))
+			report.Say("conflict: " + report.Names(others))
 		}
 	}
 }

@@ -79,7 +79,7 @@ func (w *Held) discardClone(ctx context.Context, held *heldClone) error {
 		}
 		message := "discarded the work in the clone of " + held.share.Host
 		if held.only != nil {
-			message = "discarded the changes to " + clone.Some(held.only) + " in the clone's working tree"
+			message = "discarded the changes to " + report.Names(held.only) + " in the clone's working tree"
 		}
 		message = report.Escape(message)
 

@@ -137,10 +137,10 @@ func sayBranch(status clone.Status) {
 		add("the work is on the branch " + published.Branch)
 	}
 	if len(published.LeftOut) > 0 {
-		add("that lacks its changes to " + clone.Some(published.LeftOut) + ", which rest on your uncommitted ones")
+		add("that lacks its changes to " + report.Names(published.LeftOut) + ", which rest on your uncommitted ones")
 	}
 	if len(published.Others) > 0 {
-		add("its other branches, stashes and worktrees are in your repository as " + clone.Some(published.Others))
+		add("its other branches, stashes and worktrees are in your repository as " + report.Names(published.Others))
 	}
 	if len(lines) > 0 {
 		report.Say(strings.Join(lines, "\n"))

@@ -7,6 +7,7 @@ import (
 
 	"quoll/cli/internal/clone"
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/refusal"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/vm"
@@ -39,8 +40,8 @@ func noCloneError(name string) error {
 
 func syncClone(m vm.Manager, c *clone.Clone, switchBranch bool) error {
 	changed, err := c.Sync(switchBranch)
-	if refusal, ok := errors.AsType[*clone.Refusal](err); ok {
-		refusal.Reason = "nothing was brought in, since " + refusal.Reason
+	if refused, ok := errors.AsType[*refusal.Error](err); ok {
+		refused.Reason = "nothing was brought in, since " + refused.Reason
 	}
 	if err != nil {
 		return err

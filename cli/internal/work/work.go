@@ -17,6 +17,7 @@ import (
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/exit"
 	"quoll/cli/internal/hosttool"
+	"quoll/cli/internal/refusal"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/review"
 	"quoll/cli/internal/store"
@@ -270,8 +271,8 @@ func (w *Held) eachView(ctx context.Context, operation func(*clone.Clone, *clone
 
 // ExplainRefusal prints a refusal, such as a conflict, and returns its exit status. Any other error it returns as it is.
 func ExplainRefusal(err error) error {
-	if refusal, ok := errors.AsType[*clone.Refusal](err); ok {
-		report.Say(refusal.Error())
+	if refused, ok := errors.AsType[*refusal.Error](err); ok {
+		report.Say(refused.Error())
 		return exit.NotDone
 	}
 	return err

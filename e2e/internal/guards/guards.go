@@ -109,7 +109,7 @@ var fileGuards = []Guard{
 		"supervisor/launcher": {"landlock", "empty-root", "seccomp"},
 		"fsd/job":             {"tree-without-links"},
 	}},
-	{"fsck's rules", "clone-packs", Markers{"cli": {"fsck-rules"}}},
+	{"fsck's rules", "clone-packs", Markers{"cli": {"fsck-rules", "fsck-rules-on-export"}}},
 	{"look-alikes of .git", "clone-packs", Markers{"cli": {"look-alikes-of-git"}}},
 	{"a checkpoint's paths", "clone-packs", Markers{"cli": {"checkpoint-paths"}}},
 	{"a checkpoint's depth", "clone-packs", Markers{"cli": {"checkpoint-depth"}}},

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"quoll/cli/internal/clone"
 	"quoll/cli/internal/command/cmdutil"
 	"quoll/cli/internal/configure"
 	"quoll/cli/internal/exit"
@@ -168,7 +167,7 @@ func alsoRemoved(v store.VM) []string {
 		names = append(names, one.Name)
 	}
 	if len(names) > 0 {
-		losses = append(losses, report.Count(len(names), "snapshot")+": "+clone.Some(names))
+		losses = append(losses, report.Count(len(names), "snapshot")+": "+report.Names(names))
 	}
 	if record.Agent != nil {
 		losses = append(losses, fmt.Sprintf("the history and settings of %s in %s", record.Agent.Preset, record.Agent.Project))

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"quoll/cli/internal/keytext"
+	"quoll/cli/internal/keyinput"
 	"quoll/cli/internal/store/atomicfile"
 	"quoll/internal/hint"
 )
@@ -84,7 +84,7 @@ func (s *Store) Secret(name string) (string, error) {
 			return "", err
 		}
 	}
-	value = keytext.Trim(value)
+	value = keyinput.Trim(value)
 	if value == "" {
 		return "", hint.Wrapf(fmt.Errorf("the stored value of %s is empty", name), "run `quoll secret set %s`", name)
 	}
@@ -93,7 +93,7 @@ func (s *Store) Secret(name string) (string, error) {
 
 // SetSecret stores a value in one of the places. It returns a phrase that tells the user where the value went.
 func (s *Store) SetSecret(name, value, place string) (where string, _ error) {
-	value, err := keytext.Clean("the value of "+name, value)
+	value, err := keyinput.Clean("the value of "+name, value)
 	if err != nil {
 		return "", err
 	}
