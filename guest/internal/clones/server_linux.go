@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log"
 	"net"
 	"os"
@@ -20,8 +19,7 @@ import (
 	"quoll/internal/ipc/agentwire"
 	"quoll/internal/ipc/clonewire"
 	"quoll/internal/ipc/link"
-	"quoll/schemas/agent"
-	wire "quoll/schemas/clone"
+	schema "quoll/schemas/clone"
 )
 
 // Argument makes the guest program call Main.
@@ -33,61 +31,83 @@ var (
 	errStale   = errors.New("the clone is being changed")
 )
 
-// A clone is one share in clone mode. Its lock is held for each checkpoint and update.
+// A clone is one share in clone mode.
 type clone struct {
-	mu sync.Mutex
-	// path is the working tree. dir is on the same disk, and holds what the server keeps.
+	// path is the working tree. dir is on the same disk, and holds the server's own files.
 	path, dir string
-	watcher   *watcher
-	trackers  map[string]*tracker
-	// settling is the flush of a new clone, which goes on after its request has been answered.
-	settling sync.WaitGroup
+
+	// mu is held for each checkpoint and update.
+	mu       sync.Mutex
+	watcher  *watcher
+	trackers map[string]*tracker // by the repository's path in a checkpoint
+
+	// flushing is the flush of a new clone, which goes on after its request has been answered.
+	flushing sync.WaitGroup
 }
 
-// Main serves the listener that init has passed. The arguments are each clone's key and path.
-func Main(args []string) {
+// listenerFD is where run.StartSelf puts the listener.
+const listenerFD = 3
+
+// Main serves the listener that init has passed, and does not return. The arguments are each clone's key and path.
+func Main(args []string) { log.Fatal(acceptAll(args)) }
+
+func acceptAll(args []string) error {
 	clones := map[string]*clone{}
 	for pair := range slices.Chunk(args, 2) {
+		key, path := pair[0], pair[1]
 		watcher, err := newWatcher()
 		if err != nil {
-			log.Fatal(err)
+			return err
 		}
-		clones[pair[1]] = &clone{path: pair[1], dir: filepath.Join(mountRoot, pair[0]), watcher: watcher, trackers: map[string]*tracker{}}
+		dir := filepath.Join(mountRoot, key)
+		clones[path] = &clone{path: path, dir: dir, watcher: watcher, trackers: map[string]*tracker{}}
 	}
-	unix.CloseOnExec(3)
-	listener, err := net.FileListener(os.NewFile(3, "listener"))
-	for err == nil {
-		var conn net.Conn
-		if conn, err = listener.Accept(); err == nil {
-			go answer(conn, clones)
+	unix.CloseOnExec(listenerFD)
+	listener, err := net.FileListener(os.NewFile(listenerFD, "listener"))
+	if err != nil {
+		return err
+	}
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
 		}
+		go answer(conn, clones)
 	}
-	log.Fatal(err)
 }
 
 func answer(conn net.Conn, clones map[string]*clone) {
 	defer conn.Close()
 	s := newStreams(agentwire.ExecWire(conn))
 	err := serve(s, clones)
-	_ = s.stdin.Close()
-	status, text := uint8(0), ""
+	_ = s.stdin.Close() // Closing a pipe never fails.
+	text := ""
 	if err != nil {
-		status, text = 1, fmt.Sprintf("%.2000s", err)
+		text = fmt.Sprintf("%.2000s", err)
 	}
+	_ = agentwire.SendExit(s.wire, exitStatus(err), text) // A host that has gone needs no answer.
+
+	// Closing a socket with unread input could lose the answer.
+	<-s.gone
+}
+
+func exitStatus(err error) uint8 {
 	switch {
+	case err == nil:
+		return 0
 	case errors.Is(err, errNoGit):
-		status = clonewire.StatusNoGit
+		return clonewire.StatusNoGit
 	case errors.Is(err, errMissing):
-		status = clonewire.StatusMissing
+		return clonewire.StatusMissing
 	case errors.Is(err, errStale):
-		status = clonewire.StatusStale
+		return clonewire.StatusStale
+	default:
+		return 1
 	}
-	_ = agentwire.SendExit(s.wire, status, text) // A host that has gone needs no answer.
-	<-s.gone                                     // Closing a socket with unread input could lose the answer.
 }
 
 func serve(s *streams, clones map[string]*clone) error {
-	request, err := wire.RequestCodec.Receive(link.NewWire(s, clonewire.MaxMessage))
+	request, err := schema.RequestCodec.Receive(link.NewWire(s, clonewire.MaxMessage))
 	if err != nil {
 		return err
 	}
@@ -95,7 +115,7 @@ func serve(s *streams, clones map[string]*clone) error {
 	if c == nil {
 		return fmt.Errorf("the VM was started with no clone at %s", request.Folder)
 	}
-	if request.Which == wire.RequestMsg_Which_wait {
+	if request.Which == schema.RequestMsg_Which_wait {
 		c.awaitPause(s.gone)
 		return nil
 	}
@@ -104,10 +124,11 @@ func serve(s *streams, clones map[string]*clone) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.resumeUpdate(); err != nil && (request.Update == nil || request.Update.Mode != wire.Mode_rebuild) {
+	isRebuild := request.Update != nil && request.Update.Mode == schema.Mode_rebuild
+	if err := c.resumeUpdate(); err != nil && !isRebuild {
 		return fmt.Errorf("an update that was cut off cannot be finished: %w", err)
 	}
-	if request.Which == wire.RequestMsg_Which_update {
+	if request.Which == schema.RequestMsg_Which_update {
 		return c.update(*request.Update, s)
 	}
 	output := bufio.NewWriterSize(s, agentwire.MaxChunk)
@@ -119,10 +140,22 @@ func serve(s *streams, clones map[string]*clone) error {
 
 // gitAt runs none of the hooks or monitors that the agent has set up, and fetches nothing.
 func gitAt(dir string) git.Git {
-	env := append(os.Environ(), "GIT_LITERAL_PATHSPECS=1", "GIT_NO_REPLACE_OBJECTS=1", "GIT_OPTIONAL_LOCKS=0", "GIT_CEILING_DIRECTORIES="+filepath.Dir(dir))
+	env := append(os.Environ(),
+		"GIT_LITERAL_PATHSPECS=1",
+		"GIT_NO_REPLACE_OBJECTS=1",
+		"GIT_OPTIONAL_LOCKS=0",
+		"GIT_CEILING_DIRECTORIES="+filepath.Dir(dir),
+	)
 	return git.Local(context.Background(), "git", dir, env,
-		"-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "core.splitIndex=false", "-c", "core.safecrlf=false",
-		"-c", "core.looseCompression=1", "-c", "protocol.allow=never", "-c", "lfs.skipDownloadErrors=true", "-c", "lfs.url=file:///nowhere")
+		"-c", "core.hooksPath=/dev/null",
+		"-c", "core.fsmonitor=false",
+		"-c", "core.splitIndex=false",
+		"-c", "core.safecrlf=false",
+		"-c", "core.looseCompression=1",
+		"-c", "protocol.allow=never",
+		"-c", "lfs.skipDownloadErrors=true",
+		"-c", "lfs.url=file:///nowhere",
+	)
 }
 
 // flush writes out all that the guest has written to its disk.
@@ -133,51 +166,4 @@ func (c *clone) flush() error {
 	}
 	defer dir.Close()
 	return unix.Syncfs(int(dir.Fd()))
-}
-
-// streams are the stdin and stdout of an operation.
-type streams struct {
-	wire  *link.Wire
-	stdin *io.PipeReader
-	// gone closes when the host has closed the operation.
-	gone chan struct{}
-}
-
-func newStreams(w *link.Wire) *streams {
-	reader, writer := io.Pipe()
-	s := &streams{wire: w, stdin: reader, gone: make(chan struct{})}
-	go func() {
-		defer close(s.gone)
-		for {
-			input, err := link.Receive(w, agent.ReadRootInput)
-			if err != nil {
-				writer.CloseWithError(io.ErrUnexpectedEOF)
-				return
-			}
-			if input.Which() != agent.Input_Which_stdin {
-				continue
-			}
-			data, _ := input.Stdin()
-			if _, err := writer.Write(data); err == nil {
-				_ = agentwire.SendConsumed(w, uint32(len(data))) // The next receive fails too.
-			}
-		}
-	}()
-	return s
-}
-
-func (s *streams) Read(p []byte) (int, error) { return s.stdin.Read(p) }
-
-func (s *streams) Write(p []byte) (int, error) {
-	for chunk := range slices.Chunk(p, agentwire.MaxChunk) {
-		if err := agentwire.SendData(s.wire, agent.Channel_stdout, chunk); err != nil {
-			return 0, err
-		}
-	}
-	return len(p), nil
-}
-
-// note tells the user something about a request that succeeds.
-func (s *streams) note(text string) {
-	_ = agentwire.SendData(s.wire, agent.Channel_stderr, []byte(text+"\n")) // A host that has gone needs none.
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"quoll/internal/git"
-	wire "quoll/schemas/clone"
+	schema "quoll/schemas/clone"
 )
 
 const lfsConfig = `[filter "lfs"]
@@ -21,7 +21,7 @@ const lfsConfig = `[filter "lfs"]
 `
 
 // create makes a repository that has its settings and refs, and no objects yet.
-func create(dir string, step wire.Step, s *streams) error {
+func create(dir string, step schema.Step, s *streams) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func create(dir string, step wire.Step, s *streams) error {
 		return err
 	}
 	var refs strings.Builder
-	for _, ref := range append(step.To.Refs, wire.Ref{Name: baseRef, ID: step.Base}) {
+	for _, ref := range append(step.To.Refs, schema.Ref{Name: baseRef, ID: step.Base}) {
 		fmt.Fprintf(&refs, "%s %s\n", ref.ID, ref.Name)
 	}
 	config := strings.Join(step.Setup.Config, "\n") + "\n"
@@ -44,8 +44,11 @@ func create(dir string, step wire.Step, s *streams) error {
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteString(config)
-	return errors.Join(err, file.Close(), os.WriteFile(filepath.Join(dir, ".git/packed-refs"), []byte(refs.String()), 0o644))
+	_, writeErr := file.WriteString(config)
+	if err := errors.Join(writeErr, file.Close()); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, ".git/packed-refs"), []byte(refs.String()), 0o644)
 }
 
 // The user's ignore patterns stand between these lines, so that the agent's own stay.
@@ -54,7 +57,7 @@ const excludeStart, excludeEnd = "# From the host:\n", "# End of the host's.\n"
 var hostsExcludes = regexp.MustCompile(`(?s)` + excludeStart + `.*` + regexp.QuoteMeta(excludeEnd))
 
 // configure brings in those settings that follow the host's.
-func configure(c git.Checkout, setup wire.Setup) error {
+func configure(c git.Checkout, setup schema.Setup) error {
 	info := filepath.Join(c.CommonDir, "info")
 	if err := os.MkdirAll(info, 0o755); err != nil {
 		return err
@@ -65,19 +68,24 @@ func configure(c git.Checkout, setup wire.Setup) error {
 		return err
 	}
 	if len(setup.Shallow) > 0 {
-		if err := os.WriteFile(filepath.Join(c.CommonDir, "shallow"), []byte(strings.Join(setup.Shallow, "\n")+"\n"), 0o644); err != nil {
+		shallow := strings.Join(setup.Shallow, "\n") + "\n"
+		if err := os.WriteFile(filepath.Join(c.CommonDir, "shallow"), []byte(shallow), 0o644); err != nil {
 			return err
 		}
 	}
-	had, _ := os.ReadFile(filepath.Join(c.GitDir, markerName)) // A new repository has none.
-	if string(had) == setup.Sparse {
+	return configureSparse(c, setup.Sparse)
+}
+
+// configureSparse sets the host's sparse patterns, if they have changed since it last sent them.
+func configureSparse(c git.Checkout, patterns string) error {
+	last, _ := os.ReadFile(filepath.Join(c.GitDir, markerName)) // A new repository has none.
+	if string(last) == patterns {
 		return nil
 	}
-	patterns := setup.Sparse
 	if patterns == "" {
 		patterns = "/*\n"
 	}
-	if err := os.WriteFile(filepath.Join(info, "sparse-checkout"), []byte(patterns), 0o644); err != nil {
+	if err := os.WriteFile(filepath.Join(c.CommonDir, "info/sparse-checkout"), []byte(patterns), 0o644); err != nil {
 		return err
 	}
 	if err := c.Run("config", "core.sparseCheckout", "true"); err != nil {

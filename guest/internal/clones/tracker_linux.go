@@ -23,20 +23,23 @@ type tracker struct {
 	// scratchIndex is a path that the tracker may use for an index of its own.
 	scratchIndex string
 
-	// dirty has the paths with events since the last scan. lost says that others may have changed too.
-	dirty map[string]bool
-	lost  bool
+	// dirty has the paths with events since the last scan. missedEvents says that others may have changed too.
+	dirty        map[string]bool
+	missedEvents bool
 
 	// The rest is what the last scan found.
 	state                 git.State
 	refsStamp, indexStamp string
 	conflicts             bool
-	wantedBase, base      string
-	// inner are the checked-out submodules and nested repositories.
-	inner []string
+
+	// requestedBase is the tree that the host last named as the base, and base is the one that baseRef holds.
+	requestedBase, base string
+
+	// innerRepos are the checked-out submodules and nested repositories.
+	innerRepos []string
 }
 
-// stamp changes when any file at or under the paths does.
+// stamp returns a text that changes when any file at or under the paths does.
 func stamp(paths ...string) string {
 	var text strings.Builder
 	for _, top := range paths {
@@ -56,48 +59,58 @@ func (t *tracker) scan(base string, full bool) error {
 	if err := t.scanRefs(); err != nil {
 		return err
 	}
-	if base != "" && base != t.wantedBase {
+	if base != "" && base != t.requestedBase {
 		// The agent may have pruned a snapshot that has become the base. Then the one before serves.
 		_ = t.Run("update-ref", baseRef, base)
 		kept, err := t.Optional("rev-parse", "--quiet", "--verify", baseRef)
 		if err != nil {
 			return err
 		}
-		t.wantedBase, t.base = base, kept
+		t.requestedBase = base
+		t.base = kept
 	}
-	dirty, lost := slices.Sorted(maps.Keys(t.dirty)), t.lost
-	t.dirty, t.lost = map[string]bool{}, false
-	if lost {
+	dirty := slices.Sorted(maps.Keys(t.dirty))
+	missedEvents := t.missedEvents
+	t.dirty = map[string]bool{}
+	t.missedEvents = false
+	if missedEvents {
 		t.watcher.addGitDir(t.GitDir)
 		if err := t.watcher.addTrees(t, []string{"."}); err != nil {
 			return err
 		}
+		return t.scanAll()
 	}
-	if !lost && !full {
+	if err := t.watchNew(dirty); err != nil {
+		return err
+	}
+	if !full {
 		done, err := t.scanChanged(dirty)
 		if done || err != nil {
-			return err
-		}
-	} else if !lost {
-		if err := t.watchNew(dirty); err != nil {
 			return err
 		}
 	}
 	return t.scanAll()
 }
 
+// refFiles are where a repository keeps the refs that a checkpoint has.
+var refFiles = []string{"packed-refs", "refs/heads", "refs/tags", "refs/stash", "logs/refs/stash", "reftable"}
+
 func (t *tracker) scanRefs() (err error) {
-	common := func(name string) string { return filepath.Join(t.CommonDir, name) }
-	now := stamp(filepath.Join(t.GitDir, "HEAD"), common("packed-refs"), common("refs/heads"), common("refs/tags"), common("refs/stash"),
-		common("logs/refs/stash"), common("reftable"))
+	files := []string{filepath.Join(t.GitDir, "HEAD")}
+	for _, name := range refFiles {
+		files = append(files, filepath.Join(t.CommonDir, name))
+	}
+	now := stamp(files...)
 	if now == t.refsStamp {
 		return nil
 	}
 	t.refsStamp = now
-	if t.state.Branch, t.state.Head, err = t.ReadHead(); err != nil {
+	t.state.Branch, t.state.Head, err = t.ReadHead()
+	if err != nil {
 		return err
 	}
-	if t.state.Refs, err = t.ReadRefs("refs/heads", "refs/tags", "refs/stash"); err != nil {
+	t.state.Refs, err = t.ReadRefs("refs/heads", "refs/tags", "refs/stash")
+	if err != nil {
 		return err
 	}
 	t.state.Stashes = nil
@@ -146,23 +159,27 @@ func (t *tracker) scanAll() error {
 			}
 		}
 	}
-	if t.state.Work, err = g.WorkTree(files); err != nil {
+	t.state.Work, err = g.WorkTree(files)
+	if err != nil {
 		return err
 	}
 	submodules, err := t.Submodules(t.state.Index)
 	if err != nil {
 		return err
 	}
-	t.inner = slices.Concat(submodules, nested)
+	t.innerRepos = slices.Concat(submodules, nested)
 
 	// The walk skipped ignored directories, in which files may be tracked all the same.
 	dirs, err := t.Fields("ls-tree", "-r", "-d", "-z", "--name-only", t.state.Work)
+	if err != nil {
+		return err
+	}
 	for _, dir := range dirs {
-		if !slices.Contains(t.inner, dir) {
+		if !slices.Contains(t.innerRepos, dir) {
 			t.watcher.add(t, dir)
 		}
 	}
-	return err
+	return nil
 }
 
 // watchNew watches those of the paths that are directories.
@@ -178,9 +195,6 @@ func (t *tracker) watchNew(dirty []string) error {
 
 // scanChanged looks only at some paths and at what has been staged since, and reports whether that was enough.
 func (t *tracker) scanChanged(dirty []string) (done bool, _ error) {
-	if err := t.watchNew(dirty); err != nil {
-		return false, err
-	}
 	if t.indexStamp != t.stampIndex() {
 		before := t.state.Index
 		if _, err := t.readIndex(); err != nil {
@@ -196,7 +210,8 @@ func (t *tracker) scanChanged(dirty []string) (done bool, _ error) {
 	}
 	if len(dirty) == 0 {
 		return true, nil
-	} else if t.conflicts || len(dirty) > maxDirty {
+	}
+	if t.conflicts || len(dirty) > maxDirty {
 		return false, nil
 	}
 	now, done, err := t.hashUnder(dirty)
@@ -211,7 +226,8 @@ func (t *tracker) scanChanged(dirty []string) (done bool, _ error) {
 	for name, entry := range before {
 		if entry.Mode == git.ModeSubmodule {
 			return false, nil
-		} else if now[name] == (git.Entry{}) {
+		}
+		if now[name] == (git.Entry{}) {
 			edits[name] = git.Entry{}
 		}
 	}
@@ -225,9 +241,10 @@ func (t *tracker) scanChanged(dirty []string) (done bool, _ error) {
 	return true, err
 }
 
-// hashUnder returns the snapshot's entries at or under some paths, unless they involve another repository or a sparse checkout.
+// hashUnder returns the snapshot's entries at or under some paths, unless they involve another repository or a
+// sparse checkout.
 func (t *tracker) hashUnder(paths []string) (_ git.Entries, done bool, _ error) {
-	for _, inner := range t.inner {
+	for _, inner := range t.innerRepos {
 		if slices.ContainsFunc(paths, func(name string) bool { return strings.HasPrefix(inner+"/", name+"/") }) {
 			return nil, false, nil
 		}

@@ -23,16 +23,17 @@ const (
 	// maxDirty is how many changed paths are looked at one by one. Past it, looking at every file is quicker.
 	maxDirty = 1000
 
-	watchedEvents = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_ATTRIB | unix.IN_MOVE |
-		unix.IN_ONLYDIR | unix.IN_DONT_FOLLOW | unix.IN_EXCL_UNLINK
+	watchedEvents = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_ATTRIB |
+		unix.IN_MOVE | unix.IN_ONLYDIR | unix.IN_DONT_FOLLOW | unix.IN_EXCL_UNLINK
 )
 
 // A watcher notes in each tracker which of its paths may have changed. It does not watch what git ignores.
 type watcher struct {
 	fd      int
 	watches map[int32]watch
-	// active says that there has been an event since the last scan.
-	active bool
+
+	// hasEvents says that there has been an event since the last scan.
+	hasEvents bool
 }
 
 // A watch is on a directory of a tracker's working tree, or with no tracker on one of git's own.
@@ -43,7 +44,7 @@ type watch struct {
 
 func newWatcher() (*watcher, error) {
 	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
-	return &watcher{fd: fd, watches: map[int32]watch{}, active: true}, err
+	return &watcher{fd: fd, watches: map[int32]watch{}, hasEvents: true}, err
 }
 
 // awaitPause returns when a checkpoint is due, or the host has gone.
@@ -56,14 +57,15 @@ func (c *clone) awaitPause(gone <-chan struct{}) {
 		case <-time.After(pause / 4):
 		}
 		c.mu.Lock()
-		changed := c.drain()
-		active := c.watcher.active
+		changed := c.readEvents()
+		hasEvents := c.watcher.hasEvents
 		c.mu.Unlock()
 		switch {
-		case !active:
+		case !hasEvents:
 			first = time.Time{}
 		case first.IsZero():
-			first, last = time.Now(), time.Now()
+			first = time.Now()
+			last = first
 		case time.Since(first) > longestBurst, !changed && time.Since(last) >= pause:
 			return
 		case changed:
@@ -72,19 +74,23 @@ func (c *clone) awaitPause(gone <-chan struct{}) {
 	}
 }
 
-// drain takes the events that wait, and reports whether there were any.
-func (c *clone) drain() (found bool) {
+// readEvents takes the events that wait, and reports whether there were any.
+func (c *clone) readEvents() (found bool) {
 	buffer := make([]byte, 64<<10)
 	for {
 		n, err := unix.Read(c.watcher.fd, buffer)
 		if errors.Is(err, unix.EINTR) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return found
 		}
-		found, c.watcher.active = true, true
+		found = true
+		c.watcher.hasEvents = true
 		for events := buffer[:n]; len(events) > 0; {
-			id, mask := int32(binary.NativeEndian.Uint32(events)), binary.NativeEndian.Uint32(events[4:])
+			// The fields of a struct inotify_event are wd, mask, cookie, len and name.
+			id := int32(binary.NativeEndian.Uint32(events))
+			mask := binary.NativeEndian.Uint32(events[4:])
 			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(events[12:])
 			c.noteEvent(id, mask, strings.TrimRight(string(events[unix.SizeofInotifyEvent:end]), "\x00"))
 			events = events[end:]
@@ -98,10 +104,11 @@ func (c *clone) noteEvent(id int32, mask uint32, name string) {
 	case mask&unix.IN_IGNORED != 0:
 		delete(c.watcher.watches, id)
 	case mask&unix.IN_Q_OVERFLOW != 0, w.tracker != nil && name == ".git":
-		clear(c.trackers)
+		clear(c.trackers) // Events were lost, or a repository has come or gone.
 	case w.tracker == nil, name == "", mask&unix.IN_ISDIR != 0 && mask&unix.IN_ATTRIB != 0:
+		// No file of a working tree has changed.
 	case name == ".gitignore", name == ".gitattributes", name == ".gitmodules", len(w.tracker.dirty) == maxDirty:
-		w.tracker.lost = true
+		w.tracker.missedEvents = true
 	default:
 		w.tracker.dirty[path.Join(w.dir, name)] = true
 	}
@@ -113,7 +120,7 @@ func (w *watcher) add(t *tracker, dir string) {
 	if err == nil {
 		w.watches[int32(id)] = watch{t, dir}
 	} else if errors.Is(err, unix.ENOSPC) {
-		t.lost = true
+		t.missedEvents = true
 	}
 }
 
@@ -171,7 +178,8 @@ func (t *tracker) ignored(dirs []string) (map[string]bool, error) {
 	for _, dir := range dirs {
 		asked = append(asked, "./"+dir)
 	}
-	output, err := t.With("GIT_LITERAL_PATHSPECS=0").Pipe(git.Join(asked), "check-ignore", "-z", "--no-index", "--stdin")
+	g := t.With("GIT_LITERAL_PATHSPECS=0")
+	output, err := g.Pipe(git.Join(asked), "check-ignore", "-z", "--no-index", "--stdin")
 	if err != nil && !git.SaidNo(err) {
 		return nil, err
 	}

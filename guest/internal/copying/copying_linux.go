@@ -1,4 +1,5 @@
-// Package copying is the guest's end of `quoll cp` and `quoll image commit`.
+// Package copying is the guest's end of `quoll cp` and `quoll image commit`. It trusts the bundles that the
+// host sends.
 package copying
 
 import (
@@ -20,6 +21,7 @@ import (
 
 // Main runs the command that the arguments name, if they name one, and then exits.
 func Main(args []string) {
+	var status int
 	var err error
 	switch {
 	case len(args) == 2 && args[0] == bundle.PackArgument:
@@ -27,10 +29,7 @@ func Main(args []string) {
 	case len(args) == 4 && args[0] == bundle.UnpackArgument:
 		err = unpack(os.Stdin, args[1], args[2], args[3])
 	case len(args) == 3 && args[0] == bundle.PreserveArgument:
-		var status int
-		if status, err = preserve(args[1], args[2]); err == nil {
-			os.Exit(status)
-		}
+		status, err = preserve(args[1], args[2])
 	case len(args) == 1 && args[0] == bundle.RootArgument:
 		err = packRoot(os.Stdout)
 	default:
@@ -40,7 +39,7 @@ func Main(args []string) {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	os.Exit(0)
+	os.Exit(status)
 }
 
 func pack(path string) error {
@@ -51,74 +50,116 @@ func pack(path string) error {
 	})
 }
 
+// unpack extracts a bundle. source and destination are as the user typed them.
 func unpack(from io.Reader, source, destination, user string) error {
 	owner, err := run.LookUpUser(user)
+	if err != nil {
+		return err
+	}
 	archive := tar.NewReader(bufio.NewReaderSize(from, 128<<10))
-	for target := ""; err == nil; {
-		var header *tar.Header
-		if header, err = archive.Next(); errors.Is(err, io.EOF) {
+	target := ""
+	for {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err == nil && target == "" {
-			target, err = findTarget(source, header, destination)
 		}
-		if err == nil {
-			err = place(target+strings.TrimPrefix(header.Name, bundle.Top), header, archive, owner)
+		if err != nil {
+			return err
+		}
+		if target == "" {
+			target, err = findTarget(source, header, destination)
+			if err != nil {
+				return err
+			}
+		}
+		if err := extract(target+strings.TrimPrefix(header.Name, bundle.Top), header, archive, owner); err != nil {
+			return err
 		}
 	}
-	return err
 }
 
-func findTarget(source string, top *tar.Header, destination string) (string, error) {
-	kinds := map[bool]bundle.Kind{false: bundle.File, true: bundle.Folder}
-	there := bundle.Absent
-	if info, err := os.Stat(destination); err == nil {
-		there = kinds[info.IsDir()]
+func kindOf(isDir bool) bundle.Kind {
+	if isDir {
+		return bundle.Folder
 	}
-	name, err := bundle.Target(source, kinds[top.Typeflag == tar.TypeDir], destination, there)
-	if resolved, absent := filepath.EvalSymlinks(destination); absent == nil {
+	return bundle.File
+}
+
+// findTarget returns the path that the top of a bundle gets.
+func findTarget(source string, top *tar.Header, destination string) (string, error) {
+	destinationKind := bundle.Absent
+	if info, err := os.Stat(destination); err == nil {
+		destinationKind = kindOf(info.IsDir())
+	}
+	name, err := bundle.Target(source, kindOf(top.Typeflag == tar.TypeDir), destination, destinationKind)
+	if err != nil {
+		return "", err
+	}
+	if resolved, err := filepath.EvalSymlinks(destination); err == nil {
 		destination = resolved
 	}
-	return filepath.Join(destination, name), err
+	return filepath.Join(destination, name), nil
 }
 
-// place leaves a folder that exists as it is. It replaces any other file, once the new one is whole.
-func place(path string, header *tar.Header, contents io.Reader, owner run.User) (err error) {
-	old, absent := os.Lstat(path)
-	if isFolder := header.Typeflag == tar.TypeDir; absent == nil && old.IsDir() != isFolder {
-		return fmt.Errorf("%s exists, and one of it and the copy is a folder while the other is not", path)
-	} else if absent == nil && isFolder {
+// extract leaves a directory that exists as it is. It replaces any other file, once the new one is whole.
+func extract(path string, header *tar.Header, contents io.Reader, owner run.User) error {
+	old, err := os.Lstat(path)
+	if err != nil {
+		return create(path, header, contents, owner)
+	}
+	isDir := header.Typeflag == tar.TypeDir
+	switch {
+	case old.IsDir() && isDir:
 		return nil
+	case old.IsDir():
+		return fmt.Errorf("cannot overwrite directory %s with a file", path)
+	case isDir:
+		return fmt.Errorf("cannot overwrite file %s with a directory", path)
 	}
-	draft := path
-	if absent == nil {
-		draft = filepath.Join(filepath.Dir(path), fmt.Sprint(".quoll-cp-", os.Getpid()))
-		defer os.Remove(draft)
+	temporary := filepath.Join(filepath.Dir(path), fmt.Sprint(".quoll-cp-", os.Getpid()))
+	defer os.Remove(temporary)
+	if err := create(temporary, header, contents, owner); err != nil {
+		return err
 	}
+	return os.Rename(temporary, path)
+}
+
+func create(path string, header *tar.Header, contents io.Reader, owner run.User) error {
+	var err error
 	switch header.Typeflag {
 	case tar.TypeDir:
-		err = errors.Join(os.Mkdir(draft, 0o700), os.Chmod(draft, fs.FileMode(header.Mode)))
+		err = createDir(path, header)
 	case tar.TypeSymlink:
-		err = os.Symlink(header.Linkname, draft)
+		err = os.Symlink(header.Linkname, path)
 	default:
-		err = write(draft, header, contents)
+		err = createFile(path, header, contents)
 	}
-	if err == nil {
-		err = os.Lchown(draft, int(owner.UID), int(owner.GID))
+	if err != nil {
+		return err
 	}
-	if err == nil && draft != path {
-		err = os.Rename(draft, path)
-	}
-	return err
+	return os.Lchown(path, int(owner.UID), int(owner.GID))
 }
 
-func write(path string, header *tar.Header, contents io.Reader) error {
+func createDir(path string, header *tar.Header) error {
+	if err := os.Mkdir(path, 0o700); err != nil {
+		return err
+	}
+	return os.Chmod(path, fs.FileMode(header.Mode))
+}
+
+// createFile leaves no file if it fails.
+func createFile(path string, header *tar.Header, contents io.Reader) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, contents)
-	if err = errors.Join(err, file.Chmod(fs.FileMode(header.Mode)), file.Close(), os.Chtimes(path, header.ModTime, header.ModTime)); err != nil {
-		_ = os.Remove(path)
+	_, copyErr := io.Copy(file, contents)
+	modeErr := file.Chmod(fs.FileMode(header.Mode))
+	closeErr := file.Close()
+	timesErr := os.Chtimes(path, header.ModTime, header.ModTime)
+	if err := errors.Join(copyErr, modeErr, closeErr, timesErr); err != nil {
+		_ = os.Remove(path) // The first error is the one to report.
+		return err
 	}
-	return err
+	return nil
 }

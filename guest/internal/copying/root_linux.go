@@ -5,6 +5,7 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -18,33 +19,56 @@ import (
 	"quoll/guest/internal/system"
 )
 
-// A rootPacker writes the files of the current folder's mount.
+// A rootPacker writes the files of the working directory's mount to an archive.
 type rootPacker struct {
-	*tar.Writer
-	replaced map[string][]byte
-	linked   map[[2]uint64]string // the first name of each device and inode that has several
+	archive *tar.Writer
+
+	// originals has the files that each boot changes, as the image is to have them. An empty one is left out.
+	originals map[string][]byte
+
+	// firstNames has the first name of each file that has several.
+	firstNames map[fileID]string
 }
 
-// packRoot leaves out whatever is mounted on the root, the shares' private files, and the VM's CAs.
+type fileID struct{ device, inode uint64 }
+
+// packRoot writes the root file system. It leaves out whatever is mounted on that, the shares' private files, and the
+// VM's CAs.
 func packRoot(to io.Writer) error {
 	buffered := bufio.NewWriterSize(to, 128<<10)
-	p := rootPacker{tar.NewWriter(buffered), system.Untrusted(), map[[2]uint64]string{}}
-	alone, err := unix.OpenTree(unix.AT_FDCWD, "/", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-	if err := errors.Join(err, unix.Fchdir(alone)); err != nil {
+	p := rootPacker{
+		archive:    tar.NewWriter(buffered),
+		originals:  system.OriginalFiles(),
+		firstNames: map[fileID]string{},
+	}
+	// A clone of the mount has nothing mounted on it.
+	root, err := unix.OpenTree(unix.AT_FDCWD, "/", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
 		return err
 	}
-	err = filepath.WalkDir(".", func(name string, _ fs.DirEntry, err error) error {
-		if "/"+name == privatedir.Root {
-			return fs.SkipDir
-		} else if err == nil {
-			err = p.add(name)
-		}
-		if errors.Is(err, os.ErrNotExist) {
-			return nil // A running program has just removed it.
-		}
+	if err := unix.Fchdir(root); err != nil {
 		return err
-	})
-	return errors.Join(err, p.Close(), buffered.Flush())
+	}
+	if err := filepath.WalkDir(".", p.visit); err != nil {
+		return err
+	}
+	if err := p.archive.Close(); err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
+func (p rootPacker) visit(name string, _ fs.DirEntry, err error) error {
+	if "/"+name == privatedir.Root {
+		return fs.SkipDir
+	}
+	if err == nil {
+		err = p.add(name)
+	}
+	if errors.Is(err, os.ErrNotExist) {
+		return nil // A running program has just removed it.
+	}
+	return err
 }
 
 func (p rootPacker) add(name string) error {
@@ -52,53 +76,78 @@ func (p rootPacker) add(name string) error {
 	if err != nil || info.Mode()&fs.ModeSocket != 0 {
 		return err
 	}
-	target, _ := os.Readlink(name) // It may be no link.
-	header, err := tar.FileInfoHeader(numeric{info}, target)
+	header, err := p.header(name, info)
 	if err != nil {
 		return err
 	}
-	header.Name, header.Format, header.PAXRecords = name, tar.FormatPAX, attributes(name)
-	if stat := info.Sys().(*syscall.Stat_t); stat.Nlink > 1 && !info.IsDir() {
-		if first := p.linked[[2]uint64{stat.Dev, stat.Ino}]; first != "" {
-			header.Typeflag, header.Linkname, header.Size = tar.TypeLink, first, 0
-		} else {
-			p.linked[[2]uint64{stat.Dev, stat.Ino}] = name
-		}
-	}
 	if header.Typeflag != tar.TypeReg {
-		return p.WriteHeader(header)
+		return p.archive.WriteHeader(header)
+	}
+	if original, isChanged := p.originals["/"+name]; isChanged {
+		if len(original) == 0 {
+			return nil
+		}
+		header.Size = int64(len(original))
+		return p.write(header, bytes.NewReader(original))
 	}
 	file, err := os.Open(name)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	var contents io.Reader = file
-	if data, replaced := p.replaced["/"+name]; replaced && len(data) == 0 {
-		return nil
-	} else if replaced {
-		contents, header.Size = bytes.NewReader(data), int64(len(data))
+	return p.write(header, file)
+}
+
+func (p rootPacker) header(name string, info fs.FileInfo) (*tar.Header, error) {
+	target, _ := os.Readlink(name) // It may be no symlink.
+	header, err := tar.FileInfoHeader(numericOwner{info}, target)
+	if err != nil {
+		return nil, err
 	}
-	if err := p.WriteHeader(header); err != nil {
+	header.Name = name
+	header.Format = tar.FormatPAX
+	header.PAXRecords = extendedAttributes(name)
+	stat := info.Sys().(*syscall.Stat_t)
+	if stat.Nlink <= 1 || info.IsDir() {
+		return header, nil
+	}
+	id := fileID{stat.Dev, stat.Ino}
+	if first, seen := p.firstNames[id]; seen {
+		header.Typeflag = tar.TypeLink
+		header.Linkname = first
+		header.Size = 0
+	} else {
+		p.firstNames[id] = name
+	}
+	return header, nil
+}
+
+func (p rootPacker) write(header *tar.Header, contents io.Reader) error {
+	if err := p.archive.WriteHeader(header); err != nil {
 		return err
 	}
-	if _, err = io.CopyN(p, contents, header.Size); errors.Is(err, io.EOF) {
-		return errors.New("/" + name + " shrank while it was being read; stop the VM first")
+	_, err := io.CopyN(p.archive, contents, header.Size)
+	if errors.Is(err, io.EOF) {
+		return fmt.Errorf("/%s shrank while it was being read; stop the VM first", header.Name)
 	}
 	return err
 }
 
-// numeric spares a look-up of each owner's name.
-type numeric struct{ fs.FileInfo }
+// numericOwner spares a look-up of each owner's name.
+type numericOwner struct{ fs.FileInfo }
 
-func (numeric) Uname() (string, error) { return "", nil }
-func (numeric) Gname() (string, error) { return "", nil }
+func (numericOwner) Uname() (string, error) { return "", nil }
+func (numericOwner) Gname() (string, error) { return "", nil }
 
-// attributes returns a file's extended attributes as PAX records. The image's disk holds no longer ones.
-func attributes(name string) map[string]string {
-	records, buffer := map[string]string{}, make([]byte, 4096)
-	size, _ := unix.Llistxattr(name, buffer)
-	for key := range strings.SplitSeq(string(buffer[:max(size, 0)]), "\x00") {
+// extendedAttributes returns those of a file as PAX records. It skips any that is too long for the image's disk.
+func extendedAttributes(name string) map[string]string {
+	buffer := make([]byte, 4096)
+	size, err := unix.Llistxattr(name, buffer)
+	if err != nil {
+		return nil
+	}
+	records := map[string]string{}
+	for key := range strings.SplitSeq(string(buffer[:size]), "\x00") {
 		if size, err := unix.Lgetxattr(name, key, buffer); key != "" && err == nil {
 			records["SCHILY.xattr."+key] = string(buffer[:size])
 		}

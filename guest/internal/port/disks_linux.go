@@ -13,34 +13,49 @@ import (
 // the disks that it had, and finds those of whichever VM it is restored in.
 
 const (
-	bus        = "/sys/bus/virtio"
-	diskDriver = bus + "/drivers/virtio_blk"
-	diskKind   = "0x0002"
+	virtioBus  = "/sys/bus/virtio"
+	diskDriver = virtioBus + "/drivers/virtio_blk"
+
+	// diskDeviceID is how virtio identifies a block device.
+	diskDeviceID = "0x0002"
 )
 
-// WithoutDisks loads their driver, and leaves it with none.
-func WithoutDisks(load func() error) error {
-	return errors.Join(os.WriteFile(bus+"/drivers_autoprobe", []byte("0"), 0), load(), os.WriteFile(bus+"/drivers_autoprobe", []byte("1"), 0))
+// WithoutProbing calls load, which loads the disks' driver, and keeps that driver from binding to any disk.
+func WithoutProbing(load func() error) error {
+	const autoprobe = virtioBus + "/drivers_autoprobe"
+	if err := os.WriteFile(autoprobe, []byte("0"), 0); err != nil {
+		return err
+	}
+	loadErr := load()
+	restoreErr := os.WriteFile(autoprobe, []byte("1"), 0)
+	return errors.Join(loadErr, restoreErr)
 }
 
-// StopDisks is for a kernel that has that driver built in.
-func StopDisks() (err error) {
-	for _, name := range list(diskDriver) {
-		if strings.HasPrefix(name, "virtio") {
-			err = errors.Join(err, os.WriteFile(diskDriver+"/unbind", []byte(name), 0))
+// UnbindDisks takes the driver off every disk. It is for a kernel that has the driver built in.
+func UnbindDisks() error {
+	for _, name := range listDir(diskDriver) {
+		if !strings.HasPrefix(name, "virtio") {
+			continue
+		}
+		if err := os.WriteFile(diskDriver+"/unbind", []byte(name), 0); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
-func startNextDisk() bool {
-	devices := list(bus + "/devices")
-	slices.SortStableFunc(devices, func(a, b string) int { return len(a) - len(b) }) // By number.
-	return slices.ContainsFunc(devices, func(name string) bool {
-		if unix.Access(diskDriver+"/"+name, unix.F_OK) == nil {
-			return false
+// bindNextDisk gives the driver the first disk that it lacks, and reports whether there was one.
+func bindNextDisk() bool {
+	devices := listDir(virtioBus + "/devices")
+	slices.SortStableFunc(devices, func(a, b string) int { return len(a) - len(b) }) // This orders them by number.
+	for _, name := range devices {
+		isBound := unix.Access(diskDriver+"/"+name, unix.F_OK) == nil
+		if isBound || readAttribute(virtioBus+"/devices/"+name+"/device") != diskDeviceID {
+			continue
 		}
-		kind, _ := os.ReadFile(bus + "/devices/" + name + "/device")
-		return strings.TrimSpace(string(kind)) == diskKind && os.WriteFile(diskDriver+"/bind", []byte(name), 0) == nil
-	})
+		if err := os.WriteFile(diskDriver+"/bind", []byte(name), 0); err == nil {
+			return true
+		}
+	}
+	return false
 }

@@ -2,12 +2,13 @@ package run
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,56 +22,73 @@ import (
 const terminalBacklog = 128 << 10
 
 // Exec runs a command for the host, and returns when it has exited and its output has been sent.
+// Here and below, what cannot be sent is dropped: the host has gone, and needs no answer.
 func Exec(wire *link.Wire, command agent.Command, defaults Defaults, reaper *Reaper) {
 	p, status, err := start(command, defaults, reaper)
 	if err != nil {
-		_ = agentwire.SendExit(wire, status, err.Error()) // Here and below, a host that has gone needs no answer.
+		_ = agentwire.SendExit(wire, status, err.Error())
 		return
 	}
 	var outputs sync.WaitGroup
 	for channel, file := range p.outputs {
 		outputs.Go(func() { p.forward(wire, agent.Channel(channel), file) })
 	}
-	go p.obey(wire, reaper)
+	go p.handleInputs(wire, reaper)
 
-	ended := <-p.exited
+	status = shellStatus(<-p.exited)
 	for _, file := range p.outputs {
-		_ = file.SetReadDeadline(time.Now())
+		_ = file.SetReadDeadline(time.Now()) // It fails only for an output that the host has abandoned.
 	}
 	outputs.Wait()
-	if status = uint8(ended.ExitStatus()); ended.Signaled() {
-		status = 128 + uint8(ended.Signal())
-	}
-	_ = agentwire.SendExit(wire, status, explain(status))
+	_ = agentwire.SendExit(wire, status, explainKill(status))
 
 	if !p.terminal {
-		_ = p.stdin.Close()
+		_ = p.stdin.Close() // It may be closed already.
 	}
-	// Whatever the command left running may go on writing, to nobody.
 	for _, file := range p.outputs {
-		go func() {
-			_ = file.SetReadDeadline(time.Time{})
-			_, _ = io.Copy(io.Discard, file)
-			_ = file.Close()
-		}()
+		go discardOutput(file)
 	}
+}
+
+// statusSignalled plus a signal's number is the status of a command that the signal has killed, as in a shell.
+const statusSignalled = 128
+
+func shellStatus(status syscall.WaitStatus) uint8 {
+	if status.Signaled() {
+		return statusSignalled + uint8(status.Signal())
+	}
+	return uint8(status.ExitStatus())
+}
+
+// discardOutput lets whatever a command has left running go on writing. An error only means that nothing does.
+func discardOutput(file *os.File) {
+	defer file.Close()
+	_ = file.SetReadDeadline(time.Time{})
+	_, _ = io.Copy(io.Discard, file)
 }
 
 // lastOOMKills is the kernel's count of them when a command was last killed.
 var lastOOMKills atomic.Int64
 
-// explain says if a command, or the program that it was waiting for, seems to have been killed for its memory.
-func explain(status uint8) string {
-	if status != 128+uint8(unix.SIGKILL) {
+// explainKill says if a command, or the program that it was waiting for, seems to have been killed for its memory.
+func explainKill(status uint8) string {
+	if status != statusSignalled+uint8(unix.SIGKILL) {
 		return ""
 	}
-	var kills int64
-	counts, _ := os.ReadFile("/proc/vmstat") // Then there were none.
-	_, count, _ := strings.Cut(string(counts), "\noom_kill ")
-	if _, _ = fmt.Sscan(count, &kills); lastOOMKills.Swap(kills) == kills {
+	kills := countOOMKills()
+	if lastOOMKills.Swap(kills) == kills {
 		return ""
 	}
 	return "the guest ran out of memory, and its kernel killed a program; give it more with --memory"
+}
+
+// countOOMKills returns zero if the kernel does not say.
+func countOOMKills() int64 {
+	counters, _ := os.ReadFile("/proc/vmstat")
+	_, rest, _ := strings.Cut(string(counters), "\noom_kill ")
+	value, _, _ := strings.Cut(rest, "\n")
+	kills, _ := strconv.ParseInt(value, 10, 64)
+	return kills
 }
 
 // forward sends output until the command exits, which a deadline signals, and then what it left in
@@ -81,21 +99,23 @@ func (p *process) forward(wire *link.Wire, channel agent.Channel, file *os.File)
 		n, err := file.Read(buffer)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return
 		}
 		_ = agentwire.SendData(wire, channel, buffer[:n])
 	}
-	control(file, func(fd int) {
+	withFD(file, func(fd int) {
 		left := terminalBacklog
 		if !p.terminal {
-			left, _ = unix.IoctlGetInt(fd, unix.TIOCINQ)
+			left, _ = unix.IoctlGetInt(fd, unix.TIOCINQ) // It fails only if there is nothing left.
 		}
 		for left > 0 {
 			n, err := unix.Read(fd, buffer)
 			if errors.Is(err, unix.EINTR) {
 				continue
-			} else if n <= 0 {
+			}
+			if n <= 0 {
 				return
 			}
 			left -= n
@@ -104,39 +124,48 @@ func (p *process) forward(wire *link.Wire, channel agent.Channel, file *os.File)
 	})
 }
 
-// obey acts on the host's Inputs. It never waits for the command, so signals always get through.
-func (p *process) obey(wire *link.Wire, reaper *Reaper) {
-	input := newQueue()
-	go p.feed(wire, input)
+// handleInputs acts on the host's Inputs. It never waits for the command, so signals always get through.
+func (p *process) handleInputs(wire *link.Wire, reaper *Reaper) {
+	input := newStdinQueue()
+	go p.feedStdin(wire, input)
 	defer input.end()
 	for {
 		message, err := link.Receive(wire, agent.ReadRootInput)
 		if err != nil {
-			reaper.signal(p.pid, unix.SIGHUP, true)
+			reaper.signalGroup(p.pid, unix.SIGHUP)
 			return
 		}
 		switch message.Which() {
 		case agent.Input_Which_stdin:
-			data, _ := message.Stdin()
+			data, _ := message.Stdin() // The host is trusted.
 			input.add(data)
 		case agent.Input_Which_endStdin:
 			input.end()
 		case agent.Input_Which_signal:
-			// As from a terminal, except for the two whose meaning is the program's own.
-			name, _ := message.Signal()
-			signal := unix.SignalNum(name)
-			reaper.signal(p.pid, signal, signal != unix.SIGUSR1 && signal != unix.SIGUSR2)
+			name, _ := message.Signal() // The host is trusted.
+			p.signal(unix.SignalNum(name), reaper)
 		case agent.Input_Which_resize:
 			p.resize(message.Resize().Rows(), message.Resize().Columns())
 		case agent.Input_Which_abandon:
 			if channel := int(message.Abandon()); channel < len(p.outputs) {
-				_ = p.outputs[channel].Close()
+				_ = p.outputs[channel].Close() // It may be closed already.
 			}
 		}
 	}
 }
 
-func (p *process) feed(wire *link.Wire, input *queue) {
+// signal reaches the command's whole group, as a terminal's signals do, except for the two whose meaning is the
+// program's own.
+func (p *process) signal(signal syscall.Signal, reaper *Reaper) {
+	if signal == unix.SIGUSR1 || signal == unix.SIGUSR2 {
+		reaper.signal(p.pid, signal)
+	} else {
+		reaper.signalGroup(p.pid, signal)
+	}
+}
+
+// feedStdin ignores the errors of ending the input, which mean that the command has closed its stdin.
+func (p *process) feedStdin(wire *link.Wire, input *stdinQueue) {
 	const endOfFile = "\x04"
 	midLine := false
 	for data := input.next(); data != nil; data = input.next() {
@@ -156,33 +185,42 @@ func (p *process) feed(wire *link.Wire, input *queue) {
 	}
 }
 
-// A queue holds stdin that the command has not read. The host keeps it within agentwire.StdinWindow.
-type queue struct {
+// A stdinQueue holds stdin that the command has not read. The host keeps it within agentwire.StdinWindow.
+type stdinQueue struct {
+	mu      sync.Mutex
 	changed *sync.Cond
 	data    []byte
 	ended   bool
 }
 
-func newQueue() *queue { return &queue{changed: sync.NewCond(&sync.Mutex{})} }
+func newStdinQueue() *stdinQueue {
+	q := &stdinQueue{}
+	q.changed = sync.NewCond(&q.mu)
+	return q
+}
 
-func (q *queue) add(data []byte) { q.update(func() { q.data = append(q.data, data...) }) }
-
-func (q *queue) end() { q.update(func() { q.ended = true }) }
-
-func (q *queue) update(change func()) {
-	q.changed.L.Lock()
-	defer q.changed.L.Unlock()
-	change()
+func (q *stdinQueue) add(data []byte) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.data = append(q.data, data...)
 	q.changed.Signal()
 }
 
-// next returns all that has been added, or nil at the end.
-func (q *queue) next() (data []byte) {
-	q.changed.L.Lock()
-	defer q.changed.L.Unlock()
+func (q *stdinQueue) end() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.ended = true
+	q.changed.Signal()
+}
+
+// next waits for data and returns all that there is, or nil at the end.
+func (q *stdinQueue) next() []byte {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	for len(q.data) == 0 && !q.ended {
 		q.changed.Wait()
 	}
-	data, q.data = q.data, nil
+	data := q.data
+	q.data = nil
 	return data
 }

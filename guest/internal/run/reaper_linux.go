@@ -1,4 +1,5 @@
-// Package run runs the host's commands in the guest.
+// Package run runs the host's commands in the guest. It trusts the host, and assumes nothing of the image's
+// accounts.
 package run
 
 import (
@@ -17,9 +18,10 @@ type Reaper struct {
 // NewReaper starts reaping. Nothing else in the process may wait for a child.
 func NewReaper() *Reaper {
 	r := &Reaper{waiting: map[int]chan<- syscall.WaitStatus{}}
-	// Go would exit on the others, and the kernel panics when init exits.
-	signals, ignored := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGCHLD)
+	// Go would exit on these, and the kernel panics when init exits.
+	ignored := make(chan os.Signal, 1)
 	signal.Notify(ignored, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
 	go func() {
 		for range signals {
@@ -34,7 +36,7 @@ func (r *Reaper) reap() {
 	defer r.mu.Unlock()
 	for {
 		var status syscall.WaitStatus
-		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil) // It fails if there is no child.
 		if pid <= 0 {
 			return
 		}
@@ -50,22 +52,22 @@ func (r *Reaper) start(path string, args []string, attr *syscall.ProcAttr) (int,
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	pid, err := syscall.ForkExec(path, args, attr)
-	exited := make(chan syscall.WaitStatus, 1)
-	if err == nil {
-		r.waiting[pid] = exited
+	if err != nil {
+		return 0, nil, err
 	}
-	return pid, exited, err
+	exited := make(chan syscall.WaitStatus, 1)
+	r.waiting[pid] = exited
+	return pid, exited, nil
 }
 
-// signal reaches a child of start's, or its whole group, unless the child has been reaped.
-func (r *Reaper) signal(pid int, signal syscall.Signal, group bool) {
+func (r *Reaper) signal(pid int, signal syscall.Signal)      { r.kill(pid, pid, signal) }
+func (r *Reaper) signalGroup(pid int, signal syscall.Signal) { r.kill(pid, -pid, signal) }
+
+// kill does nothing once the child has been reaped, since its pid may then be another's.
+func (r *Reaper) kill(child, target int, signal syscall.Signal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.waiting[pid] == nil {
-		return
+	if r.waiting[child] != nil {
+		_ = syscall.Kill(target, signal) // It may just have exited.
 	}
-	if group {
-		pid = -pid
-	}
-	_ = syscall.Kill(pid, signal)
 }

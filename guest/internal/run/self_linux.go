@@ -13,9 +13,12 @@ func StartSelf(args []string, file *os.File, defaults Defaults, reaper *Reaper) 
 	if err != nil {
 		return nil, err
 	}
-	_, exited, err := reaper.start("/proc/self/exe", append([]string{"quoll-guest"}, args...), &syscall.ProcAttr{
-		Dir: "/", Env: environment(user, agent.Command{}, defaults), Files: []uintptr{0, 1, 2, file.Fd()},
-		Sys: &syscall.SysProcAttr{Setsid: true, Credential: &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.allGroups()}},
-	})
+	attr := &syscall.ProcAttr{
+		Dir:   "/",
+		Env:   environment(user, agent.Command{}, defaults),
+		Files: []uintptr{0, 1, 2, file.Fd()},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Credential: user.credential()},
+	}
+	_, exited, err := reaper.start("/proc/self/exe", append([]string{"quoll-guest"}, args...), attr)
 	return exited, err
 }

@@ -24,8 +24,8 @@ const (
 
 // Defaults apply to every command of a VM.
 type Defaults struct {
-	User, Folder string
-	Env          []string
+	User, Dir string
+	Env       []string
 
 	// SharesOwner is the uid that shared files seem to have.
 	SharesOwner uint32
@@ -43,32 +43,31 @@ func start(command agent.Command, defaults Defaults, reaper *Reaper) (*process, 
 	if err != nil {
 		return nil, statusFailed, err
 	}
-	folder := filepath.Join("/", cmp.Or(command.Folder, defaults.Folder))
-	if info, err := os.Stat(folder); err != nil || !info.IsDir() {
-		return nil, statusFailed, fmt.Errorf("the guest has no folder %s to work in; share it, or choose another with -w", folder)
+	dir := filepath.Join("/", cmp.Or(command.Folder, defaults.Dir))
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		err := fmt.Errorf("the guest has no folder %s to work in; share it, or choose another with -w", dir)
+		return nil, statusFailed, err
 	}
 	env := environment(user, command, defaults)
 	args := command.Args
 	if len(args) == 0 {
 		args = []string{user.shell}
 	}
-	streams, theirs, err := newStdio(command, user)
+	streams, childFiles, err := newStdio(command, user)
 	if err != nil {
 		return nil, statusFailed, err
 	}
-	defer closeAll(theirs[:])
-	p := &process{stdio: streams}
-	p.pid, p.exited, err = reaper.start(lookPath(args[0], folder, env), args, &syscall.ProcAttr{
-		Dir: folder, Env: env, Files: []uintptr{theirs[0].Fd(), theirs[1].Fd(), theirs[2].Fd()},
-		Sys: &syscall.SysProcAttr{
-			Setsid: true, Setctty: command.Terminal,
-			Credential: &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.allGroups()},
-		},
+	defer closeAll(childFiles[:]...)
+	pid, exited, err := reaper.start(lookPath(args[0], dir, env), args, &syscall.ProcAttr{
+		Dir:   dir,
+		Env:   env,
+		Files: []uintptr{childFiles[0].Fd(), childFiles[1].Fd(), childFiles[2].Fd()},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: command.Terminal, Credential: user.credential()},
 	})
 	if err == nil {
-		return p, 0, nil
+		return &process{pid: pid, exited: exited, stdio: streams}, 0, nil
 	}
-	closeAll(append(streams.outputs, streams.stdin))
+	streams.close()
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
 		return nil, statusNotFound, fmt.Errorf("%s: not found in the guest", args[0])
 	}
@@ -82,7 +81,8 @@ func environment(user User, command agent.Command, defaults Defaults) []string {
 		base = append(base, "USER="+user.name)
 	}
 	if user.UID == 0 && defaults.SharesOwner != 0 {
-		base = append(base, fmt.Sprint("SUDO_UID=", defaults.SharesOwner)) // Then root's git trusts that user's repositories.
+		// With this, root's git trusts that user's repositories.
+		base = append(base, fmt.Sprint("SUDO_UID=", defaults.SharesOwner))
 	}
 	if command.Terminal {
 		base = append(base, "TERM=xterm-256color")
@@ -90,14 +90,15 @@ func environment(user User, command agent.Command, defaults Defaults) []string {
 	var env []string
 	for _, variable := range slices.Concat(base, defaults.Env, command.Env) {
 		name, _, _ := strings.Cut(variable, "=")
-		env = append(slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, name+"=") }), variable)
+		env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, name+"=") })
+		env = append(env, variable)
 	}
 	return env
 }
 
 // lookPath searches as a shell does: an executable if there is one, else a file that is not.
 // If there is neither it returns "", which exec does not find.
-func lookPath(name, folder string, env []string) string {
+func lookPath(name, workdir string, env []string) string {
 	if strings.Contains(name, "/") {
 		return name
 	}
@@ -105,7 +106,7 @@ func lookPath(name, folder string, env []string) string {
 	var fallback string
 	for dir := range strings.SplitSeq(strings.TrimPrefix(path, "PATH="), ":") {
 		if !filepath.IsAbs(dir) {
-			dir = filepath.Join(folder, dir)
+			dir = filepath.Join(workdir, dir)
 		}
 		candidate := filepath.Join(dir, name)
 		if info, err := os.Stat(candidate); err == nil && info.Mode().IsRegular() {

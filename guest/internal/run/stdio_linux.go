@@ -1,7 +1,6 @@
 package run
 
 import (
-	"errors"
 	"fmt"
 	"os"
 
@@ -10,64 +9,113 @@ import (
 	"quoll/schemas/agent"
 )
 
-// stdio is our ends of a command's streams.
+// stdio is init's ends of a command's streams.
 type stdio struct {
-	stdin    *os.File
-	outputs  []*os.File // by agent.Channel
-	terminal bool       // then stdin is the one output too
+	stdin   *os.File
+	outputs []*os.File // by agent.Channel
+
+	// With a terminal, stdin is the one output too.
+	terminal bool
 }
 
-func newStdio(command agent.Command, user User) (ours *stdio, theirs [3]*os.File, err error) {
-	ours = &stdio{terminal: command.Terminal}
-	if command.Terminal {
-		ours.stdin, theirs[0], err = openTerminal()
-		ours.outputs, theirs[1], theirs[2] = []*os.File{ours.stdin}, theirs[0], theirs[0]
-		ours.resize(command.Rows, command.Columns)
-	} else {
-		var errs [3]error
-		ours.outputs = make([]*os.File, 2)
-		theirs[0], ours.stdin, errs[0] = os.Pipe()
-		ours.outputs[0], theirs[1], errs[1] = os.Pipe()
-		ours.outputs[1], theirs[2], errs[2] = os.Pipe()
-		err = errors.Join(errs[:]...)
+// newStdio also returns the command's own descriptors 0 to 2.
+func newStdio(command agent.Command, user User) (*stdio, [3]*os.File, error) {
+	s := &stdio{terminal: command.Terminal}
+	var child [3]*os.File
+	err := s.open(command, user, &child)
+	if err != nil {
+		closeAll(child[:]...)
+		s.close()
 	}
-	for _, file := range theirs {
-		if err == nil {
-			err = file.Chown(int(user.UID), -1) // So that the user can open /dev/stdout.
+	return s, child, err
+}
+
+// open fills in both ends. With an error, it leaves those that it has opened for its caller to close.
+func (s *stdio) open(command agent.Command, user User, child *[3]*os.File) error {
+	if s.terminal {
+		master, slave, err := openTerminal()
+		if err != nil {
+			return err
+		}
+		s.stdin = master
+		s.outputs = []*os.File{master}
+		*child = [3]*os.File{slave, slave, slave}
+		s.resize(command.Rows, command.Columns)
+	} else if err := s.openPipes(child); err != nil {
+		return err
+	}
+	for _, file := range child {
+		// The user must own it to open /dev/stdout.
+		if err := file.Chown(int(user.UID), -1); err != nil {
+			return err
 		}
 	}
+	return nil
+}
+
+func (s *stdio) openPipes(child *[3]*os.File) error {
+	var err error
+	child[0], s.stdin, err = os.Pipe()
 	if err != nil {
-		closeAll(append(append(theirs[:], ours.stdin), ours.outputs...))
+		return err
 	}
-	return ours, theirs, err
+	for fd := 1; fd <= 2; fd++ {
+		reader, writer, err := os.Pipe()
+		if err != nil {
+			return err
+		}
+		s.outputs = append(s.outputs, reader)
+		child[fd] = writer
+	}
+	return nil
 }
 
 // openTerminal keeps the master non-blocking, as draining it needs. creack/pty does not.
-func openTerminal() (master, slave *os.File, err error) {
+func openTerminal() (master, slave *os.File, _ error) {
 	fd, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, fmt.Errorf("opening a terminal: %w", err)
 	}
 	master = os.NewFile(uintptr(fd), "terminal")
-	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
-	if err = errors.Join(err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0)); err == nil {
-		slave, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	slave, err = openSlave(fd)
+	if err != nil {
+		closeAll(master)
+		return nil, nil, err
 	}
-	return master, slave, err
+	return master, slave, nil
+}
+
+func openSlave(master int) (*os.File, error) {
+	number, err := unix.IoctlGetUint32(master, unix.TIOCGPTN)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
 }
 
 func (s *stdio) resize(rows, columns uint16) {
-	control(s.stdin, func(fd int) { _ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: columns}) })
+	withFD(s.stdin, func(fd int) {
+		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: columns}) // A pipe has no size.
+	})
 }
 
-// control runs use on the file's descriptor, unless the file is closed.
-func control(file *os.File, use func(fd int)) {
+func (s *stdio) close() {
+	closeAll(s.stdin)
+	closeAll(s.outputs...)
+}
+
+// withFD calls use with the file's descriptor, unless the file is closed.
+func withFD(file *os.File, use func(fd int)) {
 	if raw, err := file.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
 	}
 }
 
-func closeAll(files []*os.File) {
+// closeAll takes files that may be nil or closed already.
+func closeAll(files ...*os.File) {
 	for _, file := range files {
 		_ = file.Close()
 	}

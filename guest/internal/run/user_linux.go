@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // A User is who a command runs as.
@@ -18,49 +19,106 @@ type User struct {
 	shell    string
 }
 
+// The fields of a line of /etc/passwd or /etc/group. Both start with a name, a password and an id.
+const (
+	nameField = 0
+	idField   = 2
+
+	passwdGID    = 3
+	passwdHome   = 5
+	passwdShell  = 6
+	passwdFields = 7
+
+	groupMembers = 3
+	groupFields  = 4
+)
+
 // LookUpUser reads USER[:GROUP] as Docker does. Each is a name in the image, or any number.
 func LookUpUser(spec string) (User, error) {
 	name, group, _ := strings.Cut(spec, ":")
-	name = cmp.Or(name, "0")
-	user := User{home: "/", shell: "/bin/sh"}
-	var isNumber bool
-	if entry := find("/etc/passwd", 7, name); entry != nil {
-		user.name, user.home, user.shell = entry[0], cmp.Or(entry[5], "/"), cmp.Or(entry[6], user.shell)
-		user.UID, _ = number(entry[2])
-		user.GID, _ = number(entry[3])
-	} else if user.UID, isNumber = number(name); !isNumber && name != "root" {
-		return User{}, fmt.Errorf("the image has no user %q; give one from its /etc/passwd, or a number", name)
+	user, err := lookUpAccount(cmp.Or(name, "0"))
+	if err != nil {
+		return User{}, err
 	}
 	if group == "" {
-		for _, entry := range table("/etc/group", 4) {
-			if gid, ok := number(entry[2]); ok && user.name != "" && slices.Contains(strings.Split(entry[3], ","), user.name) {
-				user.groups = append(user.groups, gid)
-			}
-		}
-	} else if entry := find("/etc/group", 4, group); entry != nil {
-		user.GID, _ = number(entry[2])
-	} else if user.GID, isNumber = number(group); !isNumber {
-		return User{}, fmt.Errorf("the image has no group %q; give one from its /etc/group, or a number", group)
+		user.groups = groupsOf(user.name)
+		return user, nil
+	}
+	user.GID, err = lookUpGroup(group)
+	if err != nil {
+		return User{}, err
 	}
 	return user, nil
 }
 
-// allGroups has the user's own too, as in Docker, so that a setgid program is no way out of it.
-func (u User) allGroups() []uint32 {
-	return slices.Compact(slices.Sorted(slices.Values(append(u.groups, u.GID))))
+func lookUpAccount(name string) (User, error) {
+	const defaultHome, defaultShell = "/", "/bin/sh"
+	if entry := findEntry("/etc/passwd", passwdFields, name); entry != nil {
+		// A damaged id counts as zero.
+		uid, _ := parseID(entry[idField])
+		gid, _ := parseID(entry[passwdGID])
+		return User{
+			UID:   uid,
+			GID:   gid,
+			name:  entry[nameField],
+			home:  cmp.Or(entry[passwdHome], defaultHome),
+			shell: cmp.Or(entry[passwdShell], defaultShell),
+		}, nil
+	}
+	uid, isNumber := parseID(name)
+	if !isNumber && name != "root" {
+		return User{}, fmt.Errorf("the image has no user %q; give one from its /etc/passwd, or a number", name)
+	}
+	return User{UID: uid, home: defaultHome, shell: defaultShell}, nil
 }
 
-// find returns the entry with that name or id.
-func find(path string, fields int, key string) []string {
-	entries := table(path, fields)
-	if i := slices.IndexFunc(entries, func(e []string) bool { return e[0] == key || e[2] == key }); i >= 0 {
-		return entries[i]
+func lookUpGroup(name string) (uint32, error) {
+	if entry := findEntry("/etc/group", groupFields, name); entry != nil {
+		gid, _ := parseID(entry[idField]) // A damaged id counts as zero.
+		return gid, nil
+	}
+	gid, isNumber := parseID(name)
+	if !isNumber {
+		return 0, fmt.Errorf("the image has no group %q; give one from its /etc/group, or a number", name)
+	}
+	return gid, nil
+}
+
+// groupsOf returns the groups that list a user as a member.
+func groupsOf(user string) []uint32 {
+	if user == "" {
+		return nil
+	}
+	var groups []uint32
+	for _, entry := range readEntries("/etc/group", groupFields) {
+		gid, isNumber := parseID(entry[idField])
+		if isNumber && slices.Contains(strings.Split(entry[groupMembers], ","), user) {
+			groups = append(groups, gid)
+		}
+	}
+	return groups
+}
+
+// credential lists the user's own group among the others, as Docker does, so that a setgid program is no way out of it.
+func (u User) credential() *syscall.Credential {
+	groups := append(slices.Clone(u.groups), u.GID)
+	slices.Sort(groups)
+	return &syscall.Credential{Uid: u.UID, Gid: u.GID, Groups: slices.Compact(groups)}
+}
+
+// findEntry returns the entry with a name or an id, or nil.
+func findEntry(path string, fields int, key string) []string {
+	for _, entry := range readEntries(path, fields) {
+		if entry[nameField] == key || entry[idField] == key {
+			return entry
+		}
 	}
 	return nil
 }
 
-func table(path string, fields int) [][]string {
-	data, _ := os.ReadFile(path) // An image need not have one.
+// readEntries returns the lines that have the right number of fields.
+func readEntries(path string, fields int) [][]string {
+	data, _ := os.ReadFile(path) // An image need not have the file.
 	var entries [][]string
 	for line := range strings.Lines(string(data)) {
 		if entry := strings.Split(strings.TrimSpace(line), ":"); len(entry) == fields {
@@ -70,7 +128,7 @@ func table(path string, fields int) [][]string {
 	return entries
 }
 
-func number(text string) (uint32, bool) {
-	n, err := strconv.ParseUint(text, 10, 32)
-	return uint32(n), err == nil
+func parseID(text string) (uint32, bool) {
+	id, err := strconv.ParseUint(text, 10, 32)
+	return uint32(id), err == nil
 }

@@ -1,9 +1,11 @@
-// Package system does an init's work: mounts, modules, the clock, the network and power.
+// Package system does an init's work: mounts, modules, the clock, the network and power, and the settings of
+// the guest's tools. It trusts the host, and assumes nothing of the image.
 package system
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
+	"log"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -18,18 +20,19 @@ type mount struct {
 	options              string
 }
 
-const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+const noSuidDevExec = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+
+// do makes the target too, if it is missing.
+func (m mount) do() error {
+	if err := os.MkdirAll(m.target, 0o755); err != nil {
+		return err
+	}
+	return unix.Mount(cmp.Or(m.source, m.kind), m.target, m.kind, m.flags, m.options)
+}
 
 func mountAll(mounts ...mount) error {
 	for _, m := range mounts {
-		if m.source == "" {
-			m.source = m.kind
-		}
-		err := os.MkdirAll(m.target, 0o755)
-		if err == nil {
-			err = unix.Mount(m.source, m.target, m.kind, m.flags, m.options)
-		}
-		if err != nil {
+		if err := m.do(); err != nil {
 			return fmt.Errorf("mounting %s: %w", m.target, err)
 		}
 	}
@@ -40,8 +43,8 @@ func mountAll(mounts ...mount) error {
 func Boot() error {
 	err := mountAll(
 		mount{kind: "devtmpfs", target: "/dev", flags: unix.MS_NOSUID, options: "mode=755"},
-		mount{kind: "proc", target: "/proc", flags: inert},
-		mount{kind: "sysfs", target: "/sys", flags: inert},
+		mount{kind: "proc", target: "/proc", flags: noSuidDevExec},
+		mount{kind: "sysfs", target: "/sys", flags: noSuidDevExec},
 	)
 	if err != nil {
 		return err
@@ -63,34 +66,31 @@ func AddEntropy(entropy []byte) error {
 		return err
 	}
 	defer random.Close()
-	_, err = random.Write(entropy)
-	return errors.Join(err, unix.IoctlSetPointerInt(int(random.Fd()), unix.RNDADDTOENTCNT, 8*len(entropy)), unix.IoctlSetInt(int(random.Fd()), unix.RNDRESEEDCRNG, 0))
+	if _, err := random.Write(entropy); err != nil {
+		return err
+	}
+	fd := int(random.Fd())
+	if err := unix.IoctlSetPointerInt(fd, unix.RNDADDTOENTCNT, 8*len(entropy)); err != nil {
+		return err
+	}
+	return unix.IoctlSetInt(fd, unix.RNDRESEEDCRNG, 0)
 }
 
-// EnterRoot makes the root the image under an overlay on the VM's own disk, and returns that disk's
-// top folder, which no path then leads to.
+// EnterRoot changes the root to an overlay of the VM's own disk on the image. It returns that disk's top directory,
+// which no path then leads to.
 func EnterRoot() (*os.File, error) {
-	image, imageErr := port.Disk(agentwire.ImageSerial)
-	disk, diskErr := port.Disk(agentwire.DiskSerial)
-	if err := errors.Join(imageErr, diskErr); err != nil {
-		return nil, err
-	}
-	err := mountAll(
-		mount{"ext4", image, "/image", unix.MS_RDONLY, ""},
-		mount{"ext4", disk, "/disk", 0, diskOptions},
-	)
+	top, err := mountDisks()
 	if err != nil {
 		return nil, err
 	}
-	top, err := os.Open("/disk")
-	if err == nil {
-		grow(top, disk)
+	for _, dir := range []string{"/disk/upper", "/disk/work"} {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return nil, err
+		}
 	}
-	if err := errors.Join(err, os.MkdirAll("/disk/upper", 0o755), os.MkdirAll("/disk/work", 0o755)); err != nil {
-		return nil, err
-	}
+	const layers = "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work"
 	err = mountAll(
-		mount{kind: "overlay", target: "/new", options: "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on,xino=on"},
+		mount{kind: "overlay", target: "/new", options: layers + ",redirect_dir=on,xino=on"},
 		mount{source: "/dev", target: "/new/dev", flags: unix.MS_MOVE},
 		mount{source: "/proc", target: "/new/proc", flags: unix.MS_MOVE},
 		mount{source: "/sys", target: "/new/sys", flags: unix.MS_MOVE},
@@ -98,26 +98,78 @@ func EnterRoot() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(unix.Chdir("/new"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), unix.Chdir("/")); err != nil {
+	if err := switchRoot("/new"); err != nil {
 		return nil, fmt.Errorf("changing root: %w", err)
 	}
-	return top, furnish()
+	return top, addStandardFiles()
 }
 
-// furnish adds what programs expect of any Linux system.
-func furnish() error {
-	if os.Mkdir("/tmp", 0) == nil {
+// mountDisks mounts the image at /image and the VM's own disk at /disk, and returns the latter.
+func mountDisks() (*os.File, error) {
+	image, err := port.Disk(agentwire.ImageSerial)
+	if err != nil {
+		return nil, err
+	}
+	disk, err := port.Disk(agentwire.DiskSerial)
+	if err != nil {
+		return nil, err
+	}
+	err = mountAll(
+		mount{kind: "ext4", source: image, target: "/image", flags: unix.MS_RDONLY},
+		mount{kind: "ext4", source: disk, target: "/disk", options: diskOptions},
+	)
+	if err != nil {
+		return nil, err
+	}
+	top, err := os.Open("/disk")
+	if err != nil {
+		return nil, err
+	}
+	if err := grow(top, disk); err != nil {
+		log.Print("growing the disk: ", err) // The guest runs with the space that it had.
+	}
+	return top, nil
+}
+
+func switchRoot(dir string) error {
+	if err := unix.Chdir(dir); err != nil {
+		return err
+	}
+	if err := unix.Mount(".", "/", "", unix.MS_MOVE, ""); err != nil {
+		return err
+	}
+	if err := unix.Chroot("."); err != nil {
+		return err
+	}
+	return unix.Chdir("/")
+}
+
+var deviceSymlinks = map[string]string{
+	"/dev/fd":     "/proc/self/fd",
+	"/dev/stdin":  "fd/0",
+	"/dev/stdout": "fd/1",
+	"/dev/stderr": "fd/2",
+}
+
+// addStandardFiles adds the mounts and files that programs expect of any Linux system.
+func addStandardFiles() error {
+	if err := os.Mkdir("/tmp", 0); err == nil {
 		_ = os.Chmod("/tmp", 0o777|os.ModeSticky) // It was made a moment ago.
 	}
-	return errors.Join(
-		mountAll(
-			mount{kind: "devpts", target: "/dev/pts", flags: unix.MS_NOSUID | unix.MS_NOEXEC, options: "gid=5,mode=620,ptmxmode=666"},
-			mount{kind: "tmpfs", target: "/dev/shm", flags: unix.MS_NOSUID | unix.MS_NODEV},
-			mount{kind: "tmpfs", target: "/run", flags: unix.MS_NOSUID | unix.MS_NODEV, options: "mode=755"},
-			mount{kind: "cgroup2", target: "/sys/fs/cgroup", flags: inert},
-		),
-		offerModules(),
-		os.Symlink("/proc/self/fd", "/dev/fd"),
-		os.Symlink("fd/0", "/dev/stdin"), os.Symlink("fd/1", "/dev/stdout"), os.Symlink("fd/2", "/dev/stderr"),
+	const terminalOptions = "gid=5,mode=620,ptmxmode=666"
+	err := mountAll(
+		mount{kind: "devpts", target: "/dev/pts", flags: unix.MS_NOSUID | unix.MS_NOEXEC, options: terminalOptions},
+		mount{kind: "tmpfs", target: "/dev/shm", flags: unix.MS_NOSUID | unix.MS_NODEV},
+		mount{kind: "tmpfs", target: "/run", flags: unix.MS_NOSUID | unix.MS_NODEV, options: "mode=755"},
+		mount{kind: "cgroup2", target: "/sys/fs/cgroup", flags: noSuidDevExec},
 	)
+	if err != nil {
+		return err
+	}
+	for name, target := range deviceSymlinks {
+		if err := os.Symlink(target, name); err != nil {
+			return err
+		}
+	}
+	return enableModprobe()
 }

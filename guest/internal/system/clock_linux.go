@@ -10,18 +10,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// tolerance is how far the clock may be from the host's before it is set. The host's word is no more exact.
+// tolerance is how far the clock may be from the host's before it is set. What the host sends is no more
+// exact than that.
 const tolerance = 250 * time.Millisecond
 
 // A Clock keeps the guest's time at the host's.
 type Clock struct {
-	mu           sync.Mutex
-	mark, offset int64 // a time since boot, and what to add to one to get the host's
+	mu sync.Mutex
+
+	// mark is a time since boot, and offset is what to add to such a time to get the host's. Both are in nanoseconds.
+	mark, offset int64
 }
 
 func sinceBoot() int64 {
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // Every kernel that we boot has it.
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // Every supported kernel has it.
 	return now.Nano()
 }
 
@@ -49,18 +52,28 @@ func (c *Clock) correct() error {
 }
 
 // Keep puts the clock right whenever a program sets it. It returns only if it cannot.
-func (c *Clock) Keep() {
+func (c *Clock) Keep() { log.Print("the clock is no longer kept: ", c.keep()) }
+
+func (c *Clock) keep() error {
 	timer, err := unix.TimerfdCreate(unix.CLOCK_REALTIME, unix.TFD_CLOEXEC)
-	never := unix.ItimerSpec{Value: unix.NsecToTimespec(math.MaxInt64 / 2)}
-	if err == nil {
-		err = unix.TimerfdSettime(timer, unix.TFD_TIMER_ABSTIME|unix.TFD_TIMER_CANCEL_ON_SET, &never, nil)
+	if err != nil {
+		return err
 	}
-	for err == nil {
-		if _, err = unix.Read(timer, make([]byte, 8)); err == nil || errors.Is(err, unix.ECANCELED) || errors.Is(err, unix.EINTR) {
-			c.mu.Lock()
-			err = c.correct()
-			c.mu.Unlock()
+	// This timer never expires, but a read of it fails with ECANCELED when the clock is set.
+	never := unix.ItimerSpec{Value: unix.NsecToTimespec(math.MaxInt64 / 2)}
+	if err := unix.TimerfdSettime(timer, unix.TFD_TIMER_ABSTIME|unix.TFD_TIMER_CANCEL_ON_SET, &never, nil); err != nil {
+		return err
+	}
+	for {
+		_, err := unix.Read(timer, make([]byte, 8))
+		if err != nil && !errors.Is(err, unix.ECANCELED) && !errors.Is(err, unix.EINTR) {
+			return err
+		}
+		c.mu.Lock()
+		err = c.correct()
+		c.mu.Unlock()
+		if err != nil {
+			return err
 		}
 	}
-	log.Print("the clock is no longer kept: ", err)
 }

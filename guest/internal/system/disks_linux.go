@@ -18,35 +18,38 @@ import (
 // diskOptions give freed blocks back to the host, whose sparse file is zeros already.
 const diskOptions = "discard,noinit_itable,no_prefetch_block_bitmaps"
 
+// These are the kernel's ioctls FIFREEZE, FITHAW, FITRIM and EXT4_IOC_RESIZE_FS.
 const (
 	fifreeze     = 0xc0045877
 	fithaw       = 0xc0045878
 	fitrim       = 0xc0185879
 	ext4ResizeFS = 0x40086610
-	blockSize    = 4096
 )
 
-// grow makes a file system fill its device. If that fails, the guest runs with what it had.
-func grow(top *os.File, device string) {
+const blockSize = 4096
+
+// grow makes a file system fill its device.
+func grow(top *os.File, device string) error {
 	file, err := os.Open(device)
-	var size int64
-	if err == nil {
-		defer file.Close()
-		size, err = file.Seek(0, io.SeekEnd)
-	}
-	if err == nil {
-		err = ioctl(top, ext4ResizeFS, uint64(size/blockSize))
-	}
 	if err != nil {
-		log.Print("growing the disk: ", err)
+		return err
 	}
+	defer file.Close()
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	return ioctl(top, ext4ResizeFS, uint64(size/blockSize))
 }
 
-// PutAway gives a file system's free blocks back, and leaves it as clean as unmounting would, which
+// TrimAndFreeze gives a file system's free blocks back to the host, and leaves it as clean as unmounting would, which
 // the mounts on it prevent.
-func PutAway(top *os.File) {
-	if err := errors.Join(ioctl(top, fitrim, 0, math.MaxUint64, 0), ioctl(top, fifreeze, 0)); err != nil {
-		log.Print("putting a disk away: ", err)
+func TrimAndFreeze(top *os.File) {
+	if err := ioctl(top, fitrim, 0, math.MaxUint64, 0); err != nil {
+		log.Print("trimming a disk: ", err)
+	}
+	if err := Freeze(top); err != nil {
+		log.Print("freezing a disk: ", err)
 	}
 }
 
@@ -60,38 +63,65 @@ func Thaw(top *os.File) {
 	}
 }
 
-// MountVolume returns the top folder of a volume that is writable. The files are one folder down,
-// since some programs refuse a folder that holds lost+found. A new volume takes the owner and mode
-// of the folder that it covers, or if there is none, belongs to uid and gid.
+// MountVolume mounts the Nth volume, and returns its top directory, or nil if it is read-only. The volume's files are
+// one directory down, since some programs refuse a directory that holds lost+found.
 func MountVolume(number int, volume agent.Volume, uid, gid int) (*os.File, error) {
 	device, err := port.Disk(agentwire.VolumeSerial(number))
 	if err != nil {
 		return nil, err
 	}
-	stage := mount{"ext4", device, runFolder + "/volume", 0, diskOptions}
+	const top = runDir + "/volume"
+	whole := mount{kind: "ext4", source: device, target: top, options: diskOptions}
 	if volume.ReadOnly {
-		stage.flags, stage.options = unix.MS_RDONLY, ""
+		whole.flags = unix.MS_RDONLY
+		whole.options = ""
 	}
-	if err := mountAll(stage); errors.Is(err, unix.EROFS) {
+	err = mountAll(whole)
+	if errors.Is(err, unix.EROFS) {
 		return nil, errors.New("the last VM to write it was cut off; attach it once without :ro, to recover it")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	defer func() { _, _ = unix.Unmount(stage.target, unix.MNT_DETACH), os.Remove(stage.target) }() // They were made a moment ago.
-	files := mount{source: stage.target + "/files", target: volume.Path, flags: unix.MS_BIND}
-	if _, absent := os.Stat(files.source); absent != nil && volume.ReadOnly {
-		files = mount{kind: "tmpfs", target: volume.Path, flags: unix.MS_RDONLY}
-	} else if absent != nil {
-		like := unix.Stat_t{Uid: uint32(uid), Gid: uint32(gid), Mode: 0o755}
-		_ = unix.Stat(volume.Path, &like)
-		draft := files.source + ".new"
-		err := errors.Join(os.MkdirAll(draft, 0o700), os.Chown(draft, int(like.Uid), int(like.Gid)), unix.Chmod(draft, like.Mode&0o7777), os.Rename(draft, files.source))
-		if err != nil {
+	defer func() {
+		// Both were made a moment ago.
+		_ = unix.Unmount(top, unix.MNT_DETACH)
+		_ = os.Remove(top)
+	}()
+	files := mount{source: top + "/files", target: volume.Path, flags: unix.MS_BIND}
+	if _, err := os.Stat(files.source); err != nil {
+		// The volume is new.
+		if volume.ReadOnly {
+			files = mount{kind: "tmpfs", target: volume.Path, flags: unix.MS_RDONLY}
+		} else if err := makeVolumeDir(files.source, volume.Path, uid, gid); err != nil {
 			return nil, fmt.Errorf("making its first folder: %w", err)
 		}
 	}
 	if err := mountAll(files); err != nil || volume.ReadOnly {
 		return nil, err
 	}
-	return os.Open(stage.target)
+	return os.Open(top)
+}
+
+// makeVolumeDir makes the directory of a new volume's files, whole or not at all. It takes the owner and mode of the
+// directory that it will cover, or if there is none, belongs to uid and gid.
+func makeVolumeDir(dir, covered string, uid, gid int) error {
+	mode := uint32(0o755)
+	var stat unix.Stat_t
+	if err := unix.Stat(covered, &stat); err == nil {
+		uid = int(stat.Uid)
+		gid = int(stat.Gid)
+		mode = stat.Mode & 0o7777
+	}
+	temporary := dir + ".new"
+	if err := os.MkdirAll(temporary, 0o700); err != nil {
+		return err
+	}
+	if err := os.Chown(temporary, uid, gid); err != nil {
+		return err
+	}
+	if err := unix.Chmod(temporary, mode); err != nil {
+		return err
+	}
+	return os.Rename(temporary, dir)
 }

@@ -11,49 +11,54 @@ import (
 	"quoll/schemas/agent"
 )
 
-// fuseWriteback matches while pages of a share's mapped files are on their way to the host. sync does not wait for those.
+// fuseWriteback matches while pages of a share's mapped files are on their way to the host.
+// sync does not wait for those.
 var fuseWriteback = regexp.MustCompile(`WritebackTmp: +[1-9]`)
 
 // Sync writes what is cached to the disks and the shares.
 func Sync() {
 	unix.Sync()
-	awaitShares()
+	awaitFuseWriteback()
 }
 
-func awaitShares() {
-	for deadline := time.Now().Add(grace); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+func awaitFuseWriteback() {
+	deadline := time.Now().Add(gracePeriod)
+	for time.Now().Before(deadline) {
 		memory, _ := os.ReadFile("/proc/meminfo") // Without it there is nothing to wait for.
 		if !fuseWriteback.Match(memory) {
 			return
 		}
+		time.Sleep(10 * time.Millisecond)
 	}
 }
 
-// Flush readies the guest for a power cut. It suspends every program but spared, writes out what they
+// Flush readies the guest for a power cut. It suspends every program but exceptPID, writes out what they
 // have written, and leaves the disks clean. resume undoes that, also after an error.
-func Flush(shares []agent.Share, disks []*os.File, spared int) (resume func(), err error) {
-	resumePrograms := Suspend(spared)
+func Flush(shares []agent.Share, disks []*os.File, exceptPID int) (resume func(), _ error) {
+	var errs []error
+	resumePrograms := Suspend(exceptPID)
 	for _, share := range shares {
 		if !share.ReadOnly {
-			err = errors.Join(err, syncShare(share.Path))
+			errs = append(errs, syncShare(share.Path))
 		}
 	}
-	awaitShares()
+	awaitFuseWriteback()
 	var frozen []*os.File
 	for _, disk := range disks {
-		switch freezeErr := Freeze(disk); {
-		case freezeErr == nil:
+		err := Freeze(disk)
+		if err == nil {
 			frozen = append(frozen, disk)
-		case !errors.Is(freezeErr, unix.EBUSY): // One that is frozen already is clean.
-			err = errors.Join(err, freezeErr)
+		} else if !errors.Is(err, unix.EBUSY) { // One that is frozen already is clean.
+			errs = append(errs, err)
 		}
 	}
-	return func() {
+	resume = func() {
 		for _, disk := range frozen {
 			Thaw(disk)
 		}
 		resumePrograms()
-	}, err
+	}
+	return resume, errors.Join(errs...)
 }
 
 // syncShare syncs everything if the share cannot be opened, as when it has been moved.
@@ -61,7 +66,7 @@ func syncShare(path string) error {
 	top, err := os.Open(path)
 	if err != nil {
 		unix.Sync()
-		return nil // It has been synced with the rest.
+		return nil //nolint:nilerr // It has been synced with the rest.
 	}
 	defer top.Close()
 	return unix.Syncfs(int(top.Fd()))

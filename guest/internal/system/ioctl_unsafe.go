@@ -11,7 +11,8 @@ import (
 
 // ioctl passes a pointer to the words.
 func ioctl(file *os.File, request uintptr, words ...uint64) error {
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), request, uintptr(unsafe.Pointer(&words[0]))); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), request, uintptr(unsafe.Pointer(&words[0])))
+	if errno != 0 {
 		return errno
 	}
 	return nil

@@ -15,63 +15,75 @@ import (
 )
 
 // Modprobe is the name under which the guest program calls LoadModules, for the kernel or for a user.
-const Modprobe = runFolder + "/modprobe"
+const Modprobe = runDir + "/modprobe"
 
-const modulesFolder = runFolder + "/modules"
+const modulesDir = runDir + "/modules"
 
-func load(file string) error {
+func loadModule(file string) error {
 	module, err := os.ReadFile(file)
-	if err == nil {
-		err = unix.InitModule(module, "")
+	if err != nil {
+		return fmt.Errorf("loading %s: %w", file, err)
 	}
-	if err != nil && !errors.Is(err, unix.EEXIST) {
+	if err := unix.InitModule(module, ""); err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("loading %s: %w", file, err)
 	}
 	return nil
 }
 
 // loadDrivers loads what the initramfs has for this kernel. Each is named so that it sorts after those it needs.
-func loadDrivers() (err error) {
-	var system unix.Utsname
-	if err := unix.Uname(&system); err != nil {
+func loadDrivers() error {
+	var uname unix.Utsname
+	if err := unix.Uname(&uname); err != nil {
 		return err
 	}
-	folder := "/modules/" + unix.ByteSliceToString(system.Release[:])
-	modules, _ := filepath.Glob(folder + "/*.ko")
+	dir := "/modules/" + unix.ByteSliceToString(uname.Release[:])
+	modules, _ := filepath.Glob(dir + "/*.ko") // Glob fails only for a malformed pattern.
 	if port.OverVsock() {
-		more, _ := filepath.Glob(folder + "/vsock/*.ko")
-		modules = append(modules, more...)
+		vsockModules, _ := filepath.Glob(dir + "/vsock/*.ko")
+		modules = append(modules, vsockModules...)
 	}
-	for _, name := range modules {
-		if strings.HasSuffix(name, "-virtio_blk.ko") {
-			err = port.WithoutDisks(func() error { return load(name) })
-		} else {
-			err = load(name)
-		}
-		if err != nil {
+	for _, file := range modules {
+		if err := loadDriver(file); err != nil {
 			return err
 		}
 	}
-	_ = os.RemoveAll("/modules") // Only to free the memory.
-	return port.StopDisks()
+	_ = os.RemoveAll("/modules") // This only frees the memory.
+	return port.UnbindDisks()
 }
 
-// offerModules has the kernel ask us for the others as it needs them. Opening either device is such a need.
-func offerModules() error {
-	err := errors.Join(os.MkdirAll(runFolder, 0o755), os.Symlink("/proc/1/exe", Modprobe), os.MkdirAll("/dev/net", 0o755))
-	// A kernel with these built in has the devices, and perhaps no such setting.
+func loadDriver(file string) error {
+	if strings.HasSuffix(file, "-virtio_blk.ko") {
+		return port.WithoutProbing(func() error { return loadModule(file) })
+	}
+	return loadModule(file)
+}
+
+// enableModprobe has the kernel run this program for each further module that it needs. It also makes the two devices
+// that need a module as soon as they are opened.
+func enableModprobe() error {
+	for _, dir := range []string{runDir, "/dev/net"} {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	if err := os.Symlink("/proc/1/exe", Modprobe); err != nil {
+		return err
+	}
+	// A kernel with these drivers built in has the devices already, and perhaps no such setting.
 	_ = os.WriteFile("/proc/sys/kernel/modprobe", []byte(Modprobe), 0)
-	_, _ = unix.Mknod("/dev/net/tun", unix.S_IFCHR, int(unix.Mkdev(10, 200))), unix.Chmod("/dev/net/tun", 0o666)
+	_ = unix.Mknod("/dev/net/tun", unix.S_IFCHR, int(unix.Mkdev(10, 200)))
+	_ = unix.Chmod("/dev/net/tun", 0o666)
 	_ = unix.Mknod("/dev/loop-control", unix.S_IFCHR|0o600, int(unix.Mkdev(10, 237)))
-	return err
+	return nil
 }
 
-// LoadModules takes modules' names or aliases, passes over modprobe's flags, and exits.
+// LoadModules takes modules' names or aliases, ignores modprobe's flags, and exits.
 func LoadModules(args []string) {
 	for _, name := range args {
 		if strings.HasPrefix(name, "-") {
 			continue
-		} else if err := loadNamed(strings.ReplaceAll(name, "-", "_")); err != nil {
+		}
+		if err := loadByName(strings.ReplaceAll(name, "-", "_")); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}
@@ -79,24 +91,35 @@ func LoadModules(args []string) {
 	os.Exit(0)
 }
 
-// loadNamed reads the index, in which each line is a pattern and then the files to load.
-func loadNamed(name string) error {
-	index, err := os.ReadFile(modulesFolder + "/index")
+// readModuleIndex mounts the disk of modules if it has to. Each line of the index is a pattern, and then the files
+// to load.
+func readModuleIndex() ([]byte, error) {
+	const path = modulesDir + "/index"
+	if index, err := os.ReadFile(path); err == nil {
+		return index, nil
+	}
+	if device, err := port.Disk(agentwire.ModulesSerial); err == nil {
+		// Another modprobe may have been first. If the disk is not mounted, the index is missing.
+		_ = mountAll(mount{kind: "ext4", source: device, target: modulesDir, flags: unix.MS_RDONLY})
+	}
+	return os.ReadFile(path)
+}
+
+func loadByName(name string) error {
+	index, err := readModuleIndex()
 	if err != nil {
-		device, _ := port.Disk(agentwire.ModulesSerial)                        // If it is missing, so is the index.
-		_ = mountAll(mount{"ext4", device, modulesFolder, unix.MS_RDONLY, ""}) // Another helper may have been first.
-		if index, err = os.ReadFile(modulesFolder + "/index"); err != nil {
-			return err
-		}
+		return err
 	}
 	for line := range strings.Lines(string(index)) {
 		pattern, files, _ := strings.Cut(line, " ")
-		if matched, _ := path.Match(pattern, name); matched {
-			for file := range strings.FieldsSeq(files) {
-				err = errors.Join(err, load(filepath.Join(modulesFolder, file)))
-			}
-			return err
+		if matched, err := path.Match(pattern, name); err != nil || !matched {
+			continue
 		}
+		var errs []error
+		for file := range strings.FieldsSeq(files) {
+			errs = append(errs, loadModule(filepath.Join(modulesDir, file)))
+		}
+		return errors.Join(errs...)
 	}
 	return fmt.Errorf("this VM has no module %s", name)
 }

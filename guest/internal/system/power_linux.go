@@ -10,32 +10,39 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// grace is how long programs have after SIGTERM, and again after SIGKILL.
-const grace = 10 * time.Second
+// gracePeriod is how long programs have after SIGTERM, and again after SIGKILL.
+const gracePeriod = 10 * time.Second
 
-// EndProcesses ends every process but this one and spared, which the others need in order to finish.
-func EndProcesses(spared int) {
-	for _, signals := range [][]unix.Signal{{unix.SIGTERM, unix.SIGCONT}, {unix.SIGKILL}} {
-		for _, pid := range programs(spared) {
-			for _, number := range signals {
-				_ = unix.Kill(pid, number) // It may have ended.
-			}
+// EndProcesses ends every process but this one and exceptPID, which the others need in order to finish.
+func EndProcesses(exceptPID int) {
+	signalAndWait(exceptPID, unix.SIGTERM, unix.SIGCONT)
+	signalAndWait(exceptPID, unix.SIGKILL)
+}
+
+func signalAndWait(exceptPID int, signals ...unix.Signal) {
+	for _, pid := range listProcesses(exceptPID) {
+		for _, number := range signals {
+			_ = unix.Kill(pid, number) // It may have ended.
 		}
-		for deadline := time.Now().Add(grace); len(programs(spared)) > 0 && time.Now().Before(deadline); {
-			time.Sleep(20 * time.Millisecond)
-		}
+	}
+	deadline := time.Now().Add(gracePeriod)
+	for len(listProcesses(exceptPID)) > 0 && time.Now().Before(deadline) {
+		time.Sleep(20 * time.Millisecond)
 	}
 }
 
-// programs lists live processes. Kernel threads and zombies have no executable.
-func programs(spared int) []int {
-	entries, _ := os.ReadDir("/proc")
+// listProcesses returns the live processes but this one and exceptPID.
+func listProcesses(exceptPID int) []int {
+	entries, _ := os.ReadDir("/proc") // Without it, none can be found.
 	var pids []int
 	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && pid != 1 && pid != spared {
-			if _, err := os.Readlink("/proc/" + entry.Name() + "/exe"); err == nil {
-				pids = append(pids, pid)
-			}
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil || pid == 1 || pid == exceptPID {
+			continue
+		}
+		// Kernel threads and zombies have no executable.
+		if _, err := os.Readlink("/proc/" + entry.Name() + "/exe"); err == nil {
+			pids = append(pids, pid)
 		}
 	}
 	return pids
@@ -48,7 +55,7 @@ func AwaitPowerSignal() (reboot bool) {
 	return <-signals == unix.SIGTERM
 }
 
-// PowerOff does not return. To the host, a reboot too is the end.
+// PowerOff does not return. The host ends the VM on a reboot too.
 func PowerOff(reboot bool) {
 	if reboot {
 		log.Fatal(unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART))

@@ -12,13 +12,13 @@ import (
 // suspendRounds bounds the search for programs that were forked while others were being suspended.
 const suspendRounds = 8
 
-// Suspend stops every program but spared, until resume is called. One that was stopped already stays so.
+// Suspend stops every program but exceptPID, until resume is called. One that was stopped already stays so.
 // Parents stop before their children and go on after them, so that a shell does not see its job stop.
-func Suspend(spared int) (resume func()) {
+func Suspend(exceptPID int) (resume func()) {
 	var suspended []int
 	seen := map[int]bool{}
 	for range suspendRounds {
-		found := slices.DeleteFunc(programs(spared), func(pid int) bool { return seen[pid] })
+		found := slices.DeleteFunc(listProcesses(exceptPID), func(pid int) bool { return seen[pid] })
 		if len(found) == 0 {
 			break
 		}

@@ -3,7 +3,6 @@ package system
 import (
 	"bytes"
 	"encoding/pem"
-	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -16,16 +15,16 @@ import (
 )
 
 const (
-	runFolder  = "/run/quoll"
-	extraPath  = runFolder + "/ca.crt"
-	bundlePath = runFolder + "/ca-bundle.crt"
-	javaPath   = runFolder + "/ca-bundle.jks"
+	extraPath  = runDir + "/ca.crt"
+	bundlePath = runDir + "/ca-bundle.crt"
+	javaPath   = runDir + "/ca-bundle.jks"
 
 	// sourcePath is where update-ca-certificates looks when it makes the image's bundle anew.
 	sourcePath = "/usr/local/share/ca-certificates/quoll.crt"
 
-	// The marks around what each boot puts in the image's bundle.
-	startMark, endMark = "# Added by Quoll at each boot.\n", "# End of what Quoll added.\n"
+	// These lines stand around what each boot puts in the image's bundle.
+	startMark = "# Added by Quoll at each boot.\n"
+	endMark   = "# End of what Quoll added.\n"
 )
 
 // bundleVariables each lead some common client to a file of all the CAs.
@@ -34,9 +33,9 @@ var bundleVariables = []string{
 	"CARGO_HTTP_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "NIX_SSL_CERT_FILE",
 }
 
-// Trust merges certificates with the image's, or with hostRoots if it has none, and returns the
+// InstallCAs merges certificates with the image's, or with hostRoots if it has none, and returns the
 // variables that lead clients to them.
-func Trust(certificates, hostRoots []byte) ([]string, error) {
+func InstallCAs(certificates, hostRoots []byte) ([]string, error) {
 	if len(certificates) == 0 {
 		return nil, nil
 	}
@@ -45,27 +44,31 @@ func Trust(certificates, hostRoots []byte) ([]string, error) {
 	if len(own) == 0 {
 		added = slices.Concat(certificates, hostRoots, []byte("\n"))
 	}
-	// For clients that read no variable, and for sudo, which drops them.
-	provide(path, startMark+string(added)+endMark+string(own))
-	provide(sourcePath, string(certificates))
+	// These are for clients that read no variable, and for sudo, which drops them.
+	replaceFile(path, startMark+string(added)+endMark+string(own))
+	replaceFile(sourcePath, string(certificates))
 
 	env := []string{"NODE_EXTRA_CA_CERTS=" + extraPath, "DENO_CERT=" + extraPath}
 	for _, name := range bundleVariables {
 		env = append(env, name+"="+bundlePath)
 	}
 	bundle := slices.Concat(added, own)
-	if err := errors.Join(os.MkdirAll(runFolder, 0o755), os.WriteFile(extraPath, certificates, 0o644), os.WriteFile(bundlePath, bundle, 0o644)); err != nil {
+	if err := writeFile(extraPath, certificates); err != nil {
 		return nil, err
 	}
-	if err := writeForJava(bundle); err != nil {
+	if err := writeFile(bundlePath, bundle); err != nil {
+		return nil, err
+	}
+	if err := writeJavaKeystore(bundle); err != nil {
 		log.Print("Java will not trust this VM's CA: ", err)
 		return env, nil
 	}
 	return append(env, "JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore="+javaPath), nil
 }
 
-// Untrusted returns the files that Trust and ConfigureCargo change on the disk, each as it would be without that, or nil if it would not exist.
-func Untrusted() map[string][]byte {
+// OriginalFiles returns the files that InstallCAs and ConfigureCargo change on the disk, each as it would be without
+// that, or nil if it would not exist.
+func OriginalFiles() map[string][]byte {
 	path, own := imageBundle()
 	files := map[string][]byte{path: own, sourcePath: nil}
 	if wroteCargoConfig() {
@@ -76,9 +79,12 @@ func Untrusted() map[string][]byte {
 
 // imageBundle returns where the image's CAs are or would be, and those that no boot put there.
 func imageBundle() (path string, own []byte) {
-	for _, place := range agentwire.CABundles {
-		path, _ := filepath.EvalSymlinks(place)
-		if bundle, _ := os.ReadFile(path); len(bundle) > 0 {
+	for _, candidate := range agentwire.CABundles {
+		path, err := filepath.EvalSymlinks(candidate)
+		if err != nil {
+			continue
+		}
+		if bundle, err := os.ReadFile(path); err == nil && len(bundle) > 0 {
 			before, added, _ := bytes.Cut(bundle, []byte(startMark))
 			_, after, _ := bytes.Cut(added, []byte(endMark))
 			return path, slices.Concat(before, after)
@@ -87,18 +93,21 @@ func imageBundle() (path string, own []byte) {
 	return agentwire.CABundles[0], nil
 }
 
-func writeForJava(bundle []byte) error {
+func writeJavaKeystore(bundle []byte) error {
 	store := keystore.New()
 	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type == "CERTIFICATE" {
-			entry := keystore.TrustedCertificateEntry{Certificate: keystore.Certificate{Type: "X.509", Content: block.Bytes}}
-			if err := store.SetTrustedCertificateEntry(fmt.Sprint(len(rest)), entry); err != nil {
-				return err
-			}
+		if block.Type != "CERTIFICATE" {
+			continue
+		}
+		alias := fmt.Sprint(len(rest)) // Any name serves that no other entry has.
+		certificate := keystore.Certificate{Type: "X.509", Content: block.Bytes}
+		entry := keystore.TrustedCertificateEntry{Certificate: certificate}
+		if err := store.SetTrustedCertificateEntry(alias, entry); err != nil {
+			return err
 		}
 	}
 	var file bytes.Buffer
-	if err := store.Store(&file, []byte("changeit")); err != nil { // The password that all of Java's have.
+	if err := store.Store(&file, []byte("changeit")); err != nil { // Java expects this password.
 		return err
 	}
 	return os.WriteFile(javaPath, file.Bytes(), 0o644)

@@ -1,10 +1,10 @@
-// Package clones is the guest's side of clone mode. It fills each clone, and packs checkpoints of it with the image's git.
+// Package clones is the guest's side of clone mode. It fills each clone, and packs checkpoints of it with the
+// image's git. It trusts the host, and expects the guest's programs to change or break a clone at any time.
 //
 // Its server is a process of its own, which runs as the VM's user and remembers what has changed between requests.
 package clones
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -42,16 +42,16 @@ func Mount(disk *os.File, clone agent.Clone, owner run.User) error {
 	if err := unix.Mount(source, mounted, "", unix.MS_BIND, ""); err != nil {
 		return err
 	}
-	if err := giveTo(mounted, owner); err != nil {
+	if err := chownAll(mounted, owner); err != nil {
 		return err
 	}
-	// Without enough watches, each checkpoint looks at every file.
+	// If this fails and there are too few watches, each checkpoint looks at every file.
 	_ = os.WriteFile("/proc/sys/fs/inotify/max_user_watches", []byte("524288"), 0)
 	return unix.Mount(mounted+"/files", clone.Path, "", unix.MS_BIND, "")
 }
 
-// giveTo changes the owner of a new clone, or of one whose VM has been given another user.
-func giveTo(top string, owner run.User) error {
+// chownAll changes the owner of a new clone, or of one whose VM has been given another user.
+func chownAll(top string, owner run.User) error {
 	var stat unix.Stat_t
 	if err := unix.Stat(top, &stat); err != nil || stat.Uid == owner.UID {
 		return err
@@ -68,7 +68,7 @@ func giveTo(top string, owner run.User) error {
 	return os.Chown(top, int(owner.UID), int(owner.GID))
 }
 
-// A Relay is init's way to the server.
+// A Relay passes the host's requests from init to the server.
 type Relay struct {
 	Clones []agent.Clone
 	Reaper *run.Reaper
@@ -95,8 +95,9 @@ func (r *Relay) Serve(stream io.ReadWriter, defaults run.Defaults) {
 		return
 	}
 	defer conn.Close()
+	// Either side may go at any time, and the other then sees the end of its input.
 	go func() {
-		_, _ = io.Copy(conn, stream) // Either side may go at any time.
+		_, _ = io.Copy(conn, stream)
 		_ = conn.CloseWrite()
 	}()
 	_, _ = io.Copy(stream, conn)
@@ -115,11 +116,15 @@ func (r *Relay) dial(defaults run.Defaults) (*net.UnixConn, error) {
 		defer listener.Close()
 		listener.SetUnlinkOnClose(false)
 		r.listener, err = listener.File()
-		if err := errors.Join(err, os.Chmod(socketPath, 0o600)); err != nil {
+		if err != nil {
+			return nil, err
+		}
+		if err := os.Chmod(socketPath, 0o600); err != nil {
 			return nil, err
 		}
 	}
-	if r.exited == nil || len(r.exited) > 0 {
+	isRunning := r.exited != nil && len(r.exited) == 0
+	if !isRunning {
 		args := []string{Argument}
 		for _, clone := range r.Clones {
 			args = append(args, clone.Key, clone.Path)

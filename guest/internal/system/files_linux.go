@@ -1,0 +1,33 @@
+package system
+
+import (
+	"log"
+	"os"
+	"path/filepath"
+)
+
+// runDir holds what Quoll adds to a guest for one boot.
+const runDir = "/run/quoll"
+
+// writeFile makes the directories above the file too.
+func writeFile(path string, data []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(path, data, 0o644)
+}
+
+// replaceFile replaces a file of the image's, or a symlink in its place. It only logs a failure, since a full disk
+// must not stop the boot.
+func replaceFile(path, text string) {
+	if old, err := os.ReadFile(path); err == nil && string(old) == text {
+		return
+	}
+	if err := writeFile(path+".new", []byte(text)); err != nil {
+		log.Print(err)
+		return
+	}
+	if err := os.Rename(path+".new", path); err != nil {
+		log.Print(err)
+	}
+}
