@@ -14,11 +14,13 @@ import (
 //go:embed apt.sh
 var aptScript string
 
-// Download has apt fetch Debian's newest kernel package into dir and check its signature. It returns the package's path.
+// Download has apt fetch Debian's newest kernel package into dir and check its signature.
+// It returns the package's path.
 func Download(ctx context.Context, dir, architecture string) (string, error) {
 	if _, err := exec.LookPath("apt-get"); err != nil {
 		return "", hint.New("this host has no apt",
-			"install apt, dpkg, debootstrap and Debian's archive keys, or give a Debian package to `quoll kernel import`")
+			"install apt, dpkg, debootstrap and Debian's archive keys, "+
+				"or give a Debian package to `quoll kernel import`")
 	}
 	deb := filepath.Join(dir, "kernel.deb")
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-euc", aptScript+`download_kernel "$1"`, "sh", deb)

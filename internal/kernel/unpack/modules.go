@@ -69,17 +69,27 @@ func (k *Kernel) MissingDriver() string {
 	return ""
 }
 
+// maxDependencyDepth is far more than any module needs. It ends the search if modules depend on each other in a circle.
+const maxDependencyDepth = 64
+
 // appendInLoadOrder adds a module to a list, after those that it depends on. It skips one that is built in or absent.
 func (k *Kernel) appendInLoadOrder(list []string, name string) ([]string, error) {
+	return k.appendDependency(list, name, 0)
+}
+
+func (k *Kernel) appendDependency(list []string, name string, depth int) ([]string, error) {
 	if k.packed[name] == nil || slices.Contains(list, name) {
 		return list, nil
+	}
+	if depth > maxDependencyDepth {
+		return nil, fmt.Errorf("the module %s has a chain of over %d dependencies", name, maxDependencyDepth)
 	}
 	m, err := k.module(name)
 	if err != nil {
 		return nil, fmt.Errorf("the module %s: %w", name, err)
 	}
 	for _, dependency := range m.dependencies {
-		list, err = k.appendInLoadOrder(list, dependency)
+		list, err = k.appendDependency(list, dependency, depth+1)
 		if err != nil {
 			return nil, err
 		}

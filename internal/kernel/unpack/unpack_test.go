@@ -3,6 +3,8 @@ package unpack
 import (
 	"bytes"
 	"compress/gzip"
+	"debug/elf"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
@@ -41,6 +43,60 @@ func FuzzPackage(f *testing.F) {
 		if err == nil {
 			assert.NotContains(t, k.Release, "/")
 			assert.NotEmpty(t, k.Release)
+		}
+	})
+}
+
+// moduleFile returns the least ELF file that has a .modinfo section with these fields.
+func moduleFile(t testing.TB, fields ...string) []byte {
+	const names = "\x00.shstrtab\x00.modinfo\x00"
+	info := strings.Join(fields, "\x00")
+	headerSize := binary.Size(elf.Header64{})
+	header := elf.Header64{
+		Ident:     [16]byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)},
+		Version:   uint32(elf.EV_CURRENT),
+		Shoff:     uint64(headerSize + len(names) + len(info)),
+		Shentsize: uint16(binary.Size(elf.Section64{})),
+		Shnum:     3,
+		Shstrndx:  1,
+	}
+	sections := []elf.Section64{
+		{},
+		{Name: 1, Type: uint32(elf.SHT_STRTAB), Off: uint64(headerSize), Size: uint64(len(names))},
+		{Name: 11, Type: uint32(elf.SHT_PROGBITS), Off: uint64(headerSize + len(names)), Size: uint64(len(info))},
+	}
+	var file bytes.Buffer
+	require.NoError(t, binary.Write(&file, binary.LittleEndian, header))
+	file.WriteString(names + info)
+	require.NoError(t, binary.Write(&file, binary.LittleEndian, sections))
+	return file.Bytes()
+}
+
+func kernelWith(t *testing.T, tun, other []byte) *Kernel {
+	k, err := Open([]byte("\x7fELF Linux version 6.1 (test)"))
+	require.NoError(t, err)
+	k.AddModules(Files{"modules/6.1/tun.ko": tun, "modules/6.1/other.ko": other})
+	return k
+}
+
+func TestModulesLoadAfterTheirDependencies(t *testing.T) {
+	tun := moduleFile(t, "depends=other,absent")
+	list, err := kernelWith(t, tun, moduleFile(t, "depends=")).appendInLoadOrder(nil, "tun")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"other", "tun"}, list)
+
+	_, err = kernelWith(t, tun, moduleFile(t, "depends=tun")).appendInLoadOrder(nil, "tun")
+	assert.ErrorContains(t, err, "a chain of over 64 dependencies")
+}
+
+// FuzzModules shows that any two modules give an error, or an order that ends with the one that was asked for.
+func FuzzModules(f *testing.F) {
+	f.Add(moduleFile(f, "depends=other", "alias=char-major-10-200"), moduleFile(f, "depends="))
+	f.Add(moduleFile(f, "depends=other"), moduleFile(f, "depends=tun"))
+	f.Fuzz(func(t *testing.T, tun, other []byte) {
+		list, err := kernelWith(t, tun, other).appendInLoadOrder(nil, "tun")
+		if err == nil && len(list) > 0 {
+			assert.Equal(t, "tun", list[len(list)-1])
 		}
 	})
 }
