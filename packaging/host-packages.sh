@@ -54,7 +54,8 @@ if ! apt_has_debians_kernel; then
   has apt-get || want apt apt apt
   has dpkg-deb || want dpkg dpkg dpkg
   has debootstrap || [ -n "${QUOLL_DEBIAN_MIRROR:-}" ] || want debootstrap debootstrap debootstrap
-  ls /usr/share/keyrings/debian-archive-keyring.* >/dev/null 2>&1 || want debian-archive-keyring debian-keyring debian-archive-keyring
+  ls /usr/share/keyrings/debian-archive-keyring.* >/dev/null 2>&1 ||
+    want debian-archive-keyring debian-keyring debian-archive-keyring
 fi
 for purpose in "$@"; do
   case $purpose in
@@ -114,4 +115,6 @@ if ! $sudo $install $missing >&2; then
   exit 1
 fi
 # The package starts a registry that listens on every address. The tests start their own.
-case "$missing" in *docker-registry*) [ ! -d /run/systemd/system ] || $sudo systemctl disable --now docker-registry ;; esac
+case "$missing" in
+  *docker-registry*) [ ! -d /run/systemd/system ] || $sudo systemctl disable --now docker-registry ;;
+esac
