@@ -1,4 +1,5 @@
-// Package bundle is what `quoll cp` sends either way: a tar stream of one file, link or folder, named Top.
+// Package bundle is what `quoll cp` sends either way: a tar stream of one file, symlink or directory, named Top.
+// It distrusts the directories that it packs, since a guest may be swapping symlinks into a share meanwhile.
 package bundle
 
 import (
@@ -39,7 +40,7 @@ const (
 	StatusAbsent = 4
 )
 
-// A Source is a name in an open folder. Somebody may be swapping links into it.
+// A Source is the file to pack: a name in an open directory.
 type Source struct {
 	Folder int
 	Name   string
@@ -55,83 +56,130 @@ func (s Source) Size() (size int64) {
 	return size
 }
 
-// Pack copies links as links, and calls skipped for what is none of the three kinds.
+// Pack writes the source's bundle. It never follows a symlink, and calls skipped for a file that is none of the three
+// kinds.
 func (s Source) Pack(to io.Writer, skipped func(path string)) error {
 	buffered := bufio.NewWriterSize(to, 128<<10)
 	archive := tar.NewWriter(buffered)
 	err := s.walk(Top, func(header *tar.Header, file *os.File) error {
-		if header.Typeflag == 0 && header.Name == Top {
+		if header.Typeflag != typeOther {
+			return writeEntry(archive, header, file)
+		}
+		if header.Name == Top {
 			return errors.New("it is not a file, a folder or a link")
-		} else if header.Typeflag == 0 {
-			skipped(strings.TrimPrefix(header.Name, Top+"/"))
-			return nil
-		} else if err := archive.WriteHeader(header); err != nil || header.Size == 0 {
-			return err
 		}
-		_, err := io.CopyN(archive, file, header.Size)
-		if errors.Is(err, io.EOF) {
-			return errors.New("it shrank while it was being copied")
-		}
-		return err
+		skipped(strings.TrimPrefix(header.Name, Top+"/"))
+		return nil
 	})
 	if err != nil {
 		return err
 	}
-	return errors.Join(archive.Close(), buffered.Flush())
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return buffered.Flush()
 }
 
-func (s Source) walk(name string, visit func(*tar.Header, *os.File) error) error {
-	header, file, err := s.open(name)
-	if err == nil {
-		defer file.Close()
-		err = visit(header, file)
+func writeEntry(archive *tar.Writer, header *tar.Header, file *os.File) error {
+	if err := archive.WriteHeader(header); err != nil || header.Size == 0 {
+		return err
 	}
-	var names []string
-	if err == nil && header.Typeflag == tar.TypeDir {
-		names, err = file.Readdirnames(-1)
-	}
-	if err != nil && name != Top {
-		return fmt.Errorf("%s: %w", strings.TrimPrefix(name, Top+"/"), err)
-	}
-	for i := 0; i < len(names) && err == nil; i++ {
-		err = Source{int(file.Fd()), names[i]}.walk(name+"/"+names[i], visit)
+	_, err := io.CopyN(archive, file, header.Size)
+	if errors.Is(err, io.EOF) {
+		return errors.New("it shrank while it was being copied")
 	}
 	return err
 }
 
-// open describes what it has opened, and not what had that name a moment before.
+// typeOther is the Typeflag of a device, a pipe or a socket.
+const typeOther = 0
+
+// walk visits the source, whose path in the bundle is name, and then all that is in it. The file is nil unless it is
+// a regular file or a directory.
+func (s Source) walk(name string, visit func(*tar.Header, *os.File) error) error {
+	header, file, err := s.open(name)
+	if err != nil {
+		return errorAt(name, err)
+	}
+	defer file.Close()
+	if err := visit(header, file); err != nil {
+		return errorAt(name, err)
+	}
+	if header.Typeflag != tar.TypeDir {
+		return nil
+	}
+	children, err := file.Readdirnames(-1)
+	if err != nil {
+		return errorAt(name, err)
+	}
+	for _, child := range children {
+		source := Source{int(file.Fd()), child}
+		if err := source.walk(name+"/"+child, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// errorAt names the file that an error is about, unless that is the top, which the caller names.
+func errorAt(name string, err error) error {
+	if name == Top {
+		return err
+	}
+	return fmt.Errorf("%s: %w", strings.TrimPrefix(name, Top+"/"), err)
+}
+
 func (s Source) open(name string) (*tar.Header, *os.File, error) {
-	header := &tar.Header{Name: name, Format: tar.FormatPAX}
 	var stat unix.Stat_t
 	if err := unix.Fstatat(s.Folder, s.Name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return nil, nil, err
 	}
-	if kind := stat.Mode & unix.S_IFMT; kind == unix.S_IFLNK {
-		text := make([]byte, unix.PathMax)
-		size, err := unix.Readlinkat(s.Folder, s.Name, text)
-		header.Typeflag, header.Linkname = tar.TypeSymlink, string(text[:max(size, 0)])
-		return header, nil, err
-	} else if kind != unix.S_IFREG && kind != unix.S_IFDIR {
+	header := &tar.Header{Name: name, Typeflag: typeOther, Format: tar.FormatPAX}
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFLNK:
+		target := make([]byte, unix.PathMax)
+		size, err := unix.Readlinkat(s.Folder, s.Name, target)
+		if err != nil {
+			return nil, nil, err
+		}
+		header.Typeflag = tar.TypeSymlink
+		header.Linkname = string(target[:size])
+		return header, nil, nil
+	case unix.S_IFREG, unix.S_IFDIR:
+		file, err := s.openFile(header)
+		return header, file, err
+	default:
 		return header, nil, nil
 	}
-	fd, err := unix.Openat(s.Folder, s.Name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+}
+
+// openFile fills in the header from what it has opened, and not from what had that name a moment before.
+func (s Source) openFile(header *tar.Header) (*os.File, error) {
+	const flags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
+	fd, err := unix.Openat(s.Folder, s.Name, flags, 0)
 	if errors.Is(err, unix.ELOOP) {
-		return nil, nil, errors.New("it became a link while it was being copied")
-	} else if err != nil {
-		return nil, nil, err
+		return nil, errors.New("it became a link while it was being copied")
 	}
-	err = unix.Fstat(fd, &stat)
-	header.Mode, header.ModTime = int64(stat.Mode&0o777), time.Unix(stat.Mtim.Unix())
+	if err != nil {
+		return nil, err
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	header.Mode = int64(stat.Mode & 0o777)
+	header.ModTime = time.Unix(stat.Mtim.Unix())
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFDIR:
 		header.Typeflag = tar.TypeDir
 	case unix.S_IFREG:
-		header.Typeflag, header.Size = tar.TypeReg, stat.Size
+		header.Typeflag = tar.TypeReg
+		header.Size = stat.Size
 	}
-	return header, os.NewFile(uintptr(fd), s.Name), err
+	return os.NewFile(uintptr(fd), s.Name), nil
 }
 
-// Inside reports whether a path, as it was typed, asks for what is in a folder, and so follows a link to one.
+// Inside reports whether a path, as it was typed, asks for what is in a directory, and so follows a symlink to one.
 func Inside(typed string) bool {
 	last := typed[strings.LastIndex(typed, "/")+1:]
 	return last == "" || last == "." || last == ".."
@@ -140,7 +188,7 @@ func Inside(typed string) bool {
 // A Kind is what a copy's source or destination is.
 type Kind int
 
-// The kinds. A link is a File.
+// The kinds. A symlink is a File.
 const (
 	Absent Kind = iota
 	File

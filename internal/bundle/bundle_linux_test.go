@@ -15,7 +15,11 @@ import (
 
 func TestALinkSwappedInDuringACopyIsNotFollowed(t *testing.T) {
 	t.Chdir(t.TempDir())
-	for name, text := range map[string]string{"outside/file": "canary", "tree/folder/file": "text", "tree/file": "text"} {
+	for name, text := range map[string]string{
+		"outside/file":     "canary",
+		"tree/folder/file": "text",
+		"tree/file":        "text",
+	} {
 		require.NoError(t, os.MkdirAll(filepath.Dir(name), 0o755))
 		require.NoError(t, os.WriteFile(name, []byte(text), 0o644))
 	}

@@ -1,4 +1,4 @@
-// Package install finds the other parts of Quoll, relative to the quoll command.
+// Package install finds the other parts of Quoll, relative to the quoll command. It trusts the installation.
 package install
 
 import (
@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"quoll/internal/hint"
 	"quoll/internal/kernel"
 )
 
@@ -18,22 +19,24 @@ func At(prefix string) Installation { return Installation{prefix} }
 // Find returns the installation that this program is a part of.
 func Find() (Installation, error) {
 	program, err := os.Executable()
-	if err == nil {
-		program, err = filepath.EvalSymlinks(program)
+	if err != nil {
+		return Installation{}, err
 	}
+	program, err = filepath.EvalSymlinks(program)
 	if err != nil {
 		return Installation{}, err
 	}
 	i := At(filepath.Dir(filepath.Dir(program)))
 	for _, part := range []string{i.Program("supervisor"), i.Kernel()} {
 		if _, err := os.Stat(part); err != nil {
-			return i, fmt.Errorf("a part of Quoll is missing: %w\nhint: install it whole with `./task install`, and link to bin/quoll instead of copying it", err)
+			return i, hint.Wrap(fmt.Errorf("a part of Quoll is missing: %w", err),
+				"install it whole with `./task install`, and link to bin/quoll instead of copying it")
 		}
 	}
 	return i, nil
 }
 
-// Prefix returns the folder that holds it all.
+// Prefix returns the directory that holds it all.
 func (i Installation) Prefix() string { return i.prefix }
 
 // Program returns the path of a daemon or helper.
@@ -44,12 +47,13 @@ func (i Installation) Program(name string) string {
 // Kernel returns the path of the guest's kernel.
 func (i Installation) Kernel() string { return filepath.Join(i.prefix, "share/quoll/kernel/vmlinux") }
 
-// GuestArchitecture is its kernel's. One that cannot be read fails later, with a better message.
+// GuestArchitecture returns that of the guest's kernel. If the kernel cannot be read, the answer is "amd64", and the
+// boot fails later with a better message.
 func (i Installation) GuestArchitecture() string {
 	head := make([]byte, 64)
 	if file, err := os.Open(i.Kernel()); err == nil {
+		defer file.Close()
 		_, _ = file.Read(head)
-		_ = file.Close()
 	}
 	return kernel.Architecture(head)
 }

@@ -1,4 +1,5 @@
-// Package lockset keeps account of one owner's byte-range locks on a file, as a kernel does.
+// Package lockset keeps account of one owner's byte-range locks on a file, as a kernel does. A lock that
+// comes from a guest must pass Valid first.
 package lockset
 
 import "math"

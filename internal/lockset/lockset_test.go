@@ -23,7 +23,9 @@ func check(t *testing.T, script []byte) {
 		require.True(t, l.Valid())
 		covered := model[start : end+1]
 		_, conflicts := set.Conflict(l)
-		require.Equal(t, l.Type != Unlocked && slices.Contains(covered, Exclusive) || l.Type == Exclusive && slices.Contains(covered, Shared), conflicts)
+		meetsExclusive := l.Type != Unlocked && slices.Contains(covered, Exclusive)
+		meetsShared := l.Type == Exclusive && slices.Contains(covered, Shared)
+		require.Equal(t, meetsExclusive || meetsShared, conflicts)
 
 		before, kept := set, slices.Clone(set)
 		set = set.With(l)

@@ -7,6 +7,10 @@ $Go.import("quoll/schemas/clone");
 # How the quoll command talks to the guest about a share in clone mode. A
 # Request is the start of the stdin of a `clone` operation (agent.capnp).
 #
+# The command holds one end, and the clones' server in the guest the other.
+# Whoever takes over that server gains only what the guest has already: the
+# clone. It can send any commits, which the user sees before they are applied.
+#
 # Assume that the guest's side has been replaced. Its answer goes unread to the
 # one-shot fsd, and what it says counts only as a description of its own clone.
 

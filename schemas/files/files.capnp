@@ -6,6 +6,11 @@ $Go.import("quoll/schemas/files");
 
 # The wire between fsd and the FUSE server in the guest.
 #
+# The guest holds one end, and fsd the other. Whoever has the guest's end can
+# read this VM's shares and change the writable ones, within their rules, and
+# nothing else. Whoever takes over fsd gains those shares without the rules:
+# hidden and protected files too. It can still write no read-only share.
+#
 # Assume that the guest speaks it by hand. It cannot say a path: only a node
 # that fsd has handed out, and a single name in it. fsd refuses a name that is
 # empty, "." or "..", or that holds a slash or NUL, and never follows a link.

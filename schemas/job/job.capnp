@@ -8,7 +8,10 @@ $Go.import("quoll/schemas/job");
 # whatever parses files that a guest has made, and kernel packages. It gets one
 # Request and then exits. Unless the Request says otherwise, it answers with a
 # Change for each path that it has something to say about.
-# Whoever takes it over gains the folders that it was given, and can lie.
+#
+# Only the command that started it holds the other end. Whoever takes it over
+# can read the host's folder, write the other folders that it was given, and lie
+# in its answers. It has no network and cannot write the host's folder.
 
 struct Request $Go.name("RequestMsg") {
   union {
@@ -50,7 +53,7 @@ struct Request $Go.name("RequestMsg") {
     # Gets no folder. Unpacks the Debian package or kernel image in the File
     # that follows, and answers with a Kernel. The command then hangs up, or
     # sends a File for each module that is wanted and one with no name. The
-    # answer to that is KernelParts.
+    # answer to that is KernelParts. All the Files together may take 2 GiB.
   }
 }
 
@@ -171,6 +174,8 @@ struct KernelParts $Go.name("KernelPartsMsg") {
 
 struct ImageRequest $Go.name("ImageRequestMsg") {
   # For the one-shot fsd that makes images, which answers with an ImageConfig.
+  # Whoever takes that over chooses the image's files and config, as the archive
+  # could anyway. It has no folder at all.
 
   name @0 :Text;
   # Chooses among several images in one archive.

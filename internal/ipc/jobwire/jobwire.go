@@ -11,7 +11,8 @@ const (
 	MaxMessage = 5 * MaxShown
 )
 
-// CheckPlatform refuses an image that a Linux guest of that architecture cannot run. One that names no platform is tried.
+// CheckPlatform refuses an image that a Linux guest of that architecture cannot run.
+// One that names no platform is tried.
 func CheckPlatform(system, architecture, guest string) error {
 	if (system == "" || system == "linux") && (architecture == "" || architecture == guest) {
 		return nil
