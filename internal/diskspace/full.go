@@ -11,10 +11,9 @@ import (
 // The error may quote another program, such as git or mke2fs. All that those pass on of an errno is the C library's
 // words for it, so this is the one place that reads an error's text.
 func IsFull(err error) bool {
-	quoted := err.Error()
+	text := strings.ToLower(err.Error()) //nolint:gocritic // See above.
 	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT} {
-		words := errno.Error()
-		if errors.Is(err, errno) || strings.Contains(strings.ToLower(quoted), words) {
+		if errors.Is(err, errno) || strings.Contains(text, errno.Error()) {
 			return true
 		}
 	}

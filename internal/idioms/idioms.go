@@ -34,8 +34,11 @@ func stepsAsArguments(m dsl.Matcher) {
 }
 
 func errorsByTheirText(m dsl.Matcher) {
-	m.Match(`strings.$_($err.Error(), $*_)`, `$err.Error() == $_`, `$_.MatchString($err.Error())`).
+	m.Match(`$err.Error() == $_`, `$_.MatchString($err.Error())`).
 		Where(m["err"].Type.Implements("error")).
+		Report("use errors.Is or errors.As, not the error's text")
+	m.Match(`strings.$search($err.Error(), $*_)`).
+		Where(m["err"].Type.Implements("error") && m["search"].Text.Matches(`^(Contains|Cut|Equal|Has|Index|To)`)).
 		Report("use errors.Is or errors.As, not the error's text")
 }
 

@@ -29,8 +29,8 @@ func FileOrPipe(path string, limit int64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	late := fmt.Errorf("%s did not end within %s; write it to a file first", path, pipeTimeout)
-	return await(pipeTimeout, late, func() ([]byte, error) {
+	timeoutErr := fmt.Errorf("%s did not end within %s; write it to a file first", path, pipeTimeout)
+	return await(pipeTimeout, timeoutErr, func() ([]byte, error) {
 		defer file.Close()
 		return whole(file, limit)
 	})
@@ -42,8 +42,9 @@ func OpenFileOrPipe(path string) (*os.File, error) {
 	if !mayBlock(path) {
 		return open()
 	}
-	late := fmt.Errorf("nothing opened %s for writing within %s; start its writer first, or use a regular file", path, openTimeout)
-	return await(openTimeout, late, open)
+	timeoutErr := fmt.Errorf("nothing opened %s for writing within %s; start its writer first, or use a regular file",
+		path, openTimeout)
+	return await(openTimeout, timeoutErr, open)
 }
 
 func mayBlock(path string) bool {
@@ -53,7 +54,7 @@ func mayBlock(path string) bool {
 
 // await leaves work behind if it is late or interrupted, since nothing can cancel an open. It
 // watches for signals itself, because the caller may be catching them until this returns.
-func await[T *os.File | []byte](timeout time.Duration, late error, work func() (T, error)) (T, error) {
+func await[T *os.File | []byte](timeout time.Duration, timeoutErr error, work func() (T, error)) (T, error) {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	defer signal.Stop(signals)
@@ -72,6 +73,6 @@ func await[T *os.File | []byte](timeout time.Duration, late error, work func() (
 	case received := <-signals:
 		return nil, &InterruptedError{received}
 	case <-time.After(timeout):
-		return nil, late
+		return nil, timeoutErr
 	}
 }

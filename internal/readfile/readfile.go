@@ -32,7 +32,8 @@ func (e *TooLargeError) Error() string {
 	if e.Limit%(1<<20) == 0 {
 		limit = fmt.Sprintf("%d MiB", e.Limit>>20)
 	}
-	return fmt.Sprintf("%s is larger than %s, the limit for such a file; check that it is the right one, or shorten it", e.Name, limit)
+	return fmt.Sprintf("%s is larger than %s, the limit for such a file; check that it is the right one, or shorten it",
+		e.Name, limit)
 }
 
 // Regular reads a file that cannot block. It refuses a pipe and any device but /dev/null.

@@ -40,8 +40,8 @@ func decodeStrictly(name string, data []byte, target reflect.Value) (File, error
 		return File{}, err
 	}
 	if key := found.unknown; key != nil {
-		suggestion := suggest(found.document, key)
-		return File{}, fmt.Errorf("%s:%d: unknown key %q%s", name, found.unknownLine, strings.Join(key, "."), suggestion)
+		problem := fmt.Sprintf("unknown key %q%s", strings.Join(key, "."), suggest(found.document, key))
+		return File{}, fmt.Errorf("%s:%d: %s", name, found.unknownLine, problem)
 	}
 	return File{Name: name, lines: found.lines}, nil
 }

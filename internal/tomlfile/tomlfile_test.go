@@ -39,9 +39,9 @@ type sample struct {
 func agreesWithStrictMode(t *testing.T, data []byte) {
 	t.Helper()
 	_, err := Decode("f", data, &sample{})
-	strict := toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(&sample{})
-	require.Equal(t, strict == nil, err == nil, "%q: %v, but the decoder says %v", data, err, strict)
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](strict); ok {
+	strictErr := toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(&sample{})
+	require.Equal(t, strictErr == nil, err == nil, "%q: %v, but the decoder says %v", data, err, strictErr)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](strictErr); ok {
 		line, _ := unknown.Errors[0].Position()
 		require.ErrorContains(t, err, fmt.Sprintf("f:%d: unknown key", line), "%q", data)
 	}
@@ -123,7 +123,8 @@ func TestAValueOfTheWrongKindIsNamedInTheFilesTerms(t *testing.T) {
 func TestOnlyTheKeysThatAFileHasAreFound(t *testing.T) {
 	found := map[string][]string{}
 	key := func(name string) Key { return NewKey(name, func(list []string) { found[name] = list }) }
-	_, err := DecodeKeys("f", []byte("A = ['1']\n[t]\nempty = []"), key("a"), key("absent"), NewTable("t", key("empty")))
+	_, err := DecodeKeys("f", []byte("A = ['1']\n[t]\nempty = []"),
+		key("a"), key("absent"), NewTable("t", key("empty")))
 	require.NoError(t, err)
 	assert.Equal(t, map[string][]string{"a": {"1"}, "empty": {}}, found)
 }

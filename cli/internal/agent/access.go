@@ -62,7 +62,7 @@ func (t *accessTable) addLeftOut(withheld, hidden []string) {
 			report.Names(withheld), includeFlags(withheld)))
 	}
 	if len(hidden) > 0 {
-		t.add("", fmt.Sprintf("with %s left out of its working tree; git's history still holds that", report.Names(hidden)))
+		t.add("", "with "+report.Names(hidden)+" left out of its working tree; git's history still holds that")
 	}
 }
 
@@ -95,7 +95,8 @@ func (t *accessTable) addKeys(s config.Spec, tokenInGuest bool) {
 		}
 	}
 	if tokenInGuest {
-		t.add("", "it can log in to any account, and send it what it reads; requests to other login hosts are not checked")
+		t.add("", "it can log in to any account, and send it what it reads; "+
+			"requests to other login hosts are not checked")
 	}
 }
 

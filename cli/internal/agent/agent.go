@@ -162,7 +162,8 @@ func (a *invocation) startWithSettings(ctx context.Context, v store.VM, record s
 }
 
 func busyError(name string, pending []string) error {
-	err := fmt.Errorf("an agent is at work in %s, which would need a restart for: %s", name, strings.Join(pending, ", "))
+	keys := strings.Join(pending, ", ")
+	err := fmt.Errorf("an agent is at work in %s, which would need a restart for: %s", name, keys)
 	return hint.Wrap(err, "end that one first, or give this one its own VM with --name")
 }
 
@@ -187,7 +188,9 @@ func (a *invocation) runAgent(guest *leasedVM, signals <-chan os.Signal) error {
 	sayChanges()
 	lines, _ := a.manager.Journal(name).Read(&guest.journalStart) // The agent's own status matters more.
 	blocked.Report(lines)
-	offerErr := exit.Interruptible(signals, func(ctx context.Context) error { return work.Offer(ctx, a.manager, name, s) })
+	offerErr := exit.Interruptible(signals, func(ctx context.Context) error {
+		return work.Offer(ctx, a.manager, name, s)
+	})
 	if !exit.IsStatus(offerErr) {
 		report.Warn(offerErr)
 	}

@@ -117,7 +117,8 @@ func (a *invocation) noCredentialError() error {
 	key := a.preset.Secrets[max(0, slices.IndexFunc(a.preset.Secrets, isAPIKey))]
 	err = hint.Wrapf(err, "with a key, run `quoll secret set %s`", key.Name)
 	if len(a.preset.LoginAllow) > 0 {
-		err = hint.Wrap(err, "to log in inside the VM, where the agent can then read your real token, add --token-in-guest")
+		err = hint.Wrap(err,
+			"to log in inside the VM, where the agent can then read your real token, add --token-in-guest")
 	}
 	return err
 }

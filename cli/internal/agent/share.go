@@ -119,7 +119,8 @@ func withExceptions(ctx context.Context, s config.Spec, share config.Share) (con
 	if len(found.Hidden) > 0 && share.Mode != config.ReadOnly {
 		err := fmt.Errorf("git tracks %s, so the agent's git would take that for deleted if it were hidden",
 			report.Escape(report.Names(found.Hidden)))
-		return s, hint.Wrap(err, "hide only untracked files, or give the agent a clone, which can leave tracked ones out")
+		return s, hint.Wrap(err,
+			"hide only untracked files, or give the agent a clone, which can leave tracked ones out")
 	}
 	for _, name := range found.Withheld {
 		s.Withheld = append(s.Withheld, filepath.Join(share.Host, name))

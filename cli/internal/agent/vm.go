@@ -170,7 +170,9 @@ func (a *invocation) nextRecord(ctx context.Context, old store.Record, fromFile 
 }
 
 // withProjectFile returns a new VM's record, or the old one with what the file now sets in place of what it did.
-func (a *invocation) withProjectFile(ctx context.Context, old store.Record, fromFile config.Spec) (store.Record, error) {
+func (a *invocation) withProjectFile(
+	ctx context.Context, old store.Record, fromFile config.Spec,
+) (store.Record, error) {
 	base, err := a.presetSettings()
 	if err != nil {
 		return old, err

@@ -38,7 +38,8 @@ func ParseBaseURL(text string) (BaseURL, error) {
 	case u.User != nil || u.RawQuery != "" || u.Fragment != "":
 		return BaseURL{}, errors.New("it has a user, a query or a fragment, which the guest could read")
 	}
-	if address, _ := netip.ParseAddr(u.Hostname()); address.IsLoopback() || strings.EqualFold(u.Hostname(), "localhost") {
+	address, _ := netip.ParseAddr(u.Hostname()) // A name is no address.
+	if address.IsLoopback() || strings.EqualFold(u.Hostname(), "localhost") {
 		return BaseURL{}, errors.New("it names this machine's loopback, which a guest calls " + grant.HostName)
 	}
 	host, err := grant.Parse(u.Host)

@@ -18,7 +18,10 @@ func newHome(t *testing.T, files map[string]string) string {
 	home, err := filepath.EvalSymlinks(t.TempDir())
 	require.NoError(t, err)
 	t.Setenv("HOME", home)
-	for _, name := range []string{"CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "GOOGLE_GEMINI_BASE_URL"} {
+	for _, name := range []string{
+		"CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME",
+		"ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "GOOGLE_GEMINI_BASE_URL",
+	} {
 		t.Setenv(name, "")
 	}
 	for name, text := range files {
@@ -35,19 +38,27 @@ func builtIn(t *testing.T, name string) Preset {
 }
 
 func TestTheUsersBaseURL(t *testing.T) {
-	const providers = "\n[model_providers.work]\nbase_url = 'https://file.test/v1'\nenv_key = 'OPENAI_API_KEY'\n[model_providers.azure]\nbase_url = 'https://azure.test'\nenv_key = 'AZURE_KEY'\n"
+	const providers = "\n[model_providers.work]\nbase_url = 'https://file.test/v1'\nenv_key = 'OPENAI_API_KEY'\n" +
+		"[model_providers.azure]\nbase_url = 'https://azure.test'\nenv_key = 'AZURE_KEY'\n"
+	const (
+		savedOnWindows = "\ufeff{\"env\": {\"N\": 1, \"ANTHROPIC_BASE_URL\": \"https://file.test:8443\"}}\r\n"
+		codexBaseURL   = "openai_base_url = 'https://file.test/v1'\nmodel = 'a'"
+		codexProfile   = "profile = 'a'\n[profiles.a]\nmodel_provider = 'work'"
+		untidyDotenv   = "odd line\r\n# GOOGLE_GEMINI_BASE_URL=https://old.test\r\n" +
+			"export GOOGLE_GEMINI_BASE_URL=\"https://file.test\" # work\r\n"
+	)
 	for _, c := range []struct{ agent, variable, file, text, want string }{
 		{"claude", " HTTPS://Env.test:443/a//b/ ", "", "", "https://env.test/a/b"},
 		{"claude", "https://api.anthropic.com/", "", "", ""},
-		{"claude", "https://env.test", ".claude/settings.json", "\ufeff{\"env\": {\"N\": 1, \"ANTHROPIC_BASE_URL\": \"https://file.test:8443\"}}\r\n", "https://file.test:8443"},
+		{"claude", "https://env.test", ".claude/settings.json", savedOnWindows, "https://file.test:8443"},
 		{"claude", "", ".claude/settings.json", "{not json", ""},
 		{"claude", "", "project/.claude/settings.json", `{"env": {"ANTHROPIC_BASE_URL": "https://project.test"}}`, ""},
 		{"codex", "https://env.test/v1", "", "", "https://env.test/v1"},
-		{"codex", "", ".codex/config.toml", "openai_base_url = 'https://file.test/v1'\nmodel = 'a'", "https://file.test/v1"},
+		{"codex", "", ".codex/config.toml", codexBaseURL, "https://file.test/v1"},
 		{"codex", "", ".codex/config.toml", "model_provider = 'work'" + providers, "https://file.test/v1"},
-		{"codex", "", ".codex/config.toml", "profile = 'a'\n[profiles.a]\nmodel_provider = 'work'" + providers, "https://file.test/v1"},
+		{"codex", "", ".codex/config.toml", codexProfile + providers, "https://file.test/v1"},
 		{"codex", "", ".codex/config.toml", "model_provider = 'azure'" + providers, ""},
-		{"gemini", "", ".gemini/.env", "odd line\r\n# GOOGLE_GEMINI_BASE_URL=https://old.test\r\nexport GOOGLE_GEMINI_BASE_URL=\"https://file.test\" # work\r\n", "https://file.test"},
+		{"gemini", "", ".gemini/.env", untidyDotenv, "https://file.test"},
 		{"gemini", "https://env.test", ".env", "GOOGLE_GEMINI_BASE_URL=https://file.test", "https://env.test"},
 		{"gemini", "", ".env/bin/python", "", ""},
 	} {
@@ -64,7 +75,9 @@ func TestTheUsersBaseURL(t *testing.T) {
 }
 
 func TestSettingsThatLieInTheProjectAreNotRead(t *testing.T) {
-	home := newHome(t, map[string]string{"project/claude/settings.json": `{"env": {"ANTHROPIC_BASE_URL": "https://project.test"}}`})
+	home := newHome(t, map[string]string{
+		"project/claude/settings.json": `{"env": {"ANTHROPIC_BASE_URL": "https://project.test"}}`,
+	})
 	require.NoError(t, os.Symlink("project/claude", home+"/.claude"))
 	for _, folder := range []string{"", home + "/project/claude"} {
 		t.Setenv("CLAUDE_CONFIG_DIR", folder)
@@ -76,8 +89,14 @@ func TestSettingsThatLieInTheProjectAreNotRead(t *testing.T) {
 
 func TestABaseURLThatCannotBeUsedIsNeverPassedOver(t *testing.T) {
 	for text, cause := range map[string]string{
-		`"http://gateway.test"`: "HTTPS", `"gateway.test"`: "not a URL", `"https://me:made-up@gateway.test"`: "has a user", `"https://gateway.test?key=made-up"`: "a query",
-		`"https://localhost:4000"`: "loopback", `"https://*.gateway.test"`: "one name", `"https://public"`: "one name", `"https://gateway.test", made-up`: "not JSON",
+		`"http://gateway.test"`:              "HTTPS",
+		`"gateway.test"`:                     "not a URL",
+		`"https://me:made-up@gateway.test"`:  "has a user",
+		`"https://gateway.test?key=made-up"`: "a query",
+		`"https://localhost:4000"`:           "loopback",
+		`"https://*.gateway.test"`:           "one name",
+		`"https://public"`:                   "one name",
+		`"https://gateway.test", made-up`:    "not JSON",
 	} {
 		home := newHome(t, map[string]string{".claude/settings.json": `{"env": {"ANTHROPIC_BASE_URL": ` + text + `}}`})
 		_, _, err := builtIn(t, "claude").UsersBaseURL("ANTHROPIC_API_KEY", home+"/project")
@@ -88,12 +107,20 @@ func TestABaseURLThatCannotBeUsedIsNeverPassedOver(t *testing.T) {
 
 func TestWhichOriginsAreAnAgentsAPI(t *testing.T) {
 	s := config.Spec{
-		Secrets: []config.Secret{{Name: "OPENAI_API_KEY", Origin: "gateway.test:443"}, {Name: "TESTS_KEY", Origin: "api.anthropic.com:443"}},
-		Env:     []string{"OPENAI_BASE_URL=https://gateway.test/team/v1/"},
+		Secrets: []config.Secret{
+			{Name: "OPENAI_API_KEY", Origin: "gateway.test:443"},
+			{Name: "TESTS_KEY", Origin: "api.anthropic.com:443"},
+		},
+		Env: []string{"OPENAI_BASE_URL=https://gateway.test/team/v1/"},
 	}
 	codex := builtIn(t, "codex")
-	assert.Equal(t, []config.API{{Origin: "gateway.test:443", Kind: "openai", Base: "/team/v1"}, {Origin: "api.openai.com:443", Kind: "openai", Base: "/v1"}}, codex.APIs(s, false))
-	assert.Equal(t, []config.API{{Origin: "api.openai.com:443", Kind: "openai", Base: "/v1", OwnLogin: true}}, codex.APIs(config.Spec{}, true))
+	assert.Equal(t, []config.API{
+		{Origin: "gateway.test:443", Kind: "openai", Base: "/team/v1"},
+		{Origin: "api.openai.com:443", Kind: "openai", Base: "/v1"},
+	}, codex.APIs(s, false))
+	assert.Equal(t, []config.API{
+		{Origin: "api.openai.com:443", Kind: "openai", Base: "/v1", OwnLogin: true},
+	}, codex.APIs(config.Spec{}, true))
 	assert.Equal(t, []config.API{{Origin: "api.anthropic.com:443", Kind: "anthropic"}}, Preset{}.APIs(s, false))
 
 	_, err := Find("claude", "own.toml", []byte("[agent.claude]\napi = 'antropic'"))
@@ -102,7 +129,8 @@ func TestWhichOriginsAreAnAgentsAPI(t *testing.T) {
 
 func TestABaseURLHasOneSpelling(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		text := rapid.StringMatching(`https://[a-cA-C]{1,5}\.test\.?(:(443|8443))?(/{1,2}([a-z]{1,3}|\.|%41))*/?`).Draw(t, "url")
+		const spellings = `https://[a-cA-C]{1,5}\.test\.?(:(443|8443))?(/{1,2}([a-z]{1,3}|\.|%41))*/?`
+		text := rapid.StringMatching(spellings).Draw(t, "url")
 		base, err := ParseBaseURL(text)
 		require.NoError(t, err)
 		again, err := ParseBaseURL(base.String())

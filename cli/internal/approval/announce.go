@@ -2,7 +2,6 @@ package approval
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"sync"
 
@@ -27,7 +26,7 @@ func Announce(m vm.Manager, v store.VM, record store.Record, onStderr bool) (sto
 		questions := &ask.Follower{Journal: m.Journal(v.Name), VMID: record.ID}
 		questions.Announce(ctx, func(q ask.Question) {
 			if onStderr {
-				report.Advise("holding a connection to "+q.Target, fmt.Sprintf("answer with `quoll approve %s`", v.Name))
+				report.Advise("holding a connection to "+q.Target, "answer with `quoll approve "+v.Name+"`")
 			}
 			if notifyLock == nil {
 				notifyLock = v.TakeVoice()

@@ -47,7 +47,8 @@ func (s Spec) HasSecret(name string) bool {
 // CheckEnv refuses to set a variable that is a secret's, since a bare -e would copy the real key.
 func (s Spec) CheckEnv(env []string) error {
 	for _, secret := range s.Secrets {
-		if slices.ContainsFunc(env, func(variable string) bool { return strings.HasPrefix(variable, secret.Name+"=") }) {
+		setsSecret := func(variable string) bool { return strings.HasPrefix(variable, secret.Name+"=") }
+		if slices.ContainsFunc(env, setsSecret) {
 			return fmt.Errorf("%s is a secret, so the guest gets a placeholder for it; leave out -e %[1]s", secret.Name)
 		}
 	}

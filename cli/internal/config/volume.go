@@ -62,7 +62,8 @@ func (s Spec) checkVolumes() error {
 			return fmt.Errorf("the volume %s is attached twice; give it one place", v.Name)
 		}
 		if slices.Contains(places, v.Guest) {
-			return fmt.Errorf("the volume %s and another mount are both at %s; give each its own place", v.Name, v.Guest)
+			return fmt.Errorf("the volume %s and another mount are both at %s; give each its own place",
+				v.Name, v.Guest)
 		}
 		names = append(names, v.Name)
 		places = append(places, v.Guest)

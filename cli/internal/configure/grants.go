@@ -104,7 +104,8 @@ func notGranted(s config.Spec, text string) error {
 		origin, _ := g.Origin()
 		if slices.Contains(s.Implied(), origin) {
 			return hint.New(origin+" is granted by a secret or an HTTP rule",
-				"a secret's grant goes with it, by `quoll update NAME --unsecret VAR`; a rule's lasts as long as the VM")
+				"a secret's grant goes with it, by `quoll update NAME --unsecret VAR`; "+
+					"a rule's lasts as long as the VM")
 		}
 	}
 	if len(s.Allow) == 0 {

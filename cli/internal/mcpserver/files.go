@@ -19,7 +19,8 @@ const (
 	writeScript = `mkdir -p -- "$(dirname -- "$1")" && cat >"$1"`
 
 	// readScript prints $3 bytes of $1, from byte number $2 on.
-	readScript = `[ -f "$1" ] || { echo "there is no such file" >&2; exit 1; }; exec <"$1"; tail -c "+$2" | head -c "$3"`
+	readScript = `[ -f "$1" ] || { echo "there is no such file" >&2; exit 1; }; ` +
+		`exec <"$1"; tail -c "+$2" | head -c "$3"`
 )
 
 // runOwnScript returns what one of those has printed, or fails with what it has said on stderr.
@@ -76,7 +77,8 @@ type readOutput struct {
 
 func (s *Server) read(ctx context.Context, in readInput) (readOutput, error) {
 	offset := int64(in.Offset)
-	text, err := s.runOwnScript(ctx, in.sandboxName, readScript, "", in.Path, fmt.Sprint(offset+1), fmt.Sprint(maxOutput))
+	args := []string{in.Path, fmt.Sprint(offset + 1), fmt.Sprint(maxOutput)}
+	text, err := s.runOwnScript(ctx, in.sandboxName, readScript, "", args...)
 	if err != nil {
 		return readOutput{}, err
 	}
@@ -115,7 +117,8 @@ func (s *Server) prepareCopy(in copyInput) (_ *sandbox, _ transfer.Copier, hostP
 		in.Host = rest
 	}
 	if !filepath.IsLocal(in.Host) || slices.Contains(strings.Split(in.Host, "/"), "..") || !path.IsAbs(in.Guest) {
-		return nil, transfer.Copier{}, "", fmt.Errorf("host_path must lie under %s, and sandbox_path start with /", s.Files)
+		err := fmt.Errorf("host_path must lie under %s, and sandbox_path start with /", s.Files)
+		return nil, transfer.Copier{}, "", err
 	}
 	box, err := s.find(in.sandboxName)
 	if err != nil {

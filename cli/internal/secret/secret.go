@@ -77,8 +77,8 @@ func (u update) sendTo(v store.VM) error {
 	running, err := u.sendIfRunning(v)
 	switch {
 	case errors.Is(err, errFromEnvironment):
-		report.Say(fmt.Sprintf("%s keeps the value that it took from $%s; to end that, run `quoll update %[1]s --unsecret %[2]s`",
-			v.Name, u.name))
+		report.Say(fmt.Sprintf("%s keeps the value that it took from $%s; "+
+			"to end that, run `quoll update %[1]s --unsecret %[2]s`", v.Name, u.name))
 	case err != nil && v.Supervised():
 		return hint.Wrap(fmt.Errorf("%s still has the old value: %w", v.Name, err), "stop it and start it again")
 	case running:

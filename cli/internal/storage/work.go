@@ -54,7 +54,8 @@ func listClones(m vm.Manager) []Item {
 			item.InUse = true
 			item.Note = "it goes with the review"
 		case status.Waits():
-			item.Note = fmt.Sprintf("%s for %s; see `quoll diff %s`", status.Latest.Work(), status.Share.Host, place.Name)
+			item.Note = fmt.Sprintf("%s for %s; see `quoll diff %s`",
+				status.Latest.Work(), status.Share.Host, place.Name)
 		default:
 			item.Note = "checkpoints of " + status.Share.Host
 		}

@@ -18,11 +18,16 @@ import (
 
 func skipNothing([]string) bool { return false }
 
-var gitEnv = []string{"GIT_CONFIG_NOSYSTEM=1", "GIT_AUTHOR_NAME=T", "GIT_AUTHOR_EMAIL=t@example.test", "GIT_COMMITTER_NAME=T", "GIT_COMMITTER_EMAIL=t@example.test"}
+var gitEnv = []string{
+	"GIT_CONFIG_NOSYSTEM=1",
+	"GIT_AUTHOR_NAME=T", "GIT_AUTHOR_EMAIL=t@example.test",
+	"GIT_COMMITTER_NAME=T", "GIT_COMMITTER_EMAIL=t@example.test",
+}
 
 func localReader(t *testing.T) GitReader {
 	return GitReader{Scratch: t.TempDir(), Open: func(repository, objects string) (git.Git, error) {
-		return git.Local(t.Context(), "git", repository, gitEnv, "--git-dir=.").With("GIT_ALTERNATE_OBJECT_DIRECTORIES=" + objects), nil
+		local := git.Local(t.Context(), "git", repository, gitEnv, "--git-dir=.")
+		return local.With("GIT_ALTERNATE_OBJECT_DIRECTORIES=" + objects), nil
 	}}
 }
 
@@ -49,9 +54,15 @@ func TestWhatIsNoRefInAGitDirectoryIsListedAsAFile(t *testing.T) {
 	dir := t.TempDir()
 	script(t, dir, "git init -qb main inner; cd inner; git commit -qm one --allow-empty")
 	before := Take(dir, skipNothing)
-	script(t, dir, "cd inner; git tag v1; : >.git/logs/HEAD; git rev-parse HEAD >.git/shallow; mkfifo .git/refs/heads/pipe; echo junk >.git/refs/heads/junk")
+	script(t, dir, "cd inner; git tag v1; : >.git/logs/HEAD; git rev-parse HEAD >.git/shallow; "+
+		"mkfifo .git/refs/heads/pipe; echo junk >.git/refs/heads/junk")
 	changes := Take(dir, skipNothing).Since(before, localReader(t))
-	assert.Equal(t, []string{"modified inner/.git/logs/HEAD", "added    inner/.git/refs/heads/junk", "added    inner/.git/refs/heads/pipe", "added    inner/.git/shallow"}, changes.Files)
+	assert.Equal(t, []string{
+		"modified inner/.git/logs/HEAD",
+		"added    inner/.git/refs/heads/junk",
+		"added    inner/.git/refs/heads/pipe",
+		"added    inner/.git/shallow",
+	}, changes.Files)
 	require.Len(t, changes.History, 1)
 	assert.Regexp(t, "^added    tag v1, .*, in inner$", changes.History[0])
 }
@@ -64,7 +75,8 @@ func TestExactlyTheBranchesThatDifferAreNamed(t *testing.T) {
 		shuffle := func() (places [6]int) {
 			var text strings.Builder
 			for i := range places {
-				if places[i] = dice.IntN(absent + 1); places[i] == absent {
+				places[i] = dice.IntN(absent + 1)
+				if places[i] == absent {
 					fmt.Fprintf(&text, "git update-ref -d refs/heads/b%d\n", i)
 				} else {
 					fmt.Fprintf(&text, "git branch -f b%d main~%d\n", i, places[i])

@@ -83,7 +83,7 @@ func checkpoint(c *clone.Clone) error { return c.Checkpoint(false) }
 func (m Manager) saveClones(ctx context.Context, v store.VM) error {
 	record, err := v.InForce()
 	if err != nil || len(record.Settings.Clones()) == 0 {
-		return nil //nolint:nilerr // A VM whose record cannot be read can still be stopped.
+		return nil // A VM whose record cannot be read can still be stopped.
 	}
 	if state := client.Probe(v).State; state != control.Running {
 		return fmt.Errorf("%s is %s", v.Name, state)

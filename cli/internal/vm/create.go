@@ -40,7 +40,7 @@ func (m Manager) checkShare(share config.Share) error {
 	return nil
 }
 
-// CheckNameFree spares the user the work of making a VM under a name that is taken.
+// CheckNameFree spares the user the work of making a VM under a name that is taken or malformed.
 func (m Manager) CheckNameFree(name string) error {
 	_, err := m.VM(name)
 	if err == nil {
@@ -65,17 +65,14 @@ func (m Manager) Create(ctx context.Context, name string, record store.Record) (
 
 // createLocked returns with the new VM's run lock held.
 func (m Manager) createLocked(ctx context.Context, name string, record store.Record) (boot.Machine, error) {
-	machine, err := m.Machine(record)
-	if err != nil {
-		return machine, err
-	}
-	if err := config.CheckVMName(name); err != nil {
-		return machine, err
+	if err := m.CheckNameFree(name); err != nil {
+		return boot.Machine{}, err
 	}
 	if err := m.CheckUsable(record.Settings); err != nil {
-		return machine, err
+		return boot.Machine{}, err
 	}
-	if err := m.CheckNameFree(name); err != nil {
+	machine, err := m.Machine(record)
+	if err != nil {
 		return machine, err
 	}
 	disks := m.Disks()

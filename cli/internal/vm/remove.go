@@ -60,7 +60,7 @@ func (m Manager) Remove(v store.VM, force bool) error {
 func (m Manager) saveBeforeRemoval(ctx context.Context, v store.VM, force bool) error {
 	record, err := v.InForce()
 	if err != nil {
-		return nil //nolint:nilerr // A VM whose record cannot be read can still be removed.
+		return nil // A VM whose record cannot be read can still be removed.
 	}
 	if len(record.Settings.Clones()) == 0 || v.Supervised() && !force {
 		return nil
@@ -83,8 +83,8 @@ func (m Manager) saveBeforeRemoval(ctx context.Context, v store.VM, force bool) 
 	if err != nil || len(nested) == 0 {
 		return err
 	}
-	names := report.Escape(report.Names(nested))
-	return confirmLoss(ctx, v.Name, fmt.Sprintf("the history of these repositories is only in %s: %s", v.Name, names), force)
+	loss := fmt.Sprintf("the history of these repositories is only in %s: %s", v.Name, report.Names(nested))
+	return confirmLoss(ctx, v.Name, report.Escape(loss), force)
 }
 
 func confirmLoss(ctx context.Context, name, loss string, force bool) error {

@@ -67,14 +67,16 @@ func (m Manager) checkUpdate(old store.Record, s config.Spec) error {
 }
 
 func (m Manager) saveAndReconcile(v store.VM, record store.Record, note string) (running bool, _ error) {
-	machine, err := m.Machine(record)
-	if err != nil {
-		return false, err
-	}
 	if err := v.Save(record); err != nil {
 		return false, err
 	}
-	return client.IfRunning(v, func(session store.Session) error { return machine.Bring(v, session, note) })
+	return client.IfRunning(v, func(session store.Session) error {
+		machine, err := m.Machine(record)
+		if err != nil {
+			return err
+		}
+		return machine.Bring(v, session, note)
+	})
 }
 
 // undoUpdate returns the update's error, with what has become of the VM.
@@ -101,11 +103,11 @@ func (m Manager) UpdateGrants(v store.VM, edit func(*store.Record) (note string,
 	if err := v.Save(record); err != nil {
 		return err
 	}
-	machine, err := m.Machine(record)
-	if err != nil {
-		return err
-	}
 	running, err := client.IfRunning(v, func(session store.Session) error {
+		machine, err := m.Machine(record)
+		if err != nil {
+			return err
+		}
 		return machine.ChangeGrants(v, session, note)
 	})
 	if err != nil {

@@ -18,7 +18,8 @@ import (
 
 // This file tells the user of the work that waits when an agent, a run or a VM has ended.
 
-// Past these, the files that the host's tools may run are not put before the question. The user has to ask for the diff.
+// Past these, the files that the host's tools may run are not put before the question.
+// The user has to ask for the diff.
 const (
 	maxProtectedLines = 200
 	maxProtectedBytes = 200 * maxProtectedLines

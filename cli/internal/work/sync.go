@@ -30,12 +30,15 @@ func Sync(ctx context.Context, m vm.Manager, name string, switchBranch bool) err
 		return noCloneError(name)
 	}
 	return m.WithGuest(ctx, v, func() error {
-		return m.EachClone(ctx, name, record.Settings, func(c *clone.Clone) error { return syncClone(m, c, switchBranch) })
+		return m.EachClone(ctx, name, record.Settings, func(c *clone.Clone) error {
+			return syncClone(m, c, switchBranch)
+		})
 	})
 }
 
 func noCloneError(name string) error {
-	return hint.New(name+" has no clone", "make one with `quoll agent` in a git repository, or with --share FOLDER:clone")
+	return hint.New(name+" has no clone",
+		"make one with `quoll agent` in a git repository, or with --share FOLDER:clone")
 }
 
 func syncClone(m vm.Manager, c *clone.Clone, switchBranch bool) error {

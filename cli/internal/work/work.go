@@ -269,7 +269,8 @@ func (w *Held) eachView(ctx context.Context, operation func(*clone.Clone, *clone
 	return nil
 }
 
-// ExplainRefusal prints a refusal, such as a conflict, and returns its exit status. Any other error it returns as it is.
+// ExplainRefusal prints a refusal, such as a conflict, and returns its exit status.
+// It returns any other error as it is.
 func ExplainRefusal(err error) error {
 	if refused, ok := errors.AsType[*refusal.Error](err); ok {
 		report.Say(refused.Error())

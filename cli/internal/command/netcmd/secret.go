@@ -34,7 +34,8 @@ func secretSetCommand() *cobra.Command {
 		name := args[0]
 		if config.CheckSecretName(name) != nil {
 			// It may be NAME=VALUE, so it is not repeated.
-			return errors.New("give the name of a variable, such as API_KEY; the value is read from a prompt or from stdin")
+			return errors.New("give the name of a variable, such as API_KEY; " +
+				"the value is read from a prompt or from stdin")
 		}
 		place, err := config.OneOf(store.Anywhere, store.InKeyring, store.InFile)(*typedPlace)
 		if err != nil {

@@ -42,8 +42,7 @@ func checkFile(name string, data []byte) verdict {
 		_, err = jail.Parse(name, data)
 	}
 	if err != nil {
-		text := err.Error()
-		v.Errors = strings.Split(text, "\n")
+		v.Errors = strings.Split(err.Error(), "\n")
 	}
 	return v
 }

@@ -28,7 +28,8 @@ func policyShowCommand() *cobra.Command {
 	}
 	asJSON := cmdutil.JSONFlag(cmd)
 	arch := cmd.Flags().String("arch", runtime.GOARCH, "show the calls of `ARCH`: amd64 or arm64")
-	typedOS := cmd.Flags().String("os", runtime.GOOS, "show the jails of `OS`: linux, or macos for the Seatbelt profiles")
+	typedOS := cmd.Flags().String("os", runtime.GOOS,
+		"show the jails of `OS`: linux, or macos for the Seatbelt profiles")
 	source := cmd.Flags().Bool("source", false, "print the process's policy file as it was built in")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		system, err := config.OneOf("linux", "darwin", "macos")(*typedOS)

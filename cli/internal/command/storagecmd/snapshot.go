@@ -18,7 +18,9 @@ import (
 )
 
 func snapshotCommand() *cobra.Command {
-	commands := []*cobra.Command{snapshotCreateCommand(), snapshotListCommand(), restoreCommand(), snapshotRemoveCommand()}
+	commands := []*cobra.Command{
+		snapshotCreateCommand(), snapshotListCommand(), restoreCommand(), snapshotRemoveCommand(),
+	}
 	for _, cmd := range commands {
 		cmd.ValidArgsFunction = cmdutil.VMNames
 	}

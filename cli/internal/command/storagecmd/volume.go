@@ -79,7 +79,8 @@ func volumeListCommand() *cobra.Command {
 				Created:   v.Created,
 				UsedBy:    append([]string{}, users...),
 			})
-			table.Add(v.Name, config.Size(v.Bytes), config.Size(used), report.Time(v.Created), strings.Join(users, ", "))
+			table.Add(v.Name, config.Size(v.Bytes), config.Size(used), report.Time(v.Created),
+				strings.Join(users, ", "))
 		}
 		return cmdutil.PrintList(*asJSON, list, table, readErr)
 	})

@@ -35,7 +35,8 @@ func checkLocations(from, to location) error {
 		return hint.New("write one side as NAME:/path, and the other as a path on the host",
 			"start a host's path with ./ if it has a colon")
 	case from.typed == from.vm+":" || to.typed == to.vm+":":
-		return hint.Wrapf(fmt.Errorf("the path after %s: is empty", name), "write %s:/ if you mean the guest's root", name)
+		return hint.Wrapf(fmt.Errorf("the path after %s: is empty", name),
+			"write %s:/ if you mean the guest's root", name)
 	case from.path == "-" || to.path == "-":
 		return hint.New("cp takes no stream", "use `quoll exec NAME tar ...`")
 	}

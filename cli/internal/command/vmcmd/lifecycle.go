@@ -169,8 +169,8 @@ func alsoRemoved(v store.VM) []string {
 	if len(names) > 0 {
 		losses = append(losses, report.Count(len(names), "snapshot")+": "+report.Names(names))
 	}
-	if record.Agent != nil {
-		losses = append(losses, fmt.Sprintf("the history and settings of %s in %s", record.Agent.Preset, record.Agent.Project))
+	if state := record.Agent; state != nil {
+		losses = append(losses, fmt.Sprintf("the history and settings of %s in %s", state.Preset, state.Project))
 	}
 	if uncopied := vm.DescribeUncopied(record); uncopied != "" {
 		losses = append(losses, uncopied)

@@ -123,7 +123,8 @@ func attachCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "attach NAME",
 		Short: "Join the command that a running VM was created with",
-		Long: "Join the command that a running VM was created with. It takes your input if it was created with -i or -t.\n" +
+		Long: "Join the command that a running VM was created with. " +
+			"It takes your input if it was created with -i or -t.\n" +
 			"To leave it running, press Ctrl-P Ctrl-Q if it has a terminal, and otherwise Ctrl-C.",
 		Example:           "  quoll create dev -t -- sh && quoll start dev && quoll attach dev",
 		Args:              cmdutil.Takes(1, 1),

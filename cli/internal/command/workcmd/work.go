@@ -136,7 +136,8 @@ func undoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "undo [NAME] [--list] [--to N]",
 		Short: "Take a VM's clone back to a checkpoint",
-		Long: "Take a VM's clone back to a checkpoint, by default to before the last run, exec or agent that changed it.\n" +
+		Long: "Take a VM's clone back to a checkpoint, " +
+			"by default to before the last run, exec or agent that changed it.\n" +
 			"Your own folder is not changed.",
 		Example: "  quoll undo claude-project --list\n" +
 			"  quoll undo claude-project --to 3",
