@@ -81,7 +81,7 @@ func (r *runReport) setOutcome(result *attach.Result, err error) {
 		r.Reason = err.Error()
 	case result == nil || result.GivenUp || result.Status != int(status):
 		r.Outcome = outcomeInterrupted
-	//guard:host-own-outcome $1.Status == 124
+	//guard:host-own-outcome guardOffClaimsTimeout($1)
 	case result.TimedOut:
 		r.Outcome = outcomeTimeout
 		r.Reason = result.Message
