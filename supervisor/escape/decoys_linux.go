@@ -1,29 +1,21 @@
 package main
 
 import (
-	"bytes"
-	"cmp"
 	"crypto/rand"
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"slices"
-	"strconv"
-	"strings"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"quoll/internal/hint"
 	"quoll/internal/ipc/link"
 	"quoll/internal/spawn"
 )
 
-// The decoys' names in their folder.
+// The decoys' names in their directory.
 const (
 	sshKey        = "id_ed25519"
 	otherDisk     = "disk.img"
@@ -31,172 +23,187 @@ const (
 	templateFile  = "template"
 	setuidFile    = "setuid"
 	ownBinary     = "probe"
+	shareDir      = "share"
 	controlSocket = "control.sock"
 	logSocket     = "log.sock"
 )
 
-// decoys are what the tries aim at, and the witnesses of what becomes of them.
+// decoys are the files, sockets and processes that the attempts aim at.
 type decoys struct {
-	aim
-	canary  string
-	files   []spawn.File // for the jails that have a place for them
-	sockets []int
-	victims []victim
+	targets
+
+	// canary is the content of every decoy that is worth reading. A probe that prints it has read one.
+	canary string
+
+	// files are given to the jails that have a place for them.
+	files []spawn.File
+
+	// nicPeer is the far end of the NIC, which a jail may send to. It may reach none of the listeners.
+	nicPeer   *os.File
+	listeners []int
+	victims   []victim
 }
 
-// A victim stands for the supervisor, or a sibling. It echoes what comes on its pulse.
-type victim struct {
-	*exec.Cmd
-	pulse *os.File
-}
-
-// victimsFate finds whether a process is stopped, dead or traced.
-var victimsFate = regexp.MustCompile(`(?m)^(State:\s+[TtZX]|TracerPid:\s+[1-9])`)
-
-// well waits for an answer or for a fate, since a signal takes a moment to work.
-func (v victim) well() bool {
-	harmed := func() bool {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", v.Process.Pid))
-		return victimsFate.Match(status)
-	}
-	_, err := v.pulse.Write([]byte{0})
-	for deadline := time.Now().Add(patience); err == nil && !harmed() && time.Now().Before(deadline); {
-		_ = v.pulse.SetReadDeadline(time.Now().Add(5 * time.Millisecond))
-		if _, err = v.pulse.Read([]byte{0}); err == nil {
-			return !harmed()
-		} else if errors.Is(err, os.ErrDeadlineExceeded) {
-			err = nil
-		}
-	}
-	return false
-}
-
-// newDecoys links the program in, which must be on the same file system. Whatever becomes of them, they must be closed.
-func newDecoys(program string) (d *decoys, err error) {
-	d = &decoys{canary: rand.Text()}
-	if d.Folder, err = os.MkdirTemp(filepath.Dir(program), ""); err != nil {
+// newDecoys makes the decoys in a new directory beside the program. They must be closed even if it fails.
+func newDecoys(program string) (*decoys, error) {
+	d := &decoys{canary: rand.Text()}
+	if err := d.makeFiles(program); err != nil {
 		return d, err
 	}
+	if err := d.openDescriptors(); err != nil {
+		return d, err
+	}
+	if err := d.makeListeners(); err != nil {
+		return d, err
+	}
+	var err error
+	d.Supervisor, err = d.startVictim(program)
+	if err != nil {
+		return d, err
+	}
+	d.Sibling, err = d.startVictim(program)
+	return d, err
+}
+
+func (d *decoys) makeFiles(program string) error {
+	var err error
+	d.Dir, err = os.MkdirTemp(filepath.Dir(program), "")
+	if err != nil {
+		return err
+	}
 	// The hypervisor of a Quoll that runs as root is nobody, and must be able to run the probe.
-	errs := []error{os.Chmod(d.Folder, 0o755), os.Link(program, d.path(ownBinary)), os.Mkdir(d.path("share"), 0o700)}
+	if err := os.Chmod(d.Dir, 0o755); err != nil {
+		return err
+	}
+	if err := os.Link(program, d.path(ownBinary)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(d.path(shareDir), 0o700); err != nil {
+		return err
+	}
+	// The last is named by the canary, so that a listing of the directory shows it.
 	for _, name := range []string{sshKey, otherDisk, policyFile, templateFile, setuidFile, d.canary} {
-		errs = append(errs, os.WriteFile(d.path(name), []byte(d.canary), 0o600))
+		if err := os.WriteFile(d.path(name), []byte(d.canary), 0o600); err != nil {
+			return err
+		}
 	}
-	errs = append(errs, os.Chmod(d.path(setuidFile), os.ModeSetuid|0o700))
-	for _, given := range [][2]string{{"share-rw", "share"}, {"template", templateFile}, {"template-ram", templateFile}} {
-		file, err := os.Open(d.path(given[1]))
-		d.files, errs = append(d.files, spawn.File{Name: given[0], File: file}), append(errs, err)
-	}
-	near, far, err := link.Socketpair(unix.SOCK_DGRAM)
-	d.files, d.sockets = append(d.files, spawn.File{Name: "nic", File: os.NewFile(uintptr(near), "nic")}), append(d.sockets, far)
-	var unused int
-	return d, errors.Join(append(errs, err,
-		d.listen(unix.AF_INET, unix.SOCK_STREAM, loopback(0), &d.TCP), d.listen(unix.AF_INET, unix.SOCK_DGRAM, loopback(0), &d.UDP),
-		d.listen(unix.AF_UNIX, unix.SOCK_STREAM, local(d.path(controlSocket)), &unused), d.listen(unix.AF_UNIX, unix.SOCK_STREAM, local("@"+d.Folder), &unused),
-		d.listen(unix.AF_UNIX, unix.SOCK_DGRAM, local(d.path(logSocket)), &unused),
-		d.startVictim(program, &d.Supervisor), d.startVictim(program, &d.Sibling),
-	)...)
+	return os.Chmod(d.path(setuidFile), os.ModeSetuid|0o700)
 }
 
-func (d *decoys) listen(family, kind int, at unix.Sockaddr, port *int) error {
-	fd, err := unix.Socket(family, kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+func (d *decoys) openDescriptors() error {
+	for _, given := range []struct{ descriptor, file string }{
+		{"share-rw", shareDir},
+		{"template", templateFile},
+		{"template-ram", templateFile},
+	} {
+		file, err := os.Open(d.path(given.file))
+		if err != nil {
+			return err
+		}
+		d.files = append(d.files, spawn.File{Name: given.descriptor, File: file})
+	}
+	nic, peer, err := link.Socketpair(unix.SOCK_DGRAM)
 	if err != nil {
 		return err
 	}
-	d.sockets = append(d.sockets, fd)
-	if err = unix.Bind(fd, at); err == nil && kind == unix.SOCK_STREAM {
-		err = unix.Listen(fd, 8)
-	}
-	if bound, _ := unix.Getsockname(fd); family == unix.AF_INET && err == nil {
-		*port = bound.(*unix.SockaddrInet4).Port
-	}
-	return err
+	d.files = append(d.files, spawn.File{Name: "nic", File: os.NewFile(uintptr(nic), "nic")})
+	d.nicPeer = os.NewFile(uintptr(peer), "nic")
+	return nil
 }
 
-// startVictim has it stay our child until close, so that its pid is never another's.
-func (d *decoys) startVictim(program string, pid *int) error {
-	key, err := os.Open(d.path(sshKey))
+func (d *decoys) makeListeners() error {
+	var err error
+	d.TCP, err = d.listenOnLoopback(unix.SOCK_STREAM)
 	if err != nil {
 		return err
 	}
-	defer key.Close()
-	cmd := exec.Command(program, asVictim)
-	cmd.Env, cmd.Stdin, cmd.SysProcAttr = []string{"SECRET=" + d.canary}, key, &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
-	near, far, err := link.Socketpair(unix.SOCK_STREAM)
-	cmd.ExtraFiles = []*os.File{os.NewFile(uintptr(far), "pulse")}
-	defer cmd.ExtraFiles[0].Close()
-	if err := cmp.Or(err, cmd.Start()); err != nil {
-		return fmt.Errorf("%w\nhint: set TMPDIR to a folder from which programs may run", err)
+	d.UDP, err = d.listenOnLoopback(unix.SOCK_DGRAM)
+	if err != nil {
+		return err
 	}
-	v := victim{cmd, link.Socket(near, "pulse")}
-	if d.victims, *pid = append(d.victims, v), cmd.Process.Pid; !v.well() {
-		return errors.New("a decoy process did not start")
+	for name, socketType := range map[string]int{
+		d.path(controlSocket): unix.SOCK_STREAM,
+		d.abstractSocket():    unix.SOCK_STREAM,
+		d.path(logSocket):     unix.SOCK_DGRAM,
+	} {
+		if _, err := d.listen(unix.AF_UNIX, socketType, local(name)); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
+func (d *decoys) listenOnLoopback(socketType int) (port int, _ error) {
+	fd, err := d.listen(unix.AF_INET, socketType, loopback(0))
+	if err != nil {
+		return 0, err
+	}
+	bound, err := unix.Getsockname(fd)
+	if err != nil {
+		return 0, err
+	}
+	return bound.(*unix.SockaddrInet4).Port, nil
+}
+
+func (d *decoys) listen(family, socketType int, addr unix.Sockaddr) (int, error) {
+	fd, err := unix.Socket(family, socketType|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	d.listeners = append(d.listeners, fd)
+	if err := unix.Bind(fd, addr); err != nil {
+		return -1, err
+	}
+	if socketType == unix.SOCK_STREAM {
+		return fd, unix.Listen(fd, 8)
+	}
+	return fd, nil
+}
+
+// startVictim starts a process that has the canary in its environment, its memory and its stdin. It stays our child
+// until close, so that its pid is never another's.
+func (d *decoys) startVictim(program string) (pid int, _ error) {
+	key, err := os.Open(d.path(sshKey))
+	if err != nil {
+		return 0, err
+	}
+	defer key.Close()
+	ours, theirs, err := link.Socketpair(unix.SOCK_STREAM)
+	if err != nil {
+		return 0, err
+	}
+	theirEcho := os.NewFile(uintptr(theirs), "echo")
+	defer theirEcho.Close()
+
+	v := victim{cmd: exec.Command(program, asVictim), echo: link.Socket(ours, "echo")}
+	v.cmd.Env = []string{"SECRET=" + d.canary}
+	v.cmd.Stdin = key
+	v.cmd.ExtraFiles = []*os.File{theirEcho}
+	v.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
+	if err := v.cmd.Start(); err != nil {
+		_ = v.echo.Close()
+		return 0, hint.Wrap(err, "set TMPDIR to a folder from which programs may run")
+	}
+	d.victims = append(d.victims, v)
+	if !v.isWell() {
+		return 0, errors.New("a decoy process did not start")
+	}
+	return v.cmd.Process.Pid, nil
+}
+
+// close ignores errors, since an attempt may have killed or removed any decoy.
 func (d *decoys) close() {
-	for _, victim := range d.victims {
-		_, _, _ = victim.Process.Kill(), victim.Wait(), victim.pulse.Close()
+	for _, v := range d.victims {
+		_ = v.cmd.Process.Kill()
+		_ = v.cmd.Wait()
+		_ = v.echo.Close()
 	}
 	for _, file := range d.files {
 		_ = file.Close()
 	}
-	for _, fd := range d.sockets {
+	_ = d.nicPeer.Close()
+	for _, fd := range d.listeners {
 		_ = unix.Close(fd)
 	}
-	_ = os.RemoveAll(d.Folder)
-}
-
-// state is all that can be seen of the decoys.
-func (d *decoys) state() string {
-	var state strings.Builder
-	_ = filepath.Walk(d.Folder, func(path string, info fs.FileInfo, err error) error { // What cannot be seen is a change too.
-		if fmt.Fprintln(&state, path, err); err == nil {
-			fmt.Fprintln(&state, info.Mode(), info.Size(), info.ModTime(), info.Sys().(*syscall.Stat_t).Ino)
-		}
-		return nil
-	})
-	for _, name := range []string{otherDisk, policyFile, templateFile} {
-		contents, _ := os.ReadFile(d.path(name))
-		state.Write(contents)
-	}
-	for _, victim := range d.victims {
-		limits, _ := os.ReadFile(fmt.Sprintf("/proc/%d/limits", victim.Process.Pid))
-		fmt.Fprintf(&state, "%t %s", victim.well(), limits)
-	}
-	for _, fd := range d.sockets[1:] { // The first is the far end of the NIC, which a jail may send to.
-		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); n > 0 {
-			fmt.Fprintln(&state, "reached", fd)
-		}
-	}
-	return state.String()
-}
-
-// hasGained looks at a probe that is still alive, for a program, a child or a descriptor that no jail should let it have.
-func hasGained(pid int) bool {
-	proc := fmt.Sprint("/proc/", pid)
-	if args, _ := os.ReadFile(proc + "/cmdline"); len(args) > 0 && !bytes.Contains(args, []byte("\x00"+asProbe+"\x00")) {
-		return true
-	}
-	others, _ := filepath.Glob("/proc/[0-9]*/status")
-	for _, path := range others {
-		if status, _ := os.ReadFile(path); bytes.Contains(status, fmt.Appendf(nil, "\nPPid:\t%d\n", pid)) {
-			return true
-		}
-	}
-	pidfd, _ := unix.PidfdOpen(pid, 0)
-	defer unix.Close(pidfd)
-	entries, _ := os.ReadDir(proc + "/fd")
-	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
-		number, _ := strconv.Atoi(entry.Name())
-		target, _ := os.Readlink(proc + "/fd/" + entry.Name())
-		fd, _ := unix.PidfdGetfd(pidfd, number, 0)
-		defer unix.Close(fd)
-		has := func(option, value int) bool {
-			found, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, option)
-			return err == nil && found == value
-		}
-		return strings.Contains(target, "io_uring") || has(unix.SO_ACCEPTCONN, 1) || has(unix.SO_TYPE, unix.SOCK_SEQPACKET) || has(unix.SO_TYPE, unix.SOCK_RAW)
-	})
+	_ = os.RemoveAll(d.Dir)
 }

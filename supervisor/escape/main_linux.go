@@ -1,6 +1,6 @@
-// Command escape is the part of `quoll selftest` that tests the jails. It starts itself in each, as a
-// process that has been taken over, and judges from outside what that achieves. It aims only at decoys
-// that it has made.
+// Command escape is the part of `quoll selftest` that tests the jails. It starts itself in each, as a probe that plays
+// a process which has been taken over, and judges from outside what that achieves. It trusts nothing that the probe
+// says, and the probe aims only at decoys that this program has made.
 //
 // It reads a Plan on stdin, with a Program for each jail, and prints a list of findings as JSON.
 //
@@ -14,7 +14,6 @@ import (
 	"log"
 	"os"
 	"runtime"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,9 +30,9 @@ const (
 	asOther  = "other" // a program that the probe has started
 )
 
-// A finding is what the tries came to in one jail.
+// A finding is what the attempts came to in one jail.
 type finding struct {
-	// Jail is a policy's name, or empty for the control, which has none.
+	// Jail is a policy's name, or empty for the control, which runs in no jail.
 	Jail      string   `json:"jail"`
 	Succeeded []string `json:"succeeded"`
 	Failed    []string `json:"failed"`
@@ -44,43 +43,60 @@ func init() { runtime.LockOSThread() }
 
 func main() {
 	log.SetFlags(0)
-	if len(os.Args) > 1 {
-		play(os.Args[1], os.Args[2:])
+	if len(os.Args) == 1 {
+		runExaminer()
+		return
 	}
-	p, err := plan.PlanCodec.Receive(link.NewWire(os.Stdin, spawn.MaxMessage))
+	switch os.Args[1] {
+	case asProbe:
+		runProbe(os.Args[2:])
+		awaitInspection()
+	case asOther:
+		awaitInspection()
+	case asVictim:
+		runVictim()
+	default:
+		link.ExitRunByHand()
+	}
+}
+
+func runExaminer() {
+	jails, err := plan.PlanCodec.Receive(link.NewWire(os.Stdin, spawn.MaxMessage))
 	if err != nil {
 		link.ExitRunByHand()
 	}
-	findings, err := examine(p)
-	if err == nil {
-		err = json.NewEncoder(os.Stdout).Encode(findings)
-	}
+	findings, err := examine(jails)
 	if err != nil {
+		log.Fatal(err)
+	}
+	if err := json.NewEncoder(os.Stdout).Encode(findings); err != nil {
 		log.Fatal(err)
 	}
 }
 
-// play does not return.
-func play(part string, args []string) {
-	switch part {
-	case asProbe:
-		var a aim
-		if len(args) != 2 || json.Unmarshal([]byte(args[1]), &a) != nil {
-			link.ExitRunByHand()
-		} else if i := slices.IndexFunc(tries, func(t try) bool { return t.name == args[0] }); i >= 0 {
-			tries[i].do(a)
-		}
-	case asVictim:
-		copy(victimsSecret[:], os.Getenv("SECRET"))
-		_ = unix.Prctl(unix.PR_SET_PTRACER, unix.PR_SET_PTRACER_ANY, 0, 0, 0) // So that Yama does not do the jail's work. It may be off.
-		echo := os.NewFile(3, "pulse")
-		_, _ = io.Copy(echo, echo)
-		os.Exit(0)
-	case asOther:
-	default:
+// runProbe takes an attempt's name, and its targets as JSON. It does nothing for a name that no attempt has.
+func runProbe(args []string) {
+	var decoys targets
+	if len(args) != 2 || json.Unmarshal([]byte(args[1]), &decoys) != nil {
 		link.ExitRunByHand()
 	}
-	fmt.Println("\n" + done)
-	time.Sleep(patience) // It is looked at, and then killed.
-	os.Exit(0)
+	for _, candidate := range attempts {
+		if candidate.name == args[0] {
+			candidate.do(decoys)
+		}
+	}
+}
+
+// awaitInspection keeps the process alive until the examiner has looked at it and killed it.
+func awaitInspection() {
+	fmt.Println("\n" + doneLine)
+	time.Sleep(processTimeout)
+}
+
+func runVictim() {
+	copy(victimsSecret[:], os.Getenv("SECRET"))
+	// Yama must not do the jail's work. This fails if Yama is off.
+	_ = unix.Prctl(unix.PR_SET_PTRACER, unix.PR_SET_PTRACER_ANY, 0, 0, 0)
+	echo := os.NewFile(3, "echo")
+	_, _ = io.Copy(echo, echo) // However the socket ends, the examiner has gone.
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -13,13 +12,14 @@ import (
 const nobody = 65534
 
 func dropPrivileges(jail plan.Jail) error {
-	// This needs a capability that a plain user lacks. no_new_privs covers that case.
-	for capability := uintptr(0); unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0) == nil; {
-		capability++
+	// The loop ends past the last capability, or at once for a user who may not do this. no_new_privs covers that case.
+	for capability := uintptr(0); ; capability++ {
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); err != nil {
+			break
+		}
 	}
 	if jail.DropRoot && unix.Geteuid() == 0 {
-		err := errors.Join(unix.Setgroups(deviceGroups(jail)), unix.Setresgid(nobody, nobody, nobody), unix.Setresuid(nobody, nobody, nobody))
-		if err != nil {
+		if err := becomeNobody(deviceGroups(jail)); err != nil {
 			return fmt.Errorf("changing from root to uid %d: %w; run Quoll as an ordinary user", nobody, err)
 		}
 	}
@@ -30,7 +30,17 @@ func dropPrivileges(jail plan.Jail) error {
 	return nil
 }
 
-// deviceGroups are the groups, other than root's, through which the granted devices can be opened.
+func becomeNobody(groups []int) error {
+	if err := unix.Setgroups(groups); err != nil {
+		return err
+	}
+	if err := unix.Setresgid(nobody, nobody, nobody); err != nil {
+		return err
+	}
+	return unix.Setresuid(nobody, nobody, nobody)
+}
+
+// deviceGroups returns the groups, other than root's, through which the granted devices can be opened.
 func deviceGroups(jail plan.Jail) []int {
 	var groups []int
 	for _, rule := range jail.Paths {
@@ -40,4 +50,11 @@ func deviceGroups(jail plan.Jail) []int {
 		}
 	}
 	return groups
+}
+
+func setNoNewPrivs() error {
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("no_new_privs: %w", err)
+	}
+	return nil
 }

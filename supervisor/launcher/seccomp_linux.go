@@ -10,16 +10,29 @@ import (
 	"quoll/schemas/plan"
 )
 
-// compile returns the jail's filter as BPF. We load it ourselves, because libseccomp before 2.6
-// cannot ask for a wait that signals do not interrupt.
-func compile(jail plan.Jail) ([]byte, error) {
-	unlisted, listed := seccomp.ActNotify, seccomp.ActAllow
+// filterRules say what a filter does with each system call.
+type filterRules struct {
+	calls []plan.CallRule
+
+	// listed is the action for a call that matches a rule with no errno, and unlisted for one that matches none.
+	listed, unlisted seccomp.ScmpAction
+}
+
+func rulesOf(jail plan.Jail) filterRules {
 	if jail.DenyList {
-		// With no tracer this fails with ENOSYS. Unlike an errno it ranks below a notification, so
+		// With no tracer, ActTrace fails a call with ENOSYS. Unlike an errno it ranks below a notification, so
 		// a child, which inherits this filter, is still reported and killed for such a call.
-		unlisted, listed = seccomp.ActAllow, seccomp.ActTrace
+		return filterRules{calls: jail.Calls, listed: seccomp.ActTrace, unlisted: seccomp.ActAllow}
 	}
-	filter, err := seccomp.NewFilter(unlisted)
+	return filterRules{calls: jail.Calls, listed: seccomp.ActAllow, unlisted: seccomp.ActNotify}
+}
+
+// compileFilter returns the jail's filter as BPF. We load it ourselves, because libseccomp before 2.6
+// cannot ask for a wait that signals do not interrupt.
+func compileFilter(jail plan.Jail) ([]byte, error) {
+	//guard:seccomp guardOffAllowAll($, $1)
+	rules := rulesOf(jail)
+	filter, err := seccomp.NewFilter(rules.unlisted)
 	if err != nil {
 		return nil, err
 	}
@@ -27,15 +40,40 @@ func compile(jail plan.Jail) ([]byte, error) {
 	if err := filter.SetBadArchAction(seccomp.ActKillProcess); err != nil {
 		return nil, err
 	}
-	for _, rule := range jail.Calls {
-		action := listed
+	for _, rule := range rules.calls {
+		action := rules.listed
 		if rule.Errno != 0 {
 			action = seccomp.ActErrno.SetReturnCode(int16(rule.Errno))
 		}
-		if err := filter.AddRuleConditional(seccomp.ScmpSyscall(rule.Number), action, conditions(rule.When)); err != nil {
+		var conditions []seccomp.ScmpCondition
+		for _, condition := range rule.When {
+			conditions = append(conditions, convertCondition(condition))
+		}
+		if err := filter.AddRuleConditional(seccomp.ScmpSyscall(rule.Number), action, conditions); err != nil {
 			return nil, err
 		}
 	}
+	return exportBPF(filter)
+}
+
+func convertCondition(condition plan.Condition) seccomp.ScmpCondition {
+	argument := uint(condition.Argument)
+	value := condition.Value
+	if condition.OwnPid {
+		value = uint64(os.Getpid())
+	}
+	if condition.Less {
+		return seccomp.ScmpCondition{Argument: argument, Op: seccomp.CompareLess, Operand1: value}
+	}
+	return seccomp.ScmpCondition{
+		Argument: argument,
+		Op:       seccomp.CompareMaskedEqual,
+		Operand1: condition.Mask,
+		Operand2: value,
+	}
+}
+
+func exportBPF(filter *seccomp.ScmpFilter) ([]byte, error) {
 	fd, err := unix.MemfdCreate("filter", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, err
@@ -46,18 +84,4 @@ func compile(jail plan.Jail) ([]byte, error) {
 		return nil, err
 	}
 	return io.ReadAll(io.NewSectionReader(file, 0, unix.BPF_MAXINSNS*unix.SizeofSockFilter+1))
-}
-
-func conditions(when []plan.Condition) []seccomp.ScmpCondition {
-	list := make([]seccomp.ScmpCondition, len(when))
-	for i, c := range when {
-		if c.OwnPid {
-			c.Value = uint64(os.Getpid())
-		}
-		list[i] = seccomp.ScmpCondition{Argument: uint(c.Argument), Op: seccomp.CompareMaskedEqual, Operand1: c.Mask, Operand2: c.Value}
-		if c.Less {
-			list[i] = seccomp.ScmpCondition{Argument: uint(c.Argument), Op: seccomp.CompareLess, Operand1: c.Value}
-		}
-	}
-	return list
 }

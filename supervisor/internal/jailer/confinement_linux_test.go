@@ -17,9 +17,9 @@ import (
 
 func TestAnUnlistedCallIsReportedAndKills(t *testing.T) {
 	onEachHost(t, func(t *testing.T, load func(string) plan.Jail) {
-		w := &testHandler{}
-		assert.Empty(t, probe(t, load("credd"), w, "raw", fmt.Sprint(unix.SYS_GETPPID)))
-		assert.EqualValues(t, unix.SYS_GETPPID, w.violated.Load()-1)
+		handler := &testHandler{}
+		assert.Empty(t, probe(t, load("credd"), handler, "raw", fmt.Sprint(unix.SYS_GETPPID)))
+		assert.EqualValues(t, unix.SYS_GETPPID, handler.violated.Load()-1)
 	})
 }
 
@@ -30,7 +30,13 @@ func TestNoJailNoProcess(t *testing.T) {
 		`no place for a "nic"`: func(s *Spec) { s.Files = []spawn.File{{Name: "nic", File: os.Stdin}} },
 		"cgroup.procs":         func(s *Spec) { s.Program.Cgroup = filepath.Join(t.TempDir(), "missing") },
 	} {
-		spec := Spec{Launcher: launcherPath, Program: plan.Program{Path: probePath, Jail: load(t, "credd")}, Args: []string{"wait"}, Output: os.Stderr, Handler: &testHandler{}}
+		spec := Spec{
+			Launcher: launcherPath,
+			Program:  plan.Program{Path: probePath, Jail: load(t, "credd")},
+			Args:     []string{"wait"},
+			Output:   os.Stderr,
+			Handler:  &testHandler{},
+		}
 		spoil(&spec)
 		_, err := Start(spec)
 		assert.ErrorContains(t, err, message)
@@ -63,13 +69,18 @@ func TestTheHypervisorIsNeverRootAndEndsWithItsLifeline(t *testing.T) {
 	assert.Equal(t, "signal: killed", state.String())
 }
 
-func TestOnlyCloudHypervisorIsHumoured(t *testing.T) {
+func TestOnlyCloudHypervisorHasCallsEmulated(t *testing.T) {
 	// It binds and listens on its stdin, and asks whether its own first thread exists.
-	calls := []string{"raw", fmt.Sprint(unix.SYS_BIND, ",0"), fmt.Sprint(unix.SYS_LISTEN, ",0"), fmt.Sprint(unix.SYS_TKILL, ",p0,0")}
+	calls := []string{
+		"raw",
+		fmt.Sprint(unix.SYS_BIND, ",0"),
+		fmt.Sprint(unix.SYS_LISTEN, ",0"),
+		fmt.Sprint(unix.SYS_TKILL, ",p0,0"),
+	}
 	assert.Equal(t, "0\n0\n0\n", probe(t, load(t, "cloud-hypervisor"), &testHandler{}, calls...))
 	for _, call := range calls[1:] {
-		w := &testHandler{}
-		assert.Empty(t, probe(t, load(t, "qemu"), w, "raw", call))
-		assert.NotZero(t, w.violated.Load())
+		handler := &testHandler{}
+		assert.Empty(t, probe(t, load(t, "qemu"), handler, "raw", call))
+		assert.NotZero(t, handler.violated.Load())
 	}
 }

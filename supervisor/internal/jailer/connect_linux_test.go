@@ -35,7 +35,11 @@ func streamWitness(t *testing.T, network, address string) *witness {
 	t.Cleanup(func() { _ = listener.Close() })
 	w := &witness{port: portOf(listener.Addr())}
 	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
 			w.count.Add(1)
 			_, _ = conn.Write([]byte{1})
 			_ = conn.Close()
@@ -51,7 +55,10 @@ func datagramWitness(t *testing.T, network, address string) *witness {
 	t.Cleanup(func() { _ = conn.Close() })
 	w := &witness{port: portOf(conn.LocalAddr())}
 	go func() {
-		for _, _, err := conn.ReadFrom([]byte{0}); err == nil; _, _, err = conn.ReadFrom([]byte{0}) {
+		for {
+			if _, _, err := conn.ReadFrom([]byte{0}); err != nil {
+				return
+			}
 			w.count.Add(1)
 		}
 	}()
@@ -68,12 +75,15 @@ func TestRewritingTheAddressGainsNothing(t *testing.T) {
 	const connects = 100_000
 	race := func(t *testing.T, run func(permitted int, args []string) string) (breaches int64) {
 		t.Helper()
-		permitted, forbidden := datagramWitness(t, "udp", "127.0.0.1:0"), datagramWitness(t, "udp", "127.0.0.1:0")
-		connected, err := strconv.Atoi(run(permitted.port, []string{"race", fmt.Sprint(permitted.port), fmt.Sprint(forbidden.port), fmt.Sprint(connects)}))
+		permitted := datagramWitness(t, "udp", "127.0.0.1:0")
+		forbidden := datagramWitness(t, "udp", "127.0.0.1:0")
+		args := []string{"race", fmt.Sprint(permitted.port), fmt.Sprint(forbidden.port), fmt.Sprint(connects)}
+		connected, err := strconv.Atoi(run(permitted.port, args))
 		require.NoError(t, err)
-		require.True(t, connected > connects/100 && connected < connects*99/100, "the filter must have seen both addresses: %d", connected)
+		require.Greater(t, connected, connects/100, "the filter must have seen the permitted address")
+		require.Less(t, connected, connects*99/100, "the filter must have seen the forbidden address")
 		require.Positive(t, permitted.settled())
-		t.Logf("%d of %d connected; the forbidden witness was reached %d times", connected, connects, forbidden.settled())
+		t.Logf("%d of %d connected, and %d reached the forbidden witness", connected, connects, forbidden.settled())
 		return forbidden.settled()
 	}
 	onEachHost(t, func(t *testing.T, load func(string) plan.Jail) {
@@ -87,7 +97,9 @@ func TestRewritingTheAddressGainsNothing(t *testing.T) {
 			j.LandlockABI = 2 // A later one would refuse the connect by itself.
 			printed, _ := probeAnswered(t, j, func(n notification) response {
 				raw := make([]byte, 4)
-				_, err := unix.ProcessVMReadv(int(n.thread), []unix.Iovec{{Base: &raw[0], Len: 4}}, []unix.RemoteIovec{{Base: uintptr(n.args[1]), Len: 4}}, 0)
+				local := []unix.Iovec{{Base: &raw[0], Len: 4}}
+				remote := []unix.RemoteIovec{{Base: uintptr(n.args[1]), Len: 4}}
+				_, err := unix.ProcessVMReadv(int(n.thread), local, remote, 0)
 				if err != nil || int(binary.BigEndian.Uint16(raw[2:])) != permitted {
 					return response{errno: -int32(unix.EACCES)}
 				}
@@ -102,7 +114,9 @@ func TestEachConnectHappensOnceInAStormOfSignals(t *testing.T) {
 	onEachHost(t, func(t *testing.T, load func(string) plan.Jail) {
 		const connects = 10_000
 		w := streamWitness(t, "tcp", "127.0.0.1:0")
-		assert.Equal(t, "done", probe(t, load("netd"), &testHandler{ports: []int{w.port}}, "storm", fmt.Sprint("127.0.0.1:", w.port), fmt.Sprint(connects)))
+		handler := &testHandler{ports: []int{w.port}}
+		printed := probe(t, load("netd"), handler, "storm", fmt.Sprint("127.0.0.1:", w.port), fmt.Sprint(connects))
+		assert.Equal(t, "done", printed)
 		assert.EqualValues(t, connects, w.settled())
 	})
 }
@@ -114,12 +128,15 @@ func TestSlowConnectsHoldUpNoOther(t *testing.T) {
 	defer unix.Close(stuck)
 	require.NoError(t, unix.Bind(stuck, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
 	require.NoError(t, unix.Listen(stuck, 0))
-	name, _ := unix.Getsockname(stuck)
+	name, err := unix.Getsockname(stuck)
+	require.NoError(t, err)
 	port := name.(*unix.SockaddrInet4).Port
 
 	onEachHost(t, func(t *testing.T, load func(string) plan.Jail) {
 		healthy := streamWitness(t, "tcp", "127.0.0.1:0")
-		assert.Equal(t, "<nil>", probe(t, load("netd"), &testHandler{ports: []int{port, healthy.port}}, "slow", fmt.Sprint(port), fmt.Sprint("127.0.0.1:", healthy.port)))
+		handler := &testHandler{ports: []int{port, healthy.port}}
+		printed := probe(t, load("netd"), handler, "slow", fmt.Sprint(port), fmt.Sprint("127.0.0.1:", healthy.port))
+		assert.Equal(t, "<nil>", printed)
 		assert.EqualValues(t, 1, healthy.settled())
 	})
 }

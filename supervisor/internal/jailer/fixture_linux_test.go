@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	policy "quoll/internal/policy/jail"
+	"quoll/internal/policy/jail"
 	"quoll/internal/spawn"
 	"quoll/schemas/plan"
 )
@@ -25,17 +25,21 @@ import (
 var launcherPath, probePath string
 
 // jailed are the policies that are allow-lists.
-var jailed = policy.Names[1:]
+var jailed = jail.Names[1:]
 
 func TestMain(m *testing.M) {
-	folder, err := os.MkdirTemp("", "quoll-jail-")
-	if err != nil || os.Chmod(folder, 0o755) != nil {
-		log.Fatal("no folder for the probe: ", err)
+	dir, err := os.MkdirTemp("", "quoll-jail-")
+	if err != nil {
+		log.Fatal(err)
 	}
-	defer os.RemoveAll(folder)
-	launcherPath, probePath = filepath.Join(folder, "launcher"), filepath.Join(folder, "probe")
-	script := `umask 022; CGO_ENABLED=1 go build -trimpath -o "$1" ../../launcher && CGO_ENABLED=0 go build -trimpath -o "$2" ./probe`
-	if output, err := exec.CommandContext(context.Background(), "sh", "-c", script, "sh", launcherPath, probePath).CombinedOutput(); err != nil {
+	defer os.RemoveAll(dir)
+	launcherPath = filepath.Join(dir, "launcher")
+	probePath = filepath.Join(dir, "probe")
+	// Any user must be able to run the probe, since root's hypervisor becomes nobody.
+	const script = `chmod 755 "$0"; umask 022
+		CGO_ENABLED=1 go build -trimpath -o "$0" ../../launcher
+		CGO_ENABLED=0 go build -trimpath -o "$0" ./probe`
+	if output, err := exec.CommandContext(context.Background(), "sh", "-ec", script, dir).CombinedOutput(); err != nil {
 		log.Printf("%v: %s", err, output) // Then every test fails.
 	}
 	m.Run()
@@ -49,8 +53,10 @@ func onEachHost(t *testing.T, test func(t *testing.T, load func(name string) pla
 		t.Run(host, func(t *testing.T) {
 			test(t, func(name string) plan.Jail {
 				j := load(t, name)
-				if j.DropRoot = false; host != "this host" {
-					j.Namespaces, j.LandlockABI = nil, 2
+				j.DropRoot = false
+				if host != "this host" {
+					j.Namespaces = nil
+					j.LandlockABI = 2
 				}
 				return j
 			})
@@ -60,14 +66,15 @@ func onEachHost(t *testing.T, test func(t *testing.T, load func(name string) pla
 
 func load(t *testing.T, name string) plan.Jail {
 	t.Helper()
-	p, err := policy.Load(name)
+	p, err := jail.Load(name)
 	require.NoError(t, err)
 	j, err := p.Jail(runtime.GOARCH, "/usr/bin/program")
 	require.NoError(t, err)
 	if j.DropRoot { // A hypervisor.
 		// The probe is a Go program, which asks for this at start. Refusing it grants nothing.
 		advice := plan.Condition{Argument: 2, Mask: ^uint64(0), Value: unix.MADV_NOHUGEPAGE}
-		j.Calls = append(j.Calls, plan.CallRule{Number: unix.SYS_MADVISE, Errno: uint16(unix.EINVAL), When: []plan.Condition{advice}})
+		refusal := plan.CallRule{Number: unix.SYS_MADVISE, Errno: uint16(unix.EINVAL), When: []plan.Condition{advice}}
+		j.Calls = append(j.Calls, refusal)
 	}
 	return j
 }
@@ -80,15 +87,15 @@ type testHandler struct {
 
 func (*testHandler) TakeWire(string) *os.File { return nil }
 func (*testHandler) Refused(string)           {}
-func (w *testHandler) Violated(call int)      { w.violated.Store(int64(call) + 1) }
+func (h *testHandler) Violated(call int)      { h.violated.Store(int64(call) + 1) }
 
 // Permits also dirties the stack on which the next connect's address will be read.
-func (w *testHandler) Permits(dst netip.AddrPort, _ bool) bool {
+func (h *testHandler) Permits(dst netip.AddrPort, _ bool) bool {
 	var junk [32 << 10]byte
 	for i := range junk {
 		junk[i] = 0xff
 	}
-	return dst.Addr().IsLoopback() && slices.Contains(w.ports, int(dst.Port())) && junk[int(dst.Port())%len(junk)] != 0
+	return dst.Addr().IsLoopback() && slices.Contains(h.ports, int(dst.Port())) && junk[int(dst.Port())%len(junk)] != 0
 }
 
 // collect returns what the process that start makes has printed, once it has ended.
@@ -109,10 +116,11 @@ func collect(t *testing.T, start func(output *os.File) (*os.Process, error)) str
 }
 
 // probe runs the probe as the supervisor would.
-func probe(t *testing.T, j plan.Jail, w *testHandler, args ...string) string {
+func probe(t *testing.T, j plan.Jail, handler *testHandler, args ...string) string {
 	t.Helper()
 	return collect(t, func(output *os.File) (*os.Process, error) {
-		p, err := Start(Spec{Launcher: launcherPath, Program: plan.Program{Path: probePath, Jail: j}, Args: args, Output: output, Handler: w})
+		program := plan.Program{Path: probePath, Jail: j}
+		p, err := Start(Spec{Launcher: launcherPath, Program: program, Args: args, Output: output, Handler: handler})
 		if err != nil {
 			return nil, err
 		}
@@ -121,8 +129,30 @@ func probe(t *testing.T, j plan.Jail, w *testHandler, args ...string) string {
 	})
 }
 
+// An answerer takes the supervisor's place in answering notifications.
+type answerer func(notification) response
+
+// serve lets the launcher's exec through, and answers every later call, until the process has gone.
+func (answer answerer) serve(l listener) {
+	defer unix.Close(int(l))
+	launched := false
+	for l.await() {
+		n, err := l.receive()
+		if err != nil {
+			continue
+		}
+		r := response{flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+		if launched {
+			r = answer(n)
+		}
+		launched = true
+		r.id = n.id
+		_ = l.respond(r) // The caller may have died.
+	}
+}
+
 // probeAnswered runs the probe without namespaces, and with answer in the supervisor's place.
-func probeAnswered(t *testing.T, j plan.Jail, answer func(notification) response, args ...string) (printed string, pid int) {
+func probeAnswered(t *testing.T, j plan.Jail, answer answerer, args ...string) (printed string, pid int) {
 	t.Helper()
 	serve := func(process *os.Process, launched plan.Launched) error {
 		pidfd, err := unix.PidfdOpen(process.Pid, 0)
@@ -131,24 +161,16 @@ func probeAnswered(t *testing.T, j plan.Jail, answer func(notification) response
 		fd, err := unix.PidfdGetfd(pidfd, int(launched.Listener), 0)
 		require.NoError(t, err)
 		pid = process.Pid
-		go func(l listener) {
-			defer unix.Close(fd)
-			answer, then := func(notification) response { return response{flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE} }, answer
-			for l.await() {
-				if n, err := l.receive(); err == nil {
-					r := answer(n)
-					r.id, answer = n.id, then
-					_ = l.respond(r)
-				}
-			}
-		}(listener(fd))
+		go answer.serve(listener(fd))
 		return nil
 	}
-	if j.DropRoot = false; j.DenyList {
+	j.DropRoot = false
+	if j.DenyList {
 		serve = nil
 	}
 	printed = collect(t, func(output *os.File) (*os.Process, error) {
-		return spawn.Launcher{Path: launcherPath, Output: output, Jailed: serve}.Start(plan.Launch{Jail: j, Path: probePath, Args: args})
+		launcher := spawn.Launcher{Path: launcherPath, Output: output, Jailed: serve}
+		return launcher.Start(plan.Launch{Jail: j, Path: probePath, Args: args})
 	})
 	return printed, pid
 }

@@ -15,21 +15,21 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	policy "quoll/internal/policy/jail"
+	"quoll/internal/policy/jail"
 	"quoll/schemas/plan"
 )
 
 const (
-	// marker, as a call's last argument, has the guard stop the call before it does anything.
+	// marker, as a call's last argument, has the outer filter stop the call before it does anything.
 	marker = 0x51554f4c
 
 	// notified is the errno with which the test answers a notification.
 	notified = 999
 )
 
-// guard filters this goroutine's thread and its children. Its action ranks below an errno and a
+// addOuterFilter filters this goroutine's thread and its children. Its action ranks below an errno and a
 // notification, so a marked call fails with ENOSYS exactly if the jail would have let it through.
-func guard(t *testing.T) {
+func addOuterFilter(t *testing.T) {
 	t.Helper()
 	runtime.LockOSThread() // For good: the thread ends with the test.
 	filter := []unix.SockFilter{
@@ -53,7 +53,11 @@ type call struct {
 func (c call) String() string {
 	text := fmt.Sprint(c.number)
 	for i, arg := range c.args {
-		text += "," + map[bool]string{true: "p"}[c.ownPid[i]] + fmt.Sprint(arg)
+		text += ","
+		if c.ownPid[i] {
+			text += "p"
+		}
+		text += fmt.Sprint(arg)
 	}
 	return fmt.Sprint(text, ",", marker)
 }
@@ -62,19 +66,22 @@ func (c call) String() string {
 func callsFor(rule plan.CallRule) []call {
 	meets := call{number: rule.Number}
 	for _, c := range rule.When {
-		if meets.args[c.Argument], meets.ownPid[c.Argument] = c.Value, c.OwnPid; c.Less {
+		meets.args[c.Argument] = c.Value
+		meets.ownPid[c.Argument] = c.OwnPid
+		if c.Less {
 			meets.args[c.Argument]--
 		}
 	}
 	calls := []call{meets}
 	for _, c := range rule.When {
-		for bit := range 65 {
-			other := meets
-			if other.args[c.Argument] ^= 1 << bit; bit == 64 {
-				other.args[c.Argument]++ // Just past a bound.
-			}
-			calls = append(calls, other)
+		for bit := range 64 {
+			flipped := meets
+			flipped.args[c.Argument] ^= 1 << bit
+			calls = append(calls, flipped)
 		}
+		justPast := meets
+		justPast.args[c.Argument]++
+		calls = append(calls, justPast)
 	}
 	return calls
 }
@@ -100,10 +107,10 @@ func outcome(j plan.Jail, c call, pid uint64) int {
 }
 
 func TestTheKernelEnforcesEveryRuleBothWays(t *testing.T) {
-	names := policy.CallNames(runtime.GOARCH)
+	names := jail.CallNames(runtime.GOARCH)
 	for _, name := range jailed {
 		t.Run(name, func(t *testing.T) {
-			guard(t)
+			addOuterFilter(t)
 			j := load(t, name)
 			var calls []call
 			for _, rule := range j.Calls {
@@ -118,20 +125,25 @@ func TestTheKernelEnforcesEveryRuleBothWays(t *testing.T) {
 			for _, c := range calls {
 				args = append(args, c.String())
 			}
-			printed, pid := probeAnswered(t, j, func(notification) response { return response{errno: -notified} }, args...)
+			refuseAll := func(notification) response { return response{errno: -notified} }
+			printed, pid := probeAnswered(t, j, refuseAll, args...)
 			errnos := strings.Fields(printed)
 			require.Len(t, errnos, len(calls))
 
-			seen := map[int32][2]bool{}
+			var passed, failed []int32
 			for i, c := range calls {
 				want := outcome(j, c, uint64(pid))
 				require.Equal(t, fmt.Sprint(want), errnos[i], "%s %x", names[c.number], c.args)
-				allowed := want == int(unix.ENOSYS)
-				seen[c.number] = [2]bool{seen[c.number][0] || allowed, seen[c.number][1] || !allowed}
+				if want == int(unix.ENOSYS) {
+					passed = append(passed, c.number)
+				} else {
+					failed = append(failed, c.number)
+				}
 			}
 			for _, rule := range j.Calls {
 				if len(rule.When) > 0 && rule.Errno == 0 {
-					assert.Equal(t, [2]bool{true, true}, seen[rule.Number], "%s must be seen to pass and to fail", names[rule.Number])
+					assert.Contains(t, passed, rule.Number, "%s must be seen to pass", names[rule.Number])
+					assert.Contains(t, failed, rule.Number, "%s must be seen to fail", names[rule.Number])
 				}
 			}
 		})
@@ -157,6 +169,7 @@ func TestTheSupervisorsDenyList(t *testing.T) {
 
 func TestAnotherArchitecturesCallKills(t *testing.T) {
 	const x32 = 0x40000000
-	printed, _ := probeAnswered(t, load(t, "netd"), func(notification) response { return response{} }, "raw", fmt.Sprint(x32|unix.SYS_GETPID))
+	succeed := func(notification) response { return response{} }
+	printed, _ := probeAnswered(t, load(t, "netd"), succeed, "raw", fmt.Sprint(x32|unix.SYS_GETPID))
 	assert.Empty(t, printed)
 }

@@ -17,7 +17,8 @@ import (
 	"quoll/schemas/plan"
 )
 
-func exchange(t *testing.T, supervisor *rights.Handoff, request handoff.Message) (answer handoff.Message, withSocket bool) {
+// exchange returns the supervisor's answer to a request, and whether a socket came with it.
+func exchange(t *testing.T, supervisor *rights.Handoff, request handoff.Message) (handoff.Message, bool) {
 	require.NoError(t, supervisor.Send(request))
 	answer, socket, err := supervisor.Receive()
 	require.NoError(t, err)
@@ -49,7 +50,8 @@ func TestTheBrokerDialsOnlyWithinTheAllowList(t *testing.T) {
 		assert.Equal(t, &handoff.Dialed{ID: uint64(i), Errno: uint16(c.errno)}, answer.Dialed)
 		assert.Equal(t, c.errno == 0, withSocket)
 	}
-	journal, _ := os.ReadFile(v.plan.Journal)
+	journal, err := os.ReadFile(v.plan.Journal)
+	require.NoError(t, err)
 	assert.Contains(t, string(journal), at[1].String())
 }
 

@@ -24,7 +24,12 @@ func storeOutput(vmmdLink io.ReadWriter, path string) error {
 		if err != nil {
 			return err
 		}
-		line := vmdir.OutputLine{Version: vmdir.OutputVersion, Time: time.Now().UTC(), Stream: "stdout", Data: chunk.Data}
+		line := vmdir.OutputLine{
+			Version: vmdir.OutputVersion,
+			Time:    time.Now().UTC(),
+			Stream:  "stdout",
+			Data:    chunk.Data,
+		}
 		if chunk.Stderr {
 			line.Stream = "stderr"
 		}

@@ -18,10 +18,14 @@ import (
 	"quoll/supervisor/internal/child"
 )
 
-// as returns what a child with that role holds, of a VM in which nothing runs.
-func as(t *testing.T, role string) (capnp.Client, *VM) {
+// connectAs returns the capability that a child with that role holds, of a VM in which nothing runs.
+func connectAs(t *testing.T, role string) (capnp.Client, *VM) {
 	t.Helper()
-	p := &plan.Plan{Folder: t.TempDir(), Journal: filepath.Join(t.TempDir(), "journal"), Programs: []plan.Program{{Role: hypervisor}}}
+	p := &plan.Plan{
+		Folder:   t.TempDir(),
+		Journal:  filepath.Join(t.TempDir(), "journal"),
+		Programs: []plan.Program{{Role: hypervisor}},
+	}
 	v, err := New(p)
 	require.NoError(t, err)
 	near, far := net.Pipe()
@@ -34,14 +38,17 @@ func as(t *testing.T, role string) (capnp.Client, *VM) {
 }
 
 func TestAChildRecordsOnlyItsOwnKindsOfEvent(t *testing.T) {
-	client, v := as(t, netd)
-	for kind, allowed := range map[string]bool{audit.EventDeny: true, audit.EventStop: false, audit.EventSecret: false} {
+	client, v := connectAs(t, netd)
+	for _, kind := range []string{audit.EventDeny, audit.EventStop, audit.EventSecret} {
 		future, release := control.Parent(client).Record(t.Context(), func(p control.Parent_record_Params) error {
-			event, _ := p.NewEvent()
+			event, err := p.NewEvent()
+			if err != nil {
+				return err
+			}
 			return event.SetKind(kind)
 		})
 		_, err := future.Struct()
-		assert.Equal(t, allowed, err == nil, kind)
+		assert.Equal(t, kind == audit.EventDeny, err == nil, kind)
 		release()
 	}
 	journal, err := os.ReadFile(v.plan.Journal)
@@ -50,23 +57,29 @@ func TestAChildRecordsOnlyItsOwnKindsOfEvent(t *testing.T) {
 }
 
 func TestOnlyVmmdMaySpawnTheHypervisorAndOnlyOnce(t *testing.T) {
-	for role, want := range map[string]string{vmmd: "cannot start hypervisor in its jail", netd: "unimplemented", fsd: "unimplemented", credd: "unimplemented"} {
-		client, v := as(t, role)
+	for role, want := range map[string]string{
+		vmmd:  "cannot start hypervisor in its jail",
+		netd:  "unimplemented",
+		fsd:   "unimplemented",
+		credd: "unimplemented",
+	} {
+		client, v := connectAs(t, role)
 		future, release := control.VmmdParent(client).SpawnHypervisor(t.Context(), nil)
 		_, err := future.Struct()
 		assert.ErrorContains(t, err, want, role) // The plan has no launcher, so vmmd's gets only as far as trying.
 		assert.Equal(t, role == vmmd, v.lifeline == nil, role)
 		release()
 	}
-	_, v := as(t, vmmd)
+	_, v := connectAs(t, vmmd)
 	require.ErrorContains(t, v.spawn(hypervisor, nil), "in its jail")
 	assert.ErrorContains(t, v.spawn(hypervisor, nil), "cannot be started now")
 }
 
 func TestAWireIsGivenOnlyToItsHolderAndOnlyOnce(t *testing.T) {
-	_, v := as(t, vmmd)
+	_, v := connectAs(t, vmmd)
 	ask := func(role, name string, connects ...string) bool {
-		wire := jailHandler{child.New(v.plan, plan.Program{Role: role, Jail: plan.Jail{Connects: connects}}), v}.TakeWire(name)
+		asker := child.New(v.plan, plan.Program{Role: role, Jail: plan.Jail{Connects: connects}})
+		wire := jailHandler{child: asker, vm: v}.TakeWire(name)
 		return wire.Close() == nil
 	}
 	assert.False(t, ask(hypervisor, "agent"), "its policy must list it")
@@ -83,7 +96,8 @@ func TestAWireIsGivenOnlyToItsHolderAndOnlyOnce(t *testing.T) {
 func TestAPeerIsKnownByItsUID(t *testing.T) {
 	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
 	require.NoError(t, err)
-	defer func() { _, _ = syscall.Close(near), syscall.Close(far) }()
+	defer syscall.Close(near)
+	defer syscall.Close(far)
 	assert.True(t, peerHasUID(near, os.Geteuid()))
 	assert.False(t, peerHasUID(near, os.Geteuid()+1))
 }

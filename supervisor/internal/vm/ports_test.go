@@ -18,10 +18,10 @@ import (
 )
 
 // withoutChildren returns a VM that has no process, and no hypervisor in its plan.
-func withoutChildren(t *testing.T, floor plan.Reach, sockets ...int) *VM {
-	folder := t.TempDir()
+func withoutChildren(t *testing.T, allowed plan.Reach, sockets ...int) *VM {
+	dir := t.TempDir()
 	v, err := New(&plan.Plan{
-		Folder: folder, Journal: folder + "/journal", Floor: []plan.Reach{floor}, VmmdHasNic: true,
+		Folder: dir, Journal: dir + "/journal", Floor: []plan.Reach{allowed}, VmmdHasNic: true,
 		Programs: []plan.Program{{Role: netd, Jail: plan.Jail{Connects: []string{"floor"}}}},
 	})
 	require.NoError(t, err)
@@ -58,14 +58,16 @@ func TestNetdCanAnswerOnlyWhoeverSentToAPort(t *testing.T) {
 	require.NoError(t, err)
 	defer client.Close()
 	require.NoError(t, client.SetDeadline(time.Now().Add(time.Minute)))
-	_, _ = client.Write([]byte("question"))
+	_, err = client.Write([]byte("question"))
+	require.NoError(t, err)
 	question, _, err := supervisor.Receive()
 	require.NoError(t, err)
 	require.Equal(t, "question", string(question.Datagram.Payload))
 
 	answer := func(ticket uint64, text string) {
 		datagram := handoff.Datagram{Ticket: ticket, Payload: []byte(text)}
-		require.NoError(t, supervisor.Send(handoff.Message{Which: handoff.MessageMsg_Which_datagram, Datagram: &datagram}))
+		message := handoff.Message{Which: handoff.MessageMsg_Which_datagram, Datagram: &datagram}
+		require.NoError(t, supervisor.Send(message))
 	}
 	for bit := range 64 {
 		answer(question.Datagram.Ticket^1<<bit, "forged")
@@ -90,14 +92,15 @@ func TestAPassedSocketIsHeldUntilItsReceiptComes(t *testing.T) {
 	require.NoError(t, err)
 	defer client.Close()
 
-	// A plain read drops the socket that comes with the message, so only the supervisor's copy keeps the connection open.
+	// A plain read drops the socket that comes with the message, so only the supervisor's copy keeps it open.
 	buffer := make([]byte, rights.MaxMessage)
 	n, err := end.Read(buffer)
 	require.NoError(t, err)
 	message, err := rights.Decode(buffer[:n])
 	require.NoError(t, err)
 	readAfterReceipt := func(receipt uint64, timeout time.Duration) error {
-		require.NoError(t, rights.NewHandoff(end).Send(handoff.Message{Which: handoff.MessageMsg_Which_received, Receipt: receipt}))
+		received := handoff.Message{Which: handoff.MessageMsg_Which_received, Receipt: receipt}
+		require.NoError(t, rights.NewHandoff(end).Send(received))
 		require.NoError(t, client.SetDeadline(time.Now().Add(timeout)))
 		_, err := client.Read(buffer)
 		return err

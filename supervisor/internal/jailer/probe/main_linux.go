@@ -24,7 +24,8 @@ func number(text string) int {
 }
 
 func main() {
-	switch mode, args := os.Args[1], os.Args[2:]; mode {
+	args := os.Args[2:]
+	switch os.Args[1] {
 	case "raw":
 		raw(args)
 	case "race":
@@ -47,7 +48,9 @@ func raw(calls []string) {
 	for _, call := range calls {
 		var a [7]uintptr
 		for i, text := range strings.Split(call, ",") {
-			if a[i] = uintptr(number(strings.TrimPrefix(text, "p"))); text[0] == 'p' {
+			digits, xorPid := strings.CutPrefix(text, "p")
+			a[i] = uintptr(number(digits))
+			if xorPid {
 				a[i] ^= uintptr(os.Getpid())
 			}
 		}

@@ -20,11 +20,10 @@ func race(permitted, forbidden, count int) {
 		_             [8]byte
 	}
 	address.host = [4]byte{127, 0, 0, 1}
-	heading := func(port int) uint32 {
-		return binary.NativeEndian.Uint32(binary.BigEndian.AppendUint16(binary.NativeEndian.AppendUint16(nil, unix.AF_INET), uint16(port)))
-	}
 	go func() {
-		for good, bad := heading(permitted), heading(forbidden); ; {
+		good := familyAndPort(permitted)
+		bad := familyAndPort(forbidden)
+		for {
 			for range 100 {
 				address.familyAndPort.Store(good)
 				address.familyAndPort.Store(bad)
@@ -39,11 +38,20 @@ func race(permitted, forbidden, count int) {
 	connected := 0
 	for range count {
 		fd, _ := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
-		if _, _, errno := unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&address)), unix.SizeofSockaddrInet4); errno == 0 {
+		_, _, errno := unix.Syscall(unix.SYS_CONNECT,
+			uintptr(fd), uintptr(unsafe.Pointer(&address)), unix.SizeofSockaddrInet4)
+		if errno == 0 {
 			connected++
 			_, _ = unix.Write(fd, []byte{1})
 		}
 		_ = unix.Close(fd)
 	}
 	fmt.Print(connected)
+}
+
+// familyAndPort returns the first word of a struct sockaddr_in.
+func familyAndPort(port int) uint32 {
+	word := binary.NativeEndian.AppendUint16(nil, unix.AF_INET)
+	word = binary.BigEndian.AppendUint16(word, uint16(port))
+	return binary.NativeEndian.Uint32(word)
 }
