@@ -1,4 +1,5 @@
 // Package audit defines the events that a VM's processes report, and the journal lines that hold them.
+// An event's texts may come from a guest, and must be escaped before they are shown.
 package audit
 
 import (
@@ -8,7 +9,7 @@ import (
 	"quoll/schemas/control"
 )
 
-// EventCodec converts an Event, which is written by hand for the sake of its JSON.
+// EventCodec converts between Event and control.capnp's struct. Event is not generated, because it needs JSON tags.
 var EventCodec = link.NewCodec[Event](control.EventFields_TypeID, control.NewRootEventFields)
 
 // JournalVersion is the version of a JournalLine. Fields may be added without changing it.

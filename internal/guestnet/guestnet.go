@@ -1,4 +1,5 @@
 // Package guestnet describes the network that every guest has, and the relay to its published ports.
+// The relay's far end is the guest, so whatever is read from it is bounded.
 package guestnet
 
 import (
@@ -25,7 +26,9 @@ const (
 
 	// MTU is all that a guest can receive: for larger frames the NIC would need more than its two features.
 	MTU = 1500
-	// SendMTU is what a guest may send, which needs none. With its headers, such a frame fits 32 KiB of the guest's memory.
+
+	// SendMTU is what a guest may send, for which the NIC needs no feature. With its headers, such a frame fits in
+	// 32 KiB of the guest's memory.
 	SendMTU = 32000
 )
 
@@ -45,7 +48,8 @@ const MaxDatagram = 1<<16 - 1
 
 // WriteDatagram puts a datagram on a stream, after its length.
 func WriteDatagram(w io.Writer, datagram []byte) error {
-	_, err := w.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(datagram))), datagram...))
+	length := binary.BigEndian.AppendUint16(nil, uint16(len(datagram)))
+	_, err := w.Write(append(length, datagram...))
 	return err
 }
 

@@ -17,7 +17,7 @@ func FuzzRelay(f *testing.F) {
 	f.Fuzz(func(t *testing.T, output string) {
 		var log bytes.Buffer
 		tail := Relay(logs.New(&log, ""), "netd", strings.NewReader(output))
-		require.LessOrEqual(t, len(tail), tailLines*(maxField+4))
+		require.LessOrEqual(t, len(tail), maxLastErrors*(maxField+4))
 		for text := range bytes.Lines(log.Bytes()) {
 			var line struct{ Process string }
 			require.NoError(t, json.Unmarshal(text, &line), "%s", text)

@@ -3,7 +3,6 @@ package journal
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"io"
 	"net"
 	"os"
@@ -20,16 +19,18 @@ import (
 )
 
 func TestFilesAreRotated(t *testing.T) {
-	folder := t.TempDir()
-	f := File(filepath.Join(folder, "log"))
+	dir := t.TempDir()
+	f := File(filepath.Join(dir, "log"))
 	for range 50 {
 		_, err := f.Write(make([]byte, maxFileSize/8))
 		require.NoError(t, err)
 	}
-	entries, _ := os.ReadDir(folder)
+	entries, err := os.ReadDir(dir)
+	require.NoError(t, err)
 	require.Len(t, entries, 2)
 	for _, entry := range entries {
-		info, _ := entry.Info()
+		info, err := entry.Info()
+		require.NoError(t, err)
 		assert.LessOrEqual(t, info.Size(), int64(maxFileSize))
 	}
 }
@@ -49,8 +50,8 @@ func TestAChildsOutputIsLabelledAndBounded(t *testing.T) {
 	}
 
 	log.Reset()
-	Relay(logs.New(&log, ""), "netd", strings.NewReader(strings.Repeat("flood\n", 100*burst)))
-	assert.Less(t, strings.Count(log.String(), "\n"), 10*burst)
+	Relay(logs.New(&log, ""), "netd", strings.NewReader(strings.Repeat("flood\n", 100*burstLines)))
+	assert.Less(t, strings.Count(log.String(), "\n"), 10*burstLines)
 	assert.Contains(t, log.String(), `"dropped"`)
 }
 
@@ -64,8 +65,10 @@ func TestLinesGoToJournaldToo(t *testing.T) {
 	j.RecordFor(plan.Netd, audit.Event{Kind: audit.EventDeny, Target: "name\nPRIORITY=0"})
 	entry := make([]byte, 4096)
 	n, err := journald.Read(entry)
-	line, readErr := os.ReadFile("journal")
-	require.NoError(t, errors.Join(err, readErr))
-	assert.Equal(t, "SYSLOG_IDENTIFIER=quoll\nPRIORITY=6\nQUOLL_VM=vm\nQUOLL_EVENT=deny\nMESSAGE="+string(line), string(entry[:n]))
+	require.NoError(t, err)
+	line, err := os.ReadFile("journal")
+	require.NoError(t, err)
+	const fields = "SYSLOG_IDENTIFIER=quoll\nPRIORITY=6\nQUOLL_VM=vm\nQUOLL_EVENT=deny\nMESSAGE="
+	assert.Equal(t, fields+string(line), string(entry[:n]))
 	assert.Equal(t, 5, bytes.Count(entry, []byte("\n")))
 }

@@ -7,8 +7,6 @@ import (
 	"io"
 	"strings"
 
-	"go.uber.org/zap/zapcore"
-
 	"golang.org/x/time/rate"
 
 	"quoll/internal/logs"
@@ -18,37 +16,39 @@ const (
 	// maxLine bounds a line of a child's output. The rest of a longer one is thrown away.
 	maxLine = 4096
 
-	// tailLines is how much of a child's output can go into an error.
-	tailLines = 6
+	// maxLastErrors is how many lines of a child's output can go into an error.
+	maxLastErrors = 6
 
-	// A child may send this many lines at once, and then this many a second.
-	burst, perSecond = 2000, 100
+	// A child may send burstLines at once, and then linesPerSecond.
+	burstLines     = 2000
+	linesPerSecond = 100
 )
 
 // A Log is the path of a VM's log. It may have one writer at a time.
 type Log string
 
-// Write adds whole lines.
+// Write appends whole lines.
 func (l Log) Write(lines []byte) (int, error) {
-	if leftOut, _ := File(l).makeRoom(classifyLogged); leftOut > 0 { // A failure has nowhere to go.
-		logs.New(l, "time").Warn(fmt.Sprint(leftOut, thinnedOut))
+	leftOut, _ := File(l).makeRoom(classifyLogLine) // A log has nowhere to report its own failure.
+	if leftOut > 0 {
+		logs.New(l, "time").Warn(fmt.Sprint(leftOut, removedNotice))
 	}
-	return File(l).add(lines)
+	return File(l).append(lines)
 }
 
-// logged is a child's line, if that is JSON.
-type logged struct{ Level, Message string }
+// A childEntry is what we read of a child's line, if that is JSON.
+type childEntry struct{ Level, Message string }
 
-// isGuests reports whether vmmd is passing on the guest's own words.
-func (l logged) isGuests() bool { return l.Message == "console" || l.Message == "output" }
+// isFromGuest reports whether vmmd is passing on the guest's own words.
+func (e childEntry) isFromGuest() bool { return e.Message == "console" || e.Message == "output" }
 
-func classifyLogged(text []byte) (class, subject string) {
+func classifyLogLine(text []byte) (class, subject string) {
 	var line struct {
 		Process, Message string
-		Entry            logged
+		Entry            childEntry
 	}
-	_ = json.Unmarshal(text, &line) // What is no JSON of ours is in the supervisor's class.
-	if line.Entry.isGuests() {
+	_ = json.Unmarshal(text, &line) // A line that is not JSON falls in the supervisor's own class.
+	if line.Entry.isFromGuest() {
 		return line.Entry.Message, ""
 	}
 	return "process " + line.Process, line.Message + line.Entry.Message
@@ -58,43 +58,65 @@ func classifyLogged(text []byte) (class, subject string) {
 // is nested whole, so it cannot pose as another process's. Relay returns the last lines that were
 // errors or plain text, which is how a process that fails says why.
 func Relay(log logs.Logger, role string, output io.Reader) string {
-	reader, process := bufio.NewReaderSize(output, maxLine), logs.String("process", role)
-	// The guest's words have a budget to themselves, so that they crowd out none of the child's.
-	own, guests := rate.NewLimiter(perSecond, burst), rate.NewLimiter(perSecond, burst)
-	var tail []string
-	dropped := 0
-	admitDrops := func() {
-		if dropped > 0 {
-			log.Warn("output came too fast", process, logs.Int("dropped", dropped))
-			dropped = 0
-		}
+	r := relay{
+		log:            log,
+		process:        logs.String("process", role),
+		ownAllowance:   rate.NewLimiter(linesPerSecond, burstLines),
+		guestAllowance: rate.NewLimiter(linesPerSecond, burstLines),
 	}
-	for more := false; ; {
-		isRest := more
+	reader := bufio.NewReaderSize(output, maxLine)
+	inLongLine := false
+	for {
 		line, isPrefix, err := reader.ReadLine()
 		if err != nil {
-			admitDrops()
-			return strings.Join(tail, "\n")
+			r.reportDropped()
+			return strings.Join(r.lastErrors, "\n")
 		}
-		more = isPrefix
-		if isRest || len(line) == 0 {
-			continue
+		if !inLongLine && len(line) > 0 {
+			r.add(line)
 		}
-		entry, field, budget := logged{"error", string(line)}, logs.String("text", string(line)), own
-		if json.Unmarshal(line, &entry) == nil {
-			field = zapcore.Field{Key: "entry", Type: zapcore.ReflectType, Interface: json.RawMessage(line)}
+		inLongLine = isPrefix
+	}
+}
+
+type relay struct {
+	log     logs.Logger
+	process logs.Field
+
+	// The guest's words have an allowance to themselves, so that they crowd out none of the child's.
+	ownAllowance, guestAllowance *rate.Limiter
+
+	dropped    int
+	lastErrors []string
+}
+
+func (r *relay) add(line []byte) {
+	entry := childEntry{Level: "error", Message: string(line)}
+	field := logs.String("text", string(line))
+	if json.Unmarshal(line, &entry) == nil {
+		field = logs.JSON("entry", line)
+	}
+	allowance := r.ownAllowance
+	if entry.isFromGuest() {
+		allowance = r.guestAllowance
+	}
+	if !allowance.Allow() {
+		r.dropped++
+		return
+	}
+	r.reportDropped()
+	r.log.Info("output", r.process, field)
+	if entry.Level == "error" {
+		r.lastErrors = append(r.lastErrors, Truncate(entry.Message))
+		if len(r.lastErrors) > maxLastErrors {
+			r.lastErrors = r.lastErrors[1:]
 		}
-		if entry.isGuests() {
-			budget = guests
-		}
-		if !budget.Allow() {
-			dropped++
-			continue
-		}
-		admitDrops()
-		log.Info("output", process, field)
-		if entry.Level == "error" {
-			tail = append(tail[max(0, len(tail)+1-tailLines):], Truncate(entry.Message))
-		}
+	}
+}
+
+func (r *relay) reportDropped() {
+	if r.dropped > 0 {
+		r.log.Warn("output came too fast", r.process, logs.Int("dropped", r.dropped))
+		r.dropped = 0
 	}
 }

@@ -15,7 +15,7 @@ import (
 // launchTimeout bounds a launcher, which takes milliseconds unless the host is in trouble.
 const launchTimeout = 30 * time.Second
 
-// ErrNamespaces means that a launch may work without namespaces.
+// ErrNamespaces means that a launch has failed because of its namespaces, and may work without them.
 var ErrNamespaces = errors.New("the host does not allow namespaces")
 
 // A File is an open file, under the name that a policy has for it.
@@ -41,63 +41,91 @@ type Launcher struct {
 
 // Start returns once the launcher has become launch's program. It fills in the descriptors, and
 // unless there are arguments it passes those that say where the descriptors are.
-func (l Launcher) Start(launch plan.Launch) (_ *os.Process, err error) {
-	if launch.Descriptors, err = Place(launch.Jail, l.Files); err != nil {
+func (l Launcher) Start(launch plan.Launch) (*os.Process, error) {
+	var err error
+	launch.Descriptors, err = Place(launch.Jail, l.Files)
+	if err != nil {
 		return nil, err
 	}
 	if len(launch.Args) == 0 {
 		launch.Args = Arguments(launch.Descriptors)
 	}
-	launch.UID, launch.GID = uint32(os.Geteuid()), uint32(os.Getegid())
+	launch.UID = uint32(os.Geteuid())
+	launch.GID = uint32(os.Getegid())
 
-	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
+	ours, theirs, err := link.Socketpair(syscall.SOCK_STREAM)
 	if err != nil {
 		return nil, err
 	}
-	socket, stdin := link.Socket(near, "launcher"), os.NewFile(uintptr(far), "launcher")
+	socket := link.Socket(ours, "launcher")
 	defer socket.Close()
-	files := []*os.File{stdin, l.Output, l.Output}
-	for i, d := range launch.Descriptors {
-		files = append(files, make([]*os.File, max(0, int(d.Number)+1-len(files)))...)
-		files[d.Number] = l.Files[i].File
-	}
-	// A preemption signal would make the launcher ask for its one exec twice.
-	env := []string{"GODEBUG=asyncpreemptoff=1"}
-	process, err := os.StartProcess(l.Path, []string{l.Path}, &os.ProcAttr{Dir: "/", Env: env, Files: files, Sys: l.Sys})
+	stdin := os.NewFile(uintptr(theirs), "launcher")
+	process, err := os.StartProcess(l.Path, []string{l.Path}, &os.ProcAttr{
+		Dir: "/",
+		// A preemption signal would make the launcher ask for its one exec twice.
+		Env:   []string{"GODEBUG=asyncpreemptoff=1"},
+		Files: l.filesByNumber(stdin, launch.Descriptors),
+		Sys:   l.Sys,
+	})
 	_ = stdin.Close()
 	if err != nil && len(launch.Namespaces) > 0 {
 		return nil, fmt.Errorf("%w: %w", ErrNamespaces, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	if err := l.converse(socket, process, launch); err != nil {
-		_ = process.Kill()
+	if err := l.handshake(socket, process, launch); err != nil {
+		_ = process.Kill() // It may have exited already.
 		_, _ = process.Wait()
 		return nil, err
 	}
 	return process, nil
 }
 
-func (l Launcher) converse(socket *os.File, process *os.Process, launch plan.Launch) error {
+// filesByNumber returns the launcher's descriptor table, in which an unused number is nil.
+func (l Launcher) filesByNumber(stdin *os.File, descriptors []plan.Descriptor) []*os.File {
+	files := []*os.File{stdin, l.Output, l.Output}
+	for i, descriptor := range descriptors {
+		for len(files) <= int(descriptor.Number) {
+			files = append(files, nil)
+		}
+		files[descriptor.Number] = l.Files[i].File
+	}
+	return files
+}
+
+// handshake sends the launch. The launcher answers once its jail is in force. Its exec then closes the socket, so a
+// second answer is always a failure.
+func (l Launcher) handshake(socket *os.File, process *os.Process, launch plan.Launch) error {
+	if err := socket.SetDeadline(time.Now().Add(launchTimeout)); err != nil {
+		return err
+	}
 	wire := link.NewWire(socket, MaxMessage)
-	if err := errors.Join(socket.SetDeadline(time.Now().Add(launchTimeout)), plan.LaunchCodec.Send(wire, launch)); err != nil {
+	if err := plan.LaunchCodec.Send(wire, launch); err != nil {
 		return fmt.Errorf("%s did not start: %w", l.Path, err)
 	}
-	for jailed := false; ; jailed = true {
-		answer, err := plan.LaunchedCodec.Receive(wire)
-		switch {
-		case jailed && errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return fmt.Errorf("%s did not answer: %w", l.Path, err)
-		case answer.NamespacesFailed:
-			return fmt.Errorf("%w: %s", ErrNamespaces, answer.Error)
-		case answer.Error != "" || jailed:
-			return errors.New(answer.Error)
-		case l.Jailed != nil:
-			if err := l.Jailed(process, answer); err != nil {
-				return err
-			}
+	answer, err := plan.LaunchedCodec.Receive(wire)
+	switch {
+	case err != nil:
+		return fmt.Errorf("%s did not answer: %w", l.Path, err)
+	case answer.NamespacesFailed:
+		return fmt.Errorf("%w: %s", ErrNamespaces, answer.Error)
+	case answer.Error != "":
+		return errors.New(answer.Error)
+	}
+	if l.Jailed != nil {
+		if err := l.Jailed(process, answer); err != nil {
+			return err
 		}
+	}
+
+	failure, err := plan.LaunchedCodec.Receive(wire)
+	switch {
+	case errors.Is(err, io.EOF):
+		return nil
+	case err != nil:
+		return fmt.Errorf("%s did not answer: %w", l.Path, err)
+	default:
+		return errors.New(failure.Error)
 	}
 }

@@ -1,4 +1,5 @@
 // Package spawn starts a program in its jail, by way of the launcher, with the descriptors that its policy lists.
+// It trusts the launcher, and has no dealings with the program.
 package spawn
 
 import (
@@ -7,27 +8,29 @@ import (
 	"quoll/schemas/plan"
 )
 
-// MaxMessage bounds every message here. A Plan holds a CA bundle and a command line.
+// MaxMessage bounds every message of plan.capnp. A Plan holds a CA bundle and a command line.
 const MaxMessage = 16 << 20
 
 // Roles lists the roles of a VM's processes.
 var Roles = []string{plan.Supervisor, plan.Vmmd, plan.Hypervisor, plan.Netd, plan.Fsd, plan.Credd}
 
-// Place numbers the files as the policy says, and refuses any that it does not list.
-func Place(j plan.Jail, files []File) ([]plan.Descriptor, error) {
+// Place numbers the files as the jail's policy says, and refuses any that it does not list. Files that have the same
+// name get consecutive numbers.
+func Place(jail plan.Jail, files []File) ([]plan.Descriptor, error) {
 	next := map[string]int32{}
-	for _, d := range j.Descriptors {
-		next[d.Name] = d.Number
+	for _, descriptor := range jail.Descriptors {
+		next[descriptor.Name] = descriptor.Number
 	}
 	taken := map[int32]bool{}
 	placed := make([]plan.Descriptor, len(files))
 	for i, file := range files {
-		name := file.Name
-		number, listed := next[name]
+		number, listed := next[file.Name]
 		if !listed || taken[number] {
-			return nil, fmt.Errorf("%s has no place for a %q descriptor", j.Policy, name)
+			return nil, fmt.Errorf("%s has no place for a %q descriptor", jail.Policy, file.Name)
 		}
-		placed[i], next[name], taken[number] = plan.Descriptor{Name: name, Number: number}, number+1, true
+		placed[i] = plan.Descriptor{Name: file.Name, Number: number}
+		taken[number] = true
+		next[file.Name]++
 	}
 	return placed, nil
 }

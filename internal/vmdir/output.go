@@ -9,6 +9,6 @@ const OutputVersion = 1
 type OutputLine struct {
 	Version int       `json:"version"`
 	Time    time.Time `json:"time"`
-	Stream  string    `json:"stream"`
+	Stream  string    `json:"stream"` // "stdout" or "stderr"
 	Data    []byte    `json:"data"`
 }

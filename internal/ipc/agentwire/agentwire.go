@@ -1,5 +1,6 @@
 // Package agentwire has what both ends of agent.capnp must agree on beside its messages: their size limits,
-// how the guest finds its devices, and how the most frequent messages are sent.
+// how the guest finds its devices, and how the most frequent messages are sent. It checks nothing: on the
+// host, vmmd's package guest does.
 package agentwire
 
 import (
@@ -36,16 +37,25 @@ const (
 // VsockArgument on the kernel's command line says that the wires are vsock connections to the host.
 const VsockArgument = "quoll.vsock"
 
-// LargeFramesArgument on the kernel's command line says that the guest may send packets of SendMTU.
+// LargeFramesArgument on the kernel's command line lets the guest send packets of guestnet.SendMTU.
 const LargeFramesArgument = "quoll.largeframes"
 
-// VsockPort is the host's port for a wire.
-func VsockPort(name string) uint32 { return map[string]uint32{AgentPort: 1, FilesPort: 2}[name] }
+// VsockPort returns the host's vsock port for a wire, or zero if there is no such wire.
+func VsockPort(name string) uint32 {
+	switch name {
+	case AgentPort:
+		return 1
+	case FilesPort:
+		return 2
+	default:
+		return 0
+	}
+}
 
-// VolumeSerial is the serial number of a VM's Nth volume.
+// VolumeSerial returns the serial number of a VM's Nth volume.
 func VolumeSerial(number int) string { return fmt.Sprint("volume", number) }
 
-// ExecWire is the wire for the Inputs and Outputs that follow a Command.
+// ExecWire returns the wire for the Inputs and Outputs that follow a Command.
 func ExecWire(stream io.ReadWriter) *link.Wire { return link.NewWire(stream, MaxMessage) }
 
 // Resize makes an Input say that the terminal has a new size.
@@ -67,9 +77,12 @@ func SendData(w *link.Wire, channel agent.Channel, data []byte) error {
 	})
 }
 
-// SendConsumed makes room for more stdin.
+// SendConsumed says that a command has taken count bytes of stdin, which makes room for as many more.
 func SendConsumed(w *link.Wire, count uint32) error {
-	return link.Send(w, agent.NewRootOutput, func(o agent.Output) error { o.SetConsumed(count); return nil })
+	return link.Send(w, agent.NewRootOutput, func(o agent.Output) error {
+		o.SetConsumed(count)
+		return nil
+	})
 }
 
 // SendExit sends a command's last message.
@@ -82,4 +95,9 @@ func SendExit(w *link.Wire, status uint8, failure string) error {
 }
 
 // CABundles are where systems keep their CAs, the most usual first.
-var CABundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+var CABundles = []string{
+	"/etc/ssl/certs/ca-certificates.crt",
+	"/etc/pki/tls/certs/ca-bundle.crt",
+	"/etc/ssl/ca-bundle.pem",
+	"/etc/ssl/cert.pem",
+}

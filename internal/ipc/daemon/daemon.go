@@ -1,4 +1,4 @@
-// Package daemon is a jailed daemon's end of its link to the supervisor.
+// Package daemon is a jailed daemon's end of its link to the supervisor, which it trusts.
 package daemon
 
 import (
@@ -18,7 +18,7 @@ import (
 	"quoll/schemas/control"
 )
 
-// maxField keeps an event within the link's message size. The supervisor cuts further.
+// maxField keeps an event within the link's message size. The supervisor truncates further.
 const maxField = 4 << 10
 
 // A Supervisor is the daemon's parent.
@@ -26,65 +26,86 @@ type Supervisor struct {
 	// Client is a control.Parent, or the extension of it for this daemon.
 	Client capnp.Client
 
-	// Gone closes when the supervisor has.
+	// Gone is closed when the link is, as when the supervisor has died.
 	Gone <-chan struct{}
 
-	changes   []byte        // those that came with the settings
-	recording chan struct{} // keeps Record well within the link's calls in flight
+	// earlierChanges are the changes that came with the settings.
+	earlierChanges []byte
+
+	// recordSlots keeps Record well within the link's calls in flight.
+	recordSlots chan struct{}
 }
 
 // Connect attaches to the supervisor and fetches this daemon's settings.
-func Connect[T any, M ~capnp.StructKind](codec link.Codec[T, M]) (_ *Supervisor, settings T, err error) {
-	ctx := context.Background()
+func Connect[T any, M ~capnp.StructKind](codec link.Codec[T, M]) (*Supervisor, T, error) {
+	var settings T
 	conn := link.Connect(link.InheritedSocket("supervisor"))
-	s := &Supervisor{Client: conn.Bootstrap(ctx), Gone: conn.Done(), recording: make(chan struct{}, link.MaxCalls/8)}
+	s := &Supervisor{
+		Client:      conn.Bootstrap(context.Background()),
+		Gone:        conn.Done(),
+		recordSlots: make(chan struct{}, link.MaxCalls/8),
+	}
 	// The supervisor takes no call on a promise.
-	if err := s.Client.Resolve(ctx); err != nil {
+	if err := s.Client.Resolve(context.Background()); err != nil {
 		return nil, settings, fmt.Errorf("reaching the supervisor: %w", err)
 	}
-	future, release := control.Parent(s.Client).Settings(ctx, nil)
-	defer release()
-	results, err := future.Struct()
+	blob, err := s.fetchSettings()
 	if err != nil {
 		return nil, settings, fmt.Errorf("fetching settings: %w", err)
 	}
-	blob, err := results.Blob()
-	if err != nil {
-		return nil, settings, err
-	}
-	settings, s.changes, err = first(codec, bytes.Clone(blob))
+	settings, s.earlierChanges, err = decodeFirst(codec, blob)
 	return s, settings, err
 }
 
-// first reads one of several messages that follow each other.
-func first[T any, M ~capnp.StructKind](codec link.Codec[T, M], blob []byte) (value T, rest []byte, err error) {
+func (s *Supervisor) fetchSettings() ([]byte, error) {
+	future, release := control.Parent(s.Client).Settings(context.Background(), nil)
+	defer release()
+	results, err := future.Struct()
+	if err != nil {
+		return nil, err
+	}
+	blob, err := results.Blob()
+	return bytes.Clone(blob), err
+}
+
+// decodeFirst reads the first of several messages that follow each other.
+func decodeFirst[T any, M ~capnp.StructKind](codec link.Codec[T, M], blob []byte) (value T, rest []byte, _ error) {
 	unread := bytes.NewBuffer(blob)
-	value, err = codec.Receive(link.NewWire(unread, len(blob)))
+	value, err := codec.Receive(link.NewWire(unread, len(blob)))
 	return value, unread.Bytes(), err
 }
 
 // Follow applies the changes that were made to the daemon's settings before it started, and then
 // applies each new one in the background. A daemon that cannot apply one must not go on, and exits.
 func Follow[T any, M ~capnp.StructKind](s *Supervisor, codec link.Codec[T, M], apply func(T) error) error {
-	applyAll := func(blob []byte) (err error) {
-		for len(blob) > 0 && err == nil {
-			var change T
-			if change, blob, err = first(codec, blob); err == nil {
-				err = apply(change)
-			}
-		}
-		return err
-	}
-	if err := applyAll(s.changes); err != nil {
+	if err := applyEach(codec, s.earlierChanges, apply); err != nil {
 		return err
 	}
 	go func() {
-		for blob, err := s.awaitChange(); err == nil; blob, err = s.awaitChange() {
-			if err := applyAll(blob); err != nil {
+		for {
+			blob, err := s.awaitChange()
+			if err != nil {
+				return // The supervisor has gone.
+			}
+			if err := applyEach(codec, blob, apply); err != nil {
 				logs.Stderr.Exit(err)
 			}
 		}
 	}()
+	return nil
+}
+
+func applyEach[T any, M ~capnp.StructKind](codec link.Codec[T, M], blob []byte, apply func(T) error) error {
+	for len(blob) > 0 {
+		change, rest, err := decodeFirst(codec, blob)
+		if err != nil {
+			return err
+		}
+		if err := apply(change); err != nil {
+			return err
+		}
+		blob = rest
+	}
 	return nil
 }
 
@@ -112,15 +133,16 @@ func (s *Supervisor) Record(event audit.Event) {
 	for _, field := range []*string{&event.Target, &event.Reason, &event.Command, &event.Method, &event.Path} {
 		*field = strings.ToValidUTF8((*field)[:min(len(*field), maxField)], "\uFFFD")
 	}
-	s.recording <- struct{}{}
-	defer func() { <-s.recording }()
-	future, release := control.Parent(s.Client).Record(context.Background(), func(p control.Parent_record_Params) error {
-		m, err := p.NewEvent()
+	s.recordSlots <- struct{}{}
+	defer func() { <-s.recordSlots }()
+	setEvent := func(params control.Parent_record_Params) error {
+		message, err := params.NewEvent()
 		if err != nil {
 			return err
 		}
-		return audit.EventCodec.Insert(m, event)
-	})
+		return audit.EventCodec.Insert(message, event)
+	}
+	future, release := control.Parent(s.Client).Record(context.Background(), setEvent)
 	defer release()
 	if _, err := future.Struct(); err != nil {
 		logs.Stderr.Warn("cannot record an event", logs.Err(err))

@@ -16,7 +16,7 @@ type Codec[T any, M ~capnp.StructKind] struct {
 
 // NewCodec takes M's generated type id and root constructor. M's schema must be registered.
 func NewCodec[T any, M ~capnp.StructKind](typeID uint64, newRoot func(*capnp.Segment) (M, error)) Codec[T, M] {
-	return Codec[T, M]{typeID, newRoot}
+	return Codec[T, M]{typeID: typeID, newRoot: newRoot}
 }
 
 // Insert copies value into m.
@@ -40,7 +40,11 @@ func (c Codec[T, M]) Marshal(value T) ([]byte, error) {
 
 // Unmarshal reads what Marshal returned.
 func (c Codec[T, M]) Unmarshal(data []byte) (T, error) {
-	return c.read(capnp.Unmarshal(data))
+	message, err := capnp.Unmarshal(data)
+	if err != nil {
+		return *new(T), err
+	}
+	return c.extractRoot(message)
 }
 
 // Send sends value as a message.
@@ -50,16 +54,17 @@ func (c Codec[T, M]) Send(w *Wire, value T) error {
 
 // Receive reads the next message.
 func (c Codec[T, M]) Receive(w *Wire) (T, error) {
-	return c.read(w.Receive())
+	message, err := w.Receive()
+	if err != nil {
+		return *new(T), err
+	}
+	return c.extractRoot(message)
 }
 
-func (c Codec[T, M]) read(message *capnp.Message, err error) (value T, _ error) {
-	if err != nil {
-		return value, err
-	}
+func (c Codec[T, M]) extractRoot(message *capnp.Message) (T, error) {
 	root, err := message.Root()
 	if err != nil {
-		return value, fmt.Errorf("%w: %w", ErrMalformed, err)
+		return *new(T), fmt.Errorf("%w: %w", ErrMalformed, err)
 	}
 	return c.Extract(M(root.Struct()))
 }

@@ -2,7 +2,6 @@ package link_test
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"io"
 	"net"
@@ -24,38 +23,43 @@ func (parent) Ready(context.Context, control.Parent_ready) error       { return 
 
 func (parent) Record(_ context.Context, call control.Parent_record) error {
 	event, err := call.Args().Event()
-	if err == nil {
-		_, err = audit.EventCodec.Extract(event)
+	if err != nil {
+		return err
 	}
+	_, err = audit.EventCodec.Extract(event)
 	return err
 }
 
-type tapped struct {
+// A recordingConn keeps a copy of what is written to it.
+type recordingConn struct {
 	net.Conn
-	said *bytes.Buffer
+	written *bytes.Buffer
 }
 
-func (t tapped) Write(p []byte) (int, error) {
-	t.said.Write(p)
-	return t.Conn.Write(p)
+func (c recordingConn) Write(p []byte) (int, error) {
+	c.written.Write(p)
+	return c.Conn.Write(p)
 }
 
 // FuzzCalls is a daemon that has been taken over, calling the supervisor. The link must end when its bytes do.
 func FuzzCalls(f *testing.F) {
 	near, far := net.Pipe()
-	said := new(bytes.Buffer)
+	written := new(bytes.Buffer)
 	link.Serve(far, capnp.Client(control.Parent_ServerToClient(parent{})))
-	conn := link.Connect(tapped{near, said})
+	conn := link.Connect(recordingConn{near, written})
 	client := control.Parent(conn.Bootstrap(f.Context()))
 	require.NoError(f, client.Resolve(f.Context()))
 	future, release := client.Record(f.Context(), func(p control.Parent_record_Params) error {
 		event, err := p.NewEvent()
-		return cmp.Or(err, audit.EventCodec.Insert(event, audit.Event{Kind: "deny", Target: "a.test"}))
+		if err != nil {
+			return err
+		}
+		return audit.EventCodec.Insert(event, audit.Event{Kind: "deny", Target: "a.test"})
 	})
 	<-future.Done()
 	release()
 	require.NoError(f, conn.Close())
-	f.Add(said.Bytes())
+	f.Add(written.Bytes())
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		near, far := net.Pipe()
 		served := link.Serve(far, capnp.Client(control.Parent_ServerToClient(parent{})))

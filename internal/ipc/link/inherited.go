@@ -12,10 +12,9 @@ import (
 func Inherited(name string) []int {
 	var numbers []int
 	for _, arg := range os.Args[1:] {
-		if text, ok := strings.CutPrefix(arg, name+"="); ok {
-			if number, err := strconv.Atoi(text); err == nil {
-				numbers = append(numbers, number)
-			}
+		text, hasName := strings.CutPrefix(arg, name+"=")
+		if number, err := strconv.Atoi(text); hasName && err == nil {
+			numbers = append(numbers, number)
 		}
 	}
 	return numbers
@@ -23,12 +22,12 @@ func Inherited(name string) []int {
 
 // InheritedFile returns the one descriptor of that name. It ends a process that was run by hand.
 func InheritedFile(name string) *os.File {
-	return os.NewFile(uintptr(only(name)), name)
+	return os.NewFile(uintptr(onlyInherited(name)), name)
 }
 
 // InheritedSocket is InheritedFile for a socket, on which Close and deadlines interrupt a read.
 func InheritedSocket(name string) *os.File {
-	return Socket(only(name), name)
+	return Socket(onlyInherited(name), name)
 }
 
 // Socket wraps a socket's descriptor so that Close and deadlines interrupt a read.
@@ -38,10 +37,10 @@ func Socket(fd int, name string) *os.File {
 }
 
 // Socketpair returns two connected local sockets that no child inherits unless it is given them.
-func Socketpair(kind int) (first, second int, err error) {
+func Socketpair(socketType int) (first, second int, err error) {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, kind, 0)
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, socketType, 0)
 	if err != nil {
 		return -1, -1, os.NewSyscallError("socketpair", err)
 	}
@@ -50,7 +49,7 @@ func Socketpair(kind int) (first, second int, err error) {
 	return fds[0], fds[1], nil
 }
 
-func only(name string) int {
+func onlyInherited(name string) int {
 	numbers := Inherited(name)
 	if len(numbers) != 1 {
 		ExitRunByHand()

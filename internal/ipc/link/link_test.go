@@ -27,7 +27,8 @@ func TestWire(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, command, received)
 	assert.Equal(t, "rest", stream.String(), "it must not read ahead")
-	assert.ErrorContains(t, agent.CommandCodec.Send(wire, agent.Command{User: string(make([]byte, 256))}), "over the limit")
+	tooLarge := agent.Command{User: string(make([]byte, 256))}
+	assert.ErrorContains(t, agent.CommandCodec.Send(wire, tooLarge), "over the limit")
 
 	for input, want := range map[string]error{
 		"":                                 io.EOF,
@@ -93,7 +94,7 @@ func TestAnswersAreFinishedBeforeTheNextCall(t *testing.T) {
 	near, far := net.Pipe()
 	sent := new(bytes.Buffer)
 	link.Serve(far, capnp.Client(control.Control_ServerToClient(stalling{})))
-	conn := link.Connect(tapped{near, sent})
+	conn := link.Connect(recordingConn{near, sent})
 	client := control.Control(conn.Bootstrap(t.Context()))
 	require.NoError(t, client.Resolve(t.Context()))
 	const calls = 10
@@ -105,9 +106,10 @@ func TestAnswersAreFinishedBeforeTheNextCall(t *testing.T) {
 	}
 	require.NoError(t, conn.Close())
 
+	callThenFinish := []rpcschema.Message_Which{rpcschema.Message_Which_call, rpcschema.Message_Which_finish}
 	decoder := capnp.NewDecoder(sent)
 	for range calls {
-		for _, want := range []rpcschema.Message_Which{rpcschema.Message_Which_call, rpcschema.Message_Which_finish} {
+		for _, want := range callThenFinish {
 			message, err := decoder.Decode()
 			require.NoError(t, err)
 			root, err := rpcschema.ReadRootMessage(message)
@@ -133,7 +135,9 @@ func TestCallsThatAreNotPlainLoseTheLink(t *testing.T) {
 		},
 	} {
 		client, _, _ := connect(t)
-		future, release := client.Status(t.Context(), func(p control.Control_status_Params) error { return fill(p.Message(), p.Segment()) })
+		future, release := client.Status(t.Context(), func(p control.Control_status_Params) error {
+			return fill(p.Message(), p.Segment())
+		})
 		_, err := future.Struct()
 		assert.Error(t, err, name)
 		release()

@@ -43,7 +43,7 @@ type streamCodec struct {
 func newStreamCodec(stream io.ReadWriteCloser, limit uint64) streamCodec {
 	decoder := capnp.NewDecoder(stream)
 	decoder.MaxMessageSize = limit
-	return streamCodec{decoder, capnp.NewEncoder(stream), stream}
+	return streamCodec{Decoder: decoder, Encoder: capnp.NewEncoder(stream), Closer: stream}
 }
 
 // servingCodec lets only plain calls through to the RPC layer. Promises, pipelining and
@@ -58,17 +58,33 @@ type servingCodec struct {
 }
 
 func (c *servingCodec) Encode(message *capnp.Message) error {
-	if root, err := rpcschema.ReadRootMessage(message); err == nil && root.Which() == rpcschema.Message_Which_return {
-		answer, _ := root.Return()
-		size, _ := message.TotalSize()
-		c.mu.Lock()
-		if c.unanswered--; c.open[answer.AnswerId()] > 0 {
-			c.open[answer.AnswerId()] += size
-			c.kept += size
+	root, err := rpcschema.ReadRootMessage(message)
+	if err != nil {
+		return err
+	}
+	if root.Which() == rpcschema.Message_Which_return {
+		answer, err := root.Return()
+		if err != nil {
+			return err
 		}
-		c.mu.Unlock()
+		size, err := message.TotalSize()
+		if err != nil {
+			return err
+		}
+		c.countAnswer(answer.AnswerId(), size)
 	}
 	return c.streamCodec.Encode(message)
+}
+
+// countAnswer charges the caller for an answer, unless it has finished with the question already.
+func (c *servingCodec) countAnswer(question uint32, size uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unanswered--
+	if c.open[question] > 0 {
+		c.open[question] += size
+		c.kept += size
+	}
 }
 
 func (c *servingCodec) Decode() (*capnp.Message, error) {
@@ -90,10 +106,10 @@ func (c *servingCodec) admit(root rpcschema.Message) bool {
 	switch root.Which() {
 	case rpcschema.Message_Which_bootstrap:
 		bootstrap, err := root.Bootstrap()
-		return err == nil && c.ask(bootstrap.QuestionId())
+		return err == nil && c.admitQuestion(bootstrap.QuestionId())
 	case rpcschema.Message_Which_call:
 		call, err := root.Call()
-		return err == nil && plain(call) && c.ask(call.QuestionId())
+		return err == nil && isPlainCall(call) && c.admitQuestion(call.QuestionId())
 	case rpcschema.Message_Which_finish:
 		finish, err := root.Finish()
 		if err != nil || c.open[finish.QuestionId()] == 0 {
@@ -109,15 +125,17 @@ func (c *servingCodec) admit(root rpcschema.Message) bool {
 	}
 }
 
-func (c *servingCodec) ask(question uint32) bool {
-	fresh := c.open[question] == 0
+// admitQuestion counts a question, and reports whether it is new and within the limits. Its caller holds c.mu.
+func (c *servingCodec) admitQuestion(question uint32) bool {
+	isNew := c.open[question] == 0
 	c.open[question] = keptOverhead
 	c.kept += keptOverhead
 	c.unanswered++
-	return fresh && c.unanswered <= MaxCalls && c.kept <= maxKept
+	return isNew && c.unanswered <= MaxCalls && c.kept <= maxKept
 }
 
-func plain(call rpcschema.Call) bool {
+// isPlainCall reports whether a call is to the offered capability, has none of its own, and returns to its caller.
+func isPlainCall(call rpcschema.Call) bool {
 	target, err := call.Target()
 	if err != nil || target.Which() != rpcschema.MessageTarget_Which_importedCap {
 		return false

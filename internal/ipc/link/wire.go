@@ -16,17 +16,26 @@ import (
 // ErrMalformed means that the peer broke the wire's rules. Nothing more can be read from it.
 var ErrMalformed = errors.New("malformed message")
 
-// maxDepth is deeper than any of our schemas nests.
-const maxDepth = 16
+const (
+	// maxDepth is deeper than any of our schemas nests.
+	maxDepth = 16
+
+	// A message is a header and then its words. The header has the number of segments less one, and the size of the
+	// first segment in words.
+	headerSize = 8
+	wordSize   = 8
+)
 
 // A Wire carries plain messages of one segment each, in the standard framing.
 // It never reads ahead, so the stream can be handed on between messages.
 // Any goroutine may send; one at a time may receive.
 type Wire struct {
-	Scratch []byte // if set, each message that fits is received here, and is good only until the next
-	rw      io.ReadWriter
-	limit   int
-	sending sync.Mutex
+	// Scratch, if set, receives each message that fits in it. Such a message is valid only until the next.
+	Scratch []byte
+
+	rw     io.ReadWriter
+	limit  int
+	sendMu sync.Mutex
 }
 
 // NewWire returns a wire for messages of at most limit bytes.
@@ -36,18 +45,23 @@ func NewWire(rw io.ReadWriter, limit int) *Wire {
 
 // Receive returns the next message. The error is io.EOF only between messages.
 func (w *Wire) Receive() (*capnp.Message, error) {
-	var header [8]byte
+	var header [headerSize]byte
 	if _, err := io.ReadFull(w.rw, header[:]); err != nil {
 		return nil, err
 	}
-	extraSegments, words := binary.LittleEndian.Uint32(header[:]), binary.LittleEndian.Uint32(header[4:])
-	if extraSegments != 0 || words == 0 || int64(words)*8 > int64(w.limit) {
+	extraSegments := binary.LittleEndian.Uint32(header[:4])
+	size := int64(binary.LittleEndian.Uint32(header[4:])) * wordSize
+	//guard:message-size false
+	tooLarge := size > int64(w.limit)
+	if extraSegments != 0 || size == 0 || tooLarge {
 		return nil, fmt.Errorf("%w: not one segment of at most %d bytes", ErrMalformed, w.limit)
 	}
-	body := slices.Grow(w.Scratch[:0], int(words*8))[: words*8 : words*8]
-	if _, err := io.ReadFull(w.rw, body); errors.Is(err, io.EOF) {
+	body := slices.Grow(w.Scratch[:0], int(size))[:size:size]
+	_, err := io.ReadFull(w.rw, body)
+	if errors.Is(err, io.EOF) {
 		return nil, io.ErrUnexpectedEOF
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	// Pointers may share a target, so a small message could otherwise read as a huge one.
@@ -57,11 +71,11 @@ func (w *Wire) Receive() (*capnp.Message, error) {
 
 // Write sends a message that Build made.
 func (w *Wire) Write(message []byte) error {
-	if len(message)-8 > w.limit {
+	if len(message)-headerSize > w.limit {
 		return fmt.Errorf("a message of %d bytes is over the limit of %d", len(message), w.limit)
 	}
-	w.sending.Lock()
-	defer w.sending.Unlock()
+	w.sendMu.Lock()
+	defer w.sendMu.Unlock()
 	_, err := w.rw.Write(message)
 	return err
 }

@@ -5,8 +5,6 @@ import (
 	"io"
 	"testing"
 
-	"quoll/schemas/muxframe"
-
 	"github.com/stretchr/testify/require"
 )
 
@@ -19,12 +17,9 @@ func (scripted) Close() error                { return nil }
 // FuzzSession lets the peer open two streams. Whatever it sends, we hold no more than those and their windows.
 func FuzzSession(f *testing.F) {
 	var honest []byte
-	for _, fill := range []func(muxframe.Frame) error{
-		func(f muxframe.Frame) error { f.SetOpen(); return nil }, func(f muxframe.Frame) error { return f.SetData([]byte("text")) }, func(f muxframe.Frame) error { f.SetCredit(0); return nil },
-		func(f muxframe.Frame) error { f.SetFinish(); return nil }, func(f muxframe.Frame) error { f.SetClose(); return nil },
-	} {
+	for _, body := range []frameBody{openFrame, dataFrame([]byte("text")), creditFrame(0), finishFrame, closeFrame} {
 		for _, id := range []uint32{2, 4, 6} {
-			frame, err := new(builder).build(id, fill)
+			frame, err := new(builder).build(id, body)
 			require.NoError(f, err)
 			honest = append(honest, frame...)
 			f.Add(bytes.Clone(honest))

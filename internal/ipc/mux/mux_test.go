@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quoll/internal/ipc/link"
-	"quoll/schemas/muxframe"
 )
 
 func pair(t *testing.T, maxIncoming int) (opener, acceptor *Session) {
@@ -106,18 +105,23 @@ func TestStreamsPastTheLimitAreClosed(t *testing.T) {
 }
 
 func TestAPeerThatBreaksARuleLosesTheWire(t *testing.T) {
-	for name, fill := range map[string]func(muxframe.Frame) error{
-		"opens a stream":       func(f muxframe.Frame) error { f.SetStream(2); f.SetOpen(); return nil },
-		"sends without credit": func(f muxframe.Frame) error { f.SetStream(1); return f.SetData(make([]byte, maxData)) },
-		"invents credit":       func(f muxframe.Frame) error { f.SetStream(1); f.SetCredit(maxData); return nil },
+	for name, breach := range map[string]struct {
+		stream uint32
+		body   frameBody
+	}{
+		"opens a stream":       {2, openFrame},
+		"sends without credit": {1, dataFrame(make([]byte, maxData))},
+		"invents credit":       {1, creditFrame(maxData)},
 	} {
+		frame, err := new(builder).build(breach.stream, breach.body)
+		require.NoError(t, err)
 		near, far := net.Pipe()
 		go func() { _, _ = io.Copy(io.Discard, far) }()
 		host := New(near, Odd, 0)
-		_, err := host.Open()
+		_, err = host.Open()
 		require.NoError(t, err)
 		for range maxWindow/maxData + 1 {
-			_ = link.Send(link.NewWire(far, 2*maxData), muxframe.NewRootFrame, fill)
+			_, _ = far.Write(frame) // The host hangs up at some point.
 		}
 		_ = far.Close()
 		assert.ErrorIs(t, host.Wait(), link.ErrMalformed, name)

@@ -55,7 +55,8 @@ func (q *queue) read(p []byte) (count int) {
 
 func (q *queue) dropBlock() {
 	done := q.first
-	q.first, q.start = done.next, 0
+	q.first = done.next
+	q.start = 0
 	if q.first == nil {
 		q.last = nil
 	}

@@ -1,4 +1,4 @@
-// Package mux carries many streams on one wire, as mux.capnp describes.
+// Package mux carries many streams on one wire, as muxframe.capnp describes.
 // It trusts the peer with nothing but a bounded amount of memory.
 package mux
 
@@ -28,7 +28,7 @@ const (
 	Even Side = 2
 )
 
-// A Session is one end of a wire.
+// A Session is one end of a wire that carries streams.
 type Session struct {
 	conn     io.Closer
 	wire     *link.Wire
@@ -52,8 +52,13 @@ func New(conn io.ReadWriteCloser, side Side, maxIncoming int) *Session {
 		io.Writer
 	}{bufio.NewReader(conn), conn}
 	s := &Session{
-		conn: conn, wire: link.NewWire(buffered, maxFrame), side: side, next: uint32(side),
-		accepted: make(chan *Stream, maxIncoming), done: make(chan struct{}), streams: map[uint32]*Stream{},
+		conn:     conn,
+		wire:     link.NewWire(buffered, maxFrame),
+		side:     side,
+		accepted: make(chan *Stream, maxIncoming),
+		done:     make(chan struct{}),
+		streams:  map[uint32]*Stream{},
+		next:     uint32(side),
 	}
 	s.wire.Scratch = make([]byte, maxFrame) // Each frame's data is copied to its stream.
 	go func() {
@@ -73,7 +78,7 @@ func (s *Session) Open() (*Stream, error) {
 	s.next += 2
 	s.streams[stream.id] = stream
 	s.mu.Unlock()
-	if err := s.send(stream.id, func(f muxframe.Frame) error { f.SetOpen(); return nil }); err != nil {
+	if err := s.send(stream.id, openFrame); err != nil {
 		s.remove(stream.id)
 		return nil, err
 	}
@@ -99,10 +104,10 @@ func (s *Session) Wait() error {
 // Close ends the session and all its streams.
 func (s *Session) Close() error { return s.conn.Close() }
 
-func (s *Session) send(id uint32, fill func(muxframe.Frame) error) error {
+func (s *Session) send(id uint32, body frameBody) error {
 	s.builder.Lock()
 	defer s.builder.Unlock()
-	frame, err := s.builder.build(id, fill)
+	frame, err := s.builder.build(id, body)
 	if err == nil {
 		err = s.wire.Write(frame)
 	}
@@ -113,38 +118,35 @@ func (s *Session) send(id uint32, fill func(muxframe.Frame) error) error {
 	return nil
 }
 
-func (s *Session) sendClose(id uint32) error {
-	return s.send(id, func(f muxframe.Frame) error { f.SetClose(); return nil })
-}
-
 func (s *Session) receive() error {
 	frame, err := link.Receive(s.wire, muxframe.ReadRootFrame)
 	if err != nil {
 		return err
 	}
 	if frame.Which() == muxframe.Frame_Which_open {
-		return s.opened(frame.Stream())
+		return s.acceptOpen(frame.Stream())
 	}
 	s.mu.Lock()
 	stream := s.streams[frame.Stream()]
 	s.mu.Unlock()
 	if stream == nil {
-		return nil // It crossed our close.
+		return nil // The peer sent this before it had our close.
 	}
 	return stream.receive(frame)
 }
 
-func (s *Session) ours(id uint32) bool { return id%2 == uint32(s.side)%2 }
+func (s *Session) isOurs(id uint32) bool { return id%2 == uint32(s.side)%2 }
 
-func (s *Session) opened(id uint32) error {
+// acceptOpen handles the peer's opening of a stream.
+func (s *Session) acceptOpen(id uint32) error {
 	s.mu.Lock()
-	if cap(s.accepted) == 0 || s.ours(id) || s.streams[id] != nil {
+	if cap(s.accepted) == 0 || s.isOurs(id) || s.streams[id] != nil {
 		s.mu.Unlock()
 		return fmt.Errorf("%w: the peer may not open stream %d", link.ErrMalformed, id)
 	}
 	if s.incoming == cap(s.accepted) {
 		s.mu.Unlock()
-		return s.sendClose(id)
+		return s.send(id, closeFrame)
 	}
 	stream := newStream(s, id)
 	s.streams[id] = stream
@@ -158,7 +160,7 @@ func (s *Session) remove(id uint32) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.streams, id)
-	if !s.ours(id) {
+	if !s.isOurs(id) {
 		s.incoming--
 	}
 }

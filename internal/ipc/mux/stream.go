@@ -16,15 +16,20 @@ import (
 type Stream struct {
 	session *Session
 	id      uint32
-	writing sync.Mutex // keeps the frames of one Write together
+	writeMu sync.Mutex // keeps the frames of one Write together
 
-	mu            sync.Mutex
-	changed       chan struct{} // closed and replaced whenever a field below changes
-	buffer        queue
-	window        int
-	earned        int // twice the bytes ever read, up to maxWindow: only a stream that is read grows
-	consumed      int // bytes read for which the peer has no new credit yet
-	credit        int
+	mu      sync.Mutex
+	changed chan struct{} // closed and replaced whenever a field below changes
+
+	// These fields are for reading. The peer may have window bytes that are in buffer or counted in consumed.
+	buffer   queue
+	window   int
+	consumed int // bytes read for which the peer has no new credit yet
+	earned   int // twice the bytes ever read, up to maxWindow: only a stream that is read grows
+
+	// credit is how many more bytes we may send.
+	credit int
+
 	peerFinished  bool
 	peerClosed    bool
 	wasReset      bool
@@ -41,6 +46,7 @@ func newStream(session *Session, id uint32) *Stream {
 // ID returns the stream's number on the wire.
 func (s *Stream) ID() uint32 { return s.id }
 
+// update makes a change with s.mu held, and wakes whoever awaits one.
 func (s *Stream) update(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -51,9 +57,11 @@ func (s *Stream) update(change func()) {
 
 // await returns once ready holds, with s.mu held, or with an error and s.mu not held.
 func (s *Stream) await(deadline *time.Time, ready func() bool) error {
-	for lost := false; ; {
+	lost := false
+	for {
 		s.mu.Lock()
-		changed, until := s.changed, *deadline
+		changed := s.changed
+		until := *deadline
 		var err error
 		switch {
 		case s.closed:
@@ -82,36 +90,44 @@ func (s *Stream) await(deadline *time.Time, ready func() bool) error {
 	}
 }
 
-func (s *Stream) receive(frame muxframe.Frame) (err error) {
-	s.update(func() {
-		if s.closed {
-			return // It crossed our close.
-		}
-		switch frame.Which() {
-		case muxframe.Frame_Which_data:
-			data, bad := frame.Data()
-			if bad != nil || s.peerFinished || s.buffer.size+s.consumed+len(data) > s.window {
-				err = fmt.Errorf("%w: data without credit", link.ErrMalformed)
-				return
-			}
-			s.buffer.write(data)
-		case muxframe.Frame_Which_credit:
-			if s.credit += int(frame.Credit()); s.credit > maxWindow {
-				err = fmt.Errorf("%w: more credit than a window", link.ErrMalformed)
-			}
-		case muxframe.Frame_Which_finish:
-			s.peerFinished = true
-		case muxframe.Frame_Which_close:
-			if !s.peerFinished {
-				s.wasReset = true
-				s.notifyReset()
-			}
-			s.peerFinished, s.peerClosed = true, true
-		default:
-			err = fmt.Errorf("%w: unknown frame", link.ErrMalformed)
-		}
-	})
+func (s *Stream) receive(frame muxframe.Frame) error {
+	var err error
+	s.update(func() { err = s.applyFrame(frame) })
 	return err
+}
+
+// applyFrame fails if the frame breaks the wire's rules. Its caller holds s.mu.
+func (s *Stream) applyFrame(frame muxframe.Frame) error {
+	if s.closed {
+		return nil // The peer sent this before it had our close.
+	}
+	switch frame.Which() {
+	case muxframe.Frame_Which_data:
+		data, err := frame.Data()
+		//guard:credit false
+		overWindow := s.buffer.size+s.consumed+len(data) > s.window
+		if err != nil || s.peerFinished || overWindow {
+			return fmt.Errorf("%w: data without credit", link.ErrMalformed)
+		}
+		s.buffer.write(data)
+	case muxframe.Frame_Which_credit:
+		s.credit += int(frame.Credit())
+		if s.credit > maxWindow {
+			return fmt.Errorf("%w: more credit than a window", link.ErrMalformed)
+		}
+	case muxframe.Frame_Which_finish:
+		s.peerFinished = true
+	case muxframe.Frame_Which_close:
+		if !s.peerFinished {
+			s.wasReset = true
+			s.notifyReset()
+		}
+		s.peerFinished = true
+		s.peerClosed = true
+	default:
+		return fmt.Errorf("%w: unknown frame", link.ErrMalformed)
+	}
+	return nil
 }
 
 // OnReset has f called, on a goroutine of its own, if the peer closes the stream without having finished it.
@@ -131,6 +147,8 @@ func (s *Stream) notifyReset() {
 }
 
 func (s *Stream) readable() bool { return s.buffer.size > 0 || s.peerFinished }
+
+func (s *Stream) writable() bool { return s.credit > 0 || s.peerClosed }
 
 // AwaitData returns when a Read would not block, so that its caller need hold no buffer meanwhile.
 func (s *Stream) AwaitData() {
@@ -165,26 +183,28 @@ func (s *Stream) Read(p []byte) (int, error) {
 	s.mu.Unlock()
 	if credit > 0 {
 		// If the wire is lost, the Read after the last buffered byte says so.
-		_ = s.session.send(s.id, func(f muxframe.Frame) error { f.SetCredit(uint32(credit)); return nil })
+		_ = s.session.send(s.id, creditFrame(credit))
 	}
 	return n, nil
 }
 
 func (s *Stream) Write(p []byte) (int, error) {
-	s.writing.Lock()
-	defer s.writing.Unlock()
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
 	written := 0
 	for written < len(p) {
-		if err := s.await(&s.writeDeadline, func() bool { return s.credit > 0 || s.peerClosed }); err != nil {
+		if err := s.await(&s.writeDeadline, s.writable); err != nil {
 			return written, err
 		}
-		chunk, refused := p[written:][:min(len(p)-written, s.credit, maxData)], s.peerClosed
+		size := min(len(p)-written, s.credit, maxData)
+		chunk := p[written : written+size]
+		refused := s.peerClosed
 		s.credit -= len(chunk)
 		s.mu.Unlock()
 		if refused {
 			return written, io.ErrClosedPipe
 		}
-		if err := s.session.send(s.id, func(f muxframe.Frame) error { return f.SetData(chunk) }); err != nil {
+		if err := s.session.send(s.id, dataFrame(chunk)); err != nil {
 			return written, err
 		}
 		written += len(chunk)
@@ -194,29 +214,33 @@ func (s *Stream) Write(p []byte) (int, error) {
 
 // CloseWrite lets the peer read to the end, and leaves our reading open.
 func (s *Stream) CloseWrite() error {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	return s.session.send(s.id, func(f muxframe.Frame) error { f.SetFinish(); return nil })
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
+	return s.session.send(s.id, finishFrame)
 }
 
 // Close ends the stream. The peer still gets what was written.
 func (s *Stream) Close() error {
-	var again bool
+	var wasClosed bool
 	s.update(func() {
-		again, s.closed = s.closed, true
+		wasClosed = s.closed
+		s.closed = true
 		s.buffer = queue{}
 		s.window = s.session.reserve.resize(s.window, 0, 0)
 	})
-	if again {
+	if wasClosed {
 		return nil
 	}
 	s.session.remove(s.id)
-	return s.session.sendClose(s.id)
+	return s.session.send(s.id, closeFrame)
 }
 
 // SetDeadline implements net.Conn.
 func (s *Stream) SetDeadline(t time.Time) error {
-	s.update(func() { s.readDeadline, s.writeDeadline = t, t })
+	s.update(func() {
+		s.readDeadline = t
+		s.writeDeadline = t
+	})
 	return nil
 }
 

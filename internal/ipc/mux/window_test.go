@@ -16,7 +16,8 @@ func TestAQueueGivesBackWhatWasWritten(t *testing.T) {
 	var q queue
 	var model bytes.Buffer
 	for range 20_000 {
-		piece := make([]byte, []int{0, 1, blockSize - 1, blockSize, random.IntN(3 * blockSize)}[random.IntN(5)])
+		sizes := []int{0, 1, blockSize - 1, blockSize, random.IntN(3 * blockSize)}
+		piece := make([]byte, sizes[random.IntN(len(sizes))])
 		if random.IntN(2) == 0 {
 			_, _ = noise.Read(piece)
 			q.write(piece)
@@ -45,7 +46,8 @@ func TestStreamsShareOneReserve(t *testing.T) {
 	for range count {
 		near, far := open(t, opener, acceptor)
 		carry(t, near, far, 2*maxWindow)
-		nears, fars = append(nears, near), append(fars, far)
+		nears = append(nears, near)
+		fars = append(fars, far)
 		total += far.window
 	}
 	assert.Equal(t, maxWindow, fars[0].window)
@@ -54,7 +56,7 @@ func TestStreamsShareOneReserve(t *testing.T) {
 	for i := range 20 * count {
 		carry(t, nears[i%count], fars[i%count], maxWindow)
 	}
-	assert.Greater(t, fars[count-1].window, reserveSize/count/2, "the last to come gets its share of what the busy ones had")
+	assert.Greater(t, fars[count-1].window, reserveSize/count/2, "the last to come gets its share of the reserve")
 
 	for _, far := range fars {
 		require.NoError(t, far.Close())

@@ -13,12 +13,12 @@ type Handoff struct {
 	buffer []byte
 }
 
-// NewHandoff takes a datagram socket.
+// NewHandoff wraps the child's datagram socket.
 func NewHandoff(socket *os.File) *Handoff {
 	return &Handoff{socket: socket, buffer: make([]byte, MaxMessage)}
 }
 
-// Send may be called by any goroutine.
+// Send sends the supervisor a message. Any goroutine may call it.
 func (h *Handoff) Send(message handoff.Message) error {
 	data, err := handoff.MessageCodec.Marshal(message)
 	if err != nil {
@@ -35,7 +35,8 @@ func (h *Handoff) Receive() (message handoff.Message, socket *os.File, _ error) 
 	if err != nil {
 		return message, nil, err
 	}
-	if message, err = Decode(h.buffer[:n]); err != nil {
+	message, err = Decode(h.buffer[:n])
+	if err != nil {
 		return message, nil, err
 	}
 	if len(files) > 0 {

@@ -10,13 +10,16 @@ import (
 // MaxMessage has room for the largest UDP datagram.
 const MaxMessage = 1<<16 + 256
 
-// Decode reads one datagram. The result does not share its memory.
+// Decode reads one datagram. The result does not share its memory, and the pointer that its Which selects is not nil.
 func Decode(data []byte) (handoff.Message, error) {
 	message, err := handoff.MessageCodec.Receive(link.NewWire(bytes.NewBuffer(data), len(data)))
-	if err == nil && !hasBody(message) {
-		err = link.ErrMalformed
+	if err != nil {
+		return handoff.Message{}, err
 	}
-	return message, err
+	if !hasBody(message) {
+		return handoff.Message{}, link.ErrMalformed
+	}
+	return message, nil
 }
 
 func hasBody(m handoff.Message) bool {

@@ -14,7 +14,8 @@ func TestADatagramOfAnySizeFitsAndComesBackTheSame(t *testing.T) {
 	for _, size := range append(random.Perm(1 << 16)[:100], 1<<16) {
 		payload := make([]byte, size+1)
 		payload[random.IntN(len(payload))] = 1
-		sent := handoff.Message{Which: handoff.MessageMsg_Which_datagram, Datagram: &handoff.Datagram{Port: uint8(size), Ticket: random.Uint64(), Payload: payload}}
+		datagram := handoff.Datagram{Port: uint8(size), Ticket: random.Uint64(), Payload: payload}
+		sent := handoff.Message{Which: handoff.MessageMsg_Which_datagram, Datagram: &datagram}
 		data, err := handoff.MessageCodec.Marshal(sent)
 		require.NoError(t, err)
 		require.LessOrEqual(t, len(data), MaxMessage)

@@ -1,31 +1,38 @@
-// Package rights receives descriptors with only the calls that the jails of vmmd and netd have.
+// Package rights receives descriptors over Unix sockets (SCM_RIGHTS), and reads the messages of handoff.capnp that come
+// with them. It makes only the calls that the jails of vmmd and netd allow, and trusts no sender.
 package rights
 
 import (
-	"cmp"
 	"errors"
 	"io"
 	"os"
 	"syscall"
 )
 
-// Receive reads into buffer, and returns too the descriptors that came, up to about most. There are fewer if we have no room for them.
-func Receive(socket *os.File, buffer []byte, most int) (n int, files []int, _ error) {
+// Receive reads into buffer, and also returns the descriptors that came, up to about maxFiles. There are fewer if this
+// process has no room for them.
+func Receive(socket *os.File, buffer []byte, maxFiles int) (n int, files []int, _ error) {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return 0, nil, err
 	}
-	size, attached := 0, make([]byte, syscall.CmsgSpace(4*most))
-	waitErr := raw.Read(func(fd uintptr) bool {
-		n, size, _, _, err = syscall.Recvmsg(int(fd), buffer, attached, 0)
-		return !errors.Is(err, syscall.EAGAIN)
+	attached := make([]byte, syscall.CmsgSpace(4*maxFiles))
+	var attachedSize int
+	var receiveErr error
+	err = raw.Read(func(fd uintptr) bool {
+		n, attachedSize, _, _, receiveErr = syscall.Recvmsg(int(fd), buffer, attached, 0)
+		return !errors.Is(receiveErr, syscall.EAGAIN)
 	})
-	if err = cmp.Or(waitErr, err); err != nil {
+	switch {
+	case err != nil:
 		return 0, nil, err
-	} else if n == 0 {
+	case receiveErr != nil:
+		return 0, nil, receiveErr
+	case n == 0:
 		return 0, nil, io.EOF
+	default:
+		return n, Parse(attached[:attachedSize]), nil
 	}
-	return n, Parse(attached[:size]), nil
 }
 
 // Parse returns the descriptors in the control messages that recvmsg has written.
