@@ -2,7 +2,6 @@ package guest
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"net"
 	"strings"
@@ -41,24 +40,33 @@ func (s *strictSink) Exit(_ uint8, failure string) error {
 func FuzzAnswers(f *testing.F) {
 	var honest bytes.Buffer
 	wire := agentwire.ExecWire(&honest)
-	require.NoError(f, errors.Join(agentwire.SendData(wire, agent.Channel_stderr, []byte("text")), agentwire.SendConsumed(wire, 4), agentwire.SendExit(wire, 1, strings.Repeat("x", 600))))
+	require.NoError(f, agentwire.SendData(wire, agent.Channel_stderr, []byte("text")))
+	require.NoError(f, agentwire.SendConsumed(wire, 4))
+	require.NoError(f, agentwire.SendExit(wire, 1, strings.Repeat("x", 600)))
 	f.Add(honest.Bytes())
 	f.Fuzz(func(t *testing.T, answer []byte) {
 		near, far := net.Pipe()
 		defer near.Close()
 		go func() {
-			for session := mux.New(far, mux.Even, 2); ; {
+			session := mux.New(far, mux.Even, 2)
+			for {
 				stream, err := session.Accept()
 				if err != nil {
 					return
 				}
-				go func() { _, _ = stream.Write(answer); _ = stream.CloseWrite() }()
+				go func() {
+					// The host may hang up at any point.
+					_, _ = stream.Write(answer)
+					_ = stream.CloseWrite()
+				}()
 			}
 		}()
 		inputs, idle := io.Pipe()
 		defer idle.Close()
-		g, sink := New(near), &strictSink{T: t}
-		require.Equal(t, g.Exec(agent.Command{}, inputs, sink) == nil, sink.exited, "only an exit is a success")
+		g := New(near)
+		sink := &strictSink{T: t}
+		err := g.Exec(agent.Command{}, inputs, sink)
+		require.Equal(t, err == nil, sink.exited, "only an exit is a success")
 		if err := g.Ask(agent.Request{}); err != nil {
 			require.Less(t, len(err.Error()), 2*maxText)
 		}

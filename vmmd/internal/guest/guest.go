@@ -18,8 +18,12 @@ const maxText = 512
 // A Guest answers requests, and can make none.
 type Guest struct{ session *mux.Session }
 
-// New takes the wire over.
-func New(wire io.ReadWriteCloser) *Guest { return &Guest{mux.New(wire, mux.Odd, 0)} }
+// New starts a session on the wire, in which the guest may open no stream.
+func New(wire io.ReadWriteCloser) *Guest {
+	//guard:streams-of-the-guest 1 << 20
+	const maxGuestStreams = 0
+	return &Guest{session: mux.New(wire, mux.Odd, maxGuestStreams)}
+}
 
 // Lost returns once the wire has closed or the guest has broken its rules.
 func (g *Guest) Lost() error { return g.session.Wait() }
@@ -48,24 +52,27 @@ func (g *Guest) Hold(request agent.Request, meanwhile func()) error {
 	reply, err := agent.ReplyCodec.Receive(link.NewWire(stream, agentwire.MaxMessage))
 	if err != nil {
 		return err
-	} else if reply.Error != "" {
-		return errors.New(cut(reply.Error))
+	}
+	if reply.Error != "" {
+		return errors.New(truncate(reply.Error))
 	}
 	meanwhile()
 	return nil
 }
 
-// Settle says hello, and returns when nothing is on its way along the wire, so that another vmmd can take over.
-// It must be the only use of g: the guest may close any other stream later, and the next vmmd would take that for its own.
-func (g *Guest) Settle() error {
+// SayHelloAndDrain returns when the guest has answered and nothing is on its way along the wire, so that another vmmd
+// can take over. It must be the only use of g: the guest may close any other stream later, and the next vmmd would take
+// that close for one of its own streams.
+func (g *Guest) SayHelloAndDrain() error {
 	stream, err := g.open(agent.Request{Which: agent.RequestMsg_Which_hello})
-	if err == nil {
-		_, err = io.Copy(io.Discard, stream)
+	if err != nil {
+		return err
 	}
+	_, err = io.Copy(io.Discard, stream)
 	return err
 }
 
-func cut(text string) string { return text[:min(len(text), maxText)] }
+func truncate(text string) string { return text[:min(len(text), maxText)] }
 
 // A Sink takes a command's checked Outputs.
 type Sink interface {
@@ -91,20 +98,27 @@ func (g *Guest) Exec(command agent.Command, inputs io.Reader, sink Sink) error {
 	wire := agentwire.ExecWire(stream)
 	for {
 		output, err := link.Receive(wire, agent.ReadRootOutput)
-		if err == nil {
-			err = deliver(output, sink)
-		}
-		if err != nil || output.Which() == agent.Output_Which_exit {
+		if err != nil {
 			return err
+		}
+		if err := deliver(output, sink); err != nil {
+			return err
+		}
+		if output.Which() == agent.Output_Which_exit {
+			return nil
 		}
 	}
 }
 
+// deliver gives an Output to the sink only if it is well formed and within its limits.
 func deliver(output agent.Output, sink Sink) error {
 	switch output.Which() {
 	case agent.Output_Which_data:
+		channel := output.Data().Channel()
 		data, err := output.Data().Bytes()
-		if channel := output.Data().Channel(); err == nil && len(data) <= agentwire.MaxChunk && channel <= agent.Channel_stderr {
+		//guard:checks-on-outputs true
+		fits := len(data) <= agentwire.MaxChunk
+		if err == nil && fits && channel <= agent.Channel_stderr {
 			return sink.Data(channel, data)
 		}
 	case agent.Output_Which_consumed:
@@ -113,7 +127,7 @@ func deliver(output agent.Output, sink Sink) error {
 		}
 	case agent.Output_Which_exit:
 		if failure, err := output.Exit().Error(); err == nil {
-			return sink.Exit(output.Exit().Status(), cut(failure))
+			return sink.Exit(output.Exit().Status(), truncate(failure))
 		}
 	}
 	return fmt.Errorf("%w from the guest", link.ErrMalformed)

@@ -1,7 +1,8 @@
-// Package hypervisor is what vmmd needs of whatever runs the guest.
+// Package hypervisor is what vmmd needs of whatever runs the guest. Once the guest runs, that is not trusted.
 package hypervisor
 
 import (
+	"fmt"
 	"io"
 
 	"quoll/internal/ipc/agentwire"
@@ -40,16 +41,17 @@ const (
 	Vanished End = iota
 	PoweredOff
 	Reset
-	// Paused is no end. Only a Resumer reports it.
+	// Paused is not really an end. Only a Resumer reports it.
 	Paused
 )
 
 // Spawn has the supervisor run the hypervisor's program, in its jail, with these arguments.
 type Spawn func(args []string) error
 
-// KernelArgs has a panic reset the machine at once. A reset ends it.
+// KernelArgs returns the command line of the guest's kernel. A panic resets the guest at once, and a reset ends it.
 func KernelArgs(console string) string {
-	return "console=" + console + " quiet loglevel=3 panic=-1 reboot=t no_timer_check cryptomgr.notests rcupdate.rcu_expedited=1"
+	const rest = "quiet loglevel=3 panic=-1 reboot=t no_timer_check cryptomgr.notests rcupdate.rcu_expedited=1"
+	return "console=" + console + " " + rest
 }
 
 // SerialConsole names the first serial port of a guest of that architecture.
@@ -60,37 +62,46 @@ func SerialConsole(architecture string) string {
 	return "ttyS0"
 }
 
-// A Disk is one of the guest's.
+// A Disk is one of the guest's block devices. The guest finds it by its serial number.
 type Disk struct {
 	Serial     string
 	Descriptor int32
 	ReadOnly   bool
 }
 
-// Descriptor returns the number at which the hypervisor has a file, or zero.
-func Descriptor(machine settings.Vmmd, name string) int32 {
-	for _, d := range machine.Descriptors {
-		if d.Name == name {
-			return d.Number
+// Descriptor returns the number at which the hypervisor has a file, or zero if it has none of that name.
+func Descriptor(config settings.Vmmd, name string) int32 {
+	for _, descriptor := range config.Descriptors {
+		if descriptor.Name == name {
+			return descriptor.Number
 		}
 	}
 	return 0
 }
 
-// Disks lists them all.
-func Disks(machine settings.Vmmd) []Disk {
-	disks := []Disk{{Serial: agentwire.ImageSerial, ReadOnly: true}, {Serial: agentwire.DiskSerial}, {Serial: agentwire.ModulesSerial, ReadOnly: true}}
-	for i := range disks {
-		disks[i].Descriptor = Descriptor(machine, disks[i].Serial)
+// ProcPath returns the path by which a hypervisor on Linux opens one of its own descriptors again.
+func ProcPath(descriptor int32) string { return fmt.Sprint("/proc/self/fd/", descriptor) }
+
+// Disks lists the guest's disks: its image, its own disk, its kernel's modules, and then its volumes.
+func Disks(config settings.Vmmd) []Disk {
+	disks := []Disk{
+		{Serial: agentwire.ImageSerial, ReadOnly: true},
+		{Serial: agentwire.DiskSerial},
+		{Serial: agentwire.ModulesSerial, ReadOnly: true},
 	}
-	taken := map[string]int32{}
-	for i, readOnly := range machine.VolumesReadOnly {
+	for i := range disks {
+		disks[i].Descriptor = Descriptor(config, disks[i].Serial)
+	}
+	// Descriptors that have the same name have consecutive numbers.
+	earlier := map[string]int32{}
+	for i, readOnly := range config.VolumesReadOnly {
 		name := "volume"
-		if readOnly && Descriptor(machine, "volume-ro") != 0 {
+		if readOnly && Descriptor(config, "volume-ro") != 0 {
 			name = "volume-ro"
 		}
-		disks = append(disks, Disk{agentwire.VolumeSerial(i), Descriptor(machine, name) + taken[name], readOnly})
-		taken[name]++
+		descriptor := Descriptor(config, name) + earlier[name]
+		disks = append(disks, Disk{Serial: agentwire.VolumeSerial(i), Descriptor: descriptor, ReadOnly: readOnly})
+		earlier[name]++
 	}
 	return disks
 }

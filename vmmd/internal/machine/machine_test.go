@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"errors"
 	"io"
 	"net"
 	"strings"
@@ -32,22 +31,43 @@ type fake struct {
 func (f *fake) Boot() (io.ReadWriteCloser, error) {
 	near, far := net.Pipe()
 	go f.guest(far)
-	go func() { <-f.over; _ = far.Close() }()
+	go func() {
+		<-f.over
+		_ = far.Close()
+	}()
 	return near, nil
 }
 
-func (f *fake) Wait() hypervisor.End { <-f.over; return hypervisor.Vanished }
-func (f *fake) Ready() error         { close(f.stop); return nil }
-func (f *fake) Record(audit.Event)   {}
-func (f *fake) AwaitRoom() error     { return nil }
+func (f *fake) Wait() hypervisor.End {
+	<-f.over
+	return hypervisor.Vanished
+}
+
+func (f *fake) Ready() error {
+	close(f.stop)
+	return nil
+}
+
+func (*fake) Record(audit.Event) {}
+func (*fake) AwaitRoom() error   { return nil }
+
+func newFake(guest func(net.Conn)) *fake {
+	return &fake{guest: guest, over: make(chan struct{}), stop: make(chan struct{})}
+}
+
+func (f *fake) machine() *Machine {
+	return &Machine{Hypervisor: f, Supervisor: f, Deadlines: DeadlinesFor(true), Stop: f.stop}
+}
 
 // run runs a guest on a fake clock, and asks for a stop as soon as it is ready.
 func run(t *testing.T, guest func(net.Conn)) (err error) {
 	t.Helper()
 	synctest.Test(t, func(*testing.T) {
-		f := &fake{guest, make(chan struct{}), make(chan struct{})}
+		f := newFake(guest)
 		clients := make(chan io.ReadWriteCloser)
-		_, err = (&Machine{Hypervisor: f, Supervisor: f, Deadlines: DeadlinesFor(true), Stop: f.stop, Clients: clients}).Run()
+		m := f.machine()
+		m.Clients = clients
+		_, err = m.Run()
 		close(f.over)
 		close(clients)
 	})
@@ -88,18 +108,29 @@ func TestAGuestIsSavedWithNoStreamOpen(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var open atomic.Int32
 		// It takes longest to close its first stream.
-		f := &fake{func(wire net.Conn) {
+		f := newFake(func(wire net.Conn) {
 			session := mux.New(wire, mux.Even, 8)
-			for stream, err := session.Accept(); err == nil; stream, err = session.Accept() {
+			for {
+				stream, err := session.Accept()
+				if err != nil {
+					return
+				}
 				open.Add(1)
 				_ = agent.ReplyCodec.Send(link.NewWire(stream, agentwire.MaxMessage), agent.Reply{})
-				time.AfterFunc(time.Second/time.Duration(stream.ID()), func() { open.Add(-1); _ = stream.Close() })
+				time.AfterFunc(time.Second/time.Duration(stream.ID()), func() {
+					open.Add(-1)
+					_ = stream.Close()
+				})
 			}
-		}, make(chan struct{}), make(chan struct{})}
+		})
 		defer close(f.over)
 		whenSaved := int32(-1)
-		save := func() error { whenSaved = open.Load(); return nil }
-		_, err := (&Machine{Hypervisor: f, Supervisor: f, Deadlines: DeadlinesFor(true), Stop: f.stop, Save: save}).Run()
+		m := f.machine()
+		m.Save = func() error {
+			whenSaved = open.Load()
+			return nil
+		}
+		_, err := m.Run()
 		require.NoError(t, err)
 		assert.Zero(t, whenSaved)
 	})
@@ -108,7 +139,8 @@ func TestAGuestIsSavedWithNoStreamOpen(t *testing.T) {
 func TestTheGuestIsToldTheTimeAfterAJumpAndEachMinute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		near, far := net.Pipe()
-		jumps, over := make(chan struct{}), make(chan struct{})
+		jumps := make(chan struct{})
+		over := make(chan struct{})
 		defer close(over)
 		defer far.Close()
 		go (&Machine{guest: guest.New(near), ClockJumps: jumps}).keepTime(over)
@@ -119,8 +151,9 @@ func TestTheGuestIsToldTheTimeAfterAJumpAndEachMinute(t *testing.T) {
 			defer stream.Close()
 			wire := link.NewWire(stream, agentwire.MaxRequest)
 			request, err := agent.RequestCodec.Receive(wire)
+			require.NoError(t, err)
 			time.Sleep(after)
-			require.NoError(t, errors.Join(err, agent.ReplyCodec.Send(wire, agent.Reply{})))
+			require.NoError(t, agent.ReplyCodec.Send(wire, agent.Reply{}))
 			return request
 		}
 		jumps <- struct{}{}

@@ -17,16 +17,8 @@ func (m *Machine) waitThroughPauses() hypervisor.End {
 		if end != hypervisor.Paused || !canResume {
 			return end
 		}
-		m.paused.Store(true)
-		if m.Supervisor.AwaitRoom() == nil {
-			m.lastResume.Store(time.Now().UnixNano())
-		} else {
-			// Nobody could end this VM any more, so its time to shut down runs on.
-			m.paused.Store(false)
-			time.Sleep(unsupervisedRetry)
-		}
-		m.paused.Store(false)
-		if resumer.Resume() != nil {
+		m.awaitRoom()
+		if err := resumer.Resume(); err != nil {
 			return hypervisor.Vanished
 		}
 		select {
@@ -36,7 +28,20 @@ func (m *Machine) waitThroughPauses() hypervisor.End {
 	}
 }
 
-// pausedWithin reports whether the guest has lost any of that much time to a pause.
+// awaitRoom returns when a paused guest's write is worth another try.
+func (m *Machine) awaitRoom() {
+	m.paused.Store(true)
+	if err := m.Supervisor.AwaitRoom(); err != nil {
+		// With no supervisor nobody could end this VM any more, so this pause counts against its time to shut down.
+		m.paused.Store(false)
+		time.Sleep(unsupervisedRetry)
+		return
+	}
+	m.lastResume.Store(time.Now().UnixNano())
+	m.paused.Store(false)
+}
+
+// pausedWithin reports whether the guest has been paused at any time in the last period.
 func (m *Machine) pausedWithin(period time.Duration) bool {
 	return m.paused.Load() || time.Since(time.Unix(0, m.lastResume.Load())) < period
 }

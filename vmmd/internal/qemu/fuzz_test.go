@@ -11,12 +11,21 @@ import (
 	"quoll/vmmd/internal/hypervisor"
 )
 
-// FuzzMonitor is a QEMU that has been taken over. No guest runs unless its NIC has been reported with the two features.
+// FuzzMonitor is a QEMU that has been taken over. No guest runs unless its NIC
+// has been reported with the two features.
 func FuzzMonitor(f *testing.F) {
-	const ok = `{"return": {}}` + "\n"
-	f.Add(`{"QMP": {"version": {"qemu": {"major": 9, "minor": 2}}}}` + "\n" + ok +
-		`{"return": {"host-features": {"dev-features": ["VIRTIO_NET_F_MAC: x"], "transports": ["VIRTIO_F_VERSION_1: y"]}}}` + "\n" + strings.Repeat(ok, 5) +
-		`{"event": "STOP"}` + "\n" + `{"return": {"status": "running"}}` + "\n" + `{"event": "SHUTDOWN", "data": {"reason": "guest-reset"}}` + "\n" + `{"error": {"desc": "no"}}`)
+	const ok = `{"return": {}}`
+	f.Add(strings.Join([]string{
+		`{"QMP": {"version": {"qemu": {"major": 9, "minor": 2}}}}`,
+		ok,
+		`{"return": {"host-features": ` +
+			`{"dev-features": ["VIRTIO_NET_F_MAC: x"], "transports": ["VIRTIO_F_VERSION_1: y"]}}}`,
+		ok, ok, ok, ok, ok,
+		`{"event": "STOP"}`,
+		`{"return": {"status": "running"}}`,
+		`{"event": "SHUTDOWN", "data": {"reason": "guest-reset"}}`,
+		`{"error": {"desc": "no"}}`,
+	}, "\n"))
 	f.Fuzz(func(t *testing.T, said string) {
 		var asked strings.Builder
 		q := New(settings.Vmmd{}, func([]string) error { return nil }, struct {

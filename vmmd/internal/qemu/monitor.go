@@ -8,67 +8,57 @@ import (
 	"io"
 )
 
-// A monitor speaks QMP. Its scanner bounds a line, since QEMU may be the guest's by now.
+var errExited = errors.New("QEMU exited")
+
+// A monitor speaks QMP. Its scanner bounds a line, since the guest may have taken QEMU over.
 type monitor struct {
 	lines   *bufio.Scanner
 	encoder *json.Encoder
 }
 
-// A message is a greeting, an answer or an event.
-type message struct {
-	QMP struct {
-		Version struct{ QEMU version }
-	}
-	Return json.RawMessage
-	Error  *struct{ Desc string }
-	Event  string
-	Data   struct{ Reason string }
-}
-
-type version struct{ Major, Minor int }
-
-func (v version) atLeast(major, minor int) bool {
-	return v.Major > major || v.Major == major && v.Minor >= minor
-}
-
-var errExited = errors.New("QEMU exited")
-
 func newMonitor(conn io.ReadWriter) *monitor {
-	return &monitor{bufio.NewScanner(conn), json.NewEncoder(conn)}
+	return &monitor{lines: bufio.NewScanner(conn), encoder: json.NewEncoder(conn)}
 }
 
-func (m *monitor) read() (msg message, err error) {
+func (m *monitor) read() (message, error) {
 	if !m.lines.Scan() {
-		return msg, errExited
+		return message{}, errExited
 	}
-	return msg, json.Unmarshal(m.lines.Bytes(), &msg)
+	var msg message
+	err := json.Unmarshal(m.lines.Bytes(), &msg)
+	return msg, err
 }
 
 // send starts a command, and leaves its answer to whoever reads next.
 func send[A any](m *monitor, command string, arguments A) error {
-	request := struct {
-		Execute   string `json:"execute"`
-		Arguments A      `json:"arguments"`
-	}{command, arguments}
-	if m.encoder.Encode(request) != nil {
+	if err := m.encoder.Encode(request[A]{Execute: command, Arguments: arguments}); err != nil {
 		return errExited
 	}
 	return nil
 }
 
-// execute runs a command and returns its answer. It passes over events, so use it before the guest runs.
-func execute[A any](m *monitor, command string, arguments A) (json.RawMessage, error) {
+// query runs a command and returns its answer. It skips events, so use it only before the guest has been set up.
+func query[R, A any](m *monitor, command string, arguments A) (R, error) {
+	var answer R
 	if err := send(m, command, arguments); err != nil {
-		return nil, err
+		return answer, err
 	}
 	for {
-		switch msg, err := m.read(); {
+		msg, err := m.read()
+		switch {
 		case err != nil:
-			return nil, err
+			return answer, err
 		case msg.Error != nil:
-			return nil, fmt.Errorf("QEMU refused %s: %s", command, msg.Error.Desc)
+			return answer, fmt.Errorf("QEMU refused %s: %s", command, msg.Error.Desc)
 		case msg.Return != nil:
-			return msg.Return, nil
+			err := json.Unmarshal(msg.Return, &answer)
+			return answer, err
 		}
 	}
+}
+
+// execute is query for a command whose answer says nothing.
+func execute[A any](m *monitor, command string, arguments A) error {
+	_, err := query[json.RawMessage](m, command, arguments)
+	return err
 }

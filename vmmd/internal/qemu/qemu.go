@@ -1,4 +1,5 @@
 // Package qemu runs the guest in QEMU's microvm machine, or for arm64 its virt machine.
+// It does not trust what QEMU says.
 package qemu
 
 import (
@@ -13,22 +14,22 @@ import (
 	"quoll/vmmd/internal/hypervisor"
 )
 
-// QEMU is a hypervisor.Hypervisor.
+// QEMU is the hypervisor.Hypervisor for QEMU. It is a Saver and a Resumer too.
 type QEMU struct {
-	machine settings.Vmmd
+	config  settings.Vmmd
 	spawn   hypervisor.Spawn
 	monitor *monitor
 	agent   io.ReadWriteCloser
 }
 
-// New takes vmmd's ends of the monitor's and the agent's links.
-func New(machine settings.Vmmd, spawn hypervisor.Spawn, monitor io.ReadWriter, agent io.ReadWriteCloser) *QEMU {
-	return &QEMU{machine, spawn, newMonitor(monitor), agent}
+// New returns a driver that has started nothing. It takes vmmd's ends of the monitor's and the agent's links.
+func New(config settings.Vmmd, spawn hypervisor.Spawn, monitor io.ReadWriter, agent io.ReadWriteCloser) *QEMU {
+	return &QEMU{config: config, spawn: spawn, monitor: newMonitor(monitor), agent: agent}
 }
 
-// Boot implements hypervisor.Hypervisor.
+// Boot starts QEMU paused, checks its NIC and adds the wires. Only then does it let the guest run.
 func (q *QEMU) Boot() (io.ReadWriteCloser, error) {
-	if err := q.spawn(arguments(q.machine)); err != nil {
+	if err := q.spawn(arguments(q.config)); err != nil {
 		return nil, err
 	}
 	v, err := q.greet()
@@ -43,44 +44,32 @@ func (q *QEMU) Boot() (io.ReadWriteCloser, error) {
 			return nil, err
 		}
 	}
-	if q.machine.Template == settings.Template_restore {
+	if q.config.Template == settings.Template_restore {
 		if err := q.restore(); err != nil {
 			return nil, err
 		}
 	}
-	_, err = execute(q.monitor, "cont", struct{}{})
-	return q.agent, err
+	return q.agent, execute(q.monitor, "cont", noArguments{})
 }
 
+// greet reads QEMU's greeting, refuses a version that is too old, and readies the monitor for commands.
 func (q *QEMU) greet() (version, error) {
 	greeting, err := q.monitor.read()
+	if err != nil {
+		return version{}, err
+	}
 	v := greeting.QMP.Version.QEMU
-	if err == nil && !v.atLeast(7, 2) {
-		err = fmt.Errorf("this is QEMU %d.%d; install 7.2 or later", v.Major, v.Minor)
+	if !v.atLeast(7, 2) {
+		return version{}, fmt.Errorf("this is QEMU %d.%d; install 7.2 or later", v.Major, v.Minor)
 	}
-	if err == nil {
-		_, err = execute(q.monitor, "qmp_capabilities", struct{}{})
-	}
-	return v, err
+	return v, execute(q.monitor, "qmp_capabilities", noArguments{})
 }
 
 // checkNIC asks what the NIC really offers, so that a QEMU with more features fails closed.
 func (q *QEMU) checkNIC() error {
-	answer, err := execute(q.monitor, "x-query-virtio-status", struct {
-		Path string `json:"path"`
-	}{"/machine/peripheral/nic"})
+	nic := pathArgument{Path: "/machine/peripheral/nic"}
+	status, err := query[virtioStatus](q.monitor, "x-query-virtio-status", nic)
 	if err != nil {
-		return err
-	}
-	var status struct {
-		Offered struct {
-			Device      []string `json:"dev-features"`
-			Transport   []string `json:"transports"`
-			Unknown     uint64   `json:"unknown-dev-features"`
-			UnknownHigh uint64   `json:"unknown-dev-features2"`
-		} `json:"host-features"`
-	}
-	if err := json.Unmarshal(answer, &status); err != nil {
 		return err
 	}
 	var offered []string
@@ -88,60 +77,41 @@ func (q *QEMU) checkNIC() error {
 		name, _, _ := strings.Cut(feature, ":")
 		offered = append(offered, name)
 	}
-	if low, high := status.Offered.Unknown, status.Offered.UnknownHigh; low|high != 0 {
-		offered = append(offered, fmt.Sprintf("0x%x%016x", high, low))
+	if status.Offered.Unknown != 0 || status.Offered.UnknownHigh != 0 {
+		offered = append(offered, fmt.Sprintf("0x%x%016x", status.Offered.UnknownHigh, status.Offered.Unknown))
 	}
 	if !slices.Equal(offered, []string{"VIRTIO_NET_F_MAC", "VIRTIO_F_VERSION_1"}) {
-		return fmt.Errorf("this QEMU's NIC offers %s, and Quoll allows only MAC and VERSION_1", strings.Join(offered, ", "))
+		list := strings.Join(offered, ", ")
+		return fmt.Errorf("this QEMU's NIC offers %s, and Quoll allows only MAC and VERSION_1", list)
 	}
 	return nil
 }
 
 // addWire adds a port whose socket QEMU gets by connecting to its name, and for fsd again if it is closed.
 func (q *QEMU) addWire(name string, v version) error {
-	var chardev struct {
-		ID      string `json:"id"`
-		Backend struct {
-			Type string `json:"type"`
-			Data struct {
-				Addr struct {
-					Type string `json:"type"`
-					Data struct {
-						Path string `json:"path"`
-					} `json:"data"`
-				} `json:"addr"`
-				Server      bool `json:"server"`
-				Reconnect   int  `json:"reconnect,omitempty"`
-				ReconnectMS int  `json:"reconnect-ms,omitempty"`
-			} `json:"data"`
-		} `json:"backend"`
-	}
-	socket := &chardev.Backend.Data
-	chardev.ID, chardev.Backend.Type, socket.Addr.Type, socket.Addr.Data.Path = name, "socket", "unix", name
+	socket := socketBackend{Addr: variant[pathArgument]{Type: "unix", Data: pathArgument{Path: name}}}
 	switch {
 	case name == agentwire.AgentPort:
-		// One that reconnects is first connected in the background, and a guest that was restored before that would find it closed.
+		// A socket that reconnects makes its first connection in the background. A guest that was restored before
+		// then would find the port closed.
 	case v.atLeast(9, 2):
 		socket.ReconnectMS = 1000
 	default:
 		socket.Reconnect = 1
 	}
-	if _, err := execute(q.monitor, "chardev-add", chardev); err != nil {
+	device := chardev{ID: name, Backend: variant[socketBackend]{Type: "socket", Data: socket}}
+	if err := execute(q.monitor, "chardev-add", device); err != nil {
 		return err
 	}
-	_, err := execute(q.monitor, "device_add", struct {
-		Driver  string `json:"driver"`
-		Chardev string `json:"chardev"`
-		Name    string `json:"name"`
-	}{"virtserialport", name, name})
-	return err
+	return execute(q.monitor, "device_add", serialPort{Driver: "virtserialport", Chardev: name, Name: name})
 }
 
-// Wait implements hypervisor.Hypervisor.
+// Wait reads QEMU's events until it exits, or until it pauses the guest.
 func (q *QEMU) Wait() hypervisor.End {
 	end := hypervisor.Vanished
 	for {
-		switch msg, err := q.monitor.read(); {
+		msg, err := q.monitor.read()
+		switch {
 		case err != nil:
 			return end
 		case msg.Event == "SHUTDOWN" && msg.Data.Reason == "guest-shutdown":
@@ -149,7 +119,7 @@ func (q *QEMU) Wait() hypervisor.End {
 		case msg.Event == "SHUTDOWN" && msg.Data.Reason == "guest-reset":
 			end = hypervisor.Reset
 		case msg.Event == "STOP" && end == hypervisor.Vanished:
-			if send(q.monitor, "query-status", struct{}{}) != nil {
+			if err := send(q.monitor, "query-status", noArguments{}); err != nil {
 				return end
 			}
 		case msg.Return != nil && end == hypervisor.Vanished:
@@ -166,12 +136,12 @@ func (q *QEMU) Wait() hypervisor.End {
 
 // runState returns what an answer to query-status says, and nothing for any other answer.
 func runState(answer json.RawMessage) string {
-	var state struct{ Status string }
+	var state statusAnswer
 	if json.Unmarshal(answer, &state) != nil {
 		return ""
 	}
 	return state.Status
 }
 
-// Resume implements hypervisor.Resumer.
-func (q *QEMU) Resume() error { return send(q.monitor, "cont", struct{}{}) }
+// Resume lets a paused guest go on. Wait reads the answer.
+func (q *QEMU) Resume() error { return send(q.monitor, "cont", noArguments{}) }

@@ -3,7 +3,6 @@ package qemu
 import (
 	"io"
 	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 
@@ -16,14 +15,18 @@ import (
 // offer returns checkNIC's verdict on a real, paused QEMU that has this NIC.
 func offer(t *testing.T, device string) error {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "qemu-system-x86_64", "-S", "-nodefaults", "-display", "none", "-qmp", "stdio",
-		"-machine", "microvm", "-global", "virtio-mmio.force-legacy=false", "-netdev", "hubport,id=nic,hubid=0", "-device", device)
+	cmd := exec.CommandContext(t.Context(), "qemu-system-x86_64", "-S", "-nodefaults", "-display", "none",
+		"-qmp", "stdio", "-machine", "microvm", "-global", "virtio-mmio.force-legacy=false",
+		"-netdev", "hubport,id=nic,hubid=0", "-device", device)
 	stdin, err := cmd.StdinPipe()
 	require.NoError(t, err)
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
-	defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
+	defer func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait() // It says only that QEMU was killed.
+	}()
 	q := New(settings.Vmmd{}, nil, struct {
 		io.Reader
 		io.Writer
@@ -45,11 +48,12 @@ func value(args []string, option, prefix string) string {
 func TestTheNICOffersMACAndVersion1Alone(t *testing.T) {
 	device := value(arguments(settings.Vmmd{}), "-device", "virtio-net")
 	require.NoError(t, offer(t, device))
-	for _, feature := range []string{"mrg_rxbuf", "event_idx", "indirect_desc", "queue_reset", "status", "gso", "packed"} {
+	for feature := range strings.FieldsSeq("mrg_rxbuf event_idx indirect_desc queue_reset status gso packed") {
 		assert.ErrorContains(t, offer(t, device+","+feature+"=on"), "allows only MAC and VERSION_1", feature)
 	}
 	// QEMU hides these by itself from a peer such as ours. They must not depend on that.
-	for feature := range strings.FieldsSeq("csum guest_csum guest_tso4 guest_tso6 guest_ecn guest_ufo host_tso4 host_tso6 host_ecn host_ufo") {
+	const offloads = "csum guest_csum guest_tso4 guest_tso6 guest_ecn guest_ufo host_tso4 host_tso6 host_ecn host_ufo"
+	for feature := range strings.FieldsSeq(offloads) {
 		assert.Contains(t, strings.Split(device, ","), feature+"=off")
 	}
 }
@@ -59,6 +63,8 @@ func TestNoAcceleratorNestsOrUsesTheHostsNetworkStack(t *testing.T) {
 		args := arguments(settings.Vmmd{Accel: accel})
 		assert.Subset(t, strings.Split(value(args, "-cpu", ""), ","), []string{"vmx=off", "svm=off"})
 		assert.NotEmpty(t, value(args, "-netdev", "socket,"))
-		assert.False(t, slices.ContainsFunc(args, func(arg string) bool { return strings.Contains(arg, "vhost") || strings.HasPrefix(arg, "tap") }))
+		for _, arg := range args {
+			assert.NotRegexp(t, "vhost|^tap", arg)
+		}
 	}
 }

@@ -1,7 +1,6 @@
 package qemu
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,47 +13,38 @@ import (
 // savingWire is the name by which QEMU asks the supervisor for the link that takes its state.
 const savingWire = "saving"
 
-// prepareMigration has QEMU go at full speed, and announce nothing on the NIC afterwards.
+// prepareMigration has QEMU go at full speed, announce nothing on the NIC afterwards, and leave shared RAM out.
 func (q *QEMU) prepareMigration() error {
-	_, err := execute(q.monitor, "migrate-set-parameters", struct {
-		Bandwidth int64 `json:"max-bandwidth"`
-		Rounds    int   `json:"announce-rounds"`
-	}{Bandwidth: 1 << 40})
-	if err != nil || !q.machine.SharedRam {
+	if err := execute(q.monitor, "migrate-set-parameters", migrationParameters{MaxBandwidth: 1 << 40}); err != nil {
 		return err
 	}
-	type capability struct {
-		Name string `json:"capability"`
-		On   bool   `json:"state"`
+	if !q.config.SharedRam {
+		return nil
 	}
-	_, err = execute(q.monitor, "migrate-set-capabilities", struct {
-		List []capability `json:"capabilities"`
-	}{[]capability{{"x-ignore-shared", true}}})
-	return err
+	ignoreShared := migrationCapability{Capability: "x-ignore-shared", State: true}
+	return execute(q.monitor, "migrate-set-capabilities", migrationCapabilities{[]migrationCapability{ignoreShared}})
 }
 
 // migrate returns when the state has all gone out, or come in. The machine's deadline bounds it.
 func (q *QEMU) migrate(command, uri string) error {
-	err := q.prepareMigration()
-	if err == nil {
-		_, err = execute(q.monitor, command, struct {
-			URI string `json:"uri"`
-		}{uri})
+	if err := q.prepareMigration(); err != nil {
+		return err
 	}
-	for ; err == nil; time.Sleep(time.Millisecond) {
-		var answer json.RawMessage
-		var progress struct{ Status string }
-		if answer, err = execute(q.monitor, "query-migrate", struct{}{}); err == nil {
-			err = json.Unmarshal(answer, &progress)
-		}
-		switch progress.Status {
-		case "completed":
+	if err := execute(q.monitor, command, migrationURI{URI: uri}); err != nil {
+		return err
+	}
+	for {
+		progress, err := query[statusAnswer](q.monitor, "query-migrate", noArguments{})
+		switch {
+		case err != nil:
 			return err
-		case "failed":
+		case progress.Status == "completed":
+			return nil
+		case progress.Status == "failed":
 			return errors.New("QEMU could not move the guest's state")
 		}
+		time.Sleep(time.Millisecond)
 	}
-	return err
 }
 
 // Save pauses the guest for good, and copies its state from vmmd's end of the saving link. It takes the place of Wait.
@@ -62,30 +52,37 @@ func (q *QEMU) Save(to io.Writer, saving io.ReadCloser) error {
 	copied := make(chan error, 1)
 	go func() {
 		defer saving.Close()
-		_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{saving}, make([]byte, 1<<20)) // The wrappers hide calls that the jail lacks.
+		// The wrappers keep io from using system calls that the jail lacks, such as splice.
+		_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{saving}, make([]byte, 1<<20))
 		copied <- err
 	}()
-	if _, err := execute(q.monitor, "stop", struct{}{}); err != nil {
+	if err := execute(q.monitor, "stop", noArguments{}); err != nil {
 		return err
-	} else if err := q.migrate("migrate", "unix:"+savingWire); err != nil {
+	}
+	if err := q.migrate("migrate", "unix:"+savingWire); err != nil {
 		return err
 	}
 	return <-copied
 }
 
 func (q *QEMU) restore() error {
-	return q.migrate("migrate-incoming", fmt.Sprint("fd:", hypervisor.Descriptor(q.machine, "template")))
+	return q.migrate("migrate-incoming", fmt.Sprint("fd:", hypervisor.Descriptor(q.config, "template")))
 }
 
-// templateArguments are those that a template adds.
-func templateArguments(machine settings.Vmmd) (args []string) {
-	ram, access := "draft-ram", "share=on"
-	if machine.Template == settings.Template_restore {
-		ram, access, args = "template-ram", "share=off,readonly=on,rom=off", []string{"-incoming", "defer"}
+// templateArguments returns the arguments that saving or restoring a template adds.
+func templateArguments(config settings.Vmmd) []string {
+	var args []string
+	ramName := "draft-ram"
+	access := "share=on"
+	if config.Template == settings.Template_restore {
+		args = []string{"-incoming", "defer"}
+		ramName = "template-ram"
+		access = "share=off,readonly=on,rom=off"
 	}
-	if machine.SharedRam {
-		args = append(args, "-machine", "memory-backend=ram", "-object",
-			fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=/proc/self/fd/%d,%s", machine.MemoryMiB, hypervisor.Descriptor(machine, ram), access))
+	if !config.SharedRam {
+		return args
 	}
-	return args
+	ramPath := hypervisor.ProcPath(hypervisor.Descriptor(config, ramName))
+	backend := fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,%s", config.MemoryMiB, ramPath, access)
+	return append(args, "-machine", "memory-backend=ram", "-object", backend)
 }

@@ -11,8 +11,8 @@ func readTSC() uint64
 
 // emulatedClockArgs tells the guest how fast its TSC runs, which under emulation is as fast as the
 // host's. Left to measure that against an emulated timer, the kernel often fails and then hangs.
-func emulatedClockArgs(machine settings.Vmmd) string {
-	if machine.Template == settings.Template_restore {
+func emulatedClockArgs(config settings.Vmmd) string {
+	if config.Template == settings.Template_restore {
 		return "" // That kernel has booted.
 	}
 	startTicks, start := sampleTSC()
@@ -22,14 +22,16 @@ func emulatedClockArgs(machine settings.Vmmd) string {
 	return fmt.Sprintf(" tsc=reliable tsc_early_khz=%.0f", kHz)
 }
 
-// sampleTSC reads both clocks at one moment, keeping the try that was least disturbed.
+// sampleTSC reads both clocks at one moment, keeping the sample that was least disturbed.
 func sampleTSC() (ticks uint64, at time.Time) {
 	tightest := ^uint64(0)
 	for range 16 {
 		before := readTSC()
 		now := time.Now()
 		if gap := readTSC() - before; gap < tightest {
-			tightest, ticks, at = gap, before+gap/2, now
+			tightest = gap
+			ticks = before + gap/2
+			at = now
 		}
 	}
 	return ticks, at

@@ -7,29 +7,59 @@ import (
 	"syscall"
 )
 
+// maxRing is the most entries that a hypervisor gives a NIC's queue. It bounds the work for one frame too.
+const maxRing = 1024
+
+// The layout of a split virtqueue. The available ring and the used ring each start with 16 bits of flags and a 16-bit
+// index, which their entries follow.
 const (
-	// maxRing is the most entries that a hypervisor gives a NIC's queue. It bounds the work for one frame too.
-	maxRing        = 1024
-	descriptorSize = 16
-	// A descriptor's flags. Any other, as for an indirect table, was never offered.
-	chained, deviceWrites = 1, 2
-	// noInterrupt is the flag of the available ring.
-	noInterrupt = 1
+	descriptorSize     = 16
+	indexOffset        = 2
+	entriesOffset      = 4
+	availableEntrySize = 2
+	usedEntrySize      = 8
 )
 
+// A descriptor's flags. Any other, as for an indirect table, was never offered.
+const (
+	chained      = 1
+	deviceWrites = 2
+)
+
+// noInterrupt is the flag of the available ring.
+const noInterrupt = 1
+
 var le = binary.LittleEndian
+
+// A descriptor names a buffer in the guest's memory.
+type descriptor struct {
+	Address     uint64
+	Length      uint32
+	Flags, Next uint16
+}
+
+// readDescriptor returns a copy, since the guest can change the original between a check and a use.
+func readDescriptor(table []byte, index uint16) descriptor {
+	raw := [descriptorSize]byte(table[int(index)*descriptorSize:])
+	return descriptor{
+		Address: le.Uint64(raw[0:]),
+		Length:  le.Uint32(raw[8:]),
+		Flags:   le.Uint16(raw[12:]),
+		Next:    le.Uint16(raw[14:]),
+	}
+}
 
 // A ring is a split virtqueue. Each chain is finished before the next is looked at, so the used
 // ring's index says where to go on. The base that a hypervisor sends does not: after a reconnection
 // Cloud Hypervisor's skips every buffer that the guest has already posted.
 type ring struct {
 	size                   uint32
-	table, available, used uint64 // as the hypervisor sees them
+	table, available, used uint64 // addresses, as the hypervisor sees them
 	kick, call             *os.File
 	enabled                bool
 
-	next    uint16
-	resumed bool // next has been read from the used ring
+	next     uint16
+	haveNext bool // next has been read from the used ring
 }
 
 func (r *ring) running(features uint64) bool {
@@ -37,93 +67,129 @@ func (r *ring) running(features uint64) bool {
 }
 
 func (r *ring) stop() {
-	_ = r.kick.Close()
-	r.kick, r.resumed = nil, false
+	_ = r.kick.Close() // It may be nil.
+	r.kick = nil
+	r.haveNext = false
 }
 
 // A view is a ring's parts, found in the memory as it is now.
 type view struct{ table, available, used []byte }
 
+// view checks where the ring lies. The first view after a change also finds where to go on.
 func (r *ring) view(m memory) (view, error) {
-	v, size := view{m.from(r.table, byUser), m.from(r.available, byUser), m.from(r.used, byUser)}, int(r.size)
-	if size == 0 || len(v.table) < descriptorSize*size || len(v.available) < 4+2*size || len(v.used) < 4+8*size {
-		return v, errors.New("the ring lies outside the guest's memory")
-	} else if misalignment(v.available)%2 != 0 || misalignment(v.used) != 0 {
-		return v, errors.New("the ring is not aligned")
+	v := view{table: m.atUser(r.table), available: m.atUser(r.available), used: m.atUser(r.used)}
+	size := int(r.size)
+	fits := len(v.table) >= descriptorSize*size &&
+		len(v.available) >= entriesOffset+availableEntrySize*size &&
+		len(v.used) >= entriesOffset+usedEntrySize*size
+	if size == 0 || !fits {
+		return view{}, errors.New("the ring lies outside the guest's memory")
 	}
-	if !r.resumed {
-		r.next, r.resumed = load16(v.used[2:]), true
+	if misalignment(v.available)%2 != 0 || misalignment(v.used) != 0 {
+		return view{}, errors.New("the ring is not aligned")
+	}
+	if !r.haveNext {
+		r.next = load16(v.used[indexOffset:])
+		r.haveNext = true
 	}
 	return v, nil
 }
 
-// use passes each piece of the next chain to visit, if there is a chain, and then hands it back with what written returns.
-func (r *ring) use(m memory, flags uint16, visit func(piece []byte), written func() int) (used bool, _ error) {
+// useChain passes each piece of the next chain to visit, if there is a chain. It then hands the chain back to the
+// guest, with the length that written returns. Each of the chain's descriptors must have the flags given.
+func (r *ring) useChain(m memory, flags uint16, visit func(piece []byte), written func() int) (used bool, _ error) {
 	v, err := r.view(m)
 	if err != nil {
 		return false, err
 	}
-	if waiting := load16(v.available[2:]) - r.next; waiting == 0 {
+	waiting := load16(v.available[indexOffset:]) - r.next
+	if waiting == 0 {
 		return false, nil
-	} else if uint32(waiting) > r.size {
+	}
+	if uint32(waiting) > r.size {
 		return false, errors.New("it has more chains than entries")
 	}
 	slot := int(uint32(r.next) % r.size)
-	head := load16(v.available[4+2*slot:])
-	for index, count := head, uint32(0); ; count++ {
-		if uint32(index) >= r.size || count == r.size {
-			return false, errors.New("a chain leaves its table, or loops")
-		}
-		// The guest can change the original between a check and a use.
-		d := [descriptorSize]byte(v.table[int(index)*descriptorSize:])
-		if le.Uint16(d[12:])&^chained != flags {
-			return false, errors.New("a descriptor has the wrong flags")
-		}
-		for address, left := le.Uint64(d[:]), uint64(le.Uint32(d[8:])); left > 0; {
-			piece := m.from(address, byGuest)
-			if piece = piece[:min(uint64(len(piece)), left)]; len(piece) == 0 {
-				return false, errors.New("a descriptor points outside the guest's memory")
-			}
-			visit(piece)
-			address, left = address+uint64(len(piece)), left-uint64(len(piece))
-		}
-		if index = le.Uint16(d[14:]); le.Uint16(d[12:])&chained == 0 {
-			break
-		}
+	head := load16(v.available[entriesOffset+availableEntrySize*slot:])
+	if err := r.walkChain(m, v.table, head, flags, visit); err != nil {
+		return false, err
 	}
-	le.PutUint64(v.used[4+8*slot:], uint64(head)|uint64(written())<<32)
+
+	le.PutUint64(v.used[entriesOffset+usedEntrySize*slot:], uint64(head)|uint64(written())<<32)
 	r.next++
-	word(v.used).Store(uint32(r.next) << 16)
+	word(v.used).Store(uint32(r.next) << 16) // This sets no flag, and publishes the index.
 	if load16(v.available)&noInterrupt == 0 {
-		r.signal()
+		r.interrupt()
 	}
 	return true, nil
 }
 
-// signal never waits, whatever the hypervisor has passed off as an eventfd.
-func (r *ring) signal() {
-	if raw, err := r.call.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _, _ = syscall.Write(int(fd), le.AppendUint64(nil, 1)) }) // If it is full, the guest will wake.
+func (r *ring) walkChain(m memory, table []byte, index, flags uint16, visit func(piece []byte)) error {
+	for count := uint32(0); ; count++ {
+		if uint32(index) >= r.size || count == r.size {
+			return errors.New("a chain leaves its table, or loops")
+		}
+		d := readDescriptor(table, index)
+		if d.Flags&^chained != flags {
+			return errors.New("a descriptor has the wrong flags")
+		}
+		if err := d.eachPiece(m, visit); err != nil {
+			return err
+		}
+		if d.Flags&chained == 0 {
+			return nil
+		}
+		index = d.Next
 	}
 }
 
-// take copies the guest's next packet into buffer. One that does not fit is empty.
-func (r *ring) take(m memory, buffer []byte) (packet []byte, used bool, err error) {
+// eachPiece visits the descriptor's buffer, in a piece for each region that it lies in.
+func (d descriptor) eachPiece(m memory, visit func(piece []byte)) error {
+	address := d.Address
+	left := uint64(d.Length)
+	for left > 0 {
+		rest := m.atGuest(address)
+		size := min(uint64(len(rest)), left)
+		if size == 0 {
+			return errors.New("a descriptor points outside the guest's memory")
+		}
+		visit(rest[:size])
+		address += size
+		left -= size
+	}
+	return nil
+}
+
+// interrupt never waits, whatever the hypervisor has passed off as an eventfd.
+func (r *ring) interrupt() {
+	raw, err := r.call.SyscallConn()
+	if err != nil {
+		return // The hypervisor has given none.
+	}
+	_ = raw.Control(func(fd uintptr) {
+		_, _ = syscall.Write(int(fd), le.AppendUint64(nil, 1)) // If the eventfd is full, the guest will wake anyway.
+	})
+}
+
+// take copies the guest's next packet into buffer. One that does not fit is returned empty.
+func (r *ring) take(m memory, buffer []byte) (packet []byte, used bool, _ error) {
 	size := 0
-	used, err = r.use(m, 0, func(piece []byte) {
+	copyIn := func(piece []byte) {
 		copy(buffer[min(size, len(buffer)):], piece)
 		size += len(piece)
-	}, func() int { return 0 })
-	if !used || size > len(buffer) {
-		size = 0
 	}
-	return buffer[:size], used, err
+	used, err := r.useChain(m, 0, copyIn, func() int { return 0 })
+	if !used || size > len(buffer) {
+		return nil, used, err
+	}
+	return buffer[:size], true, nil
 }
 
 // give copies a packet into the guest's next chain. If that is too short, the guest gets it back empty.
 func (r *ring) give(m memory, packet []byte) (used bool, _ error) {
 	size := 0
-	return r.use(m, deviceWrites, func(piece []byte) { size += copy(piece, packet[size:]) }, func() int {
+	copyOut := func(piece []byte) { size += copy(piece, packet[size:]) }
+	return r.useChain(m, deviceWrites, copyOut, func() int {
 		if size < len(packet) {
 			return 0
 		}

@@ -20,8 +20,10 @@ const Features uint64 = 1<<5 | 1<<32 | protocolFeatures
 
 const (
 	protocolFeatures = 1 << 30
-	// headerSize is that of the virtio-net header before each frame. Nothing in the guest's is read.
+	// headerSize is that of the virtio-net header before each frame. Nothing in the guest's headers is read.
 	headerSize = 12
+	// bufferCountOffset is where that header says how many buffers a received frame takes.
+	bufferCountOffset = 10
 	// maxFrame has room for an Ethernet header and a VLAN tag. A longer frame is dropped.
 	maxFrame = guestnet.MTU + 18
 )
@@ -39,17 +41,18 @@ type Backend struct {
 	maxMemory uint64
 
 	mu       sync.Mutex
-	stirred  *sync.Cond // a ring has been kicked or changed
+	changed  *sync.Cond // signalled when a ring has been kicked or changed
 	features uint64
 	memory   memory
 	rings    [2]ring
 }
 
-// New takes a wire that carries one frame in each read and write, and how much RAM the guest has.
+// New returns a back end that no hypervisor has set up yet.
+// It takes a wire that carries one frame in each read and write, and how much RAM the guest has.
 func New(nic io.ReadWriter, memoryBytes uint64) *Backend {
 	const firmware = 16 << 20
 	b := &Backend{nic: nic, maxMemory: memoryBytes + firmware}
-	b.stirred = sync.NewCond(&b.mu)
+	b.changed = sync.NewCond(&b.mu)
 	return b
 }
 
@@ -61,36 +64,43 @@ func (b *Backend) Pump() error {
 	return <-failed
 }
 
-// work waits until step has used a chain of the ring's. Unless patient, it does not wait for a ring that has stopped.
-func (b *Backend) work(queue int, patient bool, step func(*ring, memory) (used bool, _ error)) {
+// A ringStep uses the next chain of a ring, and reports whether there was one.
+type ringStep func(*ring, memory) (used bool, _ error)
+
+// awaitChain waits until step has used a chain of a queue, or has found its ring broken. For a ring that is not
+// running, it waits only if waitIfStopped is set.
+func (b *Backend) awaitChain(queue int, waitIfStopped bool, step ringStep) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for r := &b.rings[queue]; ; b.stirred.Wait() {
-		if !r.running(b.features) {
-			if patient {
-				continue
+	r := &b.rings[queue]
+	for {
+		if r.running(b.features) {
+			used, err := recoverFault(func() (bool, error) { return step(r, b.memory) })
+			if err != nil {
+				const text = "the guest has broken one of its NIC's rings, which stays stopped until it is set up again"
+				logs.Stderr.Warn(text, logs.Err(err))
+				r.stop()
+				return
 			}
+			if used {
+				return
+			}
+		} else if !waitIfStopped {
 			return
 		}
-		used, err := guarded(func() (bool, error) { return step(r, b.memory) })
-		if err != nil {
-			logs.Stderr.Warn("the guest has broken one of its NIC's rings, which stays stopped until it is set up again", logs.Err(err))
-			r.stop()
-		}
-		if used || err != nil {
-			return
-		}
+		b.changed.Wait()
 	}
 }
 
-// guarded outlives a fault, which whoever holds the RAM's file can cause by shortening it.
-func guarded(step func() (bool, error)) (used bool, err error) {
+// recoverFault turns a memory fault into an error. Whoever holds the RAM's file can cause one, by shortening it.
+func recoverFault(step func() (bool, error)) (used bool, err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		switch fault := recover().(type) {
 		case nil:
 		case interface{ Addr() uintptr }:
-			used, err = false, errors.New("its memory has gone")
+			used = false
+			err = errors.New("its memory has gone")
 		default:
 			panic(fault)
 		}
@@ -99,9 +109,10 @@ func guarded(step func() (bool, error)) (used bool, err error) {
 }
 
 func (b *Backend) transmit() error {
-	for buffer := make([]byte, headerSize+maxFrame); ; {
+	buffer := make([]byte, headerSize+maxFrame)
+	for {
 		var frame []byte
-		b.work(transmitting, true, func(r *ring, m memory) (used bool, err error) {
+		b.awaitChain(transmitting, true, func(r *ring, m memory) (used bool, err error) {
 			frame, used, err = r.take(m, buffer)
 			return used, err
 		})
@@ -116,25 +127,29 @@ func (b *Backend) transmit() error {
 // receive waits for the guest to make room, and so holds netd back instead of losing frames.
 func (b *Backend) receive() error {
 	buffer := make([]byte, headerSize+maxFrame)
-	buffer[10] = 1 // The number of buffers.
+	buffer[bufferCountOffset] = 1
 	for {
 		size, err := b.nic.Read(buffer[headerSize:])
-		if err == nil {
-			b.work(receiving, false, func(r *ring, m memory) (bool, error) { return r.give(m, buffer[:headerSize+size]) })
-		} else if !errors.Is(err, io.EOF) { // That is an empty datagram.
+		if errors.Is(err, io.EOF) {
+			continue // That is an empty datagram.
+		}
+		if err != nil {
 			return fmt.Errorf("reading from netd: %w", err)
 		}
+		packet := buffer[:headerSize+size]
+		b.awaitChain(receiving, false, func(r *ring, m memory) (bool, error) { return r.give(m, packet) })
 	}
 }
 
 // awaitKicks returns when the eventfd has been closed.
 func (b *Backend) awaitKicks(kick *os.File) {
-	for count := make([]byte, 8); ; {
+	count := make([]byte, 8)
+	for {
 		if _, err := kick.Read(count); err != nil {
 			return
 		}
 		b.mu.Lock()
-		b.stirred.Broadcast()
+		b.changed.Broadcast()
 		b.mu.Unlock()
 	}
 }

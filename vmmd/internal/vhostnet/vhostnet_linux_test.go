@@ -3,7 +3,6 @@ package vhostnet
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -22,13 +21,17 @@ import (
 
 // The guest's memory. Each ring has a page, and buffers follow.
 const (
-	ramSize, ramAt, userAt           = 64 << 10, 1 << 20, 0x7000_0000_0000
-	ringSize                         = 8
-	availableAt, usedAt, firstBuffer = 0x400, 0x800, 0x2000
+	ramSize     = 64 << 10
+	ramAt       = 1 << 20
+	userAt      = 0x7000_0000_0000
+	ringSize    = 8
+	availableAt = 0x400
+	usedAt      = 0x800
+	firstBuffer = 0x2000
 )
 
-// A machine plays the hypervisor, the guest and netd.
-type machine struct {
+// A rig plays the hypervisor, the guest and netd.
+type rig struct {
 	testing.TB
 	file       *os.File
 	ram        []byte
@@ -42,23 +45,31 @@ type machine struct {
 func socketpair(t testing.TB, kind int) (*os.File, *os.File) {
 	a, b, err := link.Socketpair(kind)
 	require.NoError(t, err)
-	near, far := link.Socket(a, "near"), link.Socket(b, "far")
-	t.Cleanup(func() { _, _ = near.Close(), far.Close() })
+	near := link.Socket(a, "near")
+	far := link.Socket(b, "far")
+	t.Cleanup(func() {
+		_ = near.Close()
+		_ = far.Close()
+	})
 	require.NoError(t, near.SetDeadline(time.Now().Add(time.Minute)))
 	return near, far
 }
 
-func newMachine(t testing.TB) *machine {
+func newRig(t testing.TB) *rig {
 	fd, err := unix.MemfdCreate("ram", unix.MFD_CLOEXEC)
-	require.NoError(t, errors.Join(err, unix.Ftruncate(fd, ramSize)))
-	m := &machine{TB: t, file: os.NewFile(uintptr(fd), "ram")}
+	require.NoError(t, err)
+	require.NoError(t, unix.Ftruncate(fd, ramSize))
+	m := &rig{TB: t, file: os.NewFile(uintptr(fd), "ram")}
 	m.ram, err = unix.Mmap(fd, 0, ramSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	require.NoError(t, err)
-	t.Cleanup(func() { _, _ = unix.Munmap(m.ram), m.file.Close() })
+	t.Cleanup(func() {
+		_ = unix.Munmap(m.ram)
+		_ = m.file.Close()
+	})
 	return m
 }
 
-func (m *machine) newBackend() {
+func (m *rig) newBackend() {
 	var nic *os.File
 	m.netd, nic = socketpair(m, unix.SOCK_DGRAM)
 	backend := New(nic, ramSize)
@@ -66,15 +77,16 @@ func (m *machine) newBackend() {
 	go func() { _ = backend.Pump() }()
 }
 
-func (m *machine) connect() {
+func (m *rig) connect() {
 	var far *os.File
 	m.socket, far = socketpair(m, unix.SOCK_STREAM)
-	backend, served := m.backend, make(chan error, 1)
+	backend := m.backend
+	served := make(chan error, 1)
 	m.served = served
 	go func() { served <- backend.Serve(far) }()
 }
 
-func (m *machine) hangUp() {
+func (m *rig) hangUp() {
 	require.NoError(m, m.socket.Close())
 	require.ErrorIs(m, <-m.served, io.EOF)
 }
@@ -85,21 +97,22 @@ func message(request uint32, words ...uint64) []byte {
 	return data
 }
 
-func (m *machine) sendRaw(data []byte, file *os.File) {
+func (m *rig) sendRaw(data []byte, file *os.File) {
 	var attached []byte
 	if file != nil {
 		theirs, _ := file.SyscallConn()
 		_ = theirs.Control(func(fd uintptr) { attached = unix.UnixRights(int(fd)) })
 	}
 	raw, _ := m.socket.SyscallConn()
-	_ = raw.Control(func(fd uintptr) { _ = unix.Sendmsg(int(fd), data, attached, nil, unix.MSG_NOSIGNAL) }) // What follows says.
+	// The back end may have hung up, which the next step of a test finds out.
+	_ = raw.Control(func(fd uintptr) { _ = unix.Sendmsg(int(fd), data, attached, nil, unix.MSG_NOSIGNAL) })
 }
 
-func (m *machine) send(request uint32, file *os.File, words ...uint64) {
+func (m *rig) send(request uint32, file *os.File, words ...uint64) {
 	m.sendRaw(message(request, words...), file)
 }
 
-func (m *machine) ask(request uint32, words ...uint64) uint64 {
+func (m *rig) ask(request uint32, words ...uint64) uint64 {
 	m.send(request, nil, words...)
 	reply := make([]byte, 20)
 	_, err := io.ReadFull(m.socket, reply)
@@ -107,7 +120,7 @@ func (m *machine) ask(request uint32, words ...uint64) uint64 {
 	return le.Uint64(reply[12:])
 }
 
-func (m *machine) eventfd() *os.File {
+func (m *rig) eventfd() *os.File {
 	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	require.NoError(m, err)
 	file := link.Socket(fd, "eventfd")
@@ -117,12 +130,13 @@ func (m *machine) eventfd() *os.File {
 }
 
 // setUp is what Cloud Hypervisor sends, with its wrong base.
-func (m *machine) setUp() {
+func (m *rig) setUp() {
 	m.connect()
 	m.send(setFeatures, nil, Features)
 	m.send(setMemTable, m.file, 1, ramAt, ramSize, userAt, 0)
 	for i := range uint64(2) {
-		m.kick[i], m.call[i] = m.eventfd(), m.eventfd()
+		m.kick[i] = m.eventfd()
+		m.call[i] = m.eventfd()
 		m.send(setVringNum, nil, i|ringSize<<32)
 		m.send(setVringAddr, nil, i, userAt+i<<12, userAt+i<<12+usedAt, userAt+i<<12+availableAt, 0)
 		m.send(setVringBase, nil, i|uint64(le.Uint16(m.ram[i<<12+availableAt+2:]))<<32)
@@ -133,21 +147,15 @@ func (m *machine) setUp() {
 	m.ask(getFeatures)
 }
 
-func running(t testing.TB) *machine {
-	m := newMachine(t)
+func running(t testing.TB) *rig {
+	m := newRig(t)
 	m.newBackend()
 	m.setUp()
 	return m
 }
 
-type descriptor struct {
-	Address     uint64
-	Length      uint32
-	Flags, Next uint16
-}
-
 // post puts descriptors at the head of a ring's table, and offers the first.
-func (m *machine) post(queue int, chain ...descriptor) {
+func (m *rig) post(queue int, chain ...descriptor) {
 	page := m.ram[queue<<12:]
 	_, _ = binary.Encode(page, le, chain)
 	word(page[availableAt:]).Add(1 << 16)
@@ -156,16 +164,19 @@ func (m *machine) post(queue int, chain ...descriptor) {
 }
 
 // used waits for an interrupt, and returns the length of the last chain that was handed back.
-func (m *machine) used(queue int) uint32 {
+func (m *rig) used(queue int) uint32 {
 	_, err := m.call[queue].Read(make([]byte, 8))
 	require.NoError(m, err)
 	ring := m.ram[queue<<12+usedAt:]
 	return le.Uint32(ring[8+8*((load16(ring[2:])-1)%ringSize):])
 }
 
-func (m *machine) requireSent(frame string) {
+func (m *rig) requireSent(frame string) {
 	copy(m.ram[firstBuffer:], "\x01\x04 offloads!"+frame)
-	m.post(transmitting, descriptor{ramAt + firstBuffer, 5, chained, 1}, descriptor{ramAt + firstBuffer + 5, uint32(7 + len(frame)), 0, 0})
+	m.post(transmitting,
+		descriptor{ramAt + firstBuffer, 5, chained, 1},
+		descriptor{ramAt + firstBuffer + 5, uint32(7 + len(frame)), 0, 0},
+	)
 	arrived := make([]byte, 4096)
 	n, err := m.netd.Read(arrived)
 	require.NoError(m, err)
@@ -175,7 +186,7 @@ func (m *machine) requireSent(frame string) {
 
 var inbox = descriptor{ramAt + firstBuffer, 2048, deviceWrites, 0}
 
-func (m *machine) requireReceived(frame string) {
+func (m *rig) requireReceived(frame string) {
 	_, err := m.netd.WriteString(frame)
 	require.NoError(m, err)
 	size := m.used(receiving)
@@ -183,7 +194,7 @@ func (m *machine) requireReceived(frame string) {
 }
 
 func TestItOffersThreeBitsAndAcceptsNoOther(t *testing.T) {
-	m := newMachine(t)
+	m := newRig(t)
 	m.newBackend()
 	for bit := range 64 {
 		m.connect()
@@ -229,7 +240,7 @@ func TestEitherSideCanBeRestarted(t *testing.T) {
 	assert.Equal(t, uint64(transmitting|4<<32), m.ask(getVringBase, transmitting))
 }
 
-func (m *machine) awaitStopped(queue int) {
+func (m *rig) awaitStopped(queue int) {
 	require.Eventually(m, func() bool {
 		m.backend.mu.Lock()
 		defer m.backend.mu.Unlock()
@@ -277,28 +288,35 @@ func descriptors() int {
 
 // FuzzMessages sends each message with the guest's memory attached.
 func FuzzMessages(f *testing.F) {
-	f.Add(slices.Concat(message(setMemTable, 1, ramAt, ramSize, userAt, 0), message(setVringNum, ringSize<<32), message(setVringAddr, 0, userAt, userAt, userAt+2),
-		message(setVringCall, 0), message(getVringBase, 0), message(resetOwner)))
+	f.Add(slices.Concat(
+		message(setMemTable, 1, ramAt, ramSize, userAt, 0),
+		message(setVringNum, ringSize<<32),
+		message(setVringAddr, 0, userAt, userAt, userAt+2),
+		message(setVringCall, 0),
+		message(getVringBase, 0),
+		message(resetOwner),
+	))
 	f.Add(slices.Concat(message(setMemTable, 1, math.MaxUint64, 8, 0, 4097), message(setVringKick, 1)))
-	m := newMachine(f)
+	m := newRig(f)
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		b, before := New(nil, ramSize), descriptors()
-		for unread := bytes.NewReader(stream); ; {
+		b := New(nil, ramSize)
+		before := descriptors()
+		unread := bytes.NewReader(stream)
+		for {
 			var h header
 			if binary.Read(unread, le, &h) != nil {
 				break
 			}
 			fd, err := unix.Dup(int(m.file.Fd()))
 			require.NoError(t, err)
-			files := []int{fd}
+			attached := &attachments{fds: []int{fd}}
 			err = b.answer(struct {
 				io.Reader
 				io.Writer
-			}{unread, io.Discard}, h, &files)
-			if len(files) > 0 {
-				_ = unix.Close(fd)
-			}
-			if assert.Zero(t, b.features&^0x140000020); err != nil {
+			}{unread, io.Discard}, h, attached)
+			attached.close()
+			assert.Zero(t, b.features&^0x140000020)
+			if err != nil {
 				break
 			}
 		}
@@ -309,14 +327,20 @@ func FuzzMessages(f *testing.F) {
 
 // FuzzRings lets the guest lay out all of a small memory, which lies between two guards.
 func FuzzRings(f *testing.F) {
-	seed, _ := binary.Append(nil, le, []descriptor{{0x100, 20, chained, 1}, {0x1f0, 16, 0, 0}, {0x100, 64, deviceWrites, 0}, {}})
+	seed, err := binary.Append(nil, le, []descriptor{
+		{0x100, 20, chained, 1}, {0x1f0, 16, 0, 0}, {0x100, 64, deviceWrites, 0}, {},
+	})
+	require.NoError(f, err)
 	f.Add(append(seed, 0, 0, 2, 0, 0, 0, 2, 0), uint8(2), uint16(0), uint16(64), uint16(128))
 	f.Fuzz(func(t *testing.T, contents []byte, order uint8, table, available, used uint16) {
 		const size, guard = 512, 64
 		whole := make([]byte, size+2*guard)
 		ram := whole[guard : guard+size : guard+size]
 		copy(ram, contents)
-		m := memory{{layout{Size: size / 2}, ram[:size/2]}, {layout{Guest: size / 2, User: size / 2, Size: size / 2}, ram[size/2:]}}
+		m := memory{
+			{layout{Size: size / 2}, ram[:size/2]},
+			{layout{Guest: size / 2, User: size / 2, Size: size / 2}, ram[size/2:]},
+		}
 		r := ring{size: 1 << (order % 5), table: uint64(table), available: uint64(available), used: uint64(used)}
 		for range 8 {
 			packet, _, _ := r.take(m, make([]byte, 64))

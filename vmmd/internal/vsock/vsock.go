@@ -1,5 +1,5 @@
 // Package vsock joins a guest's vsock connections to its wires, for a hypervisor that hands them to vmmd.
-// Each wire takes one connection at a time, and any other is closed.
+// It does not trust the guest: each wire takes one connection at a time, and any other is closed.
 package vsock
 
 import (
@@ -17,7 +17,8 @@ func First(accept Accept) (net.Conn, error) {
 	return conn, err
 }
 
-// Join relays each connection for which wire has one to give. It does not return: a failure is of one connection only.
+// Join relays each connection to the wire that wire returns, or closes it if that is nil. It never returns, because a
+// failure concerns only one connection.
 func Join(accept Accept, wire func() io.ReadWriteCloser) {
 	for {
 		guest, err := accept()
@@ -29,11 +30,14 @@ func Join(accept Accept, wire func() io.ReadWriteCloser) {
 			_ = guest.Close()
 			continue
 		}
-		relay := func(to, from io.ReadWriteCloser) {
-			_, _ = io.Copy(to, from) // However it ends, both sides are told.
-			_, _ = to.Close(), from.Close()
-		}
 		go relay(guest, host)
 		go relay(host, guest)
 	}
+}
+
+// relay closes both sides when the copy ends, however it does.
+func relay(to, from io.ReadWriteCloser) {
+	defer from.Close()
+	defer to.Close()
+	_, _ = io.Copy(to, from)
 }

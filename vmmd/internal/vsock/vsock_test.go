@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// port returns both sides of one.
+// port returns the host's and the guest's sides of a vsock port.
 func port() (_ Accept, connect func() net.Conn) {
 	waiting := make(chan net.Conn, 1)
 	return func() (net.Conn, error) { return <-waiting, nil }, func() net.Conn {

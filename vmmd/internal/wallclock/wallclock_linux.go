@@ -1,4 +1,4 @@
-// Package wallclock tells when the host's clock has jumped, as it does after a sleep.
+// Package wallclock tells when the host's clock has jumped, as it does after a sleep. It asks only the kernel.
 package wallclock
 
 import (
@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Jumps yields whenever the clock is set, or the host wakes.
+// Jumps returns a channel that yields whenever the clock is set, or the host wakes.
 func Jumps() (<-chan struct{}, error) {
 	timer, err := unix.TimerfdCreate(unix.CLOCK_REALTIME, unix.TFD_CLOEXEC)
 	if err != nil {

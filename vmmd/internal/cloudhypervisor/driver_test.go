@@ -1,4 +1,4 @@
-package cloud
+package cloudhypervisor
 
 import (
 	"slices"
@@ -13,7 +13,9 @@ import (
 
 func TestItNeitherNestsNorGuessesNorUsesTAP(t *testing.T) {
 	args := arguments(settings.Vmmd{
-		CPUs: 2, VolumesReadOnly: []bool{true, false, true}, Descriptors: []settings.Descriptor{{Name: "volume", Number: 10}, {Name: "volume-ro", Number: 30}},
+		CPUs:            2,
+		VolumesReadOnly: []bool{true, false, true},
+		Descriptors:     []settings.Descriptor{{Name: "volume", Number: 10}, {Name: "volume-ro", Number: 30}},
 	})
 	line := strings.Join(args, " ")
 	assert.Contains(t, line, "--cpus boot=2,nested=off ")
@@ -24,14 +26,17 @@ func TestItNeitherNestsNorGuessesNorUsesTAP(t *testing.T) {
 	for _, disk := range disks {
 		assert.Contains(t, disk, ",image_type=raw,")
 	}
-	assert.Regexp(t, `/30,.*volume0,.*readonly=true .*/10,.*volume1,.*readonly=false .*/31,.*volume2,.*readonly=true$`, strings.Join(disks, " "))
+	const volumes = `/30,.*volume0,.*readonly=true .*/10,.*volume1,.*readonly=false .*/31,.*volume2,.*readonly=true$`
+	assert.Regexp(t, volumes, strings.Join(disks, " "))
 }
 
 func FuzzEvents(f *testing.F) {
-	f.Add(`{"source": "vm", "event": "booted"}` + "\n\n" + `{"source": "vm", "event": "shutdown", "properties": null}`)
+	f.Add(`{"source": "vm", "event": "booted"}` + "\n\n" +
+		`{"source": "vm", "event": "shutdown", "properties": null}`)
 	f.Add(`{"source": "vm", "event": "shutdown"}`)
 	f.Fuzz(func(t *testing.T, events string) {
-		if (Cloud{Monitor: strings.NewReader(events)}).Wait() == hypervisor.PoweredOff && !strings.Contains(events, `\`) {
+		end := Driver{Monitor: strings.NewReader(events)}.Wait()
+		if end == hypervisor.PoweredOff && !strings.Contains(events, `\`) {
 			assert.Contains(t, events, "booted")
 		}
 	})
