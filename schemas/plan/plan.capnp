@@ -26,10 +26,10 @@ struct Plan $Go.name("PlanMsg") {
   name @4 :Text;
   id @5 :Text;
   folder @6 :Text;
-  # The VM's own folder, which takes the log.
+  # The VM's own directory, which takes the log.
 
   ephemeral @7 :Bool;
-  # The VM ends, and its folder goes, when the "owner" descriptor closes.
+  # The VM ends, and its directory is removed, when the "owner" descriptor closes.
 
   journal @8 :Text;
   lastSequence @9 :UInt64;
@@ -125,7 +125,8 @@ struct Jail $Go.name("JailMsg") {
   # The newest Landlock ABI to use. An older kernel gets what it has, down to 2.
 
   connects @9 :List(Text);
-  # What the supervisor will connect the program to: "floor", or a wire's name.
+  # What the supervisor will connect the program to: "floor", which is its
+  # allow-list of addresses, or a wire's name.
 
   memoryBytes @10 :UInt64;
   tasks @11 :UInt32;
@@ -174,13 +175,13 @@ struct PathRule $Go.name("PathRuleMsg") {
 
 enum Access {
   read @0;
-  # Read files and list folders.
+  # Read files and list directories.
 
   load @1;
   # The same, and serve as a program's ELF interpreter.
 
   write @2;
-  # Read, and change files, folders and links. Never devices or sockets.
+  # Read, and change files, directories and links. Never devices or sockets.
 
   device @3;
   # Read, write and ioctl.

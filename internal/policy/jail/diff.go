@@ -26,91 +26,96 @@ type Change struct {
 func Diff(a, b *Policy) []Change {
 	changes := []Change{}
 	for _, arch := range Architectures {
-		before, after := a.Entries(arch), b.Entries(arch)
-		for _, change := range slices.Concat(unimplied(after, before, true), unimplied(before, after, false)) {
-			if !slices.ContainsFunc(changes, func(c Change) bool {
-				return c.Added == change.Added && c.Kind == change.Kind && c.Name == change.Name && c.Detail == change.Detail
-			}) {
+		before := a.Entries(arch)
+		after := b.Entries(arch)
+		for _, change := range slices.Concat(changesFor(after, before, true), changesFor(before, after, false)) {
+			if !slices.ContainsFunc(changes, change.sameAs) {
 				changes = append(changes, change)
 			}
 		}
 	}
 	order := []string{Widens, Narrows, Neutral}
-	slices.SortStableFunc(changes, func(x, y Change) int { return slices.Index(order, x.Effect) - slices.Index(order, y.Effect) })
+	slices.SortStableFunc(changes, func(x, y Change) int {
+		return slices.Index(order, x.Effect) - slices.Index(order, y.Effect)
+	})
 	return changes
 }
 
-func unimplied(entries, others []Entry, added bool) (changes []Change) {
-	for _, e := range entries {
-		if e.impliedBy(others) {
-			continue
+func (c Change) sameAs(other Change) bool {
+	return c.Added == other.Added && c.Kind == other.Kind && c.Name == other.Name && c.Detail == other.Detail
+}
+
+// changesFor returns a change for each of the entries that the others do not imply.
+func changesFor(entries, others []Entry, added bool) []Change {
+	var changes []Change
+	for _, entry := range entries {
+		if !entry.impliedBy(others) {
+			changes = append(changes, Change{Effect: entry.effect(added), Added: added, Entry: entry})
 		}
-		grants := slices.Contains([]string{KindDescriptor, KindPath, KindConnect, KindAllow}, e.Kind) || e.Kind == KindDefault && e.Name == "allow"
-		change := Change{Narrows, added, e}
-		if e.Kind == KindRefuse {
-			change.Effect = Neutral // The call is not made, whether it fails or kills.
-		} else if grants == added {
-			change.Effect = Widens
-		}
-		changes = append(changes, change)
 	}
 	return changes
 }
 
+// effect says what adding or removing the entry does.
+func (e Entry) effect(added bool) string {
+	switch {
+	case e.Kind == KindRefuse:
+		return Neutral // The call is not made, whether it fails or kills.
+	case e.isGrant() == added:
+		return Widens
+	default:
+		return Narrows
+	}
+}
+
+// isGrant reports whether the entry lets the process do something. Any other entry restricts it.
+func (e Entry) isGrant() bool {
+	switch e.Kind {
+	case KindDescriptor, KindPath, KindConnect, KindAllow:
+		return true
+	case KindDefault:
+		return e.Name == "allow"
+	default:
+		return false
+	}
+}
+
+// impliedBy reports whether other entries already say all that this one does.
 func (e Entry) impliedBy(others []Entry) bool {
-	var when [][]plan.Condition
-	for _, o := range others {
-		above := e.Kind == KindPath && strings.HasPrefix(e.Name, strings.TrimSuffix(o.Name, "/")+"/")
-		if o.Kind != e.Kind || o.Name != e.Name && !above {
+	if e.when != nil {
+		return e.ruleImpliedBy(others)
+	}
+	for _, other := range others {
+		isAbove := e.Kind == KindPath && strings.HasPrefix(e.Name, strings.TrimSuffix(other.Name, "/")+"/")
+		if other.Kind != e.Kind || (other.Name != e.Name && !isAbove) {
 			continue
 		}
-		switch {
-		case e.when != nil:
-			if o.number == e.number {
-				when = append(when, o.when...)
-			}
-		case e.Kind == KindLimit:
-			return o.number <= e.number
-		case e.access == "" || e.access == o.access || e.access == "read" && (o.access == "load" || o.access == "write"):
+		if e.Kind == KindLimit {
+			return other.number <= e.number
+		}
+		if accessIncludes(other.access, e.access) {
 			return true
 		}
 	}
-	uncovered := func(narrow []plan.Condition) bool {
-		return !slices.ContainsFunc(when, func(wide []plan.Condition) bool { return implies(narrow, wide) })
+	return false
+}
+
+func accessIncludes(wide, narrow string) bool {
+	return narrow == "" || narrow == wide || (narrow == "read" && (wide == "load" || wide == "write"))
+}
+
+// ruleImpliedBy reports whether each of a rule's alternatives lies within one of a rule with the same call and errno.
+func (e Entry) ruleImpliedBy(others []Entry) bool {
+	var covered [][]plan.Condition
+	for _, other := range others {
+		if other.Kind == e.Kind && other.Name == e.Name && other.number == e.number {
+			covered = append(covered, other.when...)
+		}
 	}
-	return e.when != nil && !slices.ContainsFunc(e.when, uncovered)
-}
-
-// implies reports whether all arguments that meet narrow meet wide.
-func implies(narrow, wide []plan.Condition) bool {
-	return !slices.ContainsFunc(wide, func(w plan.Condition) bool {
-		return !slices.ContainsFunc(narrow, func(n plan.Condition) bool {
-			switch {
-			case n.Argument != w.Argument || n.OwnPid || w.OwnPid:
-				return n == w
-			case w.Less && n.Less:
-				return n.Value <= w.Value
-			case w.Less:
-				return n.Value|^n.Mask < w.Value
-			}
-			return !n.Less && n.Mask&w.Mask == w.Mask && n.Value&w.Mask == w.Value
-		})
-	})
-}
-
-// overlap reports whether some arguments might meet both rules.
-func (p *Policy) overlap(a, b Rule) bool {
-	first, _ := p.Alternatives(a, Architectures[0]) // Both have been checked.
-	second, _ := p.Alternatives(b, Architectures[0])
-	return slices.ContainsFunc(first, func(x []plan.Condition) bool {
-		return slices.ContainsFunc(second, func(y []plan.Condition) bool { return !exclusive(x, y) })
-	})
-}
-
-func exclusive(x, y []plan.Condition) bool {
-	return slices.ContainsFunc(x, func(a plan.Condition) bool {
-		return slices.ContainsFunc(y, func(b plan.Condition) bool {
-			return a.Argument == b.Argument && !a.Less && !b.Less && !a.OwnPid && !b.OwnPid && (a.Value^b.Value)&a.Mask&b.Mask != 0
-		})
-	})
+	for _, narrow := range e.when {
+		if !slices.ContainsFunc(covered, func(wide []plan.Condition) bool { return allImply(narrow, wide) }) {
+			return false
+		}
+	}
+	return true
 }

@@ -7,8 +7,31 @@ import (
 )
 
 func FuzzPolicy(f *testing.F) {
-	f.Add([]byte("base = 'go-runtime'\n[[descriptor]]\nname = 'nic'\nnumber = 4\nwhy = 'x'\n[[allow]]\ncall = 'socket'\nwhen = ['arg0 & 3|4 == AF_UNIX or 2', 'arg1 < $nic']\nwhy = 'x'\n"))
-	f.Add([]byte("[[refuse]]\ncalls = ['openat']\nerrno = 'EPERM'\nwhy = 'x'\n[[path]]\npaths = ['$prefix/lib']\naccess = 'load'\nwhy = 'x'\n[[limit]]\nname = 'core'\nvalue = 0\nwhy = 'x'"))
+	f.Add([]byte(`
+base = 'go-runtime'
+[[descriptor]]
+name = 'nic'
+number = 4
+why = 'x'
+[[allow]]
+call = 'socket'
+when = ['arg0 & 3|4 == AF_UNIX or 2', 'arg1 < $nic']
+why = 'x'
+`))
+	f.Add([]byte(`
+[[refuse]]
+calls = ['openat']
+errno = 'EPERM'
+why = 'x'
+[[path]]
+paths = ['$prefix/lib']
+access = 'load'
+why = 'x'
+[[limit]]
+name = 'core'
+value = 0
+why = 'x'
+`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		p, err := Parse("p.toml", data)
 		if err != nil {

@@ -1,12 +1,11 @@
 // Package jail reads the policy files of policies/jails, and flattens them for the launcher.
+//
+// The built-in policies are trusted. Any other file is checked like all input, and a tightening can only take away.
 package jail
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"maps"
-	"path"
 	"slices"
 	"strings"
 
@@ -20,8 +19,12 @@ const version = 1
 
 // A Policy is one file, with what its base grants merged in.
 type Policy struct {
-	File        string       `toml:"-"`
-	TightenedBy []string     `toml:"-"`
+	// File names the file, for messages.
+	File string `toml:"-"`
+
+	// TightenedBy has the FILE:LINE of each tightening that has been applied.
+	TightenedBy []string `toml:"-"`
+
 	Version     int          `toml:"version"`
 	Base        string       `toml:"base"`
 	DenyList    bool         `toml:"deny_list"`
@@ -36,7 +39,7 @@ type Policy struct {
 	Limits      []Limit      `toml:"limit"`
 }
 
-// A Reason is the part that every table has.
+// A Reason is the part that every table of a policy has: why it is there, and where.
 type Reason struct {
 	Why string `toml:"why"`
 
@@ -46,7 +49,7 @@ type Reason struct {
 
 func (r *Reason) reason() *Reason { return r }
 
-// Isolation is what a process gets where the host allows it.
+// Isolation is the namespaces and the user that a process gets, where the host allows them.
 type Isolation struct {
 	Namespaces []string `toml:"namespaces"`
 	DropRoot   bool     `toml:"drop_root"`
@@ -68,13 +71,17 @@ type Descriptor struct {
 	Reason
 }
 
+func (d Descriptor) collidesWith(other Descriptor) bool {
+	return d.Name == other.Name || d.Number == other.Number
+}
+
 // A Connect is something to which the supervisor will connect the process.
 type Connect struct {
 	To string `toml:"to"`
 	Reason
 }
 
-// A Path grants files and folders. Those that the host lacks are left out.
+// A Path grants access to files and directories. Those that the host lacks are left out.
 type Path struct {
 	Paths  []string `toml:"paths"`
 	Access string   `toml:"access"`
@@ -98,8 +105,11 @@ type Limit struct {
 	Reason
 }
 
-// Names lists the built-in policies that a process runs under.
-var Names = []string{"supervisor", "vmmd", "qemu", "netd", "fsd", "credd", "fsd-image", "fsd-job", "cli-terminal", "git", "cloud-hypervisor", "vmmd-vhost", "qemu-vhost-user"}
+// Names lists the built-in policies that a process runs under. Only the first is a deny-list.
+var Names = []string{
+	"supervisor", "vmmd", "qemu", "netd", "fsd", "credd", "fsd-image", "fsd-job", "cli-terminal", "git",
+	"cloud-hypervisor", "vmmd-vhost", "qemu-vhost-user",
+}
 
 // For returns the name of the policy that a role runs under.
 func For(role string) string {
@@ -122,7 +132,8 @@ func Load(name string) (*Policy, error) {
 func Source(name string) ([]byte, error) {
 	data, err := policies.Jails.ReadFile("jails/" + name + ".toml")
 	if err != nil {
-		return nil, fmt.Errorf("there is no policy named %q; there are %s, and their base go-runtime", name, strings.Join(Names, ", "))
+		known := strings.Join(Names, ", ")
+		return nil, fmt.Errorf("there is no policy named %q; there are %s, and their base go-runtime", name, known)
 	}
 	return data, nil
 }
@@ -135,7 +146,8 @@ func Parse(name string, data []byte) (*Policy, error) {
 		return nil, err
 	}
 	if p.Version != version {
-		return nil, fmt.Errorf("%s: this release reads policies of version %d, not %d", file.Where("version", 0), version, p.Version)
+		where := file.Where("version", 0)
+		return nil, fmt.Errorf("%s: this release reads policies of version %d, not %d", where, version, p.Version)
 	}
 	if err := p.check(file); err != nil {
 		return nil, err
@@ -146,6 +158,7 @@ func Parse(name string, data []byte) (*Policy, error) {
 	return p, p.checkOverlaps()
 }
 
+// inherit merges in the policy's base, if it names one. Where only one of two tables can hold, the policy's own wins.
 func (p *Policy) inherit() error {
 	if p.Base == "" {
 		return nil
@@ -158,160 +171,41 @@ func (p *Policy) inherit() error {
 		return fmt.Errorf("%q cannot be this policy's base", p.Base)
 	}
 	for _, d := range p.Descriptors {
-		if slices.ContainsFunc(base.Descriptors, func(o Descriptor) bool { return o.Name == d.Name || o.Number == d.Number }) {
+		if slices.ContainsFunc(base.Descriptors, d.collidesWith) {
 			return fmt.Errorf("%q has the name or the number of the descriptor at %s", p.Base, d.Where)
 		}
 	}
-	// What a base refuses outright is only a call that it can do without.
+	p.Isolate = cmp.Or(p.Isolate, base.Isolate)
+	p.Cgroup = cmp.Or(p.Cgroup, base.Cgroup)
+	p.Descriptors = append(base.Descriptors, p.Descriptors...)
+	p.Connects = append(base.Connects, p.Connects...)
+	p.Paths = append(base.Paths, p.Paths...)
 	for _, refused := range base.Refuse {
-		refused.Calls = slices.DeleteFunc(refused.Calls, func(call string) bool {
-			return len(refused.When) == 0 && slices.ContainsFunc(p.Allow, func(own Rule) bool { return slices.Contains(own.Calls, call) })
-		})
+		// A base that refuses a call outright says only that it can do without, so this policy may allow the call.
+		if len(refused.When) == 0 {
+			refused.Calls = slices.DeleteFunc(refused.Calls, p.hasAllowRule)
+		}
 		p.Refuse = append(p.Refuse, refused)
 	}
-	p.Isolate, p.Cgroup, p.Allow = cmp.Or(p.Isolate, base.Isolate), cmp.Or(p.Cgroup, base.Cgroup), append(p.Allow, base.Allow...)
-	p.Descriptors, p.Connects, p.Paths = append(base.Descriptors, p.Descriptors...), append(base.Connects, p.Connects...), append(base.Paths, p.Paths...)
+	p.Allow = append(p.Allow, base.Allow...)
 	for _, limit := range base.Limits {
-		if !slices.ContainsFunc(p.Limits, func(own Limit) bool { return own.Name == limit.Name }) {
+		if p.limit(limit.Name) == nil {
 			p.Limits = append(p.Limits, limit)
 		}
 	}
 	return nil
 }
 
-// checkOverlaps leaves no call that is both allowed and refused, so that the order of rules never matters.
-func (p *Policy) checkOverlaps() error {
-	for _, refused := range p.Refuse {
-		for _, allowed := range p.Allow {
-			shared := slices.IndexFunc(refused.Calls, func(call string) bool { return slices.Contains(allowed.Calls, call) })
-			if shared >= 0 && p.overlap(refused, allowed) {
-				return fmt.Errorf("%s: this refuses calls to %s that %s allows; give them conditions that exclude each other",
-					refused.Where, refused.Calls[shared], allowed.Where)
-			}
+func (p *Policy) hasAllowRule(call string) bool {
+	return slices.ContainsFunc(p.Allow, func(rule Rule) bool { return slices.Contains(rule.Calls, call) })
+}
+
+// limit returns the rlimit of that name, or nil.
+func (p *Policy) limit(name string) *Limit {
+	for i := range p.Limits {
+		if p.Limits[i].Name == name {
+			return &p.Limits[i]
 		}
 	}
 	return nil
-}
-
-func (p *Policy) check(file tomlfile.File) error {
-	rule := func(table string) func(*Rule) error {
-		return func(r *Rule) error { return p.checkRule(table, r) }
-	}
-	return errors.Join(
-		checkOne(file, "isolate", 0, p.Isolate, checkIsolation),
-		checkOne(file, "cgroup", 0, p.Cgroup, func(c *Cgroup) error {
-			if c.MemoryMiB == 0 || c.MemoryMiB > 1<<24 || c.Tasks == 0 {
-				return errors.New("a cgroup needs both memory_mib and tasks")
-			}
-			return nil
-		}),
-		checkEach(file, "descriptor", p.Descriptors, p.checkDescriptor),
-		checkEach(file, "connect", p.Connects, func(c *Connect) error {
-			return oneOf("connect target", c.To, []string{"floor", "agent", "files", "vhost", "saving", "nobody"})
-		}),
-		checkEach(file, "path", p.Paths, checkPath),
-		checkEach(file, "allow", p.Allow, rule("allow")),
-		checkEach(file, "refuse", p.Refuse, rule("refuse")),
-		checkEach(file, "deny", p.Deny, rule("deny")),
-		checkEach(file, "limit", p.Limits, func(l *Limit) error { return oneOf("limit", l.Name, keys(resources)) }),
-	)
-}
-
-type table[T any] interface {
-	*T
-	reason() *Reason
-}
-
-func checkEach[T any, P table[T]](file tomlfile.File, key string, tables []T, check func(P) error) error {
-	var errs []error
-	for i := range tables {
-		errs = append(errs, checkOne(file, key, i, P(&tables[i]), check))
-	}
-	return errors.Join(errs...)
-}
-
-// checkOne passes over a table that is absent.
-func checkOne[T any, P table[T]](file tomlfile.File, key string, index int, t P, check func(P) error) error {
-	if t == nil {
-		return nil
-	}
-	t.reason().Where = file.Where(key, index)
-	err := check(t)
-	if err == nil && strings.TrimSpace(t.reason().Why) == "" {
-		err = fmt.Errorf("this %s has no reason: add why = \"...\"", key)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", t.reason().Where, err)
-	}
-	return nil
-}
-
-func checkIsolation(i *Isolation) error {
-	for _, name := range i.Namespaces {
-		if err := oneOf("namespace", name, namespaces); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (p *Policy) checkDescriptor(d *Descriptor) error {
-	first := slices.IndexFunc(p.Descriptors, func(o Descriptor) bool { return o.Name == d.Name || o.Number == d.Number })
-	if d.Name == "" || d.Number < 3 && d.Number != 1 || &p.Descriptors[first] != d {
-		return errors.New("a descriptor needs a name and a number from 3 up, both its own; 1 takes the place of its stdout")
-	}
-	if d.Access == "" {
-		return nil
-	}
-	return oneOf("access", d.Access, keys(accesses))
-}
-
-func checkPath(p *Path) error {
-	for _, name := range p.Paths {
-		if rest := strings.TrimPrefix(name, "$prefix"); !path.IsAbs(rest) || path.Clean(rest) != rest {
-			return fmt.Errorf("%q is not a plain absolute path", name)
-		}
-	}
-	return oneOf("access", p.Access, keys(accesses))
-}
-
-func (p *Policy) checkRule(table string, r *Rule) error {
-	if r.Call != "" {
-		r.Calls, r.Call = append(r.Calls, r.Call), ""
-	}
-	switch {
-	case (table == "deny") != p.DenyList:
-		return errors.New("a policy with deny_list = true has only [[deny]] rules, and no other policy has any")
-	case len(r.Calls) == 0:
-		return errors.New("this rule names no call")
-	case table == "refuse":
-		if err := oneOf("errno", r.Errno, keys(errnos)); err != nil {
-			return err
-		}
-	case r.Errno != "":
-		return errors.New("only a [[refuse]] rule has an errno")
-	}
-	for _, call := range r.Calls {
-		if !knownCall(call) {
-			return fmt.Errorf("unknown call %q", call)
-		}
-		if !p.DenyList && slices.Contains([]string{"connect", "execve", "execveat"}, call) {
-			return fmt.Errorf("%s always goes to the supervisor, so no rule can name it", call)
-		}
-	}
-	_, err := p.Alternatives(*r, Architectures[0])
-	return err
-}
-
-var accesses = map[string]plan.Access{
-	"read": plan.Access_read, "load": plan.Access_load, "write": plan.Access_write, "device": plan.Access_device,
-}
-
-func keys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
-
-func oneOf(what, value string, known []string) error {
-	if slices.Contains(known, value) {
-		return nil
-	}
-	return fmt.Errorf("unknown %s %q: use one of %s", what, value, strings.Join(known, ", "))
 }

@@ -3,6 +3,7 @@ package jail
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -39,7 +40,10 @@ var onlyWith = map[string][]string{
 	"utimensat":  {"arg1 == 0"},
 	"fchmod":     {"arg1 & S_ISUID|S_ISGID == 0"},
 	"fcntl":      {"arg1 == F_GETFD or F_SETFD or F_GETFL or F_SETFL or F_OFD_GETLK or F_DUPFD_CLOEXEC"},
-	"prctl":      {"arg0 == PR_SET_NAME or PR_GET_NAME or PR_SET_TIMERSLACK or PR_MCE_KILL or PR_CAPBSET_READ", "arg1 == 0"},
+	"prctl": {
+		"arg0 == PR_SET_NAME or PR_GET_NAME or PR_SET_TIMERSLACK or PR_MCE_KILL or PR_CAPBSET_READ",
+		"arg1 == 0",
+	},
 
 	"inotify_add_watch": {"arg2 & IN_ONLYDIR|IN_ACCESS|IN_OPEN|IN_CLOSE_NOWRITE == IN_ONLYDIR"},
 }
@@ -65,40 +69,57 @@ var fsdOnlyWith = map[string][]string{
 
 // alsoNever is each process's own column of what it can never do.
 var alsoNever = map[string]string{
-	"vmmd": "socket openat sendto sendmsg ioctl mprotect", "credd": "socket openat sendto sendmsg recvmsg ioctl mprotect",
-	"netd": "openat sendto sendmsg ioctl mprotect", "fsd": "socket sendto sendmsg recvmsg ioctl mprotect",
-	"fsd-job":   "socket sendto sendmsg recvmsg ioctl mprotect linkat",
-	"git":       "socket sendto sendmsg recvmsg ioctl link linkat symlink symlinkat renameat2 fchmod utimensat",
-	"fsd-image": "socket openat sendto sendmsg recvmsg ioctl mprotect", "qemu": "fchmod utimensat unlinkat renameat2 mkdirat",
+	"vmmd":             "socket openat sendto sendmsg ioctl mprotect",
+	"credd":            "socket openat sendto sendmsg recvmsg ioctl mprotect",
+	"netd":             "openat sendto sendmsg ioctl mprotect",
+	"fsd":              "socket sendto sendmsg recvmsg ioctl mprotect",
+	"fsd-job":          "socket sendto sendmsg recvmsg ioctl mprotect linkat",
+	"fsd-image":        "socket openat sendto sendmsg recvmsg ioctl mprotect",
+	"git":              "socket sendto sendmsg recvmsg ioctl link linkat symlink symlinkat renameat2 fchmod utimensat",
 	"cli-terminal":     "socket openat sendto sendmsg recvmsg ioctl mprotect",
+	"qemu":             "fchmod utimensat unlinkat renameat2 mkdirat",
 	"cloud-hypervisor": "fchmod utimensat unlink unlinkat renameat2 mkdirat setsockopt",
 }
 
 // forbiddenGrants returns what p allows and must not.
 func forbiddenGrants(t *testing.T, name string, p *Policy, arch string) (found []string) {
 	t.Helper()
+	isForeignProgram := name == "qemu" || p.Base == "qemu" || name == "cloud-hypervisor" || name == "git"
 	for _, e := range p.Entries(arch) {
-		var bounds []Entry
-		conditions := onlyWith[e.Name]
-		never := slices.Contains(strings.Fields(neverGranted+" "+alsoNever[name]+" "+alsoNever[p.Base]), e.Name)
-		if own, listed := cloudOnlyWith[e.Name]; listed && name == "cloud-hypervisor" {
-			conditions, never = own, false
+		var forbidden bool
+		switch e.Kind {
+		case KindAllow:
+			forbidden = isForbiddenCall(t, name, p, e, arch)
+		case KindConnect:
+			forbidden = (e.Name == "floor") != (name == "netd")
+		case KindPath:
+			forbidden = !isForeignProgram || e.access == "write"
 		}
-		if own, listed := fsdOnlyWith[e.Name]; listed && name == "fsd" {
-			conditions = own
-		}
-		for _, when := range conditions {
-			alternatives, err := p.Alternatives(Rule{When: []string{when}}, arch)
-			require.NoError(t, err)
-			bounds = append(bounds, Entry{Kind: KindAllow, Name: e.Name, when: alternatives})
-		}
-		if e.Kind == KindAllow && (never || bounds != nil && !e.impliedBy(bounds)) ||
-			e.Kind == KindConnect && (e.Name == "floor") != (name == "netd") ||
-			e.Kind == KindPath && (name != "qemu" && p.Base != "qemu" && name != "cloud-hypervisor" && name != "git" || e.access == "write") {
+		if forbidden {
 			found = append(found, e.Name)
 		}
 	}
 	return found
+}
+
+func isForbiddenCall(t *testing.T, name string, p *Policy, allowed Entry, arch string) bool {
+	t.Helper()
+	conditions := onlyWith[allowed.Name]
+	never := slices.Contains(strings.Fields(neverGranted+" "+alsoNever[name]+" "+alsoNever[p.Base]), allowed.Name)
+	if own, listed := cloudOnlyWith[allowed.Name]; listed && name == "cloud-hypervisor" {
+		conditions = own
+		never = false
+	}
+	if own, listed := fsdOnlyWith[allowed.Name]; listed && name == "fsd" {
+		conditions = own
+	}
+	var bounds []Entry
+	for _, when := range conditions {
+		alternatives, err := p.Alternatives(Rule{When: []string{when}}, arch)
+		require.NoError(t, err)
+		bounds = append(bounds, Entry{Kind: KindAllow, Name: allowed.Name, when: alternatives})
+	}
+	return never || (bounds != nil && !allowed.impliedBy(bounds))
 }
 
 func TestWhatNoPolicyMayEverGrant(t *testing.T) {
@@ -156,7 +177,15 @@ func TestAWholePolicyCanBeABase(t *testing.T) {
 }
 
 func allow(call string, when ...string) string {
-	return fmt.Sprintf("[[allow]]\ncall = %q\nwhen = [%s]\nwhy = 'x'\n", call, strings.Trim(strings.ReplaceAll(fmt.Sprintf("%q", when), `" "`, `", "`), "[]"))
+	var quoted []string
+	for _, condition := range when {
+		quoted = append(quoted, strconv.Quote(condition))
+	}
+	return fmt.Sprintf("[[allow]]\ncall = %q\nwhen = [%s]\nwhy = 'x'\n", call, strings.Join(quoted, ", "))
+}
+
+func refuse(call, errno string) string {
+	return fmt.Sprintf("[[refuse]]\ncall = %q\nerrno = %q\nwhy = 'x'\n", call, errno)
 }
 
 func parse(t *testing.T, text string) *Policy {
@@ -168,13 +197,14 @@ func parse(t *testing.T, text string) *Policy {
 
 func TestMistakesHaveTheirFileAndLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"[[allow]]\ncall = 'write'\n":                            "p.toml:5: this allow has no reason",
-		"[[allow]]\ncall = 'write'\nwhy = ' '\n":                 "p.toml:5: this allow has no reason",
-		"[[allow]]\ncall = 'write'\nwhy = 'x'\nwen = []\n":       `p.toml:8: unknown key "allow.wen"`,
-		"[[path]]\npaths = ['/etc']\naccess = 'read'\n":          "p.toml:5: this path has no reason",
-		"[[path]]\npaths = ['etc']\naccess = 'read'\nwhy='x'\n":  "p.toml:5: \"etc\" is not a plain absolute path",
-		"[[refuse]]\ncall = 'read'\nerrno = 'EPERM'\nwhy = 'x'":  "p.toml:5: this refuses calls to read that p.toml:1 allows",
-		"[[refuse]]\ncall = 'write'\nerrno = 'ENOPE'\nwhy = 'x'": `p.toml:5: unknown errno "ENOPE"`,
+		"[[allow]]\ncall = 'write'\n":                           "p.toml:5: this allow has no reason",
+		"[[allow]]\ncall = 'write'\nwhy = ' '\n":                "p.toml:5: this allow has no reason",
+		"[[allow]]\ncall = 'write'\nwhy = 'x'\nwen = []\n":      `p.toml:8: unknown key "allow.wen"`,
+		"[[path]]\npaths = ['/etc']\naccess = 'read'\n":         "p.toml:5: this path has no reason",
+		"[[path]]\npaths = ['etc']\naccess = 'read'\nwhy='x'\n": `p.toml:5: "etc" is not a plain absolute path`,
+
+		refuse("read", "EPERM"):                  "p.toml:5: this refuses calls to read that p.toml:1 allows",
+		refuse("write", "ENOPE"):                 `p.toml:5: unknown errno "ENOPE"`,
 		"[[allow]\n":                             "p.toml:5: ",
 		allow("wirte"):                           `p.toml:5: unknown call "wirte"`,
 		allow("connect"):                         "p.toml:5: connect always goes to the supervisor",
@@ -193,6 +223,7 @@ func TestDiffSaysWhatWidens(t *testing.T) {
 		return fmt.Sprintf("[[path]]\npaths = [%q]\naccess = %q\nwhy = 'x'\n", name, access)
 	}
 	limit := func(n int) string { return fmt.Sprintf("[[limit]]\nname = 'nofile'\nvalue = %d\nwhy = 'x'\n", n) }
+	digest := func(text string) string { return Digest(parse(t, text).Entries("amd64")) }
 	effects := func(a, b string) (list []string) {
 		for _, change := range Diff(parse(t, a), parse(t, b)) {
 			list = append(list, change.Effect)
@@ -200,24 +231,29 @@ func TestDiffSaysWhatWidens(t *testing.T) {
 		return slices.Compact(list)
 	}
 	for _, pair := range [][2]string{ // The second is the wider.
-		{"", allow("read")}, {"", allow("poll")}, {"", "base = 'go-runtime'\n" + "[[limit]]\nname='core'\nvalue=0\nwhy='x'\n"},
+		{"", allow("read")},
+		{"", allow("poll")},
+		{"", "base = 'go-runtime'\n" + "[[limit]]\nname='core'\nvalue=0\nwhy='x'\n"},
 		{allow("socket", "arg0 == AF_INET"), allow("socket", "arg0 == AF_INET or AF_UNIX")},
 		{allow("socket", "arg0 == AF_INET", "arg2 == 0"), allow("socket", "arg0 == AF_INET")},
 		{allow("mmap", "arg2 & 6 == 0"), allow("mmap", "arg2 & 4 == 0")},
-		{allow("write", "arg0 == 3"), allow("write", "arg0 < 4")}, {allow("tgkill", "arg0 == $pid"), allow("tgkill")},
-		{path("/usr/lib", "read"), path("/usr", "read")}, {path("/usr", "read"), path("/usr", "write")},
+		{allow("write", "arg0 == 3"), allow("write", "arg0 < 4")},
+		{allow("tgkill", "arg0 == $pid"), allow("tgkill")},
+		{path("/usr/lib", "read"), path("/usr", "read")},
+		{path("/usr", "read"), path("/usr", "write")},
 		{limit(8), limit(9)}, {limit(8), ""}, {"", "[[connect]]\nto = 'floor'\nwhy = 'x'"},
 		{"[isolate]\nnamespaces = ['net']\nwhy = 'x'", ""}, {"", "deny_list = true"},
 		{"deny_list = true\n[[deny]]\ncall = 'bpf'\nwhy = 'x'", "deny_list = true"},
 	} {
 		assert.Equal(t, Widens, effects(pair[0], pair[1])[0], pair)
-		assert.NotEqual(t, Digest(parse(t, pair[0]).Entries("amd64")), Digest(parse(t, pair[1]).Entries("amd64")), pair)
+		assert.NotEqual(t, digest(pair[0]), digest(pair[1]), pair)
 		if !strings.Contains(pair[1], "base") {
 			assert.Equal(t, []string{Narrows}, effects(pair[1], pair[0]), pair)
 		}
 	}
 	before := allow("read") + allow("socket", "arg0 == AF_INET or AF_UNIX")
-	after := strings.ReplaceAll(allow("socket", "arg0 == 1")+allow("socket", "arg0 == 2")+allow("read"), "'x'", "'another reason'")
+	after := allow("socket", "arg0 == 1") + allow("socket", "arg0 == 2") + allow("read")
+	after = strings.ReplaceAll(after, "'x'", "'another reason'")
 	assert.Empty(t, effects(before, after))
-	assert.Equal(t, Digest(parse(t, before).Entries("amd64")), Digest(parse(t, after).Entries("amd64")))
+	assert.Equal(t, digest(before), digest(after))
 }

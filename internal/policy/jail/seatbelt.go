@@ -14,7 +14,7 @@ import (
 // under jails, only the descriptors, connect targets and limits count there.
 var SeatbeltNames = []string{"vmmd-vz", "netd", "fsd", "credd", "fsd-image", "fsd-job", "cli-terminal", "git"}
 
-// Seatbelt returns a whole profile.
+// Seatbelt returns a process's whole profile: the base, and then its own file.
 func Seatbelt(name string) (string, error) {
 	if !slices.Contains(SeatbeltNames, name) {
 		return "", fmt.Errorf("macOS has no profile named %q; there are %s", name, strings.Join(SeatbeltNames, ", "))
@@ -24,5 +24,5 @@ func Seatbelt(name string) (string, error) {
 	return string(base) + "\n" + string(own), errors.Join(baseErr, err)
 }
 
-// SeatbeltDigest names a profile's exact text.
+// SeatbeltDigest identifies a profile's exact text.
 func SeatbeltDigest(text string) string { return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(text))) }

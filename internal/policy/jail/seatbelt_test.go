@@ -12,6 +12,7 @@ import (
 
 // No Mac is at hand, so this checks what can be read off the text.
 func TestSeatbeltProfiles(t *testing.T) {
+	const forbidden = `\(allow [^()]*(default|network|system-socket|process-fork|process\*|process-info)`
 	for _, name := range SeatbeltNames {
 		text, err := Seatbelt(name)
 		require.NoError(t, err)
@@ -21,13 +22,15 @@ func TestSeatbeltProfiles(t *testing.T) {
 		rules := regexp.MustCompile(`;.*`).ReplaceAllString(text, "")
 		assert.Equal(t, strings.Count(rules, "("), strings.Count(rules, ")"), name)
 		assert.Regexp(t, `^\s*\(version 1\)\s*\(deny default\)`, rules, name)
-		assert.NotRegexp(t, `\(allow [^()]*(default|network|system-socket|process-fork|process\*|process-info)`, rules, name)
+		assert.NotRegexp(t, forbidden, rules, name)
 		if name != "vmmd-vz" {
 			assert.NotRegexp(t, `import|mach`, rules, name)
 		}
 		p, err := Load(name)
 		require.NoError(t, err)
 		opens := slices.ContainsFunc(p.Descriptors, func(d Descriptor) bool { return d.Access != "" })
-		assert.Equal(t, opens, strings.Contains(rules, "(define (readable path)") && strings.Contains(rules, "(define (writable path)"), name)
+		definesReadable := strings.Contains(rules, "(define (readable path)")
+		definesWritable := strings.Contains(rules, "(define (writable path)")
+		assert.Equal(t, opens, definesReadable && definesWritable, name)
 	}
 }

@@ -13,7 +13,8 @@ func FuzzGlobs(f *testing.F) {
 	f.Add("/.env", ".ENV/x[1]*")
 	f.Fuzz(func(t *testing.T, glob, path string) {
 		names := strings.Split(path, "/")
-		if len(glob) > 200 || len(names) > 20 || slices.ContainsFunc(names, func(name string) bool { return name == "" || name == "." || name == ".." }) {
+		isNoName := func(name string) bool { return name == "" || name == "." || name == ".." }
+		if len(glob) > 200 || len(names) > 20 || slices.ContainsFunc(names, isNoName) {
 			return
 		}
 		if globs, err := ParseGlobs(glob); err == nil && globs.Cover(names) {

@@ -1,5 +1,5 @@
 // Package paths has the globs that pick files in a share, and the list of those that a host's tools run.
-// A path is its names from the share's root down.
+// A path is its names from the share's root down. The names may be a guest's, in any spelling that a host accepts.
 package paths
 
 import (
@@ -16,34 +16,40 @@ import (
 // Fold gives one spelling to all the names that some file system takes for the same file.
 func Fold(name string) string {
 	if strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxASCII }) {
-		name = strings.Map(func(r rune) rune {
-			if unicode.In(r, unicode.Cf, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector) {
-				return -1 // HFS+ and ext4 pass over these.
-			}
-			return r
-		}, cases.Fold().String(norm.NFKD.String(strings.ToUpper(name))))
+		decomposed := norm.NFKD.String(strings.ToUpper(name))
+		name = strings.Map(dropIgnorable, cases.Fold().String(decomposed))
 	}
-	if name = strings.TrimRight(strings.ToLower(name), ". "); name == "git~1" { // Both as on FAT.
+	// FAT ignores dots and spaces at the end of a name, and has a short name for .git.
+	name = strings.TrimRight(strings.ToLower(name), ". ")
+	if name == "git~1" {
 		return ".git"
 	}
 	return name
 }
 
+// dropIgnorable is for strings.Map. It drops the characters that HFS+ and ext4 ignore in a name.
+func dropIgnorable(r rune) rune {
+	if unicode.In(r, unicode.Cf, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector) {
+		return -1
+	}
+	return r
+}
+
 // Globs match as in .gitignore, but in any letter case. One with no slash in it matches a name at any
-// depth, and any other starts at the root. What matches a folder covers all that is in it.
+// depth, and any other starts at the root. What matches a directory covers all that is in it.
 type Globs [][]string
 
-// ParseGlobs reads globs.
-func ParseGlobs(texts ...string) (globs Globs, _ error) {
+// ParseGlobs splits each glob into folded patterns, one for each name. It refuses "!" and a leading "..".
+func ParseGlobs(texts ...string) (Globs, error) {
+	var globs Globs
 	for _, text := range texts {
 		trimmed := strings.TrimRight(text, "/")
 		glob := strings.Split(strings.TrimPrefix(path.Clean(trimmed), "/"), "/")
-		if _, err := path.Match(text, ""); err != nil || trimmed == "" || glob[0] == "." || glob[0] == ".." || text[0] == '!' {
+		_, syntaxErr := path.Match(text, "")
+		if syntaxErr != nil || trimmed == "" || glob[0] == "." || glob[0] == ".." || text[0] == '!' {
 			return nil, fmt.Errorf("%q is not a glob such as node_modules, '.env*' or config/*.key", text)
 		}
-		for i := range glob {
-			glob[i] = Fold(glob[i])
-		}
+		glob = foldAll(glob)
 		if !strings.Contains(trimmed, "/") {
 			glob = []string{"**", glob[0]}
 		}
@@ -52,26 +58,31 @@ func ParseGlobs(texts ...string) (globs Globs, _ error) {
 	return globs, nil
 }
 
+func foldAll(names []string) []string {
+	folded := make([]string, len(names))
+	for i, name := range names {
+		folded[i] = Fold(name)
+	}
+	return folded
+}
+
 // Quote returns the glob for just that path.
 func Quote(path string) string {
 	return "/" + strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace(path)
 }
 
-// Cover reports whether a glob matches the path, or a folder above it.
+// Cover reports whether a glob matches the path, or a directory above it.
 func (g Globs) Cover(path []string) bool {
 	if len(g) == 0 {
 		return false
 	}
-	folded := make([]string, len(path))
-	for i, name := range path {
-		folded[i] = Fold(name)
-	}
+	folded := foldAll(path)
 	return slices.ContainsFunc(g, func(glob []string) bool { return covers(glob, folded) })
 }
 
 // Match reports whether a glob matches the path itself.
 func (g Globs) Match(path []string) bool {
-	const end = "\x00" // No name is this.
+	const end = "\x00" // No name is this, so the glob and the path must end together.
 	return slices.ContainsFunc(g, func(glob []string) bool {
 		return Globs{append(slices.Clip(glob), end)}.Cover(append(slices.Clip(path), end))
 	})
@@ -84,20 +95,25 @@ func (g Globs) LeadThrough(path []string) bool {
 	})
 }
 
+// covers reports whether a glob matches the folded names, or a prefix of them.
 func covers(glob, names []string) bool {
 	// After a mismatch, only the last ** need take one more name.
 	var retryGlob, retryNames []string
 	for len(glob) > 0 {
 		switch {
 		case glob[0] == "**":
-			glob, retryGlob, retryNames = glob[1:], glob[1:], names
+			glob = glob[1:]
+			retryGlob = glob
+			retryNames = names
 		case len(names) > 0 && matches(glob[0], names[0]):
-			glob, names = glob[1:], names[1:]
+			glob = glob[1:]
+			names = names[1:]
 		case len(retryNames) == 0:
 			return false
 		default:
 			retryNames = retryNames[1:]
-			glob, names = retryGlob, retryNames
+			glob = retryGlob
+			names = retryNames
 		}
 	}
 	return true
@@ -111,17 +127,28 @@ func matches(pattern, name string) bool {
 	return matched
 }
 
-// RepositorySigns are the folded names by which git knows a repository's own folder.
+// RepositorySigns are the folded names by which git knows a repository's own directory.
 var RepositorySigns = []string{"head", "objects", "refs", "worktrees", "commondir"}
 
-// RunByHost are the files, outside a repository's own folder, that a host's tools run or obey.
-var RunByHost, _ = ParseGlobs(
+// RunByHost are the files, outside a repository's own directory, that a host's tools run or obey.
+var RunByHost = mustParseGlobs(
 	// Shells.
 	".envrc", ".direnv", "mise.toml", ".mise.toml",
 	// Version control, and the managers of its hooks.
-	".gitmodules", ".lfsconfig", ".githooks", ".husky", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "**/.hg/hgrc",
+	".gitmodules", ".lfsconfig", ".githooks", ".husky", ".pre-commit-config.yaml",
+	"lefthook.yml", ".lefthook.yml", "**/.hg/hgrc",
 	// Editors.
-	".vscode", "*.code-workspace", ".idea", ".zed", ".devcontainer", ".devcontainer.json", ".nvim.lua", ".exrc", ".dir-locals.el",
+	".vscode", "*.code-workspace", ".idea", ".zed", ".devcontainer", ".devcontainer.json",
+	".nvim.lua", ".exrc", ".dir-locals.el",
 	// Agents.
-	".mcp.json", ".claude", ".codex", ".gemini", ".cursor", ".windsurf", ".continue", ".opencode", "opencode.json", ".aider.conf.yml",
+	".mcp.json", ".claude", ".codex", ".gemini", ".cursor", ".windsurf", ".continue",
+	".opencode", "opencode.json", ".aider.conf.yml",
 )
+
+func mustParseGlobs(texts ...string) Globs {
+	globs, err := ParseGlobs(texts...)
+	if err != nil {
+		panic(err)
+	}
+	return globs
+}

@@ -20,10 +20,11 @@ func TestGlobs(t *testing.T) {
 	} {
 		globs, err := ParseGlobs(c.glob)
 		require.NoError(t, err)
-		for want, list := range map[bool]string{true: c.covered, false: c.not} {
-			for path := range strings.FieldsSeq(list) {
-				assert.Equal(t, want, globs.Cover(strings.Split(path, "/")), "%s: %s", c.glob, path)
-			}
+		for path := range strings.FieldsSeq(c.covered) {
+			assert.True(t, globs.Cover(strings.Split(path, "/")), "%s: %s", c.glob, path)
+		}
+		for path := range strings.FieldsSeq(c.not) {
+			assert.False(t, globs.Cover(strings.Split(path, "/")), "%s: %s", c.glob, path)
 		}
 	}
 	for _, text := range []string{"", "/", ".", "../a", "[a", "!a"} {

@@ -1,17 +1,21 @@
 package paths
 
-import "slices"
-
 // The reasons for which fsd refuses a change whether or not its path is unprotected.
 const (
 	ReasonHidden       = "it is hidden"
 	ReasonHidingMoves  = "moving a folder above it would change whether it is hidden"
 	ReasonShareRoot    = "a running VM has it as a writable share"
 	ReasonMovedAway    = "it was moved while it was open, and cannot be found in a writable share"
-	ReasonLinksUnknown = "it has other names, and the share is too large or deep, or has an unreadable folder, so they cannot be checked"
+	ReasonLinksUnknown = "it has other names, and the share is too large or deep, " +
+		"or has an unreadable folder, so they cannot be checked"
 )
 
 // UnprotectLifts reports whether --unprotect would allow a change that fsd has refused for this reason.
 func UnprotectLifts(reason string) bool {
-	return !slices.Contains([]string{ReasonHidden, ReasonHidingMoves, ReasonShareRoot, ReasonMovedAway, ReasonLinksUnknown}, reason)
+	switch reason {
+	case ReasonHidden, ReasonHidingMoves, ReasonShareRoot, ReasonMovedAway, ReasonLinksUnknown:
+		return false
+	default:
+		return true
+	}
 }

@@ -1,4 +1,4 @@
-// Command mkcalls writes the table of Linux system calls, from golang.org/x/sys.
+// Command mkcalls writes the table of Linux system calls, from golang.org/x/sys. It runs only at build time.
 package main
 
 import (
@@ -14,7 +14,8 @@ import (
 )
 
 func main() {
-	dir, err := exec.CommandContext(context.Background(), "go", "list", "-f", "{{.Dir}}", "golang.org/x/sys/unix").Output()
+	list := exec.CommandContext(context.Background(), "go", "list", "-f", "{{.Dir}}", "golang.org/x/sys/unix")
+	dir, err := list.Output()
 	if err != nil {
 		log.Fatal(err)
 	}
