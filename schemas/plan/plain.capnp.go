@@ -18,7 +18,6 @@ type Plan struct {
 	Launcher           string    `capnp:"launcher"`
 	Programs           []Program `capnp:"programs"`
 	CallNames          []string  `capnp:"callNames"`
-	Job                bool      `capnp:"job"`
 	Name               string    `capnp:"name"`
 	ID                 string    `capnp:"id"`
 	Folder             string    `capnp:"folder"`

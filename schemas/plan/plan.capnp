@@ -19,42 +19,40 @@ struct Plan $Go.name("PlanMsg") {
   callNames @2 :List(Text);
   # System call names by number, so that a kill can say which call it was for.
 
-  job @3 :Bool;
-  # The plan is for the supervisor of jobs, which runs the one program to its
-  # end. There is no VM, and the rest is unused.
+  # The rest is for a VM. The job supervisor does not read it.
 
-  name @4 :Text;
-  id @5 :Text;
-  folder @6 :Text;
+  name @3 :Text;
+  id @4 :Text;
+  folder @5 :Text;
   # The VM's own directory, which takes the log.
 
-  ephemeral @7 :Bool;
+  ephemeral @6 :Bool;
   # The VM ends, and its directory is removed, when the "owner" descriptor closes.
 
-  journal @8 :Text;
-  lastSequence @9 :UInt64;
+  journal @7 :Text;
+  lastSequence @8 :UInt64;
   # The journal's path, and the number of its last line.
 
-  floor @10 :List(Reach);
+  floor @9 :List(Reach);
   # The supervisor's allow-list of addresses, which holds if netd is taken over.
 
-  digest @11 :Text;
+  digest @10 :Text;
   # The digest of the supervisor's own policy.
 
-  noCgroup @12 :Text;
+  noCgroup @11 :Text;
   # Why the programs have no cgroup, for the journal.
 
-  journald @13 :Text;
+  journald @12 :Text;
   # If not empty, the socket of a journald that gets each journal line too.
 
-  vmmdHasNic @14 :Bool;
+  vmmdHasNic @13 :Bool;
   # The NIC's frames go between netd and vmmd, and not the hypervisor.
 
-  pausesOnWriteError @15 :Bool;
+  pausesOnWriteError @14 :Bool;
   # The hypervisor pauses its guest when a write to a disk fails, and tries it
   # again later. So the supervisor may make writes fail, to keep the reserve.
 
-  writesVolume @16 :Bool;
+  writesVolume @15 :Bool;
   # An ephemeral VM is then shut down in good order, even if its owner is killed.
 }
 

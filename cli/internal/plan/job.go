@@ -23,7 +23,6 @@ func ForJob(host Host, role, path string) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	b.Message.Job = true
 	if _, err := b.add(role, path); err != nil {
 		return Plan{}, err
 	}
