@@ -16,11 +16,11 @@ import (
 )
 
 func newAskingRig(t *testing.T) *rig {
-	return newRigWith(t, settings.NetPolicy{Ask: settings.Ask{TimeoutNanos: int64(patience)}}, rigOptions{})
+	return newRigWith(t, settings.NetPolicy{Ask: settings.Ask{TimeoutNanos: int64(testTimeout)}}, rigOptions{})
 }
 
 func (r *rig) answer(answers ...settings.Answer) {
-	require.NoError(r, r.network.change(settings.NetdChange{Policy: r.network.config.Policy, Answers: answers}))
+	require.NoError(r, r.network.change(settings.NetdChange{Policy: r.network.enforcer.Current().NetPolicy, Answers: answers}))
 }
 
 // dialAll yields whether each connection was made.
@@ -42,7 +42,7 @@ func TestQuestionsAreMergedAndAnAnswerSettlesOnlyItsOwn(t *testing.T) {
 	made, others := r.dialAll(slices.Repeat([]string{one}, 33)...), r.dialAll(other)
 	require.False(t, <-made, "one more than can be held")
 	r.eventually("two questions", func() bool { return len(r.journalled(audit.EventAsk)) == 2 })
-	require.Empty(t, locked(r, &r.dialled))
+	require.Empty(t, readLocked(r, &r.dialled))
 
 	r.answer(settings.Answer{Target: one, Allow: true})
 	for range 32 {
@@ -51,7 +51,7 @@ func TestQuestionsAreMergedAndAnAnswerSettlesOnlyItsOwn(t *testing.T) {
 	r.eventually("they arrive", func() bool { return w.open.Load() == 32 })
 	r.answer(settings.Answer{Target: other})
 	require.False(t, <-others)
-	assert.NotContains(t, locked(r, &r.dialled), netip.MustParseAddrPort(other))
+	assert.NotContains(t, readLocked(r, &r.dialled), netip.MustParseAddrPort(other))
 	assert.EqualValues(t, 32, w.open.Load(), "a later change must not end what was allowed once")
 }
 
@@ -69,5 +69,5 @@ func TestQuestionsAreLimitedInRate(t *testing.T) {
 	for range targets {
 		require.False(t, <-made)
 	}
-	assert.Empty(t, locked(r, &r.dialled))
+	assert.Empty(t, readLocked(r, &r.dialled))
 }

@@ -51,9 +51,9 @@ func TestRecordsMatchTheHostsResolver(t *testing.T) {
 	assert.Equal(t, many, texts(whole.Answer))
 
 	// The guest has one address for the set, and netd all of it: only the last may be reached.
-	assert.True(t, names.MadeUp.Contains(r.resolve("set.a.test")))
+	assert.True(t, names.FakeRange.Contains(r.resolve("set.a.test")))
 	assert.True(t, r.reaches("tcp", "set.a.test"+w.port))
-	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("203.0.113.99" + w.port)}, locked(r, &r.dialled))
+	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("203.0.113.99" + w.port)}, readLocked(r, &r.dialled))
 }
 
 func TestAnAliasWithRotatingAddresses(t *testing.T) {
@@ -72,7 +72,7 @@ func TestAnAliasWithRotatingAddresses(t *testing.T) {
 	assert.True(t, echoes(open, "still open"))
 	assert.False(t, r.reaches("tcp", answer+shut.port))
 	assert.False(t, r.reaches("tcp", "edge.unlisted.test"+w.port))
-	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("203.0.113.2" + w.port), netip.MustParseAddrPort("203.0.113.3" + w.port)}, locked(r, &r.dialled))
+	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("203.0.113.2" + w.port), netip.MustParseAddrPort("203.0.113.3" + w.port)}, readLocked(r, &r.dialled))
 }
 
 func TestTheHostsSettingsAreFollowed(t *testing.T) {
@@ -87,10 +87,10 @@ func TestTheHostsSettingsAreFollowed(t *testing.T) {
 	assert.True(t, r.reaches("tcp", "b.corp.test"+w.port))
 
 	r.mu.Lock()
-	r.host.Hosts = "2001:db8::3 other Listed.corp.test # b.corp.test\n"
+	r.host.HostsFile = "2001:db8::3 other Listed.corp.test # b.corp.test\n"
 	r.mu.Unlock()
 	r.eventually("the hosts file is read", func() bool { return r.reaches("tcp", "listed.corp.test"+w.port) })
-	assert.Equal(t, "[2001:db8::3]"+w.port, locked(r, &r.dialled)[1].String())
+	assert.Equal(t, "[2001:db8::3]"+w.port, readLocked(r, &r.dialled)[1].String())
 }
 
 func TestAFloodOfQueriesIsBoundedAndAnswered(t *testing.T) {
@@ -128,10 +128,10 @@ func TestAFloodOfQueriesIsBoundedAndAnswered(t *testing.T) {
 	assert.EqualValues(t, 16, most.Load())
 }
 
-func TestQueriesThatToolsMakeUnaskedAreNotJournalled(t *testing.T) {
+func TestQueriesThatToolsMakeByThemselvesAreNotJournalled(t *testing.T) {
 	r := newRig(t, "a.test")
 	for name, kind := range map[string]uint16{"_http._tcp.a.test": dns.TypeSRV, "1.0.18.198.in-addr.arpa": dns.TypePTR, "b.test": dns.TypeA} {
 		assert.Equal(t, dns.RcodeNameError, r.query("udp", name, kind).Rcode)
 	}
-	assert.Equal(t, []audit.Event{{Kind: audit.EventDeny, Target: "b.test", Reason: audit.ReasonNoGrant}}, locked(r, &r.events))
+	assert.Equal(t, []audit.Event{{Kind: audit.EventDeny, Target: "b.test", Reason: audit.ReasonNoGrant}}, readLocked(r, &r.events))
 }

@@ -34,16 +34,16 @@ import (
 	"quoll/internal/guestnet"
 	"quoll/internal/ipc/link"
 	"quoll/internal/ipc/mux"
+	"quoll/netd/internal/dial"
+	"quoll/netd/internal/hostsock"
 	"quoll/netd/internal/names"
-	"quoll/netd/internal/proxy"
-	"quoll/netd/internal/relay"
 	"quoll/schemas/settings"
 )
 
-// patience bounds every wait. No test here measures time.
-const patience = time.Minute
+// testTimeout bounds every wait. No test here measures time.
+const testTimeout = time.Minute
 
-// A rig is all of netd, with no floor under it, and a second netstack as its guest. Whatever address
+// A rig is all of netd, without the supervisor's allow-list, and a second netstack as its guest. Whatever address
 // netd dials is noted, and the connection is made to the same port on loopback.
 type rig struct {
 	*testing.T
@@ -53,7 +53,7 @@ type rig struct {
 	credd   *mux.Session
 
 	mu      sync.Mutex
-	host    names.Host
+	host    names.HostConfig
 	events  []audit.Event
 	dialled []netip.AddrPort
 	asked   []string
@@ -61,7 +61,7 @@ type rig struct {
 
 type rigOptions struct {
 	proxies     settings.Proxies
-	connect     proxy.Dial // instead of toLoopback
+	connect     hostsock.DialFunc // instead of toLoopback
 	dialTimeout time.Duration
 	linkBuffer  int
 	clock       tcpip.Clock
@@ -70,7 +70,7 @@ type rigOptions struct {
 var loopback = netip.MustParseAddr("127.0.0.1")
 
 func toLoopback(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
-	return relay.Connect(ctx, network, netip.AddrPortFrom(loopback, to.Port()))
+	return hostsock.Dial(ctx, network, netip.AddrPortFrom(loopback, to.Port()))
 }
 
 func newRig(t *testing.T, grants ...string) *rig {
@@ -93,15 +93,18 @@ func newRigWith(t *testing.T, policy settings.NetPolicy, options rigOptions) *ri
 		options.connect = toLoopback
 	}
 	if options.dialTimeout == 0 {
-		options.dialTimeout = relay.DialTimeout
+		options.dialTimeout = dial.DefaultTimeout
 	}
-	r.network, err = newNetwork(settings.Netd{Policy: policy, Proxies: options.proxies}, surroundings{
-		ask: relay.Connect,
-		nic: nic, credd: mux.New(ours, mux.Odd, 8), dialTimeout: options.dialTimeout, clock: options.clock,
-		host:   func() (names.Host, error) { return locked(r, &r.host), nil },
-		record: func(event audit.Event) { note(r, &r.events, event) },
-		connect: func(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
-			note(r, &r.dialled, to)
+	r.network, err = newNetwork(settings.Netd{Policy: policy, Proxies: options.proxies}, environment{
+		nic:          nic,
+		credd:        mux.New(ours, mux.Odd, 8),
+		dialTimeout:  options.dialTimeout,
+		clock:        options.clock,
+		hostDNS:      func() (names.HostConfig, error) { return readLocked(r, &r.host), nil },
+		record:       func(event audit.Event) { appendLocked(r, &r.events, event) },
+		dialResolver: hostsock.Dial,
+		dialOrigin: func(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
+			appendLocked(r, &r.dialled, to)
 			return options.connect(ctx, network, to)
 		},
 	})
@@ -117,13 +120,13 @@ func newRigWith(t *testing.T, policy settings.NetPolicy, options rigOptions) *ri
 	return r
 }
 
-func locked[T any](r *rig, field *T) T {
+func readLocked[T any](r *rig, field *T) T {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return *field
 }
 
-func note[T any](r *rig, list *[]T, item T) {
+func appendLocked[T any](r *rig, list *[]T, item T) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	*list = append(*list, item)
@@ -175,7 +178,7 @@ func (r *rig) startGuest() {
 }
 
 func (r *rig) setGrants(grants ...string) {
-	policy := r.network.config.Policy
+	policy := r.network.enforcer.Current().NetPolicy
 	policy.Grants = grants
 	require.NoError(r, r.network.change(settings.NetdChange{Policy: policy}))
 }
@@ -205,7 +208,7 @@ func (r *rig) query(network, name string, kind uint16) *dns.Msg {
 	conn, err := r.dialAddress(r.Context(), network, nameServer)
 	require.NoError(r, err)
 	defer conn.Close()
-	reply, _, err := (&dns.Client{Timeout: patience}).ExchangeWithConn(new(dns.Msg).SetQuestion(dns.Fqdn(name), kind), &dns.Conn{Conn: conn})
+	reply, _, err := (&dns.Client{Timeout: testTimeout}).ExchangeWithConn(new(dns.Msg).SetQuestion(dns.Fqdn(name), kind), &dns.Conn{Conn: conn})
 	require.NoError(r, err)
 	return reply
 }
@@ -229,14 +232,14 @@ func (r *rig) dial(network, hostPort string) (net.Conn, error) {
 	if !addr.IsValid() {
 		return nil, names.ErrNoSuchName
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), patience)
+	ctx, cancel := context.WithTimeout(r.Context(), testTimeout)
 	defer cancel()
 	conn, err := r.dialAddress(ctx, network, netip.AddrPortFrom(addr, uint16(port)))
 	if err != nil {
 		return nil, err
 	}
 	r.Cleanup(func() { _ = conn.Close() })
-	return conn, conn.SetDeadline(time.Now().Add(patience))
+	return conn, conn.SetDeadline(time.Now().Add(testTimeout))
 }
 
 func (r *rig) mustDial(network, hostPort string) net.Conn {
@@ -249,7 +252,7 @@ func (r *rig) mustDial(network, hostPort string) net.Conn {
 func (r *rig) client() *http.Client {
 	transport := &http.Transport{DialContext: func(_ context.Context, network, address string) (net.Conn, error) { return r.dial(network, address) }}
 	r.Cleanup(transport.CloseIdleConnections)
-	return &http.Client{Transport: transport, Timeout: patience}
+	return &http.Client{Transport: transport, Timeout: testTimeout}
 }
 
 // get returns the status and the body, or the error.
@@ -264,12 +267,12 @@ func get(client *http.Client, url string) string {
 }
 
 func (r *rig) journalled(kind string) []audit.Event {
-	return slices.DeleteFunc(slices.Clone(locked(r, &r.events)), func(e audit.Event) bool { return e.Kind != kind })
+	return slices.DeleteFunc(slices.Clone(readLocked(r, &r.events)), func(e audit.Event) bool { return e.Kind != kind })
 }
 
 func (r *rig) eventually(what string, holds func() bool) {
 	r.Helper()
-	require.Eventually(r, holds, patience, 5*time.Millisecond, what)
+	require.Eventually(r, holds, testTimeout, 5*time.Millisecond, what)
 }
 
 // serveDNS makes a new server the host's resolver.
@@ -282,7 +285,7 @@ func (r *rig) serveDNS(answer func(question dns.Question, reply *dns.Msg)) {
 	}
 	r.Cleanup(func() { _ = datagrams.Close() })
 	handler := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
-		note(r, &r.asked, query.Question[0].Name)
+		appendLocked(r, &r.asked, query.Question[0].Name)
 		reply := new(dns.Msg).SetReply(query)
 		if answer(query.Question[0], reply); w.LocalAddr().Network() == "udp" {
 			reply.Truncate(dns.MinMsgSize)

@@ -51,7 +51,7 @@ func TestEveryFormOfGrantLeadsWhereItSays(t *testing.T) {
 				assert.True(t, r.reaches(network, c.host+port))
 				assert.False(t, r.reaches(map[string]string{"tcp": "udp", "udp": "tcp"}[network], c.host+port), "the other protocol")
 				assert.False(t, r.reaches(network, c.host+":9"), "another port")
-				assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort(c.leadsTo + port)}, locked(r, &r.dialled))
+				assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort(c.leadsTo + port)}, readLocked(r, &r.dialled))
 			})
 		}
 	}
@@ -64,13 +64,13 @@ func TestANameThatSharesAnAddressStaysShut(t *testing.T) {
 	wasB := r.resolve("b.test").String()
 	for _, grants := range [][]string{{"a.test" + w.port}, {"other.test", "a.test" + w.port}} { // The second is a reload.
 		r.setGrants(grants...)
-		asked := len(locked(r, &r.asked))
+		asked := len(readLocked(r, &r.asked))
 		for _, host := range []string{"b.test", "c.test", wasB, "203.0.113.1", "28.254.7.7"} {
 			assert.False(t, r.reaches("tcp", host+w.port), host)
 		}
 		assert.Equal(t, dns.RcodeNameError, r.query("tcp", "c.test", dns.TypeTXT).Rcode)
-		assert.Len(t, locked(r, &r.asked), asked)
-		assert.Empty(t, locked(r, &r.dialled))
+		assert.Len(t, readLocked(r, &r.asked), asked)
+		assert.Empty(t, readLocked(r, &r.dialled))
 	}
 	assert.True(t, r.reaches("tcp", "a.test"+w.port))
 	assert.Contains(t, r.journalled(audit.EventDeny), audit.Event{Kind: audit.EventDeny, Target: "b.test" + w.port, Reason: audit.ReasonNoGrant})
@@ -92,38 +92,38 @@ func TestNamesAndPublicLeadToNothingPrivate(t *testing.T) {
 	for _, host := range append(hosts, "10.0.0.1", "100.64.0.1", "198.19.255.1", "[fd00::1]", "[64:ff9b::10.0.0.1]") {
 		assert.False(t, r.reaches("tcp", host+w.port), host)
 	}
-	assert.Empty(t, locked(r, &r.dialled))
+	assert.Empty(t, readLocked(r, &r.dialled))
 	assert.Len(t, r.journalled(audit.EventDeny), len(hosts)+5)
 }
 
 func TestNamesWorkBehindAVPNThatMakesUpAddresses(t *testing.T) {
 	w := newWitness(t, echo)
 	r := newRig(t, "public")
-	r.serveDNS(zone("a.test. A 198.18.0.7", "b.test. A 10.0.0.1", names.Absent+". A 198.18.0.8"))
+	r.serveDNS(zone("a.test. A 198.18.0.7", "b.test. A 10.0.0.1", names.Nonexistent+". A 198.18.0.8"))
 	assert.True(t, r.reaches("tcp", "a.test"+w.port))
 	assert.False(t, r.reaches("tcp", "b.test"+w.port))
 	assert.False(t, r.reaches("tcp", "198.18.0.7"+w.port), "only a name leads there")
 }
 
-func TestAMadeUpAddressLooksPublicAndIsNeverDialled(t *testing.T) {
+func TestAFakeAddressLooksPublicAndIsNeverDialled(t *testing.T) {
 	w := newWitness(t, echo)
 	r := newRig(t, "public")
 	r.serveDNS(zone("a.test. A 203.0.113.1"))
 	assert.True(t, address.Public(r.resolve("a.test")))
 	assert.False(t, r.reaches("tcp", "28.254.7.7"+w.port))
-	assert.Empty(t, locked(r, &r.dialled))
+	assert.Empty(t, readLocked(r, &r.dialled))
 }
 
 func TestRebindingGainsNothing(t *testing.T) {
 	w := newWitness(t, echo)
 	r := newRig(t, "a.test"+w.port)
 	r.serveDNS(func(question dns.Question, reply *dns.Msg) {
-		addr := map[bool]string{true: "203.0.113.1", false: "127.0.0.1"}[len(locked(r, &r.asked)) <= 2]
+		addr := map[bool]string{true: "203.0.113.1", false: "127.0.0.1"}[len(readLocked(r, &r.asked)) <= 2]
 		zone("a.test. A "+addr)(question, reply)
 	})
 	assert.True(t, r.reaches("tcp", "a.test"+w.port), "the guest's query, and the one look-up at connect")
 	assert.False(t, r.reaches("tcp", "a.test"+w.port))
-	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("203.0.113.1" + w.port)}, locked(r, &r.dialled))
+	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("203.0.113.1" + w.port)}, readLocked(r, &r.dialled))
 }
 
 func TestARevokeClosesWhatRestedOnIt(t *testing.T) {
@@ -154,7 +154,7 @@ func TestARevokeClosesWhatRestedOnIt(t *testing.T) {
 	assert.Equal(t, "gone.test"+udpPort+"/udp", r.journalled(audit.EventDeny)[0].Target)
 }
 
-func TestAConnectionMustClaimTheNameThatWasGranted(t *testing.T) {
+func TestAConnectionMustAskForTheNameThatWasGranted(t *testing.T) {
 	var hosts []string
 	handler := http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) { hosts = append(hosts, request.Host) })
 	plain, secure := httptest.NewServer(handler), httptest.NewTLSServer(handler)
@@ -175,7 +175,7 @@ func TestAConnectionMustClaimTheNameThatWasGranted(t *testing.T) {
 	assert.Equal(t, http.StatusForbidden, response.StatusCode)
 	assert.Equal(t, "quoll: blocked a.test"+plainPort+": its HTTP Host is \"b.test\"\n", string(body))
 	assert.Equal(t, []string{"a.test" + plainPort}, hosts)
-	assert.Len(t, locked(r, &r.dialled), 1)
+	assert.Len(t, readLocked(r, &r.dialled), 1)
 
 	shake := func(name string) error {
 		return tls.Client(r.mustDial("tcp", "a.test"+securePort), &tls.Config{ServerName: name, InsecureSkipVerify: true}).Handshake()
@@ -193,7 +193,7 @@ func TestPlainHTTPIsToldWhyItWasDenied(t *testing.T) {
 	assert.Regexp(t, `^403 quoll: blocked a.test:80: no grant\nhint: .*--allow a.test:80`, get(r.client(), "http://a.test/"))
 	assert.Regexp(t, `^403 quoll: blocked 203.0.113.1:80: no grant`, get(r.client(), "http://203.0.113.1/"))
 	assert.Regexp(t, `^403 quoll: blocked private.test:80: it leads to 10.0.0.1`, get(r.client(), "http://private.test/"))
-	assert.Empty(t, locked(r, &r.dialled))
+	assert.Empty(t, readLocked(r, &r.dialled))
 }
 
 func TestPlainHTTPDoesNotGetRoundRules(t *testing.T) {
@@ -216,5 +216,5 @@ func TestCreddReachesOnlyWhatItIntercepts(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, allowed, dialed.Error == "" && echoes(stream, "ping"), origin)
 	}
-	assert.Len(t, locked(r, &r.dialled), 1)
+	assert.Len(t, readLocked(r, &r.dialled), 1)
 }

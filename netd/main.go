@@ -1,10 +1,13 @@
 // Command netd is one guest's network: it ends the guest's frames, answers its DNS, and makes the
 // connections that its grants allow. It trusts neither the guest nor any server.
+//
+// A frame comes in through nic. names answers DNS with a fake address for each granted name. relay takes every other
+// connection: ask may hold it for the user, dial decides and connects, hostcheck reads which host it asks for, and pump
+// copies its bytes. All of them read the one value in policy.
 package main
 
 import (
 	"context"
-	"errors"
 	"net/netip"
 
 	"quoll/internal/ipc/daemon"
@@ -13,8 +16,9 @@ import (
 	"quoll/internal/ipc/mux"
 	"quoll/internal/ipc/rights"
 	"quoll/internal/logs"
+	"quoll/netd/internal/dial"
+	"quoll/netd/internal/hostsock"
 	"quoll/netd/internal/names"
-	"quoll/netd/internal/relay"
 	"quoll/schemas/control"
 	"quoll/schemas/settings"
 )
@@ -29,26 +33,19 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	s := surroundings{
-		nic: link.InheritedSocket("nic"), credd: interceptwire.NewSession(link.InheritedSocket("intercept"), mux.Odd),
-		host:   func() (names.Host, error) { return host(control.NetdParent(supervisor.Client)) },
-		record: supervisor.Record, connect: relay.Connect, dialTimeout: relay.DialTimeout,
-		ports: rights.NewHandoff(link.InheritedSocket("ports")), memory: memoryBudget,
-	}
-	if s.broker = (&relay.Broker{Supervisor: s.ports}); brokered {
-		s.connect = s.broker.Connect
-	}
-	s.ask = s.connect
-	n, err := newNetwork(config, s)
+	n, err := newNetwork(config, inheritedEnvironment(supervisor))
 	if err != nil {
 		return err
 	}
-	// Before the first frame, since the grants that the VM started with may have been revoked.
+	// This comes before the first frame, since the grants that the VM started with may have been revoked.
 	if err := daemon.Follow(supervisor, settings.NetdChangeCodec, n.change); err != nil {
 		return err
 	}
 	ended, err := n.start()
-	if err := errors.Join(err, supervisor.Ready()); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := supervisor.Ready(); err != nil {
 		return err
 	}
 	select {
@@ -59,21 +56,52 @@ func run() error {
 	}
 }
 
-func host(parent control.NetdParent) (names.Host, error) {
+func inheritedEnvironment(supervisor *daemon.Supervisor) environment {
+	ports := rights.NewHandoff(link.InheritedSocket("ports"))
+	broker := hostsock.NewBroker(ports)
+	connect := hostsock.Dial
+	if brokered {
+		connect = broker.Dial
+	}
+	return environment{
+		nic:          link.InheritedSocket("nic"),
+		credd:        interceptwire.NewSession(link.InheritedSocket("intercept"), mux.Odd),
+		record:       supervisor.Record,
+		ports:        ports,
+		broker:       broker,
+		hostDNS:      func() (names.HostConfig, error) { return fetchHostDNS(control.NetdParent(supervisor.Client)) },
+		dialResolver: connect,
+		dialOrigin:   connect,
+		dialTimeout:  dial.DefaultTimeout,
+		memoryLimit:  memoryBudget,
+	}
+}
+
+// fetchHostDNS asks the supervisor, since netd can open no file.
+func fetchHostDNS(parent control.NetdParent) (names.HostConfig, error) {
 	future, release := parent.Resolver(context.Background(), nil)
 	defer release()
 	results, err := future.Struct()
 	if err != nil {
-		return names.Host{}, err
+		return names.HostConfig{}, err
 	}
-	hosts, hostsErr := results.Hosts()
-	servers, serversErr := results.Servers()
-	h := names.Host{Hosts: string(hosts)}
+	hostsFile, err := results.Hosts()
+	if err != nil {
+		return names.HostConfig{}, err
+	}
+	servers, err := results.Servers()
+	if err != nil {
+		return names.HostConfig{}, err
+	}
+	config := names.HostConfig{HostsFile: string(hostsFile)}
 	for i := range servers.Len() {
-		text, _ := servers.At(i)
+		text, err := servers.At(i)
+		if err != nil {
+			return names.HostConfig{}, err
+		}
 		if addr, err := netip.ParseAddr(text); err == nil {
-			h.Servers = append(h.Servers, netip.AddrPortFrom(addr, 53))
+			config.Servers = append(config.Servers, netip.AddrPortFrom(addr, 53))
 		}
 	}
-	return h, errors.Join(hostsErr, serversErr)
+	return config, nil
 }

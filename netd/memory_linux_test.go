@@ -52,11 +52,11 @@ func silent(*net.TCPConn) {}
 
 var bulk = bytes.Repeat([]byte("0123456789abcdef"), 4<<10)
 
-func pour(conn *net.TCPConn) { _, _ = conn.Write(bulk) }
+func sendBulk(conn *net.TCPConn) { _, _ = conn.Write(bulk) }
 
-// granting starts netd and its guest, with a.test and any address open.
-func granting(t *testing.T, port string) apart {
-	a := newApart(t, settings.Netd{Policy: settings.NetPolicy{
+// newGrantingRig starts netd and its guest, with a.test and any address open.
+func newGrantingRig(t *testing.T, port string) processRig {
+	a := newProcessRig(t, settings.Netd{Policy: settings.NetPolicy{
 		Grants: []string{"a.test" + port, "public", "public/udp"},
 		Pins:   []string{"a.test=127.0.0.1"},
 	}})
@@ -65,14 +65,14 @@ func granting(t *testing.T, port string) apart {
 }
 
 // openMany makes so many attempts, 32 at a time, and returns the connections that were accepted.
-func (a apart) openMany(count int, to netip.AddrPort, start func(net.Conn)) []net.Conn {
+func (a processRig) openMany(count int, to netip.AddrPort, start func(net.Conn)) []net.Conn {
 	conns := make([]net.Conn, count)
 	var next atomic.Int32
 	var group sync.WaitGroup
 	for range 32 {
 		group.Go(func() {
 			for i := int(next.Add(1)) - 1; i < count; i = int(next.Add(1)) - 1 {
-				ctx, cancel := context.WithTimeout(a.Context(), patience)
+				ctx, cancel := context.WithTimeout(a.Context(), testTimeout)
 				if conn, err := a.dialAddress(ctx, "tcp", to); err == nil {
 					conns[i] = conn
 					start(conn)
@@ -85,7 +85,7 @@ func (a apart) openMany(count int, to netip.AddrPort, start func(net.Conn)) []ne
 	return slices.DeleteFunc(conns, func(conn net.Conn) bool { return conn == nil })
 }
 
-func (a apart) at(port string) netip.AddrPort {
+func (a processRig) at(port string) netip.AddrPort {
 	return netip.MustParseAddrPort(a.resolve("a.test").String() + port)
 }
 
@@ -102,13 +102,13 @@ func unfinishedHello() (records string) {
 	return records
 }
 
-func (a apart) requireWithinBudget() {
+func (a processRig) requireWithinBudget() {
 	a.Helper()
 	a.Log(a.peakMiB(), "MiB")
 	require.LessOrEqual(a, a.peakMiB(), allowedMiB)
 }
 
-func (a apart) awaitShedding() {
+func (a processRig) awaitShedding() {
 	a.Helper()
 	a.eventually("the journal says that connections were reset", func() bool {
 		return slices.ContainsFunc(a.journalled(audit.EventDeny), func(e audit.Event) bool { return strings.Contains(e.Reason, "netd's memory") })
@@ -123,7 +123,7 @@ func TestStalledConnectionsAreShedAndOthersGoOn(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			port, other := origin(t, silent), "203.0.113.1"+newWitness(t, echo).port
-			a := granting(t, port)
+			a := newGrantingRig(t, port)
 			idle := a.mustDial("tcp", other)
 			a.openMany(stalledCount, a.at(port), sending(sent))
 			a.awaitShedding()
@@ -142,7 +142,7 @@ func TestConnectionsThatLingerAreShed(t *testing.T) {
 		_ = conn.Close()
 		ended.Add(1)
 	})
-	a := granting(t, port)
+	a := newGrantingRig(t, port)
 	a.shrinkWindows()
 	to := a.at(port)
 	for i := range int32(500) {
@@ -158,12 +158,12 @@ func TestConnectionsThatLingerAreShed(t *testing.T) {
 }
 
 // shrinkWindows has the guest take little of what it does not read.
-func (a apart) shrinkWindows() {
+func (a processRig) shrinkWindows() {
 	require.Nil(a, a.guest.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPReceiveBufferSizeRangeOption{Min: 4 << 10, Default: 8 << 10, Max: 8 << 10}))
 }
 
 func TestAGuestThatTakesNoFramesPilesUpNoRefusals(t *testing.T) {
-	a := newApart(t, settings.Netd{})
+	a := newProcessRig(t, settings.Netd{})
 	for i := range 40_000 {
 		a.syn(uint16(1000+i), blackHole)
 	}
@@ -172,19 +172,19 @@ func TestAGuestThatTakesNoFramesPilesUpNoRefusals(t *testing.T) {
 
 func TestAllTheConnectionsFitWhileTheyAreIdle(t *testing.T) {
 	port := origin(t, silent)
-	a := granting(t, port)
+	a := newGrantingRig(t, port)
 	require.Len(t, a.openMany(4096, a.at(port), sending("\x00")), 4096)
 	assert.Empty(t, a.journalled(audit.EventDeny))
 	a.requireWithinBudget()
 }
 
-func TestACrowdThatIsHonestLosesNothing(t *testing.T) {
+func TestManyHonestConnectionsLoseNothing(t *testing.T) {
 	const idleCount, downloadCount = 1000, 2000
 	quiet, busy := origin(t, silent), origin(t, func(conn *net.TCPConn) {
-		pour(conn)
+		sendBulk(conn)
 		_ = conn.Close()
 	})
-	a := granting(t, quiet)
+	a := newGrantingRig(t, quiet)
 	a.shrinkWindows()
 	require.Len(t, a.openMany(idleCount, a.at(quiet), sending("")), idleCount)
 	downloads := a.openMany(downloadCount, netip.MustParseAddrPort("203.0.113.1"+busy), sending(""))
@@ -193,7 +193,7 @@ func TestACrowdThatIsHonestLosesNothing(t *testing.T) {
 	var group sync.WaitGroup
 	for _, conn := range downloads {
 		group.Go(func() {
-			_ = conn.SetDeadline(time.Now().Add(3 * patience))
+			_ = conn.SetDeadline(time.Now().Add(3 * testTimeout))
 			got, err := io.ReadAll(conn)
 			if err == nil && bytes.Equal(bulk, got) {
 				whole.Add(1)
@@ -216,7 +216,7 @@ func TestAllTheExchangesFit(t *testing.T) {
 			_, _ = server.WriteTo(datagram[:n], from)
 		}
 	}()
-	a := granting(t, ":1")
+	a := newGrantingRig(t, ":1")
 	for i := range 1100 {
 		conn, text := a.mustDial("udp", "203.0.113.1"+portOf(server.LocalAddr())), strings.Repeat("x", i%3)
 		_, _ = io.WriteString(conn, text)
@@ -228,10 +228,10 @@ func TestAllTheExchangesFit(t *testing.T) {
 	a.requireWithinBudget()
 }
 
-// In a crowd the first byte after a pause is read apart from the rest.
-func TestInACrowdAResetIsStillNoEnd(t *testing.T) {
+// Among many connections, the first byte after a pause is read apart from the rest.
+func TestAmongManyConnectionsAResetIsStillNoEOF(t *testing.T) {
 	quiet := origin(t, silent)
-	a := granting(t, quiet)
+	a := newGrantingRig(t, quiet)
 	a.openMany(200, a.at(quiet), sending(""))
 	for _, text := range []string{"", "x", "xy"} {
 		for _, linger := range []int{0, -1} {
@@ -260,7 +260,7 @@ func TestUnreadTunnelsThroughAProxyAreShed(t *testing.T) {
 	}))
 	t.Cleanup(server.Close)
 	roots := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
-	a := newApart(t, settings.Netd{
+	a := newProcessRig(t, settings.Netd{
 		Policy:  settings.NetPolicy{Grants: []string{"public"}},
 		Proxies: settings.Proxies{Secure: server.URL, Roots: roots},
 	})

@@ -1,154 +1,156 @@
 package main
 
 import (
-	"errors"
 	"io"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
-	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
-	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
-	"gvisor.dev/gvisor/pkg/tcpip/stack"
-	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
-	"gvisor.dev/gvisor/pkg/waiter"
-
-	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"quoll/internal/audit"
 	"quoll/internal/ipc/daemon"
 	"quoll/internal/ipc/mux"
 	"quoll/internal/ipc/rights"
 	"quoll/internal/membudget"
-	"quoll/internal/policy/grant"
+	"quoll/netd/internal/ask"
+	"quoll/netd/internal/dial"
+	"quoll/netd/internal/guestsock"
+	"quoll/netd/internal/hostsock"
+	"quoll/netd/internal/journal"
 	"quoll/netd/internal/names"
 	"quoll/netd/internal/nic"
+	"quoll/netd/internal/policy"
 	"quoll/netd/internal/proxy"
+	"quoll/netd/internal/pump"
 	"quoll/netd/internal/relay"
 	"quoll/schemas/settings"
 )
 
 const (
-	// queryBuffer holds a burst of queries until each can be answered or refused.
-	queryBuffer = 1 << 20
+	// dnsUDPBuffer holds a burst of queries until each can be answered or refused.
+	dnsUDPBuffer = 1 << 20
 
-	// queryBacklog bounds the DNS connections that wait their turn, and streamBuffer what each can send meanwhile.
-	queryBacklog, streamBuffer = 64, 8 << 10
+	// dnsBacklog bounds the DNS connections that wait to be served, and dnsTCPBuffer what each can send meanwhile.
+	dnsBacklog, dnsTCPBuffer = 64, 8 << 10
 )
 
-// surroundings are all that netd touches.
-type surroundings struct {
-	nic         io.ReadWriter
-	credd       *mux.Session
-	ports       *rights.Handoff
-	broker      *relay.Broker
-	host        func() (names.Host, error)
-	record      func(audit.Event)
-	connect     proxy.Dial
-	ask         proxy.Dial // connects to a resolver
-	dialTimeout time.Duration
+// An environment is all that netd touches outside itself. Tests make their own.
+type environment struct {
+	nic    io.ReadWriter
+	credd  *mux.Session
+	record func(audit.Event)
+
+	// ports is nil in a test that publishes none. The answers to the broker's dials come on it too.
+	ports  *rights.Handoff
+	broker *hostsock.Broker
+
+	hostDNS      func() (names.HostConfig, error)
+	dialResolver hostsock.DialFunc
+	dialOrigin   hostsock.DialFunc
+	dialTimeout  time.Duration
+
 	clock       tcpip.Clock // nil is the real one
-	memory      int64       // the whole process's budget, or 0 for none
+	memoryLimit int64       // for the whole process, or 0 for none
 }
 
-// A network is netd's parts, put together.
+// A network is netd's parts, put together. They all read the policy from the one enforcer.
 type network struct {
-	surroundings
-	config   settings.Netd
-	device   *nic.NIC
-	resolver *names.Resolver
-	relay    *relay.Relay
+	env       environment
+	enforcer  *policy.Enforcer
+	questions *ask.Questions
+	fakeIPs   *names.FakeIPTable
+	resolver  *names.Resolver
+	dns       *names.Server
+	device    *nic.NIC
+	relay     *relay.Relay
+	budget    *membudget.Budget
 }
 
-func newNetwork(config settings.Netd, s surroundings) (*network, error) {
-	device, deviceErr := nic.New(s.nic, s.clock)
-	proxies, proxiesErr := proxy.NewChooser(config.Proxies, s.connect)
-	if err := errors.Join(deviceErr, proxiesErr); err != nil {
+func newNetwork(config settings.Netd, env environment) (*network, error) {
+	device, err := nic.New(env.nic, env.clock)
+	if err != nil {
 		return nil, err
 	}
-	resolver := names.NewResolver(s.host, s.ask)
-	n := &network{s, config, device, resolver, &relay.Relay{
-		Book: &names.Book{}, Credd: s.credd,
-		Dialer: &relay.Dialer{
-			Grants: &relay.Grants{}, Proxies: proxies, Connect: s.connect, LookUp: resolver.LookUp, Record: s.record, Timeout: s.dialTimeout,
+	proxies, err := proxy.NewChooser(config.Proxies, env.dialOrigin)
+	if err != nil {
+		return nil, err
+	}
+	events := &journal.Writer{Record: env.record}
+	n := &network{
+		env:      env,
+		enforcer: policy.NewEnforcer(),
+		fakeIPs:  &names.FakeIPTable{},
+		resolver: names.NewResolver(env.hostDNS, env.dialResolver),
+		device:   device,
+	}
+	n.questions = ask.New(n.enforcer, events)
+	n.dns = names.NewServer(n.enforcer, n.fakeIPs, n.resolver, proxies, events)
+	n.relay = &relay.Relay{
+		Policy:    n.enforcer,
+		Questions: n.questions,
+		FakeIPs:   n.fakeIPs,
+		Pumps:     &pump.Tracker{},
+		Journal:   events,
+		Credd:     env.credd,
+		Dialer: &dial.Dialer{
+			Policy:   n.enforcer,
+			Proxies:  proxies,
+			Resolver: n.resolver,
+			Connect:  env.dialOrigin,
+			Journal:  events,
+			Timeout:  env.dialTimeout,
 		},
-	}}
+	}
 	n.relay.Attach(device.Stack)
-	if s.memory > 0 {
-		n.relay.Budget = membudget.New(s.memory, n.relay.Shed)
+	//guard:netd-memory-budget
+	if env.memoryLimit > 0 {
+		n.budget = membudget.New(env.memoryLimit, n.relay.Shed)
+		n.relay.Pumps.Budget = n.budget
 	}
 	return n, n.change(settings.NetdChange{Policy: config.Policy})
 }
 
-// change returns once the new grants are in force.
+// change returns once the new policy is in force.
 func (n *network) change(change settings.NetdChange) error {
-	policy, err := grant.NewPolicy(change.Policy.Grants, change.Policy.Pins)
+	next, err := policy.New(change.Policy)
 	if err != nil {
 		return err
 	}
-	for _, name := range policy.Names() {
-		n.relay.Book.Address(name) // The guest may have kept these from an earlier netd.
+	for _, name := range next.Granted.Names() {
+		n.fakeIPs.Address(name) // The guest may have kept these from an earlier netd.
 	}
 	n.resolver.Refresh()
-	n.relay.Set(policy, relay.Routes{Intercepted: change.Policy.Intercepted, Ruled: change.Policy.HostsWithRules, Ports: change.Policy.Ports})
-	n.relay.Questions.Set(policy, change.Policy.Ask, change.Answers)
+	n.enforcer.Set(next)
+	n.questions.Settle(change.Answers)
 	return nil
 }
 
 // start serves in the background. The channel yields the first part to end, with nil if its peer has gone.
 func (n *network) start() (<-chan error, error) {
-	address := tcpip.FullAddress{Addr: nic.Gateway, Port: 53}
-	datagrams, udpErr := listenUDP(n.device.Stack, address)
-	streams, tcpErr := listenTCP(n.device.Stack, address)
-	if err := errors.Join(udpErr, tcpErr); err != nil {
+	dnsAddress := tcpip.FullAddress{Addr: nic.Gateway, Port: 53}
+	dnsUDP, err := guestsock.ListenUDP(n.device.Stack, dnsAddress, dnsUDPBuffer)
+	if err != nil {
 		return nil, err
 	}
-	dialer := n.relay.Dialer
-	dns := names.NewServer(n.relay.Book, n.resolver, dialer.Grants.Policy,
-		func(name string) bool {
-			return dialer.Proxies.For(name, 443) != nil || dialer.Proxies.For(name, 80) != nil
-		},
-		func(name string) { dialer.Deny(name, audit.ReasonNoGrant) })
-	dns.Asking = n.relay.Questions.Asking
-	discarded := func(reason string, count uint32) {
-		n.record(audit.Event{Kind: audit.EventDiscard, Reason: reason, Count: count})
+	dnsTCP, err := guestsock.ListenTCP(n.device.Stack, dnsAddress, dnsBacklog, dnsTCPBuffer)
+	if err != nil {
+		return nil, err
 	}
-	ended := make(chan error, 5)
-	go func() { ended <- n.device.Run(n.relay.Budget, discarded) }()
-	go func() { ended <- dns.ServeUDP(datagrams) }()
-	go func() { ended <- dns.ServeTCP(streams) }()
-	go func() { ended <- daemon.UnlessClosed(n.relay.ServeCredd()) }()
-	if n.ports != nil {
-		go func() { ended <- n.relay.ServePorts(n.ports, n.broker) }()
+	parts := []func() error{
+		func() error { return n.device.Run(n.budget, n.recordDiscards) },
+		func() error { return n.dns.ServeUDP(dnsUDP) },
+		func() error { return n.dns.ServeTCP(dnsTCP) },
+		func() error { return daemon.UnlessClosed(n.relay.ServeCredd()) },
+	}
+	if n.env.ports != nil {
+		parts = append(parts, func() error { return n.relay.ServePorts(n.env.ports, n.env.broker) })
+	}
+	ended := make(chan error, len(parts))
+	for _, serve := range parts {
+		go func() { ended <- serve() }()
 	}
 	return ended, nil
 }
 
-func listenTCP(s *stack.Stack, address tcpip.FullAddress) (*gonet.TCPListener, error) {
-	var queue waiter.Queue
-	endpoint, failure := s.NewEndpoint(tcp.ProtocolNumber, ipv4.ProtocolNumber, &queue)
-	if failure == nil {
-		endpoint.SocketOptions().SetReceiveBufferSize(streamBuffer, true)
-		endpoint.SocketOptions().SetSendBufferSize(streamBuffer, true)
-		failure = endpoint.Bind(address)
-	}
-	if failure == nil {
-		failure = endpoint.Listen(queryBacklog)
-	}
-	if failure != nil {
-		return nil, errors.New(failure.String())
-	}
-	return gonet.NewTCPListener(s, &queue, endpoint), nil
-}
-
-func listenUDP(s *stack.Stack, address tcpip.FullAddress) (*gonet.UDPConn, error) {
-	var queue waiter.Queue
-	endpoint, failure := s.NewEndpoint(udp.ProtocolNumber, ipv4.ProtocolNumber, &queue)
-	if failure == nil {
-		endpoint.SocketOptions().SetReceiveBufferSize(queryBuffer, true)
-		failure = endpoint.Bind(address)
-	}
-	if failure != nil {
-		return nil, errors.New(failure.String())
-	}
-	return gonet.NewUDPConn(&queue, endpoint), nil
+func (n *network) recordDiscards(reason string, count uint32) {
+	n.env.record(audit.Event{Kind: audit.EventDiscard, Reason: reason, Count: count})
 }

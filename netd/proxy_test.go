@@ -78,7 +78,7 @@ func TestNothingGoesRoundAProxy(t *testing.T) {
 			_, _ = r.mustDial("udp", "a.test:123").Write([]byte{0})
 			r.eventually("UDP is refused", func() bool { return len(r.journalled(audit.EventDeny)) == 2 })
 			assert.Equal(t, []string{"CONNECT a.test:25"}, drain(seen))
-			for _, to := range locked(r, &r.dialled) {
+			for _, to := range readLocked(r, &r.dialled) {
 				require.Equal(t, "10.9.9.9"+port, to.String())
 			}
 
@@ -99,7 +99,7 @@ func TestAProxyThatCannotBeUsedFailsClosed(t *testing.T) {
 		r := newRigWith(t, settings.NetPolicy{Grants: []string{"203.0.113.1:443"}}, rigOptions{proxies: settings.Proxies{Secure: url}})
 		assert.False(t, r.reaches("tcp", "203.0.113.1:443"))
 		assert.Contains(t, r.journalled(audit.EventConnect)[0].Reason, reason)
-		assert.NotContains(t, locked(r, &r.dialled), netip.MustParseAddrPort("203.0.113.1:443"))
+		assert.NotContains(t, readLocked(r, &r.dialled), netip.MustParseAddrPort("203.0.113.1:443"))
 	}
 }
 

@@ -216,5 +216,5 @@ func TestDiscardedFramesAreCounted(t *testing.T) {
 		}
 		return sum == 1000
 	})
-	assert.Less(t, len(locked(r, &r.events)), 100)
+	assert.Less(t, len(readLocked(r, &r.events)), 100)
 }

@@ -28,7 +28,7 @@ var networkGuards = []Guard{
 	{"public answers and the floor", "dns-rebinding", Markers{"supervisor": {"floor"}, "netd": {"public-answers"}}},
 	{"claims", "forged-names", Markers{"netd": {"claims"}}},
 	{"source MAC", "forged-sources", Markers{"netd": {"source-mac"}}},
-	{"source address", "forged-sources", Markers{"netd": {"source-address"}}},
+	{"source address", "forged-sources", Markers{"netd": {"source-address", "route-to-the-guest"}}},
 	{"IPv4 fragments", "fragments", Markers{"netd": {"ipv4-fragments"}}},
 	{"IPv6 fragments", "fragments", Markers{"netd": {"ipv6-fragments"}}},
 	{"DHCP", "impersonation", Markers{"netd": {"dhcp"}}},

@@ -9,10 +9,12 @@ import (
 
 	"github.com/miekg/dns"
 
+	"quoll/internal/audit"
 	"quoll/internal/policy/grant"
 )
 
 const (
+	// ttl is how many seconds the guest may keep a fake address.
 	ttl = 60
 
 	// maxQueued is how many of the guest's queries may wait for a look-up. Further ones are refused at once.
@@ -20,11 +22,15 @@ const (
 
 	// answerTimeout bounds that wait and the look-up together.
 	answerTimeout = 10 * time.Second
+
+	// maxExplanation keeps a reply that says why it failed within the smallest datagram.
+	maxExplanation = 160
 )
 
-// forwarded are the types of record that the guest gets as the host's resolver gave them. None holds an address.
-var forwarded = []uint16{
-	dns.TypeCAA, dns.TypeCNAME, dns.TypeMX, dns.TypeNAPTR, dns.TypeNS, dns.TypeSOA, dns.TypeSRV, dns.TypeSSHFP, dns.TypeTLSA, dns.TypeTXT,
+// forwardedTypes are the types of record that the guest gets as the host's resolver gave them. None holds an address.
+var forwardedTypes = []uint16{
+	dns.TypeCAA, dns.TypeCNAME, dns.TypeMX, dns.TypeNAPTR, dns.TypeNS, dns.TypeSOA,
+	dns.TypeSRV, dns.TypeSSHFP, dns.TypeTLSA, dns.TypeTXT,
 }
 
 // A request is a query that is well formed, and its reply so far.
@@ -38,11 +44,15 @@ type request struct {
 // parse returns nil for what is not a query.
 func parse(packed []byte) *request {
 	var query dns.Msg
-	if query.Unpack(packed) != nil || query.Response || query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 {
+	if err := query.Unpack(packed); err != nil {
+		return nil
+	}
+	if query.Response || query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 {
 		return nil
 	}
 	r := &request{Question: query.Question[0], limit: dns.MinMsgSize}
-	r.reply.SetReply(&query).RecursionAvailable = true
+	r.reply.SetReply(&query)
+	r.reply.RecursionAvailable = true
 	if options := query.IsEdns0(); options != nil {
 		r.limit = min(max(int(options.UDPSize()), dns.MinMsgSize), datagramSize)
 		r.reply.SetEdns0(datagramSize, false)
@@ -54,78 +64,102 @@ func parse(packed []byte) *request {
 func (r *request) fail(rcode int, info uint16, why string) {
 	r.reply.Rcode = rcode
 	if options := r.reply.IsEdns0(); options != nil {
-		options.Option = []dns.EDNS0{&dns.EDNS0_EDE{InfoCode: info, ExtraText: "quoll: " + why[:min(len(why), 160)]}}
+		text := "quoll: " + why[:min(len(why), maxExplanation)]
+		options.Option = []dns.EDNS0{&dns.EDNS0_EDE{InfoCode: info, ExtraText: text}}
 	}
 }
 
-// pack returns nil if it fails.
+// pack returns the reply in at most so many bytes.
 func (r *request) pack(limit int) []byte {
 	r.reply.Truncate(limit)
-	packed, _ := r.reply.Pack()
+	packed, _ := r.reply.Pack() // If it fails, the guest gets an empty reply, and asks again.
 	return packed
 }
 
-// unasked reports whether tools make this query by themselves, and do without an answer.
-func (r *request) unasked() bool {
+// isAutomatic reports whether tools make this query by themselves, and do without an answer.
+func (r *request) isAutomatic() bool {
 	name := strings.ToLower(r.Name)
-	return r.Qtype == dns.TypePTR || r.Qtype == dns.TypeSRV && (strings.HasPrefix(name, "_http._tcp.") || strings.HasPrefix(name, "_https._tcp."))
+	isWebService := strings.HasPrefix(name, "_http._tcp.") || strings.HasPrefix(name, "_https._tcp.")
+	return r.Qtype == dns.TypePTR || r.Qtype == dns.TypeSRV && isWebService
 }
 
 // admit has the reply sent at once and returns nil, unless the query needs a look-up and gets a place
 // in the queue. Then it returns the rest of the work, which keeps that place until the reply has gone.
 func (s *Server) admit(r *request, send func()) (finish func()) {
-	if !s.settle(r) {
-		select {
-		case s.places <- struct{}{}:
-			return func() {
-				s.lookUp(r)
-				send()
-				<-s.places
-			}
-		default:
-			r.fail(dns.RcodeRefused, dns.ExtendedErrorCodeOther, errBusy.Error())
-		}
+	if s.answerLocally(r) {
+		send()
+		return nil
 	}
-	send()
-	return nil
+	select {
+	case s.queueSlots <- struct{}{}:
+	default:
+		r.fail(dns.RcodeRefused, dns.ExtendedErrorCodeOther, errBusy.Error())
+		send()
+		return nil
+	}
+	return func() {
+		s.answerByLookup(r)
+		send()
+		<-s.queueSlots
+	}
 }
 
-// settle reports whether it could finish the reply without a look-up.
-func (s *Server) settle(r *request) bool {
-	policy := s.policy()
+// answerLocally reports whether it could finish the reply without a lookup.
+func (s *Server) answerLocally(r *request) bool {
+	p := s.policy.Current()
 	name, err := grant.ParseName(r.Name)
-	switch r.name = name; {
-	case err == nil && s.Asking() && !r.unasked() && !policy.Knows(name):
-		if r.Qclass == dns.ClassINET && r.Qtype == dns.TypeA {
-			s.giveAddress(r)
+	if err != nil {
+		s.deny(r)
+		return true
+	}
+	r.name = name
+	wantsAddress := r.Qclass == dns.ClassINET && r.Qtype == dns.TypeA
+	//guard:names-with-no-grant
+	if !p.Granted.Knows(name) {
+		switch {
+		case !p.Asks() || r.isAutomatic():
+			s.deny(r)
+		case wantsAddress:
+			s.giveFakeIP(r) // A connection to it then says which name to ask the user about.
 		}
-	case err != nil || !policy.Knows(name):
-		r.fail(dns.RcodeNameError, dns.ExtendedErrorCodeBlocked, "no grant covers this name")
-		if !r.unasked() {
-			s.denied(strings.ToLower(strings.TrimSuffix(r.Name, ".")))
+		return true
+	}
+	pinned := p.Granted.Pins(name)
+	if wantsAddress {
+		if pinned || s.isProxied(name) {
+			s.giveFakeIP(r)
+			return true
 		}
-	case r.Qclass != dns.ClassINET || r.Qtype != dns.TypeA && (!slices.Contains(forwarded, r.Qtype) || policy.Pins(name)):
-		// The name exists, and has no such record.
-	case r.Qtype == dns.TypeA && (policy.Pins(name) || s.proxied(name)):
-		s.giveAddress(r)
-	default:
 		return false
 	}
-	return true
+	// An empty reply says that the name exists, and has no such record.
+	return pinned || r.Qclass != dns.ClassINET || !slices.Contains(forwardedTypes, r.Qtype)
 }
 
-func (s *Server) giveAddress(r *request) {
-	heading := dns.RR_Header{Name: r.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: ttl}
-	r.reply.Answer = []dns.RR{&dns.A{Hdr: heading, A: s.book.Address(r.name).AsSlice()}}
+func (s *Server) deny(r *request) {
+	r.fail(dns.RcodeNameError, dns.ExtendedErrorCodeBlocked, "no grant covers this name")
+	if !r.isAutomatic() {
+		s.journal.Deny(strings.ToLower(strings.TrimSuffix(r.Name, ".")), audit.ReasonNoGrant)
+	}
 }
 
-// lookUp sends a query of our own making, which holds nothing of the guest's but the name and the type.
-func (s *Server) lookUp(r *request) {
+// isProxied reports whether a proxy would resolve the name, in which case the host need not be able to.
+func (s *Server) isProxied(name string) bool {
+	return s.proxies.For(name, 443) != nil || s.proxies.For(name, 80) != nil
+}
+
+func (s *Server) giveFakeIP(r *request) {
+	header := dns.RR_Header{Name: r.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: ttl}
+	r.reply.Answer = []dns.RR{&dns.A{Hdr: header, A: s.fakeIPs.Address(r.name).AsSlice()}}
+}
+
+// answerByLookup sends a query of our own making, which holds nothing of the guest's but the name and the type.
+func (s *Server) answerByLookup(r *request) {
 	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
 	defer cancel()
 	var err error
 	if r.Qtype == dns.TypeA {
-		err = s.lookForAddress(ctx, r)
+		err = s.giveFakeIPIfNameExists(ctx, r)
 	} else {
 		r.reply.Answer, err = s.resolver.records(ctx, r.name, r.Qtype)
 		r.reply.Answer = slices.DeleteFunc(r.reply.Answer, func(record dns.RR) bool {
@@ -142,13 +176,15 @@ func (s *Server) lookUp(r *request) {
 	}
 }
 
-// lookForAddress gives the made-up address if the name has a real one of either family.
-func (s *Server) lookForAddress(ctx context.Context, r *request) error {
+// giveFakeIPIfNameExists gives the fake address if the name has a real one of either family.
+func (s *Server) giveFakeIPIfNameExists(ctx context.Context, r *request) error {
 	for _, family := range Families {
-		if addrs, err := s.resolver.LookUp(ctx, r.name, family); err != nil {
+		addrs, err := s.resolver.Lookup(ctx, r.name, family)
+		if err != nil {
 			return err
-		} else if len(addrs) > 0 {
-			s.giveAddress(r)
+		}
+		if len(addrs) > 0 {
+			s.giveFakeIP(r)
 			break
 		}
 	}

@@ -1,8 +1,6 @@
 package names
 
 import (
-	"net/netip"
-	"slices"
 	"strings"
 	"testing"
 
@@ -14,7 +12,9 @@ func FuzzHostsFile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, file string) {
 		for name, addrs := range parseHosts(file) {
 			require.True(t, name != "" && !strings.ContainsAny(name, "# \t\r\nA"), name)
-			require.False(t, slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return !addr.IsValid() || addr.Is4In6() || addr.Zone() != "" }))
+			for _, addr := range addrs {
+				require.True(t, addr.IsValid() && !addr.Is4In6() && addr.Zone() == "", addr)
+			}
 		}
 	})
 }

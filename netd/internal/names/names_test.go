@@ -8,34 +8,46 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/internal/policy/grant"
+	"quoll/internal/audit"
+	"quoll/netd/internal/journal"
+	"quoll/netd/internal/policy"
+	"quoll/netd/internal/proxy"
+	"quoll/schemas/settings"
 )
 
-func TestTheBookIsBoundedAndNeverMixesNamesUp(t *testing.T) {
-	var book Book
+func TestTheFakeIPTableIsBoundedAndNeverMixesNamesUp(t *testing.T) {
+	var table FakeIPTable
 	for i := range 3 * maxNames {
 		name := fmt.Sprint(i, ".wild.test")
-		addr := book.Address(name)
-		require.True(t, MadeUp.Contains(addr))
-		require.Equal(t, name, book.Name(addr))
+		addr := table.Address(name)
+		require.True(t, FakeRange.Contains(addr))
+		require.Equal(t, name, table.Name(addr))
 	}
-	assert.Len(t, book.names, maxNames)
-	assert.Len(t, book.addrs, maxNames)
+	assert.Len(t, table.names, maxNames)
+	assert.Len(t, table.addrs, maxNames)
 }
 
 // Whatever the guest asks, only a granted name is looked up, and a reply fits its datagram.
 func FuzzQuery(f *testing.F) {
-	for name, kind := range map[string]uint16{"x.a.test.": dns.TypeA, "X.A.test.": dns.TypeTXT, "b.test.": dns.TypeA, `x\.a.test.`: dns.TypeSRV} {
-		for _, query := range []*dns.Msg{new(dns.Msg).SetQuestion(name, kind), new(dns.Msg).SetQuestion(name, kind).SetEdns0(4096, true)} {
+	for name, kind := range map[string]uint16{
+		"x.a.test.": dns.TypeA, "X.A.test.": dns.TypeTXT, "b.test.": dns.TypeA, `x\.a.test.`: dns.TypeSRV,
+	} {
+		plain := new(dns.Msg).SetQuestion(name, kind)
+		for _, query := range []*dns.Msg{plain, plain.Copy().SetEdns0(4096, true)} {
 			packed, err := query.Pack()
 			require.NoError(f, err)
 			f.Add(packed)
 		}
 	}
-	policy, err := grant.NewPolicy([]string{"*.a.test"}, nil)
+	granted, err := policy.New(settings.NetPolicy{Grants: []string{"*.a.test"}})
 	require.NoError(f, err)
-	resolver := NewResolver(func() (Host, error) { return Host{Hosts: "203.0.113.1 x.a.test"}, nil }, nil)
-	s := NewServer(&Book{}, resolver, func() grant.Policy { return policy }, func(string) bool { return false }, func(string) {})
+	enforcer := policy.NewEnforcer()
+	enforcer.Set(granted)
+	host := HostConfig{HostsFile: "203.0.113.1 x.a.test"}
+	resolver := NewResolver(func() (HostConfig, error) { return host, nil }, nil)
+	noProxies, err := proxy.NewChooser(settings.Proxies{}, nil)
+	require.NoError(f, err)
+	s := NewServer(enforcer, &FakeIPTable{}, resolver, noProxies, &journal.Writer{Record: func(audit.Event) {}})
 	f.Fuzz(func(t *testing.T, packed []byte) {
 		r := parse(packed)
 		if r == nil {

@@ -9,14 +9,16 @@ import (
 	"strings"
 	"time"
 
-	"quoll/netd/internal/proxy"
-
 	"github.com/miekg/dns"
+
+	"quoll/netd/internal/hostsock"
 )
 
 const (
-	// maxLookUps bounds the queries that the host's resolver sees at once.
-	maxLookUps = 16
+	// maxLookups bounds the queries that the host's resolver sees at once.
+	//
+	//guard:look-ups-at-once 1600
+	maxLookups = 16
 
 	// queryTimeout is the C library's.
 	queryTimeout = 5 * time.Second
@@ -25,43 +27,58 @@ const (
 	datagramSize = 1232
 )
 
-// Absent is a name that does not exist. VPNs pass over those under .invalid and .test, and answer for this one.
-const Absent = "no-such-name.example.com"
+// Nonexistent is a name with which to detect a VPN that answers for every name. Those pass over names under .invalid
+// and .test, and answer for this one.
+const Nonexistent = "no-such-name.example.com"
 
 // ErrNoSuchName is a resolver's word that a name does not exist.
 var ErrNoSuchName = errors.New("no such name")
 
-// errBusy means that a query's time ran out before its turn came.
+// errBusy means that a query's time ran out while maxLookups others were in progress.
 var errBusy = errors.New("too many look-ups")
 
 // A Family is the type of record that holds one kind of address.
 type Family uint16
 
+// The two families.
+const (
+	IPv4 = Family(dns.TypeA)
+	IPv6 = Family(dns.TypeAAAA)
+)
+
 // Families are in the order in which they are tried.
-var Families = []Family{Family(dns.TypeA), Family(dns.TypeAAAA)}
+var Families = []Family{IPv4, IPv6}
 
 // A Resolver looks granted names up, as the host would. It remembers no answer.
 type Resolver struct {
-	follower
-	slots   chan struct{}
-	connect proxy.Dial
+	config configCache
+	slots  chan struct{}
+	dial   hostsock.DialFunc
 }
 
-// NewResolver follows the settings that host returns.
-func NewResolver(host func() (Host, error), connect proxy.Dial) *Resolver {
-	return &Resolver{follower{fetch: host}, make(chan struct{}, maxLookUps), connect}
+// NewResolver follows the config that fetch returns.
+func NewResolver(fetch func() (HostConfig, error), dial hostsock.DialFunc) *Resolver {
+	return &Resolver{config: configCache{fetch: fetch}, slots: make(chan struct{}, maxLookups), dial: dial}
 }
 
-// LookUp returns a name's addresses of one family, from the end of any chain of aliases. There may be none.
-func (r *Resolver) LookUp(ctx context.Context, name string, family Family) (addrs []netip.Addr, _ error) {
-	host, err := r.current()
+// Refresh has the next lookup fetch the host's config. Which servers we may ask depends on the grants.
+func (r *Resolver) Refresh() { r.config.expire() }
+
+// Lookup returns a name's addresses of one family, from the end of any chain of aliases. There may be none.
+func (r *Resolver) Lookup(ctx context.Context, name string, family Family) ([]netip.Addr, error) {
+	config, err := r.config.get()
 	if err != nil {
 		return nil, err
 	}
-	if listed, ok := host.listed[name]; ok {
-		return slices.DeleteFunc(slices.Clone(listed), func(addr netip.Addr) bool { return addr.Is4() != (family == Families[0]) }), nil
+	if listed, ok := config.hosts[name]; ok {
+		otherFamily := func(addr netip.Addr) bool { return addr.Is4() != (family == IPv4) }
+		return slices.DeleteFunc(slices.Clone(listed), otherFamily), nil
 	}
 	records, err := r.records(ctx, name, uint16(family))
+	if err != nil {
+		return nil, err
+	}
+	var addrs []netip.Addr
 	for _, record := range records {
 		var ip []byte
 		switch record := record.(type) {
@@ -74,24 +91,23 @@ func (r *Resolver) LookUp(ctx context.Context, name string, family Family) (addr
 			addrs = append(addrs, addr.Unmap())
 		}
 	}
-	return addrs, err
+	return addrs, nil
 }
 
-// records waits its turn. A query keeps its turn until it is answered, also if ctx ends first.
-func (r *Resolver) records(ctx context.Context, name string, kind uint16) ([]dns.RR, error) {
+// records waits for a slot. A query keeps its slot until it is answered, also if ctx ends first.
+func (r *Resolver) records(ctx context.Context, name string, recordType uint16) ([]dns.RR, error) {
 	select {
 	case r.slots <- struct{}{}:
 	case <-ctx.Done():
 		return nil, errBusy
 	}
+	query := new(dns.Msg).SetQuestion(dns.Fqdn(name), recordType).SetEdns0(datagramSize, false)
 	var records []dns.RR
 	done := make(chan error, 1)
 	go func() {
 		defer func() { <-r.slots }()
-		host, err := r.current()
-		if err == nil {
-			records, err = r.ask(ctx, host.Servers, new(dns.Msg).SetQuestion(dns.Fqdn(name), kind).SetEdns0(datagramSize, false))
-		}
+		var err error
+		records, err = r.askServers(ctx, query)
 		done <- err
 	}()
 	select {
@@ -102,41 +118,47 @@ func (r *Resolver) records(ctx context.Context, name string, kind uint16) ([]dns
 	}
 }
 
-func (r *Resolver) exchange(network string, server netip.AddrPort, query *dns.Msg) (*dns.Msg, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
-	defer cancel()
-	conn, err := r.connect(ctx, network, server)
+// askServers tries each server in turn, twice over, until one knows whether the name exists.
+func (r *Resolver) askServers(ctx context.Context, query *dns.Msg) ([]dns.RR, error) {
+	config, err := r.config.get()
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close()
-	reply, _, err := (&dns.Client{Timeout: queryTimeout}).ExchangeWithConn(query, &dns.Conn{Conn: conn})
-	return reply, err
-}
-
-// ask tries each server in turn, twice over, until one knows whether the name exists.
-func (r *Resolver) ask(ctx context.Context, servers []netip.AddrPort, query *dns.Msg) ([]dns.RR, error) {
-	err := errors.New("the host has no resolver")
-	for _, server := range slices.Repeat(servers, 2) {
+	lastErr := errors.New("the host has no resolver")
+	for _, server := range slices.Repeat(config.Servers, 2) {
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		var reply *dns.Msg
-		reply, err = r.exchange("udp", server, query)
+		reply, err := r.exchange("udp", server, query)
 		if reply != nil && reply.Truncated {
 			reply, err = r.exchange("tcp", server, query)
 		}
 		switch {
 		case err != nil:
+			lastErr = err
 		case reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError:
-			err, query.Extra = fmt.Errorf("%s answered %s", server.Addr(), dns.RcodeToString[reply.Rcode]), nil // It may not know EDNS.
+			lastErr = fmt.Errorf("%s answered %s", server.Addr(), dns.RcodeToString[reply.Rcode])
+			query.Extra = nil // It may not know EDNS.
 		case len(reply.Question) != 1 || !strings.EqualFold(reply.Question[0].String(), query.Question[0].String()):
-			err = fmt.Errorf("%s answered another question", server.Addr())
+			lastErr = fmt.Errorf("%s answered another question", server.Addr())
 		case reply.Rcode == dns.RcodeNameError:
 			return nil, ErrNoSuchName
 		default:
 			return reply.Answer, nil
 		}
 	}
-	return nil, err
+	return nil, lastErr
+}
+
+func (r *Resolver) exchange(network string, server netip.AddrPort, query *dns.Msg) (*dns.Msg, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
+	defer cancel()
+	conn, err := r.dial(ctx, network, server)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	client := dns.Client{Timeout: queryTimeout}
+	reply, _, err := client.ExchangeWithConn(query, &dns.Conn{Conn: conn})
+	return reply, err
 }

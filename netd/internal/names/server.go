@@ -7,32 +7,41 @@ import (
 
 	"github.com/miekg/dns"
 
-	"quoll/internal/policy/grant"
+	"quoll/netd/internal/journal"
+	"quoll/netd/internal/policy"
+	"quoll/netd/internal/proxy"
 )
 
 const (
-	// maxStreams bounds the guest's DNS connections over TCP, and idleTime how long each may be silent.
-	maxStreams = 16
-	idleTime   = 10 * time.Second
+	// maxStreams bounds the guest's DNS connections over TCP, and idleTimeout how long each may be silent.
+	maxStreams  = 16
+	idleTimeout = 10 * time.Second
 )
 
 // A Server answers the guest's queries.
 type Server struct {
-	// Asking reports whether a name with no grant gets an address too, so that a connection can say which it is for.
-	Asking func() bool
-
-	book     *Book
+	policy   *policy.Enforcer
+	fakeIPs  *FakeIPTable
 	resolver *Resolver
-	policy   func() grant.Policy
-	proxied  func(name string) bool
-	denied   func(name string)
-	places   chan struct{}
+	proxies  *proxy.Chooser
+	journal  *journal.Writer
+
+	// queueSlots has one for each query that waits for a lookup, or is being looked up.
+	queueSlots chan struct{}
 }
 
-// NewServer returns a server that follows policy. The host need not be able to look up a name that
-// is proxied. denied is told of each name that no grant covers.
-func NewServer(book *Book, resolver *Resolver, policy func() grant.Policy, proxied func(string) bool, denied func(string)) *Server {
-	return &Server{func() bool { return false }, book, resolver, policy, proxied, denied, make(chan struct{}, maxLookUps+maxQueued)}
+// NewServer returns a server that follows the policy in force, and journals each name that no grant covers.
+func NewServer(
+	enforcer *policy.Enforcer, fakeIPs *FakeIPTable, resolver *Resolver, proxies *proxy.Chooser, events *journal.Writer,
+) *Server {
+	return &Server{
+		policy:     enforcer,
+		fakeIPs:    fakeIPs,
+		resolver:   resolver,
+		proxies:    proxies,
+		journal:    events,
+		queueSlots: make(chan struct{}, maxLookups+maxQueued),
+	}
 }
 
 // ServeUDP returns when conn fails.
@@ -47,7 +56,7 @@ func (s *Server) ServeUDP(conn net.PacketConn) error {
 		if r == nil {
 			continue
 		}
-		send := func() { _, _ = conn.WriteTo(r.pack(r.limit), from) } // The guest asks again.
+		send := func() { _, _ = conn.WriteTo(r.pack(r.limit), from) } // If it fails, the guest asks again.
 		if finish := s.admit(r, send); finish != nil {
 			go finish()
 		}
@@ -65,16 +74,22 @@ func (s *Server) ServeTCP(listener net.Listener) error {
 		}
 		go func() {
 			defer func() { <-slots }()
-			defer conn.Close()
-			for framed := (dns.Conn{Conn: conn}); s.exchange(&framed) == nil; {
-				continue
-			}
+			s.serveConn(&dns.Conn{Conn: conn})
 		}()
 	}
 }
 
-func (s *Server) exchange(conn *dns.Conn) error {
-	_ = conn.SetDeadline(time.Now().Add(idleTime))
+func (s *Server) serveConn(conn *dns.Conn) {
+	defer conn.Close()
+	for {
+		if err := s.serveQuery(conn); err != nil {
+			return // The guest has closed it, gone silent or sent something else.
+		}
+	}
+}
+
+func (s *Server) serveQuery(conn *dns.Conn) error {
+	_ = conn.SetDeadline(time.Now().Add(idleTimeout)) // It cannot fail in netstack.
 	query, err := conn.ReadMsgHeader(nil)
 	if err != nil {
 		return err
@@ -83,12 +98,13 @@ func (s *Server) exchange(conn *dns.Conn) error {
 	if r == nil {
 		return io.ErrUnexpectedEOF
 	}
+	var sendErr error
 	send := func() {
-		_ = conn.SetDeadline(time.Now().Add(idleTime))
-		_, err = conn.Write(r.pack(dns.MaxMsgSize))
+		_ = conn.SetDeadline(time.Now().Add(idleTimeout))
+		_, sendErr = conn.Write(r.pack(dns.MaxMsgSize))
 	}
 	if finish := s.admit(r, send); finish != nil {
 		finish()
 	}
-	return err
+	return sendErr
 }

@@ -27,18 +27,21 @@ import (
 )
 
 const (
-	id        tcpip.NICID = 1
+	nicID     tcpip.NICID = 1
 	frameSize             = header.EthernetMinimumSize + guestnet.MTU
 
 	// MaxBuffer bounds what netstack holds for a connection, in each direction.
 	MaxBuffer = 256 << 10
+
+	// macOS says that the wire is full with ENOBUFS. A write is then tried again so often, after that delay.
+	maxWriteRetries, writeRetryDelay = 1000, 100 * time.Microsecond
 )
 
 var (
 	// Gateway is netd's own address.
 	Gateway = ip(guestnet.GatewayAddress)
 
-	// Guest is the guest's.
+	// Guest is the only IPv4 address that the guest may send from.
 	Guest = ip(guestnet.GuestAddress)
 
 	guest6     = ip(guestnet.GuestAddress6)
@@ -49,7 +52,7 @@ var (
 func ip(text string) tcpip.Address { return tcpip.AddrFromSlice(netip.MustParseAddr(text).AsSlice()) }
 
 func mac(text string) tcpip.LinkAddress {
-	address, _ := net.ParseMAC(text) // A constant.
+	address, _ := net.ParseMAC(text) // It is one of our constants.
 	return tcpip.LinkAddress(address)
 }
 
@@ -66,32 +69,70 @@ func New(wire io.ReadWriter, clock tcpip.Clock) (*NIC, error) {
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 		Clock:              clock,
 	})
-	e := &endpoint{channel.New(0, frameSize, gatewayMAC), wire}
-	e.SupportedGSOKind = stack.GVisorGSOSupported // Netstack does its bookkeeping once for many segments. The frames are the same.
-	for _, err := range []tcpip.Error{
-		s.CreateNIC(id, ethernet.New(e)),
-		s.AddProtocolAddress(id, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: Gateway.WithPrefix()}, stack.AddressProperties{}),
-		s.SetPromiscuousMode(id, true),
-		s.SetSpoofing(id, true),
-		s.AddStaticNeighbor(id, ipv4.ProtocolNumber, Guest, guestMAC),
-		s.AddStaticNeighbor(id, ipv6.ProtocolNumber, guest6, guestMAC),
-		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPSACKEnabled(true))),
-		s.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: MaxBuffer, Max: MaxBuffer}),
-		s.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: MaxBuffer, Max: MaxBuffer}),
-		// The link neither reorders nor delays, so nothing old can arrive after a connection has closed.
-		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPTimeWaitTimeoutOption(time.Second))),
-	} {
-		if err != nil {
-			return nil, fmt.Errorf("setting up netstack: %s", err)
-		}
+	e := &endpoint{Endpoint: channel.New(0, frameSize, gatewayMAC), wire: wire}
+	// With GSO, netstack does its bookkeeping once for many segments. The frames are the same.
+	e.SupportedGSOKind = stack.GVisorGSOSupported
+	// With no offload, netstack verifies the guest's checksums.
+	//guard:checksums stack.CapabilityRXChecksumOffload
+	e.LinkEPCapabilities = stack.CapabilityNone
+	if failure := attach(s, e); failure != nil {
+		return nil, fmt.Errorf("setting up netstack: %s", failure)
 	}
-	s.SetRouteTable([]tcpip.Route{{Destination: Guest.WithPrefix().Subnet(), NIC: id}, {Destination: guest6.WithPrefix().Subnet(), NIC: id}})
-	return &NIC{s, e}, nil
+	if failure := tuneTCP(s); failure != nil {
+		return nil, fmt.Errorf("setting up netstack: %s", failure)
+	}
+	return &NIC{Stack: s, endpoint: e}, nil
 }
 
-// Run feeds the stack, while the budget has room, until the wire fails. It tells report how many frames it has discarded, and why.
+// attach has the stack answer for every address, and send only to the guest's two.
+func attach(s *stack.Stack, e *endpoint) tcpip.Error {
+	if failure := s.CreateNIC(nicID, ethernet.New(e)); failure != nil {
+		return failure
+	}
+	own := tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: Gateway.WithPrefix()}
+	if failure := s.AddProtocolAddress(nicID, own, stack.AddressProperties{}); failure != nil {
+		return failure
+	}
+	if failure := s.SetPromiscuousMode(nicID, true); failure != nil {
+		return failure
+	}
+	if failure := s.SetSpoofing(nicID, true); failure != nil {
+		return failure
+	}
+	if failure := s.AddStaticNeighbor(nicID, ipv4.ProtocolNumber, Guest, guestMAC); failure != nil {
+		return failure
+	}
+	if failure := s.AddStaticNeighbor(nicID, ipv6.ProtocolNumber, guest6, guestMAC); failure != nil {
+		return failure
+	}
+	//guard:route-to-the-guest header.IPv4EmptySubnet
+	onlyGuest := Guest.WithPrefix().Subnet()
+	s.SetRouteTable([]tcpip.Route{
+		{Destination: onlyGuest, NIC: nicID},
+		{Destination: guest6.WithPrefix().Subnet(), NIC: nicID},
+	})
+	return nil
+}
+
+func tuneTCP(s *stack.Stack) tcpip.Error {
+	for _, option := range []tcpip.SettableTransportProtocolOption{
+		new(tcpip.TCPSACKEnabled(true)),
+		&tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: MaxBuffer, Max: MaxBuffer},
+		&tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: MaxBuffer, Max: MaxBuffer},
+		// The link neither reorders nor delays, so nothing old can arrive after a connection has closed.
+		new(tcpip.TCPTimeWaitTimeoutOption(time.Second)),
+	} {
+		if failure := s.SetTransportProtocolOption(tcp.ProtocolNumber, option); failure != nil {
+			return failure
+		}
+	}
+	return nil
+}
+
+// Run feeds the stack, while the budget has room, until the wire fails. It tells report how many frames it has
+// discarded, and why.
 func (n *NIC) Run(budget *membudget.Budget, report func(reason string, count uint32)) error {
-	discards := newTally(report)
+	discards := newDiscardCounter(report)
 	defer discards.close()
 	frame := make([]byte, header.EthernetMinimumSize+guestnet.SendMTU)
 	for {
@@ -101,20 +142,20 @@ func (n *NIC) Run(budget *membudget.Budget, report func(reason string, count uin
 		}
 		budget.Count(size)
 		budget.Wait(nil)
-		if fault := n.deliver(frame[:size]); fault != none {
-			discards.add(fault)
+		if reason := n.deliver(frame[:size]); reason != accepted {
+			discards.add(reason)
 		}
 	}
 }
 
-func (n *NIC) deliver(frame []byte) fault {
-	fault := screen(frame)
-	if fault == none {
-		packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(frame)})
-		n.endpoint.InjectInbound(0, packet)
-		packet.DecRef()
+func (n *NIC) deliver(frame []byte) dropReason {
+	if reason := filter(frame); reason != accepted {
+		return reason
 	}
-	return fault
+	packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(frame)})
+	n.endpoint.InjectInbound(0, packet)
+	packet.DecRef()
+	return accepted
 }
 
 // An endpoint writes straight to the wire, and waits while it is full instead of dropping frames.
@@ -126,16 +167,21 @@ type endpoint struct {
 func (e *endpoint) WritePackets(packets stack.PacketBufferList) (int, tcpip.Error) {
 	for i, packet := range packets.AsSlice() {
 		frame := packet.ToView()
-		inviteLargeSegments(frame.AsSlice())
-		_, err := e.wire.Write(frame.AsSlice())
-		for tries := 0; errors.Is(err, syscall.ENOBUFS) && tries < 1000; tries++ { // So macOS says that the wire is full.
-			time.Sleep(100 * time.Microsecond)
-			_, err = e.wire.Write(frame.AsSlice())
-		}
+		raiseMSS(frame.AsSlice())
+		err := e.writeFrame(frame.AsSlice())
 		frame.Release()
 		if err != nil {
 			return i, &tcpip.ErrClosedForSend{}
 		}
 	}
 	return packets.Len(), nil
+}
+
+func (e *endpoint) writeFrame(frame []byte) error {
+	_, err := e.wire.Write(frame)
+	for retries := 0; errors.Is(err, syscall.ENOBUFS) && retries < maxWriteRetries; retries++ {
+		time.Sleep(writeRetryDelay)
+		_, err = e.wire.Write(frame)
+	}
+	return err
 }

@@ -18,7 +18,8 @@ type scripted struct {
 func (s scripted) Read(p []byte) (int, error) { return s.said.Read(p) }
 func (scripted) Write(p []byte) (int, error)  { return len(p), nil }
 
-// FuzzAnswer shows that a tunnel opens only after a whole head with a 2xx, and that none of the origin's bytes are lost.
+// FuzzAnswer shows that a tunnel opens only after a whole head with a 2xx, and that none of the origin's bytes are
+// lost.
 func FuzzAnswer(f *testing.F) {
 	f.Add("HTTP/1.1 200 OK\r\nVia: x\r\n\r\n\x16\x03")
 	f.Add("HTTP/1.0 407 No\n\n")

@@ -23,38 +23,44 @@ import (
 	socks "golang.org/x/net/proxy"
 
 	"quoll/internal/policy/grant"
+	"quoll/netd/internal/hostsock"
 	"quoll/schemas/settings"
 )
 
 // maxAnswer bounds the head of a proxy's answer to CONNECT.
 const maxAnswer = 16 << 10
 
-// A Dial connects to an address.
-type Dial func(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error)
-
 // A Chooser knows which proxy, if any, leads to an origin.
 type Chooser struct {
 	choose    func(*url.URL) (*url.URL, error)
-	addresses grant.Policy
+	addresses grant.Policy // pins of the proxies' own names
 	roots     func() *x509.CertPool
-	dial      Dial
+	dial      hostsock.DialFunc
 }
 
 // NewChooser reaches the proxies with dial.
-func NewChooser(config settings.Proxies, dial Dial) (*Chooser, error) {
+func NewChooser(config settings.Proxies, dial hostsock.DialFunc) (*Chooser, error) {
 	addresses, err := grant.NewPolicy(nil, config.Addresses)
-	variables := httpproxy.Config{HTTPProxy: cmp.Or(config.Plain, config.Secure), HTTPSProxy: config.Secure, NoProxy: config.Except}
-	return &Chooser{variables.ProxyFunc(), addresses, sync.OnceValue(func() *x509.CertPool {
-		roots := x509.NewCertPool()
-		roots.AppendCertsFromPEM(config.Roots)
-		return roots
-	}), dial}, err
+	if err != nil {
+		return nil, err
+	}
+	variables := httpproxy.Config{
+		HTTPProxy:  cmp.Or(config.Plain, config.Secure),
+		HTTPSProxy: config.Secure,
+		NoProxy:    config.Except,
+	}
+	roots := sync.OnceValue(func() *x509.CertPool {
+		pool := x509.NewCertPool()
+		pool.AppendCertsFromPEM(config.Roots)
+		return pool
+	})
+	return &Chooser{choose: variables.ProxyFunc(), addresses: addresses, roots: roots, dial: dial}, nil
 }
 
-// A Proxy is one way out.
+// A Proxy is the HTTP, HTTPS or SOCKS proxy that was chosen for an origin.
 type Proxy struct {
-	*Chooser
-	url *url.URL
+	chooser *Chooser
+	url     *url.URL
 }
 
 // For returns nil if that port of a name or address is reached directly, as loopback always is.
@@ -63,45 +69,54 @@ func (c *Chooser) For(host string, port uint16) *Proxy {
 	if port == 80 {
 		origin.Scheme = "http"
 	}
-	if chosen, _ := c.choose(origin); chosen != nil && host != grant.HostName { // It fails only in a CGI program.
-		return &Proxy{c, chosen}
+	chosen, _ := c.choose(origin) // It fails only in a CGI program.
+	if chosen == nil || host == grant.HostName {
+		return nil
 	}
-	return nil
+	return &Proxy{chooser: c, url: chosen}
 }
 
 // ErrNoTunnel means that the proxy knows us, and will not open a tunnel to that origin.
 var ErrNoTunnel = errors.New("it refused the tunnel")
 
 // Connect returns a connection to the proxy itself.
-func (p *Proxy) Connect(ctx context.Context) (conn net.Conn, err error) {
-	port, _ := strconv.ParseUint(p.url.Port(), 10, 16) // The quoll command has checked it.
-	addrs := p.addresses.Pinned(p.url.Hostname(), 0)
-	if addr, err := netip.ParseAddr(p.url.Hostname()); err == nil {
-		addrs = []netip.Addr{addr}
+func (p *Proxy) Connect(ctx context.Context) (net.Conn, error) {
+	conn, err := p.dialTCP(ctx)
+	if err != nil {
+		return nil, p.wrap(err)
 	}
-	err = errors.New("its name had no address when the VM started")
-	for _, addr := range addrs {
-		if conn, err = p.dial(ctx, "tcp", netip.AddrPortFrom(addr, uint16(port))); err == nil {
-			break
-		}
+	if p.url.Scheme != "https" {
+		return conn, nil
 	}
-	if err != nil || p.url.Scheme != "https" {
-		return conn, p.blame(err)
-	}
-	secure := tls.Client(conn, &tls.Config{ServerName: p.url.Hostname(), RootCAs: p.roots(), MinVersion: tls.VersionTLS12})
+	config := &tls.Config{ServerName: p.url.Hostname(), RootCAs: p.chooser.roots(), MinVersion: tls.VersionTLS12}
+	secure := tls.Client(conn, config)
 	if err := secure.HandshakeContext(ctx); err != nil {
-		_ = conn.Close()
-		return nil, p.blame(err)
+		_ = conn.Close() // It has failed already.
+		return nil, p.wrap(err)
 	}
 	return secure, nil
 }
 
-func (p *Proxy) blame(err error) error {
-	if err == nil {
-		return nil
+// dialTCP tries each address that the proxy had when the VM started, since the supervisor allows no other.
+func (p *Proxy) dialTCP(ctx context.Context) (net.Conn, error) {
+	port, _ := strconv.ParseUint(p.url.Port(), 10, 16) // The quoll command has checked it.
+	addrs := p.chooser.addresses.Pinned(p.url.Hostname(), 0)
+	if addr, err := netip.ParseAddr(p.url.Hostname()); err == nil {
+		addrs = []netip.Addr{addr}
 	}
-	return fmt.Errorf("the proxy %s: %w", p.url.Host, err)
+	lastErr := errors.New("its name had no address when the VM started")
+	for _, addr := range addrs {
+		conn, err := p.chooser.dial(ctx, "tcp", netip.AddrPortFrom(addr, uint16(port)))
+		if err == nil {
+			return conn, nil
+		}
+		lastErr = err
+	}
+	return nil, lastErr
 }
+
+// wrap names the proxy in an error, without its password.
+func (p *Proxy) wrap(err error) error { return fmt.Errorf("the proxy %s: %w", p.url.Host, err) }
 
 // Tunnel returns a connection to HOST:PORT.
 func (p *Proxy) Tunnel(ctx context.Context, origin string) (net.Conn, error) {
@@ -119,8 +134,8 @@ func (p *Proxy) Tunnel(ctx context.Context, origin string) (net.Conn, error) {
 		err = ctx.Err()
 	}
 	if err != nil {
-		_ = conn.Close()
-		return nil, p.blame(err)
+		_ = conn.Close() // It has failed already.
+		return nil, p.wrap(err)
 	}
 	return conn, nil
 }
@@ -142,19 +157,15 @@ func (p *Proxy) askHTTP(conn net.Conn, origin string) error {
 	if _, err := io.WriteString(conn, request+"\r\n"); err != nil {
 		return err
 	}
-	// A byte at a time, since what follows is the origin's.
-	var answer []byte
-	for b := []byte{0}; !bytes.HasSuffix(answer, []byte("\n\r\n")) && !bytes.HasSuffix(answer, []byte("\n\n")); answer = append(answer, b[0]) {
-		if _, err := io.ReadFull(conn, b); err != nil {
-			return err
-		} else if len(answer) == maxAnswer {
-			return errors.New("its answer is too long")
-		}
+	answer, err := readHead(conn)
+	if err != nil {
+		return err
 	}
 	var minor, status int
-	switch _, err := fmt.Sscanf(string(answer), "HTTP/1.%d %d", &minor, &status); {
-	case err != nil:
+	if _, err := fmt.Sscanf(string(answer), "HTTP/1.%d %d", &minor, &status); err != nil {
 		return errors.New("its answer is not HTTP")
+	}
+	switch {
 	case status/100 == 2:
 		return nil
 	case status == 407:
@@ -165,11 +176,28 @@ func (p *Proxy) askHTTP(conn net.Conn, origin string) error {
 	return fmt.Errorf("it answered with status %d", status)
 }
 
+// readHead reads up to an empty line, a byte at a time, since what follows is the origin's.
+func readHead(conn net.Conn) ([]byte, error) {
+	var head []byte
+	next := make([]byte, 1)
+	for !bytes.HasSuffix(head, []byte("\n\r\n")) && !bytes.HasSuffix(head, []byte("\n\n")) {
+		if _, err := io.ReadFull(conn, next); err != nil {
+			return nil, err
+		}
+		if len(head) == maxAnswer {
+			return nil, errors.New("its answer is too long")
+		}
+		head = append(head, next[0])
+	}
+	return head, nil
+}
+
 func (p *Proxy) askSOCKS(conn net.Conn, origin string) error {
 	dialer, err := socks.FromURL(p.url, connected{conn})
-	if err == nil {
-		_, err = dialer.Dial("tcp", origin)
+	if err != nil {
+		return err
 	}
+	_, err = dialer.Dial("tcp", origin)
 	return err
 }
 

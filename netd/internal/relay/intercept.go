@@ -1,84 +1,82 @@
 package relay
 
 import (
-	"net"
-	"net/netip"
-	"slices"
-	"strconv"
-
 	"quoll/internal/ipc/interceptwire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/ipc/mux"
+	"quoll/netd/internal/dial"
+	"quoll/netd/internal/hostsock"
+	"quoll/netd/internal/policy"
 	"quoll/netd/internal/proxy"
+	"quoll/netd/internal/pump"
 	"quoll/schemas/intercept"
 )
 
-// intercept opens a stream on which credd will play the origin.
-func (r *Relay) intercept(f *flow) (route, error) {
+const errNotIntercepted policy.Denial = "credd asked for an origin that it does not intercept"
+
+// connectToCredd opens a stream on which credd stands in for the flow's origin.
+func (r *Relay) connectToCredd(f *policy.Flow) (dial.Route, error) {
 	stream, err := r.Credd.Open()
 	if err != nil {
-		return route{}, err
+		return dial.Route{}, err
 	}
-	if err := f.adopt(stream); err != nil {
-		return route{}, err
+	if err := f.Adopt(stream); err != nil {
+		return dial.Route{}, err
 	}
-	return route{Conn: stream}, intercept.OriginCodec.Send(link.NewWire(stream, interceptwire.MaxMessage), intercept.Origin{Address: f.String()})
+	wire := link.NewWire(stream, interceptwire.MaxMessage)
+	if err := intercept.OriginCodec.Send(wire, intercept.Origin{Address: f.String()}); err != nil {
+		return dial.Route{}, err
+	}
+	return dial.Route{Conn: stream}, nil
 }
 
-// ServeCredd makes credd's connections, until its wire closes.
+// ServeCredd makes credd's connections to the real origins, until its wire closes.
 func (r *Relay) ServeCredd() error {
 	for {
 		stream, err := r.Credd.Accept()
 		if err != nil {
 			return err
 		}
-		go r.dialForCredd(stream)
+		go r.carryForCredd(stream)
 	}
 }
 
-func (r *Relay) dialForCredd(stream *mux.Stream) {
+func (r *Relay) carryForCredd(stream *mux.Stream) {
 	defer stream.Close()
 	wire := link.NewWire(stream, interceptwire.MaxMessage)
 	origin, err := intercept.OriginCodec.Receive(wire)
 	if err != nil {
 		return
 	}
-	f := r.Dialer.Grants.open(parseOrigin(origin.Address))
-	h := r.hold(f.String(), func() {
-		f.shed()
-		reset(stream)
+	f := r.Policy.Open(policy.ParseOrigin(origin.Address))
+	pumps := r.Pumps.Track(f.String(), func() {
+		f.Cut(pump.ErrEvicted)
+		hostsock.Reset(stream)
 	})
-	defer r.release(h)
-	defer f.close()
+	defer pumps.Release()
+	defer f.Close()
 	far, err := r.dialOrigin(f)
 	if err != nil {
 		_ = intercept.DialedCodec.Send(wire, intercept.Dialed{Error: err.Error()}) // credd may have given up.
-	} else if intercept.DialedCodec.Send(wire, intercept.Dialed{}) == nil {
-		ended := make(chan struct{})
-		h.splice(stream, far.Conn, h.outward.copyAll, func(error) { close(ended) }) // TLS tells its ends whether it was cut.
-		<-ended
+		return
 	}
+	if err := intercept.DialedCodec.Send(wire, intercept.Dialed{}); err != nil {
+		return
+	}
+	// How it ends does not matter here: TLS tells both of its ends whether it was cut.
+	ended := make(chan struct{})
+	pumps.Splice(stream, far.Conn, pumps.Outward.Copy, func(error) { close(ended) })
+	<-ended
 }
 
-// parseOrigin returns, for what is malformed, a target that is not intercepted.
-func parseOrigin(origin string) target {
-	host, portText, _ := net.SplitHostPort(origin)
-	port, _ := strconv.ParseUint(portText, 10, 16)
-	if addr, err := netip.ParseAddr(host); err == nil {
-		return target{addr: addr, port: uint16(port)}
+func (r *Relay) dialOrigin(f *policy.Flow) (dial.Route, error) {
+	if !r.Policy.Current().Intercepts(f.String()) {
+		r.Journal.Deny(f.String(), errNotIntercepted.Error())
+		return dial.Route{}, errNotIntercepted
 	}
-	return target{name: host, port: uint16(port)}
-}
-
-func (r *Relay) dialOrigin(f *flow) (route, error) {
-	if !slices.Contains(r.routes.Load().Intercepted, f.String()) {
-		const refusal denial = "credd asked for an origin that it does not intercept"
-		r.Dialer.Deny(f.String(), string(refusal))
-		return route{}, refusal
-	}
-	far, err := r.Dialer.dial(f)
-	if far.forward != nil {
-		return route{}, proxy.ErrNoTunnel
+	far, err := r.Dialer.Dial(f)
+	if far.Forward != nil {
+		return dial.Route{}, proxy.ErrNoTunnel // credd speaks TLS, which such a proxy does not carry.
 	}
 	return far, err
 }

@@ -1,5 +1,0 @@
-//go:build darwin || brokered
-
-package main
-
-const brokered = true
