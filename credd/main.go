@@ -17,7 +17,7 @@ import (
 func main() { logs.Stderr.Exit(run()) }
 
 func run() error {
-	// Before the keys arrive.
+	// This must come before the keys arrive.
 	if err := link.Undumpable(); err != nil {
 		return err
 	}
@@ -26,8 +26,12 @@ func run() error {
 		return err
 	}
 	budget := memory.ForProcess(func(count int) {
-		reason := "together they held more than credd's budget of memory, so those were closed"
-		supervisor.Record(audit.Event{Kind: audit.EventDeny, Target: "some stalled connections", Reason: reason, Count: uint32(count)})
+		supervisor.Record(audit.Event{
+			Kind:   audit.EventDeny,
+			Target: "some stalled connections",
+			Reason: "together they held more than credd's budget of memory, so those were closed",
+			Count:  uint32(count),
+		})
 	})
 	netd := interceptwire.NewSession(budget.Meter(link.InheritedSocket("intercept")), mux.Even)
 	b, err := broker.New(config, netd, budget, recorder(supervisor))

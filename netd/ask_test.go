@@ -20,7 +20,8 @@ func newAskingRig(t *testing.T) *rig {
 }
 
 func (r *rig) answer(answers ...settings.Answer) {
-	require.NoError(r, r.network.change(settings.NetdChange{Policy: r.network.enforcer.Current().NetPolicy, Answers: answers}))
+	change := settings.NetdChange{Policy: r.network.enforcer.Current().NetPolicy, Answers: answers}
+	require.NoError(r, r.network.change(change))
 }
 
 // dialAll yields whether each connection was made.
@@ -36,7 +37,8 @@ func (r *rig) dialAll(targets ...string) <-chan bool {
 }
 
 func TestQuestionsAreMergedAndAnAnswerSettlesOnlyItsOwn(t *testing.T) {
-	r, w := newAskingRig(t), newWitness(t, func(_ *net.TCPConn, in io.Reader) { _, _ = io.Copy(io.Discard, in) })
+	r := newAskingRig(t)
+	w := newWitness(t, func(_ *net.TCPConn, in io.Reader) { _, _ = io.Copy(io.Discard, in) })
 	one, other := "203.0.113.1"+w.port, "203.0.113.2"+w.port
 	r.answer(settings.Answer{Target: one, Allow: true}) // As a restarted netd hears of an old one.
 	made, others := r.dialAll(slices.Repeat([]string{one}, 33)...), r.dialAll(other)
@@ -62,7 +64,9 @@ func TestQuestionsAreLimitedInRate(t *testing.T) {
 		targets = append(targets, fmt.Sprintf("name%d.test:443", i))
 	}
 	made := r.dialAll(targets...)
-	r.eventually("each is asked or denied", func() bool { return len(r.journalled(audit.EventAsk))+len(r.journalled(audit.EventDeny)) == 40 })
+	r.eventually("each is asked or denied", func() bool {
+		return len(r.journalled(audit.EventAsk))+len(r.journalled(audit.EventDeny)) == 40
+	})
 	asked := len(r.journalled(audit.EventAsk))
 	assert.True(t, asked >= 8 && asked <= 16, asked)
 	require.NoError(t, r.network.change(settings.NetdChange{}))

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -34,7 +35,7 @@ func TestRecordsMatchTheHostsResolver(t *testing.T) {
 		addresses = append(addresses, fmt.Sprintf("set.a.test. A 10.0.0.%d", i))
 	}
 	addresses[99] = "set.a.test. A 203.0.113.99"
-	r.serveDNS(zone(append(append(append(services, notes...), many...), addresses...)...))
+	r.serveDNS(zone(slices.Concat(services, notes, many, addresses)...))
 
 	for _, network := range []string{"udp", "tcp"} {
 		assert.Equal(t, services, texts(r.query(network, "_db._tcp.x.a.test", dns.TypeSRV).Answer))
@@ -42,7 +43,8 @@ func TestRecordsMatchTheHostsResolver(t *testing.T) {
 		assert.Equal(t, dns.RcodeNameError, r.query(network, "missing.a.test", dns.TypeA).Rcode)
 		for _, kind := range []uint16{dns.TypeA, dns.TypeAAAA, dns.TypeHTTPS} {
 			reply := r.query(network, "x.a.test", kind)
-			assert.True(t, reply.Rcode == dns.RcodeSuccess && len(reply.Answer) == 0, "an empty success, not a missing name")
+			assert.True(t, reply.Rcode == dns.RcodeSuccess && len(reply.Answer) == 0,
+				"an empty success, not a missing name")
 		}
 	}
 	assert.True(t, r.query("udp", "many.a.test", dns.TypeTXT).Truncated)
@@ -67,12 +69,16 @@ func TestAnAliasWithRotatingAddresses(t *testing.T) {
 	})
 	answer := r.resolve("a.test").String()
 	open := r.mustDial("tcp", answer+w.port)
-	time.Sleep(1100 * time.Millisecond) // Past the records' life. Nothing in netd expires, so a minute would show no more.
+	// This is past the records' life. Nothing in netd expires, so a minute would show no more.
+	time.Sleep(1100 * time.Millisecond)
 	assert.True(t, r.reaches("tcp", answer+w.port))
 	assert.True(t, echoes(open, "still open"))
 	assert.False(t, r.reaches("tcp", answer+shut.port))
 	assert.False(t, r.reaches("tcp", "edge.unlisted.test"+w.port))
-	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("203.0.113.2" + w.port), netip.MustParseAddrPort("203.0.113.3" + w.port)}, readLocked(r, &r.dialled))
+	want := []netip.AddrPort{
+		netip.MustParseAddrPort("203.0.113.2" + w.port), netip.MustParseAddrPort("203.0.113.3" + w.port),
+	}
+	assert.Equal(t, want, readLocked(r, &r.dialled))
 }
 
 func TestTheHostsSettingsAreFollowed(t *testing.T) {
@@ -115,7 +121,9 @@ func TestAFloodOfQueriesIsBoundedAndAnswered(t *testing.T) {
 	}
 	const admitted = 16 + 64
 	for i := range flood {
-		if require.NoError(t, conn.WriteMsg(new(dns.Msg).SetQuestion(fmt.Sprintf("n%d.a.test.", i), dns.TypeA))); i >= admitted {
+		query := new(dns.Msg).SetQuestion(fmt.Sprintf("n%d.a.test.", i), dns.TypeA)
+		require.NoError(t, conn.WriteMsg(query))
+		if i >= admitted {
 			read() // The resolver has answered nothing yet.
 		}
 	}
@@ -130,8 +138,11 @@ func TestAFloodOfQueriesIsBoundedAndAnswered(t *testing.T) {
 
 func TestQueriesThatToolsMakeByThemselvesAreNotJournalled(t *testing.T) {
 	r := newRig(t, "a.test")
-	for name, kind := range map[string]uint16{"_http._tcp.a.test": dns.TypeSRV, "1.0.18.198.in-addr.arpa": dns.TypePTR, "b.test": dns.TypeA} {
+	for name, kind := range map[string]uint16{
+		"_http._tcp.a.test": dns.TypeSRV, "1.0.18.198.in-addr.arpa": dns.TypePTR, "b.test": dns.TypeA,
+	} {
 		assert.Equal(t, dns.RcodeNameError, r.query("udp", name, kind).Rcode)
 	}
-	assert.Equal(t, []audit.Event{{Kind: audit.EventDeny, Target: "b.test", Reason: audit.ReasonNoGrant}}, readLocked(r, &r.events))
+	want := audit.Event{Kind: audit.EventDeny, Target: "b.test", Reason: audit.ReasonNoGrant}
+	assert.Equal(t, []audit.Event{want}, readLocked(r, &r.events))
 }

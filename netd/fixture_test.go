@@ -113,7 +113,9 @@ func newRigWith(t *testing.T, policy settings.NetPolicy, options rigOptions) *ri
 	require.NoError(t, err)
 	r.startGuest()
 	t.Cleanup(func() {
-		_, _, _ = nic.Close(), r.wire.Close(), ours.Close()
+		for _, end := range []io.Closer{nic, r.wire, ours} {
+			_ = end.Close() // The test is over.
+		}
 		r.guest.Close()
 		r.network.device.Stack.Close()
 	})
@@ -146,16 +148,21 @@ func (r *rig) startGuest() {
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	})
-	require.Nil(r, r.guest.SetOption(stack.TCPInvalidRateLimitOption(0))) // Or it would ignore keep-alives that come by a fake clock.
+	// With a limit, it would ignore keep-alives that come by a fake clock.
+	require.Nil(r, r.guest.SetOption(stack.TCPInvalidRateLimitOption(0)))
 	device := channel.New(1<<14, header.EthernetMinimumSize+guestnet.MTU, mac(guestnet.GuestMAC))
 	require.Nil(r, r.guest.CreateNIC(1, ethernet.New(device)))
 	for protocol, pair := range map[tcpip.NetworkProtocolNumber][2]string{
-		ipv4.ProtocolNumber: {guestnet.GuestAddress, guestnet.GatewayAddress}, ipv6.ProtocolNumber: {guestnet.GuestAddress6, guestnet.GatewayAddress6},
+		ipv4.ProtocolNumber: {guestnet.GuestAddress, guestnet.GatewayAddress},
+		ipv6.ProtocolNumber: {guestnet.GuestAddress6, guestnet.GatewayAddress6},
 	} {
 		own, gateway := stackAddress(pair[0]), stackAddress(pair[1])
-		require.Nil(r, r.guest.AddProtocolAddress(1, tcpip.ProtocolAddress{Protocol: protocol, AddressWithPrefix: own.WithPrefix()}, stack.AddressProperties{}))
+		address := tcpip.ProtocolAddress{Protocol: protocol, AddressWithPrefix: own.WithPrefix()}
+		require.Nil(r, r.guest.AddProtocolAddress(1, address, stack.AddressProperties{}))
 		_ = r.guest.AddStaticNeighbor(1, protocol, gateway, mac(guestnet.GatewayMAC)) // IPv4 has no table without ARP.
-		r.guest.AddRoute(tcpip.Route{Destination: tcpip.AddressWithPrefix{Address: own}.Subnet(), Gateway: gateway, NIC: 1})
+		r.guest.AddRoute(tcpip.Route{
+			Destination: tcpip.AddressWithPrefix{Address: own}.Subnet(), Gateway: gateway, NIC: 1,
+		})
 	}
 	ctx := r.Context()
 	go func() {
@@ -185,7 +192,8 @@ func (r *rig) setGrants(grants ...string) {
 
 // dialAddress connects from the guest.
 func (r *rig) dialAddress(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
-	address, protocol := tcpip.FullAddress{Addr: tcpip.AddrFromSlice(to.Addr().AsSlice()), Port: to.Port()}, ipv4.ProtocolNumber
+	address := tcpip.FullAddress{Addr: tcpip.AddrFromSlice(to.Addr().AsSlice()), Port: to.Port()}
+	protocol := ipv4.ProtocolNumber
 	if to.Addr().Is6() {
 		protocol = ipv6.ProtocolNumber
 	}
@@ -193,7 +201,8 @@ func (r *rig) dialAddress(ctx context.Context, network string, to netip.AddrPort
 		// As on Linux, and unlike in gonet, a read ends when the port is said to be unreachable.
 		var queue waiter.Queue
 		endpoint, _ := r.guest.NewEndpoint(udp.ProtocolNumber, protocol, &queue)
-		queue.EventRegister(new(waiter.NewFunctionEntry(waiter.EventErr, func(waiter.EventMask) { go queue.Notify(waiter.ReadableEvents) })))
+		wakeReader := func(waiter.EventMask) { go queue.Notify(waiter.ReadableEvents) }
+		queue.EventRegister(new(waiter.NewFunctionEntry(waiter.EventErr, wakeReader)))
 		require.Nil(r, endpoint.Connect(address))
 		return gonet.NewUDPConn(&queue, endpoint), nil
 	}
@@ -208,7 +217,8 @@ func (r *rig) query(network, name string, kind uint16) *dns.Msg {
 	conn, err := r.dialAddress(r.Context(), network, nameServer)
 	require.NoError(r, err)
 	defer conn.Close()
-	reply, _, err := (&dns.Client{Timeout: testTimeout}).ExchangeWithConn(new(dns.Msg).SetQuestion(dns.Fqdn(name), kind), &dns.Conn{Conn: conn})
+	client := dns.Client{Timeout: testTimeout}
+	reply, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion(dns.Fqdn(name), kind), &dns.Conn{Conn: conn})
 	require.NoError(r, err)
 	return reply
 }
@@ -250,7 +260,11 @@ func (r *rig) mustDial(network, hostPort string) net.Conn {
 }
 
 func (r *rig) client() *http.Client {
-	transport := &http.Transport{DialContext: func(_ context.Context, network, address string) (net.Conn, error) { return r.dial(network, address) }}
+	transport := &http.Transport{
+		DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
+			return r.dial(network, address)
+		},
+	}
 	r.Cleanup(transport.CloseIdleConnections)
 	return &http.Client{Transport: transport, Timeout: testTimeout}
 }
@@ -267,7 +281,8 @@ func get(client *http.Client, url string) string {
 }
 
 func (r *rig) journalled(kind string) []audit.Event {
-	return slices.DeleteFunc(slices.Clone(readLocked(r, &r.events)), func(e audit.Event) bool { return e.Kind != kind })
+	events := slices.Clone(readLocked(r, &r.events))
+	return slices.DeleteFunc(events, func(e audit.Event) bool { return e.Kind != kind })
 }
 
 func (r *rig) eventually(what string, holds func() bool) {
@@ -287,12 +302,15 @@ func (r *rig) serveDNS(answer func(question dns.Question, reply *dns.Msg)) {
 	handler := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
 		appendLocked(r, &r.asked, query.Question[0].Name)
 		reply := new(dns.Msg).SetReply(query)
-		if answer(query.Question[0], reply); w.LocalAddr().Network() == "udp" {
+		answer(query.Question[0], reply)
+		if w.LocalAddr().Network() == "udp" {
 			reply.Truncate(dns.MinMsgSize)
 		}
 		_ = w.WriteMsg(reply)
 	})
-	for _, server := range []*dns.Server{{PacketConn: datagrams, Handler: handler}, {Listener: streams, Handler: handler}} {
+	for _, server := range []*dns.Server{
+		{PacketConn: datagrams, Handler: handler}, {Listener: streams, Handler: handler},
+	} {
 		go func() { _ = server.ActivateAndServe() }()
 	}
 	r.mu.Lock()
@@ -306,7 +324,8 @@ func zone(lines ...string) func(dns.Question, *dns.Msg) {
 		reply.Rcode = dns.RcodeNameError
 		for _, line := range lines {
 			if record, _ := dns.NewRR(line); record.Header().Name == question.Name {
-				if reply.Rcode = dns.RcodeSuccess; record.Header().Rrtype == question.Qtype {
+				reply.Rcode = dns.RcodeSuccess
+				if record.Header().Rrtype == question.Qtype {
 					reply.Answer = append(reply.Answer, record)
 				}
 			}

@@ -30,7 +30,11 @@ func udpEcho(t *testing.T) (port string) {
 	t.Cleanup(func() { _ = socket.Close() })
 	go func() {
 		datagram := make([]byte, 1<<16)
-		for n, from, err := socket.ReadFrom(datagram); err == nil; n, from, err = socket.ReadFrom(datagram) {
+		for {
+			n, from, err := socket.ReadFrom(datagram)
+			if err != nil {
+				return
+			}
 			_, _ = socket.WriteTo(datagram[:n], from)
 		}
 	}()
@@ -38,18 +42,28 @@ func udpEcho(t *testing.T) (port string) {
 }
 
 func TestEveryFormOfGrantLeadsWhereItSays(t *testing.T) {
+	otherProtocol := map[string]string{"tcp": "udp", "udp": "tcp"}
 	for network, port := range map[string]string{"tcp": newWitness(t, echo).port, "udp": udpEcho(t)} {
 		for _, c := range []struct{ grant, host, leadsTo string }{
-			{"a.test", "a.test", "203.0.113.1"}, {"six.test", "six.test", "[2001:db8::6]"}, {"*.wild.test", "x.wild.test", "203.0.113.2"},
+			{"a.test", "a.test", "203.0.113.1"},
+			{"six.test", "six.test", "[2001:db8::6]"},
+			{"*.wild.test", "x.wild.test", "203.0.113.2"},
 			{"203.0.113.7", "203.0.113.7", "203.0.113.7"}, {"[2001:db8::7]", "[2001:db8::7]", "[2001:db8::7]"},
-			{"10.1.0.0/16", "10.1.2.3", "10.1.2.3"}, {"[fd00::/8]", "[fd00::1]", "[fd00::1]"}, {"host", "host.quoll.internal", "127.0.0.1"},
-			{"public", "a.test", "203.0.113.1"}, {"public", "[2001:db8::7]", "[2001:db8::7]"}, {"pinned.test", "pinned.test", "10.0.0.9"},
+			{"10.1.0.0/16", "10.1.2.3", "10.1.2.3"},
+			{"[fd00::/8]", "[fd00::1]", "[fd00::1]"},
+			{"host", "host.quoll.internal", "127.0.0.1"},
+			{"public", "a.test", "203.0.113.1"},
+			{"public", "[2001:db8::7]", "[2001:db8::7]"},
+			{"pinned.test", "pinned.test", "10.0.0.9"},
 		} {
 			t.Run(c.grant+"/"+network, func(t *testing.T) {
-				r := newRigWith(t, settings.NetPolicy{Grants: []string{c.grant + port + "/" + network}, Pins: []string{"pinned.test=10.0.0.9"}}, rigOptions{})
+				policy := settings.NetPolicy{
+					Grants: []string{c.grant + port + "/" + network}, Pins: []string{"pinned.test=10.0.0.9"},
+				}
+				r := newRigWith(t, policy, rigOptions{})
 				r.serveDNS(zone("a.test. A 203.0.113.1", "six.test. AAAA 2001:db8::6", "x.wild.test. A 203.0.113.2"))
 				assert.True(t, r.reaches(network, c.host+port))
-				assert.False(t, r.reaches(map[string]string{"tcp": "udp", "udp": "tcp"}[network], c.host+port), "the other protocol")
+				assert.False(t, r.reaches(otherProtocol[network], c.host+port), "the other protocol")
 				assert.False(t, r.reaches(network, c.host+":9"), "another port")
 				assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort(c.leadsTo + port)}, readLocked(r, &r.dialled))
 			})
@@ -62,7 +76,10 @@ func TestANameThatSharesAnAddressStaysShut(t *testing.T) {
 	r := newRig(t, "a.test"+w.port, "b.test"+w.port)
 	r.serveDNS(zone("a.test. A 203.0.113.1", "b.test. A 203.0.113.1", "c.test. A 203.0.113.1"))
 	wasB := r.resolve("b.test").String()
-	for _, grants := range [][]string{{"a.test" + w.port}, {"other.test", "a.test" + w.port}} { // The second is a reload.
+	for _, grants := range [][]string{
+		{"a.test" + w.port},
+		{"other.test", "a.test" + w.port}, // This is a reload.
+	} {
 		r.setGrants(grants...)
 		asked := len(readLocked(r, &r.asked))
 		for _, host := range []string{"b.test", "c.test", wasB, "203.0.113.1", "28.254.7.7"} {
@@ -73,20 +90,23 @@ func TestANameThatSharesAnAddressStaysShut(t *testing.T) {
 		assert.Empty(t, readLocked(r, &r.dialled))
 	}
 	assert.True(t, r.reaches("tcp", "a.test"+w.port))
-	assert.Contains(t, r.journalled(audit.EventDeny), audit.Event{Kind: audit.EventDeny, Target: "b.test" + w.port, Reason: audit.ReasonNoGrant})
+	want := audit.Event{Kind: audit.EventDeny, Target: "b.test" + w.port, Reason: audit.ReasonNoGrant}
+	assert.Contains(t, r.journalled(audit.EventDeny), want)
 }
 
 func TestNamesAndPublicLeadToNothingPrivate(t *testing.T) {
 	w := newWitness(t, echo)
 	r := newRig(t, "public")
 	var records, hosts []string
-	for i, addr := range strings.Fields(`127.0.0.1 0.0.0.0 10.0.0.1 172.16.0.1 192.168.0.1 100.64.0.1 169.254.1.1 198.19.255.1 224.0.0.1
+	for i, addr := range strings.Fields(`127.0.0.1 0.0.0.0 10.0.0.1 172.16.0.1 192.168.0.1
+		100.64.0.1 169.254.1.1 198.19.255.1 224.0.0.1
 		:: ::1 fe80::1 fd00::1 ff02::1 ::ffff:127.0.0.1 ::127.0.0.1 64:ff9b::10.0.0.1 2002:7f00:1::`) {
 		kind := "A"
 		if strings.Contains(addr, ":") {
 			kind = "AAAA"
 		}
-		records, hosts = append(records, fmt.Sprintf("n%d.test. %s %s", i, kind, addr)), append(hosts, fmt.Sprintf("n%d.test", i))
+		records = append(records, fmt.Sprintf("n%d.test. %s %s", i, kind, addr))
+		hosts = append(hosts, fmt.Sprintf("n%d.test", i))
 	}
 	r.serveDNS(zone(records...))
 	for _, host := range append(hosts, "10.0.0.1", "100.64.0.1", "198.19.255.1", "[fd00::1]", "[64:ff9b::10.0.0.1]") {
@@ -118,7 +138,10 @@ func TestRebindingGainsNothing(t *testing.T) {
 	w := newWitness(t, echo)
 	r := newRig(t, "a.test"+w.port)
 	r.serveDNS(func(question dns.Question, reply *dns.Msg) {
-		addr := map[bool]string{true: "203.0.113.1", false: "127.0.0.1"}[len(readLocked(r, &r.asked)) <= 2]
+		addr := "203.0.113.1"
+		if len(readLocked(r, &r.asked)) > 2 {
+			addr = "127.0.0.1"
+		}
 		zone("a.test. A "+addr)(question, reply)
 	})
 	assert.True(t, r.reaches("tcp", "a.test"+w.port), "the guest's query, and the one look-up at connect")
@@ -130,11 +153,13 @@ func TestARevokeClosesWhatRestedOnIt(t *testing.T) {
 	w, udpPort := newWitness(t, echo), udpEcho(t)
 	kept := []string{"kept.test" + w.port, "private.test" + w.port, "public.test" + w.port}
 	r := newRig(t, append(kept, "gone.test"+w.port, "10.0.0.1"+w.port, "public"+w.port, "gone.test"+udpPort+"/udp")...)
-	r.serveDNS(zone("kept.test. A 203.0.113.1", "gone.test. A 203.0.113.1", "private.test. A 10.0.0.1", "public.test. A 203.0.113.1"))
-	closing := []net.Conn{r.mustDial("tcp", "public.test"+w.port)} // What it claimed was never checked.
+	r.serveDNS(zone("kept.test. A 203.0.113.1", "gone.test. A 203.0.113.1", "private.test. A 10.0.0.1",
+		"public.test. A 203.0.113.1"))
+	closing := []net.Conn{r.mustDial("tcp", "public.test"+w.port)} // The host that it asked for was never checked.
 	require.True(t, echoes(closing[0], "before"))
 	r.setGrants(append(kept, "gone.test"+w.port, "10.0.0.1"+w.port, "gone.test"+udpPort+"/udp")...)
-	closing = append(closing, r.mustDial("tcp", "gone.test"+w.port), r.mustDial("tcp", "private.test"+w.port), r.mustDial("udp", "gone.test"+udpPort))
+	closing = append(closing, r.mustDial("tcp", "gone.test"+w.port), r.mustDial("tcp", "private.test"+w.port),
+		r.mustDial("udp", "gone.test"+udpPort))
 	lasting := r.mustDial("tcp", "kept.test"+w.port)
 	for _, conn := range append(closing[1:], lasting) {
 		require.True(t, echoes(conn, "before"))
@@ -156,7 +181,9 @@ func TestARevokeClosesWhatRestedOnIt(t *testing.T) {
 
 func TestAConnectionMustAskForTheNameThatWasGranted(t *testing.T) {
 	var hosts []string
-	handler := http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) { hosts = append(hosts, request.Host) })
+	handler := http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
+		hosts = append(hosts, request.Host)
+	})
 	plain, secure := httptest.NewServer(handler), httptest.NewTLSServer(handler)
 	defer plain.Close()
 	defer secure.Close()
@@ -178,27 +205,32 @@ func TestAConnectionMustAskForTheNameThatWasGranted(t *testing.T) {
 	assert.Len(t, readLocked(r, &r.dialled), 1)
 
 	shake := func(name string) error {
-		return tls.Client(r.mustDial("tcp", "a.test"+securePort), &tls.Config{ServerName: name, InsecureSkipVerify: true}).Handshake()
+		config := &tls.Config{ServerName: name, InsecureSkipVerify: true}
+		return tls.Client(r.mustDial("tcp", "a.test"+securePort), config).Handshake()
 	}
 	require.NoError(t, shake("a.test"))
 	require.Error(t, shake("b.test"))
-	assert.Contains(t, r.journalled(audit.EventDeny), audit.Event{Kind: audit.EventDeny, Target: "a.test" + securePort, Reason: `its TLS name is "b.test"`})
+	want := audit.Event{Kind: audit.EventDeny, Target: "a.test" + securePort, Reason: `its TLS name is "b.test"`}
+	assert.Contains(t, r.journalled(audit.EventDeny), want)
 	r.setGrants("public")
-	assert.NoError(t, shake("b.test"), "any public name may be claimed")
+	assert.NoError(t, shake("b.test"), "any public name may be asked for")
 }
 
 func TestPlainHTTPIsToldWhyItWasDenied(t *testing.T) {
 	r := newRig(t, "a.test:443", "private.test")
 	r.serveDNS(zone("a.test. A 203.0.113.1", "private.test. A 10.0.0.1"))
-	assert.Regexp(t, `^403 quoll: blocked a.test:80: no grant\nhint: .*--allow a.test:80`, get(r.client(), "http://a.test/"))
+	assert.Regexp(t, `^403 quoll: blocked a.test:80: no grant\nhint: .*--allow a.test:80`,
+		get(r.client(), "http://a.test/"))
 	assert.Regexp(t, `^403 quoll: blocked 203.0.113.1:80: no grant`, get(r.client(), "http://203.0.113.1/"))
-	assert.Regexp(t, `^403 quoll: blocked private.test:80: it leads to 10.0.0.1`, get(r.client(), "http://private.test/"))
+	assert.Regexp(t, `^403 quoll: blocked private.test:80: it leads to 10.0.0.1`,
+		get(r.client(), "http://private.test/"))
 	assert.Empty(t, readLocked(r, &r.dialled))
 }
 
 func TestPlainHTTPDoesNotGetRoundRules(t *testing.T) {
 	w := newWitness(t, echo)
-	r := newRigWith(t, settings.NetPolicy{Grants: []string{"a.test" + w.port, "public"}, HostsWithRules: []string{"a.test"}}, rigOptions{})
+	policy := settings.NetPolicy{Grants: []string{"a.test" + w.port, "public"}, HostsWithRules: []string{"a.test"}}
+	r := newRigWith(t, policy, rigOptions{})
 	r.serveDNS(zone("a.test. A 203.0.113.1"))
 	assert.Regexp(t, "^403 .*only over HTTPS", get(r.client(), "http://a.test"+w.port))
 	assert.Zero(t, w.bytes.Load())
@@ -206,8 +238,11 @@ func TestPlainHTTPDoesNotGetRoundRules(t *testing.T) {
 
 func TestCreddReachesOnlyWhatItIntercepts(t *testing.T) {
 	w := newWitness(t, echo)
-	r := newRigWith(t, settings.NetPolicy{Grants: []string{"public"}, Intercepted: []string{"203.0.113.1" + w.port}}, rigOptions{})
-	for origin, allowed := range map[string]bool{"203.0.113.1" + w.port: true, "203.0.113.2" + w.port: false, "": false} {
+	policy := settings.NetPolicy{Grants: []string{"public"}, Intercepted: []string{"203.0.113.1" + w.port}}
+	r := newRigWith(t, policy, rigOptions{})
+	for origin, allowed := range map[string]bool{
+		"203.0.113.1" + w.port: true, "203.0.113.2" + w.port: false, "": false,
+	} {
 		stream, err := r.credd.Open()
 		require.NoError(t, err)
 		wire := link.NewWire(stream, interceptwire.MaxMessage)

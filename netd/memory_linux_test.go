@@ -111,15 +111,18 @@ func (a processRig) requireWithinBudget() {
 func (a processRig) awaitShedding() {
 	a.Helper()
 	a.eventually("the journal says that connections were reset", func() bool {
-		return slices.ContainsFunc(a.journalled(audit.EventDeny), func(e audit.Event) bool { return strings.Contains(e.Reason, "netd's memory") })
+		return slices.ContainsFunc(a.journalled(audit.EventDeny), func(e audit.Event) bool {
+			return strings.Contains(e.Reason, "netd's memory")
+		})
 	})
 }
 
 func TestStalledConnectionsAreShedAndOthersGoOn(t *testing.T) {
 	for name, sent := range map[string]string{
-		"TLS hello":      unfinishedHello(),
-		"HTTP/1 head":    "GET / HTTP/1.1\r\n" + strings.Repeat("a: "+strings.Repeat("b", 28)+"\n", 1900),
-		"HTTP/2 headers": "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\xfa\x00\x01\x04\x00\x00\x00\x01" + strings.Repeat("\x82", 60_000),
+		"TLS hello":   unfinishedHello(),
+		"HTTP/1 head": "GET / HTTP/1.1\r\n" + strings.Repeat("a: "+strings.Repeat("b", 28)+"\n", 1900),
+		"HTTP/2 headers": "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\xfa\x00\x01\x04\x00\x00\x00\x01" +
+			strings.Repeat("\x82", 60_000),
 	} {
 		t.Run(name, func(t *testing.T) {
 			port, other := origin(t, silent), "203.0.113.1"+newWitness(t, echo).port
@@ -159,7 +162,8 @@ func TestConnectionsThatLingerAreShed(t *testing.T) {
 
 // shrinkWindows has the guest take little of what it does not read.
 func (a processRig) shrinkWindows() {
-	require.Nil(a, a.guest.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPReceiveBufferSizeRangeOption{Min: 4 << 10, Default: 8 << 10, Max: 8 << 10}))
+	small := &tcpip.TCPReceiveBufferSizeRangeOption{Min: 4 << 10, Default: 8 << 10, Max: 8 << 10}
+	require.Nil(a, a.guest.SetTransportProtocolOption(tcp.ProtocolNumber, small))
 }
 
 func TestAGuestThatTakesNoFramesPilesUpNoRefusals(t *testing.T) {
@@ -207,18 +211,11 @@ func TestManyHonestConnectionsLoseNothing(t *testing.T) {
 }
 
 func TestAllTheExchangesFit(t *testing.T) {
-	server, err := net.ListenPacket("udp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer server.Close()
-	go func() {
-		datagram := make([]byte, 1500)
-		for n, from, err := server.ReadFrom(datagram); err == nil; n, from, err = server.ReadFrom(datagram) {
-			_, _ = server.WriteTo(datagram[:n], from)
-		}
-	}()
+	port := udpEcho(t)
 	a := newGrantingRig(t, ":1")
 	for i := range 1100 {
-		conn, text := a.mustDial("udp", "203.0.113.1"+portOf(server.LocalAddr())), strings.Repeat("x", i%3)
+		conn := a.mustDial("udp", "203.0.113.1"+port)
+		text := strings.Repeat("x", i%3)
 		_, _ = io.WriteString(conn, text)
 		n, err := conn.Read(make([]byte, 8))
 		require.NoError(t, err)
@@ -273,11 +270,12 @@ func TestUnreadTunnelsThroughAProxyAreShed(t *testing.T) {
 
 func TestAResetFreesAConnectionWhoseOriginDoesNotRead(t *testing.T) {
 	far := make(chan net.Conn, 1)
-	r := newRigWith(t, settings.NetPolicy{Grants: []string{"public"}}, rigOptions{connect: func(context.Context, string, netip.AddrPort) (net.Conn, error) {
+	connect := func(context.Context, string, netip.AddrPort) (net.Conn, error) {
 		ours, theirs := net.Pipe()
 		far <- theirs
 		return ours, nil
-	}})
+	}
+	r := newRigWith(t, settings.NetPolicy{Grants: []string{"public"}}, rigOptions{connect: connect})
 	conn := r.mustDial("tcp", "203.0.113.1:1")
 	origin := <-far
 	_, _ = io.WriteString(conn, "more than is read")

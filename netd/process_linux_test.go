@@ -92,7 +92,8 @@ func newProcessRig(t *testing.T, config settings.Netd) processRig {
 	for _, file := range cmd.ExtraFiles {
 		require.NoError(t, file.Close())
 	}
-	r := &rig{T: t, wire: link.Socket(nicFar, "guest"), credd: interceptwire.NewSession(link.Socket(creddFar, "netd"), mux.Even)}
+	credd := interceptwire.NewSession(link.Socket(creddFar, "netd"), mux.Even)
+	r := &rig{T: t, wire: link.Socket(nicFar, "guest"), credd: credd}
 	go func() {
 		for lines := bufio.NewScanner(stdout); lines.Scan(); {
 			var event audit.Event

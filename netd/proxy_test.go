@@ -48,13 +48,19 @@ func drain(seen chan string) (lines []string) {
 }
 
 func TestNothingGoesRoundAProxy(t *testing.T) {
-	for scheme, start := range map[string]func(http.Handler) *httptest.Server{"http": httptest.NewServer, "https": httptest.NewTLSServer} {
+	for scheme, start := range map[string]func(http.Handler) *httptest.Server{
+		"http": httptest.NewServer, "https": httptest.NewTLSServer,
+	} {
 		t.Run(scheme, func(t *testing.T) {
 			seen := make(chan string, 100)
 			server, w := start(companyProxy(seen)), newWitness(t, echo)
 			defer server.Close()
 			port := portOf(server.Listener.Addr())
-			proxies := settings.Proxies{Secure: scheme + "://me:p%40ss@example.com" + port, Except: ".corp.test,10.2.0.0/16", Addresses: []string{"example.com=10.9.9.9"}}
+			proxies := settings.Proxies{
+				Secure:    scheme + "://me:p%40ss@example.com" + port,
+				Except:    ".corp.test,10.2.0.0/16",
+				Addresses: []string{"example.com=10.9.9.9"},
+			}
 			if scheme == "https" {
 				proxies.Roots = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
 			}
@@ -64,12 +70,16 @@ func TestNothingGoesRoundAProxy(t *testing.T) {
 			}, rigOptions{proxies: proxies})
 			r.serveDNS(zone("private.test. A 192.168.0.1", "wiki.corp.test. A 203.0.113.5"))
 
-			for _, origin := range []string{"a.test:443", "a.test:22", "203.0.113.1:5432", "[2001:db8::1]:443", "pinned.test:8443"} {
+			for _, origin := range []string{
+				"a.test:443", "a.test:22", "203.0.113.1:5432", "[2001:db8::1]:443", "pinned.test:8443",
+			} {
 				conn := r.mustDial("tcp", origin)
 				banner := make([]byte, len("banner"))
 				_, _ = io.ReadFull(conn, banner)
 				assert.True(t, string(banner) == "banner" && echoes(conn, "ping"), origin)
-				assert.Equal(t, []string{"CONNECT " + strings.Replace(origin, "pinned.test", "10.3.0.1", 1)}, drain(seen))
+				assert.Equal(t, []string{
+					"CONNECT " + strings.Replace(origin, "pinned.test", "10.3.0.1", 1),
+				}, drain(seen))
 			}
 			assert.Equal(t, "200 fetched", get(r.client(), "http://a.test/file?x"))
 			assert.Equal(t, []string{"CONNECT a.test:80", "GET http://a.test/file?x"}, drain(seen))
@@ -95,8 +105,11 @@ func TestAProxyThatCannotBeUsedFailsClosed(t *testing.T) {
 	plain, secure := httptest.NewServer(companyProxy(seen)), httptest.NewTLSServer(companyProxy(seen))
 	defer plain.Close()
 	defer secure.Close()
-	for url, reason := range map[string]string{plain.URL: "wants a user and password", secure.URL: "certificate", "http://gone.test:1": "had no address"} {
-		r := newRigWith(t, settings.NetPolicy{Grants: []string{"203.0.113.1:443"}}, rigOptions{proxies: settings.Proxies{Secure: url}})
+	for url, reason := range map[string]string{
+		plain.URL: "wants a user and password", secure.URL: "certificate", "http://gone.test:1": "had no address",
+	} {
+		policy := settings.NetPolicy{Grants: []string{"203.0.113.1:443"}}
+		r := newRigWith(t, policy, rigOptions{proxies: settings.Proxies{Secure: url}})
 		assert.False(t, r.reaches("tcp", "203.0.113.1:443"))
 		assert.Contains(t, r.journalled(audit.EventConnect)[0].Reason, reason)
 		assert.NotContains(t, readLocked(r, &r.dialled), netip.MustParseAddrPort("203.0.113.1:443"))
@@ -115,7 +128,8 @@ func TestASOCKSProxyIsGivenTheName(t *testing.T) {
 		_, _ = conn.Write([]byte{5, 0, 0, 1, 0, 0, 0, 0, 0, 0})
 		echo(conn, buffered)
 	})
-	r := newRigWith(t, settings.NetPolicy{Grants: []string{"a.test:22"}}, rigOptions{proxies: settings.Proxies{Secure: "socks5://127.0.0.1" + w.port}})
+	policy := settings.NetPolicy{Grants: []string{"a.test:22"}}
+	r := newRigWith(t, policy, rigOptions{proxies: settings.Proxies{Secure: "socks5://127.0.0.1" + w.port}})
 	require.True(t, r.reaches("tcp", "a.test:22"))
 	assert.Equal(t, "a.test:22", <-asked)
 }

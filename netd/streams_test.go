@@ -40,7 +40,8 @@ func closeWrite(conn net.Conn) { _ = conn.(*gonet.TCPConn).CloseWrite() }
 func TestBackPressureLosesNothing(t *testing.T) {
 	const size = 256 << 20
 	w := newWitness(t, echo)
-	r := newRigWith(t, settings.NetPolicy{Grants: []string{"a.test" + w.port}, Pins: []string{"a.test=127.0.0.1"}}, rigOptions{linkBuffer: 1})
+	policy := settings.NetPolicy{Grants: []string{"a.test" + w.port}, Pins: []string{"a.test=127.0.0.1"}}
+	r := newRigWith(t, policy, rigOptions{linkBuffer: 1})
 	conn := r.mustDial("tcp", "a.test"+w.port)
 	go func() {
 		_, _ = io.Copy(conn, noise(size))
@@ -75,13 +76,28 @@ func TestAStreamThatWasCutDoesNotLookComplete(t *testing.T) {
 // syn sends the first segment of a handshake. The guest's stack knows nothing of it, so it answers netd's with a reset.
 func (r *rig) syn(from uint16, to netip.AddrPort) {
 	frame := make([]byte, header.EthernetMinimumSize+header.IPv4MinimumSize+header.TCPMinimumSize)
-	header.Ethernet(frame).Encode(&header.EthernetFields{SrcAddr: mac(guestnet.GuestMAC), DstAddr: mac(guestnet.GatewayMAC), Type: header.IPv4ProtocolNumber})
+	header.Ethernet(frame).Encode(&header.EthernetFields{
+		SrcAddr: mac(guestnet.GuestMAC), DstAddr: mac(guestnet.GatewayMAC), Type: header.IPv4ProtocolNumber,
+	})
 	ip := header.IPv4(frame[header.EthernetMinimumSize:])
-	ip.Encode(&header.IPv4Fields{TotalLength: uint16(len(ip)), TTL: 64, Protocol: 6, SrcAddr: stackAddress(guestnet.GuestAddress), DstAddr: stackAddress(to.Addr().String())})
+	ip.Encode(&header.IPv4Fields{
+		TotalLength: uint16(len(ip)),
+		TTL:         64,
+		Protocol:    6,
+		SrcAddr:     stackAddress(guestnet.GuestAddress),
+		DstAddr:     stackAddress(to.Addr().String()),
+	})
 	ip.SetChecksum(^ip.CalculateChecksum())
 	segment := header.TCP(ip.Payload())
-	segment.Encode(&header.TCPFields{SrcPort: from, DstPort: to.Port(), DataOffset: header.TCPMinimumSize, Flags: header.TCPFlagSyn, WindowSize: 1000})
-	segment.SetChecksum(^checksum.Checksum(segment, header.PseudoHeaderChecksum(6, ip.SourceAddress(), ip.DestinationAddress(), uint16(len(segment)))))
+	segment.Encode(&header.TCPFields{
+		SrcPort:    from,
+		DstPort:    to.Port(),
+		DataOffset: header.TCPMinimumSize,
+		Flags:      header.TCPFlagSyn,
+		WindowSize: 1000,
+	})
+	pseudoHeader := header.PseudoHeaderChecksum(6, ip.SourceAddress(), ip.DestinationAddress(), uint16(len(segment)))
+	segment.SetChecksum(^checksum.Checksum(segment, pseudoHeader))
 	_, err := r.wire.Write(frame)
 	require.NoError(r, err)
 }
@@ -104,7 +120,8 @@ func hanging(pending *atomic.Int32) func(context.Context, string, netip.AddrPort
 func TestPendingDialsHoldUpNothingAndTimeOut(t *testing.T) {
 	w := newWitness(t, echo)
 	var pending atomic.Int32
-	r := newRigWith(t, settings.NetPolicy{Grants: []string{"public"}}, rigOptions{connect: hanging(&pending), dialTimeout: 5 * time.Second})
+	policy := settings.NetPolicy{Grants: []string{"public"}}
+	r := newRigWith(t, policy, rigOptions{connect: hanging(&pending), dialTimeout: 5 * time.Second})
 	for i := range uint16(200) {
 		r.syn(1000+i, blackHole)
 		r.syn(2000+i, netip.MustParseAddrPort("203.0.113.1"+w.port))
@@ -112,13 +129,17 @@ func TestPendingDialsHoldUpNothingAndTimeOut(t *testing.T) {
 	r.eventually("200 are pending", func() bool { return pending.Load() == 200 })
 	assert.True(t, r.reaches("tcp", "203.0.113.1"+w.port))
 	assert.EqualValues(t, 200, pending.Load(), "it did not wait for them")
-	r.eventually("all have ended", func() bool { return len(r.journalled(audit.EventConnect)) == 401 && w.open.Load() == 0 })
-	assert.Contains(t, r.journalled(audit.EventConnect), audit.Event{Kind: audit.EventConnect, Target: blackHole.String(), Reason: context.DeadlineExceeded.Error()})
+	r.eventually("all have ended", func() bool {
+		return len(r.journalled(audit.EventConnect)) == 401 && w.open.Load() == 0
+	})
+	want := audit.Event{Kind: audit.EventConnect, Target: blackHole.String(), Reason: context.DeadlineExceeded.Error()}
+	assert.Contains(t, r.journalled(audit.EventConnect), want)
 }
 
 func TestPendingDialsAreBounded(t *testing.T) {
 	var pending atomic.Int32
-	r := newRigWith(t, settings.NetPolicy{Grants: []string{"public"}}, rigOptions{connect: hanging(&pending), dialTimeout: time.Hour})
+	policy := settings.NetPolicy{Grants: []string{"public"}}
+	r := newRigWith(t, policy, rigOptions{connect: hanging(&pending), dialTimeout: time.Hour})
 	for i := range uint16(1100) {
 		r.syn(1000+i, blackHole)
 	}
@@ -144,7 +165,8 @@ func inMemory(open *atomic.Int32) func(context.Context, string, netip.AddrPort) 
 
 func TestConnectionsAndExchangesAreBounded(t *testing.T) {
 	var open atomic.Int32
-	r := newRigWith(t, settings.NetPolicy{Grants: []string{"public", "public/udp"}}, rigOptions{connect: inMemory(&open)})
+	policy := settings.NetPolicy{Grants: []string{"public", "public/udp"}}
+	r := newRigWith(t, policy, rigOptions{connect: inMemory(&open)})
 	for range 4096 {
 		r.mustDial("tcp", "203.0.113.1:1")
 	}
@@ -160,7 +182,8 @@ func TestConnectionsAndExchangesAreBounded(t *testing.T) {
 func TestSilenceClosesNothing(t *testing.T) {
 	clock := faketime.NewManualClock()
 	w := newWitness(t, echo)
-	r := newRigWith(t, settings.NetPolicy{Grants: []string{"host" + w.port}}, rigOptions{clock: clock, dialTimeout: time.Second})
+	policy := settings.NetPolicy{Grants: []string{"host" + w.port}}
+	r := newRigWith(t, policy, rigOptions{clock: clock, dialTimeout: time.Second})
 	conn := r.mustDial("tcp", "host.quoll.internal"+w.port)
 	require.True(t, echoes(conn, "before"))
 	for range 2 * 15 * 6 {
@@ -179,7 +202,8 @@ func TestEitherFamilyWillDo(t *testing.T) {
 			connect: func(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
 				if to.Addr().BitLen() != bits {
 					return nil, syscall.ENETUNREACH
-				} else if to.Port() == 1 {
+				}
+				if to.Port() == 1 {
 					return nil, syscall.ECONNREFUSED
 				}
 				return toLoopback(ctx, network, to)
@@ -194,8 +218,11 @@ func TestEitherFamilyWillDo(t *testing.T) {
 
 func TestAnUnknownProtocolIsNotHeldBack(t *testing.T) {
 	w := newWitness(t, echo)
-	r := newRigWith(t, settings.NetPolicy{Grants: []string{"a.test" + w.port}, Pins: []string{"a.test=127.0.0.1"}}, rigOptions{})
-	for _, pieces := range [][]string{{"P", "ING", " now", "\r\n", "GET / HTTP/1.1\r\n"}, {"\x00", "\x16\x03"}, {strings.Repeat("a", 100<<10), "b\n"}} {
+	policy := settings.NetPolicy{Grants: []string{"a.test" + w.port}, Pins: []string{"a.test=127.0.0.1"}}
+	r := newRigWith(t, policy, rigOptions{})
+	for _, pieces := range [][]string{
+		{"P", "ING", " now", "\r\n", "GET / HTTP/1.1\r\n"}, {"\x00", "\x16\x03"}, {strings.Repeat("a", 100<<10), "b\n"},
+	} {
 		conn := r.mustDial("tcp", "a.test"+w.port)
 		for _, piece := range pieces {
 			require.True(t, echoes(conn, piece), "%.20q", piece)

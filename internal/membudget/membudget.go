@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// step is how much may be counted between two measurements.
-	step = 256 << 10
-	// leastCost is what any piece of work counts as, since it may start a goroutine.
-	leastCost = 4 << 10
+	// measureEvery is how much may be counted between two measurements.
+	measureEvery = 256 << 10
+	// minCost is what any piece of work counts as, since it may start a goroutine.
+	minCost = 4 << 10
 	// headroom is the part of the limit that is left for garbage, so that the collector does not run all the time.
 	headroom = 8 << 20
 	// slack is how near the runtime keeps to its limit while the collector keeps up.
@@ -25,7 +25,7 @@ const (
 	maxProcessors = 8
 )
 
-// A Budget is a process's limit. A nil Budget has none.
+// A Budget holds a process to a limit. A nil Budget has none.
 type Budget struct {
 	limit   int64
 	shed    func() bool
@@ -38,26 +38,32 @@ type Budget struct {
 }
 
 // New limits the whole process. While more is in use than the limit has room for, Wait blocks and
-// shed is called again and again. It returns once it has let go of something, or false if nothing is left.
+// shed is called again and again. shed returns once it has let go of something, or false if nothing is left.
 // A process that can let go of nothing has no shed, and asks Over in place of Count and Wait.
 func New(limit int64, shed func() bool) *Budget {
 	debug.SetMemoryLimit(limit)
 	if runtime.GOMAXPROCS(0) > maxProcessors {
 		runtime.GOMAXPROCS(maxProcessors)
 	}
-	return &Budget{limit: limit, shed: shed, samples: [...]metrics.Sample{
+	// These are in the order in which Over reads them.
+	samples := [...]metrics.Sample{
 		{Name: "/memory/classes/total:bytes"},
 		{Name: "/memory/classes/heap/released:bytes"},
 		{Name: "/memory/classes/heap/free:bytes"},
 		{Name: "/memory/classes/heap/objects:bytes"},
 		{Name: "/gc/heap/live:bytes"},
 		{Name: "/memory/classes/heap/unused:bytes"},
-	}}
+	}
+	return &Budget{limit: limit, shed: shed, samples: samples}
 }
 
 // Count notes that so many bytes may have been taken. It never blocks.
 func (b *Budget) Count(bytes int) {
-	if b == nil || b.counted.Add(int64(max(bytes, leastCost))) < step {
+	if b == nil {
+		return
+	}
+	counted := b.counted.Add(int64(max(bytes, minCost)))
+	if counted < measureEvery {
 		return
 	}
 	b.counted.Store(0)
@@ -105,6 +111,7 @@ func (b *Budget) Over() bool {
 	return resident > b.limit+slack || needed > b.limit-slack || needed-holes > b.limit-headroom
 }
 
+// reclaim returns when the process is within its budget, or has nothing left to let go of.
 func (b *Budget) reclaim() {
 	for {
 		runtime.GC() // It takes two collections to empty a sync.Pool.

@@ -4,8 +4,9 @@ using Go = import "/go.capnp";
 $Go.package("intercept");
 $Go.import("quoll/schemas/intercept");
 
-# The wire between netd and credd. Each stream (mux.capnp) starts with an Origin
-# and then carries TLS records, so netd sees only ciphertext.
+# The wire between netd and credd, which alone hold it. Each stream
+# (muxframe.capnp) starts with an Origin and then carries TLS records, so netd
+# sees only ciphertext.
 #
 # A stream that netd opens is a guest's connection to that origin. A stolen
 # netd can therefore use this VM's keys at their own origins, as the guest can,
@@ -22,4 +23,5 @@ struct Origin $Go.name("OriginMsg") {
 
 struct Dialed $Go.name("DialedMsg") {
   error @0 :Text;
+  # Empty if netd has connected. Otherwise it says why not, and the stream ends.
 }

@@ -50,7 +50,7 @@ func AllowList(spec config.Spec, proxies []netip.AddrPort) ([]planschema.Reach, 
 	if err != nil {
 		return nil, err
 	}
-	allowed := policy.Floor()
+	allowed := policy.AllowList()
 	if slices.ContainsFunc(allowed, mayUseProxy) {
 		for _, proxy := range proxies {
 			single := netip.PrefixFrom(proxy.Addr(), proxy.Addr().BitLen())

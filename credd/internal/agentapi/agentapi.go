@@ -15,7 +15,7 @@ import (
 	"quoll/schemas/settings"
 )
 
-// An API judges the requests to one origin. It never changes.
+// An API checks the requests to one origin. It never changes.
 type API struct {
 	config   settings.API
 	provider *provider // nil if the kind is settings.OtherAPI
@@ -47,8 +47,9 @@ func refuse(reason string) *rules.Refusal { return &rules.Refusal{Reason: reason
 // quote bounds the guest's own words in a reason.
 func quote(text string) string { return fmt.Sprintf("%.80q", text) }
 
-// Admit changes the request into the one that it judges, and returns nil if that may be sent. Reading the
-// body may then still fail with a *rules.Refusal, before its end. The secrets are those bound to the origin.
+// Admit returns nil if the request may be sent. It changes the request into exactly the one that it has checked.
+// Reading the body may then still fail with a *rules.Refusal, before its end. The secrets are those bound to the
+// origin.
 func (a *API) Admit(r *http.Request, secrets []settings.Secret) *rules.Refusal {
 	if len(r.Trailer) > 0 {
 		return refuse("an agent's API takes no trailers")
@@ -66,21 +67,26 @@ func (a *API) Admit(r *http.Request, secrets []settings.Secret) *rules.Refusal {
 	return a.admitBody(r, target)
 }
 
-// findEndpoint gives the path its one spelling.
+// findEndpoint normalises the request's path, and returns what may be sent there.
 func (a *API) findEndpoint(r *http.Request) (endpoint, *rules.Refusal) {
 	path, err := httppath.Normalise(r.URL.EscapedPath())
 	if err != nil {
 		return endpoint{}, refuse("its path cannot be judged, since " + err.Error())
 	}
 	r.URL.RawPath = path
-	r.URL.Path, _ = url.PathUnescape(path) // Normalise has.
+	r.URL.Path, _ = url.PathUnescape(path) // Normalise has checked the escapes.
 
+	//guard:agent-websockets
 	if r.Header.Get("Upgrade") != "" {
 		// Messages would pass unread. At this status, Codex sends the same request over HTTP.
-		return endpoint{}, &rules.Refusal{Reason: "an agent's API takes no WebSocket; use HTTP", Status: http.StatusUpgradeRequired}
+		const reason = "an agent's API takes no WebSocket; use HTTP"
+		return endpoint{}, &rules.Refusal{Reason: reason, Status: http.StatusUpgradeRequired}
 	}
 	rest, underBase := strings.CutPrefix(path, a.config.Base)
-	known := slices.IndexFunc(a.provider.endpoints, func(e endpoint) bool { return underBase && e.covers(r.Method, rest) })
+	known := slices.IndexFunc(a.provider.endpoints, func(e endpoint) bool {
+		//guard:agent-paths $ || true
+		return underBase && e.covers(r.Method, rest)
+	})
 	if known >= 0 {
 		target := a.provider.endpoints[known]
 		if target.needsProviderTools && !a.config.ProviderTools {
@@ -93,10 +99,12 @@ func (a *API) findEndpoint(r *http.Request) (endpoint, *rules.Refusal) {
 	if slices.ContainsFunc(a.paths, func(p httppath.Pattern) bool { return p.Matches(path, r.URL.RawQuery) }) {
 		return endpoint{body: anyBody}, nil
 	}
-	return endpoint{}, refuse("the agent does not need this of its API; to allow it, add the path to api_paths in your agents.toml")
+	return endpoint{}, refuse("the agent does not need this of its API; " +
+		"to allow it, add the path to api_paths in your agents.toml")
 }
 
-// admitQuery has a list, since a parameter can hold a key, or override the method or the body's type.
+// admitQuery allows only the listed parameters, since a parameter can hold a key, or override the method or the body's
+// type.
 func (a *API) admitQuery(r *http.Request) *rules.Refusal {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
@@ -122,6 +130,7 @@ func (a *API) admitBody(r *http.Request, target endpoint) *rules.Refusal {
 		return refuse("its Content-Type must be application/json, in UTF-8")
 	}
 	r.Header.Set("Content-Type", "application/json")
+	//guard:agent-bodies
 	r.Body = newCheckedBody(r.Body, a.provider)
 	return nil
 }
@@ -135,7 +144,7 @@ func isJSON(contentTypes []string) bool {
 	return err == nil && mediaType == "application/json" && (!named || strings.EqualFold(charset, "utf-8"))
 }
 
-// refuseProviderTool takes the subject of its sentence.
+// refuseProviderTool refuses what would have the provider contact another host, and names it.
 func refuseProviderTool(what string) *rules.Refusal {
 	return refuse(what + " could have the provider contact another host, which needs --allow public")
 }

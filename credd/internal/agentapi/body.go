@@ -15,11 +15,11 @@ const (
 	// maxBody is the most that any provider takes.
 	maxBody = 512 << 20
 
-	// step is how much is decoded at a time, which bounds the buffers.
-	step = 2 << 10
+	// decodeStep is how much is decoded at a time, which bounds the buffers.
+	decodeStep = 2 << 10
 )
 
-// A checkedBody passes on a request's body as it is, while it judges it. The last byte waits until the body
+// A checkedBody passes on a request's body as it is, while it checks it. The last byte waits until the body
 // has ended and passed, so the origin never has all of a request that is refused.
 type checkedBody struct {
 	source io.ReadCloser
@@ -84,7 +84,8 @@ func (b *checkedBody) delay(data []byte) int {
 		return 0
 	}
 	last := data[len(data)-1]
-	n := len(b.held) + copy(data[len(b.held):], data[:len(data)-1])
+	shifted := copy(data[len(b.held):], data[:len(data)-1])
+	n := len(b.held) + shifted
 	copy(data, b.held)
 	b.held = append(b.held[:0], last)
 	return n
@@ -95,7 +96,7 @@ func (b *checkedBody) check(data []byte) *rules.Refusal {
 	if b.size > maxBody {
 		return refuse("its body is over " + strconv.Itoa(maxBody>>20) + " MiB; send less at a time")
 	}
-	for piece := range slices.Chunk(data, step) {
+	for piece := range slices.Chunk(data, decodeStep) {
 		if !b.shortener.shorten(&b.shortened.buffer, piece) {
 			return refuseSyntax()
 		}

@@ -32,19 +32,30 @@ type sample struct{ kind, body string }
 
 // honest has the shapes that the three agents send, with URLs wherever a user's work may have them.
 var honest = []sample{
-	{anthropic, `{"model":"claude-opus","max_tokens":1e3,"stream":true,"container":null,"mcp_servers":[],"system":[{"type":"text","text":"see https://a.test \ud83d"}],
-		"messages":[{"role":"assistant","content":[{"type":"tool_use","name":"WebFetch","input":{"url":"https://a.test","tools":[{"type":"mcp"}],"größe":1}}]},
-		{"role":"user","content":[{"type":"tool_result","content":[{"type":"image","source":{"type":"base64","data":"AAAA"}}]}]},
-		{"role":"system","content":[{"type":"tool_addition","tool":{"definition":{"name":"a","input_schema":{"type":"object","properties":{"url":{"type":"string"}}}}}}]}],
-		"tools":[{"name":"WebFetch","input_schema":{"type":"object","properties":{"url":{"format":"uri"},"headers":{}}}},{"type":"tool_search_tool_regex_20251119"}]}`},
-	{openAI, `{"model":"gpt-5","store":false,"input":[{"type":"additional_tools","tools":[{"type":"namespace","tools":[{"type":"custom","format":{"type":"grammar"}},
-		{"type":"function","parameters":{"properties":{"image_url":{"type":"string"}}}}]}]},{"type":"function_call","arguments":"{\"url\":\"https://a.test\"}"},
+	{anthropic, `{"model":"claude-opus","max_tokens":1e3,"stream":true,"container":null,"mcp_servers":[],
+		"system":[{"type":"text","text":"see https://a.test \ud83d"}],
+		"messages":[{"role":"assistant","content":[{"type":"tool_use","name":"WebFetch",
+		"input":{"url":"https://a.test","tools":[{"type":"mcp"}],"größe":1}}]},
+		{"role":"user","content":[{"type":"tool_result","content":[{"type":"image","source":{"type":"base64",
+		"data":"AAAA"}}]}]},
+		{"role":"system","content":[{"type":"tool_addition","tool":{"definition":{"name":"a",
+		"input_schema":{"type":"object","properties":{"url":{"type":"string"}}}}}}]}],
+		"tools":[{"name":"WebFetch","input_schema":{"type":"object","properties":{"url":{"format":"uri"},
+		"headers":{}}}},{"type":"tool_search_tool_regex_20251119"}]}`},
+	{openAI, `{"model":"gpt-5","store":false,"input":[{"type":"additional_tools","tools":[{"type":"namespace",
+		"tools":[{"type":"custom","format":{"type":"grammar"}},
+		{"type":"function","parameters":{"properties":{"image_url":{"type":"string"}}}}]}]},
+		{"type":"function_call","arguments":"{\"url\":\"https://a.test\"}"},
 		{"type":"web_search_call","action":{"type":"open_page","url":"https://a.test"}},
-		{"type":"message","content":[{"type":"input_image","image_url":"data:image/png;base64,AAAA"},{"type":"input_file","file_data":"data:application/pdf;base64,AAAA"}]}]}`},
-	{openAI, `{"messages":[{"content":[{"type":"image_url","image_url":{"url":"data:image/png;base64,AAAA","detail":"low"}}]}],
+		{"type":"message","content":[{"type":"input_image","image_url":"data:image/png;base64,AAAA"},
+		{"type":"input_file","file_data":"data:application/pdf;base64,AAAA"}]}]}`},
+	{openAI, `{"messages":[{"content":[{"type":"image_url","image_url":{"url":"data:image/png;base64,AAAA",
+		"detail":"low"}}]}],
 		"tools":[{"type":"function","function":{"name":"a","parameters":{"properties":{"url":{"type":"string"}}}}}]}`},
-	{google, `{"contents":[{"parts":[{"functionCall":{"args":{"url":"https://a.test"}}},{"functionResponse":{"response":{"fileData":"x"}}},{"inlineData":{"data":"AAAA"}}]}],
-		"tools":[{"functionDeclarations":[{"name":"a","parametersJsonSchema":{"properties":{"url":{"type":"string"}}}}]}]} ` + "\r\n"},
+	{google, `{"contents":[{"parts":[{"functionCall":{"args":{"url":"https://a.test"}}},
+		{"functionResponse":{"response":{"fileData":"x"}}},{"inlineData":{"data":"AAAA"}}]}],
+		"tools":[{"functionDeclarations":[{"name":"a",
+		"parametersJsonSchema":{"properties":{"url":{"type":"string"}}}}]}]} ` + "\r\n"},
 }
 
 // outward has each way in which the providers' SDKs, or a gateway, let a request name a host.
@@ -58,9 +69,12 @@ var outward = []sample{
 	{anthropic, `{"fallbacks":[{"tools":[{"type":"web_fetch_20250910"}]}]}`},
 	{anthropic, `{"container":"container_1"}`},
 	{anthropic, `{"messages":[{"content":[{"type":"image","source":{"type":"url","url":"https://a.test"}}]}]}`},
-	{anthropic, `{"messages":[{"content":[{"type":"tool_result","content":[{"type":"document","source":{"url":"https://a.test"}}]}]}]}`},
-	{anthropic, `{"messages":[{"content":[{"type":"tool_addition","tool":{"definition":{"type":"web_fetch_20250910"}}}]}]}`},
-	{anthropic, `{"messages":[{"content":[{"type":"compaction","tool_changes":[{"tool":{"definition":{"type":"web_search_20260209"}}}]}]}]}`},
+	{anthropic, `{"messages":[{"content":[{"type":"tool_result","content":[{"type":"document",
+		"source":{"url":"https://a.test"}}]}]}]}`},
+	{anthropic, `{"messages":[{"content":[{"type":"tool_addition",
+		"tool":{"definition":{"type":"web_fetch_20250910"}}}]}]}`},
+	{anthropic, `{"messages":[{"content":[{"type":"compaction","tool_changes":[
+		{"tool":{"definition":{"type":"web_search_20260209"}}}]}]}]}`},
 	{anthropic, `{"api_base":"https://a.test"}`},
 	{anthropic, `{"api_key":"theirs"}`},
 	{openAI, `{"tools":[{"type":"web_search","external_web_access":false}]}`},
@@ -68,7 +82,8 @@ var outward = []sample{
 	{openAI, `{"tools":[{"type":"shell","environment":{"type":"container_auto"}}]}`},
 	{openAI, `{"tools":[{"type":"code_interpreter"}]}`},
 	{openAI, `{"tools":[{"type":"image_generation","input_image_mask":{"image_url":"https://a.test"}}]}`},
-	{openAI, `{"input":[{"type":"additional_tools","tools":[{"type":"namespace","tools":[{"type":"web_search_preview"}]}]}]}`},
+	{openAI, `{"input":[{"type":"additional_tools","tools":[{"type":"namespace","tools":[
+		{"type":"web_search_preview"}]}]}]}`},
 	{openAI, `{"input":[{"content":[{"type":"input_image","image_url":"https://a.test/data:"}]}]}`},
 	{openAI, `{"input":[{"output":[{"type":"input_file","file_url":"//a.test"}]}]}`},
 	{openAI, `{"input":[{"content":[{"type":"input_file","file_data":"https://a.test"}]}]}`},
@@ -92,12 +107,17 @@ var outward = []sample{
 var disguised = []string{
 	`{"tools":[{"type":"web_search"}],"tools":[]}`, `{"tools":[],"tools":[{"type":"web_search"}]}`,
 	`{"tools":[{"type":"function","type":"web_search"}]}`, `{"tools":[{"type":"web_search","type":"function"}]}`,
-	`{"\u0074ools":[{"t\u0079pe":"web\u005fsearch"}]}`, `{"TOOLS":[{"Type":"web_search"}]}`, `{"toolſ":[{"type":"web_search"}]}`,
+	`{"\u0074ools":[{"t\u0079pe":"web\u005fsearch"}]}`, `{"TOOLS":[{"Type":"web_search"}]}`,
+	`{"toolſ":[{"type":"web_search"}]}`,
 	`{"tools\u0000x":[{"type":"web_search"}]}`, `{"tools":[{"type":["web_search"]}]}`, `{"tools":[{"type":{"a":1}}]}`,
 	`{"` + strings.Repeat("_", maxToken) + `tools":[{"type":"web_search"}]}`, `{"input":[{"image_url":" data:"}]}`,
-	`{}{"tools":[{"type":"web_search"}]}`, `{} x`, `{}"`, `[{}]`, `"a"`, `1`, `{`, `{"a":"`, ` `, "\uFEFF{}", `{'tools':[]}`, `{tools:[]}`, `{"a":1,}`, `{/**/}`, `{"a":NaN}`,
-	"{\"a\":\"" + strings.Repeat("a", 2*maxToken) + "\xc3\"}", `{"a":"` + strings.Repeat("a", 2*maxToken) + `\u"}`, "{\"a\":\"" + strings.Repeat("a", 2*maxToken) + "\n\"}",
-	`{"a":` + strings.Repeat("1", maxToken+1) + `}`, `{"a":` + strings.Repeat("[", maxDepth) + strings.Repeat("]", maxDepth) + `}`,
+	`{}{"tools":[{"type":"web_search"}]}`, `{} x`, `{}"`, `[{}]`, `"a"`, `1`, `{`, `{"a":"`, ` `, "\uFEFF{}",
+	`{'tools':[]}`, `{tools:[]}`, `{"a":1,}`, `{/**/}`, `{"a":NaN}`,
+	"{\"a\":\"" + strings.Repeat("a", 2*maxToken) + "\xc3\"}",
+	`{"a":"` + strings.Repeat("a", 2*maxToken) + `\u"}`,
+	"{\"a\":\"" + strings.Repeat("a", 2*maxToken) + "\n\"}",
+	`{"a":` + strings.Repeat("1", maxToken+1) + `}`,
+	`{"a":` + strings.Repeat("[", maxDepth) + strings.Repeat("]", maxDepth) + `}`,
 }
 
 func requireRefused(t require.TestingT, body, passed string, err error) {
@@ -108,7 +128,11 @@ func requireRefused(t require.TestingT, body, passed string, err error) {
 
 func TestWhatAgentsSendPassesAsItIs(t *testing.T) {
 	for _, s := range honest {
-		for _, body := range []io.Reader{strings.NewReader(s.body), iotest.OneByteReader(strings.NewReader(s.body)), iotest.DataErrReader(strings.NewReader(s.body))} {
+		for _, body := range []io.Reader{
+			strings.NewReader(s.body),
+			iotest.OneByteReader(strings.NewReader(s.body)),
+			iotest.DataErrReader(strings.NewReader(s.body)),
+		} {
 			passed, err := send(s.kind, body)
 			require.NoError(t, err, s.body)
 			assert.Equal(t, s.body, passed)
@@ -147,9 +171,12 @@ func (r repeated) Read(p []byte) (n int, _ error) {
 
 func TestALargeBodyTakesLittleMemory(t *testing.T) {
 	const size = 8 << 20
-	for _, parts := range [][3]string{{`{"data":"`, "QUJD", `"`}, {`{"text":"`, `é\n`, `"`}, {`{"a":1`, " \n", ""}, {`{"a":[0`, ",1234567", "]"}} {
+	for _, parts := range [][3]string{
+		{`{"data":"`, "QUJD", `"`}, {`{"text":"`, `é\n`, `"`}, {`{"a":1`, " \n", ""}, {`{"a":[0`, ",1234567", "]"},
+	} {
 		body := newCheckedBody(io.NopCloser(io.MultiReader(
-			strings.NewReader(parts[0]), io.LimitReader(repeated(parts[1]), size), strings.NewReader(parts[2]+`,"mcp_servers":[{}]}`),
+			strings.NewReader(parts[0]), io.LimitReader(repeated(parts[1]), size),
+			strings.NewReader(parts[2]+`,"mcp_servers":[{}]}`),
 		)), providers[anthropic])
 		var before, after runtime.MemStats
 		runtime.GC()

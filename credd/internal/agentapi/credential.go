@@ -16,12 +16,15 @@ import (
 var KeyHeaders = []string{"Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key"}
 
 // plainHeaders say nothing of who asks, or of where a request is to go next.
-var plainHeaders = regexp.MustCompile(`^(accept(-encoding|-language)?|content-(type|length|encoding)|cache-control|pragma|if-none-match|user-agent|x-stainless-[a-z-]+|x-client-request-id)$`)
+var plainHeaders = regexp.MustCompile(`^(accept(-encoding|-language)?|content-(type|length|encoding)|` +
+	`cache-control|pragma|if-none-match|user-agent|x-stainless-[a-z-]+|x-client-request-id)$`)
 
-// These match a name as fold spells it.
+// These match the names, as fold spells them, under which a credential may be sent.
 var (
-	credentialHeader    = regexp.MustCompile(`auth|cookie|token|secret|password|credential|signature|apikey|accesskey|subscriptionkey|websocketprotocol`)
-	credentialParameter = regexp.MustCompile(`^(key|token|sig|code)$|auth|secret|password|credential|signature|apikey|accesskey|subscriptionkey|(access|bearer|id|api)token`)
+	credentialHeader = regexp.MustCompile(`auth|cookie|token|secret|password|credential|signature|` +
+		`apikey|accesskey|subscriptionkey|websocketprotocol`)
+	credentialParameter = regexp.MustCompile(`^(key|token|sig|code)$|auth|secret|password|credential|signature|` +
+		`apikey|accesskey|subscriptionkey|(access|bearer|id|api)token`)
 )
 
 // scheme is the word before a key, such as Bearer. It is too short to be a key itself.
@@ -32,13 +35,15 @@ func (a *API) admitCredential(r *http.Request, secrets []settings.Secret, need c
 	hasOurs := false
 	for name, values := range r.Header {
 		if !isKeyHeader(name, secrets) {
-			if !a.passes(name) {
+			//guard:agent-headers
+			if !a.forwardsHeader(name) {
 				delete(r.Header, name)
 			}
 			continue
 		}
 		for _, value := range values {
 			isOurs := isPlaceholder(value, secrets)
+			//guard:agent-credential
 			if !isOurs && value != "" && !a.config.OwnLogin {
 				return refuseCredential(name)
 			}
@@ -72,15 +77,16 @@ func isKeyHeader(name string, secrets []settings.Secret) bool {
 		slices.ContainsFunc(secrets, func(s settings.Secret) bool { return slices.Contains(s.Headers, name) })
 }
 
-// isPlaceholder takes nothing beside a placeholder, since a server may read a list and use its first.
+// isPlaceholder is false if anything but a scheme stands beside the placeholder, since a server may read a list and use
+// its first.
 func isPlaceholder(value string, secrets []settings.Secret) bool {
 	key := scheme.ReplaceAllString(value, "")
 	return slices.ContainsFunc(secrets, func(s settings.Secret) bool { return key == s.Placeholder })
 }
 
-// passes reports whether a header that is no key's is sent on. A gateway may take another account, or
+// forwardsHeader reports whether a header that holds no key is sent on. A gateway may take another account, or
 // the host to forward to, from a header of its own. So a known API gets only those that its agents send.
-func (a *API) passes(name string) bool {
+func (a *API) forwardsHeader(name string) bool {
 	lower := strings.ToLower(name)
 	switch {
 	case slices.Contains(a.config.Headers, name):

@@ -24,14 +24,14 @@ type field struct {
 type fieldUse int
 
 const (
-	plainField fieldUse = iota
-	opaqueField
-	closedField
-	addressField
-	fileField
-	modelField
-	toolsField
-	toolTypeField
+	plainField     fieldUse = iota // nothing that matters here
+	opaqueField                    // nothing, also with any field inside it
+	forbiddenField                 // something that reaches another host
+	addressField                   // fetches it, unless it is a data: URL
+	fileField                      // fetches it, if it is a URL
+	modelField                     // chooses a model, which may search the web
+	toolsField                     // offers the tools in it to the model
+	toolTypeField                  // chooses a tool, which may run at the provider
 )
 
 // A container is an object or an array that has begun.
@@ -40,7 +40,7 @@ type container struct {
 	isObject bool
 }
 
-// A fieldChecker judges a body's tokens in order. It judges each value by its place alone, so it makes
+// A fieldChecker checks a body's tokens in order. It goes by each value's place alone, so it makes
 // no difference which of two fields with one name the provider takes.
 type fieldChecker struct {
 	provider *provider
@@ -97,11 +97,12 @@ func (c *fieldChecker) checkName(parent field, token jsontext.Token) *rules.Refu
 }
 
 func (p *provider) useOf(parent, name string) fieldUse {
-	switch place := parent + "." + name; {
+	place := parent + "." + name
+	switch {
 	case slices.Contains(p.opaque, place):
 		return opaqueField
-	case slices.Contains(p.closed, place) || closedName.MatchString(name):
-		return closedField
+	case slices.Contains(p.forbidden, place) || forbiddenName.MatchString(name):
+		return forbiddenField
 	case slices.Contains(p.toolTypeFields, place):
 		return toolTypeField
 	case addressName.MatchString(name):
@@ -134,7 +135,7 @@ func (c *fieldChecker) checkValue(place field, token jsontext.Token) *rules.Refu
 		return refuseProviderTool("the tool " + quote(text))
 	case place.use == modelField && (searchingModel.MatchString(text) || !isPlainText(text)):
 		return refuseProviderTool("the model " + quote(text))
-	case place.use == closedField,
+	case place.use == forbiddenField,
 		place.use == toolsField && kind != '{',
 		place.use == addressField && isString && !strings.HasPrefix(text, "data:"),
 		place.use == fileField && !strings.HasPrefix(text, "data:") && strings.Contains(text, ":"):

@@ -18,10 +18,11 @@ type provider struct {
 
 	// The rest is about bodies. A field is named "parent.name" as fold spells them, and arrays do not count.
 
-	// opaque fields hold a tool's schema or arguments, which may have any names, and on which the provider does not act.
+	// opaque fields hold a tool's schema or arguments, which may have any names, and on which the provider does not
+	// act.
 	opaque []string
-	// closed are the fields that must be absent or empty, beside those that closedName matches.
-	closed []string
+	// forbidden are the fields that must be absent or empty, beside those that forbiddenName matches.
+	forbidden []string
 	// toolTypes are the tools that run in the guest, or that reach no host. They stand in the toolTypeFields.
 	toolTypes      *regexp.Regexp
 	toolTypeFields []string
@@ -58,13 +59,14 @@ func (e endpoint) covers(method, path string) bool {
 	return slices.Contains(e.methods, method) && e.path.Matches(path, "")
 }
 
-// at returns a copy of the endpoint for each of some paths, with spaces between them.
+// at returns a copy of the endpoint for each path in a list that is separated by spaces.
 func (e endpoint) at(paths string) (endpoints []endpoint) {
 	for text := range strings.FieldsSeq(paths) {
-		var err error
-		if e.path, err = httppath.Parse(text); err != nil {
+		pattern, err := httppath.Parse(text)
+		if err != nil {
 			panic(err) // They are all in this file.
 		}
+		e.path = pattern
 		endpoints = append(endpoints, e)
 	}
 	return endpoints
@@ -74,66 +76,73 @@ var (
 	get  = []string{http.MethodGet, http.MethodHead}
 	post = []string{http.MethodPost}
 
-	reading = endpoint{methods: get}
-	asking  = endpoint{methods: post, body: checkedJSON}
+	readEndpoint = endpoint{methods: get}
+	jsonEndpoint = endpoint{methods: post, body: checkedJSON}
 )
 
 var providers = map[string]*provider{
 	settings.AnthropicAPI: {
 		endpoints: slices.Concat(
-			asking.at("/v1/messages /v1/messages/count_tokens"),
-			reading.at("/v1/models /v1/models/*"),
+			jsonEndpoint.at("/v1/messages /v1/messages/count_tokens"),
+			readEndpoint.at("/v1/models /v1/models/*"),
 			// Claude Code reads its organisation's settings, and a subscription's plan and use.
-			reading.at(`/api/claude_code/settings /api/claude_code/policy_limits /api/claude_code/organizations/metrics_enabled
-				/api/claude_code_penguin_mode /api/claude_cli/bootstrap /api/claude_cli_profile
+			readEndpoint.at(`/api/claude_code/settings /api/claude_code/policy_limits
+				/api/claude_code/organizations/metrics_enabled /api/claude_code_penguin_mode
+				/api/claude_cli/bootstrap /api/claude_cli_profile
 				/api/oauth/profile /api/oauth/usage /api/oauth/claude_cli/roles /api/oauth/account/settings`),
 			endpoint{methods: get, credential: credentialOptional}.at("/api/hello"),
 			endpoint{methods: post, body: checkedJSON, needsOwnLogin: true}.at("/api/oauth/claude_cli/create_api_key"),
 			endpoint{methods: get, credential: credentialOptional, needsProviderTools: true}.at("/api/web/domain_info"),
 		),
 		parameters: []string{"beta", "limit", "after_id", "before_id", "account_uuid", "entrypoint", "model", "domain"},
-		headers:    regexp.MustCompile(`^(anthropic-(version|beta|client-[a-z-]+|dangerous-direct-browser-access)|x-app|x-claude-[a-z0-9-]+)$`),
+		headers: regexp.MustCompile(`^(anthropic-(version|beta|client-[a-z-]+|dangerous-direct-browser-access)|` +
+			`x-app|x-claude-[a-z0-9-]+)$`),
 		opaque: strings.Fields(`content.input content.citations tools.inputschema tools.inputexamples
 			definition.inputschema definition.inputexamples format.schema outputformat.schema`),
-		toolTypes:      regexp.MustCompile(`^(custom|(bash|text_editor|computer|memory|advisor|wait|tool_search_tool_(regex|bm25))(_\d{8})?)$`),
+		toolTypes: regexp.MustCompile(`^(custom|(bash|text_editor|computer|memory|advisor|wait|` +
+			`tool_search_tool_(regex|bm25))(_\d{8})?)$`),
 		toolTypeFields: []string{"tools.type", "definition.type"},
 	},
 	settings.OpenAIAPI: {
 		endpoints: slices.Concat(
-			asking.at(`/responses /responses/compact /responses/input_tokens /chat/completions /memories/trace_summarize
-				/images/generations /images/edits`),
-			reading.at("/models /models/*"),
+			jsonEndpoint.at(`/responses /responses/compact /responses/input_tokens /chat/completions
+				/memories/trace_summarize /images/generations /images/edits`),
+			readEndpoint.at("/models /models/*"),
 			endpoint{methods: post, body: checkedJSON, needsProviderTools: true}.at("/alpha/search"),
 		),
 		parameters: []string{"client_version", "api-version"},
-		headers:    regexp.MustCompile(`^(openai-beta|originator|version|(session|thread|conversation)[-_]id|x-codex-[a-z0-9-]+|x-openai-(subagent|memgen-request|internal-codex-[a-z-]+))$`),
+		headers: regexp.MustCompile(`^(openai-beta|originator|version|(session|thread|conversation)[-_]id|` +
+			`x-codex-[a-z0-9-]+|x-openai-(subagent|memgen-request|internal-codex-[a-z-]+))$`),
 		opaque: strings.Fields(`tools.parameters tools.outputschema function.parameters format.schema jsonschema.schema
 			input.arguments input.action input.internalchatmessagemetadatapassthrough content.annotations`),
-		closed:         []string{"prompt.id"}, // A stored prompt brings its own tools.
-		toolTypes:      regexp.MustCompile(`^(function|custom|namespace|tool_search|local_shell|apply_patch|image_generation)$`),
+		forbidden: []string{"prompt.id"}, // A stored prompt brings its own tools.
+		toolTypes: regexp.MustCompile(`^(function|custom|namespace|tool_search|` +
+			`local_shell|apply_patch|image_generation)$`),
 		toolTypeFields: []string{"tools.type"},
 	},
 	settings.GoogleAPI: {
 		endpoints: slices.Concat(
-			asking.at(`/v1*/models/*:generateContent /v1*/models/*:streamGenerateContent /v1*/models/*:countTokens
+			jsonEndpoint.at(`/v1*/models/*:generateContent /v1*/models/*:streamGenerateContent /v1*/models/*:countTokens
 				/v1*/models/*:embedContent /v1*/models/*:batchEmbedContents`),
-			reading.at("/v1*/models /v1*/models/*"),
+			readEndpoint.at("/v1*/models /v1*/models/*"),
 		),
 		parameters: []string{"alt", "pageSize", "pageToken"},
 		headers:    regexp.MustCompile(`^(x-goog-api-client|x-server-timeout)$`),
-		opaque: strings.Fields(`functioncall.args functionresponse.response functiondeclarations.parameters functiondeclarations.response
+		opaque: strings.Fields(`functioncall.args functionresponse.response
+			functiondeclarations.parameters functiondeclarations.response
 			functiondeclarations.parametersjsonschema functiondeclarations.responsejsonschema
 			generationconfig.responseschema generationconfig.responsejsonschema`),
-		closed:    []string{"parts.filedata"},
+		forbidden: []string{"parts.filedata"},
 		toolNames: []string{"functiondeclarations"},
 	},
 }
 
 // These hold for every provider, at any depth, since each adds fields and a gateway takes those of several.
 var (
-	// closedName matches remote servers, containers, stored requests, tools that have no type, and credentials.
-	closedName = regexp.MustCompile(`^(mcpservers?|container|cachedcontent|plugins|websearchoptions|googlesearch.*|urlcontext|` +
-		`apibase|apikey|accesstoken|authorization.*|(extra)?headers|extrabody)$|webhook|callback`)
+	// forbiddenName matches remote servers, containers, stored requests, tools that have no type, and credentials.
+	forbiddenName = regexp.MustCompile(`^(mcpservers?|container|cachedcontent|plugins|websearchoptions|` +
+		`googlesearch.*|urlcontext|apibase|apikey|accesstoken|authorization.*|(extra)?headers|extrabody)$|` +
+		`webhook|callback`)
 
 	// addressName matches the fields that hold a URL, which must then hold its own data.
 	addressName = regexp.MustCompile(`ur[il]s?$`)

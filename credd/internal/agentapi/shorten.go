@@ -74,7 +74,9 @@ func (s *shortener) otherByte(out *bytes.Buffer, b byte) bool {
 func (s *shortener) stringByte(out *bytes.Buffer, b byte) bool {
 	if b == '"' && len(s.unit) == 0 {
 		out.WriteByte(b)
-		s.inString, s.isCut, s.length = false, false, 0
+		s.inString = false
+		s.isCut = false
+		s.length = 0
 		return true
 	}
 	s.unit = append(s.unit, b)
@@ -95,7 +97,7 @@ func (s *shortener) stringByte(out *bytes.Buffer, b byte) bool {
 	return true
 }
 
-// readUnit judges the last byte of an escape or a character, whose earlier bytes have passed.
+// readUnit checks the last byte of an escape or a character, whose earlier bytes have passed.
 func readUnit(unit []byte) (isValid, isWhole bool) {
 	last := unit[len(unit)-1]
 	switch {

@@ -1,4 +1,5 @@
-// Package authority issues the certificates with which credd poses as an origin to its own guest.
+// Package authority issues the certificates with which credd poses as an origin to its own guest. The host
+// name comes from the settings, never from the guest, whose hello chooses only the kind of key.
 package authority
 
 import (
@@ -9,7 +10,9 @@ import (
 	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"sync"
@@ -24,7 +27,7 @@ const (
 	rsaBits = 2048
 )
 
-// An Authority is one VM's CAs. Each vouches only for the hosts that were new when it was made.
+// An Authority is one VM's CAs. Each can sign only for the hosts that were new when it was made.
 type Authority struct {
 	mu     sync.Mutex
 	cas    []ca
@@ -42,34 +45,45 @@ type ca struct {
 	key         crypto.Signer
 }
 
-func (c ca) vouchesFor(host string) bool {
-	return slices.Contains(c.certificate.PermittedDNSDomains, host) ||
-		slices.ContainsFunc(c.certificate.PermittedIPRanges, func(n *net.IPNet) bool { return n.Contains(net.ParseIP(host)) })
+func (c ca) canSignFor(host string) bool {
+	if slices.Contains(c.certificate.PermittedDNSDomains, host) {
+		return true
+	}
+	ip := net.ParseIP(host)
+	return slices.ContainsFunc(c.certificate.PermittedIPRanges, func(n *net.IPNet) bool { return n.Contains(ip) })
 }
 
 // Add takes a CA as DER and its key as PKCS #8.
-func (a *Authority) Add(certificate, key []byte) error {
-	var added ca
-	parsed, err := x509.ParsePKCS8PrivateKey(key)
-	if added.key, _ = parsed.(crypto.Signer); added.key == nil {
-		return errors.Join(errors.New("the CA's key cannot sign"), err)
+func (a *Authority) Add(certificateDER, keyDER []byte) error {
+	key, err := x509.ParsePKCS8PrivateKey(keyDER)
+	if err != nil {
+		return fmt.Errorf("reading the CA's key: %w", err)
 	}
-	if added.certificate, err = x509.ParseCertificate(certificate); err != nil {
+	signer, ok := key.(crypto.Signer)
+	if !ok {
+		return errors.New("the CA's key cannot sign")
+	}
+	certificate, err := x509.ParseCertificate(certificateDER)
+	if err != nil {
 		return err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.cas, a.issued = append(a.cas, added), map[subject]*tls.Certificate{}
+	a.cas = append(a.cas, ca{certificate: certificate, key: signer})
+	a.issued = map[subject]*tls.Certificate{}
 	return nil
 }
 
-// For returns a certificate for a host name or address, of a kind that the client can use.
-func (a *Authority) For(host string, hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+// CertificateFor returns a certificate for a host name or address, of a kind that the client can use.
+func (a *Authority) CertificateFor(host string, hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	certificate, err := a.issue(subject{host: host})
-	anyName := *hello // Whichever it claims, this is the host that it gets.
+	if err != nil {
+		return nil, err
+	}
+	anyName := *hello // Whichever name it asks for, this is the host that it gets.
 	anyName.ServerName = ""
-	if err != nil || anyName.SupportsCertificate(certificate) == nil {
-		return certificate, err
+	if anyName.SupportsCertificate(certificate) == nil {
+		return certificate, nil
 	}
 	return a.issue(subject{host: host, rsa: true})
 }
@@ -94,17 +108,19 @@ func (a *Authority) issue(s subject) (*tls.Certificate, error) {
 		return nil, err
 	}
 	template := &x509.Certificate{
-		NotBefore: now.Add(-backdating), NotAfter: now.Add(lifetime), BasicConstraintsValid: true,
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		Subject:               pkix.Name{Organization: []string{"Quoll"}},
+		NotBefore:             now.Add(-backdating),
+		NotAfter:              now.Add(lifetime),
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageDigitalSignature,
+		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
-	template.Subject.Organization = []string{"Quoll"}
 	if ip := net.ParseIP(host); ip != nil {
 		template.IPAddresses = []net.IP{ip}
 	} else {
 		template.DNSNames = []string{host}
 	}
-	// The oldest that can, since a program may have read the guest's CAs before the others came.
-	signer := a.cas[max(0, slices.IndexFunc(a.cas, func(c ca) bool { return c.vouchesFor(host) }))]
+	signer := a.signerLocked(host)
 	der, err := x509.CreateCertificate(rand.Reader, template, signer.certificate, key.Public(), signer.key)
 	if err != nil {
 		return nil, err
@@ -115,4 +131,15 @@ func (a *Authority) issue(s subject) (*tls.Certificate, error) {
 	}
 	a.issued[s] = &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}
 	return a.issued[s], nil
+}
+
+// signerLocked returns the oldest CA that can sign for a host, since a program may have read the guest's CAs before the
+// others came. If none can it returns the first, whose certificate the guest will refuse.
+func (a *Authority) signerLocked(host string) ca {
+	for _, candidate := range a.cas {
+		if candidate.canSignFor(host) {
+			return candidate
+		}
+	}
+	return a.cas[0]
 }

@@ -9,21 +9,26 @@ import (
 	"strings"
 
 	"quoll/credd/internal/rules"
+	"quoll/schemas/settings"
 )
 
-// is reports whether a request's Host names this origin. A server that hosts other sites too would
+// isHost reports whether a request's Host names the connection's origin. A server that hosts other sites too would
 // hand one of them the key.
-func (o *origin) is(host string) bool {
+func (c *connection) isHost(host string) bool {
 	u := url.URL{Host: host}
-	return strings.EqualFold(net.JoinHostPort(strings.TrimSuffix(u.Hostname(), "."), cmp.Or(u.Port(), "443")), o.address)
+	named := net.JoinHostPort(strings.TrimSuffix(u.Hostname(), "."), cmp.Or(u.Port(), "443"))
+	return strings.EqualFold(named, c.address)
 }
 
-// admit changes the request into the one that it has judged: its path, headers, body and context.
-func (o *origin) admit(r *http.Request, k *keys) *rules.Refusal {
-	switch method := strings.ToUpper(r.Method); {
-	case k.origins[o.address] == nil:
+// admit returns nil if the request may be sent. It changes the request into exactly the one that it has checked: its
+// path, headers, body and context.
+func (c *connection) admit(r *http.Request, k *keys) *rules.Refusal {
+	method := strings.ToUpper(r.Method)
+	switch {
+	case k.origins[c.address] == nil:
 		return &rules.Refusal{Reason: "it no longer has a key or a rule; connect again"}
-	case !o.is(r.Host):
+	//guard:key-host
+	case !c.isHost(r.Host):
 		return &rules.Refusal{Reason: fmt.Sprintf("its Host is %.100q", r.Host)}
 	case r.URL.Opaque != "":
 		return &rules.Refusal{Reason: "its target is not a path"}
@@ -31,27 +36,38 @@ func (o *origin) admit(r *http.Request, k *keys) *rules.Refusal {
 	case method == http.MethodTrace || method == "TRACK" || method == http.MethodConnect:
 		return &rules.Refusal{Reason: "that method is never sent to an intercepted host"}
 	}
-	secrets := k.boundTo(o.address)
-	if api := k.apis[o.address]; api != nil {
+	secrets := k.boundTo(c.address)
+	if api := k.apis[c.address]; api != nil {
 		if refusal := api.Admit(r, secrets); refusal != nil {
 			return refusal
 		}
-		k.leases.tie(r, leaseName{origin: o.address})
+		k.leases.cancelOnEnd(r, leaseKey{origin: c.address})
 	}
 	for _, secret := range secrets {
-		if !carries(r.Header, secret) {
+		if !hasPlaceholder(r.Header, secret) {
 			continue
 		}
-		if secret.Value == "" {
-			return &rules.Refusal{Reason: fmt.Sprintf("the key %s has been removed; to give it another, run `quoll secret set %[1]s` on the host", secret.Name)}
+		if refusal := admitUse(r, secret); refusal != nil {
+			return refusal
 		}
-		if secret.ReadOnly {
-			if r.Method != http.MethodGet && r.Method != http.MethodHead || r.ContentLength != 0 {
-				return &rules.Refusal{Reason: "a mirror's token is sent only with GET and HEAD"}
-			}
-			rules.DropOverrides(r.Header)
-		}
-		k.leases.tie(r, leaseName{origin: o.address, secret: secret.Name})
+		k.leases.cancelOnEnd(r, leaseKey{origin: c.address, secret: secret.Name})
 	}
-	return k.origins[o.address].Admit(r)
+	return k.origins[c.address].Admit(r)
+}
+
+// admitUse checks a request that has a secret's placeholder.
+func admitUse(r *http.Request, secret settings.Secret) *rules.Refusal {
+	if secret.Value == "" {
+		const reason = "the key %s has been removed; to give it another, run `quoll secret set %[1]s` on the host"
+		return &rules.Refusal{Reason: fmt.Sprintf(reason, secret.Name)}
+	}
+	//guard:mirror-token
+	if secret.ReadOnly {
+		onlyReads := r.Method == http.MethodGet || r.Method == http.MethodHead
+		if !onlyReads || r.ContentLength != 0 {
+			return &rules.Refusal{Reason: "a mirror's token is sent only with GET and HEAD"}
+		}
+		rules.DropOverrides(r.Header)
+	}
+	return nil
 }

@@ -39,13 +39,18 @@ func BenchmarkBesideDirectTLS(b *testing.B) {
 		}
 		near, far, err := link.Socketpair(syscall.SOCK_STREAM)
 		require.NoError(b, err)
-		r := connect(b, [2]io.ReadWriteCloser{link.Socket(near, "netd"), link.Socket(far, "credd")}, origins, func(conn net.Conn) {
+		wire := [2]io.ReadWriteCloser{link.Socket(near, "netd"), link.Socket(far, "credd")}
+		r := connect(b, wire, origins, func(conn net.Conn) {
 			if origin, err := dial(context.Background(), "tcp", ""); err == nil {
 				go func() { _, _ = io.Copy(origin, conn) }()
 				_, _ = io.Copy(conn, origin)
 			}
 		})
-		direct := &http.Client{Transport: &http.Transport{DialContext: dial, TLSClientConfig: &tls.Config{RootCAs: origins.pool}, ForceAttemptHTTP2: true}}
+		direct := &http.Client{
+			Transport: &http.Transport{
+				DialContext: dial, TLSClientConfig: &tls.Config{RootCAs: origins.pool}, ForceAttemptHTTP2: true,
+			},
+		}
 		clients := []*http.Client{r.client(protocol), direct}
 		// medians are in seconds, through credd and direct.
 		medians := func(b *testing.B, path string) (float64, float64) {

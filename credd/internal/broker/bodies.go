@@ -40,6 +40,7 @@ func (b *finalBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// replaceBody has the response read from body, and still close its old one.
 func replaceBody(response *http.Response, body io.Reader) {
 	response.Body = readCloser{body, response.Body}
 }
@@ -53,14 +54,14 @@ type closers [2]io.Closer
 
 func (c closers) Close() error { return errors.Join(c[0].Close(), c[1].Close()) }
 
-// An upgraded is a connection that has left HTTP.
-type upgraded struct {
+// An upgradedConn is a connection that has left HTTP.
+type upgradedConn struct {
 	io.Reader
 	io.WriteCloser
 }
 
 // CloseWrite passes on the guest's half close.
-func (u upgraded) CloseWrite() error {
+func (u upgradedConn) CloseWrite() error {
 	if half, ok := u.WriteCloser.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()
 	}

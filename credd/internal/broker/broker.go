@@ -1,5 +1,6 @@
-// Package broker is a proxy between the guest and the origins that have a key or HTTP rules. It judges
+// Package broker is a proxy between the guest and the origins that have a key or HTTP rules. It checks
 // each request, swaps a placeholder for its key on the way out, and scrubs the key on the way back.
+// It distrusts the guest, which may try to have an origin echo or forward the key, and whatever an origin sends.
 package broker
 
 import (
@@ -27,16 +28,23 @@ type Broker struct {
 	keys      atomic.Pointer[keys]
 	names     atomic.Pointer[map[string]string] // of secrets, by each value that they have had
 
-	budget     *memory.Budget
-	decoders   *coding.Pool
-	turns      chan struct{}
-	transports *transports
+	budget        *memory.Budget
+	decoders      *coding.Pool
+	exchangeSlots chan struct{}
+	transports    *transports // nil until an origin is intercepted
 }
 
 // New prepares a broker whose every connection goes through netd.
 func New(config settings.Credd, netd *mux.Session, budget *memory.Budget, record func(audit.Event)) (*Broker, error) {
-	b := &Broker{netd: netd, record: record, roots: config.Roots, budget: budget, decoders: coding.NewPool(), turns: make(chan struct{}, maxExchanges)}
-	b.keys.Store(newKeys(nil, nil, nil))
+	b := &Broker{
+		netd:          netd,
+		record:        record,
+		roots:         config.Roots,
+		budget:        budget,
+		decoders:      coding.NewPool(),
+		exchangeSlots: make(chan struct{}, maxExchanges),
+	}
+	b.keys.Store(noKeys())
 	b.names.Store(&map[string]string{})
 	return b, b.Change(settings.CreddChange{Whole: config})
 }
@@ -49,7 +57,7 @@ func (b *Broker) Change(change settings.CreddChange) error {
 			return err
 		}
 	}
-	changed, err := b.keys.Load().with(change)
+	changed, err := b.keys.Load().apply(change)
 	if err != nil {
 		return err
 	}

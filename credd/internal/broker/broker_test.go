@@ -26,7 +26,12 @@ func TestTheKeyGoesOnlyIntoKeyHeaders(t *testing.T) {
 			user, password, _ := r.BasicAuth()
 			body, _ := io.ReadAll(r.Body)
 			saw <- []string{
-				r.TLS.NegotiatedProtocol, user, password, r.Header.Get("X-Api-Key"), r.Header.Get("Api-Key"), r.Header.Get("X-Goog-Api-Key"),
+				r.TLS.NegotiatedProtocol,
+				user,
+				password,
+				r.Header.Get("X-Api-Key"),
+				r.Header.Get("Api-Key"),
+				r.Header.Get("X-Goog-Api-Key"),
 				r.Header.Get("X-Named"), r.Header.Get("User-Agent"), r.RequestURI, string(body),
 			}
 		})
@@ -39,15 +44,25 @@ func TestTheKeyGoesOnlyIntoKeyHeaders(t *testing.T) {
 		const swapped = key + " quoll-placeholder-other"
 		got := <-saw
 		assert.Equal(t, origin == http2, got[0] == http2)
-		assert.Equal(t, []string{key, key, swapped, swapped, swapped, swapped, both, "//a/../b?q=" + placeholder + ";x", both}, got[1:])
-		assert.Equal(t, []audit.Event{{Kind: audit.EventSecret, Secret: "KEY", Target: "api.test:443", Method: "POST", Path: "//a/../b", Status: 200}}, r.journal())
+		uri := "//a/../b?q=" + placeholder + ";x"
+		assert.Equal(t, []string{key, key, swapped, swapped, swapped, swapped, both, uri, both}, got[1:])
+		want := audit.Event{
+			Kind:   audit.EventSecret,
+			Secret: "KEY",
+			Target: "api.test:443",
+			Method: "POST",
+			Path:   "//a/../b",
+			Status: 200,
+		}
+		assert.Equal(t, []audit.Event{want}, r.journal())
 	})
 }
 
 func TestTheKeyGoesOnlyToItsOrigin(t *testing.T) {
 	saw := make(chan string, 10)
 	r := newRig(t, http2, func(w http.ResponseWriter, r *http.Request) {
-		if saw <- r.Host + " " + r.Header.Get("X-Api-Key"); r.URL.Path == "/away" {
+		saw <- r.Host + " " + r.Header.Get("X-Api-Key")
+		if r.URL.Path == "/away" {
 			http.Redirect(w, r, "https://other.test/", http.StatusTemporaryRedirect)
 		}
 	})
@@ -102,10 +117,13 @@ var echoes = map[string]http.HandlerFunc{
 		w.Header().Set("Location", "/?k="+url.QueryEscape(key))
 		w.WriteHeader(http.StatusMultipleChoices)
 	},
-	"error":          func(w http.ResponseWriter, _ *http.Request) { http.Error(w, key, http.StatusUnauthorized) },
-	"hex":            func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, "%x", key) },
-	"basic":          func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("Authorization")) },
-	"chunks":         func(w http.ResponseWriter, _ *http.Request) { flush(w, key[:12]); flush(w, key[12:]) },
+	"error": func(w http.ResponseWriter, _ *http.Request) { http.Error(w, key, http.StatusUnauthorized) },
+	"hex":   func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, "%x", key) },
+	"basic": func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("Authorization")) },
+	"chunks": func(w http.ResponseWriter, _ *http.Request) {
+		flush(w, key[:12])
+		flush(w, key[12:])
+	},
 	"another-secret": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "made-up-other") },
 	"early": func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Link", key)
@@ -116,7 +134,11 @@ var echoes = map[string]http.HandlerFunc{
 		flush(w, "body")
 		w.Header().Set(http.TrailerPrefix+"Echo", key)
 	},
-	"gzip": packed("gzip"), "deflate": packed("deflate"), "bare deflate": packed("bare deflate"), "br": packed("br"), "zstd": packed("zstd"),
+	"gzip":         packed("gzip"),
+	"deflate":      packed("deflate"),
+	"bare deflate": packed("bare deflate"),
+	"br":           packed("br"),
+	"zstd":         packed("zstd"),
 }
 
 func TestEchoesAreScrubbed(t *testing.T) {
@@ -124,7 +146,12 @@ func TestEchoesAreScrubbed(t *testing.T) {
 		r := newRig(t, origin, func(w http.ResponseWriter, r *http.Request) { echoes[r.URL.Path[1:]](w, r) })
 		for name := range echoes {
 			var early string
-			trace := &httptrace.ClientTrace{Got1xxResponse: func(_ int, header textproto.MIMEHeader) error { early = fmt.Sprint(header); return nil }}
+			trace := &httptrace.ClientTrace{
+				Got1xxResponse: func(_ int, header textproto.MIMEHeader) error {
+					early = fmt.Sprint(header)
+					return nil
+				},
+			}
 			request := r.request("GET", api+"/"+name, nil).WithContext(httptrace.WithClientTrace(t.Context(), trace))
 			request.SetBasicAuth("me", placeholder)
 			answer := r.do(r.client(guest), request)
@@ -132,7 +159,9 @@ func TestEchoesAreScrubbed(t *testing.T) {
 			assert.Contains(t, answer, "*************", name)
 			assert.NotRegexp(t, "made-up|6d6164|"+base64.StdEncoding.EncodeToString([]byte("me:made-u")), answer, name)
 			assert.Equal(t, packers[name] != nil, strings.HasPrefix(answer, "200 unpacked *"), answer)
-			masked := audit.Event{Kind: audit.EventMask, Secret: "KEY", Target: "api.test:443", Method: "GET", Path: "/" + name}
+			masked := audit.Event{
+				Kind: audit.EventMask, Secret: "KEY", Target: "api.test:443", Method: "GET", Path: "/" + name,
+			}
 			if name == "another-secret" {
 				masked.Secret = "OTHER"
 			}
@@ -147,8 +176,11 @@ func TestOnlyEncodingsThatCanBeReadAreAskedForOrPassed(t *testing.T) {
 		fmt.Fprint(w, r.Header.Get("Accept-Encoding"))
 	})
 	for _, c := range []struct{ accept, query, want string }{
-		{"br,gzip;q=0.5, zstd", "", "^200 br,gzip;q=0.5, zstdmap"}, {"dcb, gzip", "", "^200 gzipmap"}, {"compress", "", "^200 identitymap"},
-		{"gzip", "encoding=compress", "^502 .*cannot be checked"}, {"gzip", "encoding=gzip&encoding=gzip", "^502 .*more than once"},
+		{"br,gzip;q=0.5, zstd", "", "^200 br,gzip;q=0.5, zstdmap"},
+		{"dcb, gzip", "", "^200 gzipmap"},
+		{"compress", "", "^200 identitymap"},
+		{"gzip", "encoding=compress", "^502 .*cannot be checked"},
+		{"gzip", "encoding=gzip&encoding=gzip", "^502 .*more than once"},
 		{"not gzip", "encoding=gzip", "^502 .*cannot be checked"},
 	} {
 		request := r.request("GET", api+"?"+c.query, nil)

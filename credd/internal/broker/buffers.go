@@ -3,27 +3,27 @@ package broker
 import "sync"
 
 // An exchange holds its buffer while it waits, so only the first few get the size that a fast download needs.
-var wideBuffers, narrowBuffers = &buffers{size: 64 << 10}, &buffers{size: 16 << 10}
+var largeBuffers, smallBuffers = &bufferPool{size: 64 << 10}, &bufferPool{size: 16 << 10}
 
-// buffersFor takes how many requests are in progress, this one included.
-func buffersFor(active int64) *buffers {
-	if active <= maxWide {
-		return wideBuffers
+// buffersFor returns the pool for an exchange that is one of so many in progress.
+func buffersFor(active int64) *bufferPool {
+	if active <= maxFastExchanges {
+		return largeBuffers
 	}
-	return narrowBuffers
+	return smallBuffers
 }
 
-// buffers saves each exchange from making one.
-type buffers struct {
+// A bufferPool saves each exchange from making a buffer.
+type bufferPool struct {
 	size  int
 	spare sync.Pool
 }
 
-func (b *buffers) Get() []byte {
+func (b *bufferPool) Get() []byte {
 	if spare, ok := b.spare.Get().(*[]byte); ok {
 		return *spare
 	}
 	return make([]byte, b.size)
 }
 
-func (b *buffers) Put(buffer []byte) { b.spare.Put(&buffer) }
+func (b *bufferPool) Put(buffer []byte) { b.spare.Put(&buffer) }

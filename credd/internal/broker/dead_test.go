@@ -35,9 +35,11 @@ func TestARetryWorksWithinHalfAMinuteOfAChangeOfNetwork(t *testing.T) {
 		origins := newCA(t)
 		config := origins.serving(origin)
 		r := connect(t, pipe(), origins, func(conn net.Conn) {
-			one := make(offer, 1)
+			one := make(oneConnListener, 1)
 			one <- tls.Server(lostConn{conn, network.Load(), &network}, config)
-			_ = (&http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Second) })}).Serve(one)
+			slow := func(http.ResponseWriter, *http.Request) { time.Sleep(time.Second) }
+			server := &http.Server{Handler: http.HandlerFunc(slow)}
+			_ = server.Serve(one)
 		})
 		try := func() string {
 			ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)

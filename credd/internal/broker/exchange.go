@@ -17,6 +17,7 @@ import (
 	"quoll/credd/internal/rules"
 	"quoll/credd/internal/scrub"
 	"quoll/internal/audit"
+	"quoll/internal/hint"
 )
 
 // forwardingFields are taken out by the library, as for a proxy that the origin trusts.
@@ -24,7 +25,7 @@ var forwardingFields = []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Hos
 
 // An exchange is one request of the guest's, and its response.
 type exchange struct {
-	*origin
+	*connection
 	keys   *keys // as they were at its start, so that a key is never used under other rules than its own
 	masker scrub.Masker
 	event  audit.Event // what its lines in the journal have in common
@@ -32,7 +33,7 @@ type exchange struct {
 	margin int64       // by which a range is widened
 	active int64       // how many were in progress when it began
 
-	progressed atomic.Bool
+	progressed atomic.Bool                   // the origin has sent something since lifetime last looked
 	refusal    atomic.Pointer[rules.Refusal] // of its body
 	trailer    atomic.Pointer[http.Header]   // of the response, scrubbed
 
@@ -40,10 +41,10 @@ type exchange struct {
 	reported map[audit.Event]bool
 }
 
-func newExchange(o *origin) *exchange {
-	e := &exchange{origin: o, keys: o.keys.Load(), reported: map[audit.Event]bool{}}
+func newExchange(c *connection) *exchange {
+	e := &exchange{connection: c, keys: c.keys.Load(), reported: map[audit.Event]bool{}}
 	e.masker = scrub.Masker{
-		Current: func() *scrub.Scrubber { return o.keys.Load().scrubber },
+		Current: func() *scrub.Scrubber { return c.keys.Load().scrubber },
 		Found:   func(key string) { e.reportKey(key, "") },
 	}
 	return e
@@ -52,9 +53,13 @@ func newExchange(o *origin) *exchange {
 // reportKey journals, once for each exchange, that a key was found in the response.
 func (e *exchange) reportKey(key, reason string) {
 	event := e.event
-	event.Kind, event.Secret, event.Reason = audit.EventMask, (*e.names.Load())[key], reason
+	names := *e.names.Load()
+	event.Kind = audit.EventMask
+	event.Secret = names[key]
+	event.Reason = reason
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	//guard:journalling-a-mask
 	if !e.reported[event] {
 		e.reported[event] = true
 		e.record(event)
@@ -63,8 +68,11 @@ func (e *exchange) reportKey(key, reason string) {
 
 func (e *exchange) reportCut(key string) { e.reportKey(key, audit.ReasonCutOff) }
 
+// rewrite makes the request for the origin. It is the only place where a key is set.
 func (e *exchange) rewrite(r *httputil.ProxyRequest) {
-	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "https", e.address, r.In.URL.RawQuery
+	r.Out.URL.Scheme = "https"
+	r.Out.URL.Host = e.address
+	r.Out.URL.RawQuery = r.In.URL.RawQuery
 	if path, ok := pathAsSent(r.In); ok {
 		r.Out.URL.Opaque = path
 	}
@@ -75,9 +83,9 @@ func (e *exchange) rewrite(r *httputil.ProxyRequest) {
 		}
 	}
 	if r.Out.Body != nil {
-		r.Out.Body = judgedBody{r.Out.Body, e, r.In}
+		r.Out.Body = refusableBody{r.Out.Body, e, r.In}
 	}
-	e.used = e.keys.swap(e.address, r.Out.Header)
+	e.used = e.keys.setKeys(e.address, r.Out.Header)
 }
 
 // pathAsSent returns a path that the library would escape though the client did not, unless a rule has changed it.
@@ -85,19 +93,21 @@ func pathAsSent(r *http.Request) (string, bool) {
 	sent, _, _ := strings.Cut(r.RequestURI, "?")
 	// Servers differ on what a backslash or a number sign does to a path, so those stay escaped.
 	misleading := strings.ContainsAny(sent, `\#`) || strings.HasPrefix(sent, "//")
-	return sent, sent == r.URL.RawPath && sent != r.URL.EscapedPath() && strings.HasPrefix(sent, "/") && !misleading
+	wouldBeEscaped := sent == r.URL.RawPath && sent != r.URL.EscapedPath()
+	return sent, wouldBeEscaped && strings.HasPrefix(sent, "/") && !misleading
 }
 
-// A judgedBody notes a refusal that comes while the request is being sent.
-type judgedBody struct {
+// A refusableBody notes a refusal that comes while the request is being sent.
+type refusableBody struct {
 	io.ReadCloser
 	exchange *exchange
 	request  *http.Request
 }
 
-func (b judgedBody) Read(p []byte) (int, error) {
+func (b refusableBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if refusal, refused := errors.AsType[*rules.Refusal](err); refused && b.exchange.refusal.CompareAndSwap(nil, refusal) {
+	refusal, refused := errors.AsType[*rules.Refusal](err)
+	if refused && b.exchange.refusal.CompareAndSwap(nil, refusal) {
 		b.exchange.recordRefusal(b.request, refusal)
 	}
 	return n, err
@@ -106,11 +116,12 @@ func (b judgedBody) Read(p []byte) (int, error) {
 // send makes one request to the origin, and returns its response with only the head scrubbed.
 // It follows no redirect. If the guest does, it starts again from its placeholder.
 func (e *exchange) send(r *http.Request) (*http.Response, error) {
-	early := &httptrace.ClientTrace{Got1xxResponse: func(_ int, header textproto.MIMEHeader) error {
+	scrubInterim := &httptrace.ClientTrace{Got1xxResponse: func(_ int, header textproto.MIMEHeader) error {
 		e.masker.Header(http.Header(header))
 		return nil
 	}}
-	sent, err := e.transports.choose(r, e.active).RoundTrip(r.WithContext(httptrace.WithClientTrace(r.Context(), early)))
+	traced := r.WithContext(httptrace.WithClientTrace(r.Context(), scrubInterim))
+	sent, err := e.transports.choose(r, e.active).RoundTrip(traced)
 	e.progressed.Store(true)
 	event := e.event
 	event.Kind, event.Method = audit.EventSecret, r.Method
@@ -119,7 +130,8 @@ func (e *exchange) send(r *http.Request) (*http.Response, error) {
 	} else {
 		event.Reason = e.masker.Text(err.Error())
 	}
-	for _, event.Secret = range e.used {
+	for _, name := range e.used {
+		event.Secret = name
 		e.record(event)
 	}
 	if err != nil {
@@ -128,6 +140,7 @@ func (e *exchange) send(r *http.Request) (*http.Response, error) {
 	return e.scrubHead(sent), nil
 }
 
+// fail answers a request for which there is no response.
 func (e *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if refusal := e.refusal.Load(); refusal != nil {
 		e.refuse(w, r, refusal)
@@ -136,9 +149,9 @@ func (e *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if errors.Is(err, context.Canceled) && r.Context().Err() != nil {
 		err = context.Cause(r.Context())
 	}
-	text := fmt.Sprintf("quoll: %s: %s", e.address, e.masker.Text(err.Error()))
-	if errors.As(err, &x509.UnknownAuthorityError{}) {
-		text += "\nhint: if this host has a CA of its own, give it to Quoll with --ca"
+	scrubbedErr := fmt.Errorf("quoll: %s: %s", e.address, e.masker.Text(err.Error()))
+	if _, unknownCA := errors.AsType[x509.UnknownAuthorityError](err); unknownCA {
+		scrubbedErr = hint.Wrap(scrubbedErr, "if this host has a CA of its own, give it to Quoll with --ca")
 	}
-	http.Error(w, text, http.StatusBadGateway)
+	http.Error(w, scrubbedErr.Error(), http.StatusBadGateway)
 }

@@ -58,12 +58,13 @@ func (c ca) pem() []byte {
 func (c ca) serving(protocols ...string) *tls.Config {
 	var issuer authority.Authority
 	_ = issuer.Add(c.certificate, c.key)
-	return &tls.Config{NextProtos: protocols, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	getCertificate := func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		if hello.ServerName == "bad.test" {
-			return issuer.For("other.test", hello)
+			return issuer.CertificateFor("other.test", hello)
 		}
-		return issuer.For(hello.ServerName, hello)
-	}}
+		return issuer.CertificateFor(hello.ServerName, hello)
+	}
+	return &tls.Config{NextProtos: protocols, GetCertificate: getCertificate}
 }
 
 // A rig is a broker, with the test as its netd, its guest and all its origins. KEY is bound to
@@ -81,25 +82,42 @@ type rig struct {
 	events []audit.Event
 }
 
-// connect's origin gets each connection that the broker makes. Over net.Pipe, a rig works with a fake clock.
-func connect(t testing.TB, wire [2]io.ReadWriteCloser, origins ca, origin func(net.Conn), rules ...settings.Rule) *rig {
+// connect starts a broker, and gives origin each connection that it makes. Over net.Pipe, a rig works with a fake
+// clock.
+func connect(
+	t testing.TB, wire [2]io.ReadWriteCloser, origins ca, origin func(net.Conn), rules ...settings.Rule,
+) *rig {
 	r := &rig{TB: t, netd: interceptwire.NewSession(wire[0], mux.Odd), own: newCA(t), origins: origins}
+	config := settings.Credd{
+		CACertificate: r.own.certificate,
+		CAKey:         r.own.key,
+		Roots:         origins.pem(),
+		Rules:         rules,
+		Secrets: []settings.Secret{{
+			Name:        "KEY",
+			Placeholder: placeholder,
+			Value:       key,
+			Origins:     []string{"api.test:443", "bad.test:443"},
+			Headers:     []string{"X-Named"},
+		}, {
+			Name:        "OTHER",
+			Placeholder: "quoll-placeholder-other",
+			Value:       "made-up-other",
+			Origins:     []string{"other.test:443"},
+		}},
+	}
 	var err error
-	r.broker, err = New(settings.Credd{CACertificate: r.own.certificate, CAKey: r.own.key, Roots: origins.pem(), Rules: rules, Secrets: []settings.Secret{
-		{Name: "KEY", Placeholder: placeholder, Value: key, Origins: []string{"api.test:443", "bad.test:443"}, Headers: []string{"X-Named"}},
-		{Name: "OTHER", Placeholder: "quoll-placeholder-other", Value: "made-up-other", Origins: []string{"other.test:443"}},
-	}}, interceptwire.NewSession(wire[1], mux.Even), r.budget(), func(event audit.Event) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.events = append(r.events, event)
-	})
+	r.broker, err = New(config, interceptwire.NewSession(wire[1], mux.Even), r.budget(), r.record)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = r.netd.Close() })
 	go func() { _ = r.broker.Serve() }()
 	go func() {
 		for stream, err := r.netd.Accept(); err == nil; stream, err = r.netd.Accept() {
 			wire := link.NewWire(stream, interceptwire.MaxMessage)
-			if _, err := intercept.OriginCodec.Receive(wire); err == nil && intercept.DialedCodec.Send(wire, intercept.Dialed{}) == nil {
+			if _, err := intercept.OriginCodec.Receive(wire); err != nil {
+				continue
+			}
+			if err := intercept.DialedCodec.Send(wire, intercept.Dialed{}); err == nil {
 				go origin(stream)
 			}
 		}
@@ -114,13 +132,13 @@ func pipe() [2]io.ReadWriteCloser {
 	return [2]io.ReadWriteCloser{a, b}
 }
 
-// An offer is a listener with one connection.
-type offer chan net.Conn
+// A oneConnListener is a listener with one connection.
+type oneConnListener chan net.Conn
 
-func (o offer) Close() error   { return nil }
-func (o offer) Addr() net.Addr { return &net.TCPAddr{} }
+func (o oneConnListener) Close() error   { return nil }
+func (o oneConnListener) Addr() net.Addr { return &net.TCPAddr{} }
 
-func (o offer) Accept() (net.Conn, error) {
+func (o oneConnListener) Accept() (net.Conn, error) {
 	if len(o) == 0 {
 		return nil, net.ErrClosed
 	}
@@ -134,9 +152,10 @@ func newRig(t testing.TB, protocol string, serve http.HandlerFunc, rules ...sett
 	origins := newCA(t)
 	config := origins.serving(protocol, http1)
 	return connect(t, pipe(), origins, func(conn net.Conn) {
-		one := make(offer, 1)
+		one := make(oneConnListener, 1)
 		one <- tls.Server(conn, config)
-		_ = (&http.Server{Handler: serve, DisableGeneralOptionsHandler: true, ErrorLog: log.New(io.Discard, "", 0)}).Serve(one)
+		server := &http.Server{Handler: serve, DisableGeneralOptionsHandler: true, ErrorLog: log.New(io.Discard, "", 0)}
+		_ = server.Serve(one)
 	}, rules...)
 }
 
@@ -155,12 +174,16 @@ func (r *rig) dial(_ context.Context, _, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return stream, intercept.OriginCodec.Send(link.NewWire(stream, interceptwire.MaxMessage), intercept.Origin{Address: address})
+	wire := link.NewWire(stream, interceptwire.MaxMessage)
+	return stream, intercept.OriginCodec.Send(wire, intercept.Origin{Address: address})
 }
 
 func (r *rig) client(protocol string) *http.Client {
 	return &http.Client{Transport: &http.Transport{
-		DialContext: r.dial, TLSClientConfig: &tls.Config{RootCAs: r.own.pool}, ForceAttemptHTTP2: protocol == http2, DisableCompression: true,
+		DialContext:        r.dial,
+		TLSClientConfig:    &tls.Config{RootCAs: r.own.pool},
+		ForceAttemptHTTP2:  protocol == http2,
+		DisableCompression: true,
 	}}
 }
 
@@ -181,6 +204,12 @@ func (r *rig) do(client *http.Client, request *http.Request) string {
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	return fmt.Sprint(response.StatusCode, " ", string(body), response.Header, response.Trailer, err)
+}
+
+func (r *rig) record(event audit.Event) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.events = append(r.events, event)
 }
 
 func (r *rig) journal() []audit.Event {

@@ -1,11 +1,8 @@
 package broker
 
 import (
-	"encoding/base64"
 	"fmt"
-	"net/http"
 	"slices"
-	"strings"
 
 	"quoll/credd/internal/agentapi"
 	"quoll/credd/internal/rules"
@@ -13,128 +10,129 @@ import (
 	"quoll/schemas/settings"
 )
 
-// keys are the VM's secrets and rules at one moment, and never change.
+// keys are the VM's secrets and rules at one moment, and are never changed.
 type keys struct {
-	secrets []settings.Secret        // One that has been withdrawn has no value.
-	origins map[string]*rules.Set    // each that is intercepted
+	secrets []settings.Secret        // one that has been withdrawn has no value
+	origins map[string]*rules.Set    // each origin that is intercepted
 	apis    map[string]*agentapi.API // those of them that serve an agent
 	leases  leases
 
-	// known has former values too, since they may still work and an origin may remember them.
+	// known has the values that the scrubber looks for. It keeps former ones, since they may still work and an origin
+	// may remember them.
 	known    []string
 	scrubber *scrub.Scrubber
 }
 
-func newKeys(secrets []settings.Secret, origins map[string]*rules.Set, former []string) *keys {
-	k := &keys{secrets: secrets, origins: origins, known: slices.Clone(former)}
-	for _, secret := range secrets {
-		if secret.Value != "" && !slices.Contains(k.known, secret.Value) {
-			k.known = append(k.known, secret.Value)
-		}
-	}
-	k.scrubber = scrub.New(k.known...)
-	return k
-}
+// noKeys returns the keys of a VM that has none.
+func noKeys() *keys { return &keys{scrubber: scrub.New()} }
 
-func (k *keys) with(change settings.CreddChange) (*keys, error) {
-	if change.Name == "" {
-		return k.replace(change.Whole)
+// apply returns the keys after a change. The requests that rest on what it takes away are ended.
+func (k *keys) apply(change settings.CreddChange) (*keys, error) {
+	if change.Name != "" {
+		return k.next(k.secretsWith(change.Name, change.Value), k.origins, k.apis), nil
 	}
-	secrets := slices.Clone(k.secrets)
-	for i := range secrets {
-		if secrets[i].Name == change.Name {
-			secrets[i].Value = change.Value
-		}
-	}
-	return k.next(secrets, k.origins, k.apis), nil
-}
-
-// next ends the exchanges that rest on what k has, and the keys that it returns have not.
-func (k *keys) next(secrets []settings.Secret, origins map[string]*rules.Set, apis map[string]*agentapi.API) *keys {
-	next := newKeys(secrets, origins, k.known)
-	next.apis = apis
-	next.leases = k.leases.renew(secrets, apis)
-	return next
-}
-
-// replace keeps the counts of an origin whose rules stay the same.
-func (k *keys) replace(config settings.Credd) (*keys, error) {
-	secrets, listed := slices.Clone(config.Secrets), map[string][]settings.Rule{}
-	for i, secret := range secrets {
-		if old := slices.IndexFunc(k.secrets, func(s settings.Secret) bool { return s.Name == secret.Name }); old >= 0 && secret.Value == "" {
-			secrets[i].Value = k.secrets[old].Value
-		} else if secret.Value == "" {
-			return nil, fmt.Errorf("the secret %s has no value", secret.Name)
-		}
-		for _, address := range secret.Origins {
-			listed[address] = nil
-		}
-	}
-	for _, rule := range config.Rules {
-		listed[rule.Origin] = append(listed[rule.Origin], rule)
+	secrets, err := k.fillValues(change.Whole.Secrets)
+	if err != nil {
+		return nil, err
 	}
 	apis := map[string]*agentapi.API{}
-	for _, api := range config.APIs {
-		var err error
-		if apis[api.Origin], err = agentapi.New(api); err != nil {
+	for _, api := range change.Whole.APIs {
+		apis[api.Origin], err = agentapi.New(api)
+		if err != nil {
 			return nil, err
 		}
-		if _, isListed := listed[api.Origin]; !isListed {
-			listed[api.Origin] = nil
-		}
 	}
-	origins := map[string]*rules.Set{}
-	for address, list := range listed {
-		if origins[address] = k.origins[address]; origins[address] != nil && origins[address].Is(list) {
-			continue
-		}
-		origins[address] = &rules.Set{}
-		for _, rule := range list {
-			if err := origins[address].Add(rule); err != nil {
-				return nil, err
-			}
-		}
+	origins, err := k.ruleSets(change.Whole)
+	if err != nil {
+		return nil, err
 	}
 	return k.next(secrets, origins, apis), nil
 }
 
+func (k *keys) next(secrets []settings.Secret, origins map[string]*rules.Set, apis map[string]*agentapi.API) *keys {
+	known := slices.Clone(k.known)
+	for _, secret := range secrets {
+		if secret.Value != "" && !slices.Contains(known, secret.Value) {
+			//guard:scrubbing
+			known = append(known, secret.Value)
+		}
+	}
+	return &keys{
+		secrets:  secrets,
+		origins:  origins,
+		apis:     apis,
+		known:    known,
+		scrubber: scrub.New(known...),
+		leases:   k.leases.renew(secrets, apis),
+	}
+}
+
+// secretsWith returns the secrets with a new value for one. An empty value withdraws it.
+func (k *keys) secretsWith(name, value string) []settings.Secret {
+	secrets := slices.Clone(k.secrets)
+	for i := range secrets {
+		//guard:key-removal $ && $2 != ""
+		if secrets[i].Name == name {
+			secrets[i].Value = value
+		}
+	}
+	return secrets
+}
+
+// fillValues gives each secret that has no value the one that it has now.
+func (k *keys) fillValues(secrets []settings.Secret) ([]settings.Secret, error) {
+	secrets = slices.Clone(secrets)
+	for i, secret := range secrets {
+		if secret.Value != "" {
+			continue
+		}
+		old := slices.IndexFunc(k.secrets, func(s settings.Secret) bool { return s.Name == secret.Name })
+		if old < 0 {
+			return nil, fmt.Errorf("the secret %s has no value", secret.Name)
+		}
+		secrets[i].Value = k.secrets[old].Value
+	}
+	return secrets, nil
+}
+
+// ruleSets returns a set, which may be empty, for each origin that has a secret, an API or a rule. An origin whose
+// rules stay the same keeps its set, and with that its count of recent requests.
+func (k *keys) ruleSets(config settings.Credd) (map[string]*rules.Set, error) {
+	byOrigin := map[string][]settings.Rule{}
+	for _, secret := range config.Secrets {
+		for _, origin := range secret.Origins {
+			byOrigin[origin] = nil
+		}
+	}
+	for _, api := range config.APIs {
+		byOrigin[api.Origin] = nil
+	}
+	for _, rule := range config.Rules {
+		byOrigin[rule.Origin] = append(byOrigin[rule.Origin], rule)
+	}
+	sets := map[string]*rules.Set{}
+	for origin, list := range byOrigin {
+		if old := k.origins[origin]; old != nil && old.Equals(list) {
+			sets[origin] = old
+			continue
+		}
+		set, err := rules.NewSet(list)
+		if err != nil {
+			return nil, err
+		}
+		sets[origin] = set
+	}
+	return sets, nil
+}
+
 // boundTo returns the secrets that may be sent to an origin.
 func (k *keys) boundTo(origin string) []settings.Secret {
-	return slices.DeleteFunc(slices.Clone(k.secrets), func(secret settings.Secret) bool { return !slices.Contains(secret.Origins, origin) })
-}
-
-// carries reports whether swap would find a place for a secret.
-func carries(header http.Header, secret settings.Secret) bool {
-	secret.Value = ""
-	return slices.ContainsFunc(slices.Concat(agentapi.KeyHeaders, secret.Headers), func(name string) bool {
-		return slices.ContainsFunc(header.Values(name), func(value string) bool { return swapValue(value, secret) != value })
-	})
-}
-
-// swap sets the keys that are bound to origin, and returns the names of those that it found a place for.
-func (k *keys) swap(origin string, header http.Header) (used []string) {
-	for _, secret := range k.boundTo(origin) {
-		found := false
-		for _, name := range slices.Concat(agentapi.KeyHeaders, secret.Headers) {
-			values := header.Values(name)
-			for i, value := range values {
-				values[i] = swapValue(value, secret)
-				found = found || values[i] != value
-			}
-		}
-		if found {
-			used = append(used, secret.Name)
+	var bound []settings.Secret
+	for _, secret := range k.secrets {
+		//guard:key-origins true
+		if slices.Contains(secret.Origins, origin) {
+			bound = append(bound, secret)
 		}
 	}
-	return used
-}
-
-func swapValue(value string, secret settings.Secret) string {
-	scheme, encoded, _ := strings.Cut(value, " ")
-	plain, err := base64.StdEncoding.DecodeString(strings.TrimSpace(encoded))
-	if err != nil || !strings.EqualFold(scheme, "Basic") || !strings.Contains(string(plain), secret.Placeholder) {
-		return strings.Replace(value, secret.Placeholder, secret.Value, 1)
-	}
-	// Once as the user's name, and once as the password.
-	return scheme + " " + base64.StdEncoding.EncodeToString([]byte(strings.Replace(string(plain), secret.Placeholder, secret.Value, 2)))
+	return bound
 }

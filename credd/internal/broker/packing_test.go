@@ -19,25 +19,35 @@ type packer interface {
 
 // packers are by Content-Encoding. Each is at its quickest.
 var packers = map[string]func(io.Writer) packer{
-	"gzip":         func(w io.Writer) packer { p, _ := gzip.NewWriterLevel(w, 1); return p },
-	"deflate":      func(w io.Writer) packer { p, _ := zlib.NewWriterLevel(w, 1); return p },
-	"bare deflate": func(w io.Writer) packer { p, _ := flate.NewWriter(w, 1); return p },
-	"br":           func(w io.Writer) packer { return brotli.NewWriterLevel(w, 2) },
+	"gzip": func(w io.Writer) packer {
+		p, _ := gzip.NewWriterLevel(w, 1) // The level is valid.
+		return p
+	},
+	"deflate": func(w io.Writer) packer {
+		p, _ := zlib.NewWriterLevel(w, 1) // The level is valid.
+		return p
+	},
+	"bare deflate": func(w io.Writer) packer {
+		p, _ := flate.NewWriter(w, 1) // The level is valid.
+		return p
+	},
+	"br": func(w io.Writer) packer { return brotli.NewWriterLevel(w, 2) },
 	"zstd": func(w io.Writer) packer {
-		p, _ := zstd.NewWriter(w, zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(1<<20))
+		p, _ := zstd.NewWriter(w, zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest),
+			zstd.WithWindowSize(1<<20))
 		return p
 	},
 }
 
 var encodings = []string{"identity", "gzip", "deflate", "br", "zstd"}
 
-type unpacker struct{ *bufio.Writer }
+type plainPacker struct{ *bufio.Writer }
 
-func (u unpacker) Close() error { return u.Flush() }
+func (u plainPacker) Close() error { return u.Flush() }
 
 func newPacker(encoding string, w io.Writer) packer {
 	if packers[encoding] == nil {
-		return unpacker{bufio.NewWriter(w)}
+		return plainPacker{bufio.NewWriter(w)}
 	}
 	return packers[encoding](w)
 }
@@ -50,14 +60,14 @@ func pack(encoding string, plain []byte) []byte {
 	return out.Bytes()
 }
 
-// unpacked reads nothing until it is read.
-type unpacked struct {
+// A lazyUnpacker reads nothing until it is read.
+type lazyUnpacker struct {
 	encoding string
 	source   io.Reader
 	plain    io.Reader
 }
 
-func (u *unpacked) Read(p []byte) (int, error) {
+func (u *lazyUnpacker) Read(p []byte) (int, error) {
 	if u.plain == nil {
 		plain, err := u.open()
 		if err != nil {
@@ -68,7 +78,7 @@ func (u *unpacked) Read(p []byte) (int, error) {
 	return u.plain.Read(p)
 }
 
-func (u *unpacked) open() (io.Reader, error) {
+func (u *lazyUnpacker) open() (io.Reader, error) {
 	switch u.encoding {
 	case "gzip":
 		return gzip.NewReader(u.source)
@@ -84,6 +94,6 @@ func (u *unpacked) open() (io.Reader, error) {
 
 // unpack returns as much as can be decoded.
 func unpack(encoding string, data []byte) []byte {
-	plain, _ := io.ReadAll(&unpacked{encoding: encoding, source: bytes.NewReader(data)})
+	plain, _ := io.ReadAll(&lazyUnpacker{encoding: encoding, source: bytes.NewReader(data)})
 	return plain
 }

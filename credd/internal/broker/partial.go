@@ -15,68 +15,75 @@ import (
 // once for each request. For a larger one the guest gets the whole, as from a server that knows no ranges.
 const maxMeasured = 64 << 20
 
-var errUnasked = errors.New("the reply is a part that no well-formed Range asked for, so it cannot be checked for keys")
+var (
+	errUnexpectedPart = errors.New(
+		"the reply is a part that no well-formed Range asked for, so it cannot be checked for keys")
+	errCannotRepeat = errors.New(
+		"the range cannot be checked for keys without repeating the request, which is not a plain GET")
+)
 
 // scrubPartial takes the guest's own request, and the response to a wider one.
-func (e *exchange) scrubPartial(r *http.Request, wanted *byterange.Request, response *http.Response) (*http.Response, error) {
+func (e *exchange) scrubPartial(
+	r *http.Request, wanted *byterange.Request, response *http.Response,
+) (*http.Response, error) {
 	compression, err := coding.Named(response.Header.Values("Content-Encoding"))
 	switch {
 	case err != nil:
 		return nil, err
 	case wanted == nil:
-		return nil, errUnasked
+		return nil, errUnexpectedPart
 	case compression != nil:
 		_ = response.Body.Close() // It cannot be decoded without its start.
 		return e.fetchCompressedRange(r, wanted)
 	}
-	parts, err := byterange.ReadParts(response, e.margin, func(part io.Reader) io.Reader { return e.masker.Reader(part, scrub.Bulk) })
+	scrubPart := func(part io.Reader) io.Reader { return e.masker.Reader(part, scrub.Bulk) }
+	parts, err := byterange.ReadParts(response, e.margin, scrubPart)
 	if err != nil {
 		return nil, err
 	}
-	return e.cut(r, wanted, response, parts)
+	return e.cutRanges(r, wanted, response, parts)
 }
 
-// cut answers with the guest's ranges. It closes the response unless it returns that.
-func (e *exchange) cut(r *http.Request, wanted *byterange.Request, response *http.Response, parts *byterange.Parts) (*http.Response, error) {
+// cutRanges answers with the guest's ranges. It closes the response unless it returns that.
+func (e *exchange) cutRanges(
+	r *http.Request, wanted *byterange.Request, response *http.Response, parts *byterange.Parts,
+) (*http.Response, error) {
 	body, err := wanted.Answer(response, parts, e.masker.Text)
 	if err == nil {
 		rest := io.LimitReader(response.Body, e.margin+1)
-		replaceBody(response, io.MultiReader(body, discarded{rest}))
+		replaceBody(response, io.MultiReader(body, marginDrainer{rest}))
 		return response, nil
 	}
 	_ = response.Body.Close() // It is of no use.
 	if errors.Is(err, byterange.ErrUnsatisfiable) {
-		return e.sendAgain(r) // The origin says so in its own words.
+		again, _, err := e.fetchAgain(r) // The origin then says so in its own words.
+		return again, err
 	}
 	return nil, err
 }
 
-// discarded reads the margin after the last range, so that the origin's connection can be used again.
-type discarded struct{ rest io.Reader }
+// A marginDrainer reads the margin after the last range, so that the origin's connection can be used again.
+type marginDrainer struct{ rest io.Reader }
 
-func (d discarded) Read([]byte) (int, error) {
+func (d marginDrainer) Read([]byte) (int, error) {
 	_, _ = io.Copy(io.Discard, d.rest) // The guest has all that it asked for.
 	return 0, io.EOF
 }
 
-// sendAgain repeats a request, and returns the response only if that is whole.
-func (e *exchange) sendAgain(r *http.Request) (*http.Response, error) {
-	response, _, err := e.fetchAgain(r)
-	return response, err
-}
-
+// fetchAgain repeats a request, and returns the scrubbed response only if that is whole.
 func (e *exchange) fetchAgain(r *http.Request) (*http.Response, coding.Outcome, error) {
 	if r.Method != http.MethodGet || r.Body != nil {
-		return nil, 0, errors.New("the range cannot be checked for keys without repeating the request, which is not a plain GET")
+		return nil, 0, errCannotRepeat
 	}
 	response, err := e.send(r)
 	if err != nil {
 		return nil, 0, err
 	}
-	var outcome coding.Outcome
-	if err = errUnasked; !byterange.IsPartial(response) {
-		outcome, err = e.scrubWhole(r, response)
+	if byterange.IsPartial(response) {
+		_ = response.Body.Close() // It is of no use.
+		return nil, 0, errUnexpectedPart
 	}
+	outcome, err := e.scrubWhole(r, response)
 	if err != nil {
 		_ = response.Body.Close() // It has failed already.
 		return nil, 0, err
@@ -84,15 +91,16 @@ func (e *exchange) fetchAgain(r *http.Request) (*http.Response, coding.Outcome, 
 	return response, outcome, nil
 }
 
-func forWhole(r *http.Request) *http.Request {
+func withoutRange(r *http.Request) *http.Request {
 	whole := r.Clone(r.Context())
 	byterange.Remove(whole.Header)
 	return whole
 }
 
-// fetchCompressedRange cuts a range out of the whole body. The answer says how large that is, so all of it must be clean.
+// fetchCompressedRange cuts a range out of the whole body. The answer says how large that is, so all of it must be
+// clean.
 func (e *exchange) fetchCompressedRange(r *http.Request, wanted *byterange.Request) (*http.Response, error) {
-	response, outcome, err := e.fetchAgain(forWhole(r))
+	response, outcome, err := e.fetchAgain(withoutRange(r))
 	if err != nil || response.StatusCode != http.StatusOK || outcome == coding.Masked {
 		return response, err
 	}
@@ -102,38 +110,47 @@ func (e *exchange) fetchCompressedRange(r *http.Request, wanted *byterange.Reque
 		size, err = io.Copy(io.Discard, io.LimitReader(response.Body, maxMeasured+1))
 		_ = response.Body.Close() // It was only to be measured.
 		clean := err == nil && size <= maxMeasured
-		response, outcome, err = e.fetchAgain(forWhole(r))
-		if err != nil || response.StatusCode != http.StatusOK || outcome == coding.Masked || !clean || versionOf(response) != version {
+		response, outcome, err = e.fetchAgain(withoutRange(r))
+		if err != nil || response.StatusCode != http.StatusOK || outcome == coding.Masked {
 			return response, err
 		}
+		if !clean || versionOf(response) != version {
+			return response, nil
+		}
 	}
-	return e.cut(r, wanted, response, byterange.Whole(response, size))
+	return e.cutRanges(r, wanted, response, byterange.Whole(response, size))
 }
 
-// versionOf tells one state of a body from another, as far as its head does.
-func versionOf(response *http.Response) [3]string {
-	return [3]string{response.Header.Get("Etag"), response.Header.Get("Last-Modified"), response.Header.Get("Content-Encoding")}
+// A bodyVersion tells one state of a body from another, as far as its head does.
+type bodyVersion struct{ etag, lastModified, encoding string }
+
+func versionOf(response *http.Response) bodyVersion {
+	header := response.Header
+	return bodyVersion{header.Get("Etag"), header.Get("Last-Modified"), header.Get("Content-Encoding")}
 }
 
-// vetLength is for a response with no body. It keeps the size of a compressed one only if that has been fetched and found clean.
-func (e *exchange) vetLength(r *http.Request, response *http.Response) {
-	if compression, err := coding.Named(response.Header.Values("Content-Encoding")); compression == nil && err == nil {
+// checkLength is for a response with no body. It keeps the size of a compressed one only if that has been fetched and
+// found clean.
+func (e *exchange) checkLength(r *http.Request, response *http.Response) {
+	compression, err := coding.Named(response.Header.Values("Content-Encoding"))
+	if compression == nil && err == nil {
 		return
 	}
-	told := response.Header.Get("Content-Length")
-	if told == "" && response.Header.Get("Content-Range") == "" {
+	length := response.Header.Get("Content-Length")
+	if length == "" && response.Header.Get("Content-Range") == "" {
 		return
 	}
-	if r.Method == http.MethodHead && response.StatusCode == http.StatusOK && e.cleanLength(r) == told {
+	if r.Method == http.MethodHead && response.StatusCode == http.StatusOK && e.cleanLength(r) == length {
 		return
 	}
 	response.Header.Del("Content-Length")
 	response.Header.Del("Content-Range")
 }
 
-// cleanLength returns nothing unless the origin's rules allow a GET, and its body is clean.
+// cleanLength returns the length of the body that a HEAD is about. It returns "" unless the origin's rules allow a GET,
+// and that body holds no key.
 func (e *exchange) cleanLength(head *http.Request) string {
-	get := forWhole(head)
+	get := withoutRange(head)
 	get.Method = http.MethodGet
 	if e.keys.origins[e.address].Admit(get) != nil {
 		return ""

@@ -90,7 +90,10 @@ func randomRanges(random *rand.Rand, near, size int) string {
 			start = random.IntN(size)
 		}
 		items = append(items, []string{
-			fmt.Sprintf("%d-%d", start, start+random.IntN(12)), fmt.Sprintf("%d-%d", random.IntN(start+1), start), fmt.Sprintf("%d-", start), fmt.Sprintf("-%d", size-start),
+			fmt.Sprintf("%d-%d", start, start+random.IntN(12)),
+			fmt.Sprintf("%d-%d", random.IntN(start+1), start),
+			fmt.Sprintf("%d-", start),
+			fmt.Sprintf("-%d", size-start),
 		}[random.IntN(4)])
 	}
 	return "bytes=" + strings.Join(items, ",")
@@ -105,8 +108,13 @@ func noise(random *rand.Rand, size int) []byte {
 }
 
 var spellings = []string{
-	key, url.QueryEscape(key), hex.EncodeToString([]byte(key)), strings.ReplaceAll(key, "/", `\/`), base64.StdEncoding.EncodeToString([]byte(key))[:39],
-	base64.StdEncoding.EncodeToString([]byte(key))[:33] + "\r\n" + base64.StdEncoding.EncodeToString([]byte(key))[33:39],
+	key,
+	url.QueryEscape(key),
+	hex.EncodeToString([]byte(key)),
+	strings.ReplaceAll(key, "/", `\/`),
+	base64.StdEncoding.EncodeToString([]byte(key))[:39],
+	base64.StdEncoding.EncodeToString([]byte(key))[:33] + "\r\n" +
+		base64.StdEncoding.EncodeToString([]byte(key))[33:39],
 }
 
 func TestTheGuestCannotPutAKeyTogetherFromRangesAndChunks(t *testing.T) {
@@ -117,20 +125,23 @@ func TestTheGuestCannotPutAKeyTogetherFromRangesAndChunks(t *testing.T) {
 		for seed := range uint64(60) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			encoding, echo := encodings[max(0, random.IntN(7)-2)], spellings[random.IntN(len(spellings))]
-			before, after := append(noise(random, random.IntN(2)*random.IntN(12_000)), ' '), noise(random, random.IntN(2)*random.IntN(12_000))
+			before := append(noise(random, random.IntN(2)*random.IntN(12_000)), ' ')
+			after := noise(random, random.IntN(2)*random.IntN(12_000))
 			f := &file{encoding, pack(encoding, slices.Concat(before, []byte(echo), after)), seed}
 			served.Store(f)
 			stars := regexp.MustCompile(`[^\r\n]`).ReplaceAllString(echo, "*")
 			want := slices.Concat(before, []byte(stars), after)
 			for range 12 {
-				request, ranges := r.request("GET", api, nil), randomRanges(random, len(before)*len(f.data)/len(want), len(f.data))
+				request := r.request("GET", api, nil)
+				ranges := randomRanges(random, len(before)*len(f.data)/len(want), len(f.data))
 				request.Header.Set("Range", ranges)
 				response, err := client.Do(request)
 				require.NoError(t, err)
 				require.Equal(t, 2, response.StatusCode/100, ranges)
 				for _, p := range partsOf(t, response) {
 					if got := response.Header.Get("Content-Encoding"); packers[got] != nil {
-						require.Equal(t, http.StatusOK, response.StatusCode, "a compressed body that holds a key has no ranges")
+						require.Equal(t, http.StatusOK, response.StatusCode,
+							"a compressed body that holds a key has no ranges")
 						p.data = unpack(got, p.data)
 						require.LessOrEqual(t, len(p.data), len(before))
 					}
@@ -149,8 +160,13 @@ func TestAPartThatWasNotWidenedIsRefused(t *testing.T) {
 		fmt.Fprint(w, key[:20])
 	})
 	for _, c := range []struct{ field, asked, sent string }{
-		{"Request-Range", "bytes=0-19", "bytes 0-19/29"}, {"Range", "bytes=+0-19", "bytes 0-19/29"}, {"Range", "bytes=0-19", "bytes 0-19/29"},
-		{"Range", "bytes=0-19", "0-19/29"}, {"Range", "bytes=9-28", "bytes 9-28/29"}, {"Range", "bytes=0-19", "bytes 0-19/*"}, {"Range", "bytes=0-19", ""},
+		{"Request-Range", "bytes=0-19", "bytes 0-19/29"},
+		{"Range", "bytes=+0-19", "bytes 0-19/29"},
+		{"Range", "bytes=0-19", "bytes 0-19/29"},
+		{"Range", "bytes=0-19", "0-19/29"},
+		{"Range", "bytes=9-28", "bytes 9-28/29"},
+		{"Range", "bytes=0-19", "bytes 0-19/*"},
+		{"Range", "bytes=0-19", ""},
 		{"Range", "bytes=0-28", "bytes 0-28/29"},
 	} {
 		request := r.request("GET", api+"?range="+url.QueryEscape(c.sent), nil)
@@ -165,7 +181,8 @@ func TestNoCompressedSizeTellsOfAGuess(t *testing.T) {
 	r := newRig(t, http2, func(w http.ResponseWriter, r *http.Request) {
 		var size int
 		_, _ = fmt.Sscan(r.URL.Query().Get("filler"), &size)
-		(&file{"gzip", pack("gzip", slices.Concat(filler[:size], []byte(" "+key+" "+r.URL.Query().Get("guess")))), 0}).ServeHTTP(w, r)
+		plain := slices.Concat(filler[:size], []byte(" "+key+" "+r.URL.Query().Get("guess")))
+		(&file{"gzip", pack("gzip", plain), 0}).ServeHTTP(w, r)
 	})
 	client := r.client(http2)
 	for _, size := range []int{0, len(filler)} {
@@ -206,7 +223,12 @@ func TestEachGRPCMessageArrivesBeforeTheNextIsSent(t *testing.T) {
 		response, err := r.client(guest).Do(r.request("POST", api, nil))
 		require.NoError(t, err)
 		defer response.Body.Close()
-		for _, message := range [][]byte{envelope(0, []byte("word")), envelope(0, nil), envelope(0, []byte(key)), envelope(1, pack("gzip", []byte("word")))} {
+		for _, message := range [][]byte{
+			envelope(0, []byte("word")),
+			envelope(0, nil),
+			envelope(0, []byte(key)),
+			envelope(1, pack("gzip", []byte("word"))),
+		} {
 			messages <- message
 			expect(t, response.Body, strings.ReplaceAll(string(message), key, strings.Repeat("*", len(key))))
 		}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"context"
 	"io"
 	"mime"
 	"net/http"
@@ -12,6 +13,9 @@ import (
 	"quoll/internal/audit"
 )
 
+// encodedBodyHeaders describe the compressed bytes, and are wrong for a body that the guest gets decoded.
+var encodedBodyHeaders = []string{"Content-Encoding", "Content-Range", "Content-Digest", "Repr-Digest", "Content-Md5"}
+
 // RoundTrip returns the response as the guest may see it.
 func (e *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
 	response, err := e.fetch(r)
@@ -22,9 +26,10 @@ func (e *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func (e *exchange) fetch(r *http.Request) (*http.Response, error) {
-	// Their compression spans messages, or is the server's free choice. Without it clients get the same messages.
+	// The compression of WebSockets spans messages, so it cannot be checked. Clients get the same messages without it.
 	r.Header.Del("Sec-WebSocket-Extensions")
-	if e.margin = int64(e.masker.Current().Reach()); e.margin == 0 {
+	e.margin = int64(e.masker.Current().MaxEchoSize())
+	if e.margin == 0 {
 		return e.fetchWithoutKeys(r)
 	}
 	if r.Header.Get("Grpc-Accept-Encoding") != "" {
@@ -35,6 +40,7 @@ func (e *exchange) fetch(r *http.Request) (*http.Response, error) {
 	if wanted != nil && r.Method != http.MethodHead {
 		asked = r.Clone(r.Context())
 		asked.Trailer = r.Trailer
+		//guard:widening-ranges
 		wanted.Widen(asked.Header, e.margin)
 	}
 	response, err := e.send(asked)
@@ -62,25 +68,33 @@ func (e *exchange) recordUnchecked(r *http.Request, err error) {
 // fetchWithoutKeys is for a VM that has only rules. A key may still be set while the response lasts.
 func (e *exchange) fetchWithoutKeys(r *http.Request) (*http.Response, error) {
 	response, err := e.send(r)
-	if err == nil && response.StatusCode != http.StatusSwitchingProtocols {
-		replaceBody(response, e.masker.Reader(response.Body, scrub.Live))
-	} else if err == nil {
-		e.scrubUpgraded(response)
+	if err != nil {
+		return nil, err
 	}
-	return response, err
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		e.scrubUpgraded(response)
+	} else {
+		replaceBody(response, e.masker.Reader(response.Body, scrub.Live))
+	}
+	return response, nil
 }
 
-func (e *exchange) scrubResponse(r *http.Request, wanted *byterange.Request, response *http.Response) (*http.Response, error) {
+// scrubResponse takes the ranges that the guest asked for, or nil.
+func (e *exchange) scrubResponse(
+	r *http.Request, wanted *byterange.Request, response *http.Response,
+) (*http.Response, error) {
 	if response.StatusCode == http.StatusSwitchingProtocols {
 		e.scrubUpgraded(response)
 		return response, nil
 	}
-	if r.Method == http.MethodHead || response.StatusCode == http.StatusNotModified || response.StatusCode == http.StatusNoContent {
-		e.vetLength(r, response)
+	hasNoBody := response.StatusCode == http.StatusNotModified || response.StatusCode == http.StatusNoContent
+	if r.Method == http.MethodHead || hasNoBody {
+		e.checkLength(r, response)
 		replaceBody(response, e.masker.Reader(response.Body, scrub.Bulk))
 		return response, nil
 	}
 	partial := byterange.IsPartial(response) || wanted != nil && response.StatusCode == http.StatusPartialContent
+	//guard:checking-parts
 	if partial && response.ContentLength != 0 {
 		return e.scrubPartial(r, wanted, response)
 	}
@@ -91,20 +105,29 @@ func (e *exchange) scrubResponse(r *http.Request, wanted *byterange.Request, res
 // scrubWhole returns how the body arrives. One that is not compressed counts as flowing.
 func (e *exchange) scrubWhole(r *http.Request, response *http.Response) (coding.Outcome, error) {
 	mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type")) // A body may have any.
-	body := coding.Body{Source: response.Body, Length: response.ContentLength, Events: mediaType == "text/event-stream", Masker: e.masker, Cut: e.reportCut}
+	body := coding.Body{
+		Source: response.Body,
+		Length: response.ContentLength,
+		Events: mediaType == "text/event-stream",
+		Masker: e.masker,
+		Cut:    e.reportCut,
+	}
 	var err error
-	if body.Coding, err = coding.Named(response.Header.Values("Content-Encoding")); err != nil && body.Length != 0 {
+	body.Coding, err = coding.Named(response.Header.Values("Content-Encoding"))
+	//guard:unknown-encodings
+	if err != nil && body.Length != 0 {
 		return 0, err
 	}
 	if body.Coding != nil {
-		return e.checkCompressed(r, response, body)
+		return e.checkCompressed(r.Context(), response, body)
 	}
 	switch {
 	case coding.HasEnvelopes(mediaType):
-		// An unknown one matters only to a message that uses it.
-		body.Coding, _ = coding.Named([]string{response.Header.Get("Grpc-Encoding"), response.Header.Get("Connect-Content-Encoding")})
+		names := []string{response.Header.Get("Grpc-Encoding"), response.Header.Get("Connect-Content-Encoding")}
+		body.Coding, _ = coding.Named(names) // An unknown one matters only to a message that uses it.
 		envelopes := e.decoders.Envelopes(r.Context(), body)
-		replaceBody(response, e.masker.MessageReader(envelopes, scrub.Bulk, func() bool { return body.Length < 0 && envelopes.AtRest() }))
+		endedMessage := func() bool { return body.Length < 0 && envelopes.BetweenMessages() }
+		replaceBody(response, e.masker.MessageReader(envelopes, scrub.Bulk, endedMessage))
 	case body.Length < 0:
 		replaceBody(response, e.masker.Reader(response.Body, scrub.Live))
 	default:
@@ -113,8 +136,10 @@ func (e *exchange) scrubWhole(r *http.Request, response *http.Response) (coding.
 	return coding.Flowing, nil
 }
 
-func (e *exchange) checkCompressed(r *http.Request, response *http.Response, body coding.Body) (coding.Outcome, error) {
-	checked, err := e.decoders.Check(r.Context(), body)
+func (e *exchange) checkCompressed(
+	ctx context.Context, response *http.Response, body coding.Body,
+) (coding.Outcome, error) {
+	checked, err := e.decoders.Check(ctx, body)
 	if err != nil {
 		return 0, err
 	}
@@ -126,7 +151,7 @@ func (e *exchange) checkCompressed(r *http.Request, response *http.Response, bod
 		response.Header.Del("Content-Length")
 	}
 	if checked.Outcome == coding.Masked {
-		for _, name := range []string{"Content-Encoding", "Content-Range", "Content-Digest", "Repr-Digest", "Content-Md5"} {
+		for _, name := range encodedBodyHeaders {
 			response.Header.Del(name)
 		}
 	}
@@ -155,8 +180,8 @@ func (e *exchange) scrubUpgraded(response *http.Response) {
 	switch {
 	case !ok: // The proxy refuses it.
 	case strings.EqualFold(response.Header.Get("Upgrade"), "websocket"):
-		response.Body = upgraded{e.masker.WebSocket(conn), conn}
+		response.Body = upgradedConn{e.masker.WebSocket(conn), conn}
 	default:
-		response.Body = upgraded{e.masker.Reader(conn, scrub.Live), conn}
+		response.Body = upgradedConn{e.masker.Reader(conn, scrub.Live), conn}
 	}
 }

@@ -28,39 +28,50 @@ const (
 )
 
 // errorLog takes net/http's complaints. It drops their text, which can quote what an origin sent.
-var errorLog = log.New(complaints{}, "", 0)
+var errorLog = log.New(errorLogWriter{}, "", 0)
 
-type complaints struct{}
+type errorLogWriter struct{}
 
-func (complaints) Write(p []byte) (int, error) {
+func (errorLogWriter) Write(p []byte) (int, error) {
 	logs.Stderr.Warn("an intercepted connection failed")
 	return len(p), nil
 }
 
-type originKey struct{}
+// connectionKey finds a request's *connection in its context.
+type connectionKey struct{}
 
 // Serve returns when netd's wire closes.
 func (b *Broker) Serve() error {
 	server := &http.Server{
-		ReadHeaderTimeout: handshakeTimeout, MaxHeaderBytes: maxHead, ErrorLog: errorLog,
-		HTTP2: &http.HTTP2Config{MaxReadFrameSize: maxFrame}, DisableGeneralOptionsHandler: true,
-		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
-			return context.WithValue(ctx, originKey{}, c.LocalAddr())
+		ReadHeaderTimeout:            handshakeTimeout,
+		MaxHeaderBytes:               maxHead,
+		ErrorLog:                     errorLog,
+		HTTP2:                        &http.HTTP2Config{MaxReadFrameSize: maxFrame},
+		DisableGeneralOptionsHandler: true,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			accepted := conn.(*tls.Conn).NetConn().(acceptedConn) // The listener yields nothing else.
+			return context.WithValue(ctx, connectionKey{}, accepted.connection)
 		},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if o, ok := r.Context().Value(originKey{}).(*origin); ok {
-				o.ServeHTTP(w, r)
+			if c, ok := r.Context().Value(connectionKey{}).(*connection); ok {
+				c.ServeHTTP(w, r)
 			}
 		}),
 	}
 	return server.Serve(listener{b})
 }
 
-// A listener yields the guest's connections.
+// A listener yields the guest's connections, which netd passes on.
 type listener struct{ *Broker }
 
+// An acceptedConn lies under the TLS of a connection, and says which origin that is for.
+type acceptedConn struct {
+	*memory.Conn
+	connection *connection
+}
+
 func (l listener) Close() error   { return l.netd.Close() }
-func (l listener) Addr() net.Addr { return &origin{} }
+func (l listener) Addr() net.Addr { return &net.UnixAddr{Net: "unix", Name: "netd"} }
 
 func (l listener) Accept() (net.Conn, error) {
 	for {
@@ -68,27 +79,27 @@ func (l listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		named, _ := intercept.OriginCodec.Receive(link.NewWire(stream, interceptwire.MaxMessage))
-		if l.keys.Load().origins[named.Address] == nil {
-			_ = stream.Close()
+		origin, err := intercept.OriginCodec.Receive(link.NewWire(stream, interceptwire.MaxMessage))
+		if err != nil || l.keys.Load().origins[origin.Address] == nil {
+			_ = stream.Close() // netd then resets the guest's connection.
 			continue
 		}
-		o := &origin{Broker: l.Broker, address: named.Address, guest: l.budget.Track(stream)}
-		// The server does not watch a connection whose request waits for a turn, or for its origin to take the body.
-		stream.OnReset(func() { _ = o.guest.Close() }) // It is gone either way.
-		// The certificate is for the origin that the guest connected to, whatever name it now claims.
-		host, _, _ := net.SplitHostPort(o.address)
-		return tls.Server(guestConn{o.guest, o}, &tls.Config{
-			GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) { return l.authority.For(host, hello) },
-			NextProtos:     []string{"h2", "http/1.1", "http/1.0"}, MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true,
-		}), nil
+		c := &connection{Broker: l.Broker, address: origin.Address, guest: l.budget.Track(stream)}
+		// The server does not watch a connection whose request waits for a slot, or for its origin to take the body.
+		stream.OnReset(func() { _ = c.guest.Close() }) // It is gone either way.
+		return tls.Server(acceptedConn{c.guest, c}, c.tlsConfig()), nil
 	}
 }
 
-// A guestConn's local address is the origin that it stands in for.
-type guestConn struct {
-	*memory.Conn
-	origin *origin
+// tlsConfig has a certificate for the origin that the guest connected to, whatever name it now asks for.
+func (c *connection) tlsConfig() *tls.Config {
+	host, _, _ := net.SplitHostPort(c.address) // It is one of the settings' origins.
+	return &tls.Config{
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return c.authority.CertificateFor(host, hello)
+		},
+		NextProtos:             []string{"h2", "http/1.1", "http/1.0"},
+		MinVersion:             tls.VersionTLS12,
+		SessionTicketsDisabled: true,
+	}
 }
-
-func (c guestConn) LocalAddr() net.Addr { return c.origin }

@@ -47,7 +47,8 @@ func TestEachEventArrivesBeforeTheNextIsSentHoweverLongThatTakes(t *testing.T) {
 			encoding := r.Header.Get("Accept-Encoding")
 			packer := newPacker(encoding, w)
 			w.Header().Set("Content-Encoding", encoding)
-			for flush(w, ""); ; {
+			flush(w, "")
+			for {
 				select {
 				case event := <-events:
 					_, _ = io.WriteString(packer, event)
@@ -65,7 +66,7 @@ func TestEachEventArrivesBeforeTheNextIsSentHoweverLongThatTakes(t *testing.T) {
 			request.Header.Set("Accept-Encoding", encoding)
 			response, err := r.client(guest).Do(request)
 			require.NoError(t, err)
-			body := &unpacked{encoding: encoding, source: response.Body}
+			body := &lazyUnpacker{encoding: encoding, source: response.Body}
 			for _, event := range []string{"data: a\n\n", "a line\n", `{"no":"end"}`} {
 				events <- event
 				expect(t, body, event)
@@ -96,7 +97,8 @@ func TestALargeUploadArrivesWhole(t *testing.T) {
 			fmt.Fprintf(w, "%x", sha256.Sum256(got))
 		})
 		ofUnknownLength := io.MultiReader(bytes.NewReader(sent))
-		assert.Contains(t, r.do(r.client(guest), r.request("POST", api, ofUnknownLength)), fmt.Sprintf("200 %x", sha256.Sum256(sent)))
+		assert.Contains(t, r.do(r.client(guest), r.request("POST", api, ofUnknownLength)),
+			fmt.Sprintf("200 %x", sha256.Sum256(sent)))
 	})
 }
 
@@ -105,10 +107,12 @@ func TestATwoWayStreamAndItsTrailers(t *testing.T) {
 		r := newRig(t, origin, func(w http.ResponseWriter, r *http.Request) {
 			_ = http.NewResponseController(w).EnableFullDuplex()
 			flush(w, "")
-			for word := make([]byte, 5); ; flush(w, string(word)) {
+			word := make([]byte, 5)
+			for {
 				if _, err := io.ReadFull(r.Body, word); err != nil {
 					break
 				}
+				flush(w, string(word))
 			}
 			w.Header().Set(http.TrailerPrefix+"Grpc-Status", "0 "+r.Trailer.Get("Sum"))
 		})
@@ -135,16 +139,20 @@ func TestWebSocket(t *testing.T) {
 		saw, closed := make(chan string, 1), make(chan error, 1)
 		r := newRig(t, http2, func(w http.ResponseWriter, r *http.Request) {
 			saw <- r.Header.Get("Authorization")
-			conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{CompressionMode: websocket.CompressionContextTakeover, CompressionThreshold: 1})
+			conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{
+				CompressionMode: websocket.CompressionContextTakeover, CompressionThreshold: 1,
+			})
 			if err != nil {
 				return
 			}
-			for conn.SetReadLimit(-1); ; {
+			conn.SetReadLimit(-1)
+			for {
 				kind, message, err := conn.Read(t.Context())
 				if err != nil {
 					closed <- err
 					return
-				} else if string(message) == "close" {
+				}
+				if string(message) == "close" {
 					_ = conn.Close(4001, key)
 					return
 				}
@@ -152,9 +160,13 @@ func TestWebSocket(t *testing.T) {
 			}
 		})
 		dial := func() *websocket.Conn {
-			conn, response, err := websocket.Dial(t.Context(), "wss://api.test", &websocket.DialOptions{ //nolint:bodyclose // The body is the connection.
-				HTTPClient: r.client(http1), HTTPHeader: http.Header{"Authorization": {placeholder}}, CompressionMode: websocket.CompressionContextTakeover,
-			})
+			options := &websocket.DialOptions{
+				HTTPClient:      r.client(http1),
+				HTTPHeader:      http.Header{"Authorization": {placeholder}},
+				CompressionMode: websocket.CompressionContextTakeover,
+			}
+			//nolint:bodyclose // The body is the connection.
+			conn, response, err := websocket.Dial(t.Context(), "wss://api.test", options)
 			require.NoError(t, err)
 			require.Equal(t, http.StatusSwitchingProtocols, response.StatusCode)
 			require.Equal(t, key, <-saw)
@@ -209,7 +221,11 @@ func TestExchangesAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var started atomic.Int64
 		release := make(chan bool)
-		r := newRig(t, http2, func(w http.ResponseWriter, _ *http.Request) { started.Add(1); flush(w, ""); <-release })
+		r := newRig(t, http2, func(w http.ResponseWriter, _ *http.Request) {
+			started.Add(1)
+			flush(w, "")
+			<-release
+		})
 		client := r.client(http2)
 		for range maxExchanges + 1 {
 			go r.do(client, r.request("GET", api, nil))

@@ -14,14 +14,15 @@ import (
 // ErrUnsatisfiable says that each of the guest's ranges lies beyond the body's end, though a margin did not.
 var ErrUnsatisfiable = errors.New("the range is beyond the end")
 
-// digests are of the bytes that were sent. With a margin that ends in a key, one would tell its next byte.
+// digests are the headers with a hash of the bytes that were sent. With a margin that ends in a key, one would tell its
+// next byte.
 var digests = []string{"Content-Md5", "Content-Digest", "X-Ms-Content-Crc64"}
 
 // Answer changes a reply's head into that for the guest's own ranges, and returns its body.
 // clean scrubs a field that comes from the origin's body.
 func (r *Request) Answer(reply *http.Response, parts *Parts, clean func(string) string) (io.Reader, error) {
 	if parts.size == toTheEnd && len(r.suffixes) > 0 {
-		return nil, errParts
+		return nil, errWrongPart
 	}
 	wanted := r.within(parts.size)
 	if len(wanted) == 0 {
@@ -42,13 +43,15 @@ func (r *Request) Answer(reply *http.Response, parts *Parts, clean func(string) 
 		if parts.multi == nil {
 			only.end = min(only.end, parts.safe.end) // An origin may send less than was asked.
 			if only.start < parts.safe.start || only.start >= only.end {
-				return nil, errParts
+				return nil, errWrongPart
 			}
 		}
-		body, reply.ContentLength = parts.section(only), only.end-only.start
+		body = parts.section(only)
+		reply.ContentLength = only.end - only.start
 		reply.Header.Set("Content-Range", parts.contentRange(only))
 	}
-	if reply.Header.Del("Content-Type"); contentType != "" {
+	reply.Header.Del("Content-Type")
+	if contentType != "" {
 		reply.Header.Set("Content-Type", contentType)
 	}
 	reply.Header.Set("Content-Length", strconv.FormatInt(reply.ContentLength, 10))
@@ -84,7 +87,7 @@ func (p *Parts) asMultipart(wanted []extent, contentType, boundary string) (io.R
 		readers = append(readers, p.section(e))
 		length += e.end - e.start
 	}
-	_ = writer.Close() // Likewise.
+	_ = writer.Close() // A buffer cannot fail.
 	takeFraming()
 	return io.MultiReader(readers...), multipartType + "; boundary=" + writer.Boundary(), length
 }

@@ -19,8 +19,10 @@ const margin = 10
 
 func TestWidening(t *testing.T) {
 	for asked, want := range map[string]string{
-		"bytes=50-59": "bytes=40-69", "BYTES=3-": "bytes=0-", "bytes=-5": "bytes=-15", "bytes=90-90, 50-50,,60-60, -1,-7": "bytes=40-70,80-100,-17",
-		"bytes=20-9223372036854775807": "bytes=10-", "items=0-9": "", "bytes=9-5": "", "bytes=+1-2": "", "bytes=": "", "bytes=-": "", "bytes=5": "",
+		"bytes=50-59": "bytes=40-69", "BYTES=3-": "bytes=0-", "bytes=-5": "bytes=-15",
+		"bytes=90-90, 50-50,,60-60, -1,-7": "bytes=40-70,80-100,-17",
+		"bytes=20-9223372036854775807":     "bytes=10-", "items=0-9": "", "bytes=9-5": "", "bytes=+1-2": "",
+		"bytes=": "", "bytes=-": "", "bytes=5": "",
 		"bytes=" + strings.Repeat("1-1,", maxRanges) + "1-1": "",
 	} {
 		header := http.Header{}
@@ -84,7 +86,9 @@ func TestRandomRangesArriveExactly(t *testing.T) {
 	for range 20_000 {
 		asked := "bytes="
 		for range 1 + random.IntN(4) {
-			asked += []string{"", "5", "40", "41", "100", "170"}[random.IntN(6)] + "-" + []string{"", "0", "9", "45", "120", "250"}[random.IntN(6)] + ","
+			from := []string{"", "5", "40", "41", "100", "170"}[random.IntN(6)]
+			to := []string{"", "0", "9", "45", "120", "250"}[random.IntN(6)]
+			asked += from + "-" + to + ","
 		}
 		checkRanges(t, asked, uint8(random.Uint32()))
 	}

@@ -11,7 +11,7 @@ import (
 
 const multipartType = "multipart/byteranges"
 
-var errParts = errors.New("the reply is not the part that was asked for, so it cannot be checked for keys")
+var errWrongPart = errors.New("the reply is not the part that was asked for, so it cannot be checked for keys")
 
 // IsPartial reports whether a reply has only some of a body's bytes. One with some of a list's items is whole.
 func IsPartial(r *http.Response) bool {
@@ -28,7 +28,8 @@ func IsPartial(r *http.Response) bool {
 
 // parseContentRange gives a size that the origin does not know as toTheEnd.
 func parseContentRange(value string) (e extent, size int64, _ error) {
-	value = strings.TrimLeft(strings.TrimPrefix(strings.ToLower(value), "bytes"), " =") // Some servers are careless with the unit.
+	// Some servers are careless with the unit.
+	value = strings.TrimLeft(strings.TrimPrefix(strings.ToLower(value), "bytes"), " =")
 	span, total, _ := strings.Cut(value, "/")
 	from, to, _ := strings.Cut(span, "-")
 	first, hasFirst := offset(from)
@@ -38,7 +39,7 @@ func parseContentRange(value string) (e extent, size int64, _ error) {
 		size, hasSize = toTheEnd, true
 	}
 	if !hasFirst || !hasLast || !hasSize || first > last || last >= size {
-		return extent{}, 0, errParts
+		return extent{}, 0, errWrongPart
 	}
 	return extent{first, last + 1}, size, nil
 }
@@ -55,7 +56,7 @@ type Parts struct {
 	size                  int64 // of the whole body
 	contentType, boundary string
 
-	body io.Reader // the part in hand
+	body io.Reader // the current part
 	at   int64     // where that will next be read
 	safe extent    // what of it has a margin, or the body's own edge, on both sides
 }
@@ -79,11 +80,11 @@ func Whole(r *http.Response, size int64) *Parts {
 
 func (p *Parts) next() error {
 	if p.multi == nil {
-		return errParts
+		return errWrongPart
 	}
 	part, err := p.multi.NextRawPart()
 	if err != nil {
-		return errParts // Its text could quote a key.
+		return errWrongPart // Its text could quote a key.
 	}
 	return p.begin(http.Header(part.Header), part)
 }
@@ -97,11 +98,13 @@ func (p *Parts) begin(header http.Header, body io.Reader) error {
 		p.size, p.contentType = size, header.Get("Content-Type")
 	}
 	if size != p.size || header.Get("Content-Encoding") != "" && p.multi != nil {
-		return errParts
+		return errWrongPart
 	}
-	p.body, p.at, p.safe = p.scrub(&exactly{body, e.end - e.start}), e.start, e
+	p.body = p.scrub(&exactReader{body, e.end - e.start})
+	p.at = e.start
+	p.safe = e
 	if e.start > 0 {
-		p.safe.start = plus(e.start, p.margin)
+		p.safe.start = addSaturating(e.start, p.margin)
 	}
 	if e.end < size {
 		p.safe.end = e.end - p.margin
@@ -124,18 +127,19 @@ func (p *Parts) readAt(buffer []byte, at int64) (int, error) {
 	return n, err
 }
 
-// exactly yields that many bytes or fails. A part that ends early may end in the middle of a key.
-type exactly struct {
+// An exactReader yields so many bytes or fails. A part that ends early may end in the middle of a key.
+type exactReader struct {
 	source io.Reader
 	left   int64
 }
 
-func (e *exactly) Read(p []byte) (int, error) {
+func (e *exactReader) Read(p []byte) (int, error) {
 	if e.left == 0 {
 		return 0, io.EOF
 	}
 	n, err := e.source.Read(p[:min(int64(len(p)), e.left)])
-	if e.left -= int64(n); err == io.EOF && e.left > 0 {
+	e.left -= int64(n)
+	if err == io.EOF && e.left > 0 {
 		return n, io.ErrUnexpectedEOF
 	}
 	return n, err
@@ -156,4 +160,6 @@ func (c *cursor) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (p *Parts) section(e extent) io.Reader { return &exactly{&cursor{p, e.start}, e.end - e.start} }
+func (p *Parts) section(e extent) io.Reader {
+	return &exactReader{&cursor{p, e.start}, e.end - e.start}
+}

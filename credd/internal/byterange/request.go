@@ -15,7 +15,7 @@ import (
 // maxRanges is how many one request may ask for. The usual servers allow no more.
 const maxRanges = 256
 
-// fields ask for ranges. Azure's storage has its own, which outranks the standard's.
+// fields are the headers that ask for ranges. Azure's storage has its own, which outranks the standard's.
 var fields = []string{"X-Ms-Range", "Range"}
 
 // An extent is the bytes from start up to, but without, end.
@@ -48,7 +48,8 @@ func parse(field, value string) *Request {
 	}
 	r := &Request{field: field}
 	for item := range strings.SplitSeq(list, ",") {
-		if item = strings.TrimSpace(item); item != "" && !r.add(item) {
+		item = strings.TrimSpace(item)
+		if item != "" && !r.add(item) {
 			return nil
 		}
 	}
@@ -68,7 +69,7 @@ func (r *Request) add(item string) (valid bool) {
 	case found && hasFirst && to == "":
 		r.extents = append(r.extents, extent{first, toTheEnd})
 	case hasFirst && hasLast && first <= last:
-		r.extents = append(r.extents, extent{first, plus(last, 1)})
+		r.extents = append(r.extents, extent{first, addSaturating(last, 1)})
 	default:
 		return false
 	}
@@ -80,10 +81,10 @@ func offset(digits string) (int64, bool) {
 	return int64(n), err == nil
 }
 
-// plus adds without overflowing.
-func plus(a, b int64) int64 { return min(a, toTheEnd-b) + b }
+// addSaturating adds without overflowing.
+func addSaturating(a, b int64) int64 { return min(a, toTheEnd-b) + b }
 
-// Remove makes the header ask for the whole.
+// Remove makes the header ask for the whole body.
 func Remove(header http.Header) {
 	for _, field := range fields {
 		header.Del(field)
@@ -95,7 +96,7 @@ func Remove(header http.Header) {
 func (r *Request) Widen(header http.Header, margin int64) {
 	var wide []extent
 	for _, e := range r.extents {
-		wide = append(wide, extent{max(0, e.start-margin), plus(e.end, margin)})
+		wide = append(wide, extent{max(0, e.start-margin), addSaturating(e.end, margin)})
 	}
 	var items []string
 	for _, e := range merged(wide) {
@@ -106,7 +107,7 @@ func (r *Request) Widen(header http.Header, margin int64) {
 		}
 	}
 	if len(r.suffixes) > 0 {
-		items = append(items, fmt.Sprintf("-%d", plus(slices.Max(r.suffixes), margin)))
+		items = append(items, fmt.Sprintf("-%d", addSaturating(slices.Max(r.suffixes), margin)))
 	}
 	for _, field := range fields {
 		header.Del(field)

@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// A compressed byte is passed on once this much more than it decodes to has been checked. A body that is no longer is
-	// so checked whole before the guest has any of it. The lag is in decoded bytes: a compressed size says how much of a
-	// key a guess beside it repeats.
+	// A compressed byte is passed on only when the check is this far ahead of what that byte decodes to. So a shorter
+	// body is checked whole before the guest has any of it. The lag counts decoded bytes, since a compressed size says
+	// how much of a key a guess beside it repeats. The first is for a body of known length.
 	knownLag, unknownLag = 1 << 20, 256 << 10
 
-	// patience is how long a body of unknown length may take before it is passed on as the origin flushes it.
-	patience = 250 * time.Millisecond
+	// bufferTimeout is how long a body of unknown length may take before it is passed on as the origin flushes it.
+	bufferTimeout = 250 * time.Millisecond
 
 	// pieceSize is how much is read, and decoded, at once.
 	pieceSize = 16 << 10
@@ -63,7 +63,7 @@ type Checked struct {
 func (p *Pool) Check(ctx context.Context, body Body) (Checked, error) {
 	reader, writer := io.Pipe()
 	decided, failed := make(chan Checked, 1), make(chan error, 1)
-	var once sync.Once
+	var once sync.Once // Whichever comes first, an outcome or an error, is what Check returns.
 	c := &checker{body: body, pool: p}
 	c.gate = newGate(body, writer, func(outcome Outcome) {
 		once.Do(func() { decided <- Checked{ReadCloser: reader, Outcome: outcome, Length: c.gate.received} })
@@ -106,13 +106,16 @@ func (c *checker) run(ctx context.Context) error {
 		defer c.pool.free.Release(need)
 	}
 	err := c.scan(ctx)
-	switch {
-	case c.gate.key != "" && c.gate.opened:
+	foundKey := c.gate.key != ""
+	if foundKey && c.gate.committed {
 		c.body.Cut(c.gate.key)
 		return ErrKey
-	case c.gate.key != "":
+	}
+	//guard:passing-compressed-replies-as-they-are guardOffCanStillMask($0)
+	if foundKey {
 		return c.mask()
-	case err != nil:
+	}
+	if err != nil {
 		return err
 	}
 	return c.gate.finish()
@@ -135,7 +138,8 @@ func (c *checker) scan(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := c.gate.noteDecoded(n, len(stream.Next(buffer[:n]))); err != nil {
+		clean := stream.Next(buffer[:n])
+		if err := c.gate.noteDecoded(n, len(clean)); err != nil {
 			return err
 		}
 		if err := ctx.Err(); err != nil { // A few bytes may decode to gigabytes.

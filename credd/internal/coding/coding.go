@@ -23,7 +23,11 @@ const (
 	maxPadding = 64 << 10
 )
 
-var errTrailing = errors.New("other data follows its end")
+var (
+	errTrailing      = errors.New("other data follows its end")
+	errUnknownCoding = errors.New(
+		"the reply's encoding is not gzip, deflate, br or zstd, so it cannot be checked for keys")
+)
 
 // An input is a compressed body. It gives a decoder no more than that asks for.
 type input interface {
@@ -43,19 +47,23 @@ type Coding struct {
 var (
 	gzipCoding = &Coding{open: openGzip}
 	codings    = map[string]*Coding{
-		"gzip": gzipCoding, "x-gzip": gzipCoding, "deflate": {open: openDeflate},
-		"br": {brotliWindow, openBrotli}, "zstd": {zstdWindow, openZstd},
+		"gzip":    gzipCoding,
+		"x-gzip":  gzipCoding,
+		"deflate": {open: openDeflate},
+		"br":      {window: brotliWindow, open: openBrotli},
+		"zstd":    {window: zstdWindow, open: openZstd},
 	}
 
 	// plain are the values that stand for no compression. Object stores send the last three.
 	plain = []string{"", "identity", "none", "utf-8", "aws-chunked"}
 )
 
-// Named takes the values of a Content-Encoding field. It returns nil for a body that is not compressed.
+// Named returns the coding that the values of a Content-Encoding field name, or nil for a body that is not compressed.
 func Named(values []string) (*Coding, error) {
 	var names []string
 	for name := range strings.SplitSeq(strings.ToLower(strings.Join(values, ",")), ",") {
-		if name = strings.TrimSpace(name); !slices.Contains(plain, name) {
+		name = strings.TrimSpace(name)
+		if !slices.Contains(plain, name) {
 			names = append(names, name)
 		}
 	}
@@ -65,23 +73,23 @@ func Named(values []string) (*Coding, error) {
 	case len(names) > 1:
 		return nil, errors.New("the reply is encoded more than once, so it cannot be checked for keys")
 	case codings[names[0]] == nil:
-		return nil, errors.New("the reply's encoding is not gzip, deflate, br or zstd, so it cannot be checked for keys")
+		return nil, errUnknownCoding
 	}
 	return codings[names[0]], nil
 }
 
-// members reads each of a gzip body's. The library would wait for the next before it returned the end of one.
-type members struct {
+// gzipMembers reads each member of a gzip body. The library would wait for the next before it returned the end of one.
+type gzipMembers struct {
 	in     input
 	member *gzip.Reader
 	ended  bool
 }
 
 func openGzip(in input, _ int64) (io.Reader, error) {
-	return &members{in: in, member: &gzip.Reader{}, ended: true}, nil
+	return &gzipMembers{in: in, member: &gzip.Reader{}, ended: true}, nil
 }
 
-func (m *members) Read(p []byte) (int, error) {
+func (m *gzipMembers) Read(p []byte) (int, error) {
 	if m.ended {
 		if next := m.in.Peek(); len(next) == 0 || next[0] == 0 {
 			return 0, io.EOF
@@ -92,7 +100,8 @@ func (m *members) Read(p []byte) (int, error) {
 		m.member.Multistream(false)
 	}
 	n, err := m.member.Read(p)
-	if m.ended = errors.Is(err, io.EOF); m.ended {
+	m.ended = errors.Is(err, io.EOF)
+	if m.ended {
 		return n, nil
 	}
 	return n, err
@@ -131,7 +140,8 @@ func zstdWindow(head []byte) int64 {
 }
 
 func openZstd(in input, window int64) (io.Reader, error) {
-	return zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(uint64(window)))
+	return zstd.NewReader(in,
+		zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(uint64(window)))
 }
 
 // expectEnd reads what follows a stream. A guest's own decoder might find a key in anything but zeros.

@@ -93,7 +93,8 @@ func (r trickle) Read(p []byte) (int, error) {
 func TestABodyArrivesAsItWasSentOrWithoutAnyOfAKey(t *testing.T) {
 	for seed := range uint64(240) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		name, hasKey, size := names[seed%4], seed%3 > 0, random.IntN([]int{100, 100, 5000, 600_000}[random.IntN(4)])
+		name, hasKey := names[seed%4], seed%3 > 0
+		size := random.IntN([]int{100, 100, 5000, 600_000}[random.IntN(4)])
 		plain := make([]byte, size)
 		for i := range plain {
 			plain[i] = "xyz \n}"[random.IntN(6)]
@@ -105,7 +106,8 @@ func TestABodyArrivesAsItWasSentOrWithoutAnyOfAKey(t *testing.T) {
 		// Flushes fall inside the key too.
 		cut := min(len(plain), at+random.IntN(len(key)))
 		sent := pack(name, plain[:at/2], plain[at/2:cut], plain[cut:])
-		b := body(name, trickle{bytes.NewReader(sent), random, 1 + len(sent)/(1+random.IntN(50))}, []int64{-1, int64(len(sent))}[random.IntN(2)])
+		source := trickle{bytes.NewReader(sent), random, 1 + len(sent)/(1+random.IntN(50))}
+		b := body(name, source, []int64{-1, int64(len(sent))}[random.IntN(2)])
 		b.Events = b.Length < 0 && random.IntN(2) == 0
 
 		outcome, got, err := check(t, b)
@@ -128,7 +130,8 @@ func TestAKeyOutsideTheCompressedDataIsFound(t *testing.T) {
 	w := gzip.NewWriter(&named)
 	w.Comment = key
 	require.NoError(t, w.Close())
-	skippable := slices.Concat([]byte{0x50, 0x2a, 0x4d, 0x18, byte(len(key)), 0, 0, 0}, []byte(key), pack("zstd", []byte("text")))
+	skippableHeader := []byte{0x50, 0x2a, 0x4d, 0x18, byte(len(key)), 0, 0, 0}
+	skippable := slices.Concat(skippableHeader, []byte(key), pack("zstd", []byte("text")))
 	for name, sent := range map[string][]byte{"gzip": named.Bytes(), "zstd": skippable} {
 		outcome, got, err := check(t, body(name, iotest.OneByteReader(bytes.NewReader(sent)), -1))
 		require.NoError(t, err)
@@ -144,11 +147,14 @@ func TestWhatCannotBeCheckedIsRefused(t *testing.T) {
 		name string
 		sent []byte
 	}{
-		{"deflate", slices.Concat(text, text)}, {"deflate", text[:len(text)-1]}, {"deflate", slices.Concat(text, make([]byte, maxPadding+1))},
+		{"deflate", slices.Concat(text, text)},
+		{"deflate", text[:len(text)-1]},
+		{"deflate", slices.Concat(text, make([]byte, maxPadding+1))},
 		{"gzip", []byte("plain text, in truth")}, {"zstd", hugeWindow},
 		{"deflate", slices.Concat(text[:2], bytes.Repeat([]byte{0, 0, 0, 0xff, 0xff}, 2*knownLag/5))},
 	} {
-		_, got, err := check(t, body(c.name, trickle{bytes.NewReader(c.sent), rand.New(rand.NewPCG(1, 1)), 5000}, int64(len(c.sent))))
+		source := trickle{bytes.NewReader(c.sent), rand.New(rand.NewPCG(1, 1)), 5000}
+		_, got, err := check(t, body(c.name, source, int64(len(c.sent))))
 		require.Error(t, err, i)
 		assert.Empty(t, unpack(c.name, got))
 	}
@@ -211,7 +217,8 @@ func FuzzCheck(f *testing.F) {
 // FuzzEnvelopes holds that they are passed on unchanged, as far as they are passed on.
 func FuzzEnvelopes(f *testing.F) {
 	packed := pack("gzip", []byte("text"))
-	f.Add(slices.Concat([]byte("\x00\x00\x00\x00\x01a\x01\x00\x00\x00"), []byte{byte(len(packed))}, packed, []byte{0x80, 0}))
+	f.Add(slices.Concat([]byte("\x00\x00\x00\x00\x01a\x01\x00\x00\x00"), []byte{byte(len(packed))}, packed,
+		[]byte{0x80, 0}))
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		got, err := io.ReadAll(NewPool().Envelopes(t.Context(), body("gzip", bytes.NewReader(sent), -1)))
 		assert.True(t, bytes.HasPrefix(sent, got) && (err != nil || len(got) == len(sent)))

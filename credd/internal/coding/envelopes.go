@@ -18,9 +18,11 @@ const (
 	maxCompressedMessage = 4 << 20
 )
 
-var errMessage = errors.New("a compressed gRPC message is over 4 MiB or in an unknown encoding, so it cannot be checked for keys")
+var errMessage = errors.New(
+	"a compressed gRPC message is over 4 MiB or in an unknown encoding, so it cannot be checked for keys")
 
-// HasEnvelopes reports whether a body of that media type is messages in gRPC's framing, which gRPC-Web and Connect share.
+// HasEnvelopes reports whether a body of that media type is messages in gRPC's framing, which gRPC-Web and Connect
+// share.
 func HasEnvelopes(mediaType string) bool {
 	base, _, _ := strings.Cut(mediaType, "+")
 	return base == "application/grpc" || base == "application/grpc-web" || base == "application/connect"
@@ -31,7 +33,7 @@ func HasEnvelopes(mediaType string) bool {
 type Envelopes struct {
 	source *bufio.Reader
 	check  func(message []byte) error
-	left   io.LimitedReader // of the envelope in hand
+	left   io.LimitedReader // of the current envelope
 }
 
 // Envelopes takes a Body whose Coding, which may be nil, is that of the compressed messages.
@@ -41,7 +43,8 @@ func (p *Pool) Envelopes(ctx context.Context, body Body) *Envelopes {
 			return errMessage
 		}
 		one := body
-		one.Source, one.Length = bytes.NewReader(message), int64(len(message))
+		one.Source = bytes.NewReader(message)
+		one.Length = int64(len(message))
 		found := false
 		one.Masker.Found = func(key string) {
 			if !found {
@@ -77,7 +80,8 @@ func (e *Envelopes) openNext() error {
 	if len(head) == 0 {
 		return err
 	}
-	size, whole := int64(len(head)), len(head) == envelopeHead // A body that ends inside an envelope is the client's to refuse.
+	size := int64(len(head))
+	whole := len(head) == envelopeHead // A body that ends inside an envelope is the client's to refuse.
 	if whole {
 		size += int64(binary.BigEndian.Uint32(head[1:]))
 	}
@@ -99,5 +103,5 @@ func (e *Envelopes) openNext() error {
 	return nil
 }
 
-// AtRest reports whether the last read ended a message, and the origin has sent nothing more.
-func (e *Envelopes) AtRest() bool { return e.left.N == 0 && e.source.Buffered() == 0 }
+// BetweenMessages reports whether the last read ended a message, and the origin has sent nothing more.
+func (e *Envelopes) BetweenMessages() bool { return e.left.N == 0 && e.source.Buffered() == 0 }

@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// backlogSlack is what a gate may hold beyond its lag: a block that is not decoded yet, and the coding's own overhead.
+	// backlogSlack is what a gate may hold beyond its lag: a block that is not decoded yet, and the coding's own
+	// overhead.
 	backlogSlack = 256 << 10
 
 	// chunkCost is what a chunk takes beside its bytes.
@@ -34,7 +35,8 @@ type chunk struct {
 	flushed  bool  // and that is all that the body so far can be decoded to
 }
 
-// A gate is the decoder's input. It keeps the compressed bytes, and passes each on once what it decodes to has been checked.
+// A gate is the decoder's input. It keeps the compressed bytes, and passes each on once what it decodes to has been
+// checked.
 type gate struct {
 	body   Body
 	out    io.Writer
@@ -50,19 +52,22 @@ type gate struct {
 	err      error // the source's
 
 	raw              *scrub.Stream // for a key in a file name or a comment
-	decoded, cleared int64
-	settled          bool // the decoder has read nothing since it last returned
-	key              string
+	decoded, checked int64         // counts of decoded bytes
+	settled          bool          // the decoder has read nothing since it last returned
+	key              string        // one that has been found
 
-	deadline time.Time // for a body of unknown length to end
-	flowing  bool      // each flush is passed on at once
-	opened   bool      // the guest has been told that the body comes as it is
+	deadline  time.Time // for a body of unknown length to end
+	flowing   bool      // each flush is passed on at once
+	committed bool      // the guest has been told that the body comes as it is
 }
 
 func newGate(body Body, out io.Writer, decide func(Outcome)) *gate {
 	g := &gate{body: body, out: out, decide: decide, lag: knownLag, pace: scrub.Bulk, buffer: make([]byte, pieceSize)}
 	if body.Length < 0 {
-		g.lag, g.pace, g.deadline, g.flowing = unknownLag, scrub.Live, time.Now().Add(patience), body.Events
+		g.lag = unknownLag
+		g.pace = scrub.Live
+		g.deadline = time.Now().Add(bufferTimeout)
+		g.flowing = body.Events
 	}
 	g.raw = g.detector().NewStream(scrub.Bulk)
 	return g
@@ -70,7 +75,10 @@ func newGate(body Body, out io.Writer, decide func(Outcome)) *gate {
 
 // detector returns a masker that only notes a key.
 func (g *gate) detector() scrub.Masker {
-	return scrub.Masker{Current: g.body.Masker.Current, Found: func(key string) { g.key = key }}
+	return scrub.Masker{Current: g.body.Masker.Current, Found: func(key string) {
+		//guard:checking-compressed-replies
+		g.key = key
+	}}
 }
 
 func (g *gate) Peek() []byte {
@@ -85,7 +93,8 @@ func (g *gate) Read(p []byte) (int, error) {
 		return 0, g.err
 	}
 	n := copy(p, g.unread)
-	g.unread, g.settled = g.unread[n:], false
+	g.unread = g.unread[n:]
+	g.settled = false
 	return n, nil
 }
 
@@ -94,7 +103,8 @@ func (g *gate) ReadByte() (byte, error) {
 		return 0, g.err
 	}
 	b := g.unread[0]
-	g.unread, g.settled = g.unread[1:], false
+	g.unread = g.unread[1:]
+	g.settled = false
 	return b, nil
 }
 
@@ -104,7 +114,9 @@ func (g *gate) fill() error {
 		return ErrKey
 	}
 	if last := len(g.chunks) - 1; last >= 0 && !g.chunks[last].consumed {
-		g.chunks[last].consumed, g.chunks[last].decoded, g.chunks[last].flushed = true, g.decoded, g.settled
+		g.chunks[last].consumed = true
+		g.chunks[last].decoded = g.decoded
+		g.chunks[last].flushed = g.settled
 	}
 	if g.flowing || g.backlog > g.lag+backlogSlack {
 		if err := g.passFlushed(); err != nil {
@@ -132,8 +144,9 @@ func (g *gate) readSource() (int, error) {
 	}
 	passed := make(chan error, 1)
 	timer := time.AfterFunc(time.Until(g.deadline), func() {
-		g.deadline, g.flowing = time.Time{}, true
-		g.open(Flowing)
+		g.deadline = time.Time{}
+		g.flowing = true
+		g.commit(Flowing)
 		passed <- g.passFlushed()
 	})
 	n, err := g.body.Source.Read(g.buffer)
@@ -145,16 +158,17 @@ func (g *gate) readSource() (int, error) {
 	return n, err
 }
 
-// noteDecoded follows each read from the decoder. It takes how many more bytes were decoded, and how many more are known to be clean.
-func (g *gate) noteDecoded(decoded, cleared int) error {
+// noteDecoded follows each read from the decoder. It takes how many more bytes were decoded, and how many more are
+// known to be clean.
+func (g *gate) noteDecoded(decoded, checked int) error {
 	if g.key != "" {
 		return ErrKey
 	}
 	g.decoded += int64(decoded)
-	g.cleared += int64(cleared)
+	g.checked += int64(checked)
 	g.settled = true
 	count := 0
-	for count < len(g.chunks) && g.chunks[count].consumed && g.chunks[count].decoded+g.lag <= g.cleared {
+	for count < len(g.chunks) && g.chunks[count].consumed && g.chunks[count].decoded+g.lag <= g.checked {
 		count++
 	}
 	return g.pass(count, Flowing)
@@ -163,22 +177,23 @@ func (g *gate) noteDecoded(decoded, cleared int) error {
 // passFlushed passes on the body up to the origin's last flush that is known to be clean.
 func (g *gate) passFlushed() error {
 	for i := len(g.chunks) - 1; i >= max(0, len(g.chunks)-maxLookBack); i-- {
-		if c := g.chunks[i]; c.flushed && c.decoded <= g.cleared {
+		if c := g.chunks[i]; c.flushed && c.decoded <= g.checked {
 			return g.pass(i+1, Flowing)
 		}
 	}
 	return nil
 }
 
-func (g *gate) open(outcome Outcome) {
-	g.opened = true
+// commit tells the guest that the body comes as it is. It can no longer be masked, only cut off.
+func (g *gate) commit(outcome Outcome) {
+	g.committed = true
 	g.decide(outcome)
 }
 
 // pass passes on the oldest chunks.
 func (g *gate) pass(count int, outcome Outcome) error {
 	for _, c := range g.chunks[:count] {
-		g.open(outcome)
+		g.commit(outcome)
 		if _, err := g.out.Write(c.data); err != nil {
 			return err
 		}
@@ -190,10 +205,10 @@ func (g *gate) pass(count int, outcome Outcome) error {
 
 // finish passes on the rest of a body that has been checked to its end.
 func (g *gate) finish() error {
-	if g.err != io.EOF { //nolint:errorlint // A wrapped one is a cut.
+	if g.err != io.EOF { //nolint:errorlint // A wrapped EOF means that the body was cut off.
 		return g.err
 	}
-	g.open(Clean)
+	g.commit(Clean)
 	return g.pass(len(g.chunks), Clean)
 }
 

@@ -13,7 +13,7 @@ const poolSize = maxWindow + knownLag + backlogSlack
 // A Pool is the memory that a VM's decoders share. A body that needs more than is left waits.
 type Pool struct{ free *semaphore.Weighted }
 
-// NewPool returns one with nothing taken.
+// NewPool returns a pool with all of its memory free.
 func NewPool() *Pool { return &Pool{semaphore.NewWeighted(poolSize)} }
 
 // Offer leaves in a request's Accept-Encoding only the codings that can be checked, and changes nothing if all can.

@@ -20,23 +20,25 @@ const (
 	// limit is all that the runtime may take, garbage included. With more than admitBelow live, new requests wait.
 	limit, admitBelow = 36 << 20, 20 << 20
 
-	// alwaysAdmitted is how many requests may be in progress however much is live, since those that wait hold memory too.
+	// alwaysAdmitted is how many requests may be in progress however much is live, since those that wait hold memory
+	// too.
 	alwaysAdmitted = 8
 
-	// A request counts as newCost on top of what is live, until it has had settleTime to fill its buffers.
-	newCost, settleTime = 384 << 10, 2 * time.Second
+	// A request counts as newRequestCost on top of what is live, until it has had settleTime to fill its buffers.
+	newRequestCost, settleTime = 384 << 10, 2 * time.Second
 
 	// guestReadCost is what a read from the guest counts as. A few bytes of HTTP/2 can start many requests.
 	guestReadCost = 32 << 10
 
-	// retryDelay is how soon a request that waits looks again, and how long closed connections get to let go of their memory.
+	// retryDelay is how soon a request that waits looks again, and how long closed connections get to let go of their
+	// memory.
 	retryDelay = 10 * time.Millisecond
 
 	// recountEvery is how often requests that wait have the collector run, since nothing else may.
 	recountEvery = 250 * time.Millisecond
 )
 
-// A Budget is one process's.
+// A Budget admits requests and closes connections, so that one process stays within the limit.
 type Budget struct {
 	process *membudget.Budget
 	live    func() int64 // as of the last collection
@@ -45,7 +47,8 @@ type Budget struct {
 
 	admitting chan struct{} // held by the first of the requests that wait
 
-	active, young atomic.Int64
+	// active counts the requests in progress, and unsettled those of them that have not had their settleTime.
+	active, unsettled atomic.Int64
 
 	mu    sync.Mutex
 	conns map[*Conn]struct{}
@@ -60,7 +63,9 @@ func ForProcess(onShed func(count int)) *Budget {
 
 // New returns a budget that only admits requests. It measures with live, after collect has brought that up to date.
 func New(live func() int64, collect func(), onShed func(count int)) *Budget {
-	return &Budget{live: live, collect: collect, onShed: onShed, admitting: make(chan struct{}, 1), conns: map[*Conn]struct{}{}}
+	return &Budget{
+		live: live, collect: collect, onShed: onShed, admitting: make(chan struct{}, 1), conns: map[*Conn]struct{}{},
+	}
 }
 
 func liveBytes() int64 {
@@ -69,7 +74,8 @@ func liveBytes() int64 {
 	return int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
 }
 
-// Admit waits until there is room for one more request. It returns how many are then in progress, and what to call at its end.
+// Admit waits until there is room for one more request. It returns how many are then in progress, and what to call at
+// its end.
 func (b *Budget) Admit(ctx context.Context) (active int64, done func(), _ error) {
 	select {
 	case b.admitting <- struct{}{}:
@@ -78,7 +84,7 @@ func (b *Budget) Admit(ctx context.Context) (active int64, done func(), _ error)
 		return 0, nil, ctx.Err()
 	}
 	counted := time.Now()
-	for b.active.Load() >= alwaysAdmitted && b.live()+b.young.Load()*newCost >= admitBelow {
+	for b.active.Load() >= alwaysAdmitted && b.live()+b.unsettled.Load()*newRequestCost >= admitBelow {
 		select {
 		case <-time.After(retryDelay):
 		case <-ctx.Done():
@@ -89,11 +95,11 @@ func (b *Budget) Admit(ctx context.Context) (active int64, done func(), _ error)
 			counted = time.Now()
 		}
 	}
-	b.young.Add(1)
-	settling := time.AfterFunc(settleTime, func() { b.young.Add(-1) })
+	b.unsettled.Add(1)
+	settling := time.AfterFunc(settleTime, func() { b.unsettled.Add(-1) })
 	return b.active.Add(1), func() {
 		if settling.Stop() {
-			b.young.Add(-1)
+			b.unsettled.Add(-1)
 		}
 		b.active.Add(-1)
 	}, nil

@@ -29,7 +29,7 @@ func TestRequestsWaitWhileMemoryIsShort(t *testing.T) {
 		time.Sleep(time.Minute)
 		assert.EqualValues(t, alwaysAdmitted, admitted.Load())
 
-		live.Store(admitBelow - 10*newCost)
+		live.Store(admitBelow - 10*newRequestCost)
 		time.Sleep(settleTime / 2)
 		assert.EqualValues(t, alwaysAdmitted+10, admitted.Load(), "each new one counts before it holds anything")
 
@@ -60,7 +60,7 @@ func TestTheLeastUsefulConnectionsAreClosedFirst(t *testing.T) {
 		}
 		waiting, uploading, notReading, idle, newlyIdle := track(), track(), track(), track(), track()
 		for _, c := range []*Conn{waiting, uploading, notReading} {
-			c.Serve()
+			c.BeginRequest()
 		}
 		go func() { _, _ = notReading.Write([]byte{0}) }()
 		synctest.Wait()

@@ -25,7 +25,7 @@ type Conn struct {
 	progressed atomic.Int64 // when it last moved a byte, in Unix nanoseconds
 }
 
-// Track makes a connection count.
+// Track has a connection's reads count against the budget, which may then close it.
 func (b *Budget) Track(conn net.Conn) *Conn {
 	c := &Conn{Conn: conn, budget: b}
 	c.closed, c.cancel = context.WithCancel(context.Background())
@@ -41,8 +41,8 @@ func (c *Conn) noteProgress() { c.progressed.Store(time.Now().UnixNano()) }
 // Closed ends when the connection is closed on this side.
 func (c *Conn) Closed() context.Context { return c.closed }
 
-// Serve notes that a request has been read, until done is called.
-func (c *Conn) Serve() (done func()) {
+// BeginRequest notes that a request has been read, until done is called.
+func (c *Conn) BeginRequest() (done func()) {
 	c.requests.Add(1)
 	return func() { c.requests.Add(-1) }
 }
@@ -53,7 +53,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 		c.noteProgress()
 		c.budget.noteRead(guestReadCost)
 	}
-	if c.closed.Err() != nil { // Perhaps to make room, so these bytes must not take any.
+	if c.closed.Err() != nil { // It may have been closed to make room, so these bytes must not take any.
 		return 0, net.ErrClosed
 	}
 	return n, err
@@ -108,14 +108,17 @@ func (b *Budget) shed() bool {
 		victims = append(victims, victimOf(c))
 	}
 	b.mu.Unlock()
-	slices.SortFunc(victims, func(a, b victim) int { return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.age, b.age)) })
+	if len(victims) == 0 {
+		return false
+	}
+	slices.SortFunc(victims, func(a, b victim) int {
+		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.age, b.age))
+	})
 	victims = victims[:(len(victims)+shedShare-1)/shedShare]
 	for _, v := range victims {
 		_ = v.conn.Close() // It is gone either way.
 	}
-	if len(victims) > 0 {
-		b.onShed(len(victims))
-		time.Sleep(retryDelay)
-	}
-	return len(victims) > 0
+	b.onShed(len(victims))
+	time.Sleep(retryDelay)
+	return true
 }

@@ -25,22 +25,32 @@ type lfsBatch struct {
 	} `json:"objects"`
 }
 
-// admitLFSDownload writes the request anew, so that the origin cannot find in it another operation than was judged.
+// admitLFSDownload writes the request anew, so that the origin cannot find in it another operation than was checked.
 func admitLFSDownload(request *http.Request) *Refusal {
 	body, err := io.ReadAll(io.LimitReader(request.Body, maxLFSBatch+1))
 	if len(body) > maxLFSBatch {
-		return &Refusal{Reason: fmt.Sprintf("an LFS batch may have %d bytes; lower lfs.transfer.batchSize", maxLFSBatch)}
+		return &Refusal{
+			Reason: fmt.Sprintf("an LFS batch may have %d bytes; lower lfs.transfer.batchSize", maxLFSBatch),
+		}
 	}
 	var batch lfsBatch
-	if err != nil || json.Unmarshal(body, &batch) != nil || batch.Operation != "download" {
-		return &Refusal{Reason: "without :push, Git LFS may only download"}
+	if err != nil || json.Unmarshal(body, &batch) != nil {
+		return refuseLFSUpload()
+	}
+	//guard:lfs-operation
+	if batch.Operation != "download" {
+		return refuseLFSUpload()
 	}
 	body, _ = json.Marshal(batch) // It has only strings and numbers.
-	request.Body, request.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-	request.TransferEncoding, request.Trailer = nil, nil
+	request.Body = io.NopCloser(bytes.NewReader(body))
+	request.ContentLength = int64(len(body))
+	request.TransferEncoding = nil
+	request.Trailer = nil
 	request.URL.RawQuery = "" // Some servers take parameters from there first.
 	request.Header.Del("Content-Encoding")
 	request.Header.Del("Content-Length")
 	request.Header.Set("Content-Type", "application/vnd.git-lfs+json; charset=utf-8")
 	return nil
 }
+
+func refuseLFSUpload() *Refusal { return &Refusal{Reason: "without :push, Git LFS may only download"} }

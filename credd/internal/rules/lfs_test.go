@@ -16,7 +16,8 @@ import (
 
 // forwarded returns the body that the origin would get, or "" if the request is refused.
 func forwarded(t *testing.T, body string) string {
-	request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/objects/batch?operation=upload", strings.NewReader(body))
+	request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/objects/batch?operation=upload",
+		strings.NewReader(body))
 	if admitLFSDownload(request) != nil {
 		return ""
 	}
@@ -34,8 +35,8 @@ func TestABatchOfDownloadsKeepsItsMeaning(t *testing.T) {
 		for i := range objects {
 			objects[i] = fmt.Sprintf(`{"oid": "%064x", "size": %d}`, random.Uint64(), random.Int64N(1<<40))
 		}
-		body := `{"operation": "download", "transfers": ["basic"], "ref": {"name": "refs/heads/main"}, "hash_algo": "sha256", "objects": [` +
-			strings.Join(objects, ", ") + "]}"
+		body := `{"operation": "download", "transfers": ["basic"], "ref": {"name": "refs/heads/main"},
+			"hash_algo": "sha256", "objects": [` + strings.Join(objects, ", ") + "]}"
 		assert.JSONEq(t, body, forwarded(t, body), "seed %d", seed)
 	}
 }
@@ -43,7 +44,8 @@ func TestABatchOfDownloadsKeepsItsMeaning(t *testing.T) {
 func TestAnyOtherBatchIsRefused(t *testing.T) {
 	for _, body := range []string{
 		"", "{}", `{"operation": "upload"}`, `{"operation": "download", "Operation": "upload"}`, "operation=download",
-		`{"operation": "download"} {"operation": "upload"}`, `{"operation": "download"}` + strings.Repeat(" ", maxLFSBatch),
+		`{"operation": "download"} {"operation": "upload"}`,
+		`{"operation": "download"}` + strings.Repeat(" ", maxLFSBatch),
 	} {
 		assert.Empty(t, forwarded(t, body), "%.80s", body)
 	}
@@ -59,7 +61,8 @@ func FuzzLFSBatch(f *testing.F) {
 		var fields map[string]json.RawMessage
 		require.NoError(t, json.Unmarshal([]byte(sent), &fields))
 		for name, value := range fields {
-			require.Equal(t, strings.EqualFold(name, "operation"), string(value) == `"download"` && name != "hash_algo", sent)
+			require.Equal(t, strings.EqualFold(name, "operation"),
+				string(value) == `"download"` && name != "hash_algo", sent)
 		}
 	})
 }

@@ -1,4 +1,5 @@
-// Package rules judges the guest's requests to one origin by that origin's HTTP rules.
+// Package rules checks the guest's requests to one origin against that origin's HTTP rules. It distrusts the guest,
+// which may spell a request so that the origin reads it otherwise, and so rewrites each into the form that it checked.
 package rules
 
 import (
@@ -16,8 +17,10 @@ import (
 	"quoll/schemas/settings"
 )
 
-// overrides are headers with which a server would act on another method or path than was judged.
-var overrides = []string{"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"}
+// overrides are headers with which a server would act on another method or path than was checked.
+var overrides = []string{
+	"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url",
+}
 
 // DropOverrides leaves a server only the request's own method and path to act on.
 func DropOverrides(header http.Header) {
@@ -30,8 +33,9 @@ func DropOverrides(header http.Header) {
 
 // A Set is one origin's rules. The zero Set allows everything.
 type Set struct {
-	mu    sync.Mutex
 	rules []*rule
+
+	mu sync.Mutex // for each rule's recent
 }
 
 type rule struct {
@@ -54,68 +58,95 @@ type Refusal struct {
 // Error makes a Refusal the error of a body that is refused while it is read.
 func (r *Refusal) Error() string { return r.Reason }
 
-// Add adds a rule.
-func (s *Set) Add(config settings.Rule) error {
-	r := &rule{Rule: config}
-	for _, text := range config.Paths {
-		pattern, err := httppath.Parse(text)
-		if err != nil {
-			return err
+// NewSet fails if a rule has a malformed path.
+func NewSet(configs []settings.Rule) (*Set, error) {
+	s := &Set{}
+	for _, config := range configs {
+		r := &rule{Rule: config}
+		for _, text := range config.Paths {
+			pattern, err := httppath.Parse(text)
+			if err != nil {
+				return nil, err
+			}
+			if config.IgnoreCase {
+				pattern = pattern.IgnoringCase()
+			}
+			r.paths = append(r.paths, pattern)
 		}
-		if config.IgnoreCase {
-			pattern = pattern.IgnoringCase()
-		}
-		r.paths = append(r.paths, pattern)
+		s.rules = append(s.rules, r)
 	}
-	s.rules = append(s.rules, r)
-	return nil
+	return s, nil
 }
 
-// Is reports whether the set has exactly these rules.
-func (s *Set) Is(configs []settings.Rule) bool {
-	return slices.EqualFunc(s.rules, configs, func(r *rule, config settings.Rule) bool { return reflect.DeepEqual(r.Rule, config) })
+// Equals reports whether the set has exactly these rules.
+func (s *Set) Equals(configs []settings.Rule) bool {
+	return slices.EqualFunc(s.rules, configs, func(r *rule, config settings.Rule) bool {
+		return reflect.DeepEqual(r.Rule, config)
+	})
 }
 
 // selective reports whether the rule says what is allowed. One that does not only limits the rate.
 func (r *rule) selective() bool { return len(r.Methods)+len(r.Paths) > 0 }
 
+func (r *rule) hasPaths() bool { return len(r.paths) > 0 }
+
+// allowsAnyBody is false for a rule that allows nothing, or only the downloads of Git LFS.
+func (r *rule) allowsAnyBody() bool { return r.selective() && !r.LFSDownload }
+
 func (r *rule) covers(method, path, query string) bool {
-	return (len(r.Methods) == 0 || slices.Contains(r.Methods, method)) &&
-		(len(r.paths) == 0 || slices.ContainsFunc(r.paths, func(p httppath.Pattern) bool { return p.Matches(path, query) }))
+	if len(r.Methods) > 0 && !slices.Contains(r.Methods, method) {
+		return false
+	}
+	matches := func(p httppath.Pattern) bool { return p.Matches(path, query) }
+	return !r.hasPaths() || slices.ContainsFunc(r.paths, matches)
 }
 
 func (r *rule) String() string {
-	return fmt.Sprintf("%q allows %s to %s", r.Name, cmp.Or(strings.Join(r.Methods, " "), "any method"), cmp.Or(strings.Join(r.Paths, " "), "any path"))
+	methods := cmp.Or(strings.Join(r.Methods, " "), "any method")
+	paths := cmp.Or(strings.Join(r.Paths, " "), "any path")
+	return fmt.Sprintf("%q allows %s to %s", r.Name, methods, paths)
 }
 
-// Admit changes the request into the one that it judges. It returns nil if that may be sent.
+// Admit returns nil if the request may be sent. It changes the request into exactly the one that it has checked.
 func (s *Set) Admit(request *http.Request) *Refusal {
-	selective := slices.DeleteFunc(slices.Clone(s.rules), func(r *rule) bool { return !r.selective() })
-	if len(selective) == 0 {
+	if !slices.ContainsFunc(s.rules, (*rule).selective) {
 		return s.count(s.rules)
 	}
 	DropOverrides(request.Header)
 	path := request.URL.EscapedPath()
-	if slices.ContainsFunc(selective, func(r *rule) bool { return len(r.paths) > 0 }) {
+	if slices.ContainsFunc(s.rules, (*rule).hasPaths) {
 		var err error
-		if path, err = httppath.Normalise(path); err != nil {
+		path, err = httppath.Normalise(path)
+		if err != nil {
 			return &Refusal{Reason: "HTTP rules cannot judge this path, since " + err.Error()}
 		}
 		request.URL.RawPath = path
-		request.URL.Path, _ = url.PathUnescape(path) // Normalise has.
+		request.URL.Path, _ = url.PathUnescape(path) // Normalise has checked the escapes.
 	}
-	covering := slices.DeleteFunc(slices.Clone(s.rules), func(r *rule) bool { return !r.covers(request.Method, path, request.URL.RawQuery) })
-	if slices.ContainsFunc(covering, (*rule).selective) {
-		if !slices.ContainsFunc(covering, func(r *rule) bool { return r.selective() && !r.LFSDownload }) {
-			if refusal := admitLFSDownload(request); refusal != nil {
-				return refusal
-			}
+	var covering []*rule
+	for _, r := range s.rules {
+		if r.covers(request.Method, path, request.URL.RawQuery) {
+			covering = append(covering, r)
 		}
-		return s.count(covering)
 	}
+	if !slices.ContainsFunc(covering, (*rule).selective) {
+		return s.refuseUncovered()
+	}
+	if !slices.ContainsFunc(covering, (*rule).allowsAnyBody) {
+		if refusal := admitLFSDownload(request); refusal != nil {
+			return refusal
+		}
+	}
+	return s.count(covering)
+}
+
+// refuseUncovered says what the rules do allow.
+func (s *Set) refuseUncovered() *Refusal {
 	reason := "it is outside the HTTP rules"
-	for _, r := range selective {
-		reason += "; " + r.String()
+	for _, r := range s.rules {
+		if r.selective() {
+			reason += "; " + r.String()
+		}
 	}
 	return &Refusal{Reason: reason}
 }

@@ -23,7 +23,8 @@ const (
 	// tokenLetters are all that API keys and tokens are made of.
 	tokenLetters = base64Symbols + ".~=:"
 
-	// minWrapped is the shortest word that a stream takes for one line of wrapped text, and so holds back until the next.
+	// minWrapped is the shortest word that a stream takes for one line of wrapped text, and so holds back until the
+	// next.
 	minWrapped = 32
 )
 
@@ -36,7 +37,8 @@ func newAlphabet(spellings []spelling) *alphabet {
 	a.set(" \t\r\n", space)
 	a.set(`%\&#;`, escape)
 	a.set(tokenLetters, letter)
-	if !slices.ContainsFunc(spellings, func(s spelling) bool { return strings.Trim(s.text, tokenLetters) != "" }) {
+	isNoToken := func(s spelling) bool { return strings.Trim(s.text, tokenLetters) != "" }
+	if !slices.ContainsFunc(spellings, isNoToken) {
 		return &a
 	}
 	for b := int(' '); b < len(a); b++ {

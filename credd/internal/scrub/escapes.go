@@ -13,17 +13,21 @@ const (
 	maxNesting = 2
 
 	// minUnwrapped is the shortest spelling that is looked for across spaces. A shorter one could be two words.
+	//
+	//guard:wrapped-encodings 1600
 	minUnwrapped = 16
 
 	// maxEntity is the length of the longest character reference that stands for ASCII.
 	maxEntity = len("&DiacriticalGrave;")
 )
 
-// A scheme is one way to escape bytes. Each is undone by itself, or a stray % would hide a key that is escaped for JSON.
+// A scheme is one way to escape bytes. Each is undone by itself, or a stray % would hide a key that is escaped for
+// JSON.
 type scheme struct {
-	leads string
+	leads string // the bytes with which an escape can start
 
-	// unescape takes text that starts with one of the leads. It returns what that stands for and how many bytes it took, or zero.
+	// unescape takes text that starts with one of the leads. It returns what that stands for and how many bytes it
+	// took, or zero.
 	unescape func(text []byte) (plain string, size int)
 }
 
@@ -67,8 +71,9 @@ func unescapeEntity(text []byte) (string, int) {
 	return html.UnescapeString(string(text[:size])), size
 }
 
-// undo returns text without its escapes. If origins is not nil, it gets for each of those bytes the span of text that it came from.
-func (s scheme) undo(text []byte, origins *[]span) []byte {
+// undo returns text without its escapes. If sources is not nil, it gets for each of those bytes the span of text that
+// it came from.
+func (s scheme) undo(text []byte, sources *[]span) []byte {
 	plain := make([]byte, 0, len(text))
 	var leads [256]bool
 	for i := range len(s.leads) {
@@ -85,8 +90,8 @@ func (s scheme) undo(text []byte, origins *[]span) []byte {
 			plain = append(plain, text[at])
 			size = 1
 		}
-		for i := before; origins != nil && i < len(plain); i++ {
-			*origins = append(*origins, span{start: at, end: at + size})
+		for i := before; sources != nil && i < len(plain); i++ {
+			*sources = append(*sources, span{start: at, end: at + size})
 		}
 		at += size
 	}
@@ -106,17 +111,20 @@ func (s scheme) searchUnder(text []byte, search func(plain []byte) []span) []spa
 	if len(spans) == 0 {
 		return nil
 	}
-	origins := make([]span, 0, len(plain))
-	s.undo(text, &origins)
+	sources := make([]span, 0, len(plain))
+	s.undo(text, &sources)
 	for i, found := range spans {
-		spans[i].start, spans[i].end = origins[found.start].start, origins[found.end-1].end
+		spans[i].start = sources[found.start].start
+		spans[i].end = sources[found.end-1].end
 	}
 	return spans
 }
 
+// searchEscaped finds the spellings as they are, wrapped over lines, and under so many layers of escapes.
 func (s *searcher) searchEscaped(text []byte, nesting int) []span {
 	spans := s.searchPlain(text, 1)
-	spans = append(spans, wrapping.searchUnder(text, func(plain []byte) []span { return s.searchPlain(plain, minUnwrapped) })...)
+	searchUnwrapped := func(plain []byte) []span { return s.searchPlain(plain, minUnwrapped) }
+	spans = append(spans, wrapping.searchUnder(text, searchUnwrapped)...)
 	if nesting == 0 {
 		return spans
 	}

@@ -1,5 +1,5 @@
-// Package scrub overwrites keys in what an origin sends. Each becomes as many asterisks as it had
-// bytes, so lengths stay true.
+// Package scrub overwrites keys in what an origin sends, as they are or encoded. Each becomes as many asterisks as it
+// had bytes, so lengths stay true.
 //
 // The guest may choose what an origin echoes, and so offer guesses. Nothing here may therefore depend
 // on a partial match: not what is masked, not what is held back, and not how long a search takes.
@@ -21,15 +21,16 @@ const (
 	// maxGrowth is how many bytes each of a key's may become, once it is encoded, escaped and wrapped.
 	maxGrowth = 12
 
-	// reachStep makes the reach the same for all keys of an ordinary length.
-	reachStep = 4 << 10
+	// echoSizeStep makes MaxEchoSize the same for all keys of an ordinary length.
+	echoSizeStep = 4 << 10
 )
 
 // A spelling is one way to write a key, before any escaping or wrapping.
 type spelling struct {
 	text, key string
 
-	// In base64, the symbol before or after the text may hold some bits of the key too. These are the symbols that it can then be.
+	// In base64, the symbol before or after the text may hold some bits of the key too. These are the symbols that it
+	// can then be.
 	before, after string
 }
 
@@ -37,7 +38,7 @@ type spelling struct {
 func inBase64(key string, offset int, encoding *base64.Encoding) spelling {
 	// The text is the symbols that owe nothing to the key's neighbours.
 	size := offset + len(key)
-	start, end := (8*offset+5)/6, 8*size/6
+	start, end := (8*offset+5)/6, 8*size/6 // A byte has 8 bits, and a symbol 6.
 	s := spelling{key: key}
 	for neighbour := range 256 {
 		around := []byte{byte(neighbour)}
@@ -57,7 +58,8 @@ func spellingsOf(key string) []spelling {
 	digits := hex.EncodeToString([]byte(key))
 	encoded := []spelling{{text: digits, key: key}, {text: strings.ToUpper(digits), key: key}}
 	for offset := range 3 {
-		encoded = append(encoded, inBase64(key, offset, base64.StdEncoding), inBase64(key, offset, base64.URLEncoding))
+		encoded = append(encoded, inBase64(key, offset, base64.StdEncoding))
+		encoded = append(encoded, inBase64(key, offset, base64.URLEncoding))
 	}
 	encoded = slices.DeleteFunc(encoded, func(s spelling) bool { return len(s.text) < minEncoded })
 	inForm := strings.ReplaceAll(key, " ", "+")
@@ -67,7 +69,7 @@ func spellingsOf(key string) []spelling {
 // A Scrubber knows some keys, and never changes.
 type Scrubber struct {
 	*searcher
-	reach int
+	maxEchoSize int
 
 	// lowerCase is for the names of header fields, which have lost their case.
 	lowerCase *searcher
@@ -87,12 +89,14 @@ func New(keys ...string) *Scrubber {
 	for _, s := range spellings {
 		lowered = append(lowered, spelling{text: strings.ToLower(s.text), key: s.key})
 	}
-	steps := (longest*maxGrowth + reachStep - 1) / reachStep
-	return &Scrubber{searcher: newSearcher(spellings), lowerCase: newSearcher(lowered), reach: steps * reachStep}
+	steps := (longest*maxGrowth + echoSizeStep - 1) / echoSizeStep
+	return &Scrubber{
+		searcher: newSearcher(spellings), lowerCase: newSearcher(lowered), maxEchoSize: steps * echoSizeStep,
+	}
 }
 
-// Reach is the most bytes that one echo of a key can span. It is zero if there is no key.
-func (s *Scrubber) Reach() int { return s.reach }
+// MaxEchoSize is the most bytes that one echo of a key can span. It is zero if there is no key.
+func (s *Scrubber) MaxEchoSize() int { return s.maxEchoSize }
 
 // A Masker scrubs one reply.
 type Masker struct {
@@ -103,7 +107,8 @@ type Masker struct {
 	Found func(key string)
 }
 
-// mask overwrites what the spans cover of data[from:until]. It comes after the search, since one key may overlap another.
+// mask overwrites what the spans cover of data[from:until]. It comes after the search, since one key may overlap
+// another.
 func (m Masker) mask(data []byte, spans []span, from, until int) {
 	for _, s := range spans {
 		start, end := max(s.start, from), min(s.end, until)

@@ -71,11 +71,20 @@ type encoding struct {
 
 var (
 	encodings = []encoding{
-		{func(b []byte) string { return string(b) }, 1, 1}, {hex.EncodeToString, 1, 2}, {func(b []byte) string { return fmt.Sprintf("%X", b) }, 1, 2},
+		{func(b []byte) string { return string(b) }, 1, 1},
+		{hex.EncodeToString, 1, 2},
+		{func(b []byte) string { return fmt.Sprintf("%X", b) }, 1, 2},
 		{base64.StdEncoding.EncodeToString, 3, 4}, {base64.RawURLEncoding.EncodeToString, 3, 4},
 	}
 	escapings = []func(string) string{
-		same, url.QueryEscape, url.PathEscape, inJSON, html.EscapeString, eachByte("%%%02x"), eachByte(`\u%04X`), eachByte("&#%d;"),
+		same,
+		url.QueryEscape,
+		url.PathEscape,
+		inJSON,
+		html.EscapeString,
+		eachByte("%%%02x"),
+		eachByte(`\u%04X`),
+		eachByte("&#%d;"),
 		func(text string) string { return strings.ReplaceAll(inJSON(text), "/", `\/`) },
 		func(text string) string { return inJSON(inJSON(text)) },
 		func(text string) string { return inJSON(url.PathEscape(text)) },
@@ -110,7 +119,9 @@ func newEcho(random *rand.Rand, secret string, minWidth int) echo {
 		if strings.Contains(gap, " ") && strings.Contains(escape(" "), "+") {
 			gap = "\n" // In a form, a space cannot be told from base64's own plus.
 		}
-		text, start, end = wrapped(text, width, gap), start+start/width*len(gap), end+(end-1)/width*len(gap)
+		text = wrapped(text, width, gap)
+		start += start / width * len(gap)
+		end += (end - 1) / width * len(gap)
 	}
 	return echo{escape(text), len(escape(text[:start])), len(escape(text[:end]))}
 }
@@ -147,11 +158,11 @@ func TestAKeyIsMaskedInEveryEncodingHoweverItIsCut(t *testing.T) {
 	}
 }
 
-func TestAKeyIsMaskedInAWordLongerThanTheReach(t *testing.T) {
+func TestAKeyIsMaskedInAWordLongerThanAnyEcho(t *testing.T) {
 	m := masker(token)
 	for seed := range uint64(60) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		filler := strings.Repeat([]string{"x", `\\`}[seed%2], random.IntN(3*reachStep))
+		filler := strings.Repeat([]string{"x", `\\`}[seed%2], random.IntN(3*echoSizeStep))
 		escaped := strings.ReplaceAll(token, "/", `\/`)
 		e := echo{filler + escaped + filler, len(filler), len(filler) + len(escaped)}
 		e.check(t, read(t, m.Reader(pieces(cutAtRandom(random, e.text)...), Pace(seed/2%2))))
@@ -194,12 +205,20 @@ func TestRightAndWrongGuessesGiveTheSameBytesAtTheSamePoints(t *testing.T) {
 func TestWhatALiveStreamHoldsBack(t *testing.T) {
 	long := strings.Repeat("A", minWrapped)
 	for sent, want := range map[string]string{
-		"data: " + long + "\n\n": "", "data: " + long + "\r\n\r\n": "", `{"id":"` + long + `"}`: "", "step 1 of 2\n": "", "$ ": "",
+		"data: " + long + "\n\n":     "",
+		"data: " + long + "\r\n\r\n": "",
+		`{"id":"` + long + `"}`:      "",
+		"step 1 of 2\n":              "",
+		"$ ":                         "",
 		"got https://example.test/a/long/path/to/some/file.tar.gz\n": "", "50%\r": "", "\x00\x01": "",
-		"ends in a wor": "wor", "cut " + token[:20]: token[:20], "a " + long + "\n": long + "\n", "a " + long + "\n" + long + "\nAA": long + "\n" + long + "\nAA",
-		strings.Repeat("x", 3*reachStep): strings.Repeat("x", reachStep),
+		"ends in a wor":                     "wor",
+		"cut " + token[:20]:                 token[:20],
+		"a " + long + "\n":                  long + "\n",
+		"a " + long + "\n" + long + "\nAA":  long + "\n" + long + "\nAA",
+		strings.Repeat("x", 3*echoSizeStep): strings.Repeat("x", echoSizeStep),
 	} {
-		got, err := io.ReadAll(masker(token).Reader(io.MultiReader(pieces(sent), iotest.ErrReader(io.ErrUnexpectedEOF)), Live))
+		cutOff := io.MultiReader(pieces(sent), iotest.ErrReader(io.ErrUnexpectedEOF))
+		got, err := io.ReadAll(masker(token).Reader(cutOff, Live))
 		require.ErrorIs(t, err, io.ErrUnexpectedEOF)
 		assert.Equal(t, want, sent[len(got):])
 	}
@@ -208,7 +227,10 @@ func TestWhatALiveStreamHoldsBack(t *testing.T) {
 }
 
 func TestTextWithNoKeyIsLeftAlone(t *testing.T) {
-	for _, text := range []string{"PostgreSQL", "post gres", "post\ngres", "postgre%", `postgre\u00`, "postgre&#", base64.StdEncoding.EncodeToString([]byte("postgrer"))} {
+	for _, text := range []string{
+		"PostgreSQL", "post gres", "post\ngres", "postgre%", `postgre\u00`, "postgre&#",
+		base64.StdEncoding.EncodeToString([]byte("postgrer")),
+	} {
 		assert.Equal(t, text, masker("postgres").Text(text))
 	}
 }
@@ -219,7 +241,9 @@ func TestEachKeyThatIsMaskedIsNamed(t *testing.T) {
 	m.Found = func(key string) { found = append(found, key) }
 	header := http.Header{"Location": {"/?" + url.QueryEscape(token)}, "X-Other": {"dropped"}, "Etag": {"kept"}}
 	m.Header(header)
-	assert.Equal(t, http.Header{"Location": {"/?" + strings.Repeat("*", len(url.QueryEscape(token)))}, "Etag": {"kept"}}, header)
+	assert.Equal(t, http.Header{
+		"Location": {"/?" + strings.Repeat("*", len(url.QueryEscape(token)))}, "Etag": {"kept"},
+	}, header)
 	slices.Sort(found)
 	assert.Equal(t, []string{token, "other"}, slices.Compact(found))
 }
@@ -232,7 +256,8 @@ func TestAKeyThatIsSetWhileAStreamLastsIsMasked(t *testing.T) {
 	assert.Equal(t, strings.Repeat("*", len(token))+"\n\n", string(stream.Next([]byte(token+"\n\n"))))
 }
 
-// FuzzStream shows that a key is scrubbed wherever it lies and however the stream is cut, and that nothing is lost around it.
+// FuzzStream shows that a key is scrubbed wherever it lies and however the stream is cut, and that nothing is lost
+// around it.
 func FuzzStream(f *testing.F) {
 	f.Add("made-up-", `%6dade \u00e9 &amp; bWFkZS11`, uint8(3))
 	m := masker(token)
@@ -248,12 +273,14 @@ func FuzzStream(f *testing.F) {
 }
 
 func BenchmarkScrub(b *testing.B) {
+	const event = "event: delta\ndata: {\"type\":\"delta\",\"text\":\"Some words of a model's, and more.\"}\n\n"
 	noise := make([]byte, 32<<10)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	for name, data := range map[string][]byte{
 		"binary": noise, "base64": []byte(base64.StdEncoding.EncodeToString(noise)),
-		"events":      bytes.Repeat([]byte("event: delta\ndata: {\"type\":\"delta\",\"text\":\"Some words of a model's, and more.\"}\n\n"), 400),
-		"right-guess": bytes.Repeat([]byte(token[:50]), 600), "wrong-guess": bytes.Repeat([]byte(strings.ToUpper(token[:50])), 600),
+		"events":      bytes.Repeat([]byte(event), 400),
+		"right-guess": bytes.Repeat([]byte(token[:50]), 600),
+		"wrong-guess": bytes.Repeat([]byte(strings.ToUpper(token[:50])), 600),
 	} {
 		b.Run(name, func(b *testing.B) {
 			s := New(token)

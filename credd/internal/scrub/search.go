@@ -46,7 +46,8 @@ func newSearcher(spellings []spelling) *searcher {
 }
 
 func (s *searcher) groupFor(length int) *group {
-	i, exists := slices.BinarySearchFunc(s.groups, length, func(g *group, length int) int { return g.length - length })
+	compare := func(g *group, length int) int { return g.length - length }
+	i, exists := slices.BinarySearchFunc(s.groups, length, compare)
 	if !exists {
 		g := &group{length: length, weight: 1, byHash: map[uint64][]spelling{}}
 		for range length {
@@ -97,7 +98,7 @@ func (s *searcher) searchPlain(data []byte, shortest int) (spans []span) {
 
 func (s *searcher) searchWord(word []byte, g *group) (spans []span) {
 	hash := s.hash(word[:g.length])
-	for start, end := 0, g.length; ; start, end = start+1, end+1 {
+	for start := 0; ; start++ {
 		if s.filter[hash>>(64-filterBits)] {
 			for _, sp := range g.byHash[hash] {
 				if found, ok := sp.matchAt(word, start); ok {
@@ -105,6 +106,7 @@ func (s *searcher) searchWord(word []byte, g *group) (spans []span) {
 				}
 			}
 		}
+		end := start + g.length
 		if end == len(word) {
 			return spans
 		}

@@ -17,16 +17,18 @@ const (
 // maxPiece is how much of a frame is read at once.
 const maxPiece = 16 << 10
 
-var errFrame = errors.New("a WebSocket frame is masked, malformed or of an extension, so it cannot be checked for the key")
+var errFrame = errors.New(
+	"a WebSocket frame is masked, malformed or of an extension, so it cannot be checked for the key")
 
-// WebSocket returns the frames that a server sends, with each message scrubbed as a whole. A message of one frame stays one
-// frame. In one of several, the bytes that are held back move to a later frame.
+// WebSocket returns the frames that a server sends, with each message scrubbed as a whole. A message of one frame stays
+// one frame. In one of several, the bytes that are held back move to a later frame.
 func (m Masker) WebSocket(source io.Reader) io.Reader {
-	frames := &frames{message: m.NewStream(Bulk), source: bufio.NewReader(source)}
-	return &pump{more: func([]byte) ([]byte, error) { return frames.next() }}
+	frames := &frameScrubber{message: m.NewStream(Bulk), source: bufio.NewReader(source)}
+	return &funcReader{more: func([]byte) ([]byte, error) { return frames.next() }}
 }
 
-type frames struct {
+// A frameScrubber reads a server's frames a piece at a time.
+type frameScrubber struct {
 	message *Stream
 	source  *bufio.Reader
 
@@ -34,14 +36,15 @@ type frames struct {
 	left  uint64 // of its payload
 }
 
-func (f *frames) next() ([]byte, error) {
+func (f *frameScrubber) next() ([]byte, error) {
 	starts := f.left == 0
 	if starts {
 		if err := f.readHead(); err != nil {
 			return nil, err
 		}
 	}
-	first, rest := f.first, uint64(f.message.held)+f.left
+	first := f.first
+	rest := uint64(f.message.held) + f.left // This is all that the message still has, if the frame is its last.
 	payload := make([]byte, min(f.left, maxPiece))
 	if _, err := io.ReadFull(f.source, payload); err != nil {
 		return nil, io.ErrUnexpectedEOF
@@ -66,24 +69,40 @@ func (f *frames) next() ([]byte, error) {
 	return out, nil
 }
 
-func (f *frames) readHead() error {
+func (f *frameScrubber) readHead() error {
 	var head [2]byte
-	_, err := io.ReadFull(f.source, head[:])
-	switch f.first, f.left = head[0], uint64(head[1]); {
-	case err != nil:
-	case head[0]&reserved != 0 || head[1]&masked != 0 || head[0]&controlFrame != 0 && head[1] >= length16:
-		err = errFrame
-	case head[1] == length16:
-		var length uint16
-		err = binary.Read(f.source, binary.BigEndian, &length)
-		f.left = uint64(length)
-	case head[1] == length64:
-		err = binary.Read(f.source, binary.BigEndian, &f.left)
+	if _, err := io.ReadFull(f.source, head[:]); err != nil {
+		return err
 	}
-	if f.left > math.MaxInt64 {
+	first, second := head[0], head[1]
+	longControlFrame := first&controlFrame != 0 && second >= length16
+	if first&reserved != 0 || second&masked != 0 || longControlFrame {
 		return errFrame
 	}
-	return err
+	length, err := f.readLength(second)
+	if err != nil {
+		return err
+	}
+	if length > math.MaxInt64 {
+		return errFrame
+	}
+	f.first, f.left = first, length
+	return nil
+}
+
+// readLength takes a frame's second byte, which is its length or says how many bytes that has.
+func (f *frameScrubber) readLength(second byte) (uint64, error) {
+	switch second {
+	case length16:
+		var length uint16
+		err := binary.Read(f.source, binary.BigEndian, &length)
+		return uint64(length), err
+	case length64:
+		var length uint64
+		err := binary.Read(f.source, binary.BigEndian, &length)
+		return length, err
+	}
+	return uint64(second), nil
 }
 
 func frame(first byte, payload []byte) []byte {

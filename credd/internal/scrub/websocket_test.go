@@ -16,7 +16,7 @@ import (
 
 // messages puts frames together again. A control frame comes out before the message that it interrupts.
 func messages(wire io.Reader) (all []string, _ error) {
-	f, message := &frames{source: bufio.NewReader(wire)}, ""
+	f, message := &frameScrubber{source: bufio.NewReader(wire)}, ""
 	for {
 		if err := f.readHead(); err != nil {
 			return all, err
@@ -31,7 +31,10 @@ func messages(wire io.Reader) (all []string, _ error) {
 		}
 		if f.first&controlFrame != 0 {
 			all = append(all, text)
-		} else if message += text; f.first&final != 0 {
+			continue
+		}
+		message += text
+		if f.first&final != 0 {
 			all, message = append(all, message), ""
 		}
 	}
@@ -40,12 +43,16 @@ func messages(wire io.Reader) (all []string, _ error) {
 func TestWebSocketMessagesAreScrubbedAcrossFrames(t *testing.T) {
 	stars, padding := strings.Repeat("*", len(key)), strings.Repeat("x", maxPiece-10)
 	wire := slices.Concat(
-		frame(1, []byte("a "+key[:10])), frame(final|9, []byte(key)), frame(0, nil), frame(final, []byte(key[10:]+" b")),
-		frame(final|2, []byte(padding+key+padding)), frame(final|1, []byte(key[:10])), frame(final|1, nil), frame(final|8, []byte("\x03\xe8")),
+		frame(1, []byte("a "+key[:10])), frame(final|9, []byte(key)), frame(0, nil),
+		frame(final, []byte(key[10:]+" b")),
+		frame(final|2, []byte(padding+key+padding)), frame(final|1, []byte(key[:10])), frame(final|1, nil),
+		frame(final|8, []byte("\x03\xe8")),
 	)
 	got, err := messages(masker(key).WebSocket(iotest.HalfReader(bytes.NewReader(wire))))
 	require.ErrorIs(t, err, io.EOF)
-	assert.Equal(t, []string{"9:" + stars, "1:a " + stars + " b", "2:" + padding + stars + padding, "1:" + key[:10], "1:", "8:\x03\xe8"}, got)
+	assert.Equal(t, []string{
+		"9:" + stars, "1:a " + stars + " b", "2:" + padding + stars + padding, "1:" + key[:10], "1:", "8:\x03\xe8",
+	}, got)
 
 	for _, unreadable := range []string{"\xc1\x01x", "\x81\x81abcdx", "\x89\x7e\x00\x01x"} {
 		_, err := io.ReadAll(masker(key).WebSocket(pieces(unreadable)))

@@ -46,7 +46,7 @@ var keyGuards = []Guard{
 	{"scrubbing", "key-echo", Markers{"credd": {"scrubbing"}}},
 	{"checking compressed replies", "key-echo", Markers{"credd": {"checking-compressed-replies"}}},
 	{"unknown encodings", "key-echo", Markers{"credd": {"unknown-encodings"}}},
-	{"widening ranges", "key-parts", Markers{"credd": {"widening-ranges"}}},
+	{"widening ranges", "key-parts", Markers{"credd": {"widening-ranges", "checking-parts"}}},
 	{"wrapped encodings", "key-parts", Markers{"credd": {"wrapped-encodings"}}},
 	{"holding back by class", "key-guesses", Markers{"credd": {"holding-back-by-class"}}},
 	{"passing compressed replies as they are", "keyed-replies", Markers{

@@ -1,4 +1,5 @@
 // Package interceptwire is the wire between netd and credd, which carries intercept.capnp and TLS bytes.
+// Neither end trusts the other, so each bounds what the other can make it hold.
 package interceptwire
 
 const (

@@ -21,6 +21,7 @@ func NewSession(conn io.ReadWriteCloser, side mux.Side) *mux.Session {
 	return mux.New(b, side, MaxStreams)
 }
 
+// A batcher joins small writes. It never blocks a writer while less than maxBatch is waiting.
 type batcher struct {
 	io.Reader
 	conn io.WriteCloser
@@ -55,8 +56,10 @@ func (b *batcher) Close() error {
 
 // send leaves a failure for the reader to find, which then knows whether the peer has merely gone.
 func (b *batcher) send() {
-	for batch := b.take(nil); batch != nil; batch = b.take(batch[:0]) {
+	batch := b.take(nil)
+	for batch != nil {
 		_, _ = b.conn.Write(batch)
+		batch = b.take(batch[:0])
 	}
 }
 

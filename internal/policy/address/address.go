@@ -1,5 +1,5 @@
 // Package address sorts IP addresses into the classes that grants speak of.
-// netd and the supervisor's floor share it, so the two cannot disagree.
+// netd and the supervisor's allow-list share it, so the two cannot disagree. Any address may be a guest's choice.
 package address
 
 import (
@@ -39,7 +39,7 @@ func within(list []netip.Prefix, addr netip.Addr) bool {
 	return slices.ContainsFunc(list, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
-// Destination is where addr leads: for the IPv6 forms that wrap an IPv4 address, that address.
+// Destination returns where addr leads: for the IPv6 forms that wrap an IPv4 address, that address.
 func Destination(addr netip.Addr) netip.Addr {
 	addr = addr.WithZone("").Unmap()
 	bytes := addr.As16()
@@ -59,7 +59,8 @@ func Forbidden(addr netip.Addr) bool {
 		addr == netip.AddrFrom4([4]byte{255, 255, 255, 255}) || within(metadata, addr)
 }
 
-// Metadata reports whether addr is a cloud's metadata service. Its port 53 is often the machine's resolver, and serves no metadata.
+// Metadata reports whether addr is a cloud's metadata service. Its port 53 is often the machine's resolver, and serves
+// no metadata.
 func Metadata(addr netip.Addr) bool { return within(metadata, Destination(addr)) }
 
 // InVPNRange reports whether addr is of the kind with which VPNs such as Clash and Surge answer every look-up. They
@@ -73,15 +74,21 @@ func Public(addr netip.Addr) bool {
 		(addr.Is4() || globalIPv6.Contains(addr))
 }
 
-var notGlobal = prefixes("10.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16", "224.0.0.0/4")
+// notGlobal are the ranges of IPv4 that netip knows not to be public.
+var notGlobal = prefixes(
+	"10.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16", "224.0.0.0/4",
+)
 
 // AllPublic reports whether every address of a range is public, or is one that no grant opens.
 func AllPublic(prefix netip.Prefix) bool {
 	if prefix.IsSingleIP() {
 		return Public(prefix.Addr())
 	}
-	if prefix.Addr().Is6() && (!globalIPv6.Contains(prefix.Addr()) || prefix.Bits() < globalIPv6.Bits() || prefix.Overlaps(sixToFour)) {
-		return false
+	if prefix.Addr().Is6() {
+		withinGlobal := globalIPv6.Contains(prefix.Addr()) && prefix.Bits() >= globalIPv6.Bits()
+		if !withinGlobal || prefix.Overlaps(sixToFour) {
+			return false
+		}
 	}
 	return !slices.ContainsFunc(slices.Concat(notGlobal, special), prefix.Overlaps)
 }

@@ -8,7 +8,10 @@ import (
 
 // FuzzGrants shows that what is stored of a grant or a pin means what was typed.
 func FuzzGrants(f *testing.F) {
-	for _, text := range []string{"example.com", "*.Example.com:22", "https://a.test/", "10.1.0.0/16:443", "[2001:db8::7]:53/udp", "host:8080", "public", "a.test=10.0.0.1", "a.test:443:[::1]", "bücher.test"} {
+	for _, text := range []string{
+		"example.com", "*.Example.com:22", "https://a.test/", "10.1.0.0/16:443", "[2001:db8::7]:53/udp", "host:8080",
+		"public", "a.test=10.0.0.1", "a.test:443:[::1]", "bücher.test",
+	} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -1,4 +1,5 @@
-// Package grant reads --allow and --resolve, and decides what they let a guest reach.
+// Package grant reads --allow and --resolve, and decides what they let a guest reach. The grants are
+// the user's. The names and addresses that are checked against them may be a guest's or a resolver's.
 package grant
 
 import (
@@ -20,6 +21,7 @@ import (
 // HostName is the guest's name for the host's loopback.
 const HostName = "host.quoll.internal"
 
+// A kind is the sort of destination that a grant names.
 type kind int
 
 const (
@@ -39,7 +41,7 @@ type Grant struct {
 	udp    bool
 }
 
-// Parse reads one grant.
+// Parse reads one grant, in the syntax of --allow.
 func Parse(text string) (Grant, error) {
 	g, err := parse(strings.TrimSpace(text))
 	if err != nil {
@@ -49,21 +51,33 @@ func Parse(text string) (Grant, error) {
 }
 
 func parse(text string) (Grant, error) {
-	switch lower := strings.ToLower(text); {
+	lower := strings.ToLower(text)
+	switch {
 	case strings.Contains(text, "://"):
 		return parseURL(text)
 	case strings.HasPrefix(text, "@"):
 		return Grant{}, errors.New("a preset cannot be used here; name each host, such as github.com")
 	case strings.HasSuffix(lower, "/udp"):
-		g, err := parseHost(text[:len(text)-len("/udp")])
-		if g.udp = true; err == nil && g.port == 0 && g.kind != anyPublic {
-			err = fmt.Errorf("name the UDP port, such as %s", Grant{g.kind, g.name, g.prefix, 123, true})
-		}
-		return g, err
+		return parseUDP(text[:len(text)-len("/udp")])
 	case strings.HasSuffix(lower, "/tcp"):
 		text = text[:len(text)-len("/tcp")]
 	}
 	return parseHost(text)
+}
+
+// parseUDP wants a port, since UDP has no usual ones.
+func parseUDP(text string) (Grant, error) {
+	g, err := parseHost(text)
+	if err != nil {
+		return Grant{}, err
+	}
+	g.udp = true
+	if g.port == 0 && g.kind != anyPublic {
+		example := g
+		example.port = 123
+		return Grant{}, fmt.Errorf("name the UDP port, such as %s", example)
+	}
+	return g, nil
 }
 
 func parseHost(text string) (Grant, error) {
@@ -85,7 +99,8 @@ func parseHost(text string) (Grant, error) {
 	if err != nil {
 		return Grant{}, err
 	}
-	switch suffix, _ := publicsuffix.PublicSuffix(name); {
+	suffix, _ := publicsuffix.PublicSuffix(name)
+	switch {
 	case wild && suffix == name:
 		return Grant{}, fmt.Errorf("anyone can have a name under %s; name a domain", name)
 	case wild:
@@ -102,14 +117,17 @@ func parseHost(text string) (Grant, error) {
 	return Grant{kind: hostLoopback, name: HostName, port: port}, nil
 }
 
+// defaultPorts has each scheme that a grant may be written with.
+var defaultPorts = map[string]string{"http": "80", "https": "443"}
+
 func parseURL(text string) (Grant, error) {
 	u, err := url.Parse(text)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.User != nil {
+	if err != nil || defaultPorts[u.Scheme] == "" || u.User != nil {
 		return Grant{}, errors.New("write HOST or HOST:PORT")
 	}
 	host := u.Host
 	if u.Port() == "" {
-		host += map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
+		host += ":" + defaultPorts[u.Scheme]
 	}
 	if u.Path != "" && u.Path != "/" || u.RawQuery != "" || u.Fragment != "" {
 		return Grant{}, fmt.Errorf("a grant opens a whole host, not a path; if that is what you want, write %s", host)
@@ -138,6 +156,7 @@ func parsePort(text string) (uint16, error) {
 
 var brackets = strings.NewReplacer("[", "", "]", "")
 
+// parseRange reads an address or a range, with or without brackets.
 func parseRange(text string) (netip.Prefix, bool) {
 	text = brackets.Replace(text)
 	if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
@@ -180,7 +199,8 @@ func (g Grant) String() string {
 	case anyPublic:
 		host = "public"
 	case addressRange:
-		if host = g.prefix.String(); g.prefix.IsSingleIP() {
+		host = g.prefix.String()
+		if g.prefix.IsSingleIP() {
 			host = g.prefix.Addr().String()
 		}
 		if g.prefix.Addr().Is6() {
@@ -225,6 +245,7 @@ func (g Grant) opens(port uint16, udp bool) bool {
 	return g.udp == udp && slices.ContainsFunc(g.ports(), func(p uint16) bool { return p == 0 || p == port })
 }
 
+// covers reports whether the grant is for a name, on any port.
 func (g Grant) covers(name string) bool {
 	switch g.kind {
 	case exactName, hostLoopback:

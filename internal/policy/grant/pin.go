@@ -25,30 +25,41 @@ func ParsePin(text string) (Pin, error) {
 	return p, nil
 }
 
-func parsePin(text string) (p Pin, err error) {
-	name, addr, ok := strings.Cut(text, "=")
-	if parts := strings.SplitN(text, ":", 3); !ok && len(parts) == 3 {
-		name, addr = parts[0], parts[2]
-		if p.port, err = parsePort(parts[1]); err != nil {
-			return p, err
-		}
-	} else if !ok {
-		return p, errors.New("write NAME=ADDRESS, such as api.example.com=127.0.0.1")
+func parsePin(text string) (Pin, error) {
+	nameText, port, addrText, err := splitPin(text)
+	if err != nil {
+		return Pin{}, err
 	}
-	if p.name, err = ParseName(name); err != nil {
-		return p, err
+	name, err := ParseName(nameText)
+	if err != nil {
+		return Pin{}, err
 	}
-	prefix, ok := parseRange(addr)
-	switch p.addr = prefix.Addr(); {
-	case p.name == HostName:
-		return p, errors.New("that name always means the host's loopback")
+	prefix, ok := parseRange(addrText)
+	switch {
+	case name == HostName:
+		return Pin{}, errors.New("that name always means the host's loopback")
 	case !ok || !prefix.IsSingleIP():
-		return p, fmt.Errorf("%q is not an IP address", addr)
-	case address.Forbidden(p.addr):
-		return p, errors.New("nothing opens a metadata, multicast or unspecified address")
+		return Pin{}, fmt.Errorf("%q is not an IP address", addrText)
+	case address.Forbidden(prefix.Addr()):
+		return Pin{}, errors.New("nothing opens a metadata, multicast or unspecified address")
 	}
-	return p, nil
+	return Pin{name: name, port: port, addr: prefix.Addr()}, nil
 }
+
+func splitPin(text string) (name string, port uint16, addr string, err error) {
+	if name, addr, ok := strings.Cut(text, "="); ok {
+		return name, 0, addr, nil
+	}
+	parts := strings.SplitN(text, ":", 3)
+	if len(parts) != 3 {
+		return "", 0, "", errors.New("write NAME=ADDRESS, such as api.example.com=127.0.0.1")
+	}
+	port, err = parsePort(parts[1])
+	return parts[0], port, parts[2], err
+}
+
+// appliesTo reports whether the pin holds on a port. Zero stands for any port.
+func (p Pin) appliesTo(port uint16) bool { return p.port == 0 || port == 0 || p.port == port }
 
 // String returns the pin in a form that ParsePin reads.
 func (p Pin) String() string {

@@ -9,7 +9,7 @@ import (
 )
 
 // A Policy is all of one VM's grants and pins. The zero Policy reaches nothing.
-// Its decisions are about TCP, unless it came from UDP.
+// Its decisions are about TCP, unless it was returned by the UDP method.
 type Policy struct {
 	grants []Grant
 	pins   []Pin
@@ -43,7 +43,10 @@ func (p Policy) With(g Grant) Policy {
 }
 
 // UDP returns the policy for datagrams.
-func (p Policy) UDP() Policy { return Policy{p.grants, p.pins, true} }
+func (p Policy) UDP() Policy {
+	p.udp = true
+	return p
+}
 
 // AllowsPublic reports whether every public address and name is granted on that port.
 func (p Policy) AllowsPublic(port uint16) bool {
@@ -92,37 +95,45 @@ func (p Policy) Pinned(name string, port uint16) []netip.Addr {
 	return addrs
 }
 
-// Floor returns the addresses that the policy could ever lead to, for the supervisor to hold netd to.
-func (p Policy) Floor() []plan.Reach {
-	var floor []plan.Reach
-	single := func(addr netip.Addr) string { return netip.PrefixFrom(addr, addr.BitLen()).String() }
+// AllowList returns every address that the policy could lead to, for the supervisor to hold netd to. An entry with no
+// prefix stands for every public address.
+func (p Policy) AllowList() []plan.Reach {
+	var list []plan.Reach
 	for _, g := range p.grants {
-		add := func(prefix string, port uint16) {
-			if reach := (plan.Reach{Prefix: prefix, Port: port, UDP: g.udp}); !slices.Contains(floor, reach) {
-				floor = append(floor, reach)
-			}
-		}
 		for _, port := range g.ports() {
-			pinned := p.Pinned(g.name, port)
-			switch {
-			case g.kind == addressRange:
-				add(g.prefix.String(), port)
-			case len(pinned) > 0 && g.kind != subdomains:
-				for _, addr := range pinned {
-					add(single(addr), port)
-				}
-			default:
-				add("", port)
-				for _, pin := range p.pins {
-					if g.covers(pin.name) && (pin.port == 0 || port == 0 || pin.port == port) {
-						add(single(pin.addr), max(port, pin.port))
-					}
+			for _, reach := range p.reachOf(g, port) {
+				if !slices.Contains(list, reach) {
+					list = append(list, reach)
 				}
 			}
 		}
 	}
-	return floor
+	return list
 }
+
+// reachOf returns where one of a grant's ports could lead.
+func (p Policy) reachOf(g Grant, port uint16) []plan.Reach {
+	if g.kind == addressRange {
+		return []plan.Reach{{Prefix: g.prefix.String(), Port: port, UDP: g.udp}}
+	}
+	var reaches []plan.Reach
+	if pinned := p.Pinned(g.name, port); len(pinned) > 0 && g.kind != subdomains {
+		for _, addr := range pinned {
+			reaches = append(reaches, plan.Reach{Prefix: singlePrefix(addr), Port: port, UDP: g.udp})
+		}
+		return reaches
+	}
+	reaches = append(reaches, plan.Reach{Port: port, UDP: g.udp})
+	for _, pin := range p.pins {
+		if g.covers(pin.name) && pin.appliesTo(port) {
+			pinnedPort := max(port, pin.port) // They are the same, or one is zero for any.
+			reaches = append(reaches, plan.Reach{Prefix: singlePrefix(pin.addr), Port: pinnedPort, UDP: g.udp})
+		}
+	}
+	return reaches
+}
+
+func singlePrefix(addr netip.Addr) string { return netip.PrefixFrom(addr, addr.BitLen()).String() }
 
 // Names lists the names that are granted one by one.
 func (p Policy) Names() []string {

@@ -18,7 +18,11 @@ import (
 
 // The seed is fixed, so a failure repeats. -rapid.seed picks another.
 func TestMain(m *testing.M) {
-	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "3000")
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "3000"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
+	}
 	os.Exit(m.Run())
 }
 
@@ -26,8 +30,9 @@ func TestMain(m *testing.M) {
 var (
 	someNames = rapid.SampledFrom(strings.Fields("a.test b.test x.a.test y.x.a.test xa.test a.test.b.test " + HostName))
 	somePorts = rapid.SampledFrom([]uint16{22, 80, 443, 8080})
-	someAddrs = rapid.Map(rapid.SampledFrom(strings.Fields(`203.0.113.1 203.0.113.200 10.0.0.1 127.0.0.1 0.0.0.0 100.64.0.1 169.254.1.1
-		169.254.169.254 224.0.0.1 2001:db8::1 fd00::1 fd00:ec2::254 ::1 ::ffff:10.0.0.1 ::ffff:203.0.113.1 64:ff9b::a00:1 64:ff9b::a9fe:a9fe`)), netip.MustParseAddr)
+	someAddrs = rapid.Map(rapid.SampledFrom(strings.Fields(`203.0.113.1 203.0.113.200 10.0.0.1 127.0.0.1 0.0.0.0
+		100.64.0.1 169.254.1.1 169.254.169.254 224.0.0.1 2001:db8::1 fd00::1 fd00:ec2::254 ::1 ::ffff:10.0.0.1
+		::ffff:203.0.113.1 64:ff9b::a00:1 64:ff9b::a9fe:a9fe`)), netip.MustParseAddr)
 )
 
 // A model is a grant as its parts, from which the right decision is plain.
@@ -38,16 +43,24 @@ type model struct {
 }
 
 var models = rapid.Custom(func(t *rapid.T) (m model) {
-	m.host = rapid.SampledFrom(strings.Fields(`a.test x.a.test *.a.test *.b.test public host 203.0.113.1 203.0.113.0/25 10.0.0.0/8 0.0.0.0/0
-		169.254.0.0/16 [2001:db8::1] [fd00::/8] [::/0]`)).Draw(t, "host")
-	if m.udp = rapid.Bool().Draw(t, "udp"); m.host == "host" || m.udp && m.host != "public" || rapid.Bool().Draw(t, "has a port") {
+	m.host = rapid.SampledFrom(strings.Fields(`a.test x.a.test *.a.test *.b.test public host 203.0.113.1
+		203.0.113.0/25 10.0.0.0/8 0.0.0.0/0 169.254.0.0/16 [2001:db8::1] [fd00::/8] [::/0]`)).Draw(t, "host")
+	m.udp = rapid.Bool().Draw(t, "udp")
+	if m.host == "host" || m.udp && m.host != "public" || rapid.Bool().Draw(t, "has a port") {
 		m.port = somePorts.Draw(t, "port")
 	}
 	return m
 })
 
 func (m model) String() string {
-	return m.host + strings.TrimPrefix(fmt.Sprint(":", m.port), ":0") + map[bool]string{true: "/udp"}[m.udp]
+	text := m.host
+	if m.port != 0 {
+		text += fmt.Sprint(":", m.port)
+	}
+	if m.udp {
+		text += "/udp"
+	}
+	return text
 }
 
 func (m model) opens(port uint16, udp bool) bool {
@@ -64,7 +77,8 @@ func (m model) hasName(name string) bool {
 func (m model) hasAddress(addr netip.Addr) bool {
 	bare := strings.Trim(m.host, "[]")
 	prefix, _ := netip.ParsePrefix(bare)
-	return !address.Forbidden(addr) && (m.host == "public" && address.Public(addr) || bare == addr.Unmap().String() || prefix.Contains(addr.Unmap()))
+	named := bare == addr.Unmap().String() || prefix.Contains(addr.Unmap())
+	return !address.Forbidden(addr) && (m.host == "public" && address.Public(addr) || named)
 }
 
 func policyOf(t *rapid.T, grants []model, udp bool) Policy {
@@ -73,7 +87,8 @@ func policyOf(t *rapid.T, grants []model, udp bool) Policy {
 		texts = append(texts, m.String())
 	}
 	p, err := NewPolicy(texts, nil)
-	if require.NoError(t, err); udp {
+	require.NoError(t, err)
+	if udp {
 		return p.UDP()
 	}
 	return p
@@ -81,22 +96,27 @@ func policyOf(t *rapid.T, grants []model, udp bool) Policy {
 
 func TestDecisionsAreExactlyWhatWasGranted(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		grants, udp, port := rapid.SliceOfN(models, 0, 4).Draw(t, "grants"), rapid.Bool().Draw(t, "udp"), somePorts.Draw(t, "port")
+		grants := rapid.SliceOfN(models, 0, 4).Draw(t, "grants")
+		udp, port := rapid.Bool().Draw(t, "udp"), somePorts.Draw(t, "port")
 		name, addr := someNames.Draw(t, "name"), someAddrs.Draw(t, "addr")
 		p, dst := policyOf(t, grants, udp), netip.AddrPortFrom(addr, port)
-		require.Equal(t, slices.ContainsFunc(grants, func(m model) bool { return m.opens(port, udp) && m.hasName(name) }), p.AllowsName(name, port))
-		require.Equal(t, slices.ContainsFunc(grants, func(m model) bool { return m.opens(port, udp) && m.hasAddress(addr) }), p.AllowsAddress(dst))
-		require.Equal(t, slices.ContainsFunc(grants, func(m model) bool { return m.hasName(name) }), p.Knows(name))
+		opensName := func(m model) bool { return m.opens(port, udp) && m.hasName(name) }
+		opensAddress := func(m model) bool { return m.opens(port, udp) && m.hasAddress(addr) }
+		hasName := func(m model) bool { return m.hasName(name) }
+		require.Equal(t, slices.ContainsFunc(grants, opensName), p.AllowsName(name, port))
+		require.Equal(t, slices.ContainsFunc(grants, opensAddress), p.AllowsAddress(dst))
+		require.Equal(t, slices.ContainsFunc(grants, hasName), p.Knows(name))
 
-		// The floor has room for whatever netd would dial, and for no private address that was not granted.
-		inFloor := !address.Forbidden(addr) && slices.ContainsFunc(p.Floor(), func(r plan.Reach) bool {
+		// The allow-list has room for whatever netd would dial, and for no private address that was not granted.
+		listed := !address.Forbidden(addr) && slices.ContainsFunc(p.AllowList(), func(r plan.Reach) bool {
 			prefix, _ := netip.ParsePrefix(r.Prefix)
-			return r.UDP == udp && (r.Port == 0 || r.Port == port) && (prefix.Contains(addr.Unmap()) || r.Prefix == "" && address.Public(addr))
+			hasAddress := prefix.Contains(addr.Unmap()) || r.Prefix == "" && address.Public(addr)
+			return r.UDP == udp && (r.Port == 0 || r.Port == port) && hasAddress
 		})
 		if p.AllowsAddress(dst) || name != HostName && p.AllowsName(name, port) && p.AllowsAnswer(dst) {
-			require.True(t, inFloor)
+			require.True(t, listed)
 		} else if !address.Public(addr) && !addr.IsLoopback() {
-			require.False(t, inFloor)
+			require.False(t, listed)
 		}
 	})
 }
@@ -105,7 +125,8 @@ func TestAGrantWithinACeilingOpensNothingMore(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		inner, ceiling := models.Draw(t, "inner"), rapid.SliceOfN(models, 1, 3).Draw(t, "ceiling")
 		narrow, wide := policyOf(t, []model{inner}, inner.udp), policyOf(t, ceiling, inner.udp)
-		name, dst := someNames.Draw(t, "name"), netip.AddrPortFrom(someAddrs.Draw(t, "addr"), somePorts.Draw(t, "port"))
+		name := someNames.Draw(t, "name")
+		dst := netip.AddrPortFrom(someAddrs.Draw(t, "addr"), somePorts.Draw(t, "port"))
 		if narrow.grants[0].Within(wide.grants) {
 			require.True(t, !narrow.AllowsName(name, dst.Port()) || wide.AllowsName(name, dst.Port()))
 			require.True(t, !narrow.AllowsAddress(dst) || wide.AllowsAddress(dst))
@@ -114,10 +135,11 @@ func TestAGrantWithinACeilingOpensNothingMore(t *testing.T) {
 }
 
 func TestWhateverParsesHasOneSpelling(t *testing.T) {
-	pieces := rapid.SampledFrom(strings.Fields(`a.test A.Test. *. * . : :80 :0 :065535 /udp /UDP /tcp / /8 /128 [ ] :: ::1 10.0.0.1 0x7f 1 public host
-		https:// http:// @ bücher ß xn-- 。 %eth0 ::ffff: com co.uk - _`))
+	pieces := rapid.SampledFrom(strings.Fields(`a.test A.Test. *. * . : :80 :0 :065535 /udp /UDP /tcp / /8
+		/128 [ ] :: ::1 10.0.0.1 0x7f 1 public host https:// http:// @ bücher ß xn-- 。 %eth0 ::ffff: com co.uk - _`))
 	rapid.Check(t, func(t *rapid.T) {
-		text := rapid.OneOf(rapid.Map(models, model.String), rapid.Map(rapid.SliceOfN(pieces, 1, 5), func(p []string) string { return strings.Join(p, "") })).Draw(t, "text")
+		joined := rapid.Map(rapid.SliceOfN(pieces, 1, 5), func(p []string) string { return strings.Join(p, "") })
+		text := rapid.OneOf(rapid.Map(models, model.String), joined).Draw(t, "text")
 		if g, err := Parse(text); err == nil {
 			again, err := Parse(g.String())
 			require.NoError(t, err)

@@ -8,19 +8,24 @@ import (
 
 // Within reports whether the ceiling's grants, together, open all that g does.
 func (g Grant) Within(ceiling []Grant) bool {
-	return !slices.ContainsFunc(g.ports(), func(port uint16) bool {
-		return !slices.ContainsFunc(ceiling, func(c Grant) bool { return c.opens(port, g.udp) && c.holds(g) })
-	})
+	for _, port := range g.ports() {
+		if !slices.ContainsFunc(ceiling, func(c Grant) bool { return c.opens(port, g.udp) && c.contains(g) }) {
+			return false
+		}
+	}
+	return true
 }
 
 // Overlaps reports whether the two grants open something in common.
 func (g Grant) Overlaps(other Grant) bool {
-	sharePort := slices.ContainsFunc(g.ports(), func(port uint16) bool { return other.opens(port, g.udp) || port == 0 && g.udp == other.udp })
-	return sharePort && (g.holds(other) || other.holds(g))
+	sharePort := slices.ContainsFunc(g.ports(), func(port uint16) bool {
+		return other.opens(port, g.udp) || port == 0 && g.udp == other.udp
+	})
+	return sharePort && (g.contains(other) || other.contains(g))
 }
 
-// holds compares destinations, and not ports.
-func (g Grant) holds(inner Grant) bool {
+// contains reports whether g has all the destinations of inner, whatever their ports.
+func (g Grant) contains(inner Grant) bool {
 	switch inner.kind {
 	case addressRange:
 		return g.kind == anyPublic && address.AllPublic(inner.prefix) ||

@@ -1,5 +1,5 @@
 // Package httppath has the paths of HTTP rules: the one spelling that a request's path is given before
-// it is judged and sent, and the patterns that it is judged by. The guest chooses those paths.
+// it is checked and sent, and the patterns that it is checked against. The guest chooses those paths.
 package httppath
 
 import (
@@ -31,20 +31,24 @@ var (
 func Normalise(escaped string) (string, error) {
 	if !strings.HasPrefix(escaped, "/") {
 		return "", errors.New("it does not start with /")
-	} else if _, err := url.PathUnescape(escaped); err != nil {
+	}
+	if _, err := url.PathUnescape(escaped); err != nil {
 		return "", errors.New("it has a % that encodes nothing")
 	}
 	spelled := escape.ReplaceAllStringFunc(escaped, func(code string) string {
-		if plain, _ := url.PathUnescape(code); unreserved.MatchString(plain) {
+		plain, _ := url.PathUnescape(code) // The pattern admits only whole escapes.
+		if unreserved.MatchString(plain) {
 			return plain
 		}
 		return strings.ToUpper(code)
 	})
 	clean := path.Clean(spelled)
-	if last := spelled[strings.LastIndex(spelled, "/")+1:]; clean != "/" && (last == "" || last == "." || last == "..") {
+	last := spelled[strings.LastIndex(spelled, "/")+1:]
+	if clean != "/" && (last == "" || last == "." || last == "..") {
 		clean += "/"
 	}
-	switch plain, _ := url.PathUnescape(clean); {
+	plain, _ := url.PathUnescape(clean) // The escapes were checked above.
+	switch {
 	case hiddenDots.MatchString(plain):
 		return "", errors.New("it hides a dot segment")
 	case escape.MatchString(plain):
@@ -62,7 +66,7 @@ type Pattern struct {
 	path        *regexp.Regexp
 }
 
-// Parse reads a pattern.
+// Parse reads a pattern as the user typed it, and normalises it as a request's path would be.
 func Parse(text string) (Pattern, error) {
 	typed, query, _ := strings.Cut(strings.TrimSpace(text), "?")
 	sent := unsendable.ReplaceAllStringFunc(typed, url.PathEscape)
@@ -86,7 +90,10 @@ func Parse(text string) (Pattern, error) {
 		}
 	}
 	compiled, err := regexp.Compile("^" + expression.String() + "$")
-	return Pattern{strings.TrimSuffix(normal+"?"+query, "?"), query, compiled}, err
+	if err != nil {
+		return Pattern{}, err
+	}
+	return Pattern{text: strings.TrimSuffix(normal+"?"+query, "?"), query: query, path: compiled}, nil
 }
 
 // inSegment is any character but a slash, encoded or not.
@@ -98,9 +105,10 @@ func (p Pattern) IgnoringCase() Pattern {
 	return p
 }
 
+// String returns the pattern in a form that Parse reads.
 func (p Pattern) String() string { return p.text }
 
-// Matches takes a path that has been normalised.
+// Matches reports whether the pattern covers a request. The path must have been normalised.
 func (p Pattern) Matches(path, query string) bool {
 	return (p.query == "" || p.query == query) && p.path.MatchString(path)
 }

@@ -11,10 +11,12 @@ import (
 )
 
 var normalised = map[string]string{
-	"/": "/", "/a/": "/a/", "//a///b": "/a/b", "/a/./b/../c": "/a/c", "/a/b/..": "/a/", "/../a": "/a", "/%61/%2e%2E/b": "/b",
-	"/@a%2fb": "/@a%2Fb", "/a...b/.c": "/a...b/.c", "/100%25": "/100%25", "/caf%c3%a9": "/caf%C3%A9",
+	"/": "/", "/a/": "/a/", "//a///b": "/a/b", "/a/./b/../c": "/a/c", "/a/b/..": "/a/", "/../a": "/a",
+	"/%61/%2e%2E/b": "/b",
+	"/@a%2fb":       "/@a%2Fb", "/a...b/.c": "/a...b/.c", "/100%25": "/100%25", "/caf%c3%a9": "/caf%C3%A9",
 	// Refused.
-	"": "", "*": "", "/%": "", "/a/..%2fb": "", "/a%2F..%2Fb": "", "/a/..;x/b": "", "/a/..%3b/b": "", "/a/..%20/b": "", "/a/%252e%252e/b": "",
+	"": "", "*": "", "/%": "", "/a/..%2fb": "", "/a%2F..%2Fb": "", "/a/..;x/b": "", "/a/..%3b/b": "",
+	"/a/..%20/b": "", "/a/%252e%252e/b": "",
 	"/a/%25%32%65": "", `/a\..\b`: "", "/a%5cb": "", "/a%00": "", "/a%0a": "",
 }
 
@@ -40,11 +42,15 @@ func TestPatterns(t *testing.T) {
 		require.NoError(t, err)
 		again, err := Parse(p.String())
 		require.NoError(t, err)
-		for want, targets := range map[bool]string{true: c.covered, false: c.not} {
-			for target := range strings.FieldsSeq(targets) {
-				path, query, _ := strings.Cut(target, "?")
-				assert.Equal(t, want, again.Matches(path, query), "%s: %s", c.pattern, target)
-			}
+		matches := func(target string) bool {
+			path, query, _ := strings.Cut(target, "?")
+			return again.Matches(path, query)
+		}
+		for target := range strings.FieldsSeq(c.covered) {
+			assert.True(t, matches(target), "%s: %s", c.pattern, target)
+		}
+		for target := range strings.FieldsSeq(c.not) {
+			assert.False(t, matches(target), "%s: %s", c.pattern, target)
 		}
 	}
 	for _, text := range []string{"", "a/b", "https://example.com/a", "/a**", "/a%"} {

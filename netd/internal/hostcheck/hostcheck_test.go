@@ -47,7 +47,11 @@ func (r recorder) Write(p []byte) (int, error) { return r.sent.Write(p) }
 // clientHello is made larger by a long list of protocols.
 func clientHello(name string, protocols int) string {
 	var sent bytes.Buffer
-	config := &tls.Config{ServerName: name, InsecureSkipVerify: true, NextProtos: slices.Repeat([]string{strings.Repeat("p", 200)}, protocols)}
+	config := &tls.Config{
+		ServerName:         name,
+		InsecureSkipVerify: true,
+		NextProtos:         slices.Repeat([]string{strings.Repeat("p", 200)}, protocols),
+	}
 	_ = tls.Client(recorder{readOnlyConn{in: strings.NewReader("")}, &sent}, config).Handshake()
 	return sent.String()
 }
@@ -103,18 +107,26 @@ func h2(authority string) string {
 	frame := func(kind, flags byte, payload string) string {
 		return string([]byte{0, 0, byte(len(payload)), kind, flags, 0, 0, 0, 1}) + payload
 	}
-	return frame(4, 0, "") + frame(headersFrame, padded, "\x02"+block.String()[:3]+"xx") + frame(continuationFrame, endHeaders, block.String()[3:]) + frame(0, 0, "data")
+	return frame(4, 0, "") + frame(headersFrame, padded, "\x02"+block.String()[:3]+"xx") +
+		frame(continuationFrame, endHeaders, block.String()[3:]) + frame(0, 0, "data")
 }
 
 var honest = []string{
 	ours + ours, "\r\nget /x HTTP/1.0\nhost:a.test\n\n", "GET http://a.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n",
-	post + "Content-Length: 32\r\n\r\n" + theirs + ours, chunked + "20;x=y\r\n" + theirs + "\r\n0\r\nSum: 1\r\n\r\n" + ours,
+	post + "Content-Length: 32\r\n\r\n" + theirs + ours,
+	chunked + "20;x=y\r\n" + theirs + "\r\n0\r\nSum: 1\r\n\r\n" + ours,
 	upgrade + "\x81\x05hello" + theirs, preface + h2("a.test:80") + h2("a.test"), upgrade + preface + h2("a.test"),
-	"SSH-2.0-OpenSSH_9.2 Debian\r\n" + theirs, "*1\r\n$4\r\nPING\r\n", "OPTIONS rtsp://a.test/ RTSP/1.0\r\n", "\x16\x00\x00\x01\x00\x02", "",
+	"SSH-2.0-OpenSSH_9.2 Debian\r\n" + theirs, "*1\r\n$4\r\nPING\r\n", "OPTIONS rtsp://a.test/ RTSP/1.0\r\n",
+	"\x16\x00\x00\x01\x00\x02", "",
 }
 
 var dishonest = []string{
-	theirs, ours + theirs, "\r\n\r\n" + theirs, upgrade + theirs, chunked + "0\r\n\r\n" + theirs, chunked + "0\r\nHost: b.test\r\n\r\n",
+	theirs,
+	ours + theirs,
+	"\r\n\r\n" + theirs,
+	upgrade + theirs,
+	chunked + "0\r\n\r\n" + theirs,
+	chunked + "0\r\nHost: b.test\r\n\r\n",
 	"GET / HTTP/1.1\r\nHost: a.test\r\nHost: b.test\r\n\r\n", "GET http://b.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n",
 	"GET http://b.test/\r\n",
 	"GET http://a.test@b.test/ HTTP/1.1\r\n\r\n", "GET / HTTP/1.1\r\nHost: a.test:@b.test\r\n\r\n",
@@ -123,9 +135,13 @@ var dishonest = []string{
 	"GET / HTTP/1.1\r\nHost: a.test\r\n .b.test\r\n\r\n",
 	"GET / HTTP/1.1\r\nHost: a.test\r\nX: y\rHost: b.test\r\n\r\n", "GET  /\thttp/1.1\r\nHost: b.test\r\n\r\n",
 	"GET / HTTP/1.0\r\n\r\nb.test",
-	post + "Content-Length: 37\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n" + theirs, post + "Content-Length: +32\r\n\r\n" + theirs,
-	post + "Content-Length: 32\r\nContent-Length: 0\r\n\r\n" + theirs, post + "Transfer-Encoding: x, chunked\r\n\r\n" + theirs,
-	"POST / HTTP/1.0\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\n\r\n20\r\n" + theirs, chunked + "20\n" + theirs, chunked + "1\r\nxyz" + theirs,
+	post + "Content-Length: 37\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n" + theirs,
+	post + "Content-Length: +32\r\n\r\n" + theirs,
+	post + "Content-Length: 32\r\nContent-Length: 0\r\n\r\n" + theirs,
+	post + "Transfer-Encoding: x, chunked\r\n\r\n" + theirs,
+	"POST / HTTP/1.0\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\n\r\n20\r\n" + theirs,
+	chunked + "20\n" + theirs,
+	chunked + "1\r\nxyz" + theirs,
 	preface + h2("b.test"), preface + h2("a.test") + h2("b.test"), upgrade + preface + h2("b.test"),
 }
 
@@ -145,7 +161,10 @@ func TestEveryRequestsHostIsChecked(t *testing.T) {
 func TestLengthHidesNoRequest(t *testing.T) {
 	long := strings.Repeat("A", 3*bufferSize)
 	for _, sent := range []string{
-		long + theirs[3:], "GET /" + long + theirs[5:], strings.Repeat("\r\n", bufferSize) + theirs, "GET / HTTP/1.1\r\nX: " + long + theirs[14:],
+		long + theirs[3:],
+		"GET /" + long + theirs[5:],
+		strings.Repeat("\r\n", bufferSize) + theirs,
+		"GET / HTTP/1.1\r\nX: " + long + theirs[14:],
 	} {
 		var far strings.Builder
 		assert.ErrorAs(t, granted.Copy(&far, strings.NewReader(sent)), new(*Refusal))
@@ -155,9 +174,16 @@ func TestLengthHidesNoRequest(t *testing.T) {
 
 func TestRequestsForAProxy(t *testing.T) {
 	c := Check{Name: "a.test", Forward: &Forward{Authority: "a.test", Authorization: "Basic ours"}}
-	passed, _ := runCheck(t, c, "PUT /x HTTP/1.1\r\nHost: a.test:99\r\nProxy-Authorization: theirs\r\nMax-Forwards: 0\r\nContent-Length: 2\r\n\r\nhi")
-	assert.Equal(t, "PUT http://a.test/x HTTP/1.1\r\nHost: a.test\r\nContent-Length: 2\r\nProxy-Authorization: Basic ours\r\n\r\nhi", passed)
-	for _, sent := range []string{theirs, "TRACE" + ours[3:], "CONNECT a.test:22 HTTP/1.1\r\n\r\n", "\x00raw\n", "GET http://a.test:22/ HTTP/1.1\r\n\r\n"} {
+	const request = "PUT /x HTTP/1.1\r\nHost: a.test:99\r\nProxy-Authorization: theirs\r\n" +
+		"Max-Forwards: 0\r\nContent-Length: 2\r\n\r\nhi"
+	const rewritten = "PUT http://a.test/x HTTP/1.1\r\nHost: a.test\r\nContent-Length: 2\r\n" +
+		"Proxy-Authorization: Basic ours\r\n\r\nhi"
+	passed, _ := runCheck(t, c, request)
+	assert.Equal(t, rewritten, passed)
+	for _, sent := range []string{
+		theirs, "TRACE" + ours[3:], "CONNECT a.test:22 HTTP/1.1\r\n\r\n", "\x00raw\n",
+		"GET http://a.test:22/ HTTP/1.1\r\n\r\n",
+	} {
 		passed, reason := runCheck(t, c, sent)
 		assert.True(t, passed == "" && reason != "", sent)
 	}
@@ -193,9 +219,11 @@ func FuzzTLSHello(f *testing.F) {
 	f.Fuzz(func(t *testing.T, sent string) {
 		passed, _ := runCheck(t, granted, sent)
 		require.True(t, strings.HasPrefix(sent, passed))
-		_ = tls.Server(readOnlyConn{in: strings.NewReader(passed)}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		checkName := func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			require.Equal(t, "a.test", strings.ToLower(hello.ServerName))
 			return nil, io.EOF
-		}}).Handshake()
+		}
+		server := tls.Server(readOnlyConn{in: strings.NewReader(passed)}, &tls.Config{GetConfigForClient: checkName})
+		_ = server.Handshake() // It always fails.
 	})
 }

@@ -10,7 +10,6 @@ import (
 
 	"quoll/internal/membudget"
 	"quoll/netd/internal/guestsock"
-	"quoll/netd/internal/nic"
 )
 
 const (
@@ -26,6 +25,9 @@ const (
 
 	// With fewConnections open, new ones get smaller buffers. With manyConnections they get the least, and park.
 	fewConnections, manyConnections = 16, 128
+
+	// Those smaller sizes bound what netstack holds for a connection, in each direction.
+	busyWindow, crowdedWindow = 32 << 10, 8 << 10
 
 	// crowdedKeepAlive replaces the usual one when there are many connections. The guest's resets can then be lost,
 	// and what it has left behind may keep others out.
@@ -85,11 +87,11 @@ func (p *Pair) Release() {
 // ScaleTo lowers what a new connection can pin in netd, the more connections are open. Call it before Splice.
 func (p *Pair) ScaleTo(connections int, guest guestsock.Conn) {
 	if connections < fewConnections {
-		return // It keeps netstack's buffers of nic.MaxBuffer.
+		return // It keeps the full size.
 	}
-	size := int64(nic.MaxBuffer / 8)
+	size := int64(busyWindow)
 	if connections >= manyConnections {
-		size = nic.MaxBuffer / 32
+		size = crowdedWindow
 		p.Outward.parks = true
 		p.Inward.parks = true
 		guest.SetKeepAlive(crowdedKeepAlive)
