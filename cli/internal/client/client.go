@@ -32,8 +32,8 @@ func CheckProtocol(vm store.VM) error {
 		return err
 	}
 	if state.Protocol != control.ProtocolVersion {
-		problem := fmt.Errorf("%s %w", vm.Name, ErrOtherVersion)
-		return hint.Wrapf(problem, "restart it: `quoll stop %s`, then `quoll start %[1]s`", vm.Name)
+		err := fmt.Errorf("%s %w", vm.Name, ErrOtherVersion)
+		return hint.Wrapf(err, "restart it: `quoll stop %s`, then `quoll start %[1]s`", vm.Name)
 	}
 	return nil
 }

@@ -88,8 +88,8 @@ func (e *PausedError) Error() string { return e.Unwrap().Error() }
 
 // Unwrap returns the same failure as a hint.Error.
 func (e *PausedError) Unwrap() error {
-	problem := fmt.Errorf("%s is paused: %s", e.VM, e.Reason)
-	return hint.Wrap(problem, "make room, and it goes on by itself; `quoll df` shows what Quoll keeps")
+	err := fmt.Errorf("%s is paused: %s", e.VM, e.Reason)
+	return hint.Wrap(err, "make room, and it goes on by itself; `quoll df` shows what Quoll keeps")
 }
 
 // IsPaused reports whether err is a PausedError.

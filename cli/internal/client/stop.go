@@ -28,8 +28,8 @@ func Stop(vm store.VM, force bool) (forced bool, err error) {
 	delivered := false
 	for ; vm.InUse(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			problem := fmt.Errorf("%s did not stop within %s", vm.Name, StopTime)
-			return forced, hint.Wrapf(problem, "`quoll stop -f %s` cuts its power", vm.Name)
+			err := fmt.Errorf("%s did not stop within %s", vm.Name, StopTime)
+			return forced, hint.Wrapf(err, "`quoll stop -f %s` cuts its power", vm.Name)
 		}
 		if delivered {
 			continue

@@ -47,8 +47,8 @@ func Open() (*Home, error) {
 	data, dataErr := makeRoot("XDG_DATA_HOME", ".local/share")
 	state, stateErr := makeRoot("XDG_STATE_HOME", ".local/state")
 	if err := errors.Join(dataErr, stateErr); err != nil {
-		problem := fmt.Errorf("no place for Quoll's state: %w", err)
-		return nil, hint.Wrap(problem, "set QUOLL_HOME to a folder that you can write")
+		err = fmt.Errorf("no place for Quoll's state: %w", err)
+		return nil, hint.Wrap(err, "set QUOLL_HOME to a folder that you can write")
 	}
 	return OpenAt(data, state)
 }

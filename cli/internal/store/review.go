@@ -154,8 +154,8 @@ func (h *Home) CheckNoReview(name string) error {
 }
 
 func errChangesKept(name string) error {
-	problem := fmt.Errorf("changes of an earlier %s await review", name)
-	return hint.Wrapf(problem, "see `quoll diff %s`, then apply or discard them, or choose another name", name)
+	err := fmt.Errorf("changes of an earlier %s await review", name)
+	return hint.Wrapf(err, "see `quoll diff %s`, then apply or discard them, or choose another name", name)
 }
 
 // LayerPath returns where a share in review or tmp mode has its changes. number is its index in the VM's settings.

@@ -87,8 +87,8 @@ func (v VM) Snapshot(name string) (Snapshot, error) {
 
 func (v VM) explainMissingSnapshot(name string, err error) error {
 	if errors.Is(err, os.ErrNotExist) {
-		problem := fmt.Errorf("%s has no snapshot named %s", v.Name, name)
-		return hint.Wrapf(problem, "`quoll snapshot ls %s` lists them", v.Name)
+		err := fmt.Errorf("%s has no snapshot named %s", v.Name, name)
+		return hint.Wrapf(err, "`quoll snapshot ls %s` lists them", v.Name)
 	}
 	return err
 }
@@ -142,8 +142,8 @@ func (v VM) AddSnapshot(name string, writeDisk Filler) (string, error) {
 		return "", err
 	}
 	if _, err := os.Stat(v.snapshotDir(name)); err == nil {
-		problem := fmt.Errorf("%s has a snapshot named %s already", v.Name, name)
-		return "", hint.Wrapf(problem, "choose another name, or remove it with `quoll snapshot rm %s %s`", v.Name, name)
+		err := fmt.Errorf("%s has a snapshot named %s already", v.Name, name)
+		return "", hint.Wrapf(err, "choose another name, or remove it with `quoll snapshot rm %s %s`", v.Name, name)
 	}
 
 	scratch, err := v.home.files.NewScratch()

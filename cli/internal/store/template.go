@@ -10,7 +10,7 @@ import (
 // AddTemplate stores a template. write fills its files, by running a temporary VM under the run lock that it is given.
 // AddTemplate fails at once if another command is adding a template.
 func (h *Home) AddTemplate(key string, write func(*Claim, templatestore.Template) error) error {
-	return h.templateStore.Add(key, func(scratch *atomicfile.Scratch, template templatestore.Template) error {
+	return h.BuildTemplate(key, func(scratch *atomicfile.Scratch, template templatestore.Template) error {
 		vm := VM{Name: "template", Folder: scratch.Path("vm"), home: h}
 		if err := os.Mkdir(vm.Folder, 0o700); err != nil {
 			return err

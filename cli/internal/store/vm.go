@@ -134,8 +134,8 @@ func (v VM) isDisposable() bool {
 
 // NameTaken returns the error for a VM that cannot be made because another has its name.
 func NameTaken(name string) error {
-	problem := fmt.Errorf("there is a VM named %s already", name)
-	return hint.Wrapf(problem, "choose another name, or remove it with `quoll rm %s`", name)
+	err := fmt.Errorf("there is a VM named %s already", name)
+	return hint.Wrapf(err, "choose another name, or remove it with `quoll rm %s`", name)
 }
 
 // Create makes a VM and returns its run lock. format makes the file system on its empty disk.

@@ -50,8 +50,8 @@ func (h *Home) Volume(name string) (Volume, error) {
 
 func explainMissingVolume(name string, err error) error {
 	if errors.Is(err, os.ErrNotExist) {
-		problem := fmt.Errorf("there is no volume named %s", name)
-		return hint.Wrapf(problem, "make it with `quoll volume create %s`", name)
+		err := fmt.Errorf("there is no volume named %s", name)
+		return hint.Wrapf(err, "make it with `quoll volume create %s`", name)
 	}
 	return err
 }
@@ -131,9 +131,9 @@ func (h *Home) AttachVolume(volume config.Volume, vmName string) (HeldDisk, erro
 	if errors.Is(err, flock.ErrLocked) {
 		_, running := h.VolumeUsers(volume.Name)
 		others := slices.DeleteFunc(running, func(name string) bool { return name == vmName })
-		problem := fmt.Errorf("the volume %s is in use by %s, and can have one writer or else only readers",
+		err := fmt.Errorf("the volume %s is in use by %s, and can have one writer or else only readers",
 			volume.Name, describeUsers(others))
-		return HeldDisk{}, hint.Wrap(problem, "stop that VM, or attach it with :ro to both")
+		return HeldDisk{}, hint.Wrap(err, "stop that VM, or attach it with :ro to both")
 	}
 	return disk, err
 }
@@ -155,8 +155,8 @@ func (h *Home) RemoveVolume(name string) error {
 	disk, err := lockDisk(h.VolumePath(name), os.O_RDONLY, flock.Exclusive, 0)
 	defer disk.CloseDisk()
 	if len(users) > 0 || errors.Is(err, flock.ErrLocked) {
-		problem := fmt.Errorf("the volume %s belongs to %s", name, describeUsers(users))
-		return hint.Wrapf(problem, "remove that VM, or stop it and run `quoll update NAME --unvolume %s`", name)
+		err := fmt.Errorf("the volume %s belongs to %s", name, describeUsers(users))
+		return hint.Wrapf(err, "remove that VM, or stop it and run `quoll update NAME --unvolume %s`", name)
 	}
 	return explainMissingVolume(name, h.remove(h.volumeDir(name)))
 }

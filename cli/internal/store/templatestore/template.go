@@ -141,9 +141,9 @@ func openChecked(dir string) (Template, error) {
 	return template, nil
 }
 
-// Add stores the template whose empty files write fills. write may use the scratch directory, other than its entry
-// "new". Add fails at once if another command is adding a template.
-func (s *Store) Add(key string, write func(*atomicfile.Scratch, Template) error) error {
+// BuildTemplate stores the template whose empty files write fills. write may use the scratch directory, other than its
+// entry "new". BuildTemplate fails at once if another command is building one.
+func (s *Store) BuildTemplate(key string, write func(*atomicfile.Scratch, Template) error) error {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
