@@ -1,4 +1,5 @@
-// Command terminal filters a guest's output for the user's terminal. It runs in a jail, for as long as one command does.
+// Command terminal filters a guest's output for the user's terminal.
+// It distrusts that output, so it runs in a jail, for as long as one command does.
 package main
 
 import (

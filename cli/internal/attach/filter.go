@@ -2,7 +2,6 @@ package attach
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -10,12 +9,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"quoll/internal/hint"
 	"quoll/internal/ipc/link"
 	"quoll/internal/ipc/terminalwire"
 	"quoll/schemas/terminal"
 )
 
-// A TerminalPolicy says how a command's output gets to the user's terminal.
+// TerminalPolicy says how a command's output gets to the user's terminal.
 type TerminalPolicy struct {
 	// RunFilter runs the jailed filter for as long as talk uses its wire.
 	RunFilter func(ctx context.Context, talk func(*net.UnixConn) error) error
@@ -24,7 +24,7 @@ type TerminalPolicy struct {
 	MayWriteClipboard func() bool
 }
 
-// A filter is this side of the jailed filter. One goroutine at a time may write through it.
+// filter is the client of the jailed filter process. One goroutine at a time may write through it.
 type filter struct {
 	policy  TerminalPolicy
 	queries bool
@@ -53,7 +53,8 @@ func startFilter(policy TerminalPolicy, queries bool) (*filter, error) {
 	f := &filter{policy: policy, queries: queries}
 	f.stop = sync.OnceValue(func() error {
 		close(finished)
-		defer time.AfterFunc(grace, cancel).Stop()
+		kill := time.AfterFunc(gracePeriod, cancel)
+		defer kill.Stop()
 		return <-ended
 	})
 	select {
@@ -70,25 +71,30 @@ func startFilter(policy TerminalPolicy, queries bool) (*filter, error) {
 
 // filterError does not wrap its cause, which could be taken for the terminal's own EPIPE.
 func filterError(cause error) error {
-	return errors.New("the terminal filter failed: " + cause.Error() + "\nhint: run `quoll doctor`; output to a file needs no filter")
+	return hint.New("the terminal filter failed: "+cause.Error(),
+		"run `quoll doctor`; output to a file needs no filter")
 }
 
+// pass has one chunk filtered. If that fails, it stops the filter, whose own error says more than the wire's.
 func (f *filter) pass(chunk terminal.Chunk) (terminal.Filtered, error) {
-	var filtered terminal.Filtered
-	err := terminal.ChunkCodec.Send(f.wire, chunk)
-	if err == nil {
-		filtered, err = terminal.FilteredCodec.Receive(f.wire)
-	}
+	filtered, err := f.exchange(chunk)
 	if err == nil {
 		return filtered, nil
 	}
 	if cause := f.stop(); cause != nil {
 		err = cause
 	}
-	return filtered, filterError(err)
+	return terminal.Filtered{}, filterError(err)
 }
 
-// A filteredStream is stdout or stderr, where that is a terminal.
+func (f *filter) exchange(chunk terminal.Chunk) (terminal.Filtered, error) {
+	if err := terminal.ChunkCodec.Send(f.wire, chunk); err != nil {
+		return terminal.Filtered{}, err
+	}
+	return terminal.FilteredCodec.Receive(f.wire)
+}
+
+// filteredStream is stdout or stderr, where that is a terminal.
 type filteredStream struct {
 	filter *filter
 	stderr bool
@@ -106,6 +112,7 @@ func (s filteredStream) Write(data []byte) (int, error) {
 	if len(filtered.Clipboard) == 0 {
 		return len(data), nil
 	}
+	//guard:clipboard-grant
 	if !s.filter.policy.MayWriteClipboard() {
 		s.filter.clipboardBlocked.Store(true)
 		return len(data), nil

@@ -7,36 +7,47 @@ import (
 )
 
 const (
-	enterAlternate, leaveAlternate = "\x1b[?1049h", "\x1b[?1049l"
+	enterAlternate = "\x1b[?1049h"
+	leaveAlternate = "\x1b[?1049l"
 
-	// plainModes cancels a sequence that was cut off, and then undoes synchronized output, colours, the hidden cursor,
-	// mouse, focus and theme reports, bracketed paste, the keyboard's protocols and modes, and a scrolling region.
-	plainModes = "\x18\x1b[?2026l\x1b[0m\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?1004l\x1b[?2031l\x1b[?2004l" +
-		"\x1b[<99u\x1b[>4m\x1b[?1l\x1b>\x1b[?7h\x1b7\x1b[r\x1b8"
+	// plainModes undoes what a full-screen program may have set.
+	plainModes = "\x18" + // Cancel a sequence that was cut off.
+		"\x1b[?2026l" + // End synchronized output.
+		"\x1b[0m\x1b[?25h" + // Reset the colours, and show the cursor.
+		"\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l" + // Stop reports of the mouse,
+		"\x1b[?1004l\x1b[?2031l" + // and of the focus and the theme.
+		"\x1b[?2004l" + // End bracketed paste.
+		"\x1b[<99u\x1b[>4m\x1b[?1l\x1b>" + // Reset the keyboard's protocols and modes.
+		"\x1b[?7h" + // Wrap lines.
+		"\x1b7\x1b[r\x1b8" // Reset the scrolling region, and leave the cursor where it is.
 )
 
-// A screen is the user's terminal, which a command that is killed leaves in whatever modes it had set.
+// screen is the user's terminal, which a command that is killed leaves in whatever modes it had set.
 type screen struct {
 	mu  sync.Mutex
 	out io.Writer
 
 	// Leaving the alternate screen moves the cursor, so it is left only if it was entered.
 	alternate bool
-	tail      []byte
+	// tail is the end of the output, in which a sequence may have begun.
+	tail []byte
 }
 
 func (s *screen) Write(data []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tail = append(s.tail, data...)
-	if entered, left := bytes.LastIndex(s.tail, []byte(enterAlternate)), bytes.LastIndex(s.tail, []byte(leaveAlternate)); entered != left {
+	entered := bytes.LastIndex(s.tail, []byte(enterAlternate))
+	left := bytes.LastIndex(s.tail, []byte(leaveAlternate))
+	if entered != left {
 		s.alternate = entered > left
 	}
-	s.tail = append(s.tail[:0], s.tail[max(0, len(s.tail)+1-len(enterAlternate)):]...)
+	keep := min(len(s.tail), len(enterAlternate)-1)
+	s.tail = append(s.tail[:0], s.tail[len(s.tail)-keep:]...)
 	return s.out.Write(data)
 }
 
-// reset is the last that is written.
+// reset puts the terminal in its plain modes. Any later output is discarded.
 func (s *screen) reset() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -17,7 +17,8 @@ func FuzzScreen(f *testing.F) {
 		var shown bytes.Buffer
 		s := screen{out: &shown}
 		for piece := range slices.Chunk(output, 1+int(size)) {
-			_, _ = s.Write(piece)
+			_, err := s.Write(piece)
+			require.NoError(t, err)
 		}
 		require.Equal(t, string(output), shown.String())
 		shown.Reset()

@@ -4,28 +4,29 @@ import (
 	"errors"
 	"io"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// A sessionStdin reads the caller's stdin until it is closed. A plain read would outlast its session, and take the
+// closableStdin reads the caller's stdin until it is closed. A plain read would outlast its command, and take the
 // answer to the next question.
-type sessionStdin struct {
+type closableStdin struct {
 	// closed becomes readable when closer is closed.
 	closed, closer *os.File
 }
 
-func newSessionStdin() (sessionStdin, error) {
+func newClosableStdin() (closableStdin, error) {
 	closed, closer, err := os.Pipe()
-	return sessionStdin{closed, closer}, err
+	return closableStdin{closed, closer}, err
 }
 
 // Read uses select, since poll does not work on the terminals of macOS.
-func (s sessionStdin) Read(p []byte) (int, error) {
+func (s closableStdin) Read(p []byte) (int, error) {
 	closed := int(s.closed.Fd())
 	for {
 		var ready unix.FdSet
-		ready.Set(0)
+		ready.Set(syscall.Stdin)
 		ready.Set(closed)
 		_, err := unix.Select(closed+1, &ready, nil, nil, nil)
 		switch {
@@ -40,4 +41,4 @@ func (s sessionStdin) Read(p []byte) (int, error) {
 	}
 }
 
-func (s sessionStdin) Close() error { return s.closer.Close() }
+func (s closableStdin) Close() error { return s.closer.Close() }

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -30,15 +29,16 @@ const (
 	holdInterval = 2 * time.Second
 )
 
-// enterScope has the user's systemd move this process to a scope that it may divide. It asks once.
+// enterScope has the user's systemd move this process to a scope that it may divide. It asks at most once.
 var enterScope = sync.OnceValue(func() error {
-	runtimeDirectory, from := os.Getenv("XDG_RUNTIME_DIR"), own()
-	user := filepath.Join(mount, fmt.Sprintf("user.slice/user-%d.slice", os.Getuid()))
-	manager := filepath.Join(user, fmt.Sprintf("user@%d.service", os.Getuid()))
-	if runtimeDirectory == "" || !lists(filepath.Join(manager, "cgroup.controllers")) {
+	runtimeDir := os.Getenv("XDG_RUNTIME_DIR")
+	from := ownCgroup()
+	userSlice := filepath.Join(mountPoint, fmt.Sprintf("user.slice/user-%d.slice", os.Getuid()))
+	manager := filepath.Join(userSlice, fmt.Sprintf("user@%d.service", os.Getuid()))
+	if runtimeDir == "" || !listsControllers(manager, "cgroup.controllers") {
 		return errors.New("no systemd of your own has controllers to delegate")
 	}
-	if err := mayLeave(from, user, manager); err != nil {
+	if err := checkMayLeave(from, userSlice, manager); err != nil {
 		return err
 	}
 	if !strings.HasPrefix(from, manager+"/") {
@@ -48,23 +48,23 @@ var enterScope = sync.OnceValue(func() error {
 		}
 		defer release()
 	}
-	if err := startScope(filepath.Join(runtimeDirectory, "systemd/private")); err != nil {
+	if err := startScope(filepath.Join(runtimeDir, "systemd/private")); err != nil {
 		return fmt.Errorf("your systemd gave no scope: %w", err)
 	}
-	return split(own())
+	return divide(ownCgroup())
 })
 
-// mayLeave refuses to take a VM out of a service, with which it is meant to end, or out from under a limit.
+// checkMayLeave refuses to take a VM out of a service, with which it is meant to end, or out from under a limit.
 // Limits on the user's slice and on their manager hold in the scope too.
-func mayLeave(from, user, manager string) error {
+func checkMayLeave(from, userSlice, manager string) error {
 	unit := filepath.Base(from)
 	isLoginOrTerminal := strings.HasSuffix(unit, ".scope") || strings.HasPrefix(unit, "app-")
-	if !isLoginOrTerminal || !strings.HasPrefix(from, user+"/") {
+	if !isLoginOrTerminal || !strings.HasPrefix(from, userSlice+"/") {
 		return fmt.Errorf("it stays in %s, which is no login or application", unit)
 	}
-	for group := from; group != user && group != manager; group = filepath.Dir(group) {
+	for group := from; group != userSlice && group != manager; group = filepath.Dir(group) {
 		for _, file := range []string{"memory.max", "memory.high", "cpu.max"} {
-			if limit := words(filepath.Join(group, file)); len(limit) > 0 && limit[0] != "max" {
+			if limit := readWords(group, file); len(limit) > 0 && limit[0] != "max" {
 				return fmt.Errorf("it stays under the %s of %s", file, filepath.Base(group))
 			}
 		}
@@ -72,6 +72,7 @@ func mayLeave(from, user, manager string) error {
 	return nil
 }
 
+// startScope asks the systemd at a socket for a delegated scope that holds this process, and waits for it.
 func startScope(socket string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), scopeTimeout)
 	defer cancel()
@@ -88,9 +89,10 @@ func startScope(socket string) error {
 	defer conn.Close()
 
 	done := make(chan string, 1)
-	_, err = conn.StartTransientUnitContext(ctx, prefix+strings.ToLower(rand.Text()[:12])+".scope", "fail", []systemd.Property{
+	unit := namePrefix + strings.ToLower(rand.Text()[:12]) + ".scope"
+	_, err = conn.StartTransientUnitContext(ctx, unit, "fail", []systemd.Property{
 		systemd.PropDescription("Quoll"),
-		systemd.PropPids(0), // The sender, in whichever namespace of processes it is.
+		systemd.PropPids(0), // The sender, in whichever PID namespace it is.
 		{Name: "Delegate", Value: dbus.MakeVariant(true)},
 		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
 	}, done)
@@ -110,13 +112,15 @@ func startScope(socket string) error {
 
 // holdSession leaves a process in the login session. Without one, logging out would stop the user's
 // systemd, and with it every VM in a scope. The process learns our new cgroup when release is called.
-func holdSession() (release func(), _ error) {
+func holdSession() (release func(), err error) {
 	program, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
 	cmd := exec.CommandContext(context.Background(), program, HoldCommand)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{}, &syscall.SysProcAttr{Setsid: true}
+	cmd.Dir = "/"
+	cmd.Env = []string{}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	input, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err
@@ -125,23 +129,17 @@ func holdSession() (release func(), _ error) {
 		return nil, err
 	}
 	return func() {
-		if scope := own(); strings.HasPrefix(filepath.Base(scope), prefix) {
+		if scope := ownCgroup(); strings.HasPrefix(filepath.Base(scope), namePrefix) {
 			_, _ = fmt.Fprint(input, scope) // If it has died, the VM still runs until logout.
 		}
-		_ = input.Close()
-		go func() { _ = cmd.Wait() }()
+		_ = input.Close()              // A pipe has nothing to flush.
+		go func() { _ = cmd.Wait() }() // This only reaps it.
 	}, nil
 }
 
-// Hold returns when no process is left in a cgroup.
+// Hold returns when no process is left in a cgroup. The process that calls it keeps its login session open till then.
 func Hold(scope string) {
-	for populated(scope) {
+	for isPopulated(scope) {
 		time.Sleep(holdInterval)
 	}
-}
-
-func populated(group string) bool {
-	events := words(filepath.Join(group, "cgroup.events"))
-	i := slices.Index(events, "populated")
-	return i >= 0 && i+1 < len(events) && events[i+1] == "1"
 }

@@ -16,7 +16,10 @@ func TestAVMLeavesOnlyALoginOrATerminalThatHasNoLimit(t *testing.T) {
 		{"user/manager/app.slice/app-konsole@1.service", "user/memory.max", ""},
 		{"user/manager/app.slice/nightly.service", "", "no login or application"},
 		{"system.slice/docker-1.scope", "", "no login or application"},
-		{"user/manager/app.slice/run-1.scope", "user/manager/app.slice/run-1.scope/memory.max", "memory.max of run-1.scope"},
+		{
+			"user/manager/app.slice/run-1.scope", "user/manager/app.slice/run-1.scope/memory.max",
+			"memory.max of run-1.scope",
+		},
 		{"user/manager/slow.slice/run-1.scope", "user/manager/slow.slice/cpu.max", "cpu.max of slow.slice"},
 	} {
 		root := t.TempDir()
@@ -25,7 +28,7 @@ func TestAVMLeavesOnlyALoginOrATerminalThatHasNoLimit(t *testing.T) {
 		if c.limited != "" {
 			require.NoError(t, os.WriteFile(filepath.Join(root, c.limited), []byte("1000 1000\n"), 0o600))
 		}
-		err := mayLeave(filepath.Join(root, c.from), root+"/user", root+"/user/manager")
+		err := checkMayLeave(filepath.Join(root, c.from), root+"/user", root+"/user/manager")
 		if c.want == "" {
 			assert.NoError(t, err, c.from)
 		} else {

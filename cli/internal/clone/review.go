@@ -12,12 +12,12 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/cli/internal/boot"
 	"quoll/cli/internal/clone/internal/checkpoint"
 	"quoll/cli/internal/clone/internal/hostrepo"
 	"quoll/cli/internal/clone/internal/incoming"
 	"quoll/cli/internal/clone/internal/workspace"
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/nofollow"
 	"quoll/cli/internal/store"
 	"quoll/internal/git"
 	wire "quoll/schemas/clone"
@@ -171,7 +171,7 @@ func (c *Clone) gitReadingLayer(w *workspace.Workspace, repo *hostrepo.Repositor
 	}
 	readable := []string{stored, users}
 	// The guest may have written no object, or have put a link in the directory's place.
-	if layer, err := boot.OpenFolder(objects); err == nil {
+	if layer, err := nofollow.OpenDir(objects); err == nil {
 		_ = layer.Close() // It was only opened as a test.
 		readable = append(readable, objects)
 	}

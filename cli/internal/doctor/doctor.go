@@ -1,8 +1,9 @@
-// Package doctor examines the three walls around a guest: the host, the jails, and what it can reach.
-// It reads files, and tries one jail of its own. It touches no other process.
+// Package doctor checks the three walls around a guest: the host, the jails, and what the guest can reach.
+// It reads files, and tries one jail of its own. It touches no other process, and trusts none.
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -10,18 +11,20 @@ import (
 	"quoll/cli/internal/limits"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/verify"
+	"quoll/internal/hint"
 	"quoll/schemas/control"
 )
 
-// The levels of a finding. Fail means that no VM can run.
+// These are the levels of a finding. Fail means that no VM can run.
 const (
 	OK   = "ok"
 	Warn = "warn"
 	Fail = "fail"
 )
 
-// A Finding is the result of one check. Any but an OK one has a remedy.
+// Finding is the result of one check. Any but an OK one has a remedy.
 type Finding struct {
+	// Wall is "host", "jail" or "reach".
 	Wall   string `json:"wall"`
 	Check  string `json:"check"`
 	Level  string `json:"level"`
@@ -29,7 +32,8 @@ type Finding struct {
 	Remedy string `json:"remedy"`
 }
 
-// A Patient is what is known of Quoll on this machine before any check.
+// Patient is what the caller knows of Quoll on this host before any check.
+// The errors are those of reading the limits and of verifying the running VMs, and become findings.
 type Patient struct {
 	Home      *store.Home
 	Limits    limits.Limits
@@ -38,7 +42,7 @@ type Patient struct {
 	VerifyErr error
 }
 
-// A VM is one that is running.
+// VM is a running VM, with the reports on whether its processes match their policies.
 type VM struct {
 	Name      string
 	Settings  config.Spec
@@ -47,36 +51,38 @@ type VM struct {
 	Reports   []verify.Report
 }
 
-// A chart gathers one wall's findings.
-type chart struct {
+// Examine runs every check, and returns the findings wall by wall.
+func Examine(ctx context.Context, in Patient) []Finding {
+	c := checkHostAndJails(ctx, in)
+	c.checkOtherHypervisors("/proc", in.Running)
+	c.wall = "reach"
+	c.checkReach(in)
+	return c.findings
+}
+
+func checkHostAndJails(ctx context.Context, in Patient) *checker {
+	trial := tryJail(ctx, in.Limits)
+	c := &checker{wall: "host"}
+	c.checkHost(ctx, "/", in, trial)
+	c.wall = "jail"
+	c.checkOwnJails(in, trial)
+	return c
+}
+
+// checker collects findings. Each is filed under the wall that is set when it is added.
+type checker struct {
 	wall     string
 	findings []Finding
 }
 
-func (c *chart) add(level, check, text, remedy string) {
-	c.findings = append(c.findings, Finding{c.wall, check, level, text, remedy})
+func (c *checker) add(level, check, text, remedy string) {
+	c.findings = append(c.findings, Finding{Wall: c.wall, Check: check, Level: level, Text: text, Remedy: remedy})
 }
 
-func (c *chart) ok(check, text string) { c.add(OK, check, text, "") }
+func (c *checker) ok(check, text string) { c.add(OK, check, text, "") }
 
-// problem takes its remedy from the error's hint, if it has one.
-func (c *chart) problem(level, check string, err error, remedy string) {
-	text, hint, hinted := strings.Cut(err.Error(), "\nhint: ")
-	if hinted {
-		remedy = hint
-	}
-	c.add(level, check, strings.Join(strings.Fields(text), " "), remedy)
-}
-
-// Examine returns the findings, wall by wall.
-func Examine(ctx context.Context, p Patient) []Finding {
-	trial := tryJail(ctx, p.Limits)
-	c := &chart{wall: "host"}
-	c.host(ctx, "/", p, trial)
-	c.wall = "jail"
-	c.ourJails(p, trial)
-	c.otherHypervisors("/proc", p.Running)
-	c.wall = "reach"
-	c.reach(p)
-	return c.findings
+// addError adds an error as a finding of one line. If the error has a hint, that takes the place of remedy.
+func (c *checker) addError(level, check string, err error, remedy string) {
+	text, advice := hint.Split(err)
+	c.add(level, check, strings.Join(strings.Fields(text), " "), cmp.Or(advice, remedy))
 }

@@ -22,10 +22,10 @@ func tree(t *testing.T, files map[string]string) string {
 	return root
 }
 
-// last returns the last finding of a check. Every finding that is not OK must have a remedy.
-func last(t *testing.T, check func(*chart)) Finding {
+// lastFinding returns the last finding of a check. Every finding that is not OK must have a remedy.
+func lastFinding(t *testing.T, check func(*checker)) Finding {
 	t.Helper()
-	var c chart
+	var c checker
 	check(&c)
 	for _, f := range c.findings {
 		assert.Equal(t, f.Level == OK, f.Remedy == "", f)
@@ -35,35 +35,47 @@ func last(t *testing.T, check func(*chart)) Finding {
 
 func TestTheChecksumFlaw(t *testing.T) {
 	for release, fixed := range map[string]bool{
-		"5.10.271": false, "5.10.272": true, "5.15.222": false, "5.15.223": true, "6.1.189": false, "6.1.190": true,
-		"6.6.158": false, "6.6.159-custom": true, "6.12.112+deb13-amd64": false, "6.12.113+deb13-amd64": true,
-		"6.18.56": false, "6.18.57": true, "7.2.10": false, "7.2.11": true, "7.3.0": true, "6.8.0-500-generic": false, "5.4.300": false,
+		"5.4.300":  false,
+		"5.10.271": false, "5.10.272": true,
+		"5.15.222": false, "5.15.223": true,
+		"6.1.189": false, "6.1.190": true,
+		"6.6.158": false, "6.6.159-custom": true,
+		"6.8.0-500-generic":    false,
+		"6.12.112+deb13-amd64": false, "6.12.113+deb13-amd64": true,
+		"6.18.56": false, "6.18.57": true,
+		"7.2.10": false, "7.2.11": true,
+		"7.3.0": true,
 	} {
 		root := tree(t, map[string]string{"proc/sys/kernel/osrelease": release})
-		f := last(t, func(c *chart) { c.kernel(root) })
+		f := lastFinding(t, func(c *checker) { c.checkKernel(root) })
 		assert.Equal(t, "CVE-2026-99999", f.Check)
-		if assert.Equal(t, fixed, f.Level == OK, release); !fixed {
+		assert.Equal(t, fixed, f.Level == OK, release)
+		if !fixed {
 			assert.Contains(t, f.Text, "backported")
 		}
 	}
-	debian := tree(t, map[string]string{"proc/sys/kernel/osrelease": "6.1.0-59-amd64", "proc/sys/kernel/version": "#1 SMP Debian 6.1.195-1 (2026-12-01)"})
-	assert.Equal(t, OK, last(t, func(c *chart) { c.kernel(debian) }).Level)
+	debian := tree(t, map[string]string{
+		"proc/sys/kernel/osrelease": "6.1.0-59-amd64",
+		"proc/sys/kernel/version":   "#1 SMP Debian 6.1.195-1 (2026-12-01)",
+	})
+	assert.Equal(t, OK, lastFinding(t, func(c *checker) { c.checkKernel(debian) }).Level)
 }
 
 func TestHostSettings(t *testing.T) {
 	for scope, level := range map[string]string{"": Warn, "0": Warn, "1": OK, "2": Fail, "3": Fail} {
 		root := tree(t, map[string]string{"proc/sys/kernel/yama/ptrace_scope": scope})
-		assert.Equal(t, level, last(t, func(c *chart) { c.yama(root, false) }).Level, scope)
+		assert.Equal(t, level, lastFinding(t, func(c *checker) { c.checkYama(root, false) }).Level, scope)
 	}
 	for nested, level := range map[string]string{"Y": Warn, "1": Warn, "N": OK} {
 		root := tree(t, map[string]string{"sys/module/kvm_amd/parameters/nested": nested})
-		assert.Equal(t, level, last(t, func(c *chart) { c.nesting(root) }).Level, nested)
+		assert.Equal(t, level, lastFinding(t, func(c *checker) { c.checkNesting(root) }).Level, nested)
 	}
 	for abi, level := range map[[2]int]string{{0, 0}: Fail, {1, 0}: Fail, {2, 0}: OK, {3, 4}: Fail, {4, 4}: OK} {
-		assert.Equal(t, level, last(t, func(c *chart) { c.landlock(abi[0], abi[1]) }).Level, abi)
+		assert.Equal(t, level, lastFinding(t, func(c *checker) { c.checkLandlock(abi[0], abi[1]) }).Level, abi)
 	}
-	assert.Equal(t, Fail, last(t, func(c *chart) { c.seccomp(t.TempDir()) }).Level)
-	assert.Contains(t, namespacesRemedy(tree(t, map[string]string{"proc/sys/kernel/apparmor_restrict_unprivileged_userns": "1"})), "AppArmor")
+	assert.Equal(t, Fail, lastFinding(t, func(c *checker) { c.checkSeccomp(t.TempDir()) }).Level)
+	restricted := tree(t, map[string]string{"proc/sys/kernel/apparmor_restrict_unprivileged_userns": "1"})
+	assert.Contains(t, namespacesRemedy(restricted), "AppArmor")
 }
 
 func TestOtherHypervisors(t *testing.T) {
@@ -76,15 +88,18 @@ func TestOtherHypervisors(t *testing.T) {
 		"4": {"vim\x00qemu-system-notes", "0", "0", hostRoot},
 		"5": {"/usr/bin/qemu-system-x86_64", "123", "2", hostRoot},
 	} {
-		files[pid+"/cmdline"], files[pid+"/mountinfo"], files[pid+"/fd/0"] = p.cmdline, p.mounts, ""
-		files[pid+"/status"], files[pid+"/task/1/status"] = "Uid:\t"+p.uid+"\t0\n", "Seccomp:\t"+p.seccomp+"\n"
+		files[pid+"/cmdline"] = p.cmdline
+		files[pid+"/mountinfo"] = p.mounts
+		files[pid+"/fd/0"] = ""
+		files[pid+"/status"] = "Uid:\t" + p.uid + "\t0\n"
+		files[pid+"/task/1/status"] = "Seccomp:\t" + p.seccomp + "\n"
 	}
 	proc := tree(t, files)
 	require.NoError(t, os.Remove(proc+"/2/fd/0"))
 	require.NoError(t, os.Symlink("/dev/net/tun", proc+"/2/fd/7"))
 
-	var c chart
-	c.otherHypervisors(proc, []VM{{Processes: []control.Process{{Pid: 5}}}})
+	var c checker
+	c.checkOtherHypervisors(proc, []VM{{Processes: []control.Process{{Pid: 5}}}})
 	var found []string
 	for _, f := range c.findings {
 		found = append(found, f.Level+" "+f.Check+" "+f.Text[:12])

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/cli/internal/boot"
+	"quoll/cli/internal/nofollow"
 )
 
 // This file has the file system operations of a move. None follows a symbolic link anywhere in its path.
@@ -39,7 +39,7 @@ func exists(path string) bool {
 
 // inParent calls use with the directory that holds a path, and the path's last name.
 func inParent(path string, use func(dir int, name string) error) error {
-	dir, err := boot.OpenFolder(filepath.Dir(path))
+	dir, err := nofollow.OpenDir(filepath.Dir(path))
 	if err != nil {
 		return &os.PathError{Op: "cannot change", Path: path, Err: err}
 	}
@@ -71,7 +71,7 @@ var errUnsupported = errors.New("not supported")
 
 // renameWithFlags reports a failure of the rename itself under the second path.
 func renameWithFlags(from, to string, flags renameFlags) error {
-	source, err := boot.OpenFolder(filepath.Dir(from))
+	source, err := nofollow.OpenDir(filepath.Dir(from))
 	if err != nil {
 		return &os.PathError{Op: "cannot move", Path: from, Err: err}
 	}

@@ -1,4 +1,5 @@
-// Package images brings images into the store. It carries their bytes to a jailed one-shot fsd, and opens no layer itself.
+// Package images imports and pulls images into the store. It distrusts them, so it only carries their bytes to a
+// jailed one-shot fsd, and opens no layer itself.
 package images
 
 import (
@@ -18,112 +19,139 @@ import (
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/imagestore"
+	"quoll/internal/hint"
 	"quoll/internal/readfile"
 )
 
 // ErrNoImage means that no stored image has that name.
 var ErrNoImage = errors.New("there is no image named")
 
-// Find takes any of Docker's spellings of a name, so that node is node:latest.
-func Find(home *store.Home, typed string) (store.Image, error) {
+// Find returns a stored image. It takes any of Docker's spellings of a name, so that node is node:latest.
+func Find(home *store.Home, typed string) (imagestore.Image, error) {
 	image, err := home.Image(typed)
 	if !errors.Is(err, os.ErrNotExist) {
 		return image, err
 	}
-	all, _ := home.Images() // One that cannot be read is found by its exact name, and says why.
-	for _, image := range all {
-		if full := fullName(typed); full != "" && (full == fullName(image.Name) || full == image.Pulled) {
-			return image, nil
+	if full := fullName(typed); full != "" {
+		all, _ := home.Images() // An image that cannot be read is found by its exact name, and then says why.
+		for _, image := range all {
+			if full == fullName(image.Name) || full == image.Pulled {
+				return image, nil
+			}
 		}
 	}
 	return image, fmt.Errorf("%w %s", ErrNoImage, typed)
 }
 
+// fullName returns a name with its registry and tag spelled out, or "" if it is no valid reference.
 func fullName(text string) string {
-	if ref, err := name.ParseReference(text); err == nil {
-		return ref.Name()
+	ref, err := name.ParseReference(text)
+	if err != nil {
+		return ""
 	}
-	return ""
+	return ref.Name()
 }
 
-// CheckName refuses what a stored image cannot be called.
-func CheckName(name string) error {
-	if name == config.BaseImage {
+// CheckName refuses a name that a stored image cannot have.
+func CheckName(imageName string) error {
+	if imageName == config.BaseImage {
 		return errors.New("base is the built-in image; choose another name")
 	}
-	return config.CheckImageName(name)
+	return config.CheckImageName(imageName)
 }
 
-// A Maker adds images.
+// Maker adds images to the store. Worker runs the job that converts each to a disk.
 type Maker struct {
 	Home   *store.Home
 	Worker boot.Worker
 }
 
-// Import takes a tarball, an OCI layout's folder, or "-" for stdin.
-func (m Maker) Import(ctx context.Context, path, name string) (err error) {
-	image, archive := store.Image{Name: name}, os.Stdin
+// Import makes an image of a tarball, of the directory of an OCI layout, or of stdin if path is "-".
+func (m Maker) Import(ctx context.Context, path, imageName string) error {
+	archive := os.Stdin
 	if path != "-" {
-		if archive, err = readfile.OpenFileOrPipe(path); err != nil {
-			return cmp.Or(errors.Unwrap(err), err)
+		file, err := readfile.OpenFileOrPipe(path)
+		if err != nil {
+			return cmp.Or(errors.Unwrap(err), err) // The caller's message names the path already.
 		}
-		defer archive.Close()
+		defer file.Close()
+		archive = file
 	}
-	if info, err := archive.Stat(); err != nil || !info.IsDir() {
-		return m.convert(ctx, image, archive, func() error { return nil })
-	} else if _, err := os.Stat(filepath.Join(path, "oci-layout")); err != nil {
-		return fmt.Errorf("it is a folder, and no OCI layout\nhint: for a root file system, run `tar -C %s -c . | quoll image import - %s`", path, name)
+	image := imagestore.Image{Name: imageName}
+	if info, err := archive.Stat(); err == nil && info.IsDir() {
+		return m.importLayout(ctx, image, path)
 	}
-	return m.Stream(ctx, image, func(_ context.Context, to io.Writer) error {
-		out := tar.NewWriter(to)
-		return cmp.Or(out.AddFS(os.DirFS(path)), out.Close())
+	return m.convert(ctx, image, archive, func() error { return nil })
+}
+
+func (m Maker) importLayout(ctx context.Context, image imagestore.Image, dir string) error {
+	if _, err := os.Stat(filepath.Join(dir, "oci-layout")); err != nil {
+		return hint.Wrapf(errors.New("it is a folder, and no OCI layout"),
+			"for a root file system, run `tar -C %s -c . | quoll image import - %s`", dir, image.Name)
+	}
+	return m.Stream(ctx, image, func(_ context.Context, out io.Writer) error {
+		archive := tar.NewWriter(out)
+		if err := archive.AddFS(os.DirFS(dir)); err != nil {
+			return err
+		}
+		return archive.Close()
 	})
 }
 
-// Stream makes an image of the archive that write yields. If that is a plain root file system, the image keeps the config that it has.
-func (m Maker) Stream(ctx context.Context, image store.Image, write func(context.Context, io.Writer) error) error {
-	archive, sink, err := os.Pipe()
+// Stream makes an image of the archive that write produces. An image that has a config already keeps it.
+func (m Maker) Stream(ctx context.Context, image imagestore.Image, write func(context.Context, io.Writer) error) error {
+	reader, writer, err := os.Pipe()
 	if err != nil {
 		return err
 	}
-	writing, cancel := context.WithCancel(ctx)
+	writeCtx, cancel := context.WithCancel(ctx)
 	written := make(chan error, 1)
 	go func() {
-		written <- write(writing, sink)
-		_ = sink.Close()
+		written <- write(writeCtx, writer)
+		_ = writer.Close() // A pipe has nothing to flush.
 	}()
-	finish := sync.OnceValue(func() error {
-		_ = archive.Close()
+	stopWriter := sync.OnceValue(func() error {
+		_ = reader.Close() // It was only read.
 		cancel()
-		// To the job, a writer that fails is an archive that ends. To the writer, a job that fails is a closed pipe.
-		if err := <-written; !errors.Is(err, syscall.EPIPE) && !errors.Is(err, context.Canceled) {
-			return err
+		err := <-written
+		// To the writer, a job that fails is a closed pipe. The job's own error says more.
+		if errors.Is(err, syscall.EPIPE) || errors.Is(err, context.Canceled) {
+			return nil
 		}
-		return nil
+		return err
 	})
-	defer func() { _ = finish() }() // convert has returned its result.
-	return m.convert(ctx, image, archive, finish)
+	err = m.convert(ctx, image, reader, stopWriter)
+	_ = stopWriter() // Either convert has returned this error, or it failed before the job began.
+	return err
 }
 
-// convert stores nothing unless finish, which it calls once the job has ended, says that the archive was whole.
-func (m Maker) convert(ctx context.Context, image store.Image, archive *os.File, finish func() error) (err error) {
+// convert has the job make a disk of an archive, and stores the image. To the job, a writer that fails is only an
+// archive that ends, so convert then calls checkWriter, and stores nothing if that fails.
+func (m Maker) convert(ctx context.Context, image imagestore.Image, archive *os.File, checkWriter func() error) error {
 	if err := CheckName(image.Name); err != nil {
 		return err
 	}
 	disks := m.Home.Disks()
 	defer disks.Close()
-	image.Disk, err = disks.Add(func(disk *os.File) error {
-		config, _, err := m.Worker.MakeImage(ctx, image.Name, archive, disk)
-		if found := store.ImageConfig(config); !found.IsZero() && image.Config.IsZero() {
-			image.Config = found
+	disk, err := disks.Add(func(file *os.File) error {
+		found, _, jobErr := m.Worker.MakeImage(ctx, image.Name, archive, file)
+		if err := checkWriter(); err != nil {
+			return err
 		}
-		return cmp.Or(finish(), err)
+		if imageConfig := imagestore.Config(found); !imageConfig.IsZero() && image.Config.IsZero() {
+			image.Config = imageConfig
+		}
+		return jobErr
 	})
 	if err != nil {
 		return err
 	}
-	if old, err := Find(m.Home, image.Name); err == nil && old.Pulled != "" && fullName(old.Name) == fullName(image.Name) {
-		image.Name = old.Name // One that cannot be fetched again is replaced only under its exact name.
+	image.Disk = disk
+	// A pulled image is replaced under any spelling of its name. One that cannot be fetched again needs the exact name.
+	old, err := Find(m.Home, image.Name)
+	if err == nil && old.Pulled != "" && fullName(old.Name) == fullName(image.Name) {
+		image.Name = old.Name
 	}
 	return disks.SaveImage(image)
 }

@@ -24,7 +24,10 @@ func readKey(input string) (string, error) {
 
 func TestAKeyComesOutOfAnyFileAsItWas(t *testing.T) {
 	encodings := []encoding.Encoding{
-		unicode.UTF8, unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
+		unicode.UTF8,
+		unicode.UTF8BOM,
+		unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
+		unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
 	}
 	around := rapid.StringOfN(rapid.RuneFrom([]rune(" \t\r\n\u00a0\u200b\u200e\u2060\ufeff\u3000")), 0, 5, -1)
 	rapid.Check(t, func(t *rapid.T) {
@@ -41,7 +44,9 @@ func TestAKeyComesOutOfAnyFileAsItWas(t *testing.T) {
 }
 
 func TestOddKeysAndPasswordsAreKept(t *testing.T) {
-	for _, text := range []string{"abcd efgh ijkl", "me@example.test:pässwörd£", `it's"fine`, "QUJD_RUZH==", "AKIA0:abc", "1234|abc", `{"a":"b"}`} {
+	for _, text := range []string{
+		"abcd efgh ijkl", "me@example.test:pässwörd£", `it's"fine`, "QUJD_RUZH==", "AKIA0:abc", "1234|abc", `{"a":"b"}`,
+	} {
 		got, err := readKey(text + "\n")
 		require.NoError(t, err, text)
 		assert.Equal(t, text, got)

@@ -3,6 +3,7 @@ package patch
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -15,13 +16,13 @@ import (
 )
 
 // OnTerminal reports whether patches go to a terminal, where they are escaped. Anywhere else they are exact.
-func OnTerminal() bool { return term.IsTerminal(1) }
+func OnTerminal() bool { return term.IsTerminal(syscall.Stdout) }
 
 // Show writes patches to stdout. On a terminal they are escaped and coloured, and go through the user's pager.
-// It reports whether all of the text was taken. No pager is run from one of the projects.
-func Show(projects hosttool.Projects, write func(io.Writer) error) (whole bool, _ error) {
+// It reports whether the reader took all of the text. No pager is run from one of the projects.
+func Show(projects hosttool.Projects, write func(io.Writer) error) (whole bool, err error) {
 	if !OnTerminal() {
-		return taken(0, write(os.Stdout))
+		return tookAll(write(os.Stdout))
 	}
 	var patches strings.Builder
 	if err := write(&patches); err != nil {
@@ -31,15 +32,28 @@ func Show(projects hosttool.Projects, write func(io.Writer) error) (whole bool, 
 	if os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" {
 		text = Colour(text)
 	}
+	pager := findPager(projects)
+	if pager == "" || text == "" {
+		_, err := io.WriteString(os.Stdout, text)
+		return tookAll(err)
+	}
+	return runPager(projects, pager, text)
+}
+
+// findPager returns the shell command of the pager that git would use, or "" if there is none.
+func findPager(projects hosttool.Projects) string {
 	pager := cmp.Or(os.Getenv("GIT_PAGER"), projects.Ask("git", "config", "core.pager"), os.Getenv("PAGER"))
 	if pager == "" && len(projects.Programs("less")) > 0 {
-		pager = "less"
+		return "less"
 	}
-	if pager == "" || text == "" {
-		return taken(io.WriteString(os.Stdout, text))
-	}
+	return pager
+}
+
+func runPager(projects hosttool.Projects, pager, text string) (whole bool, err error) {
 	cmd := exec.Command("/bin/sh", "-c", pager)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", os.Stdout, os.Stderr
+	cmd.Dir = "/"
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	cmd.Env = append(os.Environ(), "PATH="+strings.Join(projects.Path(), ":"), "LESS="+cmp.Or(os.Getenv("LESS"), "FRX"))
 	input, err := cmd.StdinPipe()
 	if err != nil {
@@ -48,18 +62,18 @@ func Show(projects hosttool.Projects, write func(io.Writer) error) (whole bool, 
 	if err := cmd.Start(); err != nil {
 		return false, err
 	}
-	whole, err = taken(io.WriteString(input, text))
-	_ = input.Close()
-	if pagerErr := cmd.Wait(); pagerErr != nil {
-		return false, errors.New("the pager `" + pager + "` failed: " + pagerErr.Error())
+	_, writeErr := io.WriteString(input, text)
+	_ = input.Close() // A pipe has nothing to flush.
+	if err := cmd.Wait(); err != nil {
+		return false, fmt.Errorf("the pager `%s` failed: %w", pager, err)
 	}
-	return whole, err
+	return tookAll(writeErr)
 }
 
-// taken takes a reader that has gone for one that has seen enough.
-func taken(_ int, err error) (bool, error) {
-	if errors.Is(err, syscall.EPIPE) {
+// tookAll interprets the error of a write. A reader that has gone has seen enough, which is no failure.
+func tookAll(writeErr error) (bool, error) {
+	if errors.Is(writeErr, syscall.EPIPE) {
 		return false, nil
 	}
-	return err == nil, err
+	return writeErr == nil, writeErr
 }

@@ -20,14 +20,15 @@ func Split(text string) (sections []string) {
 		if end == 0 {
 			end = len(text)
 		}
-		sections, text = append(sections, text[:end]), text[end:]
+		sections = append(sections, text[:end])
+		text = text[end:]
 	}
 	return sections
 }
 
 var renameLines = regexp.MustCompile(`(?m)^rename from .*\nrename to .*$`)
 
-// Renamed gives a rename's patch other paths, which git does not put a prefix on.
+// Renamed returns a rename's patch with other paths in its "rename from" and "rename to" lines.
 func Renamed(section, from, to string) string {
 	return renameLines.ReplaceAllLiteralString(section, "rename from "+from+"\nrename to "+to)
 }
@@ -37,10 +38,11 @@ func Visible(text string) string {
 	var out strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
+		isLayout := r == '\n' || r == '\t' || strings.HasPrefix(text, "\r\n")
 		switch {
 		case r == utf8.RuneError && size == 1:
 			fmt.Fprintf(&out, `\x%02x`, text[0])
-		case r != '\n' && r != '\t' && !strings.HasPrefix(text, "\r\n") && unicode.In(r, unicode.Cc, unicode.Bidi_Control):
+		case !isLayout && unicode.In(r, unicode.Cc, unicode.Bidi_Control):
 			out.WriteString(report.Escape(text[:size]))
 		default:
 			out.WriteString(text[:size])
@@ -50,8 +52,14 @@ func Visible(text string) string {
 	return out.String()
 }
 
-// Git's own colours.
-const bold, red, green, cyan, plain = "\x1b[1m", "\x1b[31m", "\x1b[32m", "\x1b[36m", "\x1b[m"
+// These are git's own colours.
+const (
+	bold  = "\x1b[1m"
+	red   = "\x1b[31m"
+	green = "\x1b[32m"
+	cyan  = "\x1b[36m"
+	plain = "\x1b[m"
+)
 
 // Colour colours a patch that Visible has escaped.
 func Colour(text string) string {
@@ -61,9 +69,11 @@ func Colour(text string) string {
 		colour := ""
 		switch {
 		case strings.HasPrefix(line, fileHeader):
-			colour, inHunk = bold, false
+			colour = bold
+			inHunk = false
 		case strings.HasPrefix(line, "@@"):
-			colour, inHunk = cyan, true
+			colour = cyan
+			inHunk = true
 		case !inHunk:
 			colour = bold
 		case line[0] == '+':

@@ -12,7 +12,9 @@ import (
 )
 
 func TestAFilesContentsCannotStartAnotherPatch(t *testing.T) {
-	line := rapid.SampledFrom([]string{"+diff --git a/x b/x\n", " text\n", "-\rdiff --git \n", "@@ -1 +1 @@ diff --git a\n"})
+	line := rapid.SampledFrom([]string{
+		"+diff --git a/x b/x\n", " text\n", "-\rdiff --git \n", "@@ -1 +1 @@ diff --git a\n",
+	})
 	section := rapid.Custom(func(t *rapid.T) string {
 		return "diff --git a/a b/a\n" + strings.Join(rapid.SliceOf(line).Draw(t, "lines"), "")
 	})
@@ -23,8 +25,18 @@ func TestAFilesContentsCannotStartAnotherPatch(t *testing.T) {
 }
 
 func TestStat(t *testing.T) {
-	rows := []Row{{Name: "a", Count: Count{Added: 2, Removed: 1}}, {Name: "b\x1b", Count: Count{Binary: true}, Note: "  [!]"}, {Name: "c", Count: Count{Added: 100}}}
-	assert.Equal(t, []string{" a     | 3 ++-", ` b\x1b | Bin  [!]`, " and 1 more", " 3 files changed, 102 insertions(+), 1 deletion(-)"}, Stat(rows, 2))
+	rows := []Row{
+		{Name: "a", Count: Count{Added: 2, Removed: 1}},
+		{Name: "b\x1b", Count: Count{Binary: true}, Note: "  [!]"},
+		{Name: "c", Count: Count{Added: 100}},
+	}
+	want := []string{
+		" a     | 3 ++-",
+		` b\x1b | Bin  [!]`,
+		" and 1 more",
+		" 3 files changed, 102 insertions(+), 1 deletion(-)",
+	}
+	assert.Equal(t, want, Stat(rows, 2))
 }
 
 // FuzzTerminalPatch shows that the only escapes that reach a terminal are our colours.

@@ -2,20 +2,24 @@ package patch
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"quoll/cli/internal/report"
 )
 
-// A Count is the size of a change to one file.
+// Count is the size of the change to one file, in lines. A binary file has no lines.
 type Count struct {
 	Added, Removed int
 	Binary         bool
 }
 
-// CountHunks counts the lines of a patch that has no header.
-func CountHunks(hunks string) (c Count) {
+func (c Count) lines() int { return c.Added + c.Removed }
+
+// CountHunks counts the changed lines of a patch that has no header.
+func CountHunks(hunks string) Count {
+	var c Count
 	for line := range strings.Lines(hunks) {
 		switch line[0] {
 		case '+':
@@ -27,42 +31,61 @@ func CountHunks(hunks string) (c Count) {
 	return c
 }
 
-// A Row is one line of a diffstat. Its note follows the bar.
+// Row is one file's line in a diffstat. Its note follows the bar.
 type Row struct {
 	Name string
 	Count
 	Note string
 }
 
-// The widest that a diffstat's bar is, and that it pads a name to.
-const barWidth, nameWidth = 30, 60
+const (
+	maxBarWidth = 30
+	// maxNamePadding is the width to which names are padded at most. A longer name is not cut.
+	maxNamePadding = 60
+)
 
-// Stat returns the lines of a diffstat as git prints it, with a row for the first few files and then the totals of all.
-func Stat(rows []Row, most int) (lines []string) {
-	var total Count
-	widest, largest := 0, 1
-	for i, row := range rows {
-		total.Added, total.Removed = total.Added+row.Added, total.Removed+row.Removed
-		if i < most {
-			widest, largest = max(widest, utf8.RuneCountInString(report.Escape(row.Name))), max(largest, row.Added+row.Removed)
-		}
+// Stat returns the escaped lines of a diffstat as git prints it: up to maxRows rows, and then the totals of all.
+func Stat(rows []Row, maxRows int) []string {
+	shown := rows[:min(maxRows, len(rows))]
+	nameWidth, largest := 0, 1
+	for _, row := range shown {
+		nameWidth = max(nameWidth, utf8.RuneCountInString(report.Escape(row.Name)))
+		largest = max(largest, row.lines())
+	}
+	nameWidth = min(nameWidth, maxNamePadding)
+
+	var lines []string
+	for _, row := range shown {
+		name, note := report.Escape(row.Name), report.Escape(row.Note)
+		lines = append(lines, fmt.Sprintf(" %-*s | %s%s", nameWidth, name, row.graph(largest), note))
+	}
+	if len(rows) > maxRows {
+		lines = append(lines, fmt.Sprint(" and ", len(rows)-maxRows, " more"))
+	}
+	return append(lines, totals(rows))
+}
+
+// graph returns the number of lines and their bar, scaled so that a change of the largest size fits.
+func (c Count) graph(largest int) string {
+	if c.Binary {
+		return "Bin"
 	}
 	bar := func(mark string, n int) string {
-		if largest > barWidth && n > 0 {
-			n = 1 + n*(barWidth-1)/largest
+		if largest > maxBarWidth && n > 0 {
+			n = 1 + n*(maxBarWidth-1)/largest
 		}
 		return strings.Repeat(mark, n)
 	}
-	for _, row := range rows[:min(most, len(rows))] {
-		size := fmt.Sprintf("%*d %s%s", len(fmt.Sprint(largest)), row.Added+row.Removed, bar("+", row.Added), bar("-", row.Removed))
-		if row.Binary {
-			size = "Bin"
-		}
-		line := fmt.Sprintf(" %-*s | %s", min(widest, nameWidth), report.Escape(row.Name), strings.TrimRight(size, " "))
-		lines = append(lines, line+report.Escape(row.Note))
+	digits := len(strconv.Itoa(largest))
+	return strings.TrimRight(fmt.Sprintf("%*d %s%s", digits, c.lines(), bar("+", c.Added), bar("-", c.Removed)), " ")
+}
+
+func totals(rows []Row) string {
+	var added, removed int
+	for _, row := range rows {
+		added += row.Added
+		removed += row.Removed
 	}
-	if len(rows) > most {
-		lines = append(lines, fmt.Sprint(" and ", len(rows)-most, " more"))
-	}
-	return append(lines, fmt.Sprintf(" %s changed, %s(+), %s(-)", report.Count(len(rows), "file"), report.Count(total.Added, "insertion"), report.Count(total.Removed, "deletion")))
+	return fmt.Sprintf(" %s changed, %s(+), %s(-)",
+		report.Count(len(rows), "file"), report.Count(added, "insertion"), report.Count(removed, "deletion"))
 }

@@ -2,7 +2,6 @@ package preset
 
 import (
 	"context"
-	"errors"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -15,36 +14,49 @@ import (
 	"quoll/internal/policy/grant"
 )
 
-// FuzzSettings puts one text in the place of the user's presets, of each package manager's settings, and of an image's answer.
+// FuzzSettings puts one text in the place of the user's presets, of each package manager's settings,
+// and of an image's answer.
 func FuzzSettings(f *testing.F) {
 	f.Add("[preset.mine]\nallow = ['a.test', '@github']")
-	f.Add("registry=https://u:p@a.test/x\n@s:registry=http://localhost:1\nGOPROXY=a.test|direct\n[global]\nindex-url = https://b.test/simple\n")
+	f.Add("registry=https://u:p@a.test/x\n@s:registry=http://localhost:1\n" +
+		"GOPROXY=a.test|direct\n[global]\nindex-url = https://b.test/simple\n")
 	f.Add("deb [a=b] https://a.test/debian x\n\nURIs: http://b.test\n mirror+file:/etc/npmrc\nEnabled: yes\n")
 	f.Add("[source.a]\nregistry = 'sparse+https://a.test/'")
 	f.Add("packages https://a.example.com\nbuilt-in https://a.example.com\nmachine a.test login u password p")
 	root := f.TempDir()
-	files := []string{"presets.toml", "etc/npmrc", "etc/pip.conf", "etc/apt/sources.list", ".netrc", ".cargo/config.toml", ".config/go/env"}
+	files := []string{
+		"presets.toml", "etc/npmrc", "etc/pip.conf", "etc/apt/sources.list",
+		".netrc", ".cargo/config.toml", ".config/go/env",
+	}
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, variable := range os.Environ() {
 			if name, _, _ := strings.Cut(variable, "="); name != "TMPDIR" {
 				t.Setenv(name, "")
 			}
 		}
-		if t.Setenv("HOME", root); strings.Contains(text, "..") {
+		t.Setenv("HOME", root)
+		if strings.Contains(text, "..") {
 			return // A mirror list could lie outside the root.
 		}
 		for _, name := range files {
-			require.NoError(t, errors.Join(os.MkdirAll(filepath.Dir(root+"/"+name), 0o700), os.WriteFile(root+"/"+name, []byte(text), 0o600)))
+			file := filepath.Join(root, name)
+			require.NoError(t, os.MkdirAll(filepath.Dir(file), 0o700))
+			require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
 		}
-		m := Machine{Host: registries.Host{Root: root}, Image: &image{answer: text}, LookUp: func(context.Context, string, string) ([]netip.Addr, error) { return nil, nil }}
+		m := Machine{
+			Host:   registries.Host{Root: root},
+			Image:  &image{answer: text},
+			LookUp: func(context.Context, string, string) ([]netip.Addr, error) { return nil, nil },
+		}
 		for _, name := range []string{"@npm", "@pip", "@go", "@cargo", "@apt", "@mine"} {
 			if name == "@mine" {
 				m.File = root + "/" + files[0]
 			}
-			result, _ := m.Expand(t.Context(), name)
+			result, _ := m.Expand(t.Context(), name) // What it has found before an error must be sound too.
 			for _, text := range result.Grants {
 				g, err := grant.Parse(text)
-				require.True(t, err == nil && (g.Single() || name == "@mine"), "a registry is one host, and %s is not", text)
+				require.NoError(t, err)
+				require.True(t, g.Single() || name == "@mine", "a registry is one host, and %s is not", text)
 			}
 		}
 	})

@@ -7,11 +7,11 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/registries"
+	"quoll/internal/hint"
 	"quoll/internal/policy/address"
 	"quoll/internal/policy/grant"
 )
@@ -22,7 +22,7 @@ const lookUpTimeout = 3 * time.Second
 // ErrNoRegistry means that neither the user's settings, the image nor the host say where a tool fetches from.
 var ErrNoRegistry = errors.New("found no registry")
 
-// An Image says where its own package managers fetch from. Its answers are a guest's.
+// Image says where its own package managers fetch from. Its answers are a guest's.
 type Image interface {
 	// Ask returns the output of registries.Script for a tool.
 	Ask(ctx context.Context, tool string) (string, error)
@@ -52,7 +52,8 @@ func (m Machine) expandManager(ctx context.Context, tool string) (Result, error)
 
 	var answer string
 	if len(settings.Unset) > 0 {
-		if answer, err = m.Image.Ask(ctx, tool); err != nil {
+		answer, err = m.Image.Ask(ctx, tool)
+		if err != nil {
 			return Result{}, err
 		}
 		defaults, err := m.defaults(ctx, tool, settings.Unset, answer)
@@ -62,9 +63,7 @@ func (m Machine) expandManager(ctx context.Context, tool string) (Result, error)
 		result.Add(defaults)
 	}
 	if len(result.Grants) == 0 {
-		return Result{}, fmt.Errorf("%w in your settings, in the image or on this machine%s\n"+
-			"hint: use an image that has %s, name the hosts with --allow in its place, or define @%[3]s in %s",
-			ErrNoRegistry, strings.Join(append([]string{""}, result.Warnings...), "; "), tool, m.File)
+		return Result{}, m.noRegistry(tool, result.Warnings)
 	}
 	if tool == "go" {
 		result.StorageRules, err = m.goStorage(result.Grants, answer)
@@ -72,18 +71,27 @@ func (m Machine) expandManager(ctx context.Context, tool string) (Result, error)
 	return result, err
 }
 
+func (m Machine) noRegistry(tool string, warnings []string) error {
+	err := fmt.Errorf("%w in your settings, in the image or on this machine", ErrNoRegistry)
+	for _, warning := range warnings {
+		err = fmt.Errorf("%w; %s", err, warning)
+	}
+	const advice = "use an image that has %s, name the hosts with --allow in its place, or define @%[1]s in %s"
+	return hint.Wrapf(err, advice, tool, m.File)
+}
+
 // goStorage returns a rule for each granted proxy that the image's Go or the host's has built in.
-func (m Machine) goStorage(granted []string, answer string) (rules []config.Rule, _ error) {
+func (m Machine) goStorage(granted []string, answer string) (rules []config.Rule, err error) {
 	kinds := []registries.Kind{registries.BuiltIn}
-	images, err := registries.ParseAnswer(answer, kinds)
+	inImage, err := registries.ParseAnswer(answer, kinds)
 	if err != nil {
 		return nil, err
 	}
-	hosts, err := m.hostDefaults("go", kinds)
+	onHost, err := m.hostDefaults("go", kinds)
 	if err != nil {
 		return nil, err
 	}
-	for _, origin := range config.Union(images, hosts...) {
+	for _, origin := range config.Union(inImage, onHost...) {
 		if slices.Contains(granted, origin) {
 			rules = append(rules, registries.GoStorageRule(origin))
 		}
@@ -100,55 +108,61 @@ func (m Machine) hostDefaults(tool string, kinds []registries.Kind) ([]string, e
 }
 
 // defaults returns the registries that the image's tool names, or if it has no such tool, those that the host's does.
-// What the host's names too is the user's own choice. The rest must be public, is never pinned, and needs their consent.
+// A registry that the host's tool names too is the user's own choice. Any other must be public, is never pinned,
+// and needs the user's consent.
 func (m Machine) defaults(ctx context.Context, tool string, kinds []registries.Kind, answer string) (Result, error) {
 	named, err := registries.ParseAnswer(answer, kinds)
 	if err != nil {
 		return Result{}, err
 	}
-	hosts, err := m.hostDefaults(tool, kinds)
+	onHost, err := m.hostDefaults(tool, kinds)
 	if err != nil {
 		return Result{}, err
 	}
 	if len(named) == 0 {
-		named = hosts
+		named = onHost
 	}
 
 	var result Result
 	var known, unknown []string
 	for _, origin := range named {
 		switch {
-		case slices.Contains(hosts, origin):
+		case slices.Contains(onHost, origin):
 			known = append(known, origin)
+		//guard:image-private-registry true
 		case registries.IsPublicWebOrigin(origin):
 			unknown = append(unknown, origin)
 		default:
-			result.Warnings = append(result.Warnings,
-				fmt.Sprintf("the image's %s names %s, which is not granted, since it is no public name on port 443 or 80", tool, origin))
+			const text = "the image's %s names %s, which is not granted, since it is no public name on port 443 or 80"
+			result.Warnings = append(result.Warnings, fmt.Sprintf(text, tool, origin))
 		}
 	}
+	//guard:agreeing-to-an-image-registry
 	if len(unknown) > 0 {
 		if err := m.Image.Confirm(ctx, tool, unknown); err != nil {
 			return Result{}, err
 		}
 	}
-	result.Grants, result.Pins = slices.Concat(known, unknown), m.privatePins(ctx, known)
+	result.Grants = slices.Concat(known, unknown)
+	result.Pins = m.privatePins(ctx, known)
 	return result, nil
 }
 
-func originsOf(urls []string) (origins []string, _ error) {
+func originsOf(urls []string) (origins []string, err error) {
 	for _, text := range urls {
 		origin, err := registries.Origin(text)
 		if err != nil {
 			return nil, err
-		} else if origin != "" {
+		}
+		if origin != "" {
 			origins = config.Union(origins, origin)
 		}
 	}
 	return origins, nil
 }
 
-// privatePins makes a company's mirror reachable, since a name alone never leads to a private address.
+// privatePins pins each origin that has only private addresses to those. That makes a company's mirror reachable,
+// since netd never lets a name alone lead to a private address.
 func (m Machine) privatePins(ctx context.Context, origins []string) (pins []string) {
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()

@@ -12,28 +12,31 @@ import (
 
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/registries"
+	"quoll/internal/hint"
 	"quoll/internal/policy/grant"
 	"quoll/internal/tomlfile"
 	"quoll/policies"
 )
 
+// version is the format version of a file of presets.
 const version = 1
 
-// A Machine is where presets are read from.
+// Machine turns presets into grants. It knows where to read the user's presets and settings, and which image to ask.
 type Machine struct {
 	registries.Host
 
 	// File is the user's own presets. It need not exist.
 	File string
 
-	// Image is that of the VM which is to get the grants. With none, the presets of package managers stay as they are.
+	// Image is that of the VM which is to get the grants.
+	// With none, the presets of package managers stay unexpanded.
 	Image Image
 
 	// LookUp is the system's resolver. It may be left unset.
 	LookUp func(ctx context.Context, network, host string) ([]netip.Addr, error)
 }
 
-// A Result is what a preset stands for.
+// Result is what a preset stands for.
 type Result struct {
 	// Grants and Pins are in the syntax of --allow and --resolve.
 	Grants, Pins []string
@@ -46,6 +49,7 @@ type Result struct {
 	Warnings []string
 }
 
+// String describes the result for the user.
 func (r Result) String() string {
 	text := strings.Join(r.Grants, " ")
 	if len(r.Pins) > 0 {
@@ -82,16 +86,23 @@ func (r Result) GrantTo(s *config.Spec) {
 	s.Mirrors, s.StorageRules = r.replaceIn(s.Mirrors, s.StorageRules)
 }
 
+// replaceIn returns the mirrors and rules with the result's own in the place of those for its tools.
 func (r Result) replaceIn(mirrors []config.Mirror, rules []config.Rule) ([]config.Mirror, []config.Rule) {
-	mirrors = slices.DeleteFunc(slices.Clone(mirrors), func(m config.Mirror) bool { return slices.Contains(r.Tools, m.Tool) })
-	rules = slices.DeleteFunc(slices.Clone(rules), func(rule config.Rule) bool { return Is(rule.Name) && slices.Contains(r.Tools, rule.Name[1:]) })
+	mirrors = slices.DeleteFunc(slices.Clone(mirrors), func(m config.Mirror) bool {
+		return slices.Contains(r.Tools, m.Tool)
+	})
+	rules = slices.DeleteFunc(slices.Clone(rules), func(rule config.Rule) bool {
+		return Is(rule.Name) && slices.Contains(r.Tools, rule.Name[1:])
+	})
 	return append(mirrors, r.Mirrors...), append(rules, r.StorageRules...)
 }
 
+// definition is one [preset.NAME] table.
 type definition struct {
 	Why   string   `toml:"why"`
 	Allow []string `toml:"allow"`
 
+	// where is its file and line, for messages.
 	where string
 }
 
@@ -113,9 +124,9 @@ func (m Machine) Expand(ctx context.Context, text string) (Result, error) {
 		return Result{}, err
 	}
 	maps.Copy(defined, own)
-	var result Result
-	err = m.expand(ctx, &result, defined, text, nil)
-	return result, err
+	e := expansion{expander: m, defined: defined}
+	err = e.expand(ctx, text, nil)
+	return e.result, err
 }
 
 func parse(name string, data []byte) (map[string]definition, error) {
@@ -125,8 +136,9 @@ func parse(name string, data []byte) (map[string]definition, error) {
 	}{Version: version}
 	file, err := tomlfile.Decode(name, data, &document)
 	if err != nil {
-		return nil, fmt.Errorf("%w\nhint: a preset is a table [preset.NAME] with a list allow", err)
-	} else if err := file.CheckVersion(document.Version, version); err != nil {
+		return nil, hint.Wrap(err, "a preset is a table [preset.NAME] with a list allow")
+	}
+	if err := file.CheckVersion(document.Version, version); err != nil {
 		return nil, err
 	}
 	defined := map[string]definition{}
@@ -137,39 +149,57 @@ func parse(name string, data []byte) (map[string]definition, error) {
 	return defined, nil
 }
 
-func (m Machine) expand(ctx context.Context, into *Result, defined map[string]definition, text string, within []string) error {
+// expansion is the state of one call of Expand.
+type expansion struct {
+	expander Machine
+	defined  map[string]definition
+	result   Result
+}
+
+// expand adds a preset to the result. parents are the presets that have led to it.
+// A definition takes the place of a package manager with the same name.
+func (e *expansion) expand(ctx context.Context, text string, parents []string) error {
 	name := strings.ToLower(strings.TrimSpace(text)[1:])
-	d, isDefined := defined[name]
-	switch isManager := slices.Contains(registries.Tools(), name); {
-	case slices.Contains(within, name):
-		return fmt.Errorf("%s: @%s includes itself", d.where, name)
-	case !isDefined && isManager && m.Image == nil:
-		into.Grants = config.Union(into.Grants, "@"+name)
-		return nil
-	case !isDefined && isManager:
-		result, err := m.expandManager(ctx, name)
-		if err != nil {
-			return fmt.Errorf("@%s: %w", name, err)
-		}
-		into.Add(result)
-		return nil
-	case !isDefined:
-		known := config.Union(slices.Collect(maps.Keys(defined)), registries.Tools()...)
+	if d, isDefined := e.defined[name]; isDefined {
+		return e.expandDefinition(ctx, name, d, parents)
+	}
+	if !slices.Contains(registries.Tools(), name) {
+		known := config.Union(slices.Collect(maps.Keys(e.defined)), registries.Tools()...)
 		slices.Sort(known)
-		return fmt.Errorf("there is no preset @%s\nhint: use @%s, or define it in %s", name, strings.Join(known, ", @"), m.File)
-	case len(d.Allow) == 0:
+		err := fmt.Errorf("there is no preset @%s", name)
+		return hint.Wrapf(err, "use @%s, or define it in %s", strings.Join(known, ", @"), e.expander.File)
+	}
+	if e.expander.Image == nil {
+		e.result.Grants = config.Union(e.result.Grants, "@"+name)
+		return nil
+	}
+	result, err := e.expander.expandManager(ctx, name)
+	if err != nil {
+		return fmt.Errorf("@%s: %w", name, err)
+	}
+	e.result.Add(result)
+	return nil
+}
+
+func (e *expansion) expandDefinition(ctx context.Context, name string, d definition, parents []string) error {
+	if slices.Contains(parents, name) {
+		return fmt.Errorf("%s: @%s includes itself", d.where, name)
+	}
+	if len(d.Allow) == 0 {
 		return fmt.Errorf("%s: @%s allows nothing; give it a list allow", d.where, name)
 	}
 	for _, text := range d.Allow {
 		if Is(text) {
-			if err := m.expand(ctx, into, defined, text, append(within, name)); err != nil {
+			if err := e.expand(ctx, text, append(parents, name)); err != nil {
 				return err
 			}
-		} else if g, err := grant.Parse(text); err != nil {
-			return fmt.Errorf("%s: %w", d.where, err)
-		} else {
-			into.Grants = config.Union(into.Grants, g.String())
+			continue
 		}
+		g, err := grant.Parse(text)
+		if err != nil {
+			return fmt.Errorf("%s: %w", d.where, err)
+		}
+		e.result.Grants = config.Union(e.result.Grants, g.String())
 	}
 	return nil
 }

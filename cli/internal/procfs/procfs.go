@@ -1,7 +1,9 @@
 // Package procfs reads what /proc shows of a process. It changes nothing and sends no signal.
+// A process chooses its own arguments, and may end at any time, so what cannot be read is empty.
 package procfs
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -10,26 +12,26 @@ import (
 	"quoll/internal/readfile"
 )
 
-// A Process is its folder in /proc.
+// Process is the path of a process's directory in /proc.
 type Process string
 
-// Of returns a process by pid.
+// Of returns the process with a pid.
 func Of(pid int32) Process { return Process("/proc/" + strconv.Itoa(int(pid))) }
 
-// All lists the processes under a /proc.
+// All lists the processes in a directory that is laid out as /proc is.
 func All(proc string) []Process {
-	folders, _ := filepath.Glob(filepath.Join(proc, "[0-9]*"))
-	processes := make([]Process, len(folders))
-	for i, folder := range folders {
-		processes[i] = Process(folder)
+	dirs, _ := filepath.Glob(filepath.Join(proc, "[0-9]*")) // The pattern is well formed.
+	processes := make([]Process, len(dirs))
+	for i, dir := range dirs {
+		processes[i] = Process(dir)
 	}
 	return processes
 }
 
-// Path returns one of the process's files.
+// Path returns the path of one of the process's files.
 func (p Process) Path(name string) string { return filepath.Join(string(p), name) }
 
-// Read returns one of the process's files, or "" if it cannot be read.
+// Read returns the text of one of the process's files, or "" if it cannot be read.
 func (p Process) Read(name string) string {
 	data, _ := readfile.Regular(p.Path(name), readfile.MaxSystem)
 	return string(data)
@@ -38,7 +40,7 @@ func (p Process) Read(name string) string {
 // Args returns its command line. The first is "" if it has none.
 func (p Process) Args() []string { return strings.Split(p.Read("cmdline"), "\x00") }
 
-// A Status is the text of a status file.
+// Status is the text of a process's or a thread's status file.
 type Status string
 
 // Field returns the first word of a field, or "".
@@ -49,7 +51,21 @@ func (s Status) Field(name string) string {
 	return word
 }
 
-// Status returns that of the main thread.
+// HasSeccompFilter reports whether the thread is in seccomp's filter mode.
+func (s Status) HasSeccompFilter() bool { return s.Field("Seccomp") == "2" }
+
+// HardLimit returns the hard value of the rlimit that /proc calls "Max NAME", or "" if that is not shown.
+func (p Process) HardLimit(name string) string {
+	for line := range strings.Lines(p.Read("limits")) {
+		values, found := strings.CutPrefix(line, "Max "+name+" ")
+		if softAndHard := strings.Fields(values); found && len(softAndHard) >= 2 {
+			return softAndHard[1]
+		}
+	}
+	return ""
+}
+
+// Status returns the status of the main thread.
 func (p Process) Status() Status { return Status(p.Read("status")) }
 
 // Threads returns the status of each thread that lasts long enough to be read.
@@ -65,32 +81,45 @@ func (p Process) Threads() (threads []Status) {
 // Descriptors maps each open descriptor to what it refers to.
 func (p Process) Descriptors() (map[int]string, error) {
 	entries, err := os.ReadDir(p.Path("fd"))
+	if err != nil {
+		return nil, err
+	}
 	targets := map[int]string{}
 	for _, entry := range entries {
-		number, _ := strconv.Atoi(entry.Name())
-		if target, err := os.Readlink(p.Path("fd/" + entry.Name())); err == nil {
-			targets[number] = strings.TrimSuffix(target, " (deleted)")
-		} else if !os.IsNotExist(err) {
+		target, err := os.Readlink(p.Path("fd/" + entry.Name()))
+		if errors.Is(err, os.ErrNotExist) {
+			continue // It has been closed meanwhile.
+		}
+		if err != nil {
 			return nil, err
 		}
+		number, _ := strconv.Atoi(entry.Name()) // Every name there is a number.
+		targets[number] = strings.TrimSuffix(target, " (deleted)")
 	}
-	return targets, err
+	return targets, nil
 }
 
-// A Mount is a line of mountinfo, which anyone may read.
+// Mount is a line of mountinfo, which anyone may read. Root is the directory on Device that is mounted at Point.
 type Mount struct {
 	Device, Root, Point string
 	Writable            bool
 }
 
-var unescape = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+var mountEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 
-// Mounts lists those under the process's root.
+// Mounts lists the mounts under the process's root.
 func (p Process) Mounts() (mounts []Mount) {
 	for line := range strings.Lines(p.Read("mountinfo")) {
-		if f := strings.Fields(line); len(f) > 5 {
-			mounts = append(mounts, Mount{f[2], f[3], unescape.Replace(f[4]), strings.HasPrefix(f[5], "rw")})
+		fields := strings.Fields(line)
+		if len(fields) < 6 {
+			continue
 		}
+		mounts = append(mounts, Mount{
+			Device:   fields[2],
+			Root:     fields[3],
+			Point:    mountEscapes.Replace(fields[4]),
+			Writable: strings.HasPrefix(fields[5], "rw"),
+		})
 	}
 	return mounts
 }

@@ -7,19 +7,27 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"syscall"
 	"time"
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"quoll/internal/hint"
 )
 
 // ErrInterrupted means that the user pressed Ctrl-C.
 var ErrInterrupted = errors.New("interrupted")
 
 const (
-	// While pasteMarksOn holds, a terminal that knows of it sends these around each paste.
-	pasteMarksOn, pasteMarksOff = "\x1b[?2004h", "\x1b[?2004l"
-	pasteStart, pasteEnd        = "\x1b[200~", "\x1b[201~"
+	// In bracketed paste mode, a terminal that has it sends pasteStart and pasteEnd around each paste.
+	bracketedPasteOn  = "\x1b[?2004h"
+	bracketedPasteOff = "\x1b[?2004l"
+	pasteStart        = "\x1b[200~"
+	pasteEnd          = "\x1b[201~"
+
+	//guard:key-paste-in-bytes 1
+	readSize = 4096
 
 	// quietTime is how long a terminal that marks no paste must be silent, for a paste to have ended.
 	quietTime = 500 * time.Millisecond
@@ -28,24 +36,26 @@ const (
 // Hidden reads an answer from the terminal without showing it. It returns all of a paste, with its line
 // breaks, so that no rest is left for the shell to run. An answer of over limit bytes is read, and refused.
 func Hidden(ctx context.Context, question string, limit int) (string, error) {
-	before, err := term.MakeRaw(0)
+	restore, err := makeRaw()
 	if err != nil {
 		return "", err
 	}
 	defer fmt.Fprintln(os.Stderr)
-	defer func() { _ = term.Restore(0, before) }() // It may have hung up.
-	if term.IsTerminal(2) && os.Getenv("TERM") != "dumb" {
-		fmt.Fprint(os.Stderr, pasteMarksOn)
-		defer fmt.Fprint(os.Stderr, pasteMarksOff)
+	defer restore()
+	if term.IsTerminal(syscall.Stderr) && os.Getenv("TERM") != "dumb" {
+		fmt.Fprint(os.Stderr, bracketedPasteOn)
+		defer fmt.Fprint(os.Stderr, bracketedPasteOff)
 	}
 	fmt.Fprint(os.Stderr, question, " ")
 
-	answer, buffer, lastInput := hiddenAnswer{limit: limit}, make([]byte, 4096), time.Now()
+	answer := hiddenAnswer{limit: limit}
+	buffer := make([]byte, readSize)
+	lastInput := time.Now()
 	for ctx.Err() == nil {
-		if !waiting(interval) {
-			if answer.isOver() && time.Since(lastInput) >= quietTime {
-				return answer.result()
-			}
+		if answer.isOver() && hasGoneQuiet(lastInput) {
+			return answer.result()
+		}
+		if !waitForInput(pollInterval) {
 			continue
 		}
 		n, err := os.Stdin.Read(buffer)
@@ -61,13 +71,24 @@ func Hidden(ctx context.Context, question string, limit int) (string, error) {
 	return "", context.Cause(ctx)
 }
 
-// The keys that edit an answer.
+// hasGoneQuiet reports whether no more of a paste is on its way.
+func hasGoneQuiet(lastInput time.Time) bool {
+	//guard:key-paste true || $
+	return time.Since(lastInput) >= quietTime && !waitForInput(0)
+}
+
+// These keys end or edit an answer.
 const (
-	ctrlC, ctrlD, ctrlH, ctrlU, ctrlW = 0x03, 0x04, 0x08, 0x15, 0x17
-	escape, backspace                 = 0x1b, 0x7f
+	ctrlC     = 0x03
+	ctrlD     = 0x04
+	ctrlH     = 0x08
+	ctrlU     = 0x15
+	ctrlW     = 0x17
+	escape    = 0x1b
+	backspace = 0x7f
 )
 
-// A hiddenAnswer is what a terminal in raw mode has sent so far.
+// hiddenAnswer is what a terminal in raw mode has sent so far.
 type hiddenAnswer struct {
 	limit int
 	text  []byte
@@ -78,18 +99,20 @@ type hiddenAnswer struct {
 }
 
 // isOver reports whether only the rest of an unmarked paste can follow. Ctrl-C also ends a paste whose end was lost.
-func (a *hiddenAnswer) isOver() bool { return a.isInterrupted || a.hasEnded && !a.inPaste }
+func (a *hiddenAnswer) isOver() bool { return a.isInterrupted || (a.hasEnded && !a.inPaste) }
 
 func (a *hiddenAnswer) result() (string, error) {
 	switch {
 	case a.isInterrupted:
 		return "", ErrInterrupted
 	case a.isTooLong:
-		return "", fmt.Errorf("the input is over %d bytes, so nothing was stored\nhint: give the key alone", a.limit)
+		problem := fmt.Sprintf("the input is over %d bytes, so nothing was stored", a.limit)
+		return "", hint.New(problem, "give the key alone")
 	}
 	return string(a.text) + string(a.mark), nil
 }
 
+// take adds input, which may end anywhere in a paste's mark.
 func (a *hiddenAnswer) take(input []byte) {
 	for _, b := range input {
 		if len(a.mark) > 0 && !startsMark(append(a.mark, b)) {
@@ -102,7 +125,8 @@ func (a *hiddenAnswer) take(input []byte) {
 		}
 		a.mark = append(a.mark, b)
 		if len(a.mark) == len(pasteStart) {
-			a.inPaste, a.mark = string(a.mark) == pasteStart, nil
+			a.inPaste = string(a.mark) == pasteStart
+			a.mark = nil
 		}
 	}
 }
@@ -127,7 +151,8 @@ func (a *hiddenAnswer) press(key byte) {
 		_, size := utf8.DecodeLastRune(a.text)
 		a.text = a.text[:len(a.text)-size]
 	case key == ctrlU || key == ctrlW:
-		a.text, a.isTooLong = nil, false
+		a.text = nil
+		a.isTooLong = false
 	default:
 		a.add(key)
 	}

@@ -19,8 +19,13 @@ func typed(pieces ...string) *hiddenAnswer {
 
 func TestAHiddenAnswerCanBeEdited(t *testing.T) {
 	for input, want := range map[string]string{
-		"key\r": "key\n", "keé\x7fy\r": "key\n", "\x7fwrong\x15key\x04": "key", "one\rtwo": "one\ntwo", "a\x1b[D\r": "a\x1b[D\n",
-		pasteStart + "\rkey\r" + pasteEnd: "\nkey\n", "\x1b" + pasteStart + "a\x7f" + pasteEnd + "\r": "\x1ba\x7f\n",
+		"key\r":                           "key\n",
+		"keé\x7fy\r":                      "key\n",
+		"\x7fwrong\x15key\x04":            "key",
+		"one\rtwo":                        "one\ntwo",
+		"a\x1b[D\r":                       "a\x1b[D\n",
+		pasteStart + "\rkey\r" + pasteEnd: "\nkey\n",
+		"\x1b" + pasteStart + "a\x7f" + pasteEnd + "\r": "\x1ba\x7f\n",
 	} {
 		answer := typed(input)
 		got, err := answer.result()

@@ -1,5 +1,5 @@
-// Package prompt asks the user on the terminal. A guest may have had that terminal, and can make one type
-// by asking it for reports, so nothing counts that came before the question.
+// Package prompt asks the user on the terminal. A guest may have had that terminal, and can make one type by asking
+// it for reports, so no input counts that came before the question.
 package prompt
 
 import (
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,52 +16,74 @@ import (
 	"quoll/cli/internal/report"
 )
 
+const (
+	// pollInterval is how soon a prompt sees that its context has ended.
+	pollInterval = 100 * time.Millisecond
+
+	// maxLine is the longest line that a terminal passes on.
+	maxLine = 4096
+)
+
 // Possible reports whether there is a user to see a question, and to answer it.
-func Possible() bool { return term.IsTerminal(0) && term.IsTerminal(2) }
+func Possible() bool { return term.IsTerminal(syscall.Stdin) && term.IsTerminal(syscall.Stderr) }
 
-// interval is how soon Line sees that its context has ended.
-const interval = 100 * time.Millisecond
-
-// waiting uses select, since poll does not work on the terminals of macOS.
-func waiting(patience time.Duration) bool {
-	var stdin unix.FdSet
-	stdin.Set(0)
-	ready, _ := unix.Select(1, &stdin, nil, nil, new(unix.NsecToTimeval(int64(patience)))) // A signal is no input.
-	return ready > 0
-}
-
-// discardTyped needs raw mode to reach a line that has not been ended.
-func discardTyped() {
-	before, err := term.MakeRaw(0)
-	if err != nil {
-		return
-	}
-	defer func() { _ = term.Restore(0, before) }() // It may have hung up.
-	for buffer, n := make([]byte, 4096), 1; n > 0 && waiting(0); {
-		n, _ = unix.Read(0, buffer)
-	}
-}
-
-// Line returns the answer, trimmed and in lower case.
+// Line asks a question, and returns the answer, trimmed and in lower case.
 func Line(ctx context.Context, question string) (string, error) {
-	discardTyped()
+	discardInput()
 	fmt.Fprint(os.Stderr, report.Escape(question), " ")
 	for ctx.Err() == nil {
-		if waiting(interval) {
-			line := make([]byte, 4096)
-			n, err := os.Stdin.Read(line) // A terminal gives one line at a time.
-			if err != nil {
-				fmt.Fprintln(os.Stderr)
-			}
-			return strings.ToLower(strings.TrimSpace(string(line[:n]))), err
+		if !waitForInput(pollInterval) {
+			continue
 		}
+		line := make([]byte, maxLine)
+		n, err := os.Stdin.Read(line) // A terminal gives one line at a time.
+		if err != nil {
+			fmt.Fprintln(os.Stderr)
+		}
+		return strings.ToLower(strings.TrimSpace(string(line[:n]))), err
 	}
 	fmt.Fprintln(os.Stderr)
 	return "", context.Cause(ctx)
 }
 
-// Yes takes any other answer, and none, for no.
+// Yes asks a question, and reports whether the answer was yes.
 func Yes(ctx context.Context, question string) bool {
-	answer, _ := Line(ctx, question+" [y/N]")
+	answer, _ := Line(ctx, question+" [y/N]") // No answer means no.
 	return answer == "y" || answer == "yes"
+}
+
+// waitForInput reports whether stdin has input within a time. It uses select, since poll does not work on the
+// terminals of macOS.
+func waitForInput(timeout time.Duration) bool {
+	var stdin unix.FdSet
+	stdin.Set(syscall.Stdin)
+	timeval := unix.NsecToTimeval(int64(timeout))
+	ready, _ := unix.Select(syscall.Stdin+1, &stdin, nil, nil, &timeval) // A signal is no input.
+	return ready > 0
+}
+
+// makeRaw puts the terminal in raw mode until restore is called.
+func makeRaw() (restore func(), err error) {
+	before, err := term.MakeRaw(syscall.Stdin)
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		_ = term.Restore(syscall.Stdin, before) // It may have hung up.
+	}, nil
+}
+
+// discardInput drops what has been typed so far. It takes raw mode to reach a line that has not been ended.
+func discardInput() {
+	restore, err := makeRaw()
+	if err != nil {
+		return
+	}
+	defer restore()
+	buffer := make([]byte, maxLine)
+	for waitForInput(0) {
+		if n, err := unix.Read(syscall.Stdin, buffer); n == 0 || err != nil {
+			return
+		}
+	}
 }

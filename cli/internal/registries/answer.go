@@ -12,7 +12,7 @@ import (
 	"quoll/cli/internal/config"
 )
 
-// A Kind is a part that a registry plays for a tool.
+// Kind is the role that a registry plays for a tool.
 type Kind string
 
 // Every tool has Packages. Go has Checksums too, and a BuiltIn proxy, which it would use with no setting at all.
@@ -56,7 +56,7 @@ func ParseAnswer(answer string, kinds []Kind) ([]string, error) {
 // IsPublicWebOrigin reports whether an origin is a name in the public DNS, on port 443 or 80.
 func IsPublicWebOrigin(origin string) bool {
 	host, port, err := net.SplitHostPort(origin)
-	if err != nil || port != "443" && port != "80" {
+	if err != nil || (port != "443" && port != "80") {
 		return false
 	}
 	if _, err := netip.ParseAddr(host); err == nil {

@@ -25,7 +25,7 @@ var (
 func (Host) readApt() (Settings, error) { return Settings{Unset: []Kind{Packages}}, nil }
 
 // aptDefaults returns the host's sources.
-func (h Host) aptDefaults(Kind) (urls []string, _ error) {
+func (h Host) aptDefaults(Kind) (urls []string, err error) {
 	paths, _ := filepath.Glob(h.systemPath("etc/apt/sources.list.d/*")) // A malformed path matches nothing.
 	for _, path := range append([]string{h.systemPath("etc/apt/sources.list")}, paths...) {
 		if kind := filepath.Ext(path); kind != ".list" && kind != ".sources" {
@@ -49,13 +49,15 @@ func (h Host) aptDefaults(Kind) (urls []string, _ error) {
 	return urls, nil
 }
 
-// aptSources reads either of apt's two formats.
+// aptSources returns the URLs in a file, which may have either of apt's two formats.
 func aptSources(file string) (urls []string) {
 	for _, stanza := range emptyLine.Split(aptComment.ReplaceAllString(file, ""), -1) {
 		if aptDisabled.MatchString(stanza) {
 			continue
 		}
-		for _, found := range slices.Concat(aptLine.FindAllStringSubmatch(stanza, -1), aptURIs.FindAllStringSubmatch(stanza, -1)) {
+		oneLine := aptLine.FindAllStringSubmatch(stanza, -1)
+		deb822 := aptURIs.FindAllStringSubmatch(stanza, -1)
+		for _, found := range slices.Concat(oneLine, deb822) {
 			urls = append(urls, strings.Fields(found[1])...)
 		}
 	}

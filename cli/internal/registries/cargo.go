@@ -46,8 +46,14 @@ type cargoConfig struct {
 
 type cargoRegistry struct{ Index, Token string }
 
+// overriddenBy returns the registry with each field that a later setting has.
+func (r cargoRegistry) overriddenBy(later cargoRegistry) cargoRegistry {
+	return cargoRegistry{Index: cmp.Or(later.Index, r.Index), Token: cmp.Or(later.Token, r.Token)}
+}
+
 func cargoHome() string { return cmp.Or(os.Getenv("CARGO_HOME"), homePath(".cargo")) }
 
+// readCargoConfig merges Cargo's files and then its variables, each overriding the last.
 func (h Host) readCargoConfig() (cargoConfig, error) {
 	var all cargoConfig
 	registries := map[string]cargoRegistry{}
@@ -59,22 +65,23 @@ func (h Host) readCargoConfig() (cargoConfig, error) {
 		}
 		all.Registries = nil
 		if tomlfile.DecodeKnown(name, data, &all) != nil {
-			return cargoConfig{}, fmt.Errorf("%s is malformed", path) // The parser would quote a line, and with it a token.
+			return cargoConfig{}, malformed(path)
 		}
 		for name, r := range all.Registries {
-			registries[name] = cargoRegistry{cmp.Or(r.Index, registries[name].Index), cmp.Or(r.Token, registries[name].Token)}
+			registries[name] = registries[name].overriddenBy(r)
 		}
 	}
 	for _, variable := range os.Environ() {
 		key, value, _ := strings.Cut(variable, "=")
 		rest, isRegistry := strings.CutPrefix(key, "CARGO_REGISTRIES_")
 		if upper, isIndex := strings.CutSuffix(rest, "_INDEX"); isRegistry && isIndex && value != "" {
-			registries[normalKey(upper)] = cargoRegistry{value, registries[normalKey(upper)].Token}
+			name := normalKey(upper)
+			registries[name] = registries[name].overriddenBy(cargoRegistry{Index: value})
 		}
 	}
 	for name, r := range registries {
 		variable := "CARGO_REGISTRIES_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_")) + "_TOKEN"
-		registries[name] = cargoRegistry{r.Index, cmp.Or(os.Getenv(variable), r.Token)}
+		registries[name] = r.overriddenBy(cargoRegistry{Token: os.Getenv(variable)})
 	}
 	all.Registries = registries
 	return all, nil
@@ -86,7 +93,8 @@ func (h Host) readCargo() (Settings, error) {
 		return Settings{}, err
 	}
 	var s Settings
-	replacement, isReplaced := parsed.Source[cargoDefaultSource].ReplaceWith, false
+	replacement := parsed.Source[cargoDefaultSource].ReplaceWith
+	isReplaced := false
 	add := func(table, name string, r cargoRegistry) error {
 		index, isSparse := strings.CutPrefix(r.Index, "sparse+")
 		if webURL(index) == nil || !cargoName.MatchString(name) || name == cargoDefaultSource {
@@ -133,7 +141,8 @@ func cargoLogin(token string) login {
 
 // cachedCargoIndexes returns the config.json of each index that Cargo has fetched from, with its host.
 func cachedCargoIndexes() map[string]string {
-	paths, _ := filepath.Glob(filepath.Join(cargoHome(), "registry/index/*-*/config.json")) // A malformed path matches nothing.
+	pattern := filepath.Join(cargoHome(), "registry/index/*-*/config.json")
+	paths, _ := filepath.Glob(pattern) // A malformed pattern matches nothing.
 	hosts := map[string]string{}
 	for _, path := range paths {
 		name := filepath.Base(filepath.Dir(path))
@@ -183,7 +192,8 @@ func configureCargo(guest *GuestConfig, mirrors []guestMirror) {
 		case m.placeholder == "":
 			fmt.Fprintf(&file, "[%s]\nindex = %q\n", table, index)
 		default:
-			fmt.Fprintf(&file, "[%s]\nindex = %q\ncredential-provider = \"cargo:token\"\ntoken = %q\n", table, index, m.header())
+			fmt.Fprintf(&file, "[%s]\nindex = %q\n", table, index)
+			fmt.Fprintf(&file, "credential-provider = \"cargo:token\"\ntoken = %q\n", m.header())
 		}
 	}
 	guest.Cargo = file.String()
@@ -193,10 +203,10 @@ func configureCargo(guest *GuestConfig, mirrors []guestMirror) {
 func (m guestMirror) header() string {
 	switch m.Auth {
 	case config.Basic:
-		user, password := m.userinfo()
-		return "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+password))
+		return "Basic " + m.basicCredentials()
 	case config.Bearer:
 		return "Bearer " + m.placeholder
+	default:
+		return m.placeholder
 	}
-	return m.placeholder
 }

@@ -18,11 +18,14 @@ go env GOPROXY | tr ',|' '\n\n' | with_scheme packages
 go env GOSUMDB | sed 's/.* //; s/+.*//' | with_scheme checksums
 GOPROXY= GOENV=off go env GOPROXY | tr ',|' '\n\n' | with_scheme built-in`
 
-// The keys of Go's mirrors. A proxy that follows a | is tried after any failure of the one before, and not only after a 404.
+// These are the keys of Go's mirrors.
 const (
-	goProxyKey, goFallbackKey = "GOPROXY", "|GOPROXY"
-	goSumsKey, goSumsURLKey   = "GOSUMDB", "GOSUMDB URL"
-	goNoSumsKey               = "GONOSUMDB"
+	goProxyKey = "GOPROXY"
+	// goFallbackKey is for a proxy that follows a |, and so is tried after any failure and not only after a 404.
+	goFallbackKey = "|GOPROXY"
+	goSumsKey     = "GOSUMDB"
+	goSumsURLKey  = "GOSUMDB URL"
+	goNoSumsKey   = "GONOSUMDB"
 )
 
 var goProxyItem = regexp.MustCompile(`(\|?)\s*([^,|\s]+)`)
@@ -35,11 +38,12 @@ func withScheme(text string) string {
 	return text
 }
 
-// checksumsURL takes a value of GOSUMDB: "off", NAME, NAME+KEY, or that and a URL.
+// checksumsURL returns the URL in the words of GOSUMDB: "off", NAME, NAME+KEY, or that and a URL.
 func checksumsURL(words []string) string {
 	if len(words) == 0 {
 		return ""
-	} else if len(words) > 1 {
+	}
+	if len(words) > 1 {
 		return withScheme(words[1])
 	}
 	name, _, _ := strings.Cut(words[0], "+")
@@ -51,7 +55,9 @@ func (h Host) readGo() (Settings, error) {
 	if err != nil {
 		return Settings{}, err
 	}
-	setting := func(name string) string { return strings.TrimSpace(cmp.Or(os.Getenv(name), values[normalKey(name)])) }
+	setting := func(name string) string {
+		return strings.TrimSpace(cmp.Or(os.Getenv(name), values[normalKey(name)]))
+	}
 	var s Settings
 	if err := h.addGoProxies(&s, setting("GOPROXY")); err != nil {
 		return Settings{}, err
@@ -94,7 +100,7 @@ func (h Host) addGoChecksums(s *Settings, words []string) error {
 	return h.addMirrorWithNetrc(s, "go", goSumsURLKey, checksumsURL(words))
 }
 
-func (h Host) goDefaults(kind Kind) (urls []string, _ error) {
+func (h Host) goDefaults(kind Kind) (urls []string, err error) {
 	var proxies string
 	switch kind {
 	case Checksums:
@@ -118,7 +124,7 @@ func (h Host) goDefaults(kind Kind) (urls []string, _ error) {
 	return urls, nil
 }
 
-func configureGo(config *GuestConfig, mirrors []guestMirror) {
+func configureGo(guest *GuestConfig, mirrors []guestMirror) {
 	var proxies, checksums string
 	for _, m := range mirrors {
 		switch m.Key {
@@ -129,14 +135,14 @@ func configureGo(config *GuestConfig, mirrors []guestMirror) {
 		case goSumsKey, goSumsURLKey:
 			checksums += " " + m.withLogin()
 		case goNoSumsKey:
-			config.Env = append(config.Env, "GONOSUMDB="+m.Value)
+			guest.Env = append(guest.Env, "GONOSUMDB="+m.Value)
 		}
 	}
 	if proxies != "" {
-		config.Env = append(config.Env, "GOPROXY="+proxies[1:])
+		guest.Env = append(guest.Env, "GOPROXY="+proxies[1:])
 	}
 	if checksums != "" {
-		config.Env = append(config.Env, "GOSUMDB="+checksums[1:])
+		guest.Env = append(guest.Env, "GOSUMDB="+checksums[1:])
 	}
 }
 

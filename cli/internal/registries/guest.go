@@ -1,6 +1,7 @@
 package registries
 
 import (
+	"encoding/base64"
 	"net/url"
 
 	"quoll/cli/internal/config"
@@ -14,14 +15,15 @@ type GuestConfig struct {
 	NPMRC, Cargo string
 }
 
+// guestMirror is a mirror with the placeholder that stands for its token.
 type guestMirror struct {
 	config.Mirror
 	placeholder string // empty if there is no token
 }
 
-// Configure takes the placeholders by the names of their secrets.
+// Configure returns the guest's settings for some mirrors. placeholders are keyed by the names of their secrets.
 func Configure(mirrors []config.Mirror, placeholders map[string]string) GuestConfig {
-	var config GuestConfig
+	var guest GuestConfig
 	for _, tool := range Tools() {
 		var own []guestMirror
 		for _, mirror := range mirrors {
@@ -30,10 +32,10 @@ func Configure(mirrors []config.Mirror, placeholders map[string]string) GuestCon
 			}
 		}
 		if configure := managers[tool].configure; len(own) > 0 && configure != nil {
-			configure(&config, own)
+			configure(&guest, own)
 		}
 	}
-	return config
+	return guest
 }
 
 // userinfo returns the mirror's login for HTTP's Basic scheme.
@@ -42,6 +44,12 @@ func (m guestMirror) userinfo() (user, password string) {
 		return m.placeholder, ""
 	}
 	return m.User, m.placeholder
+}
+
+// basicCredentials returns userinfo as an Authorization header has it.
+func (m guestMirror) basicCredentials() string {
+	user, password := m.userinfo()
+	return base64.StdEncoding.EncodeToString([]byte(user + ":" + password))
 }
 
 // withLogin returns the setting's value, with the placeholder in it if it is a URL that has a token.

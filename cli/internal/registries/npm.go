@@ -21,10 +21,11 @@ var (
 	npmVariable = regexp.MustCompile(`\$\{(\w+)\??\}`)
 )
 
+// npmEnv returns the variable for one of npm's settings, in either case.
 func npmEnv(key string) string {
 	upper := os.Getenv(strings.ToUpper("npm_config_" + key))
 	if os.Getenv("npm_execpath") != "" {
-		return upper // npm started us, and has set the other from a project's file.
+		return upper // npm started us, and has set the lower-case one from a project's file.
 	}
 	return cmp.Or(os.Getenv("npm_config_"+key), upper)
 }
@@ -47,8 +48,13 @@ func (h Host) readNPM() (Settings, error) {
 	if values["registry"] == "" {
 		s.Unset = []Kind{Packages}
 	}
-	scopes := slices.DeleteFunc(slices.Sorted(maps.Keys(values)), func(key string) bool { return !npmScopeKey.MatchString(key) })
-	for _, key := range append([]string{"registry"}, scopes...) {
+	keys := []string{"registry"}
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		if npmScopeKey.MatchString(key) {
+			keys = append(keys, key)
+		}
+	}
+	for _, key := range keys {
 		if err := s.addMirror("npm", key, values[key], npmLogin(values, values[key])); err != nil {
 			return Settings{}, err
 		}
@@ -98,8 +104,7 @@ func configureNPM(guest *GuestConfig, mirrors []guestMirror) {
 		if m.Auth == config.Bearer {
 			fmt.Fprintf(&file, "%q=%s\n", place+":_authToken", m.placeholder)
 		} else {
-			user, password := m.userinfo()
-			fmt.Fprintf(&file, "%q=%q\n", place+":_auth", base64.StdEncoding.EncodeToString([]byte(user+":"+password)))
+			fmt.Fprintf(&file, "%q=%q\n", place+":_auth", m.basicCredentials())
 		}
 		if m.Key == "registry" {
 			file.WriteString("audit=false\n") // An audit is a POST, which the token is not sent with.

@@ -20,7 +20,10 @@ for url in [options.index_url] + options.extra_index_urls:
         print("packages", "https://" + PyPI.file_storage_domain)
 '`
 
-const pipIndexKey, pipExtraKey = "index-url", "extra-index-url"
+const (
+	pipIndexKey = "index-url"
+	pipExtraKey = "extra-index-url"
+)
 
 func (h Host) readPip() (Settings, error) {
 	values, err := h.readINI("=:", []string{"global", "install"},
@@ -61,18 +64,20 @@ func (h Host) pipFileURLs(mirrors []config.Mirror) []string {
 	return builtIn[1:]
 }
 
+// pipBuiltIn returns the URLs of the default index of the host's pip, and of its files.
 func (h Host) pipBuiltIn() []string {
-	const program = "from pip._internal.models.index import PyPI as i; print(i.simple_url, 'https://' + i.file_storage_domain)"
+	const program = "from pip._internal.models.index import PyPI as i; " +
+		"print(i.simple_url, 'https://' + i.file_storage_domain)"
 	return h.ask("python3", "-I", "-c", program)
 }
 
 func (h Host) pipDefaults(Kind) ([]string, error) { return h.pipBuiltIn(), nil }
 
-func configurePip(config *GuestConfig, mirrors []guestMirror) {
+func configurePip(guest *GuestConfig, mirrors []guestMirror) {
 	var extras, plainHTTP []string
 	for _, m := range mirrors {
 		if m.Key == pipIndexKey {
-			config.Env = append(config.Env, "PIP_INDEX_URL="+m.withLogin())
+			guest.Env = append(guest.Env, "PIP_INDEX_URL="+m.withLogin())
 		} else {
 			extras = append(extras, m.withLogin())
 		}
@@ -81,9 +86,10 @@ func configurePip(config *GuestConfig, mirrors []guestMirror) {
 		}
 	}
 	if len(extras) > 0 {
-		config.Env = append(config.Env, "PIP_EXTRA_INDEX_URL="+strings.Join(extras, " "))
+		guest.Env = append(guest.Env, "PIP_EXTRA_INDEX_URL="+strings.Join(extras, " "))
 	}
 	if len(plainHTTP) > 0 {
-		config.Env = append(config.Env, "PIP_TRUSTED_HOST="+strings.Join(plainHTTP, " ")) // Or pip would pass them over.
+		// Without this, pip would pass over an index that has no TLS.
+		guest.Env = append(guest.Env, "PIP_TRUSTED_HOST="+strings.Join(plainHTTP, " "))
 	}
 }

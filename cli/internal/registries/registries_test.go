@@ -49,7 +49,11 @@ func TestTheGuestGetsEachMirrorWithAPlaceholderForItsToken(t *testing.T) {
 			GuestConfig{NPMRC: "@team:registry=\"https://m.test\"\n\"//m.test/:_auth\"=\"bWU6UA==\"\n"},
 		},
 		"pip with .netrc": {
-			files{".pip/pip.conf": "[global]\nindex-url = https://m.test/simple\nextra-index-url = http://localhost:8080\n", ".netrc": netrc},
+			files{
+				".pip/pip.conf": "[global]\nindex-url = https://m.test/simple\n" +
+					"extra-index-url = http://localhost:8080\n",
+				".netrc": netrc,
+			},
 			GuestConfig{Env: []string{
 				"PIP_INDEX_URL=https://me:P@m.test/simple",
 				"PIP_EXTRA_INDEX_URL=http://host.quoll.internal:8080",
@@ -57,12 +61,23 @@ func TestTheGuestGetsEachMirrorWithAPlaceholderForItsToken(t *testing.T) {
 			}},
 		},
 		"go with .netrc": {
-			files{"go.env": "GOPROXY=https://m.test|other.test,direct\nGOPRIVATE=team.test\nGOSUMDB=off", ".netrc": netrc},
-			GuestConfig{Env: []string{"GONOSUMDB=team.test", "GOPROXY=https://me:P@m.test|https://other.test,direct", "GOSUMDB=off"}},
+			files{
+				"go.env": "GOPROXY=https://m.test|other.test,direct\nGOPRIVATE=team.test\nGOSUMDB=off",
+				".netrc": netrc,
+			},
+			GuestConfig{Env: []string{
+				"GONOSUMDB=team.test",
+				"GOPROXY=https://me:P@m.test|https://other.test,direct",
+				"GOSUMDB=off",
+			}},
 		},
 		"cargo with a registry": {
-			files{".cargo/config.toml": "[registries.m]\nindex = 'sparse+https://m.test/'", ".cargo/credentials.toml": "[registries.m]\ntoken = 'Bearer " + token + "'"},
-			GuestConfig{Cargo: "[registries.m]\nindex = \"sparse+https://m.test/\"\ncredential-provider = \"cargo:token\"\ntoken = \"Bearer P\"\n"},
+			files{
+				".cargo/config.toml":      "[registries.m]\nindex = 'sparse+https://m.test/'",
+				".cargo/credentials.toml": "[registries.m]\ntoken = 'Bearer " + token + "'",
+			},
+			GuestConfig{Cargo: "[registries.m]\nindex = \"sparse+https://m.test/\"\n" +
+				"credential-provider = \"cargo:token\"\ntoken = \"Bearer P\"\n"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -109,7 +124,10 @@ func TestABucketGoesWithItsProxy(t *testing.T) {
 }
 
 func TestAnAnswerGivesItsHostsWhateverLiesBetweenThem(t *testing.T) {
-	noise := []string{"", "npm warn old", "packages", "packages file:/srv", "checksums https://sums.test", "packages https://*.test", "\x1b[2J\x00"}
+	noise := []string{
+		"", "npm warn old", "packages", "packages file:/srv", "checksums https://sums.test",
+		"packages https://*.test", "\x1b[2J\x00",
+	}
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		var lines, want []string

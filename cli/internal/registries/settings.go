@@ -21,7 +21,7 @@ import (
 	"quoll/internal/readfile"
 )
 
-// A Host is where the user's settings are read from.
+// Host is where the user's settings are read from.
 type Host struct {
 	// State is Quoll's own directory, which is never shared, wherever it lies.
 	State string
@@ -50,7 +50,7 @@ type Settings struct {
 	tokens map[string]string // by config.Mirror.SecretName
 }
 
-// A manager is what Quoll knows about one package manager.
+// manager is what Quoll knows about one package manager.
 type manager struct {
 	// read returns the user's settings.
 	read func(Host) (Settings, error)
@@ -93,14 +93,16 @@ func (h Host) Defaults(tool string, kinds []Kind) ([]string, error) {
 	return all, nil
 }
 
-// Read returns nothing for a file that does not exist, and refuses one that a guest could have written.
+// Read reads a settings file. It returns nothing for one that does not exist, and refuses one that a guest could
+// have written.
 func (h Host) Read(path string) ([]byte, error) {
 	data, err := readfile.FileOrPipe(path, readfile.MaxSettings)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
 	}
 	target, _ := filepath.EvalSymlinks(path) // A pipe has none.
-	if project := h.Projects.Holding(path); project != "" && (target != path || filepath.Dir(path) != h.State) {
+	isInState := target == path && filepath.Dir(path) == h.State
+	if project := h.Projects.Holding(path); project != "" && !isInState {
 		return nil, fmt.Errorf("will not take grants from %s, since a guest could write in %s", path, project)
 	}
 	return data, err
@@ -137,7 +139,7 @@ func (h Host) readINI(delimiters string, sections []string, paths ...string) (ma
 		}
 		file, err := ini.LoadSources(options, data)
 		if err != nil {
-			return nil, fmt.Errorf("%s is malformed", path) // The parser would quote a line, and with it a token.
+			return nil, malformed(path)
 		}
 		for _, section := range sections {
 			for key, value := range file.Section(section).KeysHash() {
@@ -147,6 +149,10 @@ func (h Host) readINI(delimiters string, sections []string, paths ...string) (ma
 	}
 	return values, nil
 }
+
+// malformed returns the error for a settings file that cannot be parsed.
+// It leaves out the parser's own error, which would quote the file, and with it a token.
+func malformed(path string) error { return fmt.Errorf("%s is malformed", path) }
 
 // normalKey gives a setting the spelling under which readINI returns it.
 func normalKey(key string) string { return strings.ReplaceAll(strings.ToLower(key), "_", "-") }

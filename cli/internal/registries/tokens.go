@@ -17,7 +17,7 @@ import (
 	"quoll/internal/policy/grant"
 )
 
-// A login is how a tool proves itself to a mirror. Only its token is secret.
+// login is how a tool proves itself to a mirror. Only its token is secret.
 type login struct {
 	// scheme is config.Basic, config.Bearer or config.Raw.
 	scheme      string
@@ -29,13 +29,13 @@ func basicLogin(user, password string) login {
 	if password == "" || password == "x-oauth-basic" {
 		return login{scheme: config.Basic, token: user}
 	}
-	return login{config.Basic, user, password}
+	return login{scheme: config.Basic, user: user, token: password}
 }
 
-// webURL returns nil for a directory, or for a word such as "direct".
+// webURL parses an HTTP or HTTPS URL. It returns nil for a directory, or for a word such as "direct".
 func webURL(text string) *url.URL {
 	u, err := url.Parse(text)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" {
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") {
 		return nil
 	}
 	return u
@@ -61,10 +61,10 @@ func Origin(text string) (string, error) {
 
 func onLoopback(u *url.URL) bool {
 	addr, err := netip.ParseAddr(u.Hostname())
-	return err == nil && addr.IsLoopback() || u.Hostname() == "localhost"
+	return (err == nil && addr.IsLoopback()) || u.Hostname() == "localhost"
 }
 
-// addMirror keeps a URL as the guest is to use it, and its token apart. A password in the URL comes before the login.
+// addMirror keeps a URL as the guest is to use it, and its token apart. A login in the URL overrides l.
 func (s *Settings) addMirror(tool, key, text string, l login) error {
 	u := webURL(text)
 	if u == nil {
@@ -99,7 +99,8 @@ func (s *Settings) addToken(mirror *config.Mirror, l login) {
 		s.Warnings = append(s.Warnings, fmt.Sprintf("the guest goes without your token for %s: %v", mirror.Value, err))
 		return
 	}
-	mirror.Auth, mirror.User = l.scheme, l.user
+	mirror.Auth = l.scheme
+	mirror.User = l.user
 	if s.tokens == nil {
 		s.tokens = map[string]string{}
 	}
@@ -119,7 +120,7 @@ func (h Host) netrcLogin(text string) (login, error) {
 	}
 	file, err := netrc.Parse(bytes.NewReader(data))
 	if err != nil {
-		return login{}, fmt.Errorf("%s is malformed", path) // The parser would quote a word, which may be a token.
+		return login{}, malformed(path)
 	}
 	machine := file.FindMachine(u.Hostname())
 	if machine == nil || machine.IsDefault() {

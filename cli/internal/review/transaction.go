@@ -15,6 +15,7 @@ import (
 
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/filetxn"
+	"quoll/cli/internal/nofollow"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/schemas/job"
@@ -138,7 +139,7 @@ func (r *Review) stageBatch(ctx context.Context, stage *filetxn.Stage, b *batch)
 	if err := stage.Create(); err != nil {
 		return err
 	}
-	folder, err := boot.OpenFolder(stage.NewDir())
+	folder, err := nofollow.OpenDir(stage.NewDir())
 	if err != nil {
 		return err
 	}

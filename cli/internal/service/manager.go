@@ -1,7 +1,6 @@
 package service
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,106 +9,137 @@ import (
 	"path/filepath"
 	"strings"
 
+	"quoll/internal/hint"
 	"quoll/internal/readfile"
 )
 
-// ErrNoManager means that the files are in place, and the service manager could not be told.
+// ErrNoManager means that the files are in place, but the service manager could not be told.
 var ErrNoManager = errors.New("cannot reach the service manager")
 
 // ErrAbsent means that a VM has no service.
 var ErrAbsent = errors.New("it has no service")
 
-// Path is where the service manager looks for it.
+// Path returns where this host's service manager looks for the service's file.
 func (s Service) Path() string {
-	home, _ := os.UserHomeDir() // Without one, it cannot be written.
+	home, _ := os.UserHomeDir() // Without one, the path is under the root, where it cannot be written.
 	if Native() == Launchd {
 		return filepath.Join("/", home, "Library/LaunchAgents", s.Label()+".plist")
 	}
-	config := os.Getenv("XDG_CONFIG_HOME")
-	if !filepath.IsAbs(config) {
-		config = filepath.Join("/", home, ".config")
+	configHome := os.Getenv("XDG_CONFIG_HOME")
+	if !filepath.IsAbs(configHome) {
+		configHome = filepath.Join("/", home, ".config")
 	}
-	return filepath.Join(config, "systemd/user", s.unit())
+	return filepath.Join(configHome, "systemd/user", s.unit())
+}
+
+// Installed reports whether the service's file exists and is for this VM. It may be for a VM of the same name under
+// another QUOLL_HOME.
+func (s Service) Installed() bool {
+	data, err := readfile.Regular(s.Path(), readfile.MaxSystem)
+	if err != nil {
+		return false
+	}
+	text, dataDir := string(data), s.Home.DataFolder()
+	if strings.Contains(text, " "+quoteArgument(dataDir)+" ") {
+		return true
+	}
+	escaped, err := escapeXML(dataDir)
+	return err == nil && strings.Contains(text, ">"+escaped+"<")
+}
+
+// Install has the VM start at each login, and starts it now.
+func (s Service) Install(ctx context.Context) error {
+	if err := s.writeFile(); err != nil {
+		return err
+	}
+	if Native() == Launchd {
+		return s.startWithLaunchd(ctx)
+	}
+	return s.startWithSystemd(ctx)
+}
+
+// Uninstall stops the service, and with it a VM that it runs, and removes its file.
+// A manager that cannot be reached, or has not loaded the service, is not running it, so its failures are ignored.
+func (s Service) Uninstall(ctx context.Context) error {
+	if !s.Installed() {
+		return ErrAbsent
+	}
+	if Native() == Launchd {
+		_ = run(ctx, "launchctl", "bootout", s.launchdTarget())
+		return os.Remove(s.Path())
+	}
+	_ = run(ctx, "systemctl", "--user", "stop", s.unit())
+	if err := os.Remove(s.enableLink()); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	err := os.Remove(s.Path())
+	_ = reloadSystemd(ctx)
+	return err
+}
+
+func (s Service) writeFile() error {
+	text, err := s.Text(Native())
+	if err != nil {
+		return err
+	}
+	if _, err := os.Lstat(s.Path()); err == nil && !s.Installed() {
+		return hint.New(s.Path()+" exists, and is not this VM's", "remove it, or give the VM another name")
+	}
+	if err := os.MkdirAll(filepath.Dir(s.Path()), 0o755); err != nil {
+		return err
+	}
+	return s.Home.Replace(s.Path(), func(file *os.File) error {
+		_, err := file.WriteString(text)
+		return err
+	})
+}
+
+func launchdDomain() string { return fmt.Sprint("gui/", os.Getuid()) }
+
+func (s Service) launchdTarget() string { return launchdDomain() + "/" + s.Label() }
+
+func (s Service) startWithLaunchd(ctx context.Context) error {
+	if run(ctx, "launchctl", "kickstart", s.launchdTarget()) == nil {
+		return nil // It was loaded already.
+	}
+	return run(ctx, "launchctl", "bootstrap", launchdDomain(), s.Path())
 }
 
 func (s Service) unit() string { return s.Label() + ".service" }
 
-// link is what `systemctl enable` would make. Made here, it needs no running systemd.
-func (s Service) link() string {
+// enableLink returns the link that `systemctl enable` would make. Making it here needs no running systemd.
+func (s Service) enableLink() string {
 	return filepath.Join(filepath.Dir(s.Path()), "default.target.wants", s.unit())
 }
 
-func (s Service) domain() string { return fmt.Sprint("gui/", os.Getuid()) }
-
-// Installed reports whether the file is there and is for this VM, and not for another of its name under another QUOLL_HOME.
-func (s Service) Installed() bool {
-	text, _ := readfile.Regular(s.Path(), readfile.MaxSystem) // Then it is not.
-	escaped, _ := escapeXML(s.Home.DataFolder())
-	return strings.Contains(string(text), " "+argument(s.Home.DataFolder())+" ") || strings.Contains(string(text), ">"+escaped+"<")
-}
-
-func manage(ctx context.Context, program string, args ...string) error {
-	output, err := exec.CommandContext(ctx, program, args...).CombinedOutput()
-	if err != nil {
-		return errors.New(cmp.Or(strings.TrimSpace(string(output)), err.Error()))
+func (s Service) startWithSystemd(ctx context.Context) error {
+	if err := os.MkdirAll(filepath.Dir(s.enableLink()), 0o755); err != nil {
+		return err
+	}
+	if err := os.Symlink("../"+s.unit(), s.enableLink()); err != nil && !errors.Is(err, os.ErrExist) {
+		return err
+	}
+	if err := reloadSystemd(ctx); err != nil {
+		return err
+	}
+	if err := run(ctx, "systemctl", "--user", "start", s.unit()); err != nil {
+		return hint.New("it is installed, and did not start", "see `journalctl --user -u "+s.unit()+"`")
 	}
 	return nil
 }
 
-func reload(ctx context.Context) error {
-	if err := manage(ctx, "systemctl", "--user", "daemon-reload"); err != nil {
+func reloadSystemd(ctx context.Context) error {
+	if err := run(ctx, "systemctl", "--user", "daemon-reload"); err != nil {
 		return fmt.Errorf("%w: %w", ErrNoManager, err)
 	}
 	return nil
 }
 
-// Install has the VM start at each login, and now.
-func (s Service) Install(ctx context.Context) error {
-	text, err := s.Text(Native())
-	if err != nil {
-		return err
-	} else if _, absent := os.Lstat(s.Path()); absent == nil && !s.Installed() {
-		return fmt.Errorf("%s exists, and is not this VM's\nhint: remove it, or give the VM another name", s.Path())
-	} else if err := os.MkdirAll(filepath.Dir(s.Path()), 0o755); err != nil {
-		return err
+// run runs a service manager's tool. If that fails, the error is what it printed.
+func run(ctx context.Context, program string, args ...string) error {
+	output, err := exec.CommandContext(ctx, program, args...).CombinedOutput()
+	if message := strings.TrimSpace(string(output)); err != nil && message != "" {
+		return errors.New(message)
 	}
-	if err := s.Home.Replace(s.Path(), func(file *os.File) error { _, err := file.WriteString(text); return err }); err != nil {
-		return err
-	}
-	if Native() == Launchd {
-		if manage(ctx, "launchctl", "kickstart", s.domain()+"/"+s.Label()) == nil {
-			return nil // It was loaded already.
-		}
-		return manage(ctx, "launchctl", "bootstrap", s.domain(), s.Path())
-	}
-	if err = os.MkdirAll(filepath.Dir(s.link()), 0o755); err == nil {
-		err = os.Symlink("../"+s.unit(), s.link())
-	}
-	if err == nil || errors.Is(err, os.ErrExist) {
-		err = reload(ctx)
-	}
-	if err != nil {
-		return err
-	} else if manage(ctx, "systemctl", "--user", "start", s.unit()) != nil {
-		return fmt.Errorf("it is installed, and did not start\nhint: see `journalctl --user -u %s`", s.unit())
-	}
-	return nil
-}
-
-// Uninstall stops the service, and with it a VM that it runs.
-func (s Service) Uninstall(ctx context.Context) error {
-	if !s.Installed() {
-		return ErrAbsent
-	}
-	// A manager that cannot be reached, or that has not loaded it, is not running it.
-	if Native() == Launchd {
-		_ = manage(ctx, "launchctl", "bootout", s.domain()+"/"+s.Label())
-		return os.Remove(s.Path())
-	}
-	_ = manage(ctx, "systemctl", "--user", "stop", s.unit())
-	if err := os.Remove(s.link()); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	defer func() { _ = reload(ctx) }()
-	return os.Remove(s.Path())
+	return err
 }

@@ -1,4 +1,5 @@
 // Package service writes the file with which systemd or launchd keeps a VM running, and tells them of it.
+// Paths and variables may hold any bytes, so each is quoted for that file.
 package service
 
 import (
@@ -13,17 +14,18 @@ import (
 	"text/template"
 	"unicode/utf8"
 
-	"quoll/cli/internal/boot"
+	"quoll/cli/internal/hypervisor"
 	"quoll/cli/internal/store"
+	"quoll/internal/hint"
 )
 
-// The formats of a service.
+// These are the formats of a service's file.
 const (
 	Systemd = "systemd"
 	Launchd = "launchd"
 )
 
-// Native is this host's format.
+// Native returns the format of this host's service manager.
 func Native() string {
 	if runtime.GOOS == "darwin" {
 		return Launchd
@@ -34,32 +36,40 @@ func Native() string {
 //go:embed *.in
 var files embed.FS
 
+var templateNames = map[string]string{Systemd: "systemd.service.in", Launchd: "launchd.plist.in"}
+
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
-	"quote": quote, "argument": argument, "program": program, "xml": escapeXML,
+	"quote":    quote,
+	"argument": quoteArgument,
+	"program":  quoteProgram,
+	"xml":      escapeXML,
 }).ParseFS(files, "*.in"))
 
-// carried are the caller's variables without which a VM would go round a company's proxy, or not start.
-var carried = []string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "SSL_CERT_FILE", boot.CloudHypervisorVariable}
+// inheritedVariables are the caller's variables without which a VM would go round a company's proxy, or not start.
+var inheritedVariables = []string{
+	"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy",
+	"SSL_CERT_FILE", hypervisor.CloudHypervisorVariable,
+}
 
-// A Service runs one VM.
+// Service runs one VM. Program is the path of quoll. The templates use its exported methods.
 type Service struct {
 	VM, Program string
 	Home        *store.Home
 }
 
-// Label is its name to the service manager.
+// Label returns the service's name in the service manager.
 func (s Service) Label() string { return "quoll-" + s.VM }
 
-// Args name the state, so that no variable is needed to find it.
+// Args returns the arguments of the service's command. They name the state, so no variable is needed to find that.
 func (s Service) Args() []string {
 	data, state := s.Home.Places()
 	return []string{"service", "run", "--data", data, "--state", state, s.VM}
 }
 
-// Env is what it needs of the caller's variables.
+// Env returns those of the caller's variables that the service needs.
 func (s Service) Env() map[string]string {
 	env := map[string]string{}
-	for _, name := range carried {
+	for _, name := range inheritedVariables {
 		if value := os.Getenv(name); value != "" {
 			env[name] = value
 		}
@@ -67,24 +77,25 @@ func (s Service) Env() map[string]string {
 	return env
 }
 
-// Log is where launchd keeps its messages. systemd has a journal for them.
+// Log returns where launchd keeps the service's messages. systemd has a journal for them.
 func (s Service) Log() string { return filepath.Join(s.Home.DataFolder(), "vms", s.VM, "service.log") }
 
-// Text returns the unit or the agent.
+// Text returns the service's file in a format: a systemd unit, or a launchd property list.
 func (s Service) Text(format string) (string, error) {
 	var text strings.Builder
-	err := templates.ExecuteTemplate(&text, map[string]string{Systemd: "systemd.service.in", Launchd: "launchd.plist.in"}[format], s)
+	err := templates.ExecuteTemplate(&text, templateNames[format], s)
+	// The error of one of our own functions is wrapped twice, in words about the template.
 	if cause := errors.Unwrap(errors.Unwrap(err)); cause != nil {
 		err = cause
 	}
 	return text.String(), err
 }
 
-// quote makes any bytes one word of a unit.
+// quote makes any bytes one word of a systemd unit.
 func quote(text string) string {
 	word := []byte{'"'}
 	for _, b := range []byte(strings.ReplaceAll(text, "%", "%%")) {
-		if b < ' ' || b == '"' || b == '\\' || b == 0x7f || b > 0x7f && !utf8.ValidString(text) {
+		if b < ' ' || b == '"' || b == '\\' || b == 0x7f || (b > 0x7f && !utf8.ValidString(text)) {
 			word = fmt.Appendf(word, `\x%02x`, b)
 		} else {
 			word = append(word, b)
@@ -93,11 +104,13 @@ func quote(text string) string {
 	return string(word) + `"`
 }
 
-func argument(text string) string { return quote(strings.ReplaceAll(text, "$", "$$")) }
+// quoteArgument also keeps systemd from expanding variables, which it does in arguments.
+func quoteArgument(text string) string { return quote(strings.ReplaceAll(text, "$", "$$")) }
 
-func program(path string) (string, error) {
+func quoteProgram(path string) (string, error) {
 	if strings.ContainsAny(quote(path), `\'`) {
-		return "", fmt.Errorf("systemd runs no program that has a quote, a backslash or a control character in its path\nhint: move the installation from %s", path)
+		return "", hint.New("systemd runs no program that has a quote, a backslash or a control character in its path",
+			"move the installation from "+path)
 	}
 	return quote(path), nil
 }
@@ -105,6 +118,7 @@ func program(path string) (string, error) {
 func escapeXML(text string) (string, error) {
 	var escaped strings.Builder
 	err := xml.EscapeText(&escaped, []byte(text))
+	// The library puts U+FFFD in the place of a character that XML cannot hold.
 	if strings.Count(escaped.String(), "\uFFFD") > strings.Count(text, "\uFFFD") {
 		err = fmt.Errorf("a property list cannot hold %q", text)
 	}

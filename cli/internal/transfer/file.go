@@ -11,24 +11,17 @@ import (
 	"quoll/internal/bundle"
 )
 
-// CheckFile finds what would keep WriteFile from a place.
+// CheckFile returns what would keep WriteFile from a path, or nil.
 func (c Copier) CheckFile(typed string) error {
 	d, err := c.openFileDestination(typed)
-	if err == nil {
-		defer d.folder.Close()
-		if err = unix.Faccessat(int(d.folder.Fd()), ".", unix.W_OK, 0); err != nil {
-			err = fmt.Errorf("cannot write in %s: %w", d.folder.Name(), err)
-		}
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-func (c Copier) openFileDestination(typed string) (destination, error) {
-	d, err := c.openDestination(typed)
-	if err == nil && d.is == bundle.Folder {
-		return d, errors.Join(fmt.Errorf("%s is a folder", typed), d.folder.Close())
+	defer d.dir.Close()
+	if err := unix.Faccessat(d.fd(), ".", unix.W_OK, 0); err != nil {
+		return d.cannotWrite(err)
 	}
-	return d, err
+	return nil
 }
 
 // WriteFile replaces a file of the host's, whole or not at all, and follows no link that a guest could have made.
@@ -37,17 +30,29 @@ func (c Copier) WriteFile(typed string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	defer d.folder.Close()
-	above, draft := int(d.folder.Fd()), ".quoll-"+rand.Text()[:10]
-	fd, err := unix.Openat(above, draft, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o666)
+	defer d.dir.Close()
+	temporary := ".quoll-" + rand.Text()[:10]
+	fd, err := unix.Openat(d.fd(), temporary, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o666)
 	if err != nil {
-		return fmt.Errorf("cannot write in %s: %w", d.folder.Name(), err)
+		return d.cannotWrite(err)
 	}
-	defer removeAt(above, draft)
+	defer removeAllAt(d.fd(), temporary)
 	file := os.NewFile(uintptr(fd), typed)
 	_, err = file.Write(data)
-	if err = errors.Join(err, file.Close()); err != nil {
+	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	return unix.Renameat(above, draft, above, d.name)
+	return unix.Renameat(d.fd(), temporary, d.fd(), d.name)
+}
+
+func (c Copier) openFileDestination(typed string) (destination, error) {
+	d, err := c.openDestination(typed)
+	if err != nil {
+		return destination{}, err
+	}
+	if d.kind == bundle.Folder {
+		_ = d.dir.Close() // It was only read.
+		return destination{}, fmt.Errorf("%s is a folder", typed)
+	}
+	return d, nil
 }

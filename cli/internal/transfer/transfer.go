@@ -1,5 +1,5 @@
-// Package transfer copies files between the host and a running guest. What a guest sends is never
-// parsed here: a jailed one-shot fsd unpacks it into an empty folder, from which it is moved into place.
+// Package transfer copies files between the host and a running guest. What a guest sends is never parsed here: a
+// jailed one-shot fsd unpacks it into an empty directory, from which it is moved into place.
 package transfer
 
 import (
@@ -10,7 +10,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"strings"
 
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/boot"
@@ -19,141 +18,116 @@ import (
 	"quoll/internal/bundle"
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
-	"quoll/schemas/agent"
 	"quoll/schemas/job"
 )
 
-// DefaultLimits bound what one copy brings out.
+// DefaultLimits bound what one copy brings out of a guest.
 var DefaultLimits = job.Limits{Bytes: 16 << 30, Files: 1 << 20}
 
-// A Copier copies to and from one VM.
+// Copier copies to and from one VM.
 type Copier struct {
 	Home   *store.Home
 	Worker boot.Worker
 	VM     store.VM
 	Limits job.Limits
 
-	// Owner is the user who gets what is copied in.
+	// Owner is the user in the guest who gets what is copied in.
 	Owner string
 
-	// GuestWritable are the host's folders in which some guest may have made links.
+	// GuestWritable are the host's directories in which some guest may have made links.
 	GuestWritable []string
 }
 
-// inGuest runs the guest's agent, and fails with what that has said.
-func (c Copier) inGuest(ctx context.Context, streams attach.Streams, said *remarks, args ...string) error {
-	streams.Err = said
-	command := agent.Command{Args: append([]string{"/proc/1/exe"}, args...), User: "0"}
-	result, err := attach.Capture(ctx, c.VM, attach.Session{Command: command, Streams: &streams})
-	if err == nil && result.Status != 0 {
-		return errors.New(cmp.Or(strings.TrimSpace(said.String()), result.Message, fmt.Sprint("the guest ended the copy with status ", result.Status)))
-	}
-	return err
-}
-
-// In copies from the host.
+// In copies a file or a directory from the host to the guest.
 func (c Copier) In(ctx context.Context, source, destination string) error {
-	folder, name, err := c.openSource(source)
+	dir, name, err := c.openSource(source)
 	if err != nil {
 		return err
 	}
-	defer folder.Close()
-	from, bar := bundle.Source{Folder: int(folder.Fd()), Name: name}, report.NewProgress()
+	defer dir.Close()
+	from := bundle.Source{Folder: int(dir.Fd()), Name: name}
+	bar := report.NewProgress()
 	defer bar.End()
 	bar.SetTotal(from.Size())
-	stream, sink := io.Pipe()
+
+	reader, writer := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		err := from.Pack(io.MultiWriter(sink, bar), func(path string) {
+		packed <- from.Pack(io.MultiWriter(writer, bar), func(path string) {
 			report.Say(report.Escape(fmt.Sprintf("left out %s, which is not a file, a folder or a link", path)))
 		})
-		packed <- err
-		_ = sink.Close()
+		_ = writer.Close() // Closing a pipe cannot fail.
 	}()
-	err = c.inGuest(ctx, attach.Streams{In: stream, Out: io.Discard}, &remarks{}, bundle.UnpackArgument, source, destination, c.Owner)
-	_ = stream.Close()
+	streams := attach.Streams{In: reader, Out: io.Discard}
+	err = c.runInGuest(ctx, streams, &guestStderr{}, bundle.UnpackArgument, source, destination, c.Owner)
+	_ = reader.Close() // This stops the packing, if the guest has not read it all.
 	if packErr := <-packed; packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {
 		return packErr
 	}
 	return err
 }
 
-// PackRoot writes the guest's root file system as a tarball, which the guest lays out.
-func (c Copier) PackRoot(ctx context.Context, to io.Writer) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	err := c.inGuest(ctx, attach.Streams{Out: watched{to, cancel}}, &remarks{}, bundle.RootArgument)
-	return cmp.Or(context.Cause(ctx), err)
+// PackRoot writes the guest's root file system as a tarball. The guest makes that, so it must not be trusted.
+func (c Copier) PackRoot(ctx context.Context, out io.Writer) error {
+	return c.streamFromGuest(ctx, out, &guestStderr{}, bundle.RootArgument)
 }
 
-// CheckDestination finds what would keep any copy from a place on the host.
+// CheckDestination returns what would keep any copy from a path on the host, or nil.
 func (c Copier) CheckDestination(typed string) error {
 	d, err := c.openDestination(typed)
-	_ = d.folder.Close()
-	return err
+	if err != nil {
+		return err
+	}
+	return d.dir.Close()
 }
 
-// Out copies to the host. If it fails before all has arrived, the host is as it was.
+// Out copies a file or a directory from the guest to the host.
+// If it fails before all has arrived, the host is as it was.
 func (c Copier) Out(ctx context.Context, source, typed string) error {
 	d, err := c.openDestination(typed)
 	if err != nil {
 		return err
 	}
-	defer d.folder.Close()
-	above := int(d.folder.Fd())
-	stage, err := newStage(above)
+	defer d.dir.Close()
+	stage, err := newStage(d.fd())
 	if err != nil {
-		return fmt.Errorf("cannot write in %s: %w", d.folder.Name(), err)
+		return d.cannotWrite(err)
 	}
 	defer stage.Close()
-	defer removeAt(above, stage.Name())
-	if err := c.fetch(ctx, source, stage); err != nil {
+	defer removeAllAt(d.fd(), stage.Name())
+	if err := c.unpackInto(ctx, stage, source); err != nil {
 		return err
 	}
-	is, err := kindAt(int(stage.Fd()), bundle.Top)
-	if err != nil || is == bundle.Absent {
-		return cmp.Or(err, errors.New("the guest sent nothing"))
+
+	copied := entry{dir: int(stage.Fd()), name: bundle.Top}
+	kind, err := copied.kind()
+	if err != nil {
+		return err
 	}
-	name, err := bundle.Target(source, is, typed, d.is)
-	for _, trial := range []bool{true, false} {
-		if err == nil {
-			err = merge(int(stage.Fd()), bundle.Top, above, cmp.Or(name, d.name), trial)
-		}
+	if kind == bundle.Absent {
+		return errors.New("the guest sent nothing")
 	}
-	return err
+	name, err := bundle.Target(source, kind, typed, d.kind)
+	if err != nil {
+		return err
+	}
+	return moveInto(copied, entry{dir: d.fd(), name: cmp.Or(name, d.name)})
 }
 
-func (c Copier) fetch(ctx context.Context, source string, stage *os.File) error {
+// unpackInto has the guest pack a path, and the jailed job unpack that into stage.
+func (c Copier) unpackInto(ctx context.Context, stage *os.File, source string) error {
 	bar := report.NewProgress()
-	said := &remarks{total: bar.SetTotal}
+	stderr := &guestStderr{setTotal: bar.SetTotal}
 	err := c.Worker.Run(ctx, nil, []*os.File{stage}, func(conn *net.UnixConn) error {
-		if err := job.RequestCodec.Send(link.NewWire(conn, jobwire.MaxMessage), job.Request{Which: job.RequestMsg_Which_unpack, Unpack: &c.Limits}); err != nil {
+		request := job.Request{Which: job.RequestMsg_Which_unpack, Unpack: &c.Limits}
+		if err := job.RequestCodec.Send(link.NewWire(conn, jobwire.MaxMessage), request); err != nil {
 			return err
 		}
-		// A guest that goes on after the job has failed is not waited for.
-		ctx, cancel := context.WithCancelCause(ctx)
-		defer cancel(nil)
-		err := c.inGuest(ctx, attach.Streams{Out: watched{io.MultiWriter(conn, bar), cancel}}, said, bundle.PackArgument, source)
-		if cause := context.Cause(ctx); cause != nil {
-			return cause
-		}
-		return err
+		return c.streamFromGuest(ctx, io.MultiWriter(conn, bar), stderr, bundle.PackArgument, source)
 	})
-	if bar.End(); err == nil && said.Len() > 0 {
-		report.Say(strings.TrimSpace(said.String()))
+	bar.End()
+	if err == nil && stderr.Len() > 0 {
+		report.Say(stderr.text())
 	}
 	return err
-}
-
-type watched struct {
-	io.Writer
-	failed func(error)
-}
-
-func (w watched) Write(p []byte) (int, error) {
-	n, err := w.Writer.Write(p)
-	if err != nil {
-		w.failed(err)
-	}
-	return n, err
 }

@@ -10,12 +10,12 @@ import (
 	"quoll/schemas/control"
 )
 
-// A Result is one running VM, compared with its policies.
+// Result is one running VM, compared with its policies.
 type Result struct {
 	Name      string   `json:"name"`
 	Processes []Report `json:"processes"`
 
-	// These are what it was compared by.
+	// These are what its processes were compared with.
 	Settings config.Spec    `json:"-"`
 	Session  store.Session  `json:"-"`
 	Status   control.Status `json:"-"`

@@ -1,42 +1,42 @@
 // Package verify compares a running process with its jail's policy, from outside.
 //
-// It takes from the supervisor only a pid and the layers that the host allowed. Everything else it
-// reads in /proc, and what /proc will not show, it says.
+// It takes from the supervisor only a pid and the layers that the host allowed. Everything else it reads in /proc,
+// and it reports what /proc will not show.
 package verify
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
-	"regexp"
-	"runtime"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
-	"quoll/cli/internal/config"
 	"quoll/cli/internal/procfs"
-	"quoll/internal/policy/jail"
 	"quoll/internal/readfile"
 	"quoll/schemas/control"
 	"quoll/schemas/plan"
 )
 
-// A Subject is a process, and what it should be.
+// Subject is a process, and what it should be.
 type Subject struct {
 	control.Process
-	Program    string
-	Jail       plan.Jail
+	Program string
+	Jail    plan.Jail
+
+	// Supervisor is the pid of its VM's supervisor.
 	Supervisor int32
 
-	// Files are what its descriptors were opened on.
+	// Files are the paths that its descriptors were opened on.
 	Files []string
 
 	// MemoryBytes is its cgroup's limit.
 	MemoryBytes uint64
 }
 
-// A Report is what was found.
+// Report says how one process differs from its policy, and what could not be seen.
 type Report struct {
 	Role        string   `json:"process"`
 	Pid         int32    `json:"pid"`
@@ -44,53 +44,59 @@ type Report struct {
 	Unseen      []string `json:"unseen"`
 }
 
-type check struct {
+// checker fills in the report on one subject.
+type checker struct {
 	Subject
 	proc   procfs.Process
 	report Report
 }
 
-func (c *check) expect(holds bool, difference string) {
+// expect reports a difference, once, unless the condition holds.
+func (c *checker) expect(holds bool, difference string) {
 	if !holds && !slices.Contains(c.report.Differences, difference) {
 		c.report.Differences = append(c.report.Differences, difference)
 	}
 }
 
-func (c *check) unseen(what string) { c.report.Unseen = append(c.report.Unseen, what) }
+func (c *checker) cannotSee(what string) { c.report.Unseen = append(c.report.Unseen, what) }
 
-// Process compares one process.
+// Process compares one process with its policy. A jail that is a deny-list has only some of the checks.
 func Process(s Subject) Report {
-	c := &check{s, procfs.Of(s.Pid), Report{s.Role, s.Pid, []string{}, []string{"the rules of its seccomp filter"}}}
+	c := &checker{Subject: s, proc: procfs.Of(s.Pid), report: Report{Role: s.Role, Pid: s.Pid, Differences: []string{}}}
+	c.cannotSee("the rules of its seccomp filter")
 	threads := c.proc.Threads()
-	if c.expect(len(threads) > 0, "it is not running"); len(threads) == 0 {
+	if len(threads) == 0 {
+		c.expect(false, "it is not running")
 		return c.report
 	}
 	c.expect(s.Digest == s.Jail.Digest, "it was started under another policy than today's; restart the VM")
-	c.expect(c.proc.Args()[0] == s.Program, fmt.Sprintf("it runs %s, not %s", c.proc.Args()[0], s.Program))
+	program := c.proc.Args()[0]
+	c.expect(program == s.Program, fmt.Sprintf("it runs %s, not %s", program, s.Program))
 	for _, thread := range threads {
-		c.thread(thread)
+		c.checkThread(thread)
 	}
-	c.limits()
-	c.inside()
+	c.checkLimits()
+	c.checkAsDebugger()
 	if !s.Jail.DenyList {
-		c.unseen("its Landlock rules")
+		c.cannotSee("its Landlock rules")
 		c.expect(s.LandlockABI >= s.Jail.LeastLandlockABI, "its Landlock ABI is older than limits.toml requires")
-		c.mounts()
-		c.cgroup()
+		c.checkMounts()
+		c.checkCgroup()
 	}
 	return c.report
 }
 
-func (c *check) thread(status procfs.Status) {
-	c.expect(status.Field("Seccomp") == "2", "a thread has no seccomp filter")
+func (c *checker) checkThread(status procfs.Status) {
+	c.expect(status.HasSeccompFilter(), "a thread has no seccomp filter")
 	c.expect(status.Field("NoNewPrivs") == "1", "a thread lacks no_new_privs")
 	c.expect(status.Field("TracerPid") == "0", "a thread is being traced")
 	if c.Jail.DenyList {
 		return
 	}
-	inherited, _ := strconv.Atoi(procfs.Of(c.Supervisor).Status().Field("Seccomp_filters"))
-	filters, _ := strconv.Atoi(status.Field("Seccomp_filters"))
-	c.expect(filters == inherited+1 || filters > inherited && c.mayCall("seccomp"), "a thread does not have exactly one filter more than the supervisor")
+	// A process that may call seccomp can add filters of its own.
+	added := countFilters(status) - countFilters(procfs.Of(c.Supervisor).Status())
+	c.expect(added == 1 || (added > 1 && c.mayCall("seccomp")),
+		"a thread does not have exactly one filter more than the supervisor")
 	c.expect(status.Field("PPid") == fmt.Sprint(c.Supervisor), "it is not the supervisor's child")
 	c.expect(!c.Jail.DropRoot || status.Field("Uid") != "0", "it runs as root")
 	for _, set := range []string{"CapInh", "CapPrm", "CapEff", "CapAmb"} {
@@ -98,34 +104,47 @@ func (c *check) thread(status procfs.Status) {
 	}
 }
 
-// limitLines are how /proc names each rlimit.
-var limitLines = map[int32]string{
-	1: "file size", 2: "data size", 3: "stack size", 4: "core file size", 7: "open files", 8: "locked memory",
+func countFilters(status procfs.Status) int {
+	count, _ := strconv.Atoi(status.Field("Seccomp_filters")) // A count that is not shown is zero.
+	return count
 }
 
-func (c *check) limits() {
+// limitNames has the name that /proc gives each rlimit, by its number on Linux.
+var limitNames = map[int32]string{
+	1: "file size",
+	2: "data size",
+	3: "stack size",
+	4: "core file size",
+	7: "open files",
+	8: "locked memory",
+}
+
+func (c *checker) checkLimits() {
 	for _, limit := range c.Jail.Limits {
-		name := limitLines[limit.Resource]
-		found := regexp.MustCompile(`Max ` + name + ` +\S+ +(\S+)`).FindStringSubmatch(c.proc.Read("limits") + "Max " + name + " ? ?")[1]
-		hard, err := strconv.ParseUint(found, 10, 64)
-		c.expect(err == nil && hard <= limit.Value, fmt.Sprintf("its limit on %s is %s, not %d", name, found, limit.Value))
+		name := limitNames[limit.Resource]
+		found := cmp.Or(c.proc.HardLimit(name), "?")
+		c.expect(isAtMost(found, limit.Value), fmt.Sprintf("its limit on %s is %s, not %d", name, found, limit.Value))
 	}
 }
 
-var namespaceFiles = map[string]string{"user": "user", "mount": "mnt", "pid": "pid", "ipc": "ipc", "net": "net"}
+// isAtMost reports whether text is a number no greater than limit. A word such as "unlimited" or "max" is not.
+func isAtMost(text string, limit uint64) bool {
+	value, err := strconv.ParseUint(text, 10, 64)
+	return err == nil && value <= limit
+}
 
-// inside checks what only a debugger's rights show. The holders of keys must deny a user those.
-func (c *check) inside() {
+// checkAsDebugger checks what only a debugger's rights show. The processes that hold keys must deny a user those.
+func (c *checker) checkAsDebugger() {
+	environment, environmentErr := readfile.Regular(c.proc.Path("environ"), readfile.MaxSystem)
+	descriptors, descriptorsErr := c.proc.Descriptors()
 	holdsKeys := c.Role == plan.Supervisor || c.Role == plan.Credd
-	environment, envErr := readfile.Regular(c.proc.Path("environ"), readfile.MaxSystem)
-	descriptors, fdErr := c.proc.Descriptors()
 	if holdsKeys && os.Geteuid() == 0 {
-		c.unseen("whether it is dumpable, since root may read it anyway")
+		c.cannotSee("whether it is dumpable, since root may read it anyway")
 	} else if holdsKeys {
-		c.expect(envErr != nil, "it is dumpable, so your other processes can read its keys")
+		c.expect(environmentErr != nil, "it is dumpable, so your other processes can read its keys")
 	}
-	if envErr != nil || fdErr != nil {
-		c.unseen("its environment, descriptors and namespaces")
+	if environmentErr != nil || descriptorsErr != nil {
+		c.cannotSee("its environment, descriptors and namespaces")
 		return
 	}
 	c.expect(len(environment) == 0, "it has an environment")
@@ -133,90 +152,52 @@ func (c *check) inside() {
 		return
 	}
 	for _, number := range slices.Sorted(maps.Keys(descriptors)) {
-		c.expect(c.mayHold(number, descriptors[number]), fmt.Sprintf("its descriptor %d is %s", number, descriptors[number]))
+		target := descriptors[number]
+		c.expect(c.mayHold(number, target), fmt.Sprintf("its descriptor %d is %s", number, target))
 	}
+	c.checkNamespaces()
+}
+
+// namespaceFiles has the file under /proc/PID/ns for each namespace that a policy can name.
+var namespaceFiles = map[string]string{"user": "user", "mount": "mnt", "pid": "pid", "ipc": "ipc", "net": "net"}
+
+func (c *checker) checkNamespaces() {
 	c.expect(len(c.Namespaces) > 0 || !c.Jail.RequireNamespaces, "it lacks the namespaces that limits.toml requires")
 	for _, name := range c.Namespaces {
+		// A link that cannot be read is empty.
 		theirs, _ := os.Readlink(c.proc.Path("ns/" + namespaceFiles[name]))
 		ours, _ := os.Readlink("/proc/self/ns/" + namespaceFiles[name])
 		c.expect(theirs != "" && theirs != ours, "it has no "+name+" namespace of its own")
 	}
 }
 
-// mayCall reports whether the jail allows any of the calls, with some arguments.
-func (c *check) mayCall(calls ...string) bool {
-	return slices.ContainsFunc(c.Jail.Calls, func(rule plan.CallRule) bool {
-		return rule.Errno == 0 && slices.Contains(calls, jail.CallNames(runtime.GOARCH)[rule.Number])
-	})
-}
-
-// reachable lists the paths that the process may open, as it or we would name them.
-func (c *check) reachable() []string {
-	paths := append([]string{c.Program}, c.Files...)
-	for _, rule := range c.Jail.Paths {
-		if rule.Path == "" {
-			rule.Path = "/proc/self/fd" // Where its descriptors are mounted, in an empty root.
-		}
-		paths = append(paths, rule.Path)
-	}
-	return paths
-}
-
-func (c *check) reaches(path string) bool {
-	return slices.ContainsFunc(c.reachable(), func(folder string) bool { _, inside := config.Within(folder, path); return inside })
-}
-
-var harmless = regexp.MustCompile(`^anon_inode:(\[(eventpoll|eventfd|signalfd|timerfd)\]|kvm-.*)$`)
-
-// mayHold reports whether a descriptor was given to the process, or is of a kind that it may make.
-func (c *check) mayHold(number int, target string) bool {
-	listed := slices.ContainsFunc(c.Jail.Descriptors, func(d plan.Descriptor) bool {
-		return int(d.Number) == number || d.Name == "lifeline" && int(d.Number)+1 == number
-	})
-	switch kind, _, _ := strings.Cut(target, ":"); kind {
-	case "socket":
-		return listed || c.mayCall("socket", "recvmsg")
-	case "pipe":
-		return listed || number == 1 || number == 2 || c.mayCall("pipe2")
-	case "anon_inode":
-		return harmless.MatchString(target) || target == "anon_inode:inotify" && c.mayCall("inotify_init1")
-	}
-	held, _ := os.Stat(c.proc.Path(fmt.Sprint("fd/", number)))
-	null, _ := os.Stat(os.DevNull)
-	return os.SameFile(held, null) || c.reaches(strings.TrimSuffix(target, " (deleted)")) || strings.HasPrefix(target, "/memfd:") && c.mayCall("memfd_create")
-}
-
-func (c *check) mounts() {
+func (c *checker) checkMounts() {
 	if !slices.Contains(c.Namespaces, "mount") {
 		return
 	}
 	for _, mount := range c.proc.Mounts() {
-		c.expect(mount.Point == "/" || c.reaches(mount.Point), "its root holds "+mount.Point)
+		c.expect(mount.Point == "/" || c.mayReach(mount.Point), "its root holds "+mount.Point)
 		c.expect(!mount.Writable || c.mayWrite(mount.Point), "it has "+mount.Point+" mounted for writing")
 	}
 }
 
-// mayWrite reports whether a place in an empty root is that of a descriptor with that access. It is one of the last name below its number.
-func (c *check) mayWrite(point string) bool {
-	number, err := strconv.Atoi(strings.Split(strings.TrimPrefix(point, "/proc/self/fd/"), "/")[0])
-	var owner plan.Descriptor
-	for _, d := range c.Jail.Descriptors {
-		if int(d.Number) <= number && d.Number > owner.Number {
-			owner = d
-		}
-	}
-	return err == nil && slices.Contains(c.Jail.Paths, plan.PathRule{Descriptor: owner.Name, Access: plan.Access_write})
-}
-
-func (c *check) cgroup() {
+func (c *checker) checkCgroup() {
 	if c.Cgroup == "" {
 		return
 	}
-	group := procfs.Process(c.Cgroup)
-	c.expect(slices.Contains(strings.Fields(group.Read("cgroup.procs")), fmt.Sprint(c.Pid)), "it is not in "+c.Cgroup)
-	for file, most := range map[string]uint64{"memory.max": c.MemoryBytes, "pids.max": uint64(c.Jail.Tasks)} {
-		found := strings.TrimSpace(group.Read(file))
-		value, err := strconv.ParseUint(found, 10, 64)
-		c.expect(err == nil && value <= most, fmt.Sprintf("its cgroup's %s is %s, not %d", file, found, most))
-	}
+	members := strings.Fields(c.readCgroup("cgroup.procs"))
+	c.expect(slices.Contains(members, fmt.Sprint(c.Pid)), "it is not in "+c.Cgroup)
+	c.checkCgroupLimit("memory.max", c.MemoryBytes)
+	c.checkCgroupLimit("pids.max", uint64(c.Jail.Tasks))
+}
+
+func (c *checker) checkCgroupLimit(file string, limit uint64) {
+	found := c.readCgroup(file)
+	c.expect(isAtMost(found, limit), fmt.Sprintf("its cgroup's %s is %s, not %d", file, found, limit))
+}
+
+// readCgroup returns "" for a file that cannot be read, which passes no check.
+func (c *checker) readCgroup(file string) string {
+	data, _ := readfile.Regular(filepath.Join(c.Cgroup, file), readfile.MaxSystem)
+	return strings.TrimSpace(string(data))
 }

@@ -21,20 +21,34 @@ func TestAProcessThatOnlyClaimsAJailDiffersInEveryWay(t *testing.T) {
 	require.NoError(t, err)
 	defer leaked.Close()
 	decoy := exec.CommandContext(t.Context(), "sleep", "600")
-	decoy.Env, decoy.ExtraFiles = []string{"A=b"}, []*os.File{leaked}
+	decoy.Env = []string{"A=b"}
+	decoy.ExtraFiles = []*os.File{leaked}
 	require.NoError(t, decoy.Start())
 	t.Cleanup(func() { _ = decoy.Wait() })
-	require.Eventually(t, func() bool { return procfs.Of(int32(decoy.Process.Pid)).Read("environ") != "" }, time.Minute, time.Millisecond)
+	pid := int32(decoy.Process.Pid)
+	hasStarted := func() bool { return procfs.Of(pid).Read("environ") != "" }
+	require.Eventually(t, hasStarted, time.Minute, time.Millisecond)
 	j, err := limits.Limits{}.Jail("vmmd", "/vmmd")
 	require.NoError(t, err)
 
 	report := Process(Subject{
-		Process: control.Process{Role: "vmmd", Pid: int32(decoy.Process.Pid), Namespaces: j.Namespaces, Cgroup: t.TempDir()},
-		Program: "/vmmd", Jail: j, Supervisor: int32(decoy.Process.Pid),
+		Process:    control.Process{Role: "vmmd", Pid: pid, Namespaces: j.Namespaces, Cgroup: t.TempDir()},
+		Program:    "/vmmd",
+		Jail:       j,
+		Supervisor: pid,
 	})
 	for _, want := range []string{
-		"another policy", "not /vmmd", "one filter more", "not the supervisor's child", "limit on open files", "has an environment",
-		"descriptor 3 is " + leaked.Name(), "no net namespace", "its root holds /proc", "mounted for writing", "it is not in", "memory.max",
+		"another policy",
+		"not /vmmd",
+		"one filter more",
+		"not the supervisor's child",
+		"limit on open files",
+		"has an environment",
+		"descriptor 3 is " + leaked.Name(), "no net namespace",
+		"its root holds /proc",
+		"mounted for writing",
+		"it is not in",
+		"memory.max",
 	} {
 		assert.Contains(t, strings.Join(report.Differences, "\n"), want)
 	}

@@ -72,7 +72,7 @@ var apiGuards = []Guard{
 	{"agreeing to an image's registry", "image-registries", Markers{"cli": {"agreeing-to-an-image-registry"}}},
 	{"a key's removal", "key-removal", Markers{"credd": {"key-removal"}}},
 	{"a key's marks", "key-entry", Markers{"cli": {"key-marks"}}},
-	{"a key's paste", "key-entry", Markers{"cli": {"key-paste"}}},
+	{"a key's paste", "key-entry", Markers{"cli": {"key-paste", "key-paste-in-bytes"}}},
 }
 
 var fileGuards = []Guard{

@@ -23,7 +23,7 @@ const (
 	drawingControls = "\a\b\t\n\v\f\r\x0e\x0f"
 )
 
-// A Filter holds the state of one stream. The zero value is ready.
+// Filter holds the state of one stream. The zero value is ready.
 type Filter struct {
 	// Queries lets through the questions that programs ask in order to draw, such as where the cursor is.
 	Queries bool
@@ -78,7 +78,8 @@ func (f *Filter) advance(b byte) {
 
 func (f *Filter) advanceNonASCII(b byte) {
 	switch f.state {
-	case parser.OscStringState, parser.DcsStringState, parser.ApcStringState, parser.PmStringState, parser.SosStringState:
+	case parser.OscStringState, parser.DcsStringState,
+		parser.ApcStringState, parser.PmStringState, parser.SosStringState:
 		f.collect(b)
 	default:
 		f.state = parser.GroundState
@@ -89,7 +90,8 @@ func (f *Filter) advanceNonASCII(b byte) {
 	}
 }
 
-// endCharacter writes U+FFFD for one that is cut short or invalid, and nothing for a C1 control.
+// endCharacter writes the character. It writes U+FFFD for one that is cut short or invalid,
+// and nothing for a C1 control.
 func (f *Filter) endCharacter() {
 	r, _ := utf8.DecodeRune(f.character)
 	if !unicode.IsControl(r) {

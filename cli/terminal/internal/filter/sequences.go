@@ -7,11 +7,12 @@ import (
 	"unicode/utf8"
 )
 
-// An effect is what a sequence does.
+// effect is what a sequence does.
 type effect int
 
 const (
 	dropped effect = iota
+	// draws only changes the screen. The marker on classify has it by its number.
 	draws
 	// asks has the terminal type an answer, which holds nothing of the host's and no text of the guest's choosing.
 	asks
@@ -26,7 +27,7 @@ const (
 	maxText = 4096
 )
 
-// The parts of the patterns below.
+// These are parts of the patterns below.
 const (
 	number  = `\d{0,5}`
 	numbers = number + `(;` + number + `)*`
@@ -36,13 +37,14 @@ const (
 	base64   = `[A-Za-z0-9+/]*={0,2}`
 )
 
-// A rule allows the sequences whose body, which follows the introducer, matches.
+// rule allows the sequences whose body, which follows the introducer, matches.
 type rule struct {
 	effect  effect
 	maxSize int // or zero, for as much as the filter collects
 	body    *regexp.Regexp
 }
 
+// allow returns the rule for the bodies that match any one of the patterns.
 func allow(e effect, maxSize int, patterns ...string) rule {
 	return rule{e, maxSize, regexp.MustCompile(`^(` + strings.Join(patterns, "|") + `)$`)}
 }
@@ -50,10 +52,12 @@ func allow(e effect, maxSize int, patterns ...string) rule {
 // escapeRules are for the sequences that have no introducer but ESC.
 var escapeRules = []rule{
 	allow(draws, maxControlSequence,
-		`[6789DEHMc=>]`, // Save and restore the cursor, move by a line or column, set a tab, reset, and the keypad's mode.
-		`[()*+][0AB]`,   // Line drawing and ASCII.
-		`#[3-68]`,       // Lines of double size, and the alignment pattern.
-		`%G`,            // Into UTF-8, and never out of it: the bytes of a character could then be controls.
+		`[78]`,        // Save and restore the cursor.
+		`[69DEM]`,     // Move by a line or a column.
+		`[Hc=>]`,      // Set a tab, reset, and the keypad's mode.
+		`[()*+][0AB]`, // Line drawing and ASCII.
+		`#[3-68]`,     // Lines of double size, and the alignment pattern.
+		`%G`,          // Into UTF-8, and never out of it: the bytes of a character could then be controls.
 	),
 }
 
@@ -84,11 +88,13 @@ var csiRules = []rule{
 	),
 }
 
-// oscRules leave out reading the clipboard, file transfer, notifications, the working directory and shell integration, among others.
+// oscRules leave out reading the clipboard, file transfer, notifications, the working directory and shell
+// integration, among others.
 var oscRules = []rule{
 	allow(draws, maxText,
 		`[012];\P{Cc}*`, // The title.
-		`8;(id=[\w.-]*)?;((?i:https?)://[!-~]+)?`,   // A link to the web, or its end. Other schemes open the host's files and programs.
+		// A link to the web, or its end. Other schemes open the host's files and programs.
+		`8;(id=[\w.-]*)?;((?i:https?)://[!-~]+)?`,
 		`4(;\d{1,3};`+colour+`)+`, `1[012];`+colour, // Set colours.
 		`104(;\d{0,3})*`, `11[012];?`, // Reset them.
 		`9;4;[0-4](;\d{0,3})?`, // A progress bar.
@@ -109,6 +115,8 @@ var apcRules = []rule{
 }
 
 // classify takes a whole sequence, from its ESC to its end.
+//
+//guard:terminal-filter 1
 func classify(sequence string) effect {
 	if len(sequence) < 2 || !utf8.ValidString(sequence) {
 		return dropped
@@ -145,16 +153,18 @@ var (
 	// ansiModes are insert, new line, and the cursor's visibility in screen.
 	ansiModes = strings.Fields("4 20 34")
 
-	// privateModes are those for the cursor, the screens, keys, the mouse, pasting, images and reports of size and theme.
+	// privateModes are for the cursor, the screens, keys, the mouse, pasting, images and reports of size and theme.
 	// They leave out those that resize or raise the window, print, log, or hand over the clipboard.
-	privateModes = strings.Fields("1 4 5 6 7 8 9 12 25 45 47 66 67 69 80 1000 1001 1002 1003 1004 1005 1006 1007 1015 1016 " +
+	privateModes = strings.Fields("1 4 5 6 7 8 9 12 25 45 47 66 67 69 80 " +
+		"1000 1001 1002 1003 1004 1005 1006 1007 1015 1016 " +
 		"1034 1036 1039 1047 1048 1049 1070 2004 2026 2027 2031 2048 7727 8452")
 
 	// modeSequence takes a prefix, a list of modes and what to do with them.
 	modeSequence = regexp.MustCompile(`^(\x1b\[\??)([\d;]*)([hlsr]|\$p)$`)
 )
 
-// withKnownModes takes the modes that are not listed out of a sequence that names modes. If none is left, it returns "".
+// withKnownModes removes the modes that are not listed above from a sequence that names modes.
+// If none is left, it returns "".
 func withKnownModes(sequence string) string {
 	if !strings.ContainsAny(sequence[len(sequence)-1:], "hlsrp") {
 		return sequence
@@ -174,7 +184,9 @@ func withKnownModes(sequence string) string {
 	if len(list) > maxControlSequence {
 		return ""
 	}
-	modes := slices.DeleteFunc(strings.Split(list, ";"), func(mode string) bool { return !slices.Contains(known, mode) })
+	modes := slices.DeleteFunc(strings.Split(list, ";"), func(mode string) bool {
+		return !slices.Contains(known, mode)
+	})
 	if len(modes) == 0 {
 		return ""
 	}

@@ -14,6 +14,7 @@ import (
 	"quoll/cli/internal/clone/internal/workspace"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
+	"quoll/cli/internal/nofollow"
 	"quoll/internal/git"
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
@@ -37,7 +38,7 @@ func (b viewBuilder) findProtected(state git.State, changes []git.Change) (map[s
 		Unprotect: b.store.Record.Unprotect,
 		Signs:     signs,
 	}
-	top, err := boot.OpenFolder(b.store.Record.Share.Host)
+	top, err := nofollow.OpenDir(b.store.Record.Share.Host)
 	if errors.Is(err, os.ErrNotExist) {
 		top, err = os.Open(b.w.Path("refs")) // The work can still be shown, against this empty directory.
 	}

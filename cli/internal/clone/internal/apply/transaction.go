@@ -14,6 +14,7 @@ import (
 	"quoll/cli/internal/filetxn"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/atomicfile"
 	"quoll/internal/hint"
 )
 
@@ -199,7 +200,7 @@ func (t *transaction) Move() error {
 func (t *transaction) Finish() error {
 	for _, r := range t.Repositories {
 		if t.holdsIndexLock(r) {
-			if err := store.Commit(r.indexLock(), r.index()); err != nil {
+			if err := atomicfile.Commit(r.indexLock(), r.index()); err != nil {
 				return err
 			}
 		}

@@ -8,7 +8,8 @@ import (
 	"strings"
 
 	"quoll/cli/internal/config"
-	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/atomicfile"
+	"quoll/cli/internal/store/sparse"
 	"quoll/internal/git"
 	"quoll/internal/hint"
 )
@@ -92,7 +93,7 @@ func (s *Store) installPacks(files []string) error {
 		if _, err := os.Stat(target); err == nil {
 			continue
 		}
-		if err := store.Commit(file, target); err != nil {
+		if err := atomicfile.Commit(file, target); err != nil {
 			return err
 		}
 	}
@@ -123,7 +124,7 @@ func (s *Store) laterPacks() (stems []string, size int64) {
 		stem := strings.TrimSuffix(pack, ".pack")
 		if _, err := os.Stat(stem + ".keep"); err != nil {
 			stems = append(stems, stem)
-			size += store.Used(pack)
+			size += sparse.Used(pack)
 		}
 	}
 	return stems, size

@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/cli/internal/boot"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
 	"quoll/internal/git"
@@ -59,7 +58,7 @@ var options = []string{
 func Open(ctx context.Context, project, path string) (*Repository, error) {
 	dir := filepath.Join(project, path)
 	projects := hosttool.Projects{project}
-	program, err := boot.FindGit(projects)
+	program, err := hosttool.FindGit(projects)
 	if err != nil {
 		return nil, err
 	}

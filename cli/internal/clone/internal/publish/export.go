@@ -13,7 +13,8 @@ import (
 	"quoll/cli/internal/clone/internal/checkpoint"
 	"quoll/cli/internal/clone/internal/hostrepo"
 	"quoll/cli/internal/clone/internal/workspace"
-	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/atomicfile"
+	"quoll/cli/internal/store/sparse"
 	"quoll/internal/git"
 )
 
@@ -48,7 +49,7 @@ func Export(s *checkpoint.Store, to git.Checkout, ids, known []string) error {
 	defer pack.Close()
 	//guard:fsck-rules-on-export []string{"unpack-objects", "-q"}
 	args := []string{"unpack-objects", "-q", "--strict"}
-	if store.Used(files[0]) > unpackLimit || s.Record.Partial {
+	if sparse.Used(files[0]) > unpackLimit || s.Record.Partial {
 		args = []string{"index-pack", "--stdin", "--fsck-objects"}
 	}
 	flushing := to.With("GIT_CONFIG_PARAMETERS='core.fsync=loose-object' 'core.fsyncmethod=batch'")
@@ -103,5 +104,5 @@ func exportLFSObject(w *workspace.Workspace, blob, oid, target string) error {
 	if hex.EncodeToString(sum.Sum(nil)) != oid {
 		return fmt.Errorf("its Git LFS object %s has other contents than its name says", oid)
 	}
-	return store.Commit(file.Name(), target)
+	return atomicfile.Commit(file.Name(), target)
 }

@@ -71,7 +71,7 @@ func New(ctx context.Context, worker boot.Worker, options Options) (*Workspace, 
 // has none.
 func findGit(ctx context.Context, project string) (string, error) {
 	const systemGit = "/usr/bin/git"
-	program, err := boot.FindGit(hosttool.Projects{project})
+	program, err := hosttool.FindGit(hosttool.Projects{project})
 	if err != nil || program == systemGit || runtime.GOOS != "linux" {
 		return program, err
 	}
