@@ -24,8 +24,8 @@ const gitTimeout = 20 * time.Minute
 // objects. No path may have a link in it.
 func (w Worker) Git(ctx context.Context, program, repository string, objects ...string) git.Git {
 	return func(command git.Command) error {
-		timedOut := fmt.Errorf("git %s took over %s", command.Args[0], gitTimeout)
-		ctx, cancel := context.WithTimeoutCause(ctx, gitTimeout, timedOut)
+		timeoutErr := fmt.Errorf("git %s took over %s", command.Args[0], gitTimeout)
+		ctx, cancel := context.WithTimeoutCause(ctx, gitTimeout, timeoutErr)
 		defer cancel()
 		l, err := w.newLaunch(plan.GitJob, program)
 		if err != nil {
