@@ -5,6 +5,7 @@ import (
 	"compress/zlib"
 	"encoding/binary"
 	"io"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -69,7 +70,7 @@ func TestPacksAreSplitWhereTheyEnd(t *testing.T) {
 func TestEachLimitIsReachedAndNotPassed(t *testing.T) {
 	limits := Limits{Objects: 3, Bytes: 250, Blob: 100, Other: 10}
 	blobStart := []byte("PACK\x00\x00\x00\x02\x00\x00\x00\x01\x30\x78\x9c")
-	emptyBlocks := append(blobStart, bytes.Repeat([]byte("\x00\x00\x00\xff\xff"), 100)...)
+	emptyBlocks := slices.Concat(blobStart, bytes.Repeat([]byte("\x00\x00\x00\xff\xff"), 100))
 	for _, c := range []struct {
 		pack []byte
 		want string

@@ -89,7 +89,7 @@ func (l *pathList) addTree(dir int, dirPath []string) error {
 		}
 		child, err := openDirToList(e, path)
 		if err != nil {
-			return nil //nolint:nilerr // It is no directory, or describe will say that it cannot be read.
+			return nil // It is no directory, or describe will say that it cannot be read.
 		}
 		defer tree.Close(child)
 		return l.addTree(child, path)

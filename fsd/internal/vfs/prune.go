@@ -89,7 +89,7 @@ func (fs *FS) pruneAll(d *Dir) error {
 		}
 		child, err := d.openChild(e.Name, ToRead)
 		if err != nil {
-			return nil //nolint:nilerr // It is no directory.
+			return nil // It is no directory.
 		}
 		defer child.close()
 		if child.Lower != tree.NoFD && len(child.Location.Path) < tree.MaxDepth {

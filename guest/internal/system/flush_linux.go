@@ -66,7 +66,7 @@ func syncShare(path string) error {
 	top, err := os.Open(path)
 	if err != nil {
 		unix.Sync()
-		return nil //nolint:nilerr // It has been synced with the rest.
+		return nil // It has been synced with the rest.
 	}
 	defer top.Close()
 	return unix.Syncfs(int(top.Fd()))
