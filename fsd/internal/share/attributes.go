@@ -44,7 +44,7 @@ func getAttr(n *vfs.Node, reply files.Reply) error {
 	if err != nil {
 		return err
 	}
-	return putAttr(reply, n, stat)
+	return putAttr(reply, n, &stat)
 }
 
 func (s *Server) setAttr(n *vfs.Node, request files.Request, reply files.Reply) error {

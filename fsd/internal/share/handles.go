@@ -126,8 +126,8 @@ func (s *Server) list(h *vfs.Handle, rewind bool, reply files.Reply) error {
 		return err
 	}
 	reply.SetLast(page.IsLast)
-	if page.Stat != nil {
-		if err := putAttr(reply, h.Node, page.Stat); err != nil {
+	if page.HasStat {
+		if err := putAttr(reply, h.Node, &page.Stat); err != nil {
 			return err
 		}
 	}

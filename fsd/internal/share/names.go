@@ -86,7 +86,7 @@ func (s *Server) create(d *vfs.Dir, name string, request files.Request_create, r
 	}
 	reply.SetNode(h.Node.ID)
 	reply.SetHandle(h.ID)
-	return putAttr(reply, h.Node, stat)
+	return putAttr(reply, h.Node, &stat)
 }
 
 // openExisting answers a create of a file that the host has made since the guest looked.

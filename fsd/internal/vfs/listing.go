@@ -38,8 +38,9 @@ type Page struct {
 	Entries []DirEntry
 	IsLast  bool
 
-	// Stat describes the directory, or is nil.
-	Stat *tree.Stat
+	// Stat describes the directory, if HasStat is set.
+	Stat    tree.Stat
+	HasStat bool
 }
 
 // List returns the next page of an open directory, or with rewind the first. buffer has ListBufferSize bytes.
@@ -58,7 +59,8 @@ func (fs *FS) List(h *Handle, rewind bool, buffer []byte) (Page, error) {
 			}
 		}
 		if stat, err := tree.Fstat(d.fd()); err == nil {
-			page.Stat = stat
+			page.Stat = *stat
+			page.HasStat = true
 		}
 		return nil
 	})

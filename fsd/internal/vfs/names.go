@@ -43,31 +43,31 @@ func (fs *FS) Symlink(d *Dir, name, target string) error {
 
 // Create makes and opens a regular file, and counts a reference to its node. It is always exclusive, so that nothing
 // is opened before its kind is known.
-func (fs *FS) Create(d *Dir, name string, access files.Access, mode uint32) (*Handle, *tree.Stat, error) {
+func (fs *FS) Create(d *Dir, name string, access files.Access, mode uint32) (*Handle, tree.Stat, error) {
 	if len(fs.handles) >= fs.Limits.Handles {
-		return nil, nil, unix.EMFILE
+		return nil, tree.Stat{}, unix.EMFILE
 	}
 	if _, err := fs.prepareName(d, name, tree.File); err != nil {
-		return nil, nil, err
+		return nil, tree.Stat{}, err
 	}
 	e := d.upperEntry(name)
 	fd, err := e.Open(openFlags(access)|unix.O_CREAT|unix.O_EXCL, mode)
 	if err != nil {
-		return nil, nil, err
+		return nil, tree.Stat{}, err
 	}
 	d.Location.Child(name).NoteCreated(e)
 	stat, err := tree.Fstat(fd)
 	if err != nil {
 		tree.Close(fd)
-		return nil, nil, err
+		return nil, tree.Stat{}, err
 	}
 	delete(fs.byIdentity, identify(d.Share, stat)) // It is a new file, whichever had its inode before.
 	n, err := fs.Remember(d, e, stat)
 	if err != nil {
 		tree.Close(fd)
-		return nil, nil, err
+		return nil, tree.Stat{}, err
 	}
-	return fs.register(&Handle{FD: fd, Node: n, Writable: access != files.Access_read}), stat, nil
+	return fs.register(&Handle{FD: fd, Node: n, Writable: access != files.Access_read}), *stat, nil
 }
 
 // NodeInShare is Node for the other end of a link or a rename. It fails with EXDEV if that is in another share, so

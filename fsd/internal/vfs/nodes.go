@@ -194,16 +194,18 @@ func (n *Node) path() []string {
 }
 
 // Stat goes through a handle if there is one, which still works once the file has no name.
-func (n *Node) Stat() (*tree.Stat, error) {
+// Its result is a value, so that it needs no allocation.
+func (n *Node) Stat() (tree.Stat, error) {
 	if n.keptLink != nil {
-		return n.keptLink.stat, nil
+		return *n.keptLink.stat, nil
 	}
 	if len(n.handles) > 0 {
-		return tree.Fstat(n.handles[0].FD)
+		stat, err := tree.Fstat(n.handles[0].FD)
+		return *stat, err
 	}
-	var found *tree.Stat
+	var found tree.Stat
 	err := n.withEntry(ToRead, func(_ *Dir, _ tree.Entry, stat *tree.Stat) error {
-		found = stat
+		found = *stat
 		return nil
 	})
 	return found, err
