@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-
 )
 
 // maxOutput bounds what is read into memory from one command. A listing of two million files fits.

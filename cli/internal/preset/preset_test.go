@@ -236,10 +236,10 @@ func TestAnImageGetsOnlyPublicNamesOnTheWebsPorts(t *testing.T) {
 
 func TestWhatTheUserDoesNotAgreeToIsNotGranted(t *testing.T) {
 	m := newExpander(t, nil)
-	no := errors.New("no")
-	m.Image = &image{answer: "packages https://npm.example.com", refusal: no}
+	refusalErr := errors.New("no")
+	m.Image = &image{answer: "packages https://npm.example.com", refusal: refusalErr}
 	result, err := m.Expand(t.Context(), "@npm")
-	require.ErrorIs(t, err, no)
+	require.ErrorIs(t, err, refusalErr)
 	assert.Empty(t, result.Grants)
 }
 
