@@ -22,8 +22,10 @@ func TestUpdateTakesBackGlobsAndVariables(t *testing.T) {
 	u.write("work/cache/file", "the host's\n")
 	u.write("work/.vscode/tasks.json", "mine\n")
 	u.boot("--share", "work:/work:rw", "-w", "/work",
-		"--hide", ".env", "--private", "cache", "--unprotect", ".vscode", "-e", "GONE=made-up", "-e", "KEPT=1")
+		"--hide", ".env", "--private", "cache", "--private", "other", "--unprotect", ".vscode",
+		"-e", "GONE=made-up", "-e", "KEPT=1")
 	u.sh("test ! -e .env; mkdir -p cache; echo private >cache/file; echo first >.vscode/tasks.json; test $GONE")
+	u.sh("mkdir a; echo nested >a/cache; echo still >a/other")
 
 	u.refused("--unhide names nothing that the VM has; it has .env", "update", "vm", "--unhide", "other")
 	u.refused("--unenv names nothing that the VM has; it has GONE, KEPT\n", "update", "vm", "--unenv", "OTHER")
@@ -32,8 +34,12 @@ func TestUpdateTakesBackGlobsAndVariables(t *testing.T) {
 	assert.NotZero(t, u.try("echo second >.vscode/tasks.json").status)
 	assert.Equal(t, "first\n", u.read("work/.vscode/tasks.json"))
 
-	u.updateAndRestart("--private", "cache")
-	assert.Equal(t, "private\n", u.sh("cat cache/file"), "the private files were kept meanwhile")
+	u.sh("echo shared >cache/new")
+	assert.Equal(t, "shared\n", u.read("work/cache/new"))
+	assert.Equal(t, "private\nnested\nstill\n",
+		u.sh("cat /var/lib/quoll/private/set-aside-*/work/cache/file /var/lib/quoll/private/*/work/a/cache a/other"),
+		"no private file is lost")
+	assert.NoFileExists(t, u.path("work/a/other"))
 }
 
 func TestUnhideBringsFilesIntoAClone(t *testing.T) {

@@ -48,7 +48,7 @@ func Open(share agent.Share) (*Dir, error) {
 	}
 	d := &Dir{path: filepath.Join(Root, url.PathEscape(share.Path)), private: private, tracked: tracked}
 	d.exists.Store(unix.Access(d.path, unix.F_OK) == nil)
-	return d, nil
+	return d, d.followPatterns(share)
 }
 
 // OnDisk returns where a path is, or would be, on the guest's disk.
