@@ -33,6 +33,14 @@ tasks:
     deps: [build]
     cmds: ["go run ./e2e/try {{.OUT}}/bin/quoll"]
 
+  check:
+    desc: golangci-lint and the unit tests, with the race detector. It boots no VM
+    deps: [lint-packages, linter]
+    cmds:
+      - packaging/host-packages.sh test
+      - task: golangci-lint
+      - task: unit-tests
+
   test:
     desc: The same set-up, then all but the long tests. Arguments after -- go to go test
     cmds:
@@ -75,11 +83,16 @@ tasks:
     internal: true
     deps: [first-half, second-half]
 
+  unit-tests:
+    internal: true
+    cmds:
+      - "{{.GO_TEST}} -race $(go list ./... | grep -vx quoll/e2e)"
+      - "{{.GO_TEST}} -race -tags brokered ./supervisor/internal/vm ./fsd/internal/tree"
+
   first-half:
     internal: true
     cmds:
-      - "{{.GO_TEST}} $(go list ./... | grep -vx quoll/e2e)"
-      - "{{.GO_TEST}} -tags brokered ./supervisor/internal/vm ./fsd/internal/tree"
+      - task: unit-tests
       - "{{.GO_TEST}} -run '{{.HALF}}' -skip '{{.LONG}}' ./e2e"
 
   second-half:
@@ -264,7 +277,7 @@ tasks:
     desc: golangci-lint, go vet here and for arm64 on Linux and darwin, actionlint, and that generated files are up to date
     deps: [lint-packages, linter]
     cmds:
-      - "{{.LINTER}} run --build-tags brokered,guardoff,rig ./..."
+      - task: golangci-lint
       - go vet ./...
       - .ci/cross
       - test -z "$($(go env GOROOT)/bin/gofmt -d vmmd/vz | tee /dev/stderr)"
@@ -276,6 +289,10 @@ tasks:
         for file in $(find . -type f); do
           diff -u "../../$file" "$file" || { echo "$file is out of date: run ./task generate" >&2; exit 1; }
         done
+
+  golangci-lint:
+    internal: true
+    cmds: ["{{.LINTER}} run --build-tags brokered,guardoff,rig ./..."]
 
   lint-packages:
     internal: true
