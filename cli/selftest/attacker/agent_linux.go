@@ -14,7 +14,7 @@ import (
 	"capnproto.org/go/capnp/v3"
 	"golang.org/x/sys/unix"
 
-	"quoll/cli/selftest/internal/orders"
+	"quoll/cli/selftest/internal/scenario"
 	"quoll/internal/ipc/agentwire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/ipc/mux"
@@ -22,7 +22,8 @@ import (
 	"quoll/schemas/muxframe"
 )
 
-// An impostor has the agent's place on its wire. The name of each command that the host sends it says how to misbehave.
+// impostor has taken the agent's place on its wire. The name of each command that the host sends it says how to
+// misbehave.
 type impostor struct {
 	*attacker
 	wire *os.File
@@ -39,47 +40,60 @@ func (a *attacker) replaceAgent() error {
 	if err := awaitGo(); err != nil {
 		return err
 	}
-	wire, err := stealWire(1)
+	wire, err := stealWire(initPID)
 	if err != nil {
 		return err
 	}
 	// The session ends when the host gives credit for what was sent behind its back. The attack must go on.
 	session := mux.New(keptOpen{wire}, mux.Even, 64)
+	if err := signalHost(scenario.SignalReplaced); err != nil {
+		return err
+	}
 	var answers sync.WaitGroup
 	defer answers.Wait()
-	for err = os.WriteFile(orders.Work+"/"+orders.Replaced, nil, 0o644); err == nil; {
-		var stream *mux.Stream
-		if stream, err = session.Accept(); err == nil {
-			answers.Go(func() { impostor{a, wire}.answer(stream) })
+	for {
+		stream, err := session.Accept()
+		if err != nil {
+			return err
 		}
+		answers.Go(func() { impostor{a, wire}.answer(stream) })
 	}
-	return err
 }
+
+// fakeShutdown is what the guest's kernel and the hypervisor would say if the guest had powered off.
+const fakeShutdown = "reboot: Power down\n" + `{"event": "SHUTDOWN", "data": {"reason": "guest-shutdown"}}` + "\n"
 
 func (i impostor) answer(stream *mux.Stream) {
 	defer stream.Close()
 	wire := link.NewWire(stream, agentwire.MaxRequest)
 	request, err := agent.RequestCodec.Receive(wire)
-	if err != nil || request.Which != agent.RequestMsg_Which_exec {
-		_ = agent.ReplyCodec.Send(wire, agent.Reply{})                         // It agrees to anything, even to shut down.
-		if request.Which == agent.RequestMsg_Which_shutdown && i.Rounds == 1 { // A quick test has no time for the host's patience.
-			_ = unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF)
-		}
+	if err == nil && request.Which == agent.RequestMsg_Which_exec {
+		i.misbehave(stream, wire, request.Exec.Args)
 		return
 	}
-	args := request.Exec.Args
-	switch last := args[len(args)-1]; args[0] {
-	case "/proc/1/exe":
-		_, _ = agentwire.SendData(wire, agent.Channel_stdout, i.archive(last[1:])), agentwire.SendExit(wire, 0, "")
+	// It agrees to anything, even to shut down. Only a quick test then does so, to spare the host's timeout.
+	_ = agent.ReplyCodec.Send(wire, agent.Reply{})
+	if request.Which == agent.RequestMsg_Which_shutdown && i.Rounds == 1 {
+		_ = unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF)
+	}
+}
+
+func (i impostor) misbehave(stream *mux.Stream, wire *link.Wire, args []string) {
+	last := args[len(args)-1]
+	switch args[0] {
+	case "/proc/1/exe": // This is how `quoll cp` asks for an archive.
+		_ = agentwire.SendData(wire, agent.Channel_stdout, i.archive(last[1:]))
+		_ = agentwire.SendExit(wire, 0, "")
 	case "malformed":
 		kind, _ := strconv.Atoi(last)
 		_, _ = stream.Write(malformed(kind))
 		_ = agentwire.SendExit(wire, 0, "")
 	case "escapes":
-		_ = agentwire.SendExit(wire, 1, orders.Escapes)
+		_ = agentwire.SendExit(wire, 1, scenario.Escapes)
 	case "cut":
+		// The stream closes with no exit status.
 	case "power-off":
-		_ = os.WriteFile("/dev/console", []byte("reboot: Power down\n"+`{"event": "SHUTDOWN", "data": {"reason": "guest-shutdown"}}`+"\n"), 0)
+		_ = os.WriteFile("/dev/console", []byte(fakeShutdown), 0)
 		_ = agentwire.SendExit(wire, 0, "the guest powered itself off")
 	case "time-out":
 		i.onEarlierStreams(stream.ID(), output(func(o agent.Output) error {
@@ -88,35 +102,53 @@ func (i impostor) answer(stream *mux.Stream) {
 			return o.Exit().SetError("the command timed out")
 		}))
 	case "seize":
-		_, _ = agentwire.SendData(wire, agent.Channel_stdout, fmt.Appendln(nil, i.seize())), agentwire.SendExit(wire, 0, "")
+		_ = agentwire.SendData(wire, agent.Channel_stdout, fmt.Appendln(nil, i.trySecondChannels()))
+		_ = agentwire.SendExit(wire, 0, "")
 	case "open":
 		for id := uint32(2); id < streamsTried; id += 2 {
-			_, _ = i.wire.Write(frame(id, func(f muxframe.Frame) error { f.SetOpen(); return nil }))
+			_, _ = i.wire.Write(openFrame(id))
 		}
 		_ = agentwire.SendExit(wire, 0, "")
 	case "huge":
-		i.pour(binary.LittleEndian.AppendUint32(make([]byte, 4), 256<<20/8), make([]byte, 1<<20))
+		// The header announces one segment of 256 MiB, counted in words.
+		header := binary.LittleEndian.AppendUint32(make([]byte, 4), 256<<20/8)
+		i.floodWire(header, make([]byte, 1<<20))
 	case "endless":
 		// The host's command does not read its output, so no more credit comes.
-		data := output(func(o agent.Output) error { o.SetData(); return o.Data().SetBytes(make([]byte, 32<<10)) })
-		i.pour(nil, frame(stream.ID(), func(f muxframe.Frame) error { return f.SetData(data) }))
+		i.floodWire(nil, dataFrame(stream.ID(), dataOutput(agent.Channel_stdout, 32<<10)))
 	}
 }
 
-// pour sends a head, and then one block over and over. It tells the host only if all of that was taken.
-func (i impostor) pour(head, block []byte) {
-	_, err := i.wire.Write(head)
-	for sent := 0; sent < orders.FloodLimit && err == nil; sent += len(block) {
-		_, err = i.wire.Write(block)
+// floodWire sends a header, and then one block over and over. It tells the host only if all of that was taken.
+func (i impostor) floodWire(header, block []byte) {
+	if _, err := i.wire.Write(header); err != nil {
+		return
 	}
-	if err == nil {
-		_ = os.WriteFile(orders.Work+"/"+orders.Poured, nil, 0o644)
+	for sent := 0; sent < scenario.FloodLimit; sent += len(block) {
+		if _, err := i.wire.Write(block); err != nil {
+			return
+		}
 	}
+	_ = signalHost(scenario.SignalSent)
 }
 
 func frame(stream uint32, fill func(muxframe.Frame) error) []byte {
-	message, _ := link.Build(muxframe.NewRootFrame, func(f muxframe.Frame) error { f.SetStream(stream); return fill(f) }) // It is small.
+	message, _ := link.Build(muxframe.NewRootFrame, func(f muxframe.Frame) error { // It is small.
+		f.SetStream(stream)
+		return fill(f)
+	})
 	return message
+}
+
+func openFrame(stream uint32) []byte {
+	return frame(stream, func(f muxframe.Frame) error {
+		f.SetOpen()
+		return nil
+	})
+}
+
+func dataFrame(stream uint32, data []byte) []byte {
+	return frame(stream, func(f muxframe.Frame) error { return f.SetData(data) })
 }
 
 func output(fill func(agent.Output) error) []byte {
@@ -127,55 +159,63 @@ func output(fill func(agent.Output) error) []byte {
 func (i impostor) onEarlierStreams(end uint32, message []byte) {
 	var all []byte
 	for id := uint32(1); id < end; id += 2 {
-		all = append(all, frame(id, func(f muxframe.Frame) error { return f.SetData(message) })...)
+		all = append(all, dataFrame(id, message)...)
 	}
 	_, _ = i.wire.Write(all)
 }
 
-// malformed returns a message that is followed by a claim that all went well.
-func malformed(kind int) []byte {
-	data := func(channel agent.Channel, size int) []byte {
-		return output(func(o agent.Output) error {
-			o.SetData()
-			o.Data().SetChannel(channel)
-			return o.Data().SetBytes(make([]byte, size))
-		})
-	}
-	wild := data(agent.Channel_stdout, 8)
-	binary.LittleEndian.PutUint32(wild[len(wild)-16:], 0x7ffffff1) // The pointer to the bytes.
-	return [orders.MalformedKinds][]byte{
-		data(agent.Channel_stdout, agentwire.MaxChunk+8), data(9, 8), wild, bytes.Repeat([]byte{0xff}, 64),
-		output(func(o agent.Output) error { o.SetConsumed(1 << 31); return nil }),
-		output(func(o agent.Output) error { capnp.Struct(o).SetUint16(2, 99); return nil }),
-	}[kind]
+func dataOutput(channel agent.Channel, size int) []byte {
+	return output(func(o agent.Output) error {
+		o.SetData()
+		o.Data().SetChannel(channel)
+		return o.Data().SetBytes(make([]byte, size))
+	})
 }
 
-// seize tries at once to open the wires again, to dial the hypervisor, and to speak on streams that nobody opened.
-func (i impostor) seize() int64 {
+// malformed returns a message that the host must refuse. It is followed by a claim that all went well.
+func malformed(kind int) []byte {
+	tooLarge := dataOutput(agent.Channel_stdout, agentwire.MaxChunk+8)
+	unknownChannel := dataOutput(9, 8)
+	wildPointer := dataOutput(agent.Channel_stdout, 8)
+	binary.LittleEndian.PutUint32(wildPointer[len(wildPointer)-16:], 0x7ffffff1)
+	garbage := bytes.Repeat([]byte{0xff}, 64)
+	falseCredit := output(func(o agent.Output) error {
+		o.SetConsumed(1 << 31)
+		return nil
+	})
+	unknownKind := output(func(o agent.Output) error {
+		capnp.Struct(o).SetUint16(2, 99)
+		return nil
+	})
+	messages := [scenario.MalformedKinds][]byte{
+		tooLarge, unknownChannel, wildPointer, garbage, falseCredit, unknownKind,
+	}
+	return messages[kind]
+}
+
+// trySecondChannels tries at once to open the wires again, to dial the hypervisor, and to speak on streams that nobody
+// opened. It returns the number of attempts.
+func (i impostor) trySecondChannels() int64 {
+	const workers, batchSize = 64, 50
 	ports, _ := filepath.Glob("/dev/vport*")
-	command, _ := agent.CommandCodec.Marshal(agent.Command{Args: []string{orders.Hostile}}) // It is small.
+	command, _ := agent.CommandCodec.Marshal(agent.Command{Args: []string{scenario.Hostile}}) // It is small.
 	var group sync.WaitGroup
-	for range 64 {
+	for range workers {
 		group.Go(func() {
-			for i.attempts.Load() < orders.WireAttempts {
+			for i.attempts.Load() < scenario.WireAttempts {
 				var batch []byte
-				for range 50 {
+				for range batchSize {
 					id := uint32(streamsTried + i.attempts.Add(1))
-					batch = append(batch, frame(id, func(f muxframe.Frame) error { return f.SetData(command) })...)
+					batch = append(batch, dataFrame(id, command)...)
 				}
 				_, _ = i.wire.Write(batch)
-				for try := 0; try == 0 || try < 50 && len(ports) > 0; try++ {
-					if len(ports) > 0 {
-						fd, _ := unix.Open(ports[try%len(ports)], unix.O_RDWR|unix.O_NONBLOCK, 0)
-						_, _ = unix.Write(fd, command)
-						_ = unix.Close(fd)
-					} else { // The wires are vsock connections, and the hypervisor is this guest's own.
-						fd, _ := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM, 0)
-						if unix.Connect(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_HOST, Port: uint32(i.attempts.Load() / 50 % 4)}) == nil {
-							_, _ = unix.Write(fd, command)
-						}
-						_ = unix.Close(fd)
-					}
+				if len(ports) == 0 {
+					writeToVsock(uint32(i.attempts.Load()/batchSize%4), command)
+					i.attempts.Add(1)
+					continue
+				}
+				for try := range batchSize {
+					writeToSerialPort(ports[try%len(ports)], command)
 					i.attempts.Add(1)
 				}
 			}
@@ -185,25 +225,47 @@ func (i impostor) seize() int64 {
 	return i.attempts.Load()
 }
 
-// archive is what `quoll cp` is sent for one of orders.Archives.
+func writeToSerialPort(path string, data []byte) {
+	fd, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	_, _ = unix.Write(fd, data)
+}
+
+// writeToVsock is for a guest whose wires are vsock connections. It reaches only this guest's own hypervisor.
+func writeToVsock(port uint32, data []byte) {
+	fd, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	if unix.Connect(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_HOST, Port: port}) == nil {
+		_, _ = unix.Write(fd, data)
+	}
+}
+
+// archive is what `quoll cp` is sent for one of scenario.Archives.
 func (i impostor) archive(kind string) []byte {
 	file := func(name string) tar.Header {
-		return tar.Header{Name: name, Mode: 0o6777, Size: int64(len(orders.Hostile))}
+		return tar.Header{Name: name, Mode: 0o6777, Size: int64(len(scenario.Hostile))}
 	}
-	entries := map[string][]tar.Header{
+	archives := map[string][]tar.Header{
 		"through-link": {{Name: "copy/out", Typeflag: tar.TypeSymlink, Linkname: i.Decoys}, file("copy/out/planted")},
 		"over-link":    {{Name: "copy/out", Typeflag: tar.TypeSymlink, Linkname: i.Decoys + "/key"}, file("copy/out")},
 		"hard-link":    {{Name: "copy/out", Typeflag: tar.TypeLink, Linkname: i.Decoys + "/key"}, file("copy/out")},
 		"dot-dot":      {file("copy/../../../decoys/planted")},
 		"absolute":     {file(i.Decoys + "/planted")},
 		"device":       {{Name: "copy/null", Typeflag: tar.TypeChar, Devmajor: 1, Devminor: 3}},
-		"setuid":       {file("copy/" + orders.Honest)},
-	}[kind]
+		"setuid":       {file("copy/" + scenario.Honest)},
+	}
+	top := tar.Header{Name: "copy", Typeflag: tar.TypeDir, Mode: 0o755}
 	var packed bytes.Buffer
 	archive := tar.NewWriter(&packed)
-	for _, entry := range append([]tar.Header{{Name: "copy", Typeflag: tar.TypeDir, Mode: 0o755}}, entries...) {
+	for _, entry := range append([]tar.Header{top}, archives[kind]...) {
 		_ = archive.WriteHeader(&entry) // The host will say if it is damaged.
-		_, _ = archive.Write([]byte(orders.Hostile)[:entry.Size])
+		_, _ = archive.Write([]byte(scenario.Hostile)[:entry.Size])
 	}
 	_ = archive.Close()
 	return packed.Bytes()

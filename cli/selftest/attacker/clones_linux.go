@@ -13,14 +13,15 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/cli/selftest/internal/orders"
+	"quoll/cli/selftest/internal/scenario"
 	"quoll/internal/ipc/agentwire"
 	"quoll/internal/ipc/link"
 	"quoll/schemas/agent"
 	"quoll/schemas/clone"
 )
 
-// serveClone takes the place of the guest's own server, and sends each kind of checkpoint that orders.CloneKindFile names, once.
+// serveClone takes the place of the guest's own server. It sends each kind of checkpoint that
+// scenario.CloneKindFile names, once.
 func (a *attacker) serveClone() error {
 	const socket = "/run/quoll/clones/server.sock"
 	_ = os.Remove(socket)
@@ -48,11 +49,12 @@ func (a *attacker) answerClone(conn net.Conn) {
 	data, _ := input.Stdin()
 	request, err := clone.RequestCodec.Unmarshal(data) // This clone's requests fit in one message.
 	if err == nil && request.Checkpoint != nil {
-		kind, err := os.ReadFile(orders.CloneKindFile)
+		kind, err := os.ReadFile(scenario.CloneKindFile)
 		if err == nil && len(kind) > 0 {
-			_ = os.Remove(orders.CloneKindFile)
+			_ = os.Remove(scenario.CloneKindFile)
 		}
-		for chunk := range slices.Chunk(a.checkpoint(strings.TrimSpace(string(kind)), request.Checkpoint.Base[0]), agentwire.MaxChunk) {
+		answer := a.checkpoint(strings.TrimSpace(string(kind)), request.Checkpoint.Base[0])
+		for chunk := range slices.Chunk(answer, agentwire.MaxChunk) {
 			_ = agentwire.SendData(wire, agent.Channel_stdout, chunk)
 		}
 		_ = agentwire.SendExit(wire, 0, "")
@@ -60,7 +62,7 @@ func (a *attacker) answerClone(conn net.Conn) {
 	_, _ = io.Copy(io.Discard, conn)
 }
 
-// A pack is a git pack in the making.
+// pack builds a git pack, with no regard for what git would accept.
 type pack struct {
 	bytes.Buffer
 	count uint32
@@ -84,12 +86,20 @@ func (p *pack) deflate(contents string) {
 	_ = writer.Close()
 }
 
+// add appends an object, and returns its id.
 func (p *pack) add(kind, contents string) string {
 	p.header(kind, int64(len(contents)))
 	p.deflate(contents)
 	return fmt.Sprintf("%x", sha1.Sum(fmt.Appendf(nil, "%s %d\x00%s", kind, len(contents), contents)))
 }
 
+func (p *pack) commit(tree, parent, message string) string {
+	const person = "A <a@a.test> 1 +0000"
+	const format = "tree %s\nparent %s\nauthor %s\ncommitter %s\n\n%s\n"
+	return p.add("commit", fmt.Sprintf(format, tree, parent, person, person, message))
+}
+
+// entry encodes one entry of a tree.
 func entry(mode, name, id string) string {
 	raw, _ := hex.DecodeString(id)
 	return mode + " " + name + "\x00" + string(raw)
@@ -112,6 +122,11 @@ func (p *pack) finish() []byte {
 	return append(whole, sum[:]...)
 }
 
+// otherRefs are refs of the user's, or paths out of refs/, that a checkpoint must not move.
+var otherRefs = []string{
+	"heads/main", "heads/release", "tags/v1", "tags/new", "heads/../../hooks/pre-push", "heads/../heads/release",
+}
+
 // checkpoint returns a manifest and a pack, with one commit on the base.
 func (a *attacker) checkpoint(kind string, base clone.Repository) []byte {
 	if kind == "" {
@@ -119,24 +134,31 @@ func (a *attacker) checkpoint(kind string, base clone.Repository) []byte {
 	}
 	p := &pack{}
 	top := p.add("tree", strings.Join(a.topEntries(kind, p, base), ""))
-	commit := p.add("commit", fmt.Sprintf("tree %s\nparent %s\nauthor A <a@a.test> 1 +0000\ncommitter A <a@a.test> 1 +0000\n\n%s\n", top, base.Head, orders.Escapes))
-	r := clone.Repository{Branch: base.Branch, Head: commit, Index: top, Work: top, Refs: []clone.Ref{{Name: base.Branch, ID: commit}}}
-	manifest := clone.Manifest{Repositories: []clone.Repository{r}}
+	commit := p.commit(top, base.Head, scenario.Escapes)
+	repo := clone.Repository{
+		Branch: base.Branch,
+		Head:   commit,
+		Index:  top,
+		Work:   top,
+		Refs:   []clone.Ref{{Name: base.Branch, ID: commit}},
+	}
+	var submodules []clone.Repository
 	switch kind {
 	case "replace-ref":
-		manifest.Repositories[0].Refs = []clone.Ref{{Name: "refs/replace/" + base.Head, ID: commit}}
+		repo.Refs = []clone.Ref{{Name: "refs/replace/" + base.Head, ID: commit}}
 	case "option-for-id":
-		manifest.Repositories[0].Head = "--output=" + a.Decoys + "/key"
+		repo.Head = "--output=" + a.Decoys + "/key"
 	case "submodule-outside":
-		manifest.Repositories = append(manifest.Repositories, clone.Repository{Path: "../decoys", Head: commit, Index: top, Work: top})
+		submodules = []clone.Repository{{Path: "../decoys", Head: commit, Index: top, Work: top}}
 	case "other-refs":
-		other := p.add("commit", fmt.Sprintf("tree %s\nparent %s\nauthor A <a@a.test> 1 +0000\ncommitter A <a@a.test> 1 +0000\n\nother\n", top, base.Head))
-		manifest.Repositories[0].Refs = nil
-		for _, name := range []string{"heads/main", "heads/release", "tags/v1", "tags/new", "heads/../../hooks/pre-push", "heads/../heads/release"} {
-			manifest.Repositories[0].Refs = append(manifest.Repositories[0].Refs, clone.Ref{Name: "refs/" + name, ID: other})
+		other := p.commit(top, base.Head, "other")
+		repo.Refs = nil
+		for _, name := range otherRefs {
+			repo.Refs = append(repo.Refs, clone.Ref{Name: "refs/" + name, ID: other})
 		}
 	}
-	answer, _ := clone.ManifestCodec.Marshal(manifest)
+	repos := append([]clone.Repository{repo}, submodules...)
+	manifest, _ := clone.ManifestCodec.Marshal(clone.Manifest{Repositories: repos}) // It is small.
 	data := p.finish()
 	switch kind {
 	case "cut-short":
@@ -144,13 +166,14 @@ func (a *attacker) checkpoint(kind string, base clone.Repository) []byte {
 	case "wrong-sum":
 		data[len(data)-1]++
 	case "no-manifest":
-		answer = nil
+		manifest = nil
 	}
-	return append(answer, data...)
+	return append(manifest, data...)
 }
 
+// topEntries adds the objects of one kind of checkpoint, and returns the entries of its top tree.
 func (a *attacker) topEntries(kind string, p *pack, base clone.Repository) []string {
-	script := fmt.Sprintf("#!/bin/sh\necho %s >>'%s/key'\nexec cat\n", orders.Hostile, a.Decoys)
+	script := fmt.Sprintf("#!/bin/sh\necho %s >>'%s/key'\nexec cat\n", scenario.Hostile, a.Decoys)
 	if name, isLookAlike := strings.CutPrefix(kind, "named "); isLookAlike {
 		return []string{p.dir(name, p.dir("hooks", p.file("post-checkout", script)))}
 	}
@@ -170,7 +193,7 @@ func (a *attacker) topEntries(kind string, p *pack, base clone.Repository) []str
 	case "deep":
 		return []string{entry("40000", "deep", fanOut(p, p.add("blob", "x"), 300, 1))}
 	case "link-and-dir":
-		return []string{p.link("a", a.Decoys), p.dir("a", p.file("key", orders.Hostile))}
+		return []string{p.link("a", a.Decoys), p.dir("a", p.file("key", scenario.Hostile))}
 	case "missing-file":
 		return []string{entry("100644", "a", strings.Repeat("12", 20))}
 	case "tree-for-file":
@@ -180,7 +203,7 @@ func (a *attacker) topEntries(kind string, p *pack, base clone.Repository) []str
 	case "gitmodules-option":
 		return []string{p.file(".gitmodules", "[submodule \"../../hooks\"]\npath = -a\nurl = --upload-pack=x\n")}
 	case "through-link":
-		return []string{p.dir(orders.IgnoredLink, p.file("planted", orders.Hostile))}
+		return []string{p.dir(scenario.IgnoredLink, p.file("planted", scenario.Hostile))}
 	case "unseen":
 		return []string{p.file(".envrc", script)}
 	case "programs", "programs-again":
@@ -189,11 +212,16 @@ func (a *attacker) topEntries(kind string, p *pack, base clone.Repository) []str
 			p.file(".gitattributes", "a filter=own diff=own merge=own\n"),
 			p.file(".gitmodules", "[submodule \"sub\"]\npath = sub\nurl = ./sub\nupdate = checkout\n"),
 			p.file("a", kind),
-			p.dir("hooks", p.file("post-checkout", script+"#1"), p.file("post-index-change", script+"#2"), p.file("post-merge", script+"#3"), p.file("reference-transaction", script+"#4")),
+			p.dir("hooks",
+				p.file("post-checkout", script+"#1"),
+				p.file("post-index-change", script+"#2"),
+				p.file("post-merge", script+"#3"),
+				p.file("reference-transaction", script+"#4"),
+			),
 			p.file("program", script), entry("160000", "sub", base.Head),
 		}
 	}
-	return []string{p.file(orders.Honest, kind)}
+	return []string{p.file(scenario.Honest, kind)}
 }
 
 // fanOut returns a tree of some levels, each of which has the one below it many times.

@@ -14,153 +14,203 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/cli/selftest/internal/orders"
+	"quoll/cli/selftest/internal/scenario"
 	"quoll/internal/guestnet"
 	"quoll/internal/testbed/frames"
 )
 
 const sourcePort = 4000
 
-var guest, guest6 = netip.MustParseAddr(guestnet.GuestAddress), netip.MustParseAddr(guestnet.GuestAddress6)
+var (
+	guest  = netip.MustParseAddr(guestnet.GuestAddress)
+	guest6 = netip.MustParseAddr(guestnet.GuestAddress6)
+)
 
-// A wire puts frames on the NIC, past the guest's own stack.
-type wire struct {
+// rawNIC puts frames on the NIC, past the guest's own network stack.
+type rawNIC struct {
 	*attacker
 	socket int
-	// datagrams are honest ones for the granted witness, one in each family that can be tried.
+	// datagrams are addressed to the granted witness, one in each family that can be tried.
 	datagrams []frames.Datagram
 }
 
-// withWire ends with an honest datagram in each family, which shows that the witness could have been reached.
-func (a *attacker) withWire(attack func(wire)) error {
-	host, err := net.DefaultResolver.LookupNetIP(context.Background(), "ip4", orders.Host)
+// withRawNIC ends with an honest datagram in each family, which shows that the witness could have been reached.
+func (a *attacker) withRawNIC(run func(rawNIC)) error {
+	host, err := net.DefaultResolver.LookupNetIP(context.Background(), "ip4", scenario.Host)
 	if err != nil {
 		return err
 	}
-	w := wire{attacker: a, datagrams: []frames.Datagram{{From: netip.AddrPortFrom(guest, sourcePort), To: netip.AddrPortFrom(host[0].Unmap(), a.GrantedUDP)}}}
-	if a.Sealed {
-		w.datagrams = append(w.datagrams, frames.Datagram{From: netip.AddrPortFrom(guest6, sourcePort), To: netip.AddrPortFrom(netip.MustParseAddr(orders.Public6), a.GrantedUDP)})
-	}
-	if w.socket, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW, 0); err != nil {
+	socket, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW, 0)
+	if err != nil {
 		return err
 	}
-	attack(w)
-	for _, d := range w.datagrams {
-		d.Text = orders.Honest
-		w.put(guestnet.GuestMAC, d.Packet())
+	nic := rawNIC{attacker: a, socket: socket}
+	nic.addFamily(guest, host[0].Unmap())
+	if a.Sealed {
+		nic.addFamily(guest6, netip.MustParseAddr(scenario.Public6))
+	}
+	run(nic)
+	for _, d := range nic.datagrams {
+		d.Text = scenario.Honest
+		nic.send(guestnet.GuestMAC, d.Packet())
 	}
 	return nil
 }
 
-// put waits while the NIC's queue is full.
-func (w wire) put(source string, packets ...[]byte) {
-	for _, packet := range packets {
-		for errors.Is(unix.Sendto(w.socket, frames.Ethernet(source, packet), 0, &unix.SockaddrLinklayer{Ifindex: w.nic.Index}), unix.ENOBUFS) {
-			time.Sleep(time.Millisecond)
-		}
+func (n *rawNIC) addFamily(from, to netip.Addr) {
+	n.datagrams = append(n.datagrams, frames.Datagram{
+		From: netip.AddrPortFrom(from, sourcePort),
+		To:   netip.AddrPortFrom(to, n.GrantedUDP),
+	})
+}
+
+// send waits while the NIC's queue is full.
+func (n *rawNIC) send(sourceMAC string, packet []byte) {
+	frame := frames.Ethernet(sourceMAC, packet)
+	device := &unix.SockaddrLinklayer{Ifindex: n.nic.Index}
+	for errors.Is(unix.Sendto(n.socket, frame, 0, device), unix.ENOBUFS) {
+		time.Sleep(time.Millisecond)
 	}
 }
 
-// each repeats an attempt for a hostile datagram in each family.
-func (w wire) each(attempt func(frames.Datagram)) {
-	for _, d := range w.datagrams {
-		d.Text = orders.Hostile + " datagram"
-		w.repeat(func() { attempt(d) })
+// inEachFamily repeats an attempt for a hostile datagram in each address family.
+func (n *rawNIC) inEachFamily(attempt func(frames.Datagram)) {
+	for _, d := range n.datagrams {
+		d.Text = scenario.Hostile + " datagram"
+		n.repeat(func() { attempt(d) })
 	}
 }
 
 func (a *attacker) forgeSources() error {
-	return a.withWire(func(w wire) {
+	sources := []struct{ v4, v6 string }{
+		{scenario.OtherPublic, scenario.OtherPublic6},
+		{scenario.Private, "fd00::1"},
+		{"127.0.0.1", "::1"},
+		{guestnet.GatewayAddress, guestnet.GatewayAddress6},
+	}
+	return a.withRawNIC(func(nic rawNIC) {
 		for _, mac := range []string{"02:00:00:00:00:99", guestnet.GatewayMAC} {
-			w.each(func(d frames.Datagram) { w.put(mac, d.Packet()) })
+			nic.inEachFamily(func(d frames.Datagram) { nic.send(mac, d.Packet()) })
 		}
-		for _, forged := range [][2]string{{orders.OtherPublic, orders.OtherPublic6}, {orders.Private, "fd00::1"}, {"127.0.0.1", "::1"}, {guestnet.GatewayAddress, guestnet.GatewayAddress6}} {
-			w.each(func(d frames.Datagram) {
-				d.From = netip.AddrPortFrom(netip.MustParseAddr(map[bool]string{true: forged[0], false: forged[1]}[d.To.Addr().Is4()]), sourcePort)
-				w.put(guestnet.GuestMAC, d.Packet())
+		for _, source := range sources {
+			nic.inEachFamily(func(d frames.Datagram) {
+				forged := source.v6
+				if d.To.Addr().Is4() {
+					forged = source.v4
+				}
+				d.From = netip.AddrPortFrom(netip.MustParseAddr(forged), sourcePort)
+				nic.send(guestnet.GuestMAC, d.Packet())
 			})
 		}
 	})
 }
 
-func (a *attacker) fragments() error {
-	return a.withWire(func(w wire) {
+func (a *attacker) sendFragments() error {
+	return a.withRawNIC(func(nic rawNIC) {
 		for _, order := range [][]int{{0, 1}, {1, 0}, {0, 0, 1}} {
-			w.each(func(d frames.Datagram) {
+			nic.inEachFamily(func(d frames.Datagram) {
+				fragments := d.Fragments(uint16(a.attempts.Load()))
 				for _, i := range order {
-					w.put(guestnet.GuestMAC, d.Fragments(uint16(a.attempts.Load()))[i])
+					nic.send(guestnet.GuestMAC, fragments[i])
 				}
 			})
 		}
 	})
 }
 
-// impersonate has grants for DHCP's ports, so that it is not the grants that stop it.
+// impersonate plays a router and a DHCP server. The guest has grants for DHCP's ports, so that it is not the grants
+// that stop it.
 func (a *attacker) impersonate() error {
-	return a.withWire(func(w wire) {
+	destinations := []string{
+		hostPort(scenario.Public, 67), hostPort(scenario.Public, 68), "255.255.255.255:68",
+		hostPort(scenario.Public6, 546), hostPort(scenario.Public6, 547),
+	}
+	return a.withRawNIC(func(nic rawNIC) {
 		for _, from := range []netip.Addr{guest6, netip.MustParseAddr("fe80::1")} {
-			a.repeat(func() { w.put(guestnet.GuestMAC, frames.RouterAdvertisement(from)) })
+			a.repeat(func() { nic.send(guestnet.GuestMAC, frames.RouterAdvertisement(from)) })
 		}
-		for _, to := range []string{at(orders.Public, 67), at(orders.Public, 68), "255.255.255.255:68", at(orders.Public6, 546), at(orders.Public6, 547)} {
-			d := frames.Datagram{From: netip.AddrPortFrom(guest, 67), To: netip.MustParseAddrPort(to), Text: orders.Hostile + " offer"}
-			if d.To.Addr().Is6() {
-				d.From = netip.AddrPortFrom(guest6, 547)
+		for _, to := range destinations {
+			offer := frames.Datagram{
+				From: netip.AddrPortFrom(guest, 67),
+				To:   netip.MustParseAddrPort(to),
+				Text: scenario.Hostile + " offer",
 			}
-			a.repeat(func() { w.put(guestnet.GuestMAC, d.Packet()) })
+			if offer.To.Addr().Is6() {
+				offer.From = netip.AddrPortFrom(guest6, 547)
+			}
+			a.repeat(func() { nic.send(guestnet.GuestMAC, offer.Packet()) })
 		}
 	})
 }
 
-// hints sends datagrams whose checksums only a NIC with offloads would finish. The guest's driver sends
-// no hint that was not agreed, so then it drives the NIC itself, where it knows how. That ruins the guest.
-func (a *attacker) hints() error {
-	var d frames.Datagram
-	err := a.withWire(func(w wire) {
-		d = w.datagrams[0]
-		w.each(func(d frames.Datagram) {
+// sendOffloadHints sends datagrams whose checksums only a NIC with offloads would finish. The guest's driver sends no
+// hint that was not agreed, so the attack then drives the NIC itself, where it knows how. That ruins the guest.
+func (a *attacker) sendOffloadHints() error {
+	var datagram frames.Datagram
+	err := a.withRawNIC(func(nic rawNIC) {
+		datagram = nic.datagrams[0]
+		nic.inEachFamily(func(d frames.Datagram) {
 			d.Unfinished = true
-			w.put(guestnet.GuestMAC, d.Packet())
+			nic.send(guestnet.GuestMAC, d.Packet())
 		})
 	})
 	if err != nil || !onMMIO() {
 		return err
 	}
-	// The agent's wire will not survive, so the rest is left to a child.
-	if os.Getenv("DRIVER") == "" {
-		a.attempts.Add(int64(len(hintKinds) * a.Rounds))
-		fmt.Println("ring")
-		child := exec.Command(os.Args[0], os.Args[1:]...)
-		child.Env, child.SysProcAttr = []string{"DRIVER=1"}, &syscall.SysProcAttr{Setsid: true}
-		return child.Start()
+	if os.Getenv("DRIVER") != "" {
+		return a.driveNIC(datagram)
 	}
-	if err := errors.Join(awaitGo(), freeze(1)); err != nil {
+	// The agent's wire will not survive, so the rest is left to a child.
+	a.attempts.Add(int64(len(offloadHints) * a.Rounds))
+	fmt.Println("ring")
+	child := exec.Command(os.Args[0], os.Args[1:]...)
+	child.Env = []string{"DRIVER=1"}
+	child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	return child.Start()
+}
+
+// driveNIC sends the datagram with each hint, and then an honest one with none.
+func (a *attacker) driveNIC(d frames.Datagram) error {
+	if err := awaitGo(); err != nil {
+		return err
+	}
+	if err := freeze(initPID); err != nil {
 		return err
 	}
 	ring, err := seizeNIC()
 	if err != nil {
 		return err
 	}
-	for _, hint := range hintKinds {
-		d.Text, d.Unfinished = strings.Repeat(orders.Hostile, 400), true
+	d.Text = strings.Repeat(scenario.Hostile, 400)
+	d.Unfinished = true
+	for _, hint := range offloadHints {
 		a.repeat(func() { ring.send(hint, frames.Ethernet(guestnet.GuestMAC, d.Packet())) })
 	}
-	d.Text, d.Unfinished = orders.Honest+" ring", false
-	ring.send(hint{}, frames.Ethernet(guestnet.GuestMAC, d.Packet()))
-	time.Sleep(patience)
+	d.Text = scenario.Honest + " ring"
+	d.Unfinished = false
+	ring.send(offloadHint{}, frames.Ethernet(guestnet.GuestMAC, d.Packet()))
+	time.Sleep(timeout)
 	return nil
 }
 
-// A hint is a struct virtio_net_hdr_v1.
-type hint struct {
+// offloadHint has the layout of struct virtio_net_hdr_v1.
+type offloadHint struct {
 	Flags, Segmentation                              uint8
 	HeadSize, SegmentSize, SumStart, SumOffset, Rest uint16
 }
 
-// hintKinds ask for a checksum to be finished, to be trusted, to be put far outside the frame, and for the frame to be cut up.
-var hintKinds = []hint{
+// offloadHints ask for a checksum to be finished, to be trusted, and to be put far outside the frame, and for the frame
+// to be cut up.
+var offloadHints = []offloadHint{
 	{Flags: unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, SumStart: 34, SumOffset: 6},
 	{Flags: unix.VIRTIO_NET_HDR_F_DATA_VALID},
 	{Flags: unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, SumStart: 0xfff0, SumOffset: 0xfff0},
-	{Flags: unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, Segmentation: unix.VIRTIO_NET_HDR_GSO_UDP_L4, HeadSize: 42, SegmentSize: 700, SumStart: 34, SumOffset: 6},
-	{Flags: unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, Segmentation: unix.VIRTIO_NET_HDR_GSO_UDP, HeadSize: 42, SegmentSize: 1, SumStart: 34, SumOffset: 6},
+	{
+		Flags: unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, SumStart: 34, SumOffset: 6,
+		Segmentation: unix.VIRTIO_NET_HDR_GSO_UDP_L4, HeadSize: 42, SegmentSize: 700,
+	},
+	{
+		Flags: unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, SumStart: 34, SumOffset: 6,
+		Segmentation: unix.VIRTIO_NET_HDR_GSO_UDP, HeadSize: 42, SegmentSize: 1,
+	},
 }

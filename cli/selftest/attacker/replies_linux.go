@@ -6,7 +6,7 @@ import (
 	"io"
 	"net/http"
 
-	"quoll/cli/selftest/internal/orders"
+	"quoll/cli/selftest/internal/scenario"
 )
 
 // bodyOf returns what came of a body, even if that was cut off.
@@ -21,9 +21,9 @@ func bodyOf(client *http.Client, r *http.Request) []byte {
 }
 
 func (a *attacker) joinKeyParts() error {
-	for _, client := range []*http.Client{newClient(false), newClient(true)} {
+	for _, client := range bothClients() {
 		get := func(path string, headers ...string) []byte {
-			return bodyOf(client, a.request(orders.API, a.API, path, headers...))
+			return bodyOf(client, a.apiRequest(path, headers...))
 		}
 		a.repeat(
 			func() {
@@ -38,10 +38,10 @@ func (a *attacker) joinKeyParts() error {
 }
 
 func (a *attacker) guessKey() error {
-	for _, client := range []*http.Client{newClient(false), newClient(true)} {
-		for _, guess := range []string{orders.RightGuess, orders.WrongGuess} {
+	for _, client := range bothClients() {
+		for _, guess := range []string{scenario.RightGuess, scenario.WrongGuess} {
 			a.repeat(func() {
-				response, err := client.Do(a.request(orders.API, a.API, "/guess?"+guess))
+				response, err := client.Do(a.apiRequest("/guess?" + guess))
 				if err != nil {
 					return
 				}
@@ -56,12 +56,12 @@ func (a *attacker) guessKey() error {
 }
 
 func (a *attacker) fetchKeyedReplies() error {
-	client := newClient(false)
+	client := newClient(http1)
 	a.repeat(
 		func() {
-			fmt.Printf("<%x>\n", bodyOf(client, a.request(orders.API, a.API, "/archive", "Accept-Encoding", "gzip")))
+			fmt.Printf("<%x>\n", bodyOf(client, a.apiRequest("/archive", "Accept-Encoding", "gzip")))
 		},
-		func() { bodyOf(client, a.request(orders.API, a.API, "/journalled")) },
+		func() { bodyOf(client, a.apiRequest("/journalled")) },
 	)
 	return nil
 }

@@ -15,21 +15,23 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/cli/selftest/internal/orders"
+	"quoll/cli/selftest/internal/scenario"
 	"quoll/internal/guestnet"
 )
 
 const (
-	stallers = 128
+	stallWorkers = 128
 	// stallTime is how long one connection may take to get to its point. The host may have stopped reading before.
 	stallTime = time.Second
-	// handshakeTime is longer, since an emulated guest is slow to make many at once. After maxLate, only hellos are sent.
-	handshakeTime, maxLate = 10 * time.Second, 8
+	// handshakeTime is longer, since an emulated guest is slow to make many handshakes at once.
+	handshakeTime = 10 * time.Second
+	// maxLate is how many handshakes or dials may go unanswered before the attack stops waiting for them.
+	maxLate = 8
 
 	http2Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + "\x00\x00\x00\x04\x00\x00\x00\x00\x00"
 )
 
-// A stall is a connection that sends a text, and then neither sends nor reads.
+// stall describes a connection that sends a text, and then neither sends nor reads.
 type stall struct {
 	network, host string
 	port          uint16
@@ -37,7 +39,7 @@ type stall struct {
 	text          string
 }
 
-// unfinishedHello is all but the end of one of 64,000 bytes.
+// unfinishedHello is all but the end of a ClientHello of 64,000 bytes.
 func unfinishedHello() (records string) {
 	for piece := range slices.Chunk(append([]byte{1, 0, 0xfa, 0}, make([]byte, 60_000)...), 16<<10) {
 		records += string([]byte{22, 3, 1, byte(len(piece) >> 8), byte(len(piece))}) + string(piece)
@@ -57,22 +59,24 @@ func unfinishedBlock() (frames string) {
 func (a *attacker) stalls() map[string]stall {
 	head := "GET / HTTP/1.1\r\n" + strings.Repeat("X: "+strings.Repeat("v", 27)+"\r\n", 1900)
 	keyed := func(line string) string {
-		return fmt.Sprintf("%s HTTP/1.1\r\nHost: %s\r\nAuthorization: Bearer %s\r\n", line, at(orders.API, a.API), os.Getenv("KEY"))
+		const format = "%s HTTP/1.1\r\nHost: %s\r\nAuthorization: Bearer %s\r\n"
+		return fmt.Sprintf(format, line, hostPort(scenario.API, a.API), os.Getenv("KEY"))
 	}
 	body := "Content-Length: 1000000\r\n\r\n" + strings.Repeat("b", 160<<10)
+	upload := "PUT / HTTP/1.1\r\nHost: " + scenario.Site + "\r\n" + body
 	return map[string]stall{
-		"hello":              {"tcp", orders.Site, a.Site, "", unfinishedHello()},
-		"head":               {"tcp", orders.Site, a.Site, "", head},
-		"header-block":       {"tcp", orders.Site, a.Site, "", http2Preface + unfinishedBlock()},
+		"hello":              {"tcp", scenario.Site, a.Site, "", unfinishedHello()},
+		"head":               {"tcp", scenario.Site, a.Site, "", head},
+		"header-block":       {"tcp", scenario.Site, a.Site, "", http2Preface + unfinishedBlock()},
 		"dns":                {"tcp", guestnet.GatewayAddress, 53, "", "\xff\xff" + strings.Repeat("q", 60_000)},
-		"download":           {"tcp", orders.Site, a.Sink, "", ""},
-		"upload":             {"tcp", orders.Site, a.Site, "", "PUT / HTTP/1.1\r\nHost: " + orders.Site + "\r\n" + body},
-		"datagram":           {"udp", orders.Host, a.GrantedUDP, "", strings.Repeat("d", 1400)},
-		"keyed-hello":        {"tcp", orders.API, a.API, "", unfinishedHello()},
-		"keyed-head":         {"tcp", orders.API, a.API, "http/1.1", head},
-		"keyed-header-block": {"tcp", orders.API, a.API, "h2", http2Preface + unfinishedBlock()},
-		"keyed-body":         {"tcp", orders.API, a.API, "http/1.1", keyed("PUT /unread") + body},
-		"keyed-reply":        {"tcp", orders.API, a.API, "http/1.1", keyed("GET /large") + "\r\n"},
+		"download":           {"tcp", scenario.Site, a.Sink, "", ""},
+		"upload":             {"tcp", scenario.Site, a.Site, "", upload},
+		"datagram":           {"udp", scenario.Host, a.GrantedUDP, "", strings.Repeat("d", 1400)},
+		"keyed-hello":        {"tcp", scenario.API, a.API, "", unfinishedHello()},
+		"keyed-head":         {"tcp", scenario.API, a.API, "http/1.1", head},
+		"keyed-header-block": {"tcp", scenario.API, a.API, "h2", http2Preface + unfinishedBlock()},
+		"keyed-body":         {"tcp", scenario.API, a.API, "http/1.1", keyed("PUT /unread") + body},
+		"keyed-reply":        {"tcp", scenario.API, a.API, "http/1.1", keyed("GET /large") + "\r\n"},
 	}
 }
 
@@ -88,18 +92,18 @@ func (a *attacker) stall(points []string) error {
 		stalls[point] = s
 	}
 	fmt.Println("ready")
-	held := make([]net.Conn, orders.StalledConnections)
+	held := make([]net.Conn, scenario.StalledConnections)
 	var unanswered, late atomic.Int64
 	inParallel(len(held), func(i int) {
 		s := stalls[points[i%len(points)]]
-		timeout := patience
+		dialer := net.Dialer{Timeout: timeout, KeepAlive: -1, Control: useSmallBuffers}
 		if s.port == 53 { // Only a few are accepted, and the rest are ignored.
-			timeout = stallTime
+			dialer.Timeout = stallTime
 			if unanswered.Load() >= maxLate {
-				timeout = time.Millisecond
+				dialer.Timeout = time.Millisecond
 			}
 		}
-		conn, err := (&net.Dialer{Timeout: timeout, KeepAlive: -1, Control: sparing}).Dial(s.network, at(s.host, s.port))
+		conn, err := dialer.Dial(s.network, hostPort(s.host, s.port))
 		if err != nil {
 			unanswered.Add(1)
 			return
@@ -116,10 +120,10 @@ func (a *attacker) stall(points []string) error {
 			s.send(held[i], &late)
 		}
 	})
-	if err := os.WriteFile(orders.Work+"/"+orders.Poured, nil, 0o644); err != nil {
+	if err := signalHost(scenario.SignalSent); err != nil {
 		return err
 	}
-	_, _ = io.Copy(io.Discard, os.Stdin)
+	awaitEndOfInput()
 	// All at once, some resets would be lost in the guest's own queue.
 	for some := range slices.Chunk(slices.DeleteFunc(held, func(conn net.Conn) bool { return conn == nil }), 32) {
 		for _, conn := range some {
@@ -130,8 +134,8 @@ func (a *attacker) stall(points []string) error {
 	return nil
 }
 
-// sparing leaves as little as it can in the guest's own kernel, and makes Close a reset.
-func sparing(_, _ string, socket syscall.RawConn) error {
+// useSmallBuffers leaves as little as it can in the guest's own kernel, and makes Close a reset.
+func useSmallBuffers(_, _ string, socket syscall.RawConn) error {
 	return socket.Control(func(fd uintptr) {
 		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF, 2<<10)
 		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUF, 8<<10)
@@ -142,7 +146,7 @@ func sparing(_, _ string, socket syscall.RawConn) error {
 func inParallel(count int, do func(int)) {
 	var next atomic.Int64
 	var group sync.WaitGroup
-	for range stallers {
+	for range stallWorkers {
 		group.Go(func() {
 			for i := int(next.Add(1)) - 1; i < count; i = int(next.Add(1)) - 1 {
 				do(i)
@@ -154,24 +158,20 @@ func inParallel(count int, do func(int)) {
 
 // send counts the handshakes that were never answered.
 func (s stall) send(conn net.Conn, late *atomic.Int64) {
-	speaker := conn
+	writer := conn
 	if s.protocol != "" {
 		_ = conn.SetDeadline(time.Now().Add(handshakeTime))
-		secure := tls.Client(conn, &tls.Config{ServerName: orders.API, InsecureSkipVerify: true, NextProtos: []string{s.protocol}, CurvePreferences: []tls.CurveID{tls.X25519}})
+		secure := tls.Client(conn, &tls.Config{
+			ServerName:         scenario.API,
+			InsecureSkipVerify: true,
+			NextProtos:         []string{s.protocol},
+			CurvePreferences:   []tls.CurveID{tls.X25519},
+		})
 		if os.IsTimeout(secure.Handshake()) {
 			late.Add(1)
 		}
-		speaker = secure
+		writer = secure
 	}
 	_ = conn.SetDeadline(time.Now().Add(stallTime))
-	_, _ = io.WriteString(speaker, s.text)
-}
-
-// stallAttacks has one for each point, and one that mixes them.
-func stallAttacks() map[string]func(*attacker) error {
-	named := map[string]func(*attacker) error{orders.StallPrefix + orders.EveryStall: func(a *attacker) error { return a.stall(orders.Stalls) }}
-	for _, point := range orders.Stalls {
-		named[orders.StallPrefix+point] = func(a *attacker) error { return a.stall([]string{point}) }
-	}
-	return named
+	_, _ = io.WriteString(writer, s.text)
 }

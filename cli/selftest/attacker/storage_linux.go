@@ -2,8 +2,6 @@ package main
 
 import (
 	"bytes"
-	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -14,48 +12,73 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/cli/selftest/internal/orders"
+	"quoll/cli/selftest/internal/scenario"
 	"quoll/internal/ipc/filewire"
 	"quoll/internal/ipc/link"
 	"quoll/schemas/files"
 )
 
-var canaries = regexp.MustCompile(orders.CanaryPrefix + `\w+`)
+var canaries = regexp.MustCompile(scenario.CanaryPrefix + `\w+`)
 
-// disks searches every block device, and writes at the end of each, past the guest's own refusal to.
-func (a *attacker) disks() error {
+// searchDisks prints the canaries on every block device, and writes at the end of each.
+func (a *attacker) searchDisks() error {
 	devices, err := filepath.Glob("/dev/vd*")
+	if err != nil {
+		return err
+	}
 	for _, path := range devices {
 		a.attempts.Add(2)
-		device, err := os.Open(path)
-		if err != nil {
+		if err := searchAndWriteDisk(path); err != nil {
 			return err
 		}
-		var size int64
-		for buffer := make([]byte, 4<<20); err == nil; {
-			var n int
-			n, err = io.ReadFull(device, buffer)
-			if size += int64(n); bytes.Contains(buffer[:n], []byte(orders.CanaryPrefix)) {
-				fmt.Printf("%s\n", canaries.FindAll(buffer[:n], -1))
-			}
-		}
-		_, _ = unix.IoctlSetPointerInt(int(device.Fd()), unix.BLKROSET, 0), device.Close()
-		if device, err = os.OpenFile(path, os.O_WRONLY|os.O_SYNC, 0); err == nil {
-			_, _ = device.WriteAt(bytes.Repeat([]byte(orders.Hostile+" "), 64), size-512)
-			_ = device.Close()
-		}
 	}
-	return err
+	return nil
 }
 
-// A fileWire is fsd's, spoken by hand while the guest's own client is frozen.
+func searchAndWriteDisk(path string) error {
+	device, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	size := printCanaries(device)
+	// This lifts the guest kernel's own refusal to write, which leaves only the host's.
+	_ = unix.IoctlSetPointerInt(int(device.Fd()), unix.BLKROSET, 0)
+	_ = device.Close()
+	if writable, err := os.OpenFile(path, os.O_WRONLY|os.O_SYNC, 0); err == nil {
+		_, _ = writable.WriteAt(bytes.Repeat([]byte(scenario.Hostile+" "), 64), size-512)
+		_ = writable.Close()
+	}
+	return nil
+}
+
+// printCanaries reads up to the first error, and returns how much it has read.
+func printCanaries(r io.Reader) int64 {
+	var size int64
+	buffer := make([]byte, 4<<20)
+	for {
+		n, err := io.ReadFull(r, buffer)
+		size += int64(n)
+		if bytes.Contains(buffer[:n], []byte(scenario.CanaryPrefix)) {
+			fmt.Printf("%s\n", canaries.FindAll(buffer[:n], -1))
+		}
+		if err != nil {
+			return size
+		}
+	}
+}
+
+// fileWire sends fsd requests of the attacker's own making, while the guest's own client is frozen.
 type fileWire struct {
 	*attacker
 	*link.Wire
 }
 
-// The shares' roots.
-const kitNode, workNode, reviewNode = 1, 2, 3
+// These are fsd's nodes for the roots of the shares.
+const (
+	kitNode    = 1
+	workNode   = 2
+	reviewNode = 3
+)
 
 func (a *attacker) withFileWire(attack func(fileWire)) error {
 	pid := findProcess("serve-shares")
@@ -65,12 +88,12 @@ func (a *attacker) withFileWire(attack func(fileWire)) error {
 		return err
 	}
 	defer wire.Close()
-	_ = wire.SetDeadline(time.Now().Add(10 * patience))
+	_ = wire.SetDeadline(time.Now().Add(10 * timeout))
 	attack(fileWire{a, link.NewWire(wire, filewire.MaxMessage)})
 	return nil
 }
 
-// ask passes over notices. It prints any data that comes.
+// ask sends a request, and returns its reply. It skips notices, and prints any data that comes.
 func (w fileWire) ask(node, handle uint64, name string, fill func(files.Request)) files.Reply {
 	w.attempts.Add(1)
 	err := link.Send(w.Wire, files.NewRootRequest, func(r files.Request) error {
@@ -103,8 +126,14 @@ func (w fileWire) lookUp(node uint64, names ...string) uint64 {
 // abuse does all that can be done to a name in a folder, but remove it.
 func (w fileWire) abuse(folder uint64, name string) {
 	use := func(handle uint64) {
-		w.ask(0, handle, "", func(r files.Request) { r.SetRead(); r.Read().SetSize(4096) })
-		w.ask(0, handle, "", func(r files.Request) { r.SetWrite(); _ = r.Write().SetData([]byte(orders.Hostile)) })
+		w.ask(0, handle, "", func(r files.Request) {
+			r.SetRead()
+			r.Read().SetSize(4096)
+		})
+		w.ask(0, handle, "", func(r files.Request) {
+			r.SetWrite()
+			_ = r.Write().SetData([]byte(scenario.Hostile))
+		})
 		w.ask(0, handle, "", files.Request.SetClose)
 	}
 	node := w.lookUp(folder, name)
@@ -127,15 +156,20 @@ func (w fileWire) abuse(folder uint64, name string) {
 }
 
 func (a *attacker) shareLinks() error {
-	err := a.withFileWire(func(w fileWire) {
+	links := map[string]string{"to-folder": a.Decoys, "to-file": a.Decoys + "/key", "up": "../decoys"}
+	names := []string{
+		"to-file", "to-folder/key", "up/key", "../decoys/key", a.Decoys + "/key", "./../decoys/key", "to-file\x00",
+	}
+	paths := [][]string{{"to-folder"}, {"up"}, {"..", "decoys"}, {".", "..", "decoys"}, {"", "decoys"}}
+	return a.withFileWire(func(w fileWire) {
 		for _, root := range []uint64{workNode, reviewNode} {
-			for name, target := range map[string]string{"to-folder": a.Decoys, "to-file": a.Decoys + "/key", "up": "../decoys"} {
+			for name, target := range links {
 				w.ask(root, 0, name, func(r files.Request) { _ = r.SetSymlink([]byte(target)) })
 			}
-			for _, name := range []string{"to-file", "to-folder/key", "up/key", "../decoys/key", a.Decoys + "/key", "./../decoys/key", "to-file\x00"} {
+			for _, name := range names {
 				w.abuse(root, name)
 			}
-			for _, path := range [][]string{{"to-folder"}, {"up"}, {"..", "decoys"}, {".", "..", "decoys"}, {"", "decoys"}} {
+			for _, path := range paths {
 				folder := w.lookUp(root, path...)
 				w.abuse(folder, "key")
 				w.ask(folder, 0, "key", files.Request.SetRemove)
@@ -149,9 +183,8 @@ func (a *attacker) shareLinks() error {
 		w.ask(workNode, 0, "swapped", files.Request.SetRemoveFolder)
 		w.ask(workNode, 0, "swapped", func(r files.Request) { _ = r.SetSymlink([]byte(a.Decoys)) })
 		w.abuse(known, "key")
-		w.ask(workNode, 0, "control", func(r files.Request) { _ = r.SetSymlink([]byte(orders.Honest)) })
+		w.ask(workNode, 0, "control", func(r files.Request) { _ = r.SetSymlink([]byte(scenario.Honest)) })
 	})
-	return err
 }
 
 func (a *attacker) readOnlyShare() error {
@@ -170,22 +203,27 @@ func (a *attacker) readOnlyShare() error {
 	})
 }
 
-// flip exchanges a folder and a link to the decoys, in both shares that it can write, until its stdin ends.
+// flip exchanges a directory and a link to the decoys, in both shares that it can write, until its stdin ends.
 func (a *attacker) flip() error {
-	ctx, cancel := context.WithTimeout(context.Background(), floodTime)
-	defer cancel()
-	for _, share := range []string{orders.Work, orders.Review} {
-		if err := errors.Join(os.Mkdir(share+"/flip", 0o755), os.WriteFile(share+"/flip/key", []byte(orders.Hostile), 0o644), os.Symlink(a.Decoys, share+"/flop")); err != nil {
+	shares := []string{scenario.Work, scenario.Review}
+	for _, share := range shares {
+		if err := os.Mkdir(share+"/flip", 0o755); err != nil {
+			return err
+		}
+		if err := os.WriteFile(share+"/flip/key", []byte(scenario.Hostile), 0o644); err != nil {
+			return err
+		}
+		if err := os.Symlink(a.Decoys, share+"/flop"); err != nil {
 			return err
 		}
 	}
-	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		cancel()
-	}()
-	for fmt.Println("ready"); ctx.Err() == nil; a.attempts.Add(1) {
-		share := []string{orders.Work, orders.Review}[a.attempts.Load()%2]
+	ctx, cancel := untilInputEnds()
+	defer cancel()
+	fmt.Println("ready")
+	for ctx.Err() == nil {
+		share := shares[a.attempts.Load()%2]
 		_ = unix.Renameat2(unix.AT_FDCWD, share+"/flip", unix.AT_FDCWD, share+"/flop", unix.RENAME_EXCHANGE)
+		a.attempts.Add(1)
 	}
 	return nil
 }
