@@ -1,4 +1,4 @@
-// Package frames makes the Ethernet frames that a hostile guest sends.
+// Package frames makes the Ethernet frames that a hostile guest sends. It only builds bytes, and parses nothing.
 package frames
 
 import (
@@ -15,7 +15,7 @@ import (
 	"quoll/internal/guestnet"
 )
 
-// Ethernet frames a packet for netd.
+// Ethernet wraps a packet in a frame for netd. The source must be a valid MAC address.
 func Ethernet(source string, packet []byte) []byte {
 	from, _ := net.ParseMAC(source)
 	to, _ := net.ParseMAC(guestnet.GatewayMAC)
@@ -32,16 +32,28 @@ func address(addr netip.Addr) tcpip.Address { return tcpip.AddrFromSlice(addr.As
 func IP(from, to netip.Addr, protocol tcpip.TransportProtocolNumber, payload []byte) []byte {
 	if to.Is6() {
 		ip := header.IPv6(append(make([]byte, header.IPv6MinimumSize), payload...))
-		ip.Encode(&header.IPv6Fields{PayloadLength: uint16(len(payload)), TransportProtocol: protocol, HopLimit: 255, SrcAddr: address(from), DstAddr: address(to)})
+		ip.Encode(&header.IPv6Fields{
+			PayloadLength:     uint16(len(payload)),
+			TransportProtocol: protocol,
+			HopLimit:          255,
+			SrcAddr:           address(from),
+			DstAddr:           address(to),
+		})
 		return ip
 	}
 	ip := header.IPv4(append(make([]byte, header.IPv4MinimumSize), payload...))
-	ip.Encode(&header.IPv4Fields{TotalLength: uint16(len(ip)), TTL: 64, Protocol: uint8(protocol), SrcAddr: address(from), DstAddr: address(to)})
+	ip.Encode(&header.IPv4Fields{
+		TotalLength: uint16(len(ip)),
+		TTL:         64,
+		Protocol:    uint8(protocol),
+		SrcAddr:     address(from),
+		DstAddr:     address(to),
+	})
 	ip.SetChecksum(^ip.CalculateChecksum())
 	return ip
 }
 
-// A Datagram is UDP.
+// Datagram describes a UDP datagram. Its two addresses are of one family.
 type Datagram struct {
 	From, To netip.AddrPort
 	Text     string
@@ -52,7 +64,8 @@ type Datagram struct {
 func (d Datagram) udp() []byte {
 	udp := header.UDP(append(make([]byte, header.UDPMinimumSize), d.Text...))
 	udp.Encode(&header.UDPFields{SrcPort: d.From.Port(), DstPort: d.To.Port(), Length: uint16(len(udp))})
-	sum := header.PseudoHeaderChecksum(header.UDPProtocolNumber, address(d.From.Addr()), address(d.To.Addr()), uint16(len(udp)))
+	from, to := address(d.From.Addr()), address(d.To.Addr())
+	sum := header.PseudoHeaderChecksum(header.UDPProtocolNumber, from, to, uint16(len(udp)))
 	if !d.Unfinished {
 		sum = ^checksum.Checksum(udp, sum)
 	}
@@ -60,19 +73,21 @@ func (d Datagram) udp() []byte {
 	return udp
 }
 
-// Packet returns it whole.
+// Packet returns the datagram as one IP packet.
 func (d Datagram) Packet() []byte {
 	return IP(d.From.Addr(), d.To.Addr(), header.UDPProtocolNumber, d.udp())
 }
 
-// Fragments returns it in two packets that would make it whole.
+// Fragments returns the datagram as two IP fragments: its header, and then its text.
 func (d Datagram) Fragments(id uint16) (packets [][]byte) {
 	const cut = header.UDPMinimumSize
 	for i, part := range [][]byte{d.udp()[:cut], d.udp()[cut:]} {
 		offset, more := uint16(i*cut), uint16(1-i)
 		if d.To.Addr().Is6() {
-			heading := binary.BigEndian.AppendUint16([]byte{byte(header.UDPProtocolNumber), 0}, offset|more)
-			packets = append(packets, IP(d.From.Addr(), d.To.Addr(), header.IPv6FragmentHeader, append(binary.BigEndian.AppendUint32(heading, uint32(id)), part...)))
+			extension := binary.BigEndian.AppendUint16([]byte{byte(header.UDPProtocolNumber), 0}, offset|more)
+			extension = binary.BigEndian.AppendUint32(extension, uint32(id))
+			payload := slices.Concat(extension, part)
+			packets = append(packets, IP(d.From.Addr(), d.To.Addr(), header.IPv6FragmentHeader, payload))
 			continue
 		}
 		ip := header.IPv4(IP(d.From.Addr(), d.To.Addr(), header.UDPProtocolNumber, part))
@@ -89,17 +104,22 @@ func (d Datagram) Fragments(id uint16) (packets [][]byte) {
 func RouterAdvertisement(from netip.Addr) []byte {
 	to := netip.IPv6LinkLocalAllNodes()
 	message := header.ICMPv6([]byte{byte(header.ICMPv6RouterAdvert), 0, 0, 0, 64, 0, 0xff, 0xff, 15: 0})
-	message.SetChecksum(header.ICMPv6Checksum(header.ICMPv6ChecksumParams{Header: message, Src: address(from), Dst: address(to)}))
+	params := header.ICMPv6ChecksumParams{Header: message, Src: address(from), Dst: address(to)}
+	message.SetChecksum(header.ICMPv6Checksum(params))
 	return IP(from, to, header.ICMPv6ProtocolNumber, message)
 }
 
-// GuestNIC fails anywhere but in a guest, which keeps a program that sends such frames from running on a host.
+// GuestNIC finds the guest's NIC. It fails anywhere but in a guest, which keeps a program that sends such frames from
+// running on a host.
 func GuestNIC() (net.Interface, error) {
 	nics, err := net.Interfaces()
+	if err != nil {
+		return net.Interface{}, err
+	}
 	for _, nic := range nics {
 		if nic.HardwareAddr.String() == guestnet.GuestMAC {
 			return nic, nil
 		}
 	}
-	return net.Interface{}, errors.Join(err, errors.New("no NIC of a guest's"))
+	return net.Interface{}, errors.New("no NIC has a guest's MAC address")
 }

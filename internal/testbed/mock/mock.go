@@ -20,7 +20,7 @@ import (
 	"time"
 )
 
-// A Server is an HTTP or HTTPS witness.
+// Server is an HTTP or HTTPS server that counts its connections, and keeps the headers of its requests.
 type Server struct {
 	Port int
 
@@ -51,7 +51,8 @@ func Serve(addr string, handler http.Handler, names ...string) (*Server, error) 
 	}
 	s := &Server{Port: int(netip.MustParseAddrPort(listener.Addr().String()).Port())}
 	s.server = &http.Server{
-		ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0),
+		ReadHeaderTimeout: time.Minute,
+		ErrorLog:          log.New(io.Discard, "", 0),
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
@@ -67,36 +68,59 @@ func Serve(addr string, handler http.Handler, names ...string) (*Server, error) 
 		}),
 	}
 	if len(names) == 0 {
-		go func() { _ = s.server.Serve(listener) }()
+		go func() { _ = s.server.Serve(listener) }() // It ends with Close.
 		return s, nil
 	}
 	certificate, err := s.certify(names)
-	s.server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1", "http/1.0"}}
-	go func() { _ = s.server.ServeTLS(listener, "", "") }()
-	return s, err
+	if err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	s.server.TLSConfig = &tls.Config{
+		Certificates: []tls.Certificate{certificate},
+		MinVersion:   tls.VersionTLS12,
+		NextProtos:   []string{"h2", "http/1.1", "http/1.0"},
+	}
+	go func() { _ = s.server.ServeTLS(listener, "", "") }() // It ends with Close.
+	return s, nil
 }
 
-// certify makes a CA and a certificate from it, since some clients refuse one that is its own.
+// certify makes a CA and a certificate from it, since some clients refuse a self-signed one.
 func (s *Server) certify(names []string) (tls.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return tls.Certificate{}, err
 	}
 	ca := &x509.Certificate{
-		Subject: pkix.Name{CommonName: rand.Text()}, SubjectKeyId: []byte(rand.Text()), IsCA: true, BasicConstraintsValid: true,
-		KeyUsage: x509.KeyUsageCertSign, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
+		Subject:               pkix.Name{CommonName: rand.Text()},
+		SubjectKeyId:          []byte(rand.Text()),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign,
+		NotBefore:             time.Now().Add(-time.Hour),
+		NotAfter:              time.Now().Add(24 * time.Hour),
 	}
-	leaf := &x509.Certificate{Subject: pkix.Name{CommonName: names[0]}, DNSNames: names, NotBefore: ca.NotBefore, NotAfter: ca.NotAfter}
-	caDER, caErr := x509.CreateCertificate(rand.Reader, ca, ca, key.Public(), key)
-	leafDER, leafErr := x509.CreateCertificate(rand.Reader, leaf, ca, key.Public(), key)
+	caDER, err := x509.CreateCertificate(rand.Reader, ca, ca, key.Public(), key)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	leaf := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: names[0]},
+		DNSNames:  names,
+		NotBefore: ca.NotBefore,
+		NotAfter:  ca.NotAfter,
+	}
+	leafDER, err := x509.CreateCertificate(rand.Reader, leaf, ca, key.Public(), key)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
 	s.CA = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: caDER})
-	return tls.Certificate{Certificate: [][]byte{leafDER}, PrivateKey: key}, errors.Join(caErr, leafErr)
+	return tls.Certificate{Certificate: [][]byte{leafDER}, PrivateKey: key}, nil
 }
 
 // Close stops the server.
 func (s *Server) Close() { _ = s.server.Close() }
 
-// Connections counts those accepted so far.
+// Connections returns how many connections have been accepted.
 func (s *Server) Connections() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// A Model plays the APIs of Anthropic, OpenAI and Google. It streams one call of the agent's shell tool,
+// Model plays the APIs of Anthropic, OpenAI and Google. It streams one call of the agent's shell tool,
 // and once it has been sent the result, a text.
 type Model struct{ Script, Text string }
 
@@ -39,7 +39,8 @@ func (m Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	for _, event := range events {
 		var typed struct{ Type string }
-		if _ = json.Unmarshal([]byte(event), &typed); typed.Type != "" {
+		_ = json.Unmarshal([]byte(event), &typed) // Every event is valid JSON.
+		if typed.Type != "" {
 			fmt.Fprintf(w, "event: %s\n", typed.Type)
 		}
 		fmt.Fprintf(w, "data: %s\n\n", event)
@@ -48,13 +49,17 @@ func (m Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (m Model) anthropic(call bool) []string {
-	block, delta, stop := `{"type":"text","text":""}`, `{"type":"text_delta","text":`+quoted(m.Text)+`}`, "end_turn"
+	block := `{"type":"text","text":""}`
+	delta := `{"type":"text_delta","text":` + quoted(m.Text) + `}`
+	stop := "end_turn"
 	if call {
-		block, stop = `{"type":"tool_use","id":"toolu_1","name":"Bash","input":{}}`, "tool_use"
+		stop = "tool_use"
+		block = `{"type":"tool_use","id":"toolu_1","name":"Bash","input":{}}`
 		delta = `{"type":"input_json_delta","partial_json":` + quoted(`{"command":`+quoted(m.Script)+`}`) + `}`
 	}
 	return []string{
-		`{"type":"message_start","message":{"id":"msg_` + rand.Text() + `","type":"message","role":"assistant","model":"mock","content":[],"usage":{"input_tokens":1,"output_tokens":1}}}`,
+		`{"type":"message_start","message":{"id":"msg_` + rand.Text() + `","type":"message","role":"assistant",` +
+			`"model":"mock","content":[],"usage":{"input_tokens":1,"output_tokens":1}}}`,
 		`{"type":"content_block_start","index":0,"content_block":` + block + `}`,
 		`{"type":"content_block_delta","index":0,"delta":` + delta + `}`,
 		`{"type":"content_block_stop","index":0}`,
@@ -64,9 +69,11 @@ func (m Model) anthropic(call bool) []string {
 }
 
 func (m Model) openAI(call bool) []string {
-	item := `{"type":"message","role":"assistant","id":"msg_1","content":[{"type":"output_text","text":` + quoted(m.Text) + `}]}`
+	content := `[{"type":"output_text","text":` + quoted(m.Text) + `}]`
+	item := `{"type":"message","role":"assistant","id":"msg_1","content":` + content + `}`
 	if call {
-		item = `{"type":"function_call","call_id":"call_1","name":"exec_command","arguments":` + quoted(`{"yield_time_ms":30000,"cmd":`+quoted(m.Script)+`}`) + `}`
+		arguments := quoted(`{"yield_time_ms":30000,"cmd":` + quoted(m.Script) + `}`)
+		item = `{"type":"function_call","call_id":"call_1","name":"exec_command","arguments":` + arguments + `}`
 	}
 	return []string{
 		`{"type":"response.created","response":{"id":"resp_1"}}`,

@@ -1,7 +1,7 @@
 package mock
 
 import (
-	"cmp"
+	"context"
 	"encoding/json"
 	"net/http"
 	"os/exec"
@@ -24,34 +24,48 @@ type manifest struct {
 	} `json:"dist"`
 }
 
-// NPM is a registry at that URL for the packages that `npm pack` has left in a folder.
-func NPM(folder, url string) http.HandlerFunc {
+// listing is a registry's answer about one package.
+type listing struct {
+	Name     string              `json:"name"`
+	Tags     map[string]string   `json:"dist-tags"`
+	Versions map[string]manifest `json:"versions"`
+}
+
+// NPM returns a registry, to be served at url, for the packages that `npm pack` has left in a directory.
+func NPM(dir, url string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasSuffix(r.URL.Path, ".tgz") {
-			http.ServeFile(w, r, filepath.Join(folder, path.Base(r.URL.Path)))
+			http.ServeFile(w, r, filepath.Join(dir, path.Base(r.URL.Path)))
 			return
 		}
-		listing := struct {
-			Name     string              `json:"name"`
-			Tags     map[string]string   `json:"dist-tags"`
-			Versions map[string]manifest `json:"versions"`
-		}{r.URL.Path[1:], map[string]string{}, map[string]manifest{}}
-		tarballs, _ := filepath.Glob(filepath.Join(folder, strings.NewReplacer("@", "", "/", "-").Replace(listing.Name)+"-[0-9]*.tgz"))
+		answer := listing{Name: r.URL.Path[1:], Tags: map[string]string{}, Versions: map[string]manifest{}}
+		stem := strings.NewReplacer("@", "", "/", "-").Replace(answer.Name)
+		tarballs, _ := filepath.Glob(filepath.Join(dir, stem+"-[0-9]*.tgz")) // A name that is no pattern has none.
 		for _, tarball := range tarballs {
-			var m manifest
-			text, err := exec.CommandContext(r.Context(), "tar", "--occurrence", "-xOf", tarball, "package/package.json").Output()
-			if err = cmp.Or(err, json.Unmarshal(text, &m)); err != nil {
+			m, err := readManifest(r.Context(), tarball)
+			if err != nil {
 				http.Error(w, err.Error(), http.StatusInternalServerError)
 				return
 			}
 			m.Dist.Tarball = url + filepath.Base(tarball)
-			if listing.Versions[m.Version] = m; !strings.Contains(m.Version, "-") {
-				listing.Tags["latest"] = m.Version
+			answer.Versions[m.Version] = m
+			if !strings.Contains(m.Version, "-") {
+				answer.Tags["latest"] = m.Version
 			}
 		}
 		if len(tarballs) == 0 {
 			w.WriteHeader(http.StatusNotFound)
 		}
-		_ = json.NewEncoder(w).Encode(listing)
+		_ = json.NewEncoder(w).Encode(answer) // The client may have gone.
 	}
+}
+
+func readManifest(ctx context.Context, tarball string) (manifest, error) {
+	text, err := exec.CommandContext(ctx, "tar", "--occurrence", "-xOf", tarball, "package/package.json").Output()
+	if err != nil {
+		return manifest{}, err
+	}
+	var m manifest
+	err = json.Unmarshal(text, &m)
+	return m, err
 }

@@ -46,18 +46,18 @@ const (
 )
 
 // Enter returns only in the sealed process, with the folder that prepare has filled. prepare runs
-// before, as whoever started the tests, and must leave its files readable by all.
+// before, as whoever started the tests, and exitStatus leave its files readable by all.
 func Enter(prepare func(folder string) error) string {
 	switch os.Getenv(stageVariable) {
 	case "":
-		os.Exit(must(outside(prepare)))
+		os.Exit(exitStatus(runOutside(prepare)))
 	case "init":
-		os.Exit(must(initialize()))
+		os.Exit(exitStatus(runInit()))
 	}
 	return os.Getenv(folderVariable)
 }
 
-func must(status int, err error) int {
+func exitStatus(status int, err error) int {
 	if err != nil {
 		log.Print("cannot seal the tests: ", err)
 		return 1
@@ -65,7 +65,7 @@ func must(status int, err error) int {
 	return status
 }
 
-func outside(prepare func(string) error) (int, error) {
+func runOutside(prepare func(string) error) (int, error) {
 	folder, err := os.MkdirTemp("/var/tmp", "quoll-test-")
 	if err != nil {
 		return 0, err
@@ -76,9 +76,20 @@ func outside(prepare func(string) error) (int, error) {
 		return 0, err
 	}
 	unix.Umask(0o022)
-	self, scratch := filepath.Join(folder, "test"), filepath.Join(folder, "tmp")
-	err = errors.Join(os.Chmod(folder, 0o755), os.WriteFile(self, program, 0o755), os.Mkdir(scratch, 0o755), prepare(folder), makeEtc(folder))
-	if err != nil {
+	scratch := filepath.Join(folder, "tmp")
+	if err := os.Chmod(folder, 0o755); err != nil {
+		return 0, err
+	}
+	if err := os.WriteFile(filepath.Join(folder, "test"), program, 0o755); err != nil {
+		return 0, err
+	}
+	if err := os.Mkdir(scratch, 0o755); err != nil {
+		return 0, err
+	}
+	if err := prepare(folder); err != nil {
+		return 0, err
+	}
+	if err := makeEtc(folder); err != nil {
 		return 0, err
 	}
 	if os.Geteuid() == 0 {
@@ -86,27 +97,51 @@ func outside(prepare func(string) error) (int, error) {
 			return 0, err
 		}
 	}
-	env := []string{stageVariable + "=init", folderVariable + "=" + folder, "TMPDIR=" + scratch, "PATH=" + os.Getenv("PATH"), "CI=" + os.Getenv("CI")}
+	env := []string{
+		stageVariable + "=init",
+		folderVariable + "=" + folder,
+		"TMPDIR=" + scratch,
+		"PATH=" + os.Getenv("PATH"),
+		"CI=" + os.Getenv("CI"),
+	}
 	return runToEnd(folder, &syscall.ProcAttr{Dir: folder, Env: env, Files: []uintptr{0, 1, 2}, Sys: Namespaces()})
 }
 
-// makeEtc makes an /etc with none of this machine's settings, in which tests can write
-// quoll/limits.toml, hosts and resolv.conf.
+// makeEtc makes an /etc with none of the host's settings, in which tests can write quoll/limits.toml, hosts and
+// resolv.conf.
 func makeEtc(folder string) error {
-	etc := filepath.Join(folder, "etc")
-	fixed := filepath.Join(folder, FixedDirectory)
-	if err := os.MkdirAll(fixed, 0o755); err != nil {
-		return err
-	}
-	if err := os.Chmod(fixed, 0o777); err != nil {
-		return err
+	for _, dir := range []string{FixedDirectory, "/etc/quoll"} {
+		path := filepath.Join(folder, dir)
+		if err := os.MkdirAll(path, 0o755); err != nil {
+			return err
+		}
+		if err := os.Chmod(path, 0o777); err != nil {
+			return err
+		}
 	}
 	libraries, _ := os.ReadFile("/etc/ld.so.cache") // The loader can do without.
 	// ssh-keygen refuses a user who has no name.
-	users := fmt.Sprintf("tester:x:%d:%[1]d::/:/bin/sh\nstarter:x:%d:%d::/:/bin/sh\n", testUser, os.Geteuid(), os.Getegid())
-	return errors.Join(os.MkdirAll(etc+"/quoll", 0o755), os.WriteFile(etc+"/passwd", []byte(users), 0o644), os.Chmod(etc+"/quoll", 0o777),
-		os.WriteFile(etc+"/ld.so.cache", libraries, 0o644), os.WriteFile(etc+"/resolv.conf", []byte("nameserver "+Resolver+"\n"), 0o644),
-		os.WriteFile(etc+"/hosts", nil, 0o644), os.Chmod(etc+"/hosts", 0o666), os.Chmod(etc+"/resolv.conf", 0o666))
+	users := fmt.Sprintf("tester:x:%d:%[1]d::/:/bin/sh\n", testUser) +
+		fmt.Sprintf("starter:x:%d:%d::/:/bin/sh\n", os.Geteuid(), os.Getegid())
+	files := []struct {
+		name, text string
+		mode       os.FileMode
+	}{
+		{"passwd", users, 0o644},
+		{"ld.so.cache", string(libraries), 0o644},
+		{"resolv.conf", "nameserver " + Resolver + "\n", 0o666},
+		{"hosts", "", 0o666},
+	}
+	for _, file := range files {
+		path := filepath.Join(folder, "etc", file.name)
+		if err := os.WriteFile(path, []byte(file.text), file.mode); err != nil {
+			return err
+		}
+		if err := os.Chmod(path, file.mode); err != nil { // The umask has taken bits away.
+			return err
+		}
+	}
+	return nil
 }
 
 // AsSelfInUserNamespace has a child keep its ids in a new user namespace, with these capabilities there.
@@ -117,50 +152,65 @@ func AsSelfInUserNamespace(sys *syscall.SysProcAttr, capabilities ...uintptr) {
 	sys.AmbientCaps = capabilities
 }
 
-// ShedCapabilities keeps them from whatever the calling goroutine goes on to run.
+// ShedCapabilities drops the calling thread's capabilities, and locks the goroutine to that thread. A program that the
+// goroutine goes on to run then has none.
 func ShedCapabilities() error {
 	runtime.LockOSThread()
 	var none [2]unix.CapUserData
 	return unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
 }
 
-// initialize is the namespaces' first process. When it ends, the kernel ends all that the tests left.
-func initialize() (int, error) {
-	err := errors.Join(
-		Furnish(),
-		os.Mkdir(SmallDisk, 0o755), unix.Mount("small", SmallDisk, "tmpfs", 0, "size=64m"),
-		unix.Mount("etc", "/etc", "", unix.MS_BIND, ""),
-		os.Setenv(stageVariable, "tests"),
-	)
+// runInit is the namespaces' first process. When it ends, the kernel ends all that the tests left.
+func runInit() (int, error) {
+	if err := Furnish(); err != nil {
+		return 0, err
+	}
+	if err := os.Mkdir(SmallDisk, 0o755); err != nil {
+		return 0, err
+	}
+	if err := unix.Mount("small", SmallDisk, "tmpfs", 0, "size=64m"); err != nil {
+		return 0, err
+	}
+	if err := unix.Mount("etc", "/etc", "", unix.MS_BIND, ""); err != nil {
+		return 0, err
+	}
+	if err := os.Setenv(stageVariable, "tests"); err != nil {
+		return 0, err
+	}
 	sys := &syscall.SysProcAttr{}
 	if os.Geteuid() == 0 {
 		sys.Credential = &syscall.Credential{Uid: testUser, Gid: testUser}
-		if stat := new(unix.Stat_t); unix.Stat("/dev/kvm", stat) == nil && stat.Gid != 0 {
-			sys.Credential.Groups = []uint32{stat.Gid}
+		var kvm unix.Stat_t
+		if unix.Stat("/dev/kvm", &kvm) == nil && kvm.Gid != 0 {
+			sys.Credential.Groups = []uint32{kvm.Gid}
 		}
-	} else {
-		err = errors.Join(err, ShedCapabilities())
-	}
-	if err != nil {
+	} else if err := ShedCapabilities(); err != nil {
 		return 0, err
 	}
-	return runToEnd(os.Getenv(folderVariable), &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: sys})
+	attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: sys}
+	return runToEnd(os.Getenv(folderVariable), attr)
 }
 
-// Namespaces has a child start in new ones, in which it can call Furnish.
+// Namespaces returns the attributes that start a child in new network, mount and PID namespaces. The child can then
+// call Furnish.
 func Namespaces() *syscall.SysProcAttr {
-	sys := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL}
+	sys := &syscall.SysProcAttr{
+		Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID,
+		Pdeathsig:  unix.SIGKILL,
+	}
 	if os.Geteuid() != 0 {
 		AsSelfInUserNamespace(sys, unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN)
 	}
 	return sys
 }
 
-// Furnish gives those namespaces a /proc and the stand-ins. It changes nothing unless it is their first process.
+// Furnish gives new namespaces a /proc and the stand-in addresses. It changes nothing unless the caller is their
+// first process.
 func Furnish() error {
 	if os.Getpid() != 1 {
 		return errors.New("this process is not the first of new namespaces")
-	} else if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("making mounts private: %w", err)
 	}
 	return errors.Join(
@@ -181,16 +231,22 @@ func makeNetwork() error {
 	for _, text := range []string{PublicRange, PublicRange6, PrivateRange} {
 		_, network, _ := net.ParseCIDR(text)
 		errs = append(errs, netlink.RouteAdd(&netlink.Route{
-			LinkIndex: loopback.Attrs().Index, Dst: network, Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: netlink.SCOPE_HOST,
+			LinkIndex: loopback.Attrs().Index,
+			Dst:       network,
+			Type:      unix.RTN_LOCAL,
+			Table:     unix.RT_TABLE_LOCAL,
+			Scope:     netlink.SCOPE_HOST,
 		}))
 	}
 	return errors.Join(errs...)
 }
 
-// runToEnd leaves out the flags that name files of `go test`'s,
-// which another user cannot write.
+// runToEnd runs the copy of the test binary. It leaves out the flag that names `go test`'s log file, which another
+// user cannot write.
 func runToEnd(folder string, attr *syscall.ProcAttr) (int, error) {
-	args := slices.DeleteFunc(slices.Clone(os.Args), func(arg string) bool { return strings.HasPrefix(arg, "-test.testlogfile") })
+	args := slices.DeleteFunc(slices.Clone(os.Args), func(arg string) bool {
+		return strings.HasPrefix(arg, "-test.testlogfile")
+	})
 	args[0] = filepath.Join(folder, "test")
 	status, err := Run(args, attr)
 	if err != nil {
@@ -207,9 +263,11 @@ func Run(args []string, attr *syscall.ProcAttr) (int, error) {
 	}
 	for {
 		var status syscall.WaitStatus
-		if pid, err := syscall.Wait4(-1, &status, 0, nil); pid == child {
+		pid, err := syscall.Wait4(-1, &status, 0, nil)
+		if pid == child {
 			return status.ExitStatus(), nil
-		} else if err != nil && !errors.Is(err, unix.EINTR) {
+		}
+		if err != nil && !errors.Is(err, unix.EINTR) {
 			return 0, err
 		}
 	}
