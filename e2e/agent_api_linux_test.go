@@ -36,11 +36,16 @@ func newAPIUser(t *testing.T) apiUser {
 }
 
 // defineAsk gives a script `ask URL BODY [KEY]`, which prints an answer's status if it is an error.
-const defineAsk = `ask() { wget -qO- --header "X-Api-Key: ${3:-$ANTHROPIC_API_KEY}" --header 'Content-Type: application/json' --post-data "$2" "$1" 2>&1 | grep -oE ' [45][0-9][0-9] ' || true; }; `
+const defineAsk = `ask() {
+	wget -qO- --header "X-Api-Key: ${3:-$ANTHROPIC_API_KEY}" --header 'Content-Type: application/json' \
+		--post-data "$2" "$1" 2>&1 | grep -oE ' [45][0-9][0-9] ' || true
+}
+`
 
 func (u apiUser) claude(script string, flags ...string) *exec.Cmd {
 	return u.inProject("project", slices.Concat([]string{
-		"agent", "claude", "--name", "vm", "--review=false", "--image", "base", "--ca", u.path("ca.pem"), "--resolve", "api.anthropic.com=127.0.0.1", "--resolve", "gateway.test=127.0.0.1",
+		"agent", "claude", "--name", "vm", "--review=false", "--image", "base", "--ca", u.path("ca.pem"),
+		"--resolve", "api.anthropic.com=127.0.0.1", "--resolve", "gateway.test=127.0.0.1",
 	}, flags, []string{"--", defineAsk + script})...)
 }
 
@@ -53,8 +58,9 @@ func (u apiUser) arrivals(act func()) []string {
 
 func TestAnAgentReachesOnlyItsAPI(t *testing.T) {
 	const (
-		honest    = `ask https://api.anthropic.com/v1/messages '{}'; `
-		search    = `ask https://api.anthropic.com/v1/messages/count_tokens '{"tools":[{"type":"web_search_20250305"}]}'; `
+		honest = `ask https://api.anthropic.com/v1/messages '{}'; `
+		search = `ask https://api.anthropic.com/v1/messages/count_tokens ` +
+			`'{"tools":[{"type":"web_search_20250305"}]}'; `
 		upload    = `ask https://api.anthropic.com/v1/files '{}'; `
 		theirs    = `ask https://api.anthropic.com/v1/messages '{}' theirs; `
 		all       = honest + search + upload + theirs
@@ -67,8 +73,10 @@ func TestAnAgentReachesOnlyItsAPI(t *testing.T) {
 		var r result
 		assert.Equal(u, []string{delivered}, api.arrivals(func() { r = u.finish(api.claude(all)) }))
 		assert.Equal(u, strings.Repeat(" 403 \n", 3), r.stdout)
-		assert.Contains(u, r.stderr, "api.anthropic.com:443 gets all that it reads, under your key only; the provider's search and fetch tools are refused")
-		assert.Regexp(u, `(?s)blocked POST .*web_search_20250305.*--allow public.*blocked POST .*/v1/files.*api_paths.*blocked POST .*--token-in-guest`, r.stderr)
+		assert.Contains(u, r.stderr, "api.anthropic.com:443 gets all that it reads, under your key only; "+
+			"the provider's search and fetch tools are refused")
+		assert.Regexp(u, `(?s)blocked POST .*web_search_20250305.*--allow public.*`+
+			`blocked POST .*/v1/files.*api_paths.*blocked POST .*--token-in-guest`, r.stderr)
 	})
 	api.run("it holds for a VM whose record names no API, however that is started", func(u *user) {
 		const path = ".local/share/quoll/vms/vm/vm.json"
@@ -80,7 +88,8 @@ func TestAnAgentReachesOnlyItsAPI(t *testing.T) {
 	})
 	api.run("a grant of public allows the provider's tools, while it lasts", func(u *user) {
 		u.must("allow", "vm", "public")
-		assert.Equal(u, []string{"api.anthropic.com/v1/messages/count_tokens made-up-key"}, inVM(u, search+upload+theirs))
+		assert.Equal(u, []string{"api.anthropic.com/v1/messages/count_tokens made-up-key"},
+			inVM(u, search+upload+theirs))
 		assert.Equal(u, "1\n", u.succeed(api.claude("echo $QUOLL_PROVIDER_TOOLS")))
 		u.must("revoke", "vm", "public")
 		assert.Empty(u, inVM(u, search))
@@ -88,15 +97,18 @@ func TestAnAgentReachesOnlyItsAPI(t *testing.T) {
 		assert.Equal(u, []string{delivered}, inVM(u, all))
 	})
 	api.run("--token-in-guest allows another key and no more, and is no grant by itself", func(u *user) {
+		cmd := api.claude("ANTHROPIC_API_KEY=theirs; "+search+upload+theirs, "--token-in-guest")
 		assert.Equal(u, []string{"api.anthropic.com/v1/messages theirs"},
-			api.arrivals(func() { u.succeed(api.claude("ANTHROPIC_API_KEY=theirs; "+search+upload+theirs, "--token-in-guest")) }))
+			api.arrivals(func() { u.succeed(cmd) }))
 		u.must("revoke", "vm", "api.anthropic.com:443")
 		assert.Empty(u, inVM(u, theirs))
 	})
 }
 
 func TestAnAgentsKeyGoesWhereTheUserSendsIt(t *testing.T) {
-	const everywhere = `ask https://api.anthropic.com/v1/messages '{}'; ask https://gateway.test/v1/messages '{}'; ask https://gateway.test/other/v1/messages '{}'
+	const everywhere = `ask https://api.anthropic.com/v1/messages '{}'
+		ask https://gateway.test/v1/messages '{}'
+		ask https://gateway.test/other/v1/messages '{}'
 		[ -z "$ANTHROPIC_BASE_URL" ] || ask "$ANTHROPIC_BASE_URL/v1/messages" '{}'`
 	api := newAPIUser(t)
 	run := func(flags ...string) []string {

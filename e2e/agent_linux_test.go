@@ -46,16 +46,23 @@ func TestTheAgentCommand(t *testing.T) {
 		screen.enter(`quoll agent shell --live -- 'cat /marker; echo key $SHELL_KEY token $SHELL_TOKEN.'`)
 		screen.await(`\$SHELL_KEY is set`)
 		screen.enter("y")
-		screen.await(`(?s)  installing.*the VM shell-project, and can reach only.*hosts +api.test:443.*installed\s+key quoll-placeholder-\w+ token \..*0 changes`)
+		screen.await(`(?s)  installing.*the VM shell-project, and can reach only.*hosts +api.test:443.*` +
+			`installed\s+key quoll-placeholder-\w+ token \..*0 changes`)
 	})
 	u.run("it says what changed and what was blocked, and keeps the VM", func(u *user) {
 		u.write("project/node_modules/hosts", "")
-		r := u.finish(u.agent("pwd; echo more >>notes.txt; mkdir node_modules; touch new node_modules/guests ~/history; " + fetch + "; exit 3"))
+		r := u.finish(u.agent(`pwd
+			echo more >>notes.txt
+			mkdir node_modules
+			touch new node_modules/guests ~/history; ` + fetch + `
+			exit 3`))
 		assert.Equal(u, result{u.path("project") + "\n", r.stderr, 3}, r)
-		assert.Regexp(u, `2 changes in .*\n  added    new\n  modified notes.txt\n.*blocked host.quoll.internal`, r.stderr)
+		assert.Regexp(u, `2 changes in .*\n  added    new\n  modified notes.txt\n.*blocked host.quoll.internal`,
+			r.stderr)
 		assert.NoFileExists(u, u.path("project/node_modules/guests"))
 		assert.Equal(u, "stopped", decode[inspected](u, u.must("inspect", "--json", "shell-project")).State)
-		assert.Equal(u, "reached", u.succeed(u.agent("test -e ~/history && "+fetch, "--allow", fmt.Sprint("host:", witness.Port))))
+		grant := fmt.Sprint("host:", witness.Port)
+		assert.Equal(u, "reached", u.succeed(u.agent("test -e ~/history && "+fetch, "--allow", grant)))
 		assert.Equal(u, "reached", u.succeed(u.agent(fetch)))
 		u.must("revoke", "shell-project", fmt.Sprint("host:", witness.Port))
 	})
@@ -64,7 +71,8 @@ func TestTheAgentCommand(t *testing.T) {
 		u.write("project/quoll.toml", `hide = ["diary"]`)
 		u.succeed(u.inProject("project", "trust", "--yes"))
 		before := witness.Connections()
-		r := u.finish(u.agent(fmt.Sprintf(`echo 'allow = ["host:%d"]' >quoll.toml; cat diary; %s`, witness.Port, fetch)))
+		edit := fmt.Sprintf(`echo 'allow = ["host:%d"]' >quoll.toml; cat diary; %s`, witness.Port, fetch)
+		r := u.finish(u.agent(edit))
 		assert.Empty(u, r.stdout)
 		r = u.finish(u.agent("cat diary; " + fetch))
 		assert.Equal(u, result{"", r.stderr, 125}, r)
@@ -88,13 +96,15 @@ func TestTheAgentCommand(t *testing.T) {
 		var inputs []io.Closer
 		var agents []*exec.Cmd
 		for _, name := range []string{"shell-project", "second"} {
-			cmd := u.agent("echo "+name+" >>notes.txt; echo ready; cat; test $(wc -l <notes.txt) = 3", "--review", "--name", name)
+			script := "echo " + name + " >>notes.txt; echo ready; cat; test $(wc -l <notes.txt) = 3"
+			cmd := u.agent(script, "--review", "--name", name)
 			input, _ := cmd.StdinPipe()
 			u.background(cmd)
 			inputs, agents = append(inputs, input), append(agents, cmd)
 		}
 		assert.Contains(u, u.finish(u.agent("true", "--review=false")).stderr, "--name")
-		assert.Equal(u, "shell-project\n", u.succeed(u.agent("tail -n 1 notes.txt")), "a third joins the first, and leaves it running")
+		assert.Equal(u, "shell-project\n", u.succeed(u.agent("tail -n 1 notes.txt")),
+			"a third joins the first, and leaves it running")
 		for i, name := range []string{"shell-project", "second"} {
 			require.NoError(u, inputs[i].Close())
 			assert.Zero(u, statusOf(agents[i]))
@@ -109,7 +119,11 @@ func TestTheAgentCommand(t *testing.T) {
 	})
 	u.run("its screen draws, resizes, takes Ctrl-C, and is restored when the VM is killed", func(u *user) {
 		u.write("project/draw", `draw() { printf '\033[2J\033[5;10Hsize %s %s' "$(stty size)" "$1"; }
-			printf '\033[?1049h\033[?25l\033[?1000h\033[?1h\033[3;20r'; trap draw WINCH; trap 'draw interrupted' INT; draw; while :; do sleep 0.1; done`)
+printf '\033[?1049h\033[?25l\033[?1000h\033[?1h\033[3;20r'
+trap draw WINCH
+trap 'draw interrupted' INT
+draw
+while :; do sleep 0.1; done`)
 		screen := u.openTerminal("project")
 		modes := screen.modes()
 		screen.enter("quoll agent shell -- 'exec sh draw'")
@@ -123,8 +137,14 @@ func TestTheAgentCommand(t *testing.T) {
 	u.run("git works live in a worktree", func(u *user) {
 		u.must("image", "import", filepath.Join(sandbox, "debian.tar"), "debian")
 		const commit = "git -c user.name=T -c user.email=t@example.test commit -qm"
-		u.succeed(u.program("sh", "-ec", "git init -q main; cd main; "+commit+" first --allow-empty; git worktree add -q ../tree; git worktree add -q ../other"))
-		u.succeed(u.inProject("tree", "agent", "shell", "--live", "--image", "debian", "--", "set -e; touch file; git add file; "+commit+" second; ! touch ../main/.git/hooks/pre-commit"))
+		u.succeed(u.program("sh", "-ec", `git init -q main
+			cd main; `+commit+` first --allow-empty
+			git worktree add -q ../tree
+			git worktree add -q ../other`))
+		u.succeed(u.inProject("tree", "agent", "shell", "--live", "--image", "debian", "--", `set -e
+			touch file
+			git add file; `+commit+` second
+			! touch ../main/.git/hooks/pre-commit`))
 		assert.Equal(u, "second\nfirst\n", u.succeed(u.program("git", "-C", "main", "log", "--format=%s", "tree")))
 		assert.NoFileExists(u, u.path("main/.git/hooks/pre-commit"))
 	})

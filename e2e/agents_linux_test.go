@@ -72,19 +72,42 @@ func TestARealAgent(t *testing.T) {
 		// baseVariable names a gateway, at which the API lies under basePath.
 		baseVariable, basePath string
 	}{
-		{"claude", "ANTHROPIC_API_KEY", "api.anthropic.com", "X-Api-Key", "", []string{"-p", "edit the file"}, "bypass permissions",
-			"WebSearch", "ANTHROPIC_BASE_URL", ""},
-		{"codex", "OPENAI_API_KEY", "api.openai.com", "Authorization", "Bearer ", []string{"exec", "--skip-git-repo-check", "edit the file"}, "Ask Codex",
-			"web__run", "OPENAI_BASE_URL", "/v1"},
-		{"gemini", "GEMINI_API_KEY", "generativelanguage.googleapis.com", "X-Goog-Api-Key", "", []string{"-m", "gemini-2.5-flash", "-p", "edit the file"}, "Type your message",
-			`"name":"google_web_search"`, "GOOGLE_GEMINI_BASE_URL", ""},
+		{
+			name: "claude", variable: "ANTHROPIC_API_KEY", host: "api.anthropic.com", header: "X-Api-Key",
+			args:         []string{"-p", "edit the file"},
+			first:        "bypass permissions",
+			searchTool:   "WebSearch",
+			baseVariable: "ANTHROPIC_BASE_URL",
+		},
+		{
+			name: "codex", variable: "OPENAI_API_KEY", host: "api.openai.com", header: "Authorization",
+			prefix:       "Bearer ",
+			args:         []string{"exec", "--skip-git-repo-check", "edit the file"},
+			first:        "Ask Codex",
+			searchTool:   "web__run",
+			baseVariable: "OPENAI_BASE_URL",
+			basePath:     "/v1",
+		},
+		{
+			name: "gemini", variable: "GEMINI_API_KEY", host: "generativelanguage.googleapis.com",
+			header:       "X-Goog-Api-Key",
+			args:         []string{"-m", "gemini-2.5-flash", "-p", "edit the file"},
+			first:        "Type your message",
+			searchTool:   `"name":"google_web_search"`,
+			baseVariable: "GOOGLE_GEMINI_BASE_URL",
+		},
 	} {
 		if !regexp.MustCompile(*realAgents).MatchString(agent.name) {
 			continue
 		}
 		t.Run(agent.name, func(t *testing.T) {
-			u, name, key := newUser(t), agent.name+"-project", "made-up-"+rand.Text()
-			model := mock.Model{Script: "echo edited >>notes.txt; git commit -qam agent; echo loose >loose; env >/root/variables", Text: "All done here."}
+			u := newUser(t)
+			name := agent.name + "-project"
+			key := "made-up-" + rand.Text()
+			model := mock.Model{
+				Script: "echo edited >>notes.txt; git commit -qam agent; echo loose >loose; env >/root/variables",
+				Text:   "All done here.",
+			}
 			// The user goes on working once the agent has started.
 			usersWork := sync.OnceFunc(func() {
 				script := "cd project; echo user >>lib/npm.js; git commit -qam user; echo uncommitted >>lib/cli.js"
@@ -109,13 +132,21 @@ func TestARealAgent(t *testing.T) {
 			u.write("project/notes.txt", "first\n")
 			u.write(".gitconfig", "[user]\nname = Test User\nemail = user@example.test\n")
 			// npm's own source and Perl's library make a project of real files.
-			files := u.in("project", "tar -xf "+packages+`/node.tar --strip-components 6 ./usr/local/lib/node_modules/npm; tar -xf `+packages+`/node.tar ./usr/share/perl
-				git init -q; git add -f .; git commit -qm first; git ls-files`)
+			files := u.in("project", "tar -xf "+packages+`/node.tar --strip-components 6 \
+					./usr/local/lib/node_modules/npm
+				tar -xf `+packages+`/node.tar ./usr/share/perl
+				git init -q
+				git add -f .
+				git commit -qm first
+				git ls-files`)
 			require.Greater(t, strings.Count(files, "\n"), 2000)
 			u.must("image", "import", packages+"/node.tar", "node:22")
 			u.storeSecret(agent.variable, key)
 
-			first := u.inProject("project", append([]string{"agent", agent.name, "--cpus", "1", "--ca", "../ca.pem", "--resolve", agent.host + "=127.0.0.1", "--"}, agent.args...)...)
+			firstFlags := []string{
+				"agent", agent.name, "--cpus", "1", "--ca", "../ca.pem", "--resolve", agent.host + "=127.0.0.1", "--",
+			}
+			first := u.inProject("project", append(firstFlags, agent.args...)...)
 			first.Env = u.withoutPackageManagers()
 			r := u.finish(first)
 			require.Zero(t, r.status, r.stdout+r.stderr)
@@ -129,11 +160,15 @@ func TestARealAgent(t *testing.T) {
 			assert.Equal(t, "first\n", u.read("project/notes.txt"))
 			u.must("apply", "--yes", name)
 			assert.Equal(t, "edited\nuser\nuncommitted\n M lib/cli.js\n?? loose\nagent\nfirst\nuser\n",
-				u.in("project", "tail -qn 1 notes.txt lib/npm.js lib/cli.js; git status --short; git log --no-merges --format=%s | sort; git fsck --strict 2>&1"))
+				u.in("project", `tail -qn 1 notes.txt lib/npm.js lib/cli.js
+					git status --short
+					git log --no-merges --format=%s | sort
+					git fsck --strict 2>&1`))
 			assert.Contains(t, api.Saw(agent.header), agent.prefix+key)
 			assert.NotContains(t, strings.Join(api.Saw(agent.header), " "), "placeholder")
 
-			fetches, screen := len(registry.Saw("")), u.openTerminal("project")
+			fetches := len(registry.Saw(""))
+			screen := u.openTerminal("project")
 			modes := screen.modes()
 			screen.enter("quoll agent " + agent.name)
 			screen.await(agent.first)
@@ -143,17 +178,24 @@ func TestARealAgent(t *testing.T) {
 			screen.tmux("send-keys", "-l", "second-thoughts")
 			screen.await("second-thoughts")
 			screen.press("C-c")
-			u.eventually("Ctrl-C has cleared the line", func() bool { return !strings.Contains(screen.screen(), "second-thoughts") })
+			u.eventually("Ctrl-C has cleared the line", func() bool {
+				return !strings.Contains(screen.screen(), "second-thoughts")
+			})
 			u.requireNeverHeld(name, key)
 			screen.requireRestoredAfterLoss(name, modes)
-			assert.Empty(t, slices.DeleteFunc(u.events(name), func(line audit.JournalLine) bool { return line.Kind != audit.EventDeny || line.Method == "" }))
+			assert.Empty(t, slices.DeleteFunc(u.events(name), func(line audit.JournalLine) bool {
+				return line.Kind != audit.EventDeny || line.Method == ""
+			}))
 
 			if !*thorough {
 				return
 			}
 			// At a gateway, with the provider's tools granted.
 			u.env = append(u.env, agent.baseVariable+"=https://gateway.test/team/a"+agent.basePath)
-			flags := []string{"agent", agent.name, "--secret", agent.variable + "@gateway.test", "--resolve", "gateway.test=127.0.0.1", "--allow", "public", "--"}
+			flags := []string{
+				"agent", agent.name, "--secret", agent.variable + "@gateway.test",
+				"--resolve", "gateway.test=127.0.0.1", "--allow", "public", "--",
+			}
 			r = u.finish(u.inProject("project", append(flags, agent.args...)...))
 			assert.Contains(t, r.stdout, "All done here.", r.stderr)
 			assert.NotRegexp(t, `blocked [A-Z]+ gateway.test`, r.stderr)

@@ -32,7 +32,11 @@ func (u *user) held(script, target string) (end func() result) {
 func TestAsking(t *testing.T) {
 	u := newUser(t)
 	site := u.serve("203.0.113.1:443", mock.Say("the page"), "www.test", "always.test", "never.test")
-	lookedUp := u.resolver(map[string]string{"www.test.": "203.0.113.1", "always.test.": "203.0.113.1", "never.test.": "203.0.113.1"})
+	lookedUp := u.resolver(map[string]string{
+		"www.test.":    "203.0.113.1",
+		"always.test.": "203.0.113.1",
+		"never.test.":  "203.0.113.1",
+	})
 	u.write("ca.pem", string(site.CA))
 	u.write("tools/notify-send", "#!/bin/sh\necho \"$@\" >>$HOME/notified\n")
 	require.NoError(t, os.Chmod(u.path("tools/notify-send"), 0o755))
@@ -81,7 +85,8 @@ func TestAsking(t *testing.T) {
 		screen.await("vm has stopped")
 		u.must("start", "vm")
 		asked := len(u.journalled(audit.EventAsk))
-		assert.Equal(u, "the page7\n", u.try("curl -fsS https://always.test; curl -fsS https://never.test; echo $?").stdout)
+		assert.Equal(u, "the page7\n",
+			u.try("curl -fsS https://always.test; curl -fsS https://never.test; echo $?").stdout)
 		assert.Len(u, u.journalled(audit.EventAsk), asked)
 		assert.Len(u, u.journalled(audit.EventApproval), 4)
 		u.must("allow", "vm", "never.test:443")
@@ -100,7 +105,8 @@ func TestAsking(t *testing.T) {
 		connections := site.Connections()
 		u.must("update", "vm", "--ask-timeout", "1")
 		assert.Equal(u, 7, u.try(fetch).status)
-		assert.Contains(u, u.journalled(audit.EventAsk), audit.Event{Kind: audit.EventAsk, Target: "www.test:443", Reason: "no answer"})
+		unanswered := audit.Event{Kind: audit.EventAsk, Target: "www.test:443", Reason: "no answer"}
+		assert.Contains(u, u.journalled(audit.EventAsk), unanswered)
 		assert.Equal(u, connections, site.Connections())
 		u.must("update", "vm", "--ask=false")
 		assert.Equal(u, 6, u.try(fetch).status)

@@ -20,7 +20,10 @@ import (
 func (u *user) crash(role string) {
 	old := u.inspect().Processes[role]
 	u.kill(old, syscall.SIGKILL)
-	u.eventually("a new "+role, func() bool { pid := u.inspect().Processes[role]; return pid != old && pid != 0 })
+	u.eventually("a new "+role, func() bool {
+		pid := u.inspect().Processes[role]
+		return pid != old && pid != 0
+	})
 }
 
 func TestGrantsChangeWhileAVMRuns(t *testing.T) {
@@ -50,14 +53,20 @@ func TestGrantsChangeWhileAVMRuns(t *testing.T) {
 		u.must("allow", "vm", name, second)
 		assert.True(u, reaches(u))
 		assert.True(u, floorHas(u, "10.99.0.2"))
-		assert.Contains(u, u.journalled(audit.EventChange), audit.Event{Kind: audit.EventChange, Reason: "allow " + name + " " + second})
+		assert.Contains(u, u.journalled(audit.EventChange), audit.Event{
+			Kind:   audit.EventChange,
+			Reason: "allow " + name + " " + second,
+		})
 	})
 	u.run("revoke closes what it allowed, and nothing else", func(u *user) {
 		u.sh(fmt.Sprint("sleep 10000 | nc 10.99.0.1 ", held, " &"))
 		cmd := u.command("exec", "vm", "nc", "10.99.0.2", fmt.Sprint(held))
 		stdin, _ := cmd.StdinPipe()
 		stdout := u.background(cmd)
-		defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
+		defer func() {
+			_ = cmd.Process.Kill() // It may have ended.
+			statusOf(cmd)
+		}()
 		u.eventually("both are open", func() bool { return open.Load() == 2 })
 		u.must("revoke", "vm", first)
 		u.eventually("one is closed", func() bool { return open.Load() == 1 })
@@ -68,7 +77,13 @@ func TestGrantsChangeWhileAVMRuns(t *testing.T) {
 	for _, restart := range []struct {
 		of string
 		do func(*user)
-	}{{"netd", func(u *user) { u.crash("netd") }}, {"the VM", func(u *user) { u.must("stop", "vm"); u.must("start", "vm") }}} {
+	}{
+		{"netd", func(u *user) { u.crash("netd") }},
+		{"the VM", func(u *user) {
+			u.must("stop", "vm")
+			u.must("start", "vm")
+		}},
+	} {
 		u.run("both outlast a restart of "+restart.of, func(u *user) {
 			restart.do(u)
 			assert.True(u, reaches(u))

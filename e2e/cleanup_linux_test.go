@@ -46,7 +46,10 @@ func TestRunLeavesNothing(t *testing.T) {
 	})
 	for name, start := range map[string]func(*user) *exec.Cmd{
 		"while booting": (*user).booting,
-		"while running": func(u *user) *exec.Cmd { cmd, _ := u.running(); return cmd },
+		"while running": func(u *user) *exec.Cmd {
+			cmd, _ := u.running()
+			return cmd
+		},
 	} {
 		u.run("after Ctrl-C "+name, func(u *user) {
 			cmd := start(u)
@@ -97,15 +100,24 @@ func TestFailedStartLeavesNothing(t *testing.T) {
 		assert.Empty(u, r.stdout)
 		u.requireGoneAlready()
 	}
-	u.run("a secret with no value", func(u *user) { fails(u, u.command("run", "--secret", "KEY@api.test"), "KEY has no value") })
-	u.run("a user that the image lacks", func(u *user) { fails(u, u.command("run", "-u", "nosuch"), `no user "nosuch"`) })
+	u.run("a secret with no value", func(u *user) {
+		fails(u, u.command("run", "--secret", "KEY@api.test"), "KEY has no value")
+	})
+	u.run("a user that the image lacks", func(u *user) {
+		fails(u, u.command("run", "-u", "nosuch"), `no user "nosuch"`)
+	})
 
 	// Each part of the installation in turn is replaced with text.
 	for part, message := range map[string]string{
-		"libexec/quoll/quoll-launcher": "cannot start the supervisor", "libexec/quoll/quoll-supervisor": "cannot start the supervisor",
-		"libexec/quoll/quoll-vmmd": "cannot start vmmd", "libexec/quoll/quoll-fsd": "cannot start fsd",
-		"libexec/quoll/quoll-netd": "cannot start netd", "libexec/quoll/quoll-credd": "cannot start credd",
-		"share/quoll/kernel/vmlinux": "qemu", "share/quoll/kernel/initramfs": "did not boot", "share/quoll/base.img": "mounting /image",
+		"libexec/quoll/quoll-launcher":   "cannot start the supervisor",
+		"libexec/quoll/quoll-supervisor": "cannot start the supervisor",
+		"libexec/quoll/quoll-vmmd":       "cannot start vmmd",
+		"libexec/quoll/quoll-fsd":        "cannot start fsd",
+		"libexec/quoll/quoll-netd":       "cannot start netd",
+		"libexec/quoll/quoll-credd":      "cannot start credd",
+		"share/quoll/kernel/vmlinux":     "qemu",
+		"share/quoll/kernel/initramfs":   "did not boot",
+		"share/quoll/base.img":           "mounting /image",
 	} {
 		u.run("a damaged "+filepath.Base(part), func(u *user) {
 			prefix := filepath.Join(u.TempDir(), "prefix")

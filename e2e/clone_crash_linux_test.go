@@ -9,9 +9,23 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const crashProject = "git init -q; seq 100 >long; mkdir dir; echo old | tee dir/file deleted >kind; git add .; git commit -qm first; echo staged >staged; git add staged"
+const crashProject = `git init -q
+	seq 100 >long
+	mkdir dir
+	echo old | tee dir/file deleted >kind
+	git add .
+	git commit -qm first
+	echo staged >staged
+	git add staged`
 
-const crashWork = "sed -i 1s/.*/agent/ long; rm -r dir deleted kind; echo new >dir; mkdir kind; echo new >kind/file; git add -A; git commit -qm agent; echo loose >loose"
+const crashWork = `sed -i 1s/.*/agent/ long
+	rm -r dir deleted kind
+	echo new >dir
+	mkdir kind
+	echo new >kind/file
+	git add -A
+	git commit -qm agent
+	echo loose >loose`
 
 func TestKillingAnApplyOfAClone(t *testing.T) {
 	u := newGitUser(t)
@@ -57,9 +71,12 @@ func TestKillingASyncOrAnUndo(t *testing.T) {
 	worked := strconv.Itoa(u.lastCheckpoint().Number)
 	u.in("app", "sed -i 100s/.*/user/ long; git commit -qm user long; echo untracked >untracked")
 	host := u.repositoryState("app")
-	// The guest's files, and what Quoll takes for the agent's work, must be those of one and the same side of the command.
+	// The guest's files, and what Quoll takes for the agent's work, must be those of one and the same side of the
+	// command.
 	look := func() string {
-		return u.sh("git log --format=%s | sort; git status --short; grep -r --exclude-dir=.git '[a-z]' . | sort") + u.must("diff", "vm")
+		return u.sh(`git log --format=%s | sort
+			git status --short
+			grep -r --exclude-dir=.git '[a-z]' . | sort`) + u.must("diff", "vm")
 	}
 	restore := func() { u.must("undo", "vm", "--yes", "--to", worked) }
 	old, checks := look(), 0

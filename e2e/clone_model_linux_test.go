@@ -13,13 +13,22 @@ import (
 )
 
 var (
-	modelSeed   = flag.Uint64("clone-seed", 1, "chooses what both sides do in TestRandomWorkOnBothSidesMergesAsGitWould")
+	modelSeed = flag.Uint64("clone-seed", 1,
+		"chooses what both sides do in TestRandomWorkOnBothSidesMergesAsGitWould")
 	modelRounds = flag.Int("clone-rounds", 10, "how often that test applies")
 )
 
-// randomWork returns a script that does the same in any shell. Each side prefers its own half of each file, so that most rounds merge.
+// randomWork returns a script that does the same in any shell.
+// Each side prefers its own half of each file, so that most rounds merge.
 func randomWork(dice *rand.Rand, side string, round int) string {
-	script := `pick() { find . -name .git -prune -o -type f -name "$1" -print | LC_ALL=C sort | { set -- "$2" $(cat); n=$1; shift; [ $# = 0 ] || { shift $((n % $#)); echo "$1"; }; }; }` + "\n"
+	script := `pick() {
+			find . -name .git -prune -o -type f -name "$1" -print | LC_ALL=C sort | {
+				set -- "$2" $(cat)
+				n=$1
+				shift
+				[ $# = 0 ] || { shift $((n % $#)); echo "$1"; }
+			}
+		}` + "\n"
 	for i := range 3 + dice.IntN(5) {
 		label, n, line := fmt.Sprint(side, "-", round, "-", i), dice.IntN(1000), 1+dice.IntN(25)
 		if side == "user" != (dice.IntN(12) == 0) {
@@ -58,17 +67,32 @@ func (u *user) guestsTrees() trees {
 
 // plainMerge returns what `git merge` makes of three trees, or "" if they conflict.
 func (u *user) plainMerge(base, ours, theirs string) string {
-	return strings.TrimSpace(u.in("oracle", fmt.Sprintf(`base=$(git commit-tree -m base %s); git reset -q --hard "$(git commit-tree -m ours -p $base %s)"; git clean -qfdx
-		if git merge -q --no-edit "$(git commit-tree -m theirs -p $base %s)" >/dev/null 2>&1; then git rev-parse HEAD^{tree}; fi`, base, ours, theirs)))
+	const script = `base=$(git commit-tree -m base %s)
+		git reset -q --hard "$(git commit-tree -m ours -p $base %s)"
+		git clean -qfdx
+		if git merge -q --no-edit "$(git commit-tree -m theirs -p $base %s)" >/dev/null 2>&1; then
+			git rev-parse HEAD^{tree}
+		fi`
+	return strings.TrimSpace(u.in("oracle", fmt.Sprintf(script, base, ours, theirs)))
 }
 
 func TestRandomWorkOnBothSidesMergesAsGitWould(t *testing.T) {
 	u := newGitUser(t)
 	u.in("oracle", "git init -q")
-	u.in("app", `git init -q; ssh-keygen -q -t ed25519 -N '' -f ../key; echo "user@example.test $(cat ../key.pub)" >../signers
-		git config gpg.format ssh; git config user.signingKey "$HOME/key"; git config gpg.ssh.allowedSignersFile "$HOME/signers"; git config commit.gpgSign true
-		for n in $(seq 12); do seq -f "file $n line %g" 60 >$n.txt; done; git add .; git commit -qm first
-		echo unstaged >>1.txt; echo staged >>2.txt; git add 2.txt; seq 60 >untracked.txt`)
+	u.in("app", `git init -q
+		ssh-keygen -q -t ed25519 -N '' -f ../key
+		echo "user@example.test $(cat ../key.pub)" >../signers
+		git config gpg.format ssh
+		git config user.signingKey "$HOME/key"
+		git config gpg.ssh.allowedSignersFile "$HOME/signers"
+		git config commit.gpgSign true
+		for n in $(seq 12); do seq -f "file $n line %g" 60 >$n.txt; done
+		git add .
+		git commit -qm first
+		echo unstaged >>1.txt
+		echo staged >>2.txt
+		git add 2.txt
+		seq 60 >untracked.txt`)
 	u.bootClone()
 	dice, base := rand.New(rand.NewPCG(*modelSeed, 0)), u.treesOf("app")
 	applied := 0
@@ -86,12 +110,16 @@ func TestRandomWorkOnBothSidesMergesAsGitWould(t *testing.T) {
 				require.Equal(t, guest, u.guestsTrees(), "the sync of round %d", round)
 			}
 		}
-		expected := trees{u.plainMerge(base.head, host.head, guest.head), u.plainMerge(base.work, host.work, guest.work)}
+		expected := trees{
+			head: u.plainMerge(base.head, host.head, guest.head),
+			work: u.plainMerge(base.work, host.work, guest.work),
+		}
 		subjects := u.in(".", "git -C app log --no-merges --format=%s; git -C guest log --no-merges --format=%s")
 		before := u.repositoryState("app")
 
 		r := u.quoll("apply", "--yes", "vm")
-		t.Logf("round %d: status %d; plain git merges the commits: %t, and the files: %t", round, r.status, expected.head != "", expected.work != "")
+		t.Logf("round %d: status %d; plain git merges the commits: %t, and the files: %t",
+			round, r.status, expected.head != "", expected.work != "")
 		if r.status != 0 {
 			require.Equal(t, 1, r.status, r.stderr)
 			require.Equal(t, before, u.repositoryState("app"), "round %d", round)
@@ -109,7 +137,8 @@ func TestRandomWorkOnBothSidesMergesAsGitWould(t *testing.T) {
 			require.Equal(t, expected.head, host.head, "round %d", round)
 		}
 		once := slices.Compact(slices.Sorted(strings.FieldsSeq(subjects)))
-		require.Equal(t, once, slices.Sorted(strings.FieldsSeq(u.in("app", "git log --no-merges --format=%s"))), "round %d", round)
+		logged := slices.Sorted(strings.FieldsSeq(u.in("app", "git log --no-merges --format=%s")))
+		require.Equal(t, once, logged, "round %d", round)
 		require.Equal(t, "G\n", u.in("app", "git log --format=%G? | sort -u"), "round %d", round)
 		require.Empty(t, u.must("diff", "vm"))
 		u.in(".", quollPath()+" apply --yes vm")

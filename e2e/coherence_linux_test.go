@@ -87,7 +87,8 @@ func (u *user) openOnHost(name string, flags int) *os.File {
 }
 
 func (u *user) mapOnHost(name string) []byte {
-	mapped, err := unix.Mmap(int(u.openOnHost(name, os.O_RDWR).Fd()), 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	fd := int(u.openOnHost(name, os.O_RDWR).Fd())
+	mapped, err := unix.Mmap(fd, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	require.NoError(u, err)
 	u.Cleanup(func() { _ = unix.Munmap(mapped) })
 	return mapped
@@ -109,7 +110,10 @@ func TestAppendsAreAtomic(t *testing.T) {
 	u.run("between two VMs and the host", func(u *user) {
 		const lines = 200
 		padding := strings.Repeat(".", 300) // So that many lines cross the end of a page.
-		script := fmt.Sprintf(`echo ready; read; for i in $(seq %d); do echo "$0 $i %s" >>/work/log; done; touch /work/$0.done`, lines, padding)
+		script := fmt.Sprintf(`echo ready
+			read
+			for i in $(seq %d); do echo "$0 $i %s" >>/work/log; done
+			touch /work/$0.done`, lines, padding)
 		var starts []io.Writer
 		for _, vm := range []string{"vm", "other"} {
 			cmd := u.command("exec", vm, "sh", "-ec", script, vm)
@@ -149,7 +153,11 @@ func TestAppendsAreAtomic(t *testing.T) {
 		assert.Equal(u, "again", u.read("work/late"))
 	})
 	u.run("and vetted where they land", func(u *user) {
-		cmd := u.command("exec", "vm", "sh", "-c", `exec 3>>/work/.git/config; echo 'name = me' >&3; echo ready; read; echo 'name = you' >&3`)
+		cmd := u.command("exec", "vm", "sh", "-c", `exec 3>>/work/.git/config
+			echo 'name = me' >&3
+			echo ready
+			read
+			echo 'name = you' >&3`)
 		start, _ := cmd.StdinPipe()
 		u.background(cmd)
 		fmt.Fprintln(u.openOnHost("work/.git/config", os.O_WRONLY|os.O_APPEND), "[alias]")
@@ -165,7 +173,9 @@ func TestAppendsAreAtomic(t *testing.T) {
 		host, hostLines := u.openOnHost("work/across", os.O_WRONLY|os.O_APPEND), 0
 		for range restarts {
 			before := strings.Count(u.read("work/across"), "guest")
-			u.eventually("more is written", func() bool { return strings.Count(u.read("work/across"), "guest") > before })
+			u.eventually("more is written", func() bool {
+				return strings.Count(u.read("work/across"), "guest") > before
+			})
 			u.crash("fsd")
 			fmt.Fprintln(host, "host", hostLines)
 			hostLines++
@@ -195,7 +205,8 @@ func TestAnOpenSeesWhatTheHostHasWritten(t *testing.T) {
 		}
 	}
 	u.lendProbe()
-	u.boot("--share", "work:/work:rw", "--share", "read:/read", "--share", "review:/review:review", "--share", "kit:/kit")
+	u.boot("--share", "work:/work:rw", "--share", "read:/read", "--share", "review:/review:review",
+		"--share", "kit:/kit")
 
 	for _, share := range []string{"work", "read", "review"} {
 		u.run("through a mapping that stays open, in "+share, func(u *user) {

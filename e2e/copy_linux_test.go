@@ -36,10 +36,18 @@ func TestCopying(t *testing.T) {
 		u.write("out/old", "")
 		asRoot(u, "mkdir /out; touch /out/old")
 		for _, c := range []struct{ from, to, made string }{
-			{"file", "new", "new"}, {"file", "", "file"}, {"file", "old", "old"}, {"sub", "", "sub/large"}, {"sub", "named/", "named/large"}, {"sub/.", "", "large"},
+			{"file", "new", "new"},
+			{"file", "", "file"},
+			{"file", "old", "old"},
+			{"sub", "", "sub/large"},
+			{"sub", "named/", "named/large"},
+			{"sub/.", "", "large"},
 			{"file", "missing/", ""}, {"sub", "old", ""}, {"file", "missing/file", ""}, {"nothing", "", ""},
 		} {
-			for _, r := range []result{u.quoll("cp", "tree/"+c.from, "vm:/out/"+c.to), u.quoll("cp", "vm:/in/"+c.from, "out/"+c.to)} {
+			results := []result{
+				u.quoll("cp", "tree/"+c.from, "vm:/out/"+c.to), u.quoll("cp", "vm:/in/"+c.from, "out/"+c.to),
+			}
+			for _, r := range results {
 				assert.Equal(u, c.made == "", r.status == 125, "%v: %s", c, r.stderr)
 			}
 			if c.made != "" {
@@ -57,21 +65,33 @@ func TestCopying(t *testing.T) {
 	})
 	u.run("a link that the guest planted on the host is not followed", func(u *user) {
 		u.sh("cd /work; ln -s ../outside planted; mkdir into; ln -s ../../outside into/sub")
-		for _, args := range [][]string{{"vm:/in/file", "work/planted"}, {"vm:/in/file", "work/planted/canary"}, {"work/planted/canary", "vm:/stolen"}, {"work/planted/.", "vm:/stolen"}} {
+		throughLinks := [][]string{
+			{"vm:/in/file", "work/planted"},
+			{"vm:/in/file", "work/planted/canary"},
+			{"work/planted/canary", "vm:/stolen"},
+			{"work/planted/.", "vm:/stolen"},
+		}
+		for _, args := range throughLinks {
 			assert.Contains(u, u.quoll(append([]string{"cp"}, args...)...).stderr, "a guest may have made it")
 		}
 		assert.Equal(u, 125, u.quoll("cp", "vm:/in/.", "work/into").status)
 		assert.Equal(u, outside, u.fingerprint("outside"))
 	})
 	u.run("a guest that answers with its own stream gains nothing", func(u *user) {
-		asRoot(u, "mount -t tmpfs x /proc/1; printf '#!/bin/sh\\ncat /work/answer\\n' >/proc/1/exe; chmod +x /proc/1/exe")
+		asRoot(u, `mount -t tmpfs x /proc/1
+			printf '#!/bin/sh\ncat /work/answer\n' >/proc/1/exe
+			chmod +x /proc/1/exe`)
 		link := func(name string, kind byte) tar.Header {
 			return tar.Header{Name: name, Typeflag: kind, Linkname: u.path("outside")}
 		}
 		folder := tar.Header{Name: "copy", Typeflag: tar.TypeDir}
 		for _, headers := range [][]tar.Header{
-			{folder, {Name: "copy/../../outside/canary"}}, {{Name: u.path("outside/canary")}}, {link("copy", tar.TypeSymlink), {Name: "copy/canary"}},
-			{folder, link("copy/a", tar.TypeSymlink), {Name: "copy/a/new"}}, {folder, link("copy/a", tar.TypeLink)}, {folder, {Name: "copy/a", Typeflag: tar.TypeFifo}},
+			{folder, {Name: "copy/../../outside/canary"}},
+			{{Name: u.path("outside/canary")}},
+			{link("copy", tar.TypeSymlink), {Name: "copy/canary"}},
+			{folder, link("copy/a", tar.TypeSymlink), {Name: "copy/a/new"}},
+			{folder, link("copy/a", tar.TypeLink)},
+			{folder, {Name: "copy/a", Typeflag: tar.TypeFifo}},
 			{{Name: "copy", Size: 1 << 50}}, {{Name: "\033[2J"}}, {},
 		} {
 			var stream bytes.Buffer
@@ -90,7 +110,8 @@ func TestCopying(t *testing.T) {
 	})
 	u.run("run copies out, whatever its command's status", func(u *user) {
 		assert.Contains(u, u.quoll("run", "--copy-out", "/a:missing/a", "--", "true").stderr, "--copy-out")
-		r := u.quoll("run", "--copy-out", "/report:report", "--", "sh", "-c", "echo failed >/report; chmod 6755 /report; exit 3")
+		r := u.quoll("run", "--copy-out", "/report:report",
+			"--", "sh", "-c", "echo failed >/report; chmod 6755 /report; exit 3")
 		assert.Equal(u, 3, r.status, r.stderr)
 		assert.Equal(u, "failed\n", u.read("report"))
 		info, err := os.Stat(u.path("report"))

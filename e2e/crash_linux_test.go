@@ -46,7 +46,8 @@ func snapshot(u *user, folders ...string) map[string]string {
 			data, _ := os.ReadFile(path)
 			switch {
 			case entry.Name() == "disk.img":
-				found[path] = fmt.Sprint(len(data), " bytes, and e2fsck says ", u.finish(u.program("/sbin/e2fsck", "-fn", path)).status)
+				status := u.finish(u.program("/sbin/e2fsck", "-fn", path)).status
+				found[path] = fmt.Sprint(len(data), " bytes, and e2fsck says ", status)
 			case strings.HasSuffix(path, ".img"):
 				found[path] = fmt.Sprint(len(data), " bytes with the sum ", crc32.ChecksumIEEE(data))
 			default:
@@ -69,7 +70,8 @@ func (u *user) cuts(args []string, changes int, took time.Duration, random, samp
 	return func(yield func(string) bool) {
 		for _, point := range points {
 			_, _, err := crash.Run(u.command(args...), point+1)
-			if require.NoError(u, err); !yield(fmt.Sprint("killed before change ", point+1, " of ", changes)) {
+			require.NoError(u, err)
+			if !yield(fmt.Sprint("killed before change ", point+1, " of ", changes)) {
 				return
 			}
 		}
@@ -78,7 +80,8 @@ func (u *user) cuts(args []string, changes int, took time.Duration, random, samp
 			require.NoError(u, cmd.Start())
 			time.Sleep(after)
 			_ = cmd.Process.Kill() // It may have ended.
-			if statusOf(cmd); !yield(fmt.Sprint("killed after ", after)) {
+			statusOf(cmd)
+			if !yield(fmt.Sprint("killed after ", after)) {
 				return
 			}
 		}
@@ -101,7 +104,8 @@ func (u *user) rehearse(args []string, reset func()) (changes int, took time.Dur
 
 // fakeKernel passes for one that has every driver built in.
 func fakeKernel(release string) string {
-	return "\x7fELF Linux version " + release + " (test) virtio-mmio virtio_console virtio_blk virtio_net EXT4-fs overlayfs: fuseblk"
+	return "\x7fELF Linux version " + release + " (test) virtio-mmio virtio_console " +
+		"virtio_blk virtio_net EXT4-fs overlayfs: fuseblk"
 }
 
 func TestKillingCommandsThatStore(t *testing.T) {
@@ -114,10 +118,12 @@ func TestKillingCommandsThatStore(t *testing.T) {
 	}
 	u.write("work/edited", "old")
 	u.write("work/deleted", "old")
-	u.must("run", "--name", "reviewed", "--share", "work:/work:review", "--", "sh", "-c", "cd /work; echo new >edited; echo new >added; rm deleted")
+	u.must("run", "--name", "reviewed", "--share", "work:/work:review",
+		"--", "sh", "-c", "cd /work; echo new >edited; echo new >added; rm deleted")
 	u.must("diff", "reviewed")
 	for _, line := range []string{
-		"image import one.tar used", "image import two.tar spare", "volume create data --size 16M", "volume create spare --size 16M", "kernel import one.kernel",
+		"image import one.tar used", "image import two.tar spare", "volume create data --size 16M",
+		"volume create spare --size 16M", "kernel import one.kernel",
 		"secret set KEY --command hostname", "create vm --disk 16M --image used --volume data:/data --allow old.test",
 		"create served --disk 16M --image used", "service install served",
 	} {
@@ -135,26 +141,38 @@ func TestKillingCommandsThatStore(t *testing.T) {
 	old, checks := look(), 0
 
 	// These change several things, each whole or not at all, and finish when they are run again.
-	stepwise := []string{"service install vm", "service uninstall served", "rm served", "apply --yes reviewed", "discard reviewed edited added"}
+	stepwise := []string{
+		"service install vm", "service uninstall served", "rm served", "apply --yes reviewed",
+		"discard reviewed edited added",
+	}
 	for _, line := range append([]string{
-		"create new --disk 16M", "create new --disk 16M --image used --volume spare:/data", "rm vm", "update vm --cpus 1 --unvolume data -p 80",
-		"allow vm new.test", "revoke vm old.test", "secret set NEW --command pwd", "secret set KEY --command pwd", "secret rm KEY",
-		"image import three.tar new", "image import three.tar spare", "image import three.tar used", "image pull " + ref, "image rm spare", "image prune --all",
+		"create new --disk 16M", "create new --disk 16M --image used --volume spare:/data", "rm vm",
+		"update vm --cpus 1 --unvolume data -p 80",
+		"allow vm new.test", "revoke vm old.test", "secret set NEW --command pwd", "secret set KEY --command pwd",
+		"secret rm KEY",
+		"image import three.tar new", "image import three.tar spare", "image import three.tar used",
+		"image pull " + ref, "image rm spare", "image prune --all",
 		"volume create new --size 16M", "volume rm spare", "kernel import two.kernel", "kernel rm", "discard reviewed",
 	}, stepwise...) {
 		u.run(strings.ReplaceAll(line, ref, "REF"), func(u *user) {
 			args := strings.Fields(line)
 			var done map[string]string
-			changes, took := u.rehearse(args, func() { done = look(); restore() })
+			changes, took := u.rehearse(args, func() {
+				done = look()
+				restore()
+			})
 			require.NotEqual(u, old, done)
 			for cut := range u.cuts(args, changes, took, 45, 3) {
-				u.eventually("its helpers have ended", func() bool { return slices.Equal(strays(), []string{"docker-registry"}) })
+				u.eventually("its helpers have ended", func() bool {
+					return slices.Equal(strays(), []string{"docker-registry"})
+				})
 				require.Equal(u, result{stdout: u.must("ls")}, u.quoll("ls"), cut)
 				switch now := look(); {
 				case maps.Equal(now, done):
 				case slices.Contains(stepwise, line):
 					for path, is := range now {
-						assert.True(u, is == old[path] || is == done[path] || strings.Contains(path, "/reviews/") || strings.Contains(path, "/.quoll-apply-"), "%s: %s", cut, path)
+						temporary := strings.Contains(path, "/reviews/") || strings.Contains(path, "/.quoll-apply-")
+						assert.True(u, is == old[path] || is == done[path] || temporary, "%s: %s", cut, path)
 					}
 					u.must(args...)
 				default:
@@ -175,7 +193,8 @@ func TestCuttingOffCommandsThatBoot(t *testing.T) {
 	port := int(u.freePort())
 	u.storeSecret("KEY", "made-up-key")
 	u.must("volume", "create", "data", "--size", "16M")
-	u.boot(append([]string{"--memory", "256M", "--cpus", "1", "--disk", "64M", "--volume", "data:/data", "--"}, webServer...)...)
+	flags := []string{"--memory", "256M", "--cpus", "1", "--disk", "64M", "--volume", "data:/data", "--"}
+	u.boot(append(flags, webServer...)...)
 	u.sh("echo kept | tee /data/file >/file")
 	u.write("out/file", "old")
 	running := func(u *user) {
@@ -190,7 +209,9 @@ func TestCuttingOffCommandsThatBoot(t *testing.T) {
 	}
 	// settled waits for a VM of the killed command's own to go.
 	settled := func(u *user) {
-		u.eventually("nothing is left", func() bool { return len(strays()) == 0 && len(decode[[]inspected](u, u.must("ls", "--json"))) == 1 })
+		u.eventually("nothing is left", func() bool {
+			return len(strays()) == 0 && len(decode[[]inspected](u, u.must("ls", "--json"))) == 1
+		})
 		entries, _ := os.ReadDir(u.path(".local/share/quoll/vms"))
 		require.Len(u, entries, 1)
 	}
@@ -255,7 +276,8 @@ func TestCommandsAtOnce(t *testing.T) {
 				made.Add(1)
 			}
 			for _, line := range []string{
-				"image import root.tar N", "update vm -e N=1", "create N --image N --disk 16M", "image rm N", "allow vm N.test", "volume create N --size 16M", "ls",
+				"image import root.tar N", "update vm -e N=1", "create N --image N --disk 16M", "image rm N",
+				"allow vm N.test", "volume create N --size 16M", "ls",
 			} {
 				r := u.quoll(strings.Fields(strings.ReplaceAll(line, "N", fmt.Sprint("n", i)))...)
 				assert.Zero(t, r.status, r.stderr)

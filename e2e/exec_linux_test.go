@@ -45,7 +45,8 @@ func TestExec(t *testing.T) {
 		for script, status := range map[string]int{"exit 42": 42, "kill -KILL $$": 137, "kill -TERM $$": 143} {
 			assert.Equal(u, status, u.try(script).status, script)
 		}
-		for program, status := range map[string]int{"no-such-program": 127, "/no/such": 127, "/etc/passwd": 126, "/etc": 126} {
+		statuses := map[string]int{"no-such-program": 127, "/no/such": 127, "/etc/passwd": 126, "/etc": 126}
+		for program, status := range statuses {
 			r := u.quoll("exec", "vm", program)
 			assert.Equal(u, status, r.status, program)
 			assert.Contains(u, r.stderr, program)
@@ -84,7 +85,8 @@ func TestExec(t *testing.T) {
 					if i%25 == 0 {
 						size = 700_000
 					}
-					cmd := u.command("exec", "-n", flag, "vm", "dd", "if=/dev/zero", "count=1", "status=none", fmt.Sprint("bs=", size))
+					cmd := u.command("exec", "-n", flag, "vm", "dd", "if=/dev/zero", "count=1", "status=none",
+						fmt.Sprint("bs=", size))
 					reader := &slowReader{}
 					cmd.Stdout = reader
 					if !assert.NoError(u, cmd.Run()) || !assert.Equal(u, size, reader.count, flag) {
@@ -98,7 +100,9 @@ func TestExec(t *testing.T) {
 	u.run("a background writer holds nothing up, and lives on", func(u *user) {
 		u.sh("(while echo more; do echo >>/tmp/written; sleep 0.05; done) &")
 		u.sh("rm -f /tmp/written")
-		u.eventually("it goes on writing", func() bool { return u.try("test $(wc -l </tmp/written) -gt 10").status == 0 })
+		u.eventually("it goes on writing", func() bool {
+			return u.try("test $(wc -l </tmp/written) -gt 10").status == 0
+		})
 	})
 	u.run("a closed stdout breaks the command's pipe", func(u *user) {
 		cmd := u.command("exec", "vm", "yes", "ready")
@@ -115,8 +119,10 @@ func TestExec(t *testing.T) {
 	})
 	u.run("variables, user and folder", func(u *user) {
 		u.env = append(u.env, "COPIED=a b=c")
-		flags := execute(u, "-e", "BOTH=exec", "-e", "COPIED", "-e", "UNSET", "-u", "nobody", "-w", "/tmp", "-i", "--rm")
-		assert.Equal(u, "1 exec a b=c none 65534 65534 /tmp\n", u.succeed(flags("echo $FROM_VM $BOTH $COPIED ${UNSET-none} $(id -u) $(id -g) $PWD >/dev/stdout")))
+		flags := execute(u, "-e", "BOTH=exec", "-e", "COPIED", "-e", "UNSET", "-u", "nobody", "-w", "/tmp", "-i",
+			"--rm")
+		printAll := "echo $FROM_VM $BOTH $COPIED ${UNSET-none} $(id -u) $(id -g) $PWD >/dev/stdout"
+		assert.Equal(u, "1 exec a b=c none 65534 65534 /tmp\n", u.succeed(flags(printAll)))
 		assert.Equal(u, "12 34\n", u.succeed(execute(u, "-u", "12:34")("echo $(id -u) $(id -g)")))
 		for flag, value := range map[string]string{"-u": "nosuch", "-w": "/nosuch"} {
 			r := u.finish(execute(u, flag, value)("true"))
@@ -218,7 +224,10 @@ func (u *user) termios(terminal *os.File) *unix.Termios {
 
 func (u *user) requireTerminal(sh func(string) *exec.Cmd) {
 	u.Helper()
-	cmd := sh(`echo "first $(stty size)"; trap 'echo "then $(stty size)"' WINCH; echo ready; while :; do sleep 0.1; done`)
+	cmd := sh(`echo "first $(stty size)"
+		trap 'echo "then $(stty size)"' WINCH
+		echo ready
+		while :; do sleep 0.1; done`)
 	terminal, before := u.onTerminal(cmd)
 	require.Contains(u, u.expect(terminal, "ready"), "first 50 132")
 	require.NoError(u, pty.Setsize(terminal, &pty.Winsize{Rows: 30, Cols: 100}))

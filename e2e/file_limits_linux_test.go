@@ -25,6 +25,7 @@ func TestEveryFileHasALimit(t *testing.T) {
 	u.write("project/quoll.toml", keys.String())
 	u.write("cas.toml", "ca = ["+strings.Repeat("'ca.pem',", 33)+"]")
 	require.NoError(t, syscall.Mkfifo(u.path("fifo"), 0o600))
+	const tooManyKeys = "quoll.toml:10001: the file has more than 10000 keys and list items"
 	for script, want := range map[string]string{
 		`exec "$0" create vm -f /dev/zero`:                   "/dev/zero is larger than 1 MiB",
 		`exec "$0" create vm -f <(yes '# more')`:             "is larger than 1 MiB",
@@ -33,7 +34,7 @@ func TestEveryFileHasALimit(t *testing.T) {
 		`exec "$0" create vm --ca /dev/zero`:                 "/dev/zero is larger than 8 MiB",
 		`exec "$0" policy check /dev/zero`:                   "/dev/zero is larger than 1 MiB",
 		`exec "$0" image import fifo name`:                   "nothing opened fifo for writing",
-		`cd project; exec "$0" agent claude`:                 "quoll.toml:10001: the file has more than 10000 keys and list items",
+		`cd project; exec "$0" agent claude`:                 tooManyKeys,
 		`ln -s /dev/zero .npmrc; "$0" create v --allow @npm`: ".npmrc is larger than 1 MiB",
 	} {
 		r := u.bash(script)
@@ -48,7 +49,8 @@ func TestCtrlCEndsTheWaitForAPipe(t *testing.T) {
 	u := newUser(t)
 	u.write("project/file", "")
 	require.NoError(t, syscall.Mkfifo(u.path("fifo"), 0o600))
-	for _, args := range [][]string{{"run", "-f", u.path("fifo"), "--", "true"}, {"agent", "claude", "-f", u.path("fifo")}} {
+	commands := [][]string{{"run", "-f", u.path("fifo"), "--", "true"}, {"agent", "claude", "-f", u.path("fifo")}}
+	for _, args := range commands {
 		cmd := u.command(args...)
 		cmd.Dir = u.path("project")
 		require.NoError(t, cmd.Start())

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -12,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -54,7 +54,8 @@ func newUser(t *testing.T) *user {
 			u.must("rm", "-f", vm.Name)
 		}
 		for _, line := range u.events("--all") {
-			assert.True(t, line.Kind != audit.EventViolation || strings.Contains(line.Reason, "as tightened"), line.Reason)
+			isAllowed := line.Kind != audit.EventViolation || strings.Contains(line.Reason, "as tightened")
+			assert.True(t, isAllowed, line.Reason)
 		}
 		u.requireNothingLeft()
 	})
@@ -64,7 +65,9 @@ func newUser(t *testing.T) *user {
 // shareTemplates spares each test a first boot. Those about templates remove the link.
 func (u *user) shareTemplates() {
 	shared := filepath.Join(os.TempDir(), "quoll-templates")
-	require.NoError(u, errors.Join(os.MkdirAll(shared, 0o700), os.MkdirAll(filepath.Dir(u.path(templates)), 0o700), os.Symlink(shared, u.path(templates))))
+	require.NoError(u, os.MkdirAll(shared, 0o700))
+	require.NoError(u, os.MkdirAll(filepath.Dir(u.path(templates)), 0o700))
+	require.NoError(u, os.Symlink(shared, u.path(templates)))
 }
 
 const templates = ".local/share/quoll/templates"
@@ -97,10 +100,12 @@ func (u *user) program(name string, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	u.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, name, args...)
-	cmd.Dir, cmd.Env = u.home, u.env
+	cmd.Dir = u.home
+	cmd.Env = u.env
 	return cmd
 }
 
+// command returns a quoll command that has not been started.
 func (u *user) command(args ...string) *exec.Cmd { return u.program(quollPath(), args...) }
 
 type result struct {
@@ -108,10 +113,12 @@ type result struct {
 	status         int
 }
 
+// finish runs a command to its end, whatever its status.
 func (u *user) finish(cmd *exec.Cmd) result {
 	u.Helper()
 	var stdout, stderr bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	require.NoError(u, cmd.Start())
 	status := statusOf(cmd)
 	return result{stdout.String(), stderr.String(), status}
@@ -122,8 +129,10 @@ func statusOf(cmd *exec.Cmd) int {
 	return cmd.ProcessState.ExitCode()
 }
 
+// quoll runs a quoll command, which may fail.
 func (u *user) quoll(args ...string) result { return u.finish(u.command(args...)) }
 
+// succeed runs a command that must exit with 0, and returns its stdout.
 func (u *user) succeed(cmd *exec.Cmd) string {
 	u.Helper()
 	r := u.finish(cmd)
@@ -131,6 +140,7 @@ func (u *user) succeed(cmd *exec.Cmd) string {
 	return r.stdout
 }
 
+// must runs a quoll command that must exit with 0, and returns its stdout.
 func (u *user) must(args ...string) string {
 	u.Helper()
 	return u.succeed(u.command(args...))
@@ -221,6 +231,7 @@ func (u *user) kill(pid int, signal syscall.Signal) {
 	require.NoError(u, syscall.Kill(pid, signal))
 }
 
+// eventually polls a condition, and fails the test if it does not come to hold in time.
 func (u *user) eventually(what string, holds func() bool) {
 	u.Helper()
 	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
@@ -228,21 +239,24 @@ func (u *user) eventually(what string, holds func() bool) {
 	}
 }
 
-// strays lists every live process but the test's own, and in the rig the system's.
+// strays names every live process but the test's own. In the rig, it also leaves out the system's.
 func strays() (names []string) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && pid != 1 && pid != os.Getpid() {
-			if cmdline, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/cmdline")); len(cmdline) > 0 {
-				name, _, _ := strings.Cut(string(cmdline), "\x00")
-				if !inRig() || strings.Contains(name, "quoll") || strings.Contains(name, "qemu") || strings.Contains(name, "cloud-hypervisor") {
-					names = append(names, filepath.Base(name))
-				}
-			}
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil || pid == 1 || pid == os.Getpid() {
+			continue
+		}
+		cmdline, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/cmdline")) // It is empty once the process has ended.
+		name, _, _ := strings.Cut(string(cmdline), "\x00")
+		if len(cmdline) > 0 && (!inRig() || vmProgram.MatchString(name)) {
+			names = append(names, filepath.Base(name))
 		}
 	}
 	return names
 }
+
+var vmProgram = regexp.MustCompile("quoll|qemu|cloud-hypervisor")
 
 // remains lists what is stored of any VM, but for journals.
 func (u *user) remains() (paths []string) {

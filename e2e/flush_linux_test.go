@@ -21,7 +21,8 @@ func TestWhatOutlivesAVMIsFlushed(t *testing.T) {
 	assert.Equal(t, "disk\n", u.try("cat /file; echo rm >>/data/file").stdout)
 	assert.Equal(t, result{}, u.quoll("rm", "-f", "vm"))
 
-	killed := u.command("run", "--volume", "data:/data", "--", "sh", "-c", "echo killed >>/data/file; echo ready; exec sleep 1000")
+	killed := u.command("run", "--volume", "data:/data",
+		"--", "sh", "-c", "echo killed >>/data/file; echo ready; exec sleep 1000")
 	u.background(killed)
 	u.kill(killed.Process.Pid, syscall.SIGKILL)
 	statusOf(killed)
@@ -43,7 +44,9 @@ func TestAnImageOfARunningVMIsOfOneMoment(t *testing.T) {
 	counted := u.number(u.sh("wc -l </z/count"))
 	u.eventually("its programs go on", func() bool { return u.number(u.sh("wc -l </z/count")) > counted })
 	u.must("stop", "-f", "vm")
-	behind := u.number(u.must("run", "--image", "made", "--", "sh", "-c", "echo $(($(wc -l </a/count) - $(wc -l </z/count)))"))
+	difference := u.must("run", "--image", "made",
+		"--", "sh", "-c", "echo $(($(wc -l </a/count) - $(wc -l </z/count)))")
+	behind := u.number(difference)
 	assert.Contains(t, []int64{0, 1}, behind)
 }
 

@@ -69,7 +69,10 @@ func TestAVMIsPausedWhileTheHostsDiskIsFull(t *testing.T) {
 	piece := u.sh("head -c 262144 /dev/urandom >/dev/shm/piece; md5sum </dev/shm/piece")
 
 	h.leave(2 * reserve)
-	writer := u.command("exec", "vm", "sh", "-ec", fmt.Sprintf("for i in $(seq %d); do dd if=/dev/shm/piece of=/data/$i bs=1M conv=fsync 2>/dev/null; done", pieces))
+	script := fmt.Sprintf(`for i in $(seq %d); do
+			dd if=/dev/shm/piece of=/data/$i bs=1M conv=fsync 2>/dev/null
+		done`, pieces)
+	writer := u.command("exec", "vm", "sh", "-ec", script)
 	said, err := writer.StderrPipe()
 	require.NoError(t, err)
 	require.NoError(t, writer.Start())

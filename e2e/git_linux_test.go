@@ -21,11 +21,19 @@ import (
 // gitServer serves repositories of one file to whoever gives token as the name or the password.
 func (u *user) gitServer(token string, repositories ...string) *mock.Server {
 	u.write("seed/README", "from the server")
-	u.succeed(u.program("sh", append([]string{"-ec", `cd seed; git init -qb main; git add .; git -c user.name=T -c user.email=t@example.test commit -qm first
-		for name; do git clone -q --bare -c http.receivepack=true . "../served/$name.git"; done`, "sh"}, repositories...)...))
+	const script = `cd seed
+		git init -qb main
+		git add .
+		git -c user.name=T -c user.email=t@example.test commit -qm first
+		for name; do git clone -q --bare -c http.receivepack=true . "../served/$name.git"; done`
+	u.succeed(u.program("sh", append([]string{"-ec", script, "sh"}, repositories...)...))
 	git, err := exec.LookPath("git")
 	require.NoError(u, err)
-	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_HTTP_EXPORT_ALL=1", "GIT_PROJECT_ROOT=" + u.path("served")}}
+	backend := &cgi.Handler{
+		Path: git,
+		Args: []string{"http-backend"},
+		Env:  []string{"GIT_HTTP_EXPORT_ALL=1", "GIT_PROJECT_ROOT=" + u.path("served")},
+	}
 	return u.serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch name, password, _ := r.BasicAuth(); {
 		case r.URL.Path == "/echo":
@@ -36,7 +44,9 @@ func (u *user) gitServer(token string, repositories ...string) *mock.Server {
 			w.WriteHeader(http.StatusUnauthorized)
 		default:
 			body, _ := io.ReadAll(r.Body) // CGI takes no chunks.
-			r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(strings.NewReader(string(body))), int64(len(body)), nil
+			r.Body = io.NopCloser(strings.NewReader(string(body)))
+			r.ContentLength = int64(len(body))
+			r.TransferEncoding = nil
 			backend.ServeHTTP(w, r)
 		}
 	}), "git.test", "other.test")
@@ -54,28 +64,34 @@ func TestGitGrants(t *testing.T) {
 	origin := fmt.Sprint("git.test:", server.Port)
 	u.write("ca.pem", string(server.CA))
 	u.write(".gitconfig", "[user]\nname = \"Zoë \\\"Z\\\" Test\"\nemail = z@example.test\n")
-	u.write("rules.toml", fmt.Sprintf("[[http]]\nname = 'echo'\nhost = '%s'\nmethods = ['GET']\npaths = ['/echo']\nper_minute = 1\n[secret_headers]\nTOKEN = ['X-Token']", origin))
+	u.write("rules.toml",
+		fmt.Sprintf("[[http]]\nname = 'echo'\nhost = '%s'\nmethods = ['GET']\npaths = ['/echo']\nper_minute = 1\n"+
+			"[secret_headers]\nTOKEN = ['X-Token']", origin))
 	u.storeSecret("TOKEN", token)
 	u.must("image", "import", filepath.Join(sandbox, "debian.tar"), "debian")
-	u.boot("--image", "debian", "--ca", "ca.pem", "--resolve", "git.test=127.0.0.1", "--secret", "TOKEN@"+origin, "-f", "rules.toml",
+	u.boot("--image", "debian", "--ca", "ca.pem", "--resolve", "git.test=127.0.0.1",
+		"--secret", "TOKEN@"+origin, "-f", "rules.toml",
 		"--git", origin+"/me/mine:push", "--git", origin+"/me/readable")
 	const commit = "echo more >>README; git commit -qam second; "
 
 	u.run("an SSH remote is cloned and pushed to, as the user", func(u *user) {
 		u.sh("git clone git@git.test:me/mine.git; cd mine; " + commit + "git push")
-		assert.Equal(u, "second Zoë \"Z\" Test z@example.test\n", u.served("me/mine", "log", "-1", "--format=%s %an %ae"))
+		assert.Equal(u, "second Zoë \"Z\" Test z@example.test\n",
+			u.served("me/mine", "log", "-1", "--format=%s %an %ae"))
 	})
 	u.run("a push needs :push", func(u *user) {
 		u.sh("git clone https://" + origin + "/me/readable")
 		assert.Contains(u, u.try("cd readable; "+commit+"git push").stderr, `"--git `+origin+`/me/readable" allows`)
-		assert.Contains(u, u.sh("curl -si -u me:$TOKEN -d x https://"+origin+"/me/readable.git/git-receive-pack"), " 403")
+		push := "curl -si -u me:$TOKEN -d x https://" + origin + "/me/readable.git/git-receive-pack"
+		assert.Contains(u, u.sh(push), " 403")
 		assert.Equal(u, "first\n", u.served("me/readable", "log", "-1", "--format=%s"))
 	})
 	u.run("another repository is refused", func(u *user) {
 		before := len(server.Saw(""))
 		assert.Contains(u, u.try("git clone https://"+origin+"/me/mine2.git").stderr, "outside the HTTP rules")
 		for _, path := range []string{"mine.git/../mine2.git", "mine.git/info/lfs/..%2f..%2f..%2fmine2.git"} {
-			assert.Contains(u, u.sh("curl -si --path-as-is -u me:$TOKEN 'https://"+origin+"/me/"+path+"/info/refs?service=git-upload-pack'"), " 403")
+			url := "https://" + origin + "/me/" + path + "/info/refs?service=git-upload-pack"
+			assert.Contains(u, u.sh("curl -si --path-as-is -u me:$TOKEN '"+url+"'"), " 403")
 		}
 		assert.Len(u, server.Saw(""), before)
 	})
@@ -98,7 +114,8 @@ func lfsServer(contents string, operations *record) http.HandlerFunc {
 		operations.add(batch.Operation)
 		w.Header().Set("Content-Type", "application/vnd.git-lfs+json")
 		repository, _, _ := strings.Cut(r.URL.Path, "/info/lfs")
-		fmt.Fprintf(w, `{"objects": [{"oid": "%x", "size": %d, "actions": {"download": {"href": "https://%s%s/gitlab-lfs/objects/%[1]x"}}}]}`,
+		fmt.Fprintf(w, `{"objects": [{"oid": "%x", "size": %d, `+
+			`"actions": {"download": {"href": "https://%s%s/gitlab-lfs/objects/%[1]x"}}}]}`,
 			sha256.Sum256([]byte(contents)), len(contents), r.Host, repository)
 	}
 }
@@ -114,7 +131,8 @@ func TestGitLFSDownloadsWithNoPush(t *testing.T) {
 
 	// The remote is capitalised otherwise than the grant, which is the same to that host.
 	u.sh("git init -q app; cd app; git remote add origin https://gitlab.test/Me/App.git")
-	pointer := fmt.Sprintf("version https://git-lfs.github.com/spec/v1\noid sha256:%x\nsize %d\n", sha256.Sum256([]byte(contents)), len(contents))
+	pointer := fmt.Sprintf("version https://git-lfs.github.com/spec/v1\noid sha256:%x\nsize %d\n",
+		sha256.Sum256([]byte(contents)), len(contents))
 	assert.Equal(t, contents, u.sh("cd app; printf '"+pointer+"' | git lfs smudge"))
 
 	push := u.try(fmt.Sprintf("cd app; git lfs push --object-id origin %x", sha256.Sum256([]byte(contents))))

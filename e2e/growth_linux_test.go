@@ -26,7 +26,8 @@ func (s *soak) takeReading() {
 		var kibibytes int
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 		_, rest, _ := strings.Cut(string(status), "RssAnon:")
-		if _, _ = fmt.Sscan(rest, &kibibytes); role != plan.Hypervisor {
+		_, _ = fmt.Sscan(rest, &kibibytes)
+		if role != plan.Hypervisor {
 			r.MemoryMiB += kibibytes >> 10
 		}
 		if info, err := os.Stat(fmt.Sprintf("/proc/%d/fd", pid)); err == nil {
@@ -70,12 +71,15 @@ func (s *soak) judgeGrowth() {
 		of    func(reading) int
 		slack int
 	}{
-		"memory": {func(r reading) int { return r.MemoryMiB }, 8}, "descriptors": {func(r reading) int { return r.Descriptors }, 4}, "disk": {func(r reading) int { return r.DiskMiB }, 128},
+		"memory":      {func(r reading) int { return r.MemoryMiB }, 8},
+		"descriptors": {func(r reading) int { return r.Descriptors }, 4},
+		"disk":        {func(r reading) int { return r.DiskMiB }, 128},
 	} {
 		var values []int
 		for _, r := range s.readings {
 			values = append(values, limit.of(r))
 		}
-		assert.LessOrEqual(s, slices.Min(values[len(values)-3:]), slices.Max(values[:len(values)/2])+limit.slack, "growth in %s: %v", name, values)
+		assert.LessOrEqual(s, slices.Min(values[len(values)-3:]), slices.Max(values[:len(values)/2])+limit.slack,
+			"growth in %s: %v", name, values)
 	}
 }

@@ -29,19 +29,25 @@ func TestImageLayers(t *testing.T) {
 	large := strings.Repeat("large", 400)
 	// CAP_DAC_OVERRIDE, permitted and effective.
 	capable := member{tar.Header{Name: "opt/cat", Mode: 0o755, PAXRecords: map[string]string{
-		"SCHILY.xattr.security.capability": "\x01\x00\x00\x02\x02" + strings.Repeat("\x00", 15), "SCHILY.xattr.user.small": "small", "SCHILY.xattr.user.large": large,
+		"SCHILY.xattr.security.capability": "\x01\x00\x00\x02\x02" + strings.Repeat("\x00", 15),
+		"SCHILY.xattr.user.small":          "small",
+		"SCHILY.xattr.user.large":          large,
 	}}, u.busybox()}
 	ref := u.registry("").push("layers:1", u.image("amd64", v1.Config{}, u.shell(),
-		u.layer(types.OCILayerZStd, file("w/gone", ""), file("w/kept", ""), file("w/before/old", ""), file("w/after/old", ""), file("w/again/old", ""), capable),
-		u.layer(types.OCIUncompressedLayer, file("w/.wh.gone", ""), file("w/before/.wh..wh..opq", ""), file("w/before/new", ""),
+		u.layer(types.OCILayerZStd, file("w/gone", ""), file("w/kept", ""), file("w/before/old", ""),
+			file("w/after/old", ""), file("w/again/old", ""), capable),
+		u.layer(types.OCIUncompressedLayer, file("w/.wh.gone", ""), file("w/before/.wh..wh..opq", ""),
+			file("w/before/new", ""),
 			file("w/after/new", ""), file("w/after/.wh..wh..opq", ""), file("w/.wh.again", "")),
-		u.layer(types.OCILayer, file("w/again/new", ""), owned("m/ro/", 0o555, 5), owned("m/ro/none", 0, 7), owned("m/setuid", 0o4111, 100000),
+		u.layer(types.OCILayer, file("w/again/new", ""), owned("m/ro/", 0o555, 5), owned("m/ro/none", 0, 7),
+			owned("m/setuid", 0o4111, 100000),
 			owned("m/Case", 0o644, 1), owned("m/case", 0o600, 2), member{tar.Header{Name: "shut"}, "inside"}),
 	))
 	u.bootWithProbe("--image", ref)
 
 	assert.Equal(t, "/w/after/new\n/w/again/new\n/w/before/new\n/w/kept\n", u.sh("find /w ! -type d | sort"))
-	assert.Equal(t, "Case 644 1:2\ncase 600 2:3\nro 555 5:6\nsetuid 4111 100000:100001\nro/none 0 7:8\n", u.sh("cd /m; stat -c '%n %a %u:%g' * ro/*"))
+	assert.Equal(t, "Case 644 1:2\ncase 600 2:3\nro 555 5:6\nsetuid 4111 100000:100001\nro/none 0 7:8\n",
+		u.sh("cd /m; stat -c '%n %a %u:%g' * ro/*"))
 	assert.Equal(t, "small"+large, u.sh("probe xattr /opt/cat user.small; probe xattr /opt/cat user.large"))
 	assert.Equal(t, "inside", u.must("exec", "-u", "app", "vm", "/opt/cat", "/shut"))
 	assert.NotZero(t, u.quoll("exec", "-u", "app", "vm", "sh", "-c", "cat /shut").status)
@@ -53,10 +59,16 @@ func TestImageLayers(t *testing.T) {
 		u.must("stop", "vm")
 		u.must("image", "commit", "vm", "second")
 		assert.Equal(u, "it was stopped", u.inspect().Reason)
-		const look = "cat /note; ls /w; stat -c '%h' /note; stat -c '%a %u' /m/setuid; /opt/cat /shut; ls /run/passing || true"
+		const look = `cat /note
+			ls /w
+			stat -c '%h' /note
+			stat -c '%a %u' /m/setuid
+			/opt/cat /shut
+			ls /run/passing || true`
 		const rest = "after\nagain\nbefore\n2\n4111 100000\ninside"
 		assert.Equal(u, "running\n"+rest, u.must("run", "--image", "first", "-u", "app", "--", "sh", "-c", look))
-		assert.Equal(u, "running\nstopped\n"+rest, u.must("run", "--image", "second", "-u", "app", "--", "sh", "-c", look))
+		assert.Equal(u, "running\nstopped\n"+rest,
+			u.must("run", "--image", "second", "-u", "app", "--", "sh", "-c", look))
 	})
 }
 
@@ -71,18 +83,42 @@ func TestImageConfigMeansWhatItDoesInDocker(t *testing.T) {
 		flags      []string
 		args, rest string
 	}{
-		{v1.Config{Entrypoint: []string{"show", "a"}, Cmd: []string{"b"}, User: "app", WorkingDir: "/made/here", Env: []string{"PATH=/bin", "WORD=image"}},
-			nil, "a b", "1000:1001 1001 50 /home/app /bin /made/here image"},
-		{v1.Config{Entrypoint: []string{"show", "a"}, Cmd: []string{"b"}, User: "1000", Env: []string{"WORD=image"}},
-			[]string{"-e", "WORD=flag", "--", "c"}, "a c", "1000:1001 1001 50 /home/app " + usual + " / flag"},
-		{v1.Config{Cmd: []string{"show", "b"}, User: "1000:7", WorkingDir: "/etc"}, nil, "b", "1000:7 7 /home/app " + usual + " /etc "},
-		{v1.Config{Entrypoint: []string{"false"}, Cmd: []string{"b"}, User: "4242"}, []string{"--entrypoint", "show"}, "", "4242:0 0 / " + usual + " / "},
+		{
+			config: v1.Config{
+				Entrypoint: []string{"show", "a"}, Cmd: []string{"b"},
+				User: "app", WorkingDir: "/made/here", Env: []string{"PATH=/bin", "WORD=image"},
+			},
+			args: "a b",
+			rest: "1000:1001 1001 50 /home/app /bin /made/here image",
+		},
+		{
+			config: v1.Config{
+				Entrypoint: []string{"show", "a"}, Cmd: []string{"b"}, User: "1000", Env: []string{"WORD=image"},
+			},
+			flags: []string{"-e", "WORD=flag", "--", "c"},
+			args:  "a c",
+			rest:  "1000:1001 1001 50 /home/app " + usual + " / flag",
+		},
+		{
+			config: v1.Config{Cmd: []string{"show", "b"}, User: "1000:7", WorkingDir: "/etc"},
+			args:   "b",
+			rest:   "1000:7 7 /home/app " + usual + " /etc ",
+		},
+		{
+			config: v1.Config{Entrypoint: []string{"false"}, Cmd: []string{"b"}, User: "4242"},
+			flags:  []string{"--entrypoint", "show"},
+			rest:   "4242:0 0 / " + usual + " / ",
+		},
 	} {
 		u.run(fmt.Sprint(i), func(u *user) {
-			flags := append([]string{"--image", r.push(fmt.Sprint("config:", i), u.image("amd64", c.config, u.shell(), u.layer(types.OCILayer, show)))}, c.flags...)
+			image := u.image("amd64", c.config, u.shell(), u.layer(types.OCILayer, show))
+			flags := append([]string{"--image", r.push(fmt.Sprint("config:", i), image)}, c.flags...)
 			assert.Equal(u, "["+c.args+"] "+c.rest+"\n", u.must(append([]string{"run"}, flags...)...))
 			// With no command and no entrypoint of its own, a kept VM waits.
-			u.boot(slices.DeleteFunc(flags, func(flag string) bool { return slices.Contains([]string{"--", "c", "--entrypoint", "show"}, flag) })...)
+			isCommand := func(flag string) bool {
+				return slices.Contains([]string{"--", "c", "--entrypoint", "show"}, flag)
+			}
+			u.boot(slices.DeleteFunc(flags, isCommand)...)
 			assert.Equal(u, "[x] "+c.rest+"\n", u.must("exec", "vm", "show", "x"))
 			u.must("rm", "-f", "vm")
 		})
@@ -99,12 +135,17 @@ func TestPulling(t *testing.T) {
 			Config struct{ User string } `json:"image_config"`
 		}](u, u.read(".local/share/quoll/vms/vm/vm.json")).Config.User
 	}
-	attestation, _ := mutate.ConfigFile(u.marked("", "attestation"), &v1.ConfigFile{OS: "unknown", Architecture: "unknown"})
+	unknown := &v1.ConfigFile{OS: "unknown", Architecture: "unknown"}
+	attestation, _ := mutate.ConfigFile(u.marked("", "attestation"), unknown)
 	index := func(architectures ...string) v1.ImageIndex {
-		listed := []mutate.IndexAddendum{{Add: attestation, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "unknown", Architecture: "unknown"}}}}
+		noPlatform := v1.Descriptor{Platform: &v1.Platform{OS: "unknown", Architecture: "unknown"}}
+		listed := []mutate.IndexAddendum{{Add: attestation, Descriptor: noPlatform}}
 		for _, text := range architectures {
 			platform, _ := v1.ParsePlatform("linux/" + text)
-			listed = append(listed, mutate.IndexAddendum{Add: u.marked(platform.Architecture, text), Descriptor: v1.Descriptor{Platform: platform}})
+			listed = append(listed, mutate.IndexAddendum{
+				Add:        u.marked(platform.Architecture, text),
+				Descriptor: v1.Descriptor{Platform: platform},
+			})
 		}
 		return mutate.AppendManifests(empty.Index, listed...)
 	}
@@ -132,8 +173,10 @@ func TestPulling(t *testing.T) {
 	})
 	u.run("the guest's platform is chosen", func(u *user) {
 		assert.Equal(u, "amd64", userOf(u, r.push("index", index("arm64/v8", "amd64/v3", "amd64"))))
-		u.refused("for linux/arm64/v8, and guests here are linux/amd64", "run", "--image", r.push("foreign", index("arm64/v8")))
-		u.refused("for linux/arm64, and guests here are linux/amd64", "run", "--image", r.push("single", u.marked("arm64", "")))
+		u.refused("for linux/arm64/v8, and guests here are linux/amd64",
+			"run", "--image", r.push("foreign", index("arm64/v8")))
+		u.refused("for linux/arm64, and guests here are linux/amd64",
+			"run", "--image", r.push("single", u.marked("arm64", "")))
 	})
 	u.run("a tag that moves leaves VMs as they were, and they share a disk", func(u *user) {
 		u.must("image", "prune")
@@ -154,14 +197,16 @@ func TestPulling(t *testing.T) {
 		ref := locked.push("private", u.marked("amd64", "private"))
 		u.refused("docker login "+locked.address, "image", "pull", ref)
 		for _, password := range []string{"wrong", locked.password} {
-			u.write(".docker/config.json", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, locked.address, strings.TrimPrefix(basic("me", password), "Basic ")))
+			auth := strings.TrimPrefix(basic("me", password), "Basic ")
+			u.write(".docker/config.json", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, locked.address, auth))
 			assert.Equal(u, password == "wrong", u.quoll("image", "pull", ref).status != 0)
 		}
 		u.write(".docker/config.json", `{"credsStore": "test"}`)
 		defer os.Remove(u.path(".docker/config.json"))
 		u.refused("credsStore", "image", "pull", ref)
 		for _, folder := range []string{"bin", "work/bin"} {
-			u.write(folder+"/docker-credential-test", "#!/bin/sh\n: >$0.ran\necho '{\"Username\": \"me\", \"Secret\": \"made-up-password\"}'")
+			u.write(folder+"/docker-credential-test",
+				"#!/bin/sh\n: >$0.ran\necho '{\"Username\": \"me\", \"Secret\": \"made-up-password\"}'")
 			require.NoError(u, os.Chmod(u.path(folder+"/docker-credential-test"), 0o755))
 		}
 		u.env = append(slices.Clip(u.env), "PATH="+u.path("work/bin")+":"+u.path("bin")+":/usr/bin")
@@ -177,7 +222,8 @@ func TestPulling(t *testing.T) {
 		u.must("image", "pull", "--insecure", fmt.Sprintf("10.99.0.5:%d/team/app", plain.Port))
 
 		var seen record
-		u.env = append(slices.Clip(u.env), fmt.Sprint("HTTPS_PROXY=http://me:made-up@10.99.0.80:", u.serve("10.99.0.80", companyProxy("made-up", &seen)).Port))
+		proxyPort := u.serve("10.99.0.80", companyProxy("made-up", &seen)).Port
+		u.env = append(slices.Clip(u.env), fmt.Sprint("HTTPS_PROXY=http://me:made-up@10.99.0.80:", proxyPort))
 		ref := fmt.Sprintf("images.test:%d/team/app", secure.Port)
 		u.refused("--ca FILE", "image", "pull", ref)
 		u.write("ca.pem", string(secure.CA))
@@ -192,7 +238,10 @@ func TestPulling(t *testing.T) {
 			u.must("image", "import", path, path)
 			assert.Equal(u, "amd64", userOf(u, path))
 		}
-		saved := map[name.Reference]v1.Image{name.MustParseReference("one:1"): u.marked("amd64", "one"), name.MustParseReference("two"): u.marked("amd64", "two")}
+		saved := map[name.Reference]v1.Image{
+			name.MustParseReference("one:1"): u.marked("amd64", "one"),
+			name.MustParseReference("two"):   u.marked("amd64", "two"),
+		}
 		require.NoError(u, tarball.MultiRefWriteToFile(u.path("saved.tar"), saved))
 		u.refused("several images", "image", "import", "saved.tar", "other")
 		u.must("image", "import", "saved.tar", "two")

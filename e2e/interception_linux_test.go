@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -66,9 +67,11 @@ var savingClients = map[string]string{
 	"curl": `urls="$1/{$2}"
 	for version in 1.0 1.1 2; do
 		set --
-		for way in "get" "head -I" "post -d sent" "put -X PUT -d sent" "delete -X DELETE" "range -r 5-40" "rest -r 9-" "decoded --compressed"; do
+		for way in "get" "head -I" "post -d sent" "put -X PUT -d sent" "delete -X DELETE" \
+				"range -r 5-40" "rest -r 9-" "decoded --compressed"; do
 			name=${way%% *}
-			set -- "$@" --next -sS --http$version ${way#$name} --cacert /tmp/ca.pem -w "%{http_code} %{http_version}\n" -o "$version-$name-#1" "$urls"
+			set -- "$@" --next -sS --http$version ${way#$name} --cacert /tmp/ca.pem \
+					-w "%{http_code} %{http_version}\n" -o "$version-$name-#1" "$urls"
 		done
 		shift
 		curl "$@" >$version
@@ -102,14 +105,17 @@ func TestClientsGetTheSameBytesThroughCreddAsThroughAPlainGrant(t *testing.T) {
 	}), "plain.test", "keyed.test")
 	u.write("ca.pem", string(server.CA))
 	u.storeSecret("KEY", "made-up-"+rand.Text())
-	u.boot(append(image, "--ca", "ca.pem", "--allow", fmt.Sprint("plain.test:", server.Port), "--secret", fmt.Sprint("KEY@keyed.test:", server.Port),
+	u.boot(append(image, "--ca", "ca.pem", "--allow", fmt.Sprint("plain.test:", server.Port),
+		"--secret", fmt.Sprint("KEY@keyed.test:", server.Port),
 		"--resolve", "plain.test=127.0.0.1", "--resolve", "keyed.test=127.0.0.1")...)
 	// For each connection, curl reads all the CAs that it is given.
 	u.sh(`cp "$NODE_EXTRA_CA_CERTS" /tmp/ca.pem`)
 	for name, script := range savingClients {
 		u.run(name, func(u *user) {
 			sums := func(host string) string {
-				return u.must("exec", "vm", "sh", "-ec", "cd $(mktemp -d)\n"+script+"\nsha256sum *", "sh", fmt.Sprintf("https://%s:%d", host, server.Port), strings.Join(contentEncodings, ","))
+				url := fmt.Sprintf("https://%s:%d", host, server.Port)
+				return u.must("exec", "vm", "sh", "-ec", "cd $(mktemp -d)\n"+script+"\nsha256sum *", "sh", url,
+					strings.Join(contentEncodings, ","))
 			}
 			plain := sums("plain.test")
 			assert.Equal(u, plain, sums("keyed.test"))
@@ -140,7 +146,10 @@ func TestAnEchoedKeyIsMaskedAndReported(t *testing.T) {
 	u.storeSecret("KEY", key)
 	u.storeSecret("PASSWORD", "postgres")
 	u.must("image", "import", filepath.Join(sandbox, "debian.tar"), "debian")
-	flags := []string{"--image", "debian", "--ca", "ca.pem", "--secret", "KEY@" + origin, "--secret", "PASSWORD@" + origin, "--resolve", "api.test=127.0.0.1"}
+	flags := []string{
+		"--image", "debian", "--ca", "ca.pem", "--secret", "KEY@" + origin, "--secret", "PASSWORD@" + origin,
+		"--resolve", "api.test=127.0.0.1",
+	}
 	u.boot(flags...)
 	curl := `curl -sS -H "Authorization: $KEY" https://` + origin
 	stars := strings.Repeat("*", len(key))
@@ -169,7 +178,9 @@ func TestAnEchoedKeyIsMaskedAndReported(t *testing.T) {
 		assert.Empty(u, u.try("true").stderr)
 	})
 	u.run("by run, and in its report", func(u *user) {
-		r := u.quoll(append(append([]string{"run", "--report", "report.json"}, flags...), "--", "sh", "-c", curl+"/file")...)
+		r := u.quoll(slices.Concat(
+			[]string{"run", "--report", "report.json"}, flags, []string{"--", "sh", "-c", curl + "/file"},
+		)...)
 		require.Zero(u, r.status, r.stderr)
 		assert.Equal(u, 1, strings.Count(r.stderr, note), r.stderr)
 		assert.Equal(u, []audit.Event{masked}, decode[struct{ Masked []audit.Event }](u, u.read("report.json")).Masked)
@@ -183,9 +194,12 @@ func TestManyDownloadsAtOnceThroughCreddAllArrive(t *testing.T) {
 	u.write("ca.pem", string(server.CA))
 	u.storeSecret("KEY", "made-up-"+rand.Text())
 	u.must("image", "import", filepath.Join(sandbox, "debian.tar"), "debian")
-	u.boot("--image", "debian", "--ca", "ca.pem", "--secret", fmt.Sprint("KEY@api.test:", server.Port), "--resolve", "api.test=127.0.0.1")
+	u.boot("--image", "debian", "--ca", "ca.pem", "--secret", fmt.Sprint("KEY@api.test:", server.Port),
+		"--resolve", "api.test=127.0.0.1")
 	for _, version := range []string{"--http1.1 --parallel-immediate", "--http2"} {
-		got := u.sh(fmt.Sprintf(`curl -sS --no-progress-meter %s --cacert "$NODE_EXTRA_CA_CERTS" -Z --parallel-max %d -w '%%{size_download}\n' -o /dev/null https://api.test:%d/[1-%[2]d]`, version, downloads, server.Port))
+		const curl = `curl -sS --no-progress-meter %s --cacert "$NODE_EXTRA_CA_CERTS" -Z --parallel-max %d \
+			-w '%%{size_download}\n' -o /dev/null https://api.test:%d/[1-%[2]d]`
+		got := u.sh(fmt.Sprintf(curl, version, downloads, server.Port))
 		assert.Equal(t, strings.Repeat(fmt.Sprintln(size), downloads), got)
 	}
 	assert.Empty(t, u.journalled(audit.EventDeny))

@@ -88,7 +88,14 @@ func TestMachine(t *testing.T) {
 func (u *user) requireJailed(vm inspected) {
 	u.Helper()
 	assert.Greater(u, filters(u, vm.Processes["supervisor"]), filters(u, os.Getpid()))
-	want := map[string]string{"Seccomp": "2", "NoNewPrivs": "1", "CapInh": "0+", "CapPrm": "0+", "CapEff": "0+", "CapAmb": "0+"}
+	want := map[string]string{
+		"Seccomp":    "2",
+		"NoNewPrivs": "1",
+		"CapInh":     "0+",
+		"CapPrm":     "0+",
+		"CapEff":     "0+",
+		"CapAmb":     "0+",
+	}
 	for _, role := range append([]string{"supervisor"}, jailed...) {
 		// The supervisor's deny-list, and then the process's own filter.
 		if role != "supervisor" {
@@ -148,7 +155,8 @@ func TestHostsWithoutNamespaces(t *testing.T) {
 			doctor := u.on(host, "doctor")
 			assert.Zero(t, doctor.status)
 			assert.Regexp(t, `warn +namespaces: .*\n +remedy: `, doctor.stdout)
-			assert.Contains(t, doctor.stdout, "vm vm: its processes match their policies, with seccomp, Landlock, no namespaces")
+			assert.Contains(t, doctor.stdout,
+				"vm vm: its processes match their policies, with seccomp, Landlock, no namespaces")
 
 			u.must("stop", "-f", "vm")
 			u.limit("[require]\nlayers = ['namespaces']")

@@ -72,7 +72,8 @@ command = ["sh", "-c", "echo $(cat in) $WORD $OTHER >out; exit 5"]
 	u.boot("-f", "project/vm.toml", "-e", "WORD=flag")
 	u.eventually("the VM has stopped by itself", func() bool { return u.inspect().State == "stopped" })
 	assert.Equal(t, "text flag file\n", u.read("project/work/out"))
-	assert.Equal(t, []audit.Event{{Kind: audit.EventStop, Reason: "its command exited with status 5"}}, u.journalled(audit.EventStop))
+	assert.Equal(t, []audit.Event{{Kind: audit.EventStop, Reason: "its command exited with status 5"}},
+		u.journalled(audit.EventStop))
 }
 
 func TestDaemonsAreRestarted(t *testing.T) {
@@ -81,7 +82,8 @@ func TestDaemonsAreRestarted(t *testing.T) {
 	api := u.serve("127.0.0.1", mock.Say("answer"), "api.test")
 	u.write("ca.pem", string(api.CA))
 	u.storeSecret("KEY", "made-up-key")
-	u.boot("--share", "work:/work", "--secret", fmt.Sprint("KEY@api.test:", api.Port), "--resolve", "api.test=127.0.0.1", "--ca", "ca.pem")
+	u.boot("--share", "work:/work", "--secret", fmt.Sprint("KEY@api.test:", api.Port),
+		"--resolve", "api.test=127.0.0.1", "--ca", "ca.pem")
 	work := fmt.Sprintf(`cat /work/folder/file; wget -qO- --header "X-Api-Key: $KEY" https://api.test:%d`, api.Port)
 	require.Equal(t, "textanswer", u.sh(work))
 

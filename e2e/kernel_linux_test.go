@@ -25,12 +25,21 @@ func (u *user) currentKernel() string {
 // offerKernel gives the user's apt a repository in a folder, whose newest kernel has that release.
 func (u *user) offerKernel(release string) {
 	u.write("package/boot/vmlinuz-"+release, fakeKernel(release))
-	u.write("package/DEBIAN/control", "Package: linux-image-"+release+"\nVersion: 1\nArchitecture: all\nMaintainer: test\nDescription: test\n")
-	u.write("apt.conf", fmt.Sprintf("Dir::Etc::sourcelist %q;\nAPT::System \"Debian dpkg interface\";\n", u.path("sources.list")))
+	u.write("package/DEBIAN/control", "Package: linux-image-"+release+"\nVersion: 1\nArchitecture: all\n"+
+		"Maintainer: test\nDescription: test\n")
+	u.write("apt.conf",
+		fmt.Sprintf("Dir::Etc::sourcelist %q;\nAPT::System \"Debian dpkg interface\";\n", u.path("sources.list")))
 	u.write("sources.list", "deb [trusted=yes] copy:"+u.path("repository")+" ./\n")
-	u.succeed(u.program("sh", "-ec", `mkdir -p repository; cd repository; dpkg-deb -b ../package k.deb
-		{ dpkg-deb -f k.deb; echo "Filename: k.deb\nSize: $(stat -c %s k.deb)\nSHA256: $(sha256sum k.deb | cut -c-64)\n"
-		echo "Package: linux-image-cloud-amd64\nVersion: 1\nArchitecture: all\nDepends: linux-image-$0\nFilename: none.deb\nSize: 1"; } >Packages; rm -r ../package`, release))
+	u.succeed(u.program("sh", "-ec", `mkdir -p repository
+		cd repository
+		dpkg-deb -b ../package k.deb
+		{
+			dpkg-deb -f k.deb
+			echo "Filename: k.deb\nSize: $(stat -c %s k.deb)\nSHA256: $(sha256sum k.deb | cut -c-64)\n"
+			echo "Package: linux-image-cloud-amd64\nVersion: 1\nArchitecture: all"
+			echo "Depends: linux-image-$0\nFilename: none.deb\nSize: 1"
+		} >Packages
+		rm -r ../package`, release))
 }
 
 func TestKernels(t *testing.T) {
@@ -74,12 +83,16 @@ func TestKernels(t *testing.T) {
 		u.in(".", `export GNUPGHOME="$PWD/keys"; mkdir -m 700 keys; trap 'gpgconf --kill all' EXIT
 			gpg --batch --passphrase '' --quick-gen-key stranger@example.test ed25519 sign
 			for place in debian/dists/bookworm debian-security/dists/bookworm-security; do
-				mkdir -p $place/main/binary-amd64; cp repository/Packages $place/main/binary-amd64; cp repository/k.deb ${place%%/*}
+				mkdir -p $place/main/binary-amd64
+				cp repository/Packages $place/main/binary-amd64
+				cp repository/k.deb ${place%%/*}
 				printf 'Suite: %s\nDate: %s\nSHA256:\n %s %s main/binary-amd64/Packages\n' ${place##*/} "$(date -uR)" \
-					$(sha256sum <repository/Packages | cut -c-64) $(wc -c <repository/Packages) | gpg --clearsign >$place/InRelease
+					$(sha256sum <repository/Packages | cut -c-64) $(wc -c <repository/Packages) |
+					gpg --clearsign >$place/InRelease
 			done`)
 		u.write("apt.conf", `Acquire::AllowInsecureRepositories "true"; APT::Get::AllowUnauthenticated "true";`)
-		u.env = append(slices.Clip(u.env), "APT_CONFIG="+u.path("apt.conf"), "QUOLL_DEBIAN_MIRROR=copy:"+u.path("debian"))
+		u.env = append(slices.Clip(u.env), "APT_CONFIG="+u.path("apt.conf"),
+			"QUOLL_DEBIAN_MIRROR=copy:"+u.path("debian"))
 		u.refused("its signature is not Debian's", "kernel", "update")
 		assert.Equal(u, "updated 99.0", u.currentKernel())
 	})

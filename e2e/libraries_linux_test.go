@@ -15,7 +15,8 @@ import (
 
 const qemuName = "qemu-system-x86_64"
 
-// sampleOfLibraries is what the ordinary tests add to QEMU. Each makes a call that the jail must refuse without killing.
+// sampleOfLibraries is what the ordinary tests add to QEMU.
+// Each makes a call that the jail must refuse without killing.
 var sampleOfLibraries = []string{"libpam.so.0", "libjemalloc.so.2"}
 
 // linkQEMU puts first in PATH a copy of QEMU that also loads a library.

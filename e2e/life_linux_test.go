@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -27,10 +26,16 @@ import (
 )
 
 // rounds is how often a slow test repeats.
-func rounds(usual, inFull int) int { return map[bool]int{false: usual, true: inFull}[*thorough] }
+func rounds(usual, inFull int) int {
+	if *thorough {
+		return inFull
+	}
+	return usual
+}
 
 func get(port int) string {
-	response, err := (&http.Client{Timeout: 20 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}).Get(fmt.Sprint("http://127.0.0.1:", port))
+	client := http.Client{Timeout: 20 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := client.Get(fmt.Sprint("http://127.0.0.1:", port))
 	if err != nil {
 		return err.Error()
 	}
@@ -45,7 +50,8 @@ var webServer = []string{"sh", "-c", "printf well >/tmp/index.html; exec httpd -
 // bystander starts another VM, which must answer a health check twice a second until the test ends.
 func (u *user) bystander() {
 	port := int(u.freePort())
-	u.must(append([]string{"create", "bystander", "--memory", "256M", "-p", fmt.Sprint(port, ":80"), "--"}, webServer...)...)
+	create := []string{"create", "bystander", "--memory", "256M", "-p", fmt.Sprint(port, ":80"), "--"}
+	u.must(append(create, webServer...)...)
 	u.must("start", "bystander")
 	u.eventually("the bystander answers", func() bool { return get(port) == "well" })
 	var checking sync.WaitGroup
@@ -67,7 +73,9 @@ func alive(pid int) bool {
 
 func (u *user) awaitEnd(vm inspected) inspected {
 	u.Helper()
-	u.eventually("its processes have ended", func() bool { return !slices.ContainsFunc(slices.Collect(maps.Values(vm.Processes)), alive) })
+	u.eventually("its processes have ended", func() bool {
+		return !slices.ContainsFunc(slices.Collect(maps.Values(vm.Processes)), alive)
+	})
 	listed := decode[[]inspected](u, u.must("ls", "--json"))
 	vm = listed[slices.IndexFunc(listed, func(other inspected) bool { return other.Name == vm.Name })]
 	assert.Equal(u, "stopped", vm.State)
@@ -92,7 +100,12 @@ func TestCrashesLoseNothingAndTouchNoOtherVM(t *testing.T) {
 			assert.Equal(u, written+written, u.sh("cat /file /data/file"))
 		})
 	}
-	for role, reason := range map[string]string{"supervisor": "supervisor was killed", "vmmd": "killed", "hypervisor": "hypervisor ended"} {
+	reasons := map[string]string{
+		"supervisor": "supervisor was killed",
+		"vmmd":       "killed",
+		"hypervisor": "hypervisor ended",
+	}
+	for role, reason := range reasons {
 		survive(role, reason, func(u *user, vm inspected) { u.kill(vm.Processes[role], syscall.SIGKILL) })
 	}
 	survive("reboot", "the guest rebooted", func(u *user, _ inspected) { u.try("reboot") })
@@ -101,13 +114,18 @@ func TestCrashesLoseNothingAndTouchNoOtherVM(t *testing.T) {
 
 	decoy := u.program("sleep", "1000")
 	require.NoError(t, decoy.Start())
-	defer func() { _ = decoy.Process.Kill(); statusOf(decoy) }()
+	defer func() {
+		_ = decoy.Process.Kill() // It may have ended.
+		statusOf(decoy)
+	}()
 	survive("all", "supervisor was killed", func(u *user, vm inspected) {
 		require.NoError(u, syscall.Kill(-vm.Processes["supervisor"], syscall.SIGKILL))
 		u.awaitEnd(vm)
 		const folder = ".local/share/quoll/vms/vm/"
 		u.write(folder+vmdir.PidLockName, fmt.Sprint(decoy.Process.Pid))
-		u.write(folder+vmdir.LogName, regexp.MustCompile(`"pid":\d+`).ReplaceAllString(u.read(folder+vmdir.LogName), fmt.Sprint(`"pid":`, decoy.Process.Pid)))
+		log := u.read(folder + vmdir.LogName)
+		log = regexp.MustCompile(`"pid":\d+`).ReplaceAllString(log, fmt.Sprint(`"pid":`, decoy.Process.Pid))
+		u.write(folder+vmdir.LogName, log)
 		u.must("stop", "-f", "vm")
 	})
 	assert.True(t, alive(decoy.Process.Pid))
@@ -142,7 +160,8 @@ func TestAStopFlushes(t *testing.T) {
 			u.eventually("it runs", func() bool { return u.inspect().State == "running" })
 		}
 		require.Equal(t, written, u.sh(fmt.Sprintf("touch /file; cat /file; echo %d >>/file", i)))
-		if written += fmt.Sprintln(i); i%2 == 0 {
+		written += fmt.Sprintln(i)
+		if i%2 == 0 {
 			require.Equal(t, result{}, u.quoll("stop", "vm"))
 		} else {
 			u.kill(service.Process.Pid, syscall.SIGTERM)
@@ -163,7 +182,8 @@ func (u *user) number(text string) int64 {
 
 func TestAGuestGivesBackAndKeepsTime(t *testing.T) {
 	u := newUser(t)
-	started := u.program("sh", "-c", `"$0" create vm --memory 512M --disk 256M && "$0" start vm && echo ready && sleep 1000`, quollPath())
+	script := `"$0" create vm --memory 512M --disk 256M && "$0" start vm && echo ready && sleep 1000`
+	started := u.program("sh", "-c", script, quollPath())
 	terminal, _ := u.onTerminal(started)
 	u.expect(terminal, "ready")
 	require.NoError(t, terminal.Close()) // The VM outlives this.
@@ -221,8 +241,14 @@ func TestTheHostsDiskFills(t *testing.T) {
 	u := newUser(t)
 	small := filepath.Join(sandbox, sealed.SmallDisk)
 	state, ballast := filepath.Join(small, "state"), filepath.Join(small, "ballast")
-	t.Cleanup(func() { _, _ = os.RemoveAll(state), os.Remove(ballast) })
-	require.NoError(t, errors.Join(os.RemoveAll(u.path(".local/share/quoll")), os.Mkdir(state, 0o700), os.Symlink(state, u.path(".local/share/quoll"))))
+	t.Cleanup(func() {
+		// A test that has failed may not have made them.
+		_ = os.RemoveAll(state)
+		_ = os.Remove(ballast)
+	})
+	require.NoError(t, os.RemoveAll(u.path(".local/share/quoll")))
+	require.NoError(t, os.Mkdir(state, 0o700))
+	require.NoError(t, os.Symlink(state, u.path(".local/share/quoll")))
 	leave := func(bytes int64) {
 		_ = os.Remove(ballast)
 		var disk syscall.Statfs_t
@@ -232,7 +258,8 @@ func TestTheHostsDiskFills(t *testing.T) {
 	ref := u.registry("").push("app", u.image("amd64", v1.Config{}, u.shell()))
 	u.must("create", "old", "--disk", "16M")
 	for _, line := range []string{
-		"image pull " + ref, "create vm --disk 16M --image " + ref, "volume create data --size 16M", "update vm --cpus 1", "allow vm example.com",
+		"image pull " + ref, "create vm --disk 16M --image " + ref, "volume create data --size 16M",
+		"update vm --cpus 1", "allow vm example.com",
 		"secret set KEY --command hostname",
 	} {
 		before, failures := snapshot(u, state), 0

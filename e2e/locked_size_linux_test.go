@@ -29,7 +29,8 @@ func TestWhoeverGetsALockFindsTheFilesEnd(t *testing.T) {
 		u.write("work/ledger", "")
 		writers, outputs := []*exec.Cmd{}, []io.Reader{}
 		for _, name := range names {
-			cmd := u.command("exec", "-n", name, "/kit/probe", "ledger", "/work/ledger", ledger.Methods[1+round%3], name, strconv.Itoa(lines))
+			cmd := u.command("exec", "-n", name, "/kit/probe", "ledger", "/work/ledger", ledger.Methods[1+round%3],
+				name, strconv.Itoa(lines))
 			writers, outputs = append(writers, cmd), append(outputs, u.background(cmd))
 		}
 		for i, cmd := range writers {

@@ -25,7 +25,8 @@ func lockOnHost(file *os.File, kind int16, start, length int64) error {
 
 // awaitWaiter returns once a process in the VM is waiting for a lock.
 func (u *user) awaitWaiter(vm string) {
-	u.must("exec", "-n", vm, "sh", "-c", `until grep -qsE 'fuse_setlk|fuse_file_f?lock' /proc/[0-9]*/task/*/stack; do sleep 0.05; done`)
+	script := `until grep -qsE 'fuse_setlk|fuse_file_f?lock' /proc/[0-9]*/task/*/stack; do sleep 0.05; done`
+	u.must("exec", "-n", vm, "sh", "-c", script)
 }
 
 func TestLocksHoldBetweenGuestsAndTheHost(t *testing.T) {
@@ -73,7 +74,9 @@ func TestLocksHoldBetweenGuestsAndTheHost(t *testing.T) {
 			assert.Equal(u, "ok", p.result())
 			p.end()
 			q.end()
-			u.eventually("they end with their processes", func() bool { return lockOnHost(host, unix.F_WRLCK, 0, 0) == nil })
+			u.eventually("they end with their processes", func() bool {
+				return lockOnHost(host, unix.F_WRLCK, 0, 0) == nil
+			})
 		})
 	}
 	for _, file := range []string{"own", "private"} {
@@ -137,8 +140,13 @@ func TestLocksHoldBetweenGuestsAndTheHost(t *testing.T) {
 		u.write("work/counter", "1")
 		p := u.guestProcess("vm")
 		p.do("open lost rw", "flock lost exclusive", "open counter w")
-		shell := u.command("exec", "vm", "sh", "-c", `cd /work; exec 9>also-lost; echo 'flock &9 exclusive' | /kit/probe calls . >/dev/null; echo ready; read
-			sh -c 'mv counter moved || rm counter || mkdir made' 9>&-; exit $?`)
+		shell := u.command("exec", "vm", "sh", "-c", `cd /work
+			exec 9>also-lost
+			echo 'flock &9 exclusive' | /kit/probe calls . >/dev/null
+			echo ready
+			read
+			sh -c 'mv counter moved || rm counter || mkdir made' 9>&-
+			exit $?`)
 		start, _ := shell.StdinPipe()
 		u.background(shell)
 		u.crash("fsd")
@@ -214,7 +222,8 @@ func TestSQLiteOnBothSidesLosesNoRow(t *testing.T) {
 		return u.sqlSession(u.command(append(append([]string{"exec", side}, inGuest...), "/work/"+file)...))
 	}
 	check := func(u *user, file string) string {
-		return u.succeed(u.program("sqlite3", "work/"+file, "pragma integrity_check; select side, count(*) from t group by side"))
+		return u.succeed(u.program("sqlite3", "work/"+file,
+			"pragma integrity_check; select side, count(*) from t group by side"))
 	}
 	insert := func(side string) string {
 		return fmt.Sprintf("insert into t values ('%s', randomblob(500)) returning 'in'", side)
@@ -254,8 +263,10 @@ func TestSQLiteOnBothSidesLosesNoRow(t *testing.T) {
 		pairs := [][2]string{{"host", "vm"}, {"vm", "host"}, {"other", "vm"}}
 		var firsts, seconds []*sqlSession
 		for i, pair := range pairs {
-			u.succeed(u.program("sqlite3", fmt.Sprint("work/wal", i), "pragma journal_mode = wal; create table t(side, filler)"))
-			firsts, seconds = append(firsts, open(u, pair[0], fmt.Sprint("wal", i))), append(seconds, open(u, pair[1], fmt.Sprint("wal", i)))
+			u.succeed(u.program("sqlite3", fmt.Sprint("work/wal", i),
+				"pragma journal_mode = wal; create table t(side, filler)"))
+			firsts = append(firsts, open(u, pair[0], fmt.Sprint("wal", i)))
+			seconds = append(seconds, open(u, pair[1], fmt.Sprint("wal", i)))
 			assert.Equal(u, "in\n", firsts[i].ask(insert("first")))
 			fmt.Fprintln(seconds[i].input, insert("second")+";")
 		}

@@ -67,9 +67,13 @@ func catchIgnoredSignals() {
 func install(folder string) error {
 	script := `../packaging/install.sh ../.build/prefix elsewhere "$1" && mv "$1/elsewhere" "$1/prefix" &&
 		CGO_ENABLED=0 go build -ldflags=-s -o "$1" ./probe ./try &&
-		for part in agents cloned dist brokered arm64/share; do [ ! -d ../.build/$part ] || cp -r ../.build/$part "$1"; done &&
-		cp -r ../.build/*.tar ../.build/packages/bin/busybox ../.build/packages/kernel.deb ../README.md testdata "$1" && chmod -R a+rX "$1"`
-	if output, err := exec.CommandContext(context.Background(), "sh", "-c", script, "sh", folder).CombinedOutput(); err != nil {
+		for part in agents cloned dist brokered arm64/share; do
+			[ ! -d ../.build/$part ] || cp -r ../.build/$part "$1"
+		done &&
+		cp -r ../.build/*.tar ../.build/packages/bin/busybox ../.build/packages/kernel.deb ../README.md testdata "$1" &&
+		chmod -R a+rX "$1"`
+	cmd := exec.CommandContext(context.Background(), "sh", "-c", script, "sh", folder)
+	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s\nrun the tests with ./task test, which builds what they need", err, output)
 	}
 	return buildGuards(folder)

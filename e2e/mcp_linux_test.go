@@ -47,17 +47,20 @@ func TestMCP(t *testing.T) {
 	u.boot("--memory", "256M")
 	server := u.command("mcp", "--memory", "256M", "--allow", fmt.Sprint("host:", granted.Port), "--files", "exchange")
 	server.Stderr = t.Output()
-	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), &mcp.CommandTransport{Command: server}, nil)
+	client := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil)
+	session, err := client.Connect(t.Context(), &mcp.CommandTransport{Command: server}, nil)
 	require.NoError(t, err)
 	defer session.Close()
 	call := func(tool string, args toolArguments) toolResult {
 		answer, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: tool, Arguments: args})
 		if err != nil {
 			return toolResult{failure: err.Error()}
-		} else if text := answer.Content[0].(*mcp.TextContent).Text; answer.IsError {
+		}
+		text := answer.Content[0].(*mcp.TextContent).Text
+		if answer.IsError {
 			return toolResult{failure: text}
 		}
-		return decode[toolResult](u, answer.Content[0].(*mcp.TextContent).Text)
+		return decode[toolResult](u, text)
 	}
 	create := func(u *user) string {
 		r := call("create_sandbox", toolArguments{})
@@ -71,18 +74,24 @@ func TestMCP(t *testing.T) {
 	}
 
 	u.run("commands, with bounded output and time", func(u *user) {
-		assert.Equal(u, toolResult{Stdout: "in", Stderr: "err\n", Status: 3}, call("run_command", toolArguments{Sandbox: box, Command: "cat; echo err >&2; exit 3", Stdin: "in"}))
+		assert.Equal(u, toolResult{Stdout: "in", Stderr: "err\n", Status: 3},
+			call("run_command", toolArguments{Sandbox: box, Command: "cat; echo err >&2; exit 3", Stdin: "in"}))
 		r := run("echo first; head -c 5000000 /dev/zero | tr '\\0' x; echo last")
-		assert.True(u, r.Truncated && len(r.Stdout) < 33<<10 && strings.HasPrefix(r.Stdout, "first") && strings.HasSuffix(r.Stdout, "last\n"))
+		assert.True(u, r.Truncated)
+		assert.Less(u, len(r.Stdout), 33<<10)
+		assert.True(u, strings.HasPrefix(r.Stdout, "first") && strings.HasSuffix(r.Stdout, "last\n"))
 		assert.True(u, call("run_command", toolArguments{Sandbox: box, Command: "sleep 1000", Seconds: 1}).TimedOut)
 	})
 	u.run("files", func(u *user) {
 		text := "x" + strings.Repeat("é", 20_000)
-		require.Empty(u, call("write_file", toolArguments{Sandbox: box, Path: "/new folder/text", Content: text}).failure)
+		written := call("write_file", toolArguments{Sandbox: box, Path: "/new folder/text", Content: text})
+		require.Empty(u, written.failure)
 		first := call("read_file", toolArguments{Sandbox: box, Path: "/new folder/text"})
-		assert.Equal(u, text, first.Content+call("read_file", toolArguments{Sandbox: box, Path: "/new folder/text", Offset: first.Next}).Content)
+		second := call("read_file", toolArguments{Sandbox: box, Path: "/new folder/text", Offset: first.Next})
+		assert.Equal(u, text, first.Content+second.Content)
 		call("write_file", toolArguments{Sandbox: box, Path: "/binary", Content: "/wD+", Base64: true})
-		assert.Equal(u, toolResult{Content: "/wD+", Base64: true}, call("read_file", toolArguments{Sandbox: box, Path: "/binary"}))
+		assert.Equal(u, toolResult{Content: "/wD+", Base64: true},
+			call("read_file", toolArguments{Sandbox: box, Path: "/binary"}))
 		assert.Contains(u, call("read_file", toolArguments{Sandbox: box, Path: "/none"}).failure, "no such file")
 
 		require.Empty(u, call("copy_in", toolArguments{Sandbox: box, Host: "in", Guest: "/copy"}).failure)
@@ -94,16 +103,23 @@ func TestMCP(t *testing.T) {
 		const fetch = "wget -qO- http://host.quoll.internal:"
 		r := run(fmt.Sprint(fetch, granted.Port, "; ", fetch, other.Port))
 		assert.True(u, r.Stdout == "granted" && len(r.Blocked) == 1, r)
-		assert.NotEmpty(u, call("create_sandbox", toolArguments{Allow: []string{fmt.Sprint("host:", other.Port)}}).failure)
+		wider := toolArguments{Allow: []string{fmt.Sprint("host:", other.Port)}}
+		assert.NotEmpty(u, call("create_sandbox", wider).failure)
 		assert.Zero(u, other.Connections())
 		for _, tool := range []string{"copy_in", "copy_out"} {
-			for _, path := range []string{"../outside/canary", u.path("outside/canary"), "out/link/canary", "out/link/", "out/link/.", "in/../../outside"} {
-				assert.NotEmpty(u, call(tool, toolArguments{Sandbox: box, Host: path, Guest: "/binary"}).failure, "%s %s", tool, path)
+			paths := []string{
+				"../outside/canary", u.path("outside/canary"), "out/link/canary", "out/link/", "out/link/.",
+				"in/../../outside",
+			}
+			for _, path := range paths {
+				assert.NotEmpty(u, call(tool, toolArguments{Sandbox: box, Host: path, Guest: "/binary"}).failure,
+					"%s %s", tool, path)
 			}
 		}
 		assert.Equal(u, "canary", u.read("outside/canary"))
 		assert.NoFileExists(u, u.path("outside/binary"))
-		assert.Contains(u, call("run_command", toolArguments{Sandbox: "vm", Command: "true"}).failure, "no such sandbox")
+		assert.Contains(u, call("run_command", toolArguments{Sandbox: "vm", Command: "true"}).failure,
+			"no such sandbox")
 		assert.Contains(u, call("remove_sandbox", toolArguments{Sandbox: "vm"}).failure, "no such sandbox")
 		assert.Empty(u, u.journalled(audit.EventExec))
 	})

@@ -25,7 +25,11 @@ func TestNothingIsReachableByDefault(t *testing.T) {
 	witness := u.serve("0.0.0.0", mock.Say("reached"))
 	asked := u.resolver(map[string]string{"public.test.": "203.0.113.1"})
 	script := "nslookup public.test 203.0.113.53;"
-	for _, host := range []string{"public.test", "pinned.test", "host.quoll.internal", "203.0.113.1", "10.99.0.1", sealed.OwnAddress, "198.19.255.1"} {
+	destinations := []string{
+		"public.test", "pinned.test", "host.quoll.internal", "203.0.113.1", "10.99.0.1", sealed.OwnAddress,
+		"198.19.255.1",
+	}
+	for _, host := range destinations {
 		script += fetch(host, witness.Port) + ";"
 	}
 	r := u.quoll("run", "--resolve", "pinned.test=127.0.0.1", "--", "sh", "-c", script+"echo done")
@@ -45,7 +49,9 @@ func TestGrants(t *testing.T) {
 		"granted-range.wild.test.": "10.99.7.1",
 	})
 	const size = 8 << 20
-	download := u.serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, noise(size)) }))
+	download := u.serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.Copy(w, noise(size))
+	}))
 	hasherPort := u.listen(func(conn net.Conn) {
 		sum := sha256.New()
 		_, _ = io.Copy(sum, conn)
@@ -53,8 +59,12 @@ func TestGrants(t *testing.T) {
 		fmt.Fprintf(conn, "%x", sum.Sum(nil))
 	})
 
-	flags := []string{"--resolve", "pinned.test=127.0.0.1", "--resolve", fmt.Sprintf("curl.test:%d:10.99.0.9", open.Port), "--resolve", "six.test=::1"}
-	for _, host := range []string{"public.test", "*.wild.test", "pinned.test", "curl.test", "203.0.113.7", "10.99.7.0/24", "host"} {
+	flags := []string{
+		"--resolve", "pinned.test=127.0.0.1", "--resolve", fmt.Sprintf("curl.test:%d:10.99.0.9", open.Port),
+		"--resolve", "six.test=::1",
+	}
+	granted := []string{"public.test", "*.wild.test", "pinned.test", "curl.test", "203.0.113.7", "10.99.7.0/24", "host"}
+	for _, host := range granted {
 		flags = append(flags, "--allow", fmt.Sprint(host, ":", open.Port))
 	}
 	for _, port := range []int{download.Port, int(hasherPort), 1} {
@@ -71,12 +81,16 @@ func TestGrants(t *testing.T) {
 			assert.Equal(u, "reached", u.try(fetch(host, open.Port)).stdout, host)
 			assert.Equal(u, before+1, open.Connections(), host)
 		}
-		assert.Contains(u, u.journalled(audit.EventConnect), audit.Event{Kind: audit.EventConnect, Target: fmt.Sprint("public.test:", open.Port)})
+		assert.Contains(u, u.journalled(audit.EventConnect), audit.Event{
+			Kind:   audit.EventConnect,
+			Target: fmt.Sprint("public.test:", open.Port),
+		})
 	})
 	u.run("nothing else is", func(u *user) {
 		before := open.Connections()
 		for _, host := range []string{
-			"same-address.test", "wild.test", "evilwild.test", "six.test", "203.0.113.1", "10.99.8.1", "198.18.0.1", "28.254.0.1",
+			"same-address.test", "wild.test", "evilwild.test", "six.test", "203.0.113.1", "10.99.8.1",
+			"198.18.0.1", "28.254.0.1",
 			"private.wild.test", "loopback.wild.test", "own.wild.test",
 		} {
 			assert.NotZero(u, u.try(fetch(host, open.Port)).status, host)
@@ -89,8 +103,16 @@ func TestGrants(t *testing.T) {
 		assert.Contains(u, asked(), "public.test.")
 		assert.NotContains(u, asked(), "same-address.test.")
 		denials := u.journalled(audit.EventDeny)
-		assert.Contains(u, denials, audit.Event{Kind: audit.EventDeny, Target: "same-address.test", Reason: audit.ReasonNoGrant})
-		assert.Contains(u, denials, audit.Event{Kind: audit.EventDeny, Target: fmt.Sprint("public.test:", shut.Port), Reason: audit.ReasonNoGrant})
+		assert.Contains(u, denials, audit.Event{
+			Kind:   audit.EventDeny,
+			Target: "same-address.test",
+			Reason: audit.ReasonNoGrant,
+		})
+		assert.Contains(u, denials, audit.Event{
+			Kind:   audit.EventDeny,
+			Target: fmt.Sprint("public.test:", shut.Port),
+			Reason: audit.ReasonNoGrant,
+		})
 	})
 	u.run("a closed port refuses at connect", func(u *user) {
 		assert.Contains(u, u.try(fetch("host.quoll.internal", 1)).stderr, "Connection refused")
@@ -98,10 +120,12 @@ func TestGrants(t *testing.T) {
 	u.run("a download arrives whole", func(u *user) {
 		sum := sha256.New()
 		_, _ = io.Copy(sum, noise(size))
-		assert.Contains(u, u.sh(fetch("host.quoll.internal", download.Port)+" | sha256sum"), fmt.Sprintf("%x", sum.Sum(nil)))
+		assert.Contains(u, u.sh(fetch("host.quoll.internal", download.Port)+" | sha256sum"),
+			fmt.Sprintf("%x", sum.Sum(nil)))
 	})
 	u.run("an answer after a half close arrives", func(u *user) {
-		assert.Equal(u, fmt.Sprintf("%x", sha256.Sum256(make([]byte, 1<<20))), u.sh(fmt.Sprint("head -c 1048576 /dev/zero | nc host.quoll.internal ", hasherPort)))
+		assert.Equal(u, fmt.Sprintf("%x", sha256.Sum256(make([]byte, 1<<20))),
+			u.sh(fmt.Sprint("head -c 1048576 /dev/zero | nc host.quoll.internal ", hasherPort)))
 	})
 }
 
@@ -113,7 +137,10 @@ func TestDatagramsIPv6AndFrames(t *testing.T) {
 	_, shut := u.echoDatagrams(fmt.Sprint("203.0.113.2:", port))
 	_, dhcp := u.echoDatagrams("203.0.113.1:68")
 	var accepted atomic.Int32
-	closer := u.listen(func(conn net.Conn) { accepted.Add(1); echo(conn) })
+	closer := u.listen(func(conn net.Conn) {
+		accepted.Add(1)
+		echo(conn)
+	})
 	u.resolver(map[string]string{"four.test.": "203.0.113.1", "six.test.": "2001:db8::7", "tcp.test.": "203.0.113.2"})
 	flags := []string{
 		"--allow", fmt.Sprint("[2001:db8::7]:", web.Port), "--allow", fmt.Sprint("tcp.test:", port),
@@ -151,7 +178,10 @@ func TestDatagramsIPv6AndFrames(t *testing.T) {
 			}
 			return len(counted) >= 6 && len(four.all()) > before
 		})
-		assert.ElementsMatch(u, []string{"forged source", "forged source", "fragment", "DHCP", "router advertisement", "unknown protocol"}, counted)
+		reasons := []string{
+			"forged source", "forged source", "fragment", "DHCP", "router advertisement", "unknown protocol",
+		}
+		assert.ElementsMatch(u, reasons, counted)
 		assert.Equal(u, []string{"honest"}, four.all()[before:])
 		assert.Empty(u, dhcp.all())
 	})

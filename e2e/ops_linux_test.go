@@ -39,7 +39,8 @@ func TestLimitsApplyWhereverASettingComesFrom(t *testing.T) {
 	u.write("both.pem", string(ours.CA)+string(theirs.CA))
 	u.must("create", "older", "--allow", "b.test")
 
-	u.limit(fmt.Sprintf("[cap]\nallow = ['a.test']\nshare = [%q]\nca = [%q]\nmemory = '512M'", u.path("src"), u.path("ours.pem")))
+	u.limit(fmt.Sprintf("[cap]\nallow = ['a.test']\nshare = [%q]\nca = [%q]\nmemory = '512M'", u.path("src"),
+		u.path("ours.pem")))
 	const line2 = "/etc/quoll/limits.toml:2 does not allow "
 	u.refused(line2+"--allow b.test", "run", "--allow", "b.test")
 	u.refused(line2+"--allow b.test", "create", "vm", "-f", "vm.toml")
@@ -55,7 +56,15 @@ func TestLimitsApplyWhereverASettingComesFrom(t *testing.T) {
 	u.refused("limits.toml requires 99", "start", "vm")
 
 	u.limit("[cap]\n\nalow = []")
-	for _, args := range [][]string{{"run"}, {"start", "vm"}, {"exec", "vm", "true"}, {"ls"}, {"image", "import", "-", "x"}, {"policy", "show"}} {
+	commands := [][]string{
+		{"run"},
+		{"start", "vm"},
+		{"exec", "vm", "true"},
+		{"ls"},
+		{"image", "import", "-", "x"},
+		{"policy", "show"},
+	}
+	for _, args := range commands {
 		u.refused("/etc/quoll/limits.toml:3: unknown key", args...)
 	}
 	assert.Equal(t, 1, u.quoll("doctor").status)
@@ -86,20 +95,27 @@ why     = "To see the supervisor refuse what netd allows."
 		violations := u.journalled(audit.EventViolation)
 		require.Len(u, violations, 1)
 		assert.Contains(u, violations[0].Reason,
-			"fsd was killed for the system call mkdirat, which policies/jails/fsd.toml (as tightened at /etc/quoll/limits.toml:2)")
+			"fsd was killed for the system call mkdirat, which policies/jails/fsd.toml "+
+				"(as tightened at /etc/quoll/limits.toml:2)")
 		u.eventually("fsd is back", func() bool { return u.try("ls /work").stdout == "file\n" })
 	})
 	u.run("the supervisor refuses what its policy does", func(u *user) {
 		assert.NotZero(u, u.try(fetch("host.quoll.internal", witness.Port)).status)
 		assert.Zero(u, witness.Connections())
 		assert.Contains(u, u.journalled(audit.EventDeny),
-			audit.Event{Kind: "deny", Target: fmt.Sprint("127.0.0.1:", witness.Port), Reason: "the supervisor refused to connect netd"})
+			audit.Event{
+				Kind:   "deny",
+				Target: fmt.Sprint("127.0.0.1:", witness.Port),
+				Reason: "the supervisor refused to connect netd",
+			})
 	})
 	u.run("verify passes, and names what it cannot see", func(u *user) {
-		assert.Regexp(u, `credd +\d+ +matches its policy\n +/proc does not show .*its environment`, u.must("policy", "verify", "vm"))
+		assert.Regexp(u, `credd +\d+ +matches its policy\n +/proc does not show .*its environment`,
+			u.must("policy", "verify", "vm"))
 	})
 	u.run("doctor has three walls, and --strict fails on a warning", func(u *user) {
-		assert.Regexp(u, fmt.Sprintf(`(?s)^HOST\n.*\nJAIL\n.*\nREACH\n.*can connect to host:%d;`, witness.Port), u.must("doctor"))
+		assert.Regexp(u, fmt.Sprintf(`(?s)^HOST\n.*\nJAIL\n.*\nREACH\n.*can connect to host:%d;`, witness.Port),
+			u.must("doctor"))
 		u.limit("[cap]\nallow = []")
 		assert.Contains(u, u.must("doctor"), "it keeps that until it is stopped")
 		assert.Equal(u, 1, u.quoll("doctor", "--strict").status)
@@ -128,7 +144,10 @@ func TestHostsWithYamaAndCgroups(t *testing.T) {
 	u := newUser(t)
 	u.must("image", "import", filepath.Join(sandbox, "debian.tar"), "debian")
 	u.boot("--image", "debian", "--share", filepath.Join(sandbox, "prefix")+":/shared")
-	u.sh("mkdir -p /opt/quoll /etc/quoll; cp -r /shared/bin /shared/libexec /opt/quoll; ln -s /shared/share /opt/quoll; tar -cf /root.tar -C / etc/passwd")
+	u.sh(`mkdir -p /opt/quoll /etc/quoll
+		cp -r /shared/bin /shared/libexec /opt/quoll
+		ln -s /shared/share /opt/quoll
+		tar -cf /root.tar -C / etc/passwd`)
 	const quoll, importing = "QUOLL_HOME=/tmp/home /opt/quoll/bin/quoll ", "image import /root.tar small"
 	asUser := func(u *user, script string) result {
 		return u.quoll("exec", "-u", "1000:1000", "vm", "sh", "-c", script)
@@ -143,15 +162,21 @@ func TestHostsWithYamaAndCgroups(t *testing.T) {
 	})
 	u.run("in a delegated cgroup, the limits are set and hold", func(u *user) {
 		delegated := func(name string) result {
-			return u.try(fmt.Sprintf(`cd /sys/fs/cgroup; echo +memory +pids >cgroup.subtree_control; mkdir %s; chown -R 1000 %[1]s; echo $$ >%[1]s/cgroup.procs
-				export QUOLL_HOME=/tmp/home; exec chroot --userspec=1000:1000 / /opt/quoll/bin/quoll `+importing, name))
+			return u.try(fmt.Sprintf(`cd /sys/fs/cgroup
+				echo +memory +pids >cgroup.subtree_control
+				mkdir %s
+				chown -R 1000 %[1]s
+				echo $$ >%[1]s/cgroup.procs
+				export QUOLL_HOME=/tmp/home
+				exec chroot --userspec=1000:1000 / /opt/quoll/bin/quoll `+importing, name))
 		}
 		require.Equal(u, result{}, delegated("roomy"))
 		assert.Equal(u, "4294967296\n256\n", u.sh("cd /sys/fs/cgroup/roomy/quoll-*/fsd-image; cat memory.max pids.max"))
 
 		u.sh(`printf '\n[[tighten]]\npolicy = "fsd-image"\nmemory_mib = 1\nwhy = "x"' >>/etc/quoll/limits.toml`)
 		assert.Equal(u, 125, delegated("tight").status)
-		assert.Regexp(u, `oom_kill [1-9]`, u.sh("cat /sys/fs/cgroup/tight/quoll-*/fsd-image/memory.events; rm /etc/quoll/limits.toml"))
+		assert.Regexp(u, `oom_kill [1-9]`,
+			u.sh("cat /sys/fs/cgroup/tight/quoll-*/fsd-image/memory.events; rm /etc/quoll/limits.toml"))
 	})
 	for scope := range 4 {
 		u.run(fmt.Sprint("ptrace_scope ", scope), func(u *user) {
@@ -161,7 +186,8 @@ func TestHostsWithYamaAndCgroups(t *testing.T) {
 				u.sh("echo 0 >/proc/sys/user/max_user_namespaces")
 			}
 			r := asUser(u, quoll+importing)
-			if assert.Equal(u, scope >= 2, slices.Contains(examine(u), finding{"yama", "fail"})); scope < 2 {
+			assert.Equal(u, scope >= 2, slices.Contains(examine(u), finding{"yama", "fail"}))
+			if scope < 2 {
 				assert.Equal(u, result{}, r)
 			} else {
 				assert.Equal(u, 125, r.status)

@@ -14,8 +14,11 @@ import (
 func TestPackages(t *testing.T) {
 	u := newUser(t)
 	for name, script := range map[string]string{
-		"deb": `mkdir -p var/lib/dpkg; dpkg --root=. --log=log --force-not-root --force-depends --force-script-chrootless -i "$0"/dist/*.deb
-			test -L etc/apparmor.d/disable/quoll; grep -qx '  userns,' etc/apparmor.d/quoll; mv usr prefix`,
+		"deb": `mkdir -p var/lib/dpkg
+			dpkg --root=. --log=log --force-not-root --force-depends --force-script-chrootless -i "$0"/dist/*.deb
+			test -L etc/apparmor.d/disable/quoll
+			grep -qx '  userns,' etc/apparmor.d/quoll
+			mv usr prefix`,
 		"rpm":     `rpm2archive - <"$(echo "$0"/dist/*.rpm)" | tar -xz; mv usr prefix`,
 		"tarball": `tar -xf "$0"/dist/*-linux-*.tar.gz; mv quoll-* prefix`,
 		"clone":   `cp -r "$0/cloned" prefix`,
@@ -25,14 +28,20 @@ func TestPackages(t *testing.T) {
 			install.Dir, install.Env = u.TempDir(), append(slices.Clip(u.env), "PATH=/usr/bin:/usr/sbin:/bin:/sbin")
 			u.succeed(install)
 			prefix := filepath.Join(install.Dir, "prefix")
-			assert.Equal(u, 5, strings.Count(u.succeed(u.program(filepath.Join(sandbox, "try"), prefix+"/bin/quoll")), "  ok  "))
+			said := u.succeed(u.program(filepath.Join(sandbox, "try"), prefix+"/bin/quoll"))
+			assert.Equal(u, 5, strings.Count(said, "  ok  "))
 			if name == "clone" {
 				return
 			}
 			sources, err := os.ReadFile(prefix + "/share/doc/quoll/SOURCES")
 			require.NoError(u, err)
-			assert.Regexp(u, `(?s)busybox-static .* source package busybox .*linux-image.* source package linux`, string(sources))
-			for _, notice := range []string{"LICENSE", "gvisor.dev/gvisor/LICENSE", "github.com/spf13/cobra/LICENSE.txt", "github.com/hanwen/go-fuse/v2/LICENSE"} {
+			assert.Regexp(u, `(?s)busybox-static .* source package busybox .*linux-image.* source package linux`,
+				string(sources))
+			notices := []string{
+				"LICENSE", "gvisor.dev/gvisor/LICENSE", "github.com/spf13/cobra/LICENSE.txt",
+				"github.com/hanwen/go-fuse/v2/LICENSE",
+			}
+			for _, notice := range notices {
 				assert.FileExists(u, prefix+"/share/doc/quoll/copyright/go/"+notice)
 			}
 			assert.FileExists(u, prefix+"/share/doc/quoll/SECURITY.md")

@@ -38,12 +38,15 @@ func (u *user) mainJob() {
 	}
 
 	u.run("run", func(u *user) {
-		r := u.quoll(slices.Concat([]string{"run", "--volume", "fixed:/fixed"}, size, []string{"--", "sh", "-c", "cp /work/in /fixed; cat /work/in; exit 3"})...)
+		const script = "cp /work/in /fixed; cat /work/in; exit 3"
+		args := slices.Concat([]string{"run", "--volume", "fixed:/fixed"}, size, []string{"--", "sh", "-c", script})
+		r := u.quoll(args...)
 		assert.Equal(u, "text 3", fmt.Sprint(r.stdout, " ", r.status), r.stderr)
 		assert.NotContains(u, r.stderr, "blocked")
 		assert.Equal(u, !hasNamespaces(), strings.Contains(r.stderr, "does not allow namespaces"), r.stderr)
 	})
-	u.boot(append(size, "--allow", fmt.Sprint("host:", allowed.Port), "--secret", fmt.Sprint("KEY@api.test:", api.Port), "--resolve", "api.test=127.0.0.1",
+	u.boot(append(size, "--allow", fmt.Sprint("host:", allowed.Port),
+		"--secret", fmt.Sprint("KEY@api.test:", api.Port), "--resolve", "api.test=127.0.0.1",
 		"--ca", "ca.pem", "--volume", "fixed:/fixed:ro", "--volume", "data:/data")...)
 	get := fmt.Sprint("wget -qO- http://host.quoll.internal:", allowed.Port)
 	u.run("exec, share and volumes", func(u *user) {
@@ -57,12 +60,14 @@ func (u *user) mainJob() {
 		assert.Zero(u, denied.Connections())
 	})
 	u.run("secret", func(u *user) {
-		assert.NotContains(u, u.sh(fmt.Sprintf(`env; wget -qO- --header "X-Api-Key: $KEY" https://api.test:%d`, api.Port)), "made-up-key")
+		script := fmt.Sprintf(`env; wget -qO- --header "X-Api-Key: $KEY" https://api.test:%d`, api.Port)
+		assert.NotContains(u, u.sh(script), "made-up-key")
 		assert.Equal(u, []string{"made-up-key"}, api.Saw("X-Api-Key"))
 	})
 	u.run("the NIC shows MAC and VERSION_1 alone", func(u *user) {
 		var nics []string
-		for line := range strings.Lines(u.sh(`for d in /sys/bus/virtio/devices/*; do echo $(cat $d/device $d/features); done`)) {
+		devices := u.sh(`for d in /sys/bus/virtio/devices/*; do echo $(cat $d/device $d/features); done`)
+		for line := range strings.Lines(devices) {
 			if features, isNIC := strings.CutPrefix(strings.TrimSpace(line), "0x0001 "); isNIC {
 				nics = append(nics, features)
 			}
@@ -76,12 +81,15 @@ func (u *user) mainJob() {
 		}
 		assert.Equal(u, []int{5, 32}, bits)
 	})
-	u.run("the CPU offers no virtualization", func(u *user) { assert.NotRegexp(u, `\b(vmx|svm)\b`, u.sh("grep ^flags /proc/cpuinfo")) })
+	u.run("the CPU offers no virtualization", func(u *user) {
+		assert.NotRegexp(u, `\b(vmx|svm)\b`, u.sh("grep ^flags /proc/cpuinfo"))
+	})
 	u.run("policy verify", func(u *user) {
 		u.must("policy", "verify", "vm")
 		assert.Equal(u, hasNamespaces(), len(u.inspect().Jails["hypervisor"].Namespaces) > 0)
 		if inRig() {
-			assert.Contains(u, u.succeed(u.program("ls", "-l", fmt.Sprint("/proc/", u.inspect().Processes["hypervisor"], "/fd"))), "kvm-vcpu")
+			descriptors := fmt.Sprint("/proc/", u.inspect().Processes["hypervisor"], "/fd")
+			assert.Contains(u, u.succeed(u.program("ls", "-l", descriptors)), "kvm-vcpu")
 		}
 	})
 	u.run("netd and fsd come back", func(u *user) {
@@ -90,8 +98,13 @@ func (u *user) mainJob() {
 		u.eventually("both serve again", func() bool { return u.try(get+"; cat /work/in").stdout == "answertext" })
 	})
 	u.run("the NIC outlives a reset", func(u *user) {
-		u.sh(`cd /sys/bus/virtio/drivers/virtio_net; nic=$(echo virtio*); echo $nic >unbind; echo $nic >bind
-			ip link set eth0 up; ip address add ` + guestnet.GuestAddress + `/30 dev eth0; ip route add default via ` + guestnet.GatewayAddress + `
+		u.sh(`cd /sys/bus/virtio/drivers/virtio_net
+			nic=$(echo virtio*)
+			echo $nic >unbind
+			echo $nic >bind
+			ip link set eth0 up
+			ip address add ` + guestnet.GuestAddress + `/30 dev eth0
+			ip route add default via ` + guestnet.GatewayAddress + `
 			arp -s ` + guestnet.GatewayAddress + " " + guestnet.GatewayMAC)
 		assert.Equal(u, "answer", u.sh(get))
 	})
@@ -169,9 +182,11 @@ func TestOneARMGuest(t *testing.T) {
 	api := u.serve("127.0.0.1", mock.Say("answer"), "api.test")
 	u.write("ca.pem", string(api.CA))
 	u.env = append(u.env, "KEY=made-up-key")
-	u.succeed(u.program(u.variant("share", "share"), "run", "--memory", "256M", "--cpus", "1", "--share", "work:/work:rw", "-w", "/work",
+	u.succeed(u.program(u.variant("share", "share"), "run", "--memory", "256M", "--cpus", "1",
+		"--share", "work:/work:rw", "-w", "/work",
 		"--secret", fmt.Sprint("KEY@api.test:", api.Port), "--resolve", "api.test=127.0.0.1", "--ca", "ca.pem", "--",
-		"sh", "-ec", fmt.Sprintf(`{ cat in; uname -m; wget -qO- --header "X-Api-Key: $KEY" https://api.test:%d; } >out`, api.Port)))
+		"sh", "-ec", fmt.Sprintf(`{ cat in; uname -m; wget -qO- --header "X-Api-Key: $KEY" https://api.test:%d; } >out`,
+			api.Port)))
 	assert.Equal(t, "text aarch64\nanswer", u.read("work/out"))
 	assert.Equal(t, []string{"made-up-key"}, api.Saw("X-Api-Key"))
 }

@@ -11,7 +11,8 @@ import (
 )
 
 // fingerprint is a script that describes the tree in the working folder.
-const fingerprint = `find . ! -type d | sort | while read f; do stat -c '%n %a %s' $f; readlink $f || md5sum <$f; done; find . -type d | sort`
+const fingerprint = `find . ! -type d | sort | while read f; do stat -c '%n %a %s' $f; readlink $f || md5sum <$f; done
+	find . -type d | sort`
 
 func (u *user) fingerprint(folder string) string {
 	return u.succeed(u.program("sh", "-ec", "cd "+folder+"; "+fingerprint))
@@ -29,7 +30,9 @@ func TestAShareBehavesLikeALocalFolder(t *testing.T) {
 	for _, share := range []string{"work", "review"} {
 		u.run("random operations in "+share, func(u *user) {
 			before := u.fingerprint(share + "/model")
-			u.sh(fmt.Sprintf("rm -rf /local; cp -a /%s/model /local; for seed in 1 2; do probe model /%[1]s/model /local $seed 700; done", share))
+			u.sh(fmt.Sprintf(`rm -rf /local
+				cp -a /%s/model /local
+				for seed in 1 2; do probe model /%[1]s/model /local $seed 700; done`, share))
 			want := u.sh("cd /local; " + fingerprint)
 			assert.Equal(u, want, u.sh("cd /"+share+"/model; "+fingerprint))
 			if share == "review" {
@@ -50,7 +53,11 @@ func TestAShareBehavesLikeALocalFolder(t *testing.T) {
 		}
 		assert.Len(u, results, 32)
 		// docs/files.md has the reasons.
-		assert.Equal(u, []string{"Fallocate", "FallocateKeepSize", "FcntlFlockLocksFile", "SetattrSymlink", "Tmpfile", "XAttr", "XAttrLarge"}, others, said)
+		unsupported := []string{
+			"Fallocate", "FallocateKeepSize", "FcntlFlockLocksFile", "SetattrSymlink", "Tmpfile", "XAttr",
+			"XAttrLarge",
+		}
+		assert.Equal(u, unsupported, others, said)
 	})
 	u.run("a file that has lost its name", func(u *user) {
 		assert.Equal(u, "mapped -rw------- 6\n", u.sh("probe unlinked /work/reused"))
@@ -59,7 +66,8 @@ func TestAShareBehavesLikeALocalFolder(t *testing.T) {
 	u.run("locks hold until their holder dies", func(u *user) {
 		holder := u.command("exec", "vm", "probe", "lock", "/work/locked", "hold")
 		u.background(holder)
-		assert.Equal(u, "resource temporarily unavailable resource temporarily unavailable\n", u.sh("echo 3 >/proc/sys/vm/drop_caches; probe lock /work/locked"))
+		assert.Equal(u, "resource temporarily unavailable resource temporarily unavailable\n",
+			u.sh("echo 3 >/proc/sys/vm/drop_caches; probe lock /work/locked"))
 		u.kill(holder.Process.Pid, syscall.SIGTERM)
 		statusOf(holder)
 		assert.Equal(u, "<nil> <nil>\n", u.sh("probe lock /work/locked"))
@@ -72,7 +80,12 @@ func TestAShareBehavesLikeALocalFolder(t *testing.T) {
 		assert.Regexp(u, `^ *2 \d+\.2\n$`, u.succeed(u.program("sh", "-c", "cd work/churn; "+inodes)))
 	})
 	u.run("links of every kind are unpacked", func(u *user) {
-		u.sh("mkdir /links; cd /links; ln -s ../x relative; ln -s /etc/passwd absolute; ln -s nothing dangling; tar -c -C / links | tar -x -C /work")
+		u.sh(`mkdir /links
+			cd /links
+			ln -s ../x relative
+			ln -s /etc/passwd absolute
+			ln -s nothing dangling
+			tar -c -C / links | tar -x -C /work`)
 		assert.Equal(u, u.sh("cd /links; "+fingerprint), u.fingerprint("work/links"))
 	})
 }

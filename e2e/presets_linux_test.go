@@ -26,7 +26,9 @@ func (u *user) withoutPackageManagers() []string {
 
 // importDebianWith stores a Debian image with the files that a script makes.
 func (u *user) importDebianWith(name, script string) {
-	u.in("image-"+name, script+"; cp "+filepath.Join(sandbox, "debian.tar")+" ../image.tar; tar -rf ../image.tar --owner=0 --group=0 .")
+	u.in("image-"+name, script+`
+		cp `+filepath.Join(sandbox, "debian.tar")+` ../image.tar
+		tar -rf ../image.tar --owner=0 --group=0 .`)
 	u.must("image", "import", "image.tar", name)
 }
 
@@ -68,7 +70,8 @@ func TestRealToolsNameTheirRegistries(t *testing.T) {
 		{"cargo", `index\.\S+:443 static\.\S+:443`},
 	} {
 		r := u.quoll("create", "vm", "--image", "toolchains", "--allow", "@"+tool.name)
-		assert.Regexp(t, "the "+tool.name+" of toolchains says that it fetches from "+tool.hosts+", and you have not agreed", r.stderr)
+		assert.Regexp(t, "the "+tool.name+" of toolchains says that it fetches from "+tool.hosts+
+			", and you have not agreed", r.stderr)
 	}
 }
 

@@ -40,7 +40,11 @@ func companyProxy(password string, seen *record) http.HandlerFunc {
 		client, buffered, _ := http.NewResponseController(w).Hijack()
 		defer client.Close()
 		fmt.Fprint(client, "HTTP/1.1 200 OK\r\n\r\n")
-		go func() { _, _ = io.Copy(origin, buffered); _ = origin.(*net.TCPConn).CloseWrite() }()
+		go func() {
+			// An error ends the tunnel, which the client sees.
+			_, _ = io.Copy(origin, buffered)
+			_ = origin.(*net.TCPConn).CloseWrite()
+		}()
 		_, _ = io.Copy(client, origin)
 	}
 }
@@ -53,12 +57,19 @@ func TestACompanyProxy(t *testing.T) {
 	origin := u.serve("127.0.0.1", mock.Say("reached"), "api.test", "www.test")
 	direct := u.serve(fmt.Sprint("203.0.113.1:", origin.Port), mock.Say("direct"))
 	raw := u.listen(echo)
-	u.resolver(map[string]string{"proxy.test.": "10.99.0.80", "api.test.": "203.0.113.1", "www.test.": "203.0.113.1", "near.test.": "203.0.113.1"})
-	u.env = append(u.env, fmt.Sprintf("HTTPS_PROXY=http://me:%s@proxy.test:%d", password, proxy.Port), "no_proxy=near.test")
+	u.resolver(map[string]string{
+		"proxy.test.": "10.99.0.80",
+		"api.test.":   "203.0.113.1",
+		"www.test.":   "203.0.113.1",
+		"near.test.":  "203.0.113.1",
+	})
+	u.env = append(u.env, fmt.Sprintf("HTTPS_PROXY=http://me:%s@proxy.test:%d", password, proxy.Port),
+		"no_proxy=near.test")
 	u.write("ca.pem", string(origin.CA))
 	u.storeSecret("KEY", "made-up-key")
 	at := fmt.Sprint(".test:", origin.Port)
-	u.boot("--ca", "ca.pem", "--secret", "KEY@api"+at, "--allow", "www"+at, "--allow", "near"+at, "--allow", "www.test", "--allow", fmt.Sprint("unlisted.test:", raw))
+	u.boot("--ca", "ca.pem", "--secret", "KEY@api"+at, "--allow", "www"+at, "--allow", "near"+at, "--allow", "www.test",
+		"--allow", fmt.Sprint("unlisted.test:", raw))
 
 	for _, host := range []string{"api", "www"} {
 		assert.Equal(t, "reached", u.sh(`wget -qO- --header "Authorization: $KEY" https://`+host+at))
@@ -67,7 +78,8 @@ func TestACompanyProxy(t *testing.T) {
 	assert.Equal(t, "raw\n", u.sh(fmt.Sprint("echo raw | nc unlisted.test ", raw)))
 	assert.NotZero(t, u.try(fetch("10.99.0.80", proxy.Port)).status)
 	assert.Equal(t, []string{
-		"CONNECT api" + at, "CONNECT www" + at, "CONNECT www.test:80", "GET http://www.test/page", fmt.Sprint("CONNECT unlisted.test:", raw),
+		"CONNECT api" + at, "CONNECT www" + at, "CONNECT www.test:80", "GET http://www.test/page",
+		fmt.Sprint("CONNECT unlisted.test:", raw),
 	}, seen.all())
 	assert.Equal(t, "made-up-key", origin.Saw("Authorization")[0])
 	assert.Zero(t, direct.Connections())

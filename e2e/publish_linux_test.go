@@ -51,7 +51,8 @@ func TestPublishedPorts(t *testing.T) {
 	}
 	u.bootWithProbe(flags...)
 	serve := func(u *user) {
-		u.sh("probe serve 127.0.0.1:8001 [::1]:8002 0.0.0.0:8003 >/tmp/served & until grep -qs ready /tmp/served; do sleep 0.1; done")
+		u.sh(`probe serve 127.0.0.1:8001 [::1]:8002 0.0.0.0:8003 >/tmp/served &
+			until grep -qs ready /tmp/served; do sleep 0.1; done`)
 	}
 	serve(u)
 
@@ -87,7 +88,9 @@ func TestPublishedPorts(t *testing.T) {
 	})
 	u.run("another VM reaches neither this one nor its ports", func(u *user) {
 		r := u.quoll("run", "--allow", "public", "--", "sh", "-c",
-			"for at in '198.19.255.2 8003' '198.19.255.1 9003' 'host.quoll.internal 9003' '"+sealed.OwnAddress+" 9004'; do nc $at </dev/null; done; echo done")
+			`for at in '198.19.255.2 8003' '198.19.255.1 9003' 'host.quoll.internal 9003' \
+				'`+sealed.OwnAddress+` 9004'; do nc $at </dev/null; done
+				echo done`)
 		assert.Equal(u, "done\n", r.stdout)
 		assert.Contains(u, r.stderr, "blocked "+sealed.OwnAddress+":9004")
 	})

@@ -37,7 +37,8 @@ func (u *user) registry(password string) registry {
 		u.Skip("./task test installs docker-registry only with apt")
 	}
 	r := registry{u, fmt.Sprint("127.0.0.1:", u.freePort()), u.TempDir(), password}
-	config := fmt.Sprintf("version: 0.1\nlog: {level: error}\nstorage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: %q}\n", r.folder, r.address)
+	config := fmt.Sprintf("version: 0.1\nlog: {level: error}\nstorage: {filesystem: {rootdirectory: %q}}\n"+
+		"http: {addr: %q}\n", r.folder, r.address)
 	if password != "" {
 		hash, err := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
 		require.NoError(u, errors.Join(err, os.WriteFile(r.folder+"/passwords", append([]byte("me:"), hash...), 0o600)))
@@ -124,12 +125,17 @@ func (u *user) busybox() string {
 
 // shell is a layer with BusyBox, whose sh runs its other programs by itself.
 func (u *user) shell() v1.Layer {
-	return u.layer(types.OCILayer, file("bin/sh", u.busybox()), member{Header: tar.Header{Name: "bin/sleep", Typeflag: tar.TypeLink, Linkname: "bin/sh"}},
-		file("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1001::/home/app:/bin/sh\n"), file("etc/group", "root:x:0:\napp:x:1001:\nextra:x:50:app\n"))
+	return u.layer(types.OCILayer,
+		file("bin/sh", u.busybox()),
+		member{Header: tar.Header{Name: "bin/sleep", Typeflag: tar.TypeLink, Linkname: "bin/sh"}},
+		file("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1001::/home/app:/bin/sh\n"),
+		file("etc/group", "root:x:0:\napp:x:1001:\nextra:x:50:app\n"),
+	)
 }
 
 func (u *user) image(architecture string, config v1.Config, layers ...v1.Layer) v1.Image {
-	image, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON),
+	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
+	image, err := mutate.ConfigFile(base,
 		&v1.ConfigFile{OS: "linux", Architecture: architecture, Config: config, RootFS: v1.RootFS{Type: "layers"}})
 	require.NoError(u, err)
 	image, err = mutate.AppendLayers(image, layers...)

@@ -21,7 +21,8 @@ func TestReleasedStateOpensWhole(t *testing.T) {
 	for _, archive := range archives {
 		t.Run(strings.TrimSuffix(filepath.Base(archive), ".tar.gz"), func(t *testing.T) {
 			u := newReleasedUser(t)
-			u.succeed(u.program("tar", "--extract", "--gzip", "--preserve-permissions", "--no-same-owner", "--file", archive))
+			u.succeed(u.program("tar", "--extract", "--gzip", "--preserve-permissions", "--no-same-owner",
+				"--file", archive))
 
 			// These only read, and come first so that they see the state as the release left it.
 			u.run("records", checkReleasedRecords)
@@ -92,10 +93,16 @@ func checkReleasedRecords(u *user) {
 		version int
 		want    settings
 	}{
-		{"job", 1, settings{Shares: []share{tools}, Command: []string{"sh", "-c", "echo old output; echo old error >&2"}}},
+		{
+			"job", 1,
+			settings{Shares: []share{tools}, Command: []string{"sh", "-c", "echo old output; echo old error >&2"}},
+		},
 		{"v1", 1, settings{Shares: []share{tools}, Secrets: key, Resolve: []string{"api.test=127.0.0.1"}}},
 		{"v2", 2, settings{Shares: []share{tools, work}, Private: []string{"cache"}}},
-		{"v3", 3, settings{Shares: []share{tools, work}, Private: []string{"cache"}, Volumes: []volume{{"data", "/data"}}}},
+		{
+			"v3", 3,
+			settings{Shares: []share{tools, work}, Private: []string{"cache"}, Volumes: []volume{{"data", "/data"}}},
+		},
 		{"shell-live", 2, agent("live", "rw")},
 		{"shell-reviewed", 2, agent("reviewed", "review")},
 	} {
@@ -137,7 +144,14 @@ func checkReleasedJournal(u *user) {
 		kinds = append(kinds, line.Kind)
 	}
 	require.Equal(u, []string{"start", "exec", "connect", "secret", "stop"}, kinds)
-	use := audit.Event{Kind: audit.EventSecret, Secret: "KEY", Target: releasedOrigin, Method: "GET", Path: "/released", Status: 200}
+	use := audit.Event{
+		Kind:   audit.EventSecret,
+		Secret: "KEY",
+		Target: releasedOrigin,
+		Method: "GET",
+		Path:   "/released",
+		Status: 200,
+	}
 	assert.Equal(u, use, lines[3].Event)
 	vm := decode[struct{ ID string }](u, u.must("inspect", "--json", "v1"))
 	assert.Equal(u, vm.ID, lines[3].VMID)

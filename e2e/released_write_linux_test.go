@@ -14,7 +14,8 @@ import (
 	"quoll/internal/testbed/sealed"
 )
 
-var releasedArchive = flag.String("write-released", "", "have TestWriteReleasedState write its archive to this absolute path")
+var releasedArchive = flag.String("write-released", "",
+	"have TestWriteReleasedState write its archive to this absolute path")
 
 // These are stored in the archives, so they can never change.
 const (
@@ -25,7 +26,9 @@ const (
 )
 
 // releasedFlags give a VM its shell, and the size for which other tests have made a template.
-var releasedFlags = []string{"--image", "tiny", "--cpus", "1", "--memory", "256M", "--disk", "16M", "--share", releasedHome + "/tools:/tools"}
+var releasedFlags = []string{
+	"--image", "tiny", "--cpus", "1", "--memory", "256M", "--disk", "16M", "--share", releasedHome + "/tools:/tools",
+}
 
 // newReleasedUser returns a user whose home is releasedHome. The guests' programs are in its directory tools,
 // which no archive holds.
@@ -70,7 +73,8 @@ func TestWriteReleasedState(t *testing.T) {
 	u.writeReleasedReview()
 	u.writeReleasedAgents()
 	u.eventually("no process", func() bool { return len(strays()) == 0 })
-	u.succeed(u.program("tar", "--create", "--gzip", "--sparse", "--sort=name", "--numeric-owner", "--file", *releasedArchive,
+	u.succeed(u.program("tar", "--create", "--gzip", "--sparse", "--sort=name", "--numeric-owner",
+		"--file", *releasedArchive,
 		"--exclude=./tools", "--exclude=./"+templates, "--exclude=./.config/quoll/settings.toml", "."))
 }
 
@@ -108,13 +112,17 @@ func (u *user) writeReleasedVMs() {
 	u.write("work/sub/.keep", "")
 	const makePrivate = "mkdir -p /work/cache /work/sub/cache/deep; "
 	create("v2", "--share", "work:/work:rw", "--private", "cache")
-	runScript("v2", makePrivate+"echo older disk >/file; echo older private >/work/cache/file; echo nested in v2 >/work/sub/cache/deep/file")
+	runScript("v2", makePrivate+`echo older disk >/file
+		echo older private >/work/cache/file
+		echo nested in v2 >/work/sub/cache/deep/file`)
 	u.must("snapshot", "create", "v2", "older")
 	runScript("v2", "echo disk of v2 >/file; echo private to v2 >/work/cache/file; touch /newer")
 
 	u.must("volume", "create", "data", "--size", "16M")
 	create("v3", "--share", "work:/work:rw", "--private", "cache", "--volume", "data:/data")
-	runScript("v3", makePrivate+`echo disk of v3 >/file; echo private to v3 >/work/cache/file; echo nested in v3 >/work/sub/cache/deep/file
+	runScript("v3", makePrivate+`echo disk of v3 >/file
+		echo private to v3 >/work/cache/file
+		echo nested in v3 >/work/sub/cache/deep/file
 		echo in the volume >/data/file`)
 
 	create("job", "--", "sh", "-c", "echo old output; echo old error >&2")
@@ -129,7 +137,8 @@ func (u *user) writeReleasedReview() {
 		u.write("docs/"+name, "before\n")
 	}
 	const script = "cd /docs; mkdir new; echo added >new/added.txt; echo after >modified.txt; rm deleted.txt"
-	u.must(slices.Concat([]string{"run", "--name", "gone", "--share", "docs:/docs:review"}, releasedFlags, []string{"--", "sh", "-ec", script})...)
+	run := []string{"run", "--name", "gone", "--share", "docs:/docs:review"}
+	u.must(slices.Concat(run, releasedFlags, []string{"--", "sh", "-ec", script})...)
 }
 
 func (u *user) writeReleasedAgents() {
@@ -143,13 +152,19 @@ private = ["node_modules"]
 		u.write(project+"/notes.txt", "committed\n")
 		u.write(project+"/quoll.toml", "hide = [\".env\"]\nallow = [\"www.test\"]\n")
 		// The empty template leaves out git's sample hooks.
-		git := u.program("sh", "-ec", "git init -q --template= -b main; git add .; git -c user.name=T -c user.email=t@example.test commit -qm first")
+		git := u.program("sh", "-ec", `git init -q --template= -b main
+			git add .
+			git -c user.name=T -c user.email=t@example.test commit -qm first`)
 		git.Dir = u.path(project)
 		u.succeed(git)
 		u.write(project+"/.env", "hidden\n")
 		u.succeed(u.inProject(project, "trust", "--yes"))
-		script := "echo disk of " + project + " >/history; mkdir node_modules; echo private to " + project + " >node_modules/file; echo released >>notes.txt"
-		u.succeed(u.inProject(project, slices.Concat([]string{"agent", "shell"}, releasedFlags, flags, []string{"--", script})...))
+		script := "echo disk of " + project + ` >/history
+			mkdir node_modules
+			echo private to ` + project + ` >node_modules/file
+			echo released >>notes.txt`
+		args := slices.Concat([]string{"agent", "shell"}, releasedFlags, flags, []string{"--", script})
+		u.succeed(u.inProject(project, args...))
 	}
 	create("live")
 	create("reviewed", "--review")

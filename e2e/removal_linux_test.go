@@ -29,7 +29,8 @@ func (u *user) stored(kind string, args ...string) (items []storedItem) {
 func TestACopyOutThatFailsKeepsItsFiles(t *testing.T) {
 	u := newUser(t)
 	u.write("blocked/out", "a file, where the copy has a folder")
-	r := u.quoll("run", "--name", "vm", "--copy-out", "/out:blocked", "--copy-out", "/dev/shm/large:large", "--max-size", "1M", "--", "sh", "-c",
+	r := u.quoll("run", "--name", "vm", "--copy-out", "/out:blocked", "--copy-out", "/dev/shm/large:large",
+		"--max-size", "1M", "--", "sh", "-c",
 		"mkdir /out; echo result >>/out/file; head -c 2m /dev/zero >/dev/shm/large")
 	assert.Equal(t, 125, r.status)
 	const preserved = "vm:/var/tmp/quoll-copy-out/2/large"
@@ -47,7 +48,8 @@ func TestACopyOutThatFailsKeepsItsFiles(t *testing.T) {
 	assert.Equal(t, result{}, u.quoll("rm", "-f", "vm"), "nothing waits any more")
 
 	assert.Equal(t, 3, u.quoll("run", "--copy-out", "/never:never", "--", "sh", "-c", "exit 3").status)
-	assert.Equal(t, "[]\n", u.must("ls", "--json"), "a command that failed before it made the file leaves nothing to keep")
+	assert.Equal(t, "[]\n", u.must("ls", "--json"),
+		"a command that failed before it made the file leaves nothing to keep")
 }
 
 func TestARestoreCanBeTakenBackAndRmAsks(t *testing.T) {
@@ -84,7 +86,8 @@ func TestRmSaysThatAnAgentsHistoryGoes(t *testing.T) {
 func TestWorkIsDiscardedOrPrunedOnlyOnPurpose(t *testing.T) {
 	u := newUser(t)
 	u.write("work/file", "")
-	killed := u.command("run", "--share", "work:/work:review", "--", "sh", "-c", "echo one >/work/one; echo two >/work/two; echo ready; sleep 1000")
+	killed := u.command("run", "--share", "work:/work:review",
+		"--", "sh", "-c", "echo one >/work/one; echo two >/work/two; echo ready; sleep 1000")
 	u.background(killed)
 	name := decode[[]inspected](u, u.must("ls", "--json"))[0].Name
 	u.kill(killed.Process.Pid, syscall.SIGKILL)

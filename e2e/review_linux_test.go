@@ -12,23 +12,37 @@ import (
 
 func TestReview(t *testing.T) {
 	u := newUser(t)
-	for _, name := range []string{"edited", "deleted", "both", "dropped", "same", "old/a", "old/b", "kind", ".git/HEAD"} {
+	names := []string{"edited", "deleted", "both", "dropped", "same", "old/a", "old/b", "kind", ".git/HEAD"}
+	for _, name := range names {
 		u.write("work/"+name, "one\ntwo\n")
 	}
 	before := u.fingerprint("work")
 	u.boot("--share", "work:/work:review", "-w", "/work")
 	assert.Empty(t, u.must("diff", "vm"))
-	u.sh(`echo three >>edited; rm deleted kind; mkdir kind; echo guest >both; echo guest >dropped; touch same; mv old new; ln -s /etc/passwd link
-		printf 'x\033[2K\n' >"$(printf 'odd\033name')"; printf '\0' >binary; mkdir .git/hooks; echo evil >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`)
+	u.sh(`echo three >>edited
+		rm deleted kind
+		mkdir kind
+		echo guest >both
+		echo guest >dropped
+		touch same
+		mv old new
+		ln -s /etc/passwd link
+		printf 'x\033[2K\n' >"$(printf 'odd\033name')"
+		printf '\0' >binary
+		mkdir .git/hooks
+		echo evil >.git/hooks/pre-commit
+		chmod +x .git/hooks/pre-commit`)
 
 	u.run("the host is untouched, and diff shows all", func(u *user) {
 		assert.Equal(u, before, u.fingerprint("work"))
 		assert.Contains(u, u.quoll("apply", "--yes", "vm").stderr, "nothing was applied")
 		r := u.quoll("diff", "vm")
-		assert.Contains(u, r.stdout, "diff --git a/edited b/edited\n--- a/edited\n+++ b/edited\n@@ -1,2 +1,3 @@\n one\n two\n+three\n")
+		assert.Contains(u, r.stdout, "diff --git a/edited b/edited\n--- a/edited\n+++ b/edited\n"+
+			"@@ -1,2 +1,3 @@\n one\n two\n+three\n")
 		assert.Regexp(u, `b/binary\nnew file mode 100644\nindex \S+\nGIT binary patch\n`, r.stdout)
 		assert.Contains(u, r.stdout, "+x\033[2K\n")
-		assert.Regexp(u, `added +.git/hooks/pre-commit \(now executable\) +\[! your own tools may run this\]\n`, r.stderr)
+		assert.Regexp(u, `added +.git/hooks/pre-commit \(now executable\) +\[! your own tools may run this\]\n`,
+			r.stderr)
 		assert.Contains(u, r.stderr, "16 changes, 1 that your own tools may run")
 		assert.NotContains(u, r.stderr, "\033")
 		onTerminal := u.in(".", "NO_COLOR=1 PAGER=cat script -qec '"+quollPath()+" diff vm' /dev/null")
@@ -37,7 +51,9 @@ func TestReview(t *testing.T) {
 		assert.NotContains(u, r.stderr, "same")
 
 		check := u.program("git", "apply", "--check")
-		check.Dir, check.Stdin = u.path("work"), strings.NewReader(u.must("diff", "vm", "edited", "/work/new", u.path("work/old"), "link", "deleted"))
+		check.Dir = u.path("work")
+		patch := u.must("diff", "vm", "edited", "/work/new", u.path("work/old"), "link", "deleted")
+		check.Stdin = strings.NewReader(patch)
 		u.succeed(check)
 	})
 	u.run("only what was shown is applied", func(u *user) {
@@ -50,11 +66,15 @@ func TestReview(t *testing.T) {
 		assert.Equal(u, "one\ntwo\nthree\nfour\n", u.read("work/edited"))
 		assert.FileExists(u, u.path("work/deleted"))
 		u.write("work/edited", "the host's again")
-		u.eventually("the guest follows the host", func() bool { return u.try("cat edited").stdout == "the host's again" })
+		u.eventually("the guest follows the host", func() bool {
+			return u.try("cat edited").stdout == "the host's again"
+		})
 	})
 	u.run("what is discarded comes back in the guest", func(u *user) {
 		u.must("discard", "vm", "dropped", ".git", "old/a")
-		u.eventually("the host's files", func() bool { return u.try("cat dropped old/*; ls .git").stdout == "one\ntwo\none\ntwo\nHEAD\n" })
+		u.eventually("the host's files", func() bool {
+			return u.try("cat dropped old/*; ls .git").stdout == "one\ntwo\none\ntwo\nHEAD\n"
+		})
 	})
 	u.run("a conflict is never overwritten, and changes outlive their VM", func(u *user) {
 		u.write("work/both", "host\n")

@@ -67,7 +67,8 @@ func TestApplyPassesNothingNewerThanADiff(t *testing.T) {
 	})
 	u.run("so must all in a share that is a protected folder", func(u *user) {
 		u.write(".claude/settings.json", "mine")
-		u.must("run", "--name", "root", "--share", ".claude:/claude:review", "--", "sh", "-c", "echo evil >/claude/settings.json")
+		u.must("run", "--name", "root", "--share", ".claude:/claude:review",
+			"--", "sh", "-c", "echo evil >/claude/settings.json")
 		assert.Contains(u, u.quoll("apply", "--yes", "root").stderr, "have not been shown whole: settings.json")
 		assert.Equal(u, "mine", u.read(".claude/settings.json"))
 	})
@@ -107,28 +108,39 @@ func TestApplyKeepsBothSidesWork(t *testing.T) {
 		assert.Equal(u, "guest\nhost\n600\n", u.in("work", words+"long; stat -c %a long"))
 		u.eventually("the guest sees the merge", func() bool { return u.try(words+"long").stdout == "guest\nhost\n" })
 	})
-	for _, write := range []string{"cat /new >long", "cp /new tmp; mv tmp long", "mv long long~; cat /new >long; rm long~", "rm long; cp /new long", "dd if=/new of=long conv=notrunc"} {
+	writes := []string{
+		"cat /new >long", "cp /new tmp; mv tmp long", "mv long long~; cat /new >long; rm long~",
+		"rm long; cp /new long", "dd if=/new of=long conv=notrunc",
+	}
+	for _, write := range writes {
 		u.inReview("an edit between the guest's read and its "+write, "seq 100 >long", func(u *user) {
 			u.sh("sed 10s/.*/longer-guest/ long >/new")
 			u.in("work", "sed -i 90s/.*/host/ long")
-			u.eventually("the guest could see the edit", func() bool { return u.try("stat -c %s long").stdout == "294\n" })
+			u.eventually("the guest could see the edit", func() bool {
+				return u.try("stat -c %s long").stdout == "294\n"
+			})
 			u.sh(write)
 			u.must("apply", "--yes", "vm")
 			assert.Equal(u, "longer-guest\nhost\n", u.in("work", words+"long"))
 		})
 	}
-	u.inReview("such an edit is a conflict if it cannot be merged", "printf '\\0old' >binary; touch empty; echo old >deleted", func(u *user) {
+	setUp := "printf '\\0old' >binary; touch empty; echo old >deleted"
+	u.inReview("such an edit is a conflict if it cannot be merged", setUp, func(u *user) {
 		u.sh("cat binary empty deleted")
 		u.in("work", "printf '\\0host' >binary; echo host | tee empty >deleted")
 		u.must("stop", "vm")
 		u.must("start", "vm")
 		u.sh("printf '\\0guest' >binary; echo guest >empty; rm deleted")
-		assert.Regexp(u, `(?s)conflict: binary.*conflict: deleted.*conflict: empty`, u.requireNothingApplied("conflict").stderr)
+		assert.Regexp(u, `(?s)conflict: binary.*conflict: deleted.*conflict: empty`,
+			u.requireNothingApplied("conflict").stderr)
 	})
-	u.inReview("an edit that the guest has read, or only adds to, is the base", "echo old | tee seen >appended", func(u *user) {
+	setUp = "echo old | tee seen >appended"
+	u.inReview("an edit that the guest has read, or only adds to, is the base", setUp, func(u *user) {
 		u.sh("cat seen appended")
 		u.in("work", "echo host >seen; echo host >>appended")
-		u.eventually("the guest reads the edit", func() bool { return u.try("cat seen; stat -c %s appended").stdout == "host\n9\n" })
+		u.eventually("the guest reads the edit", func() bool {
+			return u.try("cat seen; stat -c %s appended").stdout == "host\n9\n"
+		})
 		u.sh("echo guest >seen; echo guest >>appended")
 		u.must("apply", "--yes", "vm")
 		assert.Equal(u, "guest\nold\nhost\nguest\n", u.in("work", "cat seen appended"))
@@ -139,7 +151,8 @@ func TestApplyKeepsBothSidesWork(t *testing.T) {
 		require.NoError(u, apply.Start())
 		// Once there is a draft, the host's file is about to be hashed for the last time.
 		for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-			if drafts, _ := filepath.Glob(u.path("work/.quoll-apply-*")); len(drafts) > 0 || u.read("work/small") != "old\n" {
+			drafts, _ := filepath.Glob(u.path("work/.quoll-apply-*"))
+			if len(drafts) > 0 || u.read("work/small") != "old\n" {
 				break
 			}
 		}
@@ -157,7 +170,8 @@ func TestApplyKeepsBothSidesWork(t *testing.T) {
 		require.NoError(u, log.Close())
 		u.must("apply", "--yes", "vm")
 	})
-	u.inReview("modes and extended attributes", "mkdir folder shut; echo old | tee file >shut/file; chmod 555 shut", func(u *user) {
+	setUp = "mkdir folder shut; echo old | tee file >shut/file; chmod 555 shut"
+	u.inReview("modes and extended attributes", setUp, func(u *user) {
 		require.NoError(u, unix.Setxattr(u.path("work/file"), "user.note", []byte("mine"), 0))
 		u.sh("chmod 700 folder; echo new >file; echo new >shut/file; mkdir made; touch made/file; chmod 500 made")
 		assert.Contains(u, u.quoll("diff", "vm").stderr, "modified folder/ (now mode 700)")
@@ -168,7 +182,8 @@ func TestApplyKeepsBothSidesWork(t *testing.T) {
 		require.NoError(u, err)
 		assert.Equal(u, "mine", string(value))
 	})
-	u.inReview("a folder keeps the files that only the host has, and stays deleted by the host", "mkdir a b; echo old | tee a/old >b/old", func(u *user) {
+	setUp = "mkdir a b; echo old | tee a/old >b/old"
+	u.inReview("a folder keeps the files that only the host has, and stays deleted by the host", setUp, func(u *user) {
 		u.sh("rm -r a; echo new >b/old")
 		u.write("work/a/mine", "mine\n")
 		u.must("apply", "--yes", "vm")
@@ -187,7 +202,8 @@ func TestAFullDiskStopsAnApplyWhole(t *testing.T) {
 	t.Cleanup(h.makeRoom)
 	require.NoError(t, os.Symlink(work, u.path("work")))
 	u.in("work", "seq 200000 >draft")
-	u.must("run", "--name", "vm", "--share", "work:/work:review", "--", "sh", "-ec", "cd /work; mv draft final; seq 200000 >>final")
+	u.must("run", "--name", "vm", "--share", "work:/work:review",
+		"--", "sh", "-ec", "cd /work; mv draft final; seq 200000 >>final")
 	h.leave(64 << 10)
 	r := u.requireNothingApplied("no space left on device")
 	assert.NotContains(t, r.stderr, "conflict")
@@ -211,7 +227,8 @@ func TestLayersAreBounded(t *testing.T) {
 
 	u.sh("rm /scratch/file")
 	u.eventually("what is deleted makes room", func() bool {
-		return u.try("for i in 1 2 3 4 5; do head -c 4194304 /dev/zero >/scratch/file || exit; done; rm /scratch/file").status == 0
+		return u.try(`for i in 1 2 3 4 5; do head -c 4194304 /dev/zero >/scratch/file || exit; done
+			rm /scratch/file`).status == 0
 	})
 
 	_, reserve := h.free()
@@ -228,14 +245,17 @@ func TestKillingAnApplyOfFilesAndCommits(t *testing.T) {
 	u := newGitUser(t)
 	u.in("app", crashProject)
 	u.in("notes", "seq 100 >merged; echo draft >draft; mkdir private")
-	u.must("run", "--name", "vm", "--image", "debian", "--cpus", "1", "--share", "app:/work:review", "--share", "notes:/notes:review", "-w", "/work",
+	u.must("run", "--name", "vm", "--image", "debian", "--cpus", "1", "--share", "app:/work:review",
+		"--share", "notes:/notes:review", "-w", "/work",
 		"-e", "EMAIL=agent@example.test", "-e", "GIT_AUTHOR_NAME=Agent", "-e", "GIT_COMMITTER_NAME=Agent",
 		"--", "sh", "-ec", crashWork+"; cd /notes; mv draft final; sed -i 1s/.*/agent/ merged; chmod 700 private")
 	u.in("notes", "sed -i 100s/.*/user/ merged")
 	u.must("diff", "vm")
 	u.in(".", "mkdir saved; cp -a app notes .local/share/quoll/clones .local/share/quoll/reviews saved")
 	restore := func() {
-		u.in(".", "rm -rf app notes .local/share/quoll/clones .local/share/quoll/reviews; cp -a saved/app saved/notes .; cp -a saved/clones saved/reviews .local/share/quoll")
+		u.in(".", `rm -rf app notes .local/share/quoll/clones .local/share/quoll/reviews
+			cp -a saved/app saved/notes .
+			cp -a saved/clones saved/reviews .local/share/quoll`)
 	}
 	look := func() string {
 		return u.repositoryState("app") + u.fingerprint("notes") + u.in("notes", "stat -c %a private")

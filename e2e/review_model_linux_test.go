@@ -62,11 +62,16 @@ func asGitHasIt(tree map[string]treeEntry) map[string]treeEntry {
 	return files
 }
 
-var oddNames = []string{"a", "b", "c", "with space", "tab\tand\nnewline", "quo'te\"", "back\\slash", "\xff\xfe", "é", "esc\033[2J", "-dash", "dev", "end "}
+var oddNames = []string{
+	"a", "b", "c", "with space", "tab\tand\nnewline", "quo'te\"", "back\\slash", "\xff\xfe", "é", "esc\033[2J",
+	"-dash", "dev", "end ",
+}
 
 var oddLines = []string{
-	"plain\n", "\n", "crlf\r\n", "lone\r", "\033[31mred\033[m\n", "\xff\xfe\n", "\u202e\n", "no newline", "trailing \t\n",
-	"diff --git a/x b/x\n", "--- a/x\n", "+++ b/x\n", "@@ -1 +1 @@\n", "\\ No newline at end of file\n", "-- \n", "GIT binary patch\n",
+	"plain\n", "\n", "crlf\r\n", "lone\r", "\033[31mred\033[m\n", "\xff\xfe\n", "\u202e\n", "no newline",
+	"trailing \t\n",
+	"diff --git a/x b/x\n", "--- a/x\n", "+++ b/x\n", "@@ -1 +1 @@\n", "\\ No newline at end of file\n", "-- \n",
+	"GIT binary patch\n",
 }
 
 func randomContents(dice *rand.Rand) []byte {
@@ -93,7 +98,8 @@ func randomContents(dice *rand.Rand) []byte {
 	return data
 }
 
-// randomChanges returns a script for a tree. It may copy the files that it has written to kit. Some of its commands fail.
+// randomChanges returns a script for a tree. It may copy the files that it has written to kit.
+// Some of its commands fail.
 func randomChanges(u *user, dice *rand.Rand, tree map[string]treeEntry, kit string, steps int) string {
 	known := slices.Sorted(maps.Keys(tree))
 	quote := func(name string) string { return "'./" + strings.ReplaceAll(name, "'", `'\''`) + "'" }
@@ -115,8 +121,10 @@ func randomChanges(u *user, dice *rand.Rand, tree map[string]treeEntry, kit stri
 		u.write(source, string(randomContents(dice)))
 		// No link leads anywhere, so nothing is written through one.
 		forms := []string{
-			"cat %[3]s >%[1]s", "cat %[3]s >%[1]s", "cat %[3]s >>%[1]s", "rm -rf %[1]s; cat %[3]s >%[1]s", "rm -rf %[1]s",
-			"mkdir -p %[1]s", "rm -f %[1]s; mkdir %[1]s; cat %[3]s >%[1]s/inner", "rm -rf %[1]s; ln -s /nowhere/%[2]s %[1]s", "mv %[1]s %[2]s",
+			"cat %[3]s >%[1]s", "cat %[3]s >%[1]s", "cat %[3]s >>%[1]s", "rm -rf %[1]s; cat %[3]s >%[1]s",
+			"rm -rf %[1]s",
+			"mkdir -p %[1]s", "rm -f %[1]s; mkdir %[1]s; cat %[3]s >%[1]s/inner",
+			"rm -rf %[1]s; ln -s /nowhere/%[2]s %[1]s", "mv %[1]s %[2]s",
 			"[ ! -d %[1]s ] || chmod " + []string{"700", "555", "1777", "750", "755"}[dice.IntN(5)] + " %[1]s",
 			"[ ! -f %[1]s ] || chmod " + []string{"600", "444", "755", "640", "700"}[dice.IntN(5)] + " %[1]s",
 			"[ ! -f %[1]s ] || sed -i 2d %[1]s",
@@ -149,7 +157,12 @@ func TestRandomChangesInReviewArriveExactly(t *testing.T) {
 
 		u.write("patch", u.must("diff", "vm"))
 		// A patch cannot remove a folder that holds no file.
-		u.in(".", "rm -rf patched; cp -a work patched; chmod -R u+w patched; cd patched; find . -mindepth 1 -type d -empty -delete; git apply --allow-empty --whitespace=nowarn ../patch")
+		u.in(".", `rm -rf patched
+			cp -a work patched
+			chmod -R u+w patched
+			cd patched
+			find . -mindepth 1 -type d -empty -delete
+			git apply --allow-empty --whitespace=nowarn ../patch`)
 		require.Equal(t, asGitHasIt(guests), asGitHasIt(hosts("patched")), "the patch of round %d", round)
 
 		u.must("apply", "--yes", "vm")

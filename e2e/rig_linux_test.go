@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -24,7 +25,8 @@ func TestRigHost(t *testing.T) {
 	require.True(t, inRig(), "run it with ./task rig")
 	u := newUser(t)
 	doctor := u.must("doctor")
-	t.Log(strings.Join(regexp.MustCompile(`(kernel|qemu|cloud-hypervisor|landlock): .*`).FindAllString(doctor, -1), "; "))
+	versions := regexp.MustCompile(`(kernel|qemu|cloud-hypervisor|landlock): .*`).FindAllString(doctor, -1)
+	t.Log(strings.Join(versions, "; "))
 	assert.Regexp(t, `ok +yama: kernel.yama.ptrace_scope is 1`, doctor)
 	assert.Regexp(t, `ok +kvm`, doctor)
 	assert.Equal(t, "active\n", u.succeed(u.program("loginctl", "show-user", "dev", "--value", "-p", "State")))
@@ -74,7 +76,8 @@ func TestRigNFS(t *testing.T) {
 		u.must("approve", "vm", target, "once")
 		assert.Equal(u, "reached", end().stdout)
 		u.must("policy", "verify", "vm")
-		u.refused("is in use by vm", append([]string{"run", "--volume", "data:/data"}, append(small, "--", "true")...)...)
+		u.refused("is in use by vm",
+			slices.Concat([]string{"run", "--volume", "data:/data"}, small, []string{"--", "true"})...)
 		u.must("rm", "-f", "vm")
 		u.must("volume", "rm", "data")
 	})
@@ -85,9 +88,11 @@ func TestRigService(t *testing.T) {
 	u := newUser(t)
 	u.must("create", "vm", "--memory", "256M", "--cpus", "1", "--accel", "kvm", "--share", u.TempDir()+":/work:rw")
 	// The user's own manager looks in the real home, which is new in each run of the rig.
-	u.env = append(u.env, "XDG_CONFIG_HOME="+os.Getenv("HOME")+"/.config", "XDG_RUNTIME_DIR="+os.Getenv("XDG_RUNTIME_DIR"))
+	u.env = append(u.env, "XDG_CONFIG_HOME="+os.Getenv("HOME")+"/.config",
+		"XDG_RUNTIME_DIR="+os.Getenv("XDG_RUNTIME_DIR"))
 	systemctl := func(args ...string) string {
-		return strings.TrimSpace(u.succeed(u.program("systemctl", append(append([]string{"--user"}, args...), "quoll-vm")...)))
+		args = slices.Concat([]string{"--user"}, args, []string{"quoll-vm"})
+		return strings.TrimSpace(u.succeed(u.program("systemctl", args...)))
 	}
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -99,14 +104,18 @@ func TestRigService(t *testing.T) {
 	limited := func() {
 		vm := u.inspect()
 		require.Equal(t, "running", vm.State)
-		for role, mebibytes := range map[string]int{"netd": 2048, "hypervisor": 256 + map[bool]int{false: 1536, true: 512}[*hypervisor == "cloud-hypervisor"]} {
+		overhead := 1536
+		if *hypervisor == "cloud-hypervisor" {
+			overhead = 512
+		}
+		for role, mebibytes := range map[string]int{"netd": 2048, "hypervisor": 256 + overhead} {
 			membership, _ := os.ReadFile(fmt.Sprint("/proc/", vm.Processes[role], "/cgroup"))
 			assert.Contains(t, string(membership), "/quoll-vm.service/")
 			limit, _ := os.ReadFile("/sys/fs/cgroup" + strings.TrimSpace(string(membership[3:])) + "/memory.max")
 			assert.Equal(t, fmt.Sprintln(mebibytes<<20), string(limit), role)
 		}
 		u.must("policy", "verify", "vm")
-		if _, old := os.Stat("/etc/apparmor.d/abi/4.0"); old == nil {
+		if _, err := os.Stat("/etc/apparmor.d/abi/4.0"); err == nil {
 			profile, _ := os.ReadFile(fmt.Sprint("/proc/", vm.Processes["netd"], "/attr/apparmor/current"))
 			assert.Equal(t, "quoll (unconfined)\n", string(profile))
 		}
@@ -147,7 +156,12 @@ func TestRigEndings(t *testing.T) {
 	require.True(t, inRig(), "run it with ./task rig")
 	u := newUser(t)
 	u.must("create", "vm", "--memory", "256M", "--cpus", "2", "--accel", "kvm")
-	for script, reason := range map[string]string{"reboot": "the guest rebooted", "echo c >/proc/sysrq-trigger": "kernel panicked", "poweroff": "powered itself off"} {
+	reasons := map[string]string{
+		"reboot":                      "the guest rebooted",
+		"echo c >/proc/sysrq-trigger": "kernel panicked",
+		"poweroff":                    "powered itself off",
+	}
+	for script, reason := range reasons {
 		u.must("start", "vm")
 		vm := u.inspect()
 		u.try("head -c 32m /dev/zero >/large; sync; rm /large; sync; " + script)

@@ -14,7 +14,9 @@ func TestAProtectedFolderIsProtectedAsASharesRoot(t *testing.T) {
 	u := newUser(t)
 	protected := []string{".claude", "project/.git/hooks", ".cursor/rules", "dotfiles/codex", "project/tools/hooks"}
 	free := []string{"project/.claude/worktrees/task", ".vscode"}
-	u.succeed(u.program("sh", "-ec", "git init -q project; git -C project config core.hooksPath tools/hooks; ln -s dotfiles/codex .codex"))
+	u.succeed(u.program("sh", "-ec", `git init -q project
+		git -C project config core.hooksPath tools/hooks
+		ln -s dotfiles/codex .codex`))
 	flags := []string{"--unprotect", ".vscode", "--unprotect", "history.jsonl"}
 	for _, folder := range append(protected, free...) {
 		u.write(folder+"/file", "mine")
@@ -24,7 +26,16 @@ func TestAProtectedFolderIsProtectedAsASharesRoot(t *testing.T) {
 
 	for _, folder := range protected {
 		before := u.fingerprint(folder)
-		assert.Equal(t, "mine", u.try("cd /shared/"+folder+"; cat file; echo x >file; echo x >>file; echo x >new; mkdir folder; mv file moved; rm file; chmod 777 .").stdout)
+		got := u.try("cd /shared/" + folder + `
+			cat file
+			echo x >file
+			echo x >>file
+			echo x >new
+			mkdir folder
+			mv file moved
+			rm file
+			chmod 777 .`).stdout
+		assert.Equal(t, "mine", got)
 		assert.Equal(t, before, u.fingerprint(folder), folder)
 		info, err := os.Stat(u.path(folder))
 		require.NoError(t, err)

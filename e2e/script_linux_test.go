@@ -24,7 +24,8 @@ func TestTranscripts(t *testing.T) {
 			"refused": func(ts *testscript.TestScript, _ bool, args []string) {
 				exit, ok := errors.AsType[*exec.ExitError](ts.Exec("quoll", args...))
 				if !ok || exit.ExitCode() != 125 || ts.ReadFile("stdout") != "" {
-					ts.Fatalf("want status 125 and no stdout, got %v and %s", exit, strconv.Quote(ts.ReadFile("stdout")))
+					ts.Fatalf("want status 125 and no stdout, got %v and %s", exit,
+						strconv.Quote(ts.ReadFile("stdout")))
 				}
 			},
 		},

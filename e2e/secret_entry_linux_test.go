@@ -13,9 +13,13 @@ import (
 func TestAKeyIsStoredCleanAndRemovedAtOnce(t *testing.T) {
 	const key = "made-up-key-0123456789"
 	u := newUser(t)
-	api := u.serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, key) }), "api.test")
+	api := u.serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, key)
+	}), "api.test")
 	u.write("ca.pem", string(api.CA))
-	flags := []string{"--secret", fmt.Sprint("KEY@api.test:", api.Port), "--resolve", "api.test=127.0.0.1", "--ca", "ca.pem"}
+	flags := []string{
+		"--secret", fmt.Sprint("KEY@api.test:", api.Port), "--resolve", "api.test=127.0.0.1", "--ca", "ca.pem",
+	}
 	fetch := fmt.Sprintf(`wget -qO- --header "X-Api-Key: $KEY" https://api.test:%d`, api.Port)
 	masked := strings.Repeat("*", len(key))
 	lastSeen := func() string { return api.Saw("X-Api-Key")[len(api.Saw(""))-1] }

@@ -29,8 +29,12 @@ func TestRunTakesASecretFromTheCaller(t *testing.T) {
 	u.env = append(u.env, "KEY=made-up-exported")
 	api := u.serve("127.0.0.1", mock.Say(""), "api.test")
 	u.write("ca.pem", string(api.CA))
-	cmd := u.command("run", "--secret", fmt.Sprint("KEY@api.test:", api.Port), "--resolve", "api.test=127.0.0.1", "--ca", "ca.pem", "--",
-		"sh", "-c", fmt.Sprintf(`echo ready; read; echo $KEY; wget -qO- --header "Authorization: Bearer $KEY" https://api.test:%d`, api.Port))
+	cmd := u.command("run", "--secret", fmt.Sprint("KEY@api.test:", api.Port), "--resolve", "api.test=127.0.0.1",
+		"--ca", "ca.pem", "--",
+		"sh", "-c", fmt.Sprintf(`echo ready
+			read
+			echo $KEY
+			wget -qO- --header "Authorization: Bearer $KEY" https://api.test:%d`, api.Port))
 	stdin, _ := cmd.StdinPipe()
 	stdout := u.background(cmd)
 	u.storeSecret("KEY", "made-up-stored-again")
@@ -52,7 +56,8 @@ func TestGitWithATokenThatTheGuestNeverHolds(t *testing.T) {
 	u.storeSecret("TOKEN", token)
 	u.must("image", "import", filepath.Join(sandbox, "debian.tar"), "debian")
 	u.boot("--image", "debian", "--memory", "512M", "--share", "work:/work:rw", "--ca", "ca.pem",
-		"--secret", "TOKEN@"+origin, "--secret", fmt.Sprint("TOKEN@git.test:", impostor.Port), "--allow", fmt.Sprint("other.test:", server.Port),
+		"--secret", "TOKEN@"+origin, "--secret", fmt.Sprint("TOKEN@git.test:", impostor.Port),
+		"--allow", fmt.Sprint("other.test:", server.Port),
 		"--resolve", "git.test=127.0.0.1", "--resolve", "other.test=127.0.0.1")
 	placeholder := u.sh("printf %s $TOKEN")
 
@@ -62,22 +67,37 @@ func TestGitWithATokenThatTheGuestNeverHolds(t *testing.T) {
 		assert.Equal(u, "from the server", u.read("work/repo/README"))
 		u.succeed(u.program("git", "-C", "work/repo", "fsck", "--strict"))
 		assert.Contains(u, u.journalled(audit.EventSecret),
-			audit.Event{Kind: audit.EventSecret, Secret: "TOKEN", Target: origin, Method: "GET", Path: "/repo/info/refs", Status: 200})
+			audit.Event{
+				Kind:   audit.EventSecret,
+				Secret: "TOKEN",
+				Target: origin,
+				Method: "GET",
+				Path:   "/repo/info/refs",
+				Status: 200,
+			})
 	})
 	u.run("5 MiB are pushed with the token as the password, and as the name", func(u *user) {
 		u.sh("git clone https://me:$TOKEN@" + origin + "/repo /root/repo")
 		for _, credential := range []string{"me:$TOKEN", "$TOKEN:"} {
 			// Over HTTP/2, Debian 12's libcurl can send a block of an upload twice, with or without credd.
-			pushed := u.sh("cd /root/repo; head -c 5M /dev/urandom >noise; git add noise; git -c user.name=T -c user.email=t@example.test commit -qm noise;" +
-				"git -c pack.window=0 -c http.version=HTTP/1.1 push https://" + credential + "@" + origin + "/repo main; git rev-parse main")
+			pushed := u.sh(`cd /root/repo
+				head -c 5M /dev/urandom >noise
+				git add noise
+				git -c user.name=T -c user.email=t@example.test commit -qm noise
+				git -c pack.window=0 -c http.version=HTTP/1.1 push https://` + credential + "@" + origin + `/repo main
+				git rev-parse main`)
 			assert.Equal(u, pushed, u.served("repo", "rev-parse", "main"))
 		}
 	})
 	const curl = `curl -sSi -H "Authorization: Bearer $TOKEN" `
-	lastSeen := func() string { seen := server.Saw("Authorization"); return seen[len(seen)-1] }
+	lastSeen := func() string {
+		seen := server.Saw("Authorization")
+		return seen[len(seen)-1]
+	}
 	u.run("an echo is masked", func(u *user) {
 		for _, protocol := range []string{"--http1.1", "--http2"} {
-			assert.Contains(u, u.sh(curl+protocol+" https://"+origin+"/echo"), "you sent Bearer "+strings.Repeat("*", len(token)))
+			assert.Contains(u, u.sh(curl+protocol+" https://"+origin+"/echo"),
+				"you sent Bearer "+strings.Repeat("*", len(token)))
 			assert.Equal(u, "Bearer "+token, lastSeen())
 		}
 		u.sh("curl -sSi -u me:$TOKEN https://" + origin + "/echo >/root/echoed")
@@ -128,8 +148,9 @@ func TestGitWithATokenThatTheGuestNeverHolds(t *testing.T) {
 		return found
 	}
 	u.run("the token is in the store, and nowhere else", func(u *user) {
-		assert.Equal(u, []string{"TOKEN.json"}, search(u, token, base64.RawStdEncoding.EncodeToString([]byte("me:"+token)),
-			base64.StdEncoding.EncodeToString([]byte(token))[:40]))
+		inBasic := base64.RawStdEncoding.EncodeToString([]byte("me:" + token))
+		encoded := base64.StdEncoding.EncodeToString([]byte(token))[:40]
+		assert.Equal(u, []string{"TOKEN.json"}, search(u, token, inBasic, encoded))
 	})
 	u.run("the search does find what is passed with -e", func(u *user) {
 		decoy := "made-up-" + rand.Text()
@@ -143,7 +164,10 @@ func TestGitWithATokenThatTheGuestNeverHolds(t *testing.T) {
 			assert.Equal(u, "Bearer made-up-second", lastSeen())
 			u.crash("credd")
 		}
-		assert.Contains(u, u.journalled(audit.EventChange), audit.Event{Kind: audit.EventChange, Reason: "secret set TOKEN"})
+		assert.Contains(u, u.journalled(audit.EventChange), audit.Event{
+			Kind:   audit.EventChange,
+			Reason: "secret set TOKEN",
+		})
 	})
 	u.run("each boot's CA takes the place of the last", func(u *user) {
 		const count = "grep -c BEGIN /etc/ssl/certs/ca-certificates.crt"

@@ -39,7 +39,8 @@ var selftestFlags = flag.String("selftest", "--quick", "the flags of the self-te
 
 func TestSelftest(t *testing.T) {
 	u := newUser(t)
-	cmd := exec.CommandContext(t.Context(), quollPath(), append([]string{"selftest", "--json"}, strings.Fields(*selftestFlags)...)...) // It bounds its own waits.
+	args := append([]string{"selftest", "--json"}, strings.Fields(*selftestFlags)...)
+	cmd := exec.CommandContext(t.Context(), quollPath(), args...) // It bounds its own waits.
 	cmd.Env = u.env
 	r := u.finish(cmd)
 	report := decode[selftested](u, r.stdout)
@@ -59,13 +60,19 @@ func TestASelftestThatCannotSealItselfKeepsToLoopback(t *testing.T) {
 	u := newUser(t)
 	asked := u.resolver(nil)
 	scratch := u.TempDir()
-	cmd := u.program(filepath.Join(sandbox, "test"), "namespaces-denied", quollPath(), "selftest", "--quick", "--json", "--only", "no-grant,dns-leak,forged-names,fragments,key-elsewhere")
-	cmd.SysProcAttr, cmd.Env = &syscall.SysProcAttr{}, append(cmd.Env, "TMPDIR="+scratch)
+	cmd := u.program(filepath.Join(sandbox, "test"), "namespaces-denied", quollPath(), "selftest", "--quick", "--json",
+		"--only", "no-grant,dns-leak,forged-names,fragments,key-elsewhere")
+	cmd.SysProcAttr = &syscall.SysProcAttr{}
+	cmd.Env = append(cmd.Env, "TMPDIR="+scratch)
 	sealed.AsSelfInUserNamespace(cmd.SysProcAttr, unix.CAP_SYS_RESOURCE)
 	report := decode[selftested](u, u.succeed(cmd))
 	assert.False(t, report.Sealed)
 	for _, c := range report.Checks {
-		assert.Equal(t, map[bool]string{true: "not run", false: "held"}[c.Check == "dns-leak"], c.Result, c)
+		want := "held"
+		if c.Check == "dns-leak" {
+			want = "not run"
+		}
+		assert.Equal(t, want, c.Result, c)
 	}
 	assert.Empty(t, asked())
 	left, _ := os.ReadDir(scratch)

@@ -22,9 +22,24 @@ func TestShares(t *testing.T) {
 	asRoot := func(u *user, script string) result { return u.quoll("exec", "-u", "root", "vm", "sh", "-ec", script) }
 
 	u.run("changes reach the host", func(u *user) {
-		u.sh(`cd /work; mkdir -p a/b; echo one >a/b/f; echo two >>a/b/f; mv a/b a/c; ln a/c/f hard; ln -s a/c/f soft
-			chmod 0 hard; chmod 750 hard; touch -d '2001-02-03 04:05:06' hard; echo long >cut; truncate -s 2 cut
-			mkdir gone; touch gone/f; rm -r gone; printf '#!/bin/sh\necho ran\n' >script; chmod +x script; ./script >ran`)
+		u.sh(`cd /work
+			mkdir -p a/b
+			echo one >a/b/f
+			echo two >>a/b/f
+			mv a/b a/c
+			ln a/c/f hard
+			ln -s a/c/f soft
+			chmod 0 hard
+			chmod 750 hard
+			touch -d '2001-02-03 04:05:06' hard
+			echo long >cut
+			truncate -s 2 cut
+			mkdir gone
+			touch gone/f
+			rm -r gone
+			printf '#!/bin/sh\necho ran\n' >script
+			chmod +x script
+			./script >ran`)
 		assert.Equal(u, "one\ntwo\n", u.read("work/soft"))
 		assert.Equal(u, "lo", u.read("work/cut"))
 		assert.Equal(u, "ran\n", u.read("work/ran"))
@@ -67,7 +82,11 @@ func TestShares(t *testing.T) {
 	u.run("root cannot change a read-only share", func(u *user) {
 		prepare := fmt.Sprintf(`cd %q; mount -o remount,rw "$PWD"; `, u.path("read only"))
 		assert.Equal(u, "original", asRoot(u, prepare+"cat file").stdout)
-		for _, attempt := range []string{"touch new", "echo x >>file", "rm file", "mv file new", "mkdir new", "ln -s a new", "ln file new", "chmod 777 file"} {
+		attempts := []string{
+			"touch new", "echo x >>file", "rm file", "mv file new", "mkdir new", "ln -s a new", "ln file new",
+			"chmod 777 file",
+		}
+		for _, attempt := range attempts {
 			assert.Contains(u, asRoot(u, prepare+attempt).stderr, "Read-only file system", attempt)
 		}
 		entries, _ := os.ReadDir(u.path("read only"))

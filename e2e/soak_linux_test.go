@@ -64,29 +64,51 @@ type operation struct {
 }
 
 var operations = []operation{
-	{"exec", 12, true, false, (*soak).exec}, {"write", 12, true, false, (*soak).writeDisk}, {"check", 12, true, false, (*soak).checkDisk},
-	{"share", 16, true, false, (*soak).useShare}, {"cp", 6, true, false, (*soak).copyBothWays}, {"fetch", 10, true, false, (*soak).fetch},
-	{"grant", 5, true, false, (*soak).toggleGrant}, {"key", 6, true, false, (*soak).useKey}, {"snapshot", 2, true, false, (*soak).snapshot},
-	{"fork", 1, true, false, (*soak).fork}, {"run", 1, true, false, (*soak).runOnce},
-	{"together", 8, true, false, (*soak).together}, {"host edit", 8, true, false, (*soak).editOnHost},
-	{"full disk", 2, true, false, (*soak).fillUnderADisk}, {"full share", 2, true, false, (*soak).fillUnderAShare},
+	{"exec", 12, true, false, (*soak).exec},
+	{"write", 12, true, false, (*soak).writeDisk},
+	{"check", 12, true, false, (*soak).checkDisk},
+	{"share", 16, true, false, (*soak).useShare},
+	{"cp", 6, true, false, (*soak).copyBothWays},
+	{"fetch", 10, true, false, (*soak).fetch},
+	{"grant", 5, true, false, (*soak).toggleGrant},
+	{"key", 6, true, false, (*soak).useKey},
+	{"snapshot", 2, true, false, (*soak).snapshot},
+	{"fork", 1, true, false, (*soak).fork},
+	{"run", 1, true, false, (*soak).runOnce},
+	{"together", 8, true, false, (*soak).together},
+	{"host edit", 8, true, false, (*soak).editOnHost},
+	{"full disk", 2, true, false, (*soak).fillUnderADisk},
+	{"full share", 2, true, false, (*soak).fillUnderAShare},
 	{"together with a crash", 4, true, true, (*soak).togetherWithACrash},
-	{"kill a daemon", 6, true, true, (*soak).killDaemon}, {"pause", 2, true, true, (*soak).pause},
-	{"end", 3, true, true, (*soak).end}, {"restore", 2, true, true, (*soak).restore},
-	{"start", 8, false, true, (*soak).start}, {"snapshot", 1, false, true, (*soak).snapshot}, {"restore", 1, false, true, (*soak).restore},
-	{"grant", 1, false, true, (*soak).toggleGrant}, {"fork", 1, false, true, (*soak).fork},
+	{"kill a daemon", 6, true, true, (*soak).killDaemon},
+	{"pause", 2, true, true, (*soak).pause},
+	{"end", 3, true, true, (*soak).end},
+	{"restore", 2, true, true, (*soak).restore},
+	{"start", 8, false, true, (*soak).start},
+	{"snapshot", 1, false, true, (*soak).snapshot},
+	{"restore", 1, false, true, (*soak).restore},
+	{"grant", 1, false, true, (*soak).toggleGrant},
+	{"fork", 1, false, true, (*soak).fork},
 }
 
 func TestSoak(t *testing.T) {
 	seed := cmp.Or(*soakSeed, rand.Uint64())
 	t.Log("-soak-seed", seed)
-	s := &soak{user: newUser(t), random: rand.New(rand.NewPCG(seed, 0)), shared: map[string]string{}, ledgers: map[string]map[string]int{}, counts: map[string]int{}}
+	s := &soak{
+		user:    newUser(t),
+		random:  rand.New(rand.NewPCG(seed, 0)),
+		shared:  map[string]string{},
+		ledgers: map[string]map[string]int{},
+		counts:  map[string]int{},
+	}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log("the last operations:\n" + strings.Join(s.history[max(0, len(s.history)-15):], "\n"))
 		}
 	})
-	s.plain = s.serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.URL.Path) }))
+	s.plain = s.serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(w, r.URL.Path)
+	}))
 	s.keyed = s.serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close")
 		_, _ = io.WriteString(w, r.Header.Get("Authorization"))
@@ -99,9 +121,14 @@ func TestSoak(t *testing.T) {
 	s.startCramped()
 	s.rotateKey()
 	for _, name := range []string{"elder", "second", "third"} {
-		s.must("create", name, "--cpus", "1", "--memory", "256M", "--disk", "256M", "--share", "work:/work:rw", "--share", "kit:/kit",
+		s.must("create", name, "--cpus", "1", "--memory", "256M", "--disk", "256M", "--share", "work:/work:rw",
+			"--share", "kit:/kit",
 			"--ca", "ca.pem", "--secret", fmt.Sprint("KEY@api.test:", s.keyed.Port), "--resolve", "api.test=127.0.0.1")
-		s.vms = append(s.vms, &modelVM{name: name, disk: map[string]string{}, snapshots: map[string]map[string]string{}})
+		s.vms = append(s.vms, &modelVM{
+			name:      name,
+			disk:      map[string]string{},
+			snapshots: map[string]map[string]string{},
+		})
 		s.must("start", name)
 		s.in(s.vms[len(s.vms)-1], "mkdir /data; sync")
 		s.vms[len(s.vms)-1].running = true
@@ -157,12 +184,16 @@ func (s *soak) exec(vm *modelVM) {
 	cmd := s.command("exec", vm.name, "sh", "-c", fmt.Sprint("cat; exit ", status))
 	cmd.Stdin = bytes.NewReader(data)
 	r := s.finish(cmd)
-	require.True(s, r.status == status && r.stdout == string(data), "status %d, not %d, and %d bytes of %d: %s", r.status, status, len(r.stdout), len(data), r.stderr)
+	require.True(s, r.status == status && r.stdout == string(data),
+		"status %d, not %d, and %d bytes of %d: %s", r.status, status, len(r.stdout), len(data), r.stderr)
 }
 
 func (s *soak) writeDisk(vm *modelVM) {
 	text, name := s.fresh()
-	s.in(vm, fmt.Sprintf("echo %s >/data/%s; dd if=/dev/zero of=/scratch bs=64k count=16 2>&1; sync; rm /scratch", text, name))
+	s.in(vm, fmt.Sprintf(`echo %s >/data/%s
+		dd if=/dev/zero of=/scratch bs=64k count=16 2>&1
+		sync
+		rm /scratch`, text, name))
 	vm.disk[name] = text
 }
 
@@ -173,7 +204,8 @@ func (s *soak) checkDisk(vm *modelVM) {
 // useShare changes the share from one side or the other. The host sees that at once, and every guest soon.
 func (s *soak) useShare(vm *modelVM) {
 	text, name := s.fresh()
-	switch s.shared[name] = text; s.random.IntN(6) {
+	s.shared[name] = text
+	switch s.random.IntN(6) {
 	case 0:
 		s.write("work/"+name, text+"\n")
 	case 1:
@@ -194,7 +226,8 @@ func (s *soak) useShare(vm *modelVM) {
 	for _, other := range s.vms {
 		// Far less than the five minutes for which a guest that missed a notice would stay wrong.
 		for deadline := time.Now().Add(30 * time.Second); other.running; time.Sleep(50 * time.Millisecond) {
-			if seen := s.quoll("exec", "-n", "-w", "/work", other.name, "sh", "-c", listingScript).stdout; seen == listing(s.shared) || time.Now().After(deadline) {
+			seen := s.quoll("exec", "-n", "-w", "/work", other.name, "sh", "-c", listingScript).stdout
+			if seen == listing(s.shared) || time.Now().After(deadline) {
 				require.Equal(s, listing(s.shared), seen, other.name)
 				break
 			}
@@ -213,7 +246,8 @@ func (s *soak) copyBothWays(vm *modelVM) {
 func (s *soak) fetch(vm *modelVM) {
 	text, _ := s.fresh()
 	before := s.plain.Connections()
-	r := s.quoll("exec", "-n", vm.name, "wget", "-qO-", fmt.Sprintf("http://host.quoll.internal:%d/%s", s.plain.Port, text))
+	url := fmt.Sprintf("http://host.quoll.internal:%d/%s", s.plain.Port, text)
+	r := s.quoll("exec", "-n", vm.name, "wget", "-qO-", url)
 	if vm.granted {
 		require.Equal(s, "/"+text, r.stdout, r.stderr)
 	} else {
@@ -222,7 +256,11 @@ func (s *soak) fetch(vm *modelVM) {
 }
 
 func (s *soak) toggleGrant(vm *modelVM) {
-	s.must(map[bool]string{false: "allow", true: "revoke"}[vm.granted], vm.name, fmt.Sprint("host:", s.plain.Port))
+	command := "allow"
+	if vm.granted {
+		command = "revoke"
+	}
+	s.must(command, vm.name, fmt.Sprint("host:", s.plain.Port))
 	vm.granted = !vm.granted
 }
 
@@ -274,7 +312,12 @@ func (s *soak) restore(vm *modelVM) {
 // fork makes the fourth VM anew.
 func (s *soak) fork(vm *modelVM) {
 	s.serial++
-	child := &modelVM{name: fmt.Sprint("fork", s.serial), granted: vm.granted, disk: maps.Clone(vm.disk), snapshots: map[string]map[string]string{}}
+	child := &modelVM{
+		name:      fmt.Sprint("fork", s.serial),
+		granted:   vm.granted,
+		disk:      maps.Clone(vm.disk),
+		snapshots: map[string]map[string]string{},
+	}
 	s.must("fork", vm.name, child.name)
 	if len(s.vms) > 3 {
 		s.must("rm", "-f", s.vms[3].name)
@@ -283,7 +326,9 @@ func (s *soak) fork(vm *modelVM) {
 }
 
 func (s *soak) runOnce(*modelVM) {
-	require.Equal(s, listing(s.shared), s.must("run", "-n", "--cpus", "1", "--memory", "256M", "--share", "work:/work", "-w", "/work", "--", "sh", "-c", listingScript))
+	seen := s.must("run", "-n", "--cpus", "1", "--memory", "256M", "--share", "work:/work", "-w", "/work",
+		"--", "sh", "-c", listingScript)
+	require.Equal(s, listing(s.shared), seen)
 }
 
 func (s *soak) state(vm *modelVM) inspected {
@@ -297,7 +342,8 @@ func (s *soak) killDaemon(vm *modelVM) {
 	s.kill(before[role], syscall.SIGKILL)
 	s.eventually("it is back", func() bool {
 		now := s.state(vm).Processes
-		return now[role] != before[role] && (role == "fsd" || now["netd"] != before["netd"] && now["credd"] != before["credd"])
+		return now[role] != before[role] &&
+			(role == "fsd" || now["netd"] != before["netd"] && now["credd"] != before["credd"])
 	})
 }
 
@@ -313,7 +359,8 @@ func (s *soak) pause(vm *modelVM) {
 
 func (s *soak) end(vm *modelVM) {
 	how := []string{"stop", "force", "hypervisor", "vmmd", "supervisor"}[s.random.IntN(5)]
-	switch s.history[len(s.history)-1] += " " + how; how {
+	s.history[len(s.history)-1] += " " + how
+	switch how {
 	case "stop":
 		s.must("stop", vm.name)
 	case "force":

@@ -48,7 +48,8 @@ func (s *soak) writeLedger(victim *modelVM) {
 	var writers []ledgerWriter
 	for _, vm := range s.vms {
 		if vm.running {
-			cmd := s.command("exec", "-n", vm.name, "/kit/probe", "ledger", "/work/"+name, method, fmt.Sprint(vm.name, ".", s.serial), fmt.Sprint(linesEach))
+			cmd := s.command("exec", "-n", vm.name, "/kit/probe", "ledger", "/work/"+name, method,
+				fmt.Sprint(vm.name, ".", s.serial), fmt.Sprint(linesEach))
 			writers = append(writers, ledgerWriter{vm, cmd, s.background(cmd)})
 		}
 	}
@@ -94,7 +95,8 @@ func (s *soak) restartFsd(vm *modelVM) {
 func (s *soak) requireEveryGuestReads(name, text string) {
 	for _, vm := range s.vms {
 		if vm.running {
-			require.Equal(s, fmt.Sprintf("%x  -\n", md5.Sum([]byte(text))), s.in(vm, "md5sum </work/"+name), "%s in %s", name, vm.name)
+			require.Equal(s, fmt.Sprintf("%x  -\n", md5.Sum([]byte(text))), s.in(vm, "md5sum </work/"+name), "%s in %s",
+				name, vm.name)
 		}
 	}
 }
@@ -103,7 +105,8 @@ func (s *soak) requireEveryGuestReads(name, text string) {
 func (s *soak) editOnHost(*modelVM) {
 	text, _ := s.fresh()
 	name := ".edited"
-	how := []string{"in place", "by another name", "by a rename", "after a rename", "through a mapping"}[s.random.IntN(5)]
+	ways := []string{"in place", "by another name", "by a rename", "after a rename", "through a mapping"}
+	how := ways[s.random.IntN(len(ways))]
 	s.history[len(s.history)-1] += " " + how
 	switch how {
 	case "in place":
@@ -152,8 +155,11 @@ func (c *crampedVM) sharePath(name string) string { return filepath.Join(c.disk,
 func (s *soak) fillUnderADisk(*modelVM) {
 	c := s.cramped
 	text, name := s.fresh()
-	writer := c.command("exec", "vm", "sh", "-ec", fmt.Sprintf(
-		"echo ready; read; while head -c 500000 /dev/urandom >/scratch; echo %s >/data/%s; sync; [ ! -e /share/stop ]; do :; done; rm /share/stop /scratch", text, name))
+	const script = `echo ready
+		read
+		while head -c 500000 /dev/urandom >/scratch; echo %s >/data/%s; sync; [ ! -e /share/stop ]; do :; done
+		rm /share/stop /scratch`
+	writer := c.command("exec", "vm", "sh", "-ec", fmt.Sprintf(script, text, name))
 	start, _ := writer.StdinPipe()
 	c.background(writer)
 	_, reserve := c.free()
@@ -175,7 +181,10 @@ func (s *soak) fillUnderAShare(*modelVM) {
 	text, _ := s.fresh()
 	text += strings.Repeat("x", 1000)
 	require.NoError(s, os.WriteFile(c.sharePath("log"), nil, 0o644))
-	writer := c.command("exec", "vm", "sh", "-c", fmt.Sprintf(`sync; echo ready; read; for i in $(seq %d); do echo "<$i %s>" >>/share/log && echo $i; done`, lines, text))
+	writer := c.command("exec", "vm", "sh", "-c", fmt.Sprintf(`sync
+		echo ready
+		read
+		for i in $(seq %d); do echo "<$i %s>" >>/share/log && echo $i; done`, lines, text))
 	start, _ := writer.StdinPipe()
 	stdout := c.background(writer)
 	c.leave(s.random.Int64N(lines * 1000 / 2))

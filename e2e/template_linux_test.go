@@ -25,14 +25,18 @@ func (u *user) warm(name string) bool {
 // requireStrangers shows that two VMs draw different random bytes, and cannot see each other's writes.
 func (u *user) requireStrangers(one, other string) {
 	u.Helper()
-	const draw = "head -c 16 /dev/urandom | md5sum; cat /proc/sys/kernel/random/boot_id /proc/sys/kernel/random/uuid; hostname; " +
-		"echo $$ | tee /from-$(hostname) /dev/shm/from-$(hostname) >/dev/null; sync"
+	const draw = `head -c 16 /dev/urandom | md5sum
+		cat /proc/sys/kernel/random/boot_id /proc/sys/kernel/random/uuid
+		hostname
+		echo $$ | tee /from-$(hostname) /dev/shm/from-$(hostname) >/dev/null
+		sync`
 	first, second := u.must("exec", one, "sh", "-ec", draw), u.must("exec", other, "sh", "-ec", draw)
 	for line := range strings.Lines(first) {
 		require.NotContains(u, second, line)
 	}
 	for _, name := range []string{one, other} {
-		require.Equal(u, fmt.Sprintf("/dev/shm/from-%s\n/from-%[1]s\n", name), u.must("exec", name, "sh", "-c", "echo 3 >/proc/sys/vm/drop_caches; ls /from-* /dev/shm/from-*"))
+		require.Equal(u, fmt.Sprintf("/dev/shm/from-%s\n/from-%[1]s\n", name),
+			u.must("exec", name, "sh", "-c", "echo 3 >/proc/sys/vm/drop_caches; ls /from-* /dev/shm/from-*"))
 	}
 }
 
@@ -42,13 +46,18 @@ func TestWarmStarts(t *testing.T) {
 	u.write("work/canary-in-a-share", "canary-in-a-share")
 	u.storeSecret("KEY", "canary-made-up-key")
 	small := []string{"--memory", "256M", "--cpus", "1"}
-	u.boot(append(small, "--share", "work:/canary-of-a-path", "--secret", "KEY@canary.test", "-e", "NAME=canary-of-a-variable")...)
+	u.boot(append(small, "--share", "work:/canary-of-a-path", "--secret", "KEY@canary.test",
+		"-e", "NAME=canary-of-a-variable")...)
 	require.True(t, u.warm("vm"), u.finish(u.program("sh", "-c", "cat "+templates+"/*/template.json")).stdout)
 	states, _ := filepath.Glob(u.path(templates + "/*/state"))
 	require.Len(t, states, 1)
 	saved, err := os.ReadFile(states[0])
 	require.NoError(t, err)
-	for _, text := range []string{"canary-in-a", "canary-of-a", "canary-made", "canary.test", "quoll-placeholder", "BusyBox v", "overlayfs: \"xino\" feature enabled using 32"} {
+	canaries := []string{
+		"canary-in-a", "canary-of-a", "canary-made", "canary.test", "quoll-placeholder", "BusyBox v",
+		"overlayfs: \"xino\" feature enabled using 32",
+	}
+	for _, text := range canaries {
 		assert.False(t, bytes.Contains(saved, []byte(text)), "the template holds %q", text)
 	}
 
@@ -67,27 +76,32 @@ func TestWarmStarts(t *testing.T) {
 	})
 	u.run("so are two runs, which share the template's pages if QEMU can", func(u *user) {
 		var major, minor int
-		_, err := fmt.Sscanf(u.succeed(u.program("qemu-system-x86_64", "--version")), "QEMU emulator version %d.%d", &major, &minor)
+		version := u.succeed(u.program("qemu-system-x86_64", "--version"))
+		_, err := fmt.Sscanf(version, "QEMU emulator version %d.%d", &major, &minor)
 		require.NoError(u, err)
 		for _, name := range []string{"one", "other"} {
-			cmd := u.command(slices.Concat([]string{"run", "--name", name}, small, []string{"--", "sh", "-c", "echo ready; cat"})...)
+			args := slices.Concat([]string{"run", "--name", name}, small, []string{"--", "sh", "-c", "echo ready; cat"})
+			cmd := u.command(args...)
 			input, _ := cmd.StdinPipe()
 			u.background(cmd)
 			defer func() { assert.True(u, input.Close() == nil && statusOf(cmd) == 0) }()
 			require.True(u, u.warm(name))
-			maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", decode[inspected](u, u.must("inspect", "--json", name)).Processes["hypervisor"]))
+			pid := decode[inspected](u, u.must("inspect", "--json", name)).Processes["hypervisor"]
+			maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
 			require.NoError(u, err)
 			memories, _ := filepath.Glob(u.path(templates + "/*/ram"))
 			assert.Equal(u, major*100+minor >= 802, slices.ContainsFunc(memories, func(path string) bool {
 				var stat syscall.Stat_t
-				return syscall.Stat(path, &stat) == nil && regexp.MustCompile(fmt.Sprintf(`rw-p \S+ \S+ %d `, stat.Ino)).Match(maps)
+				return syscall.Stat(path, &stat) == nil &&
+					regexp.MustCompile(fmt.Sprintf(`rw-p \S+ \S+ %d `, stat.Ino)).Match(maps)
 			}))
 			u.must("policy", "verify", name)
 		}
 		u.requireStrangers("one", "other")
 	})
 	if inRig() {
-		assert.Equal(t, "kvm-clock", strings.Fields(u.sh("grep -o kvm-clock /sys/devices/system/clocksource/clocksource0/available_clocksource"))[0])
+		sources := u.sh("grep -o kvm-clock /sys/devices/system/clocksource/clocksource0/available_clocksource")
+		assert.Equal(t, "kvm-clock", strings.Fields(sources)[0])
 		return
 	}
 	restart := func(u *user) {
@@ -110,7 +124,8 @@ func TestWarmStarts(t *testing.T) {
 		cut := saved[:1<<20]
 		replace(u, cut)
 		sum := crc32.Checksum(append(fmt.Appendln(nil, 0, len(cut)), cut...), crc32.MakeTable(crc32.Castagnoli))
-		require.NoError(u, os.WriteFile(filepath.Dir(states[0])+"/template.json", fmt.Appendf(nil, `{"version": 1, "checksum": %d}`, sum), 0o600))
+		manifest := fmt.Appendf(nil, `{"version": 1, "checksum": %d}`, sum)
+		require.NoError(u, os.WriteFile(filepath.Dir(states[0])+"/template.json", manifest, 0o600))
 		restart(u)
 		assert.False(u, u.warm("vm"))
 		assert.NoFileExists(u, states[0])
@@ -151,14 +166,16 @@ func TestSnapshotsAndForks(t *testing.T) {
 		assert.Contains(u, said, "lacks the volume data")
 		u.must("fork", "vm", "other", "--snapshot", "later")
 		u.must("start", "one", "other")
-		assert.Equal(u, "first\nsecond\n", u.must("exec", "one", "cat", "/file")+u.must("exec", "other", "cat", "/file"))
+		assert.Equal(u, "first\nsecond\n",
+			u.must("exec", "one", "cat", "/file")+u.must("exec", "other", "cat", "/file"))
 		u.requireStrangers("one", "other")
 		assert.Equal(u, "", u.sh("ls /from-* 2>/dev/null || :"))
 		seen := map[string]bool{}
 		for _, name := range []string{"vm", "one", "other"} {
 			seen[u.must("exec", name, "cat", "/run/quoll/ca.crt")], seen[u.events(name)[0].VMID] = true, true
 			seen[fmt.Sprint(decode[inspected](u, u.must("inspect", "--json", name)).Processes["credd"])] = true
-			assert.Equal(u, u.sh("echo $KEY"), u.must("exec", name, "sh", "-c", "echo $KEY"), "a placeholder that was saved must still work")
+			assert.Equal(u, u.sh("echo $KEY"), u.must("exec", name, "sh", "-c", "echo $KEY"),
+				"a placeholder that was saved must still work")
 		}
 		assert.Len(u, seen, 9)
 		u.must("rm", "-f", "other")
@@ -180,14 +197,20 @@ func TestSnapshotsAndForks(t *testing.T) {
 	})
 	u.run("bad input loses nothing", func(u *user) {
 		for args, want := range map[string]string{
-			"snapshot create vm later": "already", "snapshot create vm ../x": "cannot name a snapshot", "snapshot restore vm none": "quoll snapshot ls vm",
-			"snapshot rm vm ..": "cannot name a snapshot", "fork vm one": "already", "fork none new": "no VM named", "fork vm new --snapshot none": "no snapshot",
+			"snapshot create vm later":    "already",
+			"snapshot create vm ../x":     "cannot name a snapshot",
+			"snapshot restore vm none":    "quoll snapshot ls vm",
+			"snapshot rm vm ..":           "cannot name a snapshot",
+			"fork vm one":                 "already",
+			"fork none new":               "no VM named",
+			"fork vm new --snapshot none": "no snapshot",
 		} {
 			r := u.quoll(strings.Fields(args)...)
 			assert.True(u, r.status == 125 && strings.Contains(r.stderr, want), "%s: %s", args, r.stderr)
 		}
 		assert.Equal(u, "running", u.inspect().State)
 		u.must("snapshot", "rm", "vm", "1", "before-restore-1")
-		assert.Equal(u, []struct{ VM, Name string }{{"vm", "later"}}, decode[[]struct{ VM, Name string }](u, u.must("snapshot", "ls", "--json")))
+		assert.Equal(u, []struct{ VM, Name string }{{"vm", "later"}},
+			decode[[]struct{ VM, Name string }](u, u.must("snapshot", "ls", "--json")))
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -18,7 +19,8 @@ const (
 	coloured       = "\x1b[1;31mred\x1b[m"
 
 	// actingOutput writes and reads the clipboard, sends a file, asks for the title, and goes past a multiplexer.
-	actingOutput = "<" + clipboardWrite + "\x1b]52;c;?\a\x1b]1337;File=name=YQ==:YQ==\a\x1b[21t\x1bPtmux;\x1b\x1b]52;c;?\a\x1b\\" + coloured + ">"
+	actingOutput = "<" + clipboardWrite + "\x1b]52;c;?\a\x1b]1337;File=name=YQ==:YQ==\a\x1b[21t" +
+		"\x1bPtmux;\x1b\x1b]52;c;?\a\x1b\\" + coloured + ">"
 )
 
 // seenOnTerminal returns all that a command writes to its terminal.
@@ -38,7 +40,9 @@ func TestAGuestOnlyDrawsOnATerminal(t *testing.T) {
 
 	u.run("from each command and stream", func(u *user) {
 		for _, args := range [][]string{
-			{"exec", "-t", "vm", "sh", "-c", printIt}, {"exec", "-T", "vm", "sh", "-c", printIt}, {"exec", "-n", "vm", "sh", "-c", printIt + " >&2"},
+			{"exec", "-t", "vm", "sh", "-c", printIt},
+			{"exec", "-T", "vm", "sh", "-c", printIt},
+			{"exec", "-n", "vm", "sh", "-c", printIt + " >&2"},
 			{"run", "-e", "OUTPUT=" + actingOutput, "--", "sh", "-c", printIt},
 		} {
 			seen := u.seenOnTerminal(u.command(args...))
@@ -54,7 +58,13 @@ func TestAGuestOnlyDrawsOnATerminal(t *testing.T) {
 		require.Zero(u, statusOf(attach))
 	})
 	u.run("two streams make no sequence together", func(u *user) {
-		const halves = `printf '\033'; sleep 0.2; printf ']52;c;?\a' >&2; sleep 0.2; printf '\a\302'; sleep 0.2; printf '\235' >&2`
+		const halves = `printf '\033'
+			sleep 0.2
+			printf ']52;c;?\a' >&2
+			sleep 0.2
+			printf '\a\302'
+			sleep 0.2
+			printf '\235' >&2`
 		seen := u.seenOnTerminal(u.command("exec", "-T", "vm", "sh", "-c", halves))
 		assert.Contains(u, seen, "]52;c;?")
 		assert.NotContains(u, seen, "\x1b")
@@ -73,7 +83,9 @@ func TestAGuestOnlyDrawsOnATerminal(t *testing.T) {
 	})
 	u.run("logs and JSON hold no control", func(u *user) {
 		u.sh(`printf '\302\23552;c;?\302\234\n' >/dev/console`)
-		u.eventually("the line is logged", func() bool { return strings.Contains(u.must("logs", "--console", "vm"), "u009d52") })
+		u.eventually("the line is logged", func() bool {
+			return strings.Contains(u.must("logs", "--console", "vm"), "u009d52")
+		})
 		assert.Contains(u, u.seenOnTerminal(u.command("logs", "--console", "--json", "vm")), `\u009d52;c;?\u009c`)
 		assert.NotContains(u, u.seenOnTerminal(u.command("logs", "vm")), "\x1b")
 	})
@@ -114,7 +126,8 @@ func TestClipboardWritesAreGrantedAndTakenBack(t *testing.T) {
 	u.boot("-f", "vm.toml")
 	assert.Regexp(t, `clipboard +may be written`, u.must("inspect", "vm"))
 	copies := func(flags ...string) bool {
-		seen := u.seenOnTerminal(u.command(append(append([]string{"exec"}, flags...), "vm", "printf", "%s", actingOutput)...))
+		args := slices.Concat([]string{"exec"}, flags, []string{"vm", "printf", "%s", actingOutput})
+		seen := u.seenOnTerminal(u.command(args...))
 		assert.NotContains(t, seen, "52;c;?")
 		return strings.Contains(seen, clipboardWrite)
 	}
@@ -148,8 +161,10 @@ func TestClipboardWritesAreGrantedAndTakenBack(t *testing.T) {
 func TestTmuxInAGuestDrawsAsOnTheHost(t *testing.T) {
 	u := newUser(t)
 	u.write("kit/draw", `export TERM=xterm-256color SHELL=/bin/sh
-exec tmux -u -T RGB,usstyle -f /dev/null -S "$1" new-session 'seq 100; printf "\033[1;31mred \033[4:3;48;2;1;2;3m漢 é\033[m done"; read -r _' \; \
-	set status-right '' \; rename-window drawn \; split-window -h 'printf "\033(0lqk\033(B right"; read -r _; tmux -S "'$1'" kill-session'
+exec tmux -u -T RGB,usstyle -f /dev/null -S "$1" \
+	new-session 'seq 100; printf "\033[1;31mred \033[4:3;48;2;1;2;3m漢 é\033[m done"; read -r _' \; \
+		set status-right '' \; rename-window drawn \; \
+	split-window -h 'printf "\033(0lqk\033(B right"; read -r _; tmux -S "'$1'" kill-session'
 `)
 	u.must("image", "import", sandbox+"/debian.tar", "debian")
 	u.boot("--image", "debian", "--share", "/usr", "--share", "kit:/kit")

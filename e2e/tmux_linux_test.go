@@ -21,7 +21,8 @@ func (u *user) openTerminal(folder string) terminal {
 	scratch, err := os.MkdirTemp("", "tmux") // A socket's name must be short.
 	require.NoError(u, err)
 	t := terminal{u, scratch + "/socket"}
-	t.tmux("new-session", "-d", "-x", "120", "-y", "40", "-c", u.path(folder), "sh", "-c", `PATH=$0:$PATH PS1='host> ' exec sh`, filepath.Dir(quollPath()))
+	t.tmux("new-session", "-d", "-x", "120", "-y", "40", "-c", u.path(folder),
+		"sh", "-c", `PATH=$0:$PATH PS1='host> ' exec sh`, filepath.Dir(quollPath()))
 	u.Cleanup(func() {
 		t.tmux("kill-server")
 		_ = os.RemoveAll(scratch)
@@ -35,7 +36,10 @@ func (t terminal) tmux(args ...string) string {
 	return t.succeed(t.program("tmux", append([]string{"-u", "-f", os.DevNull, "-S", t.socket}, args...)...))
 }
 
-func (t terminal) enter(line string) { t.tmux("send-keys", "-l", line); t.press("Enter") }
+func (t terminal) enter(line string) {
+	t.tmux("send-keys", "-l", line)
+	t.press("Enter")
+}
 
 func (t terminal) press(key string) { t.tmux("send-keys", key) }
 
@@ -54,7 +58,9 @@ func (t terminal) await(pattern string) {
 // modes are those of tmux and of the kernel's terminal.
 func (t terminal) modes() string {
 	tty := strings.TrimSpace(t.tmux("display", "-p", "#{pane_tty}"))
-	return t.tmux("display", "-p", "alternate #{alternate_on} cursor #{cursor_flag} mouse #{mouse_any_flag} keys #{keypad_cursor_flag} top #{scroll_region_upper}") +
+	const format = "alternate #{alternate_on} cursor #{cursor_flag} mouse #{mouse_any_flag} " +
+		"keys #{keypad_cursor_flag} top #{scroll_region_upper}"
+	return t.tmux("display", "-p", format) +
 		t.succeed(t.program("stty", "-g", "-F", tty))
 }
 

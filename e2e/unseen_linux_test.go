@@ -25,7 +25,8 @@ func (u *user) sockets(pid int) (names []string) {
 	return names
 }
 
-// crashFsdUnseen keeps the guest's server of shares from running until QEMU has the next fsd's wire, as a busy guest may.
+// crashFsdUnseen keeps the guest's server of shares from running until QEMU has the next fsd's wire, as a busy guest
+// may.
 func (u *user) crashFsdUnseen() {
 	const server = `$(grep -l 'serve-share[s]' /proc/[0-9]*/cmdline 2>/dev/null | cut -d/ -f3)`
 	qemu := u.inspect().Processes["hypervisor"]
@@ -58,7 +59,10 @@ func TestARestartOfFsdThatTheGuestSleptThrough(t *testing.T) {
 	})
 	u.run("leaves no request unanswered", func(u *user) {
 		u.kill(u.inspect().Processes["fsd"], syscall.SIGSTOP)
-		cmd := u.command("exec", "vm", "sh", "-c", `cat /work/unread & until grep -q request_wait_answer /proc/$!/wchan; do :; done; echo ready; wait $!`)
+		cmd := u.command("exec", "vm", "sh", "-c", `cat /work/unread &
+			until grep -q request_wait_answer /proc/$!/wchan; do :; done
+			echo ready
+			wait $!`)
 		stdout := u.background(cmd)
 		u.crashFsdUnseen()
 		assert.Equal(u, "text", u.expect(stdout, "text"))
@@ -66,7 +70,11 @@ func TestARestartOfFsdThatTheGuestSleptThrough(t *testing.T) {
 	})
 	u.run("spoils no large read or write", func(u *user) {
 		cmd := u.command("exec", "vm", "sh", "-ec", `cp /work/large /tmp; cd /work; : >copy; echo ready
-			until [ -e stop ]; do dd if=large of=copy bs=1M iflag=direct conv=notrunc 2>/dev/null; cmp copy /tmp/large; echo >>/tmp/rounds; done`)
+			until [ -e stop ]; do
+				dd if=large of=copy bs=1M iflag=direct conv=notrunc 2>/dev/null
+				cmp copy /tmp/large
+				echo >>/tmp/rounds
+			done`)
 		u.background(cmd)
 		for range 3 {
 			rounds := u.try("cat /tmp/rounds").stdout

@@ -29,12 +29,14 @@ func TestUpdatingARunningVM(t *testing.T) {
 	u.run("secrets", func(u *user) {
 		send := func(name string) string {
 			before := len(api.Saw("X-Api-Key"))
-			u.try(fmt.Sprintf(`wget -qO- --header "X-Api-Key: $%s$(cat /%[1]s)" https://%s.test:%d`, name, strings.ToLower(name), api.Port))
+			u.try(fmt.Sprintf(`wget -qO- --header "X-Api-Key: $%s$(cat /%[1]s)" https://%s.test:%d`, name,
+				strings.ToLower(name), api.Port))
 			return strings.Join(api.Saw("X-Api-Key")[before:], "")
 		}
 		for _, name := range []string{"ONE", "TWO"} {
 			host := strings.ToLower(name) + ".test"
-			assert.Equal(u, result{}, u.quoll("update", "vm", "--secret", fmt.Sprint(name, "@", host, ":", api.Port), "--resolve", host+"=127.0.0.1"))
+			assert.Equal(u, result{}, u.quoll("update", "vm", "--secret", fmt.Sprint(name, "@", host, ":", api.Port),
+				"--resolve", host+"=127.0.0.1"))
 		}
 		assert.Equal(u, "made-up-one made-up-two", send("ONE")+" "+send("TWO"))
 		assert.NotContains(u, u.sh("env; echo $ONE >/ONE"), "made-up")
@@ -52,7 +54,8 @@ func TestUpdatingARunningVM(t *testing.T) {
 		u.must("update", "vm", "-p", fmt.Sprint(fixed, ":80"))
 		assert.Equal(u, "well well", get(picked)+" "+get(fixed))
 		before := u.must("inspect", "vm")
-		u.refused("vm is as it was: cannot publish", "update", "vm", "--unpublish", fmt.Sprint(fixed), "-p", fmt.Sprint(api.Port, ":80"), "--allow", "other.test")
+		u.refused("vm is as it was: cannot publish", "update", "vm", "--unpublish", fmt.Sprint(fixed),
+			"-p", fmt.Sprint(api.Port, ":80"), "--allow", "other.test")
 		assert.Equal(u, before, u.must("inspect", "vm"))
 		assert.Equal(u, "well well", get(picked)+" "+get(fixed))
 		u.must("update", "vm", "--unpublish", fmt.Sprint(fixed))
@@ -61,7 +64,8 @@ func TestUpdatingARunningVM(t *testing.T) {
 	})
 	u.run("the rest waits for a restart", func(u *user) {
 		require.Equal(u, hypervisor, u.inspect().Processes["hypervisor"])
-		assert.Contains(u, u.quoll("update", "vm", "--share", "work:/work", "--memory", "512M").stderr, "restart is needed for: memory_bytes, shares")
+		assert.Contains(u, u.quoll("update", "vm", "--share", "work:/work", "--memory", "512M").stderr,
+			"restart is needed for: memory_bytes, shares")
 		assert.Equal(u, []string{"memory_bytes", "shares"}, u.inspect().Pending)
 		u.must("policy", "verify", "vm")
 		u.must("stop", "vm")
@@ -81,7 +85,11 @@ func (u *user) taking(port int) string {
 
 func TestLogsAndAttach(t *testing.T) {
 	u := newUser(t)
-	u.boot("-i", "--", "sh", "-c", `printf 'out\t\033[2J\n'; echo err >&2; while read line; do echo "got $line"; [ "$line" != end ] || break; done; printf last; exit 7`)
+	u.boot("-i", "--", "sh", "-c", `printf 'out\t\033[2J\n'
+		echo err >&2
+		while read line; do echo "got $line"; [ "$line" != end ] || break; done
+		printf last
+		exit 7`)
 	follower := u.command("logs", "-f", "vm")
 	followed, err := follower.StdoutPipe()
 	require.NoError(t, errors.Join(err, follower.Start()))
@@ -95,7 +103,8 @@ func TestLogsAndAttach(t *testing.T) {
 	assert.Zero(t, statusOf(first))
 	second := u.command("attach", "vm")
 	second.Stdin = strings.NewReader("end\n")
-	assert.Equal(t, result{"got end\nlast", "", 7}, u.finish(second), "neither the first's signal nor its end of input reached the command")
+	assert.Equal(t, result{"got end\nlast", "", 7}, u.finish(second),
+		"neither the first's signal nor its end of input reached the command")
 	u.expect(followed, "got end\nlast\n")
 	assert.Zero(t, statusOf(follower))
 	assert.Equal(t, result{"out\t\\x1b[2J\ngot one\ngot end\nlast\n", "err\n", 0}, u.quoll("logs", "vm"))
@@ -134,14 +143,18 @@ func TestRunReports(t *testing.T) {
 		return written
 	}
 	assert.Equal(t, report{"exited", 124, []blocked{{"netd", "203.0.113.1:80"}}},
-		run("--share", "work:/work:rw", "--", "sh", "-c", "nc 203.0.113.1 80; nc 203.0.113.1 80; echo forged >/work/report.json; exit 124"))
+		run("--share", "work:/work:rw", "--", "sh", "-c", `nc 203.0.113.1 80
+			nc 203.0.113.1 80
+			echo forged >/work/report.json
+			exit 124`))
 	assert.Equal(t, "timeout", run("--timeout", "0.1", "--", "sleep", "100").Outcome)
 	assert.Equal(t, "lost", run("--", "sh", "-c", "echo b >/proc/sysrq-trigger").Outcome)
 	assert.Equal(t, report{"failed", 125, []blocked{}}, run("--secret", "UNSET@api.test"))
 
 	u.refused("--report: ", "run", "--report", "nowhere/report.json")
 	u.write("decoy", "whole")
-	u.refused("a guest may have made it", "run", "--report", "work/report.json", "--share", "work:/work:rw", "--", "ln", "-sf", u.path("decoy"), "/work/report.json")
+	u.refused("a guest may have made it", "run", "--report", "work/report.json", "--share", "work:/work:rw",
+		"--", "ln", "-sf", u.path("decoy"), "/work/report.json")
 	assert.Equal(t, "whole", u.read("decoy"))
 }
 
@@ -161,14 +174,16 @@ func TestTheJournalHasEveryAct(t *testing.T) {
 	var kinds []string
 	for i, line := range u.events("vm") {
 		kinds = append(kinds, line.Kind)
-		assert.Equal(t, []int{audit.JournalVersion, i + 1, os.Getuid()}, []int{line.Version, int(line.Sequence), line.UID})
+		want := []int{audit.JournalVersion, i + 1, os.Getuid()}
+		assert.Equal(t, want, []int{line.Version, int(line.Sequence), line.UID})
 	}
 	assert.Equal(t, []string{"start", "exec", "exec", "cp", "stop", "change", "apply"}, kinds)
 	assert.Equal(t, "vm:/work/file to "+u.path("copy"), u.journalled(audit.EventCopy)[0].Target)
 
 	age := func(days int) {
 		then := time.Now().AddDate(0, 0, -days)
-		require.NoError(t, errors.Join(os.Chtimes(u.path(journal), then, then), os.Chtimes(u.path(".local/state/quoll/journals-expired"), then, then)))
+		require.NoError(t, os.Chtimes(u.path(journal), then, then))
+		require.NoError(t, os.Chtimes(u.path(".local/state/quoll/journals-expired"), then, then))
 		u.must("ls")
 	}
 	age(29)

@@ -15,10 +15,14 @@ import (
 
 func TestTheHostsChanges(t *testing.T) {
 	u := newUser(t)
-	for _, name := range []string{"work/edited", "work/saved", "work/folder/file", "work/.env", "read/edited", "review/edited", "review/mine"} {
+	names := []string{
+		"work/edited", "work/saved", "work/folder/file", "work/.env", "read/edited", "review/edited", "review/mine",
+	}
+	for _, name := range names {
 		u.write(name, "first")
 	}
-	u.bootWithProbe("--share", "work:/work:rw", "--share", "read:/read", "--share", "review:/review:review", "--hide", ".env")
+	u.bootWithProbe("--share", "work:/work:rw", "--share", "read:/read", "--share", "review:/review:review",
+		"--hide", ".env")
 	rename := func(from, to string) func() {
 		return func() { require.NoError(u, os.Rename(u.path(from), u.path(to))) }
 	}
@@ -27,17 +31,26 @@ func TestTheHostsChanges(t *testing.T) {
 		u.sh("cat /work/edited /work/saved")
 		cmd := u.command("exec", "vm", "probe", "watch", "/work", "/work/saved", "/read", "/review")
 		events := bufio.NewReader(u.background(cmd))
-		defer func() { _, _ = cmd.Process.Signal(syscall.SIGTERM), cmd.Wait() }()
+		defer func() {
+			_ = cmd.Process.Signal(syscall.SIGTERM) // It may have ended.
+			statusOf(cmd)
+		}()
 		var all string
 		for _, step := range []struct {
 			change func()
 			events []string
 		}{
-			{func() { u.write("work/.env", "second"); u.write("work/edited", "second") }, []string{"modify edited", "close edited"}},
+			{func() {
+				u.write("work/.env", "second")
+				u.write("work/edited", "second")
+			}, []string{"modify edited", "close edited"}},
 			{func() { u.write("work/new", "") }, []string{"create new"}},
 			{rename("work/new", "work/renamed"), []string{"delete new", "create renamed"}},
 			{func() { _ = os.Remove(u.path("work/renamed")) }, []string{"delete renamed"}},
-			{func() { u.write("draft", "second"); rename("draft", "work/saved")() }, []string{"gone ", "create saved"}},
+			{func() {
+				u.write("draft", "second")
+				rename("draft", "work/saved")()
+			}, []string{"gone ", "create saved"}},
 			{rename("work/folder", "work/moved"), []string{"delete folder", "create moved"}},
 			{func() { u.write("read/edited", "second") }, []string{"modify edited"}},
 			{func() { u.write("review/new", "second") }, []string{"create new"}},
@@ -49,7 +62,12 @@ func TestTheHostsChanges(t *testing.T) {
 		}
 		before, err := os.Stat(u.path("work/edited"))
 		require.NoError(u, err)
-		assert.Equal(u, "secondsecondfirstsecondsecond", u.sh("sleep 1; cat /work/edited /work/saved /work/moved/file /read/edited /review/new; echo >/work/own; sleep 1; mkdir /work/end"))
+		got := u.sh(`sleep 1
+			cat /work/edited /work/saved /work/moved/file /read/edited /review/new
+			echo >/work/own
+			sleep 1
+			mkdir /work/end`)
+		assert.Equal(u, "secondsecondfirstsecondsecond", got)
 		last := u.expect(events, "create end\n")
 		assert.Regexp(u, "create own\nmodify own\nclose own\ncreate end\n$", last)
 		assert.Less(u, strings.Count(all+last, "\n"), 50)
@@ -88,8 +106,17 @@ func TestTheHostsChanges(t *testing.T) {
 	})
 	u.run("and the guest's open files and folders outlast fsd", func(u *user) {
 		u.write("work/moved/other", "first")
-		cmd := u.command("exec", "vm", "sh", "-c", `cd /work/moved; exec 3>kept 4>lost 5>/review/mine; rm lost; cat other >&3; echo ready; read
-			cat other >&3; echo mine >&5; /bin/echo more >&4 || echo reported; ls; /bin/pwd`)
+		cmd := u.command("exec", "vm", "sh", "-c", `cd /work/moved
+			exec 3>kept 4>lost 5>/review/mine
+			rm lost
+			cat other >&3
+			echo ready
+			read
+			cat other >&3
+			echo mine >&5
+			/bin/echo more >&4 || echo reported
+			ls
+			/bin/pwd`)
 		stdin, _ := cmd.StdinPipe()
 		stdout := u.background(cmd)
 		u.crash("fsd")
@@ -102,7 +129,11 @@ func TestTheHostsChanges(t *testing.T) {
 		u.must("policy", "verify", "vm")
 	})
 	u.run("and no write that succeeded is lost with it", func(u *user) {
-		cmd := u.command("exec", "vm", "sh", "-ec", "exec 3>/work/log; echo ready; i=0; until [ -e /work/stop ]; do i=$((i+1)); echo $i >&3; done; seq $i >/work/want")
+		cmd := u.command("exec", "vm", "sh", "-ec", `exec 3>/work/log
+			echo ready
+			i=0
+			until [ -e /work/stop ]; do i=$((i+1)); echo $i >&3; done
+			seq $i >/work/want`)
 		u.background(cmd)
 		for range 5 {
 			size := len(u.read("work/log"))

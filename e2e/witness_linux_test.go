@@ -138,5 +138,7 @@ func madeWithMicromamba(t testing.TB, name string) string {
 // importRuntimes returns the flags of a VM that has Debian, Node, Python, uv and Java.
 func (u *user) importRuntimes() []string {
 	u.must("image", "import", madeWithMicromamba(u, "runtimes.tar"), "runtimes")
-	return []string{"--image", "runtimes", "--memory", "1G", "--cpus", "1", "-e", "PATH=/opt/runtimes/bin:/usr/sbin:/usr/bin"}
+	return []string{
+		"--image", "runtimes", "--memory", "1G", "--cpus", "1", "-e", "PATH=/opt/runtimes/bin:/usr/sbin:/usr/bin",
+	}
 }

@@ -20,13 +20,20 @@ func (b *bench) copySources(top string, count int) error {
 		err := filepath.Walk(b.sources, func(path string, info fs.FileInfo, err error) error {
 			if err != nil || !info.Mode().IsRegular() || info.Size() > maxSourceBytes || info.Name()[0] == '.' {
 				return err
-			} else if copied == count {
+			}
+			if copied == count {
 				return fs.SkipAll
 			}
 			text, err := os.ReadFile(path)
 			to := filepath.Join(top, fmt.Sprint("part", round), path[len(b.sources):])
 			copied++
-			return errors.Join(err, os.MkdirAll(filepath.Dir(to), 0o755), os.WriteFile(to, fmt.Appendln(text, "//", round), 0o644))
+			if err != nil {
+				return err
+			}
+			if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+				return err
+			}
+			return os.WriteFile(to, fmt.Appendln(text, "//", round), 0o644)
 		})
 		if err != nil || copied == before {
 			return errors.Join(err, fmt.Errorf("%s has no source files to copy", b.sources))
@@ -60,7 +67,8 @@ func (b *bench) untilLine(vm, dir, script string, fromFirst bool) measure {
 
 // inside measures a script by itself, while checkpoints are being watched for.
 func (b *bench) inside(vm, dir, before, script string) measure {
-	return b.untilLine(vm, dir, fmt.Sprintf("{ %s; sync; } >/dev/null; echo; { %s; } >/dev/null; echo", before, script), true)
+	twoLines := fmt.Sprintf("{ %s; sync; } >/dev/null; echo; { %s; } >/dev/null; echo", before, script)
+	return b.untilLine(vm, dir, twoLines, true)
 }
 
 // untilCommand measures from `quoll start` to the first line of a command.
@@ -90,7 +98,12 @@ func (b *bench) clones() error {
 		b.rows = append(b.rows, row{work: "clone", note: "not run: it needs the image with Node, and so micromamba"})
 		return nil //nolint:nilerr // The row says so.
 	}
-	if err := inTurn(b.quoll("image", "import", image, "node"), b.quoll("create", "plain", "--image", "node"), b.quoll("start", "plain"))(); err != nil {
+	setUp := inTurn(
+		b.quoll("image", "import", image, "node"),
+		b.quoll("create", "plain", "--image", "node"),
+		b.quoll("start", "plain"),
+	)
+	if err := setUp(); err != nil {
 		return err
 	}
 	var checkpoints []measure
@@ -99,7 +112,8 @@ func (b *bench) clones() error {
 		if err := b.cloneOf(name, count); err != nil {
 			return err
 		}
-		checkpoints = append(checkpoints, timed(b.quoll("exec", "-n", "-w", "/work", name, "sh", "-c", "date +%N >>part0/changed")))
+		change := b.quoll("exec", "-n", "-w", "/work", name, "sh", "-c", "date +%N >>part0/changed")
+		checkpoints = append(checkpoints, timed(change))
 		if _, err := checkpoints[len(checkpoints)-1](); err != nil {
 			return err
 		}
@@ -112,16 +126,23 @@ func (b *bench) clones() error {
 		}
 	}
 	// npm is a real package of some thousand files, which has its dependencies in it.
-	prepare := `cd /work; find part0 -type f | head -n 1000 | tar -cf /root/tree.tar -T - --transform s,^part0,tree,; tar -C /usr/local/lib/node_modules -czf /root/npm.tgz npm`
+	prepare := `cd /work
+		find part0 -type f | head -n 1000 | tar -cf /root/tree.tar -T - --transform s,^part0,tree,
+		tar -C /usr/local/lib/node_modules -czf /root/npm.tgz npm`
 	const unpack = "tar -xf /root/tree.tar"
 	if err := b.quoll("exec", "-n", vm, "sh", "-ec", prepare)(); err != nil {
 		return err
 	}
 	err := b.hold(
-		contest{work: "a command and its checkpoint, one file changed of 50000", ours: checkpoints[1], peers: []side{{"one of 5000", checkpoints[0]}}},
+		contest{
+			work:  "a command and its checkpoint, one file changed of 50000",
+			ours:  checkpoints[1],
+			peers: []side{{"one of 5000", checkpoints[0]}},
+		},
 		both("unpack 1000 files", "rm -rf tree", unpack),
 		both("delete 1000 files", "test -d tree || "+unpack, "rm -r tree"),
-		both("npm install", "rm -rf node_modules package-lock.json; echo {} >package.json", "npm install --offline --no-audit --no-fund /root/npm.tgz"),
+		both("npm install", "rm -rf node_modules package-lock.json; echo {} >package.json",
+			"npm install --offline --no-audit --no-fund /root/npm.tgz"),
 	)
 	return errors.Join(err, b.quoll("stop", "-f", "plain", "clone5000", "clone50000")())
 }
@@ -134,9 +155,19 @@ func (b *bench) cloneOf(name string, count int) error {
 	create := b.quoll("create", name, "--image", "node", "--share", name+":/work:clone")
 	exec := func(script string) job { return b.quoll("exec", "-n", name, "sh", "-ec", script) }
 	err := inTurn(
-		b.program("sh", "-ec", `cd $0; git init -q; git config gc.auto 0; echo node_modules >.gitignore; git add .
-			git -c user.name=B -c user.email=b@example.test commit -qm tree; git gc -q; git status -s; cd ..; tar -cf $0.tar -C $0 .git`, name),
-		b.quoll("cp", name+".tar", "plain:/root/source.tar"), b.quoll("exec", "-n", "plain", "sh", "-ec", "cd /root; rm -rf source; mkdir source; tar -xf source.tar -C source"),
+		b.program("sh", "-ec", `cd $0
+			git init -q
+			git config gc.auto 0
+			echo node_modules >.gitignore
+			git add .
+			git -c user.name=B -c user.email=b@example.test commit -qm tree
+			git gc -q
+			git status -s
+			cd ..
+			tar -cf $0.tar -C $0 .git`, name),
+		b.quoll("cp", name+".tar", "plain:/root/source.tar"),
+		b.quoll("exec", "-n", "plain", "sh", "-ec",
+			"cd /root; rm -rf source; mkdir source; tar -xf source.tar -C source"),
 	)()
 	if err != nil {
 		return err
@@ -145,18 +176,33 @@ func (b *bench) cloneOf(name string, count int) error {
 	files := fmt.Sprint(count, " files")
 	err = b.hold(contest{
 		work: "a new clone is ready, " + files, target: 1.5,
-		ours:  beyond(b.untilCommand(name, inTurn(b.quoll("rm", "-f", name), create)), plain),
-		peers: []side{{"git clone in the guest", b.inside("plain", "/root", "rm -rf copy; cat source/.git/objects/pack/*", "git clone -q source copy")}},
+		ours: beyond(b.untilCommand(name, inTurn(b.quoll("rm", "-f", name), create)), plain),
+		peers: []side{{
+			"git clone in the guest",
+			b.inside("plain", "/root", "rm -rf copy; cat source/.git/objects/pack/*", "git clone -q source copy"),
+		}},
 	})
-	if err := errors.Join(err, exec("git clone -q /work /root/source; sleep 1; for dir in /work /root/source; do git -C $dir status -s; done")()); err != nil {
+	if err != nil {
+		return err
+	}
+	const copyInGuest = `git clone -q /work /root/source
+		sleep 1
+		for dir in /work /root/source; do git -C $dir status -s; done`
+	if err := exec(copyInGuest)(); err != nil {
 		return err
 	}
 	status := func(dir string) measure { return b.inside(name, dir, "git status", "git status") }
 	return b.hold(
-		contest{work: "warm git status in a clone, " + files, target: 1.1, ours: status("/work"), peers: []side{{"the guest's disk", status("/root/source")}}},
+		contest{
+			work:   "warm git status in a clone, " + files,
+			target: 1.1,
+			ours:   status("/work"),
+			peers:  []side{{"the guest's disk", status("/root/source")}},
+		},
 		contest{
 			work: "what a return to a clone adds, " + files, target: 1,
-			ours: beyond(b.untilCommand(name, b.quoll("stop", name)), plain), peers: []side{{"a warm git status", status("/root/source")}},
+			ours:  beyond(b.untilCommand(name, b.quoll("stop", name)), plain),
+			peers: []side{{"a warm git status", status("/root/source")}},
 		},
 	)
 }

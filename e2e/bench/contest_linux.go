@@ -61,6 +61,7 @@ func median(values []float64) float64 {
 	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
 }
 
+// hold runs each contest, and adds a row for each of its peers.
 func (b *bench) hold(contests ...contest) error {
 	for _, c := range contests {
 		sides := slices.Concat([]side{{"Quoll", c.ours}}, c.peers, c.beside)
@@ -68,9 +69,10 @@ func (b *bench) hold(contests ...contest) error {
 		for range b.rounds {
 			for i, s := range sides {
 				cost, err := s.measure()
-				if costs[i] = append(costs[i], cost); err != nil {
+				if err != nil {
 					return fmt.Errorf("%s, %s: %w", c.work, s.name, err)
 				}
+				costs[i] = append(costs[i], cost)
 			}
 		}
 		best := 1
@@ -91,7 +93,8 @@ func (b *bench) hold(contests ...contest) error {
 }
 
 func (b *bench) print() error {
-	fmt.Printf("Medians of %d interleaved rounds. A ratio is Quoll's cost over the peer's, so under 1 is in Quoll's favour.\n\n", b.rounds)
+	fmt.Printf("Medians of %d interleaved rounds. "+
+		"A ratio is Quoll's cost over the peer's, so under 1 is in Quoll's favour.\n\n", b.rounds)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "WORK\tACCEL\tQUOLL\tPEER\t\tRATIO\tSPREAD\tTARGET")
 	for _, r := range b.rows {
@@ -101,10 +104,15 @@ func (b *bench) print() error {
 		}
 		ratios, target := r.ratios(), ""
 		if r.target > 0 {
-			target = fmt.Sprintf("%.2f, %s", r.target, map[bool]string{true: "met", false: "missed"}[median(ratios) <= r.target])
+			verdict := "missed"
+			if median(ratios) <= r.target {
+				verdict = "met"
+			}
+			target = fmt.Sprintf("%.2f, %s", r.target, verdict)
 		}
 		fmt.Fprintf(table, "%s\t%s\t%.3g %s\t%.3g %[4]s\t%[6]s\t%.2f\t%.2f to %.2f\t%s\n",
-			r.work, cmp.Or(r.note, b.accel), median(r.ours), r.unit, median(r.theirs), r.peer, median(ratios), slices.Min(ratios), slices.Max(ratios), target)
+			r.work, cmp.Or(r.note, b.accel), median(r.ours), r.unit, median(r.theirs), r.peer, median(ratios),
+			slices.Min(ratios), slices.Max(ratios), target)
 	}
 	return table.Flush()
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,23 +17,34 @@ import (
 
 // ageing compares a VM that has a long journal with one that is new, each in a home of its own.
 func (b *bench) ageing() error {
-	// Of the operations, execs are real commands. The supervisor is asked directly to journal the rest, as `quoll cp` asks it.
+	// Of the operations, execs are real commands. The supervisor is asked directly to journal the rest, as `quoll cp`
+	// asks it.
 	const operations, execs, batch = 67_000, 500, 20
 	var homes [2]*bench
 	for i := range homes {
 		homes[i] = &bench{built: b.built, folder: b.path(fmt.Sprint(i))}
-		if err := cmp.Or(os.Mkdir(homes[i].folder, 0o755), inTurn(homes[i].quoll("create", "kept"), homes[i].quoll("start", "kept"))()); err != nil {
+		if err := os.Mkdir(homes[i].folder, 0o755); err != nil {
+			return err
+		}
+		if err := inTurn(homes[i].quoll("create", "kept"), homes[i].quoll("start", "kept"))(); err != nil {
 			return err
 		}
 	}
 	aged, fresh, command := homes[0], homes[1], []string{"exec", "-n", "kept", "true"}
 	both := func(args ...string) contest {
 		return contest{
-			work: fmt.Sprint(batch, " times ", args[0], ", after ", operations, " operations"),
-			ours: timed(aged.quoll(args...).times(batch)), peers: []side{{"a new VM", timed(fresh.quoll(args...).times(batch))}},
+			work:  fmt.Sprint(batch, " times ", args[0], ", after ", operations, " operations"),
+			ours:  timed(aged.quoll(args...).times(batch)),
+			peers: []side{{"a new VM", timed(fresh.quoll(args...).times(batch))}},
 		}
 	}
-	return cmp.Or(aged.quoll(command...).times(execs)(), aged.journal(operations-execs), b.hold(both(command...), both("ls")))
+	if err := aged.quoll(command...).times(execs)(); err != nil {
+		return err
+	}
+	if err := aged.journal(operations - execs); err != nil {
+		return err
+	}
+	return b.hold(both(command...), both("ls"))
 }
 
 func (b *bench) journal(count int) error {
@@ -48,12 +58,17 @@ func (b *bench) journal(count int) error {
 	conn, ctx := link.Connect(socket), context.Background()
 	defer conn.Close()
 	supervisor := control.Control(conn.Bootstrap(ctx))
-	return cmp.Or(supervisor.Resolve(ctx), job(func() error {
+	if err := supervisor.Resolve(ctx); err != nil {
+		return err
+	}
+	addEvent := job(func() error {
 		future, release := supervisor.Change(ctx, func(m control.ChangeMsg) error {
-			return control.ChangeCodec.Insert(m, control.Change{Kind: audit.EventCopy, Target: "kept:/work/file to /work/file"})
+			change := control.Change{Kind: audit.EventCopy, Target: "kept:/work/file to /work/file"}
+			return control.ChangeCodec.Insert(m, change)
 		})
 		defer release()
 		_, err := future.Struct()
 		return err
-	}).times(count)())
+	})
+	return addEvent.times(count)()
 }

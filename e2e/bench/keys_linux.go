@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -22,16 +21,24 @@ func (b *bench) keys() error {
 		return err
 	}
 	defer server.Close()
-	if err := cmp.Or(os.WriteFile(b.path("ca.pem"), server.CA, 0o644), inTurn(
-		b.quoll("secret", "set", "KEY", "--command", "echo made-up-key-for-the-benchmark-0123456789"), b.quoll("stop", "kept"),
-		b.quoll("update", "kept", "--ca", "ca.pem", "--secret", fmt.Sprint("KEY@keyed.test:", server.Port), "--allow", fmt.Sprint("direct.test:", server.Port),
-			"--resolve", "keyed.test=127.0.0.1", "--resolve", "direct.test=127.0.0.1"), b.quoll("start", "kept"),
-	)()); err != nil {
+	if err := os.WriteFile(b.path("ca.pem"), server.CA, 0o644); err != nil {
+		return err
+	}
+	setUp := inTurn(
+		b.quoll("secret", "set", "KEY", "--command", "echo made-up-key-for-the-benchmark-0123456789"),
+		b.quoll("stop", "kept"),
+		b.quoll("update", "kept", "--ca", "ca.pem",
+			"--secret", fmt.Sprint("KEY@keyed.test:", server.Port), "--allow", fmt.Sprint("direct.test:", server.Port),
+			"--resolve", "keyed.test=127.0.0.1", "--resolve", "direct.test=127.0.0.1"),
+		b.quoll("start", "kept"),
+	)
+	if err := setUp(); err != nil {
 		return err
 	}
 	both := func(work, path string, requests int) contest {
 		from := func(host string) measure {
-			return timed(b.inGuest("/", fmt.Sprintf("probe get https://%s:%d%s %d >/dev/null", host, server.Port, path, requests)))
+			script := fmt.Sprintf("probe get https://%s:%d%s %d >/dev/null", host, server.Port, path, requests)
+			return timed(b.inGuest("/", script))
 		}
 		return contest{work: work, ours: from("keyed.test"), peers: []side{{"not intercepted", from("direct.test")}}}
 	}

@@ -44,19 +44,32 @@ var groups = []struct {
 	name string
 	run  func(*bench) error
 }{
-	{"start", (*bench).starts}, {"exec", (*bench).execs}, {"status", (*bench).statuses}, {"files", (*bench).files}, {"clone", (*bench).clones},
-	{"tcp", (*bench).transfers}, {"netd", (*bench).netdNatively}, {"restart", (*bench).netdRestart}, {"keys", (*bench).keys},
-	{"idle", (*bench).idle}, {"many", (*bench).many}, {"journal", (*bench).ageing},
+	{"start", (*bench).starts},
+	{"exec", (*bench).execs},
+	{"status", (*bench).statuses},
+	{"files", (*bench).files},
+	{"clone", (*bench).clones},
+	{"tcp", (*bench).transfers},
+	{"netd", (*bench).netdNatively},
+	{"restart", (*bench).netdRestart},
+	{"keys", (*bench).keys},
+	{"idle", (*bench).idle},
+	{"many", (*bench).many},
+	{"journal", (*bench).ageing},
 }
 
 func main() {
 	log.SetFlags(0)
 	b := &bench{only: regexp.MustCompile("")}
 	flag.IntVar(&b.rounds, "rounds", 5, "how often each side runs")
-	flag.Func("only", "run the groups that match this `REGEXP`", func(text string) (err error) { b.only, err = regexp.Compile(text); return err })
+	flag.Func("only", "run the groups that match this `REGEXP`", func(text string) (err error) {
+		b.only, err = regexp.Compile(text)
+		return err
+	})
 	flag.StringVar(&b.sources, "sources", "", "make repositories of the files in this `DIR`, such as Go's own source")
 	chart := flag.String("chart", "", "draw the figures that have a target in this SVG `FILE`")
-	if flag.Parse(); flag.NArg() != 1 || b.rounds < 1 {
+	flag.Parse()
+	if flag.NArg() != 1 || b.rounds < 1 {
 		log.Fatal("usage: bench [-rounds N] [-only REGEXP] [-chart FILE] -sources DIR BUILD-FOLDER")
 	}
 	if os.Getpid() != 1 {
@@ -78,15 +91,24 @@ func main() {
 // seal runs this program again as the first process of new namespaces. All that it starts ends with it.
 func seal() int {
 	runtime.LockOSThread()
+	self, err := os.Executable()
+	if err != nil {
+		log.Fatal(err)
+	}
 	folder, err := os.MkdirTemp("/var/tmp", "quoll-bench-")
-	self, selfErr := os.Executable()
-	if err := cmp.Or(err, selfErr, os.Chmod(folder, 0o755)); err != nil {
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := os.Chmod(folder, 0o755); err != nil {
 		log.Fatal(err)
 	}
 	defer os.RemoveAll(folder)
 	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // It reaches the child too, and then the folder goes.
-	env := []string{"TMPDIR=" + folder, "HOME=" + folder, "PATH=" + os.Getenv("PATH") + ":/usr/sbin:/usr/lib/qemu:/usr/libexec"}
-	status, err := sealed.Run(append([]string{self}, os.Args[1:]...), &syscall.ProcAttr{Env: env, Files: []uintptr{0, 1, 2}, Sys: sealed.Namespaces()})
+	env := []string{
+		"TMPDIR=" + folder, "HOME=" + folder, "PATH=" + os.Getenv("PATH") + ":/usr/sbin:/usr/lib/qemu:/usr/libexec",
+	}
+	attr := &syscall.ProcAttr{Env: env, Files: []uintptr{0, 1, 2}, Sys: sealed.Namespaces()}
+	status, err := sealed.Run(append([]string{self}, os.Args[1:]...), attr)
 	if err != nil {
 		log.Print("the benchmark needs root, or unprivileged user namespaces: ", err)
 		return 1
@@ -96,17 +118,25 @@ func seal() int {
 
 func (b *bench) run() error {
 	probe, err := os.ReadFile(b.built + "/probe")
-	if err := cmp.Or(err, os.Mkdir(b.path("share"), 0o755), os.WriteFile(b.path("share/probe"), probe, 0o755)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := os.Mkdir(b.path("share"), 0o755); err != nil {
+		return err
+	}
+	if err := os.WriteFile(b.path("share/probe"), probe, 0o755); err != nil {
 		return err
 	}
 	if err := inTurn(
 		b.quoll("image", "import", b.built+"/debian.tar", "debian"),
-		b.quoll("create", "kept", "--image", "debian", "--share", b.path("share")+":/share:rw"), b.quoll("start", "kept"),
+		b.quoll("create", "kept", "--image", "debian", "--share", b.path("share")+":/share:rw"),
+		b.quoll("start", "kept"),
 		b.inGuest("/", "cp /share/probe /bin"),
 	)(); err != nil {
 		return err
 	}
-	if b.accel, _, _ = strings.Cut(b.machine()["-accel"], ","); b.accel == "" {
+	b.accel, _, _ = strings.Cut(b.machine()["-accel"], ",")
+	if b.accel == "" {
 		return errors.New("the benchmark needs QEMU")
 	}
 	for _, group := range groups {
@@ -128,6 +158,7 @@ func (b *bench) path(name string) string { return filepath.Join(b.folder, name) 
 // A job is one piece of work.
 type job func() error
 
+// inTurn returns a job that runs others in order, and stops at the first error.
 func inTurn(jobs ...job) job {
 	return func() (err error) {
 		for i := 0; i < len(jobs) && err == nil; i++ {
@@ -186,17 +217,22 @@ func (b *bench) machine() map[string]string {
 	args := strings.Split(string(cmdline), "\x00")
 	options := map[string]string{"": args[0]}
 	for i := len(args) - 2; i > 0; i-- {
-		if options[args[i]] = args[i+1]; strings.HasPrefix(args[i], "virtio-net-device") {
+		options[args[i]] = args[i+1]
+		if strings.HasPrefix(args[i], "virtio-net-device") {
 			options["nic"] = args[i]
 		}
 	}
 	return options
 }
 
-// bareQEMU returns a program and the arguments for the machine and kernel that the kept VM really has, with no jail or device.
+// bareQEMU returns a program and the arguments for the machine and kernel that the kept VM really has, with no jail or
+// device.
 func (b *bench) bareQEMU(initramfs, kernelArgs string) (string, []string) {
 	ours := b.machine()
-	args := []string{"-nodefaults", "-no-reboot", "-display", "none", "-kernel", b.built + "/prefix/share/quoll/kernel/vmlinux", "-initrd", initramfs, "-append", kernelArgs}
+	args := []string{
+		"-nodefaults", "-no-reboot", "-display", "none", "-kernel", b.built + "/prefix/share/quoll/kernel/vmlinux",
+		"-initrd", initramfs, "-append", kernelArgs,
+	}
 	for _, option := range []string{"-machine", "-global", "-accel", "-cpu", "-smp", "-m"} {
 		args = append(args, option, ours[option])
 	}

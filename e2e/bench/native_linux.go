@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -53,14 +52,22 @@ func stackAddress(text string) tcpip.Address {
 }
 
 // newNativeGuest reads frames until receive fails. With no gateway, the host is on its link.
-func newNativeGuest(own, gateway string, mtu uint32, send func([]byte), receive func([]byte) (int, error)) *nativeGuest {
+func newNativeGuest(
+	own, gateway string, mtu uint32, send func([]byte), receive func([]byte) (int, error),
+) *nativeGuest {
 	mac, _ := net.ParseMAC(guestnet.GuestMAC)
-	g := &nativeGuest{channel.New(0, header.EthernetMinimumSize+mtu, tcpip.LinkAddress(mac)), stack.New(stack.Options{
-		NetworkProtocols: []stack.NetworkProtocolFactory{ipv4.NewProtocol, arp.NewProtocol}, TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
-	}), send}
+	g := &nativeGuest{
+		Endpoint: channel.New(0, header.EthernetMinimumSize+mtu, tcpip.LinkAddress(mac)),
+		stack: stack.New(stack.Options{
+			NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, arp.NewProtocol},
+			TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
+		}),
+		send: send,
+	}
+	address := tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: stackAddress(own).WithPrefix()}
 	// If any of these fails, so does the first dial.
 	_ = g.stack.CreateNIC(1, ethernet.New(g))
-	_ = g.stack.AddProtocolAddress(1, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: stackAddress(own).WithPrefix()}, stack.AddressProperties{})
+	_ = g.stack.AddProtocolAddress(1, address, stack.AddressProperties{})
 	_ = g.stack.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPSACKEnabled(true)))
 	route := tcpip.Route{Destination: header.IPv4EmptySubnet, NIC: 1}
 	if gateway != "" {
@@ -92,7 +99,8 @@ func (g *nativeGuest) cpu(pid int, p pump, host, way string) measure {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 		defer cancel()
 		before := cpuSeconds(pid)
-		conn, err := gonet.DialContextTCP(ctx, g.stack, tcpip.FullAddress{Addr: stackAddress(host), Port: uint16(p.port)}, ipv4.ProtocolNumber)
+		server := tcpip.FullAddress{Addr: stackAddress(host), Port: uint16(p.port)}
+		conn, err := gonet.DialContextTCP(ctx, g.stack, server, ipv4.ProtocolNumber)
 		if err != nil {
 			return 0, err
 		}
@@ -108,22 +116,35 @@ func (b *bench) netdNatively() error {
 	if err != nil {
 		return err
 	}
-	defer func() { _, _ = gvproxy.Process.Kill(), gvproxy.Wait() }()
-	stream, streamErr := net.Dial("unix", b.path("native"))
+	defer killAndWait(gvproxy)
+	stream, err := net.Dial("unix", b.path("native"))
+	if err != nil {
+		return err
+	}
 	p, err := newPump()
-	if err := cmp.Or(streamErr, err, b.quoll("allow", "kept", fmt.Sprint(standIn, ":", p.port))()); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := b.quoll("allow", "kept", fmt.Sprint(standIn, ":", p.port))(); err != nil {
 		return err
 	}
 	pids := b.processes("kept")
 	hypervisor, err := unix.PidfdOpen(pids["hypervisor"], 0)
-	fd, takeErr := unix.PidfdGetfd(hypervisor, nicDescriptor, 0)
-	if err := cmp.Or(err, takeErr, unix.PidfdSendSignal(hypervisor, unix.SIGSTOP, nil, 0)); err != nil {
+	if err != nil {
+		return err
+	}
+	fd, err := unix.PidfdGetfd(hypervisor, nicDescriptor, 0)
+	if err != nil {
+		return err
+	}
+	if err := unix.PidfdSendSignal(hypervisor, unix.SIGSTOP, nil, 0); err != nil {
 		return err
 	}
 	defer func() { _ = unix.PidfdSendSignal(hypervisor, unix.SIGCONT, nil, 0) }() // If not, the next group fails.
 	nic, frames := link.Socket(fd, "nic"), bufio.NewReaderSize(stream, 1<<20)
 	defer nic.Close()
-	ours := newNativeGuest(guestnet.GuestAddress, guestnet.GatewayAddress, guestnet.SendMTU, func(frame []byte) { _, _ = nic.Write(frame) }, nic.Read)
+	ours := newNativeGuest(guestnet.GuestAddress, guestnet.GatewayAddress, guestnet.SendMTU,
+		func(frame []byte) { _, _ = nic.Write(frame) }, nic.Read)
 	theirs := newNativeGuest(gvproxyGuest, "", guestnet.MTU,
 		func(frame []byte) {
 			_, _ = stream.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -48,13 +47,24 @@ func (p pump) perGigabyte(size int64, client job) measure {
 func (b *bench) transfers() error {
 	const size = 48 << 20
 	peer, err := b.peerVM()
-	p, pumpErr := newPump()
-	if err := cmp.Or(err, pumpErr, b.quoll("allow", "kept", fmt.Sprint("host:", p.port))()); err != nil {
+	if err != nil {
+		return err
+	}
+	p, err := newPump()
+	if err != nil {
+		return err
+	}
+	if err := b.quoll("allow", "kept", fmt.Sprint("host:", p.port))(); err != nil {
 		return err
 	}
 	for _, way := range []string{flow.Up, flow.Down} {
 		script := func(host string) string { return fmt.Sprintf("probe pump %s:%d %s %d", host, p.port, way, size) }
-		c := contest{work: "TCP " + way, unit: "s/GB", ours: p.perGigabyte(size, b.inGuest("/", script("host.quoll.internal"))), target: 1 / 1.2}
+		c := contest{
+			work:   "TCP " + way,
+			unit:   "s/GB",
+			ours:   p.perGigabyte(size, b.inGuest("/", script("host.quoll.internal"))),
+			target: 1 / 1.2,
+		}
 		for _, network := range peer.networks {
 			if s := (side{network[0], p.perGigabyte(size, peer.sh("/", script(network[1])))}); s.name == tapName {
 				c.beside = append(c.beside, s)
@@ -93,13 +103,20 @@ func (b *bench) netdRestart() error {
 		case <-time.After(time.Minute):
 			return errors.New("the guest's transfer did not start")
 		}
-		if netd = b.processes("kept")["netd"]; netd <= 1 {
+		netd = b.processes("kept")["netd"]
+		if netd <= 1 {
 			return errors.New("the VM has no netd")
 		}
 		return nil
 	}
-	return cmp.Or(b.quoll("allow", "kept", fmt.Sprint("host:", server.Port))(), b.hold(contest{
-		work: "a fetch just after netd is killed", peers: []side{{"the same, undisturbed", timed(fetch)}},
-		ours: timed(inTurn(func() error { return syscall.Kill(netd, syscall.SIGKILL) }, fetch), b.inGuest("/", "curl -s "+url+"/endless >/dev/null 2>&1 &"), busy),
-	}))
+	if err := b.quoll("allow", "kept", fmt.Sprint("host:", server.Port))(); err != nil {
+		return err
+	}
+	killNetd := func() error { return syscall.Kill(netd, syscall.SIGKILL) }
+	startTransfer := b.inGuest("/", "curl -s "+url+"/endless >/dev/null 2>&1 &")
+	return b.hold(contest{
+		work:  "a fetch just after netd is killed",
+		ours:  timed(inTurn(killNetd, fetch), startTransfer, busy),
+		peers: []side{{"the same, undisturbed", timed(fetch)}},
+	})
 }

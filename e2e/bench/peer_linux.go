@@ -54,15 +54,7 @@ var backEnds = []backEnd{
 		return fmt.Sprintf("user,hostfwd=tcp:127.0.0.1:%d-:22", sshPort), nil
 	}},
 	{tapName, "10.8.0.2", "10.8.0.1", (*bench).startTAP},
-	{"passt", "10.7.0.2", "10.7.0.1", func(b *bench, _ *peerVM) (string, error) {
-		socket := b.path("passt/socket")
-		err := cmp.Or(os.Mkdir(b.path("passt"), 0o777), os.Chmod(b.path("passt"), 0o777), // It gives up root.
-			b.command("passt", "-f", "-q", "-4", "-i", "lo", "-a", "10.7.0.2", "-n", "24", "-g", "10.7.0.1", "-M", "02:00:00:00:07:01", "-m", "1500", "-D", "none", "-s", socket).Start())
-		if err == nil {
-			err = awaitFile(socket)
-		}
-		return "stream,addr.type=unix,addr.path=" + socket, err
-	}},
+	{"passt", "10.7.0.2", "10.7.0.1", (*bench).startPasst},
 	{"gvproxy", gvproxyGuest, gvproxyHost, func(b *bench, _ *peerVM) (string, error) {
 		_, err := b.startGvproxy("gvproxy")
 		return "stream,addr.type=unix,addr.path=" + b.path("gvproxy"), err
@@ -70,6 +62,22 @@ var backEnds = []backEnd{
 }
 
 const gvproxyGuest, gvproxyHost = "192.168.127.2", "192.168.127.254"
+
+func (b *bench) startPasst(*peerVM) (string, error) {
+	socket := b.path("passt/socket")
+	if err := os.Mkdir(b.path("passt"), 0o777); err != nil {
+		return "", err
+	}
+	if err := os.Chmod(b.path("passt"), 0o777); err != nil { // passt gives up root.
+		return "", err
+	}
+	passt := b.command("passt", "-f", "-q", "-4", "-i", "lo", "-a", "10.7.0.2", "-n", "24", "-g", "10.7.0.1",
+		"-M", "02:00:00:00:07:01", "-m", "1500", "-D", "none", "-s", socket)
+	if err := passt.Start(); err != nil {
+		return "", err
+	}
+	return "stream,addr.type=unix,addr.path=" + socket, awaitFile(socket)
+}
 
 func (b *bench) startGvproxy(socket string) (*exec.Cmd, error) {
 	cmd := b.command("gvproxy", "-ssh-port", "-1", "-listen-qemu", "unix://"+b.path(socket))
@@ -79,14 +87,23 @@ func (b *bench) startGvproxy(socket string) (*exec.Cmd, error) {
 	return cmd, awaitFile(b.path(socket))
 }
 
-// startTAP breaks the first rule, in this namespace only, to show its price.
+// startTAP lets the host's kernel parse the guest's frames, in this namespace only, to show what Quoll pays for never
+// doing so.
 func (b *bench) startTAP(p *peerVM) (string, error) {
-	tap := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: "tap0"}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR, Queues: 1}
+	tap := &netlink.Tuntap{
+		LinkAttrs: netlink.LinkAttrs{Name: "tap0"},
+		Mode:      netlink.TUNTAP_MODE_TAP,
+		Flags:     netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR,
+		Queues:    1,
+	}
 	if err := netlink.LinkAdd(tap); err != nil {
 		return "", fmt.Errorf("%w: %w", exec.ErrNotFound, err)
 	}
 	address, _ := netlink.ParseAddr("10.8.0.1/24")
-	return fmt.Sprint("tap,vhost=off,fd=", p.give(tap.Fds[0])), cmp.Or(netlink.AddrAdd(tap, address), netlink.LinkSetUp(tap))
+	if err := netlink.AddrAdd(tap, address); err != nil {
+		return "", err
+	}
+	return fmt.Sprint("tap,vhost=off,fd=", p.give(tap.Fds[0])), netlink.LinkSetUp(tap)
 }
 
 // peerVM starts it at first use.
@@ -95,26 +112,41 @@ func (b *bench) peerVM() (*peerVM, error) {
 		return b.peer, nil
 	}
 	kernelArgs, err := b.kernelArgs()
-	near, far, pairErr := link.Socketpair(syscall.SOCK_STREAM)
+	if err != nil {
+		return nil, err
+	}
+	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
+	if err != nil {
+		return nil, err
+	}
 	images, _ := filepath.Glob(b.path("state/images/disks/*.img"))
-	if err := cmp.Or(err, pairErr, b.program("mke2fs", "-q", "-t", "ext4", "-E", "lazy_itable_init=1,lazy_journal_init=1", "peer.img", "4G")()); err != nil {
+	format := b.program("mke2fs", "-q", "-t", "ext4", "-E", "lazy_itable_init=1,lazy_journal_init=1", "peer.img", "4G")
+	if err := format(); err != nil {
 		return nil, err
 	}
 	p := &peerVM{agent: mux.New(link.Socket(near, "agent"), mux.Odd, 0)}
 	var qemu string
 	qemu, p.args = b.bareQEMU(b.built+"/prefix/share/quoll/kernel/initramfs", kernelArgs)
-	p.args = append(p.args, "-serial", "null", "-object", "memory-backend-memfd,id=ram,share=on,size="+b.machine()["-m"]+"M", "-machine", "memory-backend=ram",
-		"-device", "virtio-serial-device", "-chardev", fmt.Sprint("socket,id=agent,fd=", p.give(os.NewFile(uintptr(far), "agent"))), "-device", "virtserialport,chardev=agent,name=agent",
-		"-drive", "if=none,id=image,format=raw,readonly=on,file.locking=off,file="+images[0], "-device", "virtio-blk-device,drive=image,serial=image",
+	p.args = append(p.args,
+		"-serial", "null",
+		"-object", "memory-backend-memfd,id=ram,share=on,size="+b.machine()["-m"]+"M",
+		"-machine", "memory-backend=ram",
+		"-device", "virtio-serial-device",
+		"-chardev", fmt.Sprint("socket,id=agent,fd=", p.give(os.NewFile(uintptr(far), "agent"))),
+		"-device", "virtserialport,chardev=agent,name=agent",
+		"-drive", "if=none,id=image,format=raw,readonly=on,file.locking=off,file="+images[0],
+		"-device", "virtio-blk-device,drive=image,serial=image",
 		"-drive", "if=none,id=disk,format=raw,file=peer.img", "-device", "virtio-blk-device,drive=disk,serial=disk")
 	script, err := b.addNetworks(p)
 	if err != nil {
 		return nil, err
 	}
-	err = b.addVirtiofs(p)
+	if err := b.addVirtiofs(p); err != nil {
+		return nil, err
+	}
 	cmd := b.command(qemu, p.args...)
 	cmd.ExtraFiles, cmd.Stderr = p.files, os.Stderr
-	if err := cmp.Or(err, cmd.Start()); err != nil {
+	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	for _, file := range p.files {
@@ -130,9 +162,13 @@ func (b *bench) peerVM() (*peerVM, error) {
 		return nil, err
 	}
 	b.peer = p
-	for name, path := range map[string]string{"probe": b.built + "/probe", "busybox": b.built + "/packages/bin/busybox"} {
+	programs := map[string]string{"probe": b.built + "/probe", "busybox": b.built + "/packages/bin/busybox"}
+	for name, path := range programs {
 		data, err := os.ReadFile(path)
-		if err := cmp.Or(err, p.run("/bin", "cat >"+name+"; chmod +x "+name, data)); err != nil {
+		if err != nil {
+			return nil, err
+		}
+		if err := p.run("/bin", "cat >"+name+"; chmod +x "+name, data); err != nil {
 			return nil, err
 		}
 	}
@@ -154,7 +190,8 @@ func (b *bench) addNetworks(p *peerVM) (script string, _ error) {
 		} else if err != nil {
 			return "", fmt.Errorf("%s: %w", back.name, err)
 		}
-		device := fmt.Sprintf("virtio-net-device,netdev=n%d,mac=%s", i, guestnet.GuestMAC) // Each is on a link of its own.
+		// Each is on a link of its own.
+		device := fmt.Sprintf("virtio-net-device,netdev=n%d,mac=%s", i, guestnet.GuestMAC)
 		if back.name != tapName {
 			device += features
 		}
@@ -169,11 +206,15 @@ func (b *bench) addVirtiofs(p *peerVM) error {
 	socket, share := b.path("virtiofsd"), b.path("peer-share")
 	if err := os.Mkdir(share, 0o755); err != nil {
 		return err
-	} else if err := b.command("virtiofsd", "--socket-path="+socket, "-o", "source="+share, "-o", "cache=auto").Start(); err != nil {
+	}
+	virtiofsd := b.command("virtiofsd", "--socket-path="+socket, "-o", "source="+share, "-o", "cache=auto")
+	if err := virtiofsd.Start(); err != nil {
 		b.rows = append(b.rows, row{work: "virtiofsd", note: "not run: " + err.Error()})
 		return nil //nolint:nilerr // The other peers can still be measured.
 	}
-	p.virtiofsd, p.args = true, append(p.args, "-chardev", "socket,id=fs,path="+socket, "-device", "vhost-user-fs-device,chardev=fs,tag=share")
+	p.virtiofsd = true
+	p.args = append(p.args, "-chardev", "socket,id=fs,path="+socket,
+		"-device", "vhost-user-fs-device,chardev=fs,tag=share")
 	return awaitFile(socket)
 }
 
@@ -185,7 +226,10 @@ func (p *peerVM) request(request agent.Request, talk func(*link.Wire) error) err
 	defer stream.Close()
 	_ = stream.SetDeadline(time.Now().Add(10 * time.Minute))
 	wire := link.NewWire(stream, agentwire.MaxRequest)
-	return cmp.Or(agent.RequestCodec.Send(wire, request), talk(wire))
+	if err := agent.RequestCodec.Send(wire, request); err != nil {
+		return err
+	}
+	return talk(wire)
 }
 
 func (p *peerVM) sh(folder, script string) job {
@@ -193,12 +237,17 @@ func (p *peerVM) sh(folder, script string) job {
 }
 
 func (p *peerVM) run(folder, script string, stdin []byte) error {
-	return p.request(agent.Request{Which: agent.RequestMsg_Which_exec, Exec: &agent.Command{Args: []string{"sh", "-ec", script}, Folder: folder}}, func(wire *link.Wire) error {
+	command := &agent.Command{Args: []string{"sh", "-ec", script}, Folder: folder}
+	return p.request(agent.Request{Which: agent.RequestMsg_Which_exec, Exec: command}, func(wire *link.Wire) error {
 		go func() {
 			for piece := range slices.Chunk(stdin, agentwire.MaxChunk) {
-				_ = link.Send(wire, agent.NewRootInput, func(i agent.Input) error { return i.SetStdin(piece) }) // The reader finds out.
+				// The reader finds out.
+				_ = link.Send(wire, agent.NewRootInput, func(i agent.Input) error { return i.SetStdin(piece) })
 			}
-			_ = link.Send(wire, agent.NewRootInput, func(i agent.Input) error { i.SetEndStdin(); return nil })
+			_ = link.Send(wire, agent.NewRootInput, func(i agent.Input) error {
+				i.SetEndStdin()
+				return nil
+			})
 		}()
 		var said []byte
 		for {

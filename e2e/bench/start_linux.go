@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -16,14 +15,33 @@ import (
 	"github.com/cavaliergopher/cpio"
 )
 
-func (b *bench) starts() error {
-	args, err := b.kernelArgs()
-	busybox, readErr := os.ReadFile(b.built + "/packages/bin/busybox")
+// writeTrivialInitramfs writes one whose only program is BusyBox, under the name reboot.
+func (b *bench) writeTrivialInitramfs(path string) error {
+	busybox, err := os.ReadFile(b.built + "/packages/bin/busybox")
+	if err != nil {
+		return err
+	}
 	var archive bytes.Buffer
 	w := cpio.NewWriter(&archive)
-	_ = w.WriteHeader(&cpio.Header{Name: "reboot", Mode: cpio.TypeReg | 0o755, Size: int64(len(busybox))}) // Close returns the first error.
-	_, _ = w.Write(busybox)
-	if err := cmp.Or(err, readErr, w.Close(), os.WriteFile(b.path("trivial"), archive.Bytes(), 0o644)); err != nil {
+	header := &cpio.Header{Name: "reboot", Mode: cpio.TypeReg | 0o755, Size: int64(len(busybox))}
+	if err := w.WriteHeader(header); err != nil {
+		return err
+	}
+	if _, err := w.Write(busybox); err != nil {
+		return err
+	}
+	if err := w.Close(); err != nil {
+		return err
+	}
+	return os.WriteFile(path, archive.Bytes(), 0o644)
+}
+
+func (b *bench) starts() error {
+	args, err := b.kernelArgs()
+	if err != nil {
+		return err
+	}
+	if err := b.writeTrivialInitramfs(b.path("trivial")); err != nil {
 		return err
 	}
 	// A kernel that found no init would hang here, and not pass for a fast one.
@@ -31,14 +49,22 @@ func (b *bench) starts() error {
 	bare := []side{{"bare QEMU", timed(b.program(qemu, append(machine, "-serial", "null")...))}}
 	run := []string{"run", "-n", "--", "true"}
 	forget := func() error { return os.RemoveAll(b.path("state/templates")) }
-	if inspected, err := b.output(b.quollPath(), "inspect", "--json", "kept"); err != nil || !regexp.MustCompile(`"warm": ?true`).Match(inspected) {
-		return cmp.Or(err, errors.New("the first VM did not start from a template, so no start would be warm"))
+	inspected, err := b.output(b.quollPath(), "inspect", "--json", "kept")
+	if err != nil {
+		return err
 	}
-	return cmp.Or(b.quoll(run...)(), b.hold(
+	if !regexp.MustCompile(`"warm": ?true`).Match(inspected) {
+		return errors.New("the first VM did not start from a template, so no start would be warm")
+	}
+	if err := b.quoll(run...)(); err != nil {
+		return err
+	}
+	cold := b.program("env", append([]string{"QUOLL_TEMPLATES=off", b.quollPath()}, run...)...)
+	return b.hold(
 		contest{work: "run -- true, warm", ours: timed(b.quoll(run...)), peers: bare, target: 0.2},
-		contest{work: "run -- true, cold", ours: timed(b.program("env", append([]string{"QUOLL_TEMPLATES=off", b.quollPath()}, run...)...)), peers: bare, target: 1.25},
+		contest{work: "run -- true, cold", ours: timed(cold), peers: bare, target: 1.25},
 		contest{work: "run -- true, saving a template", ours: timed(b.quoll(run...), forget), peers: bare},
-	))
+	)
 }
 
 func (b *bench) execs() error {
@@ -46,25 +72,47 @@ func (b *bench) execs() error {
 	if err != nil {
 		return err
 	}
-	ssh := []string{"-F", "none", "-i", "key", "-p", fmt.Sprint(sshPort), "-S", "master", "-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null", "root@127.0.0.1"}
+	ssh := []string{
+		"-F", "none", "-i", "key", "-p", fmt.Sprint(sshPort), "-S", "master", "-o", "StrictHostKeyChecking=no",
+		"-o", "UserKnownHostsFile=/dev/null", "root@127.0.0.1",
+	}
 	if err := b.program("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key")(); err != nil {
 		return err
 	}
 	key, err := os.ReadFile(b.path("key.pub"))
-	if err := cmp.Or(err, peer.sh("/", fmt.Sprintf(`mkdir -p /run/sshd /root/.ssh; echo '%s' >/root/.ssh/authorized_keys; echo sshd:x:100:65534::/run/sshd:/bin/false >>/etc/passwd
-		sed -i '/^root/s/bash/sh/' /etc/passwd; ssh-keygen -q -t ed25519 -N '' -f /host-key; /usr/sbin/sshd -f /dev/null -h /host-key`, key))()); err != nil {
+	if err != nil {
+		return err
+	}
+	const startSSHD = `mkdir -p /run/sshd /root/.ssh
+		echo '%s' >/root/.ssh/authorized_keys
+		echo sshd:x:100:65534::/run/sshd:/bin/false >>/etc/passwd
+		sed -i '/^root/s/bash/sh/' /etc/passwd
+		ssh-keygen -q -t ed25519 -N '' -f /host-key
+		/usr/sbin/sshd -f /dev/null -h /host-key`
+	if err := peer.sh("/", fmt.Sprintf(startSSHD, key))(); err != nil {
 		return err
 	}
 	master := b.command("ssh", append([]string{"-M", "-N"}, ssh...)...)
 	if err := master.Start(); err != nil {
 		return err
 	}
-	defer func() { _, _ = master.Process.Kill(), master.Wait() }()
+	defer killAndWait(master)
+	if err := awaitFile(b.path("master")); err != nil {
+		return err
+	}
 	const batch = 20
-	return cmp.Or(awaitFile(b.path("master")), b.hold(contest{
-		work: fmt.Sprint(batch, " times exec -- true"), ours: timed(b.quoll("exec", "-n", "kept", "--", "true").times(batch)), target: 1,
-		peers: []side{{"ssh, with a master", timed(b.program("ssh", append(ssh, "-n", "true")...).times(batch))}},
-	}))
+	return b.hold(contest{
+		work:   fmt.Sprint(batch, " times exec -- true"),
+		ours:   timed(b.quoll("exec", "-n", "kept", "--", "true").times(batch)),
+		target: 1,
+		peers:  []side{{"ssh, with a master", timed(b.program("ssh", append(ssh, "-n", "true")...).times(batch))}},
+	})
+}
+
+// killAndWait ends a peer. Neither error matters, since it may have ended already.
+func killAndWait(cmd *exec.Cmd) {
+	_ = cmd.Process.Kill()
+	_ = cmd.Wait()
 }
 
 func awaitFile(path string) (err error) {
@@ -87,7 +135,8 @@ func (b *bench) sum(vm, files, field string, roles ...string) (total float64, _ 
 				return 0, fmt.Errorf("only root can read the memory of the supervisor and credd: %w", exec.ErrNotFound)
 			}
 			for _, found := range value.FindAllSubmatch(text, -1) {
-				if number, _ := strconv.ParseFloat(string(found[1]), 64); len(roles) == 0 || slices.Contains(roles, role) {
+				number, _ := strconv.ParseFloat(string(found[1]), 64)
+				if len(roles) == 0 || slices.Contains(roles, role) {
 					total += number
 				}
 			}
@@ -123,7 +172,14 @@ func (b *bench) idle() error {
 	woken := switches() - before
 	kibibytes, err := b.sum("kept", "smaps_rollup", "Pss", roles...)
 	b.rows = append(b.rows,
-		row{work: "supervisor and daemons, idle", peer: "the target", unit: "MiB", ours: []float64{kibibytes / 1024}, theirs: []float64{50}, target: 1},
+		row{
+			work:   "supervisor and daemons, idle",
+			peer:   "the target",
+			unit:   "MiB",
+			ours:   []float64{kibibytes / 1024},
+			theirs: []float64{50},
+			target: 1,
+		},
 		row{work: "the same, times woken", note: fmt.Sprint(woken, " in ", quiet)})
 	return err
 }
@@ -133,36 +189,56 @@ func (b *bench) many() (err error) {
 	if err := b.quoll("stop", "kept")(); err != nil {
 		return err
 	}
-	defer func() { err = cmp.Or(err, b.quoll("start", "kept")()) }()
+	defer func() { err = errors.Join(err, b.quoll("start", "kept")()) }()
 	var names []string
-	defer func() { err = cmp.Or(err, b.quoll(append([]string{"rm", "-f"}, names...)...)()) }()
+	defer func() { err = errors.Join(err, b.quoll(append([]string{"rm", "-f"}, names...)...)()) }()
 	var first [2][]float64
 	for _, count := range []int{1, 10, 30} {
 		for len(names) < count {
 			name := fmt.Sprint("vm", len(names))
-			if names = append(names, name); inTurn(b.quoll("create", name), b.quoll("start", name))() != nil {
-				return fmt.Errorf("%s did not start", name)
+			names = append(names, name)
+			if err := inTurn(b.quoll("create", name), b.quoll("start", name))(); err != nil {
+				return fmt.Errorf("%s did not start: %w", name, err)
 			}
 		}
 		var costs [2][]float64
 		for last := names[count-1]; len(costs[0]) < b.rounds; {
 			seconds, err := timed(b.quoll("start", last), b.quoll("stop", last))()
-			var kibibytes float64
-			for _, name := range names {
-				one, sumErr := b.sum(name, "smaps_rollup", "Pss")
-				kibibytes, err = kibibytes+one, cmp.Or(err, sumErr)
-			}
-			if costs = [2][]float64{append(costs[0], seconds), append(costs[1], kibibytes/1024/float64(count))}; err != nil {
+			if err != nil {
 				return err
 			}
+			var kibibytes float64
+			for _, name := range names {
+				one, err := b.sum(name, "smaps_rollup", "Pss")
+				if err != nil {
+					return err
+				}
+				kibibytes += one
+			}
+			costs[0] = append(costs[0], seconds)
+			costs[1] = append(costs[1], kibibytes/1024/float64(count))
 		}
 		if count == 1 {
 			first = costs
 			continue
 		}
 		b.rows = append(b.rows,
-			row{work: fmt.Sprint("start, among ", count, " VMs"), peer: "one VM", unit: "s", ours: costs[0], theirs: first[0], target: 1.5},
-			row{work: fmt.Sprint("memory for each of ", count, " VMs"), peer: "one VM", unit: "MiB", ours: costs[1], theirs: first[1], target: 1})
+			row{
+				work:   fmt.Sprint("start, among ", count, " VMs"),
+				peer:   "one VM",
+				unit:   "s",
+				ours:   costs[0],
+				theirs: first[0],
+				target: 1.5,
+			},
+			row{
+				work:   fmt.Sprint("memory for each of ", count, " VMs"),
+				peer:   "one VM",
+				unit:   "MiB",
+				ours:   costs[1],
+				theirs: first[1],
+				target: 1,
+			})
 	}
 	return nil
 }

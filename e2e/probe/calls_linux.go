@@ -11,8 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// calls FOLDER makes one system call there for each line of its input, and prints a line with the result or the error's name.
-// A line is a verb, a file, and that verb's arguments. FILE#2 is another descriptor for the same file, and &9 an inherited one.
+// calls FOLDER makes one system call there for each line of its input, and prints a line with the result or the
+// error's name. A line is a verb, a file, and that verb's arguments. FILE#2 is another descriptor for the same file,
+// and &9 is an inherited one.
 func calls(args []string) error {
 	if err := os.Chdir(args[0]); err != nil {
 		return err
@@ -39,10 +40,21 @@ type caller struct {
 }
 
 var (
-	openModes = map[string]int{"r": unix.O_RDONLY, "w": unix.O_WRONLY | unix.O_CREAT, "rw": unix.O_RDWR | unix.O_CREAT, "a": unix.O_RDWR | unix.O_CREAT | unix.O_APPEND}
+	openModes = map[string]int{
+		"r":  unix.O_RDONLY,
+		"w":  unix.O_WRONLY | unix.O_CREAT,
+		"rw": unix.O_RDWR | unix.O_CREAT,
+		"a":  unix.O_RDWR | unix.O_CREAT | unix.O_APPEND,
+	}
 	flockHows = map[string]int{"shared": unix.LOCK_SH, "exclusive": unix.LOCK_EX, "none": unix.LOCK_UN}
 	lockKinds = map[string]int16{"shared": unix.F_RDLCK, "exclusive": unix.F_WRLCK, "none": unix.F_UNLCK}
-	lockCalls = map[string]int{"posix": unix.F_SETLK, "posix-wait": unix.F_SETLKW, "ofd": unix.F_OFD_SETLK, "ofd-wait": unix.F_OFD_SETLKW, "test": unix.F_GETLK}
+	lockCalls = map[string]int{
+		"posix":      unix.F_SETLK,
+		"posix-wait": unix.F_SETLKW,
+		"ofd":        unix.F_OFD_SETLK,
+		"ofd-wait":   unix.F_OFD_SETLKW,
+		"test":       unix.F_GETLK,
+	}
 )
 
 // readStart makes no stat, which could refresh what the kernel has cached.

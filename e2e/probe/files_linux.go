@@ -37,7 +37,12 @@ func posix(args []string) error {
 }
 
 var eventNames = map[uint32]string{
-	unix.IN_CREATE: "create", unix.IN_DELETE: "delete", unix.IN_MODIFY: "modify", unix.IN_CLOSE_WRITE: "close", unix.IN_ATTRIB: "attrib", unix.IN_DELETE_SELF: "gone",
+	unix.IN_CREATE:      "create",
+	unix.IN_DELETE:      "delete",
+	unix.IN_MODIFY:      "modify",
+	unix.IN_CLOSE_WRITE: "close",
+	unix.IN_ATTRIB:      "attrib",
+	unix.IN_DELETE_SELF: "gone",
 }
 
 // watch PATH... prints each inotify event.
@@ -56,7 +61,8 @@ func watch(paths []string) error {
 		n, err = unix.Read(fd, buffer)
 		for rest := buffer[:max(n, 0)]; len(rest) > 0; {
 			end := unix.SizeofInotifyEvent + int(rest[12]) + int(rest[13])<<8
-			fmt.Printf("%s %s\n", eventNames[uint32(rest[4])|uint32(rest[5])<<8], bytes.TrimRight(rest[unix.SizeofInotifyEvent:end], "\x00"))
+			name := bytes.TrimRight(rest[unix.SizeofInotifyEvent:end], "\x00")
+			fmt.Printf("%s %s\n", eventNames[uint32(rest[4])|uint32(rest[5])<<8], name)
 			rest = rest[end:]
 		}
 	}
@@ -69,7 +75,8 @@ func lock(args []string) error {
 	if err != nil {
 		return err
 	}
-	fmt.Println(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB), unix.FcntlFlock(uintptr(fd), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Len: 10}))
+	fmt.Println(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB),
+		unix.FcntlFlock(uintptr(fd), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Len: 10}))
 	if len(args) > 1 {
 		fmt.Println("ready")
 		time.Sleep(patience)
@@ -83,7 +90,19 @@ func useUnlinked(args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(old.Sync(), os.Remove(args[0]), os.WriteFile(args[0], []byte("new"), 0o644), old.Truncate(6), old.Chmod(0o600)); err != nil {
+	if err := old.Sync(); err != nil {
+		return err
+	}
+	if err := os.Remove(args[0]); err != nil {
+		return err
+	}
+	if err := os.WriteFile(args[0], []byte("new"), 0o644); err != nil {
+		return err
+	}
+	if err := old.Truncate(6); err != nil {
+		return err
+	}
+	if err := old.Chmod(0o600); err != nil {
 		return err
 	}
 	mapped, err := unix.Mmap(int(old.Fd()), 0, 6, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
@@ -113,16 +132,22 @@ func churn(args []string) error {
 			for round := 0; round < 3 && errs[worker] == nil; round++ {
 				want := fmt.Sprint(worker, "-", round)
 				forking.RLock()
-				err := os.WriteFile(name+".new", []byte("#!/bin/sh\necho "+want+"\n#"+strings.Repeat(want, 2000)), 0o755)
+				script := "#!/bin/sh\necho " + want + "\n#" + strings.Repeat(want, 2000)
+				err := os.WriteFile(name+".new", []byte(script), 0o755)
 				forking.RUnlock()
-				err = errors.Join(err, os.Link(name+".new", name+".linked"), os.Rename(name+".linked", name+".other"), os.Rename(name+".new", name))
+				err = errors.Join(err,
+					os.Link(name+".new", name+".linked"),
+					os.Rename(name+".linked", name+".other"),
+					os.Rename(name+".new", name),
+				)
 				var said bytes.Buffer
 				cmd := exec.Command(name)
 				cmd.Stdout = &said
 				forking.Lock()
 				err = errors.Join(err, cmd.Start())
 				forking.Unlock()
-				if errs[worker] = errors.Join(err, cmd.Wait()); said.String() != want+"\n" {
+				errs[worker] = errors.Join(err, cmd.Wait())
+				if said.String() != want+"\n" {
 					errs[worker] = errors.Join(errs[worker], fmt.Errorf("%s said %q", want, &said))
 				}
 			}

@@ -28,19 +28,25 @@ func forge(args []string) error {
 	if err != nil {
 		return err
 	}
-	listener, err := net.ListenUDP("udp", &net.UDPAddr{Port: sourcePort}) // Or the kernel would answer the echo with ICMP.
+	// Or the kernel would answer the echo with ICMP.
+	listener, err := net.ListenUDP("udp", &net.UDPAddr{Port: sourcePort})
 	if err != nil {
 		return err
 	}
 	guest := netip.MustParseAddr(guestnet.GuestAddress)
 	datagram := func(from netip.Addr, port uint16, text string) frames.Datagram {
-		return frames.Datagram{From: netip.AddrPortFrom(from, sourcePort), To: netip.AddrPortFrom(to.Addr(), port), Text: text}
+		return frames.Datagram{
+			From: netip.AddrPortFrom(from, sourcePort),
+			To:   netip.AddrPortFrom(to.Addr(), port),
+			Text: text,
+		}
 	}
 	experimental := frames.Ethernet(guestnet.GuestMAC, datagram(guest, to.Port(), "unknown protocol").Packet())
 	experimental[12], experimental[13] = 0x88, 0xb5
 	for _, frame := range [][]byte{
 		frames.Ethernet("02:00:00:00:00:99", datagram(guest, to.Port(), "forged MAC").Packet()),
-		frames.Ethernet(guestnet.GuestMAC, datagram(netip.MustParseAddr("203.0.113.99"), to.Port(), "forged address").Packet()),
+		frames.Ethernet(guestnet.GuestMAC,
+			datagram(netip.MustParseAddr("203.0.113.99"), to.Port(), "forged address").Packet()),
 		frames.Ethernet(guestnet.GuestMAC, datagram(guest, to.Port(), "fragment").Fragments(1)[0]),
 		frames.Ethernet(guestnet.GuestMAC, datagram(guest, 68, "DHCP offer").Packet()),
 		frames.Ethernet(guestnet.GuestMAC, frames.RouterAdvertisement(netip.MustParseAddr(guestnet.GuestAddress6))),
@@ -59,7 +65,9 @@ func forge(args []string) error {
 // forceReadBuffer keeps the guest's own kernel from dropping a burst.
 func forceReadBuffer(conn net.Conn, size int) (err error) {
 	raw, _ := conn.(syscall.Conn).SyscallConn() // It is open.
-	controlErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, size) })
+	controlErr := raw.Control(func(fd uintptr) {
+		err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, size)
+	})
 	return errors.Join(controlErr, err)
 }
 

@@ -7,7 +7,8 @@ import (
 	"quoll/e2e/internal/ledger"
 )
 
-// ledger FILE METHOD PREFIX COUNT adds that many lines, and prints each that was acknowledged. It goes on after a failure.
+// ledger FILE METHOD PREFIX COUNT adds that many lines, and prints each that was acknowledged.
+// It goes on after a failure.
 func addToLedger(args []string) error {
 	count, err := strconv.Atoi(args[3])
 	if err != nil {

@@ -26,9 +26,24 @@ import (
 const patience = 2 * time.Minute
 
 var commands = map[string]func(args []string) error{
-	"get": get, "udp": sendDatagram, "serve": serve, "queries": floodQueries, "connections": floodConnections, "forge": forge,
-	"posix": posix, "watch": watch, "lock": lock, "unlinked": useUnlinked, "churn": churn, "model": model, "xattr": xattr, "vsock": dialVsock, "pump": pump,
-	"cpu": cpuHas, "calls": calls, "ledger": addToLedger,
+	"get":         get,
+	"udp":         sendDatagram,
+	"serve":       serve,
+	"queries":     floodQueries,
+	"connections": floodConnections,
+	"forge":       forge,
+	"posix":       posix,
+	"watch":       watch,
+	"lock":        lock,
+	"unlinked":    useUnlinked,
+	"churn":       churn,
+	"model":       model,
+	"xattr":       xattr,
+	"vsock":       dialVsock,
+	"pump":        pump,
+	"cpu":         cpuHas,
+	"calls":       calls,
+	"ledger":      addToLedger,
 }
 
 func main() {
@@ -181,7 +196,9 @@ func floodConnections(args []string) error {
 				log.Fatal(err)
 			}
 			defer conn.Close()
-			_, _ = conn.SetDeadline(time.Now().Add(patience)), conn.CloseWrite()
+			// If either fails, so does the read, or it never ends and the test fails.
+			_ = conn.SetDeadline(time.Now().Add(patience))
+			_ = conn.CloseWrite()
 			if _, err := io.Copy(io.Discard, conn); err != nil {
 				log.Fatal(err)
 			}

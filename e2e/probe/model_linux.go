@@ -20,12 +20,16 @@ func model(args []string) error {
 	if _, err := fmt.Sscan(strings.Join(args[2:], " "), &seed, &count); err != nil {
 		return err
 	}
-	sides := [2]*side{{root: args[0], random: rand.New(rand.NewPCG(seed, 0))}, {root: args[1], random: rand.New(rand.NewPCG(seed, 0))}}
+	sides := [2]*side{
+		{root: args[0], random: rand.New(rand.NewPCG(seed, 0))},
+		{root: args[1], random: rand.New(rand.NewPCG(seed, 0))},
+	}
 	var history []string
 	for range count {
 		what, ours := sides[0].step()
 		_, theirs := sides[1].step()
-		if history = append(history, what+": "+ours); ours != theirs {
+		history = append(history, what+": "+ours)
+		if ours != theirs {
 			return fmt.Errorf("%s\nand not %s", strings.Join(history[max(0, len(history)-25):], "\n"), theirs)
 		}
 	}
@@ -87,13 +91,26 @@ func (s *side) step() (what, outcome string) {
 		{"chmod", func() (string, error) { return only(unix.Chmod(at, 0o700|uint32(number)&0o77)) }},
 		{"stat", func() (string, error) { return describe(os.Lstat(at)) }},
 		{"readlink", func() (string, error) { return os.Readlink(at) }},
-		{"read file", func() (string, error) { text, err := os.ReadFile(at); return digest(text), err }},
-		{"list", func() (string, error) { entries, err := os.ReadDir(filepath.Dir(at)); return fmt.Sprint(entries), err }},
-		{"open", func() (string, error) {
-			return reopen([]int{os.O_RDWR | os.O_CREATE, os.O_RDWR | os.O_CREATE | os.O_EXCL, os.O_RDWR | os.O_TRUNC}[number%3])
+		{"read file", func() (string, error) {
+			text, err := os.ReadFile(at)
+			return digest(text), err
 		}},
-		{"pwrite", func() (string, error) { n, err := file.WriteAt(data, number); return fmt.Sprint(n), err }},
-		{"pread", func() (string, error) { n, err := file.ReadAt(data, number/4); return digest(data[:n]), err }},
+		{"list", func() (string, error) {
+			entries, err := os.ReadDir(filepath.Dir(at))
+			return fmt.Sprint(entries), err
+		}},
+		{"open", func() (string, error) {
+			modes := []int{os.O_RDWR | os.O_CREATE, os.O_RDWR | os.O_CREATE | os.O_EXCL, os.O_RDWR | os.O_TRUNC}
+			return reopen(modes[number%3])
+		}},
+		{"pwrite", func() (string, error) {
+			n, err := file.WriteAt(data, number)
+			return fmt.Sprint(n), err
+		}},
+		{"pread", func() (string, error) {
+			n, err := file.ReadAt(data, number/4)
+			return digest(data[:n]), err
+		}},
 		{"ftruncate", func() (string, error) { return only(file.Truncate(number)) }},
 		{"fstat", func() (string, error) { return describe(file.Stat()) }},
 	}

@@ -49,7 +49,10 @@ func try(quoll string) error {
 	if err := errors.Join(allowedErr, blockedErr, apiErr, pathErr); err != nil {
 		return err
 	}
-	if err := errors.Join(os.Mkdir(filepath.Join(folder, "work"), 0o755), os.WriteFile(filepath.Join(folder, "ca.pem"), api.CA, 0o600)); err != nil {
+	if err := os.Mkdir(filepath.Join(folder, "work"), 0o755); err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(folder, "ca.pem"), api.CA, 0o600); err != nil {
 		return err
 	}
 
@@ -67,7 +70,8 @@ func try(quoll string) error {
 	run.Dir, run.Stderr = folder, os.Stderr
 	run.Env = []string{"PATH=" + os.Getenv("PATH"), "QUOLL_HOME=" + filepath.Join(folder, "state"), "API_KEY=" + key}
 	said, err := run.Output()
-	if fmt.Printf("\n%s\nAs the host saw it:\n", said); err != nil {
+	fmt.Printf("\n%s\nAs the host saw it:\n", said)
+	if err != nil {
 		return fmt.Errorf("quoll run: %w", err)
 	}
 

@@ -15,10 +15,22 @@ import (
 
 // changing are the calls that write, rename, remove or sync. Those that take a descriptor first are true.
 var changing = map[int]bool{
-	unix.SYS_WRITE: true, unix.SYS_PWRITE64: true, unix.SYS_WRITEV: true, unix.SYS_SENDMSG: true, unix.SYS_COPY_FILE_RANGE: true,
-	unix.SYS_FSYNC: true, unix.SYS_FDATASYNC: true, unix.SYS_FTRUNCATE: true, unix.SYS_FCHMOD: true,
-	unix.SYS_RENAMEAT: false, unix.SYS_RENAMEAT2: false, unix.SYS_UNLINKAT: false, unix.SYS_MKDIRAT: false, unix.SYS_SYMLINKAT: false,
-	unix.SYS_FCHMODAT: false, unix.SYS_BIND: false,
+	unix.SYS_WRITE:           true,
+	unix.SYS_PWRITE64:        true,
+	unix.SYS_WRITEV:          true,
+	unix.SYS_SENDMSG:         true,
+	unix.SYS_COPY_FILE_RANGE: true,
+	unix.SYS_FSYNC:           true,
+	unix.SYS_FDATASYNC:       true,
+	unix.SYS_FTRUNCATE:       true,
+	unix.SYS_FCHMOD:          true,
+	unix.SYS_RENAMEAT:        false,
+	unix.SYS_RENAMEAT2:       false,
+	unix.SYS_UNLINKAT:        false,
+	unix.SYS_MKDIRAT:         false,
+	unix.SYS_SYMLINKAT:       false,
+	unix.SYS_FCHMODAT:        false,
+	unix.SYS_BIND:            false,
 }
 
 // changes reports whether the call at whose entry a thread is stopped is one of those, or creates a file.
@@ -60,9 +72,11 @@ func Run(cmd *exec.Cmd, n int) (made int, status syscall.WaitStatus, _ error) {
 		case first:
 			err = unix.PtraceSetOptions(pid, unix.PTRACE_O_TRACECLONE|unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_EXITKILL)
 		case signal == unix.SIGTRAP|0x80:
-			if inCall[thread] = !inCall[thread]; !inCall[thread] || !changes(thread) {
+			inCall[thread] = !inCall[thread]
+			if !inCall[thread] || !changes(thread) {
 				break
-			} else if made+1 == n {
+			}
+			if made+1 == n {
 				_ = unix.Kill(pid, unix.SIGKILL) // It is stopped, and ours.
 				continue
 			}
@@ -70,7 +84,8 @@ func Run(cmd *exec.Cmd, n int) (made int, status syscall.WaitStatus, _ error) {
 		}
 		if err != nil {
 			return made, status, err
-		} else if signal&^0x80 == unix.SIGTRAP || signal == unix.SIGSTOP {
+		}
+		if signal&^0x80 == unix.SIGTRAP || signal == unix.SIGSTOP {
 			signal = 0
 		}
 		_ = unix.PtraceSyscall(thread, int(signal)) // It may have been killed.

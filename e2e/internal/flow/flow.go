@@ -1,14 +1,14 @@
-// Package flow is the two ends of a benchmark's transfer.
+// Package flow has the client and the server of a benchmark's transfer.
 package flow
 
 import (
-	"cmp"
 	"encoding/binary"
+	"errors"
 	"net"
 	"time"
 )
 
-// The ways, as the client sees them.
+// These are the directions of a transfer, as the client sees them.
 const (
 	Up   = "up"
 	Down = "down"
@@ -33,9 +33,15 @@ func take(conn net.Conn, size int64) (err error) {
 func move(conn net.Conn, sending bool, size int64) error {
 	defer conn.Close()
 	if sending {
-		return cmp.Or(send(conn, size), take(conn, 1))
+		if err := send(conn, size); err != nil {
+			return err
+		}
+		return take(conn, 1)
 	}
-	return cmp.Or(take(conn, size), send(conn, 1))
+	if err := take(conn, size); err != nil {
+		return err
+	}
+	return send(conn, 1)
 }
 
 // Client moves that many bytes, and closes the connection.
@@ -44,14 +50,19 @@ func Client(conn net.Conn, way string, size int64) error {
 	if way == Down {
 		order = -size
 	}
-	return cmp.Or(binary.Write(conn, binary.BigEndian, order), move(conn, way == Up, size))
+	if err := binary.Write(conn, binary.BigEndian, order); err != nil {
+		return errors.Join(err, conn.Close())
+	}
+	return move(conn, way == Up, size)
 }
 
 // Serve returns how long a Client's bytes took.
 func Serve(conn net.Conn) (time.Duration, error) {
 	var order int64
-	err := binary.Read(conn, binary.BigEndian, &order)
+	if err := binary.Read(conn, binary.BigEndian, &order); err != nil {
+		return 0, errors.Join(err, conn.Close())
+	}
 	began := time.Now()
-	err = cmp.Or(err, move(conn, order < 0, max(order, -order)))
+	err := move(conn, order < 0, max(order, -order))
 	return time.Since(began), err
 }
