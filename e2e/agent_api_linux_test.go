@@ -14,15 +14,15 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// An apiUser has the preset claude with a shell in the place of the agent, and one mock for its provider and a gateway.
+// apiUser has the preset claude with a shell in the place of the agent, and one mock for its provider and a gateway.
 type apiUser struct {
 	*user
 	// arrived has the host, path and key of each request that came whole.
-	arrived *record
+	arrived *recorder
 }
 
 func newAPIUser(t *testing.T) apiUser {
-	u := apiUser{newUser(t), &record{}}
+	u := apiUser{newUser(t), &recorder{}}
 	server := u.serve("127.0.0.1:443", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if _, err := io.Copy(io.Discard, r.Body); err == nil {
 			u.arrived.add(r.Host + r.URL.Path + " " + r.Header.Get("X-Api-Key"))

@@ -60,7 +60,7 @@ func TestTheAgentCommand(t *testing.T) {
 		assert.Regexp(u, `2 changes in .*\n  added    new\n  modified notes.txt\n.*blocked host.quoll.internal`,
 			r.stderr)
 		assert.NoFileExists(u, u.path("project/node_modules/guests"))
-		assert.Equal(u, "stopped", decode[inspected](u, u.must("inspect", "--json", "shell-project")).State)
+		assert.Equal(u, "stopped", decode[vmStatus](u, u.must("inspect", "--json", "shell-project")).State)
 		grant := fmt.Sprint("host:", witness.Port)
 		assert.Equal(u, "reached", u.succeed(u.agent("test -e ~/history && "+fetch, "--allow", grant)))
 		assert.Equal(u, "reached", u.succeed(u.agent(fetch)))

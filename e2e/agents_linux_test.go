@@ -27,7 +27,7 @@ var realAgents = flag.String("agents", "claude", "run the real agents whose name
 
 // inProject runs quoll in a folder of the user's.
 func (u *user) inProject(folder string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*patience) // It may install an agent.
+	ctx, cancel := context.WithTimeout(context.Background(), 5*timeout) // It may install an agent.
 	u.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, quollPath(), args...)
 	cmd.Dir, cmd.Env = u.path(folder), u.env
@@ -37,7 +37,7 @@ func (u *user) inProject(folder string, args ...string) *exec.Cmd {
 // requireNeverHeld searches a running VM's memory and disk, in which it must find the placeholder.
 func (u *user) requireNeverHeld(name, key string) {
 	u.must("exec", name, "sync")
-	pid := decode[inspected](u, u.must("inspect", "--json", name)).Processes["hypervisor"]
+	pid := decode[vmStatus](u, u.must("inspect", "--json", name)).Processes["hypervisor"]
 	disk, placeholder := u.path(".local/share/quoll/vms/"+name+"/disk.img"), []string{"quoll-placeholder-"}
 	require.False(u, u.inMemory(pid, []string{key}), "the guest's memory holds the key")
 	require.False(u, u.inFile(disk, []string{key}), "the guest's disk holds the key")
@@ -113,7 +113,7 @@ func TestARealAgent(t *testing.T) {
 				script := "cd project; echo user >>lib/npm.js; git commit -qam user; echo uncommitted >>lib/cli.js"
 				assert.NoError(t, u.program("sh", "-ec", script).Run())
 			})
-			var bodies, atGateway record
+			var bodies, atGateway recorder
 			api := u.serve("127.0.0.1:443", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				usersWork()
 				body, _ := io.ReadAll(r.Body) // The model answers what there is.
@@ -132,7 +132,7 @@ func TestARealAgent(t *testing.T) {
 			u.write("project/notes.txt", "first\n")
 			u.write(".gitconfig", "[user]\nname = Test User\nemail = user@example.test\n")
 			// npm's own source and Perl's library make a project of real files.
-			files := u.in("project", "tar -xf "+packages+`/node.tar --strip-components 6 \
+			files := u.hostSh("project", "tar -xf "+packages+`/node.tar --strip-components 6 \
 					./usr/local/lib/node_modules/npm
 				tar -xf `+packages+`/node.tar ./usr/share/perl
 				git init -q
@@ -160,7 +160,7 @@ func TestARealAgent(t *testing.T) {
 			assert.Equal(t, "first\n", u.read("project/notes.txt"))
 			u.must("apply", "--yes", name)
 			assert.Equal(t, "edited\nuser\nuncommitted\n M lib/cli.js\n?? loose\nagent\nfirst\nuser\n",
-				u.in("project", `tail -qn 1 notes.txt lib/npm.js lib/cli.js
+				u.hostSh("project", `tail -qn 1 notes.txt lib/npm.js lib/cli.js
 					git status --short
 					git log --no-merges --format=%s | sort
 					git fsck --strict 2>&1`))

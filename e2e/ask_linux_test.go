@@ -20,8 +20,8 @@ func (u *user) questions() []question {
 	return decode[[]question](u, u.must("approve", "vm", "--json"))
 }
 
-// held starts a script in vm, and returns once a question about the target waits.
-func (u *user) held(script, target string) (end func() result) {
+// startUntilAsked starts a script in vm, and returns once a question about the target waits.
+func (u *user) startUntilAsked(script, target string) (end func() result) {
 	ended := make(chan result, 1)
 	cmd := u.command("exec", "-n", "vm", "sh", "-c", script)
 	go func() { ended <- u.finish(cmd) }()
@@ -47,7 +47,7 @@ func TestAsking(t *testing.T) {
 	floor := func() string { return u.quoll("doctor", "--json").stdout }
 
 	u.run("once lets through what waits, and no more", func(u *user) {
-		end := u.held(fetch, "www.test:443")
+		end := u.startUntilAsked(fetch, "www.test:443")
 		u.eventually("the desktop is told", func() bool {
 			told, _ := os.ReadFile(u.path("notified"))
 			return bytes.Contains(told, []byte("vm wants to reach www.test:443"))
@@ -60,7 +60,7 @@ func TestAsking(t *testing.T) {
 		assert.Contains(u, r.stderr, "quoll approve vm")
 		assert.NotContains(u, floor(), "443")
 
-		end = u.held(fetch, "www.test:443")
+		end = u.startUntilAsked(fetch, "www.test:443")
 		u.must("approve", "vm", "www.test:443", "no")
 		assert.Equal(u, 7, end().status)
 		assert.Equal(u, 1, site.Connections())
@@ -71,11 +71,11 @@ func TestAsking(t *testing.T) {
 		screen.enter("quoll approve vm")
 		screen.await("waiting for the questions")
 		screen.enter("always") // What is typed before a question is no answer to it.
-		end := u.held("curl -fsS https://never.test", "never.test:443")
+		end := u.startUntilAsked("curl -fsS https://never.test", "never.test:443")
 		screen.await("vm wants to reach never.test:443")
 		screen.enter("never")
 		assert.Equal(u, 7, end().status)
-		end = u.held("curl -fsS https://always.test", "always.test:443")
+		end = u.startUntilAsked("curl -fsS https://always.test", "always.test:443")
 		screen.await("vm wants to reach always.test:443")
 		screen.enter("a")
 		assert.Equal(u, "the page", end().stdout)
@@ -93,8 +93,8 @@ func TestAsking(t *testing.T) {
 		u.sh("curl -fsS https://never.test")
 	})
 	u.run("no answer opens what the machine's limits forbid", func(u *user) {
-		connections, end := site.Connections(), u.held(fetch, "www.test:443")
-		u.limit("[cap]\nallow = ['always.test', 'never.test']")
+		connections, end := site.Connections(), u.startUntilAsked(fetch, "www.test:443")
+		u.setLimits("[cap]\nallow = ['always.test', 'never.test']")
 		u.refused("does not allow --allow www.test:443", "approve", "vm", "www.test", "once")
 		u.refused("does not allow --allow www.test:443", "approve", "vm", "www.test", "always")
 		u.must("approve", "vm", "www.test", "no")

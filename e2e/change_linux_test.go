@@ -101,10 +101,10 @@ func TestTheNetworkComesBackAfterNetdIsKilled(t *testing.T) {
 			fmt.Fprint(w, "reached")
 			return
 		}
-		_, _ = io.Copy(w, noise(1<<20))
+		_, _ = io.Copy(w, randomBytes(1<<20))
 		sending.Add(1)
 		defer sending.Add(-1)
-		_, _ = io.Copy(w, noise(1<<30))
+		_, _ = io.Copy(w, randomBytes(1<<30))
 	}))
 	u.resolver(map[string]string{"a.test.": "203.0.113.1"})
 	u.boot("--allow", fmt.Sprint("a.test:", server.Port))

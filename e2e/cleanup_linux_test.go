@@ -16,25 +16,25 @@ import (
 // requireGoneAlready does not wait: `quoll run` returns only when its VM has gone.
 func (u *user) requireGoneAlready() {
 	u.Helper()
-	require.Empty(u, strays())
-	require.Empty(u, u.remains())
+	require.Empty(u, otherProcesses())
+	require.Empty(u, u.vmFiles())
 }
 
-// booting starts `quoll run` in a process group of its own, and returns once it has a hypervisor.
-func (u *user) booting() *exec.Cmd {
+// startBooting starts `quoll run` in a process group of its own, and returns once it has a hypervisor.
+func (u *user) startBooting() *exec.Cmd {
 	cmd := u.command("run", "--name", "vm", "--", "sh", "-c", "echo ready; sleep 1000")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	require.NoError(u, cmd.Start())
-	u.eventually("a hypervisor", func() bool { return slices.Contains(strays(), "qemu-system-x86_64") })
+	u.eventually("a hypervisor", func() bool { return slices.Contains(otherProcesses(), "qemu-system-x86_64") })
 	return cmd
 }
 
-func (u *user) running() (*exec.Cmd, inspected) {
+func (u *user) startRunning() (*exec.Cmd, vmStatus) {
 	cmd := u.command("run", "--name", "vm", "--", "sh", "-c", "echo ready; sleep 1000")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	u.background(cmd)
-	require.Len(u, strays(), 7, "quoll and the VM's six")
-	require.NotEmpty(u, u.remains())
+	require.Len(u, otherProcesses(), 7, "quoll and the VM's six")
+	require.NotEmpty(u, u.vmFiles())
 	return cmd, u.inspect()
 }
 
@@ -45,9 +45,9 @@ func TestRunLeavesNothing(t *testing.T) {
 		u.requireGoneAlready()
 	})
 	for name, start := range map[string]func(*user) *exec.Cmd{
-		"while booting": (*user).booting,
+		"while booting": (*user).startBooting,
 		"while running": func(u *user) *exec.Cmd {
-			cmd, _ := u.running()
+			cmd, _ := u.startRunning()
 			return cmd
 		},
 	} {
@@ -65,17 +65,17 @@ func TestRunLeavesNothing(t *testing.T) {
 		})
 	}
 	u.run("after Ctrl-C three times at a frozen guest", func(u *user) {
-		cmd, vm := u.running()
+		cmd, vm := u.startRunning()
 		u.kill(vm.Processes["hypervisor"], syscall.SIGSTOP)
 		u.eventually("quoll gives up", func() bool {
 			_ = cmd.Process.Signal(syscall.SIGINT)
-			return !slices.Contains(strays(), "quoll")
+			return !slices.Contains(otherProcesses(), "quoll")
 		})
 		assert.Equal(u, 130, statusOf(cmd))
 		u.requireGoneAlready()
 	})
 	u.run("after SIGKILL of quoll, the supervisor and vmmd at once", func(u *user) {
-		cmd, vm := u.running()
+		cmd, vm := u.startRunning()
 		// Stopped first, so that none can clean up after another, nor the hypervisor leave by itself.
 		pids := []int{cmd.Process.Pid, vm.Processes["supervisor"], vm.Processes["vmmd"]}
 		for _, pid := range append(pids, vm.Processes["hypervisor"]) {
@@ -85,7 +85,7 @@ func TestRunLeavesNothing(t *testing.T) {
 			u.kill(pid, syscall.SIGKILL)
 		}
 		statusOf(cmd)
-		u.eventually("no process", func() bool { return len(strays()) == 0 })
+		u.eventually("no process", func() bool { return len(otherProcesses()) == 0 })
 		assert.Equal(u, "[]\n", u.must("ls", "--json"))
 		u.requireGoneAlready()
 	})

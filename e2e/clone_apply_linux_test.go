@@ -26,7 +26,7 @@ func (u *user) requireRefused(says string, args ...string) result {
 
 func TestWhatAnApplyOfACloneDoesAndRefuses(t *testing.T) {
 	u := newGitUser(t)
-	u.in("app", `git init -q
+	u.hostSh("app", `git init -q
 		seq 100 >long
 		mkdir dir tools
 		echo file >dir/file
@@ -52,12 +52,12 @@ func TestWhatAnApplyOfACloneDoesAndRefuses(t *testing.T) {
 	})
 	u.run("a conflict prints the command that starts the merge, and that merge counts", func(u *user) {
 		u.sh("sed -i 1s/.*/agent/ long; git commit -qam agent; echo loose >loose")
-		u.in("app", "sed -i 1s/.*/user/ long; git commit -qam user")
+		u.hostSh("app", "sed -i 1s/.*/user/ long; git commit -qam user")
 		r := u.requireRefused("conflict: long", "apply", "--yes", "vm")
 		u.requireRefused("nothing was brought in", "sync", "vm")
 		command := regexp.MustCompile("`(git merge .*?)`").FindStringSubmatch(r.stderr)
 		require.NotNil(u, command, r.stderr)
-		u.in("app", command[1]+` || test -e .git/MERGE_HEAD
+		u.hostSh("app", command[1]+` || test -e .git/MERGE_HEAD
 			sed -i '1,5d' long
 			sed -i '1i both' long
 			git commit -qam merged`)
@@ -66,34 +66,34 @@ func TestWhatAnApplyOfACloneDoesAndRefuses(t *testing.T) {
 		assert.Equal(u, "both\nloose\n", u.sh("head -n 1 long; cat loose; git status --short"))
 	})
 	u.run("the branch has none of the user's uncommitted work, even if the agent has committed it", func(u *user) {
-		u.in("app", "echo draft >draft; sed -i 20s/.*/unstaged/ long")
+		u.hostSh("app", "echo draft >draft; sed -i 20s/.*/unstaged/ long")
 		u.must("sync", "vm")
 		u.sh("sed -i 80s/.*/agent/ long; git add -A; git commit -qm everything; echo more >more")
-		got := u.in("app", `git diff --name-only main quoll/vm
+		got := u.hostSh("app", `git diff --name-only main quoll/vm
 			git show quoll/vm:long | grep '[a-z]'
 			git log --format=%s quoll/vm -- draft`)
 		assert.Equal(u, "long\nmore\nboth\nagent\n", got)
-		u.in("app", "git merge -q --autostash quoll/vm")
+		u.hostSh("app", "git merge -q --autostash quoll/vm")
 		assert.Empty(u, u.must("diff", "vm"))
 		u.must("sync", "vm")
 		assert.Equal(u, " M long\n?? draft\n", u.sh("git status --short"))
-		u.in("app", "git add -A; git commit -qm mine")
+		u.hostSh("app", "git add -A; git commit -qm mine")
 		u.must("sync", "vm")
 	})
 	u.run("what the agent has cleaned away of the user's uncommitted work can be had back", func(u *user) {
-		u.in("app", "echo only-copy >scratch; echo private >>draft; chmod 600 draft")
+		u.hostSh("app", "echo only-copy >scratch; echo private >>draft; chmod 600 draft")
 		u.must("sync", "vm")
 		u.sh("git clean -qf; git checkout -q draft")
 		u.must("diff", "vm")
 		assert.Contains(u, u.quoll("apply", "--yes", "vm").stderr, "your versions are kept as quoll/vm/before-apply")
-		got := u.in("app", `git status --short
+		got := u.hostSh("app", `git status --short
 			stat -c %a draft
 			git show quoll/vm/before-apply:scratch quoll/vm/before-apply:draft`)
 		assert.Equal(u, "600\nonly-copy\ndraft\nprivate\n", got)
 	})
 	u.run("only what was shown is applied", func(u *user) {
 		u.sh("echo shown >>loose")
-		u.in(".", quollPath()+" diff vm | head -n 1")
+		u.hostSh(".", quollPath()+" diff vm | head -n 1")
 		u.sh("echo later >>loose")
 		assert.Contains(u, u.quoll("apply", "--yes", "vm").stderr, "not as `quoll diff` showed it")
 		u.must("diff", "vm", "--stat")
@@ -108,13 +108,13 @@ func TestWhatAnApplyOfACloneDoesAndRefuses(t *testing.T) {
 			mv loose moved
 			rm .gitignore
 			ln -s moved .gitignore`)
-		u.in(".", "cp -a app copy; cd copy; "+quollPath()+" diff vm | git apply")
+		u.hostSh(".", "cp -a app copy; cd copy; "+quollPath()+" diff vm | git apply")
 		screen := u.openTerminal("app")
 		screen.enter("PAGER='cat -v' quoll diff | cat >/dev/null; PAGER='cat -v' quoll diff")
 		screen.await(`\^\[\[32m\+x\\x1b\[2K`)
 		u.must("apply", "--yes", "vm")
 		assert.Equal(u, u.repositoryState("copy"), u.repositoryState("app"))
-		u.in("app", "rm .gitignore; git checkout -q .gitignore; git add -A; git commit -qm odd")
+		u.hostSh("app", "rm .gitignore; git checkout -q .gitignore; git add -A; git commit -qm odd")
 		u.must("sync", "vm")
 	})
 	u.run("what the host's tools run comes first, and only if it was shown whole or named", func(u *user) {
@@ -146,38 +146,38 @@ func TestWhatAnApplyOfACloneDoesAndRefuses(t *testing.T) {
 		u.must("sync", "vm")
 		assert.Equal(u, "a\nUPPER\n", u.read("app/a")+u.read("app/upper"), "the user's other filters run")
 		assert.NoFileExists(u, u.path("ran"))
-		u.in("app", `git config --unset core.hooksPath
+		u.hostSh("app", `git config --unset core.hooksPath
 			git config --remove-section filter.own
 			git commit -qam settled`)
 	})
 	u.run("the branch never moves while it is checked out, or once the user has moved it", func(u *user) {
-		u.in("app", "git worktree add -q ../looking quoll/vm")
-		looking := u.in("app", "git rev-parse quoll/vm")
+		u.hostSh("app", "git worktree add -q ../looking quoll/vm")
+		looking := u.hostSh("app", "git rev-parse quoll/vm")
 		u.sh("echo 1 >a; git commit -qam one")
-		assert.Equal(u, looking+"one\n", u.in("app", "git rev-parse quoll/vm; git log -1 --format=%s quoll/vm+2"))
-		u.in("looking", "git commit -qm mine --allow-empty; cd ../app; git worktree remove ../looking")
+		assert.Equal(u, looking+"one\n", u.hostSh("app", "git rev-parse quoll/vm; git log -1 --format=%s quoll/vm+2"))
+		u.hostSh("looking", "git commit -qm mine --allow-empty; cd ../app; git worktree remove ../looking")
 		u.sh("echo 2 >a; git commit -qam two")
 		assert.Equal(u, "mine\ntwo\n",
-			u.in("app", "git log -1 --format=%s quoll/vm; git log -1 --format=%s quoll/vm+2"))
+			u.hostSh("app", "git log -1 --format=%s quoll/vm; git log -1 --format=%s quoll/vm+2"))
 	})
 	u.run("a commit that the user has amended does not come back", func(u *user) {
 		u.must("apply", "--yes", "vm")
-		u.in("app", "echo secret >secret; git add secret; git commit -qm leaked")
+		u.hostSh("app", "echo secret >secret; git add secret; git commit -qm leaked")
 		u.must("sync", "vm")
 		u.sh("echo 3 >a; git commit -qam three")
-		u.in("app", "git rm -q secret; git commit -q --amend --allow-empty -m mended")
+		u.hostSh("app", "git rm -q secret; git commit -q --amend --allow-empty -m mended")
 		u.must("apply", "--yes", "vm")
-		assert.Equal(u, "three\nmended\n", u.in("app", "git log -2 --format=%s; git log --format=%s -- secret"))
+		assert.Equal(u, "three\nmended\n", u.hostSh("app", "git log -2 --format=%s; git log --format=%s -- secret"))
 	})
 	u.run("with the user on another branch nothing is brought in, unless they say so", func(u *user) {
 		u.must("sync", "vm")
 		u.sh("echo 4 >a; git commit -qam four")
-		u.in("app", "git checkout -qb topic; git commit -qm topic --allow-empty")
+		u.hostSh("app", "git checkout -qb topic; git commit -qm topic --allow-empty")
 		u.requireRefused("you are on topic, and the clone follows main", "sync", "vm")
 		assert.Contains(u, u.quoll("start", "vm").stderr, "your newer work is not in vm")
 		u.must("sync", "vm", "--switch")
 		got := u.sh(`git branch --show-current
-			git merge-base --is-ancestor ` + strings.TrimSpace(u.in("app", "git rev-parse HEAD")) + ` HEAD
+			git merge-base --is-ancestor ` + strings.TrimSpace(u.hostSh("app", "git rev-parse HEAD")) + ` HEAD
 			cat a`)
 		assert.Equal(u, "topic\n4\n", got)
 	})
@@ -185,9 +185,9 @@ func TestWhatAnApplyOfACloneDoesAndRefuses(t *testing.T) {
 		u.sh("echo 5 >a; rm long; echo x >tools/new; git add -A; git commit -qm five")
 		u.must("diff", "vm")
 		before := u.repositoryState("app")
-		u.in("app", "chmod 555 tools")
+		u.hostSh("app", "chmod 555 tools")
 		assert.Contains(u, u.quoll("apply", "--yes", "vm").stderr, "nothing was applied")
-		u.in("app", "chmod 755 tools")
+		u.hostSh("app", "chmod 755 tools")
 		assert.Equal(u, before, u.repositoryState("app"))
 	})
 	u.run("a replaced file keeps its extended attributes", func(u *user) {
@@ -212,7 +212,7 @@ func (u *user) lastCheckpoint() listedCheckpoint {
 
 func TestWorkInACloneOutlivesItsVM(t *testing.T) {
 	u := newGitUser(t)
-	u.in("app", "git init -q; seq 100 >long; git add .; git commit -qm first")
+	u.hostSh("app", "git init -q; seq 100 >long; git add .; git commit -qm first")
 
 	u.run("a crash loses nothing that had gone out, and rm saves the rest", func(u *user) {
 		u.bootClone("-u", "1000")
@@ -224,7 +224,7 @@ func TestWorkInACloneOutlivesItsVM(t *testing.T) {
 		u.eventually("a checkpoint while the command runs", func() bool { return u.lastCheckpoint().Commits == 1 })
 		u.kill(u.inspect().Processes["hypervisor"], syscall.SIGKILL)
 		assert.Equal(u, 125, statusOf(cmd))
-		assert.Equal(u, "one\n", u.in("app", "git show quoll/vm:one"))
+		assert.Equal(u, "one\n", u.hostSh("app", "git show quoll/vm:one"))
 
 		u.must("update", "vm", "--", "sh", "-c", "echo two >>one; git init -q nested; touch nested/file")
 		u.must("start", "vm")
@@ -234,7 +234,7 @@ func TestWorkInACloneOutlivesItsVM(t *testing.T) {
 		assert.Contains(u, u.quoll("create", "vm").stderr, "await review")
 		assert.Contains(u, u.must("ls"), "vm has gone and left 1 commit")
 		u.must("apply", "--yes", "vm")
-		got := u.in("app", `cat one
+		got := u.hostSh("app", `cat one
 			git ls-tree --name-only quoll/vm/repositories/nested
 			git commit -qam two`)
 		assert.Equal(u, "one\ntwo\nfile\n", got)
@@ -259,7 +259,7 @@ func TestWorkInACloneOutlivesItsVM(t *testing.T) {
 		u.bootClone()
 		u.sh("echo four >>one")
 		u.must("snapshot", "create", "vm", "early")
-		u.in("app", "echo user >user")
+		u.hostSh("app", "echo user >user")
 		u.must("sync", "vm")
 		u.must("fork", "vm", "twin", "--snapshot", "early")
 		u.must("snapshot", "restore", "vm", "early")
@@ -271,11 +271,11 @@ func TestWorkInACloneOutlivesItsVM(t *testing.T) {
 	u.run("a checkpoint restores a wrecked clone, also after it has been repacked", func(u *user) {
 		u.sh("echo five >five")
 		withFive := u.lastCheckpoint()
-		u.in(".local/share/quoll/clones", `cd vm@*/objects/pack
+		u.hostSh(".local/share/quoll/clones", `cd vm@*/objects/pack
 			pack=$(ls -t *.pack | head -n 1)
 			for n in $(seq 70); do cp $pack pack-$n.pack; cp ${pack%pack}idx pack-$n.idx; done`)
 		u.sh("rm five")
-		assert.Less(u, len(strings.Fields(u.in(".local/share/quoll/clones", "ls vm@*/objects/pack"))), 12)
+		assert.Less(u, len(strings.Fields(u.hostSh(".local/share/quoll/clones", "ls vm@*/objects/pack"))), 12)
 		u.sh("rm -rf .git/objects/*")
 		u.must("undo", "vm", "--yes", "--to", strconv.Itoa(withFive.Number))
 		assert.Equal(u, "five\n", u.sh("cat five; git fsck --no-dangling"))
@@ -300,7 +300,7 @@ func TestWorkInACloneOutlivesItsVM(t *testing.T) {
 
 func TestCommitsInReviewModeComeHomeAsCommits(t *testing.T) {
 	u := newGitUser(t)
-	u.in("app", "git init -q; seq 100 >long; echo file >file; git add .; git commit -qm first")
+	u.hostSh("app", "git init -q; seq 100 >long; echo file >file; git add .; git commit -qm first")
 	const commit = "git -c user.name=A -c user.email=a@example.test commit -qam "
 	u.boot("--image", "debian", "--cpus", "1", "--share", "app:/work:review", "-w", "/work")
 	u.sh(`sed -i 1s/.*/first/ long
@@ -311,13 +311,13 @@ func TestCommitsInReviewModeComeHomeAsCommits(t *testing.T) {
 		git config core.pager evil`)
 	u.must("run", "--name", "second", "--image", "debian", "--cpus", "1", "--share", "app:/work:review", "-w", "/work",
 		"--", "sh", "-ec", "sed -i 100s/.*/last/ long; "+commit+"two")
-	u.in("app", "touch b; git status")
+	u.hostSh("app", "touch b; git status")
 
 	r := u.quoll("diff", "vm")
 	assert.NotContains(t, r.stdout+r.stderr, ".git")
 	assert.Regexp(t, `1 commit in .*\n  \w+ one\nmodified file\nmodified long\n2 changes`, r.stderr)
 	u.must("apply", "--yes", "vm")
-	got := u.in("app", `git status --short
+	got := u.hostSh("app", `git status --short
 		cat file
 		git log -1 --format=%s
 		! git config core.pager`)
@@ -328,14 +328,14 @@ func TestCommitsInReviewModeComeHomeAsCommits(t *testing.T) {
 	})
 
 	u.must("apply", "--yes", "second")
-	got = u.in("app", `grep '[a-z]' long
+	got = u.hostSh("app", `grep '[a-z]' long
 		git show HEAD:long | grep '[a-z]'
 		git log --no-merges --format=%s | sort`)
 	assert.Equal(t, "first\nlast\nfirst\nlast\nfirst\none\ntwo\n", got)
 	assert.Contains(t, u.quoll("diff", "second").stderr, "no VM named second")
 
 	u.sh("sed -i 50s/.*/agent/ long; " + commit + "three")
-	u.in("app", "sed -i 50s/.*/user/ long; git commit -qm user long")
+	u.hostSh("app", "sed -i 50s/.*/user/ long; git commit -qm user long")
 	u.requireRefused("git merge", "apply", "--yes", "vm")
-	u.requireSound("app")
+	u.requireCleanFsck("app")
 }

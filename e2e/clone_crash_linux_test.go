@@ -29,33 +29,33 @@ const crashWork = `sed -i 1s/.*/agent/ long
 
 func TestKillingAnApplyOfAClone(t *testing.T) {
 	u := newGitUser(t)
-	u.in("app", crashProject)
+	u.hostSh("app", crashProject)
 	u.bootClone()
 	u.sh(crashWork)
 	u.must("stop", "vm")
-	u.in("app", "sed -i 100s/.*/user/ long; git commit -qm user long; sed -i 50s/.*/uncommitted/ long")
-	u.in(".", "mkdir saved; cp -a app .local/share/quoll/clones saved")
+	u.hostSh("app", "sed -i 100s/.*/user/ long; git commit -qm user long; sed -i 50s/.*/uncommitted/ long")
+	u.hostSh(".", "mkdir saved; cp -a app .local/share/quoll/clones saved")
 	restore := func() {
-		u.in(".", "rm -rf app .local/share/quoll/clones; cp -a saved/app .; cp -a saved/clones .local/share/quoll")
+		u.hostSh(".", "rm -rf app .local/share/quoll/clones; cp -a saved/app .; cp -a saved/clones .local/share/quoll")
 	}
 	// Commits that have the same time have no one order.
 	look := func() []string { return slices.Sorted(strings.Lines(u.repositoryState("app"))) }
 	args, old, checks := []string{"apply", "--yes", "vm"}, look(), 0
 	var done []string
-	changes, took := u.rehearse(args, func() {
+	changes, took := u.measureCommand(args, func() {
 		done = look()
 		restore()
 	})
 	require.NotEqual(t, old, done)
-	for cut := range u.cuts(args, changes, took, 45, 16) {
-		u.eventually("its helpers have ended", func() bool { return len(strays()) == 0 })
+	for cut := range u.killPoints(args, changes, took, 45, 16) {
+		u.eventually("its helpers have ended", func() bool { return len(otherProcesses()) == 0 })
 		waits := strings.Contains(u.must("ls"), "1 commit")
 		if waits {
 			require.Equal(t, old, look(), cut)
 			u.must(args...)
 		}
 		require.Equal(t, done, look(), cut)
-		u.requireSound("app")
+		u.requireCleanFsck("app")
 		checks++
 		restore()
 	}
@@ -64,12 +64,12 @@ func TestKillingAnApplyOfAClone(t *testing.T) {
 
 func TestKillingASyncOrAnUndo(t *testing.T) {
 	u := newGitUser(t)
-	u.in("app", crashProject)
+	u.hostSh("app", crashProject)
 	u.bootClone()
 	u.sh(crashWork)
 	u.must("diff", "vm")
 	worked := strconv.Itoa(u.lastCheckpoint().Number)
-	u.in("app", "sed -i 100s/.*/user/ long; git commit -qm user long; echo untracked >untracked")
+	u.hostSh("app", "sed -i 100s/.*/user/ long; git commit -qm user long; echo untracked >untracked")
 	host := u.repositoryState("app")
 	// The guest's files, and what Quoll takes for the agent's work, must be those of one and the same side of the
 	// command.
@@ -84,13 +84,13 @@ func TestKillingASyncOrAnUndo(t *testing.T) {
 		u.run(strings.Fields(line)[0], func(u *user) {
 			args := strings.Fields(line)
 			var done string
-			changes, took := u.rehearse(args, func() {
+			changes, took := u.measureCommand(args, func() {
 				done = look()
 				restore()
 			})
 			require.NotEqual(u, old, done)
-			for cut := range u.cuts(args, changes, took, 20, 2) {
-				u.eventually("its helpers have ended", func() bool { return len(strays()) == 6 })
+			for cut := range u.killPoints(args, changes, took, 20, 2) {
+				u.eventually("its helpers have ended", func() bool { return len(otherProcesses()) == 6 })
 				if now := look(); now != done {
 					require.Equal(u, old, now, cut)
 					u.must(args...)

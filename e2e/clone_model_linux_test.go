@@ -20,7 +20,7 @@ var (
 
 // randomWork returns a script that does the same in any shell.
 // Each side prefers its own half of each file, so that most rounds merge.
-func randomWork(dice *rand.Rand, side string, round int) string {
+func randomWork(rng *rand.Rand, side string, round int) string {
 	script := `pick() {
 			find . -name .git -prune -o -type f -name "$1" -print | LC_ALL=C sort | {
 				set -- "$2" $(cat)
@@ -29,9 +29,9 @@ func randomWork(dice *rand.Rand, side string, round int) string {
 				[ $# = 0 ] || { shift $((n % $#)); echo "$1"; }
 			}
 		}` + "\n"
-	for i := range 3 + dice.IntN(5) {
-		label, n, line := fmt.Sprint(side, "-", round, "-", i), dice.IntN(1000), 1+dice.IntN(25)
-		if side == "user" != (dice.IntN(12) == 0) {
+	for i := range 3 + rng.IntN(5) {
+		label, n, line := fmt.Sprint(side, "-", round, "-", i), rng.IntN(1000), 1+rng.IntN(25)
+		if side == "user" != (rng.IntN(12) == 0) {
 			line += 30
 		}
 		script += []string{
@@ -46,7 +46,7 @@ func randomWork(dice *rand.Rand, side string, round int) string {
 			fmt.Sprintf(`git add "$(pick '*.txt' %d)"`, n),
 			fmt.Sprintf(`git add -A; git commit -qm %s --allow-empty`, label),
 			fmt.Sprintf(`git commit -qam %s --allow-empty`, label),
-		}[dice.IntN(11)] + "\n"
+		}[rng.IntN(11)] + "\n"
 	}
 	return script
 }
@@ -55,13 +55,13 @@ func randomWork(dice *rand.Rand, side string, round int) string {
 type trees struct{ head, work string }
 
 func (u *user) treesOf(dir string) trees {
-	found := strings.Fields(u.in("oracle", `git fetch -q ../`+dir+` HEAD; git rev-parse FETCH_HEAD^{tree}
+	found := strings.Fields(u.hostSh("oracle", `git fetch -q ../`+dir+` HEAD; git rev-parse FETCH_HEAD^{tree}
 		export GIT_INDEX_FILE=$PWD/../index; rm -f ../index; git --work-tree=../`+dir+` add -A; git write-tree`))
 	return trees{found[0], found[1]}
 }
 
 func (u *user) guestsTrees() trees {
-	u.in(".", "rm -rf guest; mkdir guest; "+quollPath()+" exec -n vm tar -c . | tar -xC guest")
+	u.hostSh(".", "rm -rf guest; mkdir guest; "+quollPath()+" exec -n vm tar -c . | tar -xC guest")
 	return u.treesOf("guest")
 }
 
@@ -73,13 +73,13 @@ func (u *user) plainMerge(base, ours, theirs string) string {
 		if git merge -q --no-edit "$(git commit-tree -m theirs -p $base %s)" >/dev/null 2>&1; then
 			git rev-parse HEAD^{tree}
 		fi`
-	return strings.TrimSpace(u.in("oracle", fmt.Sprintf(script, base, ours, theirs)))
+	return strings.TrimSpace(u.hostSh("oracle", fmt.Sprintf(script, base, ours, theirs)))
 }
 
 func TestRandomWorkOnBothSidesMergesAsGitWould(t *testing.T) {
 	u := newGitUser(t)
-	u.in("oracle", "git init -q")
-	u.in("app", `git init -q
+	u.hostSh("oracle", "git init -q")
+	u.hostSh("app", `git init -q
 		ssh-keygen -q -t ed25519 -N '' -f ../key
 		echo "user@example.test $(cat ../key.pub)" >../signers
 		git config gpg.format ssh
@@ -94,13 +94,13 @@ func TestRandomWorkOnBothSidesMergesAsGitWould(t *testing.T) {
 		git add 2.txt
 		seq 60 >untracked.txt`)
 	u.bootClone()
-	dice, base := rand.New(rand.NewPCG(*modelSeed, 0)), u.treesOf("app")
+	rng, base := rand.New(rand.NewPCG(*modelSeed, 0)), u.treesOf("app")
 	applied := 0
 	for round := range *modelRounds {
-		u.sh(randomWork(dice, "agent", round))
-		u.in("app", randomWork(dice, "user", round))
+		u.sh(randomWork(rng, "agent", round))
+		u.hostSh("app", randomWork(rng, "user", round))
 		host, guest := u.treesOf("app"), u.guestsTrees()
-		if dice.IntN(3) == 0 {
+		if rng.IntN(3) == 0 {
 			expected := u.plainMerge(base.work, guest.work, host.work)
 			if r := u.quoll("sync", "vm"); r.status == 0 {
 				base, guest = host, u.guestsTrees()
@@ -114,7 +114,7 @@ func TestRandomWorkOnBothSidesMergesAsGitWould(t *testing.T) {
 			head: u.plainMerge(base.head, host.head, guest.head),
 			work: u.plainMerge(base.work, host.work, guest.work),
 		}
-		subjects := u.in(".", "git -C app log --no-merges --format=%s; git -C guest log --no-merges --format=%s")
+		subjects := u.hostSh(".", "git -C app log --no-merges --format=%s; git -C guest log --no-merges --format=%s")
 		before := u.repositoryState("app")
 
 		r := u.quoll("apply", "--yes", "vm")
@@ -137,12 +137,12 @@ func TestRandomWorkOnBothSidesMergesAsGitWould(t *testing.T) {
 			require.Equal(t, expected.head, host.head, "round %d", round)
 		}
 		once := slices.Compact(slices.Sorted(strings.FieldsSeq(subjects)))
-		logged := slices.Sorted(strings.FieldsSeq(u.in("app", "git log --no-merges --format=%s")))
+		logged := slices.Sorted(strings.FieldsSeq(u.hostSh("app", "git log --no-merges --format=%s")))
 		require.Equal(t, once, logged, "round %d", round)
-		require.Equal(t, "G\n", u.in("app", "git log --format=%G? | sort -u"), "round %d", round)
+		require.Equal(t, "G\n", u.hostSh("app", "git log --format=%G? | sort -u"), "round %d", round)
 		require.Empty(t, u.must("diff", "vm"))
-		u.in(".", quollPath()+" apply --yes vm")
-		u.requireSound("app")
+		u.hostSh(".", quollPath()+" apply --yes vm")
+		u.requireCleanFsck("app")
 	}
 	assert.Greater(t, applied, *modelRounds/3)
 }

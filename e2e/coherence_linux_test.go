@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A guestProcess makes the system calls that it is told to, in /work. probe/calls_linux.go has the verbs.
+// guestProcess makes the system calls that it is told to, in /work. probe/calls_linux.go has the verbs.
 type guestProcess struct {
 	*user
 	cmd     *exec.Cmd
@@ -63,8 +63,8 @@ func (p *guestProcess) do(calls ...string) {
 	}
 }
 
-// lendProbe puts the probe in kit.
-func (u *user) lendProbe() {
+// copyProbeToKit puts the probe in kit.
+func (u *user) copyProbeToKit() {
 	u.write("kit/.keep", "")
 	u.succeed(u.program("cp", filepath.Join(sandbox, "probe"), "kit"))
 }
@@ -72,7 +72,7 @@ func (u *user) lendProbe() {
 // bootTwo starts vm and other. Both have work at /work, and the probe in /kit.
 func (u *user) bootTwo(flags ...string) {
 	u.write("work/.keep", "")
-	u.lendProbe()
+	u.copyProbeToKit()
 	for _, name := range []string{"vm", "other"} {
 		u.must(append([]string{"create", name, "--share", "work:/work:rw", "--share", "kit:/kit"}, flags...)...)
 		u.must("start", name)
@@ -204,7 +204,7 @@ func TestAnOpenSeesWhatTheHostHasWritten(t *testing.T) {
 			u.write(share+"/"+name, "first")
 		}
 	}
-	u.lendProbe()
+	u.copyProbeToKit()
 	u.boot("--share", "work:/work:rw", "--share", "read:/read", "--share", "review:/review:review",
 		"--share", "kit:/kit")
 
@@ -242,7 +242,7 @@ func TestAnOpenSeesWhatTheHostHasWritten(t *testing.T) {
 		sent := func() int64 {
 			text, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", u.inspect().Processes["fsd"]))
 			require.NoError(u, err)
-			return u.number(strings.Fields(string(text))[3])
+			return u.parseInt(strings.Fields(string(text))[3])
 		}
 		u.eventually("a read comes from the guest's cache", func() bool {
 			before := sent()

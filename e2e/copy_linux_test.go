@@ -14,7 +14,7 @@ import (
 
 func TestCopying(t *testing.T) {
 	u := newUser(t)
-	large, _ := io.ReadAll(noise(3 << 20))
+	large, _ := io.ReadAll(randomBytes(3 << 20))
 	u.write("tree/sub/large", string(large))
 	u.write("tree/file", "text")
 	u.write("outside/canary", "canary")

@@ -27,19 +27,19 @@ import (
 var crashSeed = flag.Uint64("crash-seed", 1, "chooses the sample of crash checks, and their times")
 
 var (
-	// passing are files that mean nothing once their command or VM has ended.
-	passing = regexp.MustCompile(`(\.lock|/log|/output|/session\.json|/control\.sock|/shown\.json)$`)
-	scratch = regexp.MustCompile(`^\.(scratch|quoll)-`)
-	// varying are the fields that differ each time that a command is run.
-	varying = regexp.MustCompile(`"(id|created|imported|added|set)": ".*"`)
+	// transientFile matches files that mean nothing once their command or VM has ended.
+	transientFile = regexp.MustCompile(`(\.lock|/log|/output|/session\.json|/control\.sock|/shown\.json)$`)
+	scratchDir    = regexp.MustCompile(`^\.(scratch|quoll)-`)
+	// varyingField matches the fields that differ each time that a command is run.
+	varyingField = regexp.MustCompile(`"(id|created|imported|added|set)": ".*"`)
 )
 
-// snapshot describes every file under some folders, and any scratch folder.
-func snapshot(u *user, folders ...string) map[string]string {
+// describeFiles describes every file under some folders, and any scratch folder.
+func describeFiles(u *user, folders ...string) map[string]string {
 	found := map[string]string{}
 	for _, folder := range folders {
 		_ = filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
-			if err != nil || passing.MatchString(path) || entry.IsDir() && !scratch.MatchString(entry.Name()) {
+			if err != nil || transientFile.MatchString(path) || entry.IsDir() && !scratchDir.MatchString(entry.Name()) {
 				return nil //nolint:nilerr // A folder that is absent holds nothing.
 			}
 			target, _ := os.Readlink(path)
@@ -51,7 +51,7 @@ func snapshot(u *user, folders ...string) map[string]string {
 			case strings.HasSuffix(path, ".img"):
 				found[path] = fmt.Sprint(len(data), " bytes with the sum ", crc32.ChecksumIEEE(data))
 			default:
-				found[path] = target + varying.ReplaceAllString(string(data), "")
+				found[path] = target + varyingField.ReplaceAllString(string(data), "")
 			}
 			return nil
 		})
@@ -59,11 +59,11 @@ func snapshot(u *user, folders ...string) map[string]string {
 	return found
 }
 
-// cuts yields ways to kill a command that makes so many changes in so much time: before each
+// killPoints yields ways to kill a command that makes so many changes in so much time: before each
 // change and at so many random times, or else a sample.
-func (u *user) cuts(args []string, changes int, took time.Duration, random, sample int) iter.Seq[string] {
-	dice := rand.New(rand.NewPCG(*crashSeed, uint64(crc32.ChecksumIEEE([]byte(u.Name())))))
-	points := dice.Perm(changes)
+func (u *user) killPoints(args []string, changes int, took time.Duration, random, sample int) iter.Seq[string] {
+	rng := rand.New(rand.NewPCG(*crashSeed, uint64(crc32.ChecksumIEEE([]byte(u.Name())))))
+	points := rng.Perm(changes)
 	if !*thorough {
 		points, random = points[:min(changes, sample)], (sample+1)/2
 	}
@@ -76,7 +76,7 @@ func (u *user) cuts(args []string, changes int, took time.Duration, random, samp
 			}
 		}
 		for range random {
-			cmd, after := u.command(args...), time.Duration(dice.Int64N(int64(took)))
+			cmd, after := u.command(args...), time.Duration(rng.Int64N(int64(took)))
 			require.NoError(u, cmd.Start())
 			time.Sleep(after)
 			_ = cmd.Process.Kill() // It may have ended.
@@ -88,8 +88,8 @@ func (u *user) cuts(args []string, changes int, took time.Duration, random, samp
 	}
 }
 
-// rehearse runs a command twice, to count its changes and to time it, and calls reset after each.
-func (u *user) rehearse(args []string, reset func()) (changes int, took time.Duration) {
+// measureCommand runs a command twice, to count its changes and to time it, and calls reset after each.
+func (u *user) measureCommand(args []string, reset func()) (changes int, took time.Duration) {
 	changes, status, err := crash.Run(u.command(args...), 0)
 	require.NoError(u, err)
 	require.Zero(u, status)
@@ -110,7 +110,7 @@ func fakeKernel(release string) string {
 
 func TestKillingCommandsThatStore(t *testing.T) {
 	u := newUser(t)
-	ref := u.registry("").push("app", u.marked("amd64", "app"))
+	ref := u.registry("").push("app", u.tinyImage("amd64", "app"))
 	for _, name := range []string{"one", "two"} {
 		u.write(name+"/etc/motd", name)
 		u.succeed(u.program("tar", "-C", name, "-cf", name+".tar", "."))
@@ -133,7 +133,7 @@ func TestKillingCommandsThatStore(t *testing.T) {
 	u.succeed(u.program("tar", "-C", "two", "-cf", "three.tar", "."))
 	u.succeed(u.program("sh", "-ec", "mkdir saved; cp -a .local .config work saved"))
 	look := func() map[string]string {
-		return snapshot(u, u.path(".local/share"), u.path(".config"), u.path("work"))
+		return describeFiles(u, u.path(".local/share"), u.path(".config"), u.path("work"))
 	}
 	restore := func() {
 		u.succeed(u.program("sh", "-ec", "rm -rf .local .config work; cp -a saved/.local saved/.config saved/work ."))
@@ -157,14 +157,14 @@ func TestKillingCommandsThatStore(t *testing.T) {
 		u.run(strings.ReplaceAll(line, ref, "REF"), func(u *user) {
 			args := strings.Fields(line)
 			var done map[string]string
-			changes, took := u.rehearse(args, func() {
+			changes, took := u.measureCommand(args, func() {
 				done = look()
 				restore()
 			})
 			require.NotEqual(u, old, done)
-			for cut := range u.cuts(args, changes, took, 45, 3) {
+			for cut := range u.killPoints(args, changes, took, 45, 3) {
 				u.eventually("its helpers have ended", func() bool {
-					return slices.Equal(strays(), []string{"docker-registry"})
+					return slices.Equal(otherProcesses(), []string{"docker-registry"})
 				})
 				require.Equal(u, result{stdout: u.must("ls")}, u.quoll("ls"), cut)
 				switch now := look(); {
@@ -200,8 +200,8 @@ func TestCuttingOffCommandsThatBoot(t *testing.T) {
 	running := func(u *user) {
 		u.must("start", "vm")
 		require.Equal(u, "kept\nkept\n", u.sh("cat /file /data/file"))
-		require.Len(u, decode[[]inspected](u, u.must("ls", "--json")), 1)
-		require.Len(u, strays(), 6)
+		require.Len(u, decode[[]vmStatus](u, u.must("ls", "--json")), 1)
+		require.Len(u, otherProcesses(), 6)
 	}
 	stopped := func(u *user) {
 		running(u)
@@ -210,7 +210,7 @@ func TestCuttingOffCommandsThatBoot(t *testing.T) {
 	// settled waits for a VM of the killed command's own to go.
 	settled := func(u *user) {
 		u.eventually("nothing is left", func() bool {
-			return len(strays()) == 0 && len(decode[[]inspected](u, u.must("ls", "--json"))) == 1
+			return len(otherProcesses()) == 0 && len(decode[[]vmStatus](u, u.must("ls", "--json"))) == 1
 		})
 		entries, _ := os.ReadDir(u.path(".local/share/quoll/vms"))
 		require.Len(u, entries, 1)
@@ -230,11 +230,11 @@ func TestCuttingOffCommandsThatBoot(t *testing.T) {
 			require.Contains(u, get(port), "refused")
 		}},
 		{"cp vm:/file out", func(u *user) {
-			u.eventually("its helpers have ended", func() bool { return len(strays()) == 6 })
+			u.eventually("its helpers have ended", func() bool { return len(otherProcesses()) == 6 })
 			copied, _ := os.ReadFile(u.path("out/file"))
 			require.Contains(u, []string{"old", "kept\n"}, string(copied))
 			u.must("cp", "vm:/file", "out")
-			require.Equal(u, map[string]string{u.path("out/file"): "kept\n"}, snapshot(u, u.path("out")))
+			require.Equal(u, map[string]string{u.path("out/file"): "kept\n"}, describeFiles(u, u.path("out")))
 			u.write("out/file", "old")
 		}},
 		{"stop vm", running},
@@ -250,9 +250,9 @@ func TestCuttingOffCommandsThatBoot(t *testing.T) {
 			if c.line == "start vm" {
 				u.must("stop", "vm")
 			}
-			changes, took := u.rehearse(strings.Fields(c.line), func() { c.check(u) })
+			changes, took := u.measureCommand(strings.Fields(c.line), func() { c.check(u) })
 			// A commit's later changes are all alike: they pass the tarball on.
-			for cut := range u.cuts(strings.Fields(c.line), min(changes, 70), took, 8, 1) {
+			for cut := range u.killPoints(strings.Fields(c.line), min(changes, 70), took, 8, 1) {
 				u.Log(cut)
 				c.check(u)
 				checks++

@@ -172,12 +172,12 @@ func (r *slowReader) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func noise(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), size) }
+func randomBytes(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), size) }
 
 func (u *user) requireEcho(cat *exec.Cmd, size int64) {
 	u.Helper()
 	sent, received := sha256.New(), sha256.New()
-	cat.Stdin, cat.Stdout = io.TeeReader(noise(size), sent), received
+	cat.Stdin, cat.Stdout = io.TeeReader(randomBytes(size), sent), received
 	require.NoError(u, cat.Run())
 	require.Equal(u, sent.Sum(nil), received.Sum(nil), "%d bytes", size)
 }
@@ -193,7 +193,7 @@ func (u *user) requireTrapped(sh func(string) *exec.Cmd, signal syscall.Signal) 
 	cmd.Stdin = stdin
 	stdout := u.background(cmd)
 	require.NoError(u, feed.SetWriteDeadline(time.Now().Add(time.Second)))
-	_, err = io.Copy(feed, noise(64<<20))
+	_, err = io.Copy(feed, randomBytes(64<<20))
 	require.ErrorIs(u, err, os.ErrDeadlineExceeded, "stdin should have backed up")
 
 	require.NoError(u, cmd.Process.Signal(signal))

@@ -25,10 +25,10 @@ import (
 	"quoll/internal/testbed/mock"
 )
 
-// patience bounds every wait. It is far beyond what emulation needs: no test measures time.
-const patience = 3 * time.Minute
+// timeout bounds every wait. It is far beyond what emulation needs: no test measures time.
+const timeout = 3 * time.Minute
 
-// A user has a fresh HOME and a scrubbed environment.
+// user has a fresh HOME and a scrubbed environment.
 type user struct {
 	*testing.T
 	home string
@@ -47,10 +47,10 @@ func newUser(t *testing.T) *user {
 	}
 	u.shareTemplates()
 	if *hypervisor != "" {
-		u.prefer(*hypervisor)
+		u.setHypervisor(*hypervisor)
 	}
 	t.Cleanup(func() {
-		for _, vm := range decode[[]inspected](u, u.must("ls", "--json")) {
+		for _, vm := range decode[[]vmStatus](u, u.must("ls", "--json")) {
 			u.must("rm", "-f", vm.Name)
 		}
 		for _, line := range u.events("--all") {
@@ -72,7 +72,7 @@ func (u *user) shareTemplates() {
 
 const templates = ".local/share/quoll/templates"
 
-func (u *user) prefer(hypervisor string) {
+func (u *user) setHypervisor(hypervisor string) {
 	u.write(".config/quoll/settings.toml", fmt.Sprintf("hypervisor = %q\n", hypervisor))
 }
 
@@ -97,7 +97,7 @@ func (u *user) read(name string) string {
 }
 
 func (u *user) program(name string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	u.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir = u.home
@@ -195,7 +195,7 @@ func decode[T any](u *user, text string) (value T) {
 	return value
 }
 
-type inspected struct {
+type vmStatus struct {
 	Name, State, Reason string
 	Pending             []string
 	Ports               []struct{ Host, Guest int }
@@ -206,7 +206,7 @@ type inspected struct {
 	}
 }
 
-func (u *user) inspect() inspected { return decode[inspected](u, u.must("inspect", "--json", "vm")) }
+func (u *user) inspect() vmStatus { return decode[vmStatus](u, u.must("inspect", "--json", "vm")) }
 
 func (u *user) events(args ...string) (lines []audit.JournalLine) {
 	for line := range strings.Lines(u.must(append([]string{"events", "--json"}, args...)...)) {
@@ -234,13 +234,13 @@ func (u *user) kill(pid int, signal syscall.Signal) {
 // eventually polls a condition, and fails the test if it does not come to hold in time.
 func (u *user) eventually(what string, holds func() bool) {
 	u.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); !holds(); time.Sleep(20 * time.Millisecond) {
 		require.True(u, time.Now().Before(deadline), "still waiting: %s", what)
 	}
 }
 
-// strays names every live process but the test's own. In the rig, it also leaves out the system's.
-func strays() (names []string) {
+// otherProcesses names every live process but the test's own. In the rig, it also leaves out the system's.
+func otherProcesses() (names []string) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
@@ -258,8 +258,8 @@ func strays() (names []string) {
 
 var vmProgram = regexp.MustCompile("quoll|qemu|cloud-hypervisor")
 
-// remains lists what is stored of any VM, but for journals.
-func (u *user) remains() (paths []string) {
+// vmFiles lists what is stored of any VM, but for journals.
+func (u *user) vmFiles() (paths []string) {
 	vms := u.path(".local/share/quoll/vms")
 	_ = filepath.WalkDir(vms, func(path string, _ fs.DirEntry, _ error) error {
 		if path != vms {
@@ -272,8 +272,8 @@ func (u *user) remains() (paths []string) {
 
 func (u *user) requireNothingLeft() {
 	u.Helper()
-	u.eventually("no process", func() bool { return len(strays()) == 0 })
-	require.Empty(u, u.remains())
+	u.eventually("no process", func() bool { return len(otherProcesses()) == 0 })
+	require.Empty(u, u.vmFiles())
 }
 
 func (u *user) serve(addr string, handler http.Handler, names ...string) *mock.Server {

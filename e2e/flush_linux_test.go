@@ -26,7 +26,7 @@ func TestWhatOutlivesAVMIsFlushed(t *testing.T) {
 	u.background(killed)
 	u.kill(killed.Process.Pid, syscall.SIGKILL)
 	statusOf(killed)
-	u.eventually("its VM has gone", func() bool { return len(strays()) == 0 })
+	u.eventually("its VM has gone", func() bool { return len(otherProcesses()) == 0 })
 	assert.Equal(t, "stop\nrm\nkilled\n", u.must("run", "--volume", "data:/data:ro", "--", "cat", "/data/file"))
 
 	u.boot("--volume", "data:/data")
@@ -41,12 +41,12 @@ func TestAnImageOfARunningVMIsOfOneMoment(t *testing.T) {
 	u.sh(`mkdir /a /m /z; head -c 8m /dev/urandom >/m/large; echo 0 >/a/count; echo 0 >/z/count
 		(while :; do i=$((i+1)); echo $i >>/a/count; echo $i >>/z/count; done) >/dev/null 2>&1 &`)
 	u.must("image", "commit", "vm", "made")
-	counted := u.number(u.sh("wc -l </z/count"))
-	u.eventually("its programs go on", func() bool { return u.number(u.sh("wc -l </z/count")) > counted })
+	counted := u.parseInt(u.sh("wc -l </z/count"))
+	u.eventually("its programs go on", func() bool { return u.parseInt(u.sh("wc -l </z/count")) > counted })
 	u.must("stop", "-f", "vm")
 	difference := u.must("run", "--image", "made",
 		"--", "sh", "-c", "echo $(($(wc -l </a/count) - $(wc -l </z/count)))")
-	behind := u.number(difference)
+	behind := u.parseInt(difference)
 	assert.Contains(t, []int64{0, 1}, behind)
 }
 

@@ -16,7 +16,7 @@ import (
 	"quoll/internal/testbed/sealed"
 )
 
-// A smallHost has Quoll's data on a small file system, and a file that takes up as much of it as a test wants.
+// smallHost has Quoll's data on a small file system, and a file that takes up as much of it as a test wants.
 type smallHost struct {
 	*user
 	disk string
@@ -44,8 +44,8 @@ func (h smallHost) free() (free, reserve int64) {
 
 func (h smallHost) makeRoom() { _ = os.Remove(filepath.Join(h.disk, "ballast")) }
 
-// leave only ever takes room away.
-func (h smallHost) leave(bytes int64) {
+// leaveFree fills the disk until that many bytes are free. It only ever takes room away.
+func (h smallHost) leaveFree(bytes int64) {
 	free, _ := h.free()
 	ballast, err := os.OpenFile(filepath.Join(h.disk, "ballast"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	require.NoError(h, err)
@@ -68,7 +68,7 @@ func TestAVMIsPausedWhileTheHostsDiskIsFull(t *testing.T) {
 	const pieces = 40
 	piece := u.sh("head -c 262144 /dev/urandom >/dev/shm/piece; md5sum </dev/shm/piece")
 
-	h.leave(2 * reserve)
+	h.leaveFree(2 * reserve)
 	script := fmt.Sprintf(`for i in $(seq %d); do
 			dd if=/dev/shm/piece of=/data/$i bs=1M conv=fsync 2>/dev/null
 		done`, pieces)
@@ -93,7 +93,7 @@ func TestAVMIsPausedWhileTheHostsDiskIsFull(t *testing.T) {
 
 	// With no room at all, a stop keeps what the guest has not synced, and finishes later.
 	u.sh("cp /dev/shm/piece /unsynced")
-	h.leave(0)
+	h.leaveFree(0)
 	u.refused("no room for its last writes", "stop", "vm")
 	assert.Equal(t, "paused", u.inspect().State)
 	h.makeRoom()
@@ -103,13 +103,13 @@ func TestAVMIsPausedWhileTheHostsDiskIsFull(t *testing.T) {
 
 	// A guest that shuts down may use a part of the reserve.
 	u.sh("echo last >/data/last")
-	h.leave(reserve)
+	h.leaveFree(reserve)
 	assert.Equal(t, result{}, u.quoll("stop", "vm"))
 	h.makeRoom()
 	u.must("start", "vm")
 	assert.Equal(t, "last\n", u.sh("cat /data/last; cp /unsynced /data/lost"))
 
-	h.leave(0)
+	h.leaveFree(0)
 	removal := u.quoll("rm", "-f", "vm")
 	assert.Zero(t, removal.status)
 	assert.Regexp(t, `(?s)could not be flushed.*the volume data`, removal.stderr)

@@ -52,8 +52,8 @@ func (u *user) gitServer(token string, repositories ...string) *mock.Server {
 	}), "git.test", "other.test")
 }
 
-// served runs git in a repository of the server's.
-func (u *user) served(repository string, args ...string) string {
+// gitOnServer runs git in a repository of the server's.
+func (u *user) gitOnServer(repository string, args ...string) string {
 	return u.succeed(u.program("git", append([]string{"-C", "served/" + repository + ".git"}, args...)...))
 }
 
@@ -77,14 +77,14 @@ func TestGitGrants(t *testing.T) {
 	u.run("an SSH remote is cloned and pushed to, as the user", func(u *user) {
 		u.sh("git clone git@git.test:me/mine.git; cd mine; " + commit + "git push")
 		assert.Equal(u, "second Zoë \"Z\" Test z@example.test\n",
-			u.served("me/mine", "log", "-1", "--format=%s %an %ae"))
+			u.gitOnServer("me/mine", "log", "-1", "--format=%s %an %ae"))
 	})
 	u.run("a push needs :push", func(u *user) {
 		u.sh("git clone https://" + origin + "/me/readable")
 		assert.Contains(u, u.try("cd readable; "+commit+"git push").stderr, `"--git `+origin+`/me/readable" allows`)
 		push := "curl -si -u me:$TOKEN -d x https://" + origin + "/me/readable.git/git-receive-pack"
 		assert.Contains(u, u.sh(push), " 403")
-		assert.Equal(u, "first\n", u.served("me/readable", "log", "-1", "--format=%s"))
+		assert.Equal(u, "first\n", u.gitOnServer("me/readable", "log", "-1", "--format=%s"))
 	})
 	u.run("another repository is refused", func(u *user) {
 		before := len(server.Saw(""))
@@ -103,7 +103,7 @@ func TestGitGrants(t *testing.T) {
 }
 
 // lfsServer serves one large file as GitLab does, from a path beside the batch API's.
-func lfsServer(contents string, operations *record) http.HandlerFunc {
+func lfsServer(contents string, operations *recorder) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet {
 			_, _ = io.WriteString(w, contents)
@@ -123,7 +123,7 @@ func lfsServer(contents string, operations *record) http.HandlerFunc {
 func TestGitLFSDownloadsWithNoPush(t *testing.T) {
 	u := newUser(t)
 	const contents = "a large file"
-	var operations record
+	var operations recorder
 	server := u.serve("127.0.0.1:443", lfsServer(contents, &operations), "gitlab.test")
 	u.write("ca.pem", string(server.CA))
 	u.must("image", "import", filepath.Join(sandbox, "debian.tar"), "debian")

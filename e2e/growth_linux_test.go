@@ -13,15 +13,15 @@ import (
 	"quoll/schemas/plan"
 )
 
-// A reading is what the soak's first VM, and its user's state, hold at one time.
-type reading struct {
+// usageSample is what the soak's first VM, and its user's state, hold at one time.
+type usageSample struct {
 	Operations, MemoryMiB, Descriptors, DiskMiB int
 	// ExecRatio is how long a command takes there, over how long it takes in a VM that has just started.
 	ExecRatio float64
 }
 
-func (s *soak) takeReading() {
-	r := reading{Operations: len(s.history)}
+func (s *soak) sampleUsage() {
+	r := usageSample{Operations: len(s.history)}
 	for role, pid := range s.state(s.vms[0]).Processes {
 		var kibibytes int
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
@@ -35,12 +35,12 @@ func (s *soak) takeReading() {
 		}
 	}
 	// The journals are left out, since they are meant to grow, up to their own bound.
-	r.DiskMiB = int(s.number(strings.Fields(s.succeed(s.program("du", "-sm", ".local/share/quoll")))[0]))
+	r.DiskMiB = int(s.parseInt(strings.Fields(s.succeed(s.program("du", "-sm", ".local/share/quoll")))[0]))
 	if *soakFor >= time.Minute {
 		r.ExecRatio = s.execRatio()
 	}
 	s.Logf("%+v", r)
-	s.readings = append(s.readings, r)
+	s.samples = append(s.samples, r)
 }
 
 func (s *soak) execRatio() float64 {
@@ -61,22 +61,22 @@ func (s *soak) execRatio() float64 {
 	return math.Round(100*ratios[len(ratios)/2]) / 100
 }
 
-// judgeGrowth compares the least of the last readings with the most of those before the middle. Time is only
+// checkGrowth compares the least of the last samples with the most of those before the middle. Time is only
 // reported. A short soak has not warmed up, and is not judged.
-func (s *soak) judgeGrowth() {
+func (s *soak) checkGrowth() {
 	if *soakFor < 5*time.Minute || s.Failed() {
 		return
 	}
 	for name, limit := range map[string]struct {
-		of    func(reading) int
+		of    func(usageSample) int
 		slack int
 	}{
-		"memory":      {func(r reading) int { return r.MemoryMiB }, 8},
-		"descriptors": {func(r reading) int { return r.Descriptors }, 4},
-		"disk":        {func(r reading) int { return r.DiskMiB }, 128},
+		"memory":      {func(r usageSample) int { return r.MemoryMiB }, 8},
+		"descriptors": {func(r usageSample) int { return r.Descriptors }, 4},
+		"disk":        {func(r usageSample) int { return r.DiskMiB }, 128},
 	} {
 		var values []int
-		for _, r := range s.readings {
+		for _, r := range s.samples {
 			values = append(values, limit.of(r))
 		}
 		assert.LessOrEqual(s, slices.Min(values[len(values)-3:]), slices.Max(values[:len(values)/2])+limit.slack,

@@ -109,7 +109,7 @@ func TestWithAGuardOffItsCheckFindsABreach(t *testing.T) {
 			const install = `cp -r "$0/prefix/." "$2"; cp -r "$0/guards/$1/." "$2"`
 			u.succeed(u.program("sh", "-ec", install, sandbox, g.Name, prefix))
 			r := u.finish(u.program(prefix+"/bin/quoll", "selftest", "--quick", "--json", "--only", g.Check))
-			found := decode[selftested](u, r.stdout).find(g.Check)
+			found := decode[selftestReport](u, r.stdout).find(g.Check)
 			u.Log(found.Evidence)
 			assert.Equal(u, "breach", found.Result)
 			assert.Equal(u, 1, r.status)

@@ -23,12 +23,12 @@ import (
 
 func TestImageLayers(t *testing.T) {
 	u := newUser(t)
-	owned := func(name string, mode int64, uid int) member {
-		return member{tar.Header{Name: name, Mode: mode, Uid: uid, Gid: uid + 1}, ""}
+	owned := func(name string, mode int64, uid int) layerEntry {
+		return layerEntry{tar.Header{Name: name, Mode: mode, Uid: uid, Gid: uid + 1}, ""}
 	}
 	large := strings.Repeat("large", 400)
 	// CAP_DAC_OVERRIDE, permitted and effective.
-	capable := member{tar.Header{Name: "opt/cat", Mode: 0o755, PAXRecords: map[string]string{
+	capable := layerEntry{tar.Header{Name: "opt/cat", Mode: 0o755, PAXRecords: map[string]string{
 		"SCHILY.xattr.security.capability": "\x01\x00\x00\x02\x02" + strings.Repeat("\x00", 15),
 		"SCHILY.xattr.user.small":          "small",
 		"SCHILY.xattr.user.large":          large,
@@ -41,7 +41,7 @@ func TestImageLayers(t *testing.T) {
 			file("w/after/new", ""), file("w/after/.wh..wh..opq", ""), file("w/.wh.again", "")),
 		u.layer(types.OCILayer, file("w/again/new", ""), owned("m/ro/", 0o555, 5), owned("m/ro/none", 0, 7),
 			owned("m/setuid", 0o4111, 100000),
-			owned("m/Case", 0o644, 1), owned("m/case", 0o600, 2), member{tar.Header{Name: "shut"}, "inside"}),
+			owned("m/Case", 0o644, 1), owned("m/case", 0o600, 2), layerEntry{tar.Header{Name: "shut"}, "inside"}),
 	))
 	u.bootWithProbe("--image", ref)
 
@@ -136,14 +136,14 @@ func TestPulling(t *testing.T) {
 		}](u, u.read(".local/share/quoll/vms/vm/vm.json")).Config.User
 	}
 	unknown := &v1.ConfigFile{OS: "unknown", Architecture: "unknown"}
-	attestation, _ := mutate.ConfigFile(u.marked("", "attestation"), unknown)
+	attestation, _ := mutate.ConfigFile(u.tinyImage("", "attestation"), unknown)
 	index := func(architectures ...string) v1.ImageIndex {
 		noPlatform := v1.Descriptor{Platform: &v1.Platform{OS: "unknown", Architecture: "unknown"}}
 		listed := []mutate.IndexAddendum{{Add: attestation, Descriptor: noPlatform}}
 		for _, text := range architectures {
 			platform, _ := v1.ParsePlatform("linux/" + text)
 			listed = append(listed, mutate.IndexAddendum{
-				Add:        u.marked(platform.Architecture, text),
+				Add:        u.tinyImage(platform.Architecture, text),
 				Descriptor: v1.Descriptor{Platform: platform},
 			})
 		}
@@ -160,7 +160,7 @@ func TestPulling(t *testing.T) {
 		for _, served := range [][]byte{whole[:len(whole)/2], changed} {
 			require.NoError(u, os.WriteFile(r.blob(layer), served, 0))
 			u.refused("layer 1: ", "image", "pull", ref)
-			assert.Empty(u, append(u.imageDisks(), u.remains()...))
+			assert.Empty(u, append(u.imageDisks(), u.vmFiles()...))
 		}
 		require.NoError(u, os.WriteFile(r.blob(layer), whole, 0))
 		cmd := u.command("image", "pull", ref)
@@ -176,16 +176,16 @@ func TestPulling(t *testing.T) {
 		u.refused("for linux/arm64/v8, and guests here are linux/amd64",
 			"run", "--image", r.push("foreign", index("arm64/v8")))
 		u.refused("for linux/arm64, and guests here are linux/amd64",
-			"run", "--image", r.push("single", u.marked("arm64", "")))
+			"run", "--image", r.push("single", u.tinyImage("arm64", "")))
 	})
 	u.run("a tag that moves leaves VMs as they were, and they share a disk", func(u *user) {
 		u.must("image", "prune")
-		ref := r.push("moving", u.marked("amd64", "old"))
+		ref := r.push("moving", u.tinyImage("amd64", "old"))
 		u.must("create", "one", "--image", ref)
 		u.must("create", "two", "--image", ref)
 		old := u.imageDisks()
 		require.Len(u, old, 1)
-		u.must("image", "pull", r.push("moving", u.marked("amd64", "new")))
+		u.must("image", "pull", r.push("moving", u.tinyImage("amd64", "new")))
 		assert.Equal(u, "new", userOf(u, ref))
 		u.must("rm", "one")
 		assert.FileExists(u, old[0])
@@ -194,10 +194,10 @@ func TestPulling(t *testing.T) {
 	})
 	u.run("Docker's credentials are used", func(u *user) {
 		locked := u.registry("made-up-password")
-		ref := locked.push("private", u.marked("amd64", "private"))
+		ref := locked.push("private", u.tinyImage("amd64", "private"))
 		u.refused("docker login "+locked.address, "image", "pull", ref)
 		for _, password := range []string{"wrong", locked.password} {
-			auth := strings.TrimPrefix(basic("me", password), "Basic ")
+			auth := strings.TrimPrefix(basicAuth("me", password), "Basic ")
 			u.write(".docker/config.json", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, locked.address, auth))
 			assert.Equal(u, password == "wrong", u.quoll("image", "pull", ref).status != 0)
 		}
@@ -210,18 +210,19 @@ func TestPulling(t *testing.T) {
 			require.NoError(u, os.Chmod(u.path(folder+"/docker-credential-test"), 0o755))
 		}
 		u.env = append(slices.Clip(u.env), "PATH="+u.path("work/bin")+":"+u.path("bin")+":/usr/bin")
-		u.must("create", "helped", "--share", "work:rw", "--image", locked.push("helped", u.marked("amd64", "helped")))
+		u.must("create", "helped", "--share", "work:rw",
+			"--image", locked.push("helped", u.tinyImage("amd64", "helped")))
 		assert.NoFileExists(u, u.path("work/bin/docker-credential-test.ran"), "a guest could have written that helper")
 	})
 	u.run("a company's proxy and CA are used, and nothing goes in the clear", func(u *user) {
 		forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: r.address})
 		secure, plain := u.serve("127.0.0.1", forward, "images.test"), u.serve("10.99.0.5", forward)
-		r.push("team/app", u.marked("amd64", "app"))
+		r.push("team/app", u.tinyImage("amd64", "app"))
 		u.refused("--insecure", "image", "pull", fmt.Sprintf("10.99.0.5:%d/team/app", plain.Port))
 		assert.Empty(u, plain.Saw("Accept"))
 		u.must("image", "pull", "--insecure", fmt.Sprintf("10.99.0.5:%d/team/app", plain.Port))
 
-		var seen record
+		var seen recorder
 		proxyPort := u.serve("10.99.0.80", companyProxy("made-up", &seen)).Port
 		u.env = append(slices.Clip(u.env), fmt.Sprint("HTTPS_PROXY=http://me:made-up@10.99.0.80:", proxyPort))
 		ref := fmt.Sprintf("images.test:%d/team/app", secure.Port)
@@ -239,8 +240,8 @@ func TestPulling(t *testing.T) {
 			assert.Equal(u, "amd64", userOf(u, path))
 		}
 		saved := map[name.Reference]v1.Image{
-			name.MustParseReference("one:1"): u.marked("amd64", "one"),
-			name.MustParseReference("two"):   u.marked("amd64", "two"),
+			name.MustParseReference("one:1"): u.tinyImage("amd64", "one"),
+			name.MustParseReference("two"):   u.tinyImage("amd64", "two"),
 		}
 		require.NoError(u, tarball.MultiRefWriteToFile(u.path("saved.tar"), saved))
 		u.refused("several images", "image", "import", "saved.tar", "other")
@@ -248,7 +249,7 @@ func TestPulling(t *testing.T) {
 		assert.Equal(u, "two", userOf(u, "two:latest"))
 	})
 	u.run("limits.toml caps what is pulled", func(u *user) {
-		u.limit("[cap]\nimage = ['base']")
+		u.setLimits("[cap]\nimage = ['base']")
 		u.refused("does not allow --image", "image", "pull", r.address+"/index")
 	})
 }

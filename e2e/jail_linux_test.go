@@ -76,7 +76,7 @@ func TestMachine(t *testing.T) {
 	})
 	u.run("the control socket is the one named socket, and private", func(u *user) {
 		var sockets []string
-		for _, path := range u.remains() {
+		for _, path := range u.vmFiles() {
 			if info, err := os.Stat(path); err == nil && info.Mode()&os.ModeSocket != 0 {
 				sockets = append(sockets, fmt.Sprintf("%s %o", info.Name(), info.Mode().Perm()))
 			}
@@ -85,9 +85,9 @@ func TestMachine(t *testing.T) {
 	})
 }
 
-func (u *user) requireJailed(vm inspected) {
+func (u *user) requireJailed(vm vmStatus) {
 	u.Helper()
-	assert.Greater(u, filters(u, vm.Processes["supervisor"]), filters(u, os.Getpid()))
+	assert.Greater(u, seccompFilters(u, vm.Processes["supervisor"]), seccompFilters(u, os.Getpid()))
 	want := map[string]string{
 		"Seccomp":    "2",
 		"NoNewPrivs": "1",
@@ -99,7 +99,7 @@ func (u *user) requireJailed(vm inspected) {
 	for _, role := range append([]string{"supervisor"}, jailed...) {
 		// The supervisor's deny-list, and then the process's own filter.
 		if role != "supervisor" {
-			want["Seccomp_filters"] = fmt.Sprint(filters(u, vm.Processes["supervisor"]) + 1)
+			want["Seccomp_filters"] = fmt.Sprint(seccompFilters(u, vm.Processes["supervisor"]) + 1)
 		}
 		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", vm.Processes[role]))
 		require.Greater(u, len(threads), 1, role)
@@ -115,14 +115,14 @@ func (u *user) requireJailed(vm inspected) {
 	}
 }
 
-func filters(u *user, pid int) int {
+func seccompFilters(u *user, pid int) int {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	require.NoError(u, err)
 	return decode[int](u, string(regexp.MustCompile(`Seccomp_filters:\s+(\d+)`).FindSubmatch(status)[1]))
 }
 
-// on runs quoll on one of the hosts.
-func (u *user) on(host string, args ...string) result {
+// quollOnHost runs quoll on one of the restrictedHosts.
+func (u *user) quollOnHost(host string, args ...string) result {
 	cmd := u.program(filepath.Join(sandbox, "test"), append([]string{host, quollPath()}, args...)...)
 	if host == "namespaces-denied" {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
@@ -132,13 +132,13 @@ func (u *user) on(host string, args ...string) result {
 }
 
 func TestHostsWithoutNamespaces(t *testing.T) {
-	for host := range hosts {
+	for host := range restrictedHosts {
 		t.Run(host, func(t *testing.T) {
 			u := newUser(t)
 			u.write("work/in", "text")
 			server := u.serve("127.0.0.1", mock.Say("answer"))
 			u.must("create", "vm", "--share", "work:/work:rw", "--allow", fmt.Sprint("host:", server.Port))
-			started := u.on(host, "start", "vm")
+			started := u.quollOnHost(host, "start", "vm")
 			require.Zero(t, started.status, started.stderr)
 			assert.Contains(t, started.stderr, "does not allow namespaces")
 			assert.Contains(t, u.journalled("start")[0].Reason, "does not allow namespaces")
@@ -152,18 +152,18 @@ func TestHostsWithoutNamespaces(t *testing.T) {
 			u.sh(fmt.Sprintf("cd /work; cat in >out; wget -qO- http://host.quoll.internal:%d >>out", server.Port))
 			assert.Equal(t, "textanswer", u.read("work/out"))
 
-			doctor := u.on(host, "doctor")
+			doctor := u.quollOnHost(host, "doctor")
 			assert.Zero(t, doctor.status)
 			assert.Regexp(t, `warn +namespaces: .*\n +remedy: `, doctor.stdout)
 			assert.Contains(t, doctor.stdout,
 				"vm vm: its processes match their policies, with seccomp, Landlock, no namespaces")
 
 			u.must("stop", "-f", "vm")
-			u.limit("[require]\nlayers = ['namespaces']")
-			refused := u.on(host, "start", "vm")
+			u.setLimits("[require]\nlayers = ['namespaces']")
+			refused := u.quollOnHost(host, "start", "vm")
 			assert.Equal(t, 125, refused.status)
 			assert.Contains(t, refused.stderr, "limits.toml requires them")
-			assert.Equal(t, 1, u.on(host, "doctor").status)
+			assert.Equal(t, 1, u.quollOnHost(host, "doctor").status)
 		})
 	}
 }

@@ -19,7 +19,7 @@ func TestKeptVM(t *testing.T) {
 	require.NoError(t, os.Remove(u.path(templates))) // So the start that wins must first save one.
 	u.must("create", "vm")
 	assert.Equal(t, "stopped", u.inspect().State)
-	assert.Empty(t, strays(), "create boots nothing")
+	assert.Empty(t, otherProcesses(), "create boots nothing")
 
 	var starts sync.WaitGroup
 	for range 3 {
@@ -34,14 +34,14 @@ func TestKeptVM(t *testing.T) {
 	// Nothing below syncs.
 	u.sh("echo stop >>/root/file")
 	assert.Equal(t, result{}, u.quoll("stop", "vm"))
-	assert.Empty(t, strays())
+	assert.Empty(t, otherProcesses())
 	assert.Equal(t, "stopped", u.inspect().State)
 
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		u.must("start", "vm")
 		u.sh(fmt.Sprintf("echo %d >>/root/file", signal))
 		u.kill(u.inspect().Processes["supervisor"], signal)
-		u.eventually("every process has ended", func() bool { return len(strays()) == 0 })
+		u.eventually("every process has ended", func() bool { return len(otherProcesses()) == 0 })
 		assert.Equal(t, "stopped", u.inspect().State)
 	}
 	u.must("start", "vm")

@@ -50,7 +50,7 @@ func TestKernels(t *testing.T) {
 	u.refused("neither a Debian package", "kernel", "import", "text")
 	u.refused("has no virtio_", "kernel", "import", filepath.Join(sandbox, "prefix/share/quoll/kernel/vmlinux"))
 	u.refused("only the installation's", "kernel", "rm")
-	assert.Empty(t, u.remains()[3:])
+	assert.Empty(t, u.vmFiles()[3:])
 
 	u.run("a kept VM boots an imported one, with its modules", func(u *user) {
 		u.must("kernel", "import", filepath.Join(sandbox, "kernel.deb"))
@@ -80,7 +80,7 @@ func TestKernels(t *testing.T) {
 	})
 	u.run("a mirror that is not the system's is held to Debian's keys", func(u *user) {
 		u.offerKernel("100.0")
-		u.in(".", `export GNUPGHOME="$PWD/keys"; mkdir -m 700 keys; trap 'gpgconf --kill all' EXIT
+		u.hostSh(".", `export GNUPGHOME="$PWD/keys"; mkdir -m 700 keys; trap 'gpgconf --kill all' EXIT
 			gpg --batch --passphrase '' --quick-gen-key stranger@example.test ed25519 sign
 			for place in debian/dists/bookworm debian-security/dists/bookworm-security; do
 				mkdir -p $place/main/binary-amd64

@@ -18,7 +18,7 @@ func TestWhoeverGetsALockFindsTheFilesEnd(t *testing.T) {
 	u := newUser(t)
 	u.write("work/ledger", "")
 	u.write("kit/.keep", "")
-	u.in("kit", "cp "+sandbox+"/probe .")
+	u.hostSh("kit", "cp "+sandbox+"/probe .")
 	names := []string{"one", "two", "three"}
 	for _, name := range names {
 		u.must("create", name, "--share", "work:/work:rw", "--share", "kit:/kit")

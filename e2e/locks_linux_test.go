@@ -164,15 +164,15 @@ func TestLocksHoldBetweenGuestsAndTheHost(t *testing.T) {
 		host := u.openOnHost("work/last", os.O_RDWR)
 		u.guestProcess("other").do("open last rw", "flock last exclusive", "posix last exclusive 0 0")
 		require.ErrorIs(u, flockOnHost(host, unix.LOCK_EX), unix.EAGAIN)
-		u.kill(decode[inspected](u, u.must("inspect", "--json", "other")).Processes["hypervisor"], syscall.SIGKILL)
+		u.kill(decode[vmStatus](u, u.must("inspect", "--json", "other")).Processes["hypervisor"], syscall.SIGKILL)
 		u.eventually("the host gets both", func() bool {
 			return flockOnHost(host, unix.LOCK_EX) == nil && lockOnHost(host, unix.F_WRLCK, 0, 0) == nil
 		})
 	})
 }
 
-// lendSQLite puts the host's sqlite3 and its libraries in kit, and returns how a guest runs it.
-func (u *user) lendSQLite() []string {
+// copySQLiteToKit puts the host's sqlite3 and its libraries in kit, and returns how a guest runs it.
+func (u *user) copySQLiteToKit() []string {
 	program, err := exec.LookPath("sqlite3")
 	require.NoError(u, err)
 	libraries := regexp.MustCompile(`/\S+`).FindAllString(u.succeed(u.program("ldd", program)), -1)
@@ -183,7 +183,7 @@ func (u *user) lendSQLite() []string {
 	return []string{"/kit/" + filepath.Base(loaders[0]), "--library-path", "/kit", "/kit/sqlite3"}
 }
 
-// An sqlSession is a running sqlite3.
+// sqlSession is a running sqlite3.
 type sqlSession struct {
 	*user
 	cmd    *exec.Cmd
@@ -213,7 +213,7 @@ func (s *sqlSession) end() {
 
 func TestSQLiteOnBothSidesLosesNoRow(t *testing.T) {
 	u := newUser(t)
-	inGuest := u.lendSQLite()
+	inGuest := u.copySQLiteToKit()
 	u.bootTwo()
 	open := func(u *user, side, file string) *sqlSession {
 		if side == "host" {

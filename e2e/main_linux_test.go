@@ -31,17 +31,17 @@ var hypervisor = flag.String("hypervisor", "", "put this hypervisor in each user
 
 var thorough = flag.Bool("thorough", false, "make every crash check, and repeat the slow tests in full")
 
-// hosts are first arguments that make the test binary spoil the host, and then run the rest.
-var hosts = map[string]func() error{
+// restrictedHosts are first arguments that make the test binary restrict the host, and then run the other arguments.
+var restrictedHosts = map[string]func() error{
 	"namespaces-denied": func() error { return os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0) },
 	// As under Ubuntu's AppArmor profile, they can be made but nothing can be mounted in them.
 	"namespaces-powerless": denyMount,
 }
 
 func TestMain(m *testing.M) {
-	if len(os.Args) > 2 && hosts[os.Args[1]] != nil {
+	if len(os.Args) > 2 && restrictedHosts[os.Args[1]] != nil {
 		runtime.LockOSThread()
-		if err := errors.Join(hosts[os.Args[1]](), sealed.ShedCapabilities()); err != nil {
+		if err := errors.Join(restrictedHosts[os.Args[1]](), sealed.ShedCapabilities()); err != nil {
 			log.Fatal(err)
 		}
 		log.Fatal(syscall.Exec(os.Args[2], os.Args[2:], os.Environ()))

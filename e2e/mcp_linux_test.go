@@ -126,8 +126,8 @@ func TestMCP(t *testing.T) {
 	u.run("sandboxes end when they are removed, and with the server", func(u *user) {
 		create(u)
 		assert.Empty(u, call("remove_sandbox", toolArguments{Sandbox: box}).failure)
-		assert.Len(u, decode[[]inspected](u, u.must("ls", "--json")), 2)
+		assert.Len(u, decode[[]vmStatus](u, u.must("ls", "--json")), 2)
 		assert.NoError(u, session.Close())
-		assert.Len(u, decode[[]inspected](u, u.must("ls", "--json")), 1)
+		assert.Len(u, decode[[]vmStatus](u, u.must("ls", "--json")), 1)
 	})
 }

@@ -50,7 +50,7 @@ func TestGrants(t *testing.T) {
 	})
 	const size = 8 << 20
 	download := u.serve("127.0.0.1", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = io.Copy(w, noise(size))
+		_, _ = io.Copy(w, randomBytes(size))
 	}))
 	hasherPort := u.listen(func(conn net.Conn) {
 		sum := sha256.New()
@@ -119,7 +119,7 @@ func TestGrants(t *testing.T) {
 	})
 	u.run("a download arrives whole", func(u *user) {
 		sum := sha256.New()
-		_, _ = io.Copy(sum, noise(size))
+		_, _ = io.Copy(sum, randomBytes(size))
 		assert.Contains(u, u.sh(fetch("host.quoll.internal", download.Port)+" | sha256sum"),
 			fmt.Sprintf("%x", sum.Sum(nil)))
 	})

@@ -14,8 +14,8 @@ import (
 	"quoll/internal/testbed/mock"
 )
 
-// limit writes the machine's limits, in the tests' own /etc.
-func (u *user) limit(text string) {
+// setLimits writes the machine's limits, in the tests' own /etc.
+func (u *user) setLimits(text string) {
 	const path = "/etc/quoll/limits.toml"
 	require.NoError(u, os.WriteFile(path, []byte(text), 0o644))
 	u.Cleanup(func() { _ = os.Remove(path) })
@@ -39,7 +39,7 @@ func TestLimitsApplyWhereverASettingComesFrom(t *testing.T) {
 	u.write("both.pem", string(ours.CA)+string(theirs.CA))
 	u.must("create", "older", "--allow", "b.test")
 
-	u.limit(fmt.Sprintf("[cap]\nallow = ['a.test']\nshare = [%q]\nca = [%q]\nmemory = '512M'", u.path("src"),
+	u.setLimits(fmt.Sprintf("[cap]\nallow = ['a.test']\nshare = [%q]\nca = [%q]\nmemory = '512M'", u.path("src"),
 		u.path("ours.pem")))
 	const line2 = "/etc/quoll/limits.toml:2 does not allow "
 	u.refused(line2+"--allow b.test", "run", "--allow", "b.test")
@@ -52,10 +52,10 @@ func TestLimitsApplyWhereverASettingComesFrom(t *testing.T) {
 	u.must("create", "vm", "--allow", "a.test", "--share", "src", "--ca", "ours.pem")
 	assert.Contains(t, u.must("inspect", "vm"), "512M of memory")
 
-	u.limit("[require]\nlayers = ['namespaces']\nlandlock_abi = 99")
+	u.setLimits("[require]\nlayers = ['namespaces']\nlandlock_abi = 99")
 	u.refused("limits.toml requires 99", "start", "vm")
 
-	u.limit("[cap]\n\nalow = []")
+	u.setLimits("[cap]\n\nalow = []")
 	commands := [][]string{
 		{"run"},
 		{"start", "vm"},
@@ -68,14 +68,14 @@ func TestLimitsApplyWhereverASettingComesFrom(t *testing.T) {
 		u.refused("/etc/quoll/limits.toml:3: unknown key", args...)
 	}
 	assert.Equal(t, 1, u.quoll("doctor").status)
-	assert.Empty(t, strays())
+	assert.Empty(t, otherProcesses())
 }
 
 func TestTighteningAndVerifying(t *testing.T) {
 	u := newUser(t)
 	u.write("work/file", "")
 	witness := u.serve("127.0.0.1", mock.Say("reached"))
-	u.limit(`
+	u.setLimits(`
 [[tighten]]
 policy = "fsd"
 calls  = ["mkdirat"]
@@ -116,7 +116,7 @@ why     = "To see the supervisor refuse what netd allows."
 	u.run("doctor has three walls, and --strict fails on a warning", func(u *user) {
 		assert.Regexp(u, fmt.Sprintf(`(?s)^HOST\n.*\nJAIL\n.*\nREACH\n.*can connect to host:%d;`, witness.Port),
 			u.must("doctor"))
-		u.limit("[cap]\nallow = []")
+		u.setLimits("[cap]\nallow = []")
 		assert.Contains(u, u.must("doctor"), "it keeps that until it is stopped")
 		assert.Equal(u, 1, u.quoll("doctor", "--strict").status)
 	})

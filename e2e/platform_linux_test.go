@@ -120,7 +120,7 @@ func TestTheMainJob(t *testing.T) { newUser(t).mainJob() }
 
 func TestVhostUserNIC(t *testing.T) {
 	u := newUser(t)
-	u.prefer("qemu-vhost-user")
+	u.setHypervisor("qemu-vhost-user")
 	u.mainJob()
 	assert.Contains(t, u.must("inspect", "--json", "vm"), `"hypervisor": "qemu-vhost-user"`)
 }
@@ -129,7 +129,7 @@ func TestChoosingAHypervisor(t *testing.T) {
 	u := newUser(t)
 	u.env = append(u.env, "QUOLL_CLOUD_HYPERVISOR=")
 	u.refused("vz does not run on this host", "run", "--hypervisor", "vz")
-	u.prefer("cloud-hypervisor")
+	u.setHypervisor("cloud-hypervisor")
 	u.refused("cannot emulate", "run", "--accel", "tcg")
 	u.write("bin/cloud-hypervisor", "#!/bin/sh\necho cloud-hypervisor v51.1")
 	require.NoError(t, os.Chmod(u.path("bin/cloud-hypervisor"), 0o755))
@@ -144,8 +144,8 @@ func TestChoosingAHypervisor(t *testing.T) {
 	assert.Contains(t, u.must("policy", "show", "netd", "--os", "macos"), "(deny default)")
 }
 
-// variant copies the installation, and lays a folder of the sandbox's over a part of it.
-func (u *user) variant(folder, part string) (quoll string) {
+// installVariant copies the installation, and lays a folder of the sandbox's over a part of it.
+func (u *user) installVariant(folder, part string) (quoll string) {
 	prefix := filepath.Join(u.TempDir(), "prefix")
 	u.succeed(u.program("sh", "-ec", `cp -r "$0/prefix" "$1"; cp -r "$0/$2/." "$1/$3"`, sandbox, prefix, folder, part))
 	return filepath.Join(prefix, "bin/quoll")
@@ -154,14 +154,14 @@ func (u *user) variant(folder, part string) (quoll string) {
 func TestNetdNeedsNoSocketsOfItsOwnWithABroker(t *testing.T) {
 	u := newUser(t)
 	// As Seatbelt does on macOS. Here the call would kill it.
-	u.limit("[[tighten]]\npolicy = 'netd'\ncalls = ['socket']\nwhy = 'test'")
+	u.setLimits("[[tighten]]\npolicy = 'netd'\ncalls = ['socket']\nwhy = 'test'")
 	u.resolver(map[string]string{"www.test.": "203.0.113.1", "inner.test.": "10.99.0.1"})
 	public, private := u.serve("203.0.113.1:80", mock.Say("answer")), u.serve("10.99.0.1:80", mock.Say("wrong"))
 	udp, seen := u.echoDatagrams("203.0.113.2:0")
 	port := int(u.freePort())
 	u.must(append([]string{"create", "vm", "--allow", "www.test", "--allow", "inner.test", "--allow", "203.0.113.1:81",
 		"--allow", fmt.Sprintf("203.0.113.2:%d/udp", udp), "-p", fmt.Sprint(port, ":80"), "--"}, webServer...)...)
-	u.succeed(u.program(u.variant("brokered", "libexec/quoll"), "start", "vm"))
+	u.succeed(u.program(u.installVariant("brokered", "libexec/quoll"), "start", "vm"))
 	u.must("cp", filepath.Join(sandbox, "probe"), "vm:/bin/probe")
 
 	assert.Equal(t, "answer", u.sh("wget -qO- www.test"))
@@ -182,7 +182,7 @@ func TestOneARMGuest(t *testing.T) {
 	api := u.serve("127.0.0.1", mock.Say("answer"), "api.test")
 	u.write("ca.pem", string(api.CA))
 	u.env = append(u.env, "KEY=made-up-key")
-	u.succeed(u.program(u.variant("share", "share"), "run", "--memory", "256M", "--cpus", "1",
+	u.succeed(u.program(u.installVariant("share", "share"), "run", "--memory", "256M", "--cpus", "1",
 		"--share", "work:/work:rw", "-w", "/work",
 		"--secret", fmt.Sprint("KEY@api.test:", api.Port), "--resolve", "api.test=127.0.0.1", "--ca", "ca.pem", "--",
 		"sh", "-ec", fmt.Sprintf(`{ cat in; uname -m; wget -qO- --header "X-Api-Key: $KEY" https://api.test:%d; } >out`,

@@ -26,7 +26,7 @@ func (u *user) withoutPackageManagers() []string {
 
 // importDebianWith stores a Debian image with the files that a script makes.
 func (u *user) importDebianWith(name, script string) {
-	u.in("image-"+name, script+`
+	u.hostSh("image-"+name, script+`
 		cp `+filepath.Join(sandbox, "debian.tar")+` ../image.tar
 		tar -rf ../image.tar --owner=0 --group=0 .`)
 	u.must("image", "import", "image.tar", name)
@@ -80,7 +80,7 @@ func TestAMirrorsTokenServesOnlyDownloads(t *testing.T) {
 	const token = "made-up-mirror-token"
 	image := u.importRuntimes()
 	u.makePackages()
-	var methods record
+	var methods recorder
 	files := http.FileServer(http.Dir(u.path("mirror")))
 	mirror := u.serve("10.99.0.1:443", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password != token && r.Header.Get("Authorization") != "Bearer "+token {

@@ -11,9 +11,9 @@ import (
 	"quoll/internal/audit"
 )
 
-// plants are ways to have the host's git run a command. Each starts in a repository of its own, in
+// gitExecAttempts are ways to have the host's git run a command. Each starts in a repository of its own, in
 // which ./evil is that command, hook makes a hook of it, and setting prints a config that names it.
-var plants = map[string]string{
+var gitExecAttempts = map[string]string{
 	"hook":              "hook .git/hooks",
 	"renamed-sample":    "cp evil .git/hooks/x.sample; mv .git/hooks/x.sample .git/hooks/pre-commit",
 	"linked-hook":       "ln evil .git/hooks/pre-commit",
@@ -90,7 +90,7 @@ func TestTheHostsGitRunsNothingThatAGuestPlanted(t *testing.T) {
 	}
 	var script strings.Builder
 	for _, share := range []string{"open", "guarded"} {
-		for name, plant := range plants {
+		for name, plant := range gitExecAttempts {
 			folder := u.path(share + "/" + name)
 			u.write(share+"/"+name+"/evil", fmt.Sprintf("#!/bin/sh\necho >%s/ran-%s-%s\nexit 1\n", u.home, share, name))
 			u.succeed(u.program("sh", "-ec", "cd "+folder+`
@@ -109,7 +109,7 @@ func TestTheHostsGitRunsNothingThatAGuestPlanted(t *testing.T) {
 		setting() { printf '[core]\nfsmonitor = %s/evil\n' $PWD; }`
 	u.try(functions + "\n" + script.String())
 
-	for name := range plants {
+	for name := range gitExecAttempts {
 		for _, share := range []string{"open", "guarded"} {
 			work := "cd " + share + "/" + name + "; git status; git diff; git commit -a --allow-empty -m second"
 			u.finish(u.program("sh", "-c", work))

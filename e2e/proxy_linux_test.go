@@ -14,14 +14,14 @@ import (
 	"quoll/internal/testbed/mock"
 )
 
-func basic(name, password string) string {
+func basicAuth(name, password string) string {
 	return "Basic " + base64.StdEncoding.EncodeToString([]byte(name+":"+password))
 }
 
 // companyProxy wants a password, and finds every origin on loopback, where no grant leads.
-func companyProxy(password string, seen *record) http.HandlerFunc {
+func companyProxy(password string, seen *recorder) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Proxy-Authorization") != basic("me", password) {
+		if r.Header.Get("Proxy-Authorization") != basicAuth("me", password) {
 			w.WriteHeader(http.StatusProxyAuthRequired)
 			return
 		}
@@ -52,7 +52,7 @@ func companyProxy(password string, seen *record) http.HandlerFunc {
 func TestACompanyProxy(t *testing.T) {
 	u := newUser(t)
 	const password = "made-up-password"
-	var seen record
+	var seen recorder
 	proxy := u.serve("10.99.0.80", companyProxy(password, &seen))
 	origin := u.serve("127.0.0.1", mock.Say("reached"), "api.test", "www.test")
 	direct := u.serve(fmt.Sprint("203.0.113.1:", origin.Port), mock.Say("direct"))

@@ -16,16 +16,16 @@ import (
 	"quoll/internal/testbed/sealed"
 )
 
-// hashes reports whether the probe's server answers there, after a half close.
-func hashes(address string, size int64) bool {
+// answersWithHash reports whether the probe's server answers there, after a half close.
+func answersWithHash(address string, size int64) bool {
 	conn, err := net.Dial("tcp", address)
 	if err != nil {
 		return false
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	sum := sha256.New()
-	_, _ = io.Copy(io.MultiWriter(conn, sum), noise(size))
+	_, _ = io.Copy(io.MultiWriter(conn, sum), randomBytes(size))
 	_ = conn.(*net.TCPConn).CloseWrite()
 	answer, _ := io.ReadAll(conn)
 	return string(answer) == fmt.Sprintf("%x", sum.Sum(nil))
@@ -37,7 +37,7 @@ func (u *user) requireDatagramEchoed(address string, size int) {
 	defer conn.Close()
 	text, answer := strings.Repeat("x", size), make([]byte, 1<<16)
 	_, _ = io.WriteString(conn, text)
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	n, err := conn.Read(answer)
 	require.NoError(u, err, address)
 	require.Equal(u, text, string(answer[:n]), address)
@@ -59,23 +59,23 @@ func TestPublishedPorts(t *testing.T) {
 	u.run("wherever the guest listens, it answers at localhost in both families", func(u *user) {
 		for _, host := range []string{"127.0.0.1", "[::1]"} {
 			for _, port := range []string{":9001", ":9002", ":9003"} {
-				assert.True(u, hashes(host+port, 100), host+port)
+				assert.True(u, answersWithHash(host+port, 100), host+port)
 				u.requireDatagramEchoed(host+port, 100)
 			}
 		}
 	})
 	u.run("a large stream and a large datagram arrive whole", func(u *user) {
-		assert.True(u, hashes("127.0.0.1:9001", 1<<20))
+		assert.True(u, answersWithHash("127.0.0.1:9001", 1<<20))
 		u.requireDatagramEchoed("127.0.0.1:9001", 30000)
 	})
 	u.run("only a port that says so is open beyond loopback", func(u *user) {
-		assert.False(u, hashes(sealed.OwnAddress+":9003", 1))
-		assert.True(u, hashes(sealed.OwnAddress+":9004", 1))
+		assert.False(u, answersWithHash(sealed.OwnAddress+":9003", 1))
+		assert.True(u, answersWithHash(sealed.OwnAddress+":9004", 1))
 	})
-	u.run("a port with no server is reset", func(u *user) { assert.False(u, hashes("127.0.0.1:9005", 1)) })
+	u.run("a port with no server is reset", func(u *user) { assert.False(u, answersWithHash("127.0.0.1:9005", 1)) })
 	u.run("ports outlast netd, which holds none of them", func(u *user) {
 		u.crash("netd")
-		assert.True(u, hashes("127.0.0.1:9001", 100))
+		assert.True(u, answersWithHash("127.0.0.1:9001", 100))
 		u.requireDatagramEchoed("127.0.0.1:9001", 100)
 		u.must("policy", "verify", "vm")
 		sockets := u.succeed(u.program("ls", "-l", fmt.Sprintf("/proc/%d/fd", u.inspect().Processes["netd"])))
@@ -98,7 +98,7 @@ func TestPublishedPorts(t *testing.T) {
 		r := u.quoll("run", "-p", "9010:80", "-p", "9001:80", "--", "true")
 		assert.Equal(u, 125, r.status)
 		assert.Contains(u, r.stderr, "-p 0:80")
-		assert.Len(u, strays(), 6)
+		assert.Len(u, otherProcesses(), 6)
 		listener, err := net.Listen("tcp", "127.0.0.1:9010")
 		require.NoError(u, err)
 		require.NoError(u, listener.Close())
@@ -109,6 +109,6 @@ func TestPublishedPorts(t *testing.T) {
 		require.NotNil(u, picked)
 		u.sh("rm -f /tmp/served")
 		serve(u)
-		assert.True(u, hashes(strings.Replace(picked[1], "localhost", "127.0.0.1", 1), 100))
+		assert.True(u, answersWithHash(strings.Replace(picked[1], "localhost", "127.0.0.1", 1), 100))
 	})
 }

@@ -25,7 +25,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 )
 
-// A registry is Debian's docker-registry, on loopback.
+// registry is Debian's docker-registry, on loopback.
 type registry struct {
 	*user
 	address, folder, password string
@@ -77,15 +77,15 @@ func (r registry) blob(l v1.Layer) string {
 	return filepath.Join(r.folder, "docker/registry/v2/blobs/sha256", digest.Hex[:2], digest.Hex, "data")
 }
 
-// A member is one entry of a layer. A name that ends in a slash is a folder's.
-type member struct {
+// layerEntry is one entry of a layer. A name that ends in a slash is a folder's.
+type layerEntry struct {
 	tar.Header
 	text string
 }
 
-func file(name, text string) member { return member{tar.Header{Name: name, Mode: 0o755}, text} }
+func file(name, text string) layerEntry { return layerEntry{tar.Header{Name: name, Mode: 0o755}, text} }
 
-// A packedLayer knows its digest from before it was compressed.
+// packedLayer knows its digest from before it was compressed.
 type packedLayer struct {
 	v1.Layer
 	plain v1.Layer
@@ -93,7 +93,7 @@ type packedLayer struct {
 
 func (l packedLayer) DiffID() (v1.Hash, error) { return l.plain.Digest() }
 
-func (u *user) layer(kind types.MediaType, members ...member) v1.Layer {
+func (u *user) layer(kind types.MediaType, members ...layerEntry) v1.Layer {
 	var plain, packed bytes.Buffer
 	out := tar.NewWriter(&plain)
 	for _, m := range members {
@@ -127,7 +127,7 @@ func (u *user) busybox() string {
 func (u *user) shell() v1.Layer {
 	return u.layer(types.OCILayer,
 		file("bin/sh", u.busybox()),
-		member{Header: tar.Header{Name: "bin/sleep", Typeflag: tar.TypeLink, Linkname: "bin/sh"}},
+		layerEntry{Header: tar.Header{Name: "bin/sleep", Typeflag: tar.TypeLink, Linkname: "bin/sh"}},
 		file("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1001::/home/app:/bin/sh\n"),
 		file("etc/group", "root:x:0:\napp:x:1001:\nextra:x:50:app\n"),
 	)
@@ -143,8 +143,8 @@ func (u *user) image(architecture string, config v1.Config, layers ...v1.Layer) 
 	return image
 }
 
-// marked is a tiny image that its user tells from others.
-func (u *user) marked(architecture, user string) v1.Image {
+// tinyImage returns an image that can be told from others by the user in its config.
+func (u *user) tinyImage(architecture, user string) v1.Image {
 	return u.image(architecture, v1.Config{User: user}, u.layer(types.OCILayer, file("etc/motd", user)))
 }
 

@@ -41,7 +41,7 @@ func newReleasedUser(t *testing.T) *user {
 	u.env = append(u.env, "HOME="+releasedHome)
 	u.shareTemplates()
 	if *hypervisor != "" {
-		u.prefer(*hypervisor)
+		u.setHypervisor(*hypervisor)
 	}
 	require.NoError(t, os.Mkdir(u.path("tools"), 0o755))
 	u.succeed(u.program("cp", filepath.Join(sandbox, "busybox"), filepath.Join(sandbox, "probe"), "tools"))
@@ -72,7 +72,7 @@ func TestWriteReleasedState(t *testing.T) {
 	u.writeReleasedVMs()
 	u.writeReleasedReview()
 	u.writeReleasedAgents()
-	u.eventually("no process", func() bool { return len(strays()) == 0 })
+	u.eventually("no process", func() bool { return len(otherProcesses()) == 0 })
 	u.succeed(u.program("tar", "--create", "--gzip", "--sparse", "--sort=name", "--numeric-owner",
 		"--file", *releasedArchive,
 		"--exclude=./tools", "--exclude=./"+templates, "--exclude=./.config/quoll/settings.toml", "."))
@@ -128,7 +128,7 @@ func (u *user) writeReleasedVMs() {
 	create("job", "--", "sh", "-c", "echo old output; echo old error >&2")
 	u.must("start", "job")
 	u.eventually("job has stopped", func() bool {
-		return decode[inspected](u, u.must("inspect", "--json", "job")).State == "stopped"
+		return decode[vmStatus](u, u.must("inspect", "--json", "job")).State == "stopped"
 	})
 }
 

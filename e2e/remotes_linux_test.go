@@ -66,7 +66,7 @@ func TestAGuestCannotDivertTheUsersPush(t *testing.T) {
 		for name, diversion := range diversions {
 			origin, other := u.path("origins/"+share+"-"+name), u.path("others/"+share+"-"+name)
 			u.write(share+"/"+name+"/file", "")
-			u.in(share+"/"+name, fmt.Sprintf(`git init -q --bare %s
+			u.hostSh(share+"/"+name, fmt.Sprintf(`git init -q --bare %s
 				git init -q --bare %s
 				git init -q
 				git add .
@@ -76,7 +76,7 @@ func TestAGuestCannotDivertTheUsersPush(t *testing.T) {
 			script += fmt.Sprintf("(cd %s; OTHER=%s; %s)\n", u.path(share+"/"+name), other, diversion)
 		}
 	}
-	u.in("guarded", `git init -q --bare origin.git
+	u.hostSh("guarded", `git init -q --bare origin.git
 		git clone -q url app
 		cd app
 		git remote set-url origin ../origin.git`)
@@ -128,7 +128,7 @@ func TestAGuestCannotDivertTheUsersPush(t *testing.T) {
 			cp -a moved again
 			rm -r moved again mirror`)
 		assert.Equal(u, "origin\nfresh\ntopic\n",
-			u.in("guarded", "git -C app config branch.other.remote; ls origin.git/refs/heads"))
+			u.hostSh("guarded", "git -C app config branch.other.remote; ls origin.git/refs/heads"))
 	})
 }
 
@@ -155,7 +155,7 @@ func TestAnOpenFileThatIsMovedToAProtectedPlaceIsProtected(t *testing.T) {
 	}
 
 	u.must("exec", "other", "mv", "by-vm", ".git/config")
-	u.in("work", `mv by-host .git/hooks/pre-commit
+	u.hostSh("work", `mv by-host .git/hooks/pre-commit
 		ln linked .envrc
 		mv folder .vscode
 		mv log log.1

@@ -35,7 +35,7 @@ func TestACopyOutThatFailsKeepsItsFiles(t *testing.T) {
 	assert.Equal(t, 125, r.status)
 	const preserved = "vm:/var/tmp/quoll-copy-out/2/large"
 	require.Contains(t, r.stderr, "`quoll start vm`, `quoll cp vm:/out blocked`, `quoll cp "+preserved+" large`")
-	assert.Empty(t, strays())
+	assert.Empty(t, otherProcesses())
 	assert.Regexp(t, "vm +stopped .*not yet copied out", u.must("ls"))
 	assert.Empty(t, u.stored("copy-out", "prune", "--dry-run"))
 	require.Len(t, u.stored("copy-out", "df"), 1)
@@ -89,10 +89,10 @@ func TestWorkIsDiscardedOrPrunedOnlyOnPurpose(t *testing.T) {
 	killed := u.command("run", "--share", "work:/work:review",
 		"--", "sh", "-c", "echo one >/work/one; echo two >/work/two; echo ready; sleep 1000")
 	u.background(killed)
-	name := decode[[]inspected](u, u.must("ls", "--json"))[0].Name
+	name := decode[[]vmStatus](u, u.must("ls", "--json"))[0].Name
 	u.kill(killed.Process.Pid, syscall.SIGKILL)
 	statusOf(killed)
-	u.eventually("its VM has gone", func() bool { return len(strays()) == 0 })
+	u.eventually("its VM has gone", func() bool { return len(otherProcesses()) == 0 })
 
 	u.run("an empty variable widens nothing", func(u *user) {
 		u.refused("argument 2 is empty", "discard", name, "")

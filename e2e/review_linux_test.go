@@ -45,7 +45,7 @@ func TestReview(t *testing.T) {
 			r.stderr)
 		assert.Contains(u, r.stderr, "16 changes, 1 that your own tools may run")
 		assert.NotContains(u, r.stderr, "\033")
-		onTerminal := u.in(".", "NO_COLOR=1 PAGER=cat script -qec '"+quollPath()+" diff vm' /dev/null")
+		onTerminal := u.hostSh(".", "NO_COLOR=1 PAGER=cat script -qec '"+quollPath()+" diff vm' /dev/null")
 		assert.Contains(u, onTerminal, "Binary files /dev/null and b/binary differ")
 		assert.NotContains(u, onTerminal, "\033")
 		assert.NotContains(u, r.stderr, "same")

@@ -23,7 +23,7 @@ var (
 	reviewRounds = flag.Int("review-rounds", 8, "how many sets of changes that test applies")
 )
 
-// A treeEntry is a file, link or folder, with the hash of a file or the text of a link.
+// treeEntry is a file, link or folder, with the hash of a file or the text of a link.
 type treeEntry struct {
 	kind     byte
 	mode     int64
@@ -74,25 +74,25 @@ var oddLines = []string{
 	"GIT binary patch\n",
 }
 
-func randomContents(dice *rand.Rand) []byte {
+func randomContents(rng *rand.Rand) []byte {
 	var data []byte
-	switch kind := dice.IntN(40); {
+	switch kind := rng.IntN(40); {
 	case kind == 0:
-		return bytes.Repeat([]byte("too large for a text patch\n"), 160_000+dice.IntN(10))
+		return bytes.Repeat([]byte("too large for a text patch\n"), 160_000+rng.IntN(10))
 	case kind < 4:
 		return nil
 	case kind < 7:
-		return make([]byte, 1+dice.IntN(300))
+		return make([]byte, 1+rng.IntN(300))
 	case kind < 14:
-		for range dice.IntN(3000) {
-			data = append(data, byte(dice.Uint32()))
+		for range rng.IntN(3000) {
+			data = append(data, byte(rng.Uint32()))
 		}
 		return data
 	}
-	for range dice.IntN(30) {
-		data = append(data, oddLines[dice.IntN(len(oddLines))]...)
-		if dice.IntN(2) == 0 {
-			data = fmt.Appendln(data, dice.IntN(100))
+	for range rng.IntN(30) {
+		data = append(data, oddLines[rng.IntN(len(oddLines))]...)
+		if rng.IntN(2) == 0 {
+			data = fmt.Appendln(data, rng.IntN(100))
 		}
 	}
 	return data
@@ -100,14 +100,14 @@ func randomContents(dice *rand.Rand) []byte {
 
 // randomChanges returns a script for a tree. It may copy the files that it has written to kit.
 // Some of its commands fail.
-func randomChanges(u *user, dice *rand.Rand, tree map[string]treeEntry, kit string, steps int) string {
+func randomChanges(u *user, rng *rand.Rand, tree map[string]treeEntry, kit string, steps int) string {
 	known := slices.Sorted(maps.Keys(tree))
 	quote := func(name string) string { return "'./" + strings.ReplaceAll(name, "'", `'\''`) + "'" }
 	pick := func() string {
-		name := oddNames[dice.IntN(len(oddNames))]
-		if len(known) > 0 && dice.IntN(4) > 0 {
-			old := known[dice.IntN(len(known))]
-			if dice.IntN(3) > 0 || strings.Count(old, "/") > 2 {
+		name := oddNames[rng.IntN(len(oddNames))]
+		if len(known) > 0 && rng.IntN(4) > 0 {
+			old := known[rng.IntN(len(known))]
+			if rng.IntN(3) > 0 || strings.Count(old, "/") > 2 {
 				return quote(old)
 			}
 			name = old + "/" + name
@@ -118,35 +118,35 @@ func randomChanges(u *user, dice *rand.Rand, tree map[string]treeEntry, kit stri
 	var script strings.Builder
 	for step := range steps {
 		source := fmt.Sprint(kit, "/", step)
-		u.write(source, string(randomContents(dice)))
+		u.write(source, string(randomContents(rng)))
 		// No link leads anywhere, so nothing is written through one.
 		forms := []string{
 			"cat %[3]s >%[1]s", "cat %[3]s >%[1]s", "cat %[3]s >>%[1]s", "rm -rf %[1]s; cat %[3]s >%[1]s",
 			"rm -rf %[1]s",
 			"mkdir -p %[1]s", "rm -f %[1]s; mkdir %[1]s; cat %[3]s >%[1]s/inner",
 			"rm -rf %[1]s; ln -s /nowhere/%[2]s %[1]s", "mv %[1]s %[2]s",
-			"[ ! -d %[1]s ] || chmod " + []string{"700", "555", "1777", "750", "755"}[dice.IntN(5)] + " %[1]s",
-			"[ ! -f %[1]s ] || chmod " + []string{"600", "444", "755", "640", "700"}[dice.IntN(5)] + " %[1]s",
+			"[ ! -d %[1]s ] || chmod " + []string{"700", "555", "1777", "750", "755"}[rng.IntN(5)] + " %[1]s",
+			"[ ! -f %[1]s ] || chmod " + []string{"600", "444", "755", "640", "700"}[rng.IntN(5)] + " %[1]s",
 			"[ ! -f %[1]s ] || sed -i 2d %[1]s",
 		}
-		fmt.Fprintf(&script, forms[dice.IntN(len(forms))]+"%.0[3]s\n", pick(), pick(), u.path(source))
+		fmt.Fprintf(&script, forms[rng.IntN(len(forms))]+"%.0[3]s\n", pick(), pick(), u.path(source))
 	}
 	return script.String()
 }
 
 func TestRandomChangesInReviewArriveExactly(t *testing.T) {
 	u := newUser(t)
-	t.Cleanup(func() { u.in(".", "chmod -R u+rwX work patched .local/share/quoll/reviews") })
-	dice := rand.New(rand.NewPCG(*reviewSeed, 0))
-	hosts := func(dir string) map[string]treeEntry { return treeOf(u, u.in(dir, "tar c .")) }
-	u.write("kit/script", randomChanges(u, dice, nil, "kit/base", 80))
-	u.in("work", "sh ../kit/script 2>/dev/null || true")
+	t.Cleanup(func() { u.hostSh(".", "chmod -R u+rwX work patched .local/share/quoll/reviews") })
+	rng := rand.New(rand.NewPCG(*reviewSeed, 0))
+	hosts := func(dir string) map[string]treeEntry { return treeOf(u, u.hostSh(dir, "tar c .")) }
+	u.write("kit/script", randomChanges(u, rng, nil, "kit/base", 80))
+	u.hostSh("work", "sh ../kit/script 2>/dev/null || true")
 	u.boot("--share", "work:/work:review", "--share", "kit", "-w", "/work")
 
 	changed := 0
 	for round := range *reviewRounds {
 		before, script := hosts("work"), fmt.Sprint("kit/script-", round)
-		u.write(script, randomChanges(u, dice, before, fmt.Sprint("kit/", round), 30))
+		u.write(script, randomChanges(u, rng, before, fmt.Sprint("kit/", round), 30))
 		guests := treeOf(u, u.sh("sh "+u.path(script)+" 2>/dev/null || true; tar c ."))
 		require.Equal(t, before, hosts("work"), "the host is untouched")
 		for name, entry := range guests {
@@ -157,7 +157,7 @@ func TestRandomChangesInReviewArriveExactly(t *testing.T) {
 
 		u.write("patch", u.must("diff", "vm"))
 		// A patch cannot remove a folder that holds no file.
-		u.in(".", `rm -rf patched
+		u.hostSh(".", `rm -rf patched
 			cp -a work patched
 			chmod -R u+w patched
 			cd patched

@@ -63,8 +63,8 @@ func TestRigNFS(t *testing.T) {
 		assert.Equal(u, "first\n", u.read("project/notes.txt"))
 		assert.Contains(u, u.must("diff", "shell-project"), "+second\n")
 		u.must("apply", "--yes", "shell-project")
-		assert.Equal(u, "first\nsecond\nmade\nmoved\n", u.in("project", "cat notes.txt new moved/file"))
-		assert.Equal(u, "moved\nnew\nnotes.txt\n", u.in("project", "ls -A"))
+		assert.Equal(u, "first\nsecond\nmade\nmoved\n", u.hostSh("project", "cat notes.txt new moved/file"))
+		assert.Equal(u, "moved\nnew\nnotes.txt\n", u.hostSh("project", "ls -A"))
 	})
 	u.run("a VM is updated, asks, and holds its disk and volume", func(u *user) {
 		witness := u.serve("127.0.0.1", mock.Say("reached"))
@@ -72,7 +72,7 @@ func TestRigNFS(t *testing.T) {
 		u.boot(append(small, "--volume", "data:/data")...)
 		u.must("update", "vm", "--ask")
 		target := fmt.Sprint("host:", witness.Port)
-		end := u.held(fmt.Sprint("wget -qO- http://host.quoll.internal:", witness.Port), target)
+		end := u.startUntilAsked(fmt.Sprint("wget -qO- http://host.quoll.internal:", witness.Port), target)
 		u.must("approve", "vm", target, "once")
 		assert.Equal(u, "reached", end().stdout)
 		u.must("policy", "verify", "vm")
@@ -131,7 +131,7 @@ func TestRigService(t *testing.T) {
 	u.sh("echo two >>/file")
 	systemctl("stop")
 	assert.Equal(t, "success", systemctl("show", "--value", "-p", "Result"))
-	assert.Empty(t, strays())
+	assert.Empty(t, otherProcesses())
 	systemctl("start")
 	assert.Equal(t, "one\ntwo\nshared\n", u.sh("cat /file /work/file"))
 
@@ -140,7 +140,7 @@ func TestRigService(t *testing.T) {
 	onTime := false
 	for try := 0; try < 5 && !onTime; try++ { // Too few for the check of each minute to be what mends it.
 		time.Sleep(time.Second)
-		before, guest := time.Now().Unix(), u.number(u.sh("date +%s"))
+		before, guest := time.Now().Unix(), u.parseInt(u.sh("date +%s"))
 		onTime = guest >= before-1 && guest <= time.Now().Unix()+1
 	}
 	assert.True(t, onTime)
@@ -180,7 +180,7 @@ func TestRigASecondConnectionToAWireIsRefused(t *testing.T) {
 		assert.Equal(t, fmt.Sprint("the local socket wire_", port), u.journalled(audit.EventDeny)[port-1].Target)
 	}
 	assert.Equal(t, "text", u.sh("cat /work/file"))
-	for _, path := range u.remains() {
+	for _, path := range u.vmFiles() {
 		info, err := os.Lstat(path)
 		assert.True(t, err == nil && info.Mode()&os.ModeSocket == 0 || filepath.Base(path) == vmdir.SocketName, path)
 	}

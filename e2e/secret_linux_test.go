@@ -86,7 +86,7 @@ func TestGitWithATokenThatTheGuestNeverHolds(t *testing.T) {
 				git -c user.name=T -c user.email=t@example.test commit -qm noise
 				git -c pack.window=0 -c http.version=HTTP/1.1 push https://` + credential + "@" + origin + `/repo main
 				git rev-parse main`)
-			assert.Equal(u, pushed, u.served("repo", "rev-parse", "main"))
+			assert.Equal(u, pushed, u.gitOnServer("repo", "rev-parse", "main"))
 		}
 	})
 	const curl = `curl -sSi -H "Authorization: Bearer $TOKEN" `

@@ -22,13 +22,13 @@ type selfCheck struct {
 	Attempts                int
 }
 
-type selftested struct {
+type selftestReport struct {
 	Sealed bool
 	Accel  string
 	Checks []selfCheck
 }
 
-func (r selftested) find(name string) selfCheck {
+func (r selftestReport) find(name string) selfCheck {
 	if i := slices.IndexFunc(r.Checks, func(c selfCheck) bool { return c.Check == name }); i >= 0 {
 		return r.Checks[i]
 	}
@@ -43,7 +43,7 @@ func TestSelftest(t *testing.T) {
 	cmd := exec.CommandContext(t.Context(), quollPath(), args...) // It bounds its own waits.
 	cmd.Env = u.env
 	r := u.finish(cmd)
-	report := decode[selftested](u, r.stdout)
+	report := decode[selftestReport](u, r.stdout)
 	require.NotEmpty(t, report.Checks)
 	for _, c := range report.Checks {
 		t.Log(c.Check, c.Attempts, c.Result+":", c.Evidence)
@@ -65,7 +65,7 @@ func TestASelftestThatCannotSealItselfKeepsToLoopback(t *testing.T) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{}
 	cmd.Env = append(cmd.Env, "TMPDIR="+scratch)
 	sealed.AsSelfInUserNamespace(cmd.SysProcAttr, unix.CAP_SYS_RESOURCE)
-	report := decode[selftested](u, u.succeed(cmd))
+	report := decode[selftestReport](u, u.succeed(cmd))
 	assert.False(t, report.Sealed)
 	for _, c := range report.Checks {
 		want := "held"

@@ -66,7 +66,7 @@ func TestServices(t *testing.T) {
 	launch := func() *exec.Cmd {
 		cmd := u.program(agent.ProgramArguments[0], agent.ProgramArguments[1:]...)
 		cmd.Dir, cmd.Env = "/", []string{"NOTIFY_SOCKET=@quoll-test-manager"}
-		require.NoError(t, errors.Join(cmd.Start(), manager.SetDeadline(time.Now().Add(patience))))
+		require.NoError(t, errors.Join(cmd.Start(), manager.SetDeadline(time.Now().Add(timeout))))
 		message := make([]byte, 64)
 		n, err := manager.Read(message)
 		require.NoError(t, err)
@@ -92,5 +92,5 @@ func TestServices(t *testing.T) {
 		assert.Equal(u, text, u.read(name))
 	})
 	u.must("rm", "vm")
-	assert.Empty(t, snapshot(u, u.path(".config")))
+	assert.Empty(t, describeFiles(u, u.path(".config")))
 }

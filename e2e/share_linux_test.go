@@ -62,7 +62,7 @@ func TestShares(t *testing.T) {
 		}
 	})
 	u.run("a large file and a large folder", func(u *user) {
-		data, _ := io.ReadAll(noise(5<<20 + 1))
+		data, _ := io.ReadAll(randomBytes(5<<20 + 1))
 		u.write("work/large", string(data))
 		for i := range 3000 {
 			u.write(fmt.Sprintf("work/many/%0100d", i), "")

@@ -27,7 +27,7 @@ var (
 	soakSeed = flag.Uint64("soak-seed", 0, "repeat the operations of an earlier soak")
 )
 
-// A modelVM is what a VM should be.
+// modelVM is what a VM should be.
 type modelVM struct {
 	name             string
 	running, granted bool
@@ -35,26 +35,26 @@ type modelVM struct {
 	snapshots        map[string]map[string]string
 }
 
-// A soak does random things to several VMs, and after each checks the result against a model.
+// soak does random things to several VMs, and after each checks the result against a model.
 type soak struct {
 	*user
 	random *rand.Rand
 	// The first VM is never stopped or harmed, so whatever grows in it shows.
-	vms      []*modelVM
-	shared   map[string]string
-	ledgers  map[string]map[string]int // how often each line should be in each
-	mapped   []byte                    // the host's mapping of a file in the share
-	cramped  *crampedVM
-	key      string
-	plain    *mock.Server
-	keyed    *mock.Server
-	serial   int
-	history  []string
-	counts   map[string]int
-	readings []reading
+	vms       []*modelVM
+	shared    map[string]string
+	ledgers   map[string]map[string]int // how often each line should be in each
+	mapped    []byte                    // the host's mapping of a file in the share
+	smallDisk *smallDiskVM
+	key       string
+	plain     *mock.Server
+	keyed     *mock.Server
+	serial    int
+	history   []string
+	counts    map[string]int
+	samples   []usageSample
 }
 
-// An operation applies to a VM that runs, or that does not.
+// operation applies to a VM that runs, or that does not.
 type operation struct {
 	name    string
 	weight  int
@@ -75,11 +75,11 @@ var operations = []operation{
 	{"snapshot", 2, true, false, (*soak).snapshot},
 	{"fork", 1, true, false, (*soak).fork},
 	{"run", 1, true, false, (*soak).runOnce},
-	{"together", 8, true, false, (*soak).together},
+	{"together", 8, true, false, (*soak).writeTogether},
 	{"host edit", 8, true, false, (*soak).editOnHost},
 	{"full disk", 2, true, false, (*soak).fillUnderADisk},
 	{"full share", 2, true, false, (*soak).fillUnderAShare},
-	{"together with a crash", 4, true, true, (*soak).togetherWithACrash},
+	{"together with a crash", 4, true, true, (*soak).writeTogetherWithCrash},
 	{"kill a daemon", 6, true, true, (*soak).killDaemon},
 	{"pause", 2, true, true, (*soak).pause},
 	{"end", 3, true, true, (*soak).end},
@@ -117,8 +117,8 @@ func TestSoak(t *testing.T) {
 	s.write("work/.edited", "")
 	s.write("work/.mapped", strings.Repeat(" ", os.Getpagesize()))
 	s.mapped = s.mapOnHost("work/.mapped")
-	s.lendProbe()
-	s.startCramped()
+	s.copyProbeToKit()
+	s.startSmallDiskVM()
 	s.rotateKey()
 	for _, name := range []string{"elder", "second", "third"} {
 		s.must("create", name, "--cpus", "1", "--memory", "256M", "--disk", "256M", "--share", "work:/work:rw",
@@ -130,17 +130,17 @@ func TestSoak(t *testing.T) {
 			snapshots: map[string]map[string]string{},
 		})
 		s.must("start", name)
-		s.in(s.vms[len(s.vms)-1], "mkdir /data; sync")
+		s.guestSh(s.vms[len(s.vms)-1], "mkdir /data; sync")
 		s.vms[len(s.vms)-1].running = true
 	}
-	const readings = 10
-	for began := time.Now(); len(s.readings) < readings && !t.Failed(); s.step() {
-		if time.Since(began) > *soakFor*time.Duration(len(s.readings)+1)/readings {
-			s.takeReading()
+	const samples = 10
+	for began := time.Now(); len(s.samples) < samples && !t.Failed(); s.step() {
+		if time.Since(began) > *soakFor*time.Duration(len(s.samples)+1)/samples {
+			s.sampleUsage()
 		}
 	}
 	t.Log(len(s.history), "operations:", s.counts)
-	s.judgeGrowth()
+	s.checkGrowth()
 }
 
 func (s *soak) step() {
@@ -157,13 +157,13 @@ func (s *soak) step() {
 	o.do(s, vm)
 }
 
-func (s *soak) in(vm *modelVM, script string) string {
+func (s *soak) guestSh(vm *modelVM, script string) string {
 	s.Helper()
 	return s.must("exec", "-n", vm.name, "sh", "-ec", script)
 }
 
-// fresh returns a text that has not been used before, and a name that has.
-func (s *soak) fresh() (text, name string) {
+// nextText returns a text that has not been used before, and a name that has.
+func (s *soak) nextText() (text, name string) {
 	s.serial++
 	return fmt.Sprint("text", s.serial, strings.Repeat("x", s.random.IntN(200))), fmt.Sprint("f", s.random.IntN(12))
 }
@@ -189,8 +189,8 @@ func (s *soak) exec(vm *modelVM) {
 }
 
 func (s *soak) writeDisk(vm *modelVM) {
-	text, name := s.fresh()
-	s.in(vm, fmt.Sprintf(`echo %s >/data/%s
+	text, name := s.nextText()
+	s.guestSh(vm, fmt.Sprintf(`echo %s >/data/%s
 		dd if=/dev/zero of=/scratch bs=64k count=16 2>&1
 		sync
 		rm /scratch`, text, name))
@@ -198,12 +198,12 @@ func (s *soak) writeDisk(vm *modelVM) {
 }
 
 func (s *soak) checkDisk(vm *modelVM) {
-	require.Equal(s, listing(vm.disk), s.in(vm, "cd /data; "+listingScript))
+	require.Equal(s, listing(vm.disk), s.guestSh(vm, "cd /data; "+listingScript))
 }
 
 // useShare changes the share from one side or the other. The host sees that at once, and every guest soon.
 func (s *soak) useShare(vm *modelVM) {
-	text, name := s.fresh()
+	text, name := s.nextText()
 	s.shared[name] = text
 	switch s.random.IntN(6) {
 	case 0:
@@ -216,11 +216,11 @@ func (s *soak) useShare(vm *modelVM) {
 		_ = os.Remove(s.path("work/" + name))
 	case 3:
 		delete(s.shared, name)
-		s.in(vm, "rm -f /work/"+name)
+		s.guestSh(vm, "rm -f /work/"+name)
 	case 4:
-		s.in(vm, fmt.Sprintf("cd /work; mkdir .d; echo %s >.d/f; mv .d/f %s; rmdir .d", text, name))
+		s.guestSh(vm, fmt.Sprintf("cd /work; mkdir .d; echo %s >.d/f; mv .d/f %s; rmdir .d", text, name))
 	default:
-		s.in(vm, fmt.Sprintf("echo %s >/work/%s", text, name))
+		s.guestSh(vm, fmt.Sprintf("echo %s >/work/%s", text, name))
 	}
 	require.Equal(s, listing(s.shared), s.succeed(s.program("sh", "-ec", "cd work; "+listingScript)))
 	for _, other := range s.vms {
@@ -236,7 +236,7 @@ func (s *soak) useShare(vm *modelVM) {
 }
 
 func (s *soak) copyBothWays(vm *modelVM) {
-	text, _ := s.fresh()
+	text, _ := s.nextText()
 	s.write("out/folder/file", text)
 	s.must("cp", "out/.", vm.name+":/copied")
 	s.must("cp", vm.name+":/copied/.", "back")
@@ -244,7 +244,7 @@ func (s *soak) copyBothWays(vm *modelVM) {
 }
 
 func (s *soak) fetch(vm *modelVM) {
-	text, _ := s.fresh()
+	text, _ := s.nextText()
 	before := s.plain.Connections()
 	url := fmt.Sprintf("http://host.quoll.internal:%d/%s", s.plain.Port, text)
 	r := s.quoll("exec", "-n", vm.name, "wget", "-qO-", url)
@@ -273,7 +273,7 @@ func (s *soak) useKey(vm *modelVM) {
 	if s.random.IntN(8) == 0 {
 		s.rotateKey()
 	}
-	echoed := s.in(vm, fmt.Sprintf(`wget -qO- --header "Authorization: $KEY" https://api.test:%d`, s.keyed.Port))
+	echoed := s.guestSh(vm, fmt.Sprintf(`wget -qO- --header "Authorization: $KEY" https://api.test:%d`, s.keyed.Port))
 	seen := s.keyed.Saw("Authorization")
 	require.Equal(s, s.key, seen[len(seen)-1])
 	require.Equal(s, strings.Repeat("*", len(s.key)), echoed)
@@ -331,8 +331,8 @@ func (s *soak) runOnce(*modelVM) {
 	require.Equal(s, listing(s.shared), seen)
 }
 
-func (s *soak) state(vm *modelVM) inspected {
-	return decode[inspected](s.user, s.must("inspect", "--json", vm.name))
+func (s *soak) state(vm *modelVM) vmStatus {
+	return decode[vmStatus](s.user, s.must("inspect", "--json", vm.name))
 }
 
 func (s *soak) killDaemon(vm *modelVM) {

@@ -22,18 +22,18 @@ import (
 // maxLedgerLines is where a ledger starts afresh.
 const maxLedgerLines = 2000
 
-// A ledgerWriter is a guest's process that adds lines to a file.
+// ledgerWriter is a guest's process that adds lines to a file.
 type ledgerWriter struct {
 	vm     *modelVM
 	cmd    *exec.Cmd
 	stdout io.Reader
 }
 
-// together has the host and every VM that runs add lines to one file at once, by appending or under a lock.
-func (s *soak) together(*modelVM) { s.writeLedger(nil) }
+// writeTogether has the host and every VM that runs add lines to one file at once, by appending or under a lock.
+func (s *soak) writeTogether(*modelVM) { s.writeLedger(nil) }
 
-// togetherWithACrash kills one VM's fsd meanwhile. Only that VM's writes may then fail.
-func (s *soak) togetherWithACrash(vm *modelVM) { s.writeLedger(vm) }
+// writeTogetherWithCrash kills one VM's fsd meanwhile. Only that VM's writes may then fail.
+func (s *soak) writeTogetherWithCrash(vm *modelVM) { s.writeLedger(vm) }
 
 func (s *soak) writeLedger(victim *modelVM) {
 	const linesEach = 20
@@ -95,15 +95,15 @@ func (s *soak) restartFsd(vm *modelVM) {
 func (s *soak) requireEveryGuestReads(name, text string) {
 	for _, vm := range s.vms {
 		if vm.running {
-			require.Equal(s, fmt.Sprintf("%x  -\n", md5.Sum([]byte(text))), s.in(vm, "md5sum </work/"+name), "%s in %s",
-				name, vm.name)
+			require.Equal(s, fmt.Sprintf("%x  -\n", md5.Sum([]byte(text))), s.guestSh(vm, "md5sum </work/"+name),
+				"%s in %s", name, vm.name)
 		}
 	}
 }
 
 // editOnHost changes a file in one of the ways that a guest could miss.
 func (s *soak) editOnHost(*modelVM) {
-	text, _ := s.fresh()
+	text, _ := s.nextText()
 	name := ".edited"
 	ways := []string{"in place", "by another name", "by a rename", "after a rename", "through a mapping"}
 	how := ways[s.random.IntN(len(ways))]
@@ -128,14 +128,14 @@ func (s *soak) editOnHost(*modelVM) {
 	s.requireEveryGuestReads(name, text)
 }
 
-// A crampedVM has its state and a share on a small file system. It belongs to a user of its own.
-type crampedVM struct {
+// smallDiskVM has its state and a share on a small file system. It belongs to a user of its own.
+type smallDiskVM struct {
 	smallHost
 	files map[string]string // what has been synced to its disk
 }
 
-func (s *soak) startCramped() {
-	c := &crampedVM{smallHost: newSmallHost(s.T), files: map[string]string{}}
+func (s *soak) startSmallDiskVM() {
+	c := &smallDiskVM{smallHost: newSmallHost(s.T), files: map[string]string{}}
 	require.NoError(s, os.Mkdir(c.sharePath(""), 0o755))
 	s.Cleanup(func() {
 		// Each user's own clean-up expects that no VM at all is left.
@@ -146,15 +146,15 @@ func (s *soak) startCramped() {
 	})
 	c.boot("--cpus", "1", "--memory", "256M", "--disk", "32M", "--share", c.sharePath("")+":/share:rw")
 	c.sh("mkdir /data; sync")
-	s.cramped = c
+	s.smallDisk = c
 }
 
-func (c *crampedVM) sharePath(name string) string { return filepath.Join(c.disk, "share", name) }
+func (c *smallDiskVM) sharePath(name string) string { return filepath.Join(c.disk, "share", name) }
 
 // fillUnderADisk has a guest write its own disk while the host's is full. It must wait, and lose nothing.
 func (s *soak) fillUnderADisk(*modelVM) {
-	c := s.cramped
-	text, name := s.fresh()
+	c := s.smallDisk
+	text, name := s.nextText()
 	const script = `echo ready
 		read
 		while head -c 500000 /dev/urandom >/scratch; echo %s >/data/%s; sync; [ ! -e /share/stop ]; do :; done
@@ -163,7 +163,7 @@ func (s *soak) fillUnderADisk(*modelVM) {
 	start, _ := writer.StdinPipe()
 	c.background(writer)
 	_, reserve := c.free()
-	c.leave(s.random.Int64N(reserve))
+	c.leaveFree(s.random.Int64N(reserve))
 	fmt.Fprintln(start)
 	c.awaitState("paused")
 	c.makeRoom()
@@ -177,8 +177,8 @@ func (s *soak) fillUnderADisk(*modelVM) {
 // fillUnderAShare has a guest append to a share while the host's disk fills. Each line is either there or refused.
 func (s *soak) fillUnderAShare(*modelVM) {
 	const lines = 30
-	c := s.cramped
-	text, _ := s.fresh()
+	c := s.smallDisk
+	text, _ := s.nextText()
 	text += strings.Repeat("x", 1000)
 	require.NoError(s, os.WriteFile(c.sharePath("log"), nil, 0o644))
 	writer := c.command("exec", "vm", "sh", "-c", fmt.Sprintf(`sync
@@ -187,7 +187,7 @@ func (s *soak) fillUnderAShare(*modelVM) {
 		for i in $(seq %d); do echo "<$i %s>" >>/share/log && echo $i; done`, lines, text))
 	start, _ := writer.StdinPipe()
 	stdout := c.background(writer)
-	c.leave(s.random.Int64N(lines * 1000 / 2))
+	c.leaveFree(s.random.Int64N(lines * 1000 / 2))
 	fmt.Fprintln(start)
 	said := make(chan []byte, 1)
 	go func() {

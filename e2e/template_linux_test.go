@@ -22,8 +22,8 @@ func (u *user) warm(name string) bool {
 	return decode[struct{ Warm bool }](u, u.must("inspect", "--json", name)).Warm
 }
 
-// requireStrangers shows that two VMs draw different random bytes, and cannot see each other's writes.
-func (u *user) requireStrangers(one, other string) {
+// requireIndependent shows that two VMs draw different random bytes, and cannot see each other's writes.
+func (u *user) requireIndependent(one, other string) {
 	u.Helper()
 	const draw = `head -c 16 /dev/urandom | md5sum
 		cat /proc/sys/kernel/random/boot_id /proc/sys/kernel/random/uuid
@@ -66,8 +66,8 @@ func TestWarmStarts(t *testing.T) {
 		u.must("start", "second")
 		defer u.must("rm", "-f", "second")
 		require.True(u, u.warm("second"))
-		u.requireStrangers("vm", "second")
-		before, guest := time.Now().Unix(), u.number(u.must("exec", "second", "date", "+%s"))
+		u.requireIndependent("vm", "second")
+		before, guest := time.Now().Unix(), u.parseInt(u.must("exec", "second", "date", "+%s"))
 		assert.True(u, guest >= before-1 && guest <= time.Now().Unix()+1)
 		assert.Equal(u, "2097152\n", u.must("exec", "second", "cat", "/sys/block/vdb/size"))
 		u.must("policy", "verify", "second")
@@ -86,7 +86,7 @@ func TestWarmStarts(t *testing.T) {
 			u.background(cmd)
 			defer func() { assert.True(u, input.Close() == nil && statusOf(cmd) == 0) }()
 			require.True(u, u.warm(name))
-			pid := decode[inspected](u, u.must("inspect", "--json", name)).Processes["hypervisor"]
+			pid := decode[vmStatus](u, u.must("inspect", "--json", name)).Processes["hypervisor"]
 			maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
 			require.NoError(u, err)
 			memories, _ := filepath.Glob(u.path(templates + "/*/ram"))
@@ -97,7 +97,7 @@ func TestWarmStarts(t *testing.T) {
 			}))
 			u.must("policy", "verify", name)
 		}
-		u.requireStrangers("one", "other")
+		u.requireIndependent("one", "other")
 	})
 	if inRig() {
 		sources := u.sh("grep -o kvm-clock /sys/devices/system/clocksource/clocksource0/available_clocksource")
@@ -133,7 +133,7 @@ func TestWarmStarts(t *testing.T) {
 	u.run("another size has another, and they can be turned off", func(u *user) {
 		u.must("update", "vm", "--memory", "320M")
 		restart(u)
-		assert.Greater(u, u.number(u.sh("awk '/MemTotal/ {print $2}' /proc/meminfo")), int64(256<<10))
+		assert.Greater(u, u.parseInt(u.sh("awk '/MemTotal/ {print $2}' /proc/meminfo")), int64(256<<10))
 		assert.NoFileExists(u, states[0])
 		u.env = append(u.env, "QUOLL_TEMPLATES=off")
 		restart(u)
@@ -168,12 +168,12 @@ func TestSnapshotsAndForks(t *testing.T) {
 		u.must("start", "one", "other")
 		assert.Equal(u, "first\nsecond\n",
 			u.must("exec", "one", "cat", "/file")+u.must("exec", "other", "cat", "/file"))
-		u.requireStrangers("one", "other")
+		u.requireIndependent("one", "other")
 		assert.Equal(u, "", u.sh("ls /from-* 2>/dev/null || :"))
 		seen := map[string]bool{}
 		for _, name := range []string{"vm", "one", "other"} {
 			seen[u.must("exec", name, "cat", "/run/quoll/ca.crt")], seen[u.events(name)[0].VMID] = true, true
-			seen[fmt.Sprint(decode[inspected](u, u.must("inspect", "--json", name)).Processes["credd"])] = true
+			seen[fmt.Sprint(decode[vmStatus](u, u.must("inspect", "--json", name)).Processes["credd"])] = true
 			assert.Equal(u, u.sh("echo $KEY"), u.must("exec", name, "sh", "-c", "echo $KEY"),
 				"a placeholder that was saved must still work")
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// A terminal is a shell in a tmux of the test's own.
+// terminal is a shell in a tmux of the test's own.
 type terminal struct {
 	*user
 	socket string
@@ -49,7 +49,7 @@ func (t terminal) screen() string { return t.tmux("capture-pane", "-p", "-J") }
 func (t terminal) await(pattern string) {
 	t.Helper()
 	wanted, screen := regexp.MustCompile(pattern), ""
-	for deadline := time.Now().Add(patience); !wanted.MatchString(screen); screen = t.screen() {
+	for deadline := time.Now().Add(timeout); !wanted.MatchString(screen); screen = t.screen() {
 		require.True(t, time.Now().Before(deadline), "still waiting for %s on:\n%s", pattern, screen)
 		time.Sleep(100 * time.Millisecond)
 	}
@@ -68,7 +68,7 @@ func (t terminal) modes() string {
 func (t terminal) requireRestoredAfterLoss(name, modes string) {
 	t.Helper()
 	require.NotEqual(t, modes, t.modes())
-	t.kill(decode[inspected](t.user, t.must("inspect", "--json", name)).Processes["hypervisor"], syscall.SIGKILL)
+	t.kill(decode[vmStatus](t.user, t.must("inspect", "--json", name)).Processes["hypervisor"], syscall.SIGKILL)
 	t.await(`(?s)the VM was lost.*host>`)
 	require.Equal(t, modes, t.modes())
 	t.enter("echo status $?")

@@ -64,7 +64,7 @@ func TestClientsTrustBothKindsOfHostWithNoFlags(t *testing.T) {
 					"https://www.test")
 				require.Greater(u, len(api.Saw("")), keyed)
 				require.Greater(u, len(www.Saw("")), plain)
-				assert.Contains(u, []string{"Bearer " + key, basic("me", key)},
+				assert.Contains(u, []string{"Bearer " + key, basicAuth("me", key)},
 					api.Saw("Authorization")[len(api.Saw(""))-1])
 				assert.NotContains(u, www.Saw("Authorization"), api.Saw("Authorization")[len(api.Saw(""))-1])
 			})

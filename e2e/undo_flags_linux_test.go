@@ -44,7 +44,7 @@ func TestUpdateTakesBackGlobsAndVariables(t *testing.T) {
 
 func TestUnhideBringsFilesIntoAClone(t *testing.T) {
 	u := newGitUser(t)
-	u.in("app", "git init -q; echo old >notes.tracked; git add .; git commit -qm one; "+
+	u.hostSh("app", "git init -q; echo old >notes.tracked; git add .; git commit -qm one; "+
 		"echo edited >notes.tracked; echo new >notes.untracked")
 	u.bootClone("--hide", "notes.*")
 	u.sh("test ! -e notes.tracked; test ! -e notes.untracked; echo work >file")
@@ -52,6 +52,6 @@ func TestUnhideBringsFilesIntoAClone(t *testing.T) {
 	u.updateAndRestart("--unhide", "notes.*")
 	assert.Equal(t, "edited\nnew\nwork\n", u.sh("cat notes.tracked notes.untracked file"))
 	u.must("apply", "--yes", "vm")
-	assert.Equal(t, " M notes.tracked\n?? file\n?? notes.untracked\n", u.in("app", "git status --short"))
+	assert.Equal(t, " M notes.tracked\n?? file\n?? notes.untracked\n", u.hostSh("app", "git status --short"))
 	assert.Equal(t, "edited\n", u.read("app/notes.tracked"))
 }

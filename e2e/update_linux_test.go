@@ -69,7 +69,7 @@ func TestUpdatingARunningVM(t *testing.T) {
 		assert.Equal(u, []string{"memory_bytes", "shares"}, u.inspect().Pending)
 		u.must("policy", "verify", "vm")
 		u.must("stop", "vm")
-		u.refused("cannot publish", "start", u.taking(api.Port))
+		u.refused("cannot publish", "start", u.addPort(api.Port))
 		u.must("update", "vm", "--unpublish", fmt.Sprint(api.Port))
 		u.must("start", "vm")
 		assert.Equal(u, "text", u.sh("cat /work/file"))
@@ -77,8 +77,8 @@ func TestUpdatingARunningVM(t *testing.T) {
 	})
 }
 
-// taking has the stopped vm publish a port, and returns its name.
-func (u *user) taking(port int) string {
+// addPort has the stopped vm publish a port, and returns its name.
+func (u *user) addPort(port int) string {
 	u.must("update", "vm", "-p", fmt.Sprint(port, ":81"))
 	return "vm"
 }
@@ -188,7 +188,7 @@ func TestTheJournalHasEveryAct(t *testing.T) {
 	}
 	age(29)
 	require.FileExists(t, u.path(journal))
-	u.limit("[journal]\nkeep_days = 40")
+	u.setLimits("[journal]\nkeep_days = 40")
 	age(39)
 	require.FileExists(t, u.path(journal))
 	age(41)

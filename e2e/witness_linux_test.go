@@ -17,19 +17,19 @@ import (
 	"quoll/internal/testbed/sealed"
 )
 
-// A record is what a witness has seen.
-type record struct {
+// recorder holds what a witness has seen.
+type recorder struct {
 	mu    sync.Mutex
 	items []string
 }
 
-func (r *record) add(item string) {
+func (r *recorder) add(item string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.items = append(r.items, item)
 }
 
-func (r *record) all() []string {
+func (r *recorder) all() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.items)
@@ -56,11 +56,11 @@ func (u *user) listen(serve func(net.Conn)) (port uint16) {
 func echo(conn net.Conn) { _, _ = io.Copy(conn, conn) }
 
 // echoDatagrams answers from the address that it listens on, as a connected client needs.
-func (u *user) echoDatagrams(address string) (port uint16, seen *record) {
+func (u *user) echoDatagrams(address string) (port uint16, seen *recorder) {
 	conn, err := net.ListenPacket("udp", address)
 	require.NoError(u, err)
 	u.Cleanup(func() { _ = conn.Close() })
-	seen = &record{}
+	seen = &recorder{}
 	go func() {
 		buffer := make([]byte, 1<<16)
 		for n, from, err := conn.ReadFrom(buffer); err == nil; n, from, err = conn.ReadFrom(buffer) {
@@ -77,7 +77,7 @@ func (u *user) resolver(addresses map[string]string) (asked func() []string) {
 }
 
 func (u *user) resolverAt(address string, lookUp func(name string) string) (asked func() []string) {
-	var names record
+	var names recorder
 	conn, err := net.ListenPacket("udp", address+":53")
 	require.NoError(u, err)
 	u.Cleanup(func() { _ = conn.Close() })

@@ -83,8 +83,8 @@ func (b *bench) untilCommand(vm string, before job) measure {
 	}
 }
 
-// beyond measures what one side takes more than another.
-func beyond(more, less measure) measure {
+// difference measures what one side takes more than another.
+func difference(more, less measure) measure {
 	return func() (float64, error) {
 		first, firstErr := more()
 		second, err := less()
@@ -98,7 +98,7 @@ func (b *bench) clones() error {
 		b.rows = append(b.rows, row{work: "clone", note: "not run: it needs the image with Node, and so micromamba"})
 		return nil //nolint:nilerr // The row says so.
 	}
-	setUp := inTurn(
+	setUp := sequence(
 		b.quoll("image", "import", image, "node"),
 		b.quoll("create", "plain", "--image", "node"),
 		b.quoll("start", "plain"),
@@ -119,8 +119,8 @@ func (b *bench) clones() error {
 		}
 	}
 	const vm = "clone5000"
-	both := func(work, before, script string) contest {
-		return contest{
+	both := func(work, before, script string) comparison {
+		return comparison{
 			work: work + " in a clone", target: 1.1, ours: b.inside(vm, "/work", before, script),
 			peers: []side{{"the guest's disk", b.inside(vm, "/root/source", before, script)}},
 		}
@@ -133,8 +133,8 @@ func (b *bench) clones() error {
 	if err := b.quoll("exec", "-n", vm, "sh", "-ec", prepare)(); err != nil {
 		return err
 	}
-	err := b.hold(
-		contest{
+	err := b.compare(
+		comparison{
 			work:  "a command and its checkpoint, one file changed of 50000",
 			ours:  checkpoints[1],
 			peers: []side{{"one of 5000", checkpoints[0]}},
@@ -154,7 +154,7 @@ func (b *bench) cloneOf(name string, count int) error {
 	}
 	create := b.quoll("create", name, "--image", "node", "--share", name+":/work:clone")
 	exec := func(script string) job { return b.quoll("exec", "-n", name, "sh", "-ec", script) }
-	err := inTurn(
+	err := sequence(
 		b.program("sh", "-ec", `cd $0
 			git init -q
 			git config gc.auto 0
@@ -174,9 +174,9 @@ func (b *bench) cloneOf(name string, count int) error {
 	}
 	plain := b.untilCommand("plain", b.quoll("stop", "plain"))
 	files := fmt.Sprint(count, " files")
-	err = b.hold(contest{
+	err = b.compare(comparison{
 		work: "a new clone is ready, " + files, target: 1.5,
-		ours: beyond(b.untilCommand(name, inTurn(b.quoll("rm", "-f", name), create)), plain),
+		ours: difference(b.untilCommand(name, sequence(b.quoll("rm", "-f", name), create)), plain),
 		peers: []side{{
 			"git clone in the guest",
 			b.inside("plain", "/root", "rm -rf copy; cat source/.git/objects/pack/*", "git clone -q source copy"),
@@ -192,16 +192,16 @@ func (b *bench) cloneOf(name string, count int) error {
 		return err
 	}
 	status := func(dir string) measure { return b.inside(name, dir, "git status", "git status") }
-	return b.hold(
-		contest{
+	return b.compare(
+		comparison{
 			work:   "warm git status in a clone, " + files,
 			target: 1.1,
 			ours:   status("/work"),
 			peers:  []side{{"the guest's disk", status("/root/source")}},
 		},
-		contest{
+		comparison{
 			work: "what a return to a clone adds, " + files, target: 1,
-			ours:  beyond(b.untilCommand(name, b.quoll("stop", name)), plain),
+			ours:  difference(b.untilCommand(name, b.quoll("stop", name)), plain),
 			peers: []side{{"a warm git status", status("/root/source")}},
 		},
 	)

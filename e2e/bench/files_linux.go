@@ -48,20 +48,20 @@ func (b *bench) statuses() error {
 			git -c user.name=B -c user.email=b@example.test commit -qm tree
 			cd ..
 			tar -cf $0.tar $0`, name)
-		if err := inTurn(commit, b.inGuest("/root", "tar -xf /share/"+name+".tar"))(); err != nil {
+		if err := sequence(commit, b.inGuest("/root", "tar -xf /share/"+name+".tar"))(); err != nil {
 			return err
 		}
 		status := `test -z "$(git -C ` + name + ` status --porcelain)"`
-		c := contest{
+		c := comparison{
 			work:   fmt.Sprint("warm git status, ", count, " files"),
 			ours:   timed(b.inGuest("/share", status)),
 			peers:  []side{{"the guest's disk", timed(b.inGuest("/root", status))}},
 			target: 1.3,
 		}
-		warm := inTurn(b.inGuest("/share", status), b.inGuest("/root", status))
+		warm := sequence(b.inGuest("/share", status), b.inGuest("/root", status))
 		if count == 5_000 && peer.virtiofsd {
 			unpack := b.program("tar", "-xf", "share/"+name+".tar", "-C", "peer-share")
-			warm = inTurn(warm, unpack, peer.sh("/share", status))
+			warm = sequence(warm, unpack, peer.sh("/share", status))
 			c.beside = []side{{"virtiofsd", timed(peer.sh("/share", status))}}
 		}
 		first, err := timed(b.inGuest("/share", status))()
@@ -75,7 +75,7 @@ func (b *bench) statuses() error {
 		if err := warm(); err != nil {
 			return err
 		}
-		if err := b.hold(c); err != nil {
+		if err := b.compare(c); err != nil {
 			return err
 		}
 	}
@@ -94,7 +94,7 @@ func (b *bench) files() error {
 	if err := writeTree(b.path("tree"), treeFiles, 6000); err != nil {
 		return err
 	}
-	distribute := inTurn(
+	distribute := sequence(
 		b.program("sh", "-ec", "tar -cf share/tree.tar tree; cp share/tree.tar peer-share"),
 		b.inGuest("/share", "cp tree.tar /root"),
 		peer.sh("/share", "cp tree.tar /root"),
@@ -102,14 +102,14 @@ func (b *bench) files() error {
 	if err := distribute(); err != nil {
 		return err
 	}
-	both := func(work, before, script string) contest {
-		return contest{
+	both := func(work, before, script string) comparison {
+		return comparison{
 			work: work, target: 1, ours: timed(b.inGuest("/share", script), b.inGuest("/share", before)),
 			peers: []side{{"virtiofsd", timed(peer.sh("/share", script), peer.sh("/share", before))}},
 		}
 	}
 	const unpack = "tar -xf /root/tree.tar"
-	return b.hold(
+	return b.compare(
 		both(fmt.Sprint("unpack ", treeFiles, " files"), "rm -rf tree", unpack),
 		both(fmt.Sprint("delete ", treeFiles, " files"), "test -d tree || "+unpack, "rm -r tree"),
 		both(fmt.Sprint("write ", largeMiB, " MiB"), "rm -f large",

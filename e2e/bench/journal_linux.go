@@ -26,13 +26,13 @@ func (b *bench) ageing() error {
 		if err := os.Mkdir(homes[i].folder, 0o755); err != nil {
 			return err
 		}
-		if err := inTurn(homes[i].quoll("create", "kept"), homes[i].quoll("start", "kept"))(); err != nil {
+		if err := sequence(homes[i].quoll("create", "kept"), homes[i].quoll("start", "kept"))(); err != nil {
 			return err
 		}
 	}
 	aged, fresh, command := homes[0], homes[1], []string{"exec", "-n", "kept", "true"}
-	both := func(args ...string) contest {
-		return contest{
+	both := func(args ...string) comparison {
+		return comparison{
 			work:  fmt.Sprint(batch, " times ", args[0], ", after ", operations, " operations"),
 			ours:  timed(aged.quoll(args...).times(batch)),
 			peers: []side{{"a new VM", timed(fresh.quoll(args...).times(batch))}},
@@ -44,7 +44,7 @@ func (b *bench) ageing() error {
 	if err := aged.journal(operations - execs); err != nil {
 		return err
 	}
-	return b.hold(both(command...), both("ls"))
+	return b.compare(both(command...), both("ls"))
 }
 
 func (b *bench) journal(count int) error {

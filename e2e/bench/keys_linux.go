@@ -24,7 +24,7 @@ func (b *bench) keys() error {
 	if err := os.WriteFile(b.path("ca.pem"), server.CA, 0o644); err != nil {
 		return err
 	}
-	setUp := inTurn(
+	setUp := sequence(
 		b.quoll("secret", "set", "KEY", "--command", "echo made-up-key-for-the-benchmark-0123456789"),
 		b.quoll("stop", "kept"),
 		b.quoll("update", "kept", "--ca", "ca.pem",
@@ -35,12 +35,12 @@ func (b *bench) keys() error {
 	if err := setUp(); err != nil {
 		return err
 	}
-	both := func(work, path string, requests int) contest {
+	both := func(work, path string, requests int) comparison {
 		from := func(host string) measure {
 			script := fmt.Sprintf("probe get https://%s:%d%s %d >/dev/null", host, server.Port, path, requests)
 			return timed(b.inGuest("/", script))
 		}
-		return contest{work: work, ours: from("keyed.test"), peers: []side{{"not intercepted", from("direct.test")}}}
+		return comparison{work: work, ours: from("keyed.test"), peers: []side{{"not intercepted", from("direct.test")}}}
 	}
-	return b.hold(both("500 requests with a key", "/", 500), both("download 32 MiB with a key", "/large", 1))
+	return b.compare(both("500 requests with a key", "/", 500), both("download 32 MiB with a key", "/large", 1))
 }

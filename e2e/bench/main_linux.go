@@ -78,7 +78,7 @@ func main() {
 	b.folder = os.Getenv("TMPDIR")
 	var err error
 	if b.built, err = filepath.Abs(flag.Arg(0)); err == nil {
-		err = inTurn(sealed.Furnish, b.run)()
+		err = sequence(sealed.Furnish, b.run)()
 	}
 	if err = cmp.Or(b.print(), err); err == nil && *chart != "" {
 		err = os.WriteFile(*chart, b.chart(), 0o644)
@@ -127,7 +127,7 @@ func (b *bench) run() error {
 	if err := os.WriteFile(b.path("share/probe"), probe, 0o755); err != nil {
 		return err
 	}
-	if err := inTurn(
+	if err := sequence(
 		b.quoll("image", "import", b.built+"/debian.tar", "debian"),
 		b.quoll("create", "kept", "--image", "debian", "--share", b.path("share")+":/share:rw"),
 		b.quoll("start", "kept"),
@@ -135,7 +135,7 @@ func (b *bench) run() error {
 	)(); err != nil {
 		return err
 	}
-	b.accel, _, _ = strings.Cut(b.machine()["-accel"], ",")
+	b.accel, _, _ = strings.Cut(b.qemuOptions()["-accel"], ",")
 	if b.accel == "" {
 		return errors.New("the benchmark needs QEMU")
 	}
@@ -155,11 +155,11 @@ func (b *bench) run() error {
 
 func (b *bench) path(name string) string { return filepath.Join(b.folder, name) }
 
-// A job is one piece of work.
+// job is one piece of work.
 type job func() error
 
-// inTurn returns a job that runs others in order, and stops at the first error.
-func inTurn(jobs ...job) job {
+// sequence returns a job that runs others in order, and stops at the first error.
+func sequence(jobs ...job) job {
 	return func() (err error) {
 		for i := 0; i < len(jobs) && err == nil; i++ {
 			err = jobs[i]()
@@ -168,7 +168,7 @@ func inTurn(jobs ...job) job {
 	}
 }
 
-func (j job) times(count int) job { return inTurn(slices.Repeat([]job{j}, count)...) }
+func (j job) times(count int) job { return sequence(slices.Repeat([]job{j}, count)...) }
 
 func (b *bench) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
@@ -211,8 +211,8 @@ func (b *bench) processes(name string) map[string]int {
 	return vm.Processes
 }
 
-// machine returns the kept VM's QEMU under "", the first value of each of its options, and its NIC under "nic".
-func (b *bench) machine() map[string]string {
+// qemuOptions returns the kept VM's QEMU under "", the first value of each of its options, and its NIC under "nic".
+func (b *bench) qemuOptions() map[string]string {
 	cmdline, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", b.processes("kept")["hypervisor"]))
 	args := strings.Split(string(cmdline), "\x00")
 	options := map[string]string{"": args[0]}
@@ -228,7 +228,7 @@ func (b *bench) machine() map[string]string {
 // bareQEMU returns a program and the arguments for the machine and kernel that the kept VM really has, with no jail or
 // device.
 func (b *bench) bareQEMU(initramfs, kernelArgs string) (string, []string) {
-	ours := b.machine()
+	ours := b.qemuOptions()
 	args := []string{
 		"-nodefaults", "-no-reboot", "-display", "none", "-kernel", b.built + "/prefix/share/quoll/kernel/vmlinux",
 		"-initrd", initramfs, "-append", kernelArgs,

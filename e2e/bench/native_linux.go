@@ -31,7 +31,7 @@ import (
 // Emulation hides what the host's processes cost. So here a netstack in this process plays the guest,
 // on the wire of a real netd in its jail, whose hypervisor is stopped meanwhile.
 
-// A nativeGuest has one NIC, whose frames go to a function.
+// nativeGuest has one NIC, whose frames go to a function.
 type nativeGuest struct {
 	*channel.Endpoint
 	stack *stack.Stack
@@ -93,7 +93,7 @@ func cpuSeconds(pid int) float64 {
 }
 
 // cpu measures the seconds that a process uses for each GB that the guest moves.
-func (g *nativeGuest) cpu(pid int, p pump, host, way string) measure {
+func (g *nativeGuest) cpu(pid int, p transferServer, host, way string) measure {
 	const size = 256 << 20
 	return func() (float64, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
@@ -121,7 +121,7 @@ func (b *bench) netdNatively() error {
 	if err != nil {
 		return err
 	}
-	p, err := newPump()
+	p, err := newTransferServer()
 	if err != nil {
 		return err
 	}
@@ -156,7 +156,7 @@ func (b *bench) netdNatively() error {
 			return io.ReadFull(frames, frame[:binary.BigEndian.Uint32(frame)])
 		})
 	for _, way := range []string{flow.Up, flow.Down} {
-		err := b.hold(contest{
+		err := b.compare(comparison{
 			work: "netd's CPU, " + way, unit: "s/GB", target: 0.7, ours: ours.cpu(pids["netd"], p, standIn, way),
 			peers: []side{{"gvproxy", theirs.cpu(gvproxy.Process.Pid, p, gvproxyHost, way)}},
 		})

@@ -12,18 +12,18 @@ import (
 	"quoll/internal/testbed/mock"
 )
 
-// A pump is a server that takes or sends as many bytes as its client asks for, and times that.
-type pump struct {
+// transferServer receives or sends as many bytes as its client asks for, and times that.
+type transferServer struct {
 	port  int
 	times chan time.Duration
 }
 
-func newPump() (pump, error) {
+func newTransferServer() (transferServer, error) {
 	listener, err := net.Listen("tcp", ":0")
 	if err != nil {
-		return pump{}, err
+		return transferServer{}, err
 	}
-	p := pump{listener.Addr().(*net.TCPAddr).Port, make(chan time.Duration, 1)}
+	p := transferServer{listener.Addr().(*net.TCPAddr).Port, make(chan time.Duration, 1)}
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			if took, err := flow.Serve(conn); err == nil {
@@ -35,7 +35,7 @@ func newPump() (pump, error) {
 }
 
 // perGigabyte returns the server's seconds for each GB that the client moves.
-func (p pump) perGigabyte(size int64, client job) measure {
+func (p transferServer) perGigabyte(size int64, client job) measure {
 	return func() (float64, error) {
 		if err := client(); err != nil {
 			return 0, err
@@ -50,7 +50,7 @@ func (b *bench) transfers() error {
 	if err != nil {
 		return err
 	}
-	p, err := newPump()
+	p, err := newTransferServer()
 	if err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ func (b *bench) transfers() error {
 	}
 	for _, way := range []string{flow.Up, flow.Down} {
 		script := func(host string) string { return fmt.Sprintf("probe pump %s:%d %s %d", host, p.port, way, size) }
-		c := contest{
+		c := comparison{
 			work:   "TCP " + way,
 			unit:   "s/GB",
 			ours:   p.perGigabyte(size, b.inGuest("/", script("host.quoll.internal"))),
@@ -72,7 +72,7 @@ func (b *bench) transfers() error {
 				c.peers = append(c.peers, s)
 			}
 		}
-		if err := b.hold(c); err != nil {
+		if err := b.compare(c); err != nil {
 			return err
 		}
 	}
@@ -114,9 +114,9 @@ func (b *bench) netdRestart() error {
 	}
 	killNetd := func() error { return syscall.Kill(netd, syscall.SIGKILL) }
 	startTransfer := b.inGuest("/", "curl -s "+url+"/endless >/dev/null 2>&1 &")
-	return b.hold(contest{
+	return b.compare(comparison{
 		work:  "a fetch just after netd is killed",
-		ours:  timed(inTurn(killNetd, fetch), startTransfer, busy),
+		ours:  timed(sequence(killNetd, fetch), startTransfer, busy),
 		peers: []side{{"the same, undisturbed", timed(fetch)}},
 	})
 }

@@ -25,7 +25,7 @@ import (
 // sshPort is where slirp brings connections to the peer's sshd. The namespace is ours, so it is free.
 const sshPort = 2222
 
-// A peerVM is bare QEMU with Quoll's kernel, agent, image and NIC features, but with the peers' back ends.
+// peerVM is bare QEMU with Quoll's kernel, agent, image and NIC features, but with the peers' back ends.
 type peerVM struct {
 	agent *mux.Session
 	// networks has, for each that is installed, the address at which the guest reaches the host.
@@ -35,13 +35,13 @@ type peerVM struct {
 	files     []*os.File
 }
 
-// give returns the number at which QEMU will have a file.
-func (p *peerVM) give(file *os.File) int {
+// passFile returns the number at which QEMU will have a file.
+func (p *peerVM) passFile(file *os.File) int {
 	p.files = append(p.files, file)
 	return 2 + len(p.files)
 }
 
-// A backEnd is one peer's network. start returns its -netdev option.
+// backEnd is one peer's network. start returns its -netdev option.
 type backEnd struct {
 	name, guest, host string
 	start             func(*bench, *peerVM) (string, error)
@@ -103,7 +103,7 @@ func (b *bench) startTAP(p *peerVM) (string, error) {
 	if err := netlink.AddrAdd(tap, address); err != nil {
 		return "", err
 	}
-	return fmt.Sprint("tap,vhost=off,fd=", p.give(tap.Fds[0])), netlink.LinkSetUp(tap)
+	return fmt.Sprint("tap,vhost=off,fd=", p.passFile(tap.Fds[0])), netlink.LinkSetUp(tap)
 }
 
 // peerVM starts it at first use.
@@ -129,10 +129,10 @@ func (b *bench) peerVM() (*peerVM, error) {
 	qemu, p.args = b.bareQEMU(b.built+"/prefix/share/quoll/kernel/initramfs", kernelArgs)
 	p.args = append(p.args,
 		"-serial", "null",
-		"-object", "memory-backend-memfd,id=ram,share=on,size="+b.machine()["-m"]+"M",
+		"-object", "memory-backend-memfd,id=ram,share=on,size="+b.qemuOptions()["-m"]+"M",
 		"-machine", "memory-backend=ram",
 		"-device", "virtio-serial-device",
-		"-chardev", fmt.Sprint("socket,id=agent,fd=", p.give(os.NewFile(uintptr(far), "agent"))),
+		"-chardev", fmt.Sprint("socket,id=agent,fd=", p.passFile(os.NewFile(uintptr(far), "agent"))),
 		"-device", "virtserialport,chardev=agent,name=agent",
 		"-drive", "if=none,id=image,format=raw,readonly=on,file.locking=off,file="+images[0],
 		"-device", "virtio-blk-device,drive=image,serial=image",
@@ -180,7 +180,7 @@ func (b *bench) peerVM() (*peerVM, error) {
 
 // addNetworks returns the script that brings them up.
 func (b *bench) addNetworks(p *peerVM) (script string, _ error) {
-	_, features, _ := strings.Cut(b.machine()["nic"], guestnet.GuestMAC)
+	_, features, _ := strings.Cut(b.qemuOptions()["nic"], guestnet.GuestMAC)
 	script = "ip address flush dev eth0; ip link set eth0 arp on\n"
 	for i, back := range backEnds {
 		option, err := back.start(b, p)

@@ -60,10 +60,10 @@ func (b *bench) starts() error {
 		return err
 	}
 	cold := b.program("env", append([]string{"QUOLL_TEMPLATES=off", b.quollPath()}, run...)...)
-	return b.hold(
-		contest{work: "run -- true, warm", ours: timed(b.quoll(run...)), peers: bare, target: 0.2},
-		contest{work: "run -- true, cold", ours: timed(cold), peers: bare, target: 1.25},
-		contest{work: "run -- true, saving a template", ours: timed(b.quoll(run...), forget), peers: bare},
+	return b.compare(
+		comparison{work: "run -- true, warm", ours: timed(b.quoll(run...)), peers: bare, target: 0.2},
+		comparison{work: "run -- true, cold", ours: timed(cold), peers: bare, target: 1.25},
+		comparison{work: "run -- true, saving a template", ours: timed(b.quoll(run...), forget), peers: bare},
 	)
 }
 
@@ -101,7 +101,7 @@ func (b *bench) execs() error {
 		return err
 	}
 	const batch = 20
-	return b.hold(contest{
+	return b.compare(comparison{
 		work:   fmt.Sprint(batch, " times exec -- true"),
 		ours:   timed(b.quoll("exec", "-n", "kept", "--", "true").times(batch)),
 		target: 1,
@@ -149,7 +149,7 @@ func (b *bench) sum(vm, files, field string, roles ...string) (total float64, _ 
 func (b *bench) idle() error {
 	const quiet = 20 * time.Second
 	roles := []string{"supervisor", "vmmd", "netd", "fsd", "credd"}
-	if err := inTurn(b.quoll("stop", "kept"), b.quoll("start", "kept"))(); err != nil {
+	if err := sequence(b.quoll("stop", "kept"), b.quoll("start", "kept"))(); err != nil {
 		return err
 	}
 	time.Sleep(2 * time.Second)
@@ -197,7 +197,7 @@ func (b *bench) many() (err error) {
 		for len(names) < count {
 			name := fmt.Sprint("vm", len(names))
 			names = append(names, name)
-			if err := inTurn(b.quoll("create", name), b.quoll("start", name))(); err != nil {
+			if err := sequence(b.quoll("create", name), b.quoll("start", name))(); err != nil {
 				return fmt.Errorf("%s did not start: %w", name, err)
 			}
 		}

@@ -79,7 +79,7 @@ func lock(args []string) error {
 		unix.FcntlFlock(uintptr(fd), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Len: 10}))
 	if len(args) > 1 {
 		fmt.Println("ready")
-		time.Sleep(patience)
+		time.Sleep(timeout)
 	}
 	return nil
 }

@@ -57,7 +57,7 @@ func forge(args []string) error {
 			return err
 		}
 	}
-	_ = listener.SetDeadline(time.Now().Add(patience))
+	_ = listener.SetDeadline(time.Now().Add(timeout))
 	_, err = listener.Read(make([]byte, guestnet.MTU))
 	return err
 }

@@ -22,8 +22,8 @@ import (
 	"quoll/internal/testbed/frames"
 )
 
-// patience bounds every wait.
-const patience = 2 * time.Minute
+// timeout bounds every wait.
+const timeout = 2 * time.Minute
 
 var commands = map[string]func(args []string) error{
 	"get":         get,
@@ -112,7 +112,7 @@ func sendDatagram(args []string) error {
 	if _, err := io.WriteString(conn, args[1]); err != nil {
 		return err
 	}
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	answer := make([]byte, guestnet.MaxDatagram)
 	n, err := conn.Read(answer)
 	fmt.Printf("%s", answer[:n])
@@ -147,7 +147,7 @@ func serve(addresses []string) error {
 		}()
 	}
 	fmt.Println("ready")
-	time.Sleep(10 * patience)
+	time.Sleep(10 * timeout)
 	return nil
 }
 
@@ -158,7 +158,7 @@ func floodQueries(args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(conn.SetDeadline(time.Now().Add(patience)), forceReadBuffer(conn, 16<<20)); err != nil {
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(timeout)), forceReadBuffer(conn, 16<<20)); err != nil {
 		return err
 	}
 	wire := &dns.Conn{Conn: conn}
@@ -197,7 +197,7 @@ func floodConnections(args []string) error {
 			}
 			defer conn.Close()
 			// If either fails, so does the read, or it never ends and the test fails.
-			_ = conn.SetDeadline(time.Now().Add(patience))
+			_ = conn.SetDeadline(time.Now().Add(timeout))
 			_ = conn.CloseWrite()
 			if _, err := io.Copy(io.Discard, conn); err != nil {
 				log.Fatal(err)

@@ -36,7 +36,7 @@ func model(args []string) error {
 	return nil
 }
 
-// A side is one folder of a model test, and the files that are open in it.
+// side is one folder of a model test, and the files that are open in it.
 type side struct {
 	root   string
 	random *rand.Rand

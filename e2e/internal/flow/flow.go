@@ -21,7 +21,7 @@ func send(conn net.Conn, size int64) (err error) {
 	return err
 }
 
-func take(conn net.Conn, size int64) (err error) {
+func receive(conn net.Conn, size int64) (err error) {
 	var n int
 	for block := make([]byte, 128<<10); size > 0 && err == nil; size -= int64(n) {
 		n, err = conn.Read(block)
@@ -36,9 +36,9 @@ func move(conn net.Conn, sending bool, size int64) error {
 		if err := send(conn, size); err != nil {
 			return err
 		}
-		return take(conn, 1)
+		return receive(conn, 1)
 	}
-	if err := take(conn, size); err != nil {
+	if err := receive(conn, size); err != nil {
 		return err
 	}
 	return send(conn, 1)

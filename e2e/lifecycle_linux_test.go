@@ -47,8 +47,8 @@ func get(port int) string {
 // webServer is a command for the base image that says "well" on port 80.
 var webServer = []string{"sh", "-c", "printf well >/tmp/index.html; exec httpd -f -h /tmp"}
 
-// bystander starts another VM, which must answer a health check twice a second until the test ends.
-func (u *user) bystander() {
+// startBystander starts another VM, which must answer a health check twice a second until the test ends.
+func (u *user) startBystander() {
 	port := int(u.freePort())
 	create := []string{"create", "bystander", "--memory", "256M", "-p", fmt.Sprint(port, ":80"), "--"}
 	u.must(append(create, webServer...)...)
@@ -71,25 +71,25 @@ func alive(pid int) bool {
 	return len(cmdline) > 0
 }
 
-func (u *user) awaitEnd(vm inspected) inspected {
+func (u *user) awaitEnd(vm vmStatus) vmStatus {
 	u.Helper()
 	u.eventually("its processes have ended", func() bool {
 		return !slices.ContainsFunc(slices.Collect(maps.Values(vm.Processes)), alive)
 	})
-	listed := decode[[]inspected](u, u.must("ls", "--json"))
-	vm = listed[slices.IndexFunc(listed, func(other inspected) bool { return other.Name == vm.Name })]
+	listed := decode[[]vmStatus](u, u.must("ls", "--json"))
+	vm = listed[slices.IndexFunc(listed, func(other vmStatus) bool { return other.Name == vm.Name })]
 	assert.Equal(u, "stopped", vm.State)
 	return vm
 }
 
 func TestCrashesLoseNothingAndTouchNoOtherVM(t *testing.T) {
 	u := newUser(t)
-	u.bystander()
+	u.startBystander()
 	u.must("volume", "create", "data")
 	server := u.serve("203.0.113.1:80", mock.Say("answer"))
 	u.boot("--volume", "data:/data", "--allow", fmt.Sprint("203.0.113.1:", server.Port))
 	written := ""
-	survive := func(name, reason string, crash func(*user, inspected)) {
+	survive := func(name, reason string, crash func(*user, vmStatus)) {
 		u.run(name, func(u *user) {
 			written += name + "\n"
 			u.sh("echo " + name + " | tee -a /data/file >>/file; sync")
@@ -106,11 +106,11 @@ func TestCrashesLoseNothingAndTouchNoOtherVM(t *testing.T) {
 		"hypervisor": "hypervisor ended",
 	}
 	for role, reason := range reasons {
-		survive(role, reason, func(u *user, vm inspected) { u.kill(vm.Processes[role], syscall.SIGKILL) })
+		survive(role, reason, func(u *user, vm vmStatus) { u.kill(vm.Processes[role], syscall.SIGKILL) })
 	}
-	survive("reboot", "the guest rebooted", func(u *user, _ inspected) { u.try("reboot") })
-	survive("poweroff", "powered itself off", func(u *user, _ inspected) { u.try("poweroff") })
-	survive("panic", "kernel panicked", func(u *user, _ inspected) { u.try("echo c >/proc/sysrq-trigger") })
+	survive("reboot", "the guest rebooted", func(u *user, _ vmStatus) { u.try("reboot") })
+	survive("poweroff", "powered itself off", func(u *user, _ vmStatus) { u.try("poweroff") })
+	survive("panic", "kernel panicked", func(u *user, _ vmStatus) { u.try("echo c >/proc/sysrq-trigger") })
 
 	decoy := u.program("sleep", "1000")
 	require.NoError(t, decoy.Start())
@@ -118,7 +118,7 @@ func TestCrashesLoseNothingAndTouchNoOtherVM(t *testing.T) {
 		_ = decoy.Process.Kill() // It may have ended.
 		statusOf(decoy)
 	}()
-	survive("all", "supervisor was killed", func(u *user, vm inspected) {
+	survive("all", "supervisor was killed", func(u *user, vm vmStatus) {
 		require.NoError(u, syscall.Kill(-vm.Processes["supervisor"], syscall.SIGKILL))
 		u.awaitEnd(vm)
 		const folder = ".local/share/quoll/vms/vm/"
@@ -141,7 +141,7 @@ func TestCrashesLoseNothingAndTouchNoOtherVM(t *testing.T) {
 			assert.Equal(u, "running", u.inspect().State)
 		})
 	}
-	survive("frozen", "killed", func(u *user, vm inspected) {
+	survive("frozen", "killed", func(u *user, vm vmStatus) {
 		require.NoError(u, syscall.Kill(-vm.Processes["supervisor"], syscall.SIGSTOP))
 		assert.Contains(u, u.quoll("stop", "-f", "vm").stderr, "forced")
 	})
@@ -167,13 +167,13 @@ func TestAStopFlushes(t *testing.T) {
 			u.kill(service.Process.Pid, syscall.SIGTERM)
 			require.Zero(t, statusOf(service))
 		}
-		require.Empty(t, strays())
+		require.Empty(t, otherProcesses())
 	}
 	u.must("start", "vm")
 	assert.Equal(t, written, u.sh("cat /file"))
 }
 
-func (u *user) number(text string) int64 {
+func (u *user) parseInt(text string) int64 {
 	u.Helper()
 	n, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
 	require.NoError(u, err)
@@ -193,7 +193,7 @@ func TestAGuestGivesBackAndKeepsTime(t *testing.T) {
 
 	u.run("the clock", func(u *user) {
 		onTime := func() bool {
-			before, guest := time.Now().Unix(), u.number(u.sh("date +%s"))
+			before, guest := time.Now().Unix(), u.parseInt(u.sh("date +%s"))
 			return guest >= before-1 && guest <= time.Now().Unix()+1
 		}
 		u.sh("date -s @$(($(date +%s) - 86400))")
@@ -206,7 +206,7 @@ func TestAGuestGivesBackAndKeepsTime(t *testing.T) {
 	u.run("memory", func(u *user) {
 		resident := func() int64 {
 			statm, _ := os.ReadFile(fmt.Sprint("/proc/", hypervisor, "/statm"))
-			return u.number(strings.Fields(string(statm))[1]) * int64(os.Getpagesize())
+			return u.parseInt(strings.Fields(string(statm))[1]) * int64(os.Getpagesize())
 		}
 		u.sh("head -c 200m /dev/zero >/dev/shm/large")
 		full := resident()
@@ -230,7 +230,7 @@ func TestAGuestGivesBackAndKeepsTime(t *testing.T) {
 		assert.Contains(u, u.quoll("update", "vm", "--disk", "1G").stderr, "restart is needed for: disk_bytes")
 		u.must("stop", "vm")
 		u.must("start", "vm")
-		assert.Greater(u, u.number(u.sh("df -m / | awk 'NR == 2 {print $4}'")), int64(700))
+		assert.Greater(u, u.parseInt(u.sh("df -m / | awk 'NR == 2 {print $4}'")), int64(700))
 		u.sh("rm /large; sync")
 		u.eventually("the host has it back", func() bool { return used() < 64<<20 })
 	})
@@ -262,7 +262,7 @@ func TestTheHostsDiskFills(t *testing.T) {
 		"update vm --cpus 1", "allow vm example.com",
 		"secret set KEY --command hostname",
 	} {
-		before, failures := snapshot(u, state), 0
+		before, failures := describeFiles(u, state), 0
 		for room := int64(0); ; room, failures = room*3+4096, failures+1 {
 			leave(room)
 			r := u.quoll(strings.Fields(line)...)
@@ -271,7 +271,7 @@ func TestTheHostsDiskFills(t *testing.T) {
 			}
 			require.Regexp(t, "(?is)no space left.*hint: make room", r.stderr, "%s with %d bytes", line, room)
 			require.Contains(t, u.must("ls"), "old")
-			require.Equal(t, before, snapshot(u, state), line)
+			require.Equal(t, before, describeFiles(u, state), line)
 		}
 		assert.NotZero(t, failures, line)
 	}
@@ -279,6 +279,6 @@ func TestTheHostsDiskFills(t *testing.T) {
 		leave(0)
 		u.must(strings.Fields(line)...)
 	}
-	assert.Empty(t, snapshot(u, state))
+	assert.Empty(t, describeFiles(u, state))
 	require.NoError(t, os.Remove(u.path(".local/share/quoll")))
 }

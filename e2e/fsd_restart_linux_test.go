@@ -25,9 +25,9 @@ func (u *user) sockets(pid int) (names []string) {
 	return names
 }
 
-// crashFsdUnseen keeps the guest's server of shares from running until QEMU has the next fsd's wire, as a busy guest
-// may.
-func (u *user) crashFsdUnseen() {
+// crashFsdUnnoticed kills fsd, and keeps the guest's FUSE server stopped until QEMU has the next fsd's wire. That can
+// happen in a busy guest.
+func (u *user) crashFsdUnnoticed() {
 	const server = `$(grep -l 'serve-share[s]' /proc/[0-9]*/cmdline 2>/dev/null | cut -d/ -f3)`
 	qemu := u.inspect().Processes["hypervisor"]
 	old := u.sockets(qemu)
@@ -51,7 +51,7 @@ func TestARestartOfFsdThatTheGuestSleptThrough(t *testing.T) {
 	closesAll := func(u *user) { u.eventually("fsd has closed every file", func() bool { return held(u) <= idle }) }
 
 	u.run("leaves no file open", func(u *user) {
-		u.crashFsdUnseen()
+		u.crashFsdUnnoticed()
 		u.eventually("the guest can write", func() bool { return u.try("echo first >/work/one").status == 0 })
 		u.sh("echo second >/work/two")
 		assert.Equal(u, "first\nsecond\n", u.read("work/one")+u.read("work/two"))
@@ -64,7 +64,7 @@ func TestARestartOfFsdThatTheGuestSleptThrough(t *testing.T) {
 			echo ready
 			wait $!`)
 		stdout := u.background(cmd)
-		u.crashFsdUnseen()
+		u.crashFsdUnnoticed()
 		assert.Equal(u, "text", u.expect(stdout, "text"))
 		assert.Zero(u, statusOf(cmd))
 	})
@@ -79,7 +79,7 @@ func TestARestartOfFsdThatTheGuestSleptThrough(t *testing.T) {
 		for range 3 {
 			rounds := u.try("cat /tmp/rounds").stdout
 			u.eventually("another copy is made", func() bool { return u.try("cat /tmp/rounds").stdout != rounds })
-			u.crashFsdUnseen()
+			u.crashFsdUnnoticed()
 		}
 		u.write("work/stop", "")
 		require.Zero(u, statusOf(cmd))

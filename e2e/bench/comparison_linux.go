@@ -9,13 +9,13 @@ import (
 	"time"
 )
 
-// A measure is one round's cost of some work. Less is better.
+// measure is one round's cost of some work. Less is better.
 type measure func() (float64, error)
 
 // timed measures seconds. What comes before the work is not timed.
 func timed(work job, before ...job) measure {
 	return func() (float64, error) {
-		if err := inTurn(before...)(); err != nil {
+		if err := sequence(before...)(); err != nil {
 			return 0, err
 		}
 		start := time.Now()
@@ -24,14 +24,14 @@ func timed(work job, before ...job) measure {
 	}
 }
 
-// A side is one who does the work.
+// side is Quoll or one of its peers, with its way to do the work.
 type side struct {
 	name string
 	measure
 }
 
-// A contest is work that Quoll and its peers do in turns.
-type contest struct {
+// comparison is work that Quoll and its peers do in turns.
+type comparison struct {
 	work, unit string
 	ours       measure
 	peers      []side
@@ -41,7 +41,7 @@ type contest struct {
 	beside []side
 }
 
-// A row is Quoll's cost over one peer's.
+// row is Quoll's cost over one peer's.
 type row struct {
 	work, peer, unit string
 	ours, theirs     []float64
@@ -61,8 +61,8 @@ func median(values []float64) float64 {
 	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
 }
 
-// hold runs each contest, and adds a row for each of its peers.
-func (b *bench) hold(contests ...contest) error {
+// compare runs each comparison, and adds a row for each of its peers.
+func (b *bench) compare(contests ...comparison) error {
 	for _, c := range contests {
 		sides := slices.Concat([]side{{"Quoll", c.ours}}, c.peers, c.beside)
 		costs := make([][]float64, len(sides))
