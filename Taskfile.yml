@@ -88,6 +88,8 @@ tasks:
     cmds:
       - "{{.GO_TEST}} -race $(go list ./... | grep -vx quoll/e2e)"
       - "{{.GO_TEST}} -race -tags brokered ./supervisor/internal/vm ./fsd/internal/tree"
+      # netd's tests of its memory are left out under the race detector.
+      - "{{.GO_TEST}} ./netd"
 
   first-half:
     internal: true

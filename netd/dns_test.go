@@ -100,7 +100,7 @@ func TestTheHostsSettingsAreFollowed(t *testing.T) {
 }
 
 func TestAFloodOfQueriesIsBoundedAndAnswered(t *testing.T) {
-	const flood = 2000
+	const flood = floodQueries
 	r := newRig(t, "*.a.test")
 	var atOnce, most atomic.Int32
 	release := make(chan struct{})

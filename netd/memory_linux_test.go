@@ -1,3 +1,5 @@
+//go:build !race
+
 package main
 
 import (
@@ -26,6 +28,7 @@ import (
 	"quoll/schemas/settings"
 )
 
+// These tests measure netd's resident memory, which the race detector multiplies, so they are run without it.
 // The guest here is native, so it is far faster than one under emulation.
 
 const (
@@ -266,23 +269,4 @@ func TestUnreadTunnelsThroughAProxyAreShed(t *testing.T) {
 	a.openMany(1800, netip.MustParseAddrPort("203.0.113.1:443"), sending(""))
 	a.awaitShedding()
 	a.requireWithinBudget()
-}
-
-func TestAResetFreesAConnectionWhoseOriginDoesNotRead(t *testing.T) {
-	far := make(chan net.Conn, 1)
-	connect := func(context.Context, string, netip.AddrPort) (net.Conn, error) {
-		ours, theirs := net.Pipe()
-		far <- theirs
-		return ours, nil
-	}
-	r := newRigWith(t, settings.NetPolicy{Grants: []string{"public"}}, rigOptions{connect: connect})
-	conn := r.mustDial("tcp", "203.0.113.1:1")
-	origin := <-far
-	_, _ = io.WriteString(conn, "more than is read")
-	_, err := origin.Read([]byte{0})
-	require.NoError(t, err)
-	for _, endpoint := range r.guest.RegisteredEndpoints() {
-		endpoint.Abort()
-	}
-	r.eventually("netd closes its end", func() bool { return origin.SetDeadline(time.Time{}) != nil })
 }

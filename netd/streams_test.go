@@ -38,7 +38,7 @@ func digest(r io.Reader) string {
 func closeWrite(conn net.Conn) { _ = conn.(*gonet.TCPConn).CloseWrite() }
 
 func TestBackPressureLosesNothing(t *testing.T) {
-	const size = 256 << 20
+	const size = bulkBytes
 	w := newWitness(t, echo)
 	policy := settings.NetPolicy{Grants: []string{"a.test" + w.port}, Pins: []string{"a.test=127.0.0.1"}}
 	r := newRigWith(t, policy, rigOptions{linkBuffer: 1})
@@ -244,4 +244,23 @@ func TestDiscardedFramesAreCounted(t *testing.T) {
 		return sum == 1000
 	})
 	assert.Less(t, len(readLocked(r, &r.events)), 100)
+}
+
+func TestAResetFreesAConnectionWhoseOriginDoesNotRead(t *testing.T) {
+	far := make(chan net.Conn, 1)
+	connect := func(context.Context, string, netip.AddrPort) (net.Conn, error) {
+		ours, theirs := net.Pipe()
+		far <- theirs
+		return ours, nil
+	}
+	r := newRigWith(t, settings.NetPolicy{Grants: []string{"public"}}, rigOptions{connect: connect})
+	conn := r.mustDial("tcp", "203.0.113.1:1")
+	origin := <-far
+	_, _ = io.WriteString(conn, "more than is read")
+	_, err := origin.Read([]byte{0})
+	require.NoError(t, err)
+	for _, endpoint := range r.guest.RegisteredEndpoints() {
+		endpoint.Abort()
+	}
+	r.eventually("netd closes its end", func() bool { return origin.SetDeadline(time.Time{}) != nil })
 }
