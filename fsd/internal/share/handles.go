@@ -18,7 +18,7 @@ const (
 )
 
 func (s *Server) open(n *vfs.Node, request files.Request, reply files.Reply) error {
-	if request.Revalidate() && !n.AdmitOpen(request.Thread()) {
+	if request.Revalidate() && !s.moves.admitOpen(n, request.Thread()) {
 		return unix.ESTALE
 	}
 	h, err := s.fs.Open(n, request.Open())

@@ -57,7 +57,7 @@ func (s *Server) answerInDir(d *vfs.Dir, name string, request files.Request, rep
 	if err != nil {
 		return err
 	}
-	n.NoteFoundBy(request.Thread())
+	s.moves.noteFound(n, request.Thread())
 	return nil
 }
 

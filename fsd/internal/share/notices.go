@@ -161,7 +161,7 @@ func (s *Server) noticeOf(d *vfs.Dir, event inotify.Event) (notice, bool) {
 	if known := s.fs.Known(d, e, stat); known != nil {
 		// A look-up may have found the file here before the event of its rename was read.
 		if event.What == files.What_replaced || known.Parent != d.Node || known.Name != event.Name {
-			known.NoteMoved()
+			s.moves.add(known)
 		}
 	}
 	if known := s.fs.Relocate(d, event.Name); known != nil {

@@ -30,6 +30,7 @@ type Server struct {
 
 	fs        *vfs.FS
 	watches   watches
+	moves     hostMoves
 	checksums guestcache.Tracker
 	buffer    []byte
 	onRefusal func(path, reason string)
@@ -40,6 +41,7 @@ type Server struct {
 func NewServer(shares []vfs.Share, onRefusal func(path, reason string)) (*Server, error) {
 	s := &Server{
 		watches:   newWatches(),
+		moves:     hostMoves{},
 		checksums: guestcache.Tracker{Limit: guestcache.MaxChecksums},
 		buffer:    make([]byte, filewire.MaxData),
 		onRefusal: onRefusal,
@@ -54,6 +56,7 @@ func NewServer(shares []vfs.Share, onRefusal func(path, reason string)) (*Server
 
 func (s *Server) dropNode(n *vfs.Node) {
 	s.watches.remove(n)
+	delete(s.moves, n)
 	s.checksums.Forget(&n.Cache)
 }
 

@@ -65,7 +65,6 @@ type Node struct {
 	pin      *Handle
 	keptLink *keptLink
 
-	move   *hostMove
 	search search
 
 	// checkedLinks is how many names the file had when none of them was found to be protected.
