@@ -124,7 +124,7 @@ func runSealedIfPossible(dir string) (int, error) {
 
 func runInit(opts options) (int, error) {
 	if err := setUpNamespaces(opts.Dir); err != nil {
-		reason, _, _ := strings.Cut(err.Error(), "\n")
+		reason := firstLine(err.Error()) // It goes in one row of the report.
 		return 0, os.WriteFile(filepath.Join(opts.Dir, unsealedReasonFile), []byte(reason), 0o600)
 	}
 	if os.Geteuid() != 0 {
@@ -137,6 +137,11 @@ func runInit(opts options) (int, error) {
 		return status, errKilled
 	}
 	return status, err
+}
+
+func firstLine(text string) string {
+	line, _, _ := strings.Cut(text, "\n")
+	return line
 }
 
 // setUpNamespaces hides the host's resolvers and hosts file. It hides nothing else, so the machine's limits on Quoll
