@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"quoll/cli/internal/boot"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
+	"quoll/cli/internal/plan"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/review"
 	"quoll/cli/internal/store"
@@ -61,7 +61,7 @@ func surveyShare(share config.Share, s config.Spec) survey.Survey {
 	// The VM's settings have been checked, so these cannot fail.
 	hidden, _ := paths.ParseGlobs(share.Globs(s.Hide)...)
 	private, _ := paths.ParseGlobs(share.Globs(s.Private)...)
-	tracked, _ := paths.ParseGlobs(boot.GlobsIn(share.Host, s.Tracked)...)
+	tracked, _ := paths.ParseGlobs(plan.GlobsIn(share.Host, s.Tracked)...)
 	return survey.Take(share.Host, func(path []string) bool {
 		staysInGuest := private.Cover(path) && !tracked.Cover(path) && !tracked.LeadThrough(path)
 		return hidden.Cover(path) || staysInGuest
@@ -75,7 +75,7 @@ func (a *invocation) gitReader(ctx context.Context, s config.Spec) (_ survey.Git
 		if err != nil {
 			return nil, err
 		}
-		program, err := boot.FindJailedGit(hosttool.Projects(s.WritableFolders()))
+		program, err := hosttool.FindJailedGit(hosttool.Projects(s.WritableFolders()))
 		if err != nil {
 			return nil, err
 		}

@@ -16,6 +16,7 @@ import (
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
+	"quoll/cli/internal/protect"
 	"quoll/cli/internal/store"
 	"quoll/schemas/job"
 )
@@ -91,7 +92,7 @@ func (r *Review) List(ctx context.Context, patches bool) ([]Change, error) {
 			continue
 		}
 		host := r.Shares[share].Host
-		protect := boot.ProtectGlobs(host, hosttool.Projects{host})
+		protect := protect.Globs(host, hosttool.Projects{host})
 		listing := job.Listing{Under: under, Patches: patches, Protect: protect}
 		var found []Change
 		err := r.call(ctx, jobCall{

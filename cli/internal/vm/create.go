@@ -7,6 +7,7 @@ import (
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/clone"
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/store"
 )
 
@@ -86,7 +87,7 @@ func (m Manager) createLocked(ctx context.Context, name string, record store.Rec
 		machine.Record.ImageConfig = image.Config
 	}
 	mayBeKept := !record.Ephemeral || len(record.CopyOut) > 0
-	format := func(path string) error { return boot.FormatDisk(ctx, path, mayBeKept) }
+	format := func(path string) error { return hosttool.FormatDisk(ctx, path, mayBeKept) }
 	machine.Claim, err = m.Home.Create(name, machine.Record, format)
 	return machine, err
 }

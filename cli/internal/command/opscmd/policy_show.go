@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"quoll/cli/internal/boot"
 	"quoll/cli/internal/command/cmdutil"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/limits"
+	"quoll/cli/internal/plan"
 	"quoll/internal/policy/jail"
-	"quoll/schemas/plan"
+	planschema "quoll/schemas/plan"
 	"quoll/schemas/settings"
 )
 
@@ -124,8 +124,8 @@ type shownProfile struct {
 func showProfiles(names []string, asJSON bool) error {
 	if len(names) == 0 {
 		names = jail.SeatbeltNames
-	} else if names[0] == plan.Vmmd || names[0] == plan.Hypervisor {
-		names = []string{boot.PolicyOf(plan.Vmmd, settings.VZ)} // On a Mac, vmmd is the hypervisor.
+	} else if names[0] == planschema.Vmmd || names[0] == planschema.Hypervisor {
+		names = []string{plan.PolicyOf(planschema.Vmmd, settings.VZ)} // On a Mac, vmmd is the hypervisor.
 	}
 	var shown []shownProfile
 	for _, name := range names {

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"quoll/cli/internal/boot"
 	"quoll/cli/internal/command/cmdutil"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/exit"
+	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/vm"
@@ -43,7 +43,7 @@ func volumeCreateCommand() *cobra.Command {
 			return err
 		}
 		return exit.UntilSignal(func(ctx context.Context) error {
-			return m.CreateVolume(args[0], size, func(path string) error { return boot.FormatDisk(ctx, path, true) })
+			return m.CreateVolume(args[0], size, func(path string) error { return hosttool.FormatDisk(ctx, path, true) })
 		})
 	})
 	return cmd

@@ -10,11 +10,12 @@ import (
 	"slices"
 	"syscall"
 
-	"quoll/cli/internal/boot"
 	"quoll/cli/internal/clone/internal/workspace"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/nofollow"
+	confinement "quoll/cli/internal/plan"
+	"quoll/cli/internal/protect"
 	"quoll/internal/git"
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
@@ -85,10 +86,10 @@ func askJob(conn *net.UnixConn, how job.Judgement, repository string, changes []
 // protectGlobs returns what is protected in this project beside the built-in list, with the programs of its filters.
 func (b viewBuilder) protectGlobs() []string {
 	top := b.store.Record.Share.Host
-	globs := boot.ProtectGlobs(top, hosttool.Projects{top})
+	globs := protect.Globs(top, hosttool.Projects{top})
 	if b.host != nil {
 		for _, repo := range b.host.Repositories {
-			globs = append(globs, boot.GlobsIn(top, repo.FilterPrograms)...)
+			globs = append(globs, confinement.GlobsIn(top, repo.FilterPrograms)...)
 		}
 	}
 	return globs
