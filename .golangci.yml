@@ -56,6 +56,9 @@ linters:
       # Tests, build tools, the guest's own programs, and probes that read only what they made.
       - path: (_test\.go$|^(e2e|guest|packaging|cli/selftest|internal/testbed|supervisor/escape|internal/policy/jail/internal)/)
         linters: [forbidigo]
+      # Only a guard's marker calls these functions.
+      - path: /guardoff(_linux)?\.go$
+        linters: [unused]
       - path: ^internal/tomlfile/
         linters: [forbidigo]
         text: toml\.Unmarshal

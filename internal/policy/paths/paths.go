@@ -49,7 +49,7 @@ func ParseGlobs(texts ...string) (Globs, error) {
 		if syntaxErr != nil || trimmed == "" || glob[0] == "." || glob[0] == ".." || text[0] == '!' {
 			return nil, fmt.Errorf("%q is not a glob such as node_modules, '.env*' or config/*.key", text)
 		}
-		glob = foldAll(glob)
+		foldInto(glob, glob)
 		if !strings.Contains(trimmed, "/") {
 			glob = []string{"**", glob[0]}
 		}
@@ -58,12 +58,11 @@ func ParseGlobs(texts ...string) (Globs, error) {
 	return globs, nil
 }
 
-func foldAll(names []string) []string {
-	folded := make([]string, len(names))
+// foldInto leaves the slice to its caller, so that Cover can keep one on the stack. fsd calls that for each request.
+func foldInto(folded, names []string) {
 	for i, name := range names {
 		folded[i] = Fold(name)
 	}
-	return folded
 }
 
 // Quote returns the glob for just that path.
@@ -76,7 +75,8 @@ func (g Globs) Cover(path []string) bool {
 	if len(g) == 0 {
 		return false
 	}
-	folded := foldAll(path)
+	folded := make([]string, len(path))
+	foldInto(folded, path)
 	return slices.ContainsFunc(g, func(glob []string) bool { return covers(glob, folded) })
 }
 
