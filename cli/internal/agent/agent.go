@@ -22,6 +22,7 @@ import (
 	"quoll/cli/internal/foreground"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/journalstore"
 	"quoll/cli/internal/vm"
 	"quoll/cli/internal/work"
 	"quoll/cli/internal/workdir"
@@ -65,7 +66,7 @@ type leasedVM struct {
 	record store.Record
 	lease  store.Seat
 	// journalStart is where the journal ended before the VM was started.
-	journalStart store.Cursor
+	journalStart journalstore.Cursor
 }
 
 // Run always returns an error. If all went well, that is the exit.Status of the agent.

@@ -15,6 +15,7 @@ import (
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/secret"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/secretstore"
 	"quoll/internal/hint"
 )
 
@@ -75,7 +76,7 @@ func (a *invocation) followTokenInGuest(ctx context.Context, record *store.Recor
 
 func (a *invocation) isStored(name string) bool {
 	stored, _ := a.manager.Secrets() // Starting the VM says why one cannot be read.
-	return slices.ContainsFunc(stored, func(s store.Secret) bool { return s.Name == name })
+	return slices.ContainsFunc(stored, func(s secretstore.Secret) bool { return s.Name == name })
 }
 
 func isInEnvironment(name string) bool { return keyinput.Trim(os.Getenv(name)) != "" }
@@ -129,12 +130,12 @@ func (a *invocation) ensureStored(ctx context.Context, name string) error {
 		return nil
 	}
 	if !isInEnvironment(name) {
-		return hint.Wrapf(fmt.Errorf("%w %s", store.ErrNoSecret, name), "run `quoll secret set %s` first", name)
+		return hint.Wrapf(fmt.Errorf("%w %s", secretstore.ErrNoSecret, name), "run `quoll secret set %s` first", name)
 	}
 	question := fmt.Sprintf("$%s is set. Store it on this machine, for VMs to use without seeing it?", name)
 	if !prompt.Possible() || !prompt.Yes(ctx, question) {
 		return hint.Wrapf(errors.New("an agent's VM uses only stored keys"),
 			"to store the one in your environment, run `printenv %s | quoll secret set %[1]s`", name)
 	}
-	return secret.Set(a.manager, name, keyinput.Trim(os.Getenv(name)), store.Anywhere)
+	return secret.Set(a.manager, name, keyinput.Trim(os.Getenv(name)), secretstore.Anywhere)
 }

@@ -16,6 +16,7 @@ import (
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/snapshot"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/journalstore"
 	"quoll/internal/audit"
 	"quoll/internal/hint"
 	"quoll/schemas/agent"
@@ -99,7 +100,7 @@ func (a *invocation) runInstallScript(ctx context.Context, v store.VM) error {
 	if err != nil || result.Status == 0 {
 		return err
 	}
-	lines, _ := a.manager.Journal(v.Name).Read(&store.Cursor{}) // They only help to explain.
+	lines, _ := a.manager.Journal(v.Name).Read(&journalstore.Cursor{}) // They only help to explain.
 	var refused []string
 	for _, line := range lines {
 		if line.Kind == audit.EventDeny && len(refused) < maxBlockedNamed {

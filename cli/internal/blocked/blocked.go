@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/journalstore"
 	"quoll/internal/audit"
 	"quoll/internal/policy/grant"
 	"quoll/internal/policy/paths"
@@ -21,7 +21,7 @@ const maxNotes = 8
 func Report(lines []audit.JournalLine) { say(Notes(lines)) }
 
 // WatchMasking returns a function that tells the user what has been masked since now.
-func WatchMasking(journal store.Journal) (sayMasked func()) {
+func WatchMasking(journal journalstore.Journal) (sayMasked func()) {
 	cursor := journal.End()
 	return func() {
 		lines, _ := journal.Read(&cursor) // The command's own status matters more.

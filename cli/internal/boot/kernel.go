@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/imagestore"
 	"quoll/internal/install"
 	"quoll/internal/kernel"
 	"quoll/internal/readfile"
@@ -22,7 +23,7 @@ func BuiltInRelease(i install.Installation) (string, error) {
 
 // OwnKernel returns the user's kernel, and whether VMs boot that one. One that was fetched gives way to a newer
 // installation's.
-func OwnKernel(i install.Installation, home *store.Home) (own store.Kernel, current bool, _ error) {
+func OwnKernel(i install.Installation, home *store.Home) (own imagestore.Kernel, current bool, _ error) {
 	own, exists, err := home.Kernel()
 	if !exists {
 		return own, false, err

@@ -13,6 +13,7 @@ import (
 	"quoll/cli/internal/registries"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/secretstore"
 	"quoll/internal/hint"
 	"quoll/internal/ipc/agentwire"
 	"quoll/internal/readfile"
@@ -93,7 +94,7 @@ func (m Machine) secretValues(running *store.Session) (values map[string]string,
 
 func (m Machine) storedSecret(name string) (string, error) {
 	value, err := m.Home.Secret(name)
-	if !errors.Is(err, store.ErrNoSecret) {
+	if !errors.Is(err, secretstore.ErrNoSecret) {
 		return value, err
 	}
 	if m.Record.Ephemeral {

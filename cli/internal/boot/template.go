@@ -10,6 +10,7 @@ import (
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/hypervisor"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/templatestore"
 	"quoll/internal/readfile"
 	planschema "quoll/schemas/plan"
 	"quoll/schemas/settings"
@@ -20,7 +21,7 @@ const templatesVariable = "QUOLL_TEMPLATES"
 
 // A template is a saved guest, and the part that it plays in an attempt. The zero template plays none.
 type template struct {
-	files     store.Template
+	files     templatestore.Template
 	use       settings.Template
 	sharedRAM bool
 }
@@ -84,7 +85,7 @@ func (a attempt) saveTemplate(ctx context.Context, key string) (planschema.Outco
 	blank := attempt{Machine: a.Machine, hypervisorPath: a.hypervisorPath, accel: a.accel}
 	blank.Record = store.Record{Ephemeral: true, Settings: hardware}
 	var outcome planschema.Outcome
-	err := a.Home.AddTemplate(key, func(claim *store.Claim, files store.Template) (err error) {
+	err := a.Home.AddTemplate(key, func(claim *store.Claim, files templatestore.Template) (err error) {
 		blank.Claim = claim
 		blank.template = template{files: files, use: settings.Template_save, sharedRAM: a.template.sharedRAM}
 		if blank.template.sharedRAM {

@@ -14,6 +14,7 @@ import (
 	"quoll/cli/internal/protect"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/journalstore"
 	"quoll/internal/hint"
 	"quoll/internal/install"
 	"quoll/internal/spawn"
@@ -150,7 +151,7 @@ func (a attempt) plan() (plan.Plan, error) {
 	message.Ephemeral = a.Record.Ephemeral
 	journal := a.Home.Journal(a.Claim.Name)
 	if a.template.use == settings.Template_save {
-		journal = store.Journal{Path: filepath.Join(a.Claim.Folder, "journal")} // It is no VM of the user's.
+		journal = journalstore.Journal{Path: filepath.Join(a.Claim.Folder, "journal")} // It is no VM of the user's.
 	} else {
 		message.Journald = a.Limits.Journald()
 	}

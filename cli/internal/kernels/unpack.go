@@ -10,7 +10,7 @@ import (
 	"regexp"
 
 	"quoll/cli/internal/boot"
-	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/imagestore"
 	"quoll/internal/hint"
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
@@ -26,19 +26,19 @@ var validRelease = regexp.MustCompile(`^` + kernel.ReleasePattern + `$`)
 // An unpacker runs the kernel request of job.capnp. The job gets no directory, only bytes on its wire.
 type unpacker struct {
 	worker boot.Worker
-	disks  *store.Disks
+	disks  *imagestore.Batch
 
 	// newerThan, if set, is a release that the kernel must be newer than. Otherwise the error is errNotNewer.
 	newerThan string
 }
 
 // unpack stores the parts of the kernel at path, and returns a record of them for the caller to save.
-func (u unpacker) unpack(ctx context.Context, path string) (store.Kernel, error) {
+func (u unpacker) unpack(ctx context.Context, path string) (imagestore.Kernel, error) {
 	source, err := kernel.ReadSource(path)
 	if err != nil {
-		return store.Kernel{}, err
+		return imagestore.Kernel{}, err
 	}
-	var record store.Kernel
+	var record imagestore.Kernel
 	var exchangeErr error
 	err = u.worker.Run(ctx, nil, nil, func(conn *net.UnixConn) error {
 		record, exchangeErr = u.exchange(conn, source)
@@ -48,12 +48,12 @@ func (u unpacker) unpack(ctx context.Context, path string) (store.Kernel, error)
 		return exchangeErr
 	})
 	if err != nil {
-		return store.Kernel{}, err
+		return imagestore.Kernel{}, err
 	}
 	return record, exchangeErr
 }
 
-func (u unpacker) exchange(stream io.ReadWriter, source kernel.Source) (store.Kernel, error) {
+func (u unpacker) exchange(stream io.ReadWriter, source kernel.Source) (imagestore.Kernel, error) {
 	wire := link.NewWire(stream, jobwire.MaxMessage)
 	sendFile := func(name string, contents []byte) error {
 		if err := job.FileCodec.Send(wire, job.File{Name: name, Size: int64(len(contents))}); err != nil {
@@ -66,29 +66,29 @@ func (u unpacker) exchange(stream io.ReadWriter, source kernel.Source) (store.Ke
 		return err
 	}
 	if err := job.RequestCodec.Send(wire, job.Request{Which: job.RequestMsg_Which_kernel}); err != nil {
-		return store.Kernel{}, err
+		return imagestore.Kernel{}, err
 	}
 	if err := sendFile("kernel", source.Data); err != nil {
-		return store.Kernel{}, err
+		return imagestore.Kernel{}, err
 	}
 	found, err := job.KernelCodec.Receive(wire)
 	if err != nil {
-		return store.Kernel{}, err
+		return imagestore.Kernel{}, err
 	}
 	if err := u.check(found); err != nil {
-		return store.Kernel{}, err
+		return imagestore.Kernel{}, err
 	}
 	if found.WantsModules {
 		if err := source.EachModuleFile(found.Release, sendFile); err != nil {
-			return store.Kernel{}, err
+			return imagestore.Kernel{}, err
 		}
 	}
 	if err := sendFile("", nil); err != nil {
-		return store.Kernel{}, err
+		return imagestore.Kernel{}, err
 	}
 	parts, err := job.KernelPartsCodec.Receive(wire)
 	if err != nil {
-		return store.Kernel{}, err
+		return imagestore.Kernel{}, err
 	}
 	return u.storeParts(found.Release, parts, stream)
 }
@@ -106,24 +106,24 @@ func (u unpacker) check(found job.Kernel) error {
 	return nil
 }
 
-func (u unpacker) storeParts(release string, parts job.KernelParts, stream io.Reader) (store.Kernel, error) {
+func (u unpacker) storeParts(release string, parts job.KernelParts, stream io.Reader) (imagestore.Kernel, error) {
 	if parts.MissingDriver != "" {
-		return store.Kernel{}, hint.Wrap(fmt.Errorf("this kernel has no %.40s driver", parts.MissingDriver),
+		return imagestore.Kernel{}, hint.Wrap(fmt.Errorf("this kernel has no %.40s driver", parts.MissingDriver),
 			"import its whole package, or a folder with boot/ and lib/modules/")
 	}
 	drivers, err := u.storePart(stream, parts.InitramfsSize)
 	if err != nil {
-		return store.Kernel{}, err
+		return imagestore.Kernel{}, err
 	}
 	modules, err := u.storePart(stream, parts.ModulesSize)
 	if err != nil {
-		return store.Kernel{}, err
+		return imagestore.Kernel{}, err
 	}
 	image, err := u.storePart(stream, parts.ImageSize)
 	if err != nil {
-		return store.Kernel{}, err
+		return imagestore.Kernel{}, err
 	}
-	return store.Kernel{Release: release, Drivers: drivers, Modules: modules, Image: image}, nil
+	return imagestore.Kernel{Release: release, Drivers: drivers, Modules: modules, Image: image}, nil
 }
 
 // storePart stores the next size bytes of the stream, and returns their digest.

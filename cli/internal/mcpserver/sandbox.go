@@ -11,6 +11,7 @@ import (
 	"quoll/cli/internal/foreground"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/journalstore"
 	"quoll/cli/internal/transfer"
 	"quoll/cli/internal/vm"
 	"quoll/cli/internal/work"
@@ -28,7 +29,7 @@ type sandbox struct {
 
 	cursorMu sync.Mutex
 	// cursor is how far the journal has been reported to the client.
-	cursor store.Cursor
+	cursor journalstore.Cursor
 }
 
 func startSandbox(ctx context.Context, m vm.Manager, record store.Record, copier transfer.Copier) (*sandbox, error) {

@@ -5,7 +5,7 @@ import (
 	"io"
 
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/imagestore"
 	"quoll/cli/internal/transfer"
 	"quoll/cli/internal/vm"
 )
@@ -31,7 +31,7 @@ func Commit(ctx context.Context, m vm.Manager, vmName, imageName string) error {
 		defer func() { report.Warn(guest.ShutDown(nil, false)) }()
 		reader.VM = guest.VM
 	}
-	image := store.Image{Name: imageName, Config: record.ImageConfig}
+	image := imagestore.Image{Name: imageName, Config: record.ImageConfig}
 	return maker.Stream(ctx, image, func(ctx context.Context, archive io.Writer) error {
 		bar := report.NewProgress()
 		defer bar.End()

@@ -11,7 +11,7 @@ import (
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/images"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/sparse"
 	"quoll/cli/internal/vm"
 	"quoll/internal/hint"
 )
@@ -30,7 +30,7 @@ func listImages(m vm.Manager) ([]Item, error) {
 		items = append(items, Item{
 			Kind:       KindImage,
 			Name:       image.Name,
-			Bytes:      store.Used(m.DiskPath(image.Digest)),
+			Bytes:      sparse.Used(m.DiskPath(image.Digest)),
 			InUse:      users[image.Digest] != nil || usersErr != nil,
 			Disposable: image.Pulled != "",
 			Note:       usedBy(users[image.Digest]),
@@ -41,7 +41,7 @@ func listImages(m vm.Manager) ([]Item, error) {
 		items = append(items, Item{
 			Kind:  KindImage,
 			Name:  fmt.Sprintf("%.12s", strings.TrimPrefix(digest, "sha256-")),
-			Bytes: store.Used(m.DiskPath(digest)),
+			Bytes: sparse.Used(m.DiskPath(digest)),
 			InUse: true,
 			Note:  usedBy(users[digest]),
 		})
@@ -56,7 +56,7 @@ func listKernel(m vm.Manager) ([]Item, error) {
 	}
 	item := Item{Kind: KindKernel, Name: kernel.Release, InUse: true, Note: "`quoll kernel rm` removes it"}
 	for _, digest := range []string{kernel.Image, kernel.Drivers, kernel.Modules} {
-		item.Bytes += store.Used(m.DiskPath(digest))
+		item.Bytes += sparse.Used(m.DiskPath(digest))
 	}
 	return []Item{item}, err
 }
@@ -67,7 +67,7 @@ func listTemplates(m vm.Manager) []Item {
 		items = append(items, Item{
 			Kind:       KindTemplate,
 			Name:       folder.Name,
-			Bytes:      store.UsedUnder(folder.Path),
+			Bytes:      sparse.UsedUnder(folder.Path),
 			Disposable: true,
 			remove:     folder.Remove,
 		})

@@ -10,6 +10,7 @@ import (
 
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/sparse"
 	"quoll/cli/internal/vm"
 	"quoll/cli/internal/work"
 )
@@ -111,7 +112,7 @@ func listVMs(m vm.Manager) ([]Item, error) {
 		snapshots, err := listSnapshots(v)
 		errs = append(errs, err)
 
-		item := Item{Kind: KindVM, Name: v.Name, Bytes: store.UsedUnder(v.Folder), InUse: true}
+		item := Item{Kind: KindVM, Name: v.Name, Bytes: sparse.UsedUnder(v.Folder), InUse: true}
 		for _, snapshot := range snapshots {
 			item.Bytes -= snapshot.Bytes
 		}
@@ -134,7 +135,7 @@ func listSnapshots(v store.VM) ([]Item, error) {
 		items = append(items, Item{
 			Kind:   KindSnapshot,
 			Name:   v.Name + "/" + snapshot.Name,
-			Bytes:  store.UsedUnder(filepath.Dir(snapshot.DiskPath)),
+			Bytes:  sparse.UsedUnder(filepath.Dir(snapshot.DiskPath)),
 			Note:   "from " + report.Time(snapshot.Created),
 			remove: func() error { return removeSnapshot(v, snapshot.Name) },
 		})
@@ -159,7 +160,7 @@ func listVolumes(m vm.Manager) ([]Item, error) {
 		items = append(items, Item{
 			Kind:   KindVolume,
 			Name:   volume.Name,
-			Bytes:  store.Used(m.VolumePath(volume.Name)),
+			Bytes:  sparse.Used(m.VolumePath(volume.Name)),
 			InUse:  len(users) > 0,
 			Note:   usedBy(users),
 			remove: func() error { return m.RemoveVolume(volume.Name) },

@@ -7,6 +7,7 @@ import (
 
 	"quoll/cli/internal/clone"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/sparse"
 	"quoll/cli/internal/vm"
 )
 
@@ -18,7 +19,7 @@ func listReviews(m vm.Manager) []Item {
 		item := Item{
 			Kind:   KindReview,
 			Name:   folder.Name,
-			Bytes:  store.UsedUnder(folder.Path),
+			Bytes:  sparse.UsedUnder(folder.Path),
 			InUse:  m.Exists(folder.Name),
 			remove: unlessVMExists(m, folder.Name, folder.Remove),
 		}
@@ -42,7 +43,7 @@ func listClones(m vm.Manager) []Item {
 		item := Item{
 			Kind:   KindClone,
 			Name:   place.Name,
-			Bytes:  store.UsedUnder(place.Path()),
+			Bytes:  sparse.UsedUnder(place.Path()),
 			InUse:  m.Exists(place.Name),
 			remove: unlessVMExists(m, place.Name, func() error { return removeClone(place) }),
 		}
@@ -79,7 +80,7 @@ func listRescued(m vm.Manager) []Item {
 		items = append(items, Item{
 			Kind:   KindRescued,
 			Name:   folder.Name,
-			Bytes:  store.UsedUnder(folder.Path),
+			Bytes:  sparse.UsedUnder(folder.Path),
 			Note:   "in " + folder.Path,
 			remove: folder.Remove,
 		})

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/store/imagestore"
 )
 
 // vmVersion covers a VM's record and the layout of its disk. Each version has only added fields, so an older
@@ -31,7 +32,7 @@ type Record struct {
 	CommandTerminal bool   `json:"command_terminal"`
 	CommandStdin    bool   `json:"command_stdin,omitempty"`
 
-	ImageConfig ImageConfig `json:"image_config,omitzero"`
+	ImageConfig imagestore.Config `json:"image_config,omitzero"`
 
 	Settings config.Spec `json:"settings"`
 

@@ -12,6 +12,7 @@ import (
 	"quoll/cli/internal/images"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/imagestore"
 	"quoll/cli/internal/workdir"
 	"quoll/internal/hint"
 	"quoll/internal/install"
@@ -39,26 +40,26 @@ func (m Manager) Pull(ctx context.Context, s config.Spec, plainHTTP bool) (fetch
 
 // imageFor returns the image of a new VM. Its disk stays until disks is closed.
 func (m Manager) imageFor(
-	ctx context.Context, disks *store.Disks, record store.Record, installation install.Installation,
-) (store.Image, error) {
+	ctx context.Context, disks *imagestore.Batch, record store.Record, installation install.Installation,
+) (imagestore.Image, error) {
 	if record.Settings.Image == config.BaseImage {
 		if record.Ephemeral {
-			return store.Image{}, nil
+			return imagestore.Image{}, nil
 		}
 		disk, err := storeBaseImage(disks, installation)
-		return store.Image{Disk: disk}, err
+		return imagestore.Image{Disk: disk}, err
 	}
 	if err := m.pullIfAbsent(ctx, record.Settings); err != nil {
-		return store.Image{}, err
+		return imagestore.Image{}, err
 	}
 	if err := disks.Hold(); err != nil {
-		return store.Image{}, err
+		return imagestore.Image{}, err
 	}
 	return images.Find(m.Home, record.Settings.Image)
 }
 
 // storeBaseImage copies the installation's image, since an upgrade replaces that and a kept VM's disk lies over it.
-func storeBaseImage(disks *store.Disks, installation install.Installation) (store.Disk, error) {
+func storeBaseImage(disks *imagestore.Batch, installation install.Installation) (imagestore.Disk, error) {
 	return disks.Add(func(disk *os.File) error {
 		base, err := os.Open(installation.BaseImage())
 		if err != nil {

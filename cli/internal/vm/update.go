@@ -7,6 +7,7 @@ import (
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/secretstore"
 	"quoll/internal/hint"
 )
 
@@ -59,7 +60,7 @@ func (m Manager) checkUpdate(old store.Record, s config.Spec) error {
 	added.Image = s.Image
 	for _, secret := range added.Secrets {
 		_, err := m.Secret(secret.Name)
-		if errors.Is(err, store.ErrNoSecret) && !old.Ephemeral {
+		if errors.Is(err, secretstore.ErrNoSecret) && !old.Ephemeral {
 			return hint.Wrapf(err, "run `quoll secret set %s` first", secret.Name)
 		}
 	}

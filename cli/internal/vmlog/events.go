@@ -6,21 +6,22 @@ import (
 	"time"
 
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/journalstore"
 	"quoll/cli/internal/vm"
 	"quoll/internal/audit"
 )
 
 // Events reads one journal or all of them. Each Read returns what is new.
 type Events struct {
-	journals func() ([]store.Journal, error)
+	journals func() ([]journalstore.Journal, error)
 	// vmID, if set, keeps to one of the VMs that have had a name.
 	vmID    string
-	cursors map[store.Journal]*store.Cursor
+	cursors map[journalstore.Journal]*journalstore.Cursor
 }
 
 // AllEvents reads every journal, also those of VMs that have been removed.
 func AllEvents(m vm.Manager) *Events {
-	return &Events{journals: m.Journals, cursors: map[store.Journal]*store.Cursor{}}
+	return &Events{journals: m.Journals, cursors: map[journalstore.Journal]*journalstore.Cursor{}}
 }
 
 // EventsOf reads the events of the VM with that name, or if there is none now, those of all that had the name.
@@ -33,7 +34,7 @@ func EventsOf(m vm.Manager, name string) (*Events, error) {
 	}
 	events := AllEvents(m)
 	events.vmID = record.ID
-	events.journals = func() ([]store.Journal, error) { return []store.Journal{own}, nil }
+	events.journals = func() ([]journalstore.Journal, error) { return []journalstore.Journal{own}, nil }
 	return events, nil
 }
 
@@ -46,7 +47,7 @@ func (e *Events) Read(since time.Time) ([]audit.JournalLine, error) {
 	var lines []audit.JournalLine
 	for _, one := range journals {
 		if e.cursors[one] == nil {
-			e.cursors[one] = &store.Cursor{}
+			e.cursors[one] = &journalstore.Cursor{}
 		}
 		more, err := one.Read(e.cursors[one])
 		if err != nil {

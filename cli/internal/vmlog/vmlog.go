@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/journalstore"
 )
 
 // PollInterval is how often a caller that follows should read again.
@@ -31,7 +32,7 @@ type Reader struct {
 	// Console chooses the guest's console and the messages of the VM's processes, in place of the command's output.
 	Console bool
 
-	cursor store.Cursor
+	cursor journalstore.Cursor
 	// unfinished has, by stream, the start of a line that has not ended.
 	unfinished map[string]Line
 }

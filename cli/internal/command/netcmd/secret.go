@@ -11,7 +11,7 @@ import (
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/secret"
-	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/secretstore"
 	"quoll/cli/internal/vm"
 )
 
@@ -28,7 +28,7 @@ func secretSetCommand() *cobra.Command {
 		Args:    cmdutil.Takes(1, 1),
 	}
 	script := cmd.Flags().String("command", "", "store what the shell command `CMD` prints; it is run once, now")
-	typedPlace := cmd.Flags().String("store", store.Anywhere,
+	typedPlace := cmd.Flags().String("store", secretstore.Anywhere,
 		"keep it in the `PLACE`: keyring, file, or auto for the keyring if there is one")
 	cmd.RunE = cmdutil.WithManager(func(m vm.Manager, cmd *cobra.Command, args []string) error {
 		name := args[0]
@@ -37,7 +37,7 @@ func secretSetCommand() *cobra.Command {
 			return errors.New("give the name of a variable, such as API_KEY; " +
 				"the value is read from a prompt or from stdin")
 		}
-		place, err := config.OneOf(store.Anywhere, store.InKeyring, store.InFile)(*typedPlace)
+		place, err := config.OneOf(secretstore.Anywhere, secretstore.InKeyring, secretstore.InFile)(*typedPlace)
 		if err != nil {
 			return fmt.Errorf("--store: %w", err)
 		}

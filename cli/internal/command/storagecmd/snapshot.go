@@ -13,7 +13,7 @@ import (
 	"quoll/cli/internal/exit"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/snapshot"
-	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/sparse"
 	"quoll/cli/internal/vm"
 )
 
@@ -113,7 +113,7 @@ func snapshotListCommand() *cobra.Command {
 			snapshots, err := v.Snapshots()
 			readErrs = append(readErrs, err)
 			for _, s := range snapshots {
-				used := store.Used(s.DiskPath)
+				used := sparse.Used(s.DiskPath)
 				list = append(list, listedSnapshot{VM: v.Name, Name: s.Name, Created: s.Created, UsedBytes: used})
 				table.Add(v.Name, s.Name, report.Time(s.Created), config.Size(used))
 			}

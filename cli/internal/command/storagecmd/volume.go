@@ -13,7 +13,7 @@ import (
 	"quoll/cli/internal/exit"
 	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/sparse"
 	"quoll/cli/internal/vm"
 )
 
@@ -71,7 +71,7 @@ func volumeListCommand() *cobra.Command {
 		table := cmdutil.Table{{"NAME", "SIZE", "USED", "CREATED", "USED BY"}}
 		for _, v := range volumes {
 			users, _ := m.VolumeUsers(v.Name)
-			used := store.Used(m.VolumePath(v.Name))
+			used := sparse.Used(m.VolumePath(v.Name))
 			list = append(list, listedVolume{
 				Name:      v.Name,
 				Bytes:     v.Bytes,

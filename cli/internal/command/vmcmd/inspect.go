@@ -13,7 +13,7 @@ import (
 	"quoll/cli/internal/command/cmdutil"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/sparse"
 	"quoll/cli/internal/vm"
 	"quoll/internal/spawn"
 	"quoll/internal/vmdir"
@@ -91,7 +91,7 @@ func inspect(m vm.Manager, name string) (details, error) {
 		Log:           filepath.Join(v.Folder, vmdir.LogName),
 		Journal:       m.Journal(name).Path,
 		Pending:       vm.Pending(v, record),
-		DiskUsedBytes: store.Used(v.DiskPath()),
+		DiskUsedBytes: sparse.Used(v.DiskPath()),
 	}
 	if len(status.Processes) == 0 {
 		return d, nil
