@@ -15,7 +15,7 @@ import (
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"quoll/internal/ipc/jobwire"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 type layout struct {
 	spool   *spool
 	files   *node
-	request job.ImageRequest
+	request fsdjob.ImageRequest
 }
 
 // A candidate is one image in a layout, in the form of Docker's manifest.json. It names its config and its layers by
@@ -183,24 +183,24 @@ func (l layout) isRequested(tag string) bool {
 }
 
 // flatten lays the chosen image's layers over each other.
-func (l layout) flatten() (*node, job.ImageConfig, error) {
+func (l layout) flatten() (*node, fsdjob.ImageConfig, error) {
 	chosen, image, err := l.choose()
 	if err != nil {
-		return nil, job.ImageConfig{}, err
+		return nil, fsdjob.ImageConfig{}, err
 	}
 	digests := image.RootFS.DiffIDs
 	if len(chosen.Layers) > maxLayers || len(chosen.Layers) != len(digests) {
 		const format = "it has %d layers and its config lists %d; they must agree, and be at most %d"
-		return nil, job.ImageConfig{}, fmt.Errorf(format, len(chosen.Layers), len(digests), maxLayers)
+		return nil, fsdjob.ImageConfig{}, fmt.Errorf(format, len(chosen.Layers), len(digests), maxLayers)
 	}
 	root := newDir()
 	l.spool.renewLimits()
 	for i, name := range chosen.Layers {
 		if err := l.applyLayer(root, name, digests[i]); err != nil {
-			return nil, job.ImageConfig{}, fmt.Errorf("layer %d: %w", i+1, err)
+			return nil, fsdjob.ImageConfig{}, fmt.Errorf("layer %d: %w", i+1, err)
 		}
 	}
-	config := job.ImageConfig{
+	config := fsdjob.ImageConfig{
 		Entrypoint: image.Config.Entrypoint,
 		Command:    image.Config.Cmd,
 		Env:        image.Config.Env,

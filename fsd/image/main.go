@@ -15,14 +15,14 @@ import (
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/logs"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 func main() { logs.Stderr.Exit(run()) }
 
 func run() error {
 	wire := link.NewWire(link.InheritedFile("command"), jobwire.MaxMessage)
-	request, err := job.ImageRequestCodec.Receive(wire)
+	request, err := fsdjob.ImageRequestCodec.Receive(wire)
 	if err != nil {
 		return err
 	}
@@ -31,32 +31,32 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	return job.ImageConfigCodec.Send(wire, config)
+	return fsdjob.ImageConfigCodec.Send(wire, config)
 }
 
 // convert writes an archive's root file system to an ext4 disk. The config is empty unless the archive is an image.
-func convert(request job.ImageRequest, archive io.Reader, spoolFile, disk *os.File) (job.ImageConfig, error) {
+func convert(request fsdjob.ImageRequest, archive io.Reader, spoolFile, disk *os.File) (fsdjob.ImageConfig, error) {
 	s := newSpool(spoolFile)
 	entries, _, err := s.read(archive)
 	if err != nil {
-		return job.ImageConfig{}, err
+		return fsdjob.ImageConfig{}, err
 	}
 	root := newDir()
 	if err := root.add(entries); err != nil {
-		return job.ImageConfig{}, err
+		return fsdjob.ImageConfig{}, err
 	}
-	var config job.ImageConfig
+	var config fsdjob.ImageConfig
 	switch {
 	case isRootFileSystem(root):
 	case root.children["oci-layout"] != nil || root.children["manifest.json"] != nil:
 		root, config, err = layout{spool: s, files: root, request: request}.flatten()
 		if err != nil {
-			return job.ImageConfig{}, err
+			return fsdjob.ImageConfig{}, err
 		}
 	case len(root.children) == 0:
-		return job.ImageConfig{}, errors.New("it is empty")
+		return fsdjob.ImageConfig{}, errors.New("it is empty")
 	default:
-		return job.ImageConfig{}, errors.New("it has no bin, sbin, usr or etc at its top; " +
+		return fsdjob.ImageConfig{}, errors.New("it has no bin, sbin, usr or etc at its top; " +
 			"pack the root's contents, as in `tar -C ROOT -cf FILE .`")
 	}
 	return config, writeDisk(root, s, disk)

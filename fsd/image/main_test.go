@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 type member struct {
@@ -65,7 +65,7 @@ func scratch(t testing.TB) *os.File {
 }
 
 func try(t testing.TB, archive string) error {
-	_, err := convert(job.ImageRequest{Architecture: "amd64"}, strings.NewReader(archive), scratch(t), scratch(t))
+	_, err := convert(fsdjob.ImageRequest{Architecture: "amd64"}, strings.NewReader(archive), scratch(t), scratch(t))
 	return err
 }
 
@@ -150,7 +150,7 @@ func FuzzConvert(f *testing.F) {
 	f.Add(pack(file("oci-layout", ""), file("index.json", `{"manifests": [{"digest": "sha256:00"}]}`)))
 	f.Fuzz(func(t *testing.T, archive string) {
 		disk := scratch(t)
-		if _, err := convert(job.ImageRequest{}, strings.NewReader(archive), scratch(t), disk); err == nil {
+		if _, err := convert(fsdjob.ImageRequest{}, strings.NewReader(archive), scratch(t), disk); err == nil {
 			magic := make([]byte, 2)
 			_, _ = disk.ReadAt(magic, 1080)
 			assert.Equal(t, "\x53\xef", string(magic))

@@ -14,12 +14,12 @@ import (
 
 	"quoll/fsd/internal/tree"
 	"quoll/internal/bundle"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // unpackBundle unpacks what `quoll cp` brings out of a guest into an empty directory. It makes only new files,
 // directories and symlinks, and follows no symlink, so nothing that it has made can redirect what comes later.
-func unpackBundle(stream io.Reader, dir int, limits job.Limits) error {
+func unpackBundle(stream io.Reader, dir int, limits fsdjob.Limits) error {
 	archive := tar.NewReader(bufio.NewReaderSize(stream, 256<<10))
 	left := limits
 	for {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 func namesIn(t *testing.T, dir string) []string {
@@ -53,7 +53,7 @@ func FuzzUnpack(f *testing.F) {
 		require.NoError(t, err)
 		defer dir.Close()
 
-		_ = unpackBundle(bytes.NewReader(stream), int(dir.Fd()), job.Limits{Bytes: 1 << 20, Files: 100}) // Most fail.
+		_ = unpackBundle(bytes.NewReader(stream), int(dir.Fd()), fsdjob.Limits{Bytes: 1 << 20, Files: 100}) // Most fail.
 
 		if info, err := os.Lstat(filepath.Join(host, "copy")); err == nil {
 			assert.Zero(t, info.Mode()&^(os.ModePerm|os.ModeDir|os.ModeSymlink))

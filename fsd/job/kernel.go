@@ -9,10 +9,10 @@ import (
 	"quoll/internal/ipc/link"
 	"quoll/internal/kernel"
 	"quoll/internal/kernel/unpack"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
-// unpackKernel serves the kernel request of job.capnp. It works in memory and touches no file.
+// unpackKernel serves the kernel request of fsdjob.capnp. It works in memory and touches no file.
 // maxInput bounds all the files that it receives, together.
 func unpackKernel(stream io.ReadWriter, maxInput int64) error {
 	wire := link.NewWire(stream, jobwire.MaxMessage)
@@ -25,12 +25,12 @@ func unpackKernel(stream io.ReadWriter, maxInput int64) error {
 	if err != nil {
 		return err
 	}
-	description := job.Kernel{
+	description := fsdjob.Kernel{
 		Release:      k.Release,
 		Architecture: kernel.Architecture(k.Image),
 		WantsModules: !k.HasModules,
 	}
-	if err := job.KernelCodec.Send(wire, description); err != nil {
+	if err := fsdjob.KernelCodec.Send(wire, description); err != nil {
 		return err
 	}
 	files, err := input.receiveAll()
@@ -52,7 +52,7 @@ type fileReceiver struct {
 }
 
 func (r *fileReceiver) receive() (name string, contents []byte, _ error) {
-	file, err := job.FileCodec.Receive(r.wire)
+	file, err := fsdjob.FileCodec.Receive(r.wire)
 	if err != nil {
 		return "", nil, err
 	}
@@ -83,7 +83,7 @@ func (r *fileReceiver) receiveAll() (unpack.Files, error) {
 
 func sendKernelParts(wire *link.Wire, stream io.Writer, k *unpack.Kernel) error {
 	if driver := k.MissingDriver(); driver != "" {
-		return job.KernelPartsCodec.Send(wire, job.KernelParts{MissingDriver: driver})
+		return fsdjob.KernelPartsCodec.Send(wire, fsdjob.KernelParts{MissingDriver: driver})
 	}
 	initramfs, err := k.Initramfs(nil)
 	if err != nil {
@@ -93,12 +93,12 @@ func sendKernelParts(wire *link.Wire, stream io.Writer, k *unpack.Kernel) error 
 	if err != nil {
 		return err
 	}
-	sizes := job.KernelParts{
+	sizes := fsdjob.KernelParts{
 		InitramfsSize: int64(len(initramfs)),
 		ModulesSize:   int64(len(modules)),
 		ImageSize:     int64(len(k.Image)),
 	}
-	if err := job.KernelPartsCodec.Send(wire, sizes); err != nil {
+	if err := fsdjob.KernelPartsCodec.Send(wire, sizes); err != nil {
 		return err
 	}
 	for _, part := range [][]byte{initramfs, modules, k.Image} {

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 const bareKernel = "\x7fELF Linux version 6.1 (test)"
@@ -18,7 +18,7 @@ func encodeFiles(t testing.TB, namesAndContents ...string) []byte {
 	var stream []byte
 	for i := 0; i < len(namesAndContents); i += 2 {
 		name, contents := namesAndContents[i], namesAndContents[i+1]
-		header, err := job.FileCodec.Marshal(job.File{Name: name, Size: int64(len(contents))})
+		header, err := fsdjob.FileCodec.Marshal(fsdjob.File{Name: name, Size: int64(len(contents))})
 		require.NoError(t, err)
 		stream = append(stream, header...)
 		stream = append(stream, contents...)
@@ -40,7 +40,7 @@ func TestAKernelAndItsModulesAreBoundedTogether(t *testing.T) {
 	assert.NoError(t, unpackKernelFrom(input, size))
 	assert.ErrorContains(t, unpackKernelFrom(input, size-1), "take over")
 
-	negative, err := job.FileCodec.Marshal(job.File{Name: "kernel", Size: -1})
+	negative, err := fsdjob.FileCodec.Marshal(fsdjob.File{Name: "kernel", Size: -1})
 	require.NoError(t, err)
 	assert.ErrorContains(t, unpackKernelFrom(negative, size), "take over")
 }

@@ -1,4 +1,4 @@
-// Command job is the one-shot fsd, which serves one request of job.capnp in its jail and exits. Every name and byte
+// Command job is the one-shot fsd, which serves one request of fsdjob.capnp in its jail and exits. Every name and byte
 // that it handles may be a guest's choice.
 package main
 
@@ -14,28 +14,28 @@ import (
 	"quoll/internal/kernel"
 	"quoll/internal/logs"
 	"quoll/schemas/clone"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 func main() { logs.Stderr.Exit(run()) }
 
 func run() error {
 	command := link.InheritedFile("command")
-	// job.capnp says which directories each request gets, and in what order.
+	// fsdjob.capnp says which directories each request gets, and in what order.
 	dirs := slices.Concat(link.Inherited("folder-ro"), link.Inherited("folder-rw"))
 	wire := link.NewWire(command, jobwire.MaxMessage)
-	request, err := job.RequestCodec.Receive(wire)
+	request, err := fsdjob.RequestCodec.Receive(wire)
 	if err != nil {
 		return err
 	}
 	switch request.Which {
-	case job.RequestMsg_Which_unpack:
+	case fsdjob.RequestMsg_Which_unpack:
 		return unpackBundle(command, dirs[0], *request.Unpack)
-	case job.RequestMsg_Which_checkpoint:
+	case fsdjob.RequestMsg_Which_checkpoint:
 		return checkpoint.Receive(command, dirs[0])
-	case job.RequestMsg_Which_kernel:
+	case fsdjob.RequestMsg_Which_kernel:
 		return unpackKernel(command, kernel.MaxPackage)
-	case job.RequestMsg_Which_judge:
+	case fsdjob.RequestMsg_Which_judge:
 		changes, err := receiveChanges(wire, request.Judge.Count)
 		if err != nil {
 			return err
@@ -47,14 +47,14 @@ func run() error {
 }
 
 // serveReview serves the requests that get the host's directory and a layer.
-func serveReview(wire *link.Wire, request job.Request, dirs []int) error {
+func serveReview(wire *link.Wire, request fsdjob.Request, dirs []int) error {
 	changes, err := layer.Open(dirs[1], "job")
 	if err != nil {
 		return err
 	}
 	defer changes.Close()
 	r := review.New(dirs[0], changes, changeSender(wire))
-	withSelection := func(selection *job.Selection, act func([]job.Change) error) error {
+	withSelection := func(selection *fsdjob.Selection, act func([]fsdjob.Change) error) error {
 		selected, err := receiveChanges(wire, selection.Count)
 		if err != nil {
 			return err
@@ -62,35 +62,35 @@ func serveReview(wire *link.Wire, request job.Request, dirs []int) error {
 		return act(selected)
 	}
 	switch request.Which {
-	case job.RequestMsg_Which_list:
+	case fsdjob.RequestMsg_Which_list:
 		return r.List(*request.List)
-	case job.RequestMsg_Which_refs:
+	case fsdjob.RequestMsg_Which_refs:
 		repository, err := r.Refs(*request.Refs)
 		if err != nil {
 			return err
 		}
 		return clone.RepositoryCodec.Send(wire, repository)
-	case job.RequestMsg_Which_stage:
-		return withSelection(request.Stage, func(selected []job.Change) error { return r.Stage(dirs[2], selected) })
-	case job.RequestMsg_Which_settle:
+	case fsdjob.RequestMsg_Which_stage:
+		return withSelection(request.Stage, func(selected []fsdjob.Change) error { return r.Stage(dirs[2], selected) })
+	case fsdjob.RequestMsg_Which_settle:
 		return withSelection(request.Settle, r.MarkApplied)
-	case job.RequestMsg_Which_binary:
+	case fsdjob.RequestMsg_Which_binary:
 		return withSelection(request.Binary, r.BinaryPatches)
-	case job.RequestMsg_Which_discard:
+	case fsdjob.RequestMsg_Which_discard:
 		return withSelection(request.Discard, r.Discard)
 	default:
 		return fmt.Errorf("unknown request %d", request.Which)
 	}
 }
 
-func changeSender(wire *link.Wire) func(job.Change) error {
-	return func(change job.Change) error { return job.ChangeCodec.Send(wire, change) }
+func changeSender(wire *link.Wire) func(fsdjob.Change) error {
+	return func(change fsdjob.Change) error { return fsdjob.ChangeCodec.Send(wire, change) }
 }
 
-func receiveChanges(wire *link.Wire, count uint32) ([]job.Change, error) {
-	var changes []job.Change
+func receiveChanges(wire *link.Wire, count uint32) ([]fsdjob.Change, error) {
+	var changes []fsdjob.Change
 	for range count {
-		change, err := job.ChangeCodec.Receive(wire)
+		change, err := fsdjob.ChangeCodec.Receive(wire)
 		if err != nil {
 			return nil, err
 		}

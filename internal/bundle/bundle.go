@@ -42,8 +42,8 @@ const (
 
 // A Source is the file to pack: a name in an open directory.
 type Source struct {
-	Folder int
-	Name   string
+	Dir  int
+	Name string
 }
 
 // Size returns about how long the source's bundle is.
@@ -131,14 +131,14 @@ func errorAt(name string, err error) error {
 
 func (s Source) open(name string) (*tar.Header, *os.File, error) {
 	var stat unix.Stat_t
-	if err := unix.Fstatat(s.Folder, s.Name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+	if err := unix.Fstatat(s.Dir, s.Name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return nil, nil, err
 	}
 	header := &tar.Header{Name: name, Typeflag: typeOther, Format: tar.FormatPAX}
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFLNK:
 		target := make([]byte, unix.PathMax)
-		size, err := unix.Readlinkat(s.Folder, s.Name, target)
+		size, err := unix.Readlinkat(s.Dir, s.Name, target)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -156,7 +156,7 @@ func (s Source) open(name string) (*tar.Header, *os.File, error) {
 // openFile fills in the header from what it has opened, and not from what had that name a moment before.
 func (s Source) openFile(header *tar.Header) (*os.File, error) {
 	const flags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
-	fd, err := unix.Openat(s.Folder, s.Name, flags, 0)
+	fd, err := unix.Openat(s.Dir, s.Name, flags, 0)
 	if errors.Is(err, unix.ELOOP) {
 		return nil, errors.New("it became a link while it was being copied")
 	}
@@ -192,7 +192,7 @@ type Kind int
 const (
 	Absent Kind = iota
 	File
-	Folder
+	Dir
 )
 
 // Target applies Docker's rules to two paths as they were typed. It returns the name that the copy
@@ -200,11 +200,11 @@ const (
 func Target(source string, sourceIs Kind, destination string, destinationIs Kind) (string, error) {
 	name := path.Base(source)
 	switch {
-	case destinationIs == Folder && (name == "." || name == ".." || name == "/"):
+	case destinationIs == Dir && (name == "." || name == ".." || name == "/"):
 		return "", nil
-	case destinationIs == Folder:
+	case destinationIs == Dir:
 		return name, nil
-	case sourceIs == Folder && destinationIs == File:
+	case sourceIs == Dir && destinationIs == File:
 		return "", fmt.Errorf("%s is a file, so a folder cannot be copied to it", destination)
 	case sourceIs == File && Inside(destination):
 		return "", fmt.Errorf("there is no folder %s; make it first", destination)

@@ -38,8 +38,8 @@ func (e *ExitError) Error() string {
 	return fmt.Sprintf("git %s ended with status %d: %.1000s", e.Command, e.Status, strings.TrimSpace(e.Stderr))
 }
 
-// SaidNo reports whether git exited with 1, which is how its plumbing answers "no" or "not found".
-func SaidNo(err error) bool {
+// ExitedOne reports whether git exited with 1, which is how its plumbing answers "no" or "not found".
+func ExitedOne(err error) bool {
 	exit, ok := errors.AsType[*ExitError](err)
 	return ok && exit.Status == 1
 }
@@ -80,7 +80,7 @@ func (g Git) Line(args ...string) (string, error) {
 // Optional is Line, but returns "" and no error if git exits with 1.
 func (g Git) Optional(args ...string) (string, error) {
 	output, err := g.Line(args...)
-	if SaidNo(err) {
+	if ExitedOne(err) {
 		return "", nil
 	}
 	return output, err

@@ -86,8 +86,8 @@ func (c Commit) Write(objects string) (string, error) {
 	return id, os.Rename(file.Name(), filepath.Join(dir, id[2:]))
 }
 
-// Carrier returns a commit with no message, for passing a tree to a command that takes only commits.
-func Carrier(tree string, parents ...string) Commit {
+// WrapTree returns a commit with no message, for passing a tree to a command that takes only commits.
+func WrapTree(tree string, parents ...string) Commit {
 	return Commit{Tree: tree, Parents: parents, Author: NoAuthor, Committer: NoAuthor}
 }
 

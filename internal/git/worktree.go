@@ -42,14 +42,14 @@ func Open(g Git, dir string) (Checkout, error) {
 	return c, nil
 }
 
-// Unfinished are the files by which git knows of a merge, a rebase or the like that has stopped halfway.
-var Unfinished = []string{
+// InProgressFiles are the files by which git knows of a merge, a rebase or the like that has stopped halfway.
+var InProgressFiles = []string{
 	"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "sequencer",
 }
 
-// Busy reports whether a merge, a rebase or the like has stopped halfway.
-func (c Checkout) Busy() bool {
-	return slices.ContainsFunc(Unfinished, func(name string) bool {
+// InProgress reports whether a merge, a rebase or the like has stopped halfway.
+func (c Checkout) InProgress() bool {
+	return slices.ContainsFunc(InProgressFiles, func(name string) bool {
 		_, err := os.Lstat(filepath.Join(c.GitDir, name))
 		return err == nil
 	})
@@ -177,8 +177,8 @@ func (c Checkout) Hash(scratchIndex string, files []string, known Entries) (Entr
 	return parseEntries(records, 1), err
 }
 
-// Obstacle returns the first of a path's parents that exists and is no directory, or "".
-func (c Checkout) Obstacle(name string) string {
+// BlockingParent returns the first of a path's parents that exists and is no directory, or "".
+func (c Checkout) BlockingParent(name string) string {
 	for i, r := range name {
 		if r != '/' {
 			continue
@@ -202,7 +202,7 @@ func (c Checkout) HasFile(name string) bool {
 		return false
 	}
 	isFileOrLink := info.Mode().IsRegular() || info.Mode()&os.ModeSymlink != 0
-	return isFileOrLink && c.Obstacle(name) == ""
+	return isFileOrLink && c.BlockingParent(name) == ""
 }
 
 // Submodules returns the paths of a tree's submodules that are checked out. The tree must be the index's.
@@ -213,7 +213,7 @@ func (c Checkout) Submodules(tree string) ([]string, error) {
 	entries, err := c.List(tree)
 	var found []string
 	for _, name := range entries.Paths() {
-		if entries[name].Mode != ModeSubmodule || c.Obstacle(path.Join(name, ".git")) != "" {
+		if entries[name].Mode != ModeSubmodule || c.BlockingParent(path.Join(name, ".git")) != "" {
 			continue
 		}
 		if _, err := os.Lstat(filepath.Join(c.Top, name, ".git")); err == nil {
@@ -226,7 +226,7 @@ func (c Checkout) Submodules(tree string) ([]string, error) {
 // MakeSubmoduleDirs gives each submodule among some entries its directory, without which git takes it for deleted.
 func (c Checkout) MakeSubmoduleDirs(entries Entries) {
 	for name, entry := range entries {
-		if entry.Mode == ModeSubmodule && c.Obstacle(name) == "" {
+		if entry.Mode == ModeSubmodule && c.BlockingParent(name) == "" {
 			_ = os.MkdirAll(filepath.Join(c.Top, name), 0o777) // If a file is in the way, git says so.
 		}
 	}

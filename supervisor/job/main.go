@@ -1,7 +1,5 @@
 // Command job is the job supervisor: the parent of one short-lived jailed program that belongs to no VM, such as git
 // or the one-shot fsd. It starts the program and reports how that ended. It trusts its plan, and not the program.
-//
-// Two other packages have this name. fsd/job is that one-shot fsd, and schemas/job is what the one-shot fsd is asked.
 package main
 
 import (

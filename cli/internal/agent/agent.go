@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"quoll/cli/internal/agents"
+	"quoll/cli/internal/agentpreset"
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/blocked"
 	"quoll/cli/internal/clone"
@@ -47,7 +47,7 @@ type Request struct {
 type invocation struct {
 	Request
 	manager vm.Manager
-	preset  agents.Preset
+	preset  agentpreset.Preset
 	// dir is the project's directory, with no link in its path.
 	dir string
 
@@ -64,7 +64,7 @@ type invocation struct {
 type leasedVM struct {
 	vm     store.VM
 	record store.Record
-	lease  store.Seat
+	lease  store.AgentLease
 	// journalStart is where the journal ended before the VM was started.
 	journalStart journalstore.Cursor
 }
@@ -88,7 +88,7 @@ func Run(m vm.Manager, request Request) error {
 	}
 	a := &invocation{Request: request, manager: m, preset: agentPreset, dir: dir}
 
-	signals := attach.Signals()
+	signals := attach.CatchSignals()
 	var guest *leasedVM
 	err = exit.Interruptible(signals, func(ctx context.Context) (err error) {
 		guest, err = a.acquireVM(ctx)
@@ -115,7 +115,7 @@ func (a *invocation) acquireVM(ctx context.Context) (*leasedVM, error) {
 	if err == nil {
 		return guest, nil
 	}
-	if guest.lease != (store.Seat{}) {
+	if guest.lease != (store.AgentLease{}) {
 		a.manager.ReleaseLease(v, guest.lease)
 	}
 	if !errors.Is(err, clone.ErrNoGit) || !a.choseClone || a.imageLacksGit {
@@ -132,17 +132,17 @@ func (a *invocation) acquireVM(ctx context.Context) (*leasedVM, error) {
 
 // leaseAndStart returns when the VM runs with its stored settings, and never with wider ones that it had.
 // If it has taken the lease, it returns that even with an error.
-func (a *invocation) leaseAndStart(ctx context.Context, v store.VM, record store.Record) (store.Seat, error) {
-	lock, err := v.AwaitTurn()
+func (a *invocation) leaseAndStart(ctx context.Context, v store.VM, record store.Record) (store.AgentLease, error) {
+	lock, err := v.LockUpdate()
 	if err != nil {
-		return store.Seat{}, err
+		return store.AgentLease{}, err
 	}
 	defer lock.Close()
 	pending := vm.Pending(v, record)
-	if len(pending) > 0 && v.Attended() {
-		return store.Seat{}, busyError(v.Name, pending)
+	if len(pending) > 0 && v.HasAgents() {
+		return store.AgentLease{}, busyError(v.Name, pending)
 	}
-	lease, err := v.TakeSeat(!v.Supervised())
+	lease, err := v.TakeAgentLease(!v.Supervised())
 	if err == nil {
 		err = a.startWithSettings(ctx, v, record, pending)
 	}
@@ -173,7 +173,7 @@ func (a *invocation) runAgent(guest *leasedVM, signals <-chan os.Signal) error {
 	s := guest.record.Settings
 	a.sayAccess(name, guest.record)
 	sayChanges := a.watchLiveShares(guest.vm, s)
-	result, err := foreground.RunLast(a.manager, guest.vm, attach.Session{
+	result, err := foreground.RunLast(a.manager, guest.vm, attach.Execution{
 		Command: agent.Command{
 			Args:     a.preset.Command(a.Args),
 			Folder:   workdir.InGuest(s),
@@ -205,7 +205,7 @@ func agentEnv(s config.Spec) []string {
 		env = append(env, "COLORTERM="+value)
 	}
 	if s.AllowsProviderTools() {
-		env = append(env, agents.ProviderToolsVariable+"=1")
+		env = append(env, agentpreset.ProviderToolsVariable+"=1")
 	}
 	return env
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"quoll/cli/internal/agents"
+	"quoll/cli/internal/agentpreset"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/store"
@@ -66,7 +66,7 @@ func (a *invocation) userSetBaseURL(record store.Record, keyMoves bool) bool {
 }
 
 // bindingsAt binds a key to the origin of a base URL. For the zero URL it returns the preset's bindings.
-func (a *invocation) bindingsAt(name string, base agents.BaseURL) []config.Secret {
+func (a *invocation) bindingsAt(name string, base agentpreset.BaseURL) []config.Secret {
 	if base.Origin != "" {
 		return []config.Secret{{Name: name, Origin: base.Origin}}
 	}
@@ -74,34 +74,34 @@ func (a *invocation) bindingsAt(name string, base agents.BaseURL) []config.Secre
 }
 
 // lastDestination returns where a VM sends a key, or for one that lacks it, where the user last agreed to.
-func (a *invocation) lastDestination(s config.Spec, name string) (agents.BaseURL, error) {
+func (a *invocation) lastDestination(s config.Spec, name string) (agentpreset.BaseURL, error) {
 	if bindings := bindingsOf(name, s.Secrets); len(bindings) > 0 {
-		base, err := agents.ParseBaseURL(a.preset.GuestBaseURL(s))
+		base, err := agentpreset.ParseBaseURL(a.preset.GuestBaseURL(s))
 		if err == nil && base.Origin == bindings[0].Origin {
 			return base, nil
 		}
-		return agents.BaseURL{Origin: bindings[0].Origin}, nil
+		return agentpreset.BaseURL{Origin: bindings[0].Origin}, nil
 	}
 	agreed, err := a.manager.AgreedBaseURL(name)
 	if err != nil {
-		return agents.BaseURL{}, err
+		return agentpreset.BaseURL{}, err
 	}
 	if agreed == "" {
-		return agents.BaseURL{Origin: bindingsOf(name, a.preset.Secrets)[0].Origin}, nil
+		return agentpreset.BaseURL{Origin: bindingsOf(name, a.preset.Secrets)[0].Origin}, nil
 	}
-	return agents.ParseBaseURL(agreed)
+	return agentpreset.ParseBaseURL(agreed)
 }
 
 // confirmBaseURL asks before a key goes somewhere new. A new path counts too, since at a shared gateway
 // that may be another account.
 func (a *invocation) confirmBaseURL(
-	ctx context.Context, s config.Spec, to config.Secret, wanted agents.BaseURL, source string,
+	ctx context.Context, s config.Spec, to config.Secret, wanted agentpreset.BaseURL, source string,
 ) error {
 	last, err := a.lastDestination(s, to.Name)
 	if err != nil {
 		return err
 	}
-	next := agents.BaseURL{Origin: to.Origin, Path: wanted.Path}
+	next := agentpreset.BaseURL{Origin: to.Origin, Path: wanted.Path}
 	//guard:agreeing-to-a-gateway true
 	if next == last {
 		return nil
@@ -120,7 +120,7 @@ func (a *invocation) confirmBaseURL(
 
 // dropStaleBaseURL takes a base URL that Quoll gave the guest away again, once the key no longer goes there.
 func (a *invocation) dropStaleBaseURL(s *config.Spec, chosen []config.Secret, given string) {
-	base, err := agents.ParseBaseURL(given)
+	base, err := agentpreset.ParseBaseURL(given)
 	if err != nil || a.preset.GuestBaseURL(*s) != given {
 		return
 	}

@@ -50,7 +50,7 @@ func (a *invocation) watchLiveShares(v store.VM, s config.Spec) (sayChanges func
 				report.Say("warning: " + share.Host + " has too many files to say which have changed")
 			}
 			if !incomplete || len(changes.History) > 0 {
-				a.sayShareChanges(share, changes, filepath.Join(v.Folder, fmt.Sprintf("changes-%d.txt", i+1)))
+				a.sayShareChanges(share, changes, filepath.Join(v.Dir, fmt.Sprintf("changes-%d.txt", i+1)))
 			}
 		}
 	}

@@ -93,7 +93,7 @@ func (a *invocation) buildImage(ctx context.Context, name string, record store.R
 func (a *invocation) runInstallScript(ctx context.Context, v store.VM) error {
 	progress := &report.Quoter{}
 	defer progress.Flush()
-	result, err := attach.Capture(ctx, v, attach.Session{
+	result, err := attach.Capture(ctx, v, attach.Execution{
 		Command: agent.Command{Args: []string{"sh", "-ec", a.preset.Install}, User: "0"},
 		Streams: &attach.Streams{Out: progress, Err: progress},
 	})

@@ -111,7 +111,7 @@ func (a *invocation) updateVM(v store.VM, old, next store.Record) error {
 			return now, hint.New("another command has just changed "+v.Name, "run this again")
 		}
 		pending := config.Differences(old.Settings.WithLive(next.Settings), next.Settings)
-		if len(pending) > 0 && v.Attended() {
+		if len(pending) > 0 && v.HasAgents() {
 			return now, busyError(v.Name, pending)
 		}
 		if next.Settings.Image != old.Settings.Image {

@@ -29,7 +29,7 @@ func Announce(m vm.Manager, v store.VM, record store.Record, onStderr bool) (sto
 				report.Advise("holding a connection to "+q.Target, "answer with `quoll approve "+v.Name+"`")
 			}
 			if notifyLock == nil {
-				notifyLock = v.TakeVoice()
+				notifyLock = v.LockNotify()
 			}
 			if notifyLock != nil {
 				ask.Notify(ctx, workdir.Projects(record.Settings), v.Name, q)

@@ -166,18 +166,18 @@ func (a Approver) answerWaiting(ctx context.Context, q ask.Question, allow bool)
 			return err
 		}
 	}
-	lock, err := a.vm.AwaitTurn()
+	lock, err := a.vm.LockUpdate()
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	_, err = client.IfRunning(a.vm, func(session store.Session) error {
-		err := boot.Answer(a.vm, session, settings.Answer{Target: q.Target, Allow: allow})
+	_, err = client.IfRunning(a.vm, func(state store.RunState) error {
+		err := boot.Answer(a.vm, state, settings.Answer{Target: q.Target, Allow: allow})
 		if err != nil || !allow {
 			return err
 		}
 		a.awaitClosed(ctx, q)
-		return boot.Answer(a.vm, session)
+		return boot.Answer(a.vm, state)
 	})
 	return err
 }

@@ -28,8 +28,8 @@ func HasTerminal() bool {
 	return term.IsTerminal(syscall.Stdin) && term.IsTerminal(syscall.Stdout) && term.IsTerminal(syscall.Stderr)
 }
 
-// Session is one command to run in a guest, and what it is joined to on the host.
-type Session struct {
+// Execution is one command to run in a guest, and what it is joined to on the host.
+type Execution struct {
 	Command agent.Command
 	NoStdin bool
 
@@ -59,9 +59,9 @@ type Result struct {
 	// Message, if set, is for the user. It may quote the guest.
 	Message string
 
-	// TimedOut and GivenUp are the host's own findings, whereas a guest can make up any status.
-	// GivenUp says that the user interrupted again and again, and the command was left running.
-	TimedOut, GivenUp bool
+	// TimedOut and GaveUp are the host's own findings, whereas a guest can make up any status.
+	// GaveUp says that the user interrupted again and again, and the command was left running.
+	TimedOut, GaveUp bool
 
 	// ClipboardBlocked says that the command tried to write the clipboard, and was not allowed to.
 	ClipboardBlocked bool
@@ -69,7 +69,7 @@ type Result struct {
 
 // Run runs the command over a connection to the guest, and closes that. It returns when the command has ended.
 // The terminal is then as it was, whatever happened.
-func (s Session) Run(conn net.Conn) (Result, error) {
+func (s Execution) Run(conn net.Conn) (Result, error) {
 	defer conn.Close()
 	writesTerminal := s.Streams == nil && (term.IsTerminal(syscall.Stdout) || term.IsTerminal(syscall.Stderr))
 	if !writesTerminal {
@@ -87,15 +87,15 @@ func (s Session) Run(conn net.Conn) (Result, error) {
 }
 
 // readsTerminal reports whether all that the terminal sends goes to the command at once.
-func (s Session) readsTerminal() bool {
+func (s Execution) readsTerminal() bool {
 	return s.Command.Terminal && !s.NoStdin && term.IsTerminal(syscall.Stdin)
 }
 
 // isAttach reports whether this only joins the VM's own command, which runs on when the user leaves.
-func (s Session) isAttach() bool { return s.Command.Operation == agent.Operation_attach }
+func (s Execution) isAttach() bool { return s.Command.Operation == agent.Operation_attach }
 
 // run takes a nil filter if no output goes to a terminal.
-func (s Session) run(conn net.Conn, f *filter) (Result, error) {
+func (s Execution) run(conn net.Conn, f *filter) (Result, error) {
 	catchBrokenPipes()
 	resized := make(chan os.Signal, 1)
 	defer signal.Stop(resized)
@@ -148,7 +148,7 @@ func (s Session) run(conn net.Conn, f *filter) (Result, error) {
 
 // ownStreams returns the caller's streams, with the filter before each that is a terminal.
 // The screen is nil unless the command draws on the user's terminal.
-func (s Session) ownStreams(stdin io.Reader, f *filter) (Streams, *screen) {
+func (s Execution) ownStreams(stdin io.Reader, f *filter) (Streams, *screen) {
 	streams := Streams{In: stdin, Out: os.Stdout, Err: os.Stderr}
 	var userScreen *screen
 	if s.Command.Terminal && term.IsTerminal(syscall.Stdout) {

@@ -9,7 +9,7 @@ import (
 )
 
 // Capture runs a command whose Streams are not the user's, until it ends or ctx does. Streams must be set.
-func Capture(ctx context.Context, vm store.VM, s Session) (Result, error) {
+func Capture(ctx context.Context, vm store.VM, s Execution) (Result, error) {
 	conn, err := client.Exec(vm)
 	if err != nil {
 		return Result{}, fmt.Errorf("cannot reach %s: %w", vm.Name, err)

@@ -9,8 +9,8 @@ import (
 // signalStatusBase is what a shell adds to the number of the signal that ended a process.
 const signalStatusBase = 128
 
-// Signals starts catching the signals that are passed on to a command.
-func Signals() <-chan os.Signal {
+// CatchSignals starts catching the signals that are passed on to a command.
+func CatchSignals() <-chan os.Signal {
 	signals := make(chan os.Signal, 32)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
 	if !signal.Ignored(syscall.SIGHUP) { // Under nohup, it stays ignored.
@@ -19,8 +19,8 @@ func Signals() <-chan os.Signal {
 	return signals
 }
 
-// Status returns the exit status of a process that a signal has ended.
-func Status(s os.Signal) int {
+// SignalStatus returns the exit status of a process that a signal has ended.
+func SignalStatus(s os.Signal) int {
 	number, _ := s.(syscall.Signal)
 	return signalStatusBase + int(number)
 }

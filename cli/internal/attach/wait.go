@@ -18,7 +18,7 @@ const (
 )
 
 // wait passes signals and resizes on until the command ends, times out, or is left by the user.
-func (s Session) wait(r *relay, resized <-chan os.Signal, detached <-chan struct{}) (Result, error) {
+func (s Execution) wait(r *relay, resized <-chan os.Signal, detached <-chan struct{}) (Result, error) {
 	type outcome struct {
 		result Result
 		err    error
@@ -60,14 +60,14 @@ func (s Session) wait(r *relay, resized <-chan os.Signal, detached <-chan struct
 				return Result{}, nil
 			}
 			if received == syscall.SIGINT && interrupts.add() {
-				return Result{Status: Status(received), Message: "gave up waiting for the command", GivenUp: true}, nil
+				return Result{Status: SignalStatus(received), Message: "gave up waiting for the command", GaveUp: true}, nil
 			}
 			r.post(sendSignal(received))
 		}
 	}
 }
 
-func (s Session) timedOut() Result {
+func (s Execution) timedOut() Result {
 	message := fmt.Sprint("the command timed out after ", s.Timeout)
 	return Result{Status: statusTimedOut, Message: message, TimedOut: true}
 }

@@ -13,20 +13,20 @@ import (
 )
 
 // ImagePath returns the disk that lies under the VM's own.
-func (m Machine) ImagePath() string {
-	if m.Record.ImageDigest == "" {
-		return m.Install.BaseImage()
+func (in Instance) ImagePath() string {
+	if in.Record.ImageDigest == "" {
+		return in.Install.BaseImage()
 	}
-	return m.Home.DiskPath(m.Record.ImageDigest)
+	return in.Home.DiskPath(in.Record.ImageDigest)
 }
 
 // openFiles opens each file that the plan asks for, and gives it to its program.
 func (a attempt) openFiles(l *launch) error {
-	if err := a.Claim.PrepareLayers(a.Record); err != nil {
+	if err := a.RunLock.PrepareLayers(a.Record); err != nil {
 		return err
 	}
 	// No kernel or image is pruned between our choosing it and opening it.
-	disks := a.Home.Disks()
+	disks := a.Home.NewBatch()
 	defer disks.Close()
 	if err := disks.Hold(); err != nil {
 		return err
@@ -50,7 +50,7 @@ func (a attempt) openFiles(l *launch) error {
 	return nil
 }
 
-// openFile leaves it to l to close what it opens. The claim and the template close their own files.
+// openFile leaves it to l to close what it opens. The run lock and the template close their own files.
 func (a attempt) openFile(l *launch, wanted plan.File, kernel kernelPaths) (*os.File, error) {
 	spec := a.Record.Settings
 	var file *os.File
@@ -61,13 +61,13 @@ func (a attempt) openFile(l *launch, wanted plan.File, kernel kernelPaths) (*os.
 	case plan.TemplateRAM:
 		return a.template.files.RAM, nil
 	case plan.Disk:
-		if a.Claim.Disk == nil {
-			return nil, fmt.Errorf("its disk is missing from %s", a.Claim.Folder)
+		if a.RunLock.Disk == nil {
+			return nil, fmt.Errorf("its disk is missing from %s", a.RunLock.Dir)
 		}
-		l.giveDiskLock(wanted.Role, a.Claim.DiskLock)
-		return a.Claim.Disk, a.growDisk()
+		l.giveDiskLock(wanted.Role, a.RunLock.DiskLock)
+		return a.RunLock.Disk, a.growDisk()
 	case plan.Volume:
-		volume, err := a.Home.AttachVolume(spec.Volumes[wanted.Index], a.Claim.Name)
+		volume, err := a.Home.AttachVolume(spec.Volumes[wanted.Index], a.RunLock.Name)
 		l.giveDiskLock(wanted.Role, l.own(volume.DiskLock))
 		return l.own(volume.Disk), err
 	case plan.Kernel:
@@ -81,7 +81,7 @@ func (a attempt) openFile(l *launch, wanted plan.File, kernel kernelPaths) (*os.
 	case plan.ShareDir:
 		file, err = OpenShare(a.Home, spec.Shares[wanted.Index])
 	case plan.ShareLayer:
-		file, err = os.Open(a.Claim.LayerPath(wanted.Index, spec.Shares[wanted.Index]))
+		file, err = os.Open(a.RunLock.LayerPath(wanted.Index, spec.Shares[wanted.Index]))
 	default:
 		err = fmt.Errorf("the plan asks for %s from an unknown source", wanted.Name)
 	}
@@ -97,8 +97,8 @@ func (l *launch) giveDiskLock(role string, lock *os.File) {
 }
 
 // growDisk only lengthens the file. The guest grows the file system in it.
-func (m Machine) growDisk() error {
-	disk, size := m.Claim.Disk, m.Record.Settings.DiskBytes
+func (in Instance) growDisk() error {
+	disk, size := in.RunLock.Disk, in.Record.Settings.DiskBytes
 	info, err := disk.Stat()
 	if err != nil || info.Size() >= size {
 		return err
@@ -112,7 +112,7 @@ func (m Machine) growDisk() error {
 // OpenShare opens a share's directory, unless it overlaps Quoll's own state. It follows no link: the path had none
 // when it was given, and a guest that can write a directory above it could have planted one since.
 func OpenShare(home *store.Home, share config.Share) (*os.File, error) {
-	for _, state := range home.Folders() {
+	for _, state := range home.PrivateDirs() {
 		_, holdsState := config.Within(share.Host, state)
 		_, insideState := config.Within(state, share.Host)
 		if holdsState || insideState {

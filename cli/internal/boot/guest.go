@@ -14,18 +14,18 @@ import (
 )
 
 // guestSetup returns all that the guest is told. None of it confines the guest, which is free to ignore it.
-func (m Machine) guestSetup(hostname string, keys keys) agent.Setup {
-	spec := m.Record.Settings
+func (in Instance) guestSetup(hostname string, keys keys) agent.Setup {
+	spec := in.Record.Settings
 	mirrors := registries.Configure(spec.ReachableMirrors(), keys.Placeholders)
 	setup := agent.Setup{
 		Hostname:     hostname,
-		User:         m.Record.User(),
+		User:         in.Record.User(),
 		Env:          slices.Concat(mirrors.Env, spec.Env, placeholderEnv(spec, keys)),
 		Publishes:    len(spec.Publish) > 0,
 		Certificates: keys.Trust.Certificates,
 		GitConfig:    keys.gitConfig,
-		ImageEnv:     m.Record.ImageConfig.Env,
-		ImageFolder:  m.Record.ImageConfig.Workdir,
+		ImageEnv:     in.Record.ImageConfig.Env,
+		ImageFolder:  in.Record.ImageConfig.Workdir,
 		NpmConfig:    mirrors.NPMRC,
 		CargoConfig:  mirrors.Cargo,
 	}
@@ -62,18 +62,18 @@ func placeholderEnv(spec config.Spec, keys keys) []string {
 }
 
 // unattended returns nil for an ephemeral VM: `quoll run` runs the command itself, since it is attached to it.
-func (m Machine) unattended() *plan.Unattended {
-	if m.Record.Ephemeral || m.Idle {
+func (in Instance) unattended() *plan.Unattended {
+	if in.Record.Ephemeral || in.Idle {
 		return nil
 	}
 	command := agent.Command{
-		Args:     m.Record.Args(),
-		Folder:   m.Record.CommandFolder,
-		Terminal: m.Record.CommandTerminal,
+		Args:     in.Record.Args(),
+		Folder:   in.Record.CommandFolder,
+		Terminal: in.Record.CommandTerminal,
 		Rows:     24,
 		Columns:  80,
 	}
-	return &plan.Unattended{Command: command, KeepStdin: m.Record.TakesInput()}
+	return &plan.Unattended{Command: command, KeepStdin: in.Record.TakesInput()}
 }
 
 // GitQuote makes any text one value of a git config file.
@@ -81,8 +81,8 @@ var GitQuote = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", " ").Replace
 
 // gitConfig gives the guest's git the user's name, and has it reach each repository's host over HTTPS, with the
 // placeholder of the first secret that is bound to that host.
-func (m Machine) gitConfig(values, placeholders map[string]string) string {
-	spec := m.Record.Settings
+func (in Instance) gitConfig(values, placeholders map[string]string) string {
+	spec := in.Record.Settings
 	var text strings.Builder
 	if name := spec.GitAuthor.Name; name != "" {
 		fmt.Fprintf(&text, "[user]\n\tname = \"%s\"\n", GitQuote(name))
@@ -107,7 +107,7 @@ func (m Machine) gitConfig(values, placeholders map[string]string) string {
 		}
 		token := values[name]
 		if token == "" {
-			token, _ = m.Home.Secret(name) // credd has it already. Here it only chooses the user's name.
+			token, _ = in.Home.Secret(name) // credd has it already. Here it only chooses the user's name.
 		}
 		// The empty helper forgets the image's. A user's name in a URL comes before this one.
 		fmt.Fprintf(&text, "[credential \"https://%s\"]\n", authority)

@@ -16,7 +16,7 @@ import (
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/spawn"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 	planschema "quoll/schemas/plan"
 )
 
@@ -30,22 +30,22 @@ type Worker struct {
 type Layers struct{ NoNamespaces, NoCgroup string }
 
 // MakeImage turns an archive into a disk. The name chooses among several images in the archive.
-func (w Worker) MakeImage(ctx context.Context, name string, archive, disk *os.File) (job.ImageConfig, Layers, error) {
+func (w Worker) MakeImage(ctx context.Context, name string, archive, disk *os.File) (fsdjob.ImageConfig, Layers, error) {
 	spool, err := os.CreateTemp(filepath.Dir(disk.Name()), "quoll-spool-")
 	if err != nil {
-		return job.ImageConfig{}, Layers{}, err
+		return fsdjob.ImageConfig{}, Layers{}, err
 	}
 	defer spool.Close()
 	_ = os.Remove(spool.Name()) // If this fails, it goes with the disk's directory.
 	files := []spawn.File{{Name: "archive", File: archive}, {Name: "disk", File: disk}, {Name: "spool", File: spool}}
-	request := job.ImageRequest{Name: name, Architecture: w.Install.GuestArchitecture()}
-	var image job.ImageConfig
+	request := fsdjob.ImageRequest{Name: name, Architecture: w.Install.GuestArchitecture()}
+	var image fsdjob.ImageConfig
 	layers, err := w.runWithWire(ctx, plan.ImageJob, files, func(conn *net.UnixConn) (err error) {
 		wire := link.NewWire(conn, jobwire.MaxMessage)
-		if err := job.ImageRequestCodec.Send(wire, request); err != nil {
+		if err := fsdjob.ImageRequestCodec.Send(wire, request); err != nil {
 			return err
 		}
-		image, err = job.ImageConfigCodec.Receive(wire)
+		image, err = fsdjob.ImageConfigCodec.Receive(wire)
 		if errors.Is(err, io.EOF) {
 			return nil // The job has failed, and says why.
 		}
@@ -54,7 +54,7 @@ func (w Worker) MakeImage(ctx context.Context, name string, archive, disk *os.Fi
 	return image, layers, err
 }
 
-// Run starts the one-shot fsd of job.capnp, and lets talk use its wire. The job gets one directory to read, which may
+// Run starts the one-shot fsd of fsdjob.capnp, and lets talk use its wire. The job gets one directory to read, which may
 // be nil, and others to write.
 func (w Worker) Run(ctx context.Context, readable *os.File, writable []*os.File, talk func(*net.UnixConn) error) error {
 	var files []spawn.File

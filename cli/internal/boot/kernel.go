@@ -35,22 +35,22 @@ func OwnKernel(i install.Installation, home *store.Home) (own imagestore.Kernel,
 // kernelPaths are the files of the kernel that a VM boots.
 type kernelPaths struct{ image, initramfs, modules string }
 
-func (m Machine) chooseKernel() (kernelPaths, error) {
-	own, current, err := OwnKernel(m.Install, m.Home)
+func (in Instance) chooseKernel() (kernelPaths, error) {
+	own, current, err := OwnKernel(in.Install, in.Home)
 	if err != nil {
 		return kernelPaths{}, err
 	}
 	if !current {
-		return kernelPaths{m.Install.Kernel(), m.Install.Initramfs(), m.Install.Modules()}, nil
+		return kernelPaths{in.Install.Kernel(), in.Install.Initramfs(), in.Install.Modules()}, nil
 	}
-	initramfs, err := m.joinInitramfs(m.Home.DiskPath(own.Drivers))
-	return kernelPaths{m.Home.DiskPath(own.Image), initramfs, m.Home.DiskPath(own.Modules)}, err
+	initramfs, err := in.joinInitramfs(in.Home.DiskPath(own.Drivers))
+	return kernelPaths{in.Home.DiskPath(own.Image), initramfs, in.Home.DiskPath(own.Modules)}, err
 }
 
 // joinInitramfs puts another kernel's drivers after the installation's agent, and returns the new file's path. The
 // file is not private, since under root the hypervisor runs as nobody. Its directory is.
-func (m Machine) joinInitramfs(driversPath string) (string, error) {
-	agent, err := readfile.Regular(m.Install.Initramfs(), maxInitramfs)
+func (in Instance) joinInitramfs(driversPath string) (string, error) {
+	agent, err := readfile.Regular(in.Install.Initramfs(), maxInitramfs)
 	if err != nil {
 		return "", err
 	}
@@ -58,7 +58,7 @@ func (m Machine) joinInitramfs(driversPath string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(m.Claim.Folder, "initramfs")
+	path := filepath.Join(in.RunLock.Dir, "initramfs")
 	if err := os.WriteFile(path, append(agent, drivers...), 0o644); err != nil {
 		return "", err
 	}

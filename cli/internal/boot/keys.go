@@ -19,7 +19,7 @@ import (
 	"quoll/internal/readfile"
 )
 
-// keys are a VM's planned keys, with what the guest and the session need to know of them.
+// keys are a VM's planned keys, with what the guest and the run state need to know of them.
 type keys struct {
 	plan.Keys
 
@@ -30,23 +30,23 @@ type keys struct {
 	gitConfig   string
 }
 
-// loadKeys reads the values that credd lacks. running is the VM's session, or nil if it is about to start.
-func (m Machine) loadKeys(running *store.Session) (keys, error) {
-	values, fromCaller, err := m.secretValues(running)
+// loadKeys reads the values that credd lacks. running is the VM's run state, or nil if it is about to start.
+func (in Instance) loadKeys(running *store.RunState) (keys, error) {
+	values, fromCaller, err := in.secretValues(running)
 	if err != nil {
 		return keys{}, err
 	}
 	sources := plan.KeySources{
-		VMID:         m.Record.ID,
-		Seed:         cmp.Or(m.Record.Ancestor, m.Record.ID),
+		VMID:         in.Record.ID,
+		Seed:         cmp.Or(in.Record.Ancestor, in.Record.ID),
 		Values:       values,
-		MirrorTokens: m.mirrorTokens(),
+		MirrorTokens: in.mirrorTokens(),
 		SystemRoots:  systemRoots(),
 	}
 	if running != nil {
 		sources.Running = &plan.Trust{Certificates: []byte(running.Certificates), Origins: running.Vouched}
 	}
-	planned, err := plan.NewKeys(m.Record.Settings, sources)
+	planned, err := plan.NewKeys(in.Record.Settings, sources)
 	if err != nil {
 		return keys{}, err
 	}
@@ -54,20 +54,20 @@ func (m Machine) loadKeys(running *store.Session) (keys, error) {
 		Keys:        planned,
 		fromCaller:  fromCaller,
 		systemRoots: sources.SystemRoots,
-		gitConfig:   m.gitConfig(values, planned.Placeholders),
+		gitConfig:   in.gitConfig(values, planned.Placeholders),
 	}, nil
 }
 
-func (k keys) recordIn(session *store.Session) {
-	session.CallersSecrets = k.fromCaller
-	session.Certificates = string(k.Trust.Certificates)
-	session.Vouched = k.Trust.Origins
+func (k keys) recordIn(state *store.RunState) {
+	state.CallersSecrets = k.fromCaller
+	state.Certificates = string(k.Trust.Certificates)
+	state.Vouched = k.Trust.Origins
 }
 
 // secretValues returns an empty value for a secret that a running credd has already.
-func (m Machine) secretValues(running *store.Session) (values map[string]string, fromCaller []string, err error) {
+func (in Instance) secretValues(running *store.RunState) (values map[string]string, fromCaller []string, err error) {
 	values = map[string]string{}
-	for _, secret := range m.Record.Settings.Secrets {
+	for _, secret := range in.Record.Settings.Secrets {
 		name := secret.Name
 		if _, seen := values[name]; seen {
 			continue
@@ -78,11 +78,11 @@ func (m Machine) secretValues(running *store.Session) (values map[string]string,
 			if slices.Contains(running.CallersSecrets, name) {
 				fromCaller = append(fromCaller, name)
 			}
-		case m.Record.Ephemeral && os.Getenv(name) != "": // A kept VM must start the same from any shell or service.
+		case in.Record.Ephemeral && os.Getenv(name) != "": // A kept VM must start the same from any shell or service.
 			value, err = keyinput.Clean("$"+name, os.Getenv(name))
 			fromCaller = append(fromCaller, name)
 		default:
-			value, err = m.storedSecret(name)
+			value, err = in.storedSecret(name)
 		}
 		if err != nil {
 			return nil, nil, err
@@ -92,12 +92,12 @@ func (m Machine) secretValues(running *store.Session) (values map[string]string,
 	return values, fromCaller, nil
 }
 
-func (m Machine) storedSecret(name string) (string, error) {
-	value, err := m.Home.Secret(name)
+func (in Instance) storedSecret(name string) (string, error) {
+	value, err := in.Home.Secret(name)
 	if !errors.Is(err, secretstore.ErrNoSecret) {
 		return value, err
 	}
-	if m.Record.Ephemeral {
+	if in.Record.Ephemeral {
 		err := fmt.Errorf("the secret %s has no value", name)
 		return "", hint.Wrapf(err, "export %[1]s, or store it with `quoll secret set %[1]s`", name)
 	}
@@ -105,9 +105,9 @@ func (m Machine) storedSecret(name string) (string, error) {
 }
 
 // mirrorTokens reads the tokens from the user's package managers. A VM starts without one that has gone from there.
-func (m Machine) mirrorTokens() map[string]string {
-	spec := m.Record.Settings
-	host := registries.Host{State: m.Home.DataFolder(), Projects: spec.WritableFolders()}
+func (in Instance) mirrorTokens() map[string]string {
+	spec := in.Record.Settings
+	host := registries.Host{State: in.Home.DataDir(), Projects: spec.WritableFolders()}
 	tokens := map[string]string{}
 	for _, mirror := range spec.KeyedMirrors() {
 		if _, seen := tokens[mirror.SecretName()]; seen {

@@ -12,23 +12,23 @@ import (
 const templateBytes = 256 << 20
 
 // checkFreeSpace refuses a VM that would be paused at its first write.
-func (m Machine) checkFreeSpace() error {
-	usage := m.diskUsage()
+func (in Instance) checkFreeSpace() error {
+	usage := in.diskUsage()
 	if usage.Free >= usage.ResumeAt() {
 		return nil
 	}
 	err := fmt.Errorf(
 		"there is no space left on the disk that holds %s: %s is free, and a VM needs %s to leave the host its reserve",
-		m.Home.DataFolder(), config.Size(usage.Free), config.Size(usage.ResumeAt()))
+		in.Home.DataDir(), config.Size(usage.Free), config.Size(usage.ResumeAt()))
 	return hint.Wrap(err, "make room on that disk and try again; `quoll df` shows what Quoll keeps")
 }
 
-func (m Machine) hasSpaceForTemplate() bool {
-	usage := m.diskUsage()
+func (in Instance) hasSpaceForTemplate() bool {
+	usage := in.diskUsage()
 	return usage.Reserve == 0 || usage.Free >= usage.ResumeAt()+templateBytes
 }
 
-func (m Machine) diskUsage() diskspace.Usage {
-	usage, _ := diskspace.Measure(int(m.Claim.Lock.Fd())) // A file system that does not say has no reserve.
+func (in Instance) diskUsage() diskspace.Usage {
+	usage, _ := diskspace.Measure(int(in.RunLock.Lock.Fd())) // A file system that does not say has no reserve.
 	return usage
 }

@@ -73,7 +73,7 @@ func (a attempt) restoreOrBoot(ctx context.Context) (*Supervisor, planschema.Out
 
 // saveTemplate runs a VM that has this one's hardware and nothing else of it, until its agent answers.
 func (a attempt) saveTemplate(ctx context.Context, key string) (planschema.Outcome, error) {
-	defer a.Claim.Prepare().Close()
+	defer a.RunLock.LockPreparing().Close()
 	spec := a.Record.Settings
 	hardware := config.Spec{
 		CPUs:        spec.CPUs,
@@ -82,11 +82,11 @@ func (a attempt) saveTemplate(ctx context.Context, key string) (planschema.Outco
 		Accel:       spec.Accel,
 		Volumes:     make([]config.Volume, len(spec.Volumes)),
 	}
-	blank := attempt{Machine: a.Machine, hypervisorPath: a.hypervisorPath, accel: a.accel}
+	blank := attempt{Instance: a.Instance, hypervisorPath: a.hypervisorPath, accel: a.accel}
 	blank.Record = store.Record{Ephemeral: true, Settings: hardware}
 	var outcome planschema.Outcome
-	err := a.Home.AddTemplate(key, func(claim *store.Claim, files templatestore.Template) (err error) {
-		blank.Claim = claim
+	err := a.Home.AddTemplate(key, func(lock *store.RunLock, files templatestore.Template) (err error) {
+		blank.RunLock = lock
 		blank.template = template{files: files, use: settings.Template_save, sharedRAM: a.template.sharedRAM}
 		if blank.template.sharedRAM {
 			if err := files.RAM.Truncate(spec.MemoryBytes); err != nil {

@@ -23,26 +23,26 @@ import (
 	"quoll/schemas/settings"
 )
 
-// A Machine is a VM's record, with all else that is needed to start it or to change it while it runs.
-type Machine struct {
+// An Instance is a VM's record, with all else that is needed to start it or to change it while it runs.
+type Instance struct {
 	Install install.Installation
 	Limits  limits.Limits
 	Home    *store.Home
 	Record  store.Record
 
-	// Claim is needed only by Start.
-	Claim *store.Claim
+	// RunLock is needed only by Start.
+	RunLock *store.RunLock
 
 	// Idle boots a kept VM without its own command.
 	Idle bool
 }
 
-func (m Machine) host() plan.Host { return plan.Host{Install: m.Install, Limits: m.Limits} }
+func (in Instance) host() plan.Host { return plan.Host{Install: in.Install, Limits: in.Limits} }
 
 // An attempt is one try at starting a VM. There may be several, with another accelerator or without a template. They
 // share the keys and the bound ports.
 type attempt struct {
-	Machine
+	Instance
 	hypervisorPath string
 	accel          string
 	template       template
@@ -52,24 +52,24 @@ type attempt struct {
 }
 
 // Start returns when the guest is ready. Cancelling ctx before then ends the VM.
-func (m Machine) Start(ctx context.Context) (*Supervisor, error) {
-	spec := m.Record.Settings
+func (in Instance) Start(ctx context.Context) (*Supervisor, error) {
+	spec := in.Record.Settings
 	// Every VM comes through here, wherever its settings came from and however old they are.
-	if err := m.Limits.Check(spec); err != nil {
+	if err := in.Limits.Check(spec); err != nil {
 		return nil, err
 	}
-	if err := m.checkFreeSpace(); err != nil {
+	if err := in.checkFreeSpace(); err != nil {
 		return nil, err
 	}
-	path, accel, err := hypervisor.Find(ctx, spec, m.Install.GuestArchitecture())
+	path, accel, err := hypervisor.Find(ctx, spec, in.Install.GuestArchitecture())
 	if err != nil {
 		return nil, err
 	}
-	if len(m.Record.CopyOut) == 0 {
-		defer m.Claim.UnnameDisk()
+	if len(in.Record.CopyOut) == 0 {
+		defer in.RunLock.UnlinkEphemeralDisk()
 	}
-	a := attempt{Machine: m, hypervisorPath: path}
-	a.keys, err = m.loadKeys(nil)
+	a := attempt{Instance: in, hypervisorPath: path}
+	a.keys, err = in.loadKeys(nil)
 	if err != nil {
 		return nil, err
 	}
@@ -134,7 +134,7 @@ func (a attempt) plan() (plan.Plan, error) {
 		Accel:          a.accel,
 		Template:       a.template.use,
 		SharedRAM:      a.template.sharedRAM,
-		Setup:          a.guestSetup(a.Claim.Name, a.keys),
+		Setup:          a.guestSetup(a.RunLock.Name, a.keys),
 		Unattended:     a.unattended(),
 		Network:        plan.Network{Sockets: a.ports.asked, Proxies: a.proxies.settings, ProxyAddresses: a.proxies.at},
 		Keys:           a.keys.Keys,
@@ -145,13 +145,13 @@ func (a attempt) plan() (plan.Plan, error) {
 		return plan.Plan{}, err
 	}
 	message := &planned.Message
-	message.Name = a.Claim.Name
+	message.Name = a.RunLock.Name
 	message.ID = a.Record.ID
-	message.Folder = a.Claim.Folder
+	message.Folder = a.RunLock.Dir
 	message.Ephemeral = a.Record.Ephemeral
-	journal := a.Home.Journal(a.Claim.Name)
+	journal := a.Home.Journal(a.RunLock.Name)
 	if a.template.use == settings.Template_save {
-		journal = journalstore.Journal{Path: filepath.Join(a.Claim.Folder, "journal")} // It is no VM of the user's.
+		journal = journalstore.Journal{Path: filepath.Join(a.RunLock.Dir, "journal")} // It is no VM of the user's.
 	} else {
 		message.Journald = a.Limits.Journald()
 	}
@@ -160,53 +160,53 @@ func (a attempt) plan() (plan.Plan, error) {
 	return planned, nil
 }
 
-// prepare gives a launch its files and cgroups, and stores the session. It returns the VM's log, which l owns.
+// prepare gives a launch its files and cgroups, and stores the run state. It returns the VM's log, which l owns.
 func (a attempt) prepare(l *launch) (*os.File, error) {
 	if err := a.openFiles(l); err != nil {
 		return nil, err
 	}
-	if err := a.Claim.SetSession(a.session(l)); err != nil {
+	if err := a.RunLock.SetRunState(a.runState(l)); err != nil {
 		return nil, err
 	}
 	if err := l.addCgroups(a.Record.Settings); err != nil {
 		return nil, err
 	}
-	control, err := client.Listen(a.Claim)
+	control, err := client.Listen(a.RunLock)
 	if err != nil {
 		return nil, err
 	}
 	l.supervisorFiles = append(l.supervisorFiles, a.ports.sockets...)
 	l.supervisorFiles = append(l.supervisorFiles,
-		spawn.File{Name: "lock", File: a.Claim.Lock},
+		spawn.File{Name: "lock", File: a.RunLock.Lock},
 		spawn.File{Name: "control", File: l.own(control)})
-	log, err := os.OpenFile(filepath.Join(a.Claim.Folder, vmdir.LogName), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	log, err := os.OpenFile(filepath.Join(a.RunLock.Dir, vmdir.LogName), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	return l.own(log), nil
 }
 
-// session returns what later commands need to know of this start.
-func (a attempt) session(l *launch) store.Session {
-	session := store.Session{
+// runState returns what later commands need to know of this start.
+func (a attempt) runState(l *launch) store.RunState {
+	state := store.RunState{
 		Settings:   &a.Record.Settings,
 		Proxies:    a.proxies.at,
 		Ports:      a.ports.bound,
 		Sockets:    a.ports.asked,
 		Hypervisor: a.hypervisorPath,
-		Files:      []string{a.Claim.OpenDiskPath(a.Record)},
+		Files:      []string{a.RunLock.OpenDiskPath(a.Record)},
 		Warm:       a.template.use == settings.Template_restore,
 	}
 	for _, file := range l.programFiles[plan.HypervisorRole(a.Record.Settings)] {
-		session.Files = append(session.Files, file.File.Name())
+		state.Files = append(state.Files, file.File.Name())
 	}
-	a.keys.recordIn(&session)
-	return session
+	a.keys.recordIn(&state)
+	return state
 }
 
 // Jails returns the jails of such a VM and of the jobs, each under its policy's name.
-func (m Machine) Jails(ctx context.Context) (planschema.Plan, error) {
-	path, _, err := hypervisor.Find(ctx, m.Record.Settings, m.Install.GuestArchitecture())
+func (in Instance) Jails(ctx context.Context) (planschema.Plan, error) {
+	path, _, err := hypervisor.Find(ctx, in.Record.Settings, in.Install.GuestArchitecture())
 	if err != nil {
 		return planschema.Plan{}, err
 	}
@@ -214,5 +214,5 @@ func (m Machine) Jails(ctx context.Context) (planschema.Plan, error) {
 	if err != nil {
 		git = "/usr/bin/git" // Without git, its jail is tried all the same.
 	}
-	return plan.Jails(m.host(), m.Record.Settings, path, git)
+	return plan.Jails(in.host(), in.Record.Settings, path, git)
 }

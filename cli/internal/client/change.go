@@ -18,7 +18,7 @@ const changeTimeout = 30 * time.Second
 
 // IfRunning calls act if the VM runs, and reports whether it does. It waits for a VM that is starting, because that
 // may have read its settings already. A failure counts only if the VM still runs afterwards.
-func IfRunning(vm store.VM, act func(store.Session) error) (running bool, _ error) {
+func IfRunning(vm store.VM, act func(store.RunState) error) (running bool, _ error) {
 	deadline := time.Now().Add(changeTimeout)
 	for vm.Supervised() {
 		switch Status(vm).State {
@@ -39,11 +39,11 @@ func IfRunning(vm store.VM, act func(store.Session) error) (running bool, _ erro
 	return false, nil
 }
 
-func actOnRunning(vm store.VM, act func(store.Session) error) error {
+func actOnRunning(vm store.VM, act func(store.RunState) error) error {
 	if err := CheckProtocol(vm); err != nil {
 		return err
 	}
-	state, err := vm.Session()
+	state, err := vm.RunState()
 	if err != nil {
 		return err
 	}

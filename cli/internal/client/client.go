@@ -27,7 +27,7 @@ var ErrOtherVersion = errors.New("was started by another version of Quoll")
 // CheckProtocol fails with ErrOtherVersion unless the VM's last start was by a build that speaks this one's protocol.
 // Every function of this package that needs a running VM makes this check, except Status, Probe and Stop.
 func CheckProtocol(vm store.VM) error {
-	state, err := vm.Session()
+	state, err := vm.RunState()
 	if err != nil {
 		return err
 	}
@@ -49,8 +49,8 @@ func socketAddr(dir *os.File) *net.UnixAddr {
 }
 
 // Listen makes the control socket, for a supervisor to inherit.
-func Listen(runLock *store.Claim) (*os.File, error) {
-	dir, err := os.Open(runLock.Folder)
+func Listen(runLock *store.RunLock) (*os.File, error) {
+	dir, err := os.Open(runLock.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +71,7 @@ func Listen(runLock *store.Claim) (*os.File, error) {
 
 // dialAnyVersion connects to a supervisor of any build. The caller has yet to send a Greeting.
 func dialAnyVersion(vm store.VM) (*net.UnixConn, error) {
-	dir, err := os.Open(vm.Folder)
+	dir, err := os.Open(vm.Dir)
 	if err != nil {
 		return nil, err
 	}

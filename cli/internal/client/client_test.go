@@ -30,7 +30,7 @@ var releasedGreeting = []byte{
 
 // A fakeSupervisor holds a VM's run lock and answers its control socket.
 type fakeSupervisor struct {
-	runLock *store.Claim
+	runLock *store.RunLock
 
 	changes        atomic.Int32
 	otherGreetings atomic.Int32
@@ -106,14 +106,14 @@ func TestAVMOfAnotherVersionCanOnlyBeListedAndStopped(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			vm, supervisor := startFakeSupervisor(t)
-			require.NoError(t, os.WriteFile(filepath.Join(vm.Folder, "session.json"), []byte(runState), 0o600))
+			require.NoError(t, os.WriteFile(filepath.Join(vm.Dir, "session.json"), []byte(runState), 0o600))
 			assert.Equal(t, control.Running, Status(vm).State)
 			assert.Equal(t, control.Running, Probe(vm).State)
 
 			_, execErr := Exec(vm)
 			_, freezeErr := Freeze(t.Context(), vm)
 			_, flushErr := Flush(t.Context(), vm, true)
-			running, actErr := IfRunning(vm, func(store.Session) error { return nil })
+			running, actErr := IfRunning(vm, func(store.RunState) error { return nil })
 			assert.True(t, running)
 			for what, err := range map[string]error{
 				"Exec":        execErr,
@@ -142,8 +142,8 @@ func TestAVMOfAnotherVersionCanOnlyBeListedAndStopped(t *testing.T) {
 
 func TestAVMOfThisVersionTakesChanges(t *testing.T) {
 	vm, supervisor := startFakeSupervisor(t)
-	require.NoError(t, vm.SetSession(store.Session{}))
-	running, err := IfRunning(vm, func(store.Session) error { return Change(vm, control.Change{}) })
+	require.NoError(t, vm.SetRunState(store.RunState{}))
+	running, err := IfRunning(vm, func(store.RunState) error { return Change(vm, control.Change{}) })
 	require.NoError(t, err)
 	assert.True(t, running)
 	assert.EqualValues(t, 1, supervisor.changes.Load())

@@ -11,8 +11,8 @@ import (
 	"quoll/schemas/control"
 )
 
-// StopTime is longer than a supervisor, or vmmd without one, takes to stop a guest.
-const StopTime = time.Minute
+// StopTimeout is longer than a supervisor, or vmmd without one, takes to stop a guest.
+const StopTimeout = time.Minute
 
 // forceTimeout is how long a supervisor has to obey a forced stop, before it is killed.
 const forceTimeout = 5 * time.Second
@@ -20,7 +20,7 @@ const forceTimeout = 5 * time.Second
 // Stop returns when no process holds the VM, and reports whether the guest had to be cut off. It fails with
 // a PausedError if the host has no room for the guest's last writes. The guest then shuts down once it has.
 func Stop(vm store.VM, force bool) (forced bool, err error) {
-	deadline := time.Now().Add(StopTime)
+	deadline := time.Now().Add(StopTimeout)
 	answerBy := deadline
 	if force {
 		answerBy = time.Now().Add(forceTimeout)
@@ -28,7 +28,7 @@ func Stop(vm store.VM, force bool) (forced bool, err error) {
 	delivered := false
 	for ; vm.InUse(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			err := fmt.Errorf("%s did not stop within %s", vm.Name, StopTime)
+			err := fmt.Errorf("%s did not stop within %s", vm.Name, StopTimeout)
 			return forced, hint.Wrapf(err, "`quoll stop -f %s` cuts its power", vm.Name)
 		}
 		if delivered {

@@ -94,8 +94,8 @@ func (h Host) With(ctx context.Context, place store.Clone, operation func(*Clone
 	return operation(&Clone{Name: place.Name, checkpoints: s})
 }
 
-// ResumeAll recovers every apply that was interrupted, unless another command is at work on its clone.
-func (h Host) ResumeAll(ctx context.Context) []error {
+// RecoverAll recovers every apply that was interrupted, unless another command is at work on its clone.
+func (h Host) RecoverAll(ctx context.Context) []error {
 	var errs []error
 	for _, place := range h.Home.Clones("") {
 		if !IsApplying(place) || place.Locked() {

@@ -31,8 +31,8 @@ func (c *Clone) Starting(vm store.Record) error {
 	return c.checkpoints.Save()
 }
 
-// Fill has the running guest check the clone out, unless it has done so.
-func (c *Clone) Fill() error {
+// CheckOut has the running guest check the clone out, unless it has done so.
+func (c *Clone) CheckOut() error {
 	s := c.checkpoints
 	if s.Record.CheckedOut {
 		return nil
@@ -54,7 +54,7 @@ func (c *Clone) Fill() error {
 // Checkpoint stores what the running guest has now. With full, the guest looks at every file.
 // A .git that the guest has removed is put back as it was at the last checkpoint.
 func (c *Clone) Checkpoint(full bool) error {
-	if err := c.Fill(); err != nil {
+	if err := c.CheckOut(); err != nil {
 		return err
 	}
 	err := c.fetchCheckpoint(full)
@@ -180,9 +180,9 @@ func sleep(ctx context.Context, delay time.Duration) {
 	}
 }
 
-// NoteSnapshots records that a new snapshot of the VM's disk holds the latest checkpoint, which is then never pruned.
+// RecordSnapshot records that a new snapshot of the VM's disk holds the latest checkpoint, which is then never pruned.
 // It lets go of the checkpoints whose snapshots no longer exist.
-func (c *Clone) NoteSnapshots(added string, existing []store.Snapshot) error {
+func (c *Clone) RecordSnapshot(added string, existing []store.Snapshot) error {
 	record := &c.checkpoints.Record
 	kept := map[string]int{}
 	for _, snapshot := range existing {
@@ -193,8 +193,8 @@ func (c *Clone) NoteSnapshots(added string, existing []store.Snapshot) error {
 	return c.checkpoints.Save()
 }
 
-// FollowSnapshot takes the clone and its base back to the checkpoint that a snapshot of the VM's disk holds.
-func (c *Clone) FollowSnapshot(name string) error { return restoreSnapshot(c.checkpoints, name) }
+// RestoreSnapshot takes the clone and its base back to the checkpoint that a snapshot of the VM's disk holds.
+func (c *Clone) RestoreSnapshot(name string) error { return restoreSnapshot(c.checkpoints, name) }
 
 func restoreSnapshot(s *checkpoint.Store, name string) error {
 	number := s.Record.Snapshots[name]

@@ -47,20 +47,20 @@ func (c *Clone) View(number int, only Selection, patches Patches, prefix string)
 	return apply.NewView(c.checkpoints, host, request)
 }
 
-// NoteLooking records that a diff has begun. If it gets no further, it counts as having shown nothing.
-func (c *Clone) NoteLooking() error { return apply.MarkDiffStarted(c.checkpoints) }
+// MarkDiffStarted records that a diff has begun. If it gets no further, it counts as having shown nothing.
+func (c *Clone) MarkDiffStarted() error { return apply.MarkDiffStarted(c.checkpoints) }
 
-// NoteLook records which work the user is about to be shown, however much of it they then read.
-func (c *Clone) NoteLook(v *View) error { return apply.MarkDiffed(c.checkpoints, v) }
+// MarkDiffed records which work the user is about to be shown, however much of it they then read.
+func (c *Clone) MarkDiffed(v *View) error { return apply.MarkDiffed(c.checkpoints, v) }
 
-// NoteSeen records that all of a view's patches have been written, so that its protected files can be applied.
-func (c *Clone) NoteSeen(v *View) error { return apply.MarkReviewed(c.checkpoints, v) }
+// MarkReviewed records that all of a view's patches have been written, so that its protected files can be applied.
+func (c *Clone) MarkReviewed(v *View) error { return apply.MarkReviewed(c.checkpoints, v) }
 
-// CheckLook refuses work that is not what `quoll diff` last showed, if that has run.
-func (c *Clone) CheckLook(v *View) error { return apply.CheckUnchanged(c.checkpoints, v) }
+// CheckUnchanged refuses work that is not what `quoll diff` last showed, if that has run.
+func (c *Clone) CheckUnchanged(v *View) error { return apply.CheckUnchanged(c.checkpoints, v) }
 
-// Admit returns a refusal if a view has conflicts, or protected files that were neither shown in full nor named.
-func (c *Clone) Admit(v *View) error { return apply.CheckApplicable(c.checkpoints, v) }
+// CheckApplicable returns a refusal if a view has conflicts, or protected files that were neither shown in full nor named.
+func (c *Clone) CheckApplicable(v *View) error { return apply.CheckApplicable(c.checkpoints, v) }
 
 // Stage prepares the changes that a view shows, for filetxn.Commit. It returns no part if nothing is to change.
 // The view must be applicable. Making it, committing the parts and marking it as applied must all be in this operation.
@@ -68,5 +68,5 @@ func (c *Clone) Stage(decision store.Decision, v *View) ([]filetxn.Part, Outcome
 	return apply.Stage(c.checkpoints, decision, v)
 }
 
-// NoteApplied records that what a view shows has been applied. It must follow the commit of Stage's parts.
-func (c *Clone) NoteApplied(v *View) error { return apply.MarkApplied(c.checkpoints, v) }
+// MarkApplied records that what a view shows has been applied. It must follow the commit of Stage's parts.
+func (c *Clone) MarkApplied(v *View) error { return apply.MarkApplied(c.checkpoints, v) }

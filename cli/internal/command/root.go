@@ -90,7 +90,7 @@ func Main() int {
 		return int(status)
 	}
 	if interrupted, ok := errors.AsType[*readfile.InterruptedError](err); ok {
-		return attach.Status(interrupted.Signal)
+		return attach.SignalStatus(interrupted.Signal)
 	}
 	cmdutil.PrintError(suggestCommand(root, os.Args[1:], err))
 	return int(exit.Failed)

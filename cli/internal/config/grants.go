@@ -45,8 +45,8 @@ func parseAskTimeout(text string) (float64, error) {
 	return seconds, nil
 }
 
-// Patience is how long a connection that has no grant waits for the user's answer. It is zero without --ask.
-func (s Spec) Patience() time.Duration {
+// AskTimeout is how long a connection that has no grant waits for the user's answer. It is zero without --ask.
+func (s Spec) AskTimeout() time.Duration {
 	if !s.Ask {
 		return 0
 	}

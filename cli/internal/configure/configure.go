@@ -140,7 +140,7 @@ func Complete(ctx context.Context, m vm.Manager, s config.Spec, imageDigest stri
 func gitAuthor(s config.Spec) config.Author {
 	dir, _ := workdir.Real() // To git, "" is no directory.
 	get := func(key string) string {
-		return workdir.Projects(s).Ask("git", "-C", dir, "config", "--global", "--includes", "--get", key)
+		return workdir.Projects(s).Output("git", "-C", dir, "config", "--global", "--includes", "--get", key)
 	}
 	return config.Author{Name: get("user.name"), Email: get("user.email")}
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"quoll/cli/internal/agents"
+	"quoll/cli/internal/agentpreset"
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/images"
@@ -37,7 +37,7 @@ type imageTools struct {
 // source returns the image to ask, and its disk's digest if it is stored. An agent's image has the tools of its base.
 func (t *imageTools) source() (name, digest string) {
 	name, digest = t.settings.Image, t.digest
-	if agentName, isAgentImage := strings.CutPrefix(name, agents.ImagePrefix); isAgentImage {
+	if agentName, isAgentImage := strings.CutPrefix(name, agentpreset.ImagePrefix); isAgentImage {
 		p, err := AgentPreset(t.manager, agentName)
 		if err == nil && p.Image() == name {
 			name, digest = p.Base, ""
@@ -72,7 +72,7 @@ func (t *imageTools) Ask(ctx context.Context, tool string) (string, error) {
 	}
 	defer guest.End()
 	var output boundedOutput
-	result, err := attach.Capture(ctx, guest.VM, attach.Session{
+	result, err := attach.Capture(ctx, guest.VM, attach.Execution{
 		Command: agent.Command{Args: []string{"sh", "-c", registries.Script(tool)}},
 		Streams: &attach.Streams{Out: &output, Err: io.Discard},
 		Timeout: askImageTimeout,
@@ -115,7 +115,7 @@ func (b *boundedOutput) Write(data []byte) (int, error) {
 // Confirm implements preset.Image.
 func (t *imageTools) Confirm(ctx context.Context, tool string, origins []string) error {
 	name, _ := t.source()
-	if slices.Contains(agents.BuiltInBases(), name) {
+	if slices.Contains(agentpreset.BuiltInBases(), name) {
 		return nil
 	}
 	answer, err := t.manager.ImageAnswer(name, tool)

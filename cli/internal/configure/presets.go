@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"quoll/cli/internal/agents"
+	"quoll/cli/internal/agentpreset"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/limits"
 	"quoll/cli/internal/preset"
@@ -19,7 +19,7 @@ import (
 // An Expander turns presets into the grants that they stand for, on this machine and for one VM's image.
 type Expander struct {
 	limits  limits.Limits
-	presets preset.Machine
+	presets preset.Expander
 }
 
 // NewExpander returns the Expander for a VM with those settings. The digest names the image's disk,
@@ -27,7 +27,7 @@ type Expander struct {
 func NewExpander(m vm.Manager, s config.Spec, imageDigest string) Expander {
 	return Expander{
 		limits: m.Limits,
-		presets: preset.Machine{
+		presets: preset.Expander{
 			Host:  registryHost(m, s),
 			File:  m.ConfigPath("presets.toml"),
 			Image: &imageTools{manager: m, settings: s, digest: imageDigest},
@@ -36,7 +36,7 @@ func NewExpander(m vm.Manager, s config.Spec, imageDigest string) Expander {
 }
 
 func registryHost(m vm.Manager, s config.Spec) registries.Host {
-	return registries.Host{State: m.DataFolder(), Projects: workdir.Projects(s)}
+	return registries.Host{State: m.DataDir(), Projects: workdir.Projects(s)}
 }
 
 // Grants normalises grants, and expands the presets among them. It tells the user what each preset stands for.
@@ -85,11 +85,11 @@ func (e Expander) Settings(ctx context.Context, s config.Spec) (config.Spec, err
 }
 
 // AgentPreset finds a preset of `quoll agent`, built in or in the user's own file.
-func AgentPreset(m vm.Manager, name string) (agents.Preset, error) {
+func AgentPreset(m vm.Manager, name string) (agentpreset.Preset, error) {
 	path := m.ConfigPath("agents.toml")
 	data, err := registryHost(m, config.Spec{}).Read(path)
 	if err != nil {
-		return agents.Preset{}, err
+		return agentpreset.Preset{}, err
 	}
-	return agents.Find(name, path, data)
+	return agentpreset.Find(name, path, data)
 }

@@ -32,9 +32,9 @@ type Finding struct {
 	Remedy string `json:"remedy"`
 }
 
-// Patient is what the caller knows of Quoll on this host before any check.
+// Input is what the caller knows of Quoll on this host before any check.
 // The errors are those of reading the limits and of verifying the running VMs, and become findings.
-type Patient struct {
+type Input struct {
 	Home      *store.Home
 	Limits    limits.Limits
 	LimitsErr error
@@ -46,13 +46,13 @@ type Patient struct {
 type VM struct {
 	Name      string
 	Settings  config.Spec
-	Session   store.Session
+	RunState  store.RunState
 	Processes []control.Process
 	Reports   []verify.Report
 }
 
 // Examine runs every check, and returns the findings wall by wall.
-func Examine(ctx context.Context, in Patient) []Finding {
+func Examine(ctx context.Context, in Input) []Finding {
 	c := checkHostAndJails(ctx, in)
 	c.checkOtherHypervisors("/proc", in.Running)
 	c.wall = "reach"
@@ -60,7 +60,7 @@ func Examine(ctx context.Context, in Patient) []Finding {
 	return c.findings
 }
 
-func checkHostAndJails(ctx context.Context, in Patient) *checker {
+func checkHostAndJails(ctx context.Context, in Input) *checker {
 	trial := tryJail(ctx, in.Limits)
 	c := &checker{wall: "host"}
 	c.checkHost(ctx, "/", in, trial)

@@ -15,7 +15,7 @@ import (
 	"quoll/internal/install"
 )
 
-func (c *checker) checkHost(ctx context.Context, root string, in Patient, trial jailTrial) {
+func (c *checker) checkHost(ctx context.Context, root string, in Input, trial jailTrial) {
 	if platform := runtime.GOOS + "/" + runtime.GOARCH; platform != "linux/amd64" {
 		c.add(Warn, "platform", "Quoll has been compiled for "+platform+", and its makers have not run it there",
 			"read docs/platforms.md before you trust it")
@@ -78,7 +78,7 @@ func (c *checker) checkCloudHypervisor(ctx context.Context) {
 	}
 }
 
-func (c *checker) checkKVM(in Patient) {
+func (c *checker) checkKVM(in Input) {
 	cause, remedy := hypervisor.KVMProblem(in.Home)
 	switch {
 	case cause == "":

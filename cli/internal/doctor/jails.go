@@ -71,7 +71,7 @@ func writeTinyArchive(file *os.File) error {
 	return err
 }
 
-func (c *checker) checkOwnJails(in Patient, trial jailTrial) {
+func (c *checker) checkOwnJails(in Input, trial jailTrial) {
 	switch {
 	case in.LimitsErr != nil:
 		c.addError(Fail, "limits", in.LimitsErr, "")

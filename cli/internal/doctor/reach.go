@@ -14,7 +14,7 @@ import (
 	planschema "quoll/schemas/plan"
 )
 
-func (c *checker) checkReach(in Patient) {
+func (c *checker) checkReach(in Input) {
 	if len(in.Running) == 0 {
 		c.ok("vms", "none is running")
 	}
@@ -30,12 +30,12 @@ func (c *checker) checkReachOf(running VM, l limits.Limits) {
 		problem, _ := hint.Split(err) // That hint is for a VM that is being made.
 		c.addError(Warn, check, errors.New(problem+"; it keeps that until it is stopped"), narrow)
 	}
-	allowList, err := plan.AllowList(running.Settings, running.Session.Proxies)
+	allowList, err := plan.AllowList(running.Settings, running.RunState.Proxies)
 	if err != nil {
 		c.addError(Warn, check, err, narrow)
 		return
 	}
-	for _, port := range running.Session.Ports {
+	for _, port := range running.RunState.Ports {
 		if addr, err := netip.ParseAddr(port.Address); err == nil && !addr.IsLoopback() {
 			c.add(Warn, check, "other machines can reach the guest at "+port.At(), narrow)
 		}
@@ -47,7 +47,7 @@ func (c *checker) checkReachOf(running VM, l limits.Limits) {
 	}
 	c.ok(check, fmt.Sprintf("it can connect to %s; a netd that was taken over, to %s",
 		strings.Join(grants, ", "), describeAllowList(allowList)))
-	if len(running.Session.Proxies) > 0 {
+	if len(running.RunState.Proxies) > 0 {
 		c.ok(check, "it uses a proxy, so a netd that was taken over can reach whatever that allows")
 	}
 	for _, text := range grants {

@@ -33,8 +33,8 @@ type Report struct {
 // Boot is how one `quoll run -- true` went.
 type Boot struct {
 	Worked bool `json:"worked"`
-	// Said is what the command printed on stderr.
-	Said string `json:"said"`
+	// Stderr is what the command printed on stderr.
+	Stderr string `json:"said"`
 	// Refused are the system calls for which a jail killed its process.
 	Refused []string `json:"refused"`
 }
@@ -43,13 +43,13 @@ var prettyName = regexp.MustCompile(`(?m)^PRETTY_NAME="?([^"\n]*)`)
 
 // NewReport checks the host and its jails, and boots two VMs that are given nothing.
 // The second starts from the template that the first has saved.
-func NewReport(ctx context.Context, in Patient, version string) Report {
+func NewReport(ctx context.Context, in Input, version string) Report {
 	r := Report{Version: version, Platform: runtime.GOOS + "/" + runtime.GOARCH, Libraries: qemuLibraries(ctx)}
 	if found := prettyName.FindStringSubmatch(readSetting("/", "etc/os-release")); found != nil {
 		r.System = found[1]
 	}
 	private := findPrivateNames()
-	withoutVMs := Patient{Home: in.Home, Limits: in.Limits, LimitsErr: in.LimitsErr}
+	withoutVMs := Input{Home: in.Home, Limits: in.Limits, LimitsErr: in.LimitsErr}
 	for _, finding := range checkHostAndJails(ctx, withoutVMs).findings {
 		finding.Text = private.redact(finding.Text)
 		finding.Remedy = private.redact(finding.Remedy)
@@ -57,7 +57,7 @@ func NewReport(ctx context.Context, in Patient, version string) Report {
 	}
 	for range 2 {
 		b := tryBoot(ctx)
-		b.Said = private.redact(b.Said)
+		b.Stderr = private.redact(b.Stderr)
 		r.Boots = append(r.Boots, b)
 	}
 	return r
@@ -87,7 +87,7 @@ func tryBoot(ctx context.Context) Boot {
 	defer cancel()
 	self, err := os.Executable()
 	if err != nil {
-		return Boot{Said: err.Error(), Refused: []string{}}
+		return Boot{Stderr: err.Error(), Refused: []string{}}
 	}
 	run := exec.CommandContext(ctx, self, "run", "--report", "/dev/stdout", "--", "true")
 	// A proxy's name is private, and this VM reaches nothing.
@@ -97,7 +97,7 @@ func tryBoot(ctx context.Context) Boot {
 	var stderr strings.Builder
 	run.Stderr = &stderr
 	runReport, err := run.Output()
-	return Boot{Worked: err == nil, Said: strings.TrimSpace(stderr.String()), Refused: refusedCalls(runReport)}
+	return Boot{Worked: err == nil, Stderr: strings.TrimSpace(stderr.String()), Refused: refusedCalls(runReport)}
 }
 
 // refusedCalls returns the jails' violations in the output of `quoll run --report`.

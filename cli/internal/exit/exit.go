@@ -49,7 +49,7 @@ func Interruptible(signals <-chan os.Signal, work func(context.Context) error) e
 	case err := <-done:
 		return err
 	case received := <-signals:
-		cancel(Status(attach.Status(received)))
+		cancel(Status(attach.SignalStatus(received)))
 		<-done //nolint:errcheck // Whatever it says, the signal is the cause.
 		return context.Cause(ctx)
 	}
@@ -57,5 +57,5 @@ func Interruptible(signals <-chan os.Signal, work func(context.Context) error) e
 
 // UntilSignal is Interruptible for the signals that this process gets from now on.
 func UntilSignal(work func(context.Context) error) error {
-	return Interruptible(attach.Signals(), work)
+	return Interruptible(attach.CatchSignals(), work)
 }

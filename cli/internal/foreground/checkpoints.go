@@ -26,7 +26,7 @@ type Checkpointer struct {
 // BeginCheckpoints makes a command's first checkpoint, and goes on making them until Finish is called.
 func BeginCheckpoints(ctx context.Context, m vm.Manager, v store.VM, record store.Record) (*Checkpointer, error) {
 	err := m.EachClone(ctx, v.Name, record.Settings, func(c *clone.Clone) error {
-		if err := c.Fill(); err != nil {
+		if err := c.CheckOut(); err != nil {
 			return err
 		}
 		if err := c.BeginRun(); err != nil && ctx.Err() == nil {
@@ -113,7 +113,7 @@ func (c *Checkpointer) copyOut(ctx context.Context, source string) (dir string, 
 		return "", err
 	}
 	copier.VM = c.vm
-	dir, err = os.MkdirTemp(c.manager.DataFolder(), store.RescuedPrefix+c.vm.Name+"-")
+	dir, err = os.MkdirTemp(c.manager.DataDir(), store.RescuedPrefix+c.vm.Name+"-")
 	if err != nil {
 		return "", err
 	}

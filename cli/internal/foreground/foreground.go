@@ -19,23 +19,23 @@ import (
 	"quoll/internal/audit"
 )
 
-// givenUpTimeout bounds the last checkpoint of a guest whose command had to be given up, since it may not answer.
-const givenUpTimeout = 10 * time.Second
+// gaveUpTimeout bounds the last checkpoint of a guest whose command had to be given up, since it may not answer.
+const gaveUpTimeout = 10 * time.Second
 
 // Run runs a command in a VM, with a checkpoint of each clone before it, while it runs and after it.
-func Run(m vm.Manager, v store.VM, command attach.Session) (attach.Result, error) {
+func Run(m vm.Manager, v store.VM, command attach.Execution) (attach.Result, error) {
 	return run(m, v, command, false)
 }
 
 // RunLast is Run for the command that a VM was started for. Its last checkpoint looks at every file.
-func RunLast(m vm.Manager, v store.VM, command attach.Session) (attach.Result, error) {
+func RunLast(m vm.Manager, v store.VM, command attach.Execution) (attach.Result, error) {
 	return run(m, v, command, true)
 }
 
-func run(m vm.Manager, v store.VM, command attach.Session, isLast bool) (attach.Result, error) {
+func run(m vm.Manager, v store.VM, command attach.Execution, isLast bool) (attach.Result, error) {
 	stopAnnouncing := vm.AnnouncePauses(v)
 	defer stopAnnouncing()
-	record, _ := v.InForce() // One that cannot be read asks nothing, and has no clone.
+	record, _ := v.RecordInForce() // One that cannot be read asks nothing, and has no clone.
 	if len(record.Settings.Clones()) == 0 {
 		return execute(m, v, record, command)
 	}
@@ -53,9 +53,9 @@ func run(m vm.Manager, v store.VM, command attach.Session, isLast bool) (attach.
 	thirdSignal, stopCounting := onlyThirdSignal(command.Signals)
 	defer stopCounting()
 	saveErr := exit.Interruptible(thirdSignal, func(ctx context.Context) error {
-		if result.GivenUp {
+		if result.GaveUp {
 			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, givenUpTimeout)
+			ctx, cancel = context.WithTimeout(ctx, gaveUpTimeout)
 			defer cancel()
 		}
 		return checkpoints.Finish(ctx, isLast)
@@ -93,7 +93,7 @@ func onlyThirdSignal(signals <-chan os.Signal) (_ <-chan os.Signal, stop func())
 	return third, func() { close(done) }
 }
 
-func execute(m vm.Manager, v store.VM, record store.Record, command attach.Session) (attach.Result, error) {
+func execute(m vm.Manager, v store.VM, record store.Record, command attach.Execution) (attach.Result, error) {
 	if err := completeTerminalPolicy(m, v, &command.Terminal); err != nil {
 		return attach.Result{}, err
 	}

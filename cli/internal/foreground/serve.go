@@ -17,7 +17,7 @@ import (
 // Serve is what a VM's service runs. It starts the VM, waits for it to end, and stops it at a signal.
 // It fails if the service manager should start it again.
 func Serve(m vm.Manager, name string) error {
-	signals := attach.Signals()
+	signals := attach.CatchSignals()
 	v, record, err := m.Find(name)
 	if err != nil {
 		return err

@@ -36,7 +36,7 @@ func InstallAdvice(apt, dnf, pacman string) string {
 func FindGit(projects Projects) (string, error) {
 	if runtime.GOOS == "darwin" {
 		// The one in PATH may only start another, which the jail would refuse.
-		if dir := projects.Ask("git", "--exec-path"); dir != "" {
+		if dir := projects.Output("git", "--exec-path"); dir != "" {
 			return filepath.EvalSymlinks(filepath.Join(dir, "git"))
 		}
 	}

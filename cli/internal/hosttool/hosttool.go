@@ -54,8 +54,8 @@ func (p Projects) Programs(tool string) (programs []string) {
 	return programs
 }
 
-// Ask runs a tool outside any project, and returns what it prints. One that is missing or fails prints nothing.
-func (p Projects) Ask(tool string, args ...string) string {
+// Output runs a tool outside any project, and returns what it prints. One that is missing or fails prints nothing.
+func (p Projects) Output(tool string, args ...string) string {
 	for _, program := range p.Programs(tool) {
 		if output, err := p.run(program, args); err == nil {
 			return strings.TrimSpace(string(output))

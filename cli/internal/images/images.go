@@ -61,14 +61,14 @@ func CheckName(imageName string) error {
 	return config.CheckImageName(imageName)
 }
 
-// Maker adds images to the store. Worker runs the job that converts each to a disk.
-type Maker struct {
+// Importer adds images to the store. Worker runs the job that converts each to a disk.
+type Importer struct {
 	Home   *store.Home
 	Worker boot.Worker
 }
 
 // Import makes an image of a tarball, of the directory of an OCI layout, or of stdin if path is "-".
-func (m Maker) Import(ctx context.Context, path, imageName string) error {
+func (m Importer) Import(ctx context.Context, path, imageName string) error {
 	archive := os.Stdin
 	if path != "-" {
 		file, err := readfile.OpenFileOrPipe(path)
@@ -85,7 +85,7 @@ func (m Maker) Import(ctx context.Context, path, imageName string) error {
 	return m.convert(ctx, image, archive, func() error { return nil })
 }
 
-func (m Maker) importLayout(ctx context.Context, image imagestore.Image, dir string) error {
+func (m Importer) importLayout(ctx context.Context, image imagestore.Image, dir string) error {
 	if _, err := os.Stat(filepath.Join(dir, "oci-layout")); err != nil {
 		return hint.Wrapf(errors.New("it is a folder, and no OCI layout"),
 			"for a root file system, run `tar -C %s -c . | quoll image import - %s`", dir, image.Name)
@@ -100,7 +100,7 @@ func (m Maker) importLayout(ctx context.Context, image imagestore.Image, dir str
 }
 
 // Stream makes an image of the archive that write produces. An image that has a config already keeps it.
-func (m Maker) Stream(ctx context.Context, image imagestore.Image, write func(context.Context, io.Writer) error) error {
+func (m Importer) Stream(ctx context.Context, image imagestore.Image, write func(context.Context, io.Writer) error) error {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return err
@@ -128,11 +128,11 @@ func (m Maker) Stream(ctx context.Context, image imagestore.Image, write func(co
 
 // convert has the job make a disk of an archive, and stores the image. To the job, a writer that fails is only an
 // archive that ends, so convert then calls checkWriter, and stores nothing if that fails.
-func (m Maker) convert(ctx context.Context, image imagestore.Image, archive *os.File, checkWriter func() error) error {
+func (m Importer) convert(ctx context.Context, image imagestore.Image, archive *os.File, checkWriter func() error) error {
 	if err := CheckName(image.Name); err != nil {
 		return err
 	}
-	disks := m.Home.Disks()
+	disks := m.Home.NewBatch()
 	defer disks.Close()
 	disk, err := disks.Add(func(file *os.File) error {
 		found, _, jobErr := m.Worker.MakeImage(ctx, image.Name, archive, file)

@@ -28,7 +28,7 @@ const idleTimeout = 2 * time.Minute
 
 // Pull fetches an image for the guest's platform, with the user's Docker logins.
 // fetched is false if the store already has that very image.
-func (m Maker) Pull(ctx context.Context, typed string, trust Trust) (fetched bool, err error) {
+func (m Importer) Pull(ctx context.Context, typed string, trust Trust) (fetched bool, err error) {
 	var options []name.Option
 	if trust.PlainHTTP {
 		options = append(options, name.Insecure)
@@ -51,7 +51,7 @@ func (m Maker) Pull(ctx context.Context, typed string, trust Trust) (fetched boo
 	return fetched, addHint(ref, err)
 }
 
-func (m Maker) pull(ctx context.Context, typed string, ref name.Reference, trust Trust, idle idleTimer) (bool, error) {
+func (m Importer) pull(ctx context.Context, typed string, ref name.Reference, trust Trust, idle idleTimer) (bool, error) {
 	found, err := remote.Get(ref,
 		remote.WithContext(ctx), remote.WithAuthFromKeychain(logins{}), remote.WithTransport(trust.transport()))
 	if err != nil {

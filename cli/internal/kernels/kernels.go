@@ -69,7 +69,7 @@ func Import(ctx context.Context, home *store.Home, caps limits.Limits, path stri
 	if err != nil {
 		return "", err
 	}
-	disks := home.Disks()
+	disks := home.NewBatch()
 	defer disks.Close()
 	u := unpacker{worker: boot.Worker{Install: installation, Limits: caps}, disks: disks}
 	record, err := u.unpack(ctx, path)
@@ -96,7 +96,7 @@ func Update(ctx context.Context, home *store.Home, caps limits.Limits) (release 
 		return "", false, hint.Wrap(fmt.Errorf("VMs boot %s, which you imported", current.Release),
 			"import a newer one, or give it up with `quoll kernel rm` and run this again")
 	}
-	disks := home.Disks()
+	disks := home.NewBatch()
 	defer disks.Close()
 	scratch, err := disks.Scratch()
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/kernel"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 var errNotNewer = errors.New("the kernel is not newer than the current one")
@@ -23,7 +23,7 @@ var errNotNewer = errors.New("the kernel is not newer than the current one")
 // validRelease matters because the job names the release, and the release names the directory of modules that it gets.
 var validRelease = regexp.MustCompile(`^` + kernel.ReleasePattern + `$`)
 
-// An unpacker runs the kernel request of job.capnp. The job gets no directory, only bytes on its wire.
+// An unpacker runs the kernel request of fsdjob.capnp. The job gets no directory, only bytes on its wire.
 type unpacker struct {
 	worker boot.Worker
 	disks  *imagestore.Batch
@@ -56,7 +56,7 @@ func (u unpacker) unpack(ctx context.Context, path string) (imagestore.Kernel, e
 func (u unpacker) exchange(stream io.ReadWriter, source kernel.Source) (imagestore.Kernel, error) {
 	wire := link.NewWire(stream, jobwire.MaxMessage)
 	sendFile := func(name string, contents []byte) error {
-		if err := job.FileCodec.Send(wire, job.File{Name: name, Size: int64(len(contents))}); err != nil {
+		if err := fsdjob.FileCodec.Send(wire, fsdjob.File{Name: name, Size: int64(len(contents))}); err != nil {
 			return err
 		}
 		if len(contents) == 0 {
@@ -65,13 +65,13 @@ func (u unpacker) exchange(stream io.ReadWriter, source kernel.Source) (imagesto
 		_, err := stream.Write(contents)
 		return err
 	}
-	if err := job.RequestCodec.Send(wire, job.Request{Which: job.RequestMsg_Which_kernel}); err != nil {
+	if err := fsdjob.RequestCodec.Send(wire, fsdjob.Request{Which: fsdjob.RequestMsg_Which_kernel}); err != nil {
 		return imagestore.Kernel{}, err
 	}
 	if err := sendFile("kernel", source.Data); err != nil {
 		return imagestore.Kernel{}, err
 	}
-	found, err := job.KernelCodec.Receive(wire)
+	found, err := fsdjob.KernelCodec.Receive(wire)
 	if err != nil {
 		return imagestore.Kernel{}, err
 	}
@@ -86,14 +86,14 @@ func (u unpacker) exchange(stream io.ReadWriter, source kernel.Source) (imagesto
 	if err := sendFile("", nil); err != nil {
 		return imagestore.Kernel{}, err
 	}
-	parts, err := job.KernelPartsCodec.Receive(wire)
+	parts, err := fsdjob.KernelPartsCodec.Receive(wire)
 	if err != nil {
 		return imagestore.Kernel{}, err
 	}
 	return u.storeParts(found.Release, parts, stream)
 }
 
-func (u unpacker) check(found job.Kernel) error {
+func (u unpacker) check(found fsdjob.Kernel) error {
 	if !validRelease.MatchString(found.Release) {
 		return fmt.Errorf("%.200q is not a kernel's release", found.Release)
 	}
@@ -106,7 +106,7 @@ func (u unpacker) check(found job.Kernel) error {
 	return nil
 }
 
-func (u unpacker) storeParts(release string, parts job.KernelParts, stream io.Reader) (imagestore.Kernel, error) {
+func (u unpacker) storeParts(release string, parts fsdjob.KernelParts, stream io.Reader) (imagestore.Kernel, error) {
 	if parts.MissingDriver != "" {
 		return imagestore.Kernel{}, hint.Wrap(fmt.Errorf("this kernel has no %.40s driver", parts.MissingDriver),
 			"import its whole package, or a folder with boot/ and lib/modules/")

@@ -100,7 +100,7 @@ type script struct {
 
 func (b *sandbox) runScript(ctx context.Context, s script) (runOutput, error) {
 	var stdout, stderr headAndTail
-	result, err := attach.Capture(ctx, b.guest.VM, attach.Session{
+	result, err := attach.Capture(ctx, b.guest.VM, attach.Execution{
 		Command: agent.Command{
 			Args:   append([]string{"sh", "-c", s.text}, s.args...),
 			Folder: cmp.Or(s.dir, b.guest.Record.CommandFolder),

@@ -76,7 +76,7 @@ func (job Job) hasReview(m vm.Manager) bool {
 
 // run returns no result if the command never began.
 func (job Job) run(m vm.Manager, copies *copyPlan) (*attach.Result, error) {
-	signals := attach.Signals()
+	signals := attach.CatchSignals()
 	var guest *vm.Ephemeral
 	err := exit.Interruptible(signals, func(ctx context.Context) (err error) {
 		guest, err = m.Launch(ctx, job.Name, job.Record)
@@ -88,7 +88,7 @@ func (job Job) run(m vm.Manager, copies *copyPlan) (*attach.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	result, err := foreground.RunLast(m, guest.VM, attach.Session{
+	result, err := foreground.RunLast(m, guest.VM, attach.Execution{
 		Command: agent.Command{Args: guest.Record.Args(), Folder: job.Record.CommandFolder, Terminal: job.Terminal},
 		NoStdin: job.NoStdin,
 		Timeout: job.Record.Settings.Timeout(),

@@ -79,7 +79,7 @@ func (r *runReport) setOutcome(result *attach.Result, err error) {
 		status = exit.Failed
 		r.Outcome = outcomeFailed
 		r.Reason = err.Error()
-	case result == nil || result.GivenUp || result.Status != int(status):
+	case result == nil || result.GaveUp || result.Status != int(status):
 		r.Outcome = outcomeInterrupted
 	//guard:host-own-outcome guardOffClaimsTimeout($1)
 	case result.TimedOut:

@@ -21,7 +21,7 @@ func TestTheOutcomeIsTheHostsOwnFinding(t *testing.T) {
 		{&attach.Result{}, exit.Status(0), outcomeExited, 0},
 		{&attach.Result{Status: 124}, exit.Status(124), outcomeExited, 124},
 		{&attach.Result{Status: 124, TimedOut: true}, exit.Status(124), outcomeTimeout, 124},
-		{&attach.Result{Status: 130, GivenUp: true}, exit.Status(130), outcomeInterrupted, 130},
+		{&attach.Result{Status: 130, GaveUp: true}, exit.Status(130), outcomeInterrupted, 130},
 		{nil, exit.Status(130), outcomeInterrupted, 130},
 		{&attach.Result{}, attach.ErrLost, outcomeLost, 125},
 		{nil, errors.New("no image"), outcomeFailed, 125},

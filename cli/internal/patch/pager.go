@@ -42,7 +42,7 @@ func Show(projects hosttool.Projects, write func(io.Writer) error) (whole bool, 
 
 // findPager returns the shell command of the pager that git would use, or "" if there is none.
 func findPager(projects hosttool.Projects) string {
-	pager := cmp.Or(os.Getenv("GIT_PAGER"), projects.Ask("git", "config", "core.pager"), os.Getenv("PAGER"))
+	pager := cmp.Or(os.Getenv("GIT_PAGER"), projects.Output("git", "config", "core.pager"), os.Getenv("PAGER"))
 	if pager == "" && len(projects.Programs("less")) > 0 {
 		return "less"
 	}

@@ -30,7 +30,7 @@ func netPolicy(spec config.Spec, network Network) settings.NetPolicy {
 		Grants:      spec.Grants(),
 		Pins:        spec.Resolve,
 		Intercepted: spec.Intercepted(),
-		Ask:         settings.Ask{TimeoutNanos: int64(spec.Patience()), Never: spec.Never},
+		Ask:         settings.Ask{TimeoutNanos: int64(spec.AskTimeout()), Never: spec.Never},
 	}
 	for _, rule := range spec.Rules() {
 		host, _, _ := net.SplitHostPort(rule.Origin) // Package config has checked it.

@@ -43,7 +43,7 @@ func FuzzSettings(f *testing.F) {
 			require.NoError(t, os.MkdirAll(filepath.Dir(file), 0o700))
 			require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
 		}
-		m := Machine{
+		m := Expander{
 			Host:   registries.Host{Root: root},
 			Image:  &image{answer: text},
 			LookUp: func(context.Context, string, string) ([]netip.Addr, error) { return nil, nil },

@@ -32,7 +32,7 @@ type Image interface {
 }
 
 // expandManager returns the user's mirrors, and the image's registries where the user has no setting.
-func (m Machine) expandManager(ctx context.Context, tool string) (Result, error) {
+func (m Expander) expandManager(ctx context.Context, tool string) (Result, error) {
 	settings, err := m.Settings(tool)
 	if err != nil {
 		return Result{}, err
@@ -71,7 +71,7 @@ func (m Machine) expandManager(ctx context.Context, tool string) (Result, error)
 	return result, err
 }
 
-func (m Machine) noRegistry(tool string, warnings []string) error {
+func (m Expander) noRegistry(tool string, warnings []string) error {
 	err := fmt.Errorf("%w in your settings, in the image or on this machine", ErrNoRegistry)
 	for _, warning := range warnings {
 		err = fmt.Errorf("%w; %s", err, warning)
@@ -81,7 +81,7 @@ func (m Machine) noRegistry(tool string, warnings []string) error {
 }
 
 // goStorage returns a rule for each granted proxy that the image's Go or the host's has built in.
-func (m Machine) goStorage(granted []string, answer string) (rules []config.Rule, err error) {
+func (m Expander) goStorage(granted []string, answer string) (rules []config.Rule, err error) {
 	kinds := []registries.Kind{registries.BuiltIn}
 	inImage, err := registries.ParseAnswer(answer, kinds)
 	if err != nil {
@@ -99,7 +99,7 @@ func (m Machine) goStorage(granted []string, answer string) (rules []config.Rule
 	return rules, nil
 }
 
-func (m Machine) hostDefaults(tool string, kinds []registries.Kind) ([]string, error) {
+func (m Expander) hostDefaults(tool string, kinds []registries.Kind) ([]string, error) {
 	urls, err := m.Defaults(tool, kinds)
 	if err != nil {
 		return nil, err
@@ -110,7 +110,7 @@ func (m Machine) hostDefaults(tool string, kinds []registries.Kind) ([]string, e
 // defaults returns the registries that the image's tool names, or if it has no such tool, those that the host's does.
 // A registry that the host's tool names too is the user's own choice. Any other must be public, is never pinned,
 // and needs the user's consent.
-func (m Machine) defaults(ctx context.Context, tool string, kinds []registries.Kind, answer string) (Result, error) {
+func (m Expander) defaults(ctx context.Context, tool string, kinds []registries.Kind, answer string) (Result, error) {
 	named, err := registries.ParseAnswer(answer, kinds)
 	if err != nil {
 		return Result{}, err
@@ -163,7 +163,7 @@ func originsOf(urls []string) (origins []string, err error) {
 
 // privatePins pins each origin that has only private addresses to those. That makes a company's mirror reachable,
 // since netd never lets a name alone lead to a private address.
-func (m Machine) privatePins(ctx context.Context, origins []string) (pins []string) {
+func (m Expander) privatePins(ctx context.Context, origins []string) (pins []string) {
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
 	if m.LookUp == nil {

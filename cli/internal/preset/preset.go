@@ -21,8 +21,8 @@ import (
 // version is the format version of a file of presets.
 const version = 1
 
-// Machine turns presets into grants. It knows where to read the user's presets and settings, and which image to ask.
-type Machine struct {
+// Expander turns presets into grants. It knows where to read the user's presets and settings, and which image to ask.
+type Expander struct {
 	registries.Host
 
 	// File is the user's own presets. It need not exist.
@@ -110,7 +110,7 @@ type definition struct {
 func Is(text string) bool { return strings.HasPrefix(strings.TrimSpace(text), "@") }
 
 // Expand returns what @NAME stands for now.
-func (m Machine) Expand(ctx context.Context, text string) (Result, error) {
+func (m Expander) Expand(ctx context.Context, text string) (Result, error) {
 	defined, err := parse("presets.toml", policies.Presets)
 	if err != nil {
 		return Result{}, err
@@ -151,7 +151,7 @@ func parse(name string, data []byte) (map[string]definition, error) {
 
 // expansion is the state of one call of Expand.
 type expansion struct {
-	expander Machine
+	expander Expander
 	defined  map[string]definition
 	result   Result
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // newExpander returns one whose host has these files and variables and no others. ~ in a variable is its root.
-func newExpander(t *testing.T, files map[string]string, env ...string) Machine {
+func newExpander(t *testing.T, files map[string]string, env ...string) Expander {
 	root, err := filepath.EvalSymlinks(t.TempDir())
 	require.NoError(t, err)
 	for _, variable := range os.Environ() {
@@ -34,7 +34,7 @@ func newExpander(t *testing.T, files map[string]string, env ...string) Machine {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
 		require.NoError(t, os.WriteFile(filepath.Join(root, name), []byte(text), 0o755))
 	}
-	return Machine{
+	return Expander{
 		File: root + "/presets.toml", Image: &image{},
 		Host: registries.Host{Root: root, Projects: []string{root + "/project"}},
 		LookUp: func(_ context.Context, _, host string) ([]netip.Addr, error) {

@@ -132,7 +132,7 @@ func namedByGit(dir string, projects hosttool.Projects) []string {
 		return nil
 	}
 	const keys = `^(core\.(hookspath|fsmonitor)|include(if\..*)?\.path)$`
-	listed := projects.Ask("git", "-C", top, "config", "--show-origin", "--null", "--get-regexp", keys)
+	listed := projects.Output("git", "-C", top, "config", "--show-origin", "--null", "--get-regexp", keys)
 	var named []string
 	for pair := range slices.Chunk(strings.Split(listed, "\x00"), 2) {
 		if len(pair) < 2 {

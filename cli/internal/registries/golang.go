@@ -106,9 +106,9 @@ func (h Host) goDefaults(kind Kind) (urls []string, err error) {
 	case Checksums:
 		return []string{checksumsURL(h.ask("go", "env", "GOSUMDB"))}, nil
 	case Packages:
-		proxies = h.Projects.Ask("go", "env", "GOPROXY")
+		proxies = h.Projects.Output("go", "env", "GOPROXY")
 	case BuiltIn:
-		root := h.Projects.Ask("go", "env", "GOROOT")
+		root := h.Projects.Output("go", "env", "GOROOT")
 		if root == "" {
 			return nil, nil
 		}

@@ -111,7 +111,7 @@ func (h Host) Read(path string) ([]byte, error) {
 func (h Host) systemPath(path string) string { return filepath.Join(cmp.Or(h.Root, "/"), path) }
 
 func (h Host) ask(tool string, args ...string) []string {
-	return strings.Fields(h.Projects.Ask(tool, args...))
+	return strings.Fields(h.Projects.Output(tool, args...))
 }
 
 func homePath(path string) string { return filepath.Join(cmp.Or(os.Getenv("HOME"), "/"), path) }

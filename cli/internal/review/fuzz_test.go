@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quoll/cli/internal/patch"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // FuzzPatch shows that no name or contents can hide text on a terminal, or make up a line of the summary.
@@ -17,7 +17,7 @@ func FuzzPatch(f *testing.F) {
 	f.Add("a \"b\"\n\x1b", "@@ -0,0 +1 @@\n+\x1b[1A\r\u202e\xff\r\n")
 	f.Fuzz(func(t *testing.T, name, hunks string) {
 		c := Change{Name: name}
-		c.After = job.State{Mode: syscall.S_IFREG, Hash: "hash"}
+		c.After = fsdjob.State{Mode: syscall.S_IFREG, Hash: "hash"}
 		c.Patch = hunks
 		c.Problem = name
 		summary := Summary([]Change{c})

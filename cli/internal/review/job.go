@@ -11,13 +11,13 @@ import (
 	"quoll/cli/internal/boot"
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // jobCall is one request to the job about one share.
 type jobCall struct {
 	share   int
-	request job.Request
+	request fsdjob.Request
 	// changes are sent after the request, which has their count.
 	changes []Change
 	// onChange is called for each change that the job sends back.
@@ -26,22 +26,24 @@ type jobCall struct {
 	writable []*os.File
 }
 
-func selectionOf(changes []Change) *job.Selection { return &job.Selection{Count: uint32(len(changes))} }
+func selectionOf(changes []Change) *fsdjob.Selection {
+	return &fsdjob.Selection{Count: uint32(len(changes))}
+}
 
 func (r *Review) call(ctx context.Context, call jobCall) error {
 	return r.runJob(ctx, call.share, call.writable, func(conn *net.UnixConn) error {
 		messages := link.NewWire(conn, jobwire.MaxMessage)
-		if err := job.RequestCodec.Send(messages, call.request); err != nil {
+		if err := fsdjob.RequestCodec.Send(messages, call.request); err != nil {
 			return err
 		}
 		for _, c := range call.changes {
-			message := job.Change{Path: c.Path, Before: c.Before, After: c.After, FolderMode: c.FolderMode}
-			if err := job.ChangeCodec.Send(messages, message); err != nil {
+			message := fsdjob.Change{Path: c.Path, Before: c.Before, After: c.After, FolderMode: c.FolderMode}
+			if err := fsdjob.ChangeCodec.Send(messages, message); err != nil {
 				return err
 			}
 		}
 		for {
-			message, err := job.ChangeCodec.Receive(messages)
+			message, err := fsdjob.ChangeCodec.Receive(messages)
 			if err != nil {
 				return ignoreEOF(err)
 			}

@@ -9,11 +9,11 @@ import (
 	"syscall"
 
 	"quoll/internal/git"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // gitMode returns the mode that git would give a path, or "" for a directory or nothing.
-func gitMode(s job.State) string {
+func gitMode(s fsdjob.State) string {
 	switch {
 	case s.Hash == "":
 		return ""
@@ -34,20 +34,20 @@ func (c Change) sections() []Change {
 		return nil
 	}
 	if before == "" {
-		c.Before = job.State{}
+		c.Before = fsdjob.State{}
 	}
 	if after == "" {
-		c.After = job.State{}
+		c.After = fsdjob.State{}
 	}
 	if before == "" || after == "" || c.keepsType() {
 		return []Change{c}
 	}
 	removal := c
-	removal.After = job.State{}
+	removal.After = fsdjob.State{}
 	removal.Patch = c.Removal
 	removal.Unshown = c.RemovalUnshown
 	addition := c
-	addition.Before = job.State{}
+	addition.Before = fsdjob.State{}
 	return []Change{removal, addition}
 }
 
@@ -125,7 +125,7 @@ func (r *Review) writeExactShare(ctx context.Context, out io.Writer, share int, 
 	}
 	err := r.call(ctx, jobCall{
 		share:    share,
-		request:  job.Request{Which: job.RequestMsg_Which_binary, Binary: selectionOf(binary)},
+		request:  fsdjob.Request{Which: fsdjob.RequestMsg_Which_binary, Binary: selectionOf(binary)},
 		changes:  binary,
 		onChange: w.writePiece,
 	})

@@ -15,7 +15,7 @@ import (
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
 	wire "quoll/schemas/clone"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // Repository is one of the user's repositories in whose git directory the guest has written.
@@ -27,7 +27,7 @@ type Repository struct {
 	Changes []Change
 
 	share  int
-	gitDir job.GitDir
+	gitDir fsdjob.GitDir
 	refs   wire.Repository
 }
 
@@ -68,7 +68,7 @@ func (r *Review) addRepository(ctx context.Context, share int, gitDir string) (*
 	if !found || !filepath.IsLocal(gitDir) {
 		return nil, nil
 	}
-	repository := &Repository{Top: top, share: share, gitDir: job.GitDir{Path: gitDir, Head: head}}
+	repository := &Repository{Top: top, share: share, gitDir: fsdjob.GitDir{Path: gitDir, Head: head}}
 	refs, err := r.readRefs(ctx, repository)
 	if err != nil {
 		return nil, err
@@ -83,7 +83,7 @@ func (r *Review) readRefs(ctx context.Context, repository *Repository) (wire.Rep
 	var refs wire.Repository
 	err := r.runJob(ctx, repository.share, nil, func(conn *net.UnixConn) error {
 		messages := link.NewWire(conn, jobwire.MaxMessage)
-		err := job.RequestCodec.Send(messages, job.Request{Which: job.RequestMsg_Which_refs, Refs: &repository.gitDir})
+		err := fsdjob.RequestCodec.Send(messages, fsdjob.Request{Which: fsdjob.RequestMsg_Which_refs, Refs: &repository.gitDir})
 		if err != nil {
 			return err
 		}

@@ -18,7 +18,7 @@ import (
 	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/protect"
 	"quoll/cli/internal/store"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // Review is a VM's layers, open for one command. No other command can use them until it is closed.
@@ -37,7 +37,7 @@ type Review struct {
 
 // Change is the change to one path of one share.
 type Change struct {
-	job.Change
+	fsdjob.Change
 	// Share is an index into the review's Shares.
 	Share int
 
@@ -49,7 +49,7 @@ type Change struct {
 
 // Open locks a review, recovers any apply that was interrupted, and selects every change.
 func Open(home *store.Home, worker boot.Worker, stored store.Review) (*Review, error) {
-	lock, err := stored.AwaitTurn()
+	lock, err := stored.Lock()
 	if err != nil {
 		return nil, err
 	}
@@ -93,11 +93,11 @@ func (r *Review) List(ctx context.Context, patches bool) ([]Change, error) {
 		}
 		host := r.Shares[share].Host
 		protect := protect.Globs(host, hosttool.Projects{host})
-		listing := job.Listing{Under: under, Patches: patches, Protect: protect}
+		listing := fsdjob.Listing{Under: under, Patches: patches, Protect: protect}
 		var found []Change
 		err := r.call(ctx, jobCall{
 			share:   share,
-			request: job.Request{Which: job.RequestMsg_Which_list, List: &listing},
+			request: fsdjob.Request{Which: fsdjob.RequestMsg_Which_list, List: &listing},
 			onChange: func(c Change) error {
 				// The job has seen to this, but the files are moved outside any jail.
 				if !isCleanRelative(c.Path) {
@@ -141,14 +141,14 @@ func (r *Review) Discard(ctx context.Context, changes []Change) (failed []Change
 	// What is in a directory must go before the directory.
 	changes = slices.Clone(changes)
 	slices.SortFunc(changes, func(a, b Change) int { return strings.Compare(b.Path, a.Path) })
-	return r.resolve(ctx, changes, func(selection *job.Selection) job.Request {
-		return job.Request{Which: job.RequestMsg_Which_discard, Discard: selection}
+	return r.resolve(ctx, changes, func(selection *fsdjob.Selection) fsdjob.Request {
+		return fsdjob.Request{Which: fsdjob.RequestMsg_Which_discard, Discard: selection}
 	})
 }
 
 // resolve has the job take changes out of their layers, as applied or as discarded. It returns those that stay.
 func (r *Review) resolve(
-	ctx context.Context, changes []Change, newRequest func(*job.Selection) job.Request,
+	ctx context.Context, changes []Change, newRequest func(*fsdjob.Selection) fsdjob.Request,
 ) (failed []Change, err error) {
 	stays := map[string]bool{}
 	for _, share := range r.sharesInReview() {

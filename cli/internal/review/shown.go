@@ -45,13 +45,13 @@ func (r *Review) editShown(edit func(store.Shown)) error {
 	return r.SetShown(shown)
 }
 
-// NoteLooking records that a diff has begun. If it gets no further, it counts as having shown nothing.
-func (r *Review) NoteLooking() error {
+// MarkDiffStarted records that a diff has begun. If it gets no further, it counts as having shown nothing.
+func (r *Review) MarkDiffStarted() error {
 	return r.editShown(func(shown store.Shown) { shown.Paths[diffMarker] = "" })
 }
 
-// NoteLook records that these are all the selected changes, and that the user is about to be shown them.
-func (r *Review) NoteLook(changes []Change) error {
+// MarkDiffed records that these are all the selected changes, and that the user is about to be shown them.
+func (r *Review) MarkDiffed(changes []Change) error {
 	return r.editShown(func(shown store.Shown) {
 		maps.DeleteFunc(shown.Paths, func(key, _ string) bool {
 			share, name, ok := parseKey(key)
@@ -64,8 +64,8 @@ func (r *Review) NoteLook(changes []Change) error {
 	})
 }
 
-// NoteSeen records that all of these changes' patches have been written, so that the protected ones can be applied.
-func (r *Review) NoteSeen(changes []Change) error {
+// MarkReviewed records that all of these changes' patches have been written, so that the protected ones can be applied.
+func (r *Review) MarkReviewed(changes []Change) error {
 	return r.editShown(func(shown store.Shown) {
 		for _, c := range changes {
 			shownInFull := !c.Unshown || c.After.Hash == ""
@@ -88,14 +88,14 @@ func (r *Review) forgetShown(changes []Change) error {
 	})
 }
 
-// HasLooked reports whether a diff has begun, and what it showed has not all been applied or discarded since.
-func (r *Review) HasLooked() (bool, error) {
+// HasDiffed reports whether a diff has begun, and what it showed has not all been applied or discarded since.
+func (r *Review) HasDiffed() (bool, error) {
 	shown, err := r.Shown()
 	return len(shown.Paths) > 0, err
 }
 
-// CheckLook refuses the selected changes unless they are just those that `quoll diff` last showed, if that has run.
-func (r *Review) CheckLook(changes []Change) error {
+// CheckUnchanged refuses the selected changes unless they are just those that `quoll diff` last showed, if that has run.
+func (r *Review) CheckUnchanged(changes []Change) error {
 	shown, err := r.Shown()
 	if err != nil || len(shown.Paths) == 0 || len(changes) == 0 {
 		return err
@@ -123,8 +123,8 @@ func (r *Review) CheckLook(changes []Change) error {
 	return nil
 }
 
-// Admit returns a refusal if any change is in conflict, or is protected and was neither shown in full nor named.
-func (r *Review) Admit(changes []Change) error {
+// CheckApplicable returns a refusal if any change is in conflict, or is protected and was neither shown in full nor named.
+func (r *Review) CheckApplicable(changes []Change) error {
 	if err := r.refuseConflicts(changes); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ import (
 	"quoll/cli/internal/nofollow"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 const journalVersion = 1
@@ -147,7 +147,7 @@ func (r *Review) stageBatch(ctx context.Context, stage *filetxn.Stage, b *batch)
 	var conflicts []Change
 	err = r.call(ctx, jobCall{
 		share:    b.share,
-		request:  job.Request{Which: job.RequestMsg_Which_stage, Stage: selectionOf(b.changes)},
+		request:  fsdjob.Request{Which: fsdjob.RequestMsg_Which_stage, Stage: selectionOf(b.changes)},
 		changes:  b.changes,
 		writable: []*os.File{folder},
 		onChange: func(c Change) error {
@@ -189,11 +189,11 @@ func (t *transaction) Finish() error {
 		if _, err := os.Stat(t.review.Shares[a.Share].Host); errors.Is(err, os.ErrNotExist) {
 			continue
 		}
-		change := job.Change{Path: string(a.Path), After: job.State{Mode: a.Mode, Hash: a.Hash}}
+		change := fsdjob.Change{Path: string(a.Path), After: fsdjob.State{Mode: a.Mode, Hash: a.Hash}}
 		changes = append(changes, Change{Share: a.Share, Change: change})
 	}
-	failed, err := t.review.resolve(context.Background(), changes, func(s *job.Selection) job.Request {
-		return job.Request{Which: job.RequestMsg_Which_settle, Settle: s}
+	failed, err := t.review.resolve(context.Background(), changes, func(s *fsdjob.Selection) fsdjob.Request {
+		return fsdjob.Request{Which: fsdjob.RequestMsg_Which_settle, Settle: s}
 	})
 	if err != nil {
 		return err
@@ -249,10 +249,10 @@ func (r *Review) recoverApply() error {
 	return err
 }
 
-// ResumeAll recovers every apply that was interrupted, unless another command is at work on its review.
-func ResumeAll(home *store.Home, worker boot.Worker) (errs []error) {
+// RecoverAll recovers every apply that was interrupted, unless another command is at work on its review.
+func RecoverAll(home *store.Home, worker boot.Worker) (errs []error) {
 	for _, stored := range home.Reviews() {
-		if !stored.IsApplying() || stored.Busy() {
+		if !stored.IsApplying() || stored.Locked() {
 			continue
 		}
 		r, err := Open(home, worker, stored)

@@ -26,7 +26,7 @@ func Read(name string) (string, error) {
 		return err
 	})
 	if errors.Is(err, prompt.ErrInterrupted) {
-		return "", exit.Status(attach.Status(os.Interrupt))
+		return "", exit.Status(attach.SignalStatus(os.Interrupt))
 	}
 	return value, err
 }

@@ -14,7 +14,6 @@ import (
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/vm"
-	"quoll/internal/hint"
 	"quoll/schemas/control"
 )
 
@@ -80,7 +79,7 @@ func (u update) sendTo(v store.VM) error {
 		report.Say(fmt.Sprintf("%s keeps the value that it took from $%s; "+
 			"to end that, run `quoll update %[1]s --unsecret %[2]s`", v.Name, u.name))
 	case err != nil && v.Supervised():
-		return hint.Wrap(fmt.Errorf("%s still has the old value: %w", v.Name, err), "stop it and start it again")
+		return vm.SuggestRestart(fmt.Errorf("%s still has the old value: %w", v.Name, err))
 	case running:
 		report.Say(v.Name + " " + u.outcome)
 	}
@@ -89,20 +88,20 @@ func (u update) sendTo(v store.VM) error {
 
 // concerns reports whether a VM has the key in its stored settings, or in those that it runs with.
 func (u update) concerns(v store.VM) bool {
-	record, _ := v.Record()   // If that cannot be read, the session may still be.
-	session, _ := v.Session() // A VM that has never run has none.
-	return record.Settings.HasSecret(u.name) || session.Settings != nil && session.Settings.HasSecret(u.name)
+	record, _ := v.Record()  // If that cannot be read, the state may still be.
+	state, _ := v.RunState() // A VM that has never run has none.
+	return record.Settings.HasSecret(u.name) || state.Settings != nil && state.Settings.HasSecret(u.name)
 }
 
 func (u update) sendIfRunning(v store.VM) (running bool, _ error) {
-	lock, err := v.AwaitTurn()
+	lock, err := v.LockUpdate()
 	if err != nil {
 		return false, err
 	}
 	defer lock.Close()
 	fromEnvironment := false
-	running, err = client.IfRunning(v, func(session store.Session) error {
-		fromEnvironment = slices.Contains(session.CallersSecrets, u.name)
+	running, err = client.IfRunning(v, func(state store.RunState) error {
+		fromEnvironment = slices.Contains(state.CallersSecrets, u.name)
 		if fromEnvironment {
 			return nil
 		}

@@ -22,7 +22,7 @@ var ErrAbsent = errors.New("it has no service")
 // Path returns where this host's service manager looks for the service's file.
 func (s Service) Path() string {
 	home, _ := os.UserHomeDir() // Without one, the path is under the root, where it cannot be written.
-	if Native() == Launchd {
+	if NativeFormat() == Launchd {
 		return filepath.Join("/", home, "Library/LaunchAgents", s.Label()+".plist")
 	}
 	configHome := os.Getenv("XDG_CONFIG_HOME")
@@ -39,7 +39,7 @@ func (s Service) Installed() bool {
 	if err != nil {
 		return false
 	}
-	text, dataDir := string(data), s.Home.DataFolder()
+	text, dataDir := string(data), s.Home.DataDir()
 	if strings.Contains(text, " "+quoteArgument(dataDir)+" ") {
 		return true
 	}
@@ -52,7 +52,7 @@ func (s Service) Install(ctx context.Context) error {
 	if err := s.writeFile(); err != nil {
 		return err
 	}
-	if Native() == Launchd {
+	if NativeFormat() == Launchd {
 		return s.startWithLaunchd(ctx)
 	}
 	return s.startWithSystemd(ctx)
@@ -64,7 +64,7 @@ func (s Service) Uninstall(ctx context.Context) error {
 	if !s.Installed() {
 		return ErrAbsent
 	}
-	if Native() == Launchd {
+	if NativeFormat() == Launchd {
 		_ = run(ctx, "launchctl", "bootout", s.launchdTarget())
 		return os.Remove(s.Path())
 	}
@@ -78,7 +78,7 @@ func (s Service) Uninstall(ctx context.Context) error {
 }
 
 func (s Service) writeFile() error {
-	text, err := s.Text(Native())
+	text, err := s.Text(NativeFormat())
 	if err != nil {
 		return err
 	}

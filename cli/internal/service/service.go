@@ -25,8 +25,8 @@ const (
 	Launchd = "launchd"
 )
 
-// Native returns the format of this host's service manager.
-func Native() string {
+// NativeFormat returns the format of this host's service manager.
+func NativeFormat() string {
 	if runtime.GOOS == "darwin" {
 		return Launchd
 	}
@@ -62,7 +62,7 @@ func (s Service) Label() string { return "quoll-" + s.VM }
 
 // Args returns the arguments of the service's command. They name the state, so no variable is needed to find that.
 func (s Service) Args() []string {
-	data, state := s.Home.Places()
+	data, state := s.Home.Dirs()
 	return []string{"service", "run", "--data", data, "--state", state, s.VM}
 }
 
@@ -78,7 +78,7 @@ func (s Service) Env() map[string]string {
 }
 
 // Log returns where launchd keeps the service's messages. systemd has a journal for them.
-func (s Service) Log() string { return filepath.Join(s.Home.DataFolder(), "vms", s.VM, "service.log") }
+func (s Service) Log() string { return filepath.Join(s.Home.DataDir(), "vms", s.VM, "service.log") }
 
 // Text returns the service's file in a format: a systemd unit, or a launchd property list.
 func (s Service) Text(format string) (string, error) {

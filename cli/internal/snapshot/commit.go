@@ -13,7 +13,7 @@ import (
 // Commit makes an image of a VM's files. A guest reads them, since the host never looks inside a disk.
 // If the VM is stopped, its disk is booted with nothing else for that.
 func Commit(ctx context.Context, m vm.Manager, vmName, imageName string) error {
-	maker, err := m.ImageMaker()
+	maker, err := m.ImageImporter()
 	if err != nil {
 		return err
 	}

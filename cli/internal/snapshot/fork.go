@@ -33,7 +33,7 @@ func (s Source) Fork(ctx context.Context, name, snapshotName string) error {
 	if err := s.manager.CheckUsable(record.Settings); err != nil {
 		return err
 	}
-	disks := s.manager.Disks()
+	disks := s.manager.NewBatch()
 	defer disks.Close()
 	// The image must stay, even if the source is removed meanwhile.
 	if err := disks.Hold(); err != nil {
@@ -65,7 +65,7 @@ func (s Source) Fork(ctx context.Context, name, snapshotName string) error {
 	return nil
 }
 
-func overwrite(path string, fill store.Filler) error {
+func overwrite(path string, fill store.DiskWriter) error {
 	disk, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
 	if err != nil {
 		return err

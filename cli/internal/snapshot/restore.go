@@ -26,7 +26,7 @@ func (s Source) Restore(ctx context.Context, name string, keepPresent bool) erro
 	if err := s.manager.Stop(s.vm); err != nil {
 		return err
 	}
-	lock, err := s.vm.Claim(client.StopTime)
+	lock, err := s.vm.LockRun(client.StopTimeout)
 	if err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func (s Source) Restore(ctx context.Context, name string, keepPresent bool) erro
 	if err == nil {
 		// The disk has changed, so the clones must follow even after a signal.
 		err = s.manager.EachClone(context.WithoutCancel(ctx), s.vm.Name, s.record.Settings,
-			func(c *clone.Clone) error { return c.FollowSnapshot(snapshot.Name) })
+			func(c *clone.Clone) error { return c.RestoreSnapshot(snapshot.Name) })
 	}
 	lock.Release()
 	if err == nil {
@@ -47,7 +47,7 @@ func (s Source) Restore(ctx context.Context, name string, keepPresent bool) erro
 }
 
 // replaceDisk leaves the disk and the snapshots as they were if it fails.
-func (s Source) replaceDisk(ctx context.Context, lock *store.Claim, with store.Snapshot, keepPresent bool) error {
+func (s Source) replaceDisk(ctx context.Context, lock *store.RunLock, with store.Snapshot, keepPresent bool) error {
 	if !keepPresent || lock.Disk == nil {
 		return lock.ReplaceDisk(store.CopyOf(ctx, with.DiskPath))
 	}

@@ -86,10 +86,10 @@ func (s Source) withClonesLocked(ctx context.Context, work func([]*clone.Clone) 
 }
 
 // liveDisk copies the VM's disk. A guest that runs is asked to freeze it meanwhile.
-func (s Source) liveDisk(ctx context.Context) store.Filler {
+func (s Source) liveDisk(ctx context.Context) store.DiskWriter {
 	return func(disk *os.File) error {
 		fill := store.CopyOf(ctx, s.vm.DiskPath())
-		running, err := client.IfRunning(s.vm, func(store.Session) error {
+		running, err := client.IfRunning(s.vm, func(store.RunState) error {
 			if err := client.CheckNotPaused(s.vm); err != nil {
 				return err
 			}
@@ -111,7 +111,7 @@ func (s Source) liveDisk(ctx context.Context) store.Filler {
 	}
 }
 
-func (s Source) add(ctx context.Context, name string, fill store.Filler) (string, error) {
+func (s Source) add(ctx context.Context, name string, fill store.DiskWriter) (string, error) {
 	err := s.withClonesLocked(ctx, func(clones []*clone.Clone) (err error) {
 		name, err = s.vm.AddSnapshot(name, fill)
 		if err != nil {
@@ -120,7 +120,7 @@ func (s Source) add(ctx context.Context, name string, fill store.Filler) (string
 		existing, _ := s.vm.Snapshots() // One that cannot be read cannot be restored.
 		var errs []error
 		for _, c := range clones {
-			errs = append(errs, c.NoteSnapshots(name, existing))
+			errs = append(errs, c.RecordSnapshot(name, existing))
 		}
 		return errors.Join(errs...)
 	})

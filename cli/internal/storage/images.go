@@ -63,7 +63,7 @@ func listKernel(m vm.Manager) ([]Item, error) {
 
 func listTemplates(m vm.Manager) []Item {
 	var items []Item
-	for _, folder := range m.TemplateFolders() {
+	for _, folder := range m.TemplateDirs() {
 		items = append(items, Item{
 			Kind:       KindTemplate,
 			Name:       folder.Name,

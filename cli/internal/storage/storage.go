@@ -112,7 +112,7 @@ func listVMs(m vm.Manager) ([]Item, error) {
 		snapshots, err := listSnapshots(v)
 		errs = append(errs, err)
 
-		item := Item{Kind: KindVM, Name: v.Name, Bytes: sparse.UsedUnder(v.Folder), InUse: true}
+		item := Item{Kind: KindVM, Name: v.Name, Bytes: sparse.UsedUnder(v.Dir), InUse: true}
 		for _, snapshot := range snapshots {
 			item.Bytes -= snapshot.Bytes
 		}
@@ -144,7 +144,7 @@ func listSnapshots(v store.VM) ([]Item, error) {
 }
 
 func removeSnapshot(v store.VM, name string) error {
-	lock, err := v.AwaitTurn()
+	lock, err := v.LockUpdate()
 	if err != nil {
 		return err
 	}

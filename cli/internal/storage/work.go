@@ -15,7 +15,7 @@ import (
 
 func listReviews(m vm.Manager) []Item {
 	var items []Item
-	for _, folder := range m.ReviewFolders() {
+	for _, folder := range m.ReviewDirs() {
 		item := Item{
 			Kind:   KindReview,
 			Name:   folder.Name,
@@ -54,7 +54,7 @@ func listClones(m vm.Manager) []Item {
 		case status.InReview:
 			item.InUse = true
 			item.Note = "it goes with the review"
-		case status.Waits():
+		case status.HasWaitingWork():
 			item.Note = fmt.Sprintf("%s for %s; see `quoll diff %s`",
 				status.Latest.Work(), status.Share.Host, place.Name)
 		default:
@@ -76,7 +76,7 @@ func removeClone(place store.Clone) error {
 
 func listRescued(m vm.Manager) []Item {
 	var items []Item
-	for _, folder := range m.RescuedFolders() {
+	for _, folder := range m.RescuedDirs() {
 		items = append(items, Item{
 			Kind:   KindRescued,
 			Name:   folder.Name,

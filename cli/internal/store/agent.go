@@ -1,7 +1,7 @@
 package store
 
 import (
-	"quoll/cli/internal/agents"
+	"quoll/cli/internal/agentpreset"
 	"quoll/cli/internal/config"
 )
 
@@ -24,7 +24,7 @@ func (r *Record) fillAPIs() error {
 	if r.Agent == nil || len(r.Settings.APIs) > 0 {
 		return nil
 	}
-	preset, err := agents.Presumed(r.Agent.Preset)
+	preset, err := agentpreset.Presumed(r.Agent.Preset)
 	r.Settings.APIs = preset.APIs(r.Settings, r.Agent.TokenInGuest)
 	return err
 }

@@ -108,19 +108,19 @@ func (h *Home) templates() string { return filepath.Join(h.data, "templates") }
 func (h *Home) trusted() string   { return filepath.Join(h.data, "trusted") }
 func (h *Home) journals() string  { return filepath.Join(h.state, "journals") }
 
-// Folders lists the directories that no guest may ever see.
-func (h *Home) Folders() []string {
+// PrivateDirs lists the directories that no guest may ever see.
+func (h *Home) PrivateDirs() []string {
 	return []string{
 		h.vms(), h.images(), h.volumes(), h.secrets(), h.reviews(), h.clones(), h.templates(), h.trusted(),
 		h.journals(),
 	}
 }
 
-// DataFolder returns the directory that has all of the state but the journals and the notes.
-func (h *Home) DataFolder() string { return h.data }
+// DataDir returns the directory that has all of the state but the journals and the notes.
+func (h *Home) DataDir() string { return h.data }
 
-// Places returns the two directories that OpenAt takes.
-func (h *Home) Places() (data, state string) { return h.data, h.state }
+// Dirs returns the two directories that OpenAt takes.
+func (h *Home) Dirs() (data, state string) { return h.data, h.state }
 
 // ConfigPath returns where the user keeps a file of their own, which Quoll only reads.
 func (h *Home) ConfigPath(name string) string {
@@ -171,7 +171,7 @@ func (h *Home) Sweep() error {
 		if !isScratch && !vm.isDisposable() {
 			continue
 		}
-		lock, err := flock.Dir(vm.Folder, flock.Exclusive, 0)
+		lock, err := flock.Dir(vm.Dir, flock.Exclusive, 0)
 		if err != nil {
 			continue // It is in use, or has gone.
 		}
@@ -179,7 +179,7 @@ func (h *Home) Sweep() error {
 			collectOnce() // This comes first, since the directory is the only sign that a disk may have been left too.
 		}
 		if isScratch || vm.isDisposable() { // The VM may have been kept before we had its lock.
-			_ = atomicfile.RemoveAll(vm.Folder) // The next command tries again.
+			_ = atomicfile.RemoveAll(vm.Dir) // The next command tries again.
 		}
 		_ = lock.Close()
 	}

@@ -44,10 +44,10 @@ func modifiedWithin(path string, period time.Duration) bool {
 
 // Output returns what the VM's own command has written past the cursor, and moves the cursor.
 func (v VM) Output(cursor *journalstore.Cursor) ([]vmdir.OutputLine, error) {
-	return journalstore.ReadOutput(v.Folder, cursor)
+	return journalstore.ReadOutput(v.Dir, cursor)
 }
 
 // Log returns the VM's log past the cursor, and moves the cursor.
 func (v VM) Log(cursor *journalstore.Cursor) ([]journalstore.LogLine, error) {
-	return journalstore.ReadLog(v.Folder, cursor)
+	return journalstore.ReadLog(v.Dir, cursor)
 }

@@ -54,30 +54,30 @@ const (
 // ErrBusy means that a VM has a supervisor, or that another command holds its run lock.
 var ErrBusy = errors.New("the VM is in use")
 
-// AwaitTurn takes the update lock, which keeps other commands from changing the VM until the file is closed.
-func (v VM) AwaitTurn() (*os.File, error) {
+// LockUpdate takes the update lock, which keeps other commands from changing the VM until the file is closed.
+func (v VM) LockUpdate() (*os.File, error) {
 	return flock.File(v.path(updateLockName), flock.Exclusive, updateTimeout)
 }
 
-// A Seat is one command's share of the agents lock. The lock's file is not empty while the VM runs only for agents.
+// A AgentLease is one command's share of the agents lock. The lock's file is not empty while the VM runs only for agents.
 // Taking, testing and releasing a lease each need the update lock.
-type Seat struct{ file *os.File }
+type AgentLease struct{ file *os.File }
 
-// TakeSeat takes a share of the agents lock. If the caller is about to start the VM, it records that the VM will run
+// TakeAgentLease takes a share of the agents lock. If the caller is about to start the VM, it records that the VM will run
 // only for agents.
-func (v VM) TakeSeat(starting bool) (Seat, error) {
+func (v VM) TakeAgentLease(starting bool) (AgentLease, error) {
 	file, err := flock.File(v.path(agentsLockName), flock.Shared, time.Minute)
 	if err != nil {
-		return Seat{}, err
+		return AgentLease{}, err
 	}
 	if starting {
 		err = file.Truncate(1)
 	}
-	return Seat{file: file}, err
+	return AgentLease{file: file}, err
 }
 
-// Attended reports whether any command holds a share of the agents lock.
-func (v VM) Attended() bool {
+// HasAgents reports whether any command holds a share of the agents lock.
+func (v VM) HasAgents() bool {
 	file, err := flock.Open(v.path(agentsLockName), os.O_RDWR, flock.Exclusive, 0)
 	if err != nil {
 		return errors.Is(err, flock.ErrLocked)
@@ -86,8 +86,8 @@ func (v VM) Attended() bool {
 	return false
 }
 
-// Leave gives up the lease. It reports whether the VM was started for agents, and the last of them has now left.
-func (s Seat) Leave() bool {
+// Release gives up the lease. It reports whether the VM was started for agents, and the last of them has now left.
+func (s AgentLease) Release() bool {
 	defer s.file.Close()
 	info, err := s.file.Stat()
 	if err != nil || info.Size() == 0 {
@@ -99,20 +99,20 @@ func (s Seat) Leave() bool {
 	return s.file.Truncate(0) == nil
 }
 
-// A Claim is a VM's run lock and its disk lock, which together are the right to start or remove it.
+// A RunLock is a VM's run lock and its disk lock, which together are the right to start or remove it.
 // Processes that inherit its files keep the locks up.
-type Claim struct {
+type RunLock struct {
 	VM
 
 	// Lock is the VM's open directory.
 	Lock *os.File
-	HeldDisk
+	LockedDisk
 }
 
-// Claim takes the run lock, or fails with ErrBusy. It then takes the disk lock, and waits for up to timeout while a
+// LockRun takes the run lock, or fails with ErrBusy. It then takes the disk lock, and waits for up to timeout while a
 // hypervisor whose supervisor has died finishes shutting its guest down.
-func (v VM) Claim(timeout time.Duration) (*Claim, error) {
-	dir, err := flock.Dir(v.Folder, flock.Exclusive, probeTimeout)
+func (v VM) LockRun(timeout time.Duration) (*RunLock, error) {
+	dir, err := flock.Dir(v.Dir, flock.Exclusive, probeTimeout)
 	if errors.Is(err, flock.ErrLocked) {
 		return nil, ErrBusy
 	}
@@ -123,29 +123,29 @@ func (v VM) Claim(timeout time.Duration) (*Claim, error) {
 	if err != nil && !errors.Is(err, os.ErrNotExist) { // A VM that has lost its disk can still be removed.
 		return nil, errors.Join(err, dir.Close())
 	}
-	return &Claim{VM: v, Lock: dir, HeldDisk: disk}, nil
+	return &RunLock{VM: v, Lock: dir, LockedDisk: disk}, nil
 }
 
 // Release closes this process's copies of both locks.
-func (c *Claim) Release() {
+func (c *RunLock) Release() {
 	c.CloseDisk()
 	_ = c.Lock.Close()
 }
 
 // Supervised reports whether the run lock is held: the VM has a supervisor, or is about to.
-func (v VM) Supervised() bool { return flock.IsHeld(v.Folder) }
+func (v VM) Supervised() bool { return flock.IsHeld(v.Dir) }
 
 // InUse reports whether any process still holds the run lock or the disk lock.
 func (v VM) InUse() bool { return v.Supervised() || flock.IsHeld(diskLockPath(v.DiskPath())) }
 
 // AwaitIdle returns once the run lock and then the disk lock have each been free for a moment.
 func (v VM) AwaitIdle() {
-	flock.AwaitRelease(v.Folder)
+	flock.AwaitRelease(v.Dir)
 	flock.AwaitRelease(diskLockPath(v.DiskPath()))
 }
 
-// A HeldDisk is an open disk, a VM's or a volume's. It stays locked until every copy of its files is closed.
-type HeldDisk struct {
+// A LockedDisk is an open disk, a VM's or a volume's. It stays locked until every copy of its files is closed.
+type LockedDisk struct {
 	// Disk is nil if it is missing.
 	Disk *os.File
 
@@ -154,7 +154,7 @@ type HeldDisk struct {
 }
 
 // CloseDisk closes this process's copies of the files. Either may be nil, or closed already.
-func (d HeldDisk) CloseDisk() {
+func (d LockedDisk) CloseDisk() {
 	_ = d.Disk.Close()
 	_ = d.DiskLock.Close()
 }
@@ -168,27 +168,27 @@ func diskLockPath(diskPath string) string {
 }
 
 // lockDisk is flock.Open for a disk that a hypervisor is to open.
-func lockDisk(path string, flag int, mode flock.Mode, timeout time.Duration) (HeldDisk, error) {
+func lockDisk(path string, flag int, mode flock.Mode, timeout time.Duration) (LockedDisk, error) {
 	lockPath := diskLockPath(path)
 	if lockPath == path {
 		disk, err := flock.Open(path, flag, mode, timeout)
-		return HeldDisk{Disk: disk}, err
+		return LockedDisk{Disk: disk}, err
 	}
 	lock, err := flock.File(lockPath, mode, timeout)
 	if err != nil {
-		return HeldDisk{}, err
+		return LockedDisk{}, err
 	}
 	disk, err := os.OpenFile(path, flag, 0)
 	if err != nil {
 		_ = lock.Close()
-		return HeldDisk{}, err
+		return LockedDisk{}, err
 	}
-	return HeldDisk{Disk: disk, DiskLock: lock}, nil
+	return LockedDisk{Disk: disk, DiskLock: lock}, nil
 }
 
-// Prepare takes the preparing lock, until the file is closed. If it cannot, it returns nil, and the VM only seems
+// LockPreparing takes the preparing lock, until the file is closed. If it cannot, it returns nil, and the VM only seems
 // unresponsive meanwhile.
-func (c *Claim) Prepare() *os.File {
+func (c *RunLock) LockPreparing() *os.File {
 	file, _ := flock.File(c.path(preparingLockName), flock.Exclusive, time.Second)
 	return file
 }
@@ -210,8 +210,8 @@ func (v VM) SupervisorPid() int {
 	return int(holder.Pid)
 }
 
-// TakeVoice takes the notify lock, until the file is closed. It returns nil if another command has the lock.
-func (v VM) TakeVoice() *os.File {
+// LockNotify takes the notify lock, until the file is closed. It returns nil if another command has the lock.
+func (v VM) LockNotify() *os.File {
 	file, _ := flock.File(v.path(notifyLockName), flock.Exclusive, 0)
 	return file
 }

@@ -88,8 +88,8 @@ func hasEntries(path string) bool {
 	return err == nil
 }
 
-// AwaitTurn keeps other commands from the review, until the file is closed.
-func (r Review) AwaitTurn() (*os.File, error) {
+// Lock keeps other commands from the review, until the file is closed.
+func (r Review) Lock() (*os.File, error) {
 	lock, err := flock.Dir(r.dir(), flock.Exclusive, time.Minute)
 	if errors.Is(err, flock.ErrLocked) {
 		return nil, fmt.Errorf("another command is at work on the changes of %s", r.Name)
@@ -97,8 +97,8 @@ func (r Review) AwaitTurn() (*os.File, error) {
 	return lock, err
 }
 
-// Busy reports whether a command holds the review's lock.
-func (r Review) Busy() bool { return flock.IsHeld(r.dir()) }
+// Locked reports whether a command holds the review's lock.
+func (r Review) Locked() bool { return flock.IsHeld(r.dir()) }
 
 // JournalPath returns where an apply keeps its journal.
 func (r Review) JournalPath() string { return r.path("apply.json") }
@@ -168,10 +168,10 @@ func (v VM) LayerPath(number int, share config.Share) string {
 }
 
 // DropTmp throws away the changes to shares in tmp mode. The VM must not be running.
-func (c *Claim) DropTmp() error { return atomicfile.RemoveAll(c.path(tmpLayersName)) }
+func (c *RunLock) DropTmp() error { return atomicfile.RemoveAll(c.path(tmpLayersName)) }
 
 // PrepareLayers gives a VM that is about to start its layers. Those of shares in tmp mode are made anew.
-func (c *Claim) PrepareLayers(record Record) error {
+func (c *RunLock) PrepareLayers(record Record) error {
 	if err := c.DropTmp(); err != nil {
 		return err
 	}
@@ -191,7 +191,7 @@ func (c *Claim) PrepareLayers(record Record) error {
 
 // extendReview adds the record's shares to the VM's review. It removes none, so the changes to a share that the VM no
 // longer has can still be applied.
-func (c *Claim) extendReview(record Record) error {
+func (c *RunLock) extendReview(record Record) error {
 	inReviewMode := func(share config.Share) bool { return share.Mode == config.Review }
 	if !slices.ContainsFunc(record.Settings.Shares, inReviewMode) {
 		return nil

@@ -15,9 +15,9 @@ const (
 	runStateName    = "session.json"
 )
 
-// A Session is what a VM runs with: what its last start took from the host, and the changes made since.
+// A RunState is what a VM runs with: what its last start took from the host, and the changes made since.
 // It means nothing once the VM has stopped.
-type Session struct {
+type RunState struct {
 	Version int `json:"version"`
 
 	// Protocol is the control.ProtocolVersion of the build that started the VM. Package client checks it.
@@ -50,20 +50,20 @@ type Session struct {
 	Warm bool `json:"warm"`
 }
 
-// Session reads the VM's run state. That of a VM which has never been started is empty.
-func (v VM) Session() (Session, error) {
-	state, err := Load[Session](v.path(runStateName), runStateVersion)
+// RunState reads the VM's run state. That of a VM which has never been started is empty.
+func (v VM) RunState() (RunState, error) {
+	state, err := Load[RunState](v.path(runStateName), runStateVersion)
 	if errors.Is(err, os.ErrNotExist) {
-		return Session{}, nil
+		return RunState{}, nil
 	}
 	return state, err
 }
 
-// SetSession replaces the VM's run state, and marks it with this build's protocol. The caller is starting the VM, or
+// SetRunState replaces the VM's run state, and marks it with this build's protocol. The caller is starting the VM, or
 // holds the update lock and has been called by client.IfRunning, which refuses a VM with another protocol.
 //
 // No VM runs on after a power cut, so the file is not synced.
-func (v VM) SetSession(state Session) error {
+func (v VM) SetRunState(state RunState) error {
 	state.Version = runStateVersion
 	state.Protocol = control.ProtocolVersion
 

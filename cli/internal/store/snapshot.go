@@ -34,8 +34,8 @@ type Snapshot struct {
 	DiskPath string `json:"-"`
 }
 
-// A Filler writes a disk into an empty file.
-type Filler func(disk *os.File) error
+// A DiskWriter writes a disk into an empty file.
+type DiskWriter func(disk *os.File) error
 
 // errDiskChanged means that a copy may not show the disk as it was at any one moment.
 var errDiskChanged = hint.New(
@@ -43,7 +43,7 @@ var errDiskChanged = hint.New(
 
 // CopyOf returns a function that copies a disk. The copy fails if the disk is written meanwhile, so nothing rests on a
 // guest's word that it has frozen the disk.
-func CopyOf(ctx context.Context, path string) Filler {
+func CopyOf(ctx context.Context, path string) DiskWriter {
 	return func(disk *os.File) error {
 		source, err := os.Open(path)
 		if err != nil {
@@ -134,7 +134,7 @@ func (v VM) NextSnapshotName(prefix string) string {
 
 // AddSnapshot stores a snapshot and returns its name, which is the next number if none is given.
 // The caller holds the update lock.
-func (v VM) AddSnapshot(name string, writeDisk Filler) (string, error) {
+func (v VM) AddSnapshot(name string, writeDisk DiskWriter) (string, error) {
 	if name == "" {
 		name = v.NextSnapshotName("")
 	}
@@ -165,7 +165,7 @@ func (v VM) AddSnapshot(name string, writeDisk Filler) (string, error) {
 	if err := atomicfile.CommitFile(scratch.Dir, v.snapshotDir(name)); err != nil {
 		return "", err
 	}
-	return name, atomicfile.SyncDir(v.Folder)
+	return name, atomicfile.SyncDir(v.Dir)
 }
 
 // RemoveSnapshot removes a snapshot, even one that cannot be read. The caller holds the update lock.
@@ -178,7 +178,9 @@ func (v VM) RemoveSnapshot(name string) error {
 
 // ReplaceDisk replaces the VM's disk, whole or not at all. The lock is on the old disk, so it is of no
 // further use for starting the VM.
-func (c *Claim) ReplaceDisk(writeDisk Filler) error { return c.home.Replace(c.DiskPath(), writeDisk) }
+func (c *RunLock) ReplaceDisk(writeDisk DiskWriter) error {
+	return c.home.Replace(c.DiskPath(), writeDisk)
+}
 
 // HasDisk reports whether the VM's disk is still the one that was locked.
-func (c *Claim) HasDisk() bool { return flock.StillAt(c.Disk, c.DiskPath()) }
+func (c *RunLock) HasDisk() bool { return flock.StillAt(c.Disk, c.DiskPath()) }

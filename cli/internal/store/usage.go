@@ -8,8 +8,8 @@ import (
 	"quoll/cli/internal/store/flock"
 )
 
-// A Folder is a directory of the state that can be listed and removed without reading a record.
-type Folder struct {
+// A Dir is a directory of the state that can be listed and removed without reading a record.
+type Dir struct {
 	Name, Path string
 	home       *Home
 }
@@ -19,28 +19,28 @@ type Folder struct {
 const RescuedPrefix = "rescued-"
 
 // subdirs lists the directories whose names have a prefix. The prefix is left out of each one's Name.
-func (h *Home) subdirs(parent, prefix string) []Folder {
+func (h *Home) subdirs(parent, prefix string) []Dir {
 	entries, _ := os.ReadDir(parent) // It may not have been made yet.
-	var dirs []Folder
+	var dirs []Dir
 	for _, entry := range entries {
 		if name, hasPrefix := strings.CutPrefix(entry.Name(), prefix); hasPrefix && entry.IsDir() {
-			dirs = append(dirs, Folder{Name: name, Path: filepath.Join(parent, entry.Name()), home: h})
+			dirs = append(dirs, Dir{Name: name, Path: filepath.Join(parent, entry.Name()), home: h})
 		}
 	}
 	return dirs
 }
 
-// TemplateFolders lists the templates, by key.
-func (h *Home) TemplateFolders() []Folder { return h.subdirs(h.templates(), "") }
+// TemplateDirs lists the templates, by key.
+func (h *Home) TemplateDirs() []Dir { return h.subdirs(h.templates(), "") }
 
-// ReviewFolders lists the reviews, including those that cannot be read.
-func (h *Home) ReviewFolders() []Folder { return h.subdirs(h.reviews(), "") }
+// ReviewDirs lists the reviews, including those that cannot be read.
+func (h *Home) ReviewDirs() []Dir { return h.subdirs(h.reviews(), "") }
 
-// RescuedFolders lists the copies that RescuedPrefix names.
-func (h *Home) RescuedFolders() []Folder { return h.subdirs(h.data, RescuedPrefix) }
+// RescuedDirs lists the copies that RescuedPrefix names.
+func (h *Home) RescuedDirs() []Dir { return h.subdirs(h.data, RescuedPrefix) }
 
 // Remove deletes the directory, unless another command has locked it.
-func (f Folder) Remove() error {
+func (f Dir) Remove() error {
 	lock, err := flock.Dir(f.Path, flock.Exclusive, 0)
 	if err != nil {
 		return err

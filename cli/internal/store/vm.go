@@ -26,16 +26,16 @@ var ErrNoVM = errors.New("there is no VM named")
 // A VM is a directory in the store, with a record and a disk in it. A kept VM lasts until it is removed, and an
 // ephemeral one, such as that of `quoll run`, only while it runs.
 type VM struct {
-	Name   string
-	Folder string
-	home   *Home
+	Name string
+	Dir  string
+	home *Home
 }
 
 func (h *Home) vmAt(name string) VM {
-	return VM{Name: name, Folder: filepath.Join(h.vms(), name), home: h}
+	return VM{Name: name, Dir: filepath.Join(h.vms(), name), home: h}
 }
 
-func (v VM) path(name string) string { return filepath.Join(v.Folder, name) }
+func (v VM) path(name string) string { return filepath.Join(v.Dir, name) }
 
 // DiskPath returns where a kept VM's disk is.
 func (v VM) DiskPath() string { return v.path(vmdir.DiskName) }
@@ -54,7 +54,7 @@ func (h *Home) VM(name string) (VM, error) {
 		return VM{}, err
 	}
 	vm := h.vmAt(name)
-	_, err := os.Stat(vm.Folder)
+	_, err := os.Stat(vm.Dir)
 	if errors.Is(err, os.ErrNotExist) {
 		return vm, hint.Wrap(fmt.Errorf("%w %s", ErrNoVM, name), "`quoll ls` lists them, and `quoll create` makes one")
 	}
@@ -80,7 +80,7 @@ func (h *Home) UsedByVMs() (map[string][]string, error) {
 	users := map[string][]string{}
 	for _, vm := range vms {
 		record, recordErr := vm.Record()
-		if _, err := os.Stat(vm.Folder); err != nil {
+		if _, err := os.Stat(vm.Dir); err != nil {
 			continue // It has been removed since it was listed.
 		}
 		users[record.ImageDigest] = append(users[record.ImageDigest], vm.Name)
@@ -100,13 +100,13 @@ func (v VM) Record() (Record, error) {
 	return record, err
 }
 
-// InForce is like Record, but if the VM runs, the result has the settings that it runs with.
-func (v VM) InForce() (Record, error) {
+// RecordInForce is like Record, but if the VM runs, the result has the settings that it runs with.
+func (v VM) RecordInForce() (Record, error) {
 	record, err := v.Record()
 	if err != nil || !v.Supervised() {
 		return record, err
 	}
-	state, err := v.Session()
+	state, err := v.RunState()
 	if state.Settings != nil {
 		record.Settings = *state.Settings
 	}
@@ -139,7 +139,7 @@ func NameTaken(name string) error {
 }
 
 // Create makes a VM and returns its run lock. format makes the file system on its empty disk.
-func (h *Home) Create(name string, record Record, format func(path string) error) (*Claim, error) {
+func (h *Home) Create(name string, record Record, format func(path string) error) (*RunLock, error) {
 	if err := config.CheckVMName(name); err != nil {
 		return nil, err
 	}
@@ -163,7 +163,7 @@ func (h *Home) Create(name string, record Record, format func(path string) error
 		}
 		return nil, err
 	}
-	return &Claim{VM: vm, Lock: scratch.Dir, HeldDisk: HeldDisk{Disk: disk}}, nil
+	return &RunLock{VM: vm, Lock: scratch.Dir, LockedDisk: LockedDisk{Disk: disk}}, nil
 }
 
 // newDisk makes a sparse file, and has format make a file system in it.
@@ -195,17 +195,17 @@ func (v VM) commitNew(scratch *atomicfile.Scratch, record Record, disk *os.File)
 		if err := os.Rename(disk.Name(), scratch.Path(ephemeralDiskName)); err != nil {
 			return err
 		}
-		return os.Rename(scratch.Path(), v.Folder)
+		return os.Rename(scratch.Path(), v.Dir)
 	}
 	if err := errors.Join(file.Sync(), disk.Sync()); err != nil {
 		return err
 	}
-	return atomicfile.CommitFile(scratch.Dir, v.Folder)
+	return atomicfile.CommitFile(scratch.Dir, v.Dir)
 }
 
-// UnnameDisk unlinks an ephemeral VM's disk, which then goes with the last process that has it open. It does nothing
+// UnlinkEphemeralDisk unlinks an ephemeral VM's disk, which then goes with the last process that has it open. It does nothing
 // to a kept VM.
-func (c *Claim) UnnameDisk() {
+func (c *RunLock) UnlinkEphemeralDisk() {
 	_ = os.Remove(c.path(ephemeralDiskName)) // If this fails, the disk goes with the directory.
 }
 
@@ -220,8 +220,8 @@ func (v VM) Keep(record Record) error {
 
 // Remove deletes the VM, all at once as far as other commands can tell, and releases the lock.
 // The VM's journal, its review and its clones stay.
-func (c *Claim) Remove() error {
+func (c *RunLock) Remove() error {
 	defer c.Release()
 	c.CloseDisk() // NFS cannot remove a file that is open.
-	return c.home.remove(c.Folder)
+	return c.home.remove(c.Dir)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func createVM(t *testing.T, record Record) (*Home, *Claim) {
+func createVM(t *testing.T, record Record) (*Home, *RunLock) {
 	t.Helper()
 	home, err := OpenAt(t.TempDir(), t.TempDir())
 	require.NoError(t, err)
@@ -37,11 +37,11 @@ func TestARecordIsReadInAnyVersionAndWrittenInTheNewest(t *testing.T) {
 func TestTheDiskLockOutlastsTheRunLock(t *testing.T) {
 	_, created := createVM(t, Record{})
 	vm := created.VM
-	_, err := vm.Claim(0)
+	_, err := vm.LockRun(0)
 	require.ErrorIs(t, err, ErrBusy)
 	created.Release()
 
-	runLock, err := vm.Claim(0)
+	runLock, err := vm.LockRun(0)
 	require.NoError(t, err)
 	require.NoError(t, runLock.Lock.Close())
 	assert.False(t, vm.Supervised())
@@ -52,25 +52,25 @@ func TestTheDiskLockOutlastsTheRunLock(t *testing.T) {
 
 func TestOnlyTheLastAgentToLeaveStopsTheVM(t *testing.T) {
 	_, vm := createVM(t, Record{})
-	first, err := vm.TakeSeat(true)
+	first, err := vm.TakeAgentLease(true)
 	require.NoError(t, err)
-	second, err := vm.TakeSeat(false)
+	second, err := vm.TakeAgentLease(false)
 	require.NoError(t, err)
-	assert.False(t, first.Leave())
-	assert.True(t, vm.Attended())
-	assert.True(t, second.Leave())
-	assert.False(t, vm.Attended())
+	assert.False(t, first.Release())
+	assert.True(t, vm.HasAgents())
+	assert.True(t, second.Release())
+	assert.False(t, vm.HasAgents())
 
-	visitor, err := vm.TakeSeat(false)
+	visitor, err := vm.TakeAgentLease(false)
 	require.NoError(t, err)
-	assert.False(t, visitor.Leave(), "the VM was not started for agents")
+	assert.False(t, visitor.Release(), "the VM was not started for agents")
 }
 
 func TestASweepRemovesOnlyEphemeralVMsThatHaveEnded(t *testing.T) {
 	for _, ephemeral := range []bool{false, true} {
 		home, runLock := createVM(t, Record{Ephemeral: ephemeral})
 		require.NoError(t, home.Sweep())
-		require.DirExists(t, runLock.Folder)
+		require.DirExists(t, runLock.Dir)
 		runLock.Release()
 		require.NoError(t, home.Sweep())
 		_, err := home.VM("dev")

@@ -104,7 +104,7 @@ func (h *Home) VolumeUsers(name string) (all, running []string) {
 	vms, _ := h.VMs()
 	for _, vm := range vms {
 		stored, _ := vm.Record()
-		inForce, _ := vm.InForce()
+		inForce, _ := vm.RecordInForce()
 		if hasVolume(inForce) && vm.InUse() {
 			running = append(running, vm.Name)
 		}
@@ -116,9 +116,9 @@ func (h *Home) VolumeUsers(name string) (all, running []string) {
 }
 
 // AttachVolume opens and locks a volume's disk for a VM. A volume can have one writer, or any number of readers.
-func (h *Home) AttachVolume(volume config.Volume, vmName string) (HeldDisk, error) {
+func (h *Home) AttachVolume(volume config.Volume, vmName string) (LockedDisk, error) {
 	if _, err := h.Volume(volume.Name); err != nil {
-		return HeldDisk{}, err
+		return LockedDisk{}, err
 	}
 	flag := os.O_RDWR
 	mode := flock.Exclusive
@@ -133,7 +133,7 @@ func (h *Home) AttachVolume(volume config.Volume, vmName string) (HeldDisk, erro
 		others := slices.DeleteFunc(running, func(name string) bool { return name == vmName })
 		err := fmt.Errorf("the volume %s is in use by %s, and can have one writer or else only readers",
 			volume.Name, describeUsers(others))
-		return HeldDisk{}, hint.Wrap(err, "stop that VM, or attach it with :ro to both")
+		return LockedDisk{}, hint.Wrap(err, "stop that VM, or attach it with :ro to both")
 	}
 	return disk, err
 }

@@ -50,7 +50,7 @@ func (c Copier) openFileDestination(typed string) (destination, error) {
 	if err != nil {
 		return destination{}, err
 	}
-	if d.kind == bundle.Folder {
+	if d.kind == bundle.Dir {
 		_ = d.dir.Close() // It was only read.
 		return destination{}, fmt.Errorf("%s is a folder", typed)
 	}

@@ -25,7 +25,7 @@ func agentCommand(args ...string) agent.Command {
 // runInGuest runs the guest's agent. If that fails, the error is what it printed.
 func (c Copier) runInGuest(ctx context.Context, streams attach.Streams, stderr *guestStderr, args ...string) error {
 	streams.Err = stderr
-	result, err := attach.Capture(ctx, c.VM, attach.Session{Command: agentCommand(args...), Streams: &streams})
+	result, err := attach.Capture(ctx, c.VM, attach.Execution{Command: agentCommand(args...), Streams: &streams})
 	if err != nil || result.Status == 0 {
 		return err
 	}
@@ -62,7 +62,7 @@ func (w cancellingWriter) Write(data []byte) (int, error) {
 // It fails with fs.ErrNotExist if the guest has no such path.
 func (c Copier) Preserve(ctx context.Context, source, dir string) (string, error) {
 	stderr := &guestStderr{}
-	result, err := attach.Capture(ctx, c.VM, attach.Session{
+	result, err := attach.Capture(ctx, c.VM, attach.Execution{
 		Command: agentCommand(bundle.PreserveArgument, source, dir),
 		Streams: &attach.Streams{Out: io.Discard, Err: stderr},
 	})

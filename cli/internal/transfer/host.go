@@ -53,7 +53,7 @@ func (c Copier) resolve(typed string) (string, error) {
 		}
 		names = append(strings.Split(target, "/"), names...)
 	}
-	if isInAny(c.Home.Folders(), resolved) {
+	if isInAny(c.Home.PrivateDirs(), resolved) {
 		return "", fmt.Errorf("%s is Quoll's own state", resolved)
 	}
 	return resolved, nil
@@ -76,7 +76,7 @@ func (c Copier) openSource(typed string) (*os.File, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	for _, own := range c.Home.Folders() {
+	for _, own := range c.Home.PrivateDirs() {
 		if _, holds := config.Within(filepath.Join(resolved, name), own); holds {
 			return nil, "", fmt.Errorf("it holds Quoll's own state, in %s", filepath.Dir(own))
 		}
@@ -110,7 +110,7 @@ func (c Copier) openDestination(typed string) (destination, error) {
 	d := destination{name: filepath.Base(resolved), kind: bundle.Absent}
 	if info, err := os.Lstat(resolved); err == nil && info.IsDir() {
 		dir = resolved
-		d = destination{name: ".", kind: bundle.Folder}
+		d = destination{name: ".", kind: bundle.Dir}
 	} else if err == nil {
 		d.kind = bundle.File
 	}

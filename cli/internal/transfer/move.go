@@ -26,7 +26,7 @@ func (e entry) kind() (bundle.Kind, error) {
 	case err != nil:
 		return bundle.Absent, err
 	case stat.Mode&unix.S_IFMT == unix.S_IFDIR:
-		return bundle.Folder, nil
+		return bundle.Dir, nil
 	default:
 		return bundle.File, nil
 	}
@@ -64,11 +64,11 @@ func walkMoves(from, to entry, move func(from, to entry) error) error {
 		return err
 	}
 	switch {
-	case target == bundle.Folder && source != target:
+	case target == bundle.Dir && source != target:
 		return fmt.Errorf("cannot overwrite directory %s with a file", to.name)
 	case target == bundle.File && source != target:
 		return fmt.Errorf("cannot overwrite file %s with a directory", to.name)
-	case target != bundle.Folder:
+	case target != bundle.Dir:
 		return move(from, to)
 	}
 

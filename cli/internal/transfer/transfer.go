@@ -18,18 +18,18 @@ import (
 	"quoll/internal/bundle"
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // DefaultLimits bound what one copy brings out of a guest.
-var DefaultLimits = job.Limits{Bytes: 16 << 30, Files: 1 << 20}
+var DefaultLimits = fsdjob.Limits{Bytes: 16 << 30, Files: 1 << 20}
 
 // Copier copies to and from one VM.
 type Copier struct {
 	Home   *store.Home
 	Worker boot.Worker
 	VM     store.VM
-	Limits job.Limits
+	Limits fsdjob.Limits
 
 	// Owner is the user in the guest who gets what is copied in.
 	Owner string
@@ -45,7 +45,7 @@ func (c Copier) In(ctx context.Context, source, destination string) error {
 		return err
 	}
 	defer dir.Close()
-	from := bundle.Source{Folder: int(dir.Fd()), Name: name}
+	from := bundle.Source{Dir: int(dir.Fd()), Name: name}
 	bar := report.NewProgress()
 	defer bar.End()
 	bar.SetTotal(from.Size())
@@ -119,8 +119,8 @@ func (c Copier) unpackInto(ctx context.Context, stage *os.File, source string) e
 	bar := report.NewProgress()
 	stderr := &guestStderr{setTotal: bar.SetTotal}
 	err := c.Worker.Run(ctx, nil, []*os.File{stage}, func(conn *net.UnixConn) error {
-		request := job.Request{Which: job.RequestMsg_Which_unpack, Unpack: &c.Limits}
-		if err := job.RequestCodec.Send(link.NewWire(conn, jobwire.MaxMessage), request); err != nil {
+		request := fsdjob.Request{Which: fsdjob.RequestMsg_Which_unpack, Unpack: &c.Limits}
+		if err := fsdjob.RequestCodec.Send(link.NewWire(conn, jobwire.MaxMessage), request); err != nil {
 			return err
 		}
 		return c.streamFromGuest(ctx, io.MultiWriter(conn, bar), stderr, bundle.PackArgument, source)

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"errors"
 	"slices"
 
 	"quoll/cli/internal/client"
@@ -17,7 +18,7 @@ type Result struct {
 
 	// These are what its processes were compared with.
 	Settings config.Spec    `json:"-"`
-	Session  store.Session  `json:"-"`
+	RunState store.RunState `json:"-"`
 	Status   control.Status `json:"-"`
 }
 
@@ -44,25 +45,31 @@ func Running(m vm.Manager, vms []store.VM) ([]Result, error) {
 }
 
 func verifyRunning(m vm.Manager, v store.VM, status control.Status) (Result, error) {
-	record, err := v.InForce()
+	record, err := v.RecordInForce()
 	if err != nil {
 		return Result{}, err
 	}
-	session, err := v.Session()
+	state, err := v.RunState()
 	if err != nil {
 		return Result{}, err
 	}
-	machine, err := m.Machine(record)
+	instance, err := m.Instance(record)
 	if err != nil {
 		return Result{}, err
 	}
-	result := Result{Name: v.Name, Settings: record.Settings, Session: session, Status: status}
+	result := Result{Name: v.Name, Settings: record.Settings, RunState: state, Status: status}
 	if status.State == client.Unresponsive {
-		result.Processes = []Report{
-			{Role: "supervisor", Differences: []string{"it does not answer"}, Unseen: []string{"every process"}},
-		}
+		result.Processes = unverifiable("it does not answer")
 		return result, nil
 	}
-	result.Processes, err = VM(machine, v, session, status)
+	if errors.Is(client.CheckProtocol(v), client.ErrOtherVersion) {
+		result.Processes = unverifiable("it was started by another version of Quoll; restart it")
+		return result, nil
+	}
+	result.Processes, err = VM(instance, v, state, status)
 	return result, err
+}
+
+func unverifiable(reason string) []Report {
+	return []Report{{Role: "supervisor", Differences: []string{reason}, Unseen: []string{"every process"}}}
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // VM compares every process of a running VM with its policy. It takes none of the VM's locks.
-func VM(m boot.Machine, vm store.VM, session store.Session, status control.Status) ([]Report, error) {
+func VM(m boot.Instance, vm store.VM, state store.RunState, status control.Status) ([]Report, error) {
 	if runtime.GOOS != "linux" {
 		return nil, errors.New("a running process can be compared with its policy only through Linux's /proc")
 	}
@@ -26,8 +26,8 @@ func VM(m boot.Machine, vm store.VM, session store.Session, status control.Statu
 		s := Subject{Process: findProcess(status, role), Program: m.Install.Program(role), Supervisor: supervisor.Pid}
 		switch role {
 		case planschema.Hypervisor:
-			s.Program = session.Hypervisor
-			s.Files = session.Files
+			s.Program = state.Hypervisor
+			s.Files = state.Files
 		case planschema.Fsd:
 			s.Files = shareDirs(vm, settings.Shares)
 		}

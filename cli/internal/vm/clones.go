@@ -48,8 +48,8 @@ func (m Manager) EachClone(ctx context.Context, name string, s config.Spec, oper
 }
 
 // prepareClones takes the first snapshot of each repository, before the VM boots.
-func (m Manager) prepareClones(ctx context.Context, lock *store.Claim, record store.Record) error {
-	preparing := lock.Prepare()
+func (m Manager) prepareClones(ctx context.Context, lock *store.RunLock, record store.Record) error {
+	preparing := lock.LockPreparing()
 	defer preparing.Close()
 	host, err := m.CloneHost()
 	if err != nil {
@@ -81,7 +81,7 @@ func checkpoint(c *clone.Clone) error { return c.Checkpoint(false) }
 
 // saveClones makes a checkpoint of each clone of a VM that runs.
 func (m Manager) saveClones(ctx context.Context, v store.VM) error {
-	record, err := v.InForce()
+	record, err := v.RecordInForce()
 	if err != nil || len(record.Settings.Clones()) == 0 {
 		return nil // A VM whose record cannot be read can still be stopped.
 	}
@@ -105,7 +105,7 @@ func (m Manager) CollectClones(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	record, err := v.InForce()
+	record, err := v.RecordInForce()
 	if err != nil || !m.hasUnsaved(name, record.Settings) {
 		return err
 	}

@@ -19,8 +19,8 @@ func (m Manager) Copier(s config.Spec) (transfer.Copier, error) {
 	writable := s.WritableFolders()
 	vms, _ := m.VMs() // Its own shares count in any case.
 	for _, v := range vms {
-		stored, _ := v.Record()   // One that cannot be read has no shares.
-		inForce, _ := v.InForce() // Likewise.
+		stored, _ := v.Record()         // One that cannot be read has no shares.
+		inForce, _ := v.RecordInForce() // Likewise.
 		writable = slices.Concat(writable, stored.Settings.WritableFolders(), inForce.Settings.WritableFolders())
 	}
 	worker, err := m.Worker()

@@ -56,38 +56,38 @@ func (m Manager) CheckNameFree(name string) error {
 // Create makes a VM that keeps its disk, without starting it. It pulls the image if that is not stored.
 // The record that it returns names the image's disk.
 func (m Manager) Create(ctx context.Context, name string, record store.Record) (store.VM, store.Record, error) {
-	machine, err := m.createLocked(ctx, name, record)
+	instance, err := m.createLocked(ctx, name, record)
 	if err != nil {
 		return store.VM{}, record, err
 	}
-	defer machine.Claim.Release()
-	return machine.Claim.VM, machine.Record, nil
+	defer instance.RunLock.Release()
+	return instance.RunLock.VM, instance.Record, nil
 }
 
 // createLocked returns with the new VM's run lock held.
-func (m Manager) createLocked(ctx context.Context, name string, record store.Record) (boot.Machine, error) {
+func (m Manager) createLocked(ctx context.Context, name string, record store.Record) (boot.Instance, error) {
 	if err := m.CheckNameFree(name); err != nil {
-		return boot.Machine{}, err
+		return boot.Instance{}, err
 	}
 	if err := m.CheckUsable(record.Settings); err != nil {
-		return boot.Machine{}, err
+		return boot.Instance{}, err
 	}
-	machine, err := m.Machine(record)
+	instance, err := m.Instance(record)
 	if err != nil {
-		return machine, err
+		return instance, err
 	}
-	disks := m.Disks()
+	disks := m.NewBatch()
 	defer disks.Close()
 	if record.ImageDigest == "" {
-		image, err := m.imageFor(ctx, disks, record, machine.Install)
+		image, err := m.imageFor(ctx, disks, record, instance.Install)
 		if err != nil {
-			return machine, err
+			return instance, err
 		}
-		machine.Record.ImageDigest = image.Digest
-		machine.Record.ImageConfig = image.Config
+		instance.Record.ImageDigest = image.Digest
+		instance.Record.ImageConfig = image.Config
 	}
 	mayBeKept := !record.Ephemeral || len(record.CopyOut) > 0
 	format := func(path string) error { return hosttool.FormatDisk(ctx, path, mayBeKept) }
-	machine.Claim, err = m.Home.Create(name, machine.Record, format)
-	return machine, err
+	instance.RunLock, err = m.Home.Create(name, instance.Record, format)
+	return instance, err
 }

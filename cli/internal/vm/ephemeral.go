@@ -19,30 +19,30 @@ type Ephemeral struct {
 	VM     store.VM
 	Record store.Record
 
-	machine    boot.Machine
+	instance   boot.Instance
 	supervisor *boot.Supervisor
 }
 
 // Launch makes an ephemeral VM and starts it. If that fails, nothing is left of it.
 func (m Manager) Launch(ctx context.Context, name string, record store.Record) (_ *Ephemeral, err error) {
 	record.Ephemeral = true
-	machine, err := m.createLocked(ctx, name, record)
+	instance, err := m.createLocked(ctx, name, record)
 	if err != nil {
 		return nil, err
 	}
-	e := newEphemeral(machine)
+	e := newEphemeral(instance)
 	defer func() {
 		if err != nil {
 			e.End()
 		}
 	}()
-	if err := m.prepareClones(ctx, machine.Claim, machine.Record); err != nil {
+	if err := m.prepareClones(ctx, instance.RunLock, instance.Record); err != nil {
 		return nil, err
 	}
 	if err := e.start(ctx); err != nil {
 		return nil, err
 	}
-	if err := m.EachClone(ctx, name, record.Settings, (*clone.Clone).Fill); err != nil {
+	if err := m.EachClone(ctx, name, record.Settings, (*clone.Clone).CheckOut); err != nil {
 		return nil, err
 	}
 	return e, nil
@@ -50,7 +50,7 @@ func (m Manager) Launch(ctx context.Context, name string, record store.Record) (
 
 // LaunchOnDisk boots a stopped VM's disk with none of its shares, grants, keys or volumes, and without its command.
 func (m Manager) LaunchOnDisk(ctx context.Context, owner store.VM, owners store.Record) (*Ephemeral, error) {
-	ownersLock, err := owner.Claim(client.StopTime)
+	ownersLock, err := owner.LockRun(client.StopTimeout)
 	if err != nil {
 		return nil, err
 	}
@@ -66,18 +66,18 @@ func (m Manager) LaunchOnDisk(ctx context.Context, owner store.VM, owners store.
 	record.Ephemeral = true
 	record.ImageDigest = owners.ImageDigest
 
-	machine, err := m.Machine(record)
+	instance, err := m.Instance(record)
 	if err != nil {
 		return nil, err
 	}
 	leaveEmpty := func(string) error { return nil }
-	machine.Claim, err = m.Home.Create("commit-"+record.ID[:8], record, leaveEmpty)
+	instance.RunLock, err = m.Home.Create("commit-"+record.ID[:8], record, leaveEmpty)
 	if err != nil {
 		return nil, err
 	}
-	machine.Claim.CloseDisk()
-	machine.Claim.HeldDisk = ownersLock.HeldDisk
-	e := newEphemeral(machine)
+	instance.RunLock.CloseDisk()
+	instance.RunLock.LockedDisk = ownersLock.LockedDisk
+	e := newEphemeral(instance)
 	if err := e.start(ctx); err != nil {
 		e.End()
 		return nil, err
@@ -85,17 +85,17 @@ func (m Manager) LaunchOnDisk(ctx context.Context, owner store.VM, owners store.
 	return e, nil
 }
 
-func newEphemeral(machine boot.Machine) *Ephemeral {
-	return &Ephemeral{VM: machine.Claim.VM, Record: machine.Record, machine: machine}
+func newEphemeral(instance boot.Instance) *Ephemeral {
+	return &Ephemeral{VM: instance.RunLock.VM, Record: instance.Record, instance: instance}
 }
 
 func (e *Ephemeral) start(ctx context.Context) error {
-	supervisor, err := e.machine.Start(ctx)
+	supervisor, err := e.instance.Start(ctx)
 	if err != nil {
 		return fmt.Errorf("cannot start the VM: %w", err)
 	}
 	e.supervisor = supervisor
-	e.machine.Claim.Release() // From here on the supervisor's locks alone say whether the VM is running.
+	e.instance.RunLock.Release() // From here on the supervisor's locks alone say whether the VM is running.
 	return nil
 }
 
@@ -136,7 +136,7 @@ func (e *Ephemeral) Flush(signals <-chan os.Signal, result attach.Result) error 
 	if len(persistentMounts(e.Record.Settings)) == 0 {
 		return nil
 	}
-	if e.Record.Settings.WritesVolume() && !result.GivenUp {
+	if e.Record.Settings.WritesVolume() && !result.GaveUp {
 		return e.ShutDown(signals, signals != nil && !result.TimedOut)
 	}
 	return powerOff(signals, e.VM, false)
@@ -144,10 +144,10 @@ func (e *Ephemeral) Flush(signals <-chan os.Signal, result attach.Result) error 
 
 // Keep turns the VM into a kept one, with that record, so that End leaves its disk.
 func (e *Ephemeral) Keep(record store.Record) error {
-	disks := e.machine.Home.Disks()
+	disks := e.instance.Home.NewBatch()
 	defer disks.Close()
 	if record.ImageDigest == "" {
-		base, _ := storeBaseImage(disks, e.machine.Install) // With no room for a copy, the VM works until an upgrade.
+		base, _ := storeBaseImage(disks, e.instance.Install) // With no room for a copy, the VM works until an upgrade.
 		record.ImageDigest = base.Digest
 	}
 	return e.VM.Keep(record)
@@ -158,6 +158,6 @@ func (e *Ephemeral) End() {
 	if e.supervisor != nil {
 		e.supervisor.End()
 	}
-	e.machine.Claim.Release()
-	_ = e.machine.Home.Sweep() // If that fails, the next command does it.
+	e.instance.RunLock.Release()
+	_ = e.instance.Home.Sweep() // If that fails, the next command does it.
 }

@@ -18,16 +18,16 @@ import (
 	"quoll/internal/install"
 )
 
-// ImageMaker returns what adds images to the store.
-func (m Manager) ImageMaker() (images.Maker, error) {
+// ImageImporter returns what adds images to the store.
+func (m Manager) ImageImporter() (images.Importer, error) {
 	worker, err := m.Worker()
-	return images.Maker{Home: m.Home, Worker: worker}, err
+	return images.Importer{Home: m.Home, Worker: worker}, err
 }
 
 // Pull fetches the image that the settings name, and trusts their CAs for that.
 // It reports false if the stored one was up to date.
 func (m Manager) Pull(ctx context.Context, s config.Spec, plainHTTP bool) (fetched bool, _ error) {
-	maker, err := m.ImageMaker()
+	maker, err := m.ImageImporter()
 	if err != nil {
 		return false, err
 	}

@@ -29,7 +29,7 @@ func (m Manager) NoteChange(name, id, what string) {
 // writeEvent leaves the writing to a supervisor, if there is one, since a journal has one writer.
 // It tries again while the VM is starting or stopping.
 func (m Manager) writeEvent(name, id string, event audit.Event) error {
-	deadline := time.Now().Add(client.StopTime)
+	deadline := time.Now().Add(client.StopTimeout)
 	for ; time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		if v, err := m.VM(name); err == nil && v.Supervised() {
 			err := client.Change(v, control.Change{Kind: event.Kind, Target: event.Target, Note: event.Reason})

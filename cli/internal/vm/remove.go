@@ -26,7 +26,7 @@ func (m Manager) Remove(v store.VM, force bool) error {
 		}
 	}
 	if force {
-		if err := warnIfUnflushed(powerOff(attach.Signals(), v, false)); err != nil {
+		if err := warnIfUnflushed(powerOff(attach.CatchSignals(), v, false)); err != nil {
 			return err
 		}
 	}
@@ -37,7 +37,7 @@ func (m Manager) Remove(v store.VM, force bool) error {
 			return err
 		}
 	}
-	lock, err := v.Claim(client.StopTime)
+	lock, err := v.LockRun(client.StopTimeout)
 	if errors.Is(err, store.ErrBusy) {
 		return hint.Wrapf(fmt.Errorf("%s is running", v.Name), "stop it first, or use `quoll rm -f %s`", v.Name)
 	}
@@ -58,7 +58,7 @@ func (m Manager) Remove(v store.VM, force bool) error {
 
 // saveBeforeRemoval checkpoints a VM's clones. If some work would still go with the disk, the user must agree.
 func (m Manager) saveBeforeRemoval(ctx context.Context, v store.VM, force bool) error {
-	record, err := v.InForce()
+	record, err := v.RecordInForce()
 	if err != nil {
 		return nil // A VM whose record cannot be read can still be removed.
 	}

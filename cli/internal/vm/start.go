@@ -31,9 +31,9 @@ func (m Manager) boot(ctx context.Context, v store.VM, record store.Record, runO
 	if err := m.ensureSupervisor(ctx, v, record, runOwnCommand); err != nil {
 		return err
 	}
-	inForce, err := v.InForce()
+	inForce, err := v.RecordInForce()
 	if err == nil {
-		err = m.EachClone(ctx, v.Name, inForce.Settings, (*clone.Clone).Fill)
+		err = m.EachClone(ctx, v.Name, inForce.Settings, (*clone.Clone).CheckOut)
 	}
 	if err != nil && !wasRunning {
 		_, _ = client.Stop(v, false) // The first failure is the one to report.
@@ -42,11 +42,11 @@ func (m Manager) boot(ctx context.Context, v store.VM, record store.Record, runO
 }
 
 func (m Manager) ensureSupervisor(ctx context.Context, v store.VM, record store.Record, runOwnCommand bool) error {
-	machine, err := m.Machine(record)
+	instance, err := m.Instance(record)
 	if err != nil {
 		return err
 	}
-	machine.Idle = !runOwnCommand
+	instance.Idle = !runOwnCommand
 	for ctx.Err() == nil {
 		switch status := client.Status(v); status.State {
 		case control.Running:
@@ -56,31 +56,31 @@ func (m Manager) ensureSupervisor(ctx context.Context, v store.VM, record store.
 		case client.Unresponsive:
 			return errors.New("its supervisor does not answer")
 		}
-		machine.Claim, err = v.Claim(client.StopTime)
+		instance.RunLock, err = v.LockRun(client.StopTimeout)
 		if errors.Is(err, store.ErrBusy) {
 			continue // Another command is starting or stopping it.
 		}
 		if err != nil {
 			return err
 		}
-		return m.startSupervisor(ctx, machine)
+		return m.startSupervisor(ctx, instance)
 	}
 	return ctx.Err()
 }
 
-// startSupervisor hands the machine's run lock over to a supervisor that outlives this process.
-func (m Manager) startSupervisor(ctx context.Context, machine boot.Machine) error {
-	defer machine.Claim.Release()
+// startSupervisor hands the run lock over to a supervisor that outlives this process.
+func (m Manager) startSupervisor(ctx context.Context, instance boot.Instance) error {
+	defer instance.RunLock.Release()
 	// The record is read again under the lock. Whoever changes it from now on tells the supervisor.
 	var err error
-	machine.Record, err = machine.Claim.Record()
+	instance.Record, err = instance.RunLock.Record()
 	if err != nil {
 		return err
 	}
-	if err := m.prepareClones(ctx, machine.Claim, machine.Record); err != nil {
+	if err := m.prepareClones(ctx, instance.RunLock, instance.Record); err != nil {
 		return err
 	}
-	supervisor, err := machine.Start(ctx)
+	supervisor, err := instance.Start(ctx)
 	if err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func (m Manager) WithGuest(ctx context.Context, v store.VM, work func() error) e
 	if err != nil {
 		return err
 	}
-	lease, err := v.TakeSeat(!v.Supervised())
+	lease, err := v.TakeAgentLease(!v.Supervised())
 	if err == nil {
 		defer m.ReleaseLease(v, lease)
 		err = m.boot(ctx, v, record, false)
@@ -110,10 +110,10 @@ func (m Manager) WithGuest(ctx context.Context, v store.VM, work func() error) e
 }
 
 // ReleaseLease stops a VM that was started for the holders of leases, once the last of them has gone.
-func (m Manager) ReleaseLease(v store.VM, lease store.Seat) {
-	lock, _ := v.AwaitTurn() // The VM may have been removed.
+func (m Manager) ReleaseLease(v store.VM, lease store.AgentLease) {
+	lock, _ := v.LockUpdate() // The VM may have been removed.
 	defer lock.Close()
-	if lease.Leave() {
+	if lease.Release() {
 		report.Warn(m.Stop(v))
 	}
 }

@@ -21,7 +21,7 @@ import (
 
 // Stop checkpoints the VM's clones, shuts its guest down, and returns when it has ended. It may be stopped already.
 func (m Manager) Stop(v store.VM) error {
-	record, _ := v.InForce() // One that cannot be read has no clone.
+	record, _ := v.RecordInForce() // One that cannot be read has no clone.
 	saved := false
 	if v.Supervised() {
 		err := m.saveClones(context.Background(), v)
@@ -37,7 +37,7 @@ func (m Manager) Stop(v store.VM) error {
 	if forced {
 		report.Say(fmt.Sprintf("the stop of %s was forced, so what it had not synced is lost", v.Name))
 	}
-	lock, lockErr := v.Claim(0)
+	lock, lockErr := v.LockRun(0)
 	if lockErr != nil {
 		return err // It runs still, or again.
 	}
@@ -53,8 +53,8 @@ func (m Manager) Stop(v store.VM) error {
 
 // ForceStop has the guest flush what it has written, and then powers it off with no shutdown.
 func (m Manager) ForceStop(v store.VM) error {
-	err := warnIfUnflushed(powerOff(attach.Signals(), v, true))
-	if lock, lockErr := v.Claim(0); lockErr == nil {
+	err := warnIfUnflushed(powerOff(attach.CatchSignals(), v, true))
+	if lock, lockErr := v.LockRun(0); lockErr == nil {
 		_ = lock.DropTmp() // If that fails, the next start does it.
 		lock.Release()
 	}
@@ -107,7 +107,7 @@ func warnIfUnflushed(err error) error {
 // powerOff has the guest flush its shares and volumes, and with ownDisk its disk, and then ends the VM
 // whatever came of that. A signal cuts the flush short.
 func powerOff(signals <-chan os.Signal, v store.VM, ownDisk bool) error {
-	record, _ := v.InForce() // One that cannot be read can still be stopped.
+	record, _ := v.RecordInForce() // One that cannot be read can still be stopped.
 	places := persistentMounts(record.Settings)
 	if ownDisk {
 		places = slices.Insert(places, 0, "its disk")

@@ -22,6 +22,9 @@ func (m Manager) Update(v store.VM, note string, edit Edit) (pending []string, _
 		return nil, err
 	}
 	defer lock.Close()
+	if err := checkProtocolIfRunning(v); err != nil {
+		return nil, err
+	}
 	next, err := edit(old)
 	if err != nil {
 		return nil, err
@@ -44,6 +47,15 @@ func (m Manager) Update(v store.VM, note string, edit Edit) (pending []string, _
 		pending = config.Union(pending, "command")
 	}
 	return pending, nil
+}
+
+// checkProtocolIfRunning refuses a VM that another version of Quoll runs, since no update could reach it or be undone.
+func checkProtocolIfRunning(v store.VM) error {
+	err := client.CheckProtocol(v)
+	if errors.Is(err, client.ErrOtherVersion) && hasBooted(v) {
+		return err
+	}
+	return nil
 }
 
 // checkUpdate judges only what is new. A share that has gone, or a cap that has come, must not prevent its own cure.
@@ -71,20 +83,19 @@ func (m Manager) saveAndReconcile(v store.VM, record store.Record, note string) 
 	if err := v.Save(record); err != nil {
 		return false, err
 	}
-	return client.IfRunning(v, func(session store.Session) error {
-		machine, err := m.Machine(record)
+	return client.IfRunning(v, func(state store.RunState) error {
+		instance, err := m.Instance(record)
 		if err != nil {
 			return err
 		}
-		return machine.Bring(v, session, note)
+		return instance.Reconcile(v, state, note)
 	})
 }
 
 // undoUpdate returns the update's error, with what has become of the VM.
 func (m Manager) undoUpdate(v store.VM, old store.Record, cause error) error {
 	if _, err := m.saveAndReconcile(v, old, "undo a failed update"); err != nil {
-		return hint.Wrap(fmt.Errorf("%s may run with a part of the change: %w", v.Name, cause),
-			"stop it and start it again")
+		return SuggestRestart(fmt.Errorf("%s may run with a part of the change: %w", v.Name, cause))
 	}
 	return fmt.Errorf("%s is as it was: %w", v.Name, cause)
 }
@@ -104,16 +115,16 @@ func (m Manager) UpdateGrants(v store.VM, edit func(*store.Record) (note string,
 	if err := v.Save(record); err != nil {
 		return err
 	}
-	running, err := client.IfRunning(v, func(session store.Session) error {
-		machine, err := m.Machine(record)
+	running, err := client.IfRunning(v, func(state store.RunState) error {
+		instance, err := m.Instance(record)
 		if err != nil {
 			return err
 		}
-		return machine.ChangeGrants(v, session, note)
+		return instance.ChangeGrants(v, state, note)
 	})
 	if err != nil {
-		return hint.Wrap(fmt.Errorf("the change is stored, but %s may still run with its old grants: %w", v.Name, err),
-			"stop it and start it again")
+		err = fmt.Errorf("the change is stored, but %s may still run with its old grants: %w", v.Name, err)
+		return SuggestRestart(err)
 	}
 	if !running {
 		m.NoteChange(v.Name, record.ID, note)
@@ -123,6 +134,14 @@ func (m Manager) UpdateGrants(v store.VM, edit func(*store.Record) (note string,
 
 // Pending returns the JSON keys of the stored settings that are not in force. It is never nil.
 func Pending(v store.VM, stored store.Record) []string {
-	inForce, _ := v.InForce() // The caller has just read the same record.
+	inForce, _ := v.RecordInForce() // The caller has just read the same record.
 	return append([]string{}, config.Differences(inForce.Settings, stored.Settings)...)
+}
+
+// SuggestRestart is for a change that is stored, and has not reached the running VM.
+func SuggestRestart(err error) error {
+	if errors.Is(err, client.ErrOtherVersion) {
+		return err // Its own hint says so.
+	}
+	return hint.Wrap(err, "stop it and start it again")
 }

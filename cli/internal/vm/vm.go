@@ -55,7 +55,7 @@ func (m Manager) FindRunning(name string) (store.VM, store.Record, error) {
 	if err != nil {
 		return v, store.Record{}, err
 	}
-	record, err := v.InForce()
+	record, err := v.RecordInForce()
 	if err != nil {
 		return v, record, err
 	}
@@ -92,7 +92,7 @@ func NotKept(name string) error {
 
 // LockRecord takes a VM's update lock, and reads its record. No other command changes that until the file is closed.
 func LockRecord(v store.VM) (*os.File, store.Record, error) {
-	lock, err := v.AwaitTurn()
+	lock, err := v.LockUpdate()
 	if err != nil {
 		return nil, store.Record{}, err
 	}
@@ -110,7 +110,7 @@ func (m Manager) LockIfIdle(name string) (unlock func(), idle bool) {
 	if err != nil {
 		return func() {}, errors.Is(err, store.ErrNoVM)
 	}
-	lock, err := v.Claim(0)
+	lock, err := v.LockRun(0)
 	if err != nil {
 		return func() {}, false
 	}
@@ -123,8 +123,8 @@ func (m Manager) Worker() (boot.Worker, error) {
 	return boot.Worker{Install: installation, Limits: m.Limits}, err
 }
 
-// Machine returns what starts a supervisor for that record, or changes one that runs.
-func (m Manager) Machine(record store.Record) (boot.Machine, error) {
+// Instance returns what starts a supervisor for that record, or changes one that runs.
+func (m Manager) Instance(record store.Record) (boot.Instance, error) {
 	installation, err := install.Find()
-	return boot.Machine{Install: installation, Limits: m.Limits, Home: m.Home, Record: record}, err
+	return boot.Instance{Install: installation, Limits: m.Limits, Home: m.Home, Record: record}, err
 }

@@ -77,37 +77,37 @@ func (w *Held) checkAndList(ctx context.Context) error {
 // checkSameAsShown refuses work that is not what `quoll diff` last showed, if that has run.
 func (w *Held) checkSameAsShown(ctx context.Context) error {
 	if w.review == nil {
-		return w.eachView(ctx, (*clone.Clone).CheckLook)
+		return w.eachView(ctx, (*clone.Clone).CheckUnchanged)
 	}
 	if w.isEmpty() {
 		return nil // An apply that was cut off may have delivered it all.
 	}
-	if err := w.review.CheckLook(w.changes); err != nil {
+	if err := w.review.CheckUnchanged(w.changes); err != nil {
 		return err
 	}
-	hasLooked, err := w.review.HasLooked()
+	hasLooked, err := w.review.HasDiffed()
 	if err != nil {
 		return err
 	}
 	return w.eachView(ctx, func(c *clone.Clone, view *clone.View) error {
 		// The guest may have made its first commit since.
 		if hasLooked && c.Status().InReview && len(view.Commits) > 0 {
-			if err := c.NoteLooking(); err != nil {
+			if err := c.MarkDiffStarted(); err != nil {
 				return err
 			}
 		}
-		return c.CheckLook(view)
+		return c.CheckUnchanged(view)
 	})
 }
 
 // checkApplicable refuses conflicts, and files that the host's tools may run unless they were shown whole or named.
 func (w *Held) checkApplicable(ctx context.Context) error {
 	if w.review != nil {
-		if err := w.review.Admit(w.changes); err != nil {
+		if err := w.review.CheckApplicable(w.changes); err != nil {
 			return err
 		}
 	}
-	return w.eachView(ctx, (*clone.Clone).Admit)
+	return w.eachView(ctx, (*clone.Clone).CheckApplicable)
 }
 
 // withAllClones holds the lock of every clone at once. locked are those that it has so far.
@@ -129,7 +129,7 @@ func (w *Held) applyLoaded(ctx context.Context) error {
 			return filetxn.HintIfDiskFull(err)
 		}
 		for i, c := range clones {
-			if err := c.NoteApplied(w.clones[i].view); err != nil {
+			if err := c.MarkApplied(w.clones[i].view); err != nil {
 				return err
 			}
 			w.clones[i].sayApplied(outcomes[i])
@@ -160,7 +160,7 @@ func (w *Held) stageAndCommit(ctx context.Context, clones []*clone.Clone) ([]clo
 			return nil, err
 		}
 		held.view = view
-		if err := clones[i].Admit(view); err != nil {
+		if err := clones[i].CheckApplicable(view); err != nil {
 			return nil, err
 		}
 	}

@@ -25,11 +25,11 @@ import (
 // however the diff ends, `apply --yes` passes nothing that it has not shown.
 func (w *Held) BeginDiff(ctx context.Context) error {
 	if w.review != nil {
-		if err := w.review.NoteLooking(); err != nil {
+		if err := w.review.MarkDiffStarted(); err != nil {
 			return err
 		}
 	}
-	if err := w.eachView(ctx, func(c *clone.Clone, _ *clone.View) error { return c.NoteLooking() }); err != nil {
+	if err := w.eachView(ctx, func(c *clone.Clone, _ *clone.View) error { return c.MarkDiffStarted() }); err != nil {
 		return err
 	}
 	if err := w.manager.CollectClones(ctx, w.name); err != nil && ctx.Err() == nil {
@@ -89,11 +89,11 @@ func (w *Held) show(ctx context.Context, patches clone.Patches, write func() (wh
 	if err := w.load(ctx, patches); err != nil {
 		return err
 	}
-	if err := w.eachView(ctx, (*clone.Clone).NoteLook); err != nil {
+	if err := w.eachView(ctx, (*clone.Clone).MarkDiffed); err != nil {
 		return err
 	}
 	if w.review != nil {
-		if err := w.review.NoteLook(w.changes); err != nil {
+		if err := w.review.MarkDiffed(w.changes); err != nil {
 			return err
 		}
 	}
@@ -102,11 +102,11 @@ func (w *Held) show(ctx context.Context, patches clone.Patches, write func() (wh
 		return err
 	}
 	if w.review != nil {
-		if err := w.review.NoteSeen(w.changes); err != nil {
+		if err := w.review.MarkReviewed(w.changes); err != nil {
 			return err
 		}
 	}
-	return w.eachView(ctx, (*clone.Clone).NoteSeen)
+	return w.eachView(ctx, (*clone.Clone).MarkReviewed)
 }
 
 // writePatches writes those of the files that the host's tools may run, or those of the others.

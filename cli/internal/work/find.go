@@ -73,7 +73,7 @@ func Waiting(m vm.Manager, name string) []string {
 		if err != nil || status.InReview || !status.Latest.HasWork() {
 			continue
 		}
-		if status.Waits() {
+		if status.HasWaitingWork() {
 			parts = append(parts, status.Latest.Work())
 		} else {
 			parts = append(parts, "kept as "+status.Published.Branch)

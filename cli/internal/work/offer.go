@@ -118,7 +118,7 @@ func (w *Held) sayBranches() (waiting []string, branch string) {
 			continue // `quoll diff` says why.
 		}
 		sayBranch(status)
-		if status.Waits() && !status.InReview {
+		if status.HasWaitingWork() && !status.InReview {
 			waiting = append(waiting, status.Latest.Work())
 			branch = status.Published.Branch
 		}
@@ -169,7 +169,7 @@ func (w *Held) showProtected(ctx context.Context) error {
 	if _, err := fmt.Fprint(os.Stderr, patch.Visible(text.String())); err != nil {
 		return err
 	}
-	return w.eachView(ctx, (*clone.Clone).NoteSeen)
+	return w.eachView(ctx, (*clone.Clone).MarkReviewed)
 }
 
 func (w *Held) keep(ctx context.Context, branch string) error {

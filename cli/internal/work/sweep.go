@@ -46,16 +46,16 @@ func isStillNeeded(m vm.Manager, place store.Clone) bool {
 		_, err := m.Review(place.Name)
 		return err == nil
 	}
-	return status.Waits()
+	return status.HasWaitingWork()
 }
 
 // resumeApplies ends each apply that was cut off, and forgets the decisions that none needs any more.
 func resumeApplies(m vm.Manager, host clone.Host) {
 	decisions := m.Decisions()
-	for _, err := range host.ResumeAll(context.Background()) {
+	for _, err := range host.RecoverAll(context.Background()) {
 		report.Warn(err)
 	}
-	for _, err := range review.ResumeAll(m.Home, host.Worker) {
+	for _, err := range review.RecoverAll(m.Home, host.Worker) {
 		report.Warn(err)
 	}
 	for _, decision := range decisions {

@@ -22,7 +22,7 @@ func Sync(ctx context.Context, m vm.Manager, name string, switchBranch bool) err
 	if err != nil {
 		return err
 	}
-	record, err := v.InForce()
+	record, err := v.RecordInForce()
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quoll/fsd/internal/tree"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // FuzzMark shows that a mark gives back the path and the text that it was given, and that a
@@ -32,7 +32,7 @@ func FuzzMark(f *testing.F) {
 		if err != nil {
 			return
 		}
-		state := job.State{Mode: tree.File | 0o644, Hash: fmt.Sprintf("%x", sha256.Sum256(damaged))}
+		state := fsdjob.State{Mode: tree.File | 0o644, Hash: fmt.Sprintf("%x", sha256.Sum256(damaged))}
 		base := Version{State: state, Stamp: "stamp", Text: damaged, IsText: true}
 		require.NoError(t, l.Mark(path, base))
 		mark := recordEntry(l.marks, path)

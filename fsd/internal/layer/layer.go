@@ -18,7 +18,7 @@ import (
 
 	"quoll/fsd/internal/tree"
 	"quoll/schemas/files"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // A Layer holds a guest's changes to one share until they are applied.
@@ -108,7 +108,7 @@ func (l *Layer) CopyUpDir(path []string, host *tree.Stat, upper tree.Entry) erro
 	if err := unix.Mkdirat(upper.Dir, upper.Name, tree.Permissions(mode)); err != nil {
 		return err
 	}
-	return l.Mark(path, Version{State: job.State{Mode: mode}})
+	return l.Mark(path, Version{State: fsdjob.State{Mode: mode}})
 }
 
 // BeforeChmod makes the host's own mode the base of a directory, unless the base differs from it by more than the
@@ -122,7 +122,7 @@ func (l *Layer) BeforeChmod(path []string, host *tree.Stat) error {
 	if baseMode != 0 && baseMode != hostMode|unix.S_IRWXU {
 		return nil
 	}
-	return l.Mark(path, Version{State: job.State{Mode: hostMode}})
+	return l.Mark(path, Version{State: fsdjob.State{Mode: hostMode}})
 }
 
 // CopyUp copies the host's file at a path into the upper directory, whole or not at all.

@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/fsd/internal/tree"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // A guest that overwrites a file works from what it last read there, which the host may have changed since.
@@ -42,7 +42,7 @@ func (l *Layer) NoteRead(path []string, fd int, stat *tree.Stat, reserve func(by
 	}
 	keepsText := stat.Size <= maxReadText && l.roomForRead(stat.Size) && reserve(stat.Size)
 	if !keepsText {
-		return l.RecordRead(path, Version{State: job.State{Mode: modeOf(stat), Hash: unhashed}, Stamp: stampOf(stat)})
+		return l.RecordRead(path, Version{State: fsdjob.State{Mode: modeOf(stat), Hash: unhashed}, Stamp: stampOf(stat)})
 	}
 	version, err := hashContents(stat, stat.Size, io.NewSectionReader(fdReader(fd), 0, stat.Size), io.Discard)
 	if err != nil {

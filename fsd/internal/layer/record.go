@@ -12,7 +12,7 @@ import (
 	"quoll/fsd/internal/tree"
 	"quoll/internal/ipc/jobwire"
 	"quoll/schemas/files"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // A record is a file that holds a path and a Version of it, and is named for the path's hash.
@@ -75,7 +75,7 @@ func readRecord(e tree.Entry, wantText bool) ([]string, Version) {
 
 func parseHeader(header string) Version {
 	fields := append(strings.Split(header, " "), "", "", "")
-	v := Version{State: job.State{Hash: fields[1]}, Blob: fields[2], Stamp: fields[3]}
+	v := Version{State: fsdjob.State{Hash: fields[1]}, Blob: fields[2], Stamp: fields[3]}
 	_, _ = fmt.Sscanf(fields[0], "%o", &v.Mode) // A damaged mode stays zero, which is no file's.
 	return v
 }

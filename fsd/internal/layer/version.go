@@ -14,12 +14,12 @@ import (
 
 	"quoll/fsd/internal/tree"
 	"quoll/internal/ipc/jobwire"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // A Version is what a path held at one time. The zero Version is no file.
 type Version struct {
-	job.State
+	fsdjob.State
 
 	// Blob is git's name for the contents. Stamp changes whenever the file is written. Either may be unknown.
 	Blob, Stamp string
@@ -47,7 +47,7 @@ func stampOf(stat *tree.Stat) string {
 	return fmt.Sprintf("%x.%x.%x.%x", stat.Ino, stat.Size, stat.Mtim.Nano(), stat.Ctim.Nano())
 }
 
-// modeOf returns a mode as job.State has it.
+// modeOf returns a mode as fsdjob.State has it.
 func modeOf(stat *tree.Stat) uint32 {
 	switch stat.Kind() {
 	case tree.File:
@@ -85,7 +85,7 @@ func Read(e tree.Entry, to io.Writer) (Version, error) {
 		}
 		return hashContents(stat, int64(len(text)), bytes.NewReader(text), to)
 	}
-	return Version{State: job.State{Mode: modeOf(stat)}}, nil
+	return Version{State: fsdjob.State{Mode: modeOf(stat)}}, nil
 }
 
 // hashContents returns the Version of a file or symlink.
@@ -104,7 +104,7 @@ func hashContents(stat *tree.Stat, size int64, contents io.Reader, to io.Writer)
 		return Version{}, err
 	}
 	v := Version{
-		State: job.State{Mode: modeOf(stat), Hash: hex.EncodeToString(sum.Sum(nil))},
+		State: fsdjob.State{Mode: modeOf(stat), Hash: hex.EncodeToString(sum.Sum(nil))},
 		Blob:  hex.EncodeToString(blob.Sum(nil)),
 		Stamp: stampOf(stat),
 	}

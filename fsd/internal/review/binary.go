@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"quoll/fsd/internal/tree"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // binaryChunk is how much of a binary patch goes in one message.
@@ -19,7 +19,7 @@ const binaryChunk = 1 << 20
 var noBlob = strings.Repeat("0", 40)
 
 // BinaryPatches sends the body of git's binary patch for each change, in pieces. A Change with no piece ends each.
-func (r Review) BinaryPatches(changes []job.Change) error {
+func (r Review) BinaryPatches(changes []fsdjob.Change) error {
 	for _, change := range changes {
 		path, err := tree.Split(change.Path)
 		if err != nil {
@@ -32,7 +32,7 @@ func (r Review) BinaryPatches(changes []job.Change) error {
 		if err := out.Flush(); err != nil {
 			return err
 		}
-		if err := r.send(job.Change{}); err != nil {
+		if err := r.send(fsdjob.Change{}); err != nil {
 			return err
 		}
 	}
@@ -40,14 +40,14 @@ func (r Review) BinaryPatches(changes []job.Change) error {
 }
 
 // A pieceWriter sends each write as the patch of a Change.
-type pieceWriter func(job.Change) error
+type pieceWriter func(fsdjob.Change) error
 
 func (send pieceWriter) Write(piece []byte) (int, error) {
-	return len(piece), send(job.Change{Patch: string(piece)})
+	return len(piece), send(fsdjob.Change{Patch: string(piece)})
 }
 
 // writeBinaryPatch takes either side of the change for absent if it is zero.
-func (r Review) writeBinaryPatch(out io.Writer, path []string, c job.Change) error {
+func (r Review) writeBinaryPatch(out io.Writer, path []string, c fsdjob.Change) error {
 	var size counter
 	s, err := r.readSides(path, &size)
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/tree"
 	"quoll/internal/policy/paths"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // maxPaths bounds the paths of one review, and maxPathBytes their length together.
@@ -21,7 +21,7 @@ const (
 )
 
 // List sends a Change for each path at which the guest has something that the host lacks.
-func (r Review) List(request job.Listing) error {
+func (r Review) List(request fsdjob.Listing) error {
 	extra, err := paths.ParseGlobs(request.Protect...)
 	if err != nil {
 		return err
@@ -98,7 +98,7 @@ func (l *pathList) addTree(dir int, dirPath []string) error {
 
 // describe says what the guest has made of the base, unless the host has all of that already. isNamed says that the
 // user has asked for this very path.
-func (r Review) describe(path []string, withPatch, isNamed bool) (change job.Change, differs bool) {
+func (r Review) describe(path []string, withPatch, isNamed bool) (change fsdjob.Change, differs bool) {
 	s, err := r.readSides(path, io.Discard)
 	if err == nil && s.guest.Kind() == tree.Dir {
 		err = r.checkListable(path)
@@ -106,7 +106,7 @@ func (r Review) describe(path []string, withPatch, isNamed bool) (change job.Cha
 	if isNamed && s.host.Mode == 0 && s.guest.Mode != 0 && s.guest.State != s.base.State {
 		s.base = layer.Version{} // This is how a user takes the guest's side of a conflict.
 	}
-	change = job.Change{Path: strings.Join(path, "/"), Before: s.base.State, After: s.guest.State}
+	change = fsdjob.Change{Path: strings.Join(path, "/"), Before: s.base.State, After: s.guest.State}
 	if err != nil {
 		change.Problem = "it cannot be read: " + err.Error()
 		return change, true
@@ -139,7 +139,7 @@ func (r Review) checkListable(path []string) error {
 	})
 }
 
-func addPatch(change *job.Change, base, guest layer.Version) {
+func addPatch(change *fsdjob.Change, base, guest layer.Version) {
 	canShow := func(v layer.Version) bool { return v.Hash == "" || v.IsText }
 	changesKind := base.Hash != "" && guest.Hash != "" && base.Kind() != guest.Kind()
 	if changesKind {

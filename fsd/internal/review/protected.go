@@ -9,7 +9,7 @@ import (
 	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/tree"
 	"quoll/internal/policy/paths"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // isProtected reports whether a writable share would refuse or check a change to a file in the layer. Each directory
@@ -29,7 +29,7 @@ func (r Review) isProtected(rules *protect.Rules, path []string, mode uint32) bo
 }
 
 // ReportProtected sends those changes from a clone that a writable share of the host's directory would refuse or check.
-func ReportProtected(host int, request job.Judgement, changes []job.Change, send func(job.Change) error) error {
+func ReportProtected(host int, request fsdjob.Judgement, changes []fsdjob.Change, send func(fsdjob.Change) error) error {
 	extra, err := paths.ParseGlobs(request.Protect...)
 	if err != nil {
 		return err
@@ -54,7 +54,7 @@ func ReportProtected(host int, request job.Judgement, changes []job.Change, send
 		if !c.isProtected(path, change) {
 			continue
 		}
-		if err := send(job.Change{Path: change.Path, RunByHost: true}); err != nil {
+		if err := send(fsdjob.Change{Path: change.Path, RunByHost: true}); err != nil {
 			return err
 		}
 	}
@@ -78,7 +78,7 @@ type cloneChecker struct {
 }
 
 // isProtected takes each directory on the way for what it will hold: the host's entries and the guest's together.
-func (c cloneChecker) isProtected(path []string, change job.Change) bool {
+func (c cloneChecker) isProtected(path []string, change fsdjob.Change) bool {
 	location := c.rules.Root()
 	dir := c.host
 	for depth, name := range path {
@@ -99,7 +99,7 @@ func (c cloneChecker) isProtected(path []string, change job.Change) bool {
 		dir, _ = tree.Entry{Dir: dir, Name: name}.OpenDir() // The host may have no such directory.
 		defer tree.Close(dir)
 	}
-	return slices.ContainsFunc([]job.State{change.Before, change.After}, func(s job.State) bool {
+	return slices.ContainsFunc([]fsdjob.State{change.Before, change.After}, func(s fsdjob.State) bool {
 		return s.Mode != 0 && location.IsProtected(s.Mode)
 	})
 }

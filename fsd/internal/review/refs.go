@@ -11,10 +11,10 @@ import (
 	"quoll/fsd/internal/checkpoint"
 	"quoll/fsd/internal/tree"
 	"quoll/schemas/clone"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
-// gitDirOf returns the innermost git directory of the host's that a path is in, as job.Change has it.
+// gitDirOf returns the innermost git directory of the host's that a path is in, as fsdjob.Change has it.
 func (r Review) gitDirOf(names []string) string {
 	found := ""
 	dir := r.host
@@ -33,7 +33,7 @@ func (r Review) gitDirOf(names []string) string {
 }
 
 // Refs describes what the guest has written in a git directory. It leaves out whatever git would not take for a ref.
-func (r Review) Refs(gitDir job.GitDir) (clone.Repository, error) {
+func (r Review) Refs(gitDir fsdjob.GitDir) (clone.Repository, error) {
 	refs, err := r.readRefs(gitDir.Path)
 	if err != nil {
 		return clone.Repository{}, err

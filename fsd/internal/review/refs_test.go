@@ -12,7 +12,7 @@ import (
 
 	"quoll/fsd/internal/layer"
 	"quoll/schemas/clone"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 var anID = strings.Repeat("ab", 20)
@@ -46,7 +46,7 @@ func FuzzRefs(f *testing.F) {
 			"refs/heads/a":    loose,
 			"logs/refs/stash": stashes,
 		})
-		found, err := r.Refs(job.GitDir{Path: ".git", Head: "HEAD"})
+		found, err := r.Refs(fsdjob.GitDir{Path: ".git", Head: "HEAD"})
 		require.NoError(t, err)
 		ids := append([]string{found.Head, found.Index, found.Work}, found.Stashes...)
 		for _, ref := range found.Refs {
@@ -80,7 +80,7 @@ func TestAClonesChangesAreCheckedAsASharesWouldBe(t *testing.T) {
 		"new/config",
 		"asleep/HEAD",
 	}
-	var changes []job.Change
+	var changes []fsdjob.Change
 	for _, path := range append([]string{
 		"src/main.go",
 		"config",
@@ -88,15 +88,15 @@ func TestAClonesChangesAreCheckedAsASharesWouldBe(t *testing.T) {
 		"bare/description",
 		".idea/allowed",
 	}, protected...) {
-		changes = append(changes, job.Change{Path: path, After: job.State{Mode: syscall.S_IFREG}})
+		changes = append(changes, fsdjob.Change{Path: path, After: fsdjob.State{Mode: syscall.S_IFREG}})
 	}
-	how := job.Judgement{
+	how := fsdjob.Judgement{
 		Protect:   []string{"/tools/hooks"},
 		Unprotect: []string{".idea"},
 		Signs:     []string{"new/HEAD", "new/objects", "new/refs", "asleep/HEAD"},
 	}
 	var reported []string
-	require.NoError(t, ReportProtected(openDir(t, host), how, changes, func(c job.Change) error {
+	require.NoError(t, ReportProtected(openDir(t, host), how, changes, func(c fsdjob.Change) error {
 		reported = append(reported, c.Path)
 		return nil
 	}))

@@ -8,7 +8,7 @@ import (
 
 	"quoll/fsd/internal/layer"
 	"quoll/fsd/internal/tree"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // The reasons for a conflict.
@@ -86,7 +86,7 @@ func (s sides) mergeFiles() (layer.Version, error) {
 			return s.host, errBothChanged
 		}
 		hash := fmt.Sprintf("%x", sha256.Sum256(text))
-		result = layer.Version{State: job.State{Hash: hash}, Text: text, IsText: true}
+		result = layer.Version{State: fsdjob.State{Hash: hash}, Text: text, IsText: true}
 	}
 	result.Mode = s.mergeModes()
 	return result, nil

@@ -11,18 +11,18 @@ import (
 
 	"quoll/fsd/internal/layer"
 	"quoll/fsd/internal/tree"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // A Review is a layer, and the host's directory under it.
 type Review struct {
 	host  int
 	layer *layer.Layer
-	send  func(job.Change) error
+	send  func(fsdjob.Change) error
 }
 
 // New returns a Review whose methods give their answers to send, one Change at a time.
-func New(host int, changes *layer.Layer, send func(job.Change) error) Review {
+func New(host int, changes *layer.Layer, send func(fsdjob.Change) error) Review {
 	return Review{host: host, layer: changes, send: send}
 }
 

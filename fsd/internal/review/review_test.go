@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quoll/fsd/internal/layer"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // A fixture has the folders host, layer and outside, and no jail.
@@ -19,7 +19,7 @@ type fixture struct {
 	*testing.T
 	top string
 	Review
-	sent []job.Change
+	sent []fsdjob.Change
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -34,7 +34,7 @@ func newFixture(t *testing.T) *fixture {
 	}
 	changes, err := layer.Open(open("layer"), "test")
 	require.NoError(t, err)
-	b.Review = New(open("host"), changes, func(c job.Change) error {
+	b.Review = New(open("host"), changes, func(c fsdjob.Change) error {
 		b.sent = append(b.sent, c)
 		return nil
 	})
@@ -77,13 +77,13 @@ func (b *fixture) edit(name, text string) {
 	}
 }
 
-func (b *fixture) changes() []job.Change {
+func (b *fixture) changes() []fsdjob.Change {
 	b.sent = nil
-	require.NoError(b, b.List(job.Listing{Patches: true}))
+	require.NoError(b, b.List(fsdjob.Listing{Patches: true}))
 	return b.sent
 }
 
-func (b *fixture) problems(changes []job.Change) (problems []string) {
+func (b *fixture) problems(changes []fsdjob.Change) (problems []string) {
 	b.sent = nil
 	require.NoError(b, os.Mkdir(b.path("stage"), 0o700))
 	stage, err := os.Open(b.path("stage"))

@@ -10,7 +10,7 @@ import (
 
 	"quoll/fsd/internal/layer"
 	"quoll/fsd/internal/tree"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 var (
@@ -23,13 +23,13 @@ type conflictError struct{ error }
 
 // Stage writes what the Nth change makes of the host's file to the name N in dir. It sends each change that no longer
 // holds, and stops at the first for which the disk has no room.
-func (r Review) Stage(dir int, changes []job.Change) error {
+func (r Review) Stage(dir int, changes []fsdjob.Change) error {
 	for number, change := range changes {
 		err := r.stageChange(tree.Entry{Dir: dir, Name: strconv.Itoa(number)}, change)
 		if _, isConflict := errors.AsType[conflictError](err); isConflict {
-			err = r.send(job.Change{Path: change.Path, Problem: err.Error()})
+			err = r.send(fsdjob.Change{Path: change.Path, Problem: err.Error()})
 		} else if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
-			return r.send(job.Change{Path: change.Path, DiskFull: true})
+			return r.send(fsdjob.Change{Path: change.Path, DiskFull: true})
 		}
 		if err != nil {
 			return err
@@ -38,7 +38,7 @@ func (r Review) Stage(dir int, changes []job.Change) error {
 	return nil
 }
 
-func (r Review) stageChange(staged tree.Entry, change job.Change) error {
+func (r Review) stageChange(staged tree.Entry, change fsdjob.Change) error {
 	path, err := tree.Split(change.Path)
 	if err != nil {
 		return err
@@ -59,7 +59,7 @@ func (r Review) stageChange(staged tree.Entry, change job.Change) error {
 }
 
 // stageFile first copies the guest's file, since that is usually the result.
-func (r Review) stageFile(file *os.File, staged tree.Entry, path []string, change job.Change) error {
+func (r Review) stageFile(file *os.File, staged tree.Entry, path []string, change fsdjob.Change) error {
 	result, err := r.confirm(path, change, file)
 	if err != nil {
 		return err
@@ -96,7 +96,7 @@ func (r Review) writeResult(out io.Writer, path []string, result layer.Version) 
 
 // confirm resolves a change again, and fails unless the guest's side is as it was listed. It copies the guest's
 // contents to a writer.
-func (r Review) confirm(path []string, change job.Change, contents io.Writer) (layer.Version, error) {
+func (r Review) confirm(path []string, change fsdjob.Change, contents io.Writer) (layer.Version, error) {
 	s, err := r.readSides(path, contents)
 	if err != nil {
 		return layer.Version{}, err

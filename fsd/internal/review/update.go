@@ -8,17 +8,19 @@ import (
 
 	"quoll/fsd/internal/layer"
 	"quoll/fsd/internal/tree"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // MarkApplied makes what each change has delivered the base of the guest's next change there. It can be repeated.
 // It sends the changes for which that fails.
-func (r Review) MarkApplied(changes []job.Change) error { return r.updateLayer(changes, r.markApplied) }
+func (r Review) MarkApplied(changes []fsdjob.Change) error {
+	return r.updateLayer(changes, r.markApplied)
+}
 
 // Discard drops whatever the layer has at the changes' paths. It sends the changes for which that fails.
-func (r Review) Discard(changes []job.Change) error { return r.updateLayer(changes, r.discard) }
+func (r Review) Discard(changes []fsdjob.Change) error { return r.updateLayer(changes, r.discard) }
 
-func (r Review) updateLayer(changes []job.Change, update func(path []string, change job.Change) error) error {
+func (r Review) updateLayer(changes []fsdjob.Change, update func(path []string, change fsdjob.Change) error) error {
 	for _, change := range changes {
 		path, err := tree.Split(change.Path)
 		if err == nil {
@@ -31,7 +33,7 @@ func (r Review) updateLayer(changes []job.Change, update func(path []string, cha
 		if errors.Is(err, unix.ENOTEMPTY) {
 			problem = "it still holds files"
 		}
-		if err := r.send(job.Change{Path: change.Path, Problem: problem}); err != nil {
+		if err := r.send(fsdjob.Change{Path: change.Path, Problem: problem}); err != nil {
 			return err
 		}
 	}
@@ -47,7 +49,7 @@ func (r Review) hasCopy(path []string) bool {
 	return err == nil
 }
 
-func (r Review) markApplied(path []string, change job.Change) error {
+func (r Review) markApplied(path []string, change fsdjob.Change) error {
 	if change.After.Mode == 0 {
 		return r.layer.Unmark(path)
 	}
@@ -83,7 +85,7 @@ func (r Review) setBase(path []string, guest layer.Version) error {
 }
 
 // discard also brings back the directories above a file, if the guest has deleted them.
-func (r Review) discard(path []string, _ job.Change) error {
+func (r Review) discard(path []string, _ fsdjob.Change) error {
 	base := r.layer.Base(path)
 	err := tree.WithEntry(r.layer.Upper, path, func(e tree.Entry) error {
 		stat, err := e.Stat()

@@ -82,7 +82,7 @@ func (c *clone) scan(have, base git.States, full bool) (git.States, error) {
 		}
 		state := t.state
 		state.Path = name
-		state.Busy = t.conflicts || t.Busy()
+		state.Busy = t.conflicts || t.InProgress()
 		switch {
 		case isFromHost:
 			had, _ := have.At(name)
@@ -247,7 +247,7 @@ func (c *clone) revisionsToPack(g git.Git, state git.State, known git.States) (w
 		parents = append(parents, state.Head)
 	}
 	for _, tree := range slices.DeleteFunc([]string{state.Index, state.Work}, isKnown) {
-		commit, err := git.Carrier(tree, parents...).Write(objectsDir)
+		commit, err := git.WrapTree(tree, parents...).Write(objectsDir)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -271,7 +271,7 @@ func commitSnapshots(g git.Git, states git.States, objectsDir string) ([]string,
 	}
 	var commits []string
 	for _, tree := range trees {
-		commit, err := git.Carrier(tree).Write(objectsDir)
+		commit, err := git.WrapTree(tree).Write(objectsDir)
 		if err != nil {
 			return nil, err
 		}

@@ -18,7 +18,7 @@ func applyStep(c git.Checkout, step schema.Step, mode schema.Mode) error {
 		return nil
 	}
 	if mode == schema.Mode_force {
-		for _, name := range append([]string{"index.lock", "HEAD.lock", "MERGE_MSG"}, git.Unfinished...) {
+		for _, name := range append([]string{"index.lock", "HEAD.lock", "MERGE_MSG"}, git.InProgressFiles...) {
 			if err := os.RemoveAll(filepath.Join(c.GitDir, name)); err != nil {
 				return err
 			}

@@ -186,7 +186,7 @@ func (t *tracker) scanAll() error {
 func (t *tracker) watchNew(dirty []string) error {
 	var dirs []string
 	for _, name := range dirty {
-		if info, err := os.Lstat(filepath.Join(t.Top, name)); err == nil && info.IsDir() && t.Obstacle(name) == "" {
+		if info, err := os.Lstat(filepath.Join(t.Top, name)); err == nil && info.IsDir() && t.BlockingParent(name) == "" {
 			dirs = append(dirs, name)
 		}
 	}

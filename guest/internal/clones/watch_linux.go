@@ -180,7 +180,7 @@ func (t *tracker) ignored(dirs []string) (map[string]bool, error) {
 	}
 	g := t.With("GIT_LITERAL_PATHSPECS=0")
 	output, err := g.Pipe(git.Join(asked), "check-ignore", "-z", "--no-index", "--stdin")
-	if err != nil && !git.SaidNo(err) {
+	if err != nil && !git.ExitedOne(err) {
 		return nil, err
 	}
 	ignored := map[string]bool{}

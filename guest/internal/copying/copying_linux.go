@@ -43,7 +43,7 @@ func Main(args []string) {
 }
 
 func pack(path string) error {
-	source := bundle.Source{Folder: unix.AT_FDCWD, Name: path}
+	source := bundle.Source{Dir: unix.AT_FDCWD, Name: path}
 	fmt.Fprintln(os.Stderr, source.Size())
 	return source.Pack(os.Stdout, func(path string) {
 		fmt.Fprintf(os.Stderr, "left out %s, which is not a file, a folder or a link\n", path)
@@ -80,7 +80,7 @@ func unpack(from io.Reader, source, destination, user string) error {
 
 func kindOf(isDir bool) bundle.Kind {
 	if isDir {
-		return bundle.Folder
+		return bundle.Dir
 	}
 	return bundle.File
 }

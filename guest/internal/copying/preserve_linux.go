@@ -31,7 +31,7 @@ func preserve(path, dir string) (status int, _ error) {
 	}
 	reader, writer := io.Pipe()
 	go func() {
-		source := bundle.Source{Folder: unix.AT_FDCWD, Name: path}
+		source := bundle.Source{Dir: unix.AT_FDCWD, Name: path}
 		writer.CloseWithError(source.Pack(writer, func(string) {}))
 	}()
 	return bundle.StatusCopied, unpack(reader, path, dir, "0")

@@ -1,4 +1,4 @@
-// Package jobwire has what both ends of job.capnp must agree on beside its messages.
+// Package jobwire has what both ends of fsdjob.capnp must agree on beside its messages.
 package jobwire
 
 import "fmt"

@@ -34,7 +34,7 @@ func doctorCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		host := doctor.Patient{Home: home}
+		host := doctor.Input{Home: home}
 		host.Limits, host.LimitsErr = limits.Load()
 		if *forMaintainers {
 			return printReport(doctor.NewReport(cmd.Context(), host, cmdutil.Release), *asJSON)
@@ -64,7 +64,7 @@ func runningVMs(m vm.Manager, vms []store.VM) ([]doctor.VM, error) {
 		running = append(running, doctor.VM{
 			Name:      result.Name,
 			Settings:  result.Settings,
-			Session:   result.Session,
+			RunState:  result.RunState,
 			Processes: result.Status.Processes,
 			Reports:   result.Processes,
 		})
@@ -98,7 +98,7 @@ func printReport(r doctor.Report, asJSON bool) error {
 			outcome = "worked"
 		}
 		fmt.Printf("TRIAL BOOT %d %s\n", i+1, outcome)
-		for line := range strings.Lines(trial.Said) {
+		for line := range strings.Lines(trial.Stderr) {
 			fmt.Println("  " + report.Escape(strings.TrimSpace(line)))
 		}
 		for _, call := range trial.Refused {

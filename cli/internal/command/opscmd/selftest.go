@@ -44,12 +44,12 @@ func selftestCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		machine, err := m.Machine(record)
+		instance, err := m.Instance(record)
 		if err != nil {
 			return err
 		}
 		args := []string{
-			"-prefix=" + machine.Install.Prefix(),
+			"-prefix=" + instance.Install.Prefix(),
 			"-hypervisor=" + record.Settings.ChosenHypervisor(),
 			"-accel=" + record.Settings.Accel,
 			fmt.Sprintf("-quick=%t", *quick),
@@ -58,14 +58,14 @@ func selftestCommand() *cobra.Command {
 		for _, name := range *only {
 			args = append(args, "-only="+name)
 		}
-		return execSelftest(cmd.Context(), machine, args)
+		return execSelftest(cmd.Context(), instance, args)
 	})
 	return cmd
 }
 
 // execSelftest returns only if it fails. That program gets the jails that are in force here on its stdin.
-func execSelftest(ctx context.Context, machine boot.Machine, args []string) error {
-	jails, err := machine.Jails(ctx)
+func execSelftest(ctx context.Context, instance boot.Instance, args []string) error {
+	jails, err := instance.Jails(ctx)
 	if err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func execSelftest(ctx context.Context, machine boot.Machine, args []string) erro
 	if err := unix.Dup2(int(file.Fd()), unix.Stdin); err != nil {
 		return err
 	}
-	program := machine.Install.Program("selftest")
+	program := instance.Install.Program("selftest")
 	err = unix.Exec(program, append([]string{program}, args...), os.Environ())
 	return fmt.Errorf("cannot run %s: %w", program, err)
 }

@@ -94,7 +94,7 @@ func serviceShowCommand() *cobra.Command {
 		Example: "  quoll service show dev --format launchd",
 		Args:    cmdutil.Takes(1, 1),
 	}
-	typedFormat := cmd.Flags().String("format", service.Native(), "`systemd` or launchd")
+	typedFormat := cmd.Flags().String("format", service.NativeFormat(), "`systemd` or launchd")
 	cmd.RunE = withService(func(s service.Service) error {
 		format, err := config.OneOf(service.Systemd, service.Launchd)(*typedFormat)
 		if err != nil {

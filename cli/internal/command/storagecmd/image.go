@@ -76,7 +76,7 @@ func importCommand() *cobra.Command {
 		Example: "  docker save my-app | quoll image import - my-app",
 		Args:    cmdutil.Takes(2, 2),
 		RunE: addsImage(func(ctx context.Context, m vm.Manager, args []string) error {
-			maker, err := m.ImageMaker()
+			maker, err := m.ImageImporter()
 			if err != nil {
 				return err
 			}

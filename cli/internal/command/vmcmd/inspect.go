@@ -88,7 +88,7 @@ func inspect(m vm.Manager, name string) (details, error) {
 		Jails:         map[string]jailLayers{},
 		Ports:         []config.Port{},
 		Settings:      record.Settings,
-		Log:           filepath.Join(v.Folder, vmdir.LogName),
+		Log:           filepath.Join(v.Dir, vmdir.LogName),
 		Journal:       m.Journal(name).Path,
 		Pending:       vm.Pending(v, record),
 		DiskUsedBytes: sparse.Used(v.DiskPath()),
@@ -96,12 +96,12 @@ func inspect(m vm.Manager, name string) (details, error) {
 	if len(status.Processes) == 0 {
 		return d, nil
 	}
-	session, err := v.Session()
+	state, err := v.RunState()
 	if err != nil {
 		return details{}, err
 	}
-	d.Ports = append(d.Ports, session.Ports...)
-	d.Warm = session.Warm
+	d.Ports = append(d.Ports, state.Ports...)
+	d.Warm = state.Warm
 	for _, process := range status.Processes {
 		d.Processes[process.Role] = process.Pid
 		d.Jails[process.Role] = jailLayers{

@@ -106,7 +106,7 @@ func execIn(m vm.Manager, name string, command []string, options configure.Optio
 	if err := record.Settings.CheckEnv(given.Env); err != nil {
 		return err
 	}
-	return runInForeground(m, v, options, attach.Session{
+	return runInForeground(m, v, options, attach.Execution{
 		Command: agent.Command{
 			Args:     command,
 			Env:      given.Env,
@@ -141,7 +141,7 @@ func attachCommand() *cobra.Command {
 			return hint.Wrapf(fmt.Errorf("%s runs no command of its own", v.Name),
 				"for a shell, run `quoll exec %s sh`", v.Name)
 		}
-		return runInForeground(m, v, flags.Options(), attach.Session{
+		return runInForeground(m, v, flags.Options(), attach.Execution{
 			Command: agent.Command{Operation: agent.Operation_attach, Terminal: record.CommandTerminal},
 			NoStdin: *noStdin || !record.TakesInput(),
 		})
@@ -150,13 +150,13 @@ func attachCommand() *cobra.Command {
 }
 
 // runInForeground always returns an error. If all went well, that is the exit.Status of the command.
-func runInForeground(m vm.Manager, v store.VM, options configure.Options, command attach.Session) error {
+func runInForeground(m vm.Manager, v store.VM, options configure.Options, command attach.Execution) error {
 	var err error
 	command.Terminal, err = foreground.TerminalPolicy(m, options.Flags)
 	if err != nil {
 		return err
 	}
-	command.Signals = attach.Signals()
+	command.Signals = attach.CatchSignals()
 	sayMasked := blocked.WatchMasking(m.Journal(v.Name))
 	defer sayMasked()
 	return exit.WithResult(foreground.Run(m, v, command))

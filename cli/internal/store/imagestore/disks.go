@@ -57,8 +57,8 @@ type Batch struct {
 	scratch *atomicfile.Scratch
 }
 
-// Disks begins a Batch, which must be closed.
-func (s *Store) Disks() *Batch { return &Batch{store: s} }
+// NewBatch begins a Batch, which must be closed.
+func (s *Store) NewBatch() *Batch { return &Batch{store: s} }
 
 // Hold keeps every disk from being removed, from now until the batch is closed.
 func (b *Batch) Hold() error {

@@ -205,7 +205,7 @@ func (st *step) checkDisk(s *checkpoint.Store) ([]Conflict, error) {
 		if alreadyWritten || alreadyAbsent {
 			continue
 		}
-		obstacle := st.repo.Obstacle(change.Path)
+		obstacle := st.repo.BlockingParent(change.Path)
 		var reason string
 		switch {
 		case exists && !change.Old.IsFile():

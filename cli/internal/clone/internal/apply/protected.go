@@ -20,7 +20,7 @@ import (
 	"quoll/internal/ipc/jobwire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/policy/paths"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // findProtected asks the one-shot fsd which of a repository's changes it would keep from a writable share, so that
@@ -33,7 +33,7 @@ func (b viewBuilder) findProtected(state git.State, changes []git.Change) (map[s
 	if err != nil {
 		return nil, err
 	}
-	judgement := job.Judgement{
+	judgement := fsdjob.Judgement{
 		Count:     uint32(len(changes)),
 		Protect:   b.protectGlobs(),
 		Unprotect: b.store.Record.Unprotect,
@@ -60,21 +60,21 @@ func (b viewBuilder) findProtected(state git.State, changes []git.Change) (map[s
 }
 
 // askJob sends the changes, and collects those that the job sends back. It ends with io.EOF when the job does.
-func askJob(conn *net.UnixConn, how job.Judgement, repository string, changes []git.Change) (map[string]bool, error) {
+func askJob(conn *net.UnixConn, how fsdjob.Judgement, repository string, changes []git.Change) (map[string]bool, error) {
 	messages := link.NewWire(conn, jobwire.MaxMessage)
-	if err := job.RequestCodec.Send(messages, job.Request{Which: job.RequestMsg_Which_judge, Judge: &how}); err != nil {
+	if err := fsdjob.RequestCodec.Send(messages, fsdjob.Request{Which: fsdjob.RequestMsg_Which_judge, Judge: &how}); err != nil {
 		return nil, err
 	}
 	for _, change := range changes {
 		name := path.Join(repository, change.Path)
-		message := job.Change{Path: name, Before: fileTypeOf(change.Old), After: fileTypeOf(change.New)}
-		if err := job.ChangeCodec.Send(messages, message); err != nil {
+		message := fsdjob.Change{Path: name, Before: fileTypeOf(change.Old), After: fileTypeOf(change.New)}
+		if err := fsdjob.ChangeCodec.Send(messages, message); err != nil {
 			return nil, err
 		}
 	}
 	protected := map[string]bool{}
 	for {
-		change, err := job.ChangeCodec.Receive(messages)
+		change, err := fsdjob.ChangeCodec.Receive(messages)
 		if err != nil {
 			return protected, err
 		}
@@ -116,15 +116,15 @@ func repositorySigns(w *workspace.Workspace, state git.State) ([]string, error) 
 	return signs, nil
 }
 
-func fileTypeOf(entry git.Entry) job.State {
+func fileTypeOf(entry git.Entry) fsdjob.State {
 	switch entry.Mode {
 	case "":
-		return job.State{}
+		return fsdjob.State{}
 	case git.ModeLink:
-		return job.State{Mode: syscall.S_IFLNK}
+		return fsdjob.State{Mode: syscall.S_IFLNK}
 	case git.ModeSubmodule:
-		return job.State{Mode: syscall.S_IFDIR}
+		return fsdjob.State{Mode: syscall.S_IFDIR}
 	default:
-		return job.State{Mode: syscall.S_IFREG}
+		return fsdjob.State{Mode: syscall.S_IFREG}
 	}
 }

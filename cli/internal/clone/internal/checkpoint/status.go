@@ -45,8 +45,8 @@ func (r *Record) Status() Status {
 	}
 }
 
-// Waits reports whether there is work that the user has neither applied nor kept as a branch.
-func (s Status) Waits() bool {
+// HasWaitingWork reports whether there is work that the user has neither applied nor kept as a branch.
+func (s Status) HasWaitingWork() bool {
 	isKept := s.Published.Kept && s.Published.Number == s.Latest.Number
 	return s.Latest.HasWork() && !isKept
 }

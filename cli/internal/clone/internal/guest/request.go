@@ -53,7 +53,7 @@ func FindVM(s *checkpoint.Store) (store.VM, store.Record, error) {
 	if err != nil {
 		return vm, store.Record{}, err
 	}
-	record, err := vm.InForce()
+	record, err := vm.RecordInForce()
 	if err != nil {
 		return vm, record, err
 	}
@@ -119,7 +119,7 @@ func call(ctx context.Context, vm store.VM, request wire.Request, body io.Reader
 	var stderr boundedText
 	streams := attach.Streams{In: io.MultiReader(bytes.NewReader(message), body), Out: answer, Err: &stderr}
 	command := agent.Command{Operation: agent.Operation_clone}
-	result, err := attach.Capture(ctx, vm, attach.Session{Command: command, Streams: &streams})
+	result, err := attach.Capture(ctx, vm, attach.Execution{Command: command, Streams: &streams})
 	if err != nil {
 		if cause := context.Cause(ctx); cause != nil {
 			return cause

@@ -79,7 +79,7 @@ func Ignores(ctx context.Context, top, dir string) bool {
 // FindWorkingTree finds the working tree of one of the user's git directories, trying the candidates first.
 // head is the path of that tree's HEAD, relative to gitDir. A bare repository has no working tree.
 func FindWorkingTree(ctx context.Context, gitDir string, candidates []string) (top, head string, found bool) {
-	named := hosttool.Projects(candidates).Ask("git", "config", "--file", gitDir+"/config", "core.worktree")
+	named := hosttool.Projects(candidates).Output("git", "config", "--file", gitDir+"/config", "core.worktree")
 	dirs := slices.Clone(candidates)
 	if named != "" && !filepath.IsAbs(named) {
 		dirs = append(dirs, filepath.Join(gitDir, named))

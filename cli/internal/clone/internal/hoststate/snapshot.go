@@ -147,7 +147,7 @@ func (r reader) readState(checkout git.Checkout, indexPath string) (state git.St
 	if err != nil {
 		return state, nil, err
 	}
-	state.Busy = hasConflicts || r.repo.Busy()
+	state.Busy = hasConflicts || r.repo.InProgress()
 
 	hidden, err = r.hiddenFiles(index)
 	if err != nil {

@@ -18,7 +18,7 @@ import (
 	"quoll/internal/ipc/clonewire"
 	"quoll/internal/ipc/link"
 	wire "quoll/schemas/clone"
-	"quoll/schemas/job"
+	"quoll/schemas/fsdjob"
 )
 
 // Receive reads a guest's answer to a request for a checkpoint. It returns the manifest only once all of it has been
@@ -70,7 +70,7 @@ func split(s *checkpoint.Store, answer io.Reader, dir string) (wire.Manifest, er
 	var manifest wire.Manifest
 	err = s.Worker.Run(s.Context(), nil, []*os.File{output}, func(conn *net.UnixConn) error {
 		messages := link.NewWire(conn, clonewire.MaxMessage)
-		err := job.RequestCodec.Send(messages, job.Request{Which: job.RequestMsg_Which_checkpoint})
+		err := fsdjob.RequestCodec.Send(messages, fsdjob.Request{Which: fsdjob.RequestMsg_Which_checkpoint})
 		if err != nil {
 			return err
 		}

@@ -14,7 +14,7 @@ import (
 func commits(w *workspace.Workspace, ours, theirs string) (tree string, conflicts []string, err error) {
 	records, err := w.Fields("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages",
 		"--allow-unrelated-histories", ours, theirs)
-	conflicted := git.SaidNo(err)
+	conflicted := git.ExitedOne(err)
 	if err != nil && !conflicted {
 		return "", nil, err
 	}
@@ -35,15 +35,15 @@ func trees(w *workspace.Workspace, base, ours, theirs string) (tree string, conf
 	if ours == base {
 		return theirs, nil, nil
 	}
-	root, err := w.WriteCommit(git.Carrier(base))
+	root, err := w.WriteCommit(git.WrapTree(base))
 	if err != nil {
 		return "", nil, err
 	}
-	left, err := w.WriteCommit(git.Carrier(ours, root))
+	left, err := w.WriteCommit(git.WrapTree(ours, root))
 	if err != nil {
 		return "", nil, err
 	}
-	right, err := w.WriteCommit(git.Carrier(theirs, root))
+	right, err := w.WriteCommit(git.WrapTree(theirs, root))
 	if err != nil {
 		return "", nil, err
 	}

@@ -49,7 +49,7 @@ func Latest(s *checkpoint.Store) error {
 
 // branchIsMissing reports whether the user has deleted the branch of work that still waits.
 func branchIsMissing(s *checkpoint.Store) bool {
-	if !s.Record.Status().Waits() || s.Record.Published.Branch == "" {
+	if !s.Record.Status().HasWaitingWork() || s.Record.Published.Branch == "" {
 		return false
 	}
 	repo, err := s.OpenRepository("")

@@ -50,7 +50,7 @@ func (w *Workspace) IsAncestor(older, newer string) (bool, error) {
 		return false, nil
 	}
 	err := w.Run("merge-base", "--is-ancestor", older, newer)
-	if git.SaidNo(err) {
+	if git.ExitedOne(err) {
 		return false, nil
 	}
 	return err == nil, err

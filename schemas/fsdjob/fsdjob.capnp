@@ -1,8 +1,8 @@
 @0xe1a6dde5a019c651;
 
 using Go = import "/go.capnp";
-$Go.package("job");
-$Go.import("quoll/schemas/job");
+$Go.package("fsdjob");
+$Go.import("quoll/schemas/fsdjob");
 
 # The wire between the quoll command and the one-shot fsd, which does for it
 # whatever parses files that a guest has made, and kernel packages. It gets one

@@ -1,6 +1,6 @@
-// Package agents reads the presets of `quoll agent`, and the user's own settings for those agents.
+// Package agentpreset reads the presets of `quoll agent`, and the user's own settings for those agents.
 // It reads no file in a project, since a guest may have written that.
-package agents
+package agentpreset
 
 import (
 	"cmp"
