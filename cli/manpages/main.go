@@ -17,7 +17,8 @@ func main() {
 	}
 	root := command.Root()
 	root.DisableAutoGenTag = true
-	if err := doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "Quoll", Manual: "Quoll Manual"}, os.Args[1]); err != nil {
+	header := &doc.GenManHeader{Section: "1", Source: "Quoll", Manual: "Quoll Manual"}
+	if err := doc.GenManTree(root, header, os.Args[1]); err != nil {
 		log.Fatal(err)
 	}
 }

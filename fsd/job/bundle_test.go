@@ -53,7 +53,8 @@ func FuzzUnpack(f *testing.F) {
 		require.NoError(t, err)
 		defer dir.Close()
 
-		_ = unpackBundle(bytes.NewReader(stream), int(dir.Fd()), fsdjob.Limits{Bytes: 1 << 20, Files: 100}) // Most fail.
+		limits := fsdjob.Limits{Bytes: 1 << 20, Files: 100}
+		_ = unpackBundle(bytes.NewReader(stream), int(dir.Fd()), limits) // Most fail.
 
 		if info, err := os.Lstat(filepath.Join(host, "copy")); err == nil {
 			assert.Zero(t, info.Mode()&^(os.ModePerm|os.ModeDir|os.ModeSymlink))

@@ -62,6 +62,7 @@ func (p Preset) UsersBaseURL(credential, project string) (_ BaseURL, source stri
 		if err != nil {
 			return BaseURL{}, source, fmt.Errorf("cannot tell where %s sends %s: %w", source, credential, err)
 		}
+		//guard:gateway-key true
 		if strings.TrimSpace(text) == "" {
 			continue
 		}

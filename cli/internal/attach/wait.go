@@ -60,7 +60,8 @@ func (s Execution) wait(r *relay, resized <-chan os.Signal, detached <-chan stru
 				return Result{}, nil
 			}
 			if received == syscall.SIGINT && interrupts.add() {
-				return Result{Status: SignalStatus(received), Message: "gave up waiting for the command", GaveUp: true}, nil
+				const message = "gave up waiting for the command"
+				return Result{Status: SignalStatus(received), Message: message, GaveUp: true}, nil
 			}
 			r.post(sendSignal(received))
 		}

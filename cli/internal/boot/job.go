@@ -30,7 +30,9 @@ type Worker struct {
 type Layers struct{ NoNamespaces, NoCgroup string }
 
 // MakeImage turns an archive into a disk. The name chooses among several images in the archive.
-func (w Worker) MakeImage(ctx context.Context, name string, archive, disk *os.File) (fsdjob.ImageConfig, Layers, error) {
+func (w Worker) MakeImage(
+	ctx context.Context, name string, archive, disk *os.File,
+) (fsdjob.ImageConfig, Layers, error) {
 	spool, err := os.CreateTemp(filepath.Dir(disk.Name()), "quoll-spool-")
 	if err != nil {
 		return fsdjob.ImageConfig{}, Layers{}, err
@@ -54,8 +56,8 @@ func (w Worker) MakeImage(ctx context.Context, name string, archive, disk *os.Fi
 	return image, layers, err
 }
 
-// Run starts the one-shot fsd of fsdjob.capnp, and lets talk use its wire. The job gets one directory to read, which may
-// be nil, and others to write.
+// Run starts the one-shot fsd of fsdjob.capnp, and lets talk use its wire. The job gets one directory to read, which
+// may be nil, and others to write.
 func (w Worker) Run(ctx context.Context, readable *os.File, writable []*os.File, talk func(*net.UnixConn) error) error {
 	var files []spawn.File
 	if readable != nil {

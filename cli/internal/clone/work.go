@@ -59,7 +59,7 @@ func (c *Clone) MarkReviewed(v *View) error { return apply.MarkReviewed(c.checkp
 // CheckUnchanged refuses work that is not what `quoll diff` last showed, if that has run.
 func (c *Clone) CheckUnchanged(v *View) error { return apply.CheckUnchanged(c.checkpoints, v) }
 
-// CheckApplicable returns a refusal if a view has conflicts, or protected files that were neither shown in full nor named.
+// CheckApplicable refuses a view that has conflicts, or protected files that were neither shown in full nor named.
 func (c *Clone) CheckApplicable(v *View) error { return apply.CheckApplicable(c.checkpoints, v) }
 
 // Stage prepares the changes that a view shows, for filetxn.Commit. It returns no part if nothing is to change.

@@ -100,7 +100,9 @@ func (m Importer) importLayout(ctx context.Context, image imagestore.Image, dir 
 }
 
 // Stream makes an image of the archive that write produces. An image that has a config already keeps it.
-func (m Importer) Stream(ctx context.Context, image imagestore.Image, write func(context.Context, io.Writer) error) error {
+func (m Importer) Stream(
+	ctx context.Context, image imagestore.Image, write func(context.Context, io.Writer) error,
+) error {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return err
@@ -128,7 +130,9 @@ func (m Importer) Stream(ctx context.Context, image imagestore.Image, write func
 
 // convert has the job make a disk of an archive, and stores the image. To the job, a writer that fails is only an
 // archive that ends, so convert then calls checkWriter, and stores nothing if that fails.
-func (m Importer) convert(ctx context.Context, image imagestore.Image, archive *os.File, checkWriter func() error) error {
+func (m Importer) convert(
+	ctx context.Context, image imagestore.Image, archive *os.File, checkWriter func() error,
+) error {
 	if err := CheckName(image.Name); err != nil {
 		return err
 	}

@@ -51,7 +51,9 @@ func (m Importer) Pull(ctx context.Context, typed string, trust Trust) (fetched 
 	return fetched, addHint(ref, err)
 }
 
-func (m Importer) pull(ctx context.Context, typed string, ref name.Reference, trust Trust, idle idleTimer) (bool, error) {
+func (m Importer) pull(
+	ctx context.Context, typed string, ref name.Reference, trust Trust, idle idleTimer,
+) (bool, error) {
 	found, err := remote.Get(ref,
 		remote.WithContext(ctx), remote.WithAuthFromKeychain(logins{}), remote.WithTransport(trust.transport()))
 	if err != nil {

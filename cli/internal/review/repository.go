@@ -83,7 +83,8 @@ func (r *Review) readRefs(ctx context.Context, repository *Repository) (wire.Rep
 	var refs wire.Repository
 	err := r.runJob(ctx, repository.share, nil, func(conn *net.UnixConn) error {
 		messages := link.NewWire(conn, jobwire.MaxMessage)
-		err := fsdjob.RequestCodec.Send(messages, fsdjob.Request{Which: fsdjob.RequestMsg_Which_refs, Refs: &repository.gitDir})
+		request := fsdjob.Request{Which: fsdjob.RequestMsg_Which_refs, Refs: &repository.gitDir}
+		err := fsdjob.RequestCodec.Send(messages, request)
 		if err != nil {
 			return err
 		}

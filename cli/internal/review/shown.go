@@ -94,7 +94,7 @@ func (r *Review) HasDiffed() (bool, error) {
 	return len(shown.Paths) > 0, err
 }
 
-// CheckUnchanged refuses the selected changes unless they are just those that `quoll diff` last showed, if that has run.
+// CheckUnchanged refuses the selected changes unless they are those that `quoll diff` last showed, if that has run.
 func (r *Review) CheckUnchanged(changes []Change) error {
 	shown, err := r.Shown()
 	if err != nil || len(shown.Paths) == 0 || len(changes) == 0 {
@@ -123,7 +123,7 @@ func (r *Review) CheckUnchanged(changes []Change) error {
 	return nil
 }
 
-// CheckApplicable returns a refusal if any change is in conflict, or is protected and was neither shown in full nor named.
+// CheckApplicable refuses the changes if any is in conflict, or is protected and was neither shown in full nor named.
 func (r *Review) CheckApplicable(changes []Change) error {
 	if err := r.refuseConflicts(changes); err != nil {
 		return err

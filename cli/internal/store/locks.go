@@ -59,12 +59,12 @@ func (v VM) LockUpdate() (*os.File, error) {
 	return flock.File(v.path(updateLockName), flock.Exclusive, updateTimeout)
 }
 
-// A AgentLease is one command's share of the agents lock. The lock's file is not empty while the VM runs only for agents.
-// Taking, testing and releasing a lease each need the update lock.
+// An AgentLease is one command's share of the agents lock. The lock's file is not empty while the VM runs only for
+// agents. Taking, testing and releasing a lease each need the update lock.
 type AgentLease struct{ file *os.File }
 
-// TakeAgentLease takes a share of the agents lock. If the caller is about to start the VM, it records that the VM will run
-// only for agents.
+// TakeAgentLease takes a share of the agents lock. If the caller is about to start the VM, it records that the VM
+// will run only for agents.
 func (v VM) TakeAgentLease(starting bool) (AgentLease, error) {
 	file, err := flock.File(v.path(agentsLockName), flock.Shared, time.Minute)
 	if err != nil {

@@ -203,8 +203,8 @@ func (v VM) commitNew(scratch *atomicfile.Scratch, record Record, disk *os.File)
 	return atomicfile.CommitFile(scratch.Dir, v.Dir)
 }
 
-// UnlinkEphemeralDisk unlinks an ephemeral VM's disk, which then goes with the last process that has it open. It does nothing
-// to a kept VM.
+// UnlinkEphemeralDisk unlinks an ephemeral VM's disk, which then goes with the last process that has it open.
+// It does nothing to a kept VM.
 func (c *RunLock) UnlinkEphemeralDisk() {
 	_ = os.Remove(c.path(ephemeralDiskName)) // If this fails, the disk goes with the directory.
 }

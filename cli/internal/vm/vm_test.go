@@ -104,10 +104,12 @@ func TestARefusedUpdateChangesNothing(t *testing.T) {
 	m := withLimits(t, newManager(t), "[cap]\nmemory = '4G'")
 	v, record := addStopped(t, m, "dev", config.Defaults())
 	for want, change := range map[string]func(*config.Spec){
-		"cannot change":         func(s *config.Spec) { s.Image = "other" },
-		"cannot shrink":         func(s *config.Spec) { s.DiskBytes /= 2 },
-		"--memory 8G":           func(s *config.Spec) { s.MemoryBytes = 8 << 30 },
-		"quoll secret set NONE": func(s *config.Spec) { s.Secrets = []config.Secret{{Name: "NONE", Origin: "a.test:443"}} },
+		"cannot change": func(s *config.Spec) { s.Image = "other" },
+		"cannot shrink": func(s *config.Spec) { s.DiskBytes /= 2 },
+		"--memory 8G":   func(s *config.Spec) { s.MemoryBytes = 8 << 30 },
+		"quoll secret set NONE": func(s *config.Spec) {
+			s.Secrets = []config.Secret{{Name: "NONE", Origin: "a.test:443"}}
+		},
 	} {
 		_, err := m.Update(v, "", editSettings(change))
 		assert.ErrorContains(t, err, want)

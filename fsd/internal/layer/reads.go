@@ -42,7 +42,8 @@ func (l *Layer) NoteRead(path []string, fd int, stat *tree.Stat, reserve func(by
 	}
 	keepsText := stat.Size <= maxReadText && l.roomForRead(stat.Size) && reserve(stat.Size)
 	if !keepsText {
-		return l.RecordRead(path, Version{State: fsdjob.State{Mode: modeOf(stat), Hash: unhashed}, Stamp: stampOf(stat)})
+		state := fsdjob.State{Mode: modeOf(stat), Hash: unhashed}
+		return l.RecordRead(path, Version{State: state, Stamp: stampOf(stat)})
 	}
 	version, err := hashContents(stat, stat.Size, io.NewSectionReader(fdReader(fd), 0, stat.Size), io.Discard)
 	if err != nil {

@@ -29,7 +29,9 @@ func (r Review) isProtected(rules *protect.Rules, path []string, mode uint32) bo
 }
 
 // ReportProtected sends those changes from a clone that a writable share of the host's directory would refuse or check.
-func ReportProtected(host int, request fsdjob.Judgement, changes []fsdjob.Change, send func(fsdjob.Change) error) error {
+func ReportProtected(
+	host int, request fsdjob.Judgement, changes []fsdjob.Change, send func(fsdjob.Change) error,
+) error {
 	extra, err := paths.ParseGlobs(request.Protect...)
 	if err != nil {
 		return err

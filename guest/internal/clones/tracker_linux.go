@@ -186,7 +186,8 @@ func (t *tracker) scanAll() error {
 func (t *tracker) watchNew(dirty []string) error {
 	var dirs []string
 	for _, name := range dirty {
-		if info, err := os.Lstat(filepath.Join(t.Top, name)); err == nil && info.IsDir() && t.BlockingParent(name) == "" {
+		info, err := os.Lstat(filepath.Join(t.Top, name))
+		if err == nil && info.IsDir() && t.BlockingParent(name) == "" {
 			dirs = append(dirs, name)
 		}
 	}

@@ -43,7 +43,8 @@ func volumeCreateCommand() *cobra.Command {
 			return err
 		}
 		return exit.UntilSignal(func(ctx context.Context) error {
-			return m.CreateVolume(args[0], size, func(path string) error { return hosttool.FormatDisk(ctx, path, true) })
+			format := func(path string) error { return hosttool.FormatDisk(ctx, path, true) }
+			return m.CreateVolume(args[0], size, format)
 		})
 	})
 	return cmd

@@ -60,9 +60,12 @@ func (b viewBuilder) findProtected(state git.State, changes []git.Change) (map[s
 }
 
 // askJob sends the changes, and collects those that the job sends back. It ends with io.EOF when the job does.
-func askJob(conn *net.UnixConn, how fsdjob.Judgement, repository string, changes []git.Change) (map[string]bool, error) {
+func askJob(
+	conn *net.UnixConn, how fsdjob.Judgement, repository string, changes []git.Change,
+) (map[string]bool, error) {
 	messages := link.NewWire(conn, jobwire.MaxMessage)
-	if err := fsdjob.RequestCodec.Send(messages, fsdjob.Request{Which: fsdjob.RequestMsg_Which_judge, Judge: &how}); err != nil {
+	request := fsdjob.Request{Which: fsdjob.RequestMsg_Which_judge, Judge: &how}
+	if err := fsdjob.RequestCodec.Send(messages, request); err != nil {
 		return nil, err
 	}
 	for _, change := range changes {
