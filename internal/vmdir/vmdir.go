@@ -11,6 +11,9 @@ const (
 	// DiskName is the name of a kept VM's disk. A directory that has one is never removed unasked.
 	DiskName = "disk.img"
 
+	// EphemeralDiskName names an ephemeral VM's disk while it starts, for a hypervisor that must open it.
+	EphemeralDiskName = "passing.img"
+
 	// PidLockName is a file that the supervisor keeps locked, so that the kernel can say which process it is.
 	PidLockName = "pid.lock"
 )

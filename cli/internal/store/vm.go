@@ -13,12 +13,7 @@ import (
 	"quoll/internal/vmdir"
 )
 
-const (
-	recordName = "vm.json"
-
-	// ephemeralDiskName names an ephemeral VM's disk while it starts, for a hypervisor that must open it.
-	ephemeralDiskName = "passing.img"
-)
+const recordName = "vm.json"
 
 // ErrNoVM means that no VM has that name.
 var ErrNoVM = errors.New("there is no VM named")
@@ -43,7 +38,7 @@ func (v VM) DiskPath() string { return v.path(vmdir.DiskName) }
 // OpenDiskPath returns the path by which a hypervisor opens the VM's disk. An ephemeral VM's may have gone since.
 func (v VM) OpenDiskPath(record Record) string {
 	if record.Ephemeral {
-		return v.path(ephemeralDiskName)
+		return v.path(vmdir.EphemeralDiskName)
 	}
 	return v.DiskPath()
 }
@@ -192,7 +187,7 @@ func (v VM) commitNew(scratch *atomicfile.Scratch, record Record, disk *os.File)
 		return err
 	}
 	if record.Ephemeral {
-		if err := os.Rename(disk.Name(), scratch.Path(ephemeralDiskName)); err != nil {
+		if err := os.Rename(disk.Name(), scratch.Path(vmdir.EphemeralDiskName)); err != nil {
 			return err
 		}
 		return os.Rename(scratch.Path(), v.Dir)
@@ -206,7 +201,7 @@ func (v VM) commitNew(scratch *atomicfile.Scratch, record Record, disk *os.File)
 // UnlinkEphemeralDisk unlinks an ephemeral VM's disk, which then goes with the last process that has it open.
 // It does nothing to a kept VM.
 func (c *RunLock) UnlinkEphemeralDisk() {
-	_ = os.Remove(c.path(ephemeralDiskName)) // If this fails, the disk goes with the directory.
+	_ = os.Remove(c.path(vmdir.EphemeralDiskName)) // If this fails, the disk goes with the directory.
 }
 
 // Keep turns an ephemeral VM whose disk has not been unlinked into a kept one, with that record.
@@ -215,7 +210,7 @@ func (v VM) Keep(record Record) error {
 	if err := v.Save(record); err != nil {
 		return err
 	}
-	return atomicfile.Commit(v.path(ephemeralDiskName), v.DiskPath())
+	return atomicfile.Commit(v.path(vmdir.EphemeralDiskName), v.DiskPath())
 }
 
 // Remove deletes the VM, all at once as far as other commands can tell, and releases the lock.

@@ -8,6 +8,7 @@ import (
 
 	"quoll/cli/selftest/internal/procfs"
 	"quoll/cli/selftest/internal/report"
+	"quoll/internal/vmdir"
 	"quoll/schemas/plan"
 )
 
@@ -46,7 +47,7 @@ func (b *Bystander) Disks() []string {
 	var disks []string
 	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", b.hypervisorPID)) // The pattern is valid.
 	for _, path := range descriptors {
-		if target, err := os.Readlink(path); err == nil && strings.Contains(target, "passing.img") {
+		if target, err := os.Readlink(path); err == nil && strings.Contains(target, vmdir.EphemeralDiskName) {
 			disks = append(disks, path)
 		}
 	}
