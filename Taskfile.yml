@@ -78,24 +78,30 @@ tasks:
     internal: true
     cmds: ["{{.GO_TEST}} {{.CLI_ARGS}}"]
 
-  # An emulated guest keeps one core busy, so the tests run in two halves at once.
   all-tests:
-    internal: true
-    deps: [first-half, second-half]
-
-  unit-tests:
-    internal: true
-    cmds:
-      - "{{.GO_TEST}} -race $(go list ./... | grep -vx quoll/e2e)"
-      - "{{.GO_TEST}} -race -tags brokered ./supervisor/internal/vm ./fsd/internal/tree"
-      # netd's tests of its memory are left out under the race detector.
-      - "{{.GO_TEST}} ./netd"
-
-  first-half:
     internal: true
     cmds:
       - task: unit-tests
-      - "{{.GO_TEST}} -run '{{.HALF}}' -skip '{{.LONG}}' ./e2e"
+      - task: vm-tests
+
+  unit-tests:
+    internal: true
+    env:
+      GORACE: atexit_sleep_ms=0 # By default each package waits a second before it exits.
+    cmds:
+      - go test -count=1 -timeout 20m -race $(go list ./... | grep -vx quoll/e2e)
+      - go test -count=1 -race -tags brokered ./supervisor/internal/vm ./fsd/internal/tree
+      # netd's tests of its memory are left out under the race detector.
+      - go test -count=1 ./netd
+
+  # An emulated guest keeps one core busy, so these tests run in two halves at once.
+  vm-tests:
+    internal: true
+    deps: [first-half, second-half]
+
+  first-half:
+    internal: true
+    cmds: ["{{.GO_TEST}} -run '{{.HALF}}' -skip '{{.LONG}}' ./e2e"]
 
   second-half:
     internal: true
