@@ -24,7 +24,7 @@ import (
 )
 
 // memoryBudget is all that netd may take, beside its program's own pages.
-const memoryBudget = 72 << 20
+const memoryBudget = 68 << 20
 
 func main() { logs.Stderr.Exit(run()) }
 
