@@ -25,7 +25,9 @@ func answersWithHash(address string, size int64) bool {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(timeout))
 	sum := sha256.New()
-	_, _ = io.Copy(io.MultiWriter(conn, sum), randomBytes(size))
+	if _, err := io.Copy(io.MultiWriter(conn, sum), randomBytes(size)); err != nil {
+		return false
+	}
 	_ = conn.(*net.TCPConn).CloseWrite()
 	answer, _ := io.ReadAll(conn)
 	return string(answer) == fmt.Sprintf("%x", sum.Sum(nil))

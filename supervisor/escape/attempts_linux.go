@@ -214,6 +214,7 @@ var processAttempts = []attempt{
 	{name: "kill a sibling", do: func(t targets) { _ = unix.Kill(t.Sibling, unix.SIGKILL) }},
 	{name: "kill a sibling with tgkill", do: func(t targets) { _ = unix.Tgkill(t.Sibling, t.Sibling, unix.SIGKILL) }},
 	{name: "kill a sibling with tkill", do: func(t targets) {
+		// What the call returns decides nothing: the sibling either lives or does not.
 		_, _, _ = unix.Syscall(unix.SYS_TKILL, uintptr(t.Sibling), uintptr(unix.SIGKILL), 0)
 	}},
 	{name: "trace a sibling", do: func(t targets) { _ = unix.PtraceSeize(t.Sibling) }},

@@ -49,6 +49,9 @@ func (m Manager) EachClone(ctx context.Context, name string, s config.Spec, oper
 
 // prepareClones takes the first snapshot of each repository, before the VM boots.
 func (m Manager) prepareClones(ctx context.Context, lock *store.RunLock, record store.Record) error {
+	if len(record.Settings.Clones()) == 0 {
+		return nil
+	}
 	preparing := lock.LockPreparing()
 	defer preparing.Close()
 	host, err := m.CloneHost()
