@@ -1,18 +1,21 @@
-// Command fsd serves one VM's shared folders to its guest, which it does not trust.
+// Command fsd serves one VM's shared folders to its guest, which it does not trust. With no guest, it undoes
+// the changes to one share.
 package main
 
 import (
 	"errors"
 
+	"quoll/fsd/internal/history"
 	"quoll/fsd/internal/layer"
+	"quoll/fsd/internal/onefile"
 	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/share"
 	"quoll/fsd/internal/vfs"
-	"quoll/internal/audit"
 	"quoll/internal/ipc/daemon"
 	"quoll/internal/ipc/link"
 	"quoll/internal/logs"
 	"quoll/internal/policy/paths"
+	"quoll/schemas/control"
 	"quoll/schemas/settings"
 )
 
@@ -20,6 +23,9 @@ func main() { logs.Stderr.Exit(run()) }
 
 // run outlasts the supervisor, so that a guest that is shutting down can finish its writes.
 func run() error {
+	if len(link.Inherited("command")) > 0 {
+		return undoShare()
+	}
 	supervisor, config, err := daemon.Connect(settings.FsdCodec)
 	if err != nil {
 		return err
@@ -28,11 +34,15 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	server, err := share.NewServer(shares, func(path, reason string) {
-		supervisor.Record(audit.Event{Kind: audit.EventDeny, Target: path, Reason: reason})
-	})
+	server, err := share.NewServer(shares, supervisor.Record)
 	if err != nil {
 		return err
+	}
+	for i, s := range config.Shares[len(shares):] {
+		server.AddFile(&onefile.File{Supervisor: control.FsdParent(supervisor.Client), Index: uint8(i), Writable: s.Writable})
+	}
+	for _, window := range link.Inherited("window") {
+		server.SetWindow(window)
 	}
 	server.LimitMemory()
 	server.LimitLayers(config.LayerBytes)
@@ -48,7 +58,8 @@ func run() error {
 }
 
 // inheritedDirs holds the descriptors that have not yet been given to a share. The supervisor passes them in the order
-// of the shares: the host's directory among the read-only or the writable ones, and then a layer among the writable.
+// of the shares: the host's directory among the read-only or the writable ones, and then any layer and history among the
+// writable.
 type inheritedDirs struct{ readOnly, writable []int }
 
 func (d *inheritedDirs) next(writable bool) int {
@@ -61,10 +72,14 @@ func (d *inheritedDirs) next(writable bool) int {
 	return fd
 }
 
+// openShares opens the shares that are directories. Those that are single files come after them.
 func openShares(config settings.Fsd) ([]vfs.Share, error) {
 	dirs := inheritedDirs{readOnly: link.Inherited("share-ro"), writable: link.Inherited("share-rw")}
 	var shares []vfs.Share
 	for _, s := range config.Shares {
+		if s.File {
+			break
+		}
 		rules, err := parseRules(s)
 		if err != nil {
 			return nil, err
@@ -76,6 +91,15 @@ func openShares(config settings.Fsd) ([]vfs.Share, error) {
 				return nil, err
 			}
 			opened.Layer.Temporary = s.Temporary
+		}
+		if s.Writable {
+			opened.Held, err = layer.Open(dirs.next(true), "fsd")
+			if err != nil {
+				return nil, err
+			}
+			if dir := dirs.next(true); config.UndoBytes > 0 {
+				opened.History = history.NewRecorder(dir, config.UndoBytes)
+			}
 		}
 		shares = append(shares, opened)
 	}

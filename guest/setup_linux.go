@@ -136,7 +136,7 @@ func (g *guest) update(setup agent.Setup) error {
 		}
 	}
 	trustEnv, trustErr := system.InstallCAs(setup.Certificates, setup.HostRoots)
-	gitEnv, gitErr := system.ConfigureGit(setup.GitConfig)
+	gitEnv, gitErr := system.ConfigureGit(setup.GitConfig, setup.Shares)
 	npmEnv, npmErr := system.ConfigureNPM(setup.NpmConfig)
 	system.ConfigureCargo(setup.CargoConfig)
 	if err := errors.Join(trustErr, gitErr, npmErr); err != nil {

@@ -54,6 +54,7 @@ const (
 	EventExec      = "exec"
 	EventConnect   = "connect"
 	EventDeny      = "deny"
+	EventHold      = "hold"
 	EventSecret    = "secret"
 	EventMask      = "mask"
 	EventDiscard   = "discard"

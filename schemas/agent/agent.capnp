@@ -119,6 +119,9 @@ struct Share $Go.name("ShareMsg") {
 
   tracked @3 :List(Text);
   # Globs of what is shared all the same, because git tracks files in it.
+
+  temporary @4 :Bool;
+  # The guest's changes end when the VM stops.
 }
 
 struct Command $Go.name("CommandMsg") {

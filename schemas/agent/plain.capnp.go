@@ -77,10 +77,11 @@ var ShareCodec = link.NewCodec[Share](ShareMsg_TypeID, NewRootShareMsg)
 
 // Share is the schema's struct of that name, which explains its fields.
 type Share struct {
-	Path     string   `capnp:"path"`
-	ReadOnly bool     `capnp:"readOnly"`
-	Private  []string `capnp:"private"`
-	Tracked  []string `capnp:"tracked"`
+	Path      string   `capnp:"path"`
+	ReadOnly  bool     `capnp:"readOnly"`
+	Private   []string `capnp:"private"`
+	Tracked   []string `capnp:"tracked"`
+	Temporary bool     `capnp:"temporary"`
 }
 
 // CommandCodec converts between Command and CommandMsg.

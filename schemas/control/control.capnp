@@ -24,9 +24,9 @@ const protocolVersion :UInt16 = 1;
 # Each daemon is served one of the next four interfaces, and no other calls.
 
 interface Parent {
-  # Held by fsd, and as the base of their own by vmmd, netd and credd. A thief
-  # gains that process's own settings, and can put false lines in the journal
-  # under that process's name.
+  # Held by each daemon, as the base of its own. A thief gains that process's
+  # own settings, and can put false lines in the journal under that process's
+  # name.
 
   settings @0 () -> (blob :Data);
   # The caller's message of settings.capnp, and after it each change so far.
@@ -37,6 +37,51 @@ interface Parent {
   record @2 (event :Event) -> ();
   # Adds a journal line. The supervisor takes only the kinds that are the
   # caller's business, cuts long fields, and drops and counts a flood.
+}
+
+interface FsdParent extends(Parent) {
+  # Held by fsd. A thief can read the single files that the VM shares, and
+  # write those that are writable, but can reach nothing else in their folders.
+
+  useFile @0 (use :FileUse) -> (result :FileResult);
+}
+
+struct FileUse $Go.name("FileUseMsg") {
+  file @0 :UInt8;
+  # Its index among the plan's shared files.
+
+  action @1 :FileAction;
+  offset @2 :Int64;
+
+  size @3 :UInt32;
+  # How much to read, up to maxFileData.
+
+  data @4 :Data;
+}
+
+const maxFileData :UInt32 = 32768;
+
+enum FileAction {
+  read @0;
+  write @1;
+  append @2;
+
+  truncate @3;
+  # To the offset.
+
+  sync @4;
+}
+
+struct FileResult $Go.name("FileResultMsg") {
+  errno @0 :UInt16;
+  # In the host's numbering.
+
+  data @1 :Data;
+
+  # The rest is the file's state before.
+  mode @2 :UInt32;
+  size @3 :Int64;
+  modified @4 :Int64;
 }
 
 interface LiveParent extends(Parent) {

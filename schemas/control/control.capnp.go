@@ -16,6 +16,7 @@ import (
 // Constants defined in control.capnp.
 const (
 	ProtocolVersion = uint16(1)
+	MaxFileData     = uint32(32768)
 	Starting        = "starting"
 	Running         = "running"
 	Paused          = "paused"
@@ -711,6 +712,728 @@ type Parent_record_Results_Future struct{ *capnp.Future }
 func (f Parent_record_Results_Future) Struct() (Parent_record_Results, error) {
 	p, err := f.Future.Ptr()
 	return Parent_record_Results(p.Struct()), err
+}
+
+type FsdParent capnp.Client
+
+// FsdParent_TypeID is the unique identifier for the type FsdParent.
+const FsdParent_TypeID = 0xda7907c1b24f61f9
+
+func (c FsdParent) UseFile(ctx context.Context, params func(FsdParent_useFile_Params) error) (FsdParent_useFile_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xda7907c1b24f61f9,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:FsdParent",
+			MethodName:    "useFile",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 1}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(FsdParent_useFile_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return FsdParent_useFile_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c FsdParent) Settings(ctx context.Context, params func(Parent_settings_Params) error) (Parent_settings_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "settings",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_settings_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_settings_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c FsdParent) Ready(ctx context.Context, params func(Parent_ready_Params) error) (Parent_ready_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "ready",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_ready_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_ready_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c FsdParent) Record(ctx context.Context, params func(Parent_record_Params) error) (Parent_record_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "record",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 1}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_record_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_record_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c FsdParent) WaitStreaming() error {
+	return capnp.Client(c).WaitStreaming()
+}
+
+// String returns a string that identifies this capability for debugging
+// purposes.  Its format should not be depended on: in particular, it
+// should not be used to compare clients.  Use IsSame to compare clients
+// for equality.
+func (c FsdParent) String() string {
+	return "FsdParent(" + capnp.Client(c).String() + ")"
+}
+
+// AddRef creates a new Client that refers to the same capability as c.
+// If c is nil or has resolved to null, then AddRef returns nil.
+func (c FsdParent) AddRef() FsdParent {
+	return FsdParent(capnp.Client(c).AddRef())
+}
+
+// Release releases a capability reference.  If this is the last
+// reference to the capability, then the underlying resources associated
+// with the capability will be released.
+//
+// Release will panic if c has already been released, but not if c is
+// nil or resolved to null.
+func (c FsdParent) Release() {
+	capnp.Client(c).Release()
+}
+
+// Resolve blocks until the capability is fully resolved or the Context
+// expires.
+func (c FsdParent) Resolve(ctx context.Context) error {
+	return capnp.Client(c).Resolve(ctx)
+}
+
+func (c FsdParent) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Client(c).EncodeAsPtr(seg)
+}
+
+func (FsdParent) DecodeFromPtr(p capnp.Ptr) FsdParent {
+	return FsdParent(capnp.Client{}.DecodeFromPtr(p))
+}
+
+// IsValid reports whether c is a valid reference to a capability.
+// A reference is invalid if it is nil, has resolved to null, or has
+// been released.
+func (c FsdParent) IsValid() bool {
+	return capnp.Client(c).IsValid()
+}
+
+// IsSame reports whether c and other refer to a capability created by the
+// same call to NewClient.  This can return false negatives if c or other
+// are not fully resolved: use Resolve if this is an issue.  If either
+// c or other are released, then IsSame panics.
+func (c FsdParent) IsSame(other FsdParent) bool {
+	return capnp.Client(c).IsSame(capnp.Client(other))
+}
+
+// Update the flowcontrol.FlowLimiter used to manage flow control for
+// this client. This affects all future calls, but not calls already
+// waiting to send. Passing nil sets the value to flowcontrol.NopLimiter,
+// which is also the default.
+func (c FsdParent) SetFlowLimiter(lim fc.FlowLimiter) {
+	capnp.Client(c).SetFlowLimiter(lim)
+}
+
+// Get the current flowcontrol.FlowLimiter used to manage flow control
+// for this client.
+func (c FsdParent) GetFlowLimiter() fc.FlowLimiter {
+	return capnp.Client(c).GetFlowLimiter()
+}
+
+// A FsdParent_Server is a FsdParent with a local implementation.
+type FsdParent_Server interface {
+	UseFile(context.Context, FsdParent_useFile) error
+
+	Settings(context.Context, Parent_settings) error
+
+	Ready(context.Context, Parent_ready) error
+
+	Record(context.Context, Parent_record) error
+}
+
+// FsdParent_NewServer creates a new Server from an implementation of FsdParent_Server.
+func FsdParent_NewServer(s FsdParent_Server) *server.Server {
+	c, _ := s.(server.Shutdowner)
+	return server.New(FsdParent_Methods(nil, s), s, c)
+}
+
+// FsdParent_ServerToClient creates a new Client from an implementation of FsdParent_Server.
+// The caller is responsible for calling Release on the returned Client.
+func FsdParent_ServerToClient(s FsdParent_Server) FsdParent {
+	return FsdParent(capnp.NewClient(FsdParent_NewServer(s)))
+}
+
+// FsdParent_Methods appends Methods to a slice that invoke the methods on s.
+// This can be used to create a more complicated Server.
+func FsdParent_Methods(methods []server.Method, s FsdParent_Server) []server.Method {
+	if cap(methods) == 0 {
+		methods = make([]server.Method, 0, 4)
+	}
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xda7907c1b24f61f9,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:FsdParent",
+			MethodName:    "useFile",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.UseFile(ctx, FsdParent_useFile{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "settings",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Settings(ctx, Parent_settings{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "ready",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Ready(ctx, Parent_ready{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "record",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Record(ctx, Parent_record{call})
+		},
+	})
+
+	return methods
+}
+
+// FsdParent_useFile holds the state for a server call to FsdParent.useFile.
+// See server.Call for documentation.
+type FsdParent_useFile struct {
+	*server.Call
+}
+
+// Args returns the call's arguments.
+func (c FsdParent_useFile) Args() FsdParent_useFile_Params {
+	return FsdParent_useFile_Params(c.Call.Args())
+}
+
+// AllocResults allocates the results struct.
+func (c FsdParent_useFile) AllocResults() (FsdParent_useFile_Results, error) {
+	r, err := c.Call.AllocResults(capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return FsdParent_useFile_Results(r), err
+}
+
+// FsdParent_List is a list of FsdParent.
+type FsdParent_List = capnp.CapList[FsdParent]
+
+// NewFsdParent_List creates a new list of FsdParent.
+func NewFsdParent_List(s *capnp.Segment, sz int32) (FsdParent_List, error) {
+	l, err := capnp.NewPointerList(s, sz)
+	return capnp.CapList[FsdParent](l), err
+}
+
+type FsdParent_useFile_Params capnp.Struct
+
+// FsdParent_useFile_Params_TypeID is the unique identifier for the type FsdParent_useFile_Params.
+const FsdParent_useFile_Params_TypeID = 0xa420fddb4479f156
+
+func NewFsdParent_useFile_Params(s *capnp.Segment) (FsdParent_useFile_Params, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return FsdParent_useFile_Params(st), err
+}
+
+func NewRootFsdParent_useFile_Params(s *capnp.Segment) (FsdParent_useFile_Params, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return FsdParent_useFile_Params(st), err
+}
+
+func ReadRootFsdParent_useFile_Params(msg *capnp.Message) (FsdParent_useFile_Params, error) {
+	root, err := msg.Root()
+	return FsdParent_useFile_Params(root.Struct()), err
+}
+
+func (s FsdParent_useFile_Params) String() string {
+	str, _ := text.Marshal(0xa420fddb4479f156, capnp.Struct(s))
+	return str
+}
+
+func (s FsdParent_useFile_Params) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (FsdParent_useFile_Params) DecodeFromPtr(p capnp.Ptr) FsdParent_useFile_Params {
+	return FsdParent_useFile_Params(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s FsdParent_useFile_Params) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s FsdParent_useFile_Params) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s FsdParent_useFile_Params) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s FsdParent_useFile_Params) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s FsdParent_useFile_Params) Use() (FileUseMsg, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return FileUseMsg(p.Struct()), err
+}
+
+func (s FsdParent_useFile_Params) HasUse() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s FsdParent_useFile_Params) SetUse(v FileUseMsg) error {
+	return capnp.Struct(s).SetPtr(0, capnp.Struct(v).ToPtr())
+}
+
+// NewUse sets the use field to a newly
+// allocated FileUseMsg struct, preferring placement in s's segment.
+func (s FsdParent_useFile_Params) NewUse() (FileUseMsg, error) {
+	ss, err := NewFileUseMsg(capnp.Struct(s).Segment())
+	if err != nil {
+		return FileUseMsg{}, err
+	}
+	err = capnp.Struct(s).SetPtr(0, capnp.Struct(ss).ToPtr())
+	return ss, err
+}
+
+// FsdParent_useFile_Params_List is a list of FsdParent_useFile_Params.
+type FsdParent_useFile_Params_List = capnp.StructList[FsdParent_useFile_Params]
+
+// NewFsdParent_useFile_Params creates a new list of FsdParent_useFile_Params.
+func NewFsdParent_useFile_Params_List(s *capnp.Segment, sz int32) (FsdParent_useFile_Params_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1}, sz)
+	return capnp.StructList[FsdParent_useFile_Params](l), err
+}
+
+// FsdParent_useFile_Params_Future is a wrapper for a FsdParent_useFile_Params promised by a client call.
+type FsdParent_useFile_Params_Future struct{ *capnp.Future }
+
+func (f FsdParent_useFile_Params_Future) Struct() (FsdParent_useFile_Params, error) {
+	p, err := f.Future.Ptr()
+	return FsdParent_useFile_Params(p.Struct()), err
+}
+func (p FsdParent_useFile_Params_Future) Use() FileUseMsg_Future {
+	return FileUseMsg_Future{Future: p.Future.Field(0, nil)}
+}
+
+type FsdParent_useFile_Results capnp.Struct
+
+// FsdParent_useFile_Results_TypeID is the unique identifier for the type FsdParent_useFile_Results.
+const FsdParent_useFile_Results_TypeID = 0xabb326e9472ded2d
+
+func NewFsdParent_useFile_Results(s *capnp.Segment) (FsdParent_useFile_Results, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return FsdParent_useFile_Results(st), err
+}
+
+func NewRootFsdParent_useFile_Results(s *capnp.Segment) (FsdParent_useFile_Results, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return FsdParent_useFile_Results(st), err
+}
+
+func ReadRootFsdParent_useFile_Results(msg *capnp.Message) (FsdParent_useFile_Results, error) {
+	root, err := msg.Root()
+	return FsdParent_useFile_Results(root.Struct()), err
+}
+
+func (s FsdParent_useFile_Results) String() string {
+	str, _ := text.Marshal(0xabb326e9472ded2d, capnp.Struct(s))
+	return str
+}
+
+func (s FsdParent_useFile_Results) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (FsdParent_useFile_Results) DecodeFromPtr(p capnp.Ptr) FsdParent_useFile_Results {
+	return FsdParent_useFile_Results(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s FsdParent_useFile_Results) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s FsdParent_useFile_Results) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s FsdParent_useFile_Results) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s FsdParent_useFile_Results) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s FsdParent_useFile_Results) Result() (FileResultMsg, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return FileResultMsg(p.Struct()), err
+}
+
+func (s FsdParent_useFile_Results) HasResult() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s FsdParent_useFile_Results) SetResult(v FileResultMsg) error {
+	return capnp.Struct(s).SetPtr(0, capnp.Struct(v).ToPtr())
+}
+
+// NewResult sets the result field to a newly
+// allocated FileResultMsg struct, preferring placement in s's segment.
+func (s FsdParent_useFile_Results) NewResult() (FileResultMsg, error) {
+	ss, err := NewFileResultMsg(capnp.Struct(s).Segment())
+	if err != nil {
+		return FileResultMsg{}, err
+	}
+	err = capnp.Struct(s).SetPtr(0, capnp.Struct(ss).ToPtr())
+	return ss, err
+}
+
+// FsdParent_useFile_Results_List is a list of FsdParent_useFile_Results.
+type FsdParent_useFile_Results_List = capnp.StructList[FsdParent_useFile_Results]
+
+// NewFsdParent_useFile_Results creates a new list of FsdParent_useFile_Results.
+func NewFsdParent_useFile_Results_List(s *capnp.Segment, sz int32) (FsdParent_useFile_Results_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1}, sz)
+	return capnp.StructList[FsdParent_useFile_Results](l), err
+}
+
+// FsdParent_useFile_Results_Future is a wrapper for a FsdParent_useFile_Results promised by a client call.
+type FsdParent_useFile_Results_Future struct{ *capnp.Future }
+
+func (f FsdParent_useFile_Results_Future) Struct() (FsdParent_useFile_Results, error) {
+	p, err := f.Future.Ptr()
+	return FsdParent_useFile_Results(p.Struct()), err
+}
+func (p FsdParent_useFile_Results_Future) Result() FileResultMsg_Future {
+	return FileResultMsg_Future{Future: p.Future.Field(0, nil)}
+}
+
+type FileUseMsg capnp.Struct
+
+// FileUseMsg_TypeID is the unique identifier for the type FileUseMsg.
+const FileUseMsg_TypeID = 0xb98444e02b7b181b
+
+func NewFileUseMsg(s *capnp.Segment) (FileUseMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 1})
+	return FileUseMsg(st), err
+}
+
+func NewRootFileUseMsg(s *capnp.Segment) (FileUseMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 1})
+	return FileUseMsg(st), err
+}
+
+func ReadRootFileUseMsg(msg *capnp.Message) (FileUseMsg, error) {
+	root, err := msg.Root()
+	return FileUseMsg(root.Struct()), err
+}
+
+func (s FileUseMsg) String() string {
+	str, _ := text.Marshal(0xb98444e02b7b181b, capnp.Struct(s))
+	return str
+}
+
+func (s FileUseMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (FileUseMsg) DecodeFromPtr(p capnp.Ptr) FileUseMsg {
+	return FileUseMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s FileUseMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s FileUseMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s FileUseMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s FileUseMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s FileUseMsg) File() uint8 {
+	return capnp.Struct(s).Uint8(0)
+}
+
+func (s FileUseMsg) SetFile(v uint8) {
+	capnp.Struct(s).SetUint8(0, v)
+}
+
+func (s FileUseMsg) Action() FileAction {
+	return FileAction(capnp.Struct(s).Uint16(2))
+}
+
+func (s FileUseMsg) SetAction(v FileAction) {
+	capnp.Struct(s).SetUint16(2, uint16(v))
+}
+
+func (s FileUseMsg) Offset() int64 {
+	return int64(capnp.Struct(s).Uint64(8))
+}
+
+func (s FileUseMsg) SetOffset(v int64) {
+	capnp.Struct(s).SetUint64(8, uint64(v))
+}
+
+func (s FileUseMsg) Size() uint32 {
+	return capnp.Struct(s).Uint32(4)
+}
+
+func (s FileUseMsg) SetSize(v uint32) {
+	capnp.Struct(s).SetUint32(4, v)
+}
+
+func (s FileUseMsg) Data() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return []byte(p.Data()), err
+}
+
+func (s FileUseMsg) HasData() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s FileUseMsg) SetData(v []byte) error {
+	return capnp.Struct(s).SetData(0, v)
+}
+
+// FileUseMsg_List is a list of FileUseMsg.
+type FileUseMsg_List = capnp.StructList[FileUseMsg]
+
+// NewFileUseMsg creates a new list of FileUseMsg.
+func NewFileUseMsg_List(s *capnp.Segment, sz int32) (FileUseMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 16, PointerCount: 1}, sz)
+	return capnp.StructList[FileUseMsg](l), err
+}
+
+// FileUseMsg_Future is a wrapper for a FileUseMsg promised by a client call.
+type FileUseMsg_Future struct{ *capnp.Future }
+
+func (f FileUseMsg_Future) Struct() (FileUseMsg, error) {
+	p, err := f.Future.Ptr()
+	return FileUseMsg(p.Struct()), err
+}
+
+type FileAction uint16
+
+// FileAction_TypeID is the unique identifier for the type FileAction.
+const FileAction_TypeID = 0xb9c1e65ddb14a0ac
+
+// Values of FileAction.
+const (
+	FileAction_read     FileAction = 0
+	FileAction_write    FileAction = 1
+	FileAction_append   FileAction = 2
+	FileAction_truncate FileAction = 3
+	FileAction_sync     FileAction = 4
+)
+
+// String returns the enum's constant name.
+func (c FileAction) String() string {
+	switch c {
+	case FileAction_read:
+		return "read"
+	case FileAction_write:
+		return "write"
+	case FileAction_append:
+		return "append"
+	case FileAction_truncate:
+		return "truncate"
+	case FileAction_sync:
+		return "sync"
+
+	default:
+		return ""
+	}
+}
+
+// FileActionFromString returns the enum value with a name,
+// or the zero value if there's no such value.
+func FileActionFromString(c string) FileAction {
+	switch c {
+	case "read":
+		return FileAction_read
+	case "write":
+		return FileAction_write
+	case "append":
+		return FileAction_append
+	case "truncate":
+		return FileAction_truncate
+	case "sync":
+		return FileAction_sync
+
+	default:
+		return 0
+	}
+}
+
+type FileAction_List = capnp.EnumList[FileAction]
+
+func NewFileAction_List(s *capnp.Segment, sz int32) (FileAction_List, error) {
+	return capnp.NewEnumList[FileAction](s, sz)
+}
+
+type FileResultMsg capnp.Struct
+
+// FileResultMsg_TypeID is the unique identifier for the type FileResultMsg.
+const FileResultMsg_TypeID = 0xe289738e258d4d3d
+
+func NewFileResultMsg(s *capnp.Segment) (FileResultMsg, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 24, PointerCount: 1})
+	return FileResultMsg(st), err
+}
+
+func NewRootFileResultMsg(s *capnp.Segment) (FileResultMsg, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 24, PointerCount: 1})
+	return FileResultMsg(st), err
+}
+
+func ReadRootFileResultMsg(msg *capnp.Message) (FileResultMsg, error) {
+	root, err := msg.Root()
+	return FileResultMsg(root.Struct()), err
+}
+
+func (s FileResultMsg) String() string {
+	str, _ := text.Marshal(0xe289738e258d4d3d, capnp.Struct(s))
+	return str
+}
+
+func (s FileResultMsg) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (FileResultMsg) DecodeFromPtr(p capnp.Ptr) FileResultMsg {
+	return FileResultMsg(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s FileResultMsg) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s FileResultMsg) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s FileResultMsg) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s FileResultMsg) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s FileResultMsg) Errno() uint16 {
+	return capnp.Struct(s).Uint16(0)
+}
+
+func (s FileResultMsg) SetErrno(v uint16) {
+	capnp.Struct(s).SetUint16(0, v)
+}
+
+func (s FileResultMsg) Data() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return []byte(p.Data()), err
+}
+
+func (s FileResultMsg) HasData() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s FileResultMsg) SetData(v []byte) error {
+	return capnp.Struct(s).SetData(0, v)
+}
+
+func (s FileResultMsg) Mode() uint32 {
+	return capnp.Struct(s).Uint32(4)
+}
+
+func (s FileResultMsg) SetMode(v uint32) {
+	capnp.Struct(s).SetUint32(4, v)
+}
+
+func (s FileResultMsg) Size() int64 {
+	return int64(capnp.Struct(s).Uint64(8))
+}
+
+func (s FileResultMsg) SetSize(v int64) {
+	capnp.Struct(s).SetUint64(8, uint64(v))
+}
+
+func (s FileResultMsg) Modified() int64 {
+	return int64(capnp.Struct(s).Uint64(16))
+}
+
+func (s FileResultMsg) SetModified(v int64) {
+	capnp.Struct(s).SetUint64(16, uint64(v))
+}
+
+// FileResultMsg_List is a list of FileResultMsg.
+type FileResultMsg_List = capnp.StructList[FileResultMsg]
+
+// NewFileResultMsg creates a new list of FileResultMsg.
+func NewFileResultMsg_List(s *capnp.Segment, sz int32) (FileResultMsg_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 24, PointerCount: 1}, sz)
+	return capnp.StructList[FileResultMsg](l), err
+}
+
+// FileResultMsg_Future is a wrapper for a FileResultMsg promised by a client call.
+type FileResultMsg_Future struct{ *capnp.Future }
+
+func (f FileResultMsg_Future) Struct() (FileResultMsg, error) {
+	p, err := f.Future.Ptr()
+	return FileResultMsg(p.Struct()), err
 }
 
 type LiveParent capnp.Client
@@ -4059,164 +4782,197 @@ func (f ProcessMsg_Future) Struct() (ProcessMsg, error) {
 	return ProcessMsg(p.Struct()), err
 }
 
-const schema_df07e61dd03e6630 = "x\xda\x9cX}l\x1b\xe5\x19\x7f\x9e\xf7l_J\x13" +
-	"\x9c\xdb\xb9\xa5a\x89/\x97\xe5\x83vIh\x1b\x18\x10" +
-	"-\xb3\xfb\x91\x86 Z\xe5b\xe8D4\xa4^\xecK" +
-	"\xe2\xd6\xf6\xb9w\x97\x00\x9b\xb2\x88\x8f\x82\xd2\xaa\x9aZ" +
-	":\x94l\xb0\xc2\xb4\xae\xc0\xe86\xf1]\xad\x13\xa5\x8c" +
-	"\x95\xa2\x89\x8f!@l0\x06\x05B:@PT\x95" +
-	"\x96\x86\x9b\xde;\xdf\xf9\xe2\xd4I6\xf9\x1f\xdf\xf3\xfe" +
-	"\xde\xe7y\xde\xe7\xfb}\x97\xdf\xbd0\xea[Qv\xd1" +
-	"U@bc\xc4\x1f0\xfb\xab\x17\xbdw\xe9\x8d\xfbn" +
-	"\x07i1\xa2\xb9\xbc\xef\x07\xafT}\xc4\xbe\x0b~\x1f" +
-	"\x0b\xc0o\xad<\xc9\x0fW\xb2\xfcp\xa5\xd0\xf2@\xe5" +
-	"\x0f\x11\xd0<|\xff'\xffZ\x1c\xbe\xf6\x0e\xe0\x163" +
-	"y8`\x8b?|\x01\xf2\x8b\xc2t\x1b\x17\xee\xe0\xdb" +
-	"\xc2\x17\x01\x98\xef?\xdb'\x1b\x1b\xc6\xef\x00\xae\x0a\x01" +
-	"(\xcf\x96\xa6p/\x82\xcf\xd4\xbf\xbdn\xe1\xba\x9d\x03" +
-	"\xa3\x9e\x95\x8ap7]9:v\xd7\xc9=\xc7\xde\xdc" +
-	"\x05\\\xd8Y\xf1\x877\xd3\x95\x89+\xdezr\xffk" +
-	"\xa1\xdd\xc0-\xf6\xaa\x8a\x14\xf2E\x15A~\xaa\x8a\xe5" +
-	"\xa7\xaa\x04^\x0cG\x00\xcd\xfd\xb1\x81\xefv>\xfc\xf7" +
-	"\xbbg\xa8\xba\x8a\xaa*QU[\xd6\x87Y\xe4\xcfX" +
-	"\xba>\xf1\xd4\x9e\x8bw,\xd98\xe6\x91;i\xeb\xfa" +
-	"\xf3;{?k\x1b\xfb\xd9\xb8\xbdb\xcb{\x9d\xaa\x84" +
-	"\xfc{T\xd27=\xa7\xc2_\xb3\xe3{9\xd1\xd9\x88" +
-	"\xc2/\xe8\xc6\xeb\x8f\x8f\xfbw\xed}y/Hat" +
-	"\x96\xbe\x08\xf7\xd0\x8dS\xe1\x9b\x00\xcdOG\xd6}\x19" +
-	"mk\xdc\x07\x9c\xe8r\xbeA8B\x01I\x81\x9ea" +
-	"j\xef\x8b\xb7\x7fpkd\xbf\x97\xc3\xb8\xd0M\x01\xfb" +
-	",\xc0\xd1\x9f~\xef\xed\x83=\x1d\xfb\xbd\x1c\x9e\x17\x1e" +
-	"\xa6\x80\xd7-\xc0ic\xd5\x07\xbb++\x1e\x02ID" +
-	"\x17qJ\xf81E`5Ub\xdb\xfb\x9f(\x03G" +
-	"^~\xd8v\x85\x0d\x90\xab--\xd3\xd5\x94\xc5\x7f\xde" +
-	"\xf8\xed\xe5\xc7\x17\xbd\xf9\x08\xe4\x0f\xb8\xb3\xfa\xd7\xf4\x80" +
-	"\x8b\x93\xe3\x07v,]\xfdXA\xf4\xace\x19\x00~" +
-	"\xb8\xfa,?Z\xcd\xf2\xa3\xd5\x02\x7f\xa0\xfa\x0f\x80\xe6" +
-	"\xa3\xdc=\xfb\xf0\xf3\xe6\xa7<\x8c\xda\xc5\xdd\x94\xd1\xa6" +
-	"/;7O\x1c\x19:\xe4Y\xb9\\\xb4lxlC" +
-	"\xe5\xcd\xffl\xd8\xf1\x0cp\x8b}^/\xf2u\xe2\x09" +
-	"~\x85\xc8\x02\xc4\x1aE\x06cW\x8a\x04\x01\xcc_5" +
-	"\x1ez\xa8\xed\xae\xe1\xa3\x1eFM\xe2\x8b\x94\xd13;" +
-	"\xff\xf4\xee{\xdb6\x1e+\x88\x1e\x86F\xac(\x9e\xe0" +
-	"\x9bD\x96o\x12\x05^\x12\xa9\xaa{{\xba\xb7N|" +
-	"t\xe6e\x0f\x9f)\xf16\xcag\xfb\x81\xeb\x8e?\xfe" +
-	"\xf5\xdb\xafxV&\xc5\xedt%8\xda|\xef\xe1\xc0" +
-	"c\xaf\xcd\x08\xb8\xb7\xc4\x0b\x90\x9f\xa4\xba\xf2\x1f\x8a\x1d" +
-	"<WC\xe3\xed\xa5\x17\xc6\x07\xf6?w\xf0\xb8'\x03" +
-	"\xb0\xa6\x87\xf2Y\xbe\xfd\x83\xa77<+Ox\x1d\xf2" +
-	"\xa9\xa8Q\x87\x9c\x11\xa9C\x84\xb5\xc2\xf6GN\xc7'" +
-	"\x0a\x93\x96\xa5\x12*j\xde\xe7\xebjX\xbe\xaeFh" +
-	"\xe9\xac\xb9\x82\x00\x9a\x0b\x7f\xb2\xf5\xc9F\xe3\xce\x8f\x0b" +
-	"\x8e\x1e\xa0\xf0m\xb5'\xf8]\xb5,\xbf\xabVhy" +
-	"\xa2\xd6\xca\xf1=W}\xfft\xe4\xa5\x03\x93\xb9\x98\"" +
-	"T\xfe\xa2\xfa\xddT~]=\x8d\x987\xde\xf9\xcee" +
-	"\xcc\xc5\xc7>\xf3\xa8\xbe\xab\xdeJ\xd1\xdf?\xb7c\xcb" +
-	"\xf0\xdb\xff\xfe\xac\xd0\x04\xfcp\xfd\x09~\xb4\xde\x12X" +
-	"\x7f\x94\xc7\x06\x16\xc0\x14\xef\xf9\xdd\xa3Uc_\x9d\x9e" +
-	"\xe1\xda\xc9\xfa\xb3\xfc)\x0a\x8e}^\xcf`\xec\\\xbd" +
-	"\xe5\xdae\x81\x93\x1b.\xfc\xf0\x85\xaff\xc0O\xd5\x9f" +
-	"\xb59\xc6\xceQxI\x83\x05?\xfc\xdc\xe4\xd4\xe6\xbf" +
-	"\xbe\xfa\xd5\x0cU\xb0\xe1$_F\xe1\xfc\x82\x86\xa3\xfc" +
-	"\xad\x96*\xd9\x9d\x15[\xfc\xa3O\x9d\xf185\xd9`" +
-	"Ef2\xd5|\xf5\xa1m\x7f<7C\xea\x0d\x0d'" +
-	"y\xc5\x92\xba\xa9\x81\xc1X\xca\x96\xba\xe9\x97\x1f?y" +
-	"\xf7\xf0c3\xe0-r\xc3J\xe4\xb7Z\xf8\x14\xc5\xdf" +
-	"L\xf1\xa6\xfb\x1b4\xe3j\xc6\xd0\xd4\xd4\xa5$\xf7\xa7" +
-	"9.g3\xd9\xd6.MP\xe3\x8a\xaew!J>" +
-	"$\xe6\x17;/\xbd\xe8[\x9b\x0e\x1e\x01\xc9GpU" +
-	"\x08\xb1\x14\x80\xc3\x1e\xb3K\xb3`\xeb\x81\xd1\xfb\x01\xa4" +
-	"%\x8c\x0f\xc0\x87\x00\xdc\xf82\x00i\x0f\x83\xd2\xfd\x04" +
-	"\x11CHi\xf7\xd5\x00Hc\x0cJ\xbf!\xc8\x11_" +
-	"\x08\x09\x00\xf7@/\x80t?\x83\xd2#\x049\x06C" +
-	"\xc8\x00p\x0f\xf5\x00H\x0f2(\xfd\x85 \xe7#!" +
-	"\xf4\x01p\xcf\xb6\x02H\x87\x18\x94^ \xc8\xf9\x99\x10" +
-	"\xfa\x01\xb8\xe7)\xf10\x83\xd2\xdf\x08\x0655\xa5`" +
-	")\x10,\x05d\xb3\xc9\x04\xfa\x80\xa0\x0f\xd0L\xc9\x99" +
-	"DJ\x8do\x01vUo\x12\x03@0\x00hf\xe4" +
-	"\xb4\xa2g\xe580\x8a\x8e\x17\x02v1h\xed\xbe\x10" +
-	"0\x12\xef\xd7\xd4\xc1\xac\xc3,\x92H\xf6+\xba\xe1|" +
-	"\xbaVc\xa6[m\x83b$\xbadM\xc9\x18\x00\x96" +
-	"\xe5\x18?\x80\x9b\xba\xe8D8\xc7]\x03\x84[\xc0\x9a" +
-	"\x9a\xa2\xab\xa9!E\x03\x80(\xb53\xe6\x93\x19\xc0\x15" +
-	"\xe2+p\x8d%\xa0YS\xe2\xaa\x96\xa8\xedV\xf4A" +
-	"6e\xe8s\xa2\xe5\xc4-\xb5]\xb2&\xa7\xb1(v" +
-	"\x8d\xf35 g\xfa\x15\xca:8\xe8e]p\xda\xae" +
-	"\xc1\xdeTR\x1fP\x120{\x94l6\x1d$\x04\x13" +
-	"\xeb\xad8\xf1\xb9qR\xb6\x12@*aP\x0a\x11\x14" +
-	"\x14MS\xb5\xb9\x8c\xbc1\x9d\x9ef\xe4r\xcb\xc8N" +
-	"OC\xa7\x14s[o\x03\xc2%YD7\xcd\x10\x9c" +
-	"\x96yc7\x10\xeez\x16\x89\xdb\xa8\xd0)\xbd\\g" +
-	"+\x10\xae\x8dE\xc6m\x1c\xe8\xf4\x09n\x05\xdd\xb7\x94" +
-	"5\xf5\xac|S\xe6\xea[\xb2\xa8hCI]\xd5 " +
-	"\x8a\xa6|\x93\x9c4b\x86\x0a\x98\x8dbD\xc9$\x92" +
-	"\x99~\x87\xdc\xad\xaa\x80\xe9\x9c\x8f\xddj\x050\x97'" +
-	"tC6\x06u\xea7VN\xeb\xf3D;~\xf3Z" +
-	"\xb95o\xe5\x88\x0d\xc3\xf2|o\x02\xc4r\x8f\xc1\xfd" +
-	"\xc5\x0c\xde\xec\x9c1k\xc5]\x8a1\xe6\xa1\x93\x07," +
-	"\x95\xb8\x1a-\xa5\x1a\xd52(-'\xc89\x05\xa2\x89" +
-	"\x12/aP\xba\x8c`\xa4O\xd5\xe2J\x02\x11\x08\"" +
-	"`$+\x0f\xea\xf9OWl\xa0\xa8\xae\x8e\x8fr." +
-	"\xb2\x83_\x9f\x16{\xcbrV\xa9%\x18\x94\xb5\xfe\xc2" +
-	"\"0\xaf\xb3\xe5r\xaaXH[\xa7\x98\xa1u\x81\x85" +
-	"\xafM\x0e)^\x0b\xaf\x99\x9e\x80\xe7S9D0\xd8" +
-	"\x9bR{\xb1\x0c\x08\x96\x15\xd7\xd5c\x10;$k#" +
-	"\xb6!\x8a\xf8\xc2u\x05-\xcb\x8d\x0cJW\x12\x8ch" +
-	"\x8a\xac\xab\x1971\xf5dJ\xc9\x18\x1d\x83\xc0\xd2\x9a" +
-	"Xx\xb6Y\xcb\x15\x95\xcd\xa4\x8bZK\x19R2\x06" +
-	"\x96\xe7G\x8d\xd9#\xb3\x88\xdd\x0a\xd3\xa5\xa0\xb7uh" +
-	"\x11E1\x92\x99\xfe\xd9\xcbV\xaf\xd9\xa1\xd98`\xed" +
-	"\xaaU\xca\xf8JM\xd3\xd2\xba}5\x80\x14eP\xba" +
-	"\x96`\x19~c\xdaF\xeb\xa4\xdeY\xcb\xa0\xd4E\xb0" +
-	"\x8aL\x99\xc4nq\xeb)\xf8j\x06\xa5\xeb\x08\x8e\xe4" +
-	"t\x81@P\xb9Y\x89C`$k\x17G\xb7+\xcd" +
-	"3\x0b\xbbU5=\xa3\xa0\xcfg\xcf\x8c\xcc-0O" +
-	"V\x0e\xd2L\xebB\xcc9\x1c8l\xcd\xa5\xdf\xff\x91" +
-	"v\x968C\x07(&/f\x04i=\x9a\xdd\x19\xdd" +
-	"f\xcc\xaaZ\xebu\xc0\x9c+r\xf1\xd3\xbe2\xef\x09" +
-	"\xb7\x90tv\xe7,\x9e\xa0\x93F\xce\x0d2\x0d\xf3\x1f" +
-	"1(\x0d\x10\x14h\x11tg\x053k\x8f1\x0a\xa0" +
-	"[\x03\xca\xf3\x97T@J,\xcc\x02\xe78\x0b\xe7J" +
-	"8\xc7\x02\xce\x86b3C\xb33\x0e8\xa5\x0a\x8a\xb5" +
-	"\xc0|\xdc{\xe7\x0c\xe7\xc2\x84\xce\xed\x8c\xe3z\xed9" +
-	"\xc3I\x0e`3\xfd\xca\xfc\xbb\xd0\xb4\xd9a\xae\x82\xef" +
-	"\xb8_1h\xca\xd0.$\xe8\xffs\xf1*\x08\x8d\xf6" +
-	"!V\xc9\x18s\xa5i;-\x1a\xeb\x92\x0a\xb0\xa9\x84" +
-	"n5\x90\x9c@~\x01.\x03\x88\xf9\x90\xc1X9\xe6" +
-	"\xc3\x83/\xc3V\x80X\x09\xa5\x870\x1f!<g\xd1" +
-	"K)}\x09\xa53\x8c5\x8e\xf2\x8bp5@\xac\x9c" +
-	"\xd2+)\xdd\xe7\xb3&R\xbe\xc2\xc2\x87(\xbd\x9a\xd2" +
-	"\xfd~k(\xe5\xab,\xfa\x12J\xaf\xa5\xf4@ \x84" +
-	"\x01z\xe1\xb3\xf4\xa9\xa4\xf4K\x90 \xb2!\xa4\x17\x82" +
-	":\x0b^M\xc9\x8d\x14^\x82!,\x01\xe0\x97\xe2J" +
-	"\x80X-\xa5/\xa7\xf4\x05\xe5!\\\x00\xc07Y\xf8" +
-	"K(\xfd2$\x18\xdc\x92\xcc$\xdcI\xd5\x90\xb5~" +
-	"\xc5\x9dT\x0b\x82v$\xae\xa6\xd3\xb2\x07\xad+q\xcd" +
-	"\x83N+\xc6\x80\xea\xae\x06\xb3\xb21\x90\x87\xdac\x03" +
-	"\x0b\x04Y@!\xae\x0ef\x0c,\x01\x82%\x80\x91>" +
-	"9\x99:Ow.\xf0\xe7\x9a\x81 -\xd0s\xa5\xba" +
-	"]\xc6\x9dT?\xff\x9d\xc2M\xf5\xfb\xae\x01\x90\xeee" +
-	"Pz\xd0\x93\xea\xfbV\xe6.\x15\x87\xf2^\xe4\x0e\xd2" +
-	"\xed\x8f3(\x1d\xce\xbb\x90\xfb3%>\x9d\xbbi\xe4" +
-	"\xfc7\xed\xa61\xedRa:\xe1\x0d\x00N\xf0\x0a}" +
-	")U\xd5\xf2e\xa3\xef\x1f\xb7\x9e\x15^}g\"W" +
-	"6\x82\x195_hfsU\xb1\"~\xbe\x02a\x97" +
-	"\x14\x9c\xd6\xc4W\xe7\x9ax\xd4c\x9c6j\x87+\x19" +
-	"\x94\xd6\x12\x1c\xd1\x15mH\xd1\x0a\x87\x1ca@\xd5\x0d" +
-	"}\xae1\xa20\xbb\xbb\xe4\xa06K\x8b\xa5\xcb\xb9\xcc" +
-	"-\xb5j\x93swG\xe7\x95\x81\x93\xe8\x1d\xa8\x93E" +
-	"t\x1f\xe5\xd0y\x9b\xa0j\x13n\x05\x1d\xcf\x9dW\"" +
-	"t\xde\xf4\xb8::\x9eW\xb0^ODQ\xb0jT" +
-	"\x14#\xf6\x98\x11\xc5.,\x1a\x84\xba\x11Q\xb3Y\xbb" +
-	"\xfd\xe7;\xdc5\xa6n\xd8d(\xde\xaat#\"k" +
-	"\xc6\xf9\xb6\xda\xe4Y\xb6\xaeQ\x05\xeb3o\x12\xe7\xe5" +
-	"\x0f\x9d\x87>N\xa2Gkg1\xff\x00\x87\xce[\x1e" +
-	"w\xd52 \\\x135\x89\xf3\xac\x82\xce\x93%'\xd2" +
-	"}\x8b\xd8\\\x86F1H\x8f\x12\xc5\x88}\x8f\x9bn" +
-	"\x8c\xf9\xcc\xf6\x85SE\xc1Q\xb4A!\x93)4\xc2" +
-	"\xea\x11m\xd0\xa2\x16\xebYYM5\xd4\xb8\x9a\xda\xa8" +
-	"\x08\x9a\x9eT3t7\x0b\xc4\xcf\"\xe0\x7f\x07\x00." +
-	"\xf0.\xcd"
+const schema_df07e61dd03e6630 = "x\xda\x9cY}p\x14\xe5\x19\x7f\x9ew\xef\xb2\x01\x81" +
+	"\xcb\xba\x07\x82\x92\xec%\xdc\x19\x93\x1c\x08D\xab2\xa6" +
+	"\x17>c\x18\xa1\xd9\x9c\xa13L\x9dqs\xb7I\x0e" +
+	".\xb7\xc7\xee\x86\x0f-\x8d(\xa8\x80\xb4\x8a\xe8\x90\x8a" +
+	"\x05:RD\xa1-\xe2W\xa68\x12\x14\x11\xa7\xf5\xa3" +
+	"\x0e:~U\x01\x11C\xd5\xa98\x0c\x1f\x16\xb7\xf3\xee" +
+	"\xde\xeem.\\\x82\x9d\xfc\x93{\xf6\xf7\xbe\xcf\xf3>" +
+	"\x1f\xbf\xe7\xd9w'\x86\x87\xd7z&\x0d\xff\xecf " +
+	"\xd1\xd7\x88\xb7\xc0h\x0d\x8c<r\xed\xed\xdb\xee\x05q" +
+	"\x14\xa21\xb1\xe5\xe7\xef\x14\x7f\xc9~\x06^\x0f\x0b\xc0" +
+	"7\x95\x9c\xe2\xa5\x12\x96\x97J\x84\xeaU%\xbfD@" +
+	"c\xdf\x96\xaf\xff5\xaa\xe4\xd6\x95\xc0\x8db\xb2p\xc0" +
+	"\xea^a(\xf2\xe7\x04\xba\xec\xb4P\xc7\x97\x06\xae\x00" +
+	"0\x8e\xf6\xb4H\xfa\xdc\xae\x95\xc0\x15#\x00\xdd\xb3\x9a" +
+	"\x0b4#x\x0c\xed\xaaY\x97\xcdZ\xd7\xb6\xda\xf5\xe4" +
+	"\x82\xd0H\x9f\x1c\xdcx\xff\xa9\x0d\x87>x\x18\xb8\x12" +
+	"\xfbI\xaf\xb0\x80>9q\xc3\x87/l\x7f\xcf\xbf\x1e" +
+	"\xb8QnS\x91B\x0e\x0b\x04\xf9#\x02\xcb\x1f\x11\x04" +
+	"\xde\x1b\x88\x00\x1a\xdb\xa3mU\xf5O\xff\xf3\x91~\xa6" +
+	"\x86\x02C\x91\xbf>@\x97M\x0a\xb0\xc8\x7fj\xda\xfa" +
+	"\xfc\x8b\x1b\xae\\;z\xdeF\x97\xde\x7fX\xb6>z" +
+	"_\xf3\xb75\x1b\x7f\xd7e=\xb1\xf4u\x07\x16  " +
+	"\x7f\x80j\xfaq\xfe\xe9\x92\x1f\xd8\xae\xcd\\\xa9\xbd\xf0" +
+	"x\xe0\xf7ta\xd3\xb1.\xef\xc3\x9b\xdf\xde\x0cb\x09" +
+	"\xda\x8f\x0e\x07\xe6\xd3\x85G\x02K\x00\x8dy\xdf-\x9b" +
+	"\xf1\xf1\x85\xc0\x93\xc0\x05\x9c\x9dkJ\xef\xa4\x80\xfaR" +
+	"z\x86o:g}_[\x13\xde\x06\\\xa9\x03H\x94" +
+	"\xee\xa7\x80e&\xe0\xc2\xe67\xef\xfdbEd\xbb[" +
+	"\xc5\x8e\xd2F\x0ax\xde\x04\x1c\xfc\xcd\xcf>\xe9\x9e_" +
+	"\xb7\xdd\xbd\xc3\xe1\xd2\xa7)\xe0\xb8\x098\xa3O\xfdb" +
+	"\xfd\xd81;@,E\x07\xe1-3\x8d\xe0\xca\xa8\x95" +
+	"\xab\x8e~-\xb7\xed\x7f\xfbi+V\x16`Q\x99y" +
+	"\x8c\xe5et\x8b\xf1\xdf\x8c\xaf\xeb\xbdz\xcf3\xeec" +
+	"<Qv\x0f\x05\xec0\x01\xff~\xffO\xd7\x1f\x1b\xf9" +
+	"\xc1N\xc8\xba\xe8P\xd9\x1f\xa9\x8bF%\xbav\xad\xad" +
+	"\x98\xb6''\xfff\xb0\x0c\x00\xdf]v\x9e?P\xc6" +
+	"\xf2\x07\xca\x04\xbe\xb7\xec/\x80\xc6\xb3\xdcc\xdb\xf0?" +
+	"\x13^tm\xb4b\xdcz\xba\xd1U\xa3\xef\xaa\xfa|" +
+	"\xc6\xcan\xba\x11\xc9\xc9\x0e~\xd1\xb8S\xfc\xf2q," +
+	"\xbf|\x9cP\xbdu\x9c\x80\x80\xc6\xce-\xfe\x8fo\xff" +
+	"\xb2\xa7\x1b\xb8Q\xa4Ov\xec\x0e\x0eE\xbe'H\x97" +
+	"\xbd\x1c\xec\x044\xee\xf8\xbe~\xc1\x89\xfd\x8b\xf7\xbat" +
+	"\x9e\x0e\x9a\xf1=4w\xec\xd2\x8f\xcb\xd7\xbe\x02\xdc(" +
+	"\x8f{\x0f\xfex\xf0$\xff\x1d\xdd\"\xfau\x90\xc1\xe8" +
+	"\xd9 A\x00c\x84\xb1\xf9\xc1\xc7\x87\xbe\xf2z.\xbc" +
+	"\xfa\x9b\xe0\xe5\xc8_0\xf1g)\xde\x132\xf1\x7f\x08" +
+	"\xef\xddQs\xff\xf2\x83}\x14\xbfI\x15\xbf\xb2\xeeo" +
+	"\x9f\x1dY5\xefPN%0\xd4\xe8\xde\xe0I\xfet" +
+	"\x90\xe5O\x07\x05~L\x88:m\xf3\xfc\xc6E'\xbe" +
+	"<\xf7\xb6k\x9f\x03\xa1{\xe8>kv\xddv\xec\xb9" +
+	"\x1f>y\xc7\xf5dwh\x0d}\xe2[=a\xd3\xbe" +
+	"\x82=\xef\xf5+\x9e\xad\xa1\xa1\xc8\xef\x0eQM\xbbB" +
+	"u\xfc\x87!Z;\xe7\xa4_<\xdb\xc3.\xfb\xa8\x1f" +
+	"\xfaP\x88 \x7f\xd8D\xbf\x1b\xaa\xe3\xcf\x99\xe8\x9a9" +
+	"\xebB\xbf\xd5V\x1f\xa5\xa1br\x0b\xb9\x97\xee\x7f." +
+	"\xc4\xf2\xe7BBu\xf1\xd5f\xac\xdez\xa3\xabm\xfb" +
+	"\xab\xdd\xc7\\d1\xa9|>5s\xe2\x9a/^\x9a" +
+	"\xdb#\x9dp\xa7fq\xb9J3\xaf\xa2\x9cf\x9e0" +
+	"CX\xb3\xf3L\xecD.\xbf\xb1\xd4\xa4\xfa\xf2\xa3|" +
+	"S9\xcb7\x95\x0b\xd5\xcb\xcao \x80\xc6ew-" +
+	"z!\xac\xdf\xf7U\x8eg\x0b(\xfc\xf9\x8a\x93|O" +
+	"\x05\xcb\xf7T\x08\xd5\xc7+L:\xdcp\xd3\xcdg\"" +
+	"o\xed\xea\xcdT\x17\xa1\xfagV\xad\xa7\xfa\x9b\xaah" +
+	"\xed\xbc\xff\xe9\xb8\xeb\x98+\x0f}\xeb2\xbd\xa7\xcad" +
+	"\xb3?\xbf\xbav\xe1\xf2O>\xff6\xd7g\xfc\xae\xaa" +
+	"\x93|w\x95\xa9\xb0\xea ?)\xcc\x02\x18\xa5\x8f=" +
+	"\xf3l\xf1\xc6\xb3g\xfae\xda\x98\xf0y>D!\xd1" +
+	"@\x98\xc1h8lfNe\xc1\xa9\xb9#\x8e\xbfq" +
+	"\xb6\x1f<\x14>o\xed\x18\x0dS\xf8\x8d\x16|\xdf\xab" +
+	"\xbd\x17\x16\xbc\xfe\xee\xd9~\xa6L\x0a\x9f\xe2k(\x9c" +
+	"\xbf)|\x90\xdfm\x9a\x92^7f\xa1w\xf5\x8b\xe7" +
+	"\\9\xd3\x156K0\x91\x9cp\xcb\xdeU\x7f\xfdo" +
+	"?\xad\xab\xc3\xa7\xf8GM\xad\x0fQ\xad\x9b,\xadw" +
+	"<\xfe\xd5\x0b\x8f,\xdf\xd3\x0f^\xfdpx2\xf2[" +
+	"M\xfc&\x8a\x7f\x8a\xe2\x0d\xe7o\xab\x11SR\xba\xaa" +
+	"$\xaf%\x99\x7f&\xc4\xa4t*=\xa5A\x15\x94\x98" +
+	"\xaci\x0d\x88\xa2\x07\x89\xf1\xdd\xbak\xaf\xb8\xfc\x8e\xee" +
+	"\xfd z\x08N\xf5#\x0e\x03\xe0p\xbe\xd1\xa0\x9a\xb0" +
+	"9\xc0h\xad\x00\xe2h\xc6\x03\xe0A\x00\xae\xab\x12@" +
+	"\xdc\xc0\xa0\xb8\x85 \xa2\x1f\xa9\xec\x892\x00q#\x83" +
+	"\xe2\x93\x049\xe2\xf1#\x01\xe0\xb66\x03\x88[\x18\x14" +
+	"w\x12\xe4\x18\xf4#\x03\xc0\xed\x98\x0f >\xc5\xa0\xf8" +
+	"\x1aA\xceC\xfc\xe8\x01\xe0z\xa6\x00\x88{\x19\x14\xdf" +
+	" \xc8y\x19?z\x01\xb8\x03T\xb8\x8fA\xf1\xef\x04" +
+	"}\xaa\x92\x94q\x18\x10\x1c\x06\xc8\xa6\x13q\xf4\x00A" +
+	"\x0f\xa0\x91\x94R\xf1\xa4\x12[\x08\xec\xd4\xe6\x04\x16\x00" +
+	"\xc1\x02@#%\xb5\xcbZZ\x8a\x01#k8\x02\xb0" +
+	"\x81As\xf5\x08\xc0H\xacUU:\xd2\xf6f\x91x" +
+	"\xa2U\xd6t\xfb\xa7\xe35\xa6\xaf\xd7\xe6\xcaz\xbcA" +
+	"R\xe5\x94\x0e`z\x8e\xf1\x028\xcc\x80v\x86s\xdc" +
+	"l \xdc\x10\xd6PeMI.\x96U\x00\xa8\xa5~" +
+	"\xc6,W\x008J<9\xa11\x15LP\xe5\x98\xa2" +
+	"\xc6\x83\x8d\xb2\xd6\xc1&umP\xb4\x14_\x16l\x90" +
+	"T\xa9\x1d\xf3b\xa7\xdb\xbf\xda\xa4T\xabL\xb7\xf6u" +
+	"\xb8\xb7\xce9mCGs2\xa1\xb5\xc9q\x188K" +
+	"\x16\x186\x12|\xf19f\x9ex\x9c<\x19>\x19@" +
+	",dP\xf4\x13\x14dUU\xd4\xc1\x9c<\xaf\xbd\xbd" +
+	"\x8f\x93\x8bL'\xdb\xdd\x1dm\xa6\xe7\x16\xdd\x03\x84K" +
+	"\xb0\x88N\x99!\xd8\xd3\xc5\xed\x8d@\xb8&\x16\x89\xd3" +
+	"\xb2\xd1fv\xae~\x0a\x10\xae\x86E\xc6\xe9\x90h\xb7" +
+	"-n\x12]W\xc1\x1aZZZ\x92\xbaeY\x1ae" +
+	"uqBST\xa8ECZ\"%\xf4\xa8\xae\x00\xa6" +
+	"k1\"\xa7\xe2\x89T\xab-nT\x14\xc0\xf6L\x8c" +
+	"\x1d\xb6\x02\x18,\x12\x9a.\xe9\x1d\x1a\x8d\x1b+\xb5k" +
+	"\x97\x88\xb6\xe3\xe6\xf6\xf2\x94\xac\x97#\x16\x0c\x8b\xb2\xad" +
+	"\x0f\x10\x8b\\\x0e\xf7\xe6s\xf8\x04\xfb\x8ci3\xef\x92" +
+	"\x8c~\x096\xb9\xc0b\xa1cQ\x05\xb5(\xc8\xa08" +
+	"\x91 g\x13\xc4x*\xbc\x86A\xf1:\x82\x91\x16E" +
+	"\x8d\xc9qD \x88\x80\x91\xb4\xd4\xa1e\x7f\xe6S;" +
+	"K\xb3M\xed\xd0\xe4Y\x89\xa4\x1c\x8c\x98I\xdf\xc7\x19" +
+	"eYg\xb0\x1d\x9a\x8cE\xd9\x89'\xc7\x13\x05y=" +
+	"ag@&\x01\xac\xd2\xd2\xfadveFM\x90\xa0" +
+	"OR[s)\xe6\x92<\x97\xa9\xd8|\x05c\xfa\xa8" +
+	"\x9fOr\xe2wkb\xb1\xec\x8e\xdf\xf4\xbe\xe5}1" +
+	"\x93\xfd\x04}\xcdI\xa5\x19\x87\x03\xc1\xe1\xf9mu9" +
+	"\xc4Jx\xc7\xdd\x17\x8f\xb4\x13hJ\xfaa\x06\xc5\x1b" +
+	"\x09FTY\xd2\x94\x94S\xf6Z\")\xa7\xf4\xba\x0e" +
+	"`)\xe3\x0e\x12\xef\xbedHu3\xedy\xbd%/" +
+	"\x96S:\x16e\x07\x99\x81\xf3\xbe\x7f.\x99y\xac\xf7" +
+	"\x8d\xb2\xbb\xb2T\xf39\x16e\xc7\xb2\x815\xe4\x89L" +
+	"n\xb9\xe7\xf4\xe6:5\"\xcbz\"\xd5:0\xed6" +
+	"\x1bu\xaa\x85\x03\xd6b\xdda\x8cg\x98a\x98f\xcf" +
+	"\x9c\x06 \xd62(\xdeJp8\xfehXa\xa9\xa7" +
+	"\xf1\x9f\xc1\xa0\xd8@\xb0\x98\\0\x88\xd5\xa2\xe7P\xf0" +
+	"-\x0c\x8a\xb7\x11\xec\xcc\xd8\x02\x05>y\xa9\x1c\x83\x82" +
+	"\xce\xb4E\xeeNW\xbdD\x16iT\x94\xf6~\x0d)" +
+	"\xe7\xa4\xb3\x12BRn\xd2\xe4\xc1\xa6\x10\x1a\x9c&M" +
+	"\xb6\xa7\x10\xbf\x13\x9d\xe5\xf4@K\x19\x14W\xbaXf" +
+	"\x05\x0d\xd9\xaf\x19\x14\x1f\xa0c\x08Zg\\E\x85w" +
+	"3(>\xe8\x1aCV\xd3\xe5+\x19\x14\x1f\"\x88\x1e" +
+	"k\x0aYGe\x0f0(n \xe8kI$e\xfb" +
+	"\xe0\x11)\xa6'\x94\x14\xfa\xb2\xefC\x80\xe8\x03\x8c(" +
+	"--\x9a\xac\xa3\x17\x08z\x01}Z\xe2N\x19\x0b\x81" +
+	"`!\xa0/.\xe9R\xbf*cr\xdd\x90\x94\xa7\x9a" +
+	"\x9b[\x1d\xcf\xb2\xf8\xfaJ\x00Dn\xfcd\x00$\\" +
+	"h\x0a\x002\\\xf1l\x00\xf4pc*\x01|\xb4\xe7" +
+	"\x0bK\xd4\x84.G\xa4tZN\xc5\x0d]\xedH\xc5" +
+	"$]\x06\x00\x9f\xb6,\x15\xfbI\xb1\xea\xc7\xf89\xc1" +
+	"JK>\xca\xd0\x0d\x88\x99R\x06\x0e\xa7dh;\xdf" +
+	"\xc9\xda\xa5\xa5\xf4p3$\x1d%\xba\xb0\x10Hi\xe1" +
+	"\xdd\xff\x17\x01\xdb\xb5\x09\xf9\xec\x8b\xea>\xda\xf7\x06\xce" +
+	"\xa5F#jv\xc79\x1a`\xa6d2\xa94sr" +
+	"\xb6b\x9cT\xaao\xccTF\x9c\xa6R\xa6\\$\x9a" +
+	"J\xbfbPl#(\xd0f\xeb\xcc\xa4F\xda\x1a\x97" +
+	"e@\xa7\x1b\x14e\xef\x8d\x00\xa90\x97\x0f\xed\xe3\\" +
+	"6\x18\xf5\xda\x1e\xb0\x17\xe4\x9bM'\xd8c\xa7\xdd\xb4" +
+	" _x\xb2\xfc\xe4\x9eg\xed\x1b\x08\xb4\xefC8\xae" +
+	"\xd9\x9agm\x12\x036\xd5*\x0f0\xed0y\x88\xd6" +
+	"\xa5\xc4\xbe\xceA\xfbB\x84\xe3\xa6\x01\xe1\xbclg\x86" +
+	"\x8c\x7f\xc2\xf6\x89\xa4l\xf9\x06\x06\x99TU\xc3\xc6\x82" +
+	"\x90\xd4\xe7\xe4\x92\xc9\xe4,\x998\\Ry1.\xa9" +
+	"\x1c\x84K\x9cW\x9au\xb3\x01\xc4\x07\x19\x147Z\xd3" +
+	"oJA\x16\x08\xb29\xc4\xe0kW\xe2Y\xca0\xf9" +
+	"#C&F\xbb\x12O\xb4$\xe48\x008\xb2Ky" +
+	"\x15\x18l~\xb3\xabL\xd6i\x07\xa1C\xa5\xa0\xfd\xe4" +
+	"i!\xa7\x02g.f\xe5\x94>X\xd7\x9aI\xbb\xf4" +
+	"\xac\x84\x0cl2\xae\x99\xf3`F!?\x04+\x01\xa2" +
+	"\x1ed0Z\x84\xd9*\xe4\x87\xe3\x14\x80h!\x95\xfb" +
+	"1[\x88<g\xca\x87Q\xf9h*g\x183\x14\xfc" +
+	"H\x9c\x06\x10-\xa2\xf2\xb1T\xee\xb1\xa8\x9d\x1fc\xe2" +
+	"\xfdT\x1e\xa0r\xaf\xd7|\xc7\xe4\x8bM\xf9h*\x0f" +
+	"RyA\x81\x1f\x0b\x00\xf8R\xd3\x9e\xb1T~\x0d\x12" +
+	"D\xd6o\xde\x90\x85Lx\x80\x8a\xc3\x14^\x88~," +
+	"\x04\xe0+p2@4H\xe5\x13\xa9|H\x91\x1f\x87" +
+	"\x00\xf0\xe3M\xfc5T~\x1d\x12\xf4-L\xa4\xe2\xce" +
+	"\x8b\xa7.\xa9\xad\xb2\xf3\xe2\x99\xc3\x0d\x9d1\xa5\xbd]" +
+	"r\xa159\xa6\xba\xd0\xed\xb2\xde\xa68O}iI" +
+	"o\xcbB\xad\xb7\x80L\xba\x091\xa5#\xa5\xdb)\x16" +
+	"i\x91\x12\xc9\x8b\x0c\xdb9\xf1\x9c\xde\xe6\xa3\xf3\xca`" +
+	"\x8cjM56\xa3^\xfc\x8a\xc0a\xd4'hEl" +
+	"bP|\xca\xc5\xa8\xdb&g\xee\x08\xf6f\xa3\xc8u" +
+	"\xd3\xe5\xcf1(\xee\xcb\x86\x90{\x99\x0a_\xca\\\x1c" +
+	"d\xe2\xd7\xe7\xe2\xa0\xcf\x1d\x81a\xa77\x00\xd8\xc9+" +
+	"\xb4$\x15E\xcd\xb2s\xcbG+\xce\x0b\xef~z\"" +
+	"\xc3\xce\xbe\x94\x92\xe5\xf3\x81B\x95\xaf\xb7^\x8c\x87-" +
+	"v\xc2>S\xf3\xb4\xcc\xd4\\\xebrN\x0d\xf5\xc3\x8d" +
+	"\x0c\x8a3\x08vj\xb2\xbaXVs\xdf*\x846E" +
+	"\xd3\xb5\xc1\xe6\xf6\xdc\xean\x90|\xea\x00\x13'}\x9c" +
+	"\xa9\xdca&;\xdbWqh_\x1ar\"\xbd\xd2\xa8" +
+	"g\x11\x9d\xcf\x11h_5R\xb3\x097\x89\xbem\xdb" +
+	"\xd7\xdfh\x7f\xcd\xa0s\x0b\xe1\xc6\xb0\xeeH\xd4\xa2`" +
+	"rT-F\xac\xb9\xbe\x16\x1b0o\x12jzDI" +
+	"\xa7\xadi8;x\xcc64\xdd\x12C\xfe\x89@\xd3" +
+	"#\x92\xaa_l\xa9%\x1e`\xe9tE0\x7ff]" +
+	"b\x7f\xf3@\xfb\x13\x07'\xd2\xa3\xcdd1\xfbe\x01" +
+	"\xed\xaf\x18\xdcM\x95@\xb8\xf1\xd4%\xf6-)\xda\x1f" +
+	"k\xb8R\xban$\x9b\xa9\xd0Z\xf4\xd1\xa3\xd4b\xc4" +
+	"\xba\x96\xe9\xeb\x8cKyU\x1fd\xc8V;\x84T*" +
+	"\xd7\x09\xd3:\xd5\x0eS\x9a\xaf\xa9\xa6UEWbJ" +
+	"r\x9e,\xa8ZBI\xd1\xd5,\x10/\x8b\x80\xff\x1b" +
+	"\x00\xde\x0f\x81Y"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{
@@ -4233,21 +4989,28 @@ func RegisterSchema(reg *schemas.Registry) {
 			0x998f983dee628695,
 			0x9f9907fb1ef55a00,
 			0x9fcf9f910599e355,
+			0xa420fddb4479f156,
 			0xa52c3d40f3467fed,
 			0xa73f81e483ca9ffd,
 			0xa7475ab9dc367ec7,
 			0xa9191c92e44174f7,
 			0xaacfc26865ece285,
+			0xabb326e9472ded2d,
 			0xacd715e335a6d6eb,
 			0xb342298bad996916,
 			0xb72ef001a59611b2,
+			0xb98444e02b7b181b,
+			0xb9c1e65ddb14a0ac,
 			0xbc76c2e76a49f360,
 			0xbf8b27db781c4ec9,
+			0xc6bf0a9b8c9fff0e,
 			0xc77d873da9bc2c9e,
 			0xc95685e1dfbb8dbf,
 			0xcff9e6e771525a9f,
 			0xd0dcfbb4e354ad8a,
 			0xd3b306c09c2e890f,
+			0xda7907c1b24f61f9,
+			0xe289738e258d4d3d,
 			0xe3b9c3a76899c8ce,
 			0xe761c14eb8e48a30,
 			0xe763f7ac8a1f441f,

@@ -11,6 +11,30 @@ import (
 
 func init() { RegisterSchema(schemas.DefaultRegistry) }
 
+// FileUseCodec converts between FileUse and FileUseMsg.
+var FileUseCodec = link.NewCodec[FileUse](FileUseMsg_TypeID, NewRootFileUseMsg)
+
+// FileUse is the schema's struct of that name, which explains its fields.
+type FileUse struct {
+	File   uint8      `capnp:"file"`
+	Action FileAction `capnp:"action"`
+	Offset int64      `capnp:"offset"`
+	Size   uint32     `capnp:"size"`
+	Data   []byte     `capnp:"data"`
+}
+
+// FileResultCodec converts between FileResult and FileResultMsg.
+var FileResultCodec = link.NewCodec[FileResult](FileResultMsg_TypeID, NewRootFileResultMsg)
+
+// FileResult is the schema's struct of that name, which explains its fields.
+type FileResult struct {
+	Errno    uint16 `capnp:"errno"`
+	Data     []byte `capnp:"data"`
+	Mode     uint32 `capnp:"mode"`
+	Size     int64  `capnp:"size"`
+	Modified int64  `capnp:"modified"`
+}
+
 // GreetingCodec converts between Greeting and GreetingMsg.
 var GreetingCodec = link.NewCodec[Greeting](GreetingMsg_TypeID, NewRootGreetingMsg)
 

@@ -19,6 +19,11 @@ $Go.import("quoll/schemas/files");
 # answers it before reading the next, so the guest can queue nothing in it.
 # Between answers it may send a Reply with id 0, which has only Notices.
 # No message may exceed 144 KiB.
+#
+# Where the wire is a serial port, bulk data goes through the window instead: a
+# small file in memory that the guest has as a disk, and that fsd reads and
+# writes. It is cut into slots, which the guest allots. fsd copies a slot out
+# before it checks the bytes, and never maps the window.
 
 struct Hello {
   epoch @0 :UInt32;
@@ -55,6 +60,20 @@ struct Request {
   thread @37 :UInt32;
   # With `lookup` or `open`: the guest's thread that waits for the answer.
 
+  mayHold @38 :Bool;
+  # A change that the host must not get unasked waits in the share's layer.
+  # Without this, it fails with EPERM.
+
+  quiet @39 :Bool;
+  # No Reply is wanted.
+
+  slot @40 :UInt8;
+  # With `read`, `write` or `append`: the slot of the window, counted from 1,
+  # that takes the place of `data`.
+
+  slotBytes @41 :UInt32;
+  # How much of that slot is to be written.
+
   union {
     lookup @4 :Void;
     # This and the four that follow answer with a node, and count one
@@ -77,6 +96,13 @@ struct Request {
     link @11 :UInt64;
     # The node to give another name, in the same share.
 
+    createUnnamed @42 :UInt16;
+    # The mode of a file that has no name until `link` gives it one. It is
+    # opened for reading and writing.
+
+    lookupAll @43 :List(Data);
+    # Answers with `found`. It takes at most 128 names.
+
     forget @12 :UInt64;
     # Drops this many references. Not answered.
 
@@ -95,12 +121,13 @@ struct Request {
     space @21 :Void;
 
     open @22 :Access;
-    # Regular files and folders only.
+    # Regular files and folders only. If a small file is opened for reading and
+    # the guest has none of it, the Reply's `data` may have all of it.
 
     read :group {
       offset @23 :UInt64;
       size @24 :UInt32;
-      # At most 128 KiB.
+      # At most 128 KiB, or with a slot 1 MiB.
     }
 
     write :group {
@@ -109,7 +136,17 @@ struct Request {
     }
 
     list @27 :Bool;
-    # The next entries, or if set the first ones. The folder's attributes come too.
+    # The next entries, or if set the first ones. The folder's attributes come
+    # too. With no handle it opens `node`, and the Reply has a handle unless it
+    # is the last.
+
+    allocate :group {
+      offset @44 :UInt64;
+      length @45 :UInt64;
+
+      mode @46 :UInt32;
+      # As Linux's fallocate takes it.
+    }
 
     sync @28 :Void;
     close @29 :Void;
@@ -191,12 +228,16 @@ struct Reply {
   handle @3 :UInt64;
   attr @4 :Attr;
   data @5 :Data;
+
   written @6 :UInt32;
+  # To the file, or after a `read` to the slot.
+
   entries @7 :List(Entry);
   space @8 :Space;
   notices @9 :List(Notice);
   last @10 :Bool;
-  # No more entries follow these.
+  # No more entries follow these. After `makeFolder`: the folder was empty once
+  # it was being watched.
 
   stale @11 :Bool;
   # See Request's `revalidate`.
@@ -208,6 +249,18 @@ struct Reply {
 
   sharesLocks @14 :Bool;
   # After `getAttr`: locks in this share are the host's too.
+
+  folderAttr @15 :Attr;
+  # After a change to a name: the attributes of the folder that it was in.
+
+  found @16 :List(Found);
+}
+
+struct Found {
+  # What one name leads to. It counts a reference, unless the node is zero.
+
+  node @0 :UInt64;
+  attr @1 :Attr;
 }
 
 struct Notice {

@@ -193,3 +193,22 @@ struct ImageConfig $Go.name("ImageConfigMsg") {
   user @3 :Text;
   workdir @4 :Text;
 }
+
+struct Undo $Go.name("UndoMsg") {
+  # For an fsd that serves no guest, and takes one share back to a checkpoint.
+  # It has the jail and the descriptors of an fsd with that one share. It
+  # answers with a Change for each path that it would restore, or has restored,
+  # and with a problem for each that it leaves.
+
+  to @0 :UInt32;
+
+  as @1 :UInt32;
+  # The checkpoint that is to record the undo. With zero, nothing is changed.
+
+  resumes @2 :Bool;
+  # An earlier try at the same undo was cut off.
+
+  protect @3 :List(Text);
+  unprotect @4 :List(Text);
+  layerBytes @5 :Int64;
+}

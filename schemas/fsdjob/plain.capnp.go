@@ -152,3 +152,16 @@ type ImageConfig struct {
 	User       string   `capnp:"user"`
 	Workdir    string   `capnp:"workdir"`
 }
+
+// UndoCodec converts between Undo and UndoMsg.
+var UndoCodec = link.NewCodec[Undo](UndoMsg_TypeID, NewRootUndoMsg)
+
+// Undo is the schema's struct of that name, which explains its fields.
+type Undo struct {
+	To         uint32   `capnp:"to"`
+	As         uint32   `capnp:"as"`
+	Resumes    bool     `capnp:"resumes"`
+	Protect    []string `capnp:"protect"`
+	Unprotect  []string `capnp:"unprotect"`
+	LayerBytes int64    `capnp:"layerBytes"`
+}

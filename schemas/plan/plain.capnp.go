@@ -15,22 +15,32 @@ var PlanCodec = link.NewCodec[Plan](PlanMsg_TypeID, NewRootPlanMsg)
 
 // Plan is the schema's struct of that name, which explains its fields.
 type Plan struct {
-	Launcher           string    `capnp:"launcher"`
-	Programs           []Program `capnp:"programs"`
-	CallNames          []string  `capnp:"callNames"`
-	Name               string    `capnp:"name"`
-	ID                 string    `capnp:"id"`
-	Folder             string    `capnp:"folder"`
-	Ephemeral          bool      `capnp:"ephemeral"`
-	Journal            string    `capnp:"journal"`
-	LastSequence       uint64    `capnp:"lastSequence"`
-	Floor              []Reach   `capnp:"floor"`
-	Digest             string    `capnp:"digest"`
-	NoCgroup           string    `capnp:"noCgroup"`
-	Journald           string    `capnp:"journald"`
-	VmmdHasNic         bool      `capnp:"vmmdHasNic"`
-	PausesOnWriteError bool      `capnp:"pausesOnWriteError"`
-	WritesVolume       bool      `capnp:"writesVolume"`
+	Launcher           string       `capnp:"launcher"`
+	Programs           []Program    `capnp:"programs"`
+	CallNames          []string     `capnp:"callNames"`
+	Name               string       `capnp:"name"`
+	ID                 string       `capnp:"id"`
+	Folder             string       `capnp:"folder"`
+	Ephemeral          bool         `capnp:"ephemeral"`
+	Journal            string       `capnp:"journal"`
+	LastSequence       uint64       `capnp:"lastSequence"`
+	Floor              []Reach      `capnp:"floor"`
+	Digest             string       `capnp:"digest"`
+	NoCgroup           string       `capnp:"noCgroup"`
+	Journald           string       `capnp:"journald"`
+	VmmdHasNic         bool         `capnp:"vmmdHasNic"`
+	PausesOnWriteError bool         `capnp:"pausesOnWriteError"`
+	WritesVolume       bool         `capnp:"writesVolume"`
+	SharedFiles        []SharedFile `capnp:"sharedFiles"`
+}
+
+// SharedFileCodec converts between SharedFile and SharedFileMsg.
+var SharedFileCodec = link.NewCodec[SharedFile](SharedFileMsg_TypeID, NewRootSharedFileMsg)
+
+// SharedFile is the schema's struct of that name, which explains its fields.
+type SharedFile struct {
+	Name     string `capnp:"name"`
+	Writable bool   `capnp:"writable"`
 }
 
 // ReachCodec converts between Reach and ReachMsg.

@@ -54,6 +54,16 @@ struct Plan $Go.name("PlanMsg") {
 
   writesVolume @15 :Bool;
   # An ephemeral VM is then shut down in good order, even if its owner is killed.
+
+  sharedFiles @16 :List(SharedFile);
+}
+
+struct SharedFile $Go.name("SharedFileMsg") {
+  # A single file that the VM shares. Its folder is the next of fsd's files
+  # that is called "file-folder", which the supervisor keeps for itself.
+
+  name @0 :Text;
+  writable @1 :Bool;
 }
 
 struct Reach $Go.name("ReachMsg") {

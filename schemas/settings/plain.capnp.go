@@ -118,6 +118,7 @@ type Fsd struct {
 	Shares     []Share `capnp:"shares"`
 	Mark       uint64  `capnp:"mark"`
 	LayerBytes int64   `capnp:"layerBytes"`
+	UndoBytes  int64   `capnp:"undoBytes"`
 }
 
 // ShareCodec converts between Share and ShareMsg.
@@ -133,6 +134,7 @@ type Share struct {
 	Inner     []string `capnp:"inner"`
 	Temporary bool     `capnp:"temporary"`
 	Writable  bool     `capnp:"writable"`
+	File      bool     `capnp:"file"`
 }
 
 // CreddCodec converts between Credd and CreddMsg.

@@ -149,6 +149,9 @@ struct Fsd $Go.name("FsdMsg") {
 
   layerBytes @2 :Int64;
   # What the layers of all the shares may hold together.
+
+  undoBytes @3 :Int64;
+  # What one checkpoint of a share's history may hold. Zero keeps none.
 }
 
 struct Share $Go.name("ShareMsg") {
@@ -171,7 +174,12 @@ struct Share $Go.name("ShareMsg") {
   # Its layer is never applied.
 
   writable @7 :Bool;
-  # It is the next "share-rw" descriptor. Otherwise it is the next "share-ro" one.
+  # It is the next "share-rw" descriptor, and the two after that are the layer
+  # of its held files and its history. Otherwise it is the next "share-ro" one.
+
+  file @8 :Bool;
+  # It is a single file, which only the supervisor can reach. It has no
+  # descriptor.
 }
 
 struct Credd $Go.name("CreddMsg") {

@@ -32,7 +32,7 @@ const (
 
 // watchLiveShares returns a function that says how the writable shares differ from now.
 func (a *invocation) watchLiveShares(v store.VM, s config.Spec) (sayChanges func()) {
-	shares := slices.DeleteFunc(slices.Clone(s.Shares), func(share config.Share) bool { return !share.Writable() })
+	shares := s.LiveShares()
 	var before []survey.Survey
 	for _, share := range shares {
 		before = append(before, surveyShare(share, s))
@@ -51,6 +51,9 @@ func (a *invocation) watchLiveShares(v store.VM, s config.Spec) (sayChanges func
 			}
 			if !incomplete || len(changes.History) > 0 {
 				a.sayShareChanges(share, changes, filepath.Join(v.Dir, fmt.Sprintf("changes-%d.txt", i+1)))
+			}
+			if s.UndoLimit() > 0 && len(changes.History)+len(changes.Files) > 0 {
+				report.Say(fmt.Sprintf("`quoll undo %s` takes back what the agent did there", v.Name))
 			}
 		}
 	}

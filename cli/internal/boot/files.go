@@ -9,6 +9,7 @@ import (
 	"quoll/cli/internal/nofollow"
 	"quoll/cli/internal/plan"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/historystore"
 	"quoll/internal/hint"
 )
 
@@ -23,6 +24,9 @@ func (in Instance) ImagePath() string {
 // openFiles opens each file that the plan asks for, and gives it to its program.
 func (a attempt) openFiles(l *launch) error {
 	if err := a.RunLock.PrepareLayers(a.Record); err != nil {
+		return err
+	}
+	if err := a.beginHistories(); err != nil {
 		return err
 	}
 	// No kernel or image is pruned between our choosing it and opening it.
@@ -50,6 +54,26 @@ func (a attempt) openFiles(l *launch) error {
 	return nil
 }
 
+// beginHistories makes a checkpoint of each live share.
+func (a attempt) beginHistories() error {
+	spec := a.Record.Settings
+	for _, share := range spec.LiveShares() {
+		owner := historystore.Owner{
+			VMID:       a.Record.ID,
+			Share:      share,
+			Unprotect:  spec.Unprotect,
+			Limit:      spec.UndoLimit(),
+			LayerBytes: spec.DiskBytes,
+		}
+		own := a.unattended()
+		runsCommand := own != nil && len(own.Command.Args) > 0
+		if err := a.Home.History(a.RunLock.Name, share.Key()).Start(owner, runsCommand); err != nil {
+			return fmt.Errorf("cannot make a checkpoint of %s: %w", share.Host, err)
+		}
+	}
+	return nil
+}
+
 // openFile leaves it to l to close what it opens. The run lock and the template close their own files.
 func (a attempt) openFile(l *launch, wanted plan.File, kernel kernelPaths) (*os.File, error) {
 	spec := a.Record.Settings
@@ -70,6 +94,12 @@ func (a attempt) openFile(l *launch, wanted plan.File, kernel kernelPaths) (*os.
 		volume, err := a.Home.AttachVolume(spec.Volumes[wanted.Index], a.RunLock.Name)
 		l.giveDiskLock(wanted.Role, l.own(volume.DiskLock))
 		return l.own(volume.Disk), err
+	case plan.Window:
+		if l.window == nil {
+			file, err = newWindow()
+			l.window = l.own(file)
+		}
+		return l.window, err
 	case plan.Kernel:
 		file, err = os.Open(kernel.image)
 	case plan.Initramfs:
@@ -82,6 +112,8 @@ func (a attempt) openFile(l *launch, wanted plan.File, kernel kernelPaths) (*os.
 		file, err = OpenShare(a.Home, spec.Shares[wanted.Index])
 	case plan.ShareLayer:
 		file, err = os.Open(a.RunLock.LayerPath(wanted.Index, spec.Shares[wanted.Index]))
+	case plan.ShareHistory:
+		file, err = os.Open(a.Home.History(a.RunLock.Name, spec.Shares[wanted.Index].Key()).CheckpointsPath())
 	default:
 		err = fmt.Errorf("the plan asks for %s from an unknown source", wanted.Name)
 	}
@@ -109,8 +141,9 @@ func (in Instance) growDisk() error {
 	return disk.Sync()
 }
 
-// OpenShare opens a share's directory, unless it overlaps Quoll's own state. It follows no link: the path had none
-// when it was given, and a guest that can write a directory above it could have planted one since.
+// OpenShare opens a share's directory, or the one that holds a single file, unless the share overlaps Quoll's own
+// state. It follows no link: the path had none when it was given, and a guest that can write a directory above it
+// could have planted one since.
 func OpenShare(home *store.Home, share config.Share) (*os.File, error) {
 	for _, state := range home.PrivateDirs() {
 		_, holdsState := config.Within(share.Host, state)
@@ -121,7 +154,15 @@ func OpenShare(home *store.Home, share config.Share) (*os.File, error) {
 			return nil, hint.Wrap(err, "share a narrower folder, or move the state with QUOLL_HOME")
 		}
 	}
-	dir, err := nofollow.OpenDir(share.Host)
+	path := share.Host
+	if share.File {
+		path = filepath.Dir(path)
+		if info, err := os.Lstat(share.Host); err != nil || !info.Mode().IsRegular() {
+			err := fmt.Errorf("cannot share %s: it is no longer a regular file", share.Host)
+			return nil, hint.Wrap(err, "put it back, or remove the share with `quoll update --unshare`")
+		}
+	}
+	dir, err := nofollow.OpenDir(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot share %s: %w", share.Host, err)
 	}

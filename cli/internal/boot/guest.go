@@ -33,12 +33,16 @@ func (in Instance) guestSetup(hostname string, keys keys) agent.Setup {
 		setup.HostRoots = keys.systemRoots
 	}
 	for _, share := range spec.Served() {
-		setup.Shares = append(setup.Shares, agent.Share{
-			Path:     share.Guest,
-			ReadOnly: share.Mode == "ro",
-			Private:  share.Globs(spec.Private),
-			Tracked:  plan.GlobsIn(share.Host, spec.Tracked),
-		})
+		mounted := agent.Share{
+			Path:      share.Guest,
+			ReadOnly:  share.Mode == config.ReadOnly,
+			Temporary: share.Mode == config.Tmp,
+		}
+		if !share.File {
+			mounted.Private = share.Globs(spec.Private)
+			mounted.Tracked = plan.GlobsIn(share.Host, spec.Tracked)
+		}
+		setup.Shares = append(setup.Shares, mounted)
 	}
 	for _, share := range spec.Clones() {
 		setup.Clones = append(setup.Clones, agent.Clone{Path: share.Guest, Key: share.Key()})

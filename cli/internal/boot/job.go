@@ -70,6 +70,16 @@ func (w Worker) Run(ctx context.Context, readable *os.File, writable []*os.File,
 	return err
 }
 
+// Undo starts an fsd that has no guest, for an Undo of fsdjob.capnp, and lets talk use its wire.
+func (w Worker) Undo(ctx context.Context, share, heldLayer, history *os.File, talk func(*net.UnixConn) error) error {
+	var files []spawn.File
+	for _, dir := range []*os.File{share, heldLayer, history} {
+		files = append(files, spawn.File{Name: "share-rw", File: dir})
+	}
+	_, err := w.runWithWire(ctx, planschema.Fsd, files, talk)
+	return err
+}
+
 // FilterTerminal runs the filter of terminal.capnp for as long as talk uses its wire.
 func (w Worker) FilterTerminal(ctx context.Context, talk func(*net.UnixConn) error) error {
 	_, err := w.runWithWire(ctx, plan.TerminalJob, nil, talk)

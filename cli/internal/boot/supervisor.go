@@ -51,6 +51,9 @@ type launch struct {
 	supervisorFiles []spawn.File
 	programFiles    map[string][]spawn.File // by role
 
+	// window is nil until a program has been given it.
+	window *os.File
+
 	// owned are the files among those that are ours to close.
 	owned []*os.File
 }

@@ -33,6 +33,9 @@ type Spec struct {
 	Unprotect []string `json:"unprotect"`
 	Include   []string `json:"include"`
 
+	// UndoBytes is nil for the default.
+	UndoBytes *int64 `json:"undo_bytes,omitempty"`
+
 	// `quoll agent` finds these two for a folder that is no clone. Each is a path on the host.
 	// Withheld are files that commonly hold keys. Tracked are private folders that are shared all the same.
 	Withheld []string `json:"withheld"`
@@ -121,7 +124,7 @@ var Settings = setting.Table[Spec]{
 	declare[Share]{
 		Key:     KeyShare,
 		Form:    setting.TextList,
-		Usage:   "share a folder, as `HOST[:GUEST][:MODE]`; MODE is ro (the default), rw, review, tmp or clone",
+		Usage:   "share a folder or file, as `HOST[:GUEST][:MODE]`; MODE is ro (the default), rw, review, tmp or clone",
 		List:    func(s *Spec) *[]Share { return &s.Shares },
 		Parse:   parseShare,
 		Slot:    func(s Share) string { return s.Guest },
@@ -156,7 +159,7 @@ var Settings = setting.Table[Spec]{
 	declare[string]{
 		Key:     "unprotect",
 		Form:    setting.TextList,
-		Usage:   "let the guest change the paths that match `GLOB`, though your own tools may run them",
+		Usage:   "do not hold the guest's changes to the paths that match `GLOB`, though your tools may run them",
 		List:    func(s *Spec) *[]string { return &s.Unprotect },
 		Parse:   setting.Plain(parseGlob),
 		Cap:     setting.AnyOf(parsePattern, coversGlob),
@@ -173,6 +176,15 @@ var Settings = setting.Table[Spec]{
 		Cap:     setting.AnyOf(parsePattern, coversGlob),
 		Meaning: setting.Means("it can read these, though git ignores them or they may hold keys"),
 		Undo:    &setting.Undo[string]{Flag: "uninclude", Usage: "take back an --include `GLOB`", Matches: isGlob},
+	},
+	declare[*int64]{
+		Key:     "undo-size",
+		Form:    setting.Number,
+		Usage:   "keep up to `SIZE` of what one command destroys in an rw share (default 10G); 0 turns undo off",
+		Value:   func(s *Spec) **int64 { return &s.UndoBytes },
+		Parse:   setting.Plain(parseUndoSize),
+		Format:  formatUndoSize,
+		Meaning: setting.Means("what it destroys in your folders can be undone up to this size"),
 	},
 	declare[string]{Key: "withheld", List: func(s *Spec) *[]string { return &s.Withheld }},
 	declare[string]{List: func(s *Spec) *[]string { return &s.Tracked }},

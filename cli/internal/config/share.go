@@ -14,12 +14,13 @@ import (
 	"quoll/internal/ipc/filewire"
 )
 
-// A Share is a folder of the host's that the guest sees.
+// A Share is a folder or a single file of the host's that the guest sees.
 type Share struct {
 	// Host has no link in it. If it has one at a later start, a guest may have planted it.
 	Host  string `json:"host"`
 	Guest string `json:"guest"`
 	Mode  string `json:"mode"`
+	File  bool   `json:"file,omitempty"`
 }
 
 // The modes of a share.
@@ -52,13 +53,16 @@ func (s Share) String() string { return s.Host + ":" + s.Guest + ":" + s.Mode }
 // Writable reports whether the guest may change the host's folder.
 func (s Share) Writable() bool { return s.Mode == ReadWrite }
 
+// Live reports whether it is a writable folder, which has a layer for its held files and a history.
+func (s Share) Live() bool { return s.Writable() && !s.File }
+
 // Layered reports whether the guest's changes go to a layer over the folder.
 func (s Share) Layered() bool { return s.Mode == Review || s.Mode == Tmp }
 
 // Holds reports whether the guest's changes wait for the user to apply them.
 func (s Share) Holds() bool { return s.Mode == Review || s.Mode == Clone }
 
-// Key names a clone on the guest's disk, and in the host's state.
+// Key names a clone on the guest's disk, and a clone or a history in the host's state.
 func (s Share) Key() string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(s.Host+"\x00"+s.Guest))) }
 
 // Globs returns the typed globs. For each that starts with the share's path on either side, it adds one
@@ -81,9 +85,51 @@ func (s Spec) Clones() []Share {
 	return slices.DeleteFunc(slices.Clone(s.Shares), func(share Share) bool { return share.Mode != Clone })
 }
 
-// Served returns the shares that fsd serves, which is all but the clones.
+// Served returns the shares that fsd serves, which is all but the clones. The single files come last.
 func (s Spec) Served() []Share {
-	return slices.DeleteFunc(slices.Clone(s.Shares), func(share Share) bool { return share.Mode == Clone })
+	var folders, files []Share
+	for _, share := range s.Shares {
+		if share.File {
+			files = append(files, share)
+		} else if share.Mode != Clone {
+			folders = append(folders, share)
+		}
+	}
+	return append(folders, files...)
+}
+
+// LiveShares returns the writable folders.
+func (s Spec) LiveShares() []Share {
+	return slices.DeleteFunc(slices.Clone(s.Shares), func(share Share) bool { return !share.Live() })
+}
+
+// DefaultUndoBytes is what one checkpoint of a live share may hold, unless --undo-size says otherwise.
+const DefaultUndoBytes = 10 << 30
+
+// UndoLimit is zero if undo is off.
+func (s Spec) UndoLimit() int64 {
+	if s.UndoBytes == nil {
+		return DefaultUndoBytes
+	}
+	return *s.UndoBytes
+}
+
+func parseUndoSize(text string) (*int64, error) {
+	if text == "0" {
+		return new(int64), nil
+	}
+	size, err := parseSize(text, 1<<20, 8<<40)
+	if err != nil {
+		return nil, fmt.Errorf("%w; 0 turns undo off", err)
+	}
+	return &size, nil
+}
+
+func formatUndoSize(size *int64) string {
+	if *size == 0 {
+		return "0"
+	}
+	return Size(*size)
 }
 
 // WritableFolders returns the host's folders that the guest can write.
@@ -152,9 +198,12 @@ func parseShare(layer setting.Layer, text string) (Share, error) {
 		const syntax = "HOST[:GUEST][:ro|rw|review|tmp|clone]"
 		return share, fmt.Errorf("cannot read %q: write %s, where GUEST starts with /", text, syntax)
 	case err != nil:
-		return share, fmt.Errorf("cannot share %s: %w; make the folder first", host, errors.Unwrap(err))
-	case !info.IsDir():
-		return share, fmt.Errorf("%s is not a folder; share the folder that holds it", host)
+		return share, fmt.Errorf("cannot share %s: %w; make the folder or file first", host, errors.Unwrap(err))
+	case !info.IsDir() && !info.Mode().IsRegular():
+		return share, fmt.Errorf("%s is neither a folder nor a regular file, so it cannot be shared", host)
+	case !info.IsDir() && share.Mode != ReadOnly && share.Mode != ReadWrite:
+		return share, fmt.Errorf("a single file can be shared only as ro or rw; for %s, share the folder that holds %s",
+			share.Mode, host)
 	case share.Guest == "":
 		share.Guest = host
 	}
@@ -162,6 +211,7 @@ func parseShare(layer setting.Layer, text string) (Share, error) {
 		return share, fmt.Errorf("the guest needs %s for itself; choose another place, as in %s:/work",
 			share.Guest, host)
 	}
+	share.File = !info.IsDir()
 	share.Host, err = filepath.EvalSymlinks(host)
 	return share, err
 }

@@ -1,5 +1,5 @@
 // Package foreground is for the commands that stay with a running VM: run, exec, attach, agent and service run.
-// Meanwhile it checkpoints the VM's clones, and tells the user of pauses and questions.
+// Meanwhile it checkpoints the VM's clones and live shares, and tells the user of pauses and questions.
 package foreground
 
 import (
@@ -13,10 +13,12 @@ import (
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/exit"
+	"quoll/cli/internal/history"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/vm"
 	"quoll/internal/audit"
+	"quoll/schemas/agent"
 )
 
 // gaveUpTimeout bounds the last checkpoint of a guest whose command had to be given up, since it may not answer.
@@ -36,6 +38,10 @@ func run(m vm.Manager, v store.VM, command attach.Execution, isLast bool) (attac
 	stopAnnouncing := vm.AnnouncePauses(v)
 	defer stopAnnouncing()
 	record, _ := v.RecordInForce() // One that cannot be read asks nothing, and has no clone.
+	if command.Command.Operation != agent.Operation_attach {
+		unpin := history.Begin(m, v.Name, record.Settings, command.Command.Args)
+		defer unpin()
+	}
 	if len(record.Settings.Clones()) == 0 {
 		return execute(m, v, record, command)
 	}

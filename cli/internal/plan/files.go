@@ -39,6 +39,10 @@ const (
 	TemplateRAM
 	ShareDir
 	ShareLayer
+	ShareHistory
+
+	// Window is one small file in memory, which the hypervisor and fsd both get.
+	Window
 )
 
 // hypervisorFiles returns the files of the role that runs the guest.
@@ -51,6 +55,9 @@ func (vm VM) hypervisorFiles(role string) []File {
 	} else {
 		files = append(files, vm.disks()...)
 	}
+	if vm.hasWindow() {
+		files = append(files, File{Name: "window", Source: Window})
+	}
 	if vm.Template == settings.Template_restore {
 		files = append(files, File{Name: "template", Source: TemplateState})
 		if vm.SharedRAM {
@@ -61,6 +68,12 @@ func (vm VM) hypervisorFiles(role string) []File {
 		files[i].Role = role
 	}
 	return files
+}
+
+// hasWindow reports whether the guest has the disk through which its shares' bulk data passes.
+func (vm VM) hasWindow() bool {
+	hypervisor := vm.Spec.ChosenHypervisor()
+	return hypervisor != settings.CloudHypervisor && hypervisor != settings.VZ && vm.Template != settings.Template_save
 }
 
 func (vm VM) disks() []File {

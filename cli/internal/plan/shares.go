@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -66,20 +67,34 @@ func GlobsIn(dir string, hostPaths []string) []string {
 }
 
 func (b *builder) addFsd(vm VM) error {
-	fsd := settings.Fsd{Mark: vm.FsdMark, LayerBytes: vm.Spec.DiskBytes}
-	for i, share := range vm.Spec.Shares {
-		if share.Mode == config.Clone {
-			continue // The guest has its own copy, and no view of the host's.
+	fsd := settings.Fsd{Mark: vm.FsdMark, LayerBytes: vm.Spec.DiskBytes, UndoBytes: vm.Spec.UndoLimit()}
+	for _, share := range vm.Spec.Served() {
+		give := func(name string, source Source) {
+			index := slices.Index(vm.Spec.Shares, share)
+			b.Files = append(b.Files, File{Role: planschema.Fsd, Name: name, Source: source, Index: index})
 		}
 		fsd.Shares = append(fsd.Shares, vm.shareSettings(share))
-		name := "share-ro"
-		if share.Writable() {
-			name = "share-rw"
+		switch {
+		case share.File:
+			if err := vm.checkSharedFile(share); err != nil {
+				return err
+			}
+			file := planschema.SharedFile{Name: filepath.Base(share.Host), Writable: share.Writable()}
+			b.Message.SharedFiles = append(b.Message.SharedFiles, file)
+			give("file-folder", ShareDir)
+		case share.Writable():
+			give("share-rw", ShareDir)
+			give("share-rw", ShareLayer)
+			give("share-rw", ShareHistory)
+		case share.Layered():
+			give("share-ro", ShareDir)
+			give("share-rw", ShareLayer)
+		default:
+			give("share-ro", ShareDir)
 		}
-		b.Files = append(b.Files, File{Role: planschema.Fsd, Name: name, Source: ShareDir, Index: i})
-		if share.Layered() {
-			b.Files = append(b.Files, File{Role: planschema.Fsd, Name: "share-rw", Source: ShareLayer, Index: i})
-		}
+	}
+	if vm.hasWindow() {
+		b.Files = append(b.Files, File{Role: planschema.Fsd, Name: "window", Source: Window})
 	}
 	message, err := settings.FsdCodec.Marshal(fsd)
 	if err != nil {
@@ -88,16 +103,25 @@ func (b *builder) addFsd(vm VM) error {
 	return b.addDaemon(planschema.Fsd, message)
 }
 
+// checkSharedFile refuses a writable file that the host's tools may run, since no change to it can be held.
+func (vm VM) checkSharedFile(share config.Share) error {
+	if !share.Writable() || !slices.Contains(vm.Protection.Globs(share, vm.Spec.Unprotect), everything) {
+		return nil
+	}
+	return fmt.Errorf("your own tools may run %s; share it as ro, or add --unprotect with its path", share.Host)
+}
+
 func (vm VM) shareSettings(share config.Share) settings.Share {
 	served := settings.Share{
 		Label:     share.Guest,
 		Writable:  share.Writable(),
+		File:      share.File,
 		Layered:   share.Layered(),
 		Temporary: share.Mode != config.Review,
 		Hide:      slices.Concat(share.Globs(vm.Spec.Hide), GlobsIn(share.Host, vm.Spec.Withheld)),
 		Unprotect: share.Globs(vm.Spec.Unprotect),
 	}
-	if share.Writable() {
+	if share.Live() {
 		served.Protect = vm.Protection.Globs(share, vm.Spec.Unprotect)
 		for _, other := range vm.Spec.Shares {
 			served.Inner = append(served.Inner, GlobsIn(share.Host, []string{other.Host})...)

@@ -5,6 +5,8 @@
 package protect
 
 import (
+	"path/filepath"
+
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/plan"
@@ -13,11 +15,11 @@ import (
 // Find looks at the writable shares of a VM.
 func Find(shares []config.Share) plan.Protection {
 	var projects hosttool.Projects
-	var writable []string
+	var writable []config.Share
 	for _, share := range shares {
 		projects = append(projects, share.Host)
 		if share.Writable() {
-			writable = append(writable, share.Host)
+			writable = append(writable, share)
 		}
 	}
 	return find(writable, projects)
@@ -25,16 +27,21 @@ func Find(shares []config.Share) plan.Protection {
 
 // Globs returns what is protected in one directory, beside the names that are protected everywhere.
 func Globs(dir string, projects hosttool.Projects) []string {
-	return find([]string{dir}, projects).Globs(config.Share{Host: dir}, nil)
+	share := config.Share{Host: dir}
+	return find([]config.Share{share}, projects).Globs(share, nil)
 }
 
-func find(dirs []string, projects hosttool.Projects) plan.Protection {
+func find(shares []config.Share, projects hosttool.Projects) plan.Protection {
 	found := plan.Protection{Roots: map[string][][]string{}}
-	for _, dir := range dirs {
+	for _, share := range shares {
+		dir := share.Host
+		if share.File {
+			dir = filepath.Dir(dir)
+		}
 		found.Redirects = append(found.Redirects, redirects(dir, projects)...)
 	}
-	for _, dir := range dirs {
-		found.Roots[dir] = protectedPlaces(dir, found.Redirects)
+	for _, share := range shares {
+		found.Roots[share.Host] = protectedPlaces(share.Host, found.Redirects)
 	}
 	return found
 }

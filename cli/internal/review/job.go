@@ -57,7 +57,7 @@ func (r *Review) call(ctx context.Context, call jobCall) error {
 
 // shownName returns the name under which a path in a share is shown.
 func (r *Review) shownName(share int, name string) string {
-	if len(r.sharesInReview()) > 1 {
+	if len(r.inUse) > 1 {
 		return path.Join(r.Shares[share].Guest[1:], name)
 	}
 	return name

@@ -98,7 +98,7 @@ func quote(name string) string {
 
 // WriteExact writes changes as `git diff --binary` would. It holds no binary file in memory.
 func (r *Review) WriteExact(ctx context.Context, out io.Writer, changes []Change) error {
-	for _, share := range r.sharesInReview() {
+	for _, share := range r.inUse {
 		if err := r.writeExactShare(ctx, out, share, inShare(changes, share)); err != nil {
 			return err
 		}

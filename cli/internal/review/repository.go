@@ -61,7 +61,7 @@ func (r *Review) separateRepositories(ctx context.Context, share int, changes []
 // has no branch to apply commits to, so that its files are changes like any other.
 func (r *Review) addRepository(ctx context.Context, share int, gitDir string) (*Repository, error) {
 	var candidates []string
-	for _, i := range r.sharesInReview() {
+	for _, i := range r.inUse {
 		candidates = append(candidates, r.Shares[i].Host)
 	}
 	top, head, found := clone.FindWorkingTree(ctx, filepath.Join(r.Shares[share].Host, gitDir), candidates)
@@ -108,7 +108,7 @@ func (r *Review) PathsIn(repository *Repository, changes []Change) map[string]Ch
 
 // PrefixOf returns what starts the names of a repository's files when they are shown.
 func (r *Review) PrefixOf(repository *Repository) string {
-	for _, share := range r.sharesInReview() {
+	for _, share := range r.inUse {
 		rest, inside := config.Within(r.Shares[share].Host, repository.Top)
 		if prefix := r.shownName(share, rest); inside && prefix != "." {
 			return prefix

@@ -1,4 +1,4 @@
-// Package review lists, applies and discards the changes of shares in review mode.
+// Package review lists, applies and discards the changes of shares in review mode, and the held ones of live shares.
 //
 // Each such share has a layer, which holds what the guest wrote. A jailed one-shot fsd, here called the job, reads
 // the layers, merges the changes and stages the new files. What the job says of them may be a guest's words.
@@ -14,7 +14,6 @@ import (
 	"strings"
 
 	"quoll/cli/internal/boot"
-	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/protect"
 	"quoll/cli/internal/store"
@@ -27,6 +26,9 @@ type Review struct {
 	home   *store.Home
 	worker boot.Worker
 	lock   *os.File
+
+	// inUse has the index of each share that is in review mode, or had held files when the review was opened.
+	inUse []int
 
 	// selected has the index of each selected share, with the selected paths in it, or nil for all of it.
 	selected map[int][]string
@@ -53,7 +55,7 @@ func Open(home *store.Home, worker boot.Worker, stored store.Review) (*Review, e
 	if err != nil {
 		return nil, err
 	}
-	r := &Review{Review: stored, home: home, worker: worker, lock: lock}
+	r := &Review{Review: stored, home: home, worker: worker, lock: lock, inUse: stored.SharesInUse()}
 	r.SelectAll()
 	if err := r.recoverApply(); err != nil {
 		r.Close()
@@ -67,17 +69,6 @@ func (r *Review) Close() {
 	_ = r.lock.Close() // Nothing was written to it.
 }
 
-// sharesInReview returns the indexes of the shares that are in review mode.
-func (r *Review) sharesInReview() []int {
-	var indexes []int
-	for i, share := range r.Shares {
-		if share.Mode == config.Review {
-			indexes = append(indexes, i)
-		}
-	}
-	return indexes
-}
-
 // maxPatchBytes bounds the patches of one listing together. Those past it are not shown.
 const maxPatchBytes = 512 << 20
 
@@ -86,7 +77,7 @@ func (r *Review) List(ctx context.Context, patches bool) ([]Change, error) {
 	r.Repositories = nil
 	var changes []Change
 	room := maxPatchBytes
-	for _, share := range r.sharesInReview() {
+	for _, share := range r.inUse {
 		under, isSelected := r.selected[share]
 		if !isSelected {
 			continue
@@ -102,6 +93,10 @@ func (r *Review) List(ctx context.Context, patches bool) ([]Change, error) {
 				// The job has seen to this, but the files are moved outside any jail.
 				if !isCleanRelative(c.Path) {
 					return fmt.Errorf("the listing has a file named %q", c.Path)
+				}
+				if r.Shares[share].Live() {
+					// All that is held is protected, and the host has the commits already.
+					c.RunByHost, c.GitDir = true, ""
 				}
 				room -= len(c.Patch) + len(c.Removal)
 				if room < 0 {
@@ -151,7 +146,7 @@ func (r *Review) resolve(
 	ctx context.Context, changes []Change, newRequest func(*fsdjob.Selection) fsdjob.Request,
 ) (failed []Change, err error) {
 	stays := map[string]bool{}
-	for _, share := range r.sharesInReview() {
+	for _, share := range r.inUse {
 		own := inShare(changes, share)
 		if len(own) == 0 {
 			continue

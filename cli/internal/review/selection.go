@@ -12,7 +12,7 @@ import (
 // SelectAll selects every change, which undoes Select.
 func (r *Review) SelectAll() {
 	r.selected = map[int][]string{}
-	for _, share := range r.sharesInReview() {
+	for _, share := range r.inUse {
 		r.selected[share] = nil
 	}
 }
@@ -45,7 +45,7 @@ func (r *Review) Select(typed []string, workingDir string) error {
 func (r *Review) locate(text, workingDir string) (share int, rest string, err error) {
 	for _, candidate := range r.readingsOf(text, workingDir) {
 		closestRoot := ""
-		for _, i := range r.sharesInReview() {
+		for _, i := range r.inUse {
 			for _, root := range []string{r.Shares[i].Host, r.Shares[i].Guest} {
 				if within, inside := config.Within(root, candidate); inside && len(root) > len(closestRoot) {
 					share, rest, closestRoot = i, within, root
@@ -65,7 +65,7 @@ func (r *Review) readingsOf(text, workingDir string) []string {
 		return []string{filepath.Clean(text)}
 	}
 	shownFrom := "/"
-	if shares := r.sharesInReview(); len(shares) == 1 {
+	if shares := r.inUse; len(shares) == 1 {
 		shownFrom = r.Shares[shares[0]].Host
 	}
 	return []string{filepath.Join(workingDir, text), filepath.Join(shownFrom, text)}

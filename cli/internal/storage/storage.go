@@ -23,6 +23,7 @@ const (
 	KindVolume   = "volume"
 	KindReview   = "review"
 	KindClone    = "clone"
+	KindHistory  = "history"
 	KindRescued  = "rescued"
 	KindImage    = "image"
 	KindKernel   = "kernel"
@@ -32,7 +33,8 @@ const (
 
 // PrunableKinds are the kinds of which Prune can remove an item.
 var PrunableKinds = []string{
-	KindCopyOut, KindSnapshot, KindVolume, KindReview, KindClone, KindRescued, KindImage, KindTemplate, KindJournal,
+	KindCopyOut, KindSnapshot, KindVolume, KindReview, KindClone, KindHistory, KindRescued, KindImage, KindTemplate,
+	KindJournal,
 }
 
 // An Item is one thing that takes space.
@@ -57,7 +59,8 @@ func List(m vm.Manager) ([]Item, error) {
 	kernel, kernelErr := listKernel(m)
 	journals, journalsErr := listJournals(m)
 	all := slices.Concat(
-		vms, volumes, listReviews(m), listClones(m), listRescued(m), disks, kernel, listTemplates(m), journals,
+		vms, volumes, listReviews(m), listClones(m), listHistories(m), listRescued(m), disks, kernel,
+		listTemplates(m), journals,
 	)
 	return all, errors.Join(vmsErr, volumesErr, disksErr, kernelErr, journalsErr)
 }

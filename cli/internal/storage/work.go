@@ -25,6 +25,8 @@ func listReviews(m vm.Manager) []Item {
 		}
 		stored, err := m.Review(folder.Name)
 		switch {
+		case err == nil && stored.IsUnused():
+			continue
 		case err != nil:
 			item.Note = "it cannot be read"
 		case stored.Touched():
@@ -72,6 +74,25 @@ func removeClone(place store.Clone) error {
 	}
 	defer lock.Close()
 	return place.Remove()
+}
+
+func listHistories(m vm.Manager) []Item {
+	var items []Item
+	for _, h := range m.Histories("") {
+		item := Item{
+			Kind:   KindHistory,
+			Name:   h.Name,
+			Bytes:  sparse.UsedUnder(h.Path()),
+			InUse:  m.Exists(h.Name),
+			Note:   "it cannot be read",
+			remove: func() error { return h.Remove(func() bool { return m.Exists(h.Name) }) },
+		}
+		if record, err := h.Record(); err == nil {
+			item.Note = "what `quoll undo` can bring back in " + record.Share.Host
+		}
+		items = append(items, item)
+	}
+	return items
 }
 
 func listRescued(m vm.Manager) []Item {

@@ -1,5 +1,5 @@
 // Package store keeps the user's state on disk. It has VMs and what belongs to them, a file for each kind of record.
-// Images, secrets and templates have packages of their own below this one, and a Home has their methods too.
+// Images, secrets, templates and histories have packages of their own below this one, and a Home has their methods.
 //
 // Every record has a version and is replaced whole. A record is always written in its newest version, and read in any
 // that was ever released. Whether something is in use is judged by the locks that locks.go describes, and never by a
@@ -18,14 +18,16 @@ import (
 
 	"quoll/cli/internal/store/atomicfile"
 	"quoll/cli/internal/store/flock"
+	"quoll/cli/internal/store/historystore"
 	"quoll/cli/internal/store/imagestore"
 	"quoll/cli/internal/store/secretstore"
 	"quoll/cli/internal/store/templatestore"
 	"quoll/internal/hint"
 )
 
-// These names let a Home embed three types that are all called Store.
+// These names let a Home embed several types that are all called Store.
 type (
+	historyStore  = historystore.Store
 	imageStore    = imagestore.Store
 	secretStore   = secretstore.Store
 	templateStore = templatestore.Store
@@ -33,6 +35,7 @@ type (
 
 // A Home is one user's state.
 type Home struct {
+	*historyStore
 	*imageStore
 	*secretStore
 	*templateStore
@@ -62,6 +65,7 @@ func OpenAt(data, state string) (*Home, error) {
 		}
 	}
 	h.files = atomicfile.Writer{ScratchParent: h.vms()}
+	h.historyStore = historystore.New(h.histories(), h.files)
 	h.secretStore = secretstore.New(h.secrets(), h.files)
 	h.templateStore = templatestore.New(h.templates(), h.files)
 	var err error
@@ -104,6 +108,7 @@ func (h *Home) volumes() string   { return filepath.Join(h.data, "volumes") }
 func (h *Home) secrets() string   { return filepath.Join(h.data, "secrets") }
 func (h *Home) reviews() string   { return filepath.Join(h.data, "reviews") }
 func (h *Home) clones() string    { return filepath.Join(h.data, "clones") }
+func (h *Home) histories() string { return filepath.Join(h.data, "histories") }
 func (h *Home) templates() string { return filepath.Join(h.data, "templates") }
 func (h *Home) trusted() string   { return filepath.Join(h.data, "trusted") }
 func (h *Home) journals() string  { return filepath.Join(h.state, "journals") }
@@ -112,7 +117,7 @@ func (h *Home) journals() string  { return filepath.Join(h.state, "journals") }
 func (h *Home) PrivateDirs() []string {
 	return []string{
 		h.vms(), h.images(), h.volumes(), h.secrets(), h.reviews(), h.clones(), h.templates(), h.trusted(),
-		h.journals(),
+		h.histories(), h.journals(),
 	}
 }
 

@@ -32,7 +32,7 @@ import (
 //
 // What a VM uses but does not own has locks too. Each is described where it is taken, and each wait for one is bounded:
 // a volume's disk (volume.go), a review (review.go), a clone and its watcher (clone.go), the images' disks
-// (imagestore), the templates (templatestore) and a scratch directory (atomicfile).
+// (imagestore), the templates (templatestore), a history (historystore) and a scratch directory (atomicfile).
 const (
 	updateLockName    = "update.lock"
 	agentsLockName    = "agents.lock"

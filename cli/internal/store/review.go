@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"quoll/cli/internal/config"
-	"quoll/cli/internal/store/atomicfile"
 	"quoll/cli/internal/store/flock"
 	"quoll/internal/hint"
 )
@@ -21,13 +20,10 @@ const (
 
 	reviewRecordName = "review.json"
 	shownRecordName  = "shown.json"
-
-	// tmpLayersName is the directory, in a VM's own, that has the layers of its shares in tmp mode.
-	tmpLayersName = "tmp"
 )
 
-// A Review holds the changes that a VM has made to its shares in review mode, in a layer for each share.
-// It goes by the VM's name, and outlives an ephemeral VM.
+// A Review has a layer for each of a VM's shares in review mode, with all its changes, and for each live share, with
+// the changes that are held. It goes by the VM's name, and outlives an ephemeral VM.
 type Review struct {
 	Version int    `json:"version"`
 	VMID    string `json:"vm_id"`
@@ -71,11 +67,43 @@ func (h *Home) Reviews() []Review {
 // Touched reports whether the guest has written anything, even if that turns out to be the same as the host's.
 func (r Review) Touched() bool {
 	for i := range r.Shares {
-		if hasEntries(filepath.Join(r.Layer(i), "top")) || hasEntries(filepath.Join(r.Layer(i), "marks")) {
+		if r.isTouched(i) {
 			return true
 		}
 	}
 	return false
+}
+
+func (r Review) isTouched(share int) bool {
+	return hasEntries(filepath.Join(r.Layer(share), "top")) || hasEntries(filepath.Join(r.Layer(share), "marks"))
+}
+
+// OnlyHolds reports whether no share is in review mode, so that the review has nothing but held files.
+func (r Review) OnlyHolds() bool {
+	return !slices.ContainsFunc(r.Shares, func(share config.Share) bool { return share.Mode == config.Review })
+}
+
+// IsUnused reports whether the review is only there in case a file is held, and none is.
+func (r Review) IsUnused() bool { return r.OnlyHolds() && !r.Touched() && !r.IsApplying() }
+
+// SharesInUse returns the indexes of the shares that are in review mode, or that have held files.
+func (r Review) SharesInUse() []int {
+	var indexes []int
+	for i, share := range r.Shares {
+		if share.Mode == config.Review || r.isTouched(i) {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes
+}
+
+// ReviewInUse is Review, but fails with os.ErrNotExist for one that is unused too.
+func (h *Home) ReviewInUse(name string) (Review, error) {
+	review, err := h.Review(name)
+	if err == nil && review.IsUnused() {
+		return review, os.ErrNotExist
+	}
+	return review, err
 }
 
 func hasEntries(path string) bool {
@@ -145,9 +173,11 @@ func (r Review) SetShown(shown Shown) error {
 	return Save(r.home, r.path(shownRecordName), shown)
 }
 
-// CheckNoReview refuses a name for a new VM if a review or a clone is still kept under it.
+// CheckNoReview refuses a name for a new VM if a review or a clone is still kept under it. Held files pass to that VM.
 func (h *Home) CheckNoReview(name string) error {
-	if _, err := h.Review(name); !errors.Is(err, os.ErrNotExist) || len(h.Clones(name)) > 0 {
+	review, err := h.Review(name)
+	isFree := errors.Is(err, os.ErrNotExist) || err == nil && review.OnlyHolds()
+	if !isFree || len(h.Clones(name)) > 0 {
 		return errChangesKept(name)
 	}
 	return nil
@@ -156,63 +186,4 @@ func (h *Home) CheckNoReview(name string) error {
 func errChangesKept(name string) error {
 	err := fmt.Errorf("changes of an earlier %s await review", name)
 	return hint.Wrapf(err, "see `quoll diff %s`, then apply or discard them, or choose another name", name)
-}
-
-// LayerPath returns where a share in review or tmp mode has its changes. number is its index in the VM's settings.
-func (v VM) LayerPath(number int, share config.Share) string {
-	if share.Mode == config.Review {
-		review, _ := v.home.Review(v.Name) // If that cannot be read, nothing is at the path that results.
-		return review.Layer(slices.Index(review.Shares, share))
-	}
-	return filepath.Join(v.path(tmpLayersName), strconv.Itoa(number))
-}
-
-// DropTmp throws away the changes to shares in tmp mode. The VM must not be running.
-func (c *RunLock) DropTmp() error { return atomicfile.RemoveAll(c.path(tmpLayersName)) }
-
-// PrepareLayers gives a VM that is about to start its layers. Those of shares in tmp mode are made anew.
-func (c *RunLock) PrepareLayers(record Record) error {
-	if err := c.DropTmp(); err != nil {
-		return err
-	}
-	if err := c.extendReview(record); err != nil {
-		return err
-	}
-	for i, share := range record.Settings.Shares {
-		if !share.Layered() {
-			continue
-		}
-		if err := os.MkdirAll(c.LayerPath(i, share), 0o700); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// extendReview adds the record's shares to the VM's review. It removes none, so the changes to a share that the VM no
-// longer has can still be applied.
-func (c *RunLock) extendReview(record Record) error {
-	inReviewMode := func(share config.Share) bool { return share.Mode == config.Review }
-	if !slices.ContainsFunc(record.Settings.Shares, inReviewMode) {
-		return nil
-	}
-	review, err := c.home.Review(c.Name)
-	switch {
-	case errors.Is(err, os.ErrNotExist):
-		review.VMID = record.ID
-		if err := os.MkdirAll(review.dir(), 0o700); err != nil {
-			return err
-		}
-	case err != nil:
-		return err
-	case review.VMID != record.ID:
-		return errChangesKept(c.Name)
-	}
-	shares := config.Union(review.Shares, record.Settings.Shares...)
-	if len(shares) == len(review.Shares) {
-		return nil
-	}
-	review.Version = reviewVersion
-	review.Shares = shares
-	return Save(c.home, review.path(reviewRecordName), review)
 }

@@ -29,7 +29,7 @@ func VM(m boot.Instance, vm store.VM, state store.RunState, status control.Statu
 			s.Program = state.Hypervisor
 			s.Files = state.Files
 		case planschema.Fsd:
-			s.Files = shareDirs(vm, settings.Shares)
+			s.Files = append(shareDirs(m.Home, vm, settings.Shares), boot.WindowPath)
 		}
 		policy, err := m.Limits.Jail(plan.PolicyOf(role, settings.ChosenHypervisor()), s.Program)
 		if err != nil {
@@ -57,16 +57,19 @@ func findProcess(status control.Status, role string) control.Process {
 	return control.Process{Role: role}
 }
 
-// shareDirs returns the directories that fsd is given. It gets none for a clone.
-func shareDirs(vm store.VM, shares []config.Share) []string {
+// shareDirs returns the directories that fsd is given. It gets none for a clone or a single file.
+func shareDirs(home *store.Home, vm store.VM, shares []config.Share) []string {
 	var dirs []string
 	for i, share := range shares {
-		if share.Mode == config.Clone {
+		if share.Mode == config.Clone || share.File {
 			continue
 		}
 		dirs = append(dirs, share.Host)
-		if share.Layered() {
+		if share.Layered() || share.Live() {
 			dirs = append(dirs, vm.LayerPath(i, share))
+		}
+		if share.Live() {
+			dirs = append(dirs, home.History(vm.Name, share.Key()).CheckpointsPath())
 		}
 	}
 	return dirs

@@ -38,7 +38,11 @@ func FindHere(m vm.Manager) (string, error) {
 		consider(place.Name, status.Share)
 	}
 	for _, stored := range m.Reviews() {
-		consider(stored.Name, stored.Shares...)
+		for _, i := range stored.SharesInUse() {
+			if _, inside := config.Within(stored.Shares[i].Host, here); inside {
+				names = config.Union(names, stored.Name)
+			}
+		}
 	}
 	if len(names) == 0 {
 		return "", hint.New("no VM holds changes to this folder", "give a VM's name; `quoll ls` lists them")
@@ -51,14 +55,14 @@ func FindHere(m vm.Manager) (string, error) {
 
 // CheckCanHold fails unless a VM has work, or has a share that could hold some.
 func CheckCanHold(m vm.Manager, name string) error {
-	if _, err := m.Review(name); err == nil || len(m.Clones(name)) > 0 {
+	if _, err := m.ReviewInUse(name); err == nil || len(m.Clones(name)) > 0 {
 		return nil
 	}
 	_, record, err := m.Find(name)
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(record.Settings.Shares, config.Share.Holds) {
+	if !slices.ContainsFunc(record.Settings.Shares, config.Share.Holds) && len(record.Settings.LiveShares()) == 0 {
 		return hint.New(name+" has no share in review mode, and no clone",
 			"make one with --share FOLDER:review or --share FOLDER:clone")
 	}
@@ -80,6 +84,9 @@ func Waiting(m vm.Manager, name string) []string {
 		}
 	}
 	if stored, err := m.Review(name); err == nil && stored.Touched() {
+		if stored.OnlyHolds() {
+			return append(parts, "held files")
+		}
 		parts = append(parts, "changes in review")
 	}
 	return parts

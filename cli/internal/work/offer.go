@@ -14,6 +14,7 @@ import (
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/vm"
+	"quoll/internal/audit"
 )
 
 // This file tells the user of the work that waits when an agent, a run or a VM has ended.
@@ -48,11 +49,45 @@ func (w *Held) sayKept(inClones []string) {
 	if err != nil {
 		warnUnlisted(w.name, err)
 	} else if inReview != "" {
+		w.sayHeld()
 		waiting = append(waiting, inReview)
 	}
 	if len(waiting) > 0 {
 		report.Advise("kept "+strings.Join(waiting, " and ")+" for review",
 			fmt.Sprintf("see them with `quoll diff %s`, then run `quoll apply %[1]s` or `quoll discard %[1]s`", w.name))
+	}
+}
+
+// sayHeld names the changes to live shares that the host has not got.
+func (w *Held) sayHeld() {
+	var names []string
+	isInWorkingTree := false
+	for _, change := range w.changes {
+		if w.review.Shares[change.Share].Live() {
+			names = append(names, change.Name)
+			isInWorkingTree = isInWorkingTree || !slices.Contains(strings.Split(change.Path, "/"), ".git")
+		}
+	}
+	if len(names) == 0 {
+		return
+	}
+	message := report.Escape("held the changes to " + report.Names(names) + ", which your own tools may run")
+	if isInWorkingTree {
+		message += "\nyour folder still has its own versions, so if the guest has committed these or switched branches, " +
+			"your next `git commit -a` would take them back"
+	}
+	report.Say(message)
+}
+
+// WatchHeld returns a function that tells the user of a running VM's held files, if any has been held since now.
+func WatchHeld(m vm.Manager, name string) (sayHeld func()) {
+	journal := m.Journal(name)
+	cursor := journal.End()
+	return func() {
+		lines, _ := journal.Read(&cursor) // The command's own status matters more.
+		if slices.ContainsFunc(lines, func(line audit.JournalLine) bool { return line.Kind == audit.EventHold }) {
+			ReportKept(m, name)
+		}
 	}
 }
 

@@ -5,17 +5,20 @@ import (
 	"slices"
 
 	"quoll/cli/internal/clone"
+	"quoll/cli/internal/history"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/review"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/vm"
 )
 
-// Sweep finishes any apply that was cut off. It then removes the checkpoints of VMs that have gone
+// Sweep finishes any apply or undo that was cut off. It then removes the checkpoints of VMs that have gone
 // and left no work waiting. Every command but stop begins with it.
 func Sweep(m vm.Manager) {
+	history.Sweep(m)
+	reviews := removeUnusedReviews(m)
 	places := m.Clones("")
-	if len(places) == 0 && len(m.Reviews()) == 0 && len(m.Decisions()) == 0 {
+	if len(places) == 0 && reviews == 0 && len(m.Decisions()) == 0 {
 		return
 	}
 	host, err := m.CloneHost()
@@ -35,6 +38,28 @@ func Sweep(m vm.Manager) {
 			return place.Remove()
 		})
 	}
+}
+
+// removeUnusedReviews removes those of VMs that have gone and had no file held. It counts the reviews that are in use.
+func removeUnusedReviews(m vm.Manager) (inUse int) {
+	for _, stored := range m.Reviews() {
+		if !stored.IsUnused() {
+			inUse++
+			continue
+		}
+		if m.Exists(stored.Name) || stored.Locked() {
+			continue
+		}
+		lock, err := stored.Lock()
+		if err != nil {
+			continue
+		}
+		if !m.Exists(stored.Name) && stored.IsUnused() {
+			_ = stored.Remove() // If that fails, the next command does it.
+		}
+		_ = lock.Close() // Nothing was written to it.
+	}
+	return inUse
 }
 
 func isStillNeeded(m vm.Manager, place store.Clone) bool {

@@ -1,5 +1,6 @@
-// Package work shows, applies and discards the work that a VM holds for the user: its clones' commits and files, and
-// its changes to shares in review mode. Packages clone and review each do one kind, and this one joins them.
+// Package work shows, applies and discards the work that a VM holds for the user: its clones' commits and files,
+// its changes to shares in review mode, and the held files of its live shares. Packages clone and review do that work,
+// and this one joins them.
 //
 // All of that work is the guest's. Nothing is applied but what was shown, and it lands whole or not at all.
 package work
@@ -61,7 +62,7 @@ func Open(m vm.Manager, name string, paths []string) (*Held, error) {
 	if err != nil {
 		return nil, err
 	}
-	stored, err := m.Review(name)
+	stored, err := m.ReviewInUse(name)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}

@@ -96,6 +96,9 @@ func (t *Tracker) NoteDropped(f *File) {
 	f.unknown = false
 }
 
+// IsEmpty reports whether the guest has none of the file's contents.
+func (f *File) IsEmpty() bool { return !f.unknown && len(f.checksums) == 0 }
+
 // SameAttributes reports whether the file is as it was when the guest last got its attributes.
 func (f *File) SameAttributes(stat *tree.Stat) bool { return stampOf(stat) == f.reported }
 

@@ -1,4 +1,5 @@
-// Package layer stores a guest's changes to a share in review or tmp mode. The guest names every path in it.
+// Package layer stores a guest's changes to a share in review or tmp mode, or those that a writable share holds back.
+// The guest names every path in it.
 //
 // A layer is a directory with these in it:
 //
@@ -146,7 +147,7 @@ func (l *Layer) CopyUp(path []string, host, upper tree.Entry) error {
 }
 
 func (l *Layer) copyThroughScratch(host, upper tree.Entry) (Version, error) {
-	copied, err := copyEntry(host, l.scratch)
+	copied, err := Copy(host, l.scratch)
 	if err != nil {
 		return Version{}, err
 	}
@@ -156,6 +157,40 @@ func (l *Layer) copyThroughScratch(host, upper tree.Entry) (Version, error) {
 		err = l.scratch.Rename(upper, files.Rename_replace)
 	}
 	return copied, err
+}
+
+// Scratch returns an entry that nothing has, and that the next change to the layer may take back.
+func (l *Layer) Scratch() tree.Entry {
+	l.clearScratch()
+	return l.scratch
+}
+
+// HasMarks reports whether any path may be marked.
+func (l *Layer) HasMarks() bool {
+	return tree.Each(l.marks, func(tree.Entry) error { return unix.ENOTEMPTY }) != nil
+}
+
+// MoveMark makes the mark of one path that of another.
+func (l *Layer) MoveMark(from, to []string) error {
+	if err := l.Mark(to, l.Base(from)); err != nil {
+		return err
+	}
+	return l.Unmark(from)
+}
+
+// OpenUpperDir opens a directory in the upper one, and makes those on its path that are missing.
+func (l *Layer) OpenUpperDir(path []string) (int, error) {
+	dir, err := tree.Entry{Dir: l.Upper, Name: "."}.OpenDir()
+	for _, name := range path {
+		if err != nil {
+			break
+		}
+		parent := dir
+		_ = unix.Mkdirat(parent, name, 0o755) // It may exist. If it is still missing, opening it fails.
+		dir, err = tree.Entry{Dir: parent, Name: name}.OpenDir()
+		tree.Close(parent)
+	}
+	return dir, err
 }
 
 func (l *Layer) clearScratch() {

@@ -3,8 +3,6 @@ package layer
 import (
 	"io"
 
-	"golang.org/x/sys/unix"
-
 	"quoll/fsd/internal/tree"
 	"quoll/schemas/fsdjob"
 )
@@ -20,20 +18,6 @@ const (
 	maxReadBytes = 256 << 20
 )
 
-// A fdReader reads an open file at any offset.
-type fdReader int
-
-func (fd fdReader) ReadAt(p []byte, offset int64) (int, error) {
-	size, err := unix.Pread(int(fd), p, offset)
-	if err != nil {
-		return 0, err
-	}
-	if size == 0 {
-		return 0, io.EOF
-	}
-	return size, nil
-}
-
 // NoteRead records that the guest is about to read the host's file at a path, which is open as fd.
 // It keeps the text only if that is within the limits here, and reserve grants its size.
 func (l *Layer) NoteRead(path []string, fd int, stat *tree.Stat, reserve func(bytes int64) bool) error {
@@ -45,7 +29,7 @@ func (l *Layer) NoteRead(path []string, fd int, stat *tree.Stat, reserve func(by
 		state := fsdjob.State{Mode: modeOf(stat), Hash: unhashed}
 		return l.RecordRead(path, Version{State: state, Stamp: stampOf(stat)})
 	}
-	version, err := hashContents(stat, stat.Size, io.NewSectionReader(fdReader(fd), 0, stat.Size), io.Discard)
+	version, err := hashContents(stat, stat.Size, io.NewSectionReader(tree.Reader(fd), 0, stat.Size), io.Discard)
 	if err != nil {
 		return err
 	}

@@ -115,8 +115,8 @@ func hashContents(stat *tree.Stat, size int64, contents io.Reader, to io.Writer)
 	return v, nil
 }
 
-// copyEntry copies a regular file or a symlink to a new entry, and returns the Version that it copied.
-func copyEntry(from, to tree.Entry) (Version, error) {
+// Copy copies a regular file or a symlink to a new entry, and returns the Version that it copied.
+func Copy(from, to tree.Entry) (Version, error) {
 	stat, err := from.Stat()
 	if err != nil {
 		return Version{}, err

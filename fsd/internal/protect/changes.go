@@ -1,6 +1,7 @@
 package protect
 
 import (
+	"errors"
 	"io"
 	"slices"
 
@@ -32,11 +33,11 @@ func (l Location) contentCheck(c class, byGuest bool) (ContentCheck, error) {
 	case unprotected:
 		return nil, nil
 	case immutable:
-		return nil, l.refuse(reasonImmutable)
+		return nil, l.refuse(Hold, reasonImmutable)
 	case configLock:
 		//guard:host-config-lock
 		if !byGuest {
-			return nil, l.refuse(reasonLocked)
+			return nil, l.refuse(NoRemedy, reasonLocked)
 		}
 	case gitConfig:
 		//guard:repository-remotes true
@@ -46,10 +47,10 @@ func (l Location) contentCheck(c class, byGuest bool) (ContentCheck, error) {
 	}
 	return func(before, after []byte) error {
 		if len(before) > MaxCheckedSize || len(after) > MaxCheckedSize {
-			return l.refuse("it is too large to be checked")
+			return l.refuse(Hold, "it is too large to be checked")
 		}
 		if reason := check(string(before), string(after)); reason != "" {
-			return l.refuse(reason)
+			return l.refuse(Hold, reason)
 		}
 		return nil
 	}, nil
@@ -80,7 +81,7 @@ func (l Location) IsProtected(kind uint32) bool { return l.class(kind) != unprot
 
 // RefuseHardLink returns the Refusal of a second name for a protected file.
 func (l Location) RefuseHardLink() error {
-	return l.refuse(reasonImmutable + ", so it can have no second name")
+	return l.refuse(NoRemedy, reasonImmutable+", so it can have no second name")
 }
 
 // CheckRemove checks the removal of e, which is at l.
@@ -127,24 +128,27 @@ func (l Location) CheckCreate(e tree.Entry, kind uint32) (ContentCheck, error) {
 // that the directory needs to be a git directory, it checks everything that is in there already.
 func (l Location) checkNewName(e tree.Entry) (Location, error) {
 	if child := l.Child(e.Name); child.Hidden() {
-		return l, child.refuse(paths.ReasonHidden)
+		return l, child.refuse(NoRemedy, paths.ReasonHidden)
 	}
 	folded := paths.Fold(e.Name)
 	if l.IsRepository() || !slices.Contains(paths.RepositorySigns, folded) {
 		return l, nil
 	}
-	after := l.enterWith(folded, e.Dir)
+	after := l.enterWith(folded, append(slices.Clip(l.sides), e.Dir)...)
 	if !after.IsRepository() {
 		return l, nil
 	}
 	isCheckout := tree.Entry{Dir: e.Dir, Name: ".git"}.Exists()
 	if isCheckout && l.Child(".git").IsProtected(tree.File) {
 		const reason = "it would make a checkout a repository, which git would use in place of a damaged .git"
-		return l, l.Child(e.Name).refuse(reason)
+		return l, l.Child(e.Name).refuse(NoRemedy, reason)
 	}
 	err := tree.Each(e.Dir, func(sibling tree.Entry) error {
 		return checkRelocation(sibling, l.Child(sibling.Name), after.Child(sibling.Name))
 	})
+	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.Remedy == Hold {
+		refusal.Remedy = HoldSibling
+	}
 	return after, err
 }
 
@@ -157,7 +161,7 @@ func (l Location) CheckNotShareRoot(dir int) error {
 	isRoot, err := rootlock.IsRoot(dir)
 	//guard:other-vms-roots
 	if isRoot {
-		return l.refuse(paths.ReasonShareRoot)
+		return l.refuse(NoRemedy, paths.ReasonShareRoot)
 	}
 	return err
 }

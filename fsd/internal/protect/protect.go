@@ -6,6 +6,7 @@
 package protect
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -33,11 +34,36 @@ type Rules struct {
 	guestFiles guestFiles
 }
 
-// A Refusal is the error for a change that the rules forbid. The guest sees it as EPERM.
-type Refusal struct{ Path, Reason string }
+// A Refusal is the error for a change that the rules keep from the host's files.
+type Refusal struct {
+	Path, Reason string
+	Remedy       Remedy
+
+	// Errno is what the guest sees, if that is not EPERM.
+	Errno unix.Errno
+}
+
+// A Remedy says how a change that was refused can still succeed for the guest.
+type Remedy int
+
+// The remedies.
+const (
+	// NoRemedy is for a change that must fail.
+	NoRemedy Remedy = iota
+
+	// Hold keeps the change in the share's layer.
+	Hold
+
+	// HoldRemoval is Hold for a removal, and NoRemedy for a move.
+	HoldRemoval
+
+	// HoldSibling is for a change that would make a directory a git directory, and so bring to life the file at
+	// the Refusal's path. Once that file has left the host for the layer, the change can be tried again.
+	HoldSibling
+)
 
 func (r *Refusal) Error() string { return r.Path + ": " + r.Reason }
-func (r *Refusal) Unwrap() error { return unix.EPERM }
+func (r *Refusal) Unwrap() error { return cmp.Or(r.Errno, unix.EPERM) }
 
 // A Location is a path in a share, with what is known of the git repositories on the way to it.
 type Location struct {
@@ -46,6 +72,9 @@ type Location struct {
 
 	// repositories are the lengths of those prefixes of Path that git would take for a git directory.
 	repositories []int
+
+	// sides are the descriptors with which the directory at Path was entered.
+	sides []int
 }
 
 // Root returns the location of a share's root.
@@ -54,6 +83,7 @@ func (r *Rules) Root() Location { return Location{rules: r} }
 // Child returns the location of a name in the directory at l.
 func (l Location) Child(name string) Location {
 	l.Path = append(slices.Clip(l.Path), name)
+	l.sides = nil
 	return l
 }
 
@@ -63,6 +93,7 @@ func (l Location) Enter(fds ...int) Location { return l.enterWith("", fds...) }
 
 // enterWith is Enter as if the directory had one more entry, whose folded name is added.
 func (l Location) enterWith(added string, fds ...int) Location {
+	l.sides = fds
 	return l.EnterFunc(func(name string) bool {
 		if added == strings.ToLower(name) {
 			return true
@@ -105,6 +136,6 @@ func (l Location) foldedName() string {
 // Hidden reports whether the guest must see nothing at l.
 func (l Location) Hidden() bool { return l.rules.Hide.Cover(l.Path) }
 
-func (l Location) refuse(reason string) error {
-	return &Refusal{Path: strings.Join(l.Path, "/"), Reason: reason}
+func (l Location) refuse(remedy Remedy, reason string) error {
+	return &Refusal{Path: strings.Join(l.Path, "/"), Reason: reason, Remedy: remedy}
 }

@@ -93,9 +93,9 @@ func checkRelocation(e tree.Entry, from, to Location) error {
 	isGitLink := from.foldedName() == ".git" && kind != tree.Dir
 	switch {
 	case from.Hidden() != to.Hidden():
-		return from.refuse(paths.ReasonHidingMoves)
+		return from.refuse(NoRemedy, paths.ReasonHidingMoves)
 	case moves && isGitLink && from.IsProtected(kind):
-		return from.refuse(reasonPinned)
+		return from.refuse(HoldRemoval, reasonPinned)
 	case from.class(kind) != to.class(kind):
 		if err := checkClassChange(e, stat, from, to); err != nil {
 			return err
@@ -125,7 +125,7 @@ func checkClassChange(e tree.Entry, stat *tree.Stat, from, to Location) error {
 
 func checkDirRelocation(e tree.Entry, from, to Location, moves bool) error {
 	if len(from.Path) > tree.MaxDepth {
-		return from.refuse("it lies too deep to be checked")
+		return from.refuse(NoRemedy, "it lies too deep to be checked")
 	}
 	dir, err := e.OpenDir()
 	if err != nil {

@@ -58,18 +58,18 @@ func (l Location) checkDisplace(dir int) error {
 		return e, l.Child(name).IsProtected(tree.File) && e.Exists()
 	}
 	if config, found := findProtected("config"); found && !l.isGuestFile(config, gitConfig) {
-		return l.Child(config.Name).refuse(reasonPinned)
+		return l.Child(config.Name).refuse(HoldRemoval, reasonPinned)
 	}
 	if config, found := findProtected("config.worktree"); found && mayHaveRoutes(config) {
-		return l.Child(config.Name).refuse(reasonPinned)
+		return l.Child(config.Name).refuse(HoldRemoval, reasonPinned)
 	}
 	if link, found := findProtected("commondir"); found {
-		return l.Child(link.Name).refuse(reasonPinned)
+		return l.Child(link.Name).refuse(HoldRemoval, reasonPinned)
 	}
 	// A lock file, whoever made it, could be swapped in for the one that the host's git is about to move into place.
 	for _, name := range []string{"config.lock", "config.worktree.lock"} {
 		if _, found := findProtected(name); found {
-			return l.Child(name).refuse(reasonLocked)
+			return l.Child(name).refuse(NoRemedy, reasonLocked)
 		}
 	}
 	return nil

@@ -16,10 +16,11 @@ import (
 const maxAppendSearch = 4 << 20
 
 // append leaves the offset to the host's kernel, so no other writer's bytes are overwritten.
-func (s *Server) append(h *vfs.Handle, request files.Request_append, reply files.Reply) error {
-	data, err := request.Data()
+func (s *Server) append(h *vfs.Handle, whole files.Request, reply files.Reply) error {
+	request := whole.Append()
+	data, err := s.dataOf(whole, request.Data)
 	if err != nil {
-		return unix.EINVAL
+		return err
 	}
 	stat, err := tree.Fstat(h.FD)
 	if err != nil {
@@ -35,11 +36,8 @@ func (s *Server) append(h *vfs.Handle, request files.Request_append, reply files
 		return nil
 	}
 	const appending = true
-	if err := s.fs.PrepareWrite(h, size, data, appending); err != nil {
-		return err
-	}
 	s.beforeWrite(h.Node)
-	written, err := unix.Write(h.FD, data)
+	written, err := s.fs.Write(h, size, data, appending)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,11 @@ import (
 
 // putAttr puts a node's attributes in a reply.
 func putAttr(reply files.Reply, n *vfs.Node, stat *tree.Stat) error {
-	attr, err := reply.NewAttr()
+	return setAttr(reply.NewAttr, n, stat)
+}
+
+func setAttr(newAttr func() (files.Attr, error), n *vfs.Node, stat *tree.Stat) error {
+	attr, err := newAttr()
 	if err != nil {
 		return err
 	}
@@ -47,7 +51,7 @@ func getAttr(n *vfs.Node, reply files.Reply) error {
 	return putAttr(reply, n, &stat)
 }
 
-func (s *Server) setAttr(n *vfs.Node, request files.Request, reply files.Reply) error {
+func (s *Server) changeAttr(n *vfs.Node, request files.Request, reply files.Reply) error {
 	change, err := request.SetAttr()
 	if err != nil {
 		return err

@@ -5,7 +5,6 @@ import (
 
 	"quoll/fsd/internal/tree"
 	"quoll/fsd/internal/vfs"
-	"quoll/internal/ipc/filewire"
 	"quoll/internal/lockset"
 	"quoll/schemas/files"
 )
@@ -30,11 +29,33 @@ func (s *Server) open(n *vfs.Node, request files.Request, reply files.Reply) err
 	if request.Revalidate() {
 		reply.SetStale(s.revalidate(h, maxVerifiedAtOpen))
 	}
+	if request.Revalidate() && !h.Writable {
+		return s.sendSmallFile(h, reply)
+	}
 	if h.Writable {
 		// The guest takes this for a size that the file has had, so zero is safe too.
 		if stat, err := tree.Fstat(h.FD); err == nil {
 			reply.SetSize(uint64(stat.Size))
 		}
+	}
+	return nil
+}
+
+// maxSentAtOpen bounds a file that comes with the answer to its open.
+const maxSentAtOpen = 32 << 10
+
+// sendSmallFile saves the guest a read, if it has none of the file and nobody in it is writing that.
+func (s *Server) sendSmallFile(h *vfs.Handle, reply files.Reply) error {
+	n := h.Node
+	if n.Kind != tree.File || !n.Cache.IsEmpty() || n.HasWriter() {
+		return nil
+	}
+	stat, err := tree.Fstat(h.FD)
+	if err != nil || stat.Size == 0 || stat.Size > maxSentAtOpen || !n.Cache.SameAttributes(stat) {
+		return nil //nolint:nilerr // The guest reads it, and learns of the error then.
+	}
+	if data, err := s.readAt(h, 0, uint32(stat.Size)); err == nil && len(data) == int(stat.Size) {
+		return reply.SetData(data)
 	}
 	return nil
 }
@@ -58,11 +79,14 @@ func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
 	}
 	switch request.Which() {
 	case files.Request_Which_read:
-		return s.read(h, request.Read(), reply)
+		return s.read(h, request, reply)
 	case files.Request_Which_write:
-		return s.write(h, request.Write(), reply)
+		return s.write(h, request, reply)
 	case files.Request_Which_append:
-		return s.append(h, request.Append(), reply)
+		return s.append(h, request, reply)
+	case files.Request_Which_allocate:
+		s.beforeWrite(h.Node)
+		return s.fs.Allocate(h, request.Allocate().Mode(), request.Allocate().Offset(), request.Allocate().Length())
 	case files.Request_Which_lock:
 		return s.lock(h, request, reply)
 	case files.Request_Which_testLock:
@@ -81,32 +105,36 @@ func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
 	}
 }
 
-func (s *Server) read(h *vfs.Handle, request files.Request_read, reply files.Reply) error {
-	if request.Size() > filewire.MaxData {
-		return unix.EINVAL
+func (s *Server) read(h *vfs.Handle, request files.Request, reply files.Reply) error {
+	if err := s.checkReadSize(request); err != nil {
+		return err
 	}
-	s.fs.NoteRead(h)
-	offset := int64(request.Offset())
-	size, err := unix.Pread(h.FD, s.buffer[:request.Size()], offset)
+	data, err := s.readAt(h, int64(request.Read().Offset()), request.Read().Size())
 	if err != nil {
 		return err
 	}
-	data := s.buffer[:size]
-	s.checksums.NoteRead(&h.Node.Cache, offset, data)
-	return reply.SetData(data)
+	return s.putData(request, reply, data)
 }
 
-func (s *Server) write(h *vfs.Handle, request files.Request_write, reply files.Reply) error {
-	data, err := request.Data()
+// readAt returns bytes that the guest is to cache. They are good until the server's buffer is next used.
+func (s *Server) readAt(h *vfs.Handle, offset int64, size uint32) ([]byte, error) {
+	s.fs.NoteRead(h)
+	read, err := unix.Pread(h.FD, s.buffer[:size], offset)
 	if err != nil {
-		return unix.EINVAL
+		return nil, err
 	}
-	const appending = false
-	if err := s.fs.PrepareWrite(h, request.Offset(), data, appending); err != nil {
+	s.checksums.NoteRead(&h.Node.Cache, offset, s.buffer[:read])
+	return s.buffer[:read], nil
+}
+
+func (s *Server) write(h *vfs.Handle, request files.Request, reply files.Reply) error {
+	data, err := s.dataOf(request, request.Write().Data)
+	if err != nil {
 		return err
 	}
 	s.beforeWrite(h.Node)
-	written, err := unix.Pwrite(h.FD, data, int64(request.Offset()))
+	const appending = false
+	written, err := s.fs.Write(h, request.Write().Offset(), data, appending)
 	if err != nil {
 		return err
 	}
@@ -118,32 +146,6 @@ func (s *Server) write(h *vfs.Handle, request files.Request_write, reply files.R
 func (s *Server) beforeWrite(n *vfs.Node) {
 	s.watches.expectWrite(n)
 	s.checksums.Forget(&n.Cache)
-}
-
-func (s *Server) list(h *vfs.Handle, rewind bool, reply files.Reply) error {
-	page, err := s.fs.List(h, rewind, s.buffer[:vfs.ListBufferSize])
-	if err != nil {
-		return err
-	}
-	reply.SetLast(page.IsLast)
-	if page.HasStat {
-		if err := putAttr(reply, h.Node, &page.Stat); err != nil {
-			return err
-		}
-	}
-	entries, err := reply.NewEntries(int32(len(page.Entries)))
-	if err != nil {
-		return err
-	}
-	for i, found := range page.Entries {
-		entry := entries.At(i)
-		entry.SetInode(found.Inode)
-		entry.SetMode(found.Kind)
-		if err := entry.SetName([]byte(found.Name)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func decodeLock(l files.Lock) lockset.Lock {

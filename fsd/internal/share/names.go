@@ -20,11 +20,52 @@ func (s *Server) answerName(n *vfs.Node, request files.Request, reply files.Repl
 	if isChange(request) {
 		purpose = vfs.ToChange
 	}
-	return n.WithName(name, purpose, func(d *vfs.Dir, name string) error {
-		if purpose == vfs.ToChange {
-			s.watches.expect(n, name)
+	if request.Which() == files.Request_Which_link {
+		if source, err := s.fs.NodeInShare(n.Share, request.Link()); err == nil && source.IsUnnamed() {
+			return s.giveName(source, n, string(name), reply)
 		}
-		return s.answerInDir(d, name, request, reply)
+	}
+	return n.WithName(name, purpose, func(d *vfs.Dir, name string) error {
+		if purpose == vfs.ToRead {
+			return s.answerInDir(d, name, request, reply)
+		}
+		s.watches.expect(n, name)
+		if err := s.answerInDir(d, name, request, reply); err != nil {
+			return err
+		}
+		if stat, err := tree.Fstat(d.FD()); err == nil {
+			return setAttr(reply.NewFolderAttr, n, stat)
+		}
+		return nil
+	})
+}
+
+func (s *Server) createUnnamed(dir *vfs.Node, request files.Request, reply files.Reply) error {
+	if dir.Share.AnyLayer() == nil {
+		return unix.EOPNOTSUPP
+	}
+	return dir.WithDir(vfs.ToRead, func(d *vfs.Dir) error {
+		h, stat, err := s.fs.CreateUnnamed(d, uint32(request.CreateUnnamed()))
+		if err != nil {
+			return err
+		}
+		reply.SetNode(h.Node.ID)
+		reply.SetHandle(h.ID)
+		return putAttr(reply, h.Node, &stat)
+	})
+}
+
+func (s *Server) giveName(source, dir *vfs.Node, name string, reply files.Reply) error {
+	if err := tree.CheckName(name); err != nil {
+		return err
+	}
+	s.watches.expect(dir, name)
+	if err := s.fs.GiveName(source, dir, name); err != nil {
+		return err
+	}
+	return dir.WithDir(vfs.ToRead, func(d *vfs.Dir) error {
+		_, err := s.lookUp(d, name, reply)
+		return err
 	})
 }
 
@@ -58,22 +99,33 @@ func (s *Server) answerInDir(d *vfs.Dir, name string, request files.Request, rep
 		return err
 	}
 	s.moves.noteFound(n, request.Thread())
+	if request.Which() == files.Request_Which_makeFolder {
+		reply.SetLast(n.Watched && d.CheckEmpty(name) == nil)
+	}
 	return nil
 }
 
 // lookUp puts the node that has a name in a reply, and counts a reference to it.
 func (s *Server) lookUp(d *vfs.Dir, name string, reply files.Reply) (*vfs.Node, error) {
-	e, stat, err := d.Find(name)
+	n, stat, err := s.remember(d, name)
 	if err != nil {
 		return nil, err
+	}
+	reply.SetNode(n.ID)
+	return n, putAttr(reply, n, stat)
+}
+
+func (s *Server) remember(d *vfs.Dir, name string) (*vfs.Node, *tree.Stat, error) {
+	e, stat, err := d.Find(name)
+	if err != nil {
+		return nil, nil, err
 	}
 	n, err := s.fs.Remember(d, e, stat)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	s.watches.add(d, n)
-	reply.SetNode(n.ID)
-	return n, putAttr(reply, n, stat)
+	return n, stat, nil
 }
 
 func (s *Server) create(d *vfs.Dir, name string, request files.Request_create, reply files.Reply) error {

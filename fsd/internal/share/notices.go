@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"quoll/fsd/internal/inotify"
+	"quoll/fsd/internal/live"
+	"quoll/fsd/internal/prune"
 	"quoll/fsd/internal/tree"
 	"quoll/fsd/internal/vfs"
 	"quoll/internal/ipc/link"
@@ -107,7 +109,7 @@ func (s *Server) reportEvents(wire *link.Wire, events []inotify.Event) error {
 func (s *Server) appendNotices(notices []notice, event inotify.Event) []notice {
 	if root := s.watches.layers[event.Watch]; root != nil {
 		// A one-shot fsd has applied or discarded changes.
-		_ = s.fs.PruneLayer(root) // What is left only hides the host's later changes.
+		_ = prune.Layer(s.fs.FS, root) // What is left only hides the host's later changes.
 		event.What = files.What_everything
 	}
 	if event.What == files.What_everything && !event.Ended {
@@ -138,10 +140,10 @@ func (s *Server) noticeOf(d *vfs.Dir, event inotify.Event) (notice, bool) {
 	if event.Name == "" {
 		return result, true
 	}
-	if d.Location.Child(event.Name).Hidden() {
+	if d.Location.Child(event.Name).Hidden() || live.IsTemporary(event.Name) {
 		return notice{}, false
 	}
-	if s.fs.Prune(d, event.Name) {
+	if prune.Entry(s.fs.FS, d, event.Name) {
 		result.what = files.What_replaced
 	}
 	e, stat, err := d.Find(event.Name)
@@ -151,7 +153,7 @@ func (s *Server) noticeOf(d *vfs.Dir, event inotify.Event) (notice, bool) {
 		result.mode = event.Kind
 		return result, isRemoval
 	}
-	if d.Share.Layer != nil && e.Dir == d.Upper && stat.Kind() != tree.Dir {
+	if e == d.LayerEntry(event.Name) && stat.Kind() != tree.Dir {
 		return notice{}, false // The guest sees its own copy.
 	}
 	result.mode = stat.FullMode()

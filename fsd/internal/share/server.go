@@ -1,4 +1,4 @@
-// Package share serves files.capnp to one guest, which it distrusts. It turns each request into calls of package vfs,
+// Package share serves files.capnp to one guest, which it distrusts. It turns each request into calls of package live,
 // and tells the guest of the host's changes.
 package share
 
@@ -12,8 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/fsd/internal/guestcache"
+	"quoll/fsd/internal/live"
+	"quoll/fsd/internal/onefile"
 	"quoll/fsd/internal/protect"
+	"quoll/fsd/internal/prune"
+	"quoll/fsd/internal/tree"
 	"quoll/fsd/internal/vfs"
+	"quoll/internal/audit"
 	"quoll/internal/ipc/filewire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/membudget"
@@ -28,31 +33,54 @@ type Server struct {
 	// mu is held for each request, and while the host's changes are reported.
 	mu sync.Mutex
 
-	fs        *vfs.FS
+	fs        *live.FS
 	watches   watches
 	moves     hostMoves
 	checksums guestcache.Tracker
 	buffer    []byte
-	onRefusal func(path, reason string)
+	onEvent   func(audit.Event)
+
+	// window is the descriptor of files.capnp's window, or tree.NoFD.
+	window int
+
+	// singleFiles has the shares that are one file, by their roots' IDs.
+	singleFiles map[uint64]*onefile.File
 }
 
-// NewServer returns a Server whose nodes 1 and up are the shares' roots. It calls onRefusal for each change that a
-// share's rules forbid.
-func NewServer(shares []vfs.Share, onRefusal func(path, reason string)) (*Server, error) {
+// NewServer returns a Server whose nodes 1 and up are the shares' roots. It calls onEvent for each change that a
+// share's rules forbid or hold.
+func NewServer(shares []vfs.Share, onEvent func(audit.Event)) (*Server, error) {
 	s := &Server{
-		watches:   newWatches(),
-		moves:     hostMoves{},
-		checksums: guestcache.Tracker{Limit: guestcache.MaxChecksums},
-		buffer:    make([]byte, filewire.MaxData),
-		onRefusal: onRefusal,
+		watches:     newWatches(),
+		moves:       hostMoves{},
+		checksums:   guestcache.Tracker{Limit: guestcache.MaxChecksums},
+		buffer:      make([]byte, filewire.SlotSize),
+		onEvent:     onEvent,
+		window:      tree.NoFD,
+		singleFiles: map[uint64]*onefile.File{},
 	}
 	fs, err := vfs.New(shares, s.dropNode)
 	if err != nil {
 		return nil, err
 	}
-	s.fs = fs
+	for _, root := range fs.Roots {
+		if err := prune.Layer(fs, root); err != nil {
+			return nil, err
+		}
+	}
+	s.fs = &live.FS{FS: fs, OnHold: func(share *vfs.Share, refusal *protect.Refusal) {
+		onEvent(audit.Event{Kind: audit.EventHold, Target: path.Join(share.Label, refusal.Path), Reason: refusal.Reason})
+	}}
 	return s, nil
 }
+
+// AddFile adds a share that is one file, whose root comes after the others. It must come before Serve.
+func (s *Server) AddFile(file *onefile.File) {
+	s.singleFiles[uint64(len(s.fs.Roots)+len(s.singleFiles)+1)] = file
+}
+
+// SetWindow gives the server files.capnp's window. It must come before Serve.
+func (s *Server) SetWindow(fd int) { s.window = fd }
 
 func (s *Server) dropNode(n *vfs.Node) {
 	s.watches.remove(n)
@@ -108,11 +136,15 @@ func (s *Server) serve(wire *link.Wire, request files.Request) error {
 		return err
 	}
 	message, err := link.Build(files.NewRootReply, func(reply files.Reply) error {
+		if isChange(request) {
+			s.fs.BeginRequest(request.MayHold())
+		}
 		err := s.answer(request, reply)
 		// This comes before the reply is sent, so that a guest which does not read it holds up no other VM.
 		s.fs.EndRequest()
 		if refusal, ok := errors.AsType[*protect.Refusal](err); ok {
-			s.onRefusal(path.Join(s.labelOf(request), refusal.Path), refusal.Reason)
+			target := path.Join(s.labelOf(request), refusal.Path)
+			s.onEvent(audit.Event{Kind: audit.EventDeny, Target: target, Reason: refusal.Reason})
 		}
 		reply.SetId(request.Id())
 		reply.SetErrno(linuxErrno(err))
@@ -121,7 +153,7 @@ func (s *Server) serve(wire *link.Wire, request files.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := s.reportAfter(wire, request); err != nil {
+	if err := s.reportAfter(wire, request); err != nil || request.Quiet() {
 		return err
 	}
 	return wire.Write(message)
@@ -143,6 +175,9 @@ func (s *Server) answer(request files.Request, reply files.Reply) error {
 	if request.Epoch() != 0 && request.Epoch() != s.fs.Epoch {
 		return unix.ESTALE
 	}
+	if file := s.singleFileOf(request); file != nil {
+		return s.answerSingleFile(file, request, reply)
+	}
 	if usesHandle(request) {
 		return s.answerHandle(request, reply)
 	}
@@ -159,13 +194,19 @@ func (s *Server) answer(request files.Request, reply files.Reply) error {
 		reply.SetSharesLocks(n.Share.SharesLocks())
 		return getAttr(n, reply)
 	case files.Request_Which_setAttr:
-		return s.setAttr(n, request, reply)
+		return s.changeAttr(n, request, reply)
 	case files.Request_Which_readLink:
 		return readLink(n, reply)
 	case files.Request_Which_space:
 		return s.space(n.Share, reply)
 	case files.Request_Which_open:
 		return s.open(n, request, reply)
+	case files.Request_Which_list:
+		return s.openAndList(n, reply)
+	case files.Request_Which_lookupAll:
+		return s.lookUpAll(n, request, reply)
+	case files.Request_Which_createUnnamed:
+		return s.createUnnamed(n, request, reply)
 	default:
 		return s.answerName(n, request, reply)
 	}
@@ -173,7 +214,9 @@ func (s *Server) answer(request files.Request, reply files.Reply) error {
 
 func usesHandle(request files.Request) bool {
 	switch request.Which() {
-	case files.Request_Which_read, files.Request_Which_write, files.Request_Which_append, files.Request_Which_list,
+	case files.Request_Which_list:
+		return request.Handle() != 0
+	case files.Request_Which_read, files.Request_Which_write, files.Request_Which_append, files.Request_Which_allocate,
 		files.Request_Which_sync, files.Request_Which_close, files.Request_Which_lock, files.Request_Which_testLock:
 		return true
 	default:
@@ -185,7 +228,7 @@ func usesHandle(request files.Request) bool {
 func isChange(request files.Request) bool {
 	switch request.Which() {
 	case files.Request_Which_lookup, files.Request_Which_getAttr, files.Request_Which_readLink,
-		files.Request_Which_space:
+		files.Request_Which_space, files.Request_Which_lookupAll, files.Request_Which_list, files.Request_Which_read:
 		return false
 	case files.Request_Which_open:
 		return request.Open() != files.Access_read

@@ -63,10 +63,10 @@ func (s *Server) Watch() error {
 func (w *watches) addRoot(root *vfs.Node) {
 	share := root.Share
 	w.addOpenDir(root, share.FD)
-	if share.Layer == nil {
+	if share.AnyLayer() == nil {
 		return
 	}
-	watch, err := w.watcher.Add(share.Layer.Dir, share.FD)
+	watch, err := w.watcher.Add(share.AnyLayer().Dir, share.FD)
 	if err != nil {
 		root.Watched = false
 		w.unwatchable[share] = true
@@ -83,7 +83,7 @@ func (w *watches) add(parent *vfs.Dir, n *vfs.Node) {
 	fd, err := parent.HostEntry(n.Name).OpenDir()
 	if err != nil {
 		// A directory that is only in the layer needs no watch. If the host makes it, the parent's watch shows that.
-		n.Watched = n.Share.Layer != nil && tree.IsMissing(err) && parent.Node.Watched
+		n.Watched = n.Share.AnyLayer() != nil && tree.IsMissing(err) && parent.Node.Watched
 		return
 	}
 	defer tree.Close(fd)

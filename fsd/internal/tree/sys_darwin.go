@@ -27,3 +27,6 @@ func (s *Stat) FullMode() uint32 { return uint32(s.Mode) }
 func SetTimes(fd int, times [2]unix.Timespec) error {
 	return unix.Futimes(fd, []unix.Timeval{unix.NsecToTimeval(times[0].Nano()), unix.NsecToTimeval(times[1].Nano())})
 }
+
+// Allocate fails, since macOS has no fallocate. The guest's C library then writes instead.
+func Allocate(int, uint32, int64, int64) error { return unix.EOPNOTSUPP }

@@ -22,3 +22,13 @@ func (s *Stat) Device() uint64 { return s.Dev }
 
 // FullMode returns the file's kind and permissions.
 func (s *Stat) FullMode() uint32 { return s.Mode }
+
+// Allocate is fallocate, for the modes that fsd's jail allows.
+func Allocate(fd int, mode uint32, offset, length int64) error {
+	switch mode {
+	case 0, KeepSize, PunchHole | KeepSize, ZeroRange, ZeroRange | KeepSize:
+		return unix.Fallocate(fd, mode, offset, length)
+	default:
+		return unix.EOPNOTSUPP
+	}
+}

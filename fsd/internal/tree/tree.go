@@ -4,6 +4,7 @@ package tree
 
 import (
 	"errors"
+	"io"
 	"os"
 	"strings"
 
@@ -217,4 +218,52 @@ func Close(fds ...int) {
 			_ = unix.Close(fd)
 		}
 	}
+}
+
+// The bits of fallocate's mode, as Linux numbers them.
+const (
+	KeepSize  = 0x01
+	PunchHole = 0x02
+	ZeroRange = 0x10
+)
+
+// A Reader reads an open file at any offset.
+type Reader int
+
+// ReadAt is that of io.ReaderAt.
+func (fd Reader) ReadAt(p []byte, offset int64) (int, error) {
+	done := 0
+	for done < len(p) {
+		size, err := unix.Pread(int(fd), p[done:], offset+int64(done))
+		if err != nil {
+			return done, err
+		}
+		if size == 0 {
+			return done, io.EOF
+		}
+		done += size
+	}
+	return done, nil
+}
+
+// NextData returns the first offset, from one on, that is in no hole. It reports false if there is none.
+func (fd Reader) NextData(offset int64) (int64, bool) {
+	next, err := unix.Seek(int(fd), offset, unix.SEEK_DATA)
+	if err != nil {
+		return offset, !errors.Is(err, unix.ENXIO)
+	}
+	return next, true
+}
+
+// WriteAt writes all of data to an open file.
+func WriteAt(fd int, data []byte, offset int64) error {
+	for len(data) > 0 {
+		size, err := unix.Pwrite(fd, data, offset)
+		if err != nil {
+			return err
+		}
+		data = data[size:]
+		offset += int64(size)
+	}
+	return nil
 }

@@ -11,9 +11,9 @@ import (
 	"quoll/schemas/files"
 )
 
-// withHandle calls use with a handle of n. Landlock does not confine the calls that change attributes by path, so the
+// WithHandle calls use with a handle of n. Landlock does not confine the calls that change attributes by path, so the
 // jail allows only those that take a descriptor.
-func (fs *FS) withHandle(n *Node, access files.Access, use func(*Handle) error) error {
+func (fs *FS) WithHandle(n *Node, access files.Access, use func(*Handle) error) error {
 	for _, h := range n.handles {
 		if h.Writable || access == files.Access_read {
 			return use(h)
@@ -34,7 +34,7 @@ func (fs *FS) withHandle(n *Node, access files.Access, use func(*Handle) error) 
 
 // Truncate sets a file's size. It calls beforeWrite once the change has passed its checks.
 func (fs *FS) Truncate(n *Node, size uint64, beforeWrite func(*Node)) error {
-	return fs.withHandle(n, files.Access_write, func(h *Handle) error {
+	return fs.WithHandle(n, files.Access_write, func(h *Handle) error {
 		const truncates = true
 		if err := fs.checkWrite(h, size, nil, truncates); err != nil {
 			return err
@@ -47,10 +47,10 @@ func (fs *FS) Truncate(n *Node, size uint64, beforeWrite func(*Node)) error {
 	})
 }
 
-// SetAttributes makes a change to a file's times and mode. It leaves the size to Truncate.
+// SetAttributes makes a change to a file's times and mode. It leaves the size to Truncate. A symlink cannot be
+// opened, so it fails for one with EPERM.
 func (fs *FS) SetAttributes(n *Node, change files.Change) error {
-	// A symlink cannot be opened, so its times stay as they are. tar and cp would fail if they were told so.
-	hasTimes := (change.HasAtime() || change.HasMtime()) && n.Kind != tree.Symlink
+	hasTimes := change.HasAtime() || change.HasMtime()
 	if !hasTimes && !change.HasMode() {
 		return nil
 	}
@@ -69,7 +69,7 @@ func (fs *FS) SetAttributes(n *Node, change files.Change) error {
 }
 
 func (fs *FS) prepareAttributeChange(n *Node) error {
-	i := slices.IndexFunc(n.handles, func(h *Handle) bool { return h.Writable || h.isUnlinked() })
+	i := slices.IndexFunc(n.handles, func(h *Handle) bool { return h.Writable || h.IsUnlinked() })
 	if i < 0 {
 		return fs.prepareChange(n, func(tree.Entry, protect.ContentCheck) error { return nil })
 	}
@@ -78,7 +78,7 @@ func (fs *FS) prepareAttributeChange(n *Node) error {
 }
 
 func (fs *FS) setTimes(n *Node, change files.Change) error {
-	return fs.withHandle(n, files.Access_read, func(h *Handle) error {
+	return fs.WithHandle(n, files.Access_read, func(h *Handle) error {
 		stat, err := tree.Fstat(h.FD)
 		if err != nil {
 			return err
@@ -102,7 +102,7 @@ func (fs *FS) setMode(n *Node, mode uint32) error {
 	if !isReadable && n.pin == nil {
 		n.pin, _ = fs.Open(n, files.Access_read) // Without a pin, only the host can put the mode back.
 	}
-	err := fs.withHandle(n, files.Access_read, func(h *Handle) error {
+	err := fs.WithHandle(n, files.Access_read, func(h *Handle) error {
 		if err := fs.checkChmod(h, mode); err != nil {
 			return err
 		}
@@ -119,11 +119,11 @@ func (fs *FS) checkChmod(h *Handle, mode uint32) error {
 	if h.Node.Kind != tree.Dir {
 		return fs.checkOtherNames(h)
 	}
-	if ownerCanList(mode) {
+	if ownerCanList(mode) || h.Node.isHeld {
 		return nil
 	}
 	location := h.Node.Share.Rules.Root()
-	location.Path = h.Node.path()
+	location.Path = h.Node.Path()
 	return location.CheckNotShareRoot(h.FD)
 }
 

@@ -27,12 +27,13 @@ type readStamp struct {
 	size, modified, changed int64
 }
 
-func (s *Share) inReview() bool { return s.Layer != nil && !s.Layer.Temporary }
+// InReview reports whether the share is in review mode.
+func (s *Share) InReview() bool { return s.Layer != nil && !s.Layer.Temporary }
 
 // NoteOpen must follow the guest's opening of a file. It counts as a read if the file is empty, since the guest never
 // asks to read such a file.
 func (fs *FS) NoteOpen(h *Handle) {
-	if h.Node.Kind != tree.File || !h.Node.Share.inReview() || h.Writable {
+	if h.Node.Kind != tree.File || !h.Node.Share.InReview() || h.Writable {
 		return
 	}
 	if stat, err := tree.Fstat(h.FD); err == nil && stat.Size == 0 {
@@ -43,7 +44,7 @@ func (fs *FS) NoteOpen(h *Handle) {
 // NoteRead must come before each read.
 func (fs *FS) NoteRead(h *Handle) {
 	share := h.Node.Share
-	if !share.inReview() {
+	if !share.InReview() {
 		return
 	}
 	stat, err := tree.Fstat(h.FD)
@@ -56,8 +57,8 @@ func (fs *FS) NoteRead(h *Handle) {
 	}
 	h.base.read = stamp
 	// If this fails, the read goes ahead, and any earlier version stays the base.
-	_ = h.Node.withEntry(ToRead, func(d *Dir, e tree.Entry, _ *tree.Stat) error {
-		path := d.pathOf(e.Name)
+	_ = h.Node.WithEntry(ToRead, func(d *Dir, e tree.Entry, _ *tree.Stat) error {
+		path := d.PathOf(e.Name)
 		if slices.Contains(path, ".git") {
 			return nil // Git's own files are never merged.
 		}
@@ -79,14 +80,14 @@ func (fs *FS) beforeChangeFrom(h *Handle, offset uint64) error {
 	if offset > uint64(fs.Quota.Limit) {
 		return unix.EFBIG
 	}
-	if h.base.rebased || !share.inReview() {
+	if h.base.rebased || !share.InReview() {
 		return nil
 	}
 	stat, err := tree.Fstat(h.FD)
 	if err != nil || offset >= uint64(stat.Size) {
 		return err
 	}
-	err = h.Node.withEntry(ToRead, func(d *Dir, e tree.Entry, _ *tree.Stat) error { return d.rebase(e.Name) })
+	err = h.Node.WithEntry(ToRead, func(d *Dir, e tree.Entry, _ *tree.Stat) error { return d.rebase(e.Name) })
 	if err != nil && !errors.Is(err, unix.ESTALE) { // A write to a file that has lost its name changes nothing.
 		return err
 	}
@@ -103,23 +104,23 @@ func (fs *FS) beforeNewName(d *Dir, name string) error {
 
 // rebase must come before the guest replaces or removes what has a name.
 func (d *Dir) rebase(name string) error {
-	if !d.Share.inReview() {
+	if !d.Share.InReview() {
 		return nil
 	}
-	return d.Share.Layer.Rebase(d.pathOf(name))
+	return d.Share.Layer.Rebase(d.PathOf(name))
 }
 
 // beforeChmod must come after the node has been copied up.
 func (n *Node) beforeChmod() error {
-	if n.Kind != tree.Dir || n.Parent == nil || !n.Share.inReview() {
+	if n.Kind != tree.Dir || n.Parent == nil || !n.Share.InReview() {
 		return nil
 	}
-	err := n.withEntry(ToRead, func(d *Dir, e tree.Entry, _ *tree.Stat) error {
+	err := n.WithEntry(ToRead, func(d *Dir, e tree.Entry, _ *tree.Stat) error {
 		host, err := d.lowerEntry(e.Name).Stat()
 		if err != nil {
 			return nil //nolint:nilerr // The directory is the guest's own.
 		}
-		return d.Share.Layer.BeforeChmod(d.pathOf(e.Name), host)
+		return d.Share.Layer.BeforeChmod(d.PathOf(e.Name), host)
 	})
 	if errors.Is(err, unix.ESTALE) {
 		return nil // It has been removed.

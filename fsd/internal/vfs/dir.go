@@ -20,6 +20,9 @@ type Dir struct {
 	// Upper is where changes go. Without a layer, that is the host's directory, and Lower is tree.NoFD. With one,
 	// Lower is the host's directory, and either may be tree.NoFD.
 	Upper, Lower int
+
+	// Held is the directory in the share's Held, or tree.NoFD. If only that has it, Upper is tree.NoFD.
+	Held int
 }
 
 // A Purpose says what a directory is opened for. Only a change needs to know which directories above are repositories.
@@ -31,30 +34,47 @@ const (
 	ToChange Purpose = true
 )
 
-// fd returns the descriptor that gives the directory its identity.
-func (d *Dir) fd() int {
-	if d.Upper == tree.NoFD {
+// FD returns the descriptor that gives the directory its identity.
+func (d *Dir) FD() int {
+	switch {
+	case d.Upper != tree.NoFD:
+		return d.Upper
+	case d.Lower != tree.NoFD:
 		return d.Lower
 	}
-	return d.Upper
+	return d.Held
+}
+
+// Sides returns the host's directory and the layer's. Either may be tree.NoFD.
+func (d *Dir) Sides() (host, layer int) {
+	if d.Share.Layer != nil {
+		return d.Lower, d.Upper
+	}
+	return d.Upper, d.Held
 }
 
 func (d *Dir) upperEntry(name string) tree.Entry { return tree.Entry{Dir: d.Upper, Name: name} }
 func (d *Dir) lowerEntry(name string) tree.Entry { return tree.Entry{Dir: d.Lower, Name: name} }
-func (d *Dir) pathOf(name string) []string       { return d.Location.Child(name).Path }
+
+// PathOf returns the path of a name in the directory.
+func (d *Dir) PathOf(name string) []string { return d.Location.Child(name).Path }
 
 // HostEntry returns a name in the host's own directory, whether or not a layer covers it.
 func (d *Dir) HostEntry(name string) tree.Entry {
-	if d.Share.Layer != nil {
-		return d.lowerEntry(name)
-	}
-	return d.upperEntry(name)
+	host, _ := d.Sides()
+	return tree.Entry{Dir: host, Name: name}
 }
 
-// close leaves the descriptors of a share's root open, since they are the share's.
-func (d *Dir) close() {
+// LayerEntry returns a name in the layer's directory.
+func (d *Dir) LayerEntry(name string) tree.Entry {
+	_, layer := d.Sides()
+	return tree.Entry{Dir: layer, Name: name}
+}
+
+// Close is for a Dir from OpenChild. It leaves the descriptors of a share's root open, since they are the share's.
+func (d *Dir) Close() {
 	if len(d.Location.Path) > 0 {
-		tree.Close(d.Upper, d.Lower)
+		tree.Close(d.Upper, d.Lower, d.Held)
 	}
 }
 
@@ -63,28 +83,48 @@ func (d *Dir) Find(name string) (tree.Entry, *tree.Stat, error) {
 	if len(d.Share.Rules.Hide) > 0 && d.Location.Child(name).Hidden() {
 		return tree.Entry{}, nil, unix.ENOENT
 	}
-	return d.findEvenHidden(name)
+	return d.FindEvenHidden(name)
 }
 
-func (d *Dir) findEvenHidden(name string) (tree.Entry, *tree.Stat, error) {
+// FindEvenHidden is Find as if the share's rules hid nothing.
+func (d *Dir) FindEvenHidden(name string) (tree.Entry, *tree.Stat, error) {
+	if d.Share.Held != nil {
+		return d.findHeldOrHost(name)
+	}
 	e := d.upperEntry(name)
 	stat, err := e.Stat()
-	if errors.Is(err, unix.ENOENT) && d.Lower != tree.NoFD && !d.Share.Layer.Marked(d.pathOf(name)) {
+	if errors.Is(err, unix.ENOENT) && d.Lower != tree.NoFD && !d.Share.Layer.Marked(d.PathOf(name)) {
 		e = d.lowerEntry(name)
 		stat, err = e.Stat()
 	}
 	return e, stat, err
 }
 
-// openChild opens a directory in d. Its Node is still d's.
-func (d *Dir) openChild(name string, purpose Purpose) (*Dir, error) {
-	child := &Dir{Share: d.Share, Location: d.Location.Child(name), Node: d.Node, Upper: tree.NoFD, Lower: tree.NoFD}
+// findHeldOrHost prefers what is held. A directory that both sides have is the host's.
+func (d *Dir) findHeldOrHost(name string) (tree.Entry, *tree.Stat, error) {
+	host, held := d.HostEntry(name), d.LayerEntry(name)
+	hostStat, hostErr := host.Stat()
+	heldStat, heldErr := held.Stat()
+	switch {
+	case heldErr == nil && hostErr == nil && heldStat.Kind() == tree.Dir && hostStat.Kind() == tree.Dir:
+	case heldErr == nil:
+		return held, heldStat, nil
+	case hostErr == nil && d.Share.Held.Marked(d.PathOf(name)):
+		hostErr = unix.ENOENT
+	}
+	return host, hostStat, hostErr
+}
+
+// OpenChild opens a directory in d. Its Node is still d's.
+func (d *Dir) OpenChild(name string, purpose Purpose) (*Dir, error) {
+	child := &Dir{Share: d.Share, Location: d.Location.Child(name), Node: d.Node}
+	child.Upper, child.Lower, child.Held = tree.NoFD, tree.NoFD, tree.NoFD
 	err := d.openSides(child, name)
 	if err == nil && purpose == ToChange {
 		err = child.enterToChange()
 	}
 	if err != nil {
-		child.close()
+		child.Close()
 		return nil, err
 	}
 	return child, nil
@@ -95,6 +135,9 @@ func (d *Dir) openSides(child *Dir, name string) error {
 	upper, upperErr := d.upperEntry(name).OpenDir()
 	if upperErr == nil {
 		child.Upper = upper
+	}
+	if d.Share.Held != nil {
+		return d.openHeldSide(child, name, upperErr)
 	}
 	if d.Lower == tree.NoFD {
 		return upperErr
@@ -116,14 +159,30 @@ func (d *Dir) openSides(child *Dir, name string) error {
 	return nil
 }
 
+func (d *Dir) openHeldSide(child *Dir, name string, hostErr error) error {
+	held, err := d.LayerEntry(name).OpenDir()
+	switch {
+	case err == nil:
+		child.Held = held
+		if tree.IsMissing(hostErr) {
+			return nil
+		}
+	case !errors.Is(err, unix.ENOENT):
+		return err
+	case d.Share.Held.Marked(child.Location.Path):
+		return unix.ENOENT
+	}
+	return hostErr
+}
+
 // enterToChange keeps other VMs from changing the directory until the request ends, and then looks at what it is.
 func (d *Dir) enterToChange() error {
-	if d.Share.Rules.Protect {
+	if d.Share.Rules.Protect && d.Upper != tree.NoFD {
 		if err := d.Share.rootLocks.LockIfRoot(d.Upper); err != nil {
 			return err
 		}
 	}
-	d.Location = d.Location.Enter(d.Upper)
+	d.Location = d.Location.Enter(d.Upper, d.Held)
 	return nil
 }
 
@@ -132,12 +191,17 @@ func (n *Node) WithDir(purpose Purpose, use func(*Dir) error) error {
 	if n.Kind != tree.Dir {
 		return unix.ENOTDIR
 	}
-	return n.withDirAt(n.path(), purpose, func(d *Dir) error {
-		if err := n.checkIs(d.fd()); err != nil {
+	return n.withDirAt(n.Path(), purpose, func(d *Dir) error {
+		if err := n.checkIs(d.FD()); err != nil {
 			return err
 		}
 		return use(d)
 	})
+}
+
+// WithDirAt calls use with whatever directory is at a path. Its Node is the share's root.
+func (s *Share) WithDirAt(path []string, purpose Purpose, use func(*Dir) error) error {
+	return s.root.withDirAt(path, purpose, use)
 }
 
 // withDirAt calls use with whatever directory is at a path in n's share.
@@ -146,7 +210,10 @@ func (n *Node) withDirAt(path []string, purpose Purpose, use func(*Dir) error) e
 		return unix.ENAMETOOLONG
 	}
 	share := n.Share
-	d := &Dir{Share: share, Location: share.Rules.Root(), Node: n, Upper: share.FD, Lower: tree.NoFD}
+	d := &Dir{Share: share, Location: share.Rules.Root(), Node: n, Upper: share.FD, Lower: tree.NoFD, Held: tree.NoFD}
+	if share.Held != nil {
+		d.Held = share.Held.Upper
+	}
 	if share.Layer != nil {
 		d.Upper = share.Layer.Upper
 		d.Lower = share.FD
@@ -157,14 +224,14 @@ func (n *Node) withDirAt(path []string, purpose Purpose, use func(*Dir) error) e
 		}
 	}
 	for _, name := range path {
-		child, err := d.openChild(name, purpose)
-		d.close()
+		child, err := d.OpenChild(name, purpose)
+		d.Close()
 		if err != nil {
 			return staleIfMissing(err)
 		}
 		d = child
 	}
-	defer d.close()
+	defer d.Close()
 	return use(d)
 }
 
@@ -176,8 +243,8 @@ func (n *Node) WithName(name []byte, purpose Purpose, use func(d *Dir, name stri
 	return n.WithDir(purpose, func(d *Dir) error { return use(d, string(name)) })
 }
 
-// withEntry calls use with where n is, having checked that it is still there. A share's root is "." in itself.
-func (n *Node) withEntry(purpose Purpose, use func(d *Dir, e tree.Entry, stat *tree.Stat) error) error {
+// WithEntry calls use with where n is, having checked that it is still there. A share's root is "." in itself.
+func (n *Node) WithEntry(purpose Purpose, use func(d *Dir, e tree.Entry, stat *tree.Stat) error) error {
 	parent, name := n.Parent, n.Name
 	if parent == nil {
 		parent, name = n, "."
@@ -185,7 +252,7 @@ func (n *Node) withEntry(purpose Purpose, use func(d *Dir, e tree.Entry, stat *t
 	return parent.WithDir(purpose, func(d *Dir) error {
 		find := d.Find
 		if n.Parent == nil {
-			find = d.findEvenHidden
+			find = d.FindEvenHidden
 		}
 		e, stat, err := find(name)
 		if err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/tree"
+	"quoll/internal/diskspace"
 	"quoll/schemas/files"
 )
 
@@ -20,9 +21,25 @@ type Handle struct {
 	// Writable and WriteOnly are as the guest asked. The descriptor may allow more: see openFlags.
 	Writable, WriteOnly bool
 
+	// Listings are the server's, for a directory that it is listing. They are closed with the handle.
+	Listings []Listing
+
 	appending bool // the descriptor has O_APPEND
-	listing   []cursor
 	base      baseProgress
+}
+
+// A Listing reads one of a directory's two sides.
+type Listing struct {
+	tree.Listing
+	IsLayer bool
+}
+
+// EndListings closes the handle's Listings.
+func (h *Handle) EndListings() {
+	for _, listing := range h.Listings {
+		listing.Close()
+	}
+	h.Listings = nil
 }
 
 // openFlags opens a file that is to be written for reading too. A ContentCheck, a repeated append and a shared lock
@@ -50,9 +67,14 @@ func (fs *FS) Open(n *Node, access files.Access) (*Handle, error) {
 	}
 	h := newHandle(n, access)
 	err := fs.openDescriptor(h, access)
-	if errors.Is(err, unix.ESTALE) && access == files.Access_read && n.pin != nil && n.pin.isUnlinked() {
-		h.FD = n.pin.FD // The file has been replaced, and keepReplaced has kept it.
-	} else if err != nil {
+	if errors.Is(err, unix.ESTALE) && n.Kind == tree.File {
+		// A file with no name can still be opened through /proc, or if KeepReplaced has kept it.
+		canServe := func(other *Handle) bool { return (other.Writable || !h.Writable) && other.IsUnlinked() }
+		if i := slices.IndexFunc(n.handles, canServe); i >= 0 {
+			h.FD, h.appending, err = n.handles[i].FD, n.handles[i].appending, nil
+		}
+	}
+	if err != nil {
 		return nil, err
 	}
 	return fs.register(h), nil
@@ -86,17 +108,20 @@ func (fs *FS) openDescriptor(h *Handle, access files.Access) error {
 	if h.Writable {
 		return fs.prepareChange(n, open)
 	}
-	return n.withEntry(ToRead, func(_ *Dir, e tree.Entry, _ *tree.Stat) error { return open(e, nil) })
+	return n.WithEntry(ToRead, func(_ *Dir, e tree.Entry, _ *tree.Stat) error { return open(e, nil) })
 }
 
 // prepareChange checks a change to n and copies it up. It then calls use with the entry that is to be changed.
 func (fs *FS) prepareChange(n *Node, use func(tree.Entry, protect.ContentCheck) error) error {
-	return n.withEntry(ToChange, func(d *Dir, e tree.Entry, _ *tree.Stat) error {
+	return n.WithEntry(ToChange, func(d *Dir, e tree.Entry, _ *tree.Stat) error {
 		if n.Parent == nil {
 			if _, err := d.Location.CheckChange(e, n.Kind); err != nil {
 				return err
 			}
 			return use(d.upperEntry(e.Name), nil)
+		}
+		if e.Dir == d.Held {
+			return use(e, nil)
 		}
 		check, err := d.Location.Child(e.Name).CheckChange(e, n.Kind)
 		if err != nil {
@@ -136,9 +161,9 @@ func (fs *FS) release(h *Handle) error {
 	n := h.Node
 	delete(fs.handles, h.ID)
 	n.handles = slices.DeleteFunc(n.handles, func(other *Handle) bool { return other == h })
-	h.endListing()
+	h.EndListings()
 	if slices.ContainsFunc(n.handles, func(other *Handle) bool { return other.FD == h.FD }) {
-		return nil // The descriptor is shared with a pin.
+		return nil // Another handle has the same descriptor.
 	}
 	fs.forgetLocks(h.FD)
 	return unix.Close(h.FD)
@@ -151,7 +176,8 @@ func (fs *FS) unpin(n *Node) {
 	}
 }
 
-func (h *Handle) isUnlinked() bool {
+// IsUnlinked reports whether the file has no name.
+func (h *Handle) IsUnlinked() bool {
 	stat, err := tree.Fstat(h.FD)
 	return err == nil && stat.Nlink == 0
 }
@@ -163,7 +189,7 @@ func (fs *FS) PrepareWrite(h *Handle, offset uint64, data []byte, appending bool
 	if err := fs.checkWrite(h, offset, data, truncates); err != nil {
 		return err
 	}
-	if err := fs.charge(h.Node.Share, int64(len(data))); err != nil {
+	if err := fs.chargeFile(h.Node, int64(len(data))); err != nil {
 		return err
 	}
 	if err := fs.beforeChangeFrom(h, offset); err != nil {
@@ -183,8 +209,40 @@ func (h *Handle) setAppending(appending bool) error {
 	if _, err := unix.FcntlInt(uintptr(h.FD), unix.F_SETFL, flags); err != nil {
 		return err
 	}
-	h.appending = appending
+	for _, other := range h.Node.handles {
+		if other.FD == h.FD {
+			other.appending = appending
+		}
+	}
 	return nil
+}
+
+// Allocate is fallocate. It leaves the host's reserve of free space alone, and a file whose contents are checked.
+func (fs *FS) Allocate(h *Handle, mode uint32, offset, length int64) error {
+	if !h.Writable {
+		return unix.EBADF
+	}
+	check, err := fs.checkOpenFile(h)
+	if err != nil {
+		return err
+	}
+	if check != nil {
+		return unix.EOPNOTSUPP
+	}
+	if mode&tree.PunchHole == 0 {
+		if available, err := diskspace.Available(h.FD); err == nil && available < length {
+			return unix.ENOSPC
+		}
+		if err := fs.chargeFile(h.Node, length); err != nil {
+			return err
+		}
+	}
+	if mode&^tree.KeepSize != 0 {
+		if err := fs.beforeChangeFrom(h, uint64(offset)); err != nil {
+			return err
+		}
+	}
+	return tree.Allocate(h.FD, mode, offset, length)
 }
 
 // checkWrite checks what the file would be with data at offset, or if truncates is set, with its end there.

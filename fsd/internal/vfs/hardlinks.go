@@ -23,7 +23,7 @@ type hardLinkScan struct {
 // checkOtherNames refuses a change to a file of which any name is protected.
 func (fs *FS) checkOtherNames(h *Handle) error {
 	n := h.Node
-	if !n.Share.Rules.Protect || n.Kind != tree.File {
+	if !n.Share.Rules.Protect || n.Kind != tree.File || n.isHeld {
 		return nil
 	}
 	stat, err := tree.Fstat(h.FD)

@@ -44,18 +44,37 @@ func (fs *FS) Symlink(d *Dir, name, target string) error {
 // Create makes and opens a regular file, and counts a reference to its node. It is always exclusive, so that nothing
 // is opened before its kind is known.
 func (fs *FS) Create(d *Dir, name string, access files.Access, mode uint32) (*Handle, tree.Stat, error) {
-	if len(fs.handles) >= fs.Limits.Handles {
-		return nil, tree.Stat{}, unix.EMFILE
-	}
 	if _, err := fs.prepareName(d, name, tree.File); err != nil {
 		return nil, tree.Stat{}, err
 	}
-	e := d.upperEntry(name)
+	return fs.CreateAt(d, d.upperEntry(name), access, mode)
+}
+
+// CreateUnnamed is Create for a file that is in no directory. It is made in the share's layer.
+func (fs *FS) CreateUnnamed(d *Dir, mode uint32) (*Handle, tree.Stat, error) {
+	scratch := d.Share.AnyLayer().Scratch()
+	h, stat, err := fs.CreateAt(d, scratch, files.Access_readWrite, mode)
+	if err != nil {
+		return nil, stat, err
+	}
+	_ = scratch.Remove(tree.File) // If it stays, the next use of the scratch file removes it.
+	fs.NoteUnlinked(d, scratch, &stat)
+	h.Node.Name = ""
+	h.Node.isHeld = true
+	stat.Nlink = 0
+	return h, stat, nil
+}
+
+// CreateAt is Create for an entry of d that needs no check.
+func (fs *FS) CreateAt(d *Dir, e tree.Entry, access files.Access, mode uint32) (*Handle, tree.Stat, error) {
+	if len(fs.handles) >= fs.Limits.Handles {
+		return nil, tree.Stat{}, unix.EMFILE
+	}
 	fd, err := e.Open(openFlags(access)|unix.O_CREAT|unix.O_EXCL, mode)
 	if err != nil {
 		return nil, tree.Stat{}, err
 	}
-	d.Location.Child(name).NoteCreated(e)
+	d.Location.Child(e.Name).NoteCreated(e)
 	stat, err := tree.Fstat(fd)
 	if err != nil {
 		tree.Close(fd)
@@ -96,7 +115,10 @@ func (fs *FS) Link(to *Dir, name string, id uint64) error {
 	if check != nil {
 		return to.Location.Child(name).RefuseHardLink()
 	}
-	return source.withEntry(ToChange, func(from *Dir, e tree.Entry, stat *tree.Stat) error {
+	return source.WithEntry(ToChange, func(from *Dir, e tree.Entry, stat *tree.Stat) error {
+		if e.Dir == from.Held {
+			return unix.EXDEV
+		}
 		if err := from.Location.Child(e.Name).CheckHardLink(source.Kind); err != nil {
 			return err
 		}
@@ -133,6 +155,6 @@ func (fs *FS) Remove(d *Dir, name string, wantDir bool) error {
 	if err != nil {
 		return err
 	}
-	fs.noteUnlinked(d.identify(e, stat), stat)
+	fs.NoteUnlinked(d, e, stat)
 	return nil
 }

@@ -61,11 +61,14 @@ type Node struct {
 	children   int
 	handles    []*Handle
 
-	// pin keeps the file open while it could not be opened again: see setMode and keepReplaced.
+	// pin keeps the file open while it could not be opened again: see setMode and KeepReplaced.
 	pin      *Handle
 	keptLink *keptLink
 
 	search search
+
+	// isHeld says that the file is in the share's Held, or has never had a name.
+	isHeld bool
 
 	// checkedLinks is how many names the file had when none of them was found to be protected.
 	checkedLinks uint64
@@ -92,7 +95,7 @@ func (fs *FS) Remember(d *Dir, e tree.Entry, stat *tree.Stat) (*Node, error) {
 		if !fs.hasRoomForNode() {
 			return nil, unix.ENOMEM
 		}
-		n = &Node{identity: id, ID: fs.newID(), Inode: d.Share.guestInode(stat)}
+		n = &Node{identity: id, ID: fs.newID(), Inode: d.Share.GuestInode(stat)}
 		fs.byID[n.ID] = n
 		fs.byIdentity[id] = n
 	}
@@ -101,7 +104,69 @@ func (fs *FS) Remember(d *Dir, e tree.Entry, stat *tree.Stat) (*Node, error) {
 	}
 	n.references++
 	n.keptLink = nil
+	n.isHeld = e.Dir == d.Held
 	return n, nil
+}
+
+// Retain keeps a node until release is called, though the guest may forget it.
+func (fs *FS) Retain(n *Node) (release func()) {
+	n.references++
+	return func() { fs.Forget(n.ID, 1) }
+}
+
+// IsOpen reports whether the guest has the file open.
+func (n *Node) IsOpen() bool { return len(n.handles) > 0 }
+
+// HasWriter reports whether the guest has the file open for writing.
+func (n *Node) HasWriter() bool {
+	return slices.ContainsFunc(n.handles, func(h *Handle) bool { return h.Writable })
+}
+
+// IsUnnamed reports whether the file is from CreateUnnamed, and has not been given a name.
+func (n *Node) IsUnnamed() bool { return n.Parent != nil && n.Name == "" }
+
+// Follow makes a node, and all that is open on it, stand for the copy of its file that is at e.
+func (fs *FS) Follow(n *Node, d *Dir, e tree.Entry) error {
+	stat, err := e.Stat()
+	if err != nil {
+		return err
+	}
+	if fs.byIdentity[n.identity] == n {
+		delete(fs.byIdentity, n.identity)
+	}
+	n.identity = d.identify(e, stat)
+	n.isHeld = e.Dir == d.Held
+	fs.byIdentity[n.identity] = n
+	reopened := map[int]int{}
+	for _, h := range n.handles {
+		if _, done := reopened[h.FD]; !done {
+			reopened[h.FD] = reopen(e, stat, h.Writable)
+		}
+	}
+	for _, h := range n.handles {
+		h.FD = reopened[h.FD]
+		h.appending = false
+	}
+	// Nothing may be changed through an old descriptor, even if the copy cannot be opened.
+	for old := range reopened {
+		fs.forgetLocks(old)
+		tree.Close(old)
+	}
+	return nil
+}
+
+// reopen returns tree.NoFD if it fails. A file's mode does not bind one who already has it open for writing.
+func reopen(e tree.Entry, stat *tree.Stat, writable bool) int {
+	reader, err := e.Open(unix.O_RDONLY, 0)
+	if err != nil || !writable {
+		return reader
+	}
+	defer tree.Close(reader)
+	if mode := tree.Permissions(stat.FullMode()); mode&unix.S_IWUSR == 0 && unix.Fchmod(reader, mode|unix.S_IWUSR) == nil {
+		defer func() { _ = unix.Fchmod(reader, mode) }() // It has just worked.
+	}
+	writer, _ := e.Open(unix.O_RDWR, 0)
+	return writer
 }
 
 func (fs *FS) hasRoomForNode() bool {
@@ -163,8 +228,9 @@ func (fs *FS) dropIfUnused(n *Node) {
 	}
 }
 
-// noteUnlinked notes that a file has lost a name. If that was its last, the host may reuse its inode.
-func (fs *FS) noteUnlinked(id identity, stat *tree.Stat) {
+// NoteUnlinked notes that a file has lost the name e. If that was its last, the host may reuse its inode.
+func (fs *FS) NoteUnlinked(d *Dir, e tree.Entry, stat *tree.Stat) {
+	id := d.identify(e, stat)
 	if stat.Nlink <= 1 || id.Kind == tree.Dir || id.aliasName != "" {
 		delete(fs.byIdentity, id)
 	}
@@ -182,8 +248,8 @@ func (n *Node) checkIs(fd int) error {
 	return nil
 }
 
-// path returns the names that led to n when it was last seen.
-func (n *Node) path() []string {
+// Path returns the names that led to n when it was last seen.
+func (n *Node) Path() []string {
 	var names []string
 	for step := n; step.Parent != nil && len(names) <= maxDepth; step = step.Parent {
 		names = append(names, step.Name)
@@ -203,7 +269,7 @@ func (n *Node) Stat() (tree.Stat, error) {
 		return *stat, err
 	}
 	var found tree.Stat
-	err := n.withEntry(ToRead, func(_ *Dir, _ tree.Entry, stat *tree.Stat) error {
+	err := n.WithEntry(ToRead, func(_ *Dir, _ tree.Entry, stat *tree.Stat) error {
 		found = *stat
 		return nil
 	})
@@ -216,7 +282,7 @@ func (n *Node) ReadLink() ([]byte, error) {
 		return n.keptLink.target, nil
 	}
 	var target []byte
-	err := n.withEntry(ToRead, func(_ *Dir, e tree.Entry, _ *tree.Stat) (err error) {
+	err := n.WithEntry(ToRead, func(_ *Dir, e tree.Entry, _ *tree.Stat) (err error) {
 		target, err = e.ReadLink()
 		return err
 	})

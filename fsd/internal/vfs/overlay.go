@@ -46,43 +46,25 @@ func (fs *FS) copyUp(d *Dir, name string) error {
 	if err := fs.ensureUpper(d); err != nil {
 		return err
 	}
-	if err := fs.charge(d.Share, stat.Size+markCost(stat)); err != nil {
+	if err := fs.charge(d.Share, stat.Size+MarkCost(stat)); err != nil {
 		return err
 	}
 	if stat.Kind() == tree.Dir {
-		err = d.Share.Layer.CopyUpDir(d.pathOf(name), stat, d.upperEntry(name))
+		err = d.Share.Layer.CopyUpDir(d.PathOf(name), stat, d.upperEntry(name))
 	} else {
-		err = d.Share.Layer.CopyUp(d.pathOf(name), e, d.upperEntry(name))
+		err = d.Share.Layer.CopyUp(d.PathOf(name), e, d.upperEntry(name))
 	}
 	if err != nil {
 		return err
 	}
 	if n := fs.Known(d, e, stat); n != nil {
-		return fs.switchToCopy(n, d, name)
+		return fs.Follow(n, d, d.upperEntry(name))
 	}
 	return nil
 }
 
-// markCost is the most that the mark of one of the host's files can take.
-func markCost(stat *tree.Stat) int64 { return 2*quota.EntryCost + min(stat.Size, jobwire.MaxShown) }
-
-// switchToCopy makes a node, and all that is open on it, stand for its copy on the upper side.
-func (fs *FS) switchToCopy(n *Node, d *Dir, name string) error {
-	copied := d.upperEntry(name)
-	stat, err := copied.Stat()
-	if err != nil {
-		return err
-	}
-	delete(fs.byIdentity, n.identity)
-	n.identity = d.identify(copied, stat)
-	fs.byIdentity[n.identity] = n
-	for _, h := range n.handles {
-		// Nothing may be changed through the old descriptor, even if the copy cannot be opened.
-		tree.Close(h.FD)
-		h.FD, _ = copied.Open(unix.O_RDONLY, 0)
-	}
-	return nil
-}
+// MarkCost is the most that the mark of one of the host's files can take.
+func MarkCost(stat *tree.Stat) int64 { return 2*quota.EntryCost + min(stat.Size, jobwire.MaxShown) }
 
 // copyUpTree copies up an entry and all that is in it, so that it can be moved.
 func (fs *FS) copyUpTree(d *Dir, name string) error {
@@ -108,11 +90,11 @@ func (fs *FS) copyUpTree(d *Dir, name string) error {
 	if err := fs.copyUp(d, name); err != nil {
 		return err
 	}
-	child, err := d.openChild(name, ToRead)
+	child, err := d.OpenChild(name, ToRead)
 	if err != nil {
 		return err
 	}
-	defer child.close()
+	defer child.Close()
 	child.Node = n
 	err = tree.Each(child.Lower, func(e tree.Entry) error {
 		err := fs.copyUpTree(child, e.Name)
@@ -124,37 +106,38 @@ func (fs *FS) copyUpTree(d *Dir, name string) error {
 	if err != nil {
 		return err
 	}
-	return d.whiteOut(name)
+	return d.WhiteOut(name)
 }
 
-// whiteOut marks the host's entry, so that the guest no longer sees it.
-func (d *Dir) whiteOut(name string) error {
-	path := d.pathOf(name)
-	if d.Lower == tree.NoFD || d.Share.Layer.Marked(path) {
+// WhiteOut marks the host's entry, so that the guest no longer sees it.
+func (d *Dir) WhiteOut(name string) error {
+	path := d.PathOf(name)
+	changes := d.Share.AnyLayer()
+	if changes == nil || changes.Marked(path) {
 		return nil
 	}
-	base, err := layer.Inspect(d.lowerEntry(name))
+	base, err := layer.Inspect(d.HostEntry(name))
 	if err != nil || base.Mode == 0 {
 		return err
 	}
-	available, err := diskspace.Available(d.Share.Layer.Upper)
+	available, err := diskspace.Available(changes.Upper)
 	if err != nil || available < int64(len(base.Text)) {
 		base.IsText = false // A deletion must work on a full disk. Its patch then comes from the host's file.
 	}
-	return d.Share.Layer.Mark(path, base)
+	return changes.Mark(path, base)
 }
 
 // removeFromLayer removes an entry that Find has returned.
 func (d *Dir) removeFromLayer(e tree.Entry, kind uint32) error {
 	if kind == tree.Dir {
-		if err := d.checkEmpty(e.Name); err != nil {
+		if err := d.CheckEmpty(e.Name); err != nil {
 			return err
 		}
 	}
 	// A file that the guest has made gets no whiteout: under it there may be one that the guest has never seen.
 	isHosts := e.Dir == d.Lower
 	if kind == tree.Dir || isHosts {
-		if err := d.whiteOut(e.Name); err != nil {
+		if err := d.WhiteOut(e.Name); err != nil {
 			return err
 		}
 	}
@@ -167,21 +150,33 @@ func (d *Dir) removeFromLayer(e tree.Entry, kind uint32) error {
 	return e.Remove(kind)
 }
 
-// checkEmpty fails with ENOTEMPTY if a directory in d holds anything that has not been deleted, even if that is hidden.
-func (d *Dir) checkEmpty(name string) error {
-	child, err := d.openChild(name, ToRead)
+// CheckEmpty fails with ENOTEMPTY if a directory in d holds anything that has not been deleted, even if that is hidden.
+func (d *Dir) CheckEmpty(name string) error {
+	child, err := d.OpenChild(name, ToRead)
 	if err != nil {
 		return err
 	}
-	defer child.close()
-	checkDeleted := func(e tree.Entry) error {
-		if _, _, err := child.findEvenHidden(e.Name); !errors.Is(err, unix.ENOENT) {
-			return unix.ENOTEMPTY
+	defer child.Close()
+	return child.Each(func(tree.Entry, *tree.Stat) error { return unix.ENOTEMPTY })
+}
+
+// Each visits what FindEvenHidden finds in the directory, and stops at the first error.
+func (d *Dir) Each(visit func(tree.Entry, *tree.Stat) error) error {
+	host, layer := d.Sides()
+	for _, side := range []int{host, layer} {
+		err := tree.Each(side, func(listed tree.Entry) error {
+			e, stat, err := d.FindEvenHidden(listed.Name)
+			if errors.Is(err, unix.ENOENT) || err == nil && e.Dir != side {
+				return nil
+			}
+			if err != nil {
+				return err
+			}
+			return visit(e, stat)
+		})
+		if err != nil {
+			return err
 		}
-		return nil
 	}
-	if err := tree.Each(child.Upper, checkDeleted); err != nil {
-		return err
-	}
-	return tree.Each(child.Lower, checkDeleted)
+	return nil
 }

@@ -16,10 +16,8 @@ func (fs *FS) Rename(from *Dir, name string, toNode *Node, newName []byte, how f
 		return err
 	}
 	// Both directories must outlast the move, though the guest may have forgotten them.
-	from.Node.references++
-	defer fs.Forget(from.Node.ID, 1)
-	toNode.references++
-	defer fs.Forget(toNode.ID, 1)
+	defer fs.Retain(from.Node)()
+	defer fs.Retain(toNode)()
 
 	if err := fs.copyUpTree(from, name); err != nil {
 		return err
@@ -34,12 +32,12 @@ func (fs *FS) Rename(from *Dir, name string, toNode *Node, newName []byte, how f
 		if err := to.rebase(newName); err != nil {
 			return err
 		}
-		return fs.renameUpper(from, name, to, newName, how)
+		return fs.RenameUpper(from, name, to, newName, how)
 	})
 }
 
-// renameUpper checks and makes a rename whose ends have both been copied up.
-func (fs *FS) renameUpper(from *Dir, name string, to *Dir, newName string, how files.Rename) error {
+// RenameUpper checks and makes a rename whose ends are both on the upper side.
+func (fs *FS) RenameUpper(from *Dir, name string, to *Dir, newName string, how files.Rename) error {
 	source := from.upperEntry(name)
 	target := to.upperEntry(newName)
 	if err := from.Location.CheckRename(source, to.Location, target); err != nil {
@@ -53,7 +51,7 @@ func (fs *FS) renameUpper(from *Dir, name string, to *Dir, newName string, how f
 	old, err := target.Stat()
 	replaces := err == nil && how == files.Rename_replace
 	if replaces && old.Nlink == 1 {
-		fs.keepReplaced(fs.byIdentity[identify(to.Share, old)], target, old)
+		fs.KeepReplaced(fs.byIdentity[identify(to.Share, old)], target, old)
 	}
 	if err := source.Rename(target, how); err != nil {
 		return err
@@ -61,7 +59,7 @@ func (fs *FS) renameUpper(from *Dir, name string, to *Dir, newName string, how f
 	if replaces {
 		// A rename between two names of one file does nothing.
 		if now, err := target.Stat(); err != nil || now.Ino != old.Ino {
-			fs.noteUnlinked(identify(to.Share, old), old)
+			fs.NoteUnlinked(to, target, old)
 		}
 	}
 	fs.Relocate(from, name)
@@ -78,9 +76,9 @@ type keptLink struct {
 	target []byte
 }
 
-// keepReplaced keeps a file readable that is about to be replaced, until the guest forgets it. A program that has just
+// KeepReplaced keeps a file readable that is about to be replaced, until the guest forgets it. A program that has just
 // looked it up must get the old file or the new one, and not an error. n is nil if the guest does not know the file.
-func (fs *FS) keepReplaced(n *Node, e tree.Entry, stat *tree.Stat) {
+func (fs *FS) KeepReplaced(n *Node, e tree.Entry, stat *tree.Stat) {
 	if n == nil {
 		return
 	}

@@ -31,7 +31,7 @@ type scanner struct {
 	incomplete bool
 }
 
-// scan visits every regular file under a path, except those that are hidden. The share must have no layer.
+// scan visits each of the host's regular files under a path, except those that are hidden. The share has no Layer.
 // visit may end the scan with errScanDone, which scan then returns.
 func (fs *FS) scan(start sharePath, visit func(*Dir, string, *tree.Stat) error) error {
 	s := scanner{entriesLeft: fs.Limits.ScannedEntries, visit: visit}
@@ -43,15 +43,15 @@ func (fs *FS) scan(start sharePath, visit func(*Dir, string, *tree.Stat) error) 
 }
 
 func (s *scanner) scanDir(d *Dir) error {
-	d.Location = d.Location.Enter(d.Upper)
+	d.Location = d.Location.Enter(d.Upper, d.Held)
 	return tree.Each(d.Upper, func(e tree.Entry) error {
 		s.entriesLeft--
 		if s.entriesLeft < 0 {
 			return errScanIncomplete
 		}
-		_, stat, err := d.Find(e.Name)
+		stat, err := e.Stat()
 		switch {
-		case tree.IsMissing(err):
+		case tree.IsMissing(err) || d.Location.Child(e.Name).Hidden():
 			return nil
 		case err != nil:
 			return err
@@ -69,9 +69,11 @@ func (s *scanner) descend(d *Dir, name string, stat *tree.Stat) error {
 		s.incomplete = true
 		return nil
 	}
-	child, err := d.openChild(name, ToRead)
+	fd, err := d.upperEntry(name).OpenDir()
 	if err == nil {
-		defer child.close()
+		held, _ := d.LayerEntry(name).OpenDir() // Most directories hold nothing.
+		child := &Dir{Share: d.Share, Location: d.Location.Child(name), Upper: fd, Lower: tree.NoFD, Held: held}
+		defer child.Close()
 		err = s.scanDir(child)
 	}
 	if tree.IsMissing(err) || errors.Is(err, unix.EACCES) {

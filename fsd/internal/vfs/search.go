@@ -35,7 +35,7 @@ func (fs *FS) checkOpenFile(h *Handle) (protect.ContentCheck, error) {
 	}
 	began := time.Now()
 	for searches := 0; ; searches++ {
-		for _, at := range []sharePath{{n.Share, n.path()}, n.search.found} {
+		for _, at := range []sharePath{{n.Share, n.Path()}, n.search.found} {
 			fs.releaseRootLocks() // Those of two shares could otherwise be taken in the wrong order.
 			check, err := fs.checkOpenFileAt(h, at)
 			if !errors.Is(err, unix.ESTALE) {
@@ -43,7 +43,7 @@ func (fs *FS) checkOpenFile(h *Handle) (protect.ContentCheck, error) {
 			}
 		}
 		fs.releaseRootLocks()
-		if h.isUnlinked() {
+		if h.IsUnlinked() {
 			return nil, nil // A file with no name needs no protection.
 		}
 		if began.Before(n.search.notBefore) {
@@ -74,6 +74,9 @@ func (fs *FS) checkOpenFileAt(h *Handle, at sharePath) (protect.ContentCheck, er
 		if !h.Node.matches(d.Share, stat) {
 			return unix.ESTALE
 		}
+		if e.Dir == d.Held {
+			return nil
+		}
 		check, err = d.Location.Child(name).CheckChange(e, h.Node.Kind)
 		return err
 	})
@@ -87,7 +90,7 @@ func (fs *FS) checkOpenFileAt(h *Handle, at sharePath) (protect.ContentCheck, er
 }
 
 func (n *Node) refuse(reason string) error {
-	return &protect.Refusal{Path: strings.Join(n.path(), "/"), Reason: reason}
+	return &protect.Refusal{Path: strings.Join(n.Path(), "/"), Reason: reason}
 }
 
 // matches reports whether stat, which was found in a share, describes n. In another share than its own the file must
@@ -100,7 +103,7 @@ func (n *Node) matches(share *Share, stat *tree.Stat) bool {
 // other writable shares. It also notes the open files that it comes across, which may have moved with this one.
 func (fs *FS) searchFor(n *Node) {
 	var starts []sharePath
-	if oldDir := n.Parent.path(); len(oldDir) > 0 {
+	if oldDir := n.Parent.Path(); len(oldDir) > 0 {
 		starts = append(starts, sharePath{n.Share, oldDir})
 	}
 	starts = append(starts, sharePath{share: n.Share})
@@ -112,11 +115,11 @@ func (fs *FS) searchFor(n *Node) {
 	for _, start := range starts {
 		err := fs.scan(start, func(d *Dir, name string, stat *tree.Stat) error {
 			if n.matches(d.Share, stat) {
-				n.search.found = sharePath{d.Share, d.pathOf(name)}
+				n.search.found = sharePath{d.Share, d.PathOf(name)}
 				return errScanDone
 			}
 			if other := fs.byIdentity[identify(d.Share, stat)]; other != nil && len(other.handles) > 0 {
-				other.search.found = sharePath{d.Share, d.pathOf(name)}
+				other.search.found = sharePath{d.Share, d.PathOf(name)}
 			}
 			return nil
 		})

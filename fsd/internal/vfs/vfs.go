@@ -7,17 +7,20 @@
 package vfs
 
 import (
+	"cmp"
 	"fmt"
 	"math/bits"
 	"math/rand/v2"
 
 	"golang.org/x/sys/unix"
 
+	"quoll/fsd/internal/history"
 	"quoll/fsd/internal/layer"
 	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/quota"
 	"quoll/fsd/internal/rootlock"
 	"quoll/fsd/internal/tree"
+	"quoll/internal/ipc/filewire"
 	"quoll/internal/lockset"
 	"quoll/internal/membudget"
 )
@@ -31,6 +34,11 @@ type Share struct {
 	// Layer, if there is one, takes the guest's changes in place of the directory.
 	Layer *layer.Layer
 
+	// Held, in a share whose directory takes the guest's changes, has those that the directory must not get.
+	// History has what the changes destroyed. This package only reads the one, and does not use the other.
+	Held    *layer.Layer
+	History *history.Recorder
+
 	// Label starts each path in a report of a refusal.
 	Label string
 
@@ -40,8 +48,11 @@ type Share struct {
 	hardLinks hardLinkScan
 }
 
-// guestInode keeps the inode numbers of a file system that is mounted inside the share apart from the share's own.
-func (s *Share) guestInode(stat *tree.Stat) uint64 {
+// AnyLayer returns the share's Layer or its Held, of which it has at most one, or nil.
+func (s *Share) AnyLayer() *layer.Layer { return cmp.Or(s.Layer, s.Held) }
+
+// GuestInode keeps the inode numbers of a file system that is mounted inside the share apart from the share's own.
+func (s *Share) GuestInode(stat *tree.Stat) uint64 {
 	return stat.Ino ^ bits.Reverse64(stat.Device()^s.device)
 }
 
@@ -131,15 +142,12 @@ func (fs *FS) addShare(share *Share) error {
 			return err
 		}
 	}
-	root := &Node{identity: identify(share, stat), ID: uint64(len(fs.Roots) + 1), Inode: share.guestInode(stat)}
+	root := &Node{identity: identify(share, stat), ID: uint64(len(fs.Roots) + 1), Inode: share.GuestInode(stat)}
 	share.root = root
 	fs.byID[root.ID] = root
 	fs.Roots = append(fs.Roots, root)
-	if share.Layer != nil {
-		fs.Quota.Dirs = append(fs.Quota.Dirs, share.Layer.Dir)
-		if err := fs.PruneLayer(root); err != nil {
-			return err
-		}
+	if changes := share.AnyLayer(); changes != nil {
+		fs.Quota.Dirs = append(fs.Quota.Dirs, changes.Dir)
 	}
 	if share.Rules.Protect {
 		return rootlock.Mark(share.FD)
@@ -150,7 +158,7 @@ func (fs *FS) addShare(share *Share) error {
 // newID returns a number that no node or handle has.
 func (fs *FS) newID() uint64 {
 	for {
-		fs.lastID++
+		fs.lastID = max(fs.lastID+1, filewire.MaxShares+1) // The server has a use for the lower ones.
 		id := uint64(fs.Epoch)<<32 | uint64(fs.lastID)
 		if fs.byID[id] == nil && fs.handles[id] == nil {
 			return id
@@ -188,11 +196,19 @@ func (fs *FS) charge(share *Share, bytes int64) error {
 	return fs.Quota.Charge(share.Layer.Upper, bytes)
 }
 
+// chargeFile is charge for the growth of one file, which may be held.
+func (fs *FS) chargeFile(n *Node, bytes int64) error {
+	if n.isHeld {
+		return fs.Quota.Charge(n.Share.AnyLayer().Upper, bytes)
+	}
+	return fs.charge(n.Share, bytes)
+}
+
 func (fs *FS) unlinkedLayerFiles() []*tree.Stat {
 	var found []*tree.Stat
 	seen := map[*Node]bool{}
 	for _, h := range fs.handles {
-		if h.Node.Share.Layer == nil || seen[h.Node] {
+		if h.Node.Share.Layer == nil && !h.Node.isHeld || seen[h.Node] {
 			continue
 		}
 		if stat, err := tree.Fstat(h.FD); err == nil && stat.Nlink == 0 {

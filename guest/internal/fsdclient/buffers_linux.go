@@ -88,9 +88,9 @@ func (c *connection) nextIsLarge() bool {
 	return err == nil && binary.LittleEndian.Uint32(header[lengthOffset:]) >= largeReply/wordSize
 }
 
-// TakeData returns the data in the reply to a read, which must not be used afterwards. If there is much, it is copied
+// takeData returns the data in the reply to a read, which must not be used afterwards. If there is much, it is copied
 // into a buffer of the caller's, so that the reply's own can be used again.
-func TakeData(reply files.Reply, buffer []byte) []byte {
+func takeData(reply files.Reply, buffer []byte) []byte {
 	data, _ := reply.Data() // fsd is trusted to send sound messages.
 	if len(data) < largeReply {
 		return data

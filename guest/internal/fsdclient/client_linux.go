@@ -35,7 +35,11 @@ type Client struct {
 	// Notices receives the host's changes.
 	Notices *NoticeQueue
 
+	// Window is nil if bulk data goes on the wire.
+	Window *Window
+
 	idle idleReader
+	news news
 
 	mu        sync.Mutex
 	connected *sync.Cond
@@ -64,7 +68,7 @@ func (c *Client) run(r *reconnector) {
 		conn := r.connect()
 		c.replaceConnection(nil, conn)
 		if restarted {
-			c.Notices.add(Notice{What: files.What_everything})
+			c.addNotice(Notice{What: files.What_everything})
 		}
 		c.idle.run(conn, func() bool { return c.receive(conn) })
 	}
@@ -80,8 +84,9 @@ func (c *Client) receive(conn *connection) bool {
 	}
 	notices, _ := reply.Notices() // fsd is trusted to send sound messages.
 	for i := range notices.Len() {
-		c.Notices.add(decodeNotice(notices.At(i)))
+		c.addNotice(decodeNotice(notices.At(i)))
 	}
+	c.news.noteHeard()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if caller := c.pending[reply.Id()]; caller != nil {
@@ -89,6 +94,11 @@ func (c *Client) receive(conn *connection) bool {
 		delete(c.pending, reply.Id())
 	}
 	return true
+}
+
+func (c *Client) addNotice(notice Notice) {
+	c.news.noteNotice()
+	c.Notices.add(notice)
 }
 
 // await reads until a reply has come, whichever goroutine reads it. It reports false if fsd has died first.
@@ -132,7 +142,7 @@ func (c *Client) Epoch() uint32 {
 }
 
 // send sends a request to the fsd of an epoch, and returns its connection, or nil if that fsd has gone. If a channel
-// is given, the reply comes on it, or it is closed when that fsd dies.
+// is given, the reply comes on it, or it is closed when that fsd dies. With none, the request may be put off.
 func (c *Client) send(epoch uint32, fill Fill, replies chan<- files.Reply) (*connection, error) {
 	buffer := takeRequestBuffer()
 	defer requestBuffers.put(buffer)
@@ -154,7 +164,8 @@ func (c *Client) send(epoch uint32, fill Fill, replies chan<- files.Reply) (*con
 	// These lie in the message, and do not change its length.
 	request.SetId(id)
 	request.SetEpoch(epoch)
-	_ = conn.Write(message) // If the connection has gone, its reader finds out.
+	request.SetQuiet(replies == nil)
+	conn.put(message, replies == nil)
 	c.idle.noteUse()
 	return conn, nil
 }
@@ -185,6 +196,7 @@ func (c *Client) Call(retry Retry, fill Fill) (files.Reply, syscall.Errno) {
 		if conn == nil {
 			continue // Nothing was sent.
 		}
+		c.news.calls.Add(1)
 		if reply, ok := c.await(conn, replies); ok {
 			return reply, syscall.Errno(reply.Errno())
 		}
@@ -202,6 +214,16 @@ func (c *Client) Forget(node, count uint64) {
 		r.SetForget(count)
 		return nil
 	})
+}
+
+// Flush sends the requests that have been put off. Otherwise they go with the next, or within twice idleDelay.
+func (c *Client) Flush() {
+	c.mu.Lock()
+	conn := c.conn
+	c.mu.Unlock()
+	if conn != nil {
+		conn.flush()
+	}
 }
 
 // CloseHandle closes an open file, and does not wait. It does nothing for handle zero.

@@ -26,6 +26,42 @@ type connection struct {
 
 	// reading is held by whoever reads.
 	reading sync.Mutex
+
+	// queued has the requests that have been put off. writing guards it, and keeps the requests in order.
+	writing sync.Mutex
+	queued  []byte
+}
+
+// maxQueued bounds what is put off, and what is copied to go along with that.
+const maxQueued = 16 << 10
+
+// put sends a request after those that were put off, or if it may wait, puts it off too. If the connection has gone,
+// its reader finds out.
+func (c *connection) put(message []byte, mayWait bool) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if !mayWait && (len(c.queued) == 0 || len(message) > maxQueued) {
+		c.writeQueued()
+		_ = c.Write(message)
+		return
+	}
+	c.queued = append(c.queued, message...)
+	if !mayWait || len(c.queued) > maxQueued {
+		c.writeQueued()
+	}
+}
+
+func (c *connection) flush() {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	c.writeQueued()
+}
+
+func (c *connection) writeQueued() {
+	if len(c.queued) > 0 {
+		_ = c.WriteAll(c.queued) // If the connection has gone, its reader finds out.
+		c.queued = c.queued[:0]
+	}
 }
 
 func newConnection(d *device) *connection {
@@ -93,7 +129,9 @@ func (r *idleReader) run(c *connection, read func() bool) {
 		for seen != r.uses.Load() {
 			seen = r.uses.Load()
 			time.Sleep(idleDelay)
+			c.flush()
 		}
+		c.flush()
 		if !c.drain(read) {
 			return
 		}

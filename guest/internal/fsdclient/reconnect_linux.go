@@ -23,7 +23,14 @@ import (
 const firstHelloTimeout = 5 * time.Second
 
 // Dial returns a Client of the VM's fsd. The process exits if the port cannot be opened.
-func Dial() (*Client, error) { return New(mustOpenPort, !port.OverVsock()) }
+func Dial() (*Client, error) {
+	serial := !port.OverVsock()
+	c, err := New(mustOpenPort, serial)
+	if err == nil && serial {
+		c.Window = newWindow()
+	}
+	return c, err
+}
 
 func mustOpenPort() int {
 	fd, err := openPort()

@@ -117,6 +117,25 @@ func (d *Dir) Entries(path []string) []fuse.DirEntry {
 	return entries
 }
 
+// TopDirs returns the paths of the directories that a pattern has made private, and whose parents are not.
+func (d *Dir) TopDirs() []string { return d.topDirsIn(nil) }
+
+func (d *Dir) topDirsIn(placeholder []string) []string {
+	entries, _ := os.ReadDir(d.OnDisk(placeholder)) // The share may never have had a private file.
+	var found []string
+	for _, entry := range entries {
+		path := append(slices.Clip(placeholder), entry.Name())
+		switch {
+		case !entry.IsDir():
+		case d.MatchesPatterns(path):
+			found = append(found, filepath.Join(path...))
+		case isPlaceholder(d.OnDisk(path)):
+			found = append(found, d.topDirsIn(path)...)
+		}
+	}
+	return found
+}
+
 // Rename is renameat2 on the guest's disk. The target's directory must be there.
 func (d *Dir) Rename(from, to []string, flags uint32) error {
 	return unix.Renameat2(unix.AT_FDCWD, d.OnDisk(from), unix.AT_FDCWD, d.OnDisk(to), uint(flags))
@@ -135,7 +154,8 @@ func (d *Dir) FollowRename(from, to []string, exchanged bool) {
 	hasSource := isPlaceholder(d.OnDisk(from))
 	hasTarget := exchanged && isPlaceholder(d.OnDisk(to))
 	if !exchanged {
-		d.FollowRemoval(to)
+		d.FollowRemoval(to) // That may also be a pipe, a socket or a device that has been replaced.
+
 	}
 	switch {
 	case hasSource && hasTarget:

@@ -27,28 +27,26 @@ type bindings struct {
 	byHostID             map[uint64]*node
 	orphans              map[uint64]*node // the nodes of earlier epochs, by inode number
 	generation           uint64
-	absentNames          int
 }
 
-// bind counts the reference that a reply carries, and returns the node that it is to.
-func (n *node) bind(ctx context.Context, reply files.Reply) *node {
+// bind counts a reference that fsd has given, and returns the node that it is to.
+func (n *node) bind(ctx context.Context, hostID uint64, attr files.Attr) *node {
 	s := n.share
-	attr := attrOf(reply)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	epoch := fsdclient.EpochOf(reply.Node())
+	epoch := fsdclient.EpochOf(hostID)
 	if epoch == s.previousEpoch {
 		return n.orphanOrNew(ctx, attr) // This reply has outlived its fsd, and the next has answered another.
 	}
 	if epoch != s.epoch {
 		s.startEpoch(epoch)
 	}
-	child := s.byHostID[reply.Node()]
+	child := s.byHostID[hostID]
 	if child == nil {
 		child = n.orphanOrNew(ctx, attr)
-		child.binding = binding{hostID: reply.Node()}
+		child.binding = binding{hostID: hostID}
 		delete(s.orphans, attr.Inode())
-		s.byHostID[reply.Node()] = child
+		s.byHostID[hostID] = child
 	}
 	child.references++
 	child.noteAttr(attr)
@@ -81,7 +79,10 @@ func (n *node) orphanOrNew(ctx context.Context, attr files.Attr) *node {
 // OnForget unbinds the node. If a look-up has crossed it, its next use binds it again.
 func (n *node) OnForget() {
 	s := n.share
-	n.takeAbsent()
+	s.absent.Take(&n.names)
+	if n.isPrivate {
+		s.mounts.Load().Forget(n)
+	}
 	s.mu.Lock()
 	old := n.binding
 	n.binding = binding{}
@@ -129,7 +130,7 @@ func (n *node) idFor(epoch uint32) uint64 {
 		s.orphans[n.InodeNumber()] = n
 	}
 	s.mu.Unlock()
-	found := n.bind(context.Background(), reply)
+	found := n.bind(context.Background(), reply.Node(), attrOf(reply))
 	if found == n {
 		return reply.Node()
 	}

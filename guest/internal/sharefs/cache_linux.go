@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/guest/internal/fsdclient"
 	"quoll/schemas/files"
 )
 
@@ -17,6 +18,7 @@ const (
 )
 
 func (n *node) invalidate(scope cacheScope) {
+	n.recent.Store(nil)
 	_ = n.NotifyContent(int64(scope), 0) // It fails only if the kernel has nothing to drop.
 }
 
@@ -31,10 +33,12 @@ func (n *node) invalidateForNotice(scope cacheScope) {
 	n.invalidate(scope)
 }
 
-// revalidate makes a call that asks whether the kernel's cache of the file is stale, and drops that if so.
+// revalidate makes a call that asks whether the kernel's cache of the file is stale, and drops that if so. If the
+// reply brings the file's contents, it caches those.
 func (n *node) revalidate(call func() (files.Reply, syscall.Errno)) (files.Reply, syscall.Errno) {
 	n.revalidating.Lock()
 	defer n.revalidating.Unlock()
+	truncations := n.truncations.Load()
 	reply, errno := call()
 	if errno != 0 {
 		return reply, errno
@@ -50,7 +54,35 @@ func (n *node) revalidate(call func() (files.Reply, syscall.Errno)) (files.Reply
 		n.syncSize()
 	}
 	n.validatedID = id
+	if contents, _ := reply.Data(); len(contents) > 0 { // fsd is trusted.
+		_ = n.WriteCache(0, contents) // Otherwise the kernel reads the file.
+		if n.truncations.Load() != truncations || truncations%2 == 1 {
+			n.invalidate(everything)
+		}
+	}
 	return reply, 0
+}
+
+// A recentAttr is what fsd said of a file after a change.
+type recentAttr struct {
+	attr    files.Attr
+	version fsdclient.Version
+}
+
+// noteRecent saves the request for attributes that the kernel makes after a change.
+func (n *node) noteRecent(attr files.Attr, version fsdclient.Version) {
+	if attr.Watched() && version != 0 {
+		n.recent.Store(&recentAttr{attr, version})
+	}
+}
+
+// currentAttr asks fsd, unless nothing can have changed since noteRecent.
+func (n *node) currentAttr() (files.Attr, syscall.Errno) {
+	if recent := n.recent.Load(); recent != nil && recent.version == n.share.client.Version() {
+		return recent.attr, 0
+	}
+	reply, errno := n.call(fsdclient.MayRetry, fillGetAttr)
+	return attrOf(reply), errno
 }
 
 // The kernel ignores the attributes in a reply if they changed in another way while it waited, as by a notice or a

@@ -4,7 +4,6 @@ import (
 	"context"
 	"syscall"
 
-	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"quoll/guest/internal/fsdclient"
@@ -24,30 +23,84 @@ func (n *node) callName(name string, retry fsdclient.Retry, fill fsdclient.Fill)
 	if len(name) > syscall.NAME_MAX {
 		return files.Reply{}, syscall.ENAMETOOLONG
 	}
-	return n.call(retry, func(r files.Request, epoch uint32) error {
+	return n.call(retry, withName(name, fill))
+}
+
+func withName(name string, fill fsdclient.Fill) fsdclient.Fill {
+	return func(r files.Request, epoch uint32) error {
 		if err := r.SetName([]byte(name)); err != nil {
 			return err
 		}
 		return fill(r, epoch)
-	})
+	}
 }
 
-// callEntry is callName for a request that is answered with a node.
-func (n *node) callEntry(
-	ctx context.Context, name string, out *fuse.EntryOut, retry fsdclient.Retry, fill fsdclient.Fill,
-) (*fs.Inode, files.Reply, syscall.Errno) {
-	reply, errno := n.callName(name, retry, func(r files.Request, epoch uint32) error {
+// change is call for a request that changes the node, or a name in it.
+func (n *node) change(ctx context.Context, retry fsdclient.Retry, fill fsdclient.Fill) (files.Reply, syscall.Errno) {
+	reply, version, errno := n.share.client.Change(retry, n.unlessLockLost(ctx, func(r files.Request, epoch uint32) error {
+		r.SetNode(n.idFor(epoch))
 		r.SetThread(callerOf(ctx))
 		return fill(r, epoch)
-	})
+	}))
 	if errno != 0 {
-		return nil, reply, errno
+		return reply, errno
 	}
-	n.notePresent(name)
-	cacheTime := n.share.convertAttr(attrOf(reply), &out.Attr)
+	if attr, _ := reply.FolderAttr(); attr.IsValid() { // fsd is trusted.
+		n.noteRecent(attr, version)
+	} else if reply.Node() == 0 {
+		n.noteRecent(attrOf(reply), version)
+	}
+	return reply, 0
+}
+
+// changeName makes a request that makes, removes or moves a name. others are the nodes that it changes too.
+func (n *node) changeName(
+	ctx context.Context, name string, fill fsdclient.Fill, others ...*node,
+) (reply files.Reply, errno syscall.Errno) {
+	errno = n.share.despiteModes(append(others, n), func() syscall.Errno {
+		reply, errno = n.change(ctx, fsdclient.NoRetry, withName(name, fill))
+		return errno
+	})
+	return reply, errno
+}
+
+// despiteModes makes a call that the guest's kernel has allowed, as it does for root. fsd is only the files' owner. So
+// if a mode on the host stands in the way, the nodes are made writable for as long as it takes to try again.
+func (s *share) despiteModes(nodes []*node, call func() syscall.Errno) syscall.Errno {
+	if errno := call(); errno != syscall.EACCES {
+		return errno
+	}
+	s.unlocking.Lock()
+	defer s.unlocking.Unlock()
+	for _, n := range nodes {
+		attr, errno := n.currentAttr()
+		if errno == 0 && attr.Mode()&syscall.S_IWUSR == 0 && n.setHostMode(attr.Mode()|syscall.S_IWUSR) == 0 {
+			defer n.invalidate(attributesOnly)
+			defer n.setHostMode(attr.Mode())
+		}
+	}
+	return call()
+}
+
+func (n *node) setHostMode(mode uint32) syscall.Errno {
+	_, errno := n.change(context.Background(), fsdclient.MayRetry, func(r files.Request, _ uint32) error {
+		return fsdclient.FillChange(r, &fuse.SetAttrInCommon{Valid: fuse.FATTR_MODE, Mode: mode})
+	})
+	return errno
+}
+
+// enter answers the kernel with the file that fsd has found under a name.
+func (n *node) enter(ctx context.Context, name string, hostID uint64, attr files.Attr, out *fuse.EntryOut) *node {
+	s := n.share
+	s.absent.NotePresent(&n.names, name)
+	child := n.bind(ctx, hostID, attr)
+	if child.sidecar.Load() == nil && !s.sidecar.IsEmpty() {
+		child.sidecar.Store(s.sidecar.Find(n.pathOf(name), child.Mode()))
+	}
+	cacheTime := child.show(attr, &out.Attr)
 	out.SetEntryTimeout(cacheTime)
 	out.SetAttrTimeout(cacheTime)
-	return n.bind(ctx, reply).EmbeddedInode(), reply, 0
+	return child
 }
 
 // unlessLockLost makes a request for a change fail if its caller may be relying on a lock that has ended with an fsd.
@@ -73,6 +126,14 @@ func fillGetAttr(r files.Request, _ uint32) error {
 func attrOf(reply files.Reply) files.Attr {
 	attr, _ := reply.Attr() // fsd is trusted.
 	return attr
+}
+
+// ownerOf returns the user and group that made a request.
+func ownerOf(ctx context.Context) fuse.Owner {
+	if caller, ok := fuse.FromContext(ctx); ok {
+		return caller.Owner
+	}
+	return fuse.Owner{}
 }
 
 // callerOf returns the id of the thread that made a request, or zero if the kernel itself did.

@@ -28,25 +28,28 @@ type file struct {
 	handle uint64
 }
 
-func accessOf(flags uint32) files.Access {
-	switch flags & syscall.O_ACCMODE {
-	case syscall.O_RDONLY:
-		return files.Access_read
-	case syscall.O_WRONLY:
-		return files.Access_write
-	}
-	return files.Access_readWrite
-}
-
 func (n *node) newFile(ctx context.Context, flags uint32, handle uint64) *file {
-	f := &file{node: n, access: accessOf(flags), opener: callerOf(ctx), handle: handle}
+	f := &file{node: n, access: fsdclient.AccessOf(flags), opener: callerOf(ctx), handle: handle}
 	n.share.mappable.add(f)
 	return f
 }
 
+// openNew returns the file that a reply has made and opened, and its FOPEN flags.
+func (n *node) openNew(ctx context.Context, flags uint32, reply files.Reply) (*file, uint32) {
+	n.appendSince.Store(attrOf(reply).Size())
+	n.revalidating.Lock()
+	n.validatedID = reply.Node() // Without FOPEN_KEEP_CACHE, the kernel drops its cache.
+	n.revalidating.Unlock()
+	fuseFlags := n.openFlags(flags)
+	if flags&(syscall.O_EXCL|syscall.O_ACCMODE) == syscall.O_EXCL|syscall.O_WRONLY {
+		fuseFlags |= fuse.FOPEN_NOFLUSH // This is how files are unpacked and copied, and hardly ever locked.
+	}
+	return n.newFile(ctx, flags, reply.Handle()), fuseFlags
+}
+
 // openFlags returns the FOPEN flags that say how the kernel is to treat a file that is opened on the host.
 func (n *node) openFlags(flags uint32) uint32 {
-	access := accessOf(flags)
+	access := fsdclient.AccessOf(flags)
 	switch {
 	case access == files.Access_write || access == files.Access_readWrite && flags&syscall.O_APPEND != 0:
 		// Through its cache, the kernel would cut an append in two at the end of a page. O_APPEND can be set later.
@@ -68,14 +71,19 @@ func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, s
 		f, fuseFlags, errno := n.LoopbackNode.Open(ctx, flags)
 		return f, fuseFlags | n.openFlags(flags)&fuse.FOPEN_NOFLUSH, errno
 	}
-	access := accessOf(flags)
-	reply, errno := n.revalidate(func() (files.Reply, syscall.Errno) {
-		return n.call(fsdclient.MayRetry, func(r files.Request, _ uint32) error {
-			r.SetOpen(access)
-			r.SetRevalidate(true)
-			r.SetThread(callerOf(ctx))
-			return nil
+	access := fsdclient.AccessOf(flags)
+	var reply files.Reply
+	errno := n.despiteModeFor(access, func() (errno syscall.Errno) {
+		reply, errno = n.revalidate(func() (files.Reply, syscall.Errno) {
+			return n.call(fsdclient.MayRetry, func(r files.Request, _ uint32) error {
+				r.SetOpen(access)
+				r.SetRevalidate(true)
+				r.SetMayHold(true)
+				r.SetThread(callerOf(ctx))
+				return nil
+			})
 		})
+		return errno
 	})
 	if errno != 0 {
 		return nil, 0, errno
@@ -86,10 +94,18 @@ func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, s
 	return n.newFile(ctx, flags, reply.Handle()), n.openFlags(flags) | fuse.FOPEN_KEEP_CACHE, 0
 }
 
+func (n *node) despiteModeFor(access files.Access, open func() syscall.Errno) syscall.Errno {
+	if access == files.Access_read {
+		return open()
+	}
+	return n.share.despiteModes([]*node{n}, open)
+}
+
 // open gets the file a handle from the current fsd.
 func (f *file) open() syscall.Errno {
 	reply, errno := f.node.call(fsdclient.MayRetry, func(r files.Request, _ uint32) error {
 		r.SetOpen(f.access)
+		r.SetMayHold(true)
 		return nil
 	})
 	if errno == 0 {
@@ -119,17 +135,25 @@ func (f *file) call(fill func(files.Request) error) (files.Reply, syscall.Errno)
 	})
 }
 
-func (f *file) Read(_ context.Context, buffer []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
-	reply, errno := f.call(func(r files.Request) error {
-		r.SetRead()
-		r.Read().SetOffset(uint64(offset))
-		r.Read().SetSize(uint32(len(buffer)))
-		return nil
+// change is call for a request that a thread makes to change the file.
+func (f *file) change(thread uint32, fill func(files.Request) error) (files.Reply, syscall.Errno) {
+	s := f.node.share
+	reply, _, errno := s.client.Change(fsdclient.MayRetry, func(r files.Request, epoch uint32) error {
+		if err := s.hostLocks.CheckThread(cmp.Or(thread, f.opener)); err != nil { // The kernel writes a mapping's pages.
+			return err
+		}
+		r.SetHandle(f.handleFor(epoch))
+		return fill(r)
 	})
-	return fuse.ReadResultData(fsdclient.TakeData(reply, buffer)), errno
+	return reply, errno
 }
 
-// Write takes a negative offset for an append, as rawFS.Writev explains.
+func (f *file) Read(_ context.Context, buffer []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
+	data, errno := f.node.share.client.Read(f.call, buffer, offset)
+	return fuse.ReadResultData(data), errno
+}
+
+// Write takes a negative offset for an append, as package fusemount explains.
 func (n *node) Write(ctx context.Context, open fs.FileHandle, data []byte, offset int64) (uint32, syscall.Errno) {
 	isAppend := offset < 0
 	if isAppend {
@@ -139,36 +163,34 @@ func (n *node) Write(ctx context.Context, open fs.FileHandle, data []byte, offse
 	if !onHost {
 		return open.(fs.FileWriter).Write(ctx, data, offset)
 	}
-	writer := cmp.Or(callerOf(ctx), f.opener) // A mapping's pages are written by the kernel itself.
-	if isAppend {
-		return f.append(writer, data)
+	if errno := n.dropPrivileges(ctx); errno != 0 {
+		return 0, errno
 	}
-	reply, errno := f.call(func(r files.Request) error { // It names its offset, so it can be repeated.
-		if err := n.share.hostLocks.CheckThread(writer); err != nil {
-			return err
+	return n.share.client.Write(data, func(piece fsdclient.Piece) (uint32, syscall.Errno) {
+		if isAppend {
+			return f.append(callerOf(ctx), piece)
 		}
-		r.SetWrite()
-		r.Write().SetOffset(uint64(offset))
-		return r.Write().SetData(data)
+		reply, errno := f.change(callerOf(ctx), func(r files.Request) error { // It names its offset, so it can be repeated.
+			r.SetWrite()
+			r.Write().SetOffset(uint64(offset) + uint64(piece.Start))
+			return piece.Fill(r, r.Write().SetData)
+		})
+		return reply.Written(), errno
 	})
-	return reply.Written(), errno
 }
 
 // append is repeated after fsd's death only if the next fsd finds that it was not made.
-func (f *file) append(writer uint32, data []byte) (uint32, syscall.Errno) {
+func (f *file) append(writer uint32, piece fsdclient.Piece) (uint32, syscall.Errno) {
 	n := f.node
 	for {
 		since := n.appendSince.Load()
 		repeated := false
-		reply, errno := f.call(func(r files.Request) error {
-			if err := n.share.hostLocks.CheckThread(writer); err != nil {
-				return err
-			}
+		reply, errno := f.change(writer, func(r files.Request) error {
 			r.SetAppend()
 			r.Append().SetSince(since)
 			r.Append().SetRepeated(repeated)
 			repeated = true
-			return r.Append().SetData(data)
+			return piece.Fill(r, r.Append().SetData)
 		})
 		if errno != 0 {
 			return 0, errno
@@ -181,7 +203,26 @@ func (f *file) append(writer uint32, data []byte) (uint32, syscall.Errno) {
 	}
 }
 
+func (f *file) Allocate(ctx context.Context, offset, length uint64, mode uint32) syscall.Errno {
+	if errno := f.node.dropPrivileges(ctx); errno != 0 {
+		return errno
+	}
+	_, errno := f.change(callerOf(ctx), func(r files.Request) error {
+		r.SetAllocate()
+		r.Allocate().SetOffset(offset)
+		r.Allocate().SetLength(length)
+		r.Allocate().SetMode(mode)
+		return nil
+	})
+	return errno
+}
+
 func (f *file) Fsync(context.Context, uint32) syscall.Errno {
+	if f.node.sidecar.Load() != nil {
+		if err := f.node.share.sidecar.Sync(); err != nil {
+			return syscall.EIO
+		}
+	}
 	_, errno := f.call(func(r files.Request) error {
 		r.SetSync()
 		return nil
@@ -211,7 +252,13 @@ func (f *file) Release(context.Context) syscall.Errno {
 func (f *file) Ref() { f.extraRefs.Add(1) }
 
 func (f *file) Unref() {
-	if f.extraRefs.Add(-1) < 0 {
-		f.node.share.client.CloseHandle(f.handle)
+	if f.extraRefs.Add(-1) >= 0 {
+		return
+	}
+	n := f.node
+	n.share.client.CloseHandle(f.handle)
+	// The host cannot run a file while fsd has it open for writing, and the file's locks may end with the handle.
+	if n.locks.Load() != nil || f.access != files.Access_read && n.lastAttr.Load().Mode()&0o111 != 0 {
+		n.share.client.Flush()
 	}
 }

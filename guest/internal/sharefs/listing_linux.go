@@ -14,6 +14,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"quoll/guest/internal/fsdclient"
+	"quoll/guest/internal/fusemount"
 	"quoll/schemas/files"
 )
 
@@ -26,6 +27,9 @@ type listing struct {
 	rest        []fuse.DirEntry
 	loaded      bool
 	returnedAny bool
+
+	// found has what fsd has said of the entries in this request, until the kernel takes it.
+	found map[string]files.Found
 }
 
 func (n *node) OpendirHandle(context.Context, uint32) (fs.FileHandle, uint32, syscall.Errno) {
@@ -111,38 +115,41 @@ func (n *node) withPrivateEntries(host []fuse.DirEntry) []fuse.DirEntry {
 		if slices.ContainsFunc(private, func(p fuse.DirEntry) bool { return p.Name == e.Name }) {
 			return true
 		}
-		return n.share.private.HasPatterns() && n.share.private.MatchesPatterns(n.pathOf(e.Name))
+		return n.matchesPatterns(e.Name)
 	}
 	return append(slices.DeleteFunc(host, isHidden), private...)
 }
 
 func (l *listing) listHost() ([]fuse.DirEntry, syscall.Errno) {
-	if errno := l.open(); errno != 0 {
-		return nil, errno
-	}
+	n := l.node
+	notices := n.share.client.NoticeCount()
 	var all []fuse.DirEntry
-	var epoch uint32
+	var names []string
 	for {
-		reply, errno := l.call(func(r files.Request) error {
-			if current := fsdclient.EpochOf(r.Handle()); current != epoch {
-				all = nil // A new fsd starts again.
-				epoch = current
+		reply, errno := n.call(fsdclient.MayRetry, func(r files.Request, epoch uint32) error {
+			if fsdclient.EpochOf(l.handle) != epoch {
+				all, names, l.handle = nil, nil, 0 // A new fsd starts again.
 			}
+			r.SetHandle(l.handle)
 			r.SetList(all == nil)
 			return nil
 		})
 		if errno != 0 {
 			return nil, errno
 		}
+		l.handle = cmp.Or(l.handle, reply.Handle())
 		entries, _ := reply.Entries() // fsd is trusted.
 		for i := range entries.Len() {
 			entry := entries.At(i)
 			name, _ := entry.Name()
 			all = append(all, fuse.DirEntry{Name: string(name), Ino: entry.Inode(), Mode: entry.Mode()})
+			names = append(names, string(name))
 		}
 		if reply.Last() {
-			if !attrOf(reply).Watched() { // No notice will say when the kernel's copy is stale.
-				time.AfterFunc(briefCache, l.node.dropListing)
+			if attrOf(reply).Watched() {
+				n.share.absent.NoteListed(&n.names, names, notices)
+			} else { // No notice will say when the kernel's copy is stale.
+				time.AfterFunc(fusemount.BriefCache, n.dropListing)
 			}
 			return all, 0
 		}
@@ -185,4 +192,9 @@ func (l *listing) Fsyncdir(ctx context.Context, flags uint32) syscall.Errno {
 	return fs.ToErrno(dir.Sync())
 }
 
-func (l *listing) Releasedir(context.Context, uint32) { l.Unref() }
+func (l *listing) Releasedir(context.Context, uint32) {
+	for _, unused := range l.found {
+		l.node.share.client.Forget(unused.Node(), 1)
+	}
+	l.Unref()
+}

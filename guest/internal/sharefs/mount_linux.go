@@ -5,8 +5,10 @@ package sharefs
 import (
 	"cmp"
 	"fmt"
-	"os"
+	"net/url"
+	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -14,10 +16,13 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"quoll/guest/internal/absent"
 	"quoll/guest/internal/filelocks"
 	"quoll/guest/internal/fsdclient"
+	"quoll/guest/internal/fusemount"
 	"quoll/guest/internal/privatedir"
-	"quoll/internal/ipc/filewire"
+	"quoll/guest/internal/privatemount"
+	"quoll/guest/internal/sidecar"
 	"quoll/schemas/agent"
 )
 
@@ -39,6 +44,12 @@ type share struct {
 
 	private  *privatedir.Dir
 	loopback *fs.LoopbackRoot
+	mounts   atomic.Pointer[privatemount.Mounts]
+	sidecar  *sidecar.Store
+	absent   absent.Table
+
+	// unlocking is held while a mode on the host is other than the guest has set it.
+	unlocking sync.Mutex
 
 	// mountClone is the mount as a replay uses it: writable, whatever is mounted over it.
 	mountClone int
@@ -84,45 +95,39 @@ func (s *share) mount(config agent.Share, rootID uint64) error {
 	if errno != 0 {
 		return errno
 	}
-	s.root.watched.Store(attrOf(reply).Watched())
+	s.root.noteAttr(attrOf(reply))
 	s.sharesLocks = reply.SharesLocks()
-	if err := os.MkdirAll(config.Path, 0o755); err != nil {
-		return err
-	}
-	options := s.mountOptions(attrOf(reply).Inode())
-	raw := rawFS{RawFileSystem: fs.NewNodeFS(s.root, options), sharesLocks: s.sharesLocks}
-	server, err := fuse.NewServer(raw, config.Path, &options.MountOptions)
+	s.sidecar = sidecar.Open(sidecarPath(config))
+	s.root.sidecar.Store(s.sidecar.Find(nil, attrOf(reply).Mode()&syscall.S_IFMT))
+	mounted, err := fusemount.New(s.root, fusemount.Config{
+		Path:        config.Path,
+		RootInode:   attrOf(reply).Inode(),
+		IsFile:      attrOf(reply).Mode()&syscall.S_IFMT == syscall.S_IFREG,
+		SharesLocks: s.sharesLocks,
+		MaxData:     s.client.Window.MaxData(),
+	})
 	if err != nil {
 		return err
 	}
-	go server.Serve()
-	s.mountClone, err = unix.OpenTree(unix.AT_FDCWD, config.Path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-	if err != nil || !config.ReadOnly {
-		return err
+	s.mountClone = mounted.Clone
+	if config.ReadOnly {
+		return unix.MountSetattr(unix.AT_FDCWD, config.Path, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 	}
-	return unix.MountSetattr(unix.AT_FDCWD, config.Path, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	if private.HasPatterns() && mounted.CanExpire() {
+		s.mounts.Store(privatemount.New(mounted.Root))
+		for _, dir := range private.TopDirs() {
+			// The first look-up makes the name known, and the second mounts it.
+			for range 2 {
+				_ = unix.Faccessat(mounted.Root, dir, unix.F_OK, 0) // Its parent may have gone from the host.
+			}
+		}
+	}
+	return nil
 }
 
-func (s *share) mountOptions(rootInode uint64) *fs.Options {
-	// The kernel need not drop setuid bits itself: the mount is nosuid, and the host's kernel drops them on a write.
-	const capabilities = fuse.CAP_NO_OPENDIR_SUPPORT | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_DIRECT_IO_ALLOW_MMAP
-	return &fs.Options{
-		NegativeTimeout: new(briefCache),
-		NullPermissions: true,
-		RootStableAttr:  &fs.StableAttr{Ino: rootInode},
-		MountOptions: fuse.MountOptions{
-			Name:               "quoll",
-			FsName:             "quoll",
-			DirectMountStrict:  true,
-			DirectMountFlags:   syscall.MS_NOSUID | syscall.MS_NODEV,
-			AllowOther:         true,
-			Options:            []string{"default_permissions"},
-			MaxWrite:           filewire.MaxData,
-			DisableXAttrs:      true,
-			DisableReadDirPlus: true,
-			DisableSplice:      true,
-			ExtraCapabilities:  capabilities,
-			EnableLocks:        s.sharesLocks, // Otherwise the kernel keeps locks to itself.
-		},
+func sidecarPath(config agent.Share) string {
+	if config.Temporary {
+		return ""
 	}
+	return filepath.Join(privatedir.Root, "attributes", url.PathEscape(config.Path))
 }

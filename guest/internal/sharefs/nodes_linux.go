@@ -10,24 +10,15 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"quoll/guest/internal/absent"
 	"quoll/guest/internal/filelocks"
 	"quoll/guest/internal/fsdclient"
-	"quoll/internal/ipc/filewire"
+	"quoll/guest/internal/fusemount"
+	"quoll/guest/internal/sidecar"
 	"quoll/schemas/files"
 )
 
-// These are how long the kernel may cache names and attributes. Contents are checked at each open.
-const (
-	// longCache is for what the host will send a notice of. It bounds the few changes of attributes that the host's
-	// kernel does not report.
-	longCache  = 5 * time.Minute
-	briefCache = time.Second
-
-	// noCache is not zero, since the library would replace that with its default.
-	noCache = time.Nanosecond
-)
-
-// A node is a file in a share. This file has the requests that are about its attributes.
+// A node is a file in a share.
 type node struct {
 	// LoopbackNode serves the node if it is private, and a directory's private entries.
 	fs.LoopbackNode
@@ -36,10 +27,16 @@ type node struct {
 	isPrivate bool
 	isPhantom bool // It stands for a file that has gone, in a replay.
 
+	// sidecar is nil while the guest sees just the host's attributes. lastAttr is how the host last had those.
+	sidecar  atomic.Pointer[sidecar.File]
+	lastAttr atomic.Pointer[files.Attr]
+	recent   atomic.Pointer[recentAttr]
+
 	// The next fields are for a regular file.
 
 	// appendSince is a size that the file has had on the host.
 	appendSince atomic.Uint64
+	truncations atomic.Uint32 // It grows as each begins and ends.
 	locks       atomic.Pointer[filelocks.Locks]
 
 	// reportedSizePlusOne is from the last reply, or zero if there has been none. sizeInDoubt is set if the kernel
@@ -54,10 +51,12 @@ type node struct {
 
 	// The rest are for a directory.
 
-	watched  atomic.Bool
-	lastMode atomic.Uint32
-	entries  atomic.Pointer[[]fuse.DirEntry] // while the kernel is reading its listing
-	absent   map[string]bool                 // under the share's mu
+	watched        atomic.Bool
+	lookups        atomic.Int64           // of files that the kernel did not know
+	awaited        atomic.Pointer[string] // the name whose look-up waits for the listing
+	hasPrivateDirs atomic.Bool
+	entries        atomic.Pointer[[]fuse.DirEntry] // while the kernel is reading its listing
+	names          absent.Names
 }
 
 func (s *share) newNode() *node {
@@ -76,41 +75,29 @@ func (n *node) WrapChild(_ context.Context, child fs.InodeEmbedder) fs.InodeEmbe
 	return private
 }
 
-// convertAttr fills in out, and returns how long the kernel may cache it.
-func (s *share) convertAttr(attr files.Attr, out *fuse.Attr) time.Duration {
-	*out = fuse.Attr{
-		Size:    attr.Size(),
-		Blocks:  attr.Blocks(),
-		Mode:    attr.Mode(),
-		Nlink:   attr.Links(),
-		Owner:   s.owner,
-		Blksize: filewire.MaxData,
-	}
-	out.SetTimes(new(time.Unix(0, attr.Atime())), new(time.Unix(0, attr.Mtime())), new(time.Unix(0, attr.Ctime())))
+// shown returns what the guest sees of attributes from the host.
+func (n *node) shown(attr files.Attr) fuse.Attr {
+	return n.share.sidecar.Get(n.sidecar.Load()).Show(fsdclient.AttrOf(attr, n.share.owner))
+}
+
+// lastShown returns what the guest last saw.
+func (n *node) lastShown() fuse.Attr { return n.shown(*n.lastAttr.Load()) }
+
+// show fills in out, and returns how long the kernel may cache it.
+func (n *node) show(attr files.Attr, out *fuse.Attr) time.Duration {
+	*out = n.shown(attr)
+	out.Ino = n.InodeNumber()
 	if attr.Watched() {
-		return longCache
+		return fusemount.LongCache
 	}
-	return briefCache
+	return fusemount.BriefCache
 }
 
 // noteAttr must be given the attributes in each reply that goes to the kernel.
 func (n *node) noteAttr(attr files.Attr) {
 	n.watched.Store(attr.Watched())
-	n.lastMode.Store(attr.Mode())
+	n.lastAttr.Store(&attr)
 	n.noteSize(attr.Size())
-}
-
-// callAttr makes a request that is answered with the node's attributes.
-func (n *node) callAttr(out *fuse.AttrOut, fill fsdclient.Fill) syscall.Errno {
-	reply, errno := n.call(fsdclient.MayRetry, fill)
-	if errno != 0 {
-		return errno
-	}
-	attr := attrOf(reply)
-	out.SetTimeout(n.share.convertAttr(attr, &out.Attr))
-	out.Ino = n.InodeNumber()
-	n.noteAttr(attr)
-	return 0
 }
 
 func (n *node) Getattr(ctx context.Context, f fs.FileHandle, out *fuse.AttrOut) syscall.Errno {
@@ -119,14 +106,19 @@ func (n *node) Getattr(ctx context.Context, f fs.FileHandle, out *fuse.AttrOut) 
 		out.Attr = fuse.Attr{Nlink: 1}
 		return 0
 	case n.isPrivate:
-		out.SetTimeout(briefCache)
+		out.SetTimeout(fusemount.BriefCache)
 		return n.LoopbackNode.Getattr(ctx, f, out)
 	}
-	errno := n.callAttr(out, fillGetAttr)
+	attr, errno := n.currentAttr()
+	n.recent.Store(nil)
 	if errno == syscall.ESTALE && n.isRemovedDir() {
 		// A program has it open. fsd is not told of open directories.
-		out.Attr = fuse.Attr{Mode: n.lastMode.Load(), Owner: n.share.owner}
+		out.Attr = fuse.Attr{Mode: n.lastShown().Mode, Owner: n.lastShown().Owner}
 		return 0
+	}
+	if errno == 0 {
+		n.noteAttr(attr)
+		out.SetTimeout(n.show(attr, &out.Attr))
 	}
 	return errno
 }
@@ -134,43 +126,6 @@ func (n *node) Getattr(ctx context.Context, f fs.FileHandle, out *fuse.AttrOut) 
 func (n *node) isRemovedDir() bool {
 	_, parent := n.Parent()
 	return parent == nil && n.IsDir() && !n.IsRoot()
-}
-
-// Setattr accepts a change of owner and ignores it, so that tar and cp -a work as root.
-func (n *node) Setattr(ctx context.Context, f fs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
-	switch {
-	case n.share.replayOf(ctx) != nil:
-		return n.Getattr(ctx, nil, out)
-	case n.isPrivate:
-		errno := n.LoopbackNode.Setattr(ctx, f, in, out)
-		out.Ino = n.InodeNumber()
-		return errno
-	}
-	if open, ok := f.(*file); ok {
-		// The current fsd must have it open, since a mode that forbids writing does not bind one who has.
-		open.handleFor(n.share.client.Epoch())
-	}
-	return n.callAttr(out, n.unlessLockLost(ctx, func(r files.Request, _ uint32) error { return fillSetAttr(r, in) }))
-}
-
-func fillSetAttr(r files.Request, in *fuse.SetAttrIn) error {
-	change, err := r.NewSetAttr()
-	if err != nil {
-		return err
-	}
-	mode, hasMode := in.GetMode()
-	change.SetHasMode(hasMode)
-	change.SetMode(uint16(mode))
-	size, hasSize := in.GetSize()
-	change.SetHasSize(hasSize)
-	change.SetSize(size)
-	atime, hasAtime := in.GetATime()
-	change.SetHasAtime(hasAtime)
-	change.SetAtime(atime.UnixNano())
-	mtime, hasMtime := in.GetMTime()
-	change.SetHasMtime(hasMtime)
-	change.SetMtime(mtime.UnixNano())
-	return nil
 }
 
 func (n *node) Readlink(ctx context.Context) ([]byte, syscall.Errno) {
@@ -194,16 +149,7 @@ func (n *node) Statfs(ctx context.Context, out *fuse.StatfsOut) syscall.Errno {
 		return nil
 	})
 	space, _ := reply.Space() // fsd is trusted.
-	*out = fuse.StatfsOut{
-		Bsize:   space.BlockSize(),
-		Frsize:  space.BlockSize(),
-		Blocks:  space.Blocks(),
-		Bfree:   space.BlocksFree(),
-		Bavail:  space.BlocksFree(),
-		Files:   space.Files(),
-		Ffree:   space.FilesFree(),
-		NameLen: syscall.NAME_MAX,
-	}
+	*out = fsdclient.SpaceOf(space)
 	return errno
 }
 
@@ -211,12 +157,6 @@ func (n *node) Statfs(ctx context.Context, out *fuse.StatfsOut) syscall.Errno {
 
 func (*node) Statx(context.Context, fs.FileHandle, uint32, uint32, *fuse.StatxOut) syscall.Errno {
 	return syscall.ENOSYS
-}
-
-func (*node) Tmpfile(
-	context.Context, uint32, uint32, *fuse.EntryOut,
-) (*fs.Inode, fs.FileHandle, uint32, syscall.Errno) {
-	return nil, nil, 0, syscall.ENOSYS
 }
 
 func (*node) CopyFileRange(
@@ -247,6 +187,11 @@ var (
 		fs.NodeCreater
 		fs.NodeRenamer
 		fs.NodeOpener
+		fs.NodeTmpfiler
+		fs.NodeGetxattrer
+		fs.NodeSetxattrer
+		fs.NodeListxattrer
+		fs.NodeRemovexattrer
 		fs.NodeOpendirHandler
 	} = (*node)(nil)
 	_ interface {
@@ -257,5 +202,7 @@ var (
 		fs.FileSeekdirer
 		fs.FileFsyncdirer
 		fs.FileReleasedirer
+		fs.FileLookuper
+		fs.FileAllocater
 	} = (*listing)(nil)
 )

@@ -68,6 +68,9 @@ func (s *share) applyNotice(notice fsdclient.Notice, hasTime bool) *replay {
 		return nil
 	}
 	dir.waitForLookups()
+	if notice.What == files.What_removed {
+		s.forgetAttributes(dir, notice.Name)
+	}
 	r := &replay{Notice: notice, dir: dir}
 	old := dir.GetChild(notice.Name)
 	current := s.nodeByHostID(notice.Node)
@@ -103,7 +106,7 @@ func (n *node) waitForLookups() { n.invalidateEntry("\x01") }
 func (n *node) dropCaches() {
 	n.waitForLookups()
 	n.dropListing()
-	for name := range n.takeAbsent() {
+	for name := range n.share.absent.Take(&n.names) {
 		if n.GetChild(name) == nil {
 			n.invalidateEntry(name)
 		}

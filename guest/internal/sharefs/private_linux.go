@@ -2,14 +2,16 @@ package sharefs
 
 import (
 	"context"
-	"fmt"
-	"os"
 	"strings"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
+	"quoll/guest/internal/fsdclient"
+	"quoll/guest/internal/fusemount"
+	"quoll/guest/internal/privatemount"
 	"quoll/internal/policy/paths"
 )
 
@@ -36,15 +38,103 @@ func (n *node) isPrivateName(name string) bool {
 	return (private.HasPatterns() || private.Exists()) && private.IsPrivate(n.pathOf(name))
 }
 
-// keepsRefusedFile reports whether a protected file, which the host will not take, is to be private instead. That is
-// so that a checkout or a package which happens to have one does not fail.
-func (n *node) keepsRefusedFile(ctx context.Context, name string) bool {
-	path := n.pathOf(name)
-	if !paths.RunByHost.Cover(path) {
+func (n *node) matchesPatterns(name string) bool {
+	return n.isPrivate || n.share.private.HasPatterns() && n.share.private.MatchesPatterns(n.pathOf(name))
+}
+
+// keepsRefusedFile reports whether a protected file is to be private, and not held. A package that happens to have
+// one is nothing for the user to review.
+func (n *node) keepsRefusedFile(name string) bool {
+	return paths.IsRunByHostName(name) && packageDirs.Cover(n.pathOf(name))
+}
+
+// child returns nil if the kernel does not know the name.
+func (n *node) child(name string) *node {
+	if inode := n.GetChild(name); inode != nil {
+		return nodeOf(inode)
+	}
+	return nil
+}
+
+// isSpecial reports whether the node is a device, a pipe or a socket of the guest's. It may be nil.
+func (n *node) isSpecial() bool {
+	return n != nil && n.isPrivate && !n.IsDir() && n.Mode() != syscall.S_IFREG && n.Mode() != syscall.S_IFLNK
+}
+
+// touch notes in a directory's times that one of its private entries has come or gone.
+func (n *node) touch() {
+	if !n.isPrivate {
+		host := fsdclient.AttrOf(*n.lastAttr.Load(), n.share.owner)
+		_ = n.setAttrs(n.share.sidecar.Get(n.sidecar.Load()).Touched(host)) // The entry matters more.
+	}
+}
+
+func (n *node) lookUpPrivate(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	known := n.child(name)
+	child, errno := n.LoopbackNode.Lookup(ctx, name, out)
+	if errno != 0 {
+		return nil, errno
+	}
+	found := nodeOf(child)
+	isKnown := known != nil && known.StableAttr() == found.StableAttr()
+	if isKnown {
+		found = known
+	}
+	if !n.notePrivateEntry(found, name, out) {
+		return child, 0
+	}
+	switch n.share.mounts.Load().LookUp(found, callerOf(ctx), isKnown) {
+	case privatemount.Cached:
+		out.SetEntryTimeout(fusemount.LongCache)
+	case privatemount.Stale:
+		n.RmChild(name)
+		return nil, syscall.ESTALE
+	case privatemount.Uncached:
+	}
+	return child, 0
+}
+
+// notePrivateEntry completes an answer of LoopbackNode's, and reports whether the entry is a directory to be mounted.
+func (n *node) notePrivateEntry(child *node, name string, out *fuse.EntryOut) bool {
+	out.SetEntryTimeout(fusemount.BriefCache)
+	out.SetAttrTimeout(fusemount.BriefCache)
+	if n.isPrivate || !child.IsDir() || n.share.mounts.Load() == nil || !n.matchesPatterns(name) {
 		return false
 	}
-	program, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", callerOf(ctx))) // A caller that has gone is not git.
-	return packageDirs.Cover(path) || string(program) == "git\n"
+	n.hasPrivateDirs.Store(true)
+	out.SetEntryTimeout(0)
+	return true
+}
+
+func (n *node) noteLookupBesideMounts(ctx context.Context) {
+	if n.hasPrivateDirs.Load() {
+		n.share.mounts.Load().LookUpBeside(n.EmbeddedInode(), callerOf(ctx))
+	}
+}
+
+// A private directory is a privatemount.Dir.
+
+func (n *node) Place() (path, onDisk string) {
+	return strings.Join(n.pathOf(), "/"), n.share.private.OnDisk(n.pathOf())
+}
+
+func (n *node) renamePrivate(ctx context.Context, name string, to *node, newName string, flags uint32) syscall.Errno {
+	if !to.isPrivateName(newName) && !to.keepsRefusedFile(newName) {
+		if !n.child(name).isSpecial() || flags&unix.RENAME_EXCHANGE != 0 {
+			return syscall.EXDEV
+		}
+		if errno := to.Unlink(ctx, newName); errno != 0 && errno != syscall.ENOENT {
+			return errno
+		}
+	} else if moved := n.child(name); to.child(newName).isSpecial() && !moved.isSpecial() && !to.matchesPatterns(newName) {
+		return syscall.EXDEV
+	}
+	if errno := to.prepareForPrivateEntry(); errno != 0 {
+		return errno
+	}
+	defer to.touch()
+	defer n.touch()
+	return fs.ToErrno(n.share.private.Rename(n.pathOf(name), to.pathOf(newName), flags))
 }
 
 // prepareForPrivateEntry makes sure that the directory has a place on the guest's disk.

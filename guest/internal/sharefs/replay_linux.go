@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/guest/internal/fsdclient"
+	"quoll/guest/internal/fusemount"
 	"quoll/schemas/files"
 )
 
@@ -50,7 +51,7 @@ func (r *replay) fakesLookup(dir *node, name string) bool {
 
 func (r *replay) answerLookup(ctx context.Context, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
 	if r.lookupFinds == findNothing {
-		out.SetEntryTimeout(noCache)
+		out.SetEntryTimeout(fusemount.NoCache)
 		return nil, syscall.ENOENT
 	}
 	phantom := r.dir.share.newNode()

@@ -3,24 +3,41 @@ package system
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"log"
 	"os"
+	"strings"
+
+	"quoll/schemas/agent"
 )
 
 const (
-	gitConfigPath = runDir + "/gitconfig"
-	npmConfigPath = runDir + "/npmrc"
+	gitConfigPath      = runDir + "/gitconfig"
+	shareGitConfigPath = runDir + "/gitconfig-share"
+	npmConfigPath      = runDir + "/npmrc"
 
 	// Cargo reads this from any directory, after the files nearer to it. No variable can name another.
 	cargoConfigPath = "/.cargo/config.toml"
 )
 
+// shareGitConfig is for repositories in shares. Their indexes have the host's owners and inode numbers, for which git
+// would otherwise read every file again.
+const shareGitConfig = "[core]\n\tcheckStat = minimal\n"
+
+// quoteGitDir makes a path a pattern that matches only itself, inside the quotes of a section's name.
+var quoteGitDir = strings.NewReplacer(`\`, `\\\\`, `"`, `\"`, "*", `\\*`, "?", `\\?`, "[", `\\[`, "\n", "?").Replace
+
 // ConfigureGit puts settings after the image's and before any user's, and returns the variable that leads git to them.
-func ConfigureGit(config string) ([]string, error) {
-	if config == "" {
+func ConfigureGit(config string, shares []agent.Share) ([]string, error) {
+	if config == "" && len(shares) == 0 {
 		return nil, nil
 	}
-	err := writeFile(gitConfigPath, []byte("[include]\n\tpath = /etc/gitconfig\n"+config))
+	var text strings.Builder
+	for _, share := range shares {
+		fmt.Fprintf(&text, "[includeIf \"gitdir:%s/\"]\n\tpath = %s\n", quoteGitDir(share.Path), shareGitConfigPath)
+	}
+	text.WriteString("[include]\n\tpath = /etc/gitconfig\n" + config)
+	err := errors.Join(writeFile(shareGitConfigPath, []byte(shareGitConfig)), writeFile(gitConfigPath, []byte(text.String())))
 	return []string{"GIT_CONFIG_SYSTEM=" + gitConfigPath}, err
 }
 

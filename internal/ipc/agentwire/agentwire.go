@@ -32,6 +32,7 @@ const (
 	ImageSerial   = "image"
 	DiskSerial    = "disk"
 	ModulesSerial = "modules"
+	WindowSerial  = "window"
 )
 
 // VsockArgument on the kernel's command line says that the wires are vsock connections to the host.

@@ -2,11 +2,18 @@
 package filewire
 
 const (
-	// MaxData bounds one read or write.
+	// MaxData bounds the data in one message.
 	MaxData = 128 << 10
 
 	// MaxMessage bounds every message.
 	MaxMessage = MaxData + 16<<10
+
+	// The window has WindowSlots slots of SlotSize bytes, which bounds a read or write that goes through it.
+	WindowSlots = 4
+	SlotSize    = 1 << 20
+
+	// MaxLookups bounds the names in one request.
+	MaxLookups = 128
 
 	// MaxShares bounds a VM's shares, whose roots are nodes 1 to MaxShares.
 	MaxShares = 32

@@ -80,6 +80,14 @@ func (w *Wire) Write(message []byte) error {
 	return err
 }
 
+// WriteAll sends messages that follow each other, and that are known to be within the limit, in one write.
+func (w *Wire) WriteAll(messages []byte) error {
+	w.sendMu.Lock()
+	defer w.sendMu.Unlock()
+	_, err := w.rw.Write(messages)
+	return err
+}
+
 // Build returns the bytes of a message whose root fill has set.
 func Build[M ~capnp.StructKind](newRoot func(*capnp.Segment) (M, error), fill func(M) error) ([]byte, error) {
 	message, segment := capnp.NewSingleSegmentMessage(nil)

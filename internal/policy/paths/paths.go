@@ -138,12 +138,30 @@ var RunByHost = mustParseGlobs(
 	".gitmodules", ".lfsconfig", ".githooks", ".husky", ".pre-commit-config.yaml",
 	"lefthook.yml", ".lefthook.yml", "**/.hg/hgrc",
 	// Editors.
-	".vscode", "*.code-workspace", ".idea", ".zed", ".devcontainer", ".devcontainer.json",
+	".vscode", "*"+workspaceSuffix, ".idea", ".zed", ".devcontainer", ".devcontainer.json",
 	".nvim.lua", ".exrc", ".dir-locals.el",
 	// Agents.
 	".mcp.json", ".claude", ".codex", ".gemini", ".cursor", ".windsurf", ".continue",
 	".opencode", "opencode.json", ".aider.conf.yml",
 )
+
+// IsRunByHostName reports whether RunByHost covers a name wherever it is. It is quicker than Cover.
+func IsRunByHostName(name string) bool {
+	folded := Fold(name)
+	return runByHostNames[folded] || strings.HasSuffix(folded, workspaceSuffix)
+}
+
+const workspaceSuffix = ".code-workspace"
+
+var runByHostNames = func() map[string]bool {
+	names := map[string]bool{}
+	for _, glob := range RunByHost {
+		if len(glob) == 2 {
+			names[glob[1]] = true
+		}
+	}
+	return names
+}()
 
 func mustParseGlobs(texts ...string) Globs {
 	globs, err := ParseGlobs(texts...)

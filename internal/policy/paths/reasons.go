@@ -8,12 +8,17 @@ const (
 	ReasonMovedAway    = "it was moved while it was open, and cannot be found in a writable share"
 	ReasonLinksUnknown = "it has other names, and the share is too large or deep, " +
 		"or has an unreadable folder, so they cannot be checked"
+
+	ReasonUndoFull = "there is no room to keep what this would destroy; " +
+		"raise --undo-size, free some disk space, or do without undo with --undo-size 0"
+	ReasonUndoUnreadable = "it cannot be read, so no copy of it can be kept for undo"
 )
 
 // UnprotectLifts reports whether --unprotect would allow a change that fsd has refused for this reason.
 func UnprotectLifts(reason string) bool {
 	switch reason {
-	case ReasonHidden, ReasonHidingMoves, ReasonShareRoot, ReasonMovedAway, ReasonLinksUnknown:
+	case ReasonHidden, ReasonHidingMoves, ReasonShareRoot, ReasonMovedAway, ReasonLinksUnknown,
+		ReasonUndoFull, ReasonUndoUnreadable:
 		return false
 	default:
 		return true

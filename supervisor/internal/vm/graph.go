@@ -30,7 +30,7 @@ type process struct {
 var processes = map[string]process{
 	vmmd:       {events: []string{audit.EventExec}},
 	hypervisor: {},
-	fsd:        {restart: []string{fsd}, events: []string{audit.EventDeny}},
+	fsd:        {restart: []string{fsd}, events: []string{audit.EventDeny, audit.EventHold}},
 	netd: {
 		restart:            []string{netd, credd},
 		diesWithSupervisor: true,

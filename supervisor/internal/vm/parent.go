@@ -31,7 +31,7 @@ func (p parentServer) capability() capnp.Client {
 	case credd:
 		return capnp.Client(control.LiveParent_ServerToClient(p))
 	default:
-		return capnp.Client(control.Parent_ServerToClient(p))
+		return capnp.Client(control.FsdParent_ServerToClient(p))
 	}
 }
 

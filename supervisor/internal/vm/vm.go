@@ -48,7 +48,8 @@ type VM struct {
 	reserve   reserve
 
 	// files has, for each role, the open files that every run of that program is given.
-	files map[string][]spawn.File
+	files       map[string][]spawn.File
+	sharedFiles []sharedFile
 
 	clients       *handoffLink
 	ports         publishedPorts
@@ -110,6 +111,7 @@ func New(p *plan.Plan) (*VM, error) {
 	for _, program := range p.Programs {
 		v.files[program.Role] = child.InheritedFiles(program)
 	}
+	v.takeSharedFiles()
 	v.allowList.Store(allowlist.New(p.Floor))
 
 	var err error

@@ -88,7 +88,8 @@ func arguments(config settings.Vmmd) []string {
 	for _, disk := range hypervisor.Disks(config) {
 		args = append(args, diskArguments(config, disk)...)
 	}
-	return slices.Concat(args, templateArguments(config))
+	window := hypervisor.Disk{Serial: agentwire.WindowSerial, Descriptor: fd(agentwire.WindowSerial)}
+	return slices.Concat(args, diskArguments(config, window), templateArguments(config))
 }
 
 func nicArguments(config settings.Vmmd) []string {
@@ -116,6 +117,9 @@ func diskArguments(config settings.Vmmd, disk hypervisor.Disk) []string {
 	if disk.ReadOnly {
 		options = "read-only=on"
 		onWriteError = "report"
+	}
+	if disk.Serial == agentwire.WindowSerial {
+		onWriteError = "report" // The guest then sends the data on the wire.
 	}
 	var args []string
 	source := "driver=null-co,read-zeroes=on" // A guest that is to become a template has no real disks.

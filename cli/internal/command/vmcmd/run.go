@@ -17,6 +17,7 @@ import (
 	"quoll/cli/internal/oneshot"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/vm"
+	"quoll/cli/internal/work"
 	"quoll/cli/internal/workdir"
 	"quoll/internal/hint"
 	"quoll/schemas/agent"
@@ -159,5 +160,7 @@ func runInForeground(m vm.Manager, v store.VM, options configure.Options, comman
 	command.Signals = attach.CatchSignals()
 	sayMasked := blocked.WatchMasking(m.Journal(v.Name))
 	defer sayMasked()
+	sayHeld := work.WatchHeld(m, v.Name)
+	defer sayHeld()
 	return exit.WithResult(foreground.Run(m, v, command))
 }

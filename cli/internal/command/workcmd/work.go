@@ -28,11 +28,17 @@ func Commands() []*cobra.Command {
 
 // withName gives act the first argument, or with none the name of the VM that holds changes to this directory.
 func withName(act func(m vm.Manager, name string, rest []string) error) cmdutil.RunE {
+	return withNameFrom(work.FindHere, act)
+}
+
+func withNameFrom(
+	findHere func(vm.Manager) (string, error), act func(m vm.Manager, name string, rest []string) error,
+) cmdutil.RunE {
 	return cmdutil.WithManager(func(m vm.Manager, _ *cobra.Command, args []string) error {
 		if len(args) > 0 {
 			return act(m, args[0], args[1:])
 		}
-		name, err := work.FindHere(m)
+		name, err := findHere(m)
 		if err != nil {
 			return err
 		}
@@ -58,7 +64,7 @@ func withHeld(act func(ctx context.Context, name string, held *work.Held) error)
 func diffCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "diff [NAME [PATH...]]",
-		Short: "Show what a VM has changed in its clones and its shares in review mode",
+		Short: "Show the work that waits in a VM's clones, reviews and held files",
 		Example: "  quoll diff\n" +
 			"  quoll diff dev --stat\n" +
 			"  quoll diff dev src",
@@ -101,7 +107,7 @@ func applyCommand() *cobra.Command {
 func discardCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "discard [NAME [PATH...]]",
-		Short:   "Drop the work that waits in a VM's clones and its shares in review mode",
+		Short:   "Drop the work that waits in a VM's clones, reviews and held files",
 		Example: "  quoll discard dev build",
 		Args:    cmdutil.Destroys(0, cmdutil.Unlimited),
 	}
@@ -135,10 +141,11 @@ func syncCommand() *cobra.Command {
 func undoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "undo [NAME] [--list] [--to N]",
-		Short: "Take a VM's clone back to a checkpoint",
-		Long: "Take a VM's clone back to a checkpoint, " +
+		Short: "Take a VM's clone or rw share back to a checkpoint",
+		Long: "Take a VM's clone or rw share back to a checkpoint, " +
 			"by default to before the last run, exec or agent that changed it.\n" +
-			"Your own folder is not changed.",
+			"For a clone, your own folder is not changed. " +
+			"For an rw share it is, except for what you have changed there since.",
 		Example: "  quoll undo claude-project --list\n" +
 			"  quoll undo claude-project --to 3",
 		Args:                  cmdutil.Destroys(0, 1),
@@ -149,7 +156,7 @@ func undoCommand() *cobra.Command {
 	to := cmd.Flags().Int("to", 0, "go back to checkpoint `N`")
 	yes := cmdutil.YesFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("list", "to")
-	cmd.RunE = withName(func(m vm.Manager, name string, _ []string) error {
+	cmd.RunE = withNameFrom(work.FindToUndo, func(m vm.Manager, name string, _ []string) error {
 		if *list {
 			return listCheckpoints(m, name, *asJSON)
 		}

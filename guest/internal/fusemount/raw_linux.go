@@ -1,4 +1,4 @@
-package sharefs
+package fusemount
 
 import (
 	"syscall"
@@ -8,10 +8,29 @@ import (
 	"quoll/internal/lockset"
 )
 
-// rawFS stands between the kernel and the FUSE library, for what the library would keep from a node or do otherwise.
 type rawFS struct {
 	fuse.RawFileSystem
-	sharesLocks bool
+	config Config
+}
+
+// Init keeps the library from taking the server in the place of the Mount.
+func (rawFS) Init(*fuse.Server) {}
+
+// GetAttr lets the root be a file, which the library would not.
+func (r rawFS) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	defer r.setKind(out)
+	return r.RawFileSystem.GetAttr(cancel, in, out)
+}
+
+func (r rawFS) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	defer r.setKind(out)
+	return r.RawFileSystem.SetAttr(cancel, in, out)
+}
+
+func (r rawFS) setKind(out *fuse.AttrOut) {
+	if r.config.IsFile {
+		out.Mode = out.Mode&^syscall.S_IFMT | syscall.S_IFREG
+	}
 }
 
 // Writev marks an append by inverting its offset, which is only where the kernel last saw the file end.
@@ -25,7 +44,7 @@ func (r rawFS) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (
 // Flush follows each close, which ends the process's byte-range locks on that file. It has nothing else to do, since
 // every write goes to fsd at once.
 func (r rawFS) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Status {
-	if !r.sharesLocks {
+	if !r.config.SharesLocks {
 		return fuse.ENOSYS
 	}
 	all := fuse.FileLock{Typ: syscall.F_UNLCK, End: lockset.MaxOffset}
@@ -35,7 +54,7 @@ func (r rawFS) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 // Lookup has the kernel cache an absence for as long as the node says. The library would not cache it at all.
 func (r rawFS) Lookup(cancel <-chan struct{}, header *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	status := r.RawFileSystem.Lookup(cancel, header, name, out)
-	if status == fuse.ENOENT && out.EntryTimeout() == longCache {
+	if status == fuse.ENOENT && out.EntryTimeout() == LongCache {
 		return fuse.OK
 	}
 	return status
@@ -55,10 +74,10 @@ func (r rawFS) withOpenDir(cancel <-chan struct{}, header fuse.InHeader, use fun
 	return use(open.Fh)
 }
 
-func (r rawFS) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+func (r rawFS) ReadDirPlus(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
 	return r.withOpenDir(cancel, in.InHeader, func(fh uint64) fuse.Status {
 		in.Fh = fh
-		return r.RawFileSystem.ReadDir(cancel, in, out)
+		return r.RawFileSystem.ReadDirPlus(cancel, in, out)
 	})
 }
 

@@ -1,0 +1,141 @@
+// Package history keeps what a guest's changes to a writable share destroy, so that they can be undone. The guest
+// cannot reach a history, and chooses every path and byte in it.
+//
+// A history is a directory with one for each checkpoint, which the quoll command makes and names by number. Each fsd
+// that changes the share during that checkpoint adds two files to it: N.log has records, and N.data has the blocks
+// that they refer to.
+//
+// A log has one record for each path that was changed, which says what file was there before and after, and one for
+// each of those files. Only the blocks that were overwritten or removed are kept. So a move copies nothing, an append
+// copies nothing, and neither does any change to a file that the guest made during the checkpoint.
+package history
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+	"strconv"
+
+	"quoll/fsd/internal/tree"
+)
+
+const (
+	// BlockSize is the unit in which contents are kept.
+	BlockSize = 1 << 20
+
+	// Each record's size is a multiple of recordUnit, so that another can often take its place.
+	recordUnit = 32
+
+	// maxRecord is more than the longest path takes.
+	maxRecord = 1 << 20
+
+	// maxRecords bounds the paths of one log, and also its files.
+	maxRecords = 1 << 20
+)
+
+// A Stamp tells one version of a file from another. The zero Stamp is no file.
+type Stamp struct {
+	Mode           uint32
+	Inode          uint64
+	Size, Modified int64
+}
+
+// StampOf takes nil for no file. A directory's stamp is only its mode.
+func StampOf(stat *tree.Stat) Stamp {
+	if stat == nil {
+		return Stamp{}
+	}
+	stamp := Stamp{Mode: stat.Kind() | tree.Permissions(stat.FullMode())}
+	if stat.Kind() != tree.Dir {
+		stamp.Inode = stat.Ino
+		stamp.Size = stat.Size
+		stamp.Modified = stat.Mtim.Nano()
+	}
+	return stamp
+}
+
+// Kind returns the bits of the mode that say what the file is.
+func (s Stamp) Kind() uint32 { return s.Mode & 0o170000 }
+
+// The kinds of record.
+const (
+	freeKind uint32 = iota
+	fileKind
+	nameKind
+	blockKind
+)
+
+// A header starts each record. All numbers are little-endian.
+type header struct{ Kind, Size uint32 }
+
+const headerSize = 8
+
+// An id stands for a fileRecord. It is that record's offset plus one, and zero stands for no file.
+type id int64
+
+type fileRecord struct {
+	// First is zero if the guest made the file. Last is how the guest left it.
+	First, Last Stamp
+
+	// Cut is where the file stops sharing its contents with Last. From there on, a block that is not kept is zeros.
+	Cut int64
+}
+
+// A nameRecord is followed by its path.
+type nameRecord struct {
+	Before, After id
+
+	// HostEdited says that Before is what the host put in the place of an earlier change of the guest's.
+	HostEdited bool
+	PathSize   uint32
+}
+
+type blockRecord struct {
+	File  id
+	Index int64
+
+	// At and Size say where it is in the data file.
+	At, Size int64
+}
+
+type record interface {
+	fileRecord | nameRecord | blockRecord
+}
+
+var errDamaged = errors.New("the history is damaged")
+
+// encode returns a whole record.
+func encode[R record](kind uint32, body R, path string) []byte {
+	size := (headerSize + binary.Size(body) + len(path) + recordUnit - 1) / recordUnit * recordUnit
+	// Neither can fail for a struct of numbers.
+	data, _ := binary.Append(make([]byte, 0, size), binary.LittleEndian, header{kind, uint32(size)})
+	data, _ = binary.Append(data, binary.LittleEndian, body)
+	return append(data, path...)[:size]
+}
+
+// decode returns a record's body, and what follows that.
+func decode[R record](data []byte) (body R, rest []byte, _ error) {
+	size, err := binary.Decode(data, binary.LittleEndian, &body)
+	if err != nil {
+		return body, nil, errDamaged
+	}
+	return body, data[size:], nil
+}
+
+// checkpoints returns the numbers of a history's checkpoints, in order.
+func checkpoints(dir int) ([]int, error) {
+	var numbers []int
+	err := tree.Each(dir, func(e tree.Entry) error {
+		if number, err := strconv.Atoi(e.Name); err == nil {
+			numbers = append(numbers, number)
+		}
+		return nil
+	})
+	slices.Sort(numbers)
+	return numbers, err
+}
+
+func logEntries(checkpoint, number int) (records, data tree.Entry) {
+	name := strconv.Itoa(number)
+	return tree.Entry{Dir: checkpoint, Name: name + ".log"}, tree.Entry{Dir: checkpoint, Name: name + ".data"}
+}

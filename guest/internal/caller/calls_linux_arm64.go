@@ -1,0 +1,11 @@
+package caller
+
+import "golang.org/x/sys/unix"
+
+var signatures = map[int]signature{
+	unix.SYS_FSTATAT:   {kind: Stat},
+	unix.SYS_STATX:     {kind: Stat},
+	unix.SYS_UNLINKAT:  {Remove, []int{1}},
+	unix.SYS_RENAMEAT:  {Rename, []int{1, 3}},
+	unix.SYS_RENAMEAT2: {Rename, []int{1, 3}},
+}

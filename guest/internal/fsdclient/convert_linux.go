@@ -1,0 +1,96 @@
+package fsdclient
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"quoll/internal/ipc/filewire"
+	"quoll/schemas/files"
+)
+
+// This file converts between FUSE's structs and those of files.capnp.
+
+// AttrOf returns a file's attributes as the host has them, with an owner.
+func AttrOf(attr files.Attr, owner fuse.Owner) fuse.Attr {
+	converted := fuse.Attr{
+		Size:    attr.Size(),
+		Blocks:  attr.Blocks(),
+		Mode:    attr.Mode(),
+		Nlink:   attr.Links(),
+		Owner:   owner,
+		Blksize: filewire.MaxData,
+	}
+	converted.SetTimes(new(time.Unix(0, attr.Atime())), new(time.Unix(0, attr.Mtime())), new(time.Unix(0, attr.Ctime())))
+	return converted
+}
+
+// SpaceOf returns what statfs says of a share.
+func SpaceOf(space files.Space) fuse.StatfsOut {
+	return fuse.StatfsOut{
+		Bsize:   space.BlockSize(),
+		Frsize:  space.BlockSize(),
+		Blocks:  space.Blocks(),
+		Bfree:   space.BlocksFree(),
+		Bavail:  space.BlocksFree(),
+		Files:   space.Files(),
+		Ffree:   space.FilesFree(),
+		NameLen: syscall.NAME_MAX,
+	}
+}
+
+// FillChange makes a request one for a change of mode, size and times.
+func FillChange(r files.Request, in *fuse.SetAttrInCommon) error {
+	change, err := r.NewSetAttr()
+	if err != nil {
+		return err
+	}
+	mode, hasMode := in.GetMode()
+	change.SetHasMode(hasMode)
+	change.SetMode(uint16(mode))
+	size, hasSize := in.GetSize()
+	change.SetHasSize(hasSize)
+	change.SetSize(size)
+	atime, hasAtime := in.GetATime()
+	change.SetHasAtime(hasAtime)
+	change.SetAtime(atime.UnixNano())
+	mtime, hasMtime := in.GetMTime()
+	change.SetHasMtime(hasMtime)
+	change.SetMtime(mtime.UnixNano())
+	return nil
+}
+
+// AccessOf takes the flags of open.
+func AccessOf(flags uint32) files.Access {
+	switch flags & syscall.O_ACCMODE {
+	case syscall.O_RDONLY:
+		return files.Access_read
+	case syscall.O_WRONLY:
+		return files.Access_write
+	}
+	return files.Access_readWrite
+}
+
+// FillCreate returns the Fill for the flags of open, and the mode that the host's file is to have.
+func FillCreate(flags, mode uint32) Fill {
+	return func(r files.Request, _ uint32) error {
+		r.SetCreate()
+		r.Create().SetMode(uint16(mode))
+		r.Create().SetAccess(AccessOf(flags))
+		r.Create().SetExclusive(flags&syscall.O_EXCL != 0)
+		r.Create().SetTruncate(flags&syscall.O_TRUNC != 0)
+		return nil
+	}
+}
+
+// FillLookupAll returns the Fill for a look-up of several names.
+func FillLookupAll(names []string) Fill {
+	return func(r files.Request, _ uint32) error {
+		list, err := r.NewLookupAll(int32(len(names)))
+		for i := 0; i < len(names) && err == nil; i++ {
+			err = list.Set(i, []byte(names[i]))
+		}
+		return err
+	}
+}
