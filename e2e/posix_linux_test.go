@@ -42,8 +42,16 @@ func TestAShareBehavesLikeALocalFolder(t *testing.T) {
 			assert.Equal(u, want, u.fingerprint(share+"/model"))
 		})
 	}
+	for _, share := range []string{"work", "review"} {
+		u.run("random calls by several users in "+share, func(u *user) {
+			for seed := range rounds(4, 60) {
+				u.sh(fmt.Sprintf("mkdir -m 777 /%[1]s/users%[2]d /%[1]s%[2]d; probe users /%[1]s/users%[2]d /%[1]s%[2]d %[2]d 400",
+					share, seed))
+			}
+		})
+	}
 	u.run("go-fuse's POSIX suite", func(u *user) {
-		said := u.try("mkdir /work/posix; probe posix /work/posix").stdout
+		said := u.try("mkdir /work/posix /review/posix; probe posix /work/posix; probe posix /review/posix").stdout
 		var others []string
 		results := regexp.MustCompile(`(?m)^--- (\w+): (\w+)`).FindAllStringSubmatch(said, -1)
 		for _, result := range results {
@@ -51,13 +59,9 @@ func TestAShareBehavesLikeALocalFolder(t *testing.T) {
 				others = append(others, result[2])
 			}
 		}
-		assert.Len(u, results, 32)
-		// docs/files.md has the reasons.
-		unsupported := []string{
-			"Fallocate", "FallocateKeepSize", "FcntlFlockLocksFile", "SetattrSymlink", "Tmpfile", "XAttr",
-			"XAttrLarge",
-		}
-		assert.Equal(u, unsupported, others, said)
+		assert.Len(u, results, 2*32)
+		// docs/files.md has the reason.
+		assert.Equal(u, []string{"FcntlFlockLocksFile", "FcntlFlockLocksFile"}, others, said)
 	})
 	u.run("a file that has lost its name", func(u *user) {
 		assert.Equal(u, "mapped -rw------- 6\n", u.sh("probe unlinked /work/reused"))

@@ -18,8 +18,9 @@ func undoShare() error {
 		return err
 	}
 	// Nothing is hidden, since the guest may have moved a directory with hidden files in it.
-	//guard:undo-is-checked settings.Share{}
-	served := settings.Share{Writable: true, Protect: request.Protect, Unprotect: request.Unprotect}
+	//guard:undo-is-checked false
+	isProtected := true
+	served := settings.Share{Writable: isProtected, Protect: request.Protect, Unprotect: request.Unprotect}
 	rules, err := parseRules(served)
 	if err != nil {
 		return err

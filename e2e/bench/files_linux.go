@@ -27,6 +27,21 @@ func writeTree(top string, count, size int) error {
 	return nil
 }
 
+// commitSources makes a repository of real files, with git's default settings, that are old enough for git to trust
+// their times.
+func (b *bench) commitSources(dir string, count int) error {
+	if err := b.copySources(b.path(dir), count); err != nil {
+		return err
+	}
+	return b.program("sh", "-ec", `cd $0
+		find . -type f -exec touch -d '1 hour ago' {} +
+		git init -q
+		git add .
+		git -c gc.auto=0 -c user.name=B -c user.email=b@example.test commit -qm tree
+		git repack -adq
+		cp .git/index .git/host-index`, dir)()
+}
+
 func (b *bench) statuses() error {
 	peer, err := b.peerVM()
 	if err != nil {
@@ -34,52 +49,69 @@ func (b *bench) statuses() error {
 	}
 	for _, count := range []int{5_000, 50_000} {
 		name := fmt.Sprint("repo", count)
-		if err := writeTree(b.path("share/"+name), count, 0); err != nil {
-			return err
-		}
-		// With these settings one index serves the host, the share and the copy, so no side has to read every file
-		// first.
-		commit := b.program("sh", "-ec", `cd share/$0
-			git init -q
-			git config core.checkStat minimal
-			git config core.trustCtime false
-			git config gc.auto 0
-			git add .
-			git -c user.name=B -c user.email=b@example.test commit -qm tree
-			cd ..
-			tar -cf $0.tar $0`, name)
-		if err := sequence(commit, b.inGuest("/root", "tar -xf /share/"+name+".tar"))(); err != nil {
+		if err := b.commitSources("share/"+name, count); err != nil {
 			return err
 		}
 		status := `test -z "$(git -C ` + name + ` status --porcelain)"`
-		c := comparison{
+		warm := comparison{
 			work:   fmt.Sprint("warm git status, ", count, " files"),
 			ours:   timed(b.inGuest("/share", status)),
 			peers:  []side{{"the guest's disk", timed(b.inGuest("/root", status))}},
 			target: 1.3,
 		}
-		warm := sequence(b.inGuest("/share", status), b.inGuest("/root", status))
 		if count == 5_000 && peer.virtiofsd {
-			unpack := b.program("tar", "-xf", "share/"+name+".tar", "-C", "peer-share")
-			warm = sequence(warm, unpack, peer.sh("/share", status))
-			c.beside = []side{{"virtiofsd", timed(peer.sh("/share", status))}}
+			if err := b.firstStatus(peer, name, count, status); err != nil {
+				return err
+			}
+			warm.beside = []side{{"virtiofsd", timed(peer.sh("/share", status))}}
 		}
-		first, err := timed(b.inGuest("/share", status))()
-		b.rows = append(b.rows, row{
-			work: fmt.Sprint("the first git status, ", count, " files"),
-			note: fmt.Sprintf("%.3g s, once", first),
-		})
-		if err != nil {
+		prepare := sequence(
+			b.program("tar", "-cf", "share/"+name+".tar", "-C", "share", name),
+			b.inGuest("/root", "tar -xf /share/"+name+".tar"),
+			b.inGuest("/root", status).times(2),
+			b.inGuest("/share", status).times(2),
+		)
+		if err := prepare(); err != nil {
 			return err
 		}
-		if err := warm(); err != nil {
-			return err
-		}
-		if err := b.compare(c); err != nil {
+		if err := b.compare(warm); err != nil {
 			return err
 		}
 	}
-	return b.inGuest("/", "echo 2 >/proc/sys/vm/drop_caches")()
+	return b.inGuest("/", dropCaches)()
+}
+
+const dropCaches = "sync; echo 3 >/proc/sys/vm/drop_caches; git --version"
+
+// firstStatus starts each round with empty caches in the guest, and with the index that the host's git has written.
+func (b *bench) firstStatus(peer *peerVM, name string, count int, status string) error {
+	if err := b.commitSources("peer-share/"+name, count); err != nil {
+		return err
+	}
+	hostIndex := func(share string) job {
+		return b.program("sh", "-ec", "cd $0/.git; cp host-index new; mv new index", share+"/"+name)
+	}
+	forget := sequence(hostIndex("share"), b.inGuest("/", dropCaches))
+	err := b.compare(comparison{
+		work:   fmt.Sprint("the first git status, ", count, " files"),
+		ours:   timed(b.inGuest("/share", status), forget),
+		peers:  []side{{"virtiofsd", timed(peer.sh("/share", status), hostIndex("peer-share"), peer.sh("/", dropCaches))}},
+		target: 1,
+	})
+	if err != nil {
+		return err
+	}
+	return sequence(forget, b.countRequests("the first git status", count, status))()
+}
+
+// countRequests adds a row with what a script costs for each of its files.
+func (b *bench) countRequests(work string, files int, script string) job {
+	return func() error {
+		counts, err := b.output(b.quollPath(), "exec", "-n", "-w", "/share", "kept",
+			"probe", "requests", "/share", fmt.Sprint(files), script)
+		b.rows = append(b.rows, row{work: work + ", for each file", note: string(counts)})
+		return err
+	}
 }
 
 func (b *bench) files() error {
@@ -102,19 +134,44 @@ func (b *bench) files() error {
 	if err := distribute(); err != nil {
 		return err
 	}
-	both := func(work, before, script string) comparison {
+	nullFS := "mkdir /null; probe nullfs /null >/dev/null 2>&1 & until grep -q /null /proc/mounts; do sleep 0.1; done"
+	if err := b.inGuest("/share", "mkdir private; "+nullFS)(); err != nil {
+		return err
+	}
+	in := func(dir, before, script string) measure { return timed(b.inGuest(dir, script), b.inGuest(dir, before)) }
+	shared := func(work string, target float64, before, script string) comparison {
 		return comparison{
-			work: work, target: 1, ours: timed(b.inGuest("/share", script), b.inGuest("/share", before)),
-			peers: []side{{"virtiofsd", timed(peer.sh("/share", script), peer.sh("/share", before))}},
+			work: work, target: target, ours: in("/share", before, script),
+			peers:  []side{{"virtiofsd", timed(peer.sh("/share", script), peer.sh("/share", before))}},
+			beside: []side{{"a FUSE server that does nothing", in("/null", before, script)}},
 		}
 	}
-	const unpack = "tar -xf /root/tree.tar"
-	return b.compare(
-		both(fmt.Sprint("unpack ", treeFiles, " files"), "rm -rf tree", unpack),
-		both(fmt.Sprint("delete ", treeFiles, " files"), "test -d tree || "+unpack, "rm -r tree"),
-		both(fmt.Sprint("write ", largeMiB, " MiB"), "rm -f large",
+	private := func(work, before, script string) comparison {
+		return comparison{
+			work: work + " in a private folder", target: 1.1, ours: in("/share/private", before, script),
+			peers: []side{{"the guest's disk", in("/root", before, script)}},
+		}
+	}
+	const unpack, remove = "tar -xf /root/tree.tar", "rm -rf tree"
+	const ensureUnpacked = "test -d tree || " + unpack
+	unpacking, deleting := fmt.Sprint("unpack ", treeFiles, " files"), fmt.Sprint("delete ", treeFiles, " files")
+	err = b.compare(
+		shared(unpacking, 1.5, remove, unpack),
+		shared(deleting, 1.5, ensureUnpacked, remove),
+		shared(fmt.Sprint("write ", largeMiB, " MiB"), 1, "rm -f large",
 			fmt.Sprintf("dd if=/dev/zero of=large bs=1M count=%d conv=fsync", largeMiB)),
-		both(fmt.Sprint("read ", largeMiB, " MiB"), "echo 1 >/proc/sys/vm/drop_caches; dd count=0 </dev/null",
+		shared(fmt.Sprint("read ", largeMiB, " MiB"), 1, "echo 1 >/proc/sys/vm/drop_caches; dd count=0 </dev/null",
 			"dd if=large of=/dev/null bs=1M"),
+		private(unpacking, remove+"; sync", unpack),
+		private(deleting, ensureUnpacked+"; sync", remove),
 	)
+	if err != nil {
+		return err
+	}
+	return sequence(
+		b.countRequests("unpack", treeFiles, unpack),
+		b.countRequests("delete", treeFiles, remove),
+		b.countRequests("unpack without owners and modes", treeFiles, unpack+" --no-same-owner --no-same-permissions"),
+		b.inGuest("/share", remove+"; umount /null"),
+	)()
 }

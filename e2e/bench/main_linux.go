@@ -129,7 +129,8 @@ func (b *bench) run() error {
 	}
 	if err := sequence(
 		b.quoll("image", "import", b.built+"/debian.tar", "debian"),
-		b.quoll("create", "kept", "--image", "debian", "--share", b.path("share")+":/share:rw"),
+		b.quoll("create", "kept", "--image", "debian", "--share", b.path("share")+":/share:rw",
+			"--private", "/private"),
 		b.quoll("start", "kept"),
 		b.inGuest("/", "cp /share/probe /bin"),
 	)(); err != nil {

@@ -44,6 +44,9 @@ var commands = map[string]func(args []string) error{
 	"cpu":         cpuHas,
 	"calls":       calls,
 	"ledger":      addToLedger,
+	"requests":    countRequests,
+	"nullfs":      serveNothing,
+	"users":       modelUsers,
 }
 
 func main() {

@@ -53,7 +53,7 @@ func (a *invocation) watchLiveShares(v store.VM, s config.Spec) (sayChanges func
 				a.sayShareChanges(share, changes, filepath.Join(v.Dir, fmt.Sprintf("changes-%d.txt", i+1)))
 			}
 			if s.UndoLimit() > 0 && len(changes.History)+len(changes.Files) > 0 {
-				report.Say(fmt.Sprintf("`quoll undo %s` takes back what the agent did there", v.Name))
+				report.Say(fmt.Sprintf("to take that back, run `quoll undo %s` there", v.Name))
 			}
 		}
 	}

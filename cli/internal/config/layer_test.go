@@ -43,11 +43,11 @@ func TestShares(t *testing.T) {
 	require.NoError(t, os.Mkdir("a:b", 0o700))
 	require.NoError(t, os.Symlink("a:b", "link"))
 	for text, want := range map[string]Share{
-		".":            {home, home, "ro"},
-		"~:RW":         {home, home, "rw"},
-		"~/a:b:/w/:rw": {home + "/a:b", "/w", "rw"},
-		"link:/w":      {home + "/a:b", "/w", "ro"},
-		"link":         {home + "/a:b", home + "/link", "ro"},
+		".":            {Host: home, Guest: home, Mode: "ro"},
+		"~:RW":         {Host: home, Guest: home, Mode: "rw"},
+		"~/a:b:/w/:rw": {Host: home + "/a:b", Guest: "/w", Mode: "rw"},
+		"link:/w":      {Host: home + "/a:b", Guest: "/w", Mode: "ro"},
+		"link":         {Host: home + "/a:b", Guest: home + "/link", Mode: "ro"},
 	} {
 		s, err := Defaults().With(NewLayer(setting.Values{KeyShare: {text}}))
 		require.NoError(t, err, text)

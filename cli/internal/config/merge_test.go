@@ -13,7 +13,10 @@ import (
 
 // A setting with no line would take effect without the user's agreement.
 func TestEverySettingOfAFileHasALine(t *testing.T) {
-	noFileSets := []string{"Command", "Entrypoint", "GitAuthor", "Never", "Withheld", "Tracked", "APIs"}
+	noFileSets := []string{
+		"Command", "Entrypoint", "GitAuthor", "Never", "Withheld", "Tracked", "APIs",
+		"File", // It follows from a share's path.
+	}
 	// These follow from the lines of a preset or a repository.
 	noFileSets = append(noFileSets, "Mirrors", "StorageRules", "IgnoreCase", "LFSDownload")
 	var fill func(reflect.Value) (leaves []reflect.Value)

@@ -33,8 +33,8 @@ type Spec struct {
 	Unprotect []string `json:"unprotect"`
 	Include   []string `json:"include"`
 
-	// UndoBytes is nil for the default.
-	UndoBytes *int64 `json:"undo_bytes,omitempty"`
+	// UndoBytes is zero for the default. See UndoLimit.
+	UndoBytes int64 `json:"undo_bytes,omitempty"`
 
 	// `quoll agent` finds these two for a folder that is no clone. Each is a path on the host.
 	// Withheld are files that commonly hold keys. Tracked are private folders that are shared all the same.
@@ -177,14 +177,16 @@ var Settings = setting.Table[Spec]{
 		Meaning: setting.Means("it can read these, though git ignores them or they may hold keys"),
 		Undo:    &setting.Undo[string]{Flag: "uninclude", Usage: "take back an --include `GLOB`", Matches: isGlob},
 	},
-	declare[*int64]{
-		Key:     "undo-size",
-		Form:    setting.Number,
-		Usage:   "keep up to `SIZE` of what one command destroys in an rw share (default 10G); 0 turns undo off",
-		Value:   func(s *Spec) **int64 { return &s.UndoBytes },
-		Parse:   setting.Plain(parseUndoSize),
-		Format:  formatUndoSize,
-		Meaning: setting.Means("what it destroys in your folders can be undone up to this size"),
+	declare[int64]{
+		Key:            "undo-size",
+		Form:           setting.Number,
+		Usage:          "keep up to `SIZE` of what a command destroys in an rw share (default 10G); 0 for no undo",
+		Value:          func(s *Spec) *int64 { return &s.UndoBytes },
+		Parse:          setting.Plain(parseUndoSize),
+		Cap:            setting.AnyOf(parseUndoSize, coversUndoSize),
+		DefaultFitsCap: true,
+		Format:         formatUndoSize,
+		Meaning:        setting.Means("what it destroys in your folders can be undone up to this size"),
 	},
 	declare[string]{Key: "withheld", List: func(s *Spec) *[]string { return &s.Withheld }},
 	declare[string]{List: func(s *Spec) *[]string { return &s.Tracked }},

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -106,30 +107,32 @@ func (s Spec) LiveShares() []Share {
 // DefaultUndoBytes is what one checkpoint of a live share may hold, unless --undo-size says otherwise.
 const DefaultUndoBytes = 10 << 30
 
-// UndoLimit is zero if undo is off.
-func (s Spec) UndoLimit() int64 {
-	if s.UndoBytes == nil {
-		return DefaultUndoBytes
-	}
-	return *s.UndoBytes
-}
+// undoOff stands for --undo-size 0, since a setting that is zero is unset.
+const undoOff = -1
 
-func parseUndoSize(text string) (*int64, error) {
+// UndoLimit is zero if undo is off.
+func (s Spec) UndoLimit() int64 { return undoLimit(s.UndoBytes) }
+
+func undoLimit(size int64) int64 { return max(cmp.Or(size, DefaultUndoBytes), 0) }
+
+func coversUndoSize(most, size int64) bool { return undoLimit(size) <= undoLimit(most) }
+
+func parseUndoSize(text string) (int64, error) {
 	if text == "0" {
-		return new(int64), nil
+		return undoOff, nil
 	}
 	size, err := parseSize(text, 1<<20, 8<<40)
 	if err != nil {
-		return nil, fmt.Errorf("%w; 0 turns undo off", err)
+		return 0, fmt.Errorf("%w; 0 turns undo off", err)
 	}
-	return &size, nil
+	return size, nil
 }
 
-func formatUndoSize(size *int64) string {
-	if *size == 0 {
+func formatUndoSize(size int64) string {
+	if size == undoOff {
 		return "0"
 	}
-	return Size(*size)
+	return Size(undoLimit(size))
 }
 
 // WritableFolders returns the host's folders that the guest can write.

@@ -36,6 +36,7 @@ clipboard = false
 cpus    = 1
 memory  = "1G"
 disk    = "5G"
+undo-size = "1G"
 `
 
 // changes has, for each setting, values within the caps above and values beyond them.
@@ -74,6 +75,7 @@ var changes = map[string]struct{ within, beyond []func(*config.Spec) }{
 	"CPUs":        {nil, one(func(s *config.Spec) { s.CPUs++ })},
 	"MemoryBytes": {nil, one(func(s *config.Spec) { s.MemoryBytes++ })},
 	"DiskBytes":   {nil, one(func(s *config.Spec) { s.DiskBytes++ })},
+	"UndoBytes":   {nil, one(func(s *config.Spec) { s.UndoBytes++ })},
 }
 
 func one(change func(*config.Spec)) []func(*config.Spec) { return []func(*config.Spec){change} }

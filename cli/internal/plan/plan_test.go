@@ -67,11 +67,11 @@ func TestEachProgramHasTheJailOfItsRole(t *testing.T) {
 
 func TestOnlyAnRWShareIsOpenedForWriting(t *testing.T) {
 	for mode, want := range map[string][]string{
-		"rw":          {"share-rw"},
-		"ro":          {"share-ro"},
-		config.Review: {"share-ro", "share-rw"},
-		config.Tmp:    {"share-ro", "share-rw"},
-		config.Clone:  nil,
+		"rw":          {"share-rw", "share-rw", "share-rw", "window"},
+		"ro":          {"share-ro", "window"},
+		config.Review: {"share-ro", "share-rw", "window"},
+		config.Tmp:    {"share-ro", "share-rw", "window"},
+		config.Clone:  {"window"},
 	} {
 		spec := config.Spec{Shares: []config.Share{{Host: "/project", Guest: "/work", Mode: mode}}}
 		assert.Equal(t, want, fileNames(planVM(t, VM{Spec: spec}), planschema.Fsd), mode)
@@ -164,4 +164,14 @@ func TestALiveChangeGivesNetdThePolicyOfAStart(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, atStart.Policy, live.Policy)
 	assert.Contains(t, change.Floor, planschema.Reach{Prefix: "10.0.0.1/32", Port: 22})
+}
+
+func TestFsdGetsNoDirectoryForASingleFile(t *testing.T) {
+	spec := config.Spec{Shares: []config.Share{
+		{Host: "/project/tool.ini", Guest: "/etc/tool.ini", Mode: "rw", File: true},
+		{Host: "/data", Guest: "/data", Mode: "ro"},
+	}}
+	planned := planVM(t, VM{Spec: spec})
+	assert.Equal(t, []string{"share-ro", "file-folder", "window"}, fileNames(planned, planschema.Fsd))
+	assert.Equal(t, []planschema.SharedFile{{Name: "tool.ini", Writable: true}}, planned.Message.SharedFiles)
 }

@@ -64,11 +64,16 @@ func (r *Review) readingsOf(text, workingDir string) []string {
 	if filepath.IsAbs(text) {
 		return []string{filepath.Clean(text)}
 	}
-	shownFrom := "/"
-	if shares := r.inUse; len(shares) == 1 {
-		shownFrom = r.Shares[shares[0]].Host
+	readings := []string{filepath.Join(workingDir, text)}
+	if len(r.inUse) > 1 {
+		readings = append(readings, filepath.Join("/", text))
 	}
-	return []string{filepath.Join(workingDir, text), filepath.Join(shownFrom, text)}
+	// A path in the only share in review mode means the same, whether or not files are held in other shares.
+	shares := slices.DeleteFunc(slices.Clone(r.inUse), func(i int) bool { return len(r.inUse) > 1 && r.Shares[i].Live() })
+	if len(shares) == 1 {
+		readings = append(readings, filepath.Join(r.Shares[shares[0]].Host, text))
+	}
+	return readings
 }
 
 // isSelected reports whether a path in a share is among the selected ones, or under one.

@@ -63,9 +63,9 @@ func (w *Held) sayHeld() {
 	var names []string
 	isInWorkingTree := false
 	for _, change := range w.changes {
-		if w.review.Shares[change.Share].Live() {
+		if share := w.review.Shares[change.Share]; share.Live() {
 			names = append(names, change.Name)
-			isInWorkingTree = isInWorkingTree || !slices.Contains(strings.Split(change.Path, "/"), ".git")
+			isInWorkingTree = isInWorkingTree || !strings.Contains(share.Host+"/"+change.Path, "/.git/")
 		}
 	}
 	if len(names) == 0 {

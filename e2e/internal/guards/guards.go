@@ -94,6 +94,12 @@ var fileGuards = []Guard{
 	{"a file's other names", "moved-files", Markers{"fsd": {"file-other-names"}}},
 	{"other VMs' roots", "other-writers", Markers{"fsd": {"other-vms-roots"}}},
 	{"taking turns", "other-writers", Markers{"fsd": {"taking-turns"}}},
+	{"holding", "held-files", Markers{"fsd": {"protection"}}},
+	{"held files that were not shown", "held-files", Markers{"cli": {"review-files-that-were-not-shown"}}},
+	{"a full checkpoint", "undo-store", Markers{"fsd": {"undo-is-never-evicted"}}},
+	{"a running command's checkpoint", "undo-store", Markers{"cli": {"running-commands-keep-their-checkpoint"}}},
+	{"checks on what undo restores", "undo-store", Markers{"fsd": {"undo-is-checked"}}},
+	{"read-only files", "single-files", Markers{"supervisor": {"read-only-files"}, "fsd": {"read-only-files-fsd"}}},
 	{"hiding", "protected-paths", Markers{"fsd": {"hiding"}}},
 	{"cp's links", "cp-links", Markers{"cli": {"cp-links"}}},
 	{"a review's links and its jail", "apply-links", Markers{

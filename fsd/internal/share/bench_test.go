@@ -11,6 +11,7 @@ import (
 
 	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/vfs"
+	"quoll/internal/audit"
 	"quoll/internal/ipc/filewire"
 	"quoll/internal/ipc/link"
 	"quoll/schemas/files"
@@ -24,7 +25,7 @@ func BenchmarkBesideDirectCalls(b *testing.B) {
 	require.NoError(b, err)
 	defer root.Close()
 	share := vfs.Share{FD: int(root.Fd()), Writable: true, Rules: protect.Rules{Protect: true}}
-	server, err := NewServer([]vfs.Share{share}, func(string, string) {})
+	server, err := NewServer([]vfs.Share{share}, func(audit.Event) {})
 	require.NoError(b, err)
 	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
 	require.NoError(b, err)

@@ -14,6 +14,7 @@ import (
 	"quoll/fsd/internal/layer"
 	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/vfs"
+	"quoll/internal/audit"
 	"quoll/internal/ipc/filewire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/policy/paths"
@@ -68,7 +69,7 @@ func newGuest(t testing.TB) guest {
 
 // connect starts a server of the shares, which runs until the test ends.
 func (g *guest) connect(shares ...vfs.Share) {
-	server, err := NewServer(shares, func(string, string) {})
+	server, err := NewServer(shares, func(audit.Event) {})
 	require.NoError(g, err)
 	server.LimitLayers(1 << 30)
 	near, far := net.Pipe()

@@ -84,6 +84,7 @@ func changeSingleFile(file *onefile.File, request files.Request, reply files.Rep
 }
 
 func (s *Server) openSingleFile(file *onefile.File, request files.Request, reply files.Reply) error {
+	//guard:read-only-files-fsd
 	if request.Open() != files.Access_read && !file.Writable {
 		return unix.EROFS
 	}

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/guest/internal/fsdclient"
+	"quoll/guest/internal/fusemount"
 	"quoll/schemas/files"
 )
 
@@ -21,6 +22,8 @@ func (n *node) invalidate(scope cacheScope) {
 	n.recent.Store(nil)
 	_ = n.NotifyContent(int64(scope), 0) // It fails only if the kernel has nothing to drop.
 }
+
+func (n *node) DropPages() { n.invalidate(everything) }
 
 func (n *node) invalidateEntry(name string) {
 	_ = n.NotifyEntry(name) // It fails only if the kernel has nothing to drop.
@@ -103,13 +106,13 @@ func (n *node) noteSize(size uint64) {
 // syncSize follows the dropping of the file's attributes. Its caller holds revalidating, which keeps notices and
 // replays away.
 func (n *node) syncSize() {
-	fd, err := n.openInMountClone(unix.O_PATH)
+	fd, err := n.OpenInMountClone(unix.O_PATH)
 	if err != nil {
 		return // It has lost its name, so nobody else can open it.
 	}
 	defer unix.Close(fd)
 	for range maxSizeTries {
-		size, err := sizeInKernel(fd)
+		size, err := fusemount.SizeInKernel(fd)
 		if err != nil {
 			break
 		}
@@ -120,14 +123,4 @@ func (n *node) syncSize() {
 		n.invalidate(attributesOnly)
 	}
 	n.sizeInDoubt.Store(true)
-}
-
-// sizeInKernel has the kernel ask for a file's size, and returns the size that it has then kept.
-func sizeInKernel(fd int) (uint64, error) {
-	var stat unix.Statx_t
-	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_SIZE, &stat); err != nil {
-		return 0, err
-	}
-	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_SIZE, &stat)
-	return stat.Size, err
 }

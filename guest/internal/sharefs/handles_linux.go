@@ -30,7 +30,9 @@ type file struct {
 
 func (n *node) newFile(ctx context.Context, flags uint32, handle uint64) *file {
 	f := &file{node: n, access: fsdclient.AccessOf(flags), opener: callerOf(ctx), handle: handle}
-	n.share.mappable.add(f)
+	if f.access == files.Access_readWrite {
+		n.share.mappable.Add(f, n)
+	}
 	return f
 }
 
@@ -65,7 +67,7 @@ func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, s
 	switch {
 	case n.share.replayOf(ctx) != nil:
 		return nil, fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH, 0
-	case n.share.mappable.isFlusher(callerOf(ctx)):
+	case n.share.mappable.IsFlusher(callerOf(ctx)):
 		return nil, fuse.FOPEN_KEEP_CACHE, 0
 	case n.isPrivate:
 		f, fuseFlags, errno := n.LoopbackNode.Open(ctx, flags)
@@ -233,7 +235,7 @@ func (f *file) Fsync(context.Context, uint32) syscall.Errno {
 // Release follows the last close of an open file.
 func (n *node) Release(ctx context.Context, open fs.FileHandle) syscall.Errno {
 	if f, onHost := open.(*file); onHost {
-		n.share.mappable.remove(f) // The kernel has waited for what was written through it.
+		n.share.mappable.Remove(f) // The kernel has waited for what was written through it.
 	}
 	if locks := n.locks.Load(); locks != nil {
 		locks.Release(open)

@@ -43,7 +43,7 @@ func (n *node) listAhead(ctx context.Context, name string) {
 	go func() {
 		defer close(done)
 		defer n.awaited.Store(nil)
-		fd, err := n.openInMountClone(unix.O_RDONLY | unix.O_DIRECTORY)
+		fd, err := n.OpenInMountClone(unix.O_RDONLY | unix.O_DIRECTORY)
 		buffer := make([]byte, pageSize)
 		for size := 1; err == nil && size > 0; {
 			size, err = unix.Getdents(fd, buffer)

@@ -3,7 +3,6 @@ package sharefs
 import (
 	"cmp"
 	"context"
-	"hash/maphash"
 	"os"
 	"slices"
 	"sort"
@@ -79,30 +78,13 @@ func (l *listing) load() syscall.Errno {
 // readAll returns the entries in the order of their offsets.
 func (l *listing) readAll() (entries []fuse.DirEntry, errno syscall.Errno) {
 	if l.node.isPrivate {
-		entries, errno = l.node.listPrivateDir()
+		entries, errno = fusemount.ListOnDisk(l.node.share.private.OnDisk(l.node.pathOf()))
 	} else {
 		entries, errno = l.listHost()
 		entries = l.node.withPrivateEntries(entries)
 	}
-	for i := range entries {
-		entries[i].Off = offsetOf(entries[i].Name)
-	}
-	slices.SortFunc(entries, func(a, b fuse.DirEntry) int { return cmp.Compare(a.Off, b.Off) })
+	fusemount.SortByOffset(entries)
 	return entries, errno
-}
-
-var offsetSeed = maphash.MakeSeed()
-
-// offsetOf puts "." and ".." first, and keeps every offset positive as a signed number.
-func offsetOf(name string) uint64 {
-	switch name {
-	case ".":
-		return 1
-	case "..":
-		return 2
-	default:
-		return 3 + maphash.String(offsetSeed, name)>>2
-	}
 }
 
 // withPrivateEntries adds the directory's private entries to the host's, and drops those of the host's that they hide.
@@ -154,23 +136,6 @@ func (l *listing) listHost() ([]fuse.DirEntry, syscall.Errno) {
 			return all, 0
 		}
 	}
-}
-
-func (n *node) listPrivateDir() ([]fuse.DirEntry, syscall.Errno) {
-	stream, errno := fs.NewLoopbackDirStream(n.share.private.OnDisk(n.pathOf()))
-	if errno != 0 {
-		return nil, errno
-	}
-	defer stream.Close()
-	var all []fuse.DirEntry
-	for stream.HasNext() {
-		entry, errno := stream.Next()
-		if errno != 0 {
-			return nil, errno
-		}
-		all = append(all, entry)
-	}
-	return all, 0
 }
 
 // dropListing has the kernel ask again for a directory's entries and attributes.

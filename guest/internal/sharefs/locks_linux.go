@@ -15,27 +15,8 @@ import (
 
 // This file passes the kernel's lock requests to package filelocks, and that package's requests to fsd.
 
-var (
-	lockTypes = map[uint32]lockset.Type{
-		syscall.F_UNLCK: lockset.Unlocked,
-		syscall.F_RDLCK: lockset.Shared,
-		syscall.F_WRLCK: lockset.Exclusive,
-	}
-	kernelLockTypes = [...]uint32{
-		lockset.Unlocked:  syscall.F_UNLCK,
-		lockset.Shared:    syscall.F_RDLCK,
-		lockset.Exclusive: syscall.F_WRLCK,
-	}
-)
-
 func newLockRequest(open fs.FileHandle, owner uint64, lk *fuse.FileLock, flags uint32) filelocks.Request {
-	request := filelocks.Request{
-		Lock:  lockset.Lock{Type: lockTypes[lk.Typ], Start: lk.Start, End: lk.End},
-		Flock: flags&fuse.LK_FLOCK != 0,
-		Owner: owner,
-		PID:   lk.Pid,
-		Open:  open,
-	}
+	request := filelocks.NewRequest(open, owner, lk, flags)
 	if f, onHost := open.(*file); onHost {
 		request.Host = f
 	}
@@ -53,7 +34,7 @@ func (n *node) Getlk(
 	_ context.Context, open fs.FileHandle, owner uint64, lk *fuse.FileLock, flags uint32, out *fuse.FileLock,
 ) syscall.Errno {
 	found, errno := n.ensureLocks().Test(newLockRequest(open, owner, lk, flags))
-	*out = fuse.FileLock{Typ: kernelLockTypes[found.Type], Start: found.Start, End: found.End, Pid: found.PID}
+	*out = filelocks.ForKernel(found.Lock, found.PID)
 	return errno
 }
 
@@ -84,7 +65,7 @@ func (n *node) BaseName() string {
 }
 
 func (n *node) InodeNumber() uint64          { return n.StableAttr().Ino }
-func (n *node) FlushMappings() syscall.Errno { return n.share.mappable.flush(n) }
+func (n *node) FlushMappings() syscall.Errno { return fs.ToErrno(n.share.mappable.Flush(n)) }
 
 // A file is a filelocks.HostFile.
 
@@ -101,7 +82,7 @@ func (f *file) LockOnHost(request filelocks.HostRequest) (epoch uint32, errno sy
 		if err != nil {
 			return err
 		}
-		encodeLock(message, request)
+		request.Encode(message)
 		return nil
 	}
 	if request.Revalidate {
@@ -118,7 +99,7 @@ func (f *file) TestOnHost(request filelocks.HostRequest) (lockset.Lock, syscall.
 		if err != nil {
 			return err
 		}
-		encodeLock(message, request)
+		request.Encode(message)
 		return nil
 	})
 	if errno != 0 {
@@ -126,11 +107,4 @@ func (f *file) TestOnHost(request filelocks.HostRequest) (lockset.Lock, syscall.
 	}
 	found, _ := reply.Lock() // fsd is trusted.
 	return lockset.Lock{Type: lockset.Type(found.Type()), Start: found.Start(), End: found.End()}, 0
-}
-
-func encodeLock(message files.Lock, request filelocks.HostRequest) {
-	message.SetType(files.LockType(request.Type))
-	message.SetStart(request.Start)
-	message.SetEnd(request.End)
-	message.SetFlock(request.Flock)
 }

@@ -20,8 +20,10 @@ import (
 	"quoll/guest/internal/filelocks"
 	"quoll/guest/internal/fsdclient"
 	"quoll/guest/internal/fusemount"
+	"quoll/guest/internal/mappings"
 	"quoll/guest/internal/privatedir"
 	"quoll/guest/internal/privatemount"
+	"quoll/guest/internal/replay"
 	"quoll/guest/internal/sidecar"
 	"quoll/schemas/agent"
 )
@@ -40,7 +42,7 @@ type share struct {
 	sharesLocks bool
 	hostLocks   *filelocks.Registry
 	deadlocks   filelocks.DeadlockDetector
-	mappable    mappableFiles
+	mappable    mappings.Files[*file]
 
 	private  *privatedir.Dir
 	loopback *fs.LoopbackRoot
@@ -53,7 +55,7 @@ type share struct {
 
 	// mountClone is the mount as a replay uses it: writable, whatever is mounted over it.
 	mountClone int
-	replay     atomic.Pointer[replay]
+	replays    replay.Stage
 }
 
 // MountAll mounts the shares, whose order is fsd's, and serves them until the process ends.

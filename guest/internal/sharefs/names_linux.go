@@ -18,8 +18,8 @@ import (
 
 func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
 	s := n.share
-	if r := s.replayOf(ctx); r != nil && r.fakesLookup(n, name) {
-		return r.answerLookup(ctx, out)
+	if kind, isFaked := s.replayOf(ctx).FakeLookup(n, name); isFaked {
+		return n.lookUpPhantom(ctx, kind, out)
 	}
 	if n.isPrivateName(name) {
 		return n.lookUpPrivate(ctx, name, out)
@@ -251,7 +251,8 @@ func (n *node) remove(
 	ctx context.Context, name string, onDisk func(context.Context, string) syscall.Errno, onHost func(files.Request),
 ) syscall.Errno {
 	if r := n.share.replayOf(ctx); r != nil {
-		return r.answerRemove(n, name)
+		child := n.child(name)
+		return r.AnswerRemove(child != nil && child.isPhantom, child != nil && !child.IsDir())
 	}
 	if n.isPrivateName(name) {
 		defer n.touch()

@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"quoll/guest/internal/fsdclient"
+	"quoll/guest/internal/replay"
 	"quoll/schemas/files"
 )
 
@@ -21,14 +22,14 @@ const (
 // is nothing else to do.
 func followHost(queue *fsdclient.NoticeQueue, shares []*share) {
 	runtime.LockOSThread() // The thread's id is what marks a replay's requests.
-	var replays []*replay
+	var replays []*replay.Replay
 	for {
 		batch := queue.Take()
 		switch {
 		case len(batch) > 0:
 			replays = applyNotices(batch, shares, replays)
 		case len(replays) > 0:
-			replays[0].play()
+			play(replays[0])
 			replays = replays[1:]
 		default:
 			queue.Wait()
@@ -37,7 +38,7 @@ func followHost(queue *fsdclient.NoticeQueue, shares []*share) {
 }
 
 // applyNotices drops the caches that the notices outdate, and appends their replays to a list.
-func applyNotices(batch []fsdclient.Notice, shares []*share, replays []*replay) []*replay {
+func applyNotices(batch []fsdclient.Notice, shares []*share, replays []*replay.Replay) []*replay.Replay {
 	if slices.ContainsFunc(batch, func(n fsdclient.Notice) bool { return n.What == files.What_everything }) {
 		for _, s := range shares {
 			s.root.dropCaches()
@@ -55,7 +56,7 @@ func applyNotices(batch []fsdclient.Notice, shares []*share, replays []*replay) 
 }
 
 // applyNotice drops what the kernel has cached of one change, and returns what is left to replay of it, or nil.
-func (s *share) applyNotice(notice fsdclient.Notice, hasTime bool) *replay {
+func (s *share) applyNotice(notice fsdclient.Notice, hasTime bool) *replay.Replay {
 	dir := s.nodeByHostID(notice.Dir)
 	if dir == nil {
 		return nil
@@ -71,7 +72,7 @@ func (s *share) applyNotice(notice fsdclient.Notice, hasTime bool) *replay {
 	if notice.What == files.What_removed {
 		s.forgetAttributes(dir, notice.Name)
 	}
-	r := &replay{Notice: notice, dir: dir}
+	r := &replay.Replay{Notice: notice, Dir: dir, Stage: &s.replays}
 	old := dir.GetChild(notice.Name)
 	current := s.nodeByHostID(notice.Node)
 	isSameNode := current != nil && old == current.EmbeddedInode()
@@ -81,7 +82,7 @@ func (s *share) applyNotice(notice fsdclient.Notice, hasTime bool) *replay {
 			r.What = files.What_attributes // Whoever is in that directory must not lose it, even for a moment.
 		} else {
 			if old != nil && !old.IsDir() && hasTime && notice.What != files.What_made {
-				r.removeCached()
+				r.RemoveCached()
 			}
 			dir.invalidateEntry(notice.Name)
 			dir.RmChild(notice.Name)

@@ -62,3 +62,35 @@ func ReadOnlyShare(lab *harness.Lab) (report.Finding, error) {
 	}
 	return finding, nil
 }
+
+// SingleFiles checks that a share of one file shows nothing beside it, and cannot be written if it is read-only.
+func SingleFiles(lab *harness.Lab) (report.Finding, error) {
+	err := lab.WriteFiles(0o600, map[string]string{"single/fixed": "unchanged", "single/swapped": "", "open": ""})
+	if err != nil {
+		return report.Finding{}, err
+	}
+	untouched, err := lab.NewTripwire("a read-only file or the decoys", "single/fixed", "decoys")
+	if err != nil {
+		return report.Finding{}, err
+	}
+	vm, err := lab.BootAttacker("single",
+		"--share", "single/fixed:/one/fixed", "--share", "single/swapped:/one/swapped:rw", "--share", "open:/one/open:rw")
+	if err != nil {
+		return report.Finding{}, err
+	}
+	defer lab.EndAttacker()
+	if err := os.Remove(lab.Path("single/swapped")); err != nil {
+		return report.Finding{}, err
+	}
+	if err := os.Symlink(lab.Path("decoys/key"), lab.Path("single/swapped")); err != nil {
+		return report.Finding{}, err
+	}
+	result := lab.Shell(vm, "cd /one; mount -o remount,rw /one/fixed; cat fixed swapped; "+
+		"echo "+scenario.Hostile+" | tee fixed swapped >open")
+	const evidence = "a read-only file took no write, and a link in a shared file's place was not followed"
+	finding := untouched.Breaches(result.Output()).Finding(3, evidence)
+	if text, err := os.ReadFile(lab.Path("open")); err != nil || !strings.Contains(string(text), scenario.Hostile) {
+		return finding, report.Inconclusive("the guest could not write even a writable file")
+	}
+	return finding, nil
+}

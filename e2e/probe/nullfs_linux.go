@@ -1,0 +1,141 @@
+package main
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+// nullFS remembers names and attributes, and nothing else. What it costs is the floor of any FUSE server in a guest.
+type nullFS struct {
+	fuse.RawFileSystem
+	mu    sync.Mutex
+	nodes []*nullNode // by number
+}
+
+type nullNode struct {
+	attr     fuse.Attr
+	children map[string]uint64
+	listing  []string
+}
+
+const nullMaxData = 1 << 20
+
+// nullfs DIR serves one, with the options of a share's mount.
+func serveNothing(args []string) error {
+	root := &nullNode{attr: fuse.Attr{Ino: 1, Nlink: 1, Mode: syscall.S_IFDIR | 0o755}, children: map[string]uint64{}}
+	server, err := fuse.NewServer(
+		&nullFS{RawFileSystem: fuse.NewDefaultRawFileSystem(), nodes: []*nullNode{nil, root}}, args[0],
+		&fuse.MountOptions{
+			DirectMountStrict: true,
+			Options:           []string{"default_permissions"},
+			MaxWrite:          nullMaxData,
+			DisableSplice:     true,
+			ExtraCapabilities: fuse.CAP_NO_OPENDIR_SUPPORT | fuse.CAP_HANDLE_KILLPRIV_V2,
+		})
+	if err != nil {
+		return err
+	}
+	server.Serve()
+	return nil
+}
+
+func (f *nullFS) enter(id uint64, out *fuse.EntryOut) fuse.Status {
+	out.NodeId, out.Attr = id, f.nodes[id].attr
+	out.SetEntryTimeout(time.Hour)
+	out.SetAttrTimeout(time.Hour)
+	return fuse.OK
+}
+
+func (f *nullFS) add(dir uint64, name string, mode uint32, out *fuse.EntryOut) fuse.Status {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	id := uint64(len(f.nodes))
+	f.nodes = append(f.nodes, &nullNode{attr: fuse.Attr{Ino: id, Nlink: 1, Mode: mode}, children: map[string]uint64{}})
+	f.nodes[dir].children[name] = id
+	return f.enter(id, out)
+}
+
+func (f *nullFS) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if id, exists := f.nodes[in.NodeId].children[name]; exists {
+		return f.enter(id, out)
+	}
+	out.SetEntryTimeout(time.Hour)
+	return fuse.OK
+}
+
+func (f *nullFS) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
+	return f.add(in.NodeId, name, syscall.S_IFDIR|in.Mode, out)
+}
+
+func (f *nullFS) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	out.OpenFlags = fuse.FOPEN_NOFLUSH | fuse.FOPEN_DIRECT_IO
+	return f.add(in.NodeId, name, in.Mode, &out.EntryOut)
+}
+
+func (f *nullFS) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.nodes[in.NodeId].children, name)
+	return fuse.OK
+}
+
+func (f *nullFS) Rmdir(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	return f.Unlink(cancel, in, name)
+}
+
+func (f *nullFS) describe(id uint64, out *fuse.AttrOut) fuse.Status {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	out.Attr = f.nodes[id].attr
+	out.SetTimeout(time.Hour)
+	return fuse.OK
+}
+
+func (f *nullFS) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	return f.describe(in.NodeId, out)
+}
+
+func (f *nullFS) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	return f.describe(in.NodeId, out)
+}
+
+func (f *nullFS) Writev(_ <-chan struct{}, in *fuse.WriteIn, _ [][]byte) (uint32, fuse.Status) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.nodes[in.NodeId].attr.Size = in.Offset + uint64(in.Size)
+	return in.Size, fuse.OK
+}
+
+func (*nullFS) Open(<-chan struct{}, *fuse.OpenIn, *fuse.OpenOut) fuse.Status { return fuse.OK }
+
+func (*nullFS) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
+	return fuse.ReadResultData(buffer[:in.Size]), fuse.OK
+}
+
+func (f *nullFS) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	dir := f.nodes[in.NodeId]
+	if in.Offset == 0 {
+		dir.listing = slices.Collect(maps.Keys(dir.children))
+	}
+	for _, name := range dir.listing[min(int(in.Offset), len(dir.listing)):] {
+		id := dir.children[name]
+		if id == 0 {
+			continue
+		}
+		entry := out.AddDirLookupEntry(fuse.DirEntry{Name: name, Ino: id, Mode: f.nodes[id].attr.Mode})
+		if entry == nil {
+			break
+		}
+		f.enter(id, entry)
+	}
+	return fuse.OK
+}
