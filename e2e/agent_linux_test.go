@@ -144,7 +144,7 @@ while :; do sleep 0.1; done`)
 		u.succeed(u.inProject("tree", "agent", "shell", "--live", "--image", "debian", "--", `set -e
 			touch file
 			git add file; `+commit+` second
-			! touch ../main/.git/hooks/pre-commit`))
+			touch ../main/.git/hooks/pre-commit`))
 		assert.Equal(u, "second\nfirst\n", u.succeed(u.program("git", "-C", "main", "log", "--format=%s", "tree")))
 		assert.NoFileExists(u, u.path("main/.git/hooks/pre-commit"))
 	})

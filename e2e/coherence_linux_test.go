@@ -162,8 +162,9 @@ func TestAppendsAreAtomic(t *testing.T) {
 		u.background(cmd)
 		fmt.Fprintln(u.openOnHost("work/.git/config", os.O_WRONLY|os.O_APPEND), "[alias]")
 		fmt.Fprintln(start)
-		assert.NotZero(u, statusOf(cmd))
+		assert.Zero(u, statusOf(cmd))
 		assert.Equal(u, "[user]\nname = me\n[alias]\n", u.read("work/.git/config"))
+		assert.Equal(u, "[user]\nname = me\n[alias]\nname = you\n", u.sh("cat /work/.git/config"))
 	})
 	u.run("across a restart of fsd", func(u *user) {
 		cmd := u.command("exec", "vm", "sh", "-c", `exec 3>>/work/across; echo ready; i=0

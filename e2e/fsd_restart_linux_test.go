@@ -47,6 +47,7 @@ func TestARestartOfFsdThatTheGuestSleptThrough(t *testing.T) {
 	u.write("work/large", string(large))
 	u.boot("--share", "work:/work:rw")
 	held := func(u *user) int { return u.descriptors(u.inspect().Processes["fsd"]) }
+	u.sh(": >/work/first") // From the first change on, fsd has a checkpoint open.
 	idle := held(u)
 	closesAll := func(u *user) { u.eventually("fsd has closed every file", func() bool { return held(u) <= idle }) }
 

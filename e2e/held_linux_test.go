@@ -36,7 +36,7 @@ func TestOrdinaryToolsWorkOnProtectedFiles(t *testing.T) {
 		r := u.try("git switch -q topic && cat .vscode/settings.json" + clean)
 		assert.Equal(u, "topic\n", r.stdout)
 		assert.Zero(u, r.status, r.stderr)
-		assert.Contains(u, r.stderr, "held the changes to .vscode/settings.json")
+		assert.Contains(u, r.stderr, "held the changes to app/.vscode/settings.json")
 		assert.Contains(u, r.stderr, "`git commit -a` would take them back")
 		assert.Equal(u, "topic\nmain\n", u.read("work/app/source")+u.read("work/app/.vscode/settings.json"))
 

@@ -25,6 +25,7 @@ func TestAShareBehavesLikeALocalFolder(t *testing.T) {
 			u.write(share+"/model/"+name, strings.Repeat(name, 1000))
 		}
 	}
+	t.Cleanup(func() { u.hostSh(".", "chmod -R u+rwx .") })
 	u.bootWithProbe("--share", "work:/work:rw", "--share", "review:/review:review")
 
 	for _, share := range []string{"work", "review"} {

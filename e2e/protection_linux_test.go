@@ -117,8 +117,8 @@ func TestTheHostsGitRunsNothingThatAGuestPlanted(t *testing.T) {
 		assert.FileExists(t, u.path("ran-open-"+name))
 		assert.NoFileExists(t, u.path("ran-guarded-"+name))
 	}
-	assert.Contains(t, u.journalled(audit.EventDeny), audit.Event{
-		Kind:   audit.EventDeny,
+	assert.Contains(t, u.journalled(audit.EventHold), audit.Event{
+		Kind:   audit.EventHold,
 		Target: u.path("guarded/git-config/.git/config"),
 		Reason: "it would set core.fsmonitor, which is not known to be safe",
 	})
@@ -140,10 +140,15 @@ func TestHiddenPrivateAndProtectedPaths(t *testing.T) {
 	assert.Equal(t, ".\n./.envrc\n./.vscode\n./.vscode/tasks.json\n./a\n./config\n", u.sh("find . | sort"))
 	for _, attempt := range []string{
 		"cat .env", "cat .ENV", "echo x >.env", "echo >/tmp/x; mv /tmp/x .env", "mv config other", "rm -r a",
-		"echo x >>.envrc", "rm .envrc", "chmod +x .envrc", "ln .envrc alias", "mv .vscode x", "echo x >a/.EnvRC",
-		"echo x >.vscode/launch.json", "mkdir .claude", "ln -s a .mcp.json",
+		"ln .envrc alias",
 	} {
 		assert.NotZero(t, u.try(attempt).status, attempt)
+	}
+	for _, held := range []string{
+		"echo x >>.envrc", "chmod +x .envrc", "rm .envrc", "echo x >a/.EnvRC", "echo x >.vscode/launch.json",
+		"rm -r .vscode", "mkdir .claude", "ln -s a .mcp.json",
+	} {
+		u.sh(held)
 	}
 	u.sh("mkdir -p build/x a/build; echo mine >build/x/f; mkfifo build/pipe; echo mine >a/build/f")
 	assert.Equal(t, before, u.fingerprint("work"))
@@ -154,6 +159,6 @@ func TestHiddenPrivateAndProtectedPaths(t *testing.T) {
 	assert.Equal(t, "mine\nmine\nthe host's", u.read("work/kept")+u.read("work/.idea/f")+u.read("work/build/the-hosts"))
 
 	r := u.quoll("run", "--share", "work:/work:rw", "--", "sh", "-c", "echo x >/work/.envrc")
-	assert.Contains(t, r.stderr, "blocked /work/.envrc: the host's tools run or obey it; to allow it, add --unprotect")
+	assert.Contains(t, r.stderr, "held the changes to .envrc, which your own tools may run")
 	assert.Equal(t, "the host's", u.read("work/.envrc"))
 }

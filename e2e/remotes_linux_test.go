@@ -89,8 +89,8 @@ func TestAGuestCannotDivertTheUsersPush(t *testing.T) {
 		assert.FileExists(t, u.path("others/open-"+name+"/refs/heads/main"))
 		assert.NoFileExists(t, u.path("others/guarded-"+name+"/refs/heads/main"))
 	}
-	assert.Contains(t, u.journalled(audit.EventDeny), audit.Event{
-		Kind:   audit.EventDeny,
+	assert.Contains(t, u.journalled(audit.EventHold), audit.Event{
+		Kind:   audit.EventHold,
 		Target: u.path("guarded/url/.git/config"),
 		Reason: "it would change remote.url, and so where your git fetches from or pushes to",
 	})

@@ -41,8 +41,8 @@ func TestAProtectedFolderIsProtectedAsASharesRoot(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, os.FileMode(0o755), info.Mode().Perm(), folder)
 	}
-	require.NotEmpty(t, u.journalled(audit.EventDeny))
-	assert.Equal(t, "/shared/.claude/file", u.journalled(audit.EventDeny)[0].Target)
+	require.NotEmpty(t, u.journalled(audit.EventHold))
+	assert.Equal(t, "/shared/.claude/file", u.journalled(audit.EventHold)[0].Target)
 
 	for _, folder := range free {
 		u.sh("echo changed >/shared/" + folder + "/file")
@@ -50,5 +50,6 @@ func TestAProtectedFolderIsProtectedAsASharesRoot(t *testing.T) {
 	}
 	u.sh("echo said >>/shared/.claude/history.jsonl")
 	assert.Equal(t, "said\n", u.read(".claude/history.jsonl"))
-	assert.NotZero(t, u.try("echo x >/shared/project/.claude/worktrees/task/.envrc").status)
+	u.sh("echo x >/shared/project/.claude/worktrees/task/.envrc")
+	assert.NoFileExists(t, u.path("project/.claude/worktrees/task/.envrc"))
 }

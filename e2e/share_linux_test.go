@@ -103,8 +103,8 @@ func TestShares(t *testing.T) {
 		}
 		assert.Equal(u, "canary", u.read("canary"))
 	})
-	u.run("no device or setuid file is made", func(u *user) {
-		assert.NotZero(u, asRoot(u, "mknod /work/device c 1 3").status)
+	u.run("the host gets no device or setuid file", func(u *user) {
+		assert.Zero(u, asRoot(u, "mknod /work/device c 1 3").status)
 		assert.NoFileExists(u, u.path("work/device"))
 		assert.Zero(u, asRoot(u, "touch /work/setuid; chmod 6755 /work/setuid").status)
 		info, err := os.Stat(u.path("work/setuid"))

@@ -31,7 +31,7 @@ func TestUpdateTakesBackGlobsAndVariables(t *testing.T) {
 	u.refused("--unenv names nothing that the VM has; it has GONE, KEPT\n", "update", "vm", "--unenv", "OTHER")
 	u.updateAndRestart("--unhide", ".env", "--unprivate", "cache", "--reprotect", ".vscode", "--unenv", "GONE")
 	assert.Equal(t, "hidden\nthe host's\n1\n", u.sh("cat .env cache/file; echo $GONE$KEPT"))
-	assert.NotZero(t, u.try("echo second >.vscode/tasks.json").status)
+	u.sh("echo second >.vscode/tasks.json")
 	assert.Equal(t, "first\n", u.read("work/.vscode/tasks.json"))
 
 	u.sh("echo shared >cache/new")

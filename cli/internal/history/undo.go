@@ -69,17 +69,21 @@ func notDoneIfAny(left []fsdjob.Change) error {
 func choose(
 	ctx context.Context, m vm.Manager, h historystore.History, record historystore.Record, typed *int,
 ) (historystore.Checkpoint, []fsdjob.Change, error) {
-	for _, checkpoint := range slices.Backward(record.Checkpoints) {
+	candidates := record.NotUndone()
+	if typed != nil {
+		candidates = record.Checkpoints
+	}
+	for _, checkpoint := range slices.Backward(candidates) {
 		if typed != nil && checkpoint.Number != *typed {
 			continue
 		}
-		if typed == nil && (checkpoint.BeforeUndo || h.Usage(checkpoint.Number).Changed.IsZero()) {
+		if typed == nil && h.Usage(checkpoint.Number).Changed.IsZero() {
 			continue
 		}
 		steps, err := runJob(ctx, m, h, record.Owner, fsdjob.Undo{To: uint32(checkpoint.Number)})
 		isLeftToHost := func(step fsdjob.Change) bool { return !isPossible(step) }
 		isNewest := !slices.ContainsFunc(record.Checkpoints, func(later historystore.Checkpoint) bool {
-			return later.BeforeUndo && later.Number > checkpoint.Number
+			return later.UndoTo != 0 && later.Number > checkpoint.Number
 		})
 		// A command whose every change has since been overtaken by the user's is not passed over in silence.
 		isChosen := slices.ContainsFunc(steps, isWorthUndoing) || isNewest && slices.ContainsFunc(steps, isLeftToHost)

@@ -9,6 +9,7 @@ import (
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/blocked"
 	"quoll/cli/internal/foreground"
+	"quoll/cli/internal/history"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/store/journalstore"
@@ -25,6 +26,7 @@ type sandbox struct {
 	copier  transfer.Copier
 
 	checkpoints    *foreground.Checkpointer
+	unpinHistories func()
 	stopAnnouncing func()
 
 	cursorMu sync.Mutex
@@ -53,6 +55,7 @@ func startSandbox(ctx context.Context, m vm.Manager, record store.Record, copier
 		guest:          guest,
 		copier:         copier,
 		checkpoints:    checkpoints,
+		unpinHistories: history.Begin(m, name, guest.Record.Settings, []string{"mcp"}),
 		stopAnnouncing: approval.Announce(m, guest.VM, record, true),
 	}, nil
 }
@@ -74,6 +77,7 @@ func (b *sandbox) end() error {
 	err := b.guest.Flush(nil, attach.Result{})
 	report.Warn(err)
 	b.guest.End()
+	b.unpinHistories()
 	work.ReportKept(b.manager, b.name)
 	return err
 }

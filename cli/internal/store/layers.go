@@ -26,6 +26,20 @@ func (v VM) LayerPath(number int, share config.Share) string {
 // isInReview reports whether a share's layer is in the VM's review.
 func isInReview(share config.Share) bool { return share.Mode == config.Review || share.Live() }
 
+// makeLayer makes the directories that fsd's package layer describes. fsd cannot, if a machine's limits have taken
+// mkdirat from it.
+func makeLayer(path string) error {
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return err
+	}
+	for _, name := range []string{"top", "marks", "read", "scratch"} {
+		if err := os.MkdirAll(filepath.Join(path, name), 0o755); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // DropTmp throws away the changes to shares in tmp mode. The VM must not be running.
 func (c *RunLock) DropTmp() error { return atomicfile.RemoveAll(c.path(tmpLayersName)) }
 
@@ -39,7 +53,7 @@ func (c *RunLock) PrepareLayers(record Record) error {
 		if share.Mode != config.Tmp {
 			continue
 		}
-		if err := os.MkdirAll(c.LayerPath(i, share), 0o700); err != nil {
+		if err := makeLayer(c.LayerPath(i, share)); err != nil {
 			return err
 		}
 	}
@@ -73,7 +87,7 @@ func (h *Home) ExtendReview(name, vmID string, shares []config.Share) (Review, e
 		if !isInReview(share) {
 			continue
 		}
-		if err := os.MkdirAll(review.Layer(i), 0o700); err != nil {
+		if err := makeLayer(review.Layer(i)); err != nil {
 			return review, err
 		}
 	}

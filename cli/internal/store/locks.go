@@ -77,14 +77,7 @@ func (v VM) TakeAgentLease(starting bool) (AgentLease, error) {
 }
 
 // HasAgents reports whether any command holds a share of the agents lock.
-func (v VM) HasAgents() bool {
-	file, err := flock.Open(v.path(agentsLockName), os.O_RDWR, flock.Exclusive, 0)
-	if err != nil {
-		return errors.Is(err, flock.ErrLocked)
-	}
-	_ = file.Close()
-	return false
-}
+func (v VM) HasAgents() bool { return flock.HasHolders(v.path(agentsLockName)) }
 
 // Release gives up the lease. It reports whether the VM was started for agents, and the last of them has now left.
 func (s AgentLease) Release() bool {

@@ -28,6 +28,15 @@ func (f *File) Became(stamp Stamp) bool {
 	return false
 }
 
+// Latest returns the file as the guest last left it, or the zero Stamp for a nil File.
+func (f *File) Latest() Stamp {
+	var latest Stamp
+	for ; f != nil; f = f.next {
+		latest = f.Last
+	}
+	return latest
+}
+
 // Rest returns the version that has the contents which were not kept. It reports false if all were kept.
 func (f *File) Rest() (Stamp, bool) {
 	for {

@@ -46,8 +46,11 @@ func Open(dir int, user string) (*Layer, error) {
 	l := &Layer{Dir: dir, scratch: tree.Entry{Name: user}}
 	subdirs := map[string]*int{"top": &l.Upper, "marks": &l.marks, "read": &l.reads, "scratch": &l.scratch.Dir}
 	for name, field := range subdirs {
-		_ = unix.Mkdirat(dir, name, 0o755) // It may exist. If it is still missing, opening it fails.
-		fd, err := tree.Entry{Dir: dir, Name: name}.OpenDirToRead()
+		subdir := tree.Entry{Dir: dir, Name: name}
+		if !subdir.Exists() {
+			_ = unix.Mkdirat(dir, name, 0o755) // If it is still missing, opening it fails.
+		}
+		fd, err := subdir.OpenDirToRead()
 		if err != nil {
 			return nil, fmt.Errorf("opening the changes: %w", err)
 		}

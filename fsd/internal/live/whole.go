@@ -22,7 +22,10 @@ import (
 // temporaryPrefix starts each such name.
 const temporaryPrefix = ".quoll-tmp-"
 
-func (fs *FS) temporaryName() string { return fmt.Sprintf("%s%08x", temporaryPrefix, rand.Uint32()) }
+// temporaryName ends as a name must, if it is to be made among git's hooks.
+func (fs *FS) temporaryName() string {
+	return fmt.Sprintf("%s%08x.sample", temporaryPrefix, rand.Uint32())
+}
 
 // IsTemporary reports whether a name is one that an fsd leaves if it is killed while it makes a file.
 func IsTemporary(name string) bool { return strings.HasPrefix(name, temporaryPrefix) }

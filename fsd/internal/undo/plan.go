@@ -6,6 +6,7 @@ package undo
 
 import (
 	"bytes"
+	"errors"
 	"maps"
 	"path"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"quoll/fsd/internal/history"
 	"quoll/fsd/internal/live"
+	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/tree"
 	"quoll/fsd/internal/vfs"
 )
@@ -108,7 +110,8 @@ func (p *planner) stepFor(name string) (step, bool) {
 
 	// The guest's changes are taken back only as far as the host's last.
 	first := len(changes) - 1
-	for first > 0 && !changes[first].HostEdited && changes[first-1].After.Became(changes[first].Before.Was()) {
+	for first > 0 && !changes[first].HostEdited &&
+		p.leadsTo(name, changes[first-1].After, changes[first].Before.Was()) {
 		first--
 	}
 	s := step{path: name, now: p.now[name], want: changes[first].Before}
@@ -125,7 +128,7 @@ func (p *planner) stepFor(name string) (step, bool) {
 	isAbsent := s.now == history.Stamp{}
 	wasCutOff := last.Checkpoint == p.resumed && (isAbsent || s.now.Kind() == tree.Dir || live.IsTemporary(path.Base(name)))
 	switch {
-	case last.After.Became(s.now) || wasCutOff:
+	case wasCutOff || p.leadsTo(name, last.After, s.now):
 		if _, found := p.restOf(s.want); !found {
 			s.problem = reasonNoContents
 		}
@@ -135,6 +138,26 @@ func (p *planner) stepFor(name string) (step, bool) {
 		s.problem = reasonHostChanged
 	}
 	return s, true
+}
+
+// leadsTo reports whether what the guest left at a path has become that version with no edit of the host's.
+func (p *planner) leadsTo(name string, left *history.File, version history.Stamp) bool {
+	if left.Became(version) {
+		return true
+	}
+	// A held file is dropped once it is the same as the host's. That one is then alike, protected, and no newer.
+	held := left.Latest()
+	if version.Kind() == tree.Dir || version.Mode != held.Mode || version.Size != held.Size ||
+		version.Modified > held.Modified {
+		return false
+	}
+	names := strings.Split(name, "/")
+	last := len(names) - 1
+	err := p.share.WithDirAt(names[:last], vfs.ToChange, func(d *vfs.Dir) error {
+		return d.Location.Child(names[last]).CheckRemove(d.HostEntry(names[last]), version.Kind())
+	})
+	_, isProtected := errors.AsType[*protect.Refusal](err)
+	return isProtected
 }
 
 // restOf returns the path of the file that has the contents which were not kept, or "" if none is needed.

@@ -83,6 +83,27 @@ func isPlaceholder(dir string) bool {
 	return err == nil
 }
 
+// Settle gives a new file the group that it inherits from its parent, and the setuid and setgid bits of the mode that
+// was asked for, which a chown has taken from it. It updates made, which has the file's attributes.
+func (d *Dir) Settle(path []string, mode uint32, parent fuse.Attr, made *fuse.Attr) error {
+	inheritsGroup := parent.Mode&unix.S_ISGID != 0
+	if inheritsGroup {
+		made.Gid = parent.Gid
+		if err := unix.Lchown(d.OnDisk(path), -1, int(made.Gid)); err != nil {
+			return err
+		}
+	}
+	setID := mode & (unix.S_ISUID | unix.S_ISGID)
+	if inheritsGroup && made.IsDir() {
+		setID |= unix.S_ISGID
+	}
+	if setID == 0 {
+		return nil
+	}
+	made.Mode |= setID
+	return unix.Chmod(d.OnDisk(path), made.Mode&^unix.S_IFMT)
+}
+
 // MakePlaceholders makes the directories that hold the private entries of the host's directory at a path.
 func (d *Dir) MakePlaceholders(path []string) error {
 	d.exists.Store(true)

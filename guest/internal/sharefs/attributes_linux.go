@@ -57,11 +57,17 @@ func (n *node) setOnHost(ctx context.Context, in fuse.SetAttrInCommon) (files.At
 			defer n.truncations.Add(1)
 		}
 		var reply files.Reply
+		tries := 0
 		errno := n.share.despiteModes([]*node{n}, func() (errno syscall.Errno) {
+			tries++
 			fill := func(r files.Request, _ uint32) error { return fsdclient.FillChange(r, &in) }
 			reply, errno = n.change(ctx, fsdclient.MayRetry, fill)
 			return errno
 		})
+		if errno == 0 && tries > 1 { // The reply has the mode that the file had just for that try.
+			attr, errno := n.currentAttr()
+			return attr, true, errno
+		}
 		if errno != syscall.EPERM || !n.IsDir() || in.Valid&fuse.FATTR_SIZE != 0 {
 			return attrOf(reply), true, errno
 		}

@@ -91,6 +91,9 @@ func (n *node) makeEntry(
 		return nil, files.Reply{}, errno
 	}
 	child, errno := entry.onDisk()
+	if errno == 0 && entry.linked == nil {
+		errno = n.settlePrivateEntry(name, entry.mode, &out.Attr)
+	}
 	if errno == 0 {
 		n.notePrivateEntry(nodeOf(child), name, out)
 		n.touch()

@@ -94,6 +94,17 @@ func (n *node) lookUpPrivate(ctx context.Context, name string, out *fuse.EntryOu
 	return child, 0
 }
 
+// settlePrivateEntry follows LoopbackNode's making of an entry, which ends with a chown to the caller.
+func (n *node) settlePrivateEntry(name string, mode uint32, made *fuse.Attr) syscall.Errno {
+	var parent fuse.AttrOut
+	if !n.isPrivate {
+		parent.Attr = n.lastShown()
+	} else if errno := n.LoopbackNode.Getattr(context.Background(), nil, &parent); errno != 0 {
+		return errno
+	}
+	return fs.ToErrno(n.share.private.Settle(n.pathOf(name), mode, parent.Attr, made))
+}
+
 // notePrivateEntry completes an answer of LoopbackNode's, and reports whether the entry is a directory to be mounted.
 func (n *node) notePrivateEntry(child *node, name string, out *fuse.EntryOut) bool {
 	out.SetEntryTimeout(fusemount.BriefCache)

@@ -89,6 +89,16 @@ func IsHeld(path string) bool {
 	return false
 }
 
+// HasHolders is IsHeld for a lock of either mode, on a file.
+func HasHolders(path string) bool {
+	file, err := Open(path, os.O_RDWR, Exclusive, 0)
+	if err != nil {
+		return errors.Is(err, ErrLocked)
+	}
+	_ = file.Close()
+	return false
+}
+
 // AwaitRelease returns once no process holds an exclusive lock on path, or at once if path cannot be opened.
 func AwaitRelease(path string) {
 	file, err := os.Open(path)

@@ -77,7 +77,7 @@ func (h History) Begin(reason string) (pin *os.File, _ error) {
 // BeginUndo makes two checkpoints: one for the undo's own changes, and one for what a running guest does meanwhile.
 func (l *Locked) BeginUndo(to int) error {
 	l.add(fmt.Sprint("undo --to ", to))
-	l.Record.Checkpoints[len(l.Record.Checkpoints)-1].BeforeUndo = true
+	l.Record.Checkpoints[len(l.Record.Checkpoints)-1].UndoTo = to
 	l.Record.Undoing = &Undo{To: to, As: l.last()}
 	l.add("what followed the undo")
 	return l.commit()
@@ -147,7 +147,7 @@ func (l *Locked) Trim() (hasRoom bool, _ error) {
 			break
 		}
 		//guard:running-commands-keep-their-checkpoint false
-		isNeeded := flock.IsHeld(l.pinPath(oldest)) || !isExpired && oldest == l.Record.OwnCommand
+		isNeeded := flock.HasHolders(l.pinPath(oldest)) || !isExpired && oldest == l.Record.OwnCommand
 		if isNeeded || l.Record.Undoing != nil {
 			return !isOver(), nil
 		}

@@ -68,6 +68,22 @@ func TestTheOldestGoButNeverTheLastWithAChange(t *testing.T) {
 	assert.NoDirExists(t, f.checkpointPath(1))
 }
 
+func TestACommandKeepsItsCheckpointWhileItRuns(t *testing.T) {
+	f := newFixture(t, false)
+	running, err := f.Begin("command")
+	require.NoError(t, err)
+	f.fill(60)
+	f.command(60)
+	pin, err := f.Begin("command")
+	require.ErrorIs(t, err, ErrFull)
+	require.NoError(t, pin.Close())
+	assert.Equal(t, []int{1, 2}, f.numbers())
+
+	require.NoError(t, running.Close())
+	f.command(0)
+	assert.Equal(t, []int{2, 3}, f.numbers())
+}
+
 func TestAVMsOwnCommandKeepsItsCheckpointUntilThatExpires(t *testing.T) {
 	f := newFixture(t, true)
 	f.fill(60)
@@ -84,4 +100,12 @@ func TestAVMsOwnCommandKeepsItsCheckpointUntilThatExpires(t *testing.T) {
 	locked.Close()
 	f.command(0)
 	assert.Equal(t, []int{2, 3}, f.numbers())
+}
+
+func TestWhatIsStillToBeUndone(t *testing.T) {
+	record := Record{Checkpoints: []Checkpoint{{Number: 1}, {Number: 2}, {Number: 3, UndoTo: 2}, {Number: 4}}}
+	assert.Equal(t, []Checkpoint{{Number: 1}, {Number: 4}}, record.NotUndone())
+
+	record.Checkpoints = append(record.Checkpoints, Checkpoint{Number: 5, UndoTo: 3})
+	assert.Equal(t, []Checkpoint{{Number: 1}, {Number: 2}}, record.NotUndone(), "the undo has been undone")
 }

@@ -10,8 +10,10 @@ package historystore
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -62,14 +64,32 @@ type Record struct {
 	Undoing *Undo `json:"undoing,omitempty"`
 }
 
+// NotUndone returns the checkpoints that the guest's changes followed, without those that an undo has taken back.
+func (r Record) NotUndone() []Checkpoint {
+	var left []Checkpoint
+	undoneFrom := math.MaxInt
+	for _, checkpoint := range slices.Backward(r.Checkpoints) {
+		if checkpoint.Number >= undoneFrom {
+			continue
+		}
+		if checkpoint.UndoTo != 0 {
+			undoneFrom = checkpoint.UndoTo
+		} else {
+			left = append(left, checkpoint)
+		}
+	}
+	slices.Reverse(left)
+	return left
+}
+
 // A Checkpoint is the state of the share at one time.
 type Checkpoint struct {
 	Number int       `json:"number"`
 	Time   time.Time `json:"time"`
 	Reason string    `json:"reason"`
 
-	// BeforeUndo says that the changes which followed are an undo's, and not the guest's.
-	BeforeUndo bool `json:"before_undo,omitempty"`
+	// UndoTo is set if the changes which followed are not the guest's, but those of an undo to that checkpoint.
+	UndoTo int `json:"undo_to,omitempty"`
 }
 
 // An Undo goes back to one checkpoint, and has its own changes recorded in another.
