@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"regexp"
 	"strings"
@@ -106,4 +107,33 @@ func TestReview(t *testing.T) {
 		left, _ := os.ReadDir(u.path(".local/share/quoll/reviews"))
 		assert.Empty(u, left)
 	})
+}
+
+func TestWritesThatArePutOffAreNeverMissed(t *testing.T) {
+	u := newUser(t)
+	u.write("work/file", "")
+	u.bootWithProbe("--share", "work:/work:review", "-w", "/work")
+	const lines = "i=0; while [ $i -lt 1000 ]; do i=$((i+1)); echo $i; done"
+	want := u.hostSh(".", lines)
+
+	var requests, roundTrips float64
+	counts := u.must("exec", "vm", "probe", "requests", "/work", "1000", lines+" >closed")
+	_, err := fmt.Sscanf(regexp.MustCompile(`\(.*\)`).ReplaceAllString(counts, ""),
+		"%f FUSE requests , %f round trips", &requests, &roundTrips)
+	require.NoError(t, err, counts)
+	assert.Less(t, roundTrips, requests/2)
+
+	assert.Equal(t, "3\nabc4\n2\n", u.sh(`exec 3>seen; printf a >&3; printf b >&3; printf c >&3
+		stat -c %s seen
+		cat seen
+		printf d >&3
+		ls >/dev/null; wc -c <seen
+		printf e >&3
+		truncate -s 2 seen
+		stat -c %s seen`))
+
+	u.background(u.command("exec", "vm", "sh", "-c", "exec 3>open; "+lines+" >&3; echo ready; sleep 1000"))
+	u.crash("fsd")
+	u.must("apply", "--yes", "vm")
+	assert.Equal(t, want+want+"ab", u.read("work/closed")+u.read("work/open")+u.read("work/seen"))
 }

@@ -90,6 +90,8 @@ func (g *guest) serve(stream *mux.Stream) {
 		g.freeze(stream, wire)
 	case agent.RequestMsg_Which_flush:
 		g.flush(stream, wire, request.Flush)
+	case agent.RequestMsg_Which_syncShares:
+		reply(wire, system.SyncShares(g.shares))
 	case agent.RequestMsg_Which_shutdown:
 		g.shutDown(false)
 	case agent.RequestMsg_Which_hello:

@@ -134,7 +134,10 @@ func (b *bench) files() error {
 	if err := distribute(); err != nil {
 		return err
 	}
-	nullFS := "mkdir /null; probe nullfs /null >/dev/null 2>&1 & until grep -q /null /proc/mounts; do sleep 0.1; done"
+	nullFS := `mkdir /null
+		probe nullfs /null >/dev/null 2>&1 &
+		echo $! >/root/nullfs.pid
+		until grep -q ' /null ' /proc/mounts; do sleep 0.1; done`
 	if err := b.inGuest("/share", "mkdir private; "+nullFS)(); err != nil {
 		return err
 	}
@@ -172,6 +175,6 @@ func (b *bench) files() error {
 		b.countRequests("unpack", treeFiles, unpack),
 		b.countRequests("delete", treeFiles, remove),
 		b.countRequests("unpack without owners and modes", treeFiles, unpack+" --no-same-owner --no-same-permissions"),
-		b.inGuest("/share", remove+"; umount /null"),
+		b.inGuest("/share", remove+"; kill $(cat /root/nullfs.pid)"),
 	)()
 }

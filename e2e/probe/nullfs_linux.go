@@ -2,12 +2,15 @@ package main
 
 import (
 	"maps"
+	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 )
 
 // nullFS remembers names and attributes, and nothing else. What it costs is the floor of any FUSE server in a guest.
@@ -27,6 +30,16 @@ const nullMaxData = 1 << 20
 
 // nullfs DIR serves one, with the options of a share's mount.
 func serveNothing(args []string) error {
+	// Its threads are set up as the real server's are. They inherit the slack only through an exec.
+	const processors, timerSlack = 8, 4 * time.Millisecond
+	runtime.LockOSThread()
+	if slack, err := unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0); err == nil && slack != int(timerSlack) {
+		if err := unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0, 0, 0); err != nil {
+			return err
+		}
+		return unix.Exec("/proc/self/exe", os.Args, os.Environ())
+	}
+	runtime.UnlockOSThread()
 	root := &nullNode{attr: fuse.Attr{Ino: 1, Nlink: 1, Mode: syscall.S_IFDIR | 0o755}, children: map[string]uint64{}}
 	server, err := fuse.NewServer(
 		&nullFS{RawFileSystem: fuse.NewDefaultRawFileSystem(), nodes: []*nullNode{nil, root}}, args[0],
@@ -40,6 +53,7 @@ func serveNothing(args []string) error {
 	if err != nil {
 		return err
 	}
+	runtime.GOMAXPROCS(processors)
 	server.Serve()
 	return nil
 }

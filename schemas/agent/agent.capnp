@@ -42,6 +42,9 @@ struct Request $Go.name("RequestMsg") {
     # Answered with a Reply once every program is suspended, and what they wrote
     # is in the shares and the volumes, and if this is set on the VM's own disk.
     # So it stays until the stream closes.
+
+    syncShares @9 :Void;
+    # Answered with a Reply once what has been written so far is in the shares.
   }
 }
 
@@ -164,6 +167,9 @@ enum Operation {
 
   flushShared @7;
   # As `flush`, but for the VM's own disk, which is about to be removed.
+
+  syncShares @8;
+  # Ends once what the guest has written so far is in its shares.
 }
 
 enum Channel {

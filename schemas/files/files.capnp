@@ -254,6 +254,10 @@ struct Reply {
   # After a change to a name: the attributes of the folder that it was in.
 
   found @16 :List(Found);
+
+  mayDefer @17 :Bool;
+  # After a `write`: the share's changes go to a layer, which has room for
+  # megabytes more. So the guest may put off its next small writes.
 }
 
 struct Found {

@@ -106,6 +106,14 @@ func UpdateGuest(vm store.VM, setup agent.Setup) error {
 	return perform(vm, request{operation: agent.Operation_update, deadline: deadline, setup: &setup})
 }
 
+// SyncShares returns when the guest says that all it has written is in its shares.
+func SyncShares(vm store.VM) error {
+	if err := CheckNotPaused(vm); err != nil {
+		return err
+	}
+	return perform(vm, request{operation: agent.Operation_syncShares, deadline: time.Now().Add(silenceTimeout)})
+}
+
 // Freeze returns when the guest says that it has flushed its disk. It should write no more until the result is closed.
 func Freeze(ctx context.Context, vm store.VM) (io.Closer, error) {
 	return hold(ctx, vm, agent.Operation_freeze, freezeTimeout)

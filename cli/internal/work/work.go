@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 
+	"quoll/cli/internal/client"
 	"quoll/cli/internal/clone"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/exit"
@@ -67,6 +68,9 @@ func Open(m vm.Manager, name string, paths []string) (*Held, error) {
 		return nil, err
 	}
 	hasReview := err == nil
+	if v, _, err := m.Find(name); err == nil && hasReview && !stored.OnlyHolds() && v.Supervised() {
+		_ = client.SyncShares(v) // What a guest that does not answer has not sent is no part of its work yet.
+	}
 
 	w := &Held{manager: m, name: name, whole: len(paths) == 0}
 	for _, c := range statuses {

@@ -34,6 +34,7 @@ type Quota struct {
 	Unlinked func() []*tree.Stat
 
 	used        int64
+	available   int64 // on the host's disk, at the last Charge
 	measured    bool
 	nextMeasure time.Time
 }
@@ -45,6 +46,7 @@ func (q *Quota) Charge(dir int, bytes int64) error {
 	if err != nil {
 		return err
 	}
+	q.available = available
 	if available < bytes {
 		return unix.ENOSPC
 	}
@@ -56,6 +58,12 @@ func (q *Quota) Charge(dir int, bytes int64) error {
 	}
 	q.used += bytes
 	return nil
+}
+
+// IsRoomy reports whether the last Charge has left room for all the writes that a guest may put off.
+func (q *Quota) IsRoomy() bool {
+	const room = 16 << 20
+	return q.available >= room && q.used+room <= q.Limit
 }
 
 // Statfs describes the file system that holds dir as if it were only as large as the quota.

@@ -138,6 +138,7 @@ func (s *Server) write(h *vfs.Handle, request files.Request, reply files.Reply) 
 	if err != nil {
 		return err
 	}
+	reply.SetMayDefer(h.Node.Share.InReview() && s.fs.Quota.IsRoomy())
 	reply.SetWritten(uint32(written))
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
 	"quoll/internal/ipc/filewire"
 	"quoll/schemas/files"
@@ -93,4 +94,11 @@ func FillLookupAll(names []string) Fill {
 		}
 		return err
 	}
+}
+
+// RenameKinds has the flags of renameat2 that fsd takes.
+var RenameKinds = map[uint32]files.Rename{
+	0:                     files.Rename_replace,
+	unix.RENAME_NOREPLACE: files.Rename_keep,
+	unix.RENAME_EXCHANGE:  files.Rename_exchange,
 }

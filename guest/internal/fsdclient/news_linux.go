@@ -12,8 +12,9 @@ import (
 
 // news counts what may have changed the shares.
 type news struct {
-	// version grows with each notice, and as each change of the guest's begins and ends.
-	version atomic.Uint64
+	// versions grow with each notice, and as each change of the guest's begins and ends. They go by Scope.
+	versions [2]atomic.Uint64
+
 	notices atomic.Uint64
 	calls   atomic.Uint64
 
@@ -25,26 +26,44 @@ var start = time.Now()
 
 func (n *news) noteNotice() {
 	n.notices.Add(1)
-	n.version.Add(1)
+	n.advance(Dirs)
+}
+
+// advance returns the scope's new version.
+func (n *news) advance(scope Scope) uint64 {
+	version := n.versions[Files].Add(1)
+	if scope == Dirs {
+		version = n.versions[Dirs].Add(1)
+	}
+	return version
 }
 
 func (n *news) noteHeard() { n.heard.Store(int64(time.Since(start))) }
 
-// A Version is the state of all the shares. Zero is no state that they can be in after a change.
+// A Scope is a kind of node. A change to a file leaves every directory as it was, but not the other way round.
+type Scope int
+
+// The scopes.
+const (
+	Files Scope = iota
+	Dirs
+)
+
+// A Version is the state of one Scope in all the shares. Zero is no state that they can be in after a change.
 type Version uint64
 
 // Version returns the current one.
-func (c *Client) Version() Version { return Version(c.news.version.Load()) }
+func (c *Client) Version(scope Scope) Version { return Version(c.news.versions[scope].Load()) }
 
-// Change is Call for a request that may change a share, and that may be held. It also returns the Version that the
+// Change is Call for a request that may change a node, and that may be held. It also returns the Version that the
 // reply describes, or zero if something else has changed meanwhile.
-func (c *Client) Change(retry Retry, fill Fill) (files.Reply, Version, syscall.Errno) {
-	before := c.news.version.Add(1)
+func (c *Client) Change(scope Scope, retry Retry, fill Fill) (files.Reply, Version, syscall.Errno) {
+	before := c.news.advance(scope)
 	reply, errno := c.Call(retry, func(r files.Request, epoch uint32) error {
 		r.SetMayHold(true)
 		return fill(r, epoch)
 	})
-	if after := c.news.version.Add(1); after == before+1 {
+	if after := c.news.advance(scope); after == before+1 {
 		return reply, Version(after), errno
 	}
 	return reply, 0, errno

@@ -41,11 +41,11 @@ func (r rawFS) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (
 	return r.RawFileSystem.Writev(cancel, in, data)
 }
 
-// Flush follows each close, which ends the process's byte-range locks on that file. It has nothing else to do, since
-// every write goes to fsd at once.
+// Flush follows each close. Where locks are the host's too, that ends the process's byte-range locks on the file, and
+// every write has gone to fsd at once. Elsewhere the node may have put writes off.
 func (r rawFS) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	if !r.config.SharesLocks {
-		return fuse.ENOSYS
+		return r.RawFileSystem.Flush(cancel, in)
 	}
 	all := fuse.FileLock{Typ: syscall.F_UNLCK, End: lockset.MaxOffset}
 	return r.SetLk(cancel, &fuse.LkIn{InHeader: in.InHeader, Fh: in.Fh, Owner: in.LockOwner, Lk: all})

@@ -51,6 +51,16 @@ func Open(share agent.Share) (*Dir, error) {
 	return d, d.followPatterns(share)
 }
 
+// packageDirs are where other people's files are unpacked.
+var packageDirs, _ = paths.ParseGlobs(
+	"node_modules", "bower_components", ".pnpm-store", ".yarn", ".npm", "site-packages", "dist-packages", ".venv",
+	"vendor", "gems", "deps", "_deps", "**/pkg/mod", ".cargo", ".cache", ".terraform",
+)
+
+// KeepsProtected reports whether a protected file at a path is to be private, and not held. A package that happens to
+// have one is nothing for the user to review.
+func KeepsProtected(path []string) bool { return packageDirs.Cover(path) }
+
 // OnDisk returns where a path is, or would be, on the guest's disk.
 func (d *Dir) OnDisk(path []string) string { return filepath.Join(d.path, filepath.Join(path...)) }
 

@@ -26,6 +26,7 @@ func (n *node) Setattr(ctx context.Context, f fs.FileHandle, in *fuse.SetAttrIn,
 		out.Ino = n.InodeNumber()
 		return errno
 	}
+	n.deferred.Reset()
 	if open, ok := f.(*file); ok {
 		// The current fsd must have it open, since a mode that forbids writing does not bind one who has.
 		open.handleFor(n.share.client.Epoch())

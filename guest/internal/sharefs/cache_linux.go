@@ -72,6 +72,13 @@ type recentAttr struct {
 	version fsdclient.Version
 }
 
+func (n *node) scope() fsdclient.Scope {
+	if n.IsDir() {
+		return fsdclient.Dirs
+	}
+	return fsdclient.Files
+}
+
 // noteRecent saves the request for attributes that the kernel makes after a change.
 func (n *node) noteRecent(attr files.Attr, version fsdclient.Version) {
 	if attr.Watched() && version != 0 {
@@ -81,7 +88,7 @@ func (n *node) noteRecent(attr files.Attr, version fsdclient.Version) {
 
 // currentAttr asks fsd, unless nothing can have changed since noteRecent.
 func (n *node) currentAttr() (files.Attr, syscall.Errno) {
-	if recent := n.recent.Load(); recent != nil && recent.version == n.share.client.Version() {
+	if recent := n.recent.Load(); recent != nil && recent.version == n.share.client.Version(n.scope()) {
 		return recent.attr, 0
 	}
 	reply, errno := n.call(fsdclient.MayRetry, fillGetAttr)

@@ -37,11 +37,12 @@ func withName(name string, fill fsdclient.Fill) fsdclient.Fill {
 
 // change is call for a request that changes the node, or a name in it.
 func (n *node) change(ctx context.Context, retry fsdclient.Retry, fill fsdclient.Fill) (files.Reply, syscall.Errno) {
-	reply, version, errno := n.share.client.Change(retry, n.unlessLockLost(ctx, func(r files.Request, epoch uint32) error {
+	aboutNode := n.unlessLockLost(ctx, func(r files.Request, epoch uint32) error {
 		r.SetNode(n.idFor(epoch))
 		r.SetThread(callerOf(ctx))
 		return fill(r, epoch)
-	}))
+	})
+	reply, version, errno := n.share.client.Change(n.scope(), retry, aboutNode)
 	if errno != 0 {
 		return reply, errno
 	}

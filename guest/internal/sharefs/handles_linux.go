@@ -24,12 +24,17 @@ type file struct {
 	// extraRefs counts the references beside the kernel's.
 	extraRefs atomic.Int32
 
+	// defers says that the kernel tells of each close, which may then flush. hasRoom is what fsd last said.
+	defers  bool
+	hasRoom atomic.Bool
+
 	mu     sync.Mutex
 	handle uint64
 }
 
 func (n *node) newFile(ctx context.Context, flags uint32, handle uint64) *file {
 	f := &file{node: n, access: fsdclient.AccessOf(flags), opener: callerOf(ctx), handle: handle}
+	f.defers = f.access == files.Access_write && !isUnpacking(flags)
 	if f.access == files.Access_readWrite {
 		n.share.mappable.Add(f, n)
 	}
@@ -43,10 +48,15 @@ func (n *node) openNew(ctx context.Context, flags uint32, reply files.Reply) (*f
 	n.validatedID = reply.Node() // Without FOPEN_KEEP_CACHE, the kernel drops its cache.
 	n.revalidating.Unlock()
 	fuseFlags := n.openFlags(flags)
-	if flags&(syscall.O_EXCL|syscall.O_ACCMODE) == syscall.O_EXCL|syscall.O_WRONLY {
-		fuseFlags |= fuse.FOPEN_NOFLUSH // This is how files are unpacked and copied, and hardly ever locked.
+	if isUnpacking(flags) {
+		fuseFlags |= fuse.FOPEN_NOFLUSH
 	}
 	return n.newFile(ctx, flags, reply.Handle()), fuseFlags
+}
+
+// isUnpacking reports whether a file is opened as tar and cp open theirs: for a few large writes, and no lock.
+func isUnpacking(flags uint32) bool {
+	return flags&(syscall.O_EXCL|syscall.O_ACCMODE) == syscall.O_EXCL|syscall.O_WRONLY
 }
 
 // openFlags returns the FOPEN flags that say how the kernel is to treat a file that is opened on the host.
@@ -56,7 +66,7 @@ func (n *node) openFlags(flags uint32) uint32 {
 	case access == files.Access_write || access == files.Access_readWrite && flags&syscall.O_APPEND != 0:
 		// Through its cache, the kernel would cut an append in two at the end of a page. O_APPEND can be set later.
 		return fuse.FOPEN_DIRECT_IO
-	case access == files.Access_read && n.share.sharesLocks && n.locks.Load() == nil:
+	case access == files.Access_read && n.locks.Load() == nil:
 		// Being told of each close would slow every read, for the few files that are ever locked.
 		return fuse.FOPEN_NOFLUSH
 	}
@@ -73,6 +83,7 @@ func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, s
 		f, fuseFlags, errno := n.LoopbackNode.Open(ctx, flags)
 		return f, fuseFlags | n.openFlags(flags)&fuse.FOPEN_NOFLUSH, errno
 	}
+	n.deferred.Flush()
 	access := fsdclient.AccessOf(flags)
 	var reply files.Reply
 	errno := n.despiteModeFor(access, func() (errno syscall.Errno) {
@@ -140,7 +151,7 @@ func (f *file) call(fill func(files.Request) error) (files.Reply, syscall.Errno)
 // change is call for a request that a thread makes to change the file.
 func (f *file) change(thread uint32, fill func(files.Request) error) (files.Reply, syscall.Errno) {
 	s := f.node.share
-	reply, _, errno := s.client.Change(fsdclient.MayRetry, func(r files.Request, epoch uint32) error {
+	reply, _, errno := s.client.Change(fsdclient.Files, fsdclient.MayRetry, func(r files.Request, epoch uint32) error {
 		if err := s.hostLocks.CheckThread(cmp.Or(thread, f.opener)); err != nil { // The kernel writes a mapping's pages.
 			return err
 		}
@@ -151,90 +162,15 @@ func (f *file) change(thread uint32, fill func(files.Request) error) (files.Repl
 }
 
 func (f *file) Read(_ context.Context, buffer []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
+	f.node.deferred.Flush()
 	data, errno := f.node.share.client.Read(f.call, buffer, offset)
 	return fuse.ReadResultData(data), errno
-}
-
-// Write takes a negative offset for an append, as package fusemount explains.
-func (n *node) Write(ctx context.Context, open fs.FileHandle, data []byte, offset int64) (uint32, syscall.Errno) {
-	isAppend := offset < 0
-	if isAppend {
-		offset = ^offset
-	}
-	f, onHost := open.(*file)
-	if !onHost {
-		return open.(fs.FileWriter).Write(ctx, data, offset)
-	}
-	if errno := n.dropPrivileges(ctx); errno != 0 {
-		return 0, errno
-	}
-	return n.share.client.Write(data, func(piece fsdclient.Piece) (uint32, syscall.Errno) {
-		if isAppend {
-			return f.append(callerOf(ctx), piece)
-		}
-		reply, errno := f.change(callerOf(ctx), func(r files.Request) error { // It names its offset, so it can be repeated.
-			r.SetWrite()
-			r.Write().SetOffset(uint64(offset) + uint64(piece.Start))
-			return piece.Fill(r, r.Write().SetData)
-		})
-		return reply.Written(), errno
-	})
-}
-
-// append is repeated after fsd's death only if the next fsd finds that it was not made.
-func (f *file) append(writer uint32, piece fsdclient.Piece) (uint32, syscall.Errno) {
-	n := f.node
-	for {
-		since := n.appendSince.Load()
-		repeated := false
-		reply, errno := f.change(writer, func(r files.Request) error {
-			r.SetAppend()
-			r.Append().SetSince(since)
-			r.Append().SetRepeated(repeated)
-			repeated = true
-			return piece.Fill(r, r.Append().SetData)
-		})
-		if errno != 0 {
-			return 0, errno
-		}
-		n.appendSince.Store(reply.Size())
-		hasShrunk := reply.Written() == 0 && reply.Size() < since
-		if !hasShrunk {
-			return reply.Written(), 0
-		}
-	}
-}
-
-func (f *file) Allocate(ctx context.Context, offset, length uint64, mode uint32) syscall.Errno {
-	if errno := f.node.dropPrivileges(ctx); errno != 0 {
-		return errno
-	}
-	_, errno := f.change(callerOf(ctx), func(r files.Request) error {
-		r.SetAllocate()
-		r.Allocate().SetOffset(offset)
-		r.Allocate().SetLength(length)
-		r.Allocate().SetMode(mode)
-		return nil
-	})
-	return errno
-}
-
-func (f *file) Fsync(context.Context, uint32) syscall.Errno {
-	if f.node.sidecar.Load() != nil {
-		if err := f.node.share.sidecar.Sync(); err != nil {
-			return syscall.EIO
-		}
-	}
-	_, errno := f.call(func(r files.Request) error {
-		r.SetSync()
-		return nil
-	})
-	return errno
 }
 
 // Release follows the last close of an open file.
 func (n *node) Release(ctx context.Context, open fs.FileHandle) syscall.Errno {
 	if f, onHost := open.(*file); onHost {
+		n.deferred.Reset()
 		n.share.mappable.Remove(f) // The kernel has waited for what was written through it.
 	}
 	if locks := n.locks.Load(); locks != nil {

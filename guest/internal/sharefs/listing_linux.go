@@ -147,6 +147,7 @@ func (n *node) dropListing() {
 func (l *listing) Fsyncdir(ctx context.Context, flags uint32) syscall.Errno {
 	n := l.node
 	if !n.isPrivate {
+		n.share.deferred.Flush()
 		return l.Fsync(ctx, flags)
 	}
 	dir, err := os.Open(n.share.private.OnDisk(n.pathOf()))

@@ -25,6 +25,7 @@ import (
 	"quoll/guest/internal/privatemount"
 	"quoll/guest/internal/replay"
 	"quoll/guest/internal/sidecar"
+	"quoll/guest/internal/writebehind"
 	"quoll/schemas/agent"
 )
 
@@ -49,6 +50,7 @@ type share struct {
 	mounts   atomic.Pointer[privatemount.Mounts]
 	sidecar  *sidecar.Store
 	absent   absent.Table
+	deferred writebehind.Set
 
 	// unlocking is held while a mode on the host is other than the guest has set it.
 	unlocking sync.Mutex

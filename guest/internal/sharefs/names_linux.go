@@ -6,7 +6,6 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
-	"golang.org/x/sys/unix"
 
 	"quoll/guest/internal/fsdclient"
 	"quoll/guest/internal/fusemount"
@@ -271,18 +270,12 @@ func (n *node) remove(
 	return errno
 }
 
-var renameKinds = map[uint32]files.Rename{
-	0:                     files.Rename_replace,
-	unix.RENAME_NOREPLACE: files.Rename_keep,
-	unix.RENAME_EXCHANGE:  files.Rename_exchange,
-}
-
 // Rename fails with EXDEV between a private name and one on the host. On that error, mv copies.
 func (n *node) Rename(
 	ctx context.Context, name string, dir fs.InodeEmbedder, newName string, flags uint32,
 ) syscall.Errno {
 	s, to := n.share, dir.(*node)
-	how, known := renameKinds[flags]
+	how, known := fsdclient.RenameKinds[flags]
 	if !known {
 		return syscall.EINVAL
 	}

@@ -15,6 +15,7 @@ import (
 	"quoll/guest/internal/fsdclient"
 	"quoll/guest/internal/fusemount"
 	"quoll/guest/internal/sidecar"
+	"quoll/guest/internal/writebehind"
 	"quoll/schemas/files"
 )
 
@@ -38,6 +39,7 @@ type node struct {
 	appendSince atomic.Uint64
 	truncations atomic.Uint32 // It grows as each begins and ends.
 	locks       atomic.Pointer[filelocks.Locks]
+	deferred    writebehind.Buffer
 
 	// reportedSizePlusOne is from the last reply, or zero if there has been none. sizeInDoubt is set if the kernel
 	// may have another size.
@@ -87,6 +89,7 @@ func (n *node) lastShown() fuse.Attr { return n.shown(*n.lastAttr.Load()) }
 func (n *node) show(attr files.Attr, out *fuse.Attr) time.Duration {
 	*out = n.shown(attr)
 	out.Ino = n.InodeNumber()
+	out.Size = max(out.Size, n.deferred.MinSize())
 	if attr.Watched() {
 		return fusemount.LongCache
 	}
@@ -109,6 +112,7 @@ func (n *node) Getattr(ctx context.Context, f fs.FileHandle, out *fuse.AttrOut) 
 		out.SetTimeout(fusemount.BriefCache)
 		return n.LoopbackNode.Getattr(ctx, f, out)
 	}
+	n.deferred.Flush()
 	attr, errno := n.currentAttr()
 	n.recent.Store(nil)
 	if errno == syscall.ESTALE && n.isRemovedDir() {

@@ -34,6 +34,7 @@ var (
 	_ interface {
 		fs.FileReader
 		fs.FileFsyncer
+		fs.FileFlusher
 		fs.FileReleaser
 		fs.FileReaddirenter
 		fs.FileSeekdirer

@@ -11,14 +11,9 @@ import (
 
 	"quoll/guest/internal/fsdclient"
 	"quoll/guest/internal/fusemount"
+	"quoll/guest/internal/privatedir"
 	"quoll/guest/internal/privatemount"
 	"quoll/internal/policy/paths"
-)
-
-// packageDirs are where other people's files are unpacked.
-var packageDirs, _ = paths.ParseGlobs(
-	"node_modules", "bower_components", ".pnpm-store", ".yarn", ".npm", "site-packages", "dist-packages", ".venv",
-	"vendor", "gems", "deps", "_deps", "**/pkg/mod", ".cargo", ".cache", ".terraform",
 )
 
 // pathOf returns the path from the share's root to the node, or to names under it.
@@ -42,10 +37,8 @@ func (n *node) matchesPatterns(name string) bool {
 	return n.isPrivate || n.share.private.HasPatterns() && n.share.private.MatchesPatterns(n.pathOf(name))
 }
 
-// keepsRefusedFile reports whether a protected file is to be private, and not held. A package that happens to have
-// one is nothing for the user to review.
 func (n *node) keepsRefusedFile(name string) bool {
-	return paths.IsRunByHostName(name) && packageDirs.Cover(n.pathOf(name))
+	return paths.IsRunByHostName(name) && privatedir.KeepsProtected(n.pathOf(name))
 }
 
 // child returns nil if the kernel does not know the name.

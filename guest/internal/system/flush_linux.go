@@ -35,14 +35,8 @@ func awaitFuseWriteback() {
 // Flush readies the guest for a power cut. It suspends every program but exceptPID, writes out what they
 // have written, and leaves the disks clean. resume undoes that, also after an error.
 func Flush(shares []agent.Share, disks []*os.File, exceptPID int) (resume func(), _ error) {
-	var errs []error
 	resumePrograms := Suspend(exceptPID)
-	for _, share := range shares {
-		if !share.ReadOnly {
-			errs = append(errs, syncShare(share.Path))
-		}
-	}
-	awaitFuseWriteback()
+	errs := []error{SyncShares(shares)}
 	var frozen []*os.File
 	for _, disk := range disks {
 		err := Freeze(disk)
@@ -61,6 +55,18 @@ func Flush(shares []agent.Share, disks []*os.File, exceptPID int) (resume func()
 	return resume, errors.Join(errs...)
 }
 
+// SyncShares returns once what has been written to the shares is on the host.
+func SyncShares(shares []agent.Share) error {
+	var errs []error
+	for _, share := range shares {
+		if !share.ReadOnly {
+			errs = append(errs, syncShare(share.Path))
+		}
+	}
+	awaitFuseWriteback()
+	return errors.Join(errs...)
+}
+
 // syncShare syncs everything if the share cannot be opened, as when it has been moved.
 func syncShare(path string) error {
 	top, err := os.Open(path)
@@ -69,5 +75,7 @@ func syncShare(path string) error {
 		return nil // It has been synced with the rest.
 	}
 	defer top.Close()
+	// Linux does not tell a FUSE server of a syncfs, so this has it send the writes that it has put off.
+	_ = top.Sync() // The host may be unable to sync the folder itself.
 	return unix.Syncfs(int(top.Fd()))
 }

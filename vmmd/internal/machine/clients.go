@@ -70,6 +70,8 @@ func (m *Machine) perform(command agent.Command, conn io.ReadWriteCloser, sink c
 		return sink.exitWith(m.ping())
 	case agent.Operation_update:
 		return sink.exitWith(m.update(conn))
+	case agent.Operation_syncShares:
+		return sink.exitWith(m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_syncShares}))
 	case agent.Operation_freeze:
 		return sink.exitWith(m.hold(agent.Request{Which: agent.RequestMsg_Which_freeze}, conn, sink))
 	case agent.Operation_flush, agent.Operation_flushShared:
