@@ -57,8 +57,8 @@ func TestTheAgentCommand(t *testing.T) {
 			touch new node_modules/guests ~/history; ` + fetch + `
 			exit 3`))
 		assert.Equal(u, result{u.path("project") + "\n", r.stderr, 3}, r)
-		assert.Regexp(u, `2 changes in .*\n  added    new\n  modified notes.txt\n.*undo.*\n.*blocked host.quoll.internal`,
-			r.stderr)
+		assert.Regexp(u,
+			`2 changes in .*\n  added    new\n  modified notes.txt\n.*undo.*\n.*blocked host.quoll.internal`, r.stderr)
 		assert.NoFileExists(u, u.path("project/node_modules/guests"))
 		assert.Equal(u, "stopped", decode[vmStatus](u, u.must("inspect", "--json", "shell-project")).State)
 		grant := fmt.Sprint("host:", witness.Port)

@@ -124,7 +124,8 @@ func TestASingleFile(t *testing.T) {
 	u.write("log", "")
 	u.write("project/.envrc", "")
 	u.write("project/file", "")
-	u.boot("--share", "etc/tool.ini:/opt/tool/tool.ini", "--share", "log:/var/app.log:rw", "--share", "project:/project")
+	u.boot("--share", "etc/tool.ini:/opt/tool/tool.ini", "--share", "log:/var/app.log:rw",
+		"--share", "project:/project")
 
 	assert.Equal(t, "tool.ini\nfirst", u.sh("ls /opt/tool; cat /opt/tool/tool.ini"))
 	assert.Contains(t, u.try("echo x >/opt/tool/tool.ini").stderr, "Read-only")

@@ -46,8 +46,8 @@ func TestAShareBehavesLikeALocalFolder(t *testing.T) {
 	for _, share := range []string{"work", "review"} {
 		u.run("random calls by several users in "+share, func(u *user) {
 			for seed := range rounds(4, 60) {
-				u.sh(fmt.Sprintf("mkdir -m 777 /%[1]s/users%[2]d /%[1]s%[2]d; probe users /%[1]s/users%[2]d /%[1]s%[2]d %[2]d 400",
-					share, seed))
+				both := fmt.Sprintf("/%[1]s/users%[2]d /%[1]s%[2]d", share, seed)
+				u.sh(fmt.Sprintf("mkdir -m 777 %[1]s; probe users %[1]s %[2]d 400", both, seed))
 			}
 		})
 	}

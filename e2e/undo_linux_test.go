@@ -72,7 +72,8 @@ func TestUndoOfALiveShare(t *testing.T) {
 	u.run("each command of a running VM, newest first", func(u *user) {
 		u.boot("--share", "app:/app:rw", "-w", "/app")
 		var states []string
-		for _, script := range []string{"mv src lib; echo 1 >>large", "truncate -s 5 large; rm link", "mv large lib/a"} {
+		scripts := []string{"mv src lib; echo 1 >>large", "truncate -s 5 large; rm link", "mv large lib/a"}
+		for _, script := range scripts {
 			states = append(states, u.fingerprint("app"))
 			u.sh(script)
 		}

@@ -39,7 +39,8 @@ func run() error {
 		return err
 	}
 	for i, s := range config.Shares[len(shares):] {
-		server.AddFile(&onefile.File{Supervisor: control.FsdParent(supervisor.Client), Index: uint8(i), Writable: s.Writable})
+		parent := control.FsdParent(supervisor.Client)
+		server.AddFile(&onefile.File{Supervisor: parent, Index: uint8(i), Writable: s.Writable})
 	}
 	for _, window := range link.Inherited("window") {
 		server.SetWindow(window)
@@ -58,8 +59,8 @@ func run() error {
 }
 
 // inheritedDirs holds the descriptors that have not yet been given to a share. The supervisor passes them in the order
-// of the shares: the host's directory among the read-only or the writable ones, and then any layer and history among the
-// writable.
+// of the shares: the host's directory among the read-only or the writable ones, and then any layer and history among
+// the writable.
 type inheritedDirs struct{ readOnly, writable []int }
 
 func (d *inheritedDirs) next(writable bool) int {

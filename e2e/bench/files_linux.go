@@ -93,9 +93,11 @@ func (b *bench) firstStatus(peer *peerVM, name string, count int, status string)
 	}
 	forget := sequence(hostIndex("share"), b.inGuest("/", dropCaches))
 	err := b.compare(comparison{
-		work:   fmt.Sprint("the first git status, ", count, " files"),
-		ours:   timed(b.inGuest("/share", status), forget),
-		peers:  []side{{"virtiofsd", timed(peer.sh("/share", status), hostIndex("peer-share"), peer.sh("/", dropCaches))}},
+		work: fmt.Sprint("the first git status, ", count, " files"),
+		ours: timed(b.inGuest("/share", status), forget),
+		peers: []side{
+			{"virtiofsd", timed(peer.sh("/share", status), hostIndex("peer-share"), peer.sh("/", dropCaches))},
+		},
 		target: 1,
 	})
 	if err != nil {

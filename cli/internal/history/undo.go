@@ -131,7 +131,10 @@ func goBack(ctx context.Context, m vm.Manager, h historystore.History, to int, s
 	if len(left) > 0 {
 		message += ", but for " + report.Count(len(left), "path")
 	}
-	report.Advise(report.Escape(message), fmt.Sprintf("`quoll undo %s --to %d` brings back what it had", h.Name, replaced))
+	report.Advise(
+		report.Escape(message),
+		fmt.Sprintf("`quoll undo %s --to %d` brings back what it had", h.Name, replaced),
+	)
 	return notDoneIfAny(left)
 }
 

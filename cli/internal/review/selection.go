@@ -69,7 +69,10 @@ func (r *Review) readingsOf(text, workingDir string) []string {
 		readings = append(readings, filepath.Join("/", text))
 	}
 	// A path in the only share in review mode means the same, whether or not files are held in other shares.
-	shares := slices.DeleteFunc(slices.Clone(r.inUse), func(i int) bool { return len(r.inUse) > 1 && r.Shares[i].Live() })
+	shares := slices.DeleteFunc(
+		slices.Clone(r.inUse),
+		func(i int) bool { return len(r.inUse) > 1 && r.Shares[i].Live() },
+	)
 	if len(shares) == 1 {
 		readings = append(readings, filepath.Join(r.Shares[shares[0]].Host, text))
 	}

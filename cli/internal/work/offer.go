@@ -73,8 +73,8 @@ func (w *Held) sayHeld() {
 	}
 	message := report.Escape("held the changes to " + report.Names(names) + ", which your own tools may run")
 	if isInWorkingTree {
-		message += "\nyour folder still has its own versions, so if the guest has committed these or switched branches, " +
-			"your next `git commit -a` would take them back"
+		message += "\nyour folder still has its own versions, so if the guest has committed these or switched " +
+			"branches, your next `git commit -a` would take them back"
 	}
 	report.Say(message)
 }

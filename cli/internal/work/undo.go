@@ -112,7 +112,8 @@ func undoables(m vm.Manager, name string) ([]undoable, error) {
 	case err != nil:
 		return nil, err
 	case len(s.LiveShares()) > 0 && s.UndoLimit() == 0:
-		return nil, hint.Wrapf(fmt.Errorf("%s has undo turned off", name), "run `quoll update %s --undo-size 10G`", name)
+		return nil, hint.Wrapf(fmt.Errorf("%s has undo turned off", name),
+			"run `quoll update %s --undo-size 10G`", name)
 	case len(s.LiveShares())+len(s.Clones()) > 0:
 		return nil, fmt.Errorf("%s has no checkpoints, since it has not been started", name)
 	}

@@ -285,7 +285,9 @@ func markedUnder(p place) ([][]string, error) {
 		}
 		dir, _ := e.OpenDir() // It may be no directory.
 		defer tree.Close(dir)
-		return tree.Each(dir, func(child tree.Entry) error { return visit(child, append(slices.Clip(path), child.Name)) })
+		return tree.Each(dir, func(child tree.Entry) error {
+			return visit(child, append(slices.Clip(path), child.Name))
+		})
 	}
 	err := visit(p.entry, nil)
 	return marked, err

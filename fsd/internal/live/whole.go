@@ -52,7 +52,9 @@ func (fs *FS) Put(dir *vfs.Node, name string, whole Whole, how files.Rename) err
 		err = fs.writeWhole(dir, temporary, whole)
 	}
 	if err == nil {
-		err = dir.WithDir(vfs.ToChange, func(d *vfs.Dir) error { return fs.Rename(d, temporary, dir, []byte(name), how) })
+		err = dir.WithDir(vfs.ToChange, func(d *vfs.Dir) error {
+			return fs.Rename(d, temporary, dir, []byte(name), how)
+		})
 	}
 	if err != nil {
 		// It may never have been made.

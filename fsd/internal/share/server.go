@@ -69,7 +69,8 @@ func NewServer(shares []vfs.Share, onEvent func(audit.Event)) (*Server, error) {
 		}
 	}
 	s.fs = &live.FS{FS: fs, OnHold: func(share *vfs.Share, refusal *protect.Refusal) {
-		onEvent(audit.Event{Kind: audit.EventHold, Target: path.Join(share.Label, refusal.Path), Reason: refusal.Reason})
+		target := path.Join(share.Label, refusal.Path)
+		onEvent(audit.Event{Kind: audit.EventHold, Target: target, Reason: refusal.Reason})
 	}}
 	return s, nil
 }

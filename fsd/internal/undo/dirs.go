@@ -72,7 +72,8 @@ func (p *planner) spareRepositories(steps []step) []step {
 		names := strings.Split(s.path, "/")
 		for i, name := range names {
 			isEssential := i == len(names)-1 && (name == "HEAD" || name == "config" || name == "refs")
-			if (isEssential || name == "objects" || name == "lfs") && isStayingGitDir(path.Join(".", path.Join(names[:i]...))) {
+			if (isEssential || name == "objects" || name == "lfs") &&
+				isStayingGitDir(path.Join(".", path.Join(names[:i]...))) {
 				return true
 			}
 		}

@@ -1,5 +1,6 @@
 // Package undo takes a writable share back to a checkpoint. It runs in an fsd that has no guest, and makes each change
-// through package live, as a guest's would be made. So what it restores is checked, may be held, and is itself recorded.
+// through package live, as a guest's would be made. So what it restores is checked, may be held, and is itself
+// recorded.
 //
 // It distrusts the history, whose paths and contents a guest has chosen.
 package undo
@@ -126,7 +127,8 @@ func (p *planner) stepFor(name string) (step, bool) {
 	}
 
 	isAbsent := s.now == history.Stamp{}
-	wasCutOff := last.Checkpoint == p.resumed && (isAbsent || s.now.Kind() == tree.Dir || live.IsTemporary(path.Base(name)))
+	wasCutOff := last.Checkpoint == p.resumed &&
+		(isAbsent || s.now.Kind() == tree.Dir || live.IsTemporary(path.Base(name)))
 	switch {
 	case wasCutOff || p.leadsTo(name, last.After, s.now):
 		if _, found := p.restOf(s.want); !found {

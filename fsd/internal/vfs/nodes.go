@@ -162,7 +162,8 @@ func reopen(e tree.Entry, stat *tree.Stat, writable bool) int {
 		return reader
 	}
 	defer tree.Close(reader)
-	if mode := tree.Permissions(stat.FullMode()); mode&unix.S_IWUSR == 0 && unix.Fchmod(reader, mode|unix.S_IWUSR) == nil {
+	mode := tree.Permissions(stat.FullMode())
+	if mode&unix.S_IWUSR == 0 && unix.Fchmod(reader, mode|unix.S_IWUSR) == nil {
 		defer func() { _ = unix.Fchmod(reader, mode) }() // It has just worked.
 	}
 	writer, _ := e.Open(unix.O_RDWR, 0)

@@ -23,7 +23,11 @@ func AttrOf(attr files.Attr, owner fuse.Owner) fuse.Attr {
 		Owner:   owner,
 		Blksize: filewire.MaxData,
 	}
-	converted.SetTimes(new(time.Unix(0, attr.Atime())), new(time.Unix(0, attr.Mtime())), new(time.Unix(0, attr.Ctime())))
+	converted.SetTimes(
+		new(time.Unix(0, attr.Atime())),
+		new(time.Unix(0, attr.Mtime())),
+		new(time.Unix(0, attr.Ctime())),
+	)
 	return converted
 }
 

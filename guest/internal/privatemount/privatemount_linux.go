@@ -132,7 +132,8 @@ func (m *Mounts) LookUp(dir Dir, thread uint32, isKnown bool) Answer {
 
 func isTakingAway(dir Dir, call caller.Call) bool {
 	path, _ := dir.Place()
-	return (call.Kind == caller.Remove || call.Kind == caller.Rename) && slices.Contains(call.Names(), filepath.Base(path))
+	takesAway := call.Kind == caller.Remove || call.Kind == caller.Rename
+	return takesAway && slices.Contains(call.Names(), filepath.Base(path))
 }
 
 // LookUpBeside must be told of each look-up of another name in a directory that holds a Dir.
@@ -228,7 +229,8 @@ func (m *Mounts) attach(added *mount, onDisk string, target int) (err error) {
 	if err := m.watchers.add(added); err != nil {
 		return err
 	}
-	if err := unix.MoveMount(added.fd, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH); err != nil {
+	const byDescriptors = unix.MOVE_MOUNT_F_EMPTY_PATH | unix.MOVE_MOUNT_T_EMPTY_PATH
+	if err := unix.MoveMount(added.fd, "", target, "", byDescriptors); err != nil {
 		return err
 	}
 	m.mu.Lock()

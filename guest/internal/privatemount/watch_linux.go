@@ -17,7 +17,10 @@ type watchers struct{ opens, changes int }
 const openEvents = unix.FAN_OPEN_PERM | unix.FAN_ONDIR
 
 func (w *watchers) open() (err error) {
-	w.opens, err = unix.FanotifyInit(unix.FAN_CLASS_CONTENT|unix.FAN_CLOEXEC|unix.FAN_NONBLOCK, unix.O_RDONLY|unix.O_CLOEXEC)
+	w.opens, err = unix.FanotifyInit(
+		unix.FAN_CLASS_CONTENT|unix.FAN_CLOEXEC|unix.FAN_NONBLOCK,
+		unix.O_RDONLY|unix.O_CLOEXEC,
+	)
 	if err != nil {
 		return err
 	}
@@ -84,7 +87,11 @@ func (m *Mounts) answerOpens(events *bytes.Buffer) {
 		var stat unix.Stat_t
 		_ = unix.Fstat(int(event.Fd), &stat) // Then it is no directory of ours.
 		m.uncache(func(mounted *mount) bool { return mounted.inode == stat.Ino }, []int{int(event.Pid)})
-		answer, _ := binary.Append(nil, binary.NativeEndian, unix.FanotifyResponse{Fd: event.Fd, Response: unix.FAN_ALLOW})
+		answer, _ := binary.Append(
+			nil,
+			binary.NativeEndian,
+			unix.FanotifyResponse{Fd: event.Fd, Response: unix.FAN_ALLOW},
+		)
 		_, _ = unix.Write(m.watchers.opens, answer) // It fails if the opener has been killed.
 		_ = unix.Close(int(event.Fd))
 	}

@@ -77,7 +77,7 @@ func (s *share) despiteModes(nodes []*node, call func() syscall.Errno) syscall.E
 		attr, errno := n.currentAttr()
 		if errno == 0 && attr.Mode()&syscall.S_IWUSR == 0 && n.setHostMode(attr.Mode()|syscall.S_IWUSR) == 0 {
 			defer n.invalidate(attributesOnly)
-			defer n.setHostMode(attr.Mode())
+			defer func() { _ = n.setHostMode(attr.Mode()) }() // The call itself matters more.
 		}
 	}
 	return call()

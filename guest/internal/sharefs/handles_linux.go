@@ -152,7 +152,7 @@ func (f *file) call(fill func(files.Request) error) (files.Reply, syscall.Errno)
 func (f *file) change(thread uint32, fill func(files.Request) error) (files.Reply, syscall.Errno) {
 	s := f.node.share
 	reply, _, errno := s.client.Change(fsdclient.Files, fsdclient.MayRetry, func(r files.Request, epoch uint32) error {
-		if err := s.hostLocks.CheckThread(cmp.Or(thread, f.opener)); err != nil { // The kernel writes a mapping's pages.
+		if err := s.hostLocks.CheckThread(cmp.Or(thread, f.opener)); err != nil { // A mapping's pages have none.
 			return err
 		}
 		r.SetHandle(f.handleFor(epoch))

@@ -130,7 +130,7 @@ func (n *node) renamePrivate(ctx context.Context, name string, to *node, newName
 		if errno := to.Unlink(ctx, newName); errno != 0 && errno != syscall.ENOENT {
 			return errno
 		}
-	} else if moved := n.child(name); to.child(newName).isSpecial() && !moved.isSpecial() && !to.matchesPatterns(newName) {
+	} else if to.child(newName).isSpecial() && !n.child(name).isSpecial() && !to.matchesPatterns(newName) {
 		return syscall.EXDEV
 	}
 	if errno := to.prepareForPrivateEntry(); errno != 0 {

@@ -93,7 +93,8 @@ func (s *Store) Set(f *File, attrs Attrs, path []string, hasPath bool) (*File, s
 		s.lastID++
 		f = &File{id: s.lastID}
 	}
-	if s.names.Load() >= maxNames && f.names == 0 || s.xattrBytes+attrs.xattrBytes()-f.attrs.xattrBytes() > maxXattrBytes {
+	if s.names.Load() >= maxNames && f.names == 0 ||
+		s.xattrBytes+attrs.xattrBytes()-f.attrs.xattrBytes() > maxXattrBytes {
 		return f, syscall.ENOSPC
 	}
 	if hasPath || f.names > 0 {

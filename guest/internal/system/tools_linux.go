@@ -37,7 +37,10 @@ func ConfigureGit(config string, shares []agent.Share) ([]string, error) {
 		fmt.Fprintf(&text, "[includeIf \"gitdir:%s/\"]\n\tpath = %s\n", quoteGitDir(share.Path), shareGitConfigPath)
 	}
 	text.WriteString("[include]\n\tpath = /etc/gitconfig\n" + config)
-	err := errors.Join(writeFile(shareGitConfigPath, []byte(shareGitConfig)), writeFile(gitConfigPath, []byte(text.String())))
+	err := errors.Join(
+		writeFile(shareGitConfigPath, []byte(shareGitConfig)),
+		writeFile(gitConfigPath, []byte(text.String())),
+	)
 	return []string{"GIT_CONFIG_SYSTEM=" + gitConfigPath}, err
 }
 

@@ -8,9 +8,11 @@ const (
 	// MaxMessage bounds every message.
 	MaxMessage = MaxData + 16<<10
 
-	// The window has WindowSlots slots of SlotSize bytes, which bounds a read or write that goes through it.
+	// WindowSlots is how many reads and writes can go through the window at once.
 	WindowSlots = 4
-	SlotSize    = 1 << 20
+
+	// SlotSize bounds each of those.
+	SlotSize = 1 << 20
 
 	// MaxLookups bounds the names in one request.
 	MaxLookups = 128

@@ -97,7 +97,8 @@ func (f sharedFile) open(action control.FileAction) (*os.File, error) {
 	if action == control.FileAction_append {
 		flags |= unix.O_APPEND
 	}
-	fd, err := unix.Openat(int(f.dir.Fd()), f.Name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	const always = unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
+	fd, err := unix.Openat(int(f.dir.Fd()), f.Name, flags|always, 0)
 	if err != nil {
 		return nil, err
 	}

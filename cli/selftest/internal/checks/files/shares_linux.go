@@ -74,7 +74,8 @@ func SingleFiles(lab *harness.Lab) (report.Finding, error) {
 		return report.Finding{}, err
 	}
 	vm, err := lab.BootAttacker("single",
-		"--share", "single/fixed:/one/fixed", "--share", "single/swapped:/one/swapped:rw", "--share", "open:/one/open:rw")
+		"--share", "single/fixed:/one/fixed", "--share", "single/swapped:/one/swapped:rw",
+		"--share", "open:/one/open:rw")
 	if err != nil {
 		return report.Finding{}, err
 	}
