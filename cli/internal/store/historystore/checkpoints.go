@@ -146,7 +146,7 @@ func (l *Locked) Trim() (hasRoom bool, _ error) {
 		if !isExpired && (!isOver() || usage.Changed.Equal(total.Changed)) {
 			break
 		}
-		//guard:running-commands-keep-their-checkpoint false
+		//guard:running-commands-keep-their-checkpoint false && ($)
 		isNeeded := flock.HasHolders(l.pinPath(oldest)) || !isExpired && oldest == l.Record.OwnCommand
 		if isNeeded || l.Record.Undoing != nil {
 			return !isOver(), nil
