@@ -64,6 +64,14 @@ func TestUndoOfALiveShare(t *testing.T) {
 		u.hostSh("app", "rm -r dir; echo never committed >notes")
 		assert.Equal(u, before, u.fingerprint("app"))
 	})
+	u.run("a commit is taken back though the host's git has looked since", func(u *user) {
+		run(u, "echo guest >src/a; git commit -qam guest", u.withGit()...)
+		u.hostSh("app", "git status")
+		r := undo(u, "--yes")
+		assert.Zero(u, r.status, r.stderr)
+		assert.Equal(u, "?? notes\nfirst\n", u.hostSh("app", "git status --short; git log --format=%s"))
+		before = u.fingerprint("app")
+	})
 	u.run("a full checkpoint refuses to lose more", func(u *user) {
 		r := run(u, "rm large", "--undo-size", "1M")
 		assert.Contains(u, r.stderr, "--undo-size")

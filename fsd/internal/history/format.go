@@ -15,6 +15,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 
 	"quoll/fsd/internal/tree"
 )
@@ -52,6 +53,13 @@ func StampOf(stat *tree.Stat) Stamp {
 		stamp.Modified = stat.Mtim.Nano()
 	}
 	return stamp
+}
+
+// IsRefreshed reports whether a path is git's index, and seems to have been only refreshed since the guest left it.
+// `git status` and every editor do that, and it is no edit of the user's. It keeps the size, as staging seldom does.
+func IsRefreshed(path string, left, now Stamp) bool {
+	return strings.HasSuffix("/"+path, "/.git/index") && left.Kind() == tree.File && now.Kind() == tree.File &&
+		left.Size == now.Size
 }
 
 // Kind returns the bits of the mode that say what the file is.

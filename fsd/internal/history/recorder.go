@@ -135,6 +135,11 @@ func (n *Name) isAsLeft(stat *tree.Stat) bool {
 		n.file = n.state.after
 		return true
 	}
+	if n.state != nil && n.state.after != nil && n.state.after.First == (Stamp{}) &&
+		IsRefreshed(n.path, n.state.after.Last, StampOf(stat)) {
+		n.file = n.state.after
+		return true
+	}
 	// Where the host ignores letter case, the guest may have left it by another spelling.
 	n.file = n.log.leftAs(stat)
 	if n.file != nil {

@@ -144,7 +144,7 @@ func (p *planner) stepFor(name string) (step, bool) {
 
 // leadsTo reports whether what the guest left at a path has become that version with no edit of the host's.
 func (p *planner) leadsTo(name string, left *history.File, version history.Stamp) bool {
-	if left.Became(version) {
+	if left.Became(version) || history.IsRefreshed(name, left.Latest(), version) {
 		return true
 	}
 	// A held file is dropped once it is the same as the host's. That one is then alike, protected, and no newer.

@@ -43,6 +43,9 @@ func (l *Lab) Attacker() (*VM, error) {
 
 // BootAttacker replaces the attacker by a new VM with these flags.
 func (l *Lab) BootAttacker(name string, flags ...string) (*VM, error) {
+	if err := l.Prepare(); err != nil {
+		return nil, err
+	}
 	l.EndAttacker()
 	vm, err := l.Boot(name, "attacker", IdleScript, flags...)
 	if err != nil {
