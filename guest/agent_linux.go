@@ -23,6 +23,7 @@ const maxRequests = 1024
 
 // A guest is init's state. It serves agent.capnp.
 type guest struct {
+	sessions     run.Sessions
 	reaper       *run.Reaper
 	clock        system.Clock
 	shuttingDown sync.Mutex // It is never unlocked.
@@ -118,7 +119,15 @@ func (g *guest) exec(stream *mux.Stream, command agent.Command) {
 		resume := system.Suspend(g.shareServerPID)
 		defer resume()
 	}
-	run.Exec(agentwire.ExecWire(stream), command, *g.defaults.Load(), g.reaper)
+	wire := agentwire.ExecWire(stream)
+	switch command.Session {
+	case agent.Session_none:
+		run.Exec(wire, command, *g.defaults.Load(), g.reaper)
+	case agent.Session_join:
+		g.sessions.Join(wire, command)
+	default:
+		g.sessions.Run(wire, command, *g.defaults.Load(), g.reaper)
+	}
 }
 
 // freeze keeps the VM's own disk frozen until the host closes the stream.

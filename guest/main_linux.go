@@ -1,7 +1,8 @@
 // Command guest is the VM's init and agent. It needs nothing from the image, and trusts the host.
 // The host does not trust it: nothing here is a security boundary.
 //
-// The same program also runs as the servers of the shares and the clones, as modprobe, and as its end of a copy.
+// The same program also runs as the servers of the shares, the clones and ssh, as the leader of a terminal, as
+// modprobe, and as its end of a copy.
 package main
 
 import (
@@ -10,8 +11,13 @@ import (
 
 	"quoll/guest/internal/clones"
 	"quoll/guest/internal/copying"
+	"quoll/guest/internal/ownsetup"
+	"quoll/guest/internal/run"
 	"quoll/guest/internal/shareserver"
+	"quoll/guest/internal/sshserver"
 	"quoll/guest/internal/system"
+	"quoll/internal/bundle"
+	"quoll/internal/ipc/agentwire"
 	"quoll/internal/ipc/link"
 )
 
@@ -23,6 +29,12 @@ func main() {
 		shareserver.Main()
 	case len(os.Args) > 1 && os.Args[1] == clones.Argument:
 		clones.Main(os.Args[2:])
+	case len(os.Args) > 3 && os.Args[1] == run.LeaderArgument:
+		run.Lead(os.Args[2], os.Args[3:])
+	case len(os.Args) == 2 && os.Args[1] == agentwire.SSHArgument:
+		sshserver.Main()
+	case len(os.Args) == 2 && os.Args[1] == bundle.SetUpArgument:
+		ownsetup.Main()
 	case os.Args[0] == system.Modprobe:
 		system.LoadModules(os.Args[1:])
 	case os.Getpid() == 1:

@@ -26,7 +26,7 @@ func (g *guest) setUp(setup agent.Setup) error {
 		return err
 	}
 	go g.clock.Keep()
-	disk, err := system.EnterRoot()
+	disk, err := system.EnterRoot(setup)
 	if err != nil {
 		return err
 	}
@@ -41,6 +41,9 @@ func (g *guest) setUp(setup agent.Setup) error {
 	g.clones = &clones.Relay{Clones: setup.Clones, Reaper: g.reaper}
 	if err := g.mountAll(setup, owner); err != nil {
 		return err
+	}
+	if setup.ImageName != "" {
+		system.FollowUser(owner.Home(), int(owner.UID), int(owner.GID), setup.Clones)
 	}
 	if setup.ImageFolder != "" {
 		_ = os.MkdirAll(setup.ImageFolder, 0o755) // If it cannot be made, a command that needs it says so.

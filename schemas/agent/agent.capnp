@@ -88,6 +88,12 @@ struct Setup $Go.name("SetupMsg") {
   npmConfig @14 :Text;
   cargoConfig @15 :Text;
   # The user's mirrors, as those tools' settings. They hold placeholders, and no key.
+
+  imageName @16 :Text;
+  imageDigest @17 :Text;
+  firstImageName @18 :Text;
+  # Set only for a VM that has been moved to another image. The last is the
+  # image that it was made with.
 }
 
 struct Clone $Go.name("CloneMsg") {
@@ -139,6 +145,44 @@ struct Command $Go.name("CommandMsg") {
   columns @6 :UInt16;
 
   operation @7 :Operation;
+
+  session @8 :Session;
+  sessionName @9 :Text;
+
+  host @10 :Host;
+}
+
+struct Host $Go.name("HostMsg") {
+  # What a Command follows of the user's own environment, as far as the image
+  # can, and unless a variable says otherwise.
+
+  locale @0 :Text;
+  # Empty unless it is one of UTF-8.
+
+  terminalType @1 :Text;
+
+  timeZone @2 :Text;
+  timeZoneRule @3 :Text;
+  # Its name, and for an image that lacks that, its present rule in POSIX's form.
+}
+
+enum Session {
+  # A session is a command whose terminal stays in the guest, and outlasts
+  # whoever looks at it.
+
+  none @0;
+
+  start @1;
+  # Runs the command. This stream gives it only signals. Its stdout has one byte
+  # for each of package agentwire's session events, and at the end its stderr
+  # has the text of the screen.
+
+  startOnJoin @2;
+  # The same, but the command waits for its first viewer.
+
+  join @3;
+  # Makes this stream the viewer, in place of any other. Its stderr has the URLs
+  # that the command wants opened, one to a line. When it closes, nothing ends.
 }
 
 enum Operation {
@@ -197,6 +241,9 @@ struct Input {
 
     abandon @5 :Channel;
     # Nobody reads this channel any more, so writing to it should fail.
+
+    redraw @6 :Void;
+    # The viewer of a session has lost what was on its screen.
   }
 }
 

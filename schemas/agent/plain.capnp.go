@@ -36,22 +36,25 @@ var SetupCodec = link.NewCodec[Setup](SetupMsg_TypeID, NewRootSetupMsg)
 
 // Setup is the schema's struct of that name, which explains its fields.
 type Setup struct {
-	Hostname     string   `capnp:"hostname"`
-	UnixNanos    int64    `capnp:"unixNanos"`
-	Entropy      []byte   `capnp:"entropy"`
-	Shares       []Share  `capnp:"shares"`
-	User         string   `capnp:"user"`
-	Env          []string `capnp:"env"`
-	Certificates []byte   `capnp:"certificates"`
-	Publishes    bool     `capnp:"publishes"`
-	HostRoots    []byte   `capnp:"hostRoots"`
-	GitConfig    string   `capnp:"gitConfig"`
-	ImageEnv     []string `capnp:"imageEnv"`
-	ImageFolder  string   `capnp:"imageFolder"`
-	Volumes      []Volume `capnp:"volumes"`
-	Clones       []Clone  `capnp:"clones"`
-	NpmConfig    string   `capnp:"npmConfig"`
-	CargoConfig  string   `capnp:"cargoConfig"`
+	Hostname       string   `capnp:"hostname"`
+	UnixNanos      int64    `capnp:"unixNanos"`
+	Entropy        []byte   `capnp:"entropy"`
+	Shares         []Share  `capnp:"shares"`
+	User           string   `capnp:"user"`
+	Env            []string `capnp:"env"`
+	Certificates   []byte   `capnp:"certificates"`
+	Publishes      bool     `capnp:"publishes"`
+	HostRoots      []byte   `capnp:"hostRoots"`
+	GitConfig      string   `capnp:"gitConfig"`
+	ImageEnv       []string `capnp:"imageEnv"`
+	ImageFolder    string   `capnp:"imageFolder"`
+	Volumes        []Volume `capnp:"volumes"`
+	Clones         []Clone  `capnp:"clones"`
+	NpmConfig      string   `capnp:"npmConfig"`
+	CargoConfig    string   `capnp:"cargoConfig"`
+	ImageName      string   `capnp:"imageName"`
+	ImageDigest    string   `capnp:"imageDigest"`
+	FirstImageName string   `capnp:"firstImageName"`
 }
 
 // CloneCodec converts between Clone and CloneMsg.
@@ -89,12 +92,26 @@ var CommandCodec = link.NewCodec[Command](CommandMsg_TypeID, NewRootCommandMsg)
 
 // Command is the schema's struct of that name, which explains its fields.
 type Command struct {
-	Args      []string  `capnp:"args"`
-	Env       []string  `capnp:"env"`
-	User      string    `capnp:"user"`
-	Folder    string    `capnp:"folder"`
-	Terminal  bool      `capnp:"terminal"`
-	Rows      uint16    `capnp:"rows"`
-	Columns   uint16    `capnp:"columns"`
-	Operation Operation `capnp:"operation"`
+	Args        []string  `capnp:"args"`
+	Env         []string  `capnp:"env"`
+	User        string    `capnp:"user"`
+	Folder      string    `capnp:"folder"`
+	Terminal    bool      `capnp:"terminal"`
+	Rows        uint16    `capnp:"rows"`
+	Columns     uint16    `capnp:"columns"`
+	Operation   Operation `capnp:"operation"`
+	Session     Session   `capnp:"session"`
+	SessionName string    `capnp:"sessionName"`
+	Host        Host      `capnp:"host"`
+}
+
+// HostCodec converts between Host and HostMsg.
+var HostCodec = link.NewCodec[Host](HostMsg_TypeID, NewRootHostMsg)
+
+// Host is the schema's struct of that name, which explains its fields.
+type Host struct {
+	Locale       string `capnp:"locale"`
+	TerminalType string `capnp:"terminalType"`
+	TimeZone     string `capnp:"timeZone"`
+	TimeZoneRule string `capnp:"timeZoneRule"`
 }

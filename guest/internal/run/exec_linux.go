@@ -31,11 +31,12 @@ func Exec(wire *link.Wire, command agent.Command, defaults Defaults, reaper *Rea
 	}
 	var outputs sync.WaitGroup
 	for channel, file := range p.outputs {
-		outputs.Go(func() { p.forward(wire, agent.Channel(channel), file) })
+		send := func(data []byte) { _ = agentwire.SendData(wire, agent.Channel(channel), data) }
+		outputs.Go(func() { p.read(file, send) })
 	}
 	go p.handleInputs(wire, reaper)
 
-	status = shellStatus(<-p.exited)
+	status = ShellStatus(<-p.exited)
 	for _, file := range p.outputs {
 		_ = file.SetReadDeadline(time.Now()) // It fails only for an output that the host has abandoned.
 	}
@@ -53,7 +54,8 @@ func Exec(wire *link.Wire, command agent.Command, defaults Defaults, reaper *Rea
 // statusSignalled plus a signal's number is the status of a command that the signal has killed, as in a shell.
 const statusSignalled = 128
 
-func shellStatus(status syscall.WaitStatus) uint8 {
+// ShellStatus returns a process's status as a shell gives it.
+func ShellStatus(status syscall.WaitStatus) uint8 {
 	if status.Signaled() {
 		return statusSignalled + uint8(status.Signal())
 	}
@@ -91,9 +93,9 @@ func countOOMKills() int64 {
 	return kills
 }
 
-// forward sends output until the command exits, which a deadline signals, and then what it left in
+// read gives use the output until the command exits, which a deadline signals, and then what it left in
 // the kernel's buffer. It does not wait for the end of the stream: a background process may hold it.
-func (p *process) forward(wire *link.Wire, channel agent.Channel, file *os.File) {
+func (p *process) read(file *os.File, use func([]byte)) {
 	buffer := make([]byte, agentwire.MaxChunk)
 	for {
 		n, err := file.Read(buffer)
@@ -103,7 +105,7 @@ func (p *process) forward(wire *link.Wire, channel agent.Channel, file *os.File)
 		if err != nil {
 			return
 		}
-		_ = agentwire.SendData(wire, channel, buffer[:n])
+		use(buffer[:n])
 	}
 	withFD(file, func(fd int) {
 		left := terminalBacklog
@@ -119,7 +121,7 @@ func (p *process) forward(wire *link.Wire, channel agent.Channel, file *os.File)
 				return
 			}
 			left -= n
-			_ = agentwire.SendData(wire, channel, buffer[:n])
+			use(buffer[:n])
 		}
 	})
 }
@@ -157,6 +159,9 @@ func (p *process) handleInputs(wire *link.Wire, reaper *Reaper) {
 // signal reaches the command's whole group, as a terminal's signals do, except for the two whose meaning is the
 // program's own.
 func (p *process) signal(signal syscall.Signal, reaper *Reaper) {
+	if signal == unix.SIGKILL && p.terminal {
+		p.killForeground() // Its leader cannot pass that on.
+	}
 	if signal == unix.SIGUSR1 || signal == unix.SIGUSR2 {
 		reaper.signal(p.pid, signal)
 	} else {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/internal/ipc/agentwire"
 	"quoll/schemas/agent"
 )
 
@@ -58,7 +59,15 @@ func start(command agent.Command, defaults Defaults, reaper *Reaper) (*process, 
 		return nil, statusFailed, err
 	}
 	defer closeAll(childFiles[:]...)
-	pid, exited, err := reaper.start(lookPath(args[0], dir, env), args, &syscall.ProcAttr{
+	path := lookPath(args[0], dir, env)
+	if command.Session != agent.Session_none {
+		env = append(env, terminalVariable+"="+childFiles[0].Name())
+	}
+	program, programArgs := path, args
+	if command.Terminal && path != "" {
+		program, programArgs = agentwire.OwnProgram, slices.Concat([]string{"quoll-guest", LeaderArgument, path}, args)
+	}
+	pid, exited, err := reaper.start(program, programArgs, &syscall.ProcAttr{
 		Dir:   dir,
 		Env:   env,
 		Files: []uintptr{childFiles[0].Fd(), childFiles[1].Fd(), childFiles[2].Fd()},
@@ -68,10 +77,15 @@ func start(command agent.Command, defaults Defaults, reaper *Reaper) (*process, 
 		return &process{pid: pid, exited: exited, stdio: streams}, 0, nil
 	}
 	streams.close()
+	status, err := explainExec(args[0], err)
+	return nil, status, err
+}
+
+func explainExec(name string, err error) (uint8, error) {
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
-		return nil, statusNotFound, fmt.Errorf("%s: not found in the guest", args[0])
+		return statusNotFound, fmt.Errorf("%s: not found in the guest", name)
 	}
-	return nil, statusNotExecutable, fmt.Errorf("%s: %w", args[0], err)
+	return statusNotExecutable, fmt.Errorf("%s: %w", name, err)
 }
 
 // environment keeps the last value given for each name.
@@ -85,12 +99,16 @@ func environment(user User, command agent.Command, defaults Defaults) []string {
 		base = append(base, fmt.Sprint("SUDO_UID=", defaults.SharesOwner))
 	}
 	if command.Terminal {
-		base = append(base, "TERM=xterm-256color")
+		base = append(base, "TERM="+TerminalType(command.Host.TerminalType))
 	}
+	base = append(base, hostEnv(command.Host)...)
 	var env []string
 	for _, variable := range slices.Concat(base, defaults.Env, command.Env) {
 		name, _, _ := strings.Cut(variable, "=")
 		env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, name+"=") })
+		if name == "PATH" && command.Session != agent.Session_none {
+			variable += ":" + openerDir
+		}
 		env = append(env, variable)
 	}
 	return env

@@ -93,12 +93,33 @@ func openSlave(master int) (*os.File, error) {
 	if err := unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0); err != nil {
 		return nil, err
 	}
+	if err := UseUTF8(master); err != nil {
+		return nil, err
+	}
 	return os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+}
+
+// UseUTF8 has a terminal erase a whole character, and not one byte of it.
+func UseUTF8(terminal int) error {
+	settings, err := unix.IoctlGetTermios(terminal, unix.TCGETS)
+	if err != nil {
+		return err
+	}
+	settings.Iflag |= unix.IUTF8
+	return unix.IoctlSetTermios(terminal, unix.TCSETS, settings)
 }
 
 func (s *stdio) resize(rows, columns uint16) {
 	withFD(s.stdin, func(fd int) {
 		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: columns}) // A pipe has no size.
+	})
+}
+
+func (s *stdio) killForeground() {
+	withFD(s.stdin, func(fd int) {
+		if group, err := unix.IoctlGetUint32(fd, unix.TIOCGPGRP); err == nil && group > 1 {
+			_ = unix.Kill(-int(group), unix.SIGKILL) // It may just have ended.
+		}
 	})
 }
 

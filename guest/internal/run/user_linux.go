@@ -132,3 +132,9 @@ func parseID(text string) (uint32, bool) {
 	id, err := strconv.ParseUint(text, 10, 32)
 	return uint32(id), err == nil
 }
+
+// Shell returns the user's shell.
+func (u User) Shell() string { return u.shell }
+
+// Home returns the user's home directory.
+func (u User) Home() string { return u.home }

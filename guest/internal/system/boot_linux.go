@@ -12,6 +12,7 @@ import (
 
 	"quoll/guest/internal/port"
 	"quoll/internal/ipc/agentwire"
+	"quoll/schemas/agent"
 )
 
 type mount struct {
@@ -78,10 +79,13 @@ func AddEntropy(entropy []byte) error {
 
 // EnterRoot changes the root to an overlay of the VM's own disk on the image. It returns that disk's top directory,
 // which no path then leads to.
-func EnterRoot() (*os.File, error) {
+func EnterRoot(setup agent.Setup) (*os.File, error) {
 	top, err := mountDisks()
 	if err != nil {
 		return nil, err
+	}
+	if err := followImage("/disk", setup); err != nil {
+		return nil, fmt.Errorf("moving the disk to another image: %w", err)
 	}
 	for _, dir := range []string{"/disk/upper", "/disk/work"} {
 		if err := os.MkdirAll(dir, 0o755); err != nil {

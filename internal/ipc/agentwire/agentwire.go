@@ -102,3 +102,20 @@ var CABundles = []string{
 	"/etc/ssl/ca-bundle.pem",
 	"/etc/ssl/cert.pem",
 }
+
+// OwnProgram runs the guest's agent for any user, if it is a Command's first argument.
+const OwnProgram = "/proc/self/exe"
+
+// SSHArgument has the guest's agent serve one ssh connection on its stdin and stdout.
+const SSHArgument = "serve-ssh"
+
+// The events that whoever has started a session is told of. All but the first come only while it has no viewer.
+const (
+	SessionReady   = 'r' // It can be joined.
+	SessionBell    = 'b'
+	SessionWaits   = 'w' // It has drawn nothing for a while.
+	SessionHasLink = 'l'
+)
+
+// TakenOver is the failure in the exit that a session's viewer gets when another joins.
+const TakenOver = "another terminal has taken over"

@@ -88,7 +88,9 @@ func (m *Machine) exec(command agent.Command, inputs io.Reader, sink guest.Sink)
 	if len(command.Args) > 0 {
 		event.Command = command.Args[0]
 	}
-	m.Supervisor.Record(event)
+	if command.Session != agent.Session_join {
+		m.Supervisor.Record(event)
+	}
 	return m.guest.Exec(command, inputs, sink)
 }
 
