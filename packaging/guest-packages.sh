@@ -1,14 +1,14 @@
 #!/bin/sh
-# Unpacks Debian's newest cloud kernel, BusyBox, OpenSSL and CA certificates into the folder given,
+# Unpacks Debian's newest cloud kernel, BusyBox, OpenSSL, rsync and CA certificates into the folder given,
 # for the architecture given.
 # apt checks each against the archive's signature.
 set -eu
 out=$1 guest_arch=$2
-echo "Fetching the guest's kernel, BusyBox, OpenSSL and CA certificates with apt." >&2
+echo "Fetching the guest's kernel, BusyBox, OpenSSL, rsync and CA certificates with apt." >&2
 . "$(dirname "$0")/../internal/kernel/apt.sh"
 
 download_kernel "$apt_state/archives/kernel.deb"
-own_apt_get install --download-only openssl
+own_apt_get install --download-only openssl rsync
 (cd "$apt_state/archives" && own_apt_get download busybox-static ca-certificates)
 rm -rf "$out"
 unpack_all "$out"

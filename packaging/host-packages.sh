@@ -68,6 +68,7 @@ for purpose in "$@"; do
       ldconfig -p | grep -q 'libjemalloc\.so\.2' || want libjemalloc2 jemalloc jemalloc
       has git-lfs || want git-lfs git-lfs git-lfs
       has ssh-keygen || want openssh-client openssh openssh
+      has rsync || want rsync rsync rsync
       has sqlite3 || want sqlite3 sqlite sqlite
       has tmux || want tmux tmux tmux
       has script || want bsdutils /usr/bin/script util-linux

@@ -43,6 +43,10 @@ func writeBaseImage(packages string, to install.Installation) error {
 	if err := b.addProgram("bin/openssl"); err != nil {
 		return err
 	}
+	// Over ssh, rsync needs itself at the other end.
+	if err := b.addProgram("bin/rsync"); err != nil {
+		return err
+	}
 	if err := b.addCertificates(); err != nil {
 		return err
 	}
