@@ -10,6 +10,7 @@ import (
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/usersetup"
 	"quoll/internal/policy/paths"
 	"quoll/schemas/settings"
 )
@@ -34,7 +35,7 @@ func (t *accessTable) add(label string, items ...string) {
 	}
 }
 
-func (a *invocation) sayAccess(name string, record store.Record) {
+func (a *invocation) sayAccess(name string, record store.Record, setUp usersetup.SetUp) {
 	s := record.Settings
 	table := accessTable{rows: []string{fmt.Sprintf("%s runs in the VM %s, and can reach only:", a.preset.Name, name)}}
 	for _, share := range s.Shares {
@@ -45,7 +46,7 @@ func (a *invocation) sayAccess(name string, record store.Record) {
 	table.add("volumes", describeAll(s.Volumes)...)
 	table.add("hosts", config.Union(nil, s.Grants()...)...)
 	if s.Ask {
-		table.add("asks", fmt.Sprintf("for any other host; answer in another terminal with `quoll approve %s`", name))
+		table.add("asks", "for any other host; answer with Ctrl-] in its terminal, or `quoll approve "+name+"`")
 	}
 	table.add("pins", s.Resolve...)
 	table.addKeys(s, record.Agent.TokenInGuest)
@@ -53,6 +54,7 @@ func (a *invocation) sayAccess(name string, record store.Record) {
 		table.add("writes", "your clipboard, which it cannot read")
 	}
 	table.add("ports", describeAll(s.Publish)...)
+	table.addSetUp(setUp, a.servers, a.otherServers)
 	report.Say(strings.Join(table.rows, "\n"))
 }
 

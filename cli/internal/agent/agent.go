@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,10 +23,11 @@ import (
 	"quoll/cli/internal/foreground"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
-	"quoll/cli/internal/store/journalstore"
+	"quoll/cli/internal/usersetup"
 	"quoll/cli/internal/vm"
 	"quoll/cli/internal/work"
 	"quoll/cli/internal/workdir"
+	"quoll/internal/audit"
 	"quoll/internal/hint"
 	"quoll/schemas/agent"
 )
@@ -39,8 +41,17 @@ type Request struct {
 	Name    string
 	Options configure.Options
 
-	// Review and TokenInGuest are nil to leave each as the VM has it.
-	Review, TokenInGuest *bool
+	// These are nil to leave each as the VM has it.
+	Review, TokenInGuest, WithSettings *bool
+
+	// MCP names more of the user's servers to bring in, and UnMCP some to take out again.
+	MCP, UnMCP []string
+
+	// Detach leaves the agent in the background, and Update installs the newest first.
+	Detach, Update bool
+
+	// HasFlags says that any flag but --name was given.
+	HasFlags bool
 }
 
 // An invocation is one use of `quoll agent`.
@@ -51,6 +62,8 @@ type invocation struct {
 	// dir is the project's directory, with no link in its path.
 	dir string
 
+	// layers are the -f files and the flags. They are read once, since a file may be a pipe.
+	layers []config.Layer
 	// typed is what the flags and the -f files alone set.
 	typed   config.Spec
 	timeout time.Duration
@@ -58,6 +71,10 @@ type invocation struct {
 	choseClone bool
 	// imageLacksGit says that the image has turned out to be unfit for a clone.
 	imageLacksGit bool
+
+	// servers are the MCP servers that come in, and otherServers name the rest of the user's.
+	servers      []usersetup.Prepared
+	otherServers []string
 }
 
 // A leasedVM is a running VM on which an agent holds a lease.
@@ -65,8 +82,6 @@ type leasedVM struct {
 	vm     store.VM
 	record store.Record
 	lease  store.AgentLease
-	// journalStart is where the journal ended before the VM was started.
-	journalStart journalstore.Cursor
 }
 
 // Run always returns an error. If all went well, that is the exit.Status of the agent.
@@ -86,12 +101,22 @@ func Run(m vm.Manager, request Request) error {
 	if err != nil {
 		return err
 	}
-	a := &invocation{Request: request, manager: m, preset: agentPreset, dir: dir}
+	layers, err := request.Options.Layers(nil)
+	if err != nil {
+		return err
+	}
+	a := &invocation{Request: request, manager: m, preset: agentPreset, dir: dir, layers: layers}
 
 	signals := attach.CatchSignals()
+	if err := a.returnToSession(signals); err != nil {
+		return err
+	}
 	var guest *leasedVM
 	err = exit.Interruptible(signals, func(ctx context.Context) (err error) {
 		guest, err = a.acquireVM(ctx)
+		if err == nil {
+			a.sayAccess(guest.vm.Name, guest.record, a.bringSetUp(ctx, guest))
+		}
 		return err
 	})
 	if err != nil {
@@ -110,7 +135,7 @@ func (a *invocation) acquireVM(ctx context.Context) (*leasedVM, error) {
 	if err != nil {
 		return nil, err
 	}
-	guest := &leasedVM{vm: v, record: record, journalStart: a.manager.Journal(v.Name).End()}
+	guest := &leasedVM{vm: v, record: record}
 	guest.lease, err = a.leaseAndStart(ctx, v, record)
 	if err == nil {
 		return guest, nil
@@ -164,38 +189,70 @@ func (a *invocation) startWithSettings(ctx context.Context, v store.VM, record s
 
 func busyError(name string, pending []string) error {
 	keys := strings.Join(pending, ", ")
-	err := fmt.Errorf("an agent is at work in %s, which would need a restart for: %s", name, keys)
+	err := fmt.Errorf("an agent or a shell is at work in %s, which would need a restart for: %s", name, keys)
 	return hint.Wrap(err, "end that one first, or give this one its own VM with --name")
 }
 
+// wantsTerminal reports whether the user is at a terminal that the agent is to have.
+func (a *invocation) wantsTerminal() bool {
+	return a.Options.WantsTerminal() && !a.Options.NoStdin && attach.HasTerminal()
+}
+
+// runAgent runs it in a session, unless it is a part of a pipeline.
 func (a *invocation) runAgent(guest *leasedVM, signals <-chan os.Signal) error {
-	name := guest.vm.Name
 	s := guest.record.Settings
-	a.sayAccess(name, guest.record)
-	sayChanges := a.watchLiveShares(guest.vm, s)
-	result, err := foreground.RunLast(a.manager, guest.vm, attach.Execution{
+	j := job{
+		Preset: a.preset.Name,
 		Command: agent.Command{
 			Args:     a.preset.Command(a.Args),
 			Folder:   workdir.InGuest(s),
 			Terminal: a.Options.WantsTerminal(),
 			Env:      agentEnv(s),
 		},
-		NoStdin: a.Options.NoStdin,
 		Timeout: a.timeout,
-		Signals: signals,
-	})
-	a.manager.ReleaseLease(guest.vm, guest.lease)
+	}
+	if a.Detach || a.wantsTerminal() {
+		return a.runInSession(guest, j, signals)
+	}
+	result, err := j.run(a.manager, guest, attach.Execution{NoStdin: a.Options.NoStdin, Signals: signals})
+	offer(a.manager, guest.vm, signals)
+	return exit.WithResult(result, err)
+}
+
+// A job is one run of an agent.
+type job struct {
+	Preset  string
+	Command agent.Command
+	Timeout time.Duration
+}
+
+// run gives up the lease when the agent has ended, and says what it has changed and what was blocked.
+func (j job) run(m vm.Manager, guest *leasedVM, execution attach.Execution) (attach.Result, error) {
+	journal := m.Journal(guest.vm.Name)
+	start := journal.End()
+	sayChanges := watchLiveShares(m, guest.vm, guest.record.Settings)
+	execution.Command, execution.Timeout = j.Command, j.Timeout
+	result, err := foreground.RunLast(m, guest.vm, execution)
+	m.ReleaseLease(guest.vm, guest.lease)
 
 	sayChanges()
-	lines, _ := a.manager.Journal(name).Read(&guest.journalStart) // The agent's own status matters more.
-	blocked.Report(lines)
-	offerErr := exit.Interruptible(signals, func(ctx context.Context) error {
-		return work.Offer(ctx, a.manager, name, s)
+	lines, _ := journal.Read(&start)                // The agent's own status matters more.
+	preset, _ := configure.AgentPreset(m, j.Preset) // Then every host is named.
+	blocked.Report(slices.DeleteFunc(lines, func(line audit.JournalLine) bool {
+		return line.Reason == audit.ReasonNoGrant && !preset.Needs(line.Target)
+	}))
+	return result, err
+}
+
+// offer shows the work that an agent has left.
+func offer(m vm.Manager, v store.VM, signals <-chan os.Signal) {
+	record, _ := v.Record() // If the VM has gone, its work is still found.
+	err := exit.Interruptible(signals, func(ctx context.Context) error {
+		return work.Offer(ctx, m, v.Name, record.Settings)
 	})
-	if !exit.IsStatus(offerErr) {
-		report.Warn(offerErr)
+	if !exit.IsStatus(err) {
+		report.Warn(err)
 	}
-	return exit.WithResult(result, err)
 }
 
 func agentEnv(s config.Spec) []string {

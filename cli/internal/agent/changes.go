@@ -16,6 +16,7 @@ import (
 	"quoll/cli/internal/review"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/survey"
+	"quoll/cli/internal/vm"
 	"quoll/internal/git"
 	"quoll/internal/policy/paths"
 )
@@ -31,7 +32,7 @@ const (
 )
 
 // watchLiveShares returns a function that says how the writable shares differ from now.
-func (a *invocation) watchLiveShares(v store.VM, s config.Spec) (sayChanges func()) {
+func watchLiveShares(m vm.Manager, v store.VM, s config.Spec) (sayChanges func()) {
 	shares := s.LiveShares()
 	var before []survey.Survey
 	for _, share := range shares {
@@ -40,7 +41,7 @@ func (a *invocation) watchLiveShares(v store.VM, s config.Spec) (sayChanges func
 	return func() {
 		ctx, cancel := context.WithTimeout(context.Background(), historyTimeout)
 		defer cancel()
-		reader, closeReader := a.gitReader(ctx, s)
+		reader, closeReader := gitReader(ctx, m, s)
 		defer closeReader()
 		for i, share := range shares {
 			now := surveyShare(share, s)
@@ -50,7 +51,7 @@ func (a *invocation) watchLiveShares(v store.VM, s config.Spec) (sayChanges func
 				report.Say("warning: " + share.Host + " has too many files to say which have changed")
 			}
 			if !incomplete || len(changes.History) > 0 {
-				a.sayShareChanges(share, changes, filepath.Join(v.Dir, fmt.Sprintf("changes-%d.txt", i+1)))
+				sayShareChanges(m, share, changes, filepath.Join(v.Dir, fmt.Sprintf("changes-%d.txt", i+1)))
 			}
 			if s.UndoLimit() > 0 && len(changes.History)+len(changes.Files) > 0 {
 				report.Say(fmt.Sprintf("to take that back, run `quoll undo %s` there", v.Name))
@@ -72,9 +73,9 @@ func surveyShare(share config.Share, s config.Spec) survey.Survey {
 }
 
 // gitReader fails only when it is used, since most directories need none.
-func (a *invocation) gitReader(ctx context.Context, s config.Spec) (_ survey.GitReader, closeReader func()) {
+func gitReader(ctx context.Context, m vm.Manager, s config.Spec) (_ survey.GitReader, closeReader func()) {
 	open := func(repository, objects string) (git.Git, error) {
-		worker, err := a.manager.Worker()
+		worker, err := m.Worker()
 		if err != nil {
 			return nil, err
 		}
@@ -84,7 +85,7 @@ func (a *invocation) gitReader(ctx context.Context, s config.Spec) (_ survey.Git
 		}
 		return worker.Git(ctx, program, repository, objects), nil
 	}
-	scratch, removeScratch, err := a.manager.Scratch()
+	scratch, removeScratch, err := m.Scratch()
 	if err != nil {
 		return survey.GitReader{Scratch: os.DevNull, Open: open}, func() {} // Nothing can be made in that.
 	}
@@ -92,12 +93,12 @@ func (a *invocation) gitReader(ctx context.Context, s config.Spec) (_ survey.Git
 }
 
 // sayShareChanges puts a list that is too long for the terminal in a file, or if it cannot, prints it all.
-func (a *invocation) sayShareChanges(share config.Share, changes survey.Changes, file string) {
+func sayShareChanges(m vm.Manager, share config.Share, changes survey.Changes, file string) {
 	first := func(lines []string) []string { return lines[:min(len(lines), maxListed)] }
 	all := slices.Concat(changes.History, changes.Files)
 	shown := slices.Concat(first(changes.History), first(changes.Files))
 	if len(shown) < len(all) {
-		err := a.manager.Replace(file, func(list *os.File) error {
+		err := m.Replace(file, func(list *os.File) error {
 			_, err := fmt.Fprintln(list, strings.Join(all, "\n"))
 			return err
 		})

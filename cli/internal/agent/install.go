@@ -33,15 +33,22 @@ var quietNPM = []string{
 // maxBlockedNamed bounds the hosts that a failed install names.
 const maxBlockedNamed = 4
 
-// ensureImage installs the agent, once, in a VM with no key and no share.
-// The image serves every project, so no project's file has a say in it.
-func (a *invocation) ensureImage(ctx context.Context) error {
-	name := a.preset.Image()
-	if _, err := images.Find(a.manager.Home, name); !errors.Is(err, images.ErrNoImage) {
+// ensureImage installs the agent, if that is its own image, in a VM with no key and no share. It does so once, and
+// again for --update. The image serves every project, so no project's file has a say in it.
+func (a *invocation) ensureImage(ctx context.Context, name string) error {
+	update := a.Update
+	a.Update = false // A second try at the start needs no second install.
+	if a.preset.Install == "" || name != a.preset.Image() {
+		if update {
+			report.Say("Quoll installs nothing in " + name + ", so --update takes that image as it is stored now")
+		}
+		return nil
+	}
+	_, err := images.Find(a.manager.Home, name)
+	if !errors.Is(err, images.ErrNoImage) && (err != nil || !update) {
 		return err
 	}
-	report.Say(fmt.Sprintf("preparing the image %s from %s, once, in a VM that has no key and no share",
-		name, a.preset.Base))
+	report.Say(fmt.Sprintf("preparing the image %s from %s, in a VM that has no key and no share", name, a.preset.Base))
 	record, err := a.installerRecord(ctx)
 	if err != nil {
 		return err
@@ -66,6 +73,8 @@ func (a *invocation) installerRecord(ctx context.Context) (store.Record, error) 
 			config.KeyResolve:    flags[config.KeyResolve],
 			config.KeyHypervisor: flags[config.KeyHypervisor],
 			config.KeyAccel:      flags[config.KeyAccel],
+			config.KeyCPUs:       flags[config.KeyCPUs],
+			config.KeyMemory:     flags[config.KeyMemory],
 		})
 		return configure.NewRecord(ctx, a.manager, configure.Options{Flags: layer}, nil)
 	}

@@ -14,6 +14,7 @@ import (
 
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/configure"
+	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/vm"
 	"quoll/internal/hint"
@@ -65,11 +66,19 @@ func (a *invocation) prepareVM(ctx context.Context) (store.VM, store.Record, err
 	if err != nil {
 		return store.VM{}, old, err
 	}
+	if old.Agent != nil {
+		if old, err = a.followImage(ctx, name, old, fromFile); err != nil {
+			return store.VM{}, old, err
+		}
+	}
 	next, err := a.nextRecord(ctx, old, fromFile)
 	if err != nil {
 		return store.VM{}, next, err
 	}
 	if err := a.bindCredential(ctx, &next); err != nil {
+		return store.VM{}, next, err
+	}
+	if err := a.chooseSetUp(&next); err != nil {
 		return store.VM{}, next, err
 	}
 	if err := next.Settings.Check(); err != nil {
@@ -93,12 +102,45 @@ func (a *invocation) createVM(ctx context.Context, name string, record store.Rec
 	if err := a.manager.CheckNameFree(name); err != nil {
 		return store.VM{}, record, err
 	}
-	if a.preset.Install != "" && record.Settings.Image == a.preset.Image() {
-		if err := a.ensureImage(ctx); err != nil {
-			return store.VM{}, record, err
-		}
+	if err := a.ensureImage(ctx, record.Settings.Image); err != nil {
+		return store.VM{}, record, err
 	}
 	return a.manager.Create(ctx, name, record)
+}
+
+// followImage moves a VM to the image that the user has named since its last start, or with --update to the newest
+// build of its own. It returns the VM's record as it then is.
+func (a *invocation) followImage(
+	ctx context.Context, name string, old store.Record, fromFile config.Spec,
+) (store.Record, error) {
+	typed, err := a.typedSettings()
+	if err != nil {
+		return old, err
+	}
+	image := old.Settings.Image
+	if fromFile.Image != old.Agent.FromFile.Image {
+		image = cmp.Or(fromFile.Image, a.preset.Image())
+	}
+	image = cmp.Or(typed.Image, image)
+	if image == old.Settings.Image && !a.Update {
+		return old, nil
+	}
+	v, err := a.manager.VM(name)
+	if err != nil {
+		return old, err
+	}
+	if v.HasAgents() { // This is known before an install, which takes minutes.
+		return old, busyError(name, []string{"image"})
+	}
+	if err := a.ensureImage(ctx, image); err != nil {
+		return old, err
+	}
+	moved, err := a.manager.MoveToImage(ctx, v, image)
+	if err == nil && image != old.Settings.Image {
+		report.Say(fmt.Sprintf("%s now runs on %s, with its history, its work and its home folder; "+
+			"the rest of its files are under /var/lib/quoll/set-aside-* there", name, image))
+	}
+	return moved, err
 }
 
 func (a *invocation) updateVM(v store.VM, old, next store.Record) error {
@@ -113,10 +155,6 @@ func (a *invocation) updateVM(v store.VM, old, next store.Record) error {
 		pending := config.Differences(old.Settings.WithLive(next.Settings), next.Settings)
 		if len(pending) > 0 && v.HasAgents() {
 			return now, busyError(v.Name, pending)
-		}
-		if next.Settings.Image != old.Settings.Image {
-			err := fmt.Errorf("the disk of %s lies over %s, so its image cannot change", v.Name, old.Settings.Image)
-			return now, hint.Wrapf(err, "make another VM with --name, or remove this one with `quoll rm %s`", v.Name)
 		}
 		return next, nil
 	})
@@ -165,6 +203,7 @@ func (a *invocation) nextRecord(ctx context.Context, old store.Record, fromFile 
 	s.TimeoutSeconds = 0
 	s.Command = []string{}
 	s.Entrypoint = nil
+	s.Image = cmp.Or(old.Settings.Image, s.Image) // followImage has dealt with that.
 	next.Settings = s
 	return next, nil
 }
@@ -202,17 +241,20 @@ func (a *invocation) withProjectFile(
 }
 
 // withFlags lays the -f files and the flags over s, and keeps what they alone set as typed.
-func (a *invocation) withFlags(s config.Spec) (config.Spec, error) {
-	layers, err := a.Options.Layers(nil)
-	if err != nil {
+func (a *invocation) withFlags(s config.Spec) (_ config.Spec, err error) {
+	if a.typed, err = a.typedSettings(); err != nil {
 		return s, err
 	}
-	for _, layer := range layers {
+	return s.Updated(nil, a.layers...)
+}
+
+func (a *invocation) typedSettings() (typed config.Spec, _ error) {
+	for _, layer := range a.layers {
 		part, err := layer.Part()
 		if err != nil {
-			return s, err
+			return typed, err
 		}
-		a.typed = a.typed.Plus(part)
+		typed = typed.Plus(part)
 	}
-	return s.Updated(nil, layers...)
+	return typed, nil
 }

@@ -7,12 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/config/setting"
 	"quoll/internal/hint"
+	"quoll/internal/policy/grant"
+	"quoll/internal/settingsfile"
 	"quoll/internal/tomlfile"
 	"quoll/policies"
 )
@@ -34,11 +37,22 @@ type Preset struct {
 	Allow        []string `toml:"allow"`
 	Private      []string `toml:"private"`
 	Env          []string `toml:"env"`
+	NotNeeded    []string `toml:"not_needed"`
 
 	API             string   `toml:"api"`
 	APIPaths        []string `toml:"api_paths"`
 	APIHeaders      []string `toml:"api_headers"`
 	BaseURLVariable string   `toml:"base_url_env"`
+
+	OwnDir         string   `toml:"own_dir"`
+	OwnDirVariable string   `toml:"own_dir_env"`
+	Copy           []string `toml:"copy"`
+	Instructions   string   `toml:"instructions"`
+	Settings       string   `toml:"settings"`
+	SettingsKeys   []string `toml:"settings_keys"`
+	FirstSettings  string   `toml:"first_settings"`
+	Indexes        []string `toml:"indexes"`
+	MCP            string   `toml:"mcp"`
 
 	Name string `toml:"-"`
 	// Secrets are the Credentials, in the order in which they are preferred.
@@ -137,6 +151,12 @@ func (p Preset) overriddenBy(override Preset) Preset {
 	p.Guide = cmp.Or(override.Guide, p.Guide)
 	p.API = cmp.Or(override.API, p.API)
 	p.BaseURLVariable = cmp.Or(override.BaseURLVariable, p.BaseURLVariable)
+	p.OwnDir = cmp.Or(override.OwnDir, p.OwnDir)
+	p.OwnDirVariable = cmp.Or(override.OwnDirVariable, p.OwnDirVariable)
+	p.Instructions = cmp.Or(override.Instructions, p.Instructions)
+	p.Settings = cmp.Or(override.Settings, p.Settings)
+	p.FirstSettings = cmp.Or(override.FirstSettings, p.FirstSettings)
+	p.MCP = cmp.Or(override.MCP, p.MCP)
 
 	p.InstallAllow = listOr(override.InstallAllow, p.InstallAllow)
 	p.Credentials = listOr(override.Credentials, p.Credentials)
@@ -146,6 +166,10 @@ func (p Preset) overriddenBy(override Preset) Preset {
 	p.Env = listOr(override.Env, p.Env)
 	p.APIPaths = listOr(override.APIPaths, p.APIPaths)
 	p.APIHeaders = listOr(override.APIHeaders, p.APIHeaders)
+	p.NotNeeded = listOr(override.NotNeeded, p.NotNeeded)
+	p.Copy = listOr(override.Copy, p.Copy)
+	p.SettingsKeys = listOr(override.SettingsKeys, p.SettingsKeys)
+	p.Indexes = listOr(override.Indexes, p.Indexes)
 	return p
 }
 
@@ -171,11 +195,45 @@ func (p *Preset) check() error {
 	layer := p.Layer()
 	layer.Values[config.KeyImage] = []string{p.Base}
 	layer.Values[config.KeySecret] = p.Credentials
-	layer.Values[config.KeyAllow] = slices.Concat(p.Allow, p.InstallAllow, p.LoginAllow)
+	layer.Values[config.KeyAllow] = slices.Concat(p.Allow, p.InstallAllow, p.LoginAllow, p.NotNeeded)
 	part, err := layer.Part()
 	if err != nil {
 		return err
 	}
 	p.Secrets = part.Secrets
+	if err := p.checkOwnSetUp(); err != nil {
+		return err
+	}
 	return p.checkAPI()
+}
+
+// The values of MCP, each of which names where that agent lists its servers, and in what form.
+const (
+	ClaudeMCP = "claude"
+	CodexMCP  = "codex"
+	GeminiMCP = "gemini"
+)
+
+func (p *Preset) checkOwnSetUp() error {
+	for _, path := range slices.Concat([]string{p.OwnDir, p.Instructions, p.Settings}, p.Copy, p.Indexes) {
+		if path != "" && !filepath.IsLocal(strings.TrimPrefix(path, "~/")) {
+			return fmt.Errorf("%q must be a path inside own_dir, or start with ~/", path)
+		}
+	}
+	if !slices.Contains([]string{"", ClaudeMCP, CodexMCP, GeminiMCP}, p.MCP) {
+		return fmt.Errorf("mcp must be claude, codex or gemini, not %q", p.MCP)
+	}
+	if _, err := settingsfile.Parse(p.Settings, []byte(p.FirstSettings)); err != nil {
+		return fmt.Errorf("first_settings: %w", err)
+	}
+	return nil
+}
+
+// Needs reports false for a host and port that the agent tries by itself, and works without.
+func (p Preset) Needs(target string) bool {
+	tried, err := grant.Parse(target)
+	return err != nil || !slices.ContainsFunc(p.NotNeeded, func(text string) bool {
+		notNeeded, _ := grant.Parse(text) // It has been checked.
+		return tried.Within([]grant.Grant{notNeeded})
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"quoll/cli/internal/ask"
+	"quoll/cli/internal/desktop"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/vm"
@@ -32,7 +33,8 @@ func Announce(m vm.Manager, v store.VM, record store.Record, onStderr bool) (sto
 				notifyLock = v.LockNotify()
 			}
 			if notifyLock != nil {
-				ask.Notify(ctx, workdir.Projects(record.Settings), v.Name, q)
+				title := v.Name + " wants to reach " + q.Target
+				desktop.Notify(ctx, workdir.Projects(record.Settings), title, "Answer with: quoll approve "+v.Name)
 			}
 		})
 	})

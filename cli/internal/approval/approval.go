@@ -86,7 +86,7 @@ func (a Approver) Answer(ctx context.Context, target, typed string) error {
 		return hint.Wrapf(fmt.Errorf("%d questions wait about %s", len(waiting), named),
 			"`quoll approve %s --list` shows them, and `quoll allow` needs none", a.vm.Name)
 	}
-	return a.deliver(ctx, waiting[0], answer)
+	return a.Deliver(ctx, waiting[0], answer)
 }
 
 // AskEach puts each question to the user as it comes, until the VM stops or the user leaves.
@@ -119,29 +119,36 @@ var shortAnswers = map[string]string{"o": Once, "a": Always, "n": No, "": No}
 // askUser keeps a question on the screen until the user has answered, even if it has expired. If the next one
 // took its place, a guest could time that to catch an answer which was meant for this one.
 func (a Approver) askUser(ctx context.Context, q ask.Question) error {
-	target := q.Target
-	if warning := q.Warning(); warning != "" {
-		target += ", " + warning
-	}
-	question := fmt.Sprintf("%s wants to reach %s. Allow [o]nce, [a]lways, [N]o or never?", a.vm.Name, target)
 	for {
-		typed, err := prompt.Line(ctx, question)
+		typed, err := prompt.Line(ctx, a.Phrase(q))
 		if err != nil {
 			return err
 		}
-		answer, err := parseAnswer(cmp.Or(shortAnswers[typed], typed))
+		answer, err := ParseTyped(typed)
 		if err != nil {
 			continue
 		}
 		if time.Now().After(q.Expires) {
 			report.Say("that connection had waited too long, and was refused")
 		}
-		return a.deliver(ctx, q, answer)
+		return a.Deliver(ctx, q, answer)
 	}
 }
 
-// deliver returns when netd has dealt with the connections.
-func (a Approver) deliver(ctx context.Context, q ask.Question, answer string) error {
+// Phrase returns a question as it is put to the user.
+func (a Approver) Phrase(q ask.Question) string {
+	target := q.Target
+	if warning := q.Warning(); warning != "" {
+		target += ", " + warning
+	}
+	return fmt.Sprintf("%s wants to reach %s. Allow [o]nce, [a]lways, [N]o or never?", a.vm.Name, target)
+}
+
+// ParseTyped returns the answer that a user means.
+func ParseTyped(typed string) (string, error) { return parseAnswer(cmp.Or(shortAnswers[typed], typed)) }
+
+// Deliver returns when netd has dealt with the connections.
+func (a Approver) Deliver(ctx context.Context, q ask.Question, answer string) error {
 	var err error
 	switch answer {
 	case Always:

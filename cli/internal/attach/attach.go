@@ -3,7 +3,6 @@
 package attach
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -44,6 +43,9 @@ type Execution struct {
 
 	// Terminal must be set if Streams is nil.
 	Terminal TerminalPolicy
+
+	// Console, if set, stands between the user's terminal and a session that is joined.
+	Console Console
 }
 
 // Streams are what a command reads and writes.
@@ -62,6 +64,9 @@ type Result struct {
 	// TimedOut and GaveUp are the host's own findings, whereas a guest can make up any status.
 	// GaveUp says that the user interrupted again and again, and the command was left running.
 	TimedOut, GaveUp bool
+
+	// Detached says that the user has left a command that runs on.
+	Detached bool
 
 	// ClipboardBlocked says that the command tried to write the clipboard, and was not allowed to.
 	ClipboardBlocked bool
@@ -93,6 +98,8 @@ func (s Execution) readsTerminal() bool {
 
 // isAttach reports whether this only joins the VM's own command, which runs on when the user leaves.
 func (s Execution) isAttach() bool { return s.Command.Operation == agent.Operation_attach }
+
+func (s Execution) isJoin() bool { return s.Command.Session == agent.Session_join }
 
 // run takes a nil filter if no output goes to a terminal.
 func (s Execution) run(conn net.Conn, f *filter) (Result, error) {
@@ -126,13 +133,20 @@ func (s Execution) run(conn net.Conn, f *filter) (Result, error) {
 		defer stdin.Close()
 		streams, userScreen = s.ownStreams(stdin, f)
 	}
-	detached := make(chan struct{})
-	if s.isAttach() && s.Command.Terminal {
-		streams.In = &detachReader{keys: bufio.NewReader(streams.In), detached: detached}
-	}
-
 	r := newRelay(agentwire.ExecWire(conn), streams)
 	defer r.stop()
+	if s.isJoin() {
+		r.Err = io.Discard // That has links, which are for a Console.
+	}
+	if s.Console != nil && userScreen != nil && s.readsTerminal() {
+		var stopConsole func()
+		r.In, r.Err, stopConsole = s.Console.Start(UserScreen{userScreen, r}, r.In)
+		defer stopConsole()
+	}
+	detached := make(chan struct{})
+	if s.isJoin() || s.isAttach() && s.Command.Terminal {
+		r.In = untilDetached(r.In, detached)
+	}
 	if s.NoStdin {
 		r.post(endStdin)
 	} else {
@@ -140,7 +154,10 @@ func (s Execution) run(conn net.Conn, f *filter) (Result, error) {
 	}
 	result, err := s.wait(r, resized, detached)
 	wasKilled := err != nil || result.Status > signalStatusBase || result.TimedOut
-	if userScreen != nil && wasKilled {
+	isLeft := s.isJoin() && (result.Detached || result.Message == agentwire.TakenOver)
+	if userScreen != nil && isLeft {
+		userScreen.leave()
+	} else if userScreen != nil && wasKilled {
 		userScreen.reset()
 	}
 	return result, err

@@ -1,47 +1,30 @@
 package attach
 
 import (
-	"bufio"
 	"io"
+
+	"quoll/cli/internal/keyboard"
 )
 
-// Ctrl-P and then Ctrl-Q are Docker's keys for leaving a command that runs on.
-const (
-	ctrlP = 0x10
-	ctrlQ = 0x11
-)
-
-// detachReader passes keys on until it reads those two, and then closes detached.
-// It holds a Ctrl-P back until the next key comes.
-type detachReader struct {
-	keys     *bufio.Reader
-	detached chan<- struct{}
-}
-
-// Read waits for one key, and adds those that have come with it.
-func (d *detachReader) Read(buffer []byte) (int, error) {
-	n := 0
-	for n < len(buffer) {
-		// The keys before a Ctrl-P are returned first, since reading that may wait.
-		if n > 0 && (d.keys.Buffered() == 0 || d.nextIs(ctrlP)) {
-			break
+// untilDetached passes keys on until Ctrl-P and then Ctrl-Q, which are Docker's keys for leaving a command that runs
+// on. It then closes detached. It holds a Ctrl-P back until the next key comes.
+func untilDetached(keys io.Reader, detached chan<- struct{}) io.Reader {
+	var held []byte
+	return &keyboard.Filter{Keys: keyboard.NewReader(keys), Replace: func(e keyboard.Event) ([]byte, error) {
+		if held != nil && e.Is(keyboard.Ctrl('Q')) {
+			close(detached)
+			return nil, io.EOF
 		}
-		key, err := d.keys.ReadByte()
-		if err != nil {
-			return n, err
+		if held != nil && e.Kind == keyboard.Release {
+			held = append(held, e.Raw...)
+			return nil, nil
 		}
-		if key == ctrlP && d.nextIs(ctrlQ) {
-			close(d.detached)
-			return 0, io.EOF
+		passed := held
+		held = nil
+		if e.Is(keyboard.Ctrl('P')) {
+			held = e.Raw
+			return passed, nil
 		}
-		buffer[n] = key
-		n++
-	}
-	return n, nil
-}
-
-// nextIs waits for the next key, and leaves it unread.
-func (d *detachReader) nextIs(key byte) bool {
-	next, err := d.keys.Peek(1)
-	return err == nil && next[0] == key
+		return append(passed, e.Raw...), nil
+	}}
 }

@@ -24,6 +24,9 @@ const (
 
 // screen is the user's terminal, which a command that is killed leaves in whatever modes it had set.
 type screen struct {
+	// paused is held to keep the command's output waiting.
+	paused sync.Mutex
+
 	mu  sync.Mutex
 	out io.Writer
 
@@ -34,6 +37,12 @@ type screen struct {
 }
 
 func (s *screen) Write(data []byte) (int, error) {
+	s.paused.Lock()
+	defer s.paused.Unlock()
+	return s.write(data)
+}
+
+func (s *screen) write(data []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tail = append(s.tail, data...)
@@ -57,4 +66,14 @@ func (s *screen) reset() {
 	}
 	_, _ = io.WriteString(s.out, text+"\r\n") // It may have hung up.
 	s.out = io.Discard
+}
+
+// leave is reset for a command that runs on, whose cursor may be anywhere.
+func (s *screen) leave() {
+	s.mu.Lock()
+	if !s.alternate {
+		_, _ = io.WriteString(s.out, "\x1b[r\x1b[9999H") // It may have hung up.
+	}
+	s.mu.Unlock()
+	s.reset()
 }

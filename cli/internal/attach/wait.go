@@ -54,10 +54,10 @@ func (s Execution) wait(r *relay, resized <-chan os.Signal, detached <-chan stru
 		case <-resized:
 			r.post(agentwire.Resize(terminalSize()))
 		case <-detached:
-			return Result{}, nil
+			return Result{Detached: true}, nil
 		case received := <-s.Signals:
-			if s.isAttach() {
-				return Result{}, nil
+			if s.isAttach() || s.isJoin() && received == syscall.SIGHUP {
+				return Result{Detached: true}, nil
 			}
 			if received == syscall.SIGINT && interrupts.add() {
 				const message = "gave up waiting for the command"

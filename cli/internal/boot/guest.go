@@ -29,6 +29,9 @@ func (in Instance) guestSetup(hostname string, keys keys) agent.Setup {
 		NpmConfig:    mirrors.NPMRC,
 		CargoConfig:  mirrors.Cargo,
 	}
+	if first := in.Record.FirstImage; first != "" {
+		setup.ImageName, setup.ImageDigest, setup.FirstImageName = spec.Image, in.Record.ImageDigest, first
+	}
 	if len(setup.Certificates) > 0 {
 		setup.HostRoots = keys.systemRoots
 	}

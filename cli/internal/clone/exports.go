@@ -71,3 +71,9 @@ func FindWorkingTree(ctx context.Context, gitDir string, candidates []string) (t
 func FindExceptions(ctx context.Context, share config.Share, settings config.Spec) (Exceptions, error) {
 	return filefilter.FindExceptions(ctx, share, settings)
 }
+
+// MayHoldKey reports whether a path is one of those that commonly hold keys.
+func MayHoldKey(path string) bool {
+	filter, err := filefilter.New(nil, nil)
+	return err != nil || filter.Withholds(path)
+}

@@ -30,6 +30,8 @@ import (
 	"quoll/internal/readfile"
 )
 
+const platform = runtime.GOOS + "/" + runtime.GOARCH
+
 // Root returns the whole command line.
 func Root() *cobra.Command {
 	root := &cobra.Command{
@@ -37,10 +39,12 @@ func Root() *cobra.Command {
 		Short: "Run a program in a VM of its own, with only the files, hosts and keys that you give it",
 		Example: "  quoll agent claude\n" +
 			"  quoll run --share .:rw --allow example.com -- sh",
+		Version:            cmdutil.Release + " " + platform,
 		SilenceErrors:      true,
 		SilenceUsage:       true,
 		DisableSuggestions: true, // suggestCommand makes a hint of them.
 	}
+	root.SetVersionTemplate("quoll {{.Version}}\n")
 	root.SetFlagErrorFunc(explainFlag)
 	cobra.EnableCommandSorting = false // In each group, the most used come first.
 	addGroup(root, "Agents:", agentcmd.Commands())
@@ -124,9 +128,9 @@ var dockerFlags = map[string]string{
 }
 
 func explainFlag(cmd *cobra.Command, err error) error {
-	advice := fmt.Sprintf("see `%s --help`", cmd.CommandPath())
+	advice := cmp.Or(cmd.Annotations[cmdutil.FlagAdvice], fmt.Sprintf("see `%s --help`", cmd.CommandPath()))
 	takesSettings := cmd.Flag(string(config.KeyShare)) != nil
-	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && takesSettings {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && takesSettings && cmd.Annotations == nil {
 		advice = cmp.Or(dockerFlags[unknown.GetSpecifiedName()], advice)
 	}
 	return hint.Wrap(err, advice)
@@ -144,7 +148,7 @@ func versionCommand() *cobra.Command {
 		version := struct {
 			Version  string `json:"version"`
 			Platform string `json:"platform"`
-		}{cmdutil.Release, runtime.GOOS + "/" + runtime.GOARCH}
+		}{cmdutil.Release, platform}
 		if *asJSON {
 			return cmdutil.PrintJSON(version)
 		}

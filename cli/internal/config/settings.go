@@ -99,6 +99,9 @@ func Defaults() Spec {
 // The keys that other code names. A setting that only this table names needs no constant.
 const (
 	KeyAccel      setting.Key = "accel"
+	KeyCPUs       setting.Key = "cpus"
+	KeyMemory     setting.Key = "memory"
+	KeyPublish    setting.Key = "publish"
 	KeyAllow      setting.Key = "allow"
 	KeyCA         setting.Key = "ca"
 	KeyClipboard  setting.Key = "clipboard"
@@ -245,7 +248,7 @@ var Settings = setting.Table[Spec]{
 		Meaning: setting.Means("that name leads to this address, even a private one"),
 	},
 	declare[Port]{
-		Key:  "publish",
+		Key:  KeyPublish,
 		Form: setting.NumberList,
 		Usage: "publish a guest's port, as `[[ADDR:]HOST:]GUEST[/udp]`; " +
 			"on loopback by default, and host port 0 picks one",
@@ -348,7 +351,7 @@ var Settings = setting.Table[Spec]{
 		Format: func(program *string) string { return *program },
 	},
 	declare[int]{
-		Key:            "cpus",
+		Key:            KeyCPUs,
 		Form:           setting.Number,
 		Usage:          "give the guest `N` CPUs (default: the host's, up to 4)",
 		Value:          func(s *Spec) *int { return &s.CPUs },
@@ -358,7 +361,7 @@ var Settings = setting.Table[Spec]{
 		NotInspected:   true,
 	},
 	declare[int64]{
-		Key:            "memory",
+		Key:            KeyMemory,
 		Form:           setting.Number,
 		Usage:          "the `SIZE` of its memory (default 2G)",
 		Value:          func(s *Spec) *int64 { return &s.MemoryBytes },

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -22,6 +23,9 @@ type Options struct {
 	// Files are the -f files, in order. Flags come after them.
 	Files []string
 	Flags config.Layer
+
+	// EnvFiles have variables, which come before those of the flags.
+	EnvFiles []string
 
 	// These are -t, -T, -i and -n. Only to a kept VM's own command does Interactive mean something.
 	TTY, NoTTY, Interactive, NoStdin bool
@@ -47,6 +51,13 @@ func (o Options) Layers(command []string) ([]config.Layer, error) {
 	}
 	flags := config.NewLayer(o.Flags.Values)
 	flags.Values[config.KeyCommand] = command
+	for _, name := range slices.Backward(o.EnvFiles) {
+		variables, err := readEnvFile(name)
+		if err != nil {
+			return nil, fmt.Errorf("--env-file: %w", err)
+		}
+		flags.Values[config.KeyEnv] = slices.Concat(variables, flags.Values[config.KeyEnv])
+	}
 	return append(layers, flags), nil
 }
 

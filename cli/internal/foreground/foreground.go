@@ -34,6 +34,14 @@ func RunLast(m vm.Manager, v store.VM, command attach.Execution) (attach.Result,
 	return run(m, v, command, true)
 }
 
+// Join shows the user a session, whose keeper makes the checkpoints.
+func Join(m vm.Manager, v store.VM, command attach.Execution) (attach.Result, error) {
+	stopAnnouncing := vm.AnnouncePauses(v)
+	defer stopAnnouncing()
+	record, _ := v.RecordInForce() // One that cannot be read asks nothing.
+	return execute(m, v, record, command)
+}
+
 func run(m vm.Manager, v store.VM, command attach.Execution, isLast bool) (attach.Result, error) {
 	stopAnnouncing := vm.AnnouncePauses(v)
 	defer stopAnnouncing()
@@ -103,6 +111,7 @@ func execute(m vm.Manager, v store.VM, record store.Record, command attach.Execu
 	if err := completeTerminalPolicy(m, v, &command.Terminal); err != nil {
 		return attach.Result{}, err
 	}
+	command.Command.Host = describeHost()
 	conn, err := client.Exec(v)
 	if err != nil {
 		return attach.Result{}, fmt.Errorf("cannot reach %s: %w", v.Name, err)

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"fmt"
 	"os"
 
 	"github.com/vbauerster/mpb/v8"
@@ -19,9 +20,17 @@ func NewProgress() Progress {
 		return Progress{}
 	}
 	display := mpb.New(mpb.WithOutput(os.Stderr), mpb.WithWidth(40))
-	sizes := mpb.PrependDecorators(decor.CountersKibiByte("% .1f of % .1f"))
-	percentage := mpb.AppendDecorators(decor.Percentage())
-	return Progress{display: display, bar: display.AddBar(0, sizes, percentage)}
+	sizes := mpb.PrependDecorators(decor.Any(describeSizes))
+	return Progress{display: display, bar: display.AddBar(0, sizes)}
+}
+
+// describeSizes leaves out a total that is not known.
+func describeSizes(s decor.Statistics) string {
+	done := fmt.Sprintf("% .1f", decor.SizeB1024(s.Current))
+	if s.Total <= 0 {
+		return done
+	}
+	return fmt.Sprintf("%s of % .1f, %d%%", done, decor.SizeB1024(s.Total), 100*s.Current/s.Total)
 }
 
 // SetTotal sets the number of bytes at which the bar is full.

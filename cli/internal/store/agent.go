@@ -16,6 +16,12 @@ type Agent struct {
 	TokenInGuest bool `json:"token_in_guest"`
 	// BaseURL is where the user's own settings sent the agent's key when it last started. Empty is the provider.
 	BaseURL string `json:"base_url,omitempty"`
+
+	// NoSettings says that the user's own set-up stays out.
+	NoSettings bool `json:"no_settings,omitempty"`
+	// MCP names the user's MCP servers that come in, and FromMCP is the part of the VM's settings that they gave.
+	MCP     []string    `json:"mcp,omitempty"`
+	FromMCP config.Spec `json:"from_mcp,omitzero"`
 }
 
 // fillAPIs gives an agent's VM its preset's APIs if the record names none, as records before version 5 do not. The VM

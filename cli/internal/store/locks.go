@@ -76,6 +76,12 @@ func (v VM) TakeAgentLease(starting bool) (AgentLease, error) {
 	return AgentLease{file: file}, err
 }
 
+// File returns the lease's file, for a process that is to inherit it.
+func (s AgentLease) File() *os.File { return s.file }
+
+// InheritedLease returns the lease that a process has been given.
+func InheritedLease(file *os.File) AgentLease { return AgentLease{file: file} }
+
 // HasAgents reports whether any command holds a share of the agents lock.
 func (v VM) HasAgents() bool { return flock.HasHolders(v.path(agentsLockName)) }
 

@@ -20,9 +20,12 @@ type Record struct {
 	Created   time.Time `json:"created"`
 	Ephemeral bool      `json:"ephemeral"`
 
-	// ImageDigest names the image's disk, which must never change under the VM's own.
+	// ImageDigest names the image's disk, which must not change under the VM's own unless FirstImage is set.
 	// It is empty if the VM lasts for one run and uses the installation's base image.
 	ImageDigest string `json:"image_digest"`
+
+	// FirstImage names the image that the VM was made with, if it has been moved to another since.
+	FirstImage string `json:"first_image,omitempty"`
 
 	// Ancestor is the id of the first VM in a line of forks. The guest may have saved its placeholders.
 	Ancestor string `json:"ancestor,omitempty"`

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -82,4 +83,42 @@ func (m Manager) pullIfAbsent(ctx context.Context, s config.Spec) error {
 			"`quoll image ls` lists those that you have, and `quoll image import` adds one")
 	}
 	return nil
+}
+
+// MoveToImage puts a VM's disk over the stored image of a name, which it pulls if need be. It stops the VM for that,
+// and the guest does the rest at its next start.
+func (m Manager) MoveToImage(ctx context.Context, v store.VM, name string) (store.Record, error) {
+	lock, record, err := LockRecord(v)
+	if err != nil {
+		return record, err
+	}
+	defer lock.Close()
+	if v.HasAgents() {
+		return record, hint.New("an agent is at work in "+v.Name+", so its image cannot change", "end that one first")
+	}
+	next := record
+	next.Settings.Image = name
+	next.FirstImage = cmp.Or(record.FirstImage, record.Settings.Image)
+	if err := m.Limits.Check(next.Settings); err != nil {
+		return record, err
+	}
+	instance, err := m.Instance(next)
+	if err != nil {
+		return record, err
+	}
+	disks := m.NewBatch()
+	defer disks.Close()
+	image, err := m.imageFor(ctx, disks, next, instance.Install)
+	if err != nil || name == record.Settings.Image && image.Digest == record.ImageDigest {
+		return record, err
+	}
+	next.ImageDigest, next.ImageConfig = image.Digest, image.Config
+	if err := m.Stop(v); err != nil {
+		return record, err
+	}
+	if err := v.Save(next); err != nil {
+		return record, err
+	}
+	m.NoteChange(v.Name, next.ID, "agent: image")
+	return next, nil
 }

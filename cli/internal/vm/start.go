@@ -25,6 +25,22 @@ func (m Manager) Start(ctx context.Context, v store.VM, record store.Record) err
 	return nil
 }
 
+// Use starts a VM if it is stopped, and takes a lease that keeps the end of an agent from stopping it. If it has taken
+// the lease, it returns that even with an error.
+func (m Manager) Use(ctx context.Context, v store.VM, record store.Record) (store.AgentLease, error) {
+	lock, err := v.LockUpdate()
+	if err != nil {
+		return store.AgentLease{}, err
+	}
+	defer lock.Close()
+	const isOnlyForAgents = false
+	lease, err := v.TakeAgentLease(isOnlyForAgents)
+	if err != nil || v.Supervised() && !v.Preparing() {
+		return lease, err
+	}
+	return lease, m.Start(ctx, v, record)
+}
+
 // boot returns when the VM runs and its clones are checked out. If they cannot be, it stops a VM that it started.
 func (m Manager) boot(ctx context.Context, v store.VM, record store.Record, runOwnCommand bool) error {
 	wasRunning := v.Supervised()

@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"quoll/cli/internal/boot"
@@ -17,6 +19,7 @@ import (
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/limits"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/workdir"
 	"quoll/internal/hint"
 	"quoll/internal/install"
 )
@@ -127,4 +130,34 @@ func (m Manager) Worker() (boot.Worker, error) {
 func (m Manager) Instance(record store.Record) (boot.Instance, error) {
 	installation, err := install.Find()
 	return boot.Instance{Install: installation, Limits: m.Limits, Home: m.Home, Record: record}, err
+}
+
+// FindHere names the one VM that shares the working directory.
+func (m Manager) FindHere() (string, error) {
+	here, err := workdir.Real()
+	if err != nil {
+		return "", err
+	}
+	vms, err := m.VMs()
+	if err != nil {
+		return "", err
+	}
+	holdsHere := func(share config.Share) bool {
+		_, inside := config.Within(share.Host, here)
+		return inside
+	}
+	var names []string
+	for _, v := range vms {
+		if record, err := v.Record(); err == nil && slices.ContainsFunc(record.Settings.Shares, holdsHere) {
+			names = append(names, v.Name)
+		}
+	}
+	switch len(names) {
+	case 0:
+		return "", hint.New("no VM has this folder", "give a VM's name, or make one with `quoll agent shell`")
+	case 1:
+		return names[0], nil
+	default:
+		return "", hint.New("several VMs have this folder", "name one of "+strings.Join(names, ", "))
+	}
 }

@@ -15,6 +15,9 @@ import (
 // Unlimited as the most arguments means any number.
 const Unlimited = -1
 
+// FlagAdvice is the annotation with a command's own hint for a flag that it does not take.
+const FlagAdvice = "flag-advice"
+
 // UsageError shows how a command is written.
 func UsageError(cmd *cobra.Command) error { return fmt.Errorf("usage: %s", cmd.UseLine()) }
 

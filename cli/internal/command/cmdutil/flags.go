@@ -33,14 +33,14 @@ func AddVMFlags(cmd *cobra.Command) *SettingFlags {
 	f := addSettingFlags(cmd, func(setting.Flag) bool { return true })
 	f.set.StringArrayVarP(&f.options.Files, "file", "f", nil,
 		"read settings from a TOML `FILE`; flags replace its values and add to its lists")
-	f.addTerminalFlags()
+	f.addCommandFlags()
 	return f
 }
 
 // AddProcessFlags gives a command the flags of the settings that can differ for each command in a VM.
 func AddProcessFlags(cmd *cobra.Command) *SettingFlags {
 	f := addSettingFlags(cmd, func(flag setting.Flag) bool { return flag.PerCommand })
-	f.addTerminalFlags()
+	f.addCommandFlags()
 	return f
 }
 
@@ -69,7 +69,8 @@ func addSettingFlags(cmd *cobra.Command, wanted func(setting.Flag) bool) *Settin
 	return f
 }
 
-func (f *SettingFlags) addTerminalFlags() {
+func (f *SettingFlags) addCommandFlags() {
+	f.set.StringArrayVar(&f.options.EnvFiles, "env-file", nil, "read variables from `FILE`, one NAME=VALUE to a line")
 	f.set.BoolVarP(&f.options.NoStdin, "no-stdin", "n", false, "do not forward stdin")
 	f.set.BoolVarP(&f.options.TTY, "tty", "t", false, "give the command a terminal, even if you have none")
 	f.set.BoolVarP(&f.options.NoTTY, "no-tty", "T", false, "give the command no terminal, even if you have one")

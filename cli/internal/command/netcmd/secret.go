@@ -64,6 +64,7 @@ type listedSecret struct {
 func secretListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "ls",
+		Aliases: []string{"list"},
 		Short:   "List stored keys, without their values",
 		Example: "  quoll secret ls",
 		Args:    cmdutil.Takes(0, 0),

@@ -133,6 +133,7 @@ type listedImage struct {
 func imageListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "ls",
+		Aliases: []string{"list"},
 		Short:   "List images",
 		Example: "  quoll image ls",
 		Args:    cmdutil.Takes(0, 0),

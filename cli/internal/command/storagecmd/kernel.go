@@ -65,6 +65,7 @@ func reportNewKernel(release string) {
 func kernelListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "ls",
+		Aliases: []string{"list"},
 		Short:   "List kernels, and mark the one that VMs boot",
 		Example: "  quoll kernel ls",
 		Args:    cmdutil.Takes(0, 0),

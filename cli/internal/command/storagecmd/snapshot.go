@@ -96,6 +96,7 @@ type listedSnapshot struct {
 func snapshotListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "ls [NAME]",
+		Aliases: []string{"list"},
 		Short:   "List the snapshots of one VM, or of all",
 		Example: "  quoll snapshot ls dev",
 		Args:    cmdutil.Takes(0, 1),

@@ -61,6 +61,7 @@ type listedVolume struct {
 func volumeListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "ls",
+		Aliases: []string{"list"},
 		Short:   "List volumes",
 		Example: "  quoll volume ls",
 		Args:    cmdutil.Takes(0, 0),

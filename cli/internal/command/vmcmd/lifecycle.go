@@ -28,13 +28,18 @@ func Commands() []*cobra.Command {
 		createCommand(),
 		startCommand(),
 		execCommand(),
+		shellCommand(),
 		attachCommand(),
+		sshCommand(),
+		sshConfigCommand(),
+		sshProxyCommand(),
 		cpCommand(),
 		lsCommand(),
 		inspectCommand(),
 		logsCommand(),
 		updateCommand(),
 		stopCommand(),
+		restartCommand(),
 		rmCommand(),
 	}
 }
@@ -73,16 +78,41 @@ func startCommand() *cobra.Command {
 		Example:           "  quoll start dev",
 		Args:              cmdutil.Takes(1, cmdutil.Unlimited),
 		ValidArgsFunction: cmdutil.VMNames,
+		RunE:              cmdutil.ForEach(start),
+	}
+}
+
+func start(m vm.Manager, name string) error {
+	v, record, err := m.Find(name)
+	if err != nil {
+		return err
+	}
+	err = exit.UntilSignal(func(ctx context.Context) error { return m.Start(ctx, v, record) })
+	if err != nil {
+		return fmt.Errorf("cannot start %s: %w", name, err)
+	}
+	return nil
+}
+
+func restartCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "restart NAME...",
+		Short:             "Stop VMs and start them again, with their newest settings",
+		Example:           "  quoll restart dev",
+		Args:              cmdutil.Takes(1, cmdutil.Unlimited),
+		ValidArgsFunction: cmdutil.VMNames,
 		RunE: cmdutil.ForEach(func(m vm.Manager, name string) error {
 			v, record, err := m.Find(name)
 			if err != nil {
 				return err
 			}
-			err = exit.UntilSignal(func(ctx context.Context) error { return m.Start(ctx, v, record) })
-			if err != nil {
-				return fmt.Errorf("cannot start %s: %w", name, err)
+			if record.Ephemeral {
+				return vm.NotKept(name)
 			}
-			return nil
+			if err := m.Stop(v); err != nil {
+				return err
+			}
+			return start(m, name)
 		}),
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	quollagent "quoll/cli/internal/agent"
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/blocked"
 	"quoll/cli/internal/command/cmdutil"
@@ -123,9 +124,9 @@ func execIn(m vm.Manager, name string, command []string, options configure.Optio
 func attachCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "attach NAME",
-		Short: "Join the command that a running VM was created with",
-		Long: "Join the command that a running VM was created with. " +
-			"It takes your input if it was created with -i or -t.\n" +
+		Short: "Return to the agent in a VM, or join the command that the VM was created with",
+		Long: "Return to the agent in a VM, or join the command that the VM was created with. " +
+			"That command takes your input if it was created with -i or -t.\n" +
 			"To leave it running, press Ctrl-P Ctrl-Q if it has a terminal, and otherwise Ctrl-C.",
 		Example:           "  quoll create dev -t -- sh && quoll start dev && quoll attach dev",
 		Args:              cmdutil.Takes(1, 1),
@@ -134,6 +135,14 @@ func attachCommand() *cobra.Command {
 	noStdin := cmd.Flags().BoolP("no-stdin", "n", false, "only watch")
 	flags := cmdutil.AddFlagsOf(cmd, config.KeyClipboard)
 	cmd.RunE = cmdutil.WithManager(func(m vm.Manager, _ *cobra.Command, args []string) error {
+		if v, record, err := m.Find(args[0]); err == nil && record.Agent != nil {
+			policy, err := foreground.TerminalPolicy(m, flags.Options().Flags)
+			if err != nil {
+				return err
+			}
+			execution := attach.Execution{NoStdin: *noStdin, Terminal: policy, Signals: attach.CatchSignals()}
+			return quollagent.Attach(m, v, execution)
+		}
 		v, record, err := m.FindReady(args[0])
 		if err != nil {
 			return err

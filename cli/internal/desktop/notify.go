@@ -1,8 +1,9 @@
-package ask
+// Package desktop shows notifications, and reads an image from the clipboard, through the host's own programs.
+// It takes no program from a project, and no text of a guest's.
+package desktop
 
 import (
 	"context"
-	"fmt"
 	"os/exec"
 	"runtime"
 	"time"
@@ -13,15 +14,13 @@ import (
 // notifyTimeout bounds a notifier that waits for a desktop which is not there.
 const notifyTimeout = 5 * time.Second
 
-// Notify shows a question on the desktop, if there is one. A VM's name and a grant can hold no markup.
-func Notify(ctx context.Context, projects hosttool.Projects, vm string, q Question) {
+// Notify shows a notification, if there is a desktop. Neither its title nor its text may hold markup.
+func Notify(ctx context.Context, projects hosttool.Projects, title, text string) {
 	tool, args := notifier()
 	programs := projects.Programs(tool)
 	if len(programs) == 0 {
 		return
 	}
-	title := fmt.Sprintf("%s wants to reach %s", vm, q.Target)
-	text := "Answer with: quoll approve " + vm
 	ctx, cancel := context.WithTimeout(ctx, notifyTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, programs[0], append(args, "--", title, text)...)
