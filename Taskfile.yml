@@ -12,6 +12,7 @@ vars:
   # The long tests take from one to five minutes each. With them CI would not finish in 45 minutes on a slow host.
   LONG_TESTS:
     - TestARealAgent
+    - TestARealAgentAsItsUserHasIt
     - TestAgentsOnOneRepositoryApplyInAnyOrder
     - TestClonesOfEveryShape
     - TestKillingASyncOrAnUndo
@@ -128,7 +129,7 @@ tasks:
     cmds: ["go test -count=1 -timeout 1h -v -run TestWithAGuardOff ./e2e -guards=."]
 
   agents:
-    desc: Run the real Claude Code, Codex and Gemini CLI against a mock, of which the long tests run one
+    desc: Run each real agent against a mock, of which the long tests run one
     deps: [build, agent-packages]
     cmds:
       - packaging/host-packages.sh test

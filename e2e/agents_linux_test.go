@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -181,6 +182,19 @@ func TestARealAgent(t *testing.T) {
 			u.eventually("Ctrl-C has cleared the line", func() bool {
 				return !strings.Contains(screen.screen(), "second-thoughts")
 			})
+			screen.press("C-z")
+			u.eventually("it has come back from Ctrl-Z", func() bool {
+				screen.tmux("send-keys", "-l", "awake")
+				time.Sleep(time.Second)
+				return regexp.MustCompile(`[>›❯].awake`).MatchString(screen.screen())
+			})
+			screen.hangUp()
+			screen = u.openTerminal("project")
+			modes = screen.modes()
+			screen.tmux("resize-window", "-x", "100", "-y", "30")
+			screen.enter("quoll agent " + agent.name)
+			screen.await(`[>›❯].awake`)
+			screen.await(`(?m)^[ ╭╰]*─{90,100}[ ╮╯]*$|^› `)
 			u.requireNeverHeld(name, key)
 			screen.requireRestoredAfterLoss(name, modes)
 			assert.Empty(t, slices.DeleteFunc(u.events(name), func(line audit.JournalLine) bool {

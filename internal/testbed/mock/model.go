@@ -27,7 +27,11 @@ func (m Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var events []string
 	switch {
 	case r.URL.Path == "/v1/messages":
-		events = m.anthropic(calls("Bash", `"tool_use_id"`))
+		tool := "Bash"
+		if !strings.Contains(body, `"name":"Bash"`) {
+			tool = "bash"
+		}
+		events = m.anthropic(tool, calls(tool, `"tool_use_id"`))
 	case r.URL.Path == "/v1/responses":
 		events = m.openAI(!strings.Contains(body, `"call_id":"call_1"`))
 	case strings.HasSuffix(r.URL.Path, ":streamGenerateContent"):
@@ -48,14 +52,15 @@ func (m Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (m Model) anthropic(call bool) []string {
+func (m Model) anthropic(tool string, call bool) []string {
 	block := `{"type":"text","text":""}`
 	delta := `{"type":"text_delta","text":` + quoted(m.Text) + `}`
 	stop := "end_turn"
 	if call {
 		stop = "tool_use"
-		block = `{"type":"tool_use","id":"toolu_1","name":"Bash","input":{}}`
-		delta = `{"type":"input_json_delta","partial_json":` + quoted(`{"command":`+quoted(m.Script)+`}`) + `}`
+		block = `{"type":"tool_use","id":"toolu_1","name":"` + tool + `","input":{}}`
+		input := `{"description":"A task","command":` + quoted(m.Script) + `}`
+		delta = `{"type":"input_json_delta","partial_json":` + quoted(input) + `}`
 	}
 	return []string{
 		`{"type":"message_start","message":{"id":"msg_` + rand.Text() + `","type":"message","role":"assistant",` +

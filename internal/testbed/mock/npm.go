@@ -16,6 +16,7 @@ type manifest struct {
 	Version  string            `json:"version"`
 	Bin      map[string]string `json:"bin,omitempty"`
 	Scripts  map[string]string `json:"scripts,omitempty"`
+	Required map[string]string `json:"dependencies,omitempty"`
 	Optional map[string]string `json:"optionalDependencies,omitempty"`
 	OS       []string          `json:"os,omitempty"`
 	CPU      []string          `json:"cpu,omitempty"`
