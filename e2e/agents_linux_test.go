@@ -170,7 +170,6 @@ func TestARealAgent(t *testing.T) {
 
 			fetches := len(registry.Saw(""))
 			screen := u.openTerminal("project")
-			modes := screen.modes()
 			screen.enter("quoll agent " + agent.name)
 			screen.await(agent.first)
 			assert.Len(t, registry.Saw(""), fetches, "it was installed again")
@@ -190,7 +189,7 @@ func TestARealAgent(t *testing.T) {
 			})
 			screen.hangUp()
 			screen = u.openTerminal("project")
-			modes = screen.modes()
+			modes := screen.modes()
 			screen.tmux("resize-window", "-x", "100", "-y", "30")
 			screen.enter("quoll agent " + agent.name)
 			screen.await(`[>›❯].awake`)
