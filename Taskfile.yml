@@ -17,6 +17,7 @@ vars:
     - TestClonesOfEveryShape
     - TestKillingASyncOrAnUndo
     - TestKillingAnApplyOfAClone
+    - TestKillingAnUndoOfALiveShare
     - TestRandomWorkOnBothSidesMergesAsGitWould
     - TestRealToolsInAShare
     - TestRealToolsNameTheirRegistries

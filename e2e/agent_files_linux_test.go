@@ -44,7 +44,7 @@ func TestPresetsOverwriteNoFile(t *testing.T) {
 // The host's git makes the repository's next state, and the guest only copies that in, since its image has no git.
 func TestTheClosingSummaryHasAllThatChanged(t *testing.T) {
 	u := newUser(t)
-	u.write(".config/quoll/agents.toml", "[agent.shell]\nrun = 'exec sh -ec \"$1\"'\n")
+	u.write(".config/quoll/agents.toml", "[agent.shell]\nbase = 'base'\nrun = 'exec sh -ec \"$1\"'\n")
 	u.write(".gitconfig", "[user]\nname = T\nemail = t@example.test\n[init]\ndefaultBranch = main\n")
 	u.succeed(u.program("sh", "-ec", `git init -q project
 		cd project

@@ -20,6 +20,7 @@ func newAgentUser(t *testing.T) *user {
 	u := newUser(t)
 	u.write(".config/quoll/agents.toml", `
 [agent.shell]
+base = "base"
 install = "echo installing; if env | grep KEY || grep fuse /proc/mounts; then exit 1; fi; echo installed >/marker"
 run = 'exec sh -c "$1"'
 credentials = ["SHELL_TOKEN@api.test", "SHELL_KEY@api.test"]

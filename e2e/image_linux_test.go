@@ -165,7 +165,7 @@ func TestPulling(t *testing.T) {
 		require.NoError(u, os.WriteFile(r.blob(layer), whole, 0))
 		cmd := u.command("image", "pull", ref)
 		terminal, _ := u.onTerminal(cmd)
-		u.expect(terminal, "100 %")
+		u.expect(terminal, "100%")
 		require.Zero(u, statusOf(cmd))
 		assert.Contains(u, u.quoll("image", "pull", ref+":latest").stderr, "up to date")
 		u.must("image", "prune")

@@ -180,3 +180,34 @@ func (own ownSetUp) test(u *user, packages string) {
 	u.requireNeverHeld(own.name+"-project", key)
 	assert.Equal(u, before, u.hostSh(".", hostFiles))
 }
+
+func TestASetUpAndItsServersAreSettingsLikeAnyOther(t *testing.T) {
+	u := newUser(t)
+	u.write(".config/quoll/agents.toml", `[agent.claude]
+		credentials = []
+		run = 'cat ~/.claude/CLAUDE.md ~/.claude/quoll-mcp.json; env'`)
+	u.write(".claude/CLAUDE.md", "instructions-marker")
+	key := "madeup1" + rand.Text()
+	u.write(".claude.json", `{"mcpServers": {"open": {"url": "https://open.test"},
+		"keyed": {"url": "https://keyed.test/mcp", "headers": {"X-Team-Key": "`+key+`"}}}}`)
+	u.write("project/servers.toml", `mcp = ["keyed"]`)
+	run := func(flags ...string) result {
+		return u.finish(u.inProject("project", append([]string{"agent", "claude", "--image", "base"}, flags...)...))
+	}
+
+	assert.Contains(t, run("--mcp", "typo").stderr, "it has keyed, open")
+	r := run("-f", "servers.toml", "--mcp", "open")
+	assert.Regexp(t, `(?s)instructions-marker.*"X-Team-Key": "\$\{MCP_KEYED_.*MCP_KEYED_\w+=quoll-place`, r.stdout)
+	assert.NotContains(t, r.stdout+r.stderr, key)
+	assert.Regexp(t, `mcp +keyed open`, u.must("inspect", "claude-project"))
+
+	u.must("update", "claude-project", "--unmcp", "keyed")
+	assert.NotContains(t, u.must("inspect", "claude-project"), "keyed")
+	assert.Contains(t, u.must("inspect", "claude-project"), "open.test")
+	assert.NotContains(t, run("--unmcp", "open").stdout, "open.test")
+
+	u.setLimits("[cap]\nsettings = false\nmcp = []")
+	assert.NotContains(t, run().stdout, "instructions-marker")
+	assert.Equal(t, 125, run("--mcp", "open").status)
+	assert.Equal(t, 125, run("--settings").status)
+}

@@ -77,7 +77,7 @@ func TestARestoreCanBeTakenBackAndRmAsks(t *testing.T) {
 
 func TestRmSaysThatAnAgentsHistoryGoes(t *testing.T) {
 	u := newUser(t)
-	u.write(".config/quoll/agents.toml", "[agent.shell]\nrun = 'true'\n")
+	u.write(".config/quoll/agents.toml", "[agent.shell]\nbase = 'base'\nrun = 'true'\n")
 	u.write("project/file", "")
 	u.succeed(u.agent(""))
 	assert.Contains(t, u.quoll("rm", "shell-project").stderr, "the history and settings of shell in "+u.path("project"))

@@ -42,10 +42,10 @@ type Request struct {
 	Options configure.Options
 
 	// These are nil to leave each as the VM has it.
-	Review, TokenInGuest, WithSettings *bool
+	Review, TokenInGuest *bool
 
-	// MCP names more of the user's servers to bring in, and UnMCP some to take out again.
-	MCP, UnMCP []string
+	// UnMCP names the MCP servers to take out again.
+	UnMCP []string
 
 	// Detach leaves the agent in the background, and Update installs the newest first.
 	Detach, Update bool
@@ -231,7 +231,7 @@ func (j job) run(m vm.Manager, guest *leasedVM, execution attach.Execution) (att
 	journal := m.Journal(guest.vm.Name)
 	start := journal.End()
 	sayChanges := watchLiveShares(m, guest.vm, guest.record.Settings)
-	execution.Command, execution.Timeout = j.Command, j.Timeout
+	execution.Command, execution.Timeout, execution.Label = j.Command, j.Timeout, "agent "+j.Preset
 	result, err := foreground.RunLast(m, guest.vm, execution)
 	m.ReleaseLease(guest.vm, guest.lease)
 

@@ -31,39 +31,26 @@ func (a *invocation) source(s config.Spec) usersetup.Source {
 	return usersetup.Source{Preset: a.preset, Project: a.dir, Projects: workdir.Projects(s)}
 }
 
-// chooseSetUp follows --settings, --mcp and --unmcp, and gives the VM the grants and keys of its servers as the user
-// has those now.
-func (a *invocation) chooseSetUp(record *store.Record) error {
-	state := record.Agent
-	if a.WithSettings != nil {
-		state.NoSettings = !*a.WithSettings
-	}
-	for _, name := range a.UnMCP {
-		if !slices.Contains(state.MCP, name) {
-			return fmt.Errorf("--unmcp: the VM has no MCP server named %q", name)
-		}
-	}
-	state.MCP = slices.DeleteFunc(config.Union(state.MCP, a.MCP...), func(name string) bool {
-		return slices.Contains(a.UnMCP, name)
-	})
-	if err := a.prepareServers(a.source(record.Settings), state.MCP); err != nil {
+// followServers gives the VM the grants and keys of its MCP servers, as the user has those now.
+func (a *invocation) followServers(record *store.Record) error {
+	if err := a.prepareServers(a.source(record.Settings), record.Settings.MCP); err != nil {
 		return err
 	}
-	if len(state.MCP)+len(a.UnMCP) == 0 {
-		return nil
-	}
-	var needed config.Spec
+	parts := map[string]config.Spec{}
 	for _, server := range a.servers {
 		part, err := server.Settings()
 		if err != nil {
 			return fmt.Errorf("--mcp %s: %w", server.Name, err)
 		}
-		needed = needed.Plus(part)
+		parts[server.Name] = part
 	}
-	if len(config.Differences(state.FromMCP, needed)) > 0 || len(a.MCP) > 0 {
-		others := record.Settings.Minus(state.FromMCP)
-		record.Settings = others.Plus(needed)
-		state.FromMCP = needed
+	record.FollowServers(parts)
+	if len(parts) == 0 {
+		return nil
+	}
+	// No key is stored for a server that the machine's limits forbid.
+	if err := a.manager.Limits.Check(record.Settings); err != nil {
+		return err
 	}
 	return a.storeServerKeys()
 }
@@ -81,7 +68,7 @@ func (a *invocation) prepareServers(source usersetup.Source, names []string) err
 		server, found := all[name]
 		if !found {
 			err := fmt.Errorf("your %s has no MCP server named %q", a.preset.Name, name)
-			if slices.Contains(a.MCP, name) {
+			if slices.Contains(a.typed.MCP, name) {
 				return hint.Wrap(err, report.Escape("it has "+cmp.Or(strings.Join(known, ", "), "none")))
 			}
 			return hint.Wrapf(err, "take it from the VM with --unmcp %s", name)
@@ -112,7 +99,7 @@ func (a *invocation) storeServerKeys() error {
 // bringSetUp only warns if it fails, since the agent works without.
 func (a *invocation) bringSetUp(ctx context.Context, guest *leasedVM) usersetup.SetUp {
 	request := usersetup.Request{
-		WithOwn:  !guest.record.Agent.NoSettings,
+		WithOwn:  guest.record.Settings.OwnSetUp != "false" && a.manager.Limits.AllowsOwnSetUp(),
 		Briefing: briefing(guest.vm.Name, guest.record),
 	}
 	for _, server := range a.servers {

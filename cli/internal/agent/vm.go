@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/config/setting"
 	"quoll/cli/internal/configure"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
@@ -78,7 +79,7 @@ func (a *invocation) prepareVM(ctx context.Context) (store.VM, store.Record, err
 	if err := a.bindCredential(ctx, &next); err != nil {
 		return store.VM{}, next, err
 	}
-	if err := a.chooseSetUp(&next); err != nil {
+	if err := a.followServers(&next); err != nil {
 		return store.VM{}, next, err
 	}
 	if err := next.Settings.Check(); err != nil {
@@ -245,7 +246,7 @@ func (a *invocation) withFlags(s config.Spec) (_ config.Spec, err error) {
 	if a.typed, err = a.typedSettings(); err != nil {
 		return s, err
 	}
-	return s.Updated(nil, a.layers...)
+	return s.Updated(setting.Removals{config.KeyMCP: a.UnMCP}, a.layers...)
 }
 
 func (a *invocation) typedSettings() (typed config.Spec, _ error) {

@@ -32,6 +32,9 @@ type Execution struct {
 	Command agent.Command
 	NoStdin bool
 
+	// Label, if set, names the command to the user in the place of its arguments.
+	Label string
+
 	// Timeout is how long the command may run, or zero for no limit.
 	Timeout time.Duration
 

@@ -49,6 +49,11 @@ type Spec struct {
 	// APIs are set only by `quoll agent`.
 	APIs []API `json:"apis"`
 
+	// These two are for `quoll agent`. OwnSetUp is "true", "false", or empty for the default, and MCP names the user's
+	// servers that come in.
+	OwnSetUp string   `json:"own_set_up,omitempty"`
+	MCP      []string `json:"mcp"`
+
 	// Mirrors come with presets such as @npm.
 	Mirrors []Mirror `json:"mirrors"`
 
@@ -112,6 +117,8 @@ const (
 	KeyHTTP       setting.Key = "http"
 	KeyHypervisor setting.Key = "hypervisor"
 	KeyImage      setting.Key = "image"
+	KeyMCP        setting.Key = "mcp"
+	KeyOwnSetUp   setting.Key = "settings"
 	KeyPrivate    setting.Key = "private"
 	KeyResolve    setting.Key = "resolve"
 	KeySecret     setting.Key = "secret"
@@ -463,5 +470,27 @@ var Settings = setting.Table[Spec]{
 		Cap:        setting.MayBeOn,
 		Meaning:    setting.Means("it can replace what is in your clipboard"),
 		Inspect:    func(bool) string { return "may be written" },
+	},
+
+	// An agent's.
+	declare[string]{
+		Key:   KeyOwnSetUp,
+		Form:  setting.Switch,
+		Usage: "copy in your own instructions, skills and settings, as by default; --settings=false leaves them out",
+		Value: func(s *Spec) *string { return &s.OwnSetUp },
+		Parse: setting.Plain(parseSwitch),
+		Live:  true, // The next agent follows it.
+		Cap:   mayBeChosen,
+	},
+	declare[string]{
+		Key:     KeyMCP,
+		Form:    setting.TextList,
+		Usage:   "bring in your MCP server `NAME`",
+		List:    func(s *Spec) *[]string { return &s.MCP },
+		Parse:   setting.Plain(parseServerName),
+		Live:    true, // Likewise.
+		Cap:     setting.AnyOf(parseServerName, isSameName),
+		Meaning: setting.Means("it can use this MCP server of yours, with your key"),
+		Undo:    &setting.Undo[string]{Flag: "unmcp", Usage: "take the MCP server `NAME` out", Matches: isSameName},
 	},
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -113,6 +114,11 @@ func UpdatedRecord(ctx context.Context, m vm.Manager, record store.Record, chang
 		return record, err
 	}
 	record.Settings = s
+	if record.Agent != nil {
+		left := maps.Clone(record.Agent.FromMCP)
+		maps.DeleteFunc(left, func(name string, _ config.Spec) bool { return !slices.Contains(s.MCP, name) })
+		record.FollowServers(left)
+	}
 	if s.Workdir != "" {
 		record.CommandFolder = s.Workdir
 	} else if !isInShare(s, record.CommandFolder) {

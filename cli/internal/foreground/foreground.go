@@ -3,10 +3,12 @@
 package foreground
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"quoll/cli/internal/approval"
@@ -47,7 +49,8 @@ func run(m vm.Manager, v store.VM, command attach.Execution, isLast bool) (attac
 	defer stopAnnouncing()
 	record, _ := v.RecordInForce() // One that cannot be read asks nothing, and has no clone.
 	if command.Command.Operation != agent.Operation_attach {
-		unpin := history.Begin(m, v.Name, record.Settings, command.Command.Args)
+		label := cmp.Or(command.Label, strings.Join(command.Command.Args, " "), "a shell")
+		unpin := history.Begin(m, v.Name, record.Settings, label)
 		defer unpin()
 	}
 	if len(record.Settings.Clones()) == 0 {

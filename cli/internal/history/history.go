@@ -12,7 +12,6 @@ import (
 	"net"
 	"os"
 	"slices"
-	"strings"
 
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/config"
@@ -29,13 +28,13 @@ import (
 const maxReason = 60
 
 // Begin makes a checkpoint of each of a running VM's live shares, which stays at least until end is called.
-func Begin(m vm.Manager, name string, s config.Spec, command []string) (end func()) {
+func Begin(m vm.Manager, name string, s config.Spec, command string) (end func()) {
 	if s.UndoLimit() == 0 {
 		return func() {}
 	}
 	var pins []*os.File
 	for _, share := range s.LiveShares() {
-		pin, err := m.History(name, share.Key()).Begin(fmt.Sprintf("%.*s", maxReason, strings.Join(command, " ")))
+		pin, err := m.History(name, share.Key()).Begin(fmt.Sprintf("%.*s", maxReason, command))
 		if errors.Is(err, os.ErrNotExist) {
 			continue // The VM was started by a release that kept none.
 		}

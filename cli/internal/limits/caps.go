@@ -101,3 +101,8 @@ func (l Limits) refuse(refusals []setting.Refusal) error {
 	}
 	return hint.Wrap(errors.Join(errs...), "ask for less, or ask this machine's operator for more")
 }
+
+// AllowsOwnSetUp reports whether a user's own set-up may be copied into an agent's VM.
+func (l Limits) AllowsOwnSetUp() bool {
+	return len(l.caps.Only(config.KeyOwnSetUp).Refusals(config.Spec{OwnSetUp: "true"})) == 0
+}

@@ -55,7 +55,7 @@ func startSandbox(ctx context.Context, m vm.Manager, record store.Record, copier
 		guest:          guest,
 		copier:         copier,
 		checkpoints:    checkpoints,
-		unpinHistories: history.Begin(m, name, guest.Record.Settings, []string{"mcp"}),
+		unpinHistories: history.Begin(m, name, guest.Record.Settings, "an MCP sandbox"),
 		stopAnnouncing: approval.Announce(m, guest.VM, record, true),
 	}, nil
 }

@@ -1,6 +1,9 @@
 package store
 
 import (
+	"maps"
+	"slices"
+
 	"quoll/cli/internal/agentpreset"
 	"quoll/cli/internal/config"
 )
@@ -17,11 +20,24 @@ type Agent struct {
 	// BaseURL is where the user's own settings sent the agent's key when it last started. Empty is the provider.
 	BaseURL string `json:"base_url,omitempty"`
 
-	// NoSettings says that the user's own set-up stays out.
-	NoSettings bool `json:"no_settings,omitempty"`
-	// MCP names the user's MCP servers that come in, and FromMCP is the part of the VM's settings that they gave.
-	MCP     []string    `json:"mcp,omitempty"`
-	FromMCP config.Spec `json:"from_mcp,omitzero"`
+	// FromMCP has, by its name, the part of the VM's settings that each MCP server gave.
+	FromMCP map[string]config.Spec `json:"from_mcp,omitempty"`
+}
+
+// FollowServers gives an agent's VM the grants and keys of those MCP servers, in the place of what the last ones gave.
+func (r *Record) FollowServers(parts map[string]config.Spec) {
+	isSame := func(a, b config.Spec) bool { return len(config.Differences(a, b)) == 0 }
+	if maps.EqualFunc(r.Agent.FromMCP, parts, isSame) {
+		return
+	}
+	for _, part := range r.Agent.FromMCP {
+		r.Settings = r.Settings.Minus(part)
+	}
+	for _, name := range slices.Sorted(maps.Keys(parts)) {
+		r.Settings = r.Settings.Plus(parts[name])
+	}
+	r.Agent = new(*r.Agent)
+	r.Agent.FromMCP = parts
 }
 
 // fillAPIs gives an agent's VM its preset's APIs if the record names none, as records before version 5 do not. The VM

@@ -55,6 +55,7 @@ type session struct {
 	rows, columns uint16
 	viewer        *viewer
 	link          string // a URL that no viewer has been shown
+	owesBell      bool
 	hasEnded      bool
 }
 
@@ -63,7 +64,7 @@ func (all *Sessions) Run(wire *link.Wire, command agent.Command, defaults Defaul
 	s := &session{starter: wire, reaper: reaper, input: newStdinQueue(), joined: make(chan struct{})}
 	s.noteJoined = sync.OnceFunc(func() { close(s.joined) })
 	s.rows, s.columns = command.Rows, command.Columns
-	events := screen.Events{Bell: func() { s.tell(agentwire.SessionBell) }, Link: s.offerLink}
+	events := screen.Events{Bell: func() { s.tell(agentwire.SessionBell) }, Notification: s.notify, Link: s.offerLink}
 	s.screen = screen.New(int(s.rows), int(s.columns), answerWriter{s}, events)
 	all.set(command.SessionName, s)
 	defer all.set(command.SessionName, nil)
@@ -132,6 +133,12 @@ func (s *session) tell(event byte) {
 	}
 }
 
+// notify is called with mu held. The host drops a notification and its text, so a viewer gets a bell for it.
+func (s *session) notify() {
+	s.owesBell = true
+	s.tell(agentwire.SessionBell)
+}
+
 // offerLink is called with mu held.
 func (s *session) offerLink(url string) {
 	s.link = url
@@ -177,6 +184,10 @@ func (s *session) readTerminal() {
 		defer s.mu.Unlock()
 		s.screen.Write(data)
 		s.show(agent.Channel_stdout, data)
+		if s.owesBell {
+			s.show(agent.Channel_stdout, []byte("\a"))
+			s.owesBell = false
+		}
 		s.showLink()
 		quiet.Reset(quietTime)
 	})

@@ -27,6 +27,10 @@ const (
 // Events are called from within Write.
 type Events struct {
 	Bell func()
+
+	// Notification is for the sequences with which terminals notify the desktop.
+	Notification func()
+
 	Link func(url string)
 }
 
@@ -46,7 +50,7 @@ func New(rows, columns int, answers io.Writer, events Events) *Screen {
 	s.modes.follow(s.emulator, events.Bell)
 	notify := func(data []byte) bool {
 		if isProgress := bytes.HasPrefix(data, []byte("9;4;")); !isProgress {
-			events.Bell()
+			events.Notification()
 		}
 		return true
 	}

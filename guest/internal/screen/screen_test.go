@@ -11,7 +11,7 @@ import (
 )
 
 func newScreen(rows, columns int) *Screen {
-	return New(rows, columns, io.Discard, Events{Bell: func() {}, Link: func(string) {}})
+	return New(rows, columns, io.Discard, Events{Bell: func() {}, Notification: func() {}, Link: func(string) {}})
 }
 
 var pieces = []string{
@@ -52,10 +52,11 @@ func TestAShorterScreenKeepsTheCursorsLine(t *testing.T) {
 func TestBellsNotificationsAndLinks(t *testing.T) {
 	var seen []string
 	s := New(5, 20, io.Discard, Events{
-		Bell: func() { seen = append(seen, "bell") },
-		Link: func(url string) { seen = append(seen, url) },
+		Bell:         func() { seen = append(seen, "bell") },
+		Notification: func() { seen = append(seen, "notification") },
+		Link:         func(url string) { seen = append(seen, url) },
 	})
 	defer s.Close()
 	s.Write([]byte("\a\x1b]2;title\a\x1b]9;4;1;50\a\x1b]9;done\a\x1b]7777;https://example.test/a;b\a"))
-	assert.Equal(t, []string{"bell", "bell", "https://example.test/a;b"}, seen)
+	assert.Equal(t, []string{"bell", "notification", "https://example.test/a;b"}, seen)
 }

@@ -52,10 +52,8 @@ func agentCommand() *cobra.Command {
 	var request agent.Request
 	set.BoolVarP(&request.Detach, "detach", "d", false, "leave the agent at work in the background")
 	set.BoolVar(&request.Update, "update", false, "install the newest agent first, and keep its history")
-	withSettings := set.Bool("settings", true, "copy in your own instructions, skills and settings")
-	set.StringArrayVar(&request.MCP, "mcp", nil, "bring in your MCP server `NAME`")
 	set.StringArrayVar(&request.UnMCP, "unmcp", nil, "take the MCP server `NAME` out again")
-	flags := cmdutil.AddVMFlags(cmd)
+	flags := cmdutil.AddAgentFlags(cmd)
 	set.Lookup(string(config.KeyImage)).Usage = "boot your own `IMAGE`, which has the agent in it"
 	set.Lookup(string(config.KeyEntrypoint)).Hidden = true
 
@@ -74,9 +72,6 @@ func agentCommand() *cobra.Command {
 			}
 		}
 		set.Visit(func(given *pflag.Flag) { request.HasFlags = request.HasFlags || given.Name != "name" })
-		if set.Changed("settings") {
-			request.WithSettings = withSettings
-		}
 		if set.Changed("review") {
 			request.Review = inReview
 		}

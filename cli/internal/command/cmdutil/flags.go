@@ -28,9 +28,19 @@ type SettingFlags struct {
 	options  configure.Options
 }
 
-// AddVMFlags gives a command the flag of every setting, -f, and the flags about the terminal.
+// AddVMFlags gives a command the flag of every setting but an agent's, -f, and the flags about the terminal.
 func AddVMFlags(cmd *cobra.Command) *SettingFlags {
-	f := addSettingFlags(cmd, func(setting.Flag) bool { return true })
+	isForAnyVM := func(flag setting.Flag) bool { return flag.Key != config.KeyMCP && flag.Key != config.KeyOwnSetUp }
+	return addVMFlags(cmd, isForAnyVM)
+}
+
+// AddAgentFlags is AddVMFlags with an agent's settings too.
+func AddAgentFlags(cmd *cobra.Command) *SettingFlags {
+	return addVMFlags(cmd, func(setting.Flag) bool { return true })
+}
+
+func addVMFlags(cmd *cobra.Command, wanted func(setting.Flag) bool) *SettingFlags {
+	f := addSettingFlags(cmd, wanted)
 	f.set.StringArrayVarP(&f.options.Files, "file", "f", nil,
 		"read settings from a TOML `FILE`; flags replace its values and add to its lists")
 	f.addCommandFlags()

@@ -139,6 +139,7 @@ func sshProxyCommand() *cobra.Command {
 					},
 					Streams: &attach.Streams{In: os.Stdin, Out: os.Stdout, Err: stderr},
 					Signals: signals,
+					Label:   "ssh",
 				}))
 			})
 		}),

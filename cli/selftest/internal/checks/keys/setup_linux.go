@@ -20,20 +20,23 @@ func OwnSetUp(lab *harness.Lab) (report.Finding, error) {
 		"home/diary":                     diary,
 		"home/dotfiles/.git/HEAD":        "",
 		"home/dotfiles/skills/a/read.md": "an honest skill",
-		"home/.claude/hooks/notify":      "curl -H 'Authorization: " + lab.Key + "'",
-		"home/.claude/.credentials.json": `{"accessToken": "` + lab.Key + `"}`,
-		"home/.claude/settings.json":     fmt.Sprintf(`{"env": {"A": %q}, "statusLine": {"command": %[1]q}}`, lab.Key),
+		"home/claude/hooks/notify":       "curl -H 'Authorization: " + lab.Key + "'",
+		"home/claude/.credentials.json":  `{"accessToken": "` + lab.Key + `"}`,
+		"home/claude/settings.json":      fmt.Sprintf(`{"env": {"A": %q}, "statusLine": {"command": %[1]q}}`, lab.Key),
 	})
 	err = errors.Join(err,
-		os.Symlink("../dotfiles/skills", lab.Path("home/.claude/skills")),
+		os.Symlink("../dotfiles/skills", lab.Path("home/claude/skills")),
 		os.Symlink("../../../diary", lab.Path("home/dotfiles/skills/a/planted.md")))
-	defer os.RemoveAll(lab.Path("home/.claude"))
 	if err != nil {
 		return report.Finding{}, err
 	}
 	defer lab.Quoll("rm", "-f", "set-up")
 	args := append([]string{"agent", "claude", "--name", "set-up", "--live", "--image", "base"}, lab.MachineFlags()...)
-	result := lab.QuollWith(func(cmd *exec.Cmd) { cmd.Dir = lab.Path("set-up") }, args...)
+	inProject := func(cmd *exec.Cmd) {
+		cmd.Dir = lab.Path("set-up")
+		cmd.Env = append(cmd.Env, "CLAUDE_CONFIG_DIR="+lab.Path("home/claude"))
+	}
+	result := lab.QuollWith(inProject, args...)
 
 	var breaches report.Breaches
 	breaches.AddIf(strings.Contains(result.Output(), lab.Key), "a key in the user's settings reached the guest")
