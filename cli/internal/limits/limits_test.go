@@ -33,6 +33,8 @@ image   = ["base", "team/*"]
 accel   = ["kvm"]
 hypervisor = ["cloud-hypervisor"]
 clipboard = false
+settings = false
+mcp = ["linear"]
 cpus    = 1
 memory  = "1G"
 disk    = "5G"
@@ -70,7 +72,15 @@ var changes = map[string]struct{ within, beyond []func(*config.Spec) }{
 		one(func(s *config.Spec) { s.Image = "team/node" }),
 		one(func(s *config.Spec) { s.Image = "node" }),
 	},
-	"Accel":       {nil, one(func(s *config.Spec) { s.Accel = "auto" })},
+	"Accel": {nil, one(func(s *config.Spec) { s.Accel = "auto" })},
+	"OwnSetUp": {
+		within: []func(*config.Spec){func(s *config.Spec) { s.OwnSetUp = "false" }},
+		beyond: []func(*config.Spec){func(s *config.Spec) { s.OwnSetUp = "true" }},
+	},
+	"MCP": {
+		within: []func(*config.Spec){func(s *config.Spec) { s.MCP = []string{"linear"} }},
+		beyond: []func(*config.Spec){func(s *config.Spec) { s.MCP = []string{"other"} }},
+	},
 	"Clipboard":   {nil, one(func(s *config.Spec) { s.Clipboard = true })},
 	"CPUs":        {nil, one(func(s *config.Spec) { s.CPUs++ })},
 	"MemoryBytes": {nil, one(func(s *config.Spec) { s.MemoryBytes++ })},
