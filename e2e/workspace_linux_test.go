@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
-	"regexp"
 	"strconv"
 	"testing"
 
@@ -11,11 +9,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// requests is how many answers fsd has written.
-func (u *user) requests(fsd int) int {
-	counts, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", fsd))
+// roundTrips is how often the guest has waited for fsd. fsd's own count of writes would have those of undo's log too.
+func (u *user) roundTrips() int {
+	const script = `import os; print(int(os.getxattr("/work", "trusted.quoll.round-trips")), end="")`
+	count, err := strconv.Atoi(u.must("exec", "-u", "root", "vm", "python", "-c", script))
 	require.NoError(u, err)
-	count, _ := strconv.Atoi(regexp.MustCompile(`syscw: (\d+)`).FindStringSubmatch(string(counts))[1])
 	return count
 }
 
@@ -38,13 +36,12 @@ func TestRealToolsInAShare(t *testing.T) {
 		for r in repo small; do (cd $r; git init -q; git add .; git commit -qm first); done`))
 	u.boot(append(image, "--share", "work:/work:rw", "-u", "1234", "-e", "HOME=/tmp",
 		"-e", "GIT_AUTHOR_NAME=G", "-e", "GIT_COMMITTER_NAME=G", "-e", "EMAIL=g@example.test")...)
-	fsd := u.inspect().Processes["fsd"]
 
 	u.run("git's round trips are within budget", func(u *user) {
 		cost := func(script string) int {
-			before := u.requests(fsd)
+			before := u.roundTrips()
 			u.sh(script)
-			return u.requests(fsd) - before
+			return u.roundTrips() - before
 		}
 		const status = `cd /work/repo
 			test -z "$(git -c core.checkStat=minimal --no-optional-locks status --porcelain)"`
