@@ -20,19 +20,17 @@ var (
 	zoneRule   = regexp.MustCompile(`^[\w<>+:,./-]{4,64}$`)
 )
 
-// matching returns "" for a text that does not match, so that nothing else gets into a guest by these variables.
-func matching(pattern *regexp.Regexp, text string) string { return pattern.FindString(text) }
-
+// describeHost leaves out a value that does not match its pattern, so that nothing else gets into a guest this way.
 func describeHost() agent.Host {
 	name, rule := timeZone()
 	if rule == "UTC0" { // That is the guest's own.
 		name, rule = "", ""
 	}
 	return agent.Host{
-		Locale:       matching(utf8Locale, cmp.Or(os.Getenv("LC_ALL"), os.Getenv("LC_CTYPE"), os.Getenv("LANG"))),
-		TerminalType: matching(plainName, os.Getenv("TERM")),
-		TimeZone:     matching(zoneName, name),
-		TimeZoneRule: matching(zoneRule, rule),
+		Locale:       utf8Locale.FindString(cmp.Or(os.Getenv("LC_ALL"), os.Getenv("LC_CTYPE"), os.Getenv("LANG"))),
+		TerminalType: plainName.FindString(os.Getenv("TERM")),
+		TimeZone:     zoneName.FindString(name),
+		TimeZoneRule: zoneRule.FindString(rule),
 	}
 }
 

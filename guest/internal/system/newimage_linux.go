@@ -66,7 +66,7 @@ func setAside(upper string) error {
 		for _, entry := range entries {
 			path := filepath.Join(dir, entry.Name())
 			switch {
-			case isKept(path):
+			case slices.Contains(keptDirs, path):
 			case strings.HasPrefix(ownDir, path+"/"):
 				errs = append(errs, move(path))
 			default:
@@ -77,8 +77,6 @@ func setAside(upper string) error {
 	}
 	return move(".")
 }
-
-func isKept(path string) bool { return slices.Contains(keptDirs, path) }
 
 // forgetOrigins removes the overlay's references to the inodes of the former image.
 func forgetOrigins(upper string) {
