@@ -74,6 +74,10 @@ struct Request {
   slotBytes @41 :UInt32;
   # How much of that slot is to be written.
 
+  withFound @47 :UInt8;
+  # With a `list` of the first entries: if they are all, and at most so many,
+  # the Reply has `found` too, with an item for each.
+
   union {
     lookup @4 :Void;
     # This and the four that follow answer with a node, and count one

@@ -20,3 +20,6 @@ type Event struct {
 	// Ended says that the watch has gone with its directory.
 	Ended bool
 }
+
+// Overflow is the Watch of an Event which says that others have been lost.
+const Overflow = -1

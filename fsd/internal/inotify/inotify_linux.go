@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -28,12 +27,12 @@ var meanings = []struct {
 
 // A Watcher is an inotify instance. One goroutine may Wait while another uses the other methods.
 type Watcher struct {
-	fd   int
-	file *os.File
+	fd     int
+	buffer []byte
 
-	mu      sync.Mutex
-	buffer  []byte
-	pending []Event
+	// alarm is an epoll instance that has fd only during a Wait. If the runtime's poller had fd itself, each change
+	// of the guest's would wake another thread.
+	alarm *os.File
 }
 
 // New returns a Watcher that watches nothing yet.
@@ -42,11 +41,20 @@ func New() (*Watcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Watcher{fd: fd, file: os.NewFile(uintptr(fd), "inotify"), buffer: make([]byte, 64<<10)}, nil
+	alarmFD, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err == nil {
+		err = unix.SetNonblock(alarmFD, true)
+	}
+	if err != nil {
+		tree.Close(fd, alarmFD)
+		return nil, err
+	}
+	alarm := os.NewFile(uintptr(alarmFD), "inotify")
+	return &Watcher{fd: fd, buffer: make([]byte, 64<<10), alarm: alarm}, nil
 }
 
 // Close ends every watch, and makes Wait fail.
-func (w *Watcher) Close() error { return w.file.Close() }
+func (w *Watcher) Close() error { return errors.Join(w.alarm.Close(), unix.Close(w.fd)) }
 
 // Add watches an open directory, and returns the watch's number, which is never zero. Since inotify takes only a path,
 // Add makes dir the process's working directory for a moment, and then changes to returnTo.
@@ -68,37 +76,36 @@ func (w *Watcher) Remove(watch int) {
 	_, _ = unix.InotifyRmWatch(w.fd, uint32(watch)) // It may have ended already.
 }
 
-// Wait returns once Events has something to return, unless another call takes that first.
+// Wait returns once there has been an event, which Events may have returned already.
 func (w *Watcher) Wait() error {
-	raw, err := w.file.SyscallConn()
+	raw, err := w.alarm.SyscallConn()
 	if err != nil {
 		return err
 	}
-	return raw.Read(func(uintptr) bool { return w.read() })
+	var controlErr error
+	isArmed := false
+	err = raw.Read(func(alarm uintptr) bool {
+		if isArmed {
+			controlErr = unix.EpollCtl(int(alarm), unix.EPOLL_CTL_DEL, w.fd, nil)
+			return true
+		}
+		isArmed = true
+		controlErr = unix.EpollCtl(int(alarm), unix.EPOLL_CTL_ADD, w.fd, &unix.EpollEvent{Events: unix.EPOLLIN})
+		return controlErr != nil
+	})
+	return errors.Join(err, controlErr)
 }
 
 // Events returns the oldest events, and never blocks. It may leave some in the kernel's queue.
 func (w *Watcher) Events() []Event {
-	w.read()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	events := w.pending
-	w.pending = nil
-	return events
-}
-
-// read takes a bounded part of what the kernel has, and reports whether anything is pending.
-func (w *Watcher) read() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	size, _ := unix.Read(w.fd, w.buffer) // It fails if there is nothing to read.
-	rest := w.buffer[:max(size, 0)]
-	for len(rest) >= unix.SizeofInotifyEvent {
+	var events []Event
+	for rest := w.buffer[:max(size, 0)]; len(rest) >= unix.SizeofInotifyEvent; {
 		var event Event
 		event, rest = parseEvent(rest)
-		w.pending = append(w.pending, event)
+		events = append(events, event)
 	}
-	return len(w.pending) > 0
+	return events
 }
 
 // parseEvent reads a struct inotify_event, whose fields are wd, mask, cookie, len and name.

@@ -35,6 +35,9 @@ type Layer struct {
 	marks   int
 	scratch tree.Entry
 
+	// isUnmarked is set only by NoteSignal.
+	isUnmarked bool
+
 	reads         int
 	readBytes     int64 // the size of all the records in reads, once readsMeasured is set
 	readsMeasured bool
@@ -73,19 +76,31 @@ func (l *Layer) SignalChange() error {
 	return file.Close()
 }
 
+// NoteSignal is for the guest's fsd, when it begins to watch Dir and after each SignalChange. In between, it then
+// need not look for marks in a layer that has none.
+func (l *Layer) NoteSignal() { l.isUnmarked = !l.HasMarks() }
+
 // Marked reports whether the guest has changed or removed the host's file at a path.
-func (l *Layer) Marked(path []string) bool { return recordEntry(l.marks, path).Exists() }
+func (l *Layer) Marked(path []string) bool {
+	return !l.isUnmarked && recordEntry(l.marks, path).Exists()
+}
 
 // Mark records that the guest has changed or removed the host's file at a path, starting from base.
 func (l *Layer) Mark(path []string, base Version) error {
 	if l.Temporary {
 		base.IsText = false
 	}
+	l.isUnmarked = false
 	return l.writeRecord(l.marks, path, base)
 }
 
 // Unmark removes a path's mark, if it has one.
-func (l *Layer) Unmark(path []string) error { return removeRecord(l.marks, path) }
+func (l *Layer) Unmark(path []string) error {
+	if l.isUnmarked {
+		return nil
+	}
+	return removeRecord(l.marks, path)
+}
 
 // Base returns the version in a path's mark. It is zero if the mark is missing or damaged, which makes a change there
 // a conflict.

@@ -29,16 +29,12 @@ func (fs *FS) recorded(n *vfs.Node, r history.Range, change func() error) error 
 	if stat.Nlink == 0 {
 		return change()
 	}
-	var path []string
-	_ = n.WithEntry(vfs.ToRead, func(d *vfs.Dir, e tree.Entry, _ *tree.Stat) error { // It may have been moved.
-		path = d.PathOf(e.Name)
-		return nil
-	})
-	record, err := fs.track(n.Share, path, &stat)
+	record, err := fs.track(n.Share, fs.PathToChange(n), &stat)
 	if err != nil {
 		return err
 	}
 	if n.Kind == tree.File && record.Lacks(r) {
+		fs.ReleaseRootLocks() // The copy may take long.
 		err := fs.WithHandle(n, files.Access_read, func(h *vfs.Handle) error {
 			return keep(record, n.Path(), tree.Reader(h.FD), r)
 		})

@@ -68,12 +68,47 @@ type heldLock struct {
 }
 
 // Held is the set of locks that the current request has taken.
-type Held struct{ locks []heldLock }
+type Held struct {
+	locks []heldLock
+
+	// own has a descriptor of this fsd's share that no other process has, so that its flag ends with this one.
+	own      *heldLock
+	holdsOwn bool
+}
+
+// LockOwn is LockIfRoot for the descriptor that this fsd has marked.
+func (h *Held) LockOwn(root int) error {
+	if h.own == nil {
+		fd, err := tree.Entry{Dir: root, Name: "."}.OpenDirToRead()
+		if err != nil {
+			return err
+		}
+		stat, err := tree.Fstat(fd)
+		if err != nil {
+			tree.Close(fd)
+			return err
+		}
+		h.own = &heldLock{fd, stat.ID()}
+	}
+	if h.holdsOwn {
+		return nil
+	}
+	h.holdsOwn = true // Even a failure may leave the flag up.
+	err := acquire(h.own.fd)
+	if err != nil {
+		h.Release()
+	}
+	return err
+}
 
 // LockIfRoot locks a directory if it is the root of a share. It must be called before a change in or under the
 // directory is checked. The caller goes from its own root downwards, so two fsds always meet at one directory first
 // and cannot deadlock.
 func (h *Held) LockIfRoot(dir int) error {
+	// This fails unless the directory is open for reading.
+	if marked, err := setByOthers(dir, sharelock.RootByte); err == nil && !marked {
+		return nil
+	}
 	fd, err := openRoot(dir)
 	if fd == tree.NoFD {
 		return err
@@ -92,7 +127,7 @@ func (h *Held) LockIfRoot(dir int) error {
 }
 
 func (h *Held) holds(id tree.FileID) bool {
-	return slices.ContainsFunc(h.locks, func(l heldLock) bool { return l.id == id })
+	return h.holdsOwn && h.own.id == id || slices.ContainsFunc(h.locks, func(l heldLock) bool { return l.id == id })
 }
 
 // acquire raises its flag and then looks for another's. Of two that try at once, at least one sees the other and
@@ -125,4 +160,9 @@ func (h *Held) Release() {
 		tree.Close(l.fd)
 	}
 	h.locks = h.locks[:0]
+	if h.holdsOwn && setFlag(h.own.fd, sharelock.BusyByte, lockset.Unlocked) != nil {
+		tree.Close(h.own.fd)
+		h.own = nil
+	}
+	h.holdsOwn = false
 }

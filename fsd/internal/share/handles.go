@@ -92,7 +92,7 @@ func (s *Server) answerHandle(request files.Request, reply files.Reply) error {
 	case files.Request_Which_testLock:
 		return testLock(h, request, reply)
 	case files.Request_Which_list:
-		return s.list(h, request.List(), reply)
+		return s.list(h, request.List(), int(request.WithFound()), reply)
 	case files.Request_Which_sync:
 		return unix.Fsync(h.FD)
 	case files.Request_Which_close:

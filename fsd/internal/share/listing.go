@@ -26,24 +26,29 @@ type dirEntry struct {
 	name  string
 	inode uint64
 	kind  uint32
+
+	// These are unset for "." and "..", and for a file that cannot be described.
+	entry tree.Entry
+	stat  *tree.Stat
 }
 
 // openAndList answers with a directory's first page, and with a handle if there are more.
-func (s *Server) openAndList(n *vfs.Node, reply files.Reply) error {
+func (s *Server) openAndList(n *vfs.Node, withFound int, reply files.Reply) error {
 	h, err := s.fs.Open(n, files.Access_read)
 	if err != nil {
 		return err
 	}
 	const rewind = true
-	if err := s.list(h, rewind, reply); err != nil || reply.Last() {
+	if err := s.list(h, rewind, withFound, reply); err != nil || reply.Last() {
 		return errors.Join(err, s.fs.Close(h))
 	}
 	reply.SetHandle(h.ID)
 	return nil
 }
 
-// list answers with the next page of an open directory, or with rewind the first.
-func (s *Server) list(h *vfs.Handle, rewind bool, reply files.Reply) error {
+// list answers with the next page of an open directory, or with rewind the first. If that is the only page, and has
+// at most withFound entries, it looks them up too.
+func (s *Server) list(h *vfs.Handle, rewind bool, withFound int, reply files.Reply) error {
 	var page []dirEntry
 	err := h.Node.WithDir(vfs.ToRead, func(d *vfs.Dir) (err error) {
 		if rewind {
@@ -54,6 +59,11 @@ func (s *Server) list(h *vfs.Handle, rewind bool, reply files.Reply) error {
 		}
 		for len(page) < minEntries && len(h.Listings) > 0 {
 			if page, err = s.listMore(d, h, page); err != nil {
+				return err
+			}
+		}
+		if rewind && len(h.Listings) == 0 && len(page) <= withFound {
+			if err := s.putFound(reply, d, page); err != nil {
 				return err
 			}
 		}
@@ -94,7 +104,7 @@ func dotEntries(n *vfs.Node) []dirEntry {
 	if parent == nil {
 		parent = n
 	}
-	return []dirEntry{{".", n.Inode, tree.Dir}, {"..", parent.Inode, tree.Dir}}
+	return []dirEntry{{name: ".", inode: n.Inode, kind: tree.Dir}, {name: "..", inode: parent.Inode, kind: tree.Dir}}
 }
 
 // startListing has the host's side come first, and list the names that both sides have. So a file that is copied to
@@ -132,6 +142,7 @@ func (s *Server) listMore(d *vfs.Dir, h *vfs.Handle, page []dirEntry) ([]dirEntr
 		}
 		entry := dirEntry{name: name, inode: unknownInode}
 		if err == nil {
+			entry.entry, entry.stat = e, stat
 			entry.kind = stat.Kind()
 			entry.inode = d.Share.GuestInode(stat)
 			if n := s.fs.Known(d, e, stat); n != nil {
@@ -149,25 +160,40 @@ func (s *Server) lookUpAll(n *vfs.Node, request files.Request, reply files.Reply
 	if err != nil || names.Len() > filewire.MaxLookups {
 		return unix.EINVAL
 	}
-	all, err := reply.NewFound(int32(names.Len()))
-	if err != nil {
-		return err
-	}
 	return n.WithDir(vfs.ToRead, func(d *vfs.Dir) error {
-		for i := range names.Len() {
+		wanted := make([]dirEntry, names.Len())
+		for i := range wanted {
 			name, err := names.At(i)
 			if err != nil || tree.CheckName(string(name)) != nil {
 				continue
 			}
-			child, stat, err := s.remember(d, string(name))
-			if err != nil {
-				continue
-			}
-			all.At(i).SetNode(child.ID)
-			if err := setAttr(all.At(i).NewAttr, child, stat); err != nil {
-				return err
+			if e, stat, err := d.Find(string(name)); err == nil {
+				wanted[i] = dirEntry{entry: e, stat: stat}
 			}
 		}
-		return nil
+		return s.putFound(reply, d, wanted)
 	})
+}
+
+// putFound counts a reference to each entry that has been described.
+func (s *Server) putFound(reply files.Reply, d *vfs.Dir, entries []dirEntry) error {
+	all, err := reply.NewFound(int32(len(entries)))
+	if err != nil {
+		return err
+	}
+	for i, found := range entries {
+		if found.stat == nil {
+			continue
+		}
+		child, err := s.fs.Remember(d, found.entry, found.stat)
+		if err != nil {
+			continue
+		}
+		s.watches.add(d, child)
+		all.At(i).SetNode(child.ID)
+		if err := setAttr(all.At(i).NewAttr, child, found.stat); err != nil {
+			return err
+		}
+	}
+	return nil
 }

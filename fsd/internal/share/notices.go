@@ -89,7 +89,7 @@ func (s *Server) reportAll(wire *link.Wire) error {
 			return nil
 		}
 	}
-	return s.reportEvents(wire, []inotify.Event{{What: files.What_everything}})
+	return s.reportEvents(wire, []inotify.Event{{Watch: inotify.Overflow, What: files.What_everything}})
 }
 
 func (s *Server) reportEvents(wire *link.Wire, events []inotify.Event) error {
@@ -109,8 +109,14 @@ func (s *Server) reportEvents(wire *link.Wire, events []inotify.Event) error {
 func (s *Server) appendNotices(notices []notice, event inotify.Event) []notice {
 	if root := s.watches.layers[event.Watch]; root != nil {
 		// A one-shot fsd has applied or discarded changes.
+		root.Share.AnyLayer().NoteSignal()
 		_ = prune.Layer(s.fs.FS, root) // What is left only hides the host's later changes.
 		event.What = files.What_everything
+	}
+	if event.Watch == inotify.Overflow {
+		for _, root := range s.watches.layers {
+			root.Share.AnyLayer().NoteSignal() // It may be among the lost events.
+		}
 	}
 	if event.What == files.What_everything && !event.Ended {
 		notices = append(notices, notice{what: files.What_everything})

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"path"
+	"runtime"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -27,6 +28,10 @@ import (
 
 // memoryBudget is all that fsd may take. It is room for about a million nodes.
 const memoryBudget = 768 << 20
+
+// yieldInterval is a number of requests. The runtime's monitor takes a goroutine that never yields for one that hogs its
+// thread, and then wakes thousands of times a second.
+const yieldInterval = 8
 
 // A Server serves one guest, one request at a time.
 type Server struct {
@@ -114,7 +119,10 @@ func (s *Server) Serve(conn io.ReadWriter, mark uint64) error {
 	if isWatching {
 		go s.reportWhenIdle(wire)
 	}
-	for {
+	for served := 0; ; served++ {
+		if served%yieldInterval == 0 {
+			runtime.Gosched()
+		}
 		request, err := link.Receive(wire, files.ReadRootRequest)
 		if err != nil {
 			return err
@@ -203,7 +211,7 @@ func (s *Server) answer(request files.Request, reply files.Reply) error {
 	case files.Request_Which_open:
 		return s.open(n, request, reply)
 	case files.Request_Which_list:
-		return s.openAndList(n, reply)
+		return s.openAndList(n, int(request.WithFound()), reply)
 	case files.Request_Which_lookupAll:
 		return s.lookUpAll(n, request, reply)
 	case files.Request_Which_createUnnamed:

@@ -73,6 +73,7 @@ func (w *watches) addRoot(root *vfs.Node) {
 		return
 	}
 	w.layers[watch] = root
+	share.AnyLayer().NoteSignal()
 }
 
 // add starts watching n, which has just been found in parent, if it is a directory.

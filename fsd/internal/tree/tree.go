@@ -94,8 +94,8 @@ func (e Entry) Stat() (*Stat, error) {
 
 // Exists reports whether anything has that name.
 func (e Entry) Exists() bool {
-	_, err := e.Stat()
-	return err == nil
+	var stat unix.Stat_t
+	return e.Dir != NoFD && unix.Fstatat(e.Dir, e.Name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil
 }
 
 // Open is openat. It follows no symlink, and never blocks, in case a pipe has taken a file's place.

@@ -119,7 +119,7 @@ func (d *Dir) findHeldOrHost(name string) (tree.Entry, *tree.Stat, error) {
 func (d *Dir) OpenChild(name string, purpose Purpose) (*Dir, error) {
 	child := &Dir{Share: d.Share, Location: d.Location.Child(name), Node: d.Node}
 	child.Upper, child.Lower, child.Held = tree.NoFD, tree.NoFD, tree.NoFD
-	err := d.openSides(child, name)
+	err := d.openSides(child, name, purpose)
 	if err == nil && purpose == ToChange {
 		err = child.enterToChange()
 	}
@@ -131,8 +131,8 @@ func (d *Dir) OpenChild(name string, purpose Purpose) (*Dir, error) {
 }
 
 // openSides gives child its descriptors. It succeeds if the guest sees a directory on either side.
-func (d *Dir) openSides(child *Dir, name string) error {
-	upper, upperErr := d.upperEntry(name).OpenDir()
+func (d *Dir) openSides(child *Dir, name string, purpose Purpose) error {
+	upper, upperErr := d.openUpper(name, purpose)
 	if upperErr == nil {
 		child.Upper = upper
 	}
@@ -159,6 +159,16 @@ func (d *Dir) openSides(child *Dir, name string) error {
 	return nil
 }
 
+// openUpper saves the rootlock from opening the directory again, if it can.
+func (d *Dir) openUpper(name string, purpose Purpose) (int, error) {
+	if purpose == ToChange && d.Share.Rules.Protect {
+		if fd, err := d.upperEntry(name).OpenDirToRead(); err == nil {
+			return fd, nil
+		}
+	}
+	return d.upperEntry(name).OpenDir()
+}
+
 func (d *Dir) openHeldSide(child *Dir, name string, hostErr error) error {
 	held, err := d.LayerEntry(name).OpenDir()
 	switch {
@@ -178,7 +188,11 @@ func (d *Dir) openHeldSide(child *Dir, name string, hostErr error) error {
 // enterToChange keeps other VMs from changing the directory until the request ends, and then looks at what it is.
 func (d *Dir) enterToChange() error {
 	if d.Share.Rules.Protect && d.Upper != tree.NoFD {
-		if err := d.Share.rootLocks.LockIfRoot(d.Upper); err != nil {
+		lock := d.Share.rootLocks.LockIfRoot
+		if d.Upper == d.Share.FD {
+			lock = d.Share.rootLocks.LockOwn
+		}
+		if err := lock(d.Upper); err != nil {
 			return err
 		}
 	}

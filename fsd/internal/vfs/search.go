@@ -2,6 +2,7 @@ package vfs
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,6 +27,31 @@ type search struct {
 	notBefore time.Time
 }
 
+// A checkedFile is one that PathToChange has just found may be changed.
+type checkedFile struct {
+	node  *Node
+	check protect.ContentCheck
+}
+
+// PathToChange returns the path of a file that is about to be changed, or nil if it has been moved. For one that is
+// open, the same walk checks the change. So whatever would come between this and the change needs ReleaseRootLocks.
+func (fs *FS) PathToChange(n *Node) (path []string) {
+	i := slices.IndexFunc(n.handles, func(h *Handle) bool { return h.Writable })
+	if i >= 0 && n.Share.Rules.Protect {
+		fs.ReleaseRootLocks()
+		at := sharePath{n.Share, n.Path()}
+		if check, err := fs.checkOpenFileAt(n.handles[i], at); err == nil {
+			fs.checked = checkedFile{n, check}
+			return at.names
+		}
+	}
+	_ = n.WithEntry(ToRead, func(d *Dir, e tree.Entry, _ *tree.Stat) error {
+		path = d.PathOf(e.Name)
+		return nil
+	})
+	return path
+}
+
 // checkOpenFile checks a change through h. That change must be made before anything else is checked.
 func (fs *FS) checkOpenFile(h *Handle) (protect.ContentCheck, error) {
 	n := h.Node
@@ -33,16 +59,20 @@ func (fs *FS) checkOpenFile(h *Handle) (protect.ContentCheck, error) {
 	if !n.Share.Rules.Protect {
 		return nil, nil
 	}
+	if checked := fs.checked; checked.node == n {
+		fs.checked = checkedFile{}
+		return checked.check, nil
+	}
 	began := time.Now()
 	for searches := 0; ; searches++ {
 		for _, at := range []sharePath{{n.Share, n.Path()}, n.search.found} {
-			fs.releaseRootLocks() // Those of two shares could otherwise be taken in the wrong order.
+			fs.ReleaseRootLocks() // Those of two shares could otherwise be taken in the wrong order.
 			check, err := fs.checkOpenFileAt(h, at)
 			if !errors.Is(err, unix.ESTALE) {
 				return check, err
 			}
 		}
-		fs.releaseRootLocks()
+		fs.ReleaseRootLocks()
 		if h.IsUnlinked() {
 			return nil, nil // A file with no name needs no protection.
 		}

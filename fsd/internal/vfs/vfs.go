@@ -104,6 +104,8 @@ type FS struct {
 	handles    map[uint64]*Handle
 	onDrop     func(*Node)
 
+	checked checkedFile
+
 	// lockedRanges mirrors the kernel's locks, so that they can be counted. It goes by descriptor, since two handles
 	// can share one.
 	lockedRanges     map[int]lockset.Set
@@ -171,10 +173,12 @@ func (fs *FS) EndRequest() {
 	for _, root := range fs.Roots {
 		root.Share.Rules.EndRequest()
 	}
-	fs.releaseRootLocks()
+	fs.ReleaseRootLocks()
 }
 
-func (fs *FS) releaseRootLocks() {
+// ReleaseRootLocks lets other VMs make their changes, and so voids every check so far.
+func (fs *FS) ReleaseRootLocks() {
+	fs.checked = checkedFile{}
 	for _, root := range fs.Roots {
 		root.Share.rootLocks.Release()
 	}

@@ -35,6 +35,7 @@ type Wire struct {
 
 	rw     io.ReadWriter
 	limit  int
+	header [headerSize]byte
 	sendMu sync.Mutex
 }
 
@@ -45,8 +46,8 @@ func NewWire(rw io.ReadWriter, limit int) *Wire {
 
 // Receive returns the next message. The error is io.EOF only between messages.
 func (w *Wire) Receive() (*capnp.Message, error) {
-	var header [headerSize]byte
-	if _, err := io.ReadFull(w.rw, header[:]); err != nil {
+	header := w.header[:]
+	if _, err := io.ReadFull(w.rw, header); err != nil {
 		return nil, err
 	}
 	extraSegments := binary.LittleEndian.Uint32(header[:4])

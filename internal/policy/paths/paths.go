@@ -15,6 +15,9 @@ import (
 
 // Fold gives one spelling to all the names that some file system takes for the same file.
 func Fold(name string) string {
+	if isFolded(name) {
+		return name
+	}
 	if strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxASCII }) {
 		decomposed := norm.NFKD.String(strings.ToUpper(name))
 		name = strings.Map(dropIgnorable, cases.Fold().String(decomposed))
@@ -25,6 +28,17 @@ func Fold(name string) string {
 		return ".git"
 	}
 	return name
+}
+
+// isFolded quickly knows most of the names that Fold leaves as they are.
+func isFolded(name string) bool {
+	for i := range len(name) {
+		c := name[i]
+		if c >= '~' || c >= 'A' && c <= 'Z' || i == len(name)-1 && (c == '.' || c == ' ') {
+			return false
+		}
+	}
+	return true
 }
 
 // dropIgnorable is for strings.Map. It drops the characters that HFS+ and ext4 ignore in a name.
@@ -78,6 +92,12 @@ func (g Globs) Cover(path []string) bool {
 	folded := make([]string, len(path))
 	foldInto(folded, path)
 	return slices.ContainsFunc(g, func(glob []string) bool { return covers(glob, folded) })
+}
+
+// MayEndIn reports whether the globs could cover a name in a directory that they do not cover.
+func (g Globs) MayEndIn(name string) bool {
+	folded := Fold(name)
+	return slices.ContainsFunc(g, func(glob []string) bool { return matches(glob[len(glob)-1], folded) })
 }
 
 // Match reports whether a glob matches the path itself.
