@@ -3,7 +3,9 @@
 package fsdclient
 
 import (
+	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -45,7 +47,14 @@ type Client struct {
 	connected *sync.Cond
 	conn      *connection // nil while there is no fsd
 	lastID    uint32
-	pending   map[uint32]chan<- files.Reply
+	pending   []*call
+}
+
+// A call is a request that is waited for. Once it has ended, its reply is valid unless fsd has died.
+type call struct {
+	id       uint32
+	reply    files.Reply
+	hasEnded atomic.Bool
 }
 
 // New returns a Client that reaches fsd through the non-blocking descriptors that open returns. If they are those of
@@ -55,8 +64,9 @@ func New(open func() int, serial bool) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{Notices: newNoticeQueue(), pending: map[uint32]chan<- files.Reply{}}
+	c := &Client{Notices: newNoticeQueue()}
 	c.idle.wakeFD = wakeFD
+	c.news.advance(Dirs) // No Version is zero.
 	c.connected = sync.NewCond(&c.mu)
 	go c.run(&reconnector{open: open, serial: serial, helloTimeout: firstHelloTimeout})
 	return c, nil
@@ -82,16 +92,19 @@ func (c *Client) receive(conn *connection) bool {
 		c.replaceConnection(conn, nil)
 		return false
 	}
-	notices, _ := reply.Notices() // fsd is trusted to send sound messages.
-	for i := range notices.Len() {
-		c.addNotice(decodeNotice(notices.At(i)))
+	if reply.Id() == 0 {
+		notices, _ := reply.Notices() // fsd is trusted to send sound messages.
+		for i := range notices.Len() {
+			c.addNotice(decodeNotice(notices.At(i)))
+		}
 	}
 	c.news.noteHeard()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if caller := c.pending[reply.Id()]; caller != nil {
-		caller <- reply
-		delete(c.pending, reply.Id())
+	if i := slices.IndexFunc(c.pending, func(waiting *call) bool { return waiting.id == reply.Id() }); i >= 0 {
+		c.pending[i].reply = reply
+		c.pending[i].hasEnded.Store(true)
+		c.pending = slices.Delete(c.pending, i, i+1)
 	}
 	return true
 }
@@ -101,18 +114,13 @@ func (c *Client) addNotice(notice Notice) {
 	c.Notices.add(notice)
 }
 
-// await reads until a reply has come, whichever goroutine reads it. It reports false if fsd has died first.
-func (c *Client) await(conn *connection, replies <-chan files.Reply) (files.Reply, bool) {
+// await reads until a call has ended, whichever goroutine reads its reply.
+func (c *Client) await(conn *connection, waiting *call) {
 	conn.reading.Lock()
 	defer c.idle.noteUse()
 	defer conn.reading.Unlock()
-	for {
-		select {
-		case reply, ok := <-replies:
-			return reply, ok
-		default:
-			c.receive(conn)
-		}
+	for !waiting.hasEnded.Load() {
+		c.receive(conn)
 	}
 }
 
@@ -123,10 +131,10 @@ func (c *Client) replaceConnection(old, next *connection) {
 	if c.conn != old {
 		return
 	}
-	for _, caller := range c.pending {
-		close(caller)
+	for _, waiting := range c.pending {
+		waiting.hasEnded.Store(true)
 	}
-	clear(c.pending)
+	c.pending = nil
 	c.conn = next
 	c.connected.Broadcast()
 }
@@ -141,9 +149,9 @@ func (c *Client) Epoch() uint32 {
 	return c.conn.epoch
 }
 
-// send sends a request to the fsd of an epoch, and returns its connection, or nil if that fsd has gone. If a channel
-// is given, the reply comes on it, or it is closed when that fsd dies. With none, the request may be put off.
-func (c *Client) send(epoch uint32, fill Fill, replies chan<- files.Reply) (*connection, error) {
+// send sends a request to the fsd of an epoch, and returns its connection, or nil if that fsd has gone. With no call
+// to wait for it, the request may be put off.
+func (c *Client) send(epoch uint32, fill Fill, waiting *call) (*connection, error) {
 	buffer := takeRequestBuffer()
 	defer requestBuffers.put(buffer)
 	request, err := newRequest(buffer)
@@ -157,29 +165,30 @@ func (c *Client) send(epoch uint32, fill Fill, replies chan<- files.Reply) (*con
 	if err != nil {
 		return nil, err
 	}
-	conn, id := c.register(epoch, replies)
+	conn, id := c.register(epoch, waiting)
 	if conn == nil {
 		return nil, nil
 	}
 	// These lie in the message, and do not change its length.
 	request.SetId(id)
 	request.SetEpoch(epoch)
-	request.SetQuiet(replies == nil)
-	conn.put(message, replies == nil)
+	request.SetQuiet(waiting == nil)
+	conn.put(message, waiting == nil)
 	c.idle.noteUse()
 	return conn, nil
 }
 
 // register returns the connection to the fsd of an epoch, or nil, and an ID for a request to it.
-func (c *Client) register(epoch uint32, replies chan<- files.Reply) (*connection, uint32) {
+func (c *Client) register(epoch uint32, waiting *call) (*connection, uint32) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.conn == nil || c.conn.epoch != epoch {
 		return nil, 0
 	}
 	c.lastID = max(c.lastID+1, 1) // Zero is for notices.
-	if replies != nil {
-		c.pending[c.lastID] = replies
+	if waiting != nil {
+		waiting.id = c.lastID
+		c.pending = append(c.pending, waiting)
 	}
 	return c.conn, c.lastID
 }
@@ -188,8 +197,8 @@ func (c *Client) register(epoch uint32, replies chan<- files.Reply) (*connection
 // cannot be repeated, which then may or may not have been carried out.
 func (c *Client) Call(retry Retry, fill Fill) (files.Reply, syscall.Errno) {
 	for range maxTries {
-		replies := make(chan files.Reply, 1)
-		conn, err := c.send(c.Epoch(), fill, replies)
+		waiting := &call{}
+		conn, err := c.send(c.Epoch(), fill, waiting)
 		if err != nil {
 			break
 		}
@@ -197,8 +206,9 @@ func (c *Client) Call(retry Retry, fill Fill) (files.Reply, syscall.Errno) {
 			continue // Nothing was sent.
 		}
 		c.news.calls.Add(1)
-		if reply, ok := c.await(conn, replies); ok {
-			return reply, syscall.Errno(reply.Errno())
+		c.await(conn, waiting)
+		if waiting.reply.IsValid() {
+			return waiting.reply, syscall.Errno(waiting.reply.Errno())
 		}
 		if retry == NoRetry {
 			break

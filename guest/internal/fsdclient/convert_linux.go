@@ -2,7 +2,6 @@ package fsdclient
 
 import (
 	"syscall"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -13,22 +12,34 @@ import (
 
 // This file converts between FUSE's structs and those of files.capnp.
 
-// AttrOf returns a file's attributes as the host has them, with an owner.
-func AttrOf(attr files.Attr, owner fuse.Owner) fuse.Attr {
-	converted := fuse.Attr{
+// An Attr is a file's attributes as the host has them, with an owner. It is never changed.
+type Attr struct {
+	fuse.Attr
+
+	// Watched says that a notice will come if the host changes the file or its name.
+	Watched bool
+}
+
+// AttrOf returns zeros for attributes that a reply does not have.
+func AttrOf(attr files.Attr, owner fuse.Owner) *Attr {
+	converted := &Attr{Watched: attr.Watched(), Attr: fuse.Attr{
+		Ino:     attr.Inode(),
 		Size:    attr.Size(),
 		Blocks:  attr.Blocks(),
 		Mode:    attr.Mode(),
 		Nlink:   attr.Links(),
 		Owner:   owner,
 		Blksize: filewire.MaxData,
-	}
-	converted.SetTimes(
-		new(time.Unix(0, attr.Atime())),
-		new(time.Unix(0, attr.Mtime())),
-		new(time.Unix(0, attr.Ctime())),
-	)
+	}}
+	converted.Atime, converted.Atimensec = splitTime(attr.Atime())
+	converted.Mtime, converted.Mtimensec = splitTime(attr.Mtime())
+	converted.Ctime, converted.Ctimensec = splitTime(attr.Ctime())
 	return converted
+}
+
+func splitTime(nanoseconds int64) (seconds uint64, rest uint32) {
+	t := unix.NsecToTimespec(nanoseconds)
+	return uint64(t.Sec), uint32(t.Nsec)
 }
 
 // SpaceOf returns what statfs says of a share.
@@ -105,4 +116,26 @@ var RenameKinds = map[uint32]files.Rename{
 	0:                     files.Rename_replace,
 	unix.RENAME_NOREPLACE: files.Rename_keep,
 	unix.RENAME_EXCHANGE:  files.Rename_exchange,
+}
+
+// WithName returns a Fill that also sets the name that the request is about.
+func WithName(name string, fill Fill) Fill {
+	return func(r files.Request, epoch uint32) error {
+		if err := r.SetName([]byte(name)); err != nil {
+			return err
+		}
+		return fill(r, epoch)
+	}
+}
+
+// FillLookup is the Fill for a look-up.
+func FillLookup(r files.Request, _ uint32) error {
+	r.SetLookup()
+	return nil
+}
+
+// FillGetAttr is the Fill that asks for a node's attributes.
+func FillGetAttr(r files.Request, _ uint32) error {
+	r.SetGetAttr()
+	return nil
 }

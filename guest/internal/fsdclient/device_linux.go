@@ -10,11 +10,16 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"quoll/internal/spin"
 )
 
 // pollMilliseconds bounds each wait. Polling a serial port takes buffers off both of its rings, and an interrupt that
 // then finds none wakes nobody. So one thread's poll can swallow the event that another waits for.
 const pollMilliseconds = 20
+
+// replyTime is longer than fsd takes to answer most requests. The port is polled for that long before a wait.
+const replyTime = 400 * time.Microsecond
 
 // A helloMark is the bytes that only a Hello has.
 type helloMark []byte
@@ -52,7 +57,12 @@ func (d *device) transfer(events int16, call func(int, []byte) (int, error), dat
 	defer d.inUse.RUnlock()
 	hungUp := false
 	for !d.ended.Load() {
-		n, err := call(d.fd, data)
+		var n int
+		var err error
+		spin.Until(replyTime, func() bool {
+			n, err = call(d.fd, data)
+			return err != unix.EAGAIN //nolint:errorlint // It is a bare Errno.
+		})
 		if err == nil && n > 0 {
 			return n, nil
 		}

@@ -49,7 +49,7 @@ const (
 	Dirs
 )
 
-// A Version is the state of one Scope in all the shares. Zero is no state that they can be in after a change.
+// A Version is the state of one Scope in all the shares. Zero is no state that they can be in.
 type Version uint64
 
 // Version returns the current one.

@@ -14,6 +14,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"quoll/internal/fusedev"
 )
 
 // These are how long the kernel may cache names and attributes. Contents are checked at each open.
@@ -44,8 +46,10 @@ type Config struct {
 
 // A Mount is being served.
 type Mount struct {
+	// Server has answered INIT, and sends the notifications. Device answers the other requests.
 	*fuse.Server
-	device int
+	*fusedev.Device
+	fd int
 
 	// Root is the mount point. Clone is the mount as the server itself uses it: writable, with nothing mounted over it.
 	Root, Clone int
@@ -57,7 +61,7 @@ func New(root fs.InodeEmbedder, config Config) (*Mount, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Mount{device: device}
+	m := &Mount{fd: device}
 	options := options(config)
 	options.ServerCallbacks = m
 	raw := rawFS{RawFileSystem: fs.NewNodeFS(root, options), config: config}
@@ -65,7 +69,11 @@ func New(root fs.InodeEmbedder, config Config) (*Mount, error) {
 	if err != nil {
 		return nil, err
 	}
-	go m.Serve()
+	m.Device, err = fusedev.New(device, raw, &options.MountOptions)
+	if err != nil {
+		return nil, err
+	}
+	m.KeepReading()
 	m.Root, err = unix.OpenTree(unix.AT_FDCWD, config.Path, unix.OPEN_TREE_CLOEXEC)
 	if err != nil {
 		return nil, err
@@ -149,7 +157,7 @@ func (m *Mount) EntryNotify(parent uint64, name string) fuse.Status {
 	message.Status = -fuse.NOTIFY_INVAL_ENTRY
 	message.Parent, message.Size, message.Flags = parent, uint32(len(name)), fuse.EXPIRE_ONLY
 	data, _ := binary.Append(nil, binary.NativeEndian, message) // It has only numbers.
-	_, err := unix.Write(m.device, append(data, name+"\x00"...))
+	_, err := unix.Write(m.fd, append(data, name+"\x00"...))
 	return fuse.ToStatus(err)
 }
 

@@ -34,6 +34,9 @@ type Dir struct {
 	private, tracked paths.Globs
 
 	exists atomic.Bool
+
+	// placeholderChanges grows after a placeholder has been made or moved.
+	placeholderChanges atomic.Uint64
 }
 
 // Open returns a share's private directory.
@@ -117,6 +120,7 @@ func (d *Dir) Settle(path []string, mode uint32, parent fuse.Attr, made *fuse.At
 // MakePlaceholders makes the directories that hold the private entries of the host's directory at a path.
 func (d *Dir) MakePlaceholders(path []string) error {
 	d.exists.Store(true)
+	defer d.placeholderChanges.Add(1)
 	if err := os.MkdirAll(d.path, 0o755); err != nil {
 		return err
 	}
@@ -169,6 +173,7 @@ func (d *Dir) topDirsIn(placeholder []string) []string {
 
 // Rename is renameat2 on the guest's disk. The target's directory must be there.
 func (d *Dir) Rename(from, to []string, flags uint32) error {
+	defer d.placeholderChanges.Add(1)
 	return unix.Renameat2(unix.AT_FDCWD, d.OnDisk(from), unix.AT_FDCWD, d.OnDisk(to), uint(flags))
 }
 
@@ -186,7 +191,6 @@ func (d *Dir) FollowRename(from, to []string, exchanged bool) {
 	hasTarget := exchanged && isPlaceholder(d.OnDisk(to))
 	if !exchanged {
 		d.FollowRemoval(to) // That may also be a pipe, a socket or a device that has been replaced.
-
 	}
 	switch {
 	case hasSource && hasTarget:

@@ -40,7 +40,7 @@ func (n *node) Setattr(ctx context.Context, f fs.FileHandle, in *fuse.SetAttrIn,
 		before.Mode = n.shown(attr).Mode
 	}
 	attrs := n.share.sidecar.Get(n.sidecar.Load())
-	if errno := n.setAttrs(attrs.Apply(in, before, fsdclient.AttrOf(attr, n.share.owner), hostTookIt)); errno != 0 {
+	if errno := n.setAttrs(attrs.Apply(in, before, attr.Attr, hostTookIt)); errno != 0 {
 		return errno
 	}
 	n.noteAttr(attr)
@@ -50,7 +50,7 @@ func (n *node) Setattr(ctx context.Context, f fs.FileHandle, in *fuse.SetAttrIn,
 
 // setOnHost gives the host its part of a change, and reports whether it took any. It takes none for a symlink, a
 // protected directory or a share that is one file, but for that one's size.
-func (n *node) setOnHost(ctx context.Context, in fuse.SetAttrInCommon) (files.Attr, bool, syscall.Errno) {
+func (n *node) setOnHost(ctx context.Context, in fuse.SetAttrInCommon) (*fsdclient.Attr, bool, syscall.Errno) {
 	if in.Valid&(fuse.FATTR_MODE|fuse.FATTR_SIZE|timeBits) != 0 && n.Mode() != syscall.S_IFLNK {
 		in.Mode = sidecar.HostMode(in.Mode, n.Mode())
 		if in.Valid&fuse.FATTR_SIZE != 0 {
@@ -70,7 +70,7 @@ func (n *node) setOnHost(ctx context.Context, in fuse.SetAttrInCommon) (files.At
 			return attr, true, errno
 		}
 		if errno != syscall.EPERM || !n.IsDir() || in.Valid&fuse.FATTR_SIZE != 0 {
-			return attrOf(reply), true, errno
+			return n.share.attrOf(reply), true, errno
 		}
 	}
 	attr, errno := n.currentAttr()
@@ -90,7 +90,7 @@ func (n *node) setAttrs(attrs sidecar.Attrs) syscall.Errno {
 }
 
 func (n *node) setAttrsAt(attrs sidecar.Attrs, path []string, hasPath bool) syscall.Errno {
-	attrs.Kind = n.lastAttr.Load().Mode() & syscall.S_IFMT
+	attrs.Kind = n.lastAttr.Load().Mode & syscall.S_IFMT
 	stored, errno := n.share.sidecar.Set(n.sidecar.Load(), attrs, path, hasPath)
 	if errno == 0 {
 		n.sidecar.Store(stored)

@@ -8,7 +8,6 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 
 	"quoll/guest/internal/fsdclient"
-	"quoll/schemas/files"
 )
 
 // The kernel's nodes outlast any one fsd. Each is bound to a node of the current fsd when it is looked up, and bound
@@ -30,7 +29,7 @@ type bindings struct {
 }
 
 // bind counts a reference that fsd has given, and returns the node that it is to.
-func (n *node) bind(ctx context.Context, hostID uint64, attr files.Attr) *node {
+func (n *node) bind(ctx context.Context, hostID uint64, attr *fsdclient.Attr) *node {
 	s := n.share
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -45,7 +44,7 @@ func (n *node) bind(ctx context.Context, hostID uint64, attr files.Attr) *node {
 	if child == nil {
 		child = n.orphanOrNew(ctx, attr)
 		child.binding = binding{hostID: hostID}
-		delete(s.orphans, attr.Inode())
+		delete(s.orphans, attr.Ino)
 		s.byHostID[hostID] = child
 	}
 	child.references++
@@ -64,14 +63,14 @@ func (b *bindings) startEpoch(epoch uint32) {
 }
 
 // orphanOrNew returns the orphan for a file, or else a new node. Its caller holds the share's mu.
-func (n *node) orphanOrNew(ctx context.Context, attr files.Attr) *node {
+func (n *node) orphanOrNew(ctx context.Context, attr *fsdclient.Attr) *node {
 	s := n.share
-	kind := attr.Mode() & syscall.S_IFMT
-	child := s.orphans[attr.Inode()]
+	kind := attr.Mode & syscall.S_IFMT
+	child := s.orphans[attr.Ino]
 	if child == nil || child.Mode() != kind {
 		s.generation++
 		child = s.newNode()
-		n.NewInode(ctx, child, fs.StableAttr{Mode: kind, Ino: attr.Inode(), Gen: s.generation})
+		n.NewInode(ctx, child, fs.StableAttr{Mode: kind, Ino: attr.Ino, Gen: s.generation})
 	}
 	return child
 }
@@ -121,7 +120,7 @@ func (n *node) idFor(epoch uint32) uint64 {
 	if parent == nil {
 		return 0
 	}
-	reply, errno := nodeOf(parent).callName(name, fsdclient.MayRetry, fillLookup)
+	reply, errno := nodeOf(parent).callName(name, fsdclient.MayRetry, fsdclient.FillLookup)
 	if errno != 0 {
 		return 0
 	}
@@ -130,7 +129,7 @@ func (n *node) idFor(epoch uint32) uint64 {
 		s.orphans[n.InodeNumber()] = n
 	}
 	s.mu.Unlock()
-	found := n.bind(context.Background(), reply.Node(), attrOf(reply))
+	found := n.bind(context.Background(), reply.Node(), n.share.attrOf(reply))
 	if found == n {
 		return reply.Node()
 	}

@@ -23,7 +23,10 @@ func (n *node) invalidate(scope cacheScope) {
 	_ = n.NotifyContent(int64(scope), 0) // It fails only if the kernel has nothing to drop.
 }
 
-func (n *node) DropPages() { n.invalidate(everything) }
+func (n *node) DropPages() {
+	n.share.mounted.Load().KeepReading() // The kernel writes them back first.
+	n.invalidate(everything)
+}
 
 func (n *node) invalidateEntry(name string) {
 	_ = n.NotifyEntry(name) // It fails only if the kernel has nothing to drop.
@@ -50,7 +53,7 @@ func (n *node) revalidate(call func() (files.Reply, syscall.Errno)) (files.Reply
 	// A new fsd cannot tell, since it does not know what the last one served.
 	isRebound := n.validatedID != 0 && n.validatedID != id
 	if reply.Stale() || isRebound {
-		n.invalidate(everything)
+		n.DropPages()
 		n.syncSize()
 	} else if n.sizeInDoubt.Load() {
 		n.invalidate(attributesOnly)
@@ -68,7 +71,7 @@ func (n *node) revalidate(call func() (files.Reply, syscall.Errno)) (files.Reply
 
 // A recentAttr is what fsd said of a file after a change.
 type recentAttr struct {
-	attr    files.Attr
+	attr    *fsdclient.Attr
 	version fsdclient.Version
 }
 
@@ -80,19 +83,19 @@ func (n *node) scope() fsdclient.Scope {
 }
 
 // noteRecent saves the request for attributes that the kernel makes after a change.
-func (n *node) noteRecent(attr files.Attr, version fsdclient.Version) {
-	if attr.Watched() && version != 0 {
+func (n *node) noteRecent(attr *fsdclient.Attr, version fsdclient.Version) {
+	if attr.Watched && version != 0 {
 		n.recent.Store(&recentAttr{attr, version})
 	}
 }
 
 // currentAttr asks fsd, unless nothing can have changed since noteRecent.
-func (n *node) currentAttr() (files.Attr, syscall.Errno) {
+func (n *node) currentAttr() (*fsdclient.Attr, syscall.Errno) {
 	if recent := n.recent.Load(); recent != nil && recent.version == n.share.client.Version(n.scope()) {
 		return recent.attr, 0
 	}
-	reply, errno := n.call(fsdclient.MayRetry, fillGetAttr)
-	return attrOf(reply), errno
+	reply, errno := n.call(fsdclient.MayRetry, fsdclient.FillGetAttr)
+	return n.share.attrOf(reply), errno
 }
 
 // The kernel ignores the attributes in a reply if they changed in another way while it waited, as by a notice or a

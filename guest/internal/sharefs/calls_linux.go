@@ -23,33 +23,28 @@ func (n *node) callName(name string, retry fsdclient.Retry, fill fsdclient.Fill)
 	if len(name) > syscall.NAME_MAX {
 		return files.Reply{}, syscall.ENAMETOOLONG
 	}
-	return n.call(retry, withName(name, fill))
-}
-
-func withName(name string, fill fsdclient.Fill) fsdclient.Fill {
-	return func(r files.Request, epoch uint32) error {
-		if err := r.SetName([]byte(name)); err != nil {
-			return err
-		}
-		return fill(r, epoch)
-	}
+	return n.call(retry, fsdclient.WithName(name, fill))
 }
 
 // change is call for a request that changes the node, or a name in it.
 func (n *node) change(ctx context.Context, retry fsdclient.Retry, fill fsdclient.Fill) (files.Reply, syscall.Errno) {
-	aboutNode := n.unlessLockLost(ctx, func(r files.Request, epoch uint32) error {
+	aboutNode := func(r files.Request, epoch uint32) error {
+		// The caller may be relying on a lock that has ended with an fsd.
+		if err := n.share.hostLocks.CheckThread(callerOf(ctx)); err != nil {
+			return err
+		}
 		r.SetNode(n.idFor(epoch))
 		r.SetThread(callerOf(ctx))
 		return fill(r, epoch)
-	})
+	}
 	reply, version, errno := n.share.client.Change(n.scope(), retry, aboutNode)
 	if errno != 0 {
 		return reply, errno
 	}
 	if attr, _ := reply.FolderAttr(); attr.IsValid() { // fsd is trusted.
-		n.noteRecent(attr, version)
+		n.noteRecent(fsdclient.AttrOf(attr, n.share.owner), version)
 	} else if reply.Node() == 0 {
-		n.noteRecent(attrOf(reply), version)
+		n.noteRecent(n.share.attrOf(reply), version)
 	}
 	return reply, 0
 }
@@ -59,7 +54,7 @@ func (n *node) changeName(
 	ctx context.Context, name string, fill fsdclient.Fill, others ...*node,
 ) (reply files.Reply, errno syscall.Errno) {
 	errno = n.share.despiteModes(append(others, n), func() syscall.Errno {
-		reply, errno = n.change(ctx, fsdclient.NoRetry, withName(name, fill))
+		reply, errno = n.change(ctx, fsdclient.NoRetry, fsdclient.WithName(name, fill))
 		return errno
 	})
 	return reply, errno
@@ -75,9 +70,9 @@ func (s *share) despiteModes(nodes []*node, call func() syscall.Errno) syscall.E
 	defer s.unlocking.Unlock()
 	for _, n := range nodes {
 		attr, errno := n.currentAttr()
-		if errno == 0 && attr.Mode()&syscall.S_IWUSR == 0 && n.setHostMode(attr.Mode()|syscall.S_IWUSR) == 0 {
+		if errno == 0 && attr.Mode&syscall.S_IWUSR == 0 && n.setHostMode(attr.Mode|syscall.S_IWUSR) == 0 {
 			defer n.invalidate(attributesOnly)
-			defer func() { _ = n.setHostMode(attr.Mode()) }() // The call itself matters more.
+			defer func() { _ = n.setHostMode(attr.Mode) }() // The call itself matters more.
 		}
 	}
 	return call()
@@ -91,7 +86,7 @@ func (n *node) setHostMode(mode uint32) syscall.Errno {
 }
 
 // enter answers the kernel with the file that fsd has found under a name.
-func (n *node) enter(ctx context.Context, name string, hostID uint64, attr files.Attr, out *fuse.EntryOut) *node {
+func (n *node) enter(ctx context.Context, name string, hostID uint64, attr *fsdclient.Attr, out *fuse.EntryOut) *node {
 	s := n.share
 	s.absent.NotePresent(&n.names, name)
 	child := n.bind(ctx, hostID, attr)
@@ -104,43 +99,23 @@ func (n *node) enter(ctx context.Context, name string, hostID uint64, attr files
 	return child
 }
 
-// unlessLockLost makes a request for a change fail if its caller may be relying on a lock that has ended with an fsd.
-func (n *node) unlessLockLost(ctx context.Context, fill fsdclient.Fill) fsdclient.Fill {
-	return func(r files.Request, epoch uint32) error {
-		if err := n.share.hostLocks.CheckThread(callerOf(ctx)); err != nil {
-			return err
-		}
-		return fill(r, epoch)
-	}
-}
-
-func fillLookup(r files.Request, _ uint32) error {
-	r.SetLookup()
-	return nil
-}
-
-func fillGetAttr(r files.Request, _ uint32) error {
-	r.SetGetAttr()
-	return nil
-}
-
-func attrOf(reply files.Reply) files.Attr {
+func (s *share) attrOf(reply files.Reply) *fsdclient.Attr {
 	attr, _ := reply.Attr() // fsd is trusted.
-	return attr
+	return fsdclient.AttrOf(attr, s.owner)
 }
 
 // ownerOf returns the user and group that made a request.
 func ownerOf(ctx context.Context) fuse.Owner {
-	if caller, ok := fuse.FromContext(ctx); ok {
-		return caller.Owner
+	if request, ok := ctx.(*fuse.Context); ok {
+		return request.Owner
 	}
 	return fuse.Owner{}
 }
 
 // callerOf returns the id of the thread that made a request, or zero if the kernel itself did.
 func callerOf(ctx context.Context) uint32 {
-	if caller, ok := fuse.FromContext(ctx); ok {
-		return caller.Pid
+	if request, ok := ctx.(*fuse.Context); ok {
+		return request.Pid
 	}
 	return 0
 }

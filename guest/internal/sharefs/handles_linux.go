@@ -11,6 +11,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"quoll/guest/internal/fsdclient"
+	"quoll/guest/internal/fusemount"
 	"quoll/schemas/files"
 )
 
@@ -34,7 +35,7 @@ type file struct {
 
 func (n *node) newFile(ctx context.Context, flags uint32, handle uint64) *file {
 	f := &file{node: n, access: fsdclient.AccessOf(flags), opener: callerOf(ctx), handle: handle}
-	f.defers = f.access == files.Access_write && !isUnpacking(flags)
+	f.defers = f.access == files.Access_write && !fusemount.IsUnpacking(flags)
 	if f.access == files.Access_readWrite {
 		n.share.mappable.Add(f, n)
 	}
@@ -43,34 +44,19 @@ func (n *node) newFile(ctx context.Context, flags uint32, handle uint64) *file {
 
 // openNew returns the file that a reply has made and opened, and its FOPEN flags.
 func (n *node) openNew(ctx context.Context, flags uint32, reply files.Reply) (*file, uint32) {
-	n.appendSince.Store(attrOf(reply).Size())
+	n.appendSince.Store(n.lastAttr.Load().Size)
 	n.revalidating.Lock()
 	n.validatedID = reply.Node() // Without FOPEN_KEEP_CACHE, the kernel drops its cache.
 	n.revalidating.Unlock()
 	fuseFlags := n.openFlags(flags)
-	if isUnpacking(flags) {
+	if fusemount.IsUnpacking(flags) {
 		fuseFlags |= fuse.FOPEN_NOFLUSH
 	}
 	return n.newFile(ctx, flags, reply.Handle()), fuseFlags
 }
 
-// isUnpacking reports whether a file is opened as tar and cp open theirs: for a few large writes, and no lock.
-func isUnpacking(flags uint32) bool {
-	return flags&(syscall.O_EXCL|syscall.O_ACCMODE) == syscall.O_EXCL|syscall.O_WRONLY
-}
-
-// openFlags returns the FOPEN flags that say how the kernel is to treat a file that is opened on the host.
 func (n *node) openFlags(flags uint32) uint32 {
-	access := fsdclient.AccessOf(flags)
-	switch {
-	case access == files.Access_write || access == files.Access_readWrite && flags&syscall.O_APPEND != 0:
-		// Through its cache, the kernel would cut an append in two at the end of a page. O_APPEND can be set later.
-		return fuse.FOPEN_DIRECT_IO
-	case access == files.Access_read && n.locks.Load() == nil:
-		// Being told of each close would slow every read, for the few files that are ever locked.
-		return fuse.FOPEN_NOFLUSH
-	}
-	return 0
+	return fusemount.OpenFlags(flags, n.locks.Load() != nil)
 }
 
 func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, syscall.Errno) {
@@ -173,6 +159,9 @@ func (n *node) Release(ctx context.Context, open fs.FileHandle) syscall.Errno {
 		n.deferred.Reset()
 		n.share.mappable.Remove(f) // The kernel has waited for what was written through it.
 	}
+	if _, parent := n.Parent(); parent != nil && n.isWritten.Load() {
+		nodeOf(parent).ahead.NoteWritten()
+	}
 	if locks := n.locks.Load(); locks != nil {
 		locks.Release(open)
 	}
@@ -196,7 +185,7 @@ func (f *file) Unref() {
 	n := f.node
 	n.share.client.CloseHandle(f.handle)
 	// The host cannot run a file while fsd has it open for writing, and the file's locks may end with the handle.
-	if n.locks.Load() != nil || f.access != files.Access_read && n.lastAttr.Load().Mode()&0o111 != 0 {
+	if n.locks.Load() != nil || f.access != files.Access_read && n.lastAttr.Load().Mode&0o111 != 0 {
 		n.share.client.Flush()
 	}
 }

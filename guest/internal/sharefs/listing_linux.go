@@ -14,6 +14,7 @@ import (
 
 	"quoll/guest/internal/fsdclient"
 	"quoll/guest/internal/fusemount"
+	"quoll/guest/internal/listahead"
 	"quoll/schemas/files"
 )
 
@@ -105,6 +106,7 @@ func (n *node) withPrivateEntries(host []fuse.DirEntry) []fuse.DirEntry {
 func (l *listing) listHost() ([]fuse.DirEntry, syscall.Errno) {
 	n := l.node
 	notices := n.share.client.NoticeCount()
+	version := n.share.client.Version(fsdclient.Dirs)
 	var all []fuse.DirEntry
 	var names []string
 	for {
@@ -114,6 +116,9 @@ func (l *listing) listHost() ([]fuse.DirEntry, syscall.Errno) {
 			}
 			r.SetHandle(l.handle)
 			r.SetList(all == nil)
+			if n.ahead.WantsAttributes(l.offset == 0) {
+				r.SetWithFound(listahead.MaxPage)
+			}
 			return nil
 		})
 		if errno != 0 {
@@ -124,11 +129,15 @@ func (l *listing) listHost() ([]fuse.DirEntry, syscall.Errno) {
 		for i := range entries.Len() {
 			entry := entries.At(i)
 			name, _ := entry.Name()
-			all = append(all, fuse.DirEntry{Name: string(name), Ino: entry.Inode(), Mode: entry.Mode()})
 			names = append(names, string(name))
+			all = append(all, fuse.DirEntry{Name: names[len(names)-1], Ino: entry.Inode(), Mode: entry.Mode()})
 		}
 		if reply.Last() {
-			if attrOf(reply).Watched() {
+			if reply.HasFound() {
+				l.takeFound(names, reply)
+			}
+			if attr := n.share.attrOf(reply); attr.Watched {
+				n.noteRecent(attr, version) // The kernel asks for its new time of access.
 				n.share.absent.NoteListed(&n.names, names, notices)
 			} else { // No notice will say when the kernel's copy is stale.
 				time.AfterFunc(fusemount.BriefCache, n.dropListing)

@@ -55,9 +55,8 @@ type share struct {
 	// unlocking is held while a mode on the host is other than the guest has set it.
 	unlocking sync.Mutex
 
-	// mountClone is the mount as a replay uses it: writable, whatever is mounted over it.
-	mountClone int
-	replays    replay.Stage
+	mounted atomic.Pointer[fusemount.Mount]
+	replays replay.Stage
 }
 
 // MountAll mounts the shares, whose order is fsd's, and serves them until the process ends.
@@ -95,25 +94,27 @@ func (s *share) mount(config agent.Share, rootID uint64) error {
 	s.loopback = &fs.LoopbackRoot{Path: private.OnDisk(nil), Dev: privateDevice}
 	s.root = s.newNode()
 	s.root.hostID = rootID
-	reply, errno := s.root.call(fsdclient.MayRetry, fillGetAttr)
+	s.root.lastPlace.Store(private.RootPlace())
+	reply, errno := s.root.call(fsdclient.MayRetry, fsdclient.FillGetAttr)
 	if errno != 0 {
 		return errno
 	}
-	s.root.noteAttr(attrOf(reply))
+	attr := s.attrOf(reply)
+	s.root.noteAttr(attr)
 	s.sharesLocks = reply.SharesLocks()
 	s.sidecar = sidecar.Open(sidecarPath(config))
-	s.root.sidecar.Store(s.sidecar.Find(nil, attrOf(reply).Mode()&syscall.S_IFMT))
+	s.root.sidecar.Store(s.sidecar.Find(nil, attr.Mode&syscall.S_IFMT))
 	mounted, err := fusemount.New(s.root, fusemount.Config{
 		Path:        config.Path,
-		RootInode:   attrOf(reply).Inode(),
-		IsFile:      attrOf(reply).Mode()&syscall.S_IFMT == syscall.S_IFREG,
+		RootInode:   attr.Ino,
+		IsFile:      attr.Mode&syscall.S_IFMT == syscall.S_IFREG,
 		SharesLocks: s.sharesLocks,
 		MaxData:     s.client.Window.MaxData(),
 	})
 	if err != nil {
 		return err
 	}
-	s.mountClone = mounted.Clone
+	s.mounted.Store(mounted)
 	if config.ReadOnly {
 		return unix.MountSetattr(unix.AT_FDCWD, config.Path, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 	}

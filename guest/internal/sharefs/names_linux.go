@@ -26,7 +26,9 @@ func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs
 	n.noteLookupBesideMounts(ctx)
 	isUnlisted := len(name) <= syscall.NAME_MAX && s.absent.IsUnlisted(&n.names, name, s.client.NoticeCount())
 	if !isUnlisted || !s.client.IsCurrent() {
-		n.listAhead(ctx, name)
+		if found := n.listAhead(ctx, name); found.IsValid() {
+			return n.enterFound(ctx, name, found, out), 0
+		}
 		if child, errno := n.lookUpOnHost(ctx, name, out); errno != syscall.ENOENT {
 			return child, errno
 		}
@@ -48,9 +50,9 @@ func (n *node) lookUpOnHost(ctx context.Context, name string, out *fuse.EntryOut
 		return nil, errno
 	}
 	if n.GetChild(name) == nil {
-		n.lookups.Add(1)
+		n.ahead.NoteLookup()
 	}
-	return n.enter(ctx, name, reply.Node(), attrOf(reply), out).EmbeddedInode(), 0
+	return n.enter(ctx, name, reply.Node(), n.share.attrOf(reply), out).EmbeddedInode(), 0
 }
 
 // A newEntry says how to make a name: with a request, or if it is private, on the guest's disk.
@@ -108,12 +110,12 @@ func (n *node) enterNew(
 	if name != "" {
 		s.forgetAttributes(n, name)
 	}
-	attr := attrOf(reply)
+	attr := n.share.attrOf(reply)
 	child := n.enter(ctx, name, reply.Node(), attr, out)
 	attrs := s.sidecar.Get(child.sidecar.Load())
 	if entry.linked == nil {
 		child.sidecar.Store(nil)
-		attrs = sidecar.New(ownerOf(ctx), entry.mode, n.lastShown(), fsdclient.AttrOf(attr, s.owner))
+		attrs = sidecar.New(ownerOf(ctx), entry.mode, n.lastShown(), attr.Attr)
 	} else if _, parent := child.Parent(); parent != nil && child.sidecar.Load() == nil {
 		_ = child.setAttrsAt(attrs, child.pathOf(), true) // Otherwise only what is set by this name reaches the other.
 	}
@@ -140,6 +142,7 @@ func (n *node) Mkdir(ctx context.Context, name string, mode uint32, out *fuse.En
 	})
 	if errno == 0 && reply.IsValid() && reply.Last() {
 		n.share.absent.NoteListed(&nodeOf(child).names, nil, notices)
+		nodeOf(child).ahead.NoteMade()
 	}
 	return child, errno
 }
@@ -238,7 +241,7 @@ func (n *node) Unlink(ctx context.Context, name string) syscall.Errno {
 }
 
 func (n *node) Rmdir(ctx context.Context, name string) syscall.Errno {
-	hasPrivateSide := n.share.private.Exists() && n.share.replayOf(ctx) == nil && !n.isPrivateName(name)
+	hasPrivateSide := n.hasPlaceholder() && n.share.replayOf(ctx) == nil && !n.isPrivateName(name)
 	if hasPrivateSide && len(n.privateEntries(name)) > 0 {
 		return syscall.ENOTEMPTY
 	}

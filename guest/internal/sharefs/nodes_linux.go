@@ -14,6 +14,8 @@ import (
 	"quoll/guest/internal/filelocks"
 	"quoll/guest/internal/fsdclient"
 	"quoll/guest/internal/fusemount"
+	"quoll/guest/internal/listahead"
+	"quoll/guest/internal/privatedir"
 	"quoll/guest/internal/sidecar"
 	"quoll/guest/internal/writebehind"
 	"quoll/schemas/files"
@@ -30,7 +32,7 @@ type node struct {
 
 	// sidecar is nil while the guest sees just the host's attributes. lastAttr is how the host last had those.
 	sidecar  atomic.Pointer[sidecar.File]
-	lastAttr atomic.Pointer[files.Attr]
+	lastAttr atomic.Pointer[fsdclient.Attr]
 	recent   atomic.Pointer[recentAttr]
 
 	// The next fields are for a regular file.
@@ -40,6 +42,7 @@ type node struct {
 	truncations atomic.Uint32 // It grows as each begins and ends.
 	locks       atomic.Pointer[filelocks.Locks]
 	deferred    writebehind.Buffer
+	isWritten   atomic.Bool // since the kernel last got its attributes
 
 	// reportedSizePlusOne is from the last reply, or zero if there has been none. sizeInDoubt is set if the kernel
 	// may have another size.
@@ -54,9 +57,9 @@ type node struct {
 	// The rest are for a directory.
 
 	watched        atomic.Bool
-	lookups        atomic.Int64           // of files that the kernel did not know
-	awaited        atomic.Pointer[string] // the name whose look-up waits for the listing
+	ahead          listahead.Dir
 	hasPrivateDirs atomic.Bool
+	lastPlace      atomic.Pointer[privatedir.Place]
 	entries        atomic.Pointer[[]fuse.DirEntry] // while the kernel is reading its listing
 	names          absent.Names
 }
@@ -78,29 +81,30 @@ func (n *node) WrapChild(_ context.Context, child fs.InodeEmbedder) fs.InodeEmbe
 }
 
 // shown returns what the guest sees of attributes from the host.
-func (n *node) shown(attr files.Attr) fuse.Attr {
-	return n.share.sidecar.Get(n.sidecar.Load()).Show(fsdclient.AttrOf(attr, n.share.owner))
+func (n *node) shown(attr *fsdclient.Attr) fuse.Attr {
+	return n.share.sidecar.Get(n.sidecar.Load()).Show(attr.Attr)
 }
 
 // lastShown returns what the guest last saw.
-func (n *node) lastShown() fuse.Attr { return n.shown(*n.lastAttr.Load()) }
+func (n *node) lastShown() fuse.Attr { return n.shown(n.lastAttr.Load()) }
 
 // show fills in out, and returns how long the kernel may cache it.
-func (n *node) show(attr files.Attr, out *fuse.Attr) time.Duration {
+func (n *node) show(attr *fsdclient.Attr, out *fuse.Attr) time.Duration {
 	*out = n.shown(attr)
 	out.Ino = n.InodeNumber()
 	out.Size = max(out.Size, n.deferred.MinSize())
-	if attr.Watched() {
+	if attr.Watched {
 		return fusemount.LongCache
 	}
 	return fusemount.BriefCache
 }
 
 // noteAttr must be given the attributes in each reply that goes to the kernel.
-func (n *node) noteAttr(attr files.Attr) {
-	n.watched.Store(attr.Watched())
-	n.lastAttr.Store(&attr)
-	n.noteSize(attr.Size())
+func (n *node) noteAttr(attr *fsdclient.Attr) {
+	n.watched.Store(attr.Watched)
+	n.isWritten.Store(false)
+	n.lastAttr.Store(attr)
+	n.noteSize(attr.Size)
 }
 
 func (n *node) Getattr(ctx context.Context, f fs.FileHandle, out *fuse.AttrOut) syscall.Errno {

@@ -22,6 +22,11 @@ const (
 // is nothing else to do.
 func followHost(queue *fsdclient.NoticeQueue, shares []*share) {
 	runtime.LockOSThread() // The thread's id is what marks a replay's requests.
+	setOverlapping := func(on bool) {
+		for _, s := range shares {
+			s.mounted.Load().SetOverlapping(on)
+		}
+	}
 	var replays []*replay.Replay
 	for {
 		batch := queue.Take()
@@ -32,7 +37,9 @@ func followHost(queue *fsdclient.NoticeQueue, shares []*share) {
 			play(replays[0])
 			replays = replays[1:]
 		default:
+			setOverlapping(false)
 			queue.Wait()
+			setOverlapping(true)
 		}
 	}
 }
@@ -127,6 +134,6 @@ func (n *node) dropCaches() {
 }
 
 func (n *node) existsOnHost() bool {
-	_, errno := n.call(fsdclient.MayRetry, fillGetAttr)
+	_, errno := n.call(fsdclient.MayRetry, fsdclient.FillGetAttr)
 	return errno != syscall.ESTALE
 }

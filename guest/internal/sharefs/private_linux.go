@@ -9,7 +9,6 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"quoll/guest/internal/fsdclient"
 	"quoll/guest/internal/fusemount"
 	"quoll/guest/internal/privatedir"
 	"quoll/guest/internal/privatemount"
@@ -24,17 +23,49 @@ func (n *node) pathOf(names ...string) []string {
 	return append(strings.Split(n.Path(n.Root()), "/"), names...)
 }
 
+// place returns nil for a directory that has been removed.
+func (n *node) place() *privatedir.Place {
+	known := n.lastPlace.Load()
+	if n == n.share.root {
+		return known
+	}
+	name, parent := n.Parent()
+	if parent == nil {
+		return nil
+	}
+	above := nodeOf(parent).place()
+	if above == nil {
+		return nil
+	}
+	place := above.Child(name, known)
+	n.lastPlace.Store(place)
+	return place
+}
+
 // isPrivateName reports whether a name in the directory is on the guest's disk, or would be made there.
 func (n *node) isPrivateName(name string) bool {
-	if n.isPrivate {
-		return true
+	if private := n.share.private; n.isPrivate || !private.HasPatterns() && !private.Exists() {
+		return n.isPrivate
 	}
-	private := n.share.private
-	return (private.HasPatterns() || private.Exists()) && private.IsPrivate(n.pathOf(name))
+	place := n.place()
+	return place != nil && place.IsPrivate(name)
 }
 
 func (n *node) matchesPatterns(name string) bool {
-	return n.isPrivate || n.share.private.HasPatterns() && n.share.private.MatchesPatterns(n.pathOf(name))
+	if n.isPrivate || !n.share.private.HasPatterns() {
+		return n.isPrivate
+	}
+	place := n.place()
+	return place != nil && place.MatchesPatterns(name)
+}
+
+// hasPlaceholder reports whether the directory may have private entries, or private files under it.
+func (n *node) hasPlaceholder() bool {
+	if n.isPrivate || !n.share.private.Exists() {
+		return n.isPrivate
+	}
+	place := n.place()
+	return place != nil && !place.IsBare()
 }
 
 func (n *node) keepsRefusedFile(name string) bool {
@@ -57,7 +88,7 @@ func (n *node) isSpecial() bool {
 // touch notes in a directory's times that one of its private entries has come or gone.
 func (n *node) touch() {
 	if !n.isPrivate {
-		host := fsdclient.AttrOf(*n.lastAttr.Load(), n.share.owner)
+		host := n.lastAttr.Load().Attr
 		_ = n.setAttrs(n.share.sidecar.Get(n.sidecar.Load()).Touched(host)) // The entry matters more.
 	}
 }
@@ -76,6 +107,7 @@ func (n *node) lookUpPrivate(ctx context.Context, name string, out *fuse.EntryOu
 	if !n.notePrivateEntry(found, name, out) {
 		return child, 0
 	}
+	n.share.mounted.Load().KeepReading() // To mount it takes look-ups.
 	switch n.share.mounts.Load().LookUp(found, callerOf(ctx), isKnown) {
 	case privatemount.Cached:
 		out.SetEntryTimeout(fusemount.LongCache)
@@ -151,7 +183,7 @@ func (n *node) prepareForPrivateEntry() syscall.Errno {
 
 // privateEntries lists those of the directory, or of one under it.
 func (n *node) privateEntries(under ...string) []fuse.DirEntry {
-	if !n.share.private.Exists() {
+	if !n.hasPlaceholder() {
 		return nil
 	}
 	return n.share.private.Entries(n.pathOf(under...))

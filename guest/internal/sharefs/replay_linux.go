@@ -47,5 +47,7 @@ func (n *node) OpenInMountClone(flags uint64) (int, error) {
 		Flags:   flags | unix.O_CLOEXEC,
 		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
 	}
-	return unix.Openat2(n.share.mountClone, path.Join(append([]string{"."}, n.pathOf()...)...), &how)
+	mounted := n.share.mounted.Load()
+	mounted.KeepReading()
+	return unix.Openat2(mounted.Clone, path.Join(append([]string{"."}, n.pathOf()...)...), &how)
 }

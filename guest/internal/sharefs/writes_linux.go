@@ -22,6 +22,7 @@ func (n *node) Write(ctx context.Context, open fs.FileHandle, data []byte, offse
 	if !onHost {
 		return open.(fs.FileWriter).Write(ctx, data, offset)
 	}
+	n.isWritten.Store(true)
 	if errno := n.dropPrivileges(ctx); errno != 0 {
 		return 0, errno
 	}

@@ -89,7 +89,7 @@ func Main() {
 		fmt.Print(err)
 		os.Exit(1)
 	}
-	runtime.GOMAXPROCS(processors) // This comes only now, since the library starts a reader for each processor.
+	runtime.GOMAXPROCS(processors)
 	debug.SetGCPercent(200)
 	fmt.Print(mounted)
 	_ = os.Stdout.Close() // Start is reading a pipe, which cannot fail to close.
