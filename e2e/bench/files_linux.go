@@ -88,6 +88,13 @@ func (b *bench) firstStatus(peer *peerVM, name string, count int, status string)
 	if err := b.commitSources("peer-share/"+name, count); err != nil {
 		return err
 	}
+	// The floor has no contents to give, so its repository's own directory is on the disk.
+	const onFloor = `test -z "$(git --git-dir /root/floor.git --work-tree . -c core.checkStat=minimal status --porcelain)"`
+	fillFloor := fmt.Sprintf(`cd %s; cp -r .git /root/floor.git; mkdir /null/repo
+		tar -c --exclude .git . | tar -xC /null/repo`, name)
+	if err := sequence(peer.startFloor(), peer.sh("/share", fillFloor))(); err != nil {
+		return err
+	}
 	hostIndex := func(share string) job {
 		return b.program("sh", "-ec", "cd $0/.git; cp host-index new; mv new index", share+"/"+name)
 	}
@@ -98,6 +105,7 @@ func (b *bench) firstStatus(peer *peerVM, name string, count int, status string)
 		peers: []side{
 			{"virtiofsd", timed(peer.sh("/share", status), hostIndex("peer-share"), peer.sh("/", dropCaches))},
 		},
+		beside: []side{{floorName, timed(peer.sh("/null/repo", onFloor), peer.sh("/", dropCaches))}},
 		target: 1,
 	})
 	if err != nil {
@@ -114,6 +122,30 @@ func (b *bench) countRequests(work string, files int, script string) job {
 		b.rows = append(b.rows, row{work: work + ", for each file", note: string(counts)})
 		return err
 	}
+}
+
+// countFloorRequests is countRequests for the floor. Another script comes before.
+func (b *bench) countFloorRequests(peer *peerVM, work string, files int, before, script string) job {
+	return func() error {
+		count := fmt.Sprintf("%s; probe requests /null %d '%s' >/share/counts", before, files, script)
+		if err := peer.sh("/null", count)(); err != nil {
+			return err
+		}
+		counts, err := os.ReadFile(b.path("peer-share/counts"))
+		b.rows = append(b.rows, row{work: work + ", for each file, with " + floorName, note: string(counts)})
+		return err
+	}
+}
+
+const floorName = "a server and a host that do nothing"
+
+// startFloor mounts the probe's nullfs at /null, unless it has already. That lasts as long as the peer.
+func (p *peerVM) startFloor() job {
+	return p.sh("/", `test ! -d /null || exit 0
+		mkdir /null
+		port=$(grep -lx echo /sys/class/virtio-ports/*/name)
+		probe nullfs /null /dev/$(basename ${port%/name}) >/dev/null 2>&1 &
+		until grep -q ' /null ' /proc/mounts; do sleep 0.1; done`)
 }
 
 func (b *bench) files() error {
@@ -136,11 +168,7 @@ func (b *bench) files() error {
 	if err := distribute(); err != nil {
 		return err
 	}
-	nullFS := `mkdir /null
-		probe nullfs /null >/dev/null 2>&1 &
-		echo $! >/root/nullfs.pid
-		until grep -q ' /null ' /proc/mounts; do sleep 0.1; done`
-	if err := b.inGuest("/share", "mkdir private; "+nullFS)(); err != nil {
+	if err := sequence(b.inGuest("/share", "mkdir private"), peer.startFloor())(); err != nil {
 		return err
 	}
 	in := func(dir, before, script string) measure { return timed(b.inGuest(dir, script), b.inGuest(dir, before)) }
@@ -148,7 +176,7 @@ func (b *bench) files() error {
 		return comparison{
 			work: work, target: target, ours: in("/share", before, script),
 			peers:  []side{{"virtiofsd", timed(peer.sh("/share", script), peer.sh("/share", before))}},
-			beside: []side{{"a FUSE server that does nothing", in("/null", before, script)}},
+			beside: []side{{floorName, timed(peer.sh("/null", script), peer.sh("/null", before))}},
 		}
 	}
 	private := func(work, before, script string) comparison {
@@ -158,6 +186,7 @@ func (b *bench) files() error {
 		}
 	}
 	const unpack, remove = "tar -xf /root/tree.tar", "rm -rf tree"
+	const plainUnpack = unpack + " --no-same-owner --no-same-permissions"
 	const ensureUnpacked = "test -d tree || " + unpack
 	unpacking, deleting := fmt.Sprint("unpack ", treeFiles, " files"), fmt.Sprint("delete ", treeFiles, " files")
 	err = b.compare(
@@ -176,7 +205,8 @@ func (b *bench) files() error {
 	return sequence(
 		b.countRequests("unpack", treeFiles, unpack),
 		b.countRequests("delete", treeFiles, remove),
-		b.countRequests("unpack without owners and modes", treeFiles, unpack+" --no-same-owner --no-same-permissions"),
-		b.inGuest("/share", remove+"; kill $(cat /root/nullfs.pid)"),
+		b.countRequests("unpack without owners and modes", treeFiles, plainUnpack),
+		b.countFloorRequests(peer, "unpack without owners and modes", treeFiles, remove, plainUnpack),
+		b.inGuest("/share", remove),
 	)()
 }

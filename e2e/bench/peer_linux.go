@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -137,6 +138,9 @@ func (b *bench) peerVM() (*peerVM, error) {
 		"-drive", "if=none,id=image,format=raw,readonly=on,file.locking=off,file="+images[0],
 		"-device", "virtio-blk-device,drive=image,serial=image",
 		"-drive", "if=none,id=disk,format=raw,file=peer.img", "-device", "virtio-blk-device,drive=disk,serial=disk")
+	if err := p.addEcho(); err != nil {
+		return nil, err
+	}
 	script, err := b.addNetworks(p)
 	if err != nil {
 		return nil, err
@@ -176,6 +180,20 @@ func (b *bench) peerVM() (*peerVM, error) {
 		script += "mkdir /share; busybox mount -t virtiofs share /share"
 	}
 	return p, p.run("/", script, nil)
+}
+
+// addEcho adds the serial port echo, which sends back each byte.
+func (p *peerVM) addEcho() error {
+	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
+	if err != nil {
+		return err
+	}
+	host := os.NewFile(uintptr(near), "echo")
+	go func() { _, _ = io.Copy(struct{ io.Writer }{host}, struct{ io.Reader }{host}) }() // It ends with QEMU.
+	p.args = append(p.args,
+		"-chardev", fmt.Sprint("socket,id=echo,fd=", p.passFile(os.NewFile(uintptr(far), "echo"))),
+		"-device", "virtserialport,chardev=echo,name=echo")
+	return nil
 }
 
 // addNetworks returns the script that brings them up.

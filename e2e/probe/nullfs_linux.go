@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"runtime"
@@ -11,13 +12,22 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"quoll/internal/fusedev"
+	"quoll/internal/spin"
 )
 
-// nullFS remembers names and attributes, and nothing else. What it costs is the floor of any FUSE server in a guest.
+// nullFS remembers names and attributes, and nothing else. For each change that an rw share must have on the host when
+// its call returns, and for each listing, it waits for one byte from a host that does nothing. What it costs is the
+// floor of such a share.
 type nullFS struct {
 	fuse.RawFileSystem
 	mu    sync.Mutex
 	nodes []*nullNode // by number
+
+	// port is a serial port that sends back each byte. It is non-blocking.
+	port       int
+	roundTrips uint64
 }
 
 type nullNode struct {
@@ -28,7 +38,7 @@ type nullNode struct {
 
 const nullMaxData = 1 << 20
 
-// nullfs DIR serves one, with the options of a share's mount.
+// nullfs DIR PORT serves one, with the options and the loop of a share's mount.
 func serveNothing(args []string) error {
 	// Its threads are set up as the real server's are. They inherit the slack only through an exec.
 	const processors, timerSlack = 8, 4 * time.Millisecond
@@ -40,22 +50,57 @@ func serveNothing(args []string) error {
 		return unix.Exec("/proc/self/exe", os.Args, os.Environ())
 	}
 	runtime.UnlockOSThread()
+	port, err := unix.Open(args[1], unix.O_RDWR|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	fd, err := unix.Open("/dev/fuse", unix.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	mountOptions := fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,default_permissions", fd)
+	if err := unix.Mount("null", args[0], "fuse", 0, mountOptions); err != nil {
+		return err
+	}
 	root := &nullNode{attr: fuse.Attr{Ino: 1, Nlink: 1, Mode: syscall.S_IFDIR | 0o755}, children: map[string]uint64{}}
-	server, err := fuse.NewServer(
-		&nullFS{RawFileSystem: fuse.NewDefaultRawFileSystem(), nodes: []*nullNode{nil, root}}, args[0],
-		&fuse.MountOptions{
-			DirectMountStrict: true,
-			Options:           []string{"default_permissions"},
-			MaxWrite:          nullMaxData,
-			DisableSplice:     true,
-			ExtraCapabilities: fuse.CAP_NO_OPENDIR_SUPPORT | fuse.CAP_HANDLE_KILLPRIV_V2,
-		})
+	fs := &nullFS{RawFileSystem: fuse.NewDefaultRawFileSystem(), nodes: []*nullNode{nil, root}, port: port}
+	options := &fuse.MountOptions{
+		MaxWrite:          nullMaxData,
+		ExtraCapabilities: fuse.CAP_NO_OPENDIR_SUPPORT | fuse.CAP_HANDLE_KILLPRIV_V2,
+	}
+	server, err := fuse.NewServer(fs, fmt.Sprint("/dev/fd/", fd), options)
+	if err != nil {
+		return err
+	}
+	defer runtime.KeepAlive(server) // It would close the descriptor.
+	device, err := fusedev.New(fd, fs, options)
 	if err != nil {
 		return err
 	}
 	runtime.GOMAXPROCS(processors)
-	server.Serve()
-	return nil
+	device.KeepReading()
+	for {
+		_ = unix.Pause() // It returns at each signal.
+	}
+}
+
+// roundTrip sends no data, even for a write.
+func (f *nullFS) roundTrip() fuse.Status {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.roundTrips++
+	if _, err := unix.Write(f.port, []byte{0}); err != nil {
+		return fuse.ToStatus(err)
+	}
+	var answer [1]byte
+	hasCome := func() bool {
+		size, _ := unix.Read(f.port, answer[:]) // It fails while there is none.
+		return size > 0
+	}
+	for !spin.Until(time.Millisecond, hasCome) {
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(f.port), Events: unix.POLLIN}}, -1) // The next read tells.
+	}
+	return fuse.OK
 }
 
 func (f *nullFS) enter(id uint64, out *fuse.EntryOut) fuse.Status {
@@ -66,6 +111,9 @@ func (f *nullFS) enter(id uint64, out *fuse.EntryOut) fuse.Status {
 }
 
 func (f *nullFS) add(dir uint64, name string, mode uint32, out *fuse.EntryOut) fuse.Status {
+	if status := f.roundTrip(); !status.Ok() {
+		return status
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	id := uint64(len(f.nodes))
@@ -95,9 +143,9 @@ func (f *nullFS) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *
 
 func (f *nullFS) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
 	f.mu.Lock()
-	defer f.mu.Unlock()
 	delete(f.nodes[in.NodeId].children, name)
-	return fuse.OK
+	f.mu.Unlock()
+	return f.roundTrip()
 }
 
 func (f *nullFS) Rmdir(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
@@ -117,14 +165,37 @@ func (f *nullFS) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOu
 }
 
 func (f *nullFS) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	if in.Valid&(fuse.FATTR_MODE|fuse.FATTR_MTIME|fuse.FATTR_SIZE) != 0 { // An owner stays in the guest.
+		if status := f.roundTrip(); !status.Ok() {
+			return status
+		}
+	}
+	f.mu.Lock()
+	attr := &f.nodes[in.NodeId].attr
+	if in.Valid&fuse.FATTR_MODE != 0 {
+		attr.Mode = in.Mode
+	}
+	if in.Valid&fuse.FATTR_MTIME != 0 {
+		attr.Mtime = in.Mtime
+	}
+	f.mu.Unlock()
 	return f.describe(in.NodeId, out)
 }
 
 func (f *nullFS) Writev(_ <-chan struct{}, in *fuse.WriteIn, _ [][]byte) (uint32, fuse.Status) {
 	f.mu.Lock()
-	defer f.mu.Unlock()
 	f.nodes[in.NodeId].attr.Size = in.Offset + uint64(in.Size)
-	return in.Size, fuse.OK
+	f.mu.Unlock()
+	return in.Size, f.roundTrip()
+}
+
+func (f *nullFS) GetXAttr(_ <-chan struct{}, _ *fuse.InHeader, name string, buffer []byte) (uint32, fuse.Status) {
+	if name != roundTripsName {
+		return 0, fuse.ENOATTR
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return uint32(copy(buffer, fmt.Sprint(f.roundTrips))), fuse.OK
 }
 
 func (*nullFS) Open(<-chan struct{}, *fuse.OpenIn, *fuse.OpenOut) fuse.Status { return fuse.OK }
@@ -134,6 +205,11 @@ func (*nullFS) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.Rea
 }
 
 func (f *nullFS) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	if in.Offset == 0 {
+		if status := f.roundTrip(); !status.Ok() {
+			return status
+		}
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	dir := f.nodes[in.NodeId]

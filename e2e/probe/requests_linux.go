@@ -14,7 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const tracing = "/sys/kernel/tracing/"
+const (
+	tracing        = "/sys/kernel/tracing/"
+	roundTripsName = "trusted.quoll.round-trips"
+)
 
 // requests SHARE COUNT SCRIPT runs a script, and prints its FUSE requests and host round trips, divided by COUNT.
 func countRequests(args []string) error {
@@ -54,7 +57,7 @@ func countRequests(args []string) error {
 
 func roundTrips(share string) (float64, error) {
 	text := make([]byte, 32)
-	size, err := unix.Getxattr(share, "trusted.quoll.round-trips", text)
+	size, err := unix.Getxattr(share, roundTripsName, text)
 	if err != nil {
 		return 0, err
 	}
