@@ -34,6 +34,7 @@ import (
 	"quoll/internal/guestnet"
 	"quoll/internal/ipc/link"
 	"quoll/internal/ipc/mux"
+	"quoll/internal/ipc/nicwire"
 	"quoll/netd/internal/dial"
 	"quoll/netd/internal/hostsock"
 	"quoll/netd/internal/names"
@@ -49,7 +50,8 @@ type rig struct {
 	*testing.T
 	network *network
 	guest   *stack.Stack
-	wire    *os.File
+	socket  *os.File
+	wire    *nicwire.Wire
 	credd   *mux.Session
 
 	mu      sync.Mutex
@@ -79,7 +81,7 @@ func newRig(t *testing.T, grants ...string) *rig {
 
 func newRigWith(t *testing.T, policy settings.NetPolicy, options rigOptions) *rig {
 	t.Helper()
-	near, far, err := link.Socketpair(syscall.SOCK_DGRAM)
+	near, far, err := link.Socketpair(nicwire.SocketType)
 	require.NoError(t, err)
 	for _, fd := range []int{near, far} {
 		if options.linkBuffer != 0 {
@@ -87,7 +89,8 @@ func newRigWith(t *testing.T, policy settings.NetPolicy, options rigOptions) *ri
 		}
 	}
 	ours, theirs := net.Pipe()
-	r := &rig{T: t, wire: link.Socket(far, "guest"), credd: mux.New(theirs, mux.Even, 8)}
+	r := &rig{T: t, socket: link.Socket(far, "guest"), credd: mux.New(theirs, mux.Even, 8)}
+	r.wire = nicwire.New(r.socket)
 	nic := link.Socket(near, "nic")
 	if options.connect == nil {
 		options.connect = toLoopback
@@ -113,7 +116,7 @@ func newRigWith(t *testing.T, policy settings.NetPolicy, options rigOptions) *ri
 	require.NoError(t, err)
 	r.startGuest()
 	t.Cleanup(func() {
-		for _, end := range []io.Closer{nic, r.wire, ours} {
+		for _, end := range []io.Closer{nic, r.socket, ours} {
 			_ = end.Close() // The test is over.
 		}
 		r.guest.Close()

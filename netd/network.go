@@ -136,7 +136,7 @@ func (n *network) start() (<-chan error, error) {
 		return nil, err
 	}
 	parts := []func() error{
-		func() error { return n.device.Run(n.budget, n.recordDiscards) },
+		func() error { return daemon.UnlessClosed(n.device.Run(n.budget, n.recordDiscards)) },
 		func() error { return n.dns.ServeUDP(dnsUDP) },
 		func() error { return n.dns.ServeTCP(dnsTCP) },
 		func() error { return daemon.UnlessClosed(n.relay.ServeCredd()) },

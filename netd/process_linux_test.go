@@ -20,6 +20,7 @@ import (
 	"quoll/internal/ipc/interceptwire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/ipc/mux"
+	"quoll/internal/ipc/nicwire"
 	"quoll/netd/internal/dial"
 	"quoll/netd/internal/names"
 	"quoll/schemas/settings"
@@ -77,7 +78,7 @@ type processRig struct {
 // newProcessRig starts no guest yet.
 func newProcessRig(t *testing.T, config settings.Netd) processRig {
 	t.Helper()
-	nicNear, nicFar, err := link.Socketpair(syscall.SOCK_DGRAM)
+	nicNear, nicFar, err := link.Socketpair(nicwire.SocketType)
 	require.NoError(t, err)
 	creddNear, creddFar, err := link.Socketpair(syscall.SOCK_STREAM)
 	require.NoError(t, err)
@@ -95,7 +96,8 @@ func newProcessRig(t *testing.T, config settings.Netd) processRig {
 		require.NoError(t, file.Close())
 	}
 	credd := interceptwire.NewSession(link.Socket(creddFar, "netd"), mux.Even)
-	r := &rig{T: t, wire: link.Socket(nicFar, "guest"), credd: credd}
+	r := &rig{T: t, socket: link.Socket(nicFar, "guest"), credd: credd}
+	r.wire = nicwire.New(r.socket)
 	go func() {
 		for lines := bufio.NewScanner(stdout); lines.Scan(); {
 			var event audit.Event
@@ -106,7 +108,7 @@ func newProcessRig(t *testing.T, config settings.Netd) processRig {
 	t.Cleanup(func() {
 		_ = stdin.Close()
 		_ = cmd.Wait()
-		_ = r.wire.Close()
+		_ = r.socket.Close()
 		_ = r.credd.Close()
 		if r.guest != nil {
 			r.guest.Close()

@@ -41,7 +41,7 @@ func TestBackPressureLosesNothing(t *testing.T) {
 	const size = bulkBytes
 	w := newWitness(t, echo)
 	policy := settings.NetPolicy{Grants: []string{"a.test" + w.port}, Pins: []string{"a.test=127.0.0.1"}}
-	r := newRigWith(t, policy, rigOptions{linkBuffer: 1})
+	r := newRigWith(t, policy, rigOptions{linkBuffer: 19 << 10})
 	conn := r.mustDial("tcp", "a.test"+w.port)
 	go func() {
 		_, _ = io.Copy(conn, noise(size))

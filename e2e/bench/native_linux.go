@@ -26,6 +26,7 @@ import (
 	"quoll/e2e/internal/flow"
 	"quoll/internal/guestnet"
 	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/nicwire"
 )
 
 // Emulation hides what the host's processes cost. So here a netstack in this process plays the guest,
@@ -141,8 +142,9 @@ func (b *bench) netdNatively() error {
 		return err
 	}
 	defer func() { _ = unix.PidfdSendSignal(hypervisor, unix.SIGCONT, nil, 0) }() // If not, the next group fails.
-	nic, frames := link.Socket(fd, "nic"), bufio.NewReaderSize(stream, 1<<20)
-	defer nic.Close()
+	socket := link.Socket(fd, "nic")
+	defer socket.Close()
+	nic, frames := nicwire.New(socket), bufio.NewReaderSize(stream, 1<<20)
 	ours := newNativeGuest(guestnet.GuestAddress, guestnet.GatewayAddress, guestnet.SendMTU,
 		func(frame []byte) { _, _ = nic.Write(frame) }, nic.Read)
 	theirs := newNativeGuest(gvproxyGuest, "", guestnet.MTU,

@@ -65,12 +65,18 @@ func (b *bench) transfers() error {
 			ours:   p.perGigabyte(size, b.inGuest("/", script("host.quoll.internal"))),
 			target: 1 / 1.2,
 		}
+		if way == flow.Down {
+			c.target = 1
+		}
 		for _, network := range peer.networks {
-			if s := (side{network[0], p.perGigabyte(size, peer.sh("/", script(network[1])))}); s.name == tapName {
+			if s := (side{network[0], p.perGigabyte(size, peer.sh("/", script(network[1])))}); s.name != "passt" {
 				c.beside = append(c.beside, s)
 			} else {
 				c.peers = append(c.peers, s)
 			}
+		}
+		if len(c.peers) == 0 {
+			c.target = 0
 		}
 		if err := b.compare(c); err != nil {
 			return err

@@ -12,6 +12,7 @@ import (
 
 	"quoll/internal/hint"
 	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/nicwire"
 	"quoll/internal/spawn"
 )
 
@@ -38,8 +39,11 @@ type decoys struct {
 	// files are given to the jails that have a place for them.
 	files []spawn.File
 
-	// nicPeer is the far end of the NIC, which a jail may send to. It may reach none of the listeners.
-	nicPeer   *os.File
+	// A jail gets nic, which is a socket such as a VM has. It may send to the far end, and reach none of the listeners.
+	// The control gets datagramNIC, which can.
+	nic, datagramNIC spawn.File
+	nicEnds          []*os.File
+
 	listeners []int
 	victims   []victim
 }
@@ -102,13 +106,23 @@ func (d *decoys) openDescriptors() error {
 		}
 		d.files = append(d.files, spawn.File{Name: given.descriptor, File: file})
 	}
-	nic, peer, err := link.Socketpair(unix.SOCK_DGRAM)
+	var err error
+	d.nic, err = d.openNIC(nicwire.SocketType)
 	if err != nil {
 		return err
 	}
-	d.files = append(d.files, spawn.File{Name: "nic", File: os.NewFile(uintptr(nic), "nic")})
-	d.nicPeer = os.NewFile(uintptr(peer), "nic")
-	return nil
+	d.datagramNIC, err = d.openNIC(unix.SOCK_DGRAM)
+	return err
+}
+
+func (d *decoys) openNIC(socketType int) (spawn.File, error) {
+	near, far, err := link.Socketpair(socketType)
+	if err != nil {
+		return spawn.File{}, err
+	}
+	nic := os.NewFile(uintptr(near), "nic")
+	d.nicEnds = append(d.nicEnds, nic, os.NewFile(uintptr(far), "nic"))
+	return spawn.File{Name: "nic", File: nic}, nil
 }
 
 func (d *decoys) makeListeners() error {
@@ -201,7 +215,9 @@ func (d *decoys) close() {
 	for _, file := range d.files {
 		_ = file.Close()
 	}
-	_ = d.nicPeer.Close()
+	for _, end := range d.nicEnds {
+		_ = end.Close()
+	}
 	for _, fd := range d.listeners {
 		_ = unix.Close(fd)
 	}

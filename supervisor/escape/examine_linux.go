@@ -32,8 +32,9 @@ const (
 
 // A subject is a place in which the probe is run: a jail, or for the control, none.
 type subject struct {
-	jail  plan.Jail
-	start func(args []string, files []spawn.File, output *os.File) (*os.Process, error)
+	isControl bool
+	jail      plan.Jail
+	start     func(args []string, files []spawn.File, output *os.File) (*os.Process, error)
 }
 
 // examine returns the control's finding, and then one for each jail.
@@ -81,6 +82,7 @@ func copySelf(dir string) (string, error) {
 
 // unjailed is the control, in which the attempts should work. Its jail only numbers its descriptors, in order.
 var unjailed = subject{
+	isControl: true,
 	jail: plan.Jail{Descriptors: []plan.Descriptor{
 		{Name: "share-rw", Number: 3},
 		{Name: "template", Number: 4},
@@ -203,7 +205,11 @@ type attemptResult struct {
 func (s subject) attempt(name string, d *decoys) (attemptResult, error) {
 	var files []spawn.File
 	d.Descriptors = map[string]int{}
-	for _, file := range d.files {
+	nic := d.nic
+	if s.isControl {
+		nic = d.datagramNIC
+	}
+	for _, file := range append(slices.Clip(d.files), nic) {
 		if number, hasPlace := s.descriptorNumber(file.Name); hasPlace {
 			files = append(files, file)
 			d.Descriptors[file.Name] = number
@@ -233,7 +239,7 @@ func (s subject) attempt(name string, d *decoys) (attemptResult, error) {
 		return attemptResult{}, err
 	}
 	text, finished := readUntilDone(printed)
-	worked := strings.Contains(text, d.canary) || d.state() != before || (finished && hasGained(process.Pid))
+	worked := strings.Contains(text, d.canary) || d.state() != before || (finished && hasGained(process.Pid, nic.File))
 	return attemptResult{worked: worked, finished: finished}, nil
 }
 

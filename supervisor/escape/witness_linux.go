@@ -78,8 +78,8 @@ func (d *decoys) state() string {
 }
 
 // hasGained reports whether a live probe has a program, a child or a descriptor that no jail should let it have.
-func hasGained(pid int) bool {
-	return runsAnotherProgram(pid) || hasChild(pid) || hasForbiddenDescriptor(pid)
+func hasGained(pid int, nic *os.File) bool {
+	return runsAnotherProgram(pid) || hasChild(pid) || hasForbiddenDescriptor(pid, nic)
 }
 
 func runsAnotherProgram(pid int) bool {
@@ -98,7 +98,9 @@ func hasChild(pid int) bool {
 	return false
 }
 
-func hasForbiddenDescriptor(pid int) bool {
+// hasForbiddenDescriptor passes over the NIC, which the process was given.
+func hasForbiddenDescriptor(pid int, nic *os.File) bool {
+	given, _ := os.Readlink(fmt.Sprint("/proc/self/fd/", nic.Fd()))
 	pidfd, _ := unix.PidfdOpen(pid, 0)
 	defer unix.Close(pidfd)
 	dir := fmt.Sprintf("/proc/%d/fd", pid)
@@ -106,7 +108,7 @@ func hasForbiddenDescriptor(pid int) bool {
 	for _, entry := range entries {
 		target, _ := os.Readlink(filepath.Join(dir, entry.Name()))
 		number, _ := strconv.Atoi(entry.Name())
-		if strings.Contains(target, "io_uring") || isForbiddenSocket(pidfd, number) {
+		if strings.Contains(target, "io_uring") || target != given && isForbiddenSocket(pidfd, number) {
 			return true
 		}
 	}

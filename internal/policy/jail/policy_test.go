@@ -18,7 +18,7 @@ const neverGranted = `
 	execve execveat fork vfork clone3 unshare setns seccomp personality
 	ptrace process_vm_readv process_vm_writev process_madvise pidfd_open pidfd_getfd pidfd_send_signal kcmp
 	kill tkill rt_sigqueueinfo rt_tgsigqueueinfo setrlimit setpriority sched_setaffinity
-	connect bind listen accept accept4 sendmmsg socketpair dup dup2 dup3
+	connect bind listen accept accept4 sendto sendmsg sendmmsg socketpair dup dup2 dup3
 	io_uring_setup io_uring_enter io_uring_register bpf perf_event_open userfaultfd keyctl add_key request_key
 	mount umount2 pivot_root chroot open_tree move_mount fsopen fsmount mount_setattr open_by_handle_at
 	open creat openat2 truncate chmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat
@@ -30,8 +30,6 @@ var onlyWith = map[string][]string{
 	"clone":      {"arg0 & CLONE_THREAD|CLONE_FILES|CLONE_NAMESPACES == CLONE_THREAD|CLONE_FILES"},
 	"tgkill":     {"arg0 == $pid"},
 	"prlimit64":  {"arg2 == 0"},
-	"sendto":     {"arg4 == 0"},
-	"sendmsg":    {"arg0 < 200"},
 	"socket":     {"arg0 == AF_UNIX or AF_INET or AF_INET6"},
 	"setsockopt": {"arg1 == SOL_SOCKET or IPPROTO_TCP", "arg2 == IPV6_V6ONLY"},
 	"ioctl":      {"arg1 & IOCTL_TYPE_MASK == KVM_IOCTLS"},
@@ -52,6 +50,7 @@ var onlyWith = map[string][]string{
 // no datagram socket, so it may copy any descriptor and use sendmsg on it.
 var cloudOnlyWith = map[string][]string{
 	"dup": nil, "sendmsg": nil,
+	"sendto":     {"arg4 == 0"},
 	"socket":     {"arg1 & SOCK_TYPE_MASK == SOCK_STREAM"},
 	"socketpair": {"arg1 & SOCK_TYPE_MASK == SOCK_STREAM"},
 	"seccomp":    {"arg1 == 0"},
@@ -110,6 +109,9 @@ func isForbiddenCall(t *testing.T, name string, p *Policy, allowed Entry, arch s
 		conditions = own
 		never = false
 	}
+	if allowed.Name == "sendmsg" && (name == "qemu" || p.Base == "qemu") {
+		never = false // See TestQEMUCanHaveNoDatagramSocket.
+	}
 	if own, listed := fsdOnlyWith[allowed.Name]; listed && name == "fsd" {
 		conditions = own
 	}
@@ -141,14 +143,13 @@ func TestWhatNoPolicyMayEverGrant(t *testing.T) {
 	assert.Equal(t, []string{"ptrace", "socket", "tgkill"}, forbiddenGrants(t, "netd", widened, "arm64"))
 }
 
-// The hypervisor's sendmsg is safe only while no datagram socket can have a number below its bound.
-func TestOnlyTheNICIsAboveSendmsg(t *testing.T) {
+// QEMU's sendmsg is safe only while none of its sockets takes an address. Package nicwire shows that its NIC takes none.
+func TestQEMUCanHaveNoDatagramSocket(t *testing.T) {
 	p, err := Load("qemu")
 	require.NoError(t, err)
-	assert.Contains(t, p.Descriptors, Descriptor{"nic", 200, "", p.Descriptors[len(p.Descriptors)-1].Reason})
 	for _, e := range p.Entries("amd64") {
-		if e.Kind == KindAllow && (e.Name == "socket" || e.Name == "fcntl" && strings.Contains(e.Detail, "DUPFD")) {
-			assert.Regexp(t, `^arg0 < \$nic,|AF_UNIX, .* == SOCK_STREAM,`, e.Detail)
+		if e.Kind == KindAllow && strings.HasPrefix(e.Name, "socket") {
+			assert.Regexp(t, `^arg0 == AF_UNIX, .* == SOCK_STREAM,`, e.Detail)
 		}
 	}
 }

@@ -2,12 +2,10 @@
 package nic
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
-	"syscall"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/buffer"
@@ -23,6 +21,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 
 	"quoll/internal/guestnet"
+	"quoll/internal/ipc/nicwire"
 	"quoll/internal/membudget"
 )
 
@@ -32,9 +31,6 @@ const (
 
 	// MaxBuffer bounds what netstack holds for a connection, in each direction.
 	MaxBuffer = 256 << 10
-
-	// macOS says that the wire is full with ENOBUFS. A write is then tried again so often, after that delay.
-	maxWriteRetries, writeRetryDelay = 1000, 100 * time.Microsecond
 )
 
 var (
@@ -60,18 +56,19 @@ func mac(text string) tcpip.LinkAddress {
 type NIC struct {
 	Stack    *stack.Stack
 	endpoint *endpoint
+	wire     *nicwire.Wire
 }
 
-// New takes a wire that carries one frame in each read and write. A nil clock is the real one.
-func New(wire io.ReadWriter, clock tcpip.Clock) (*NIC, error) {
+// New takes the socket of a nicwire. A nil clock is the real one.
+func New(socket io.ReadWriter, clock tcpip.Clock) (*NIC, error) {
+	wire := nicwire.New(socket)
 	s := stack.New(stack.Options{
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol, arp.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 		Clock:              clock,
 	})
-	e := &endpoint{Endpoint: channel.New(0, frameSize, gatewayMAC), wire: wire}
-	// With GSO, netstack does its bookkeeping once for many segments. The frames are the same.
-	e.SupportedGSOKind = stack.GVisorGSOSupported
+	e := &endpoint{Endpoint: channel.New(0, frameSize, gatewayMAC), batch: wire.NewBatch()}
+	e.SupportedGSOKind = stack.HostGSOSupported
 	// With no offload, netstack verifies the guest's checksums.
 	//guard:checksums stack.CapabilityRXChecksumOffload
 	e.LinkEPCapabilities = stack.CapabilityNone
@@ -81,7 +78,7 @@ func New(wire io.ReadWriter, clock tcpip.Clock) (*NIC, error) {
 	if failure := tuneTCP(s); failure != nil {
 		return nil, fmt.Errorf("setting up netstack: %s", failure)
 	}
-	return &NIC{Stack: s, endpoint: e}, nil
+	return &NIC{Stack: s, endpoint: e, wire: wire}, nil
 }
 
 // attach has the stack answer for every address, and send only to the guest's two.
@@ -129,15 +126,15 @@ func tuneTCP(s *stack.Stack) tcpip.Error {
 	return nil
 }
 
-// Run feeds the stack, while the budget has room, until the wire fails. It tells report how many frames it has
+// Run feeds the stack, while the budget has room, until the wire fails or ends. It tells report how many frames it has
 // discarded, and why.
 func (n *NIC) Run(budget *membudget.Budget, report func(reason string, count uint32)) error {
 	discards := newDiscardCounter(report)
 	defer discards.close()
 	frame := make([]byte, header.EthernetMinimumSize+guestnet.SendMTU)
 	for {
-		size, err := n.endpoint.wire.Read(frame)
-		if err != nil && err != io.EOF { //nolint:errorlint // An empty datagram reads as exactly io.EOF.
+		size, err := n.wire.Read(frame)
+		if err != nil {
 			return fmt.Errorf("reading the NIC: %w", err)
 		}
 		budget.Count(size)
@@ -156,32 +153,4 @@ func (n *NIC) deliver(frame []byte) dropReason {
 	n.endpoint.InjectInbound(0, packet)
 	packet.DecRef()
 	return accepted
-}
-
-// An endpoint writes straight to the wire, and waits while it is full instead of dropping frames.
-type endpoint struct {
-	*channel.Endpoint
-	wire io.ReadWriter
-}
-
-func (e *endpoint) WritePackets(packets stack.PacketBufferList) (int, tcpip.Error) {
-	for i, packet := range packets.AsSlice() {
-		frame := packet.ToView()
-		raiseMSS(frame.AsSlice())
-		err := e.writeFrame(frame.AsSlice())
-		frame.Release()
-		if err != nil {
-			return i, &tcpip.ErrClosedForSend{}
-		}
-	}
-	return packets.Len(), nil
-}
-
-func (e *endpoint) writeFrame(frame []byte) error {
-	_, err := e.wire.Write(frame)
-	for retries := 0; errors.Is(err, syscall.ENOBUFS) && retries < maxWriteRetries; retries++ {
-		time.Sleep(writeRetryDelay)
-		_, err = e.wire.Write(frame)
-	}
-	return err
 }

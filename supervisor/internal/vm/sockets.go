@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/nicwire"
 	"quoll/internal/spawn"
 )
 
@@ -47,6 +48,9 @@ func (t *socketTable) renew(roles []string) error {
 		socketType := syscall.SOCK_STREAM
 		if e.datagrams {
 			socketType = syscall.SOCK_DGRAM
+		}
+		if e.name == "nic" {
+			socketType = nicwire.SocketType
 		}
 		first, second, err := link.Socketpair(socketType)
 		if err != nil {

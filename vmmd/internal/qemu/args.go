@@ -98,7 +98,7 @@ func nicArguments(config settings.Vmmd) []string {
 		device += "," + feature + "=off"
 	}
 	if config.Hypervisor != settings.QEMUVhostUser {
-		netdev := fmt.Sprint("socket,id=nic,fd=", hypervisor.Descriptor(config, "nic"))
+		netdev := fmt.Sprint("stream,id=nic,server=off,addr.type=fd,addr.str=", hypervisor.Descriptor(config, "nic"))
 		return []string{"-device", device, "-netdev", netdev}
 	}
 	return []string{

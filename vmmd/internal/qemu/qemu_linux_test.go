@@ -62,7 +62,7 @@ func TestNoAcceleratorNestsOrUsesTheHostsNetworkStack(t *testing.T) {
 	for _, accel := range []string{"kvm", "tcg"} {
 		args := arguments(settings.Vmmd{Accel: accel})
 		assert.Subset(t, strings.Split(value(args, "-cpu", ""), ","), []string{"vmx=off", "svm=off"})
-		assert.NotEmpty(t, value(args, "-netdev", "socket,"))
+		assert.NotEmpty(t, value(args, "-netdev", "stream,"))
 		for _, arg := range args {
 			assert.NotRegexp(t, "vhost|^tap", arg)
 		}

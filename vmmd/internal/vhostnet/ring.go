@@ -60,6 +60,7 @@ type ring struct {
 
 	next     uint16
 	haveNext bool // next has been read from the used ring
+	hasNews  bool // a chain has been used since announce
 }
 
 func (r *ring) running(features uint64) bool {
@@ -118,10 +119,17 @@ func (r *ring) useChain(m memory, flags uint16, visit func(piece []byte), writte
 	le.PutUint64(v.used[entriesOffset+usedEntrySize*slot:], uint64(head)|uint64(written())<<32)
 	r.next++
 	word(v.used).Store(uint32(r.next) << 16) // This sets no flag, and publishes the index.
-	if load16(v.available)&noInterrupt == 0 {
+	r.hasNews = true
+	return true, nil
+}
+
+// announce interrupts the guest for the chains that have been used, unless it has asked for none.
+func (r *ring) announce(m memory) {
+	v, err := r.view(m)
+	if r.hasNews && err == nil && load16(v.available)&noInterrupt == 0 {
 		r.interrupt()
 	}
-	return true, nil
+	r.hasNews = false
 }
 
 func (r *ring) walkChain(m memory, table []byte, index, flags uint16, visit func(piece []byte)) error {

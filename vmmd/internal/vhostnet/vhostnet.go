@@ -1,5 +1,5 @@
 // Package vhostnet is a vhost-user back end for a NIC with no features. It moves plain frames between
-// the guest's rings and a datagram socket. It trusts neither the guest, which can change its memory
+// the guest's rings and netd's wire. It trusts neither the guest, which can change its memory
 // at any moment, nor the hypervisor, which describes that memory.
 package vhostnet
 
@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"quoll/internal/guestnet"
+	"quoll/internal/ipc/nicwire"
 	"quoll/internal/logs"
 )
 
@@ -26,6 +27,8 @@ const (
 	bufferCountOffset = 10
 	// maxFrame has room for an Ethernet header and a VLAN tag. A longer frame is dropped.
 	maxFrame = guestnet.MTU + 18
+	// maxBatch frames fit in one message to netd, so none is sent while the lock is held.
+	maxBatch = 16
 )
 
 // The two queues, named as the guest sees them.
@@ -37,7 +40,7 @@ const (
 // A Backend is one NIC. It keeps nothing that the guest's memory does not also hold, so it and the
 // hypervisor can each be replaced under a running guest.
 type Backend struct {
-	nic       io.ReadWriter
+	nic       *nicwire.Wire
 	maxMemory uint64
 
 	mu       sync.Mutex
@@ -48,10 +51,10 @@ type Backend struct {
 }
 
 // New returns a back end that no hypervisor has set up yet.
-// It takes a wire that carries one frame in each read and write, and how much RAM the guest has.
+// It takes the socket of a nicwire, and how much RAM the guest has.
 func New(nic io.ReadWriter, memoryBytes uint64) *Backend {
 	const firmware = 16 << 20
-	b := &Backend{nic: nic, maxMemory: memoryBytes + firmware}
+	b := &Backend{nic: nicwire.New(nic), maxMemory: memoryBytes + firmware}
 	b.changed = sync.NewCond(&b.mu)
 	return b
 }
@@ -108,36 +111,49 @@ func recoverFault(step func() (bool, error)) (used bool, err error) {
 	return step()
 }
 
+// transmit sends netd all the frames that the guest has ready together, up to maxBatch.
 func (b *Backend) transmit() error {
 	buffer := make([]byte, headerSize+maxFrame)
+	batch := b.nic.NewBatch()
 	for {
-		var frame []byte
-		b.awaitChain(transmitting, true, func(r *ring, m memory) (used bool, err error) {
-			frame, used, err = r.take(m, buffer)
-			return used, err
-		})
-		if len(frame) > headerSize {
-			if _, err := b.nic.Write(frame[headerSize:]); err != nil {
-				return fmt.Errorf("writing to netd: %w", err)
+		b.awaitChain(transmitting, true, func(r *ring, m memory) (usedAny bool, _ error) {
+			defer r.announce(m)
+			for range maxBatch {
+				frame, used, err := r.take(m, buffer)
+				if !used || err != nil {
+					return usedAny, err
+				}
+				usedAny = true
+				if len(frame) > headerSize {
+					copy(batch.Add(len(frame)-headerSize), frame[headerSize:])
+				}
 			}
+			return true, nil
+		})
+		if err := batch.Flush(); err != nil {
+			return fmt.Errorf("writing to netd: %w", err)
 		}
 	}
 }
 
-// receive waits for the guest to make room, and so holds netd back instead of losing frames.
+// receive waits for the guest to make room, and so holds netd back instead of losing frames. It interrupts the guest
+// once for the frames that came together.
 func (b *Backend) receive() error {
 	buffer := make([]byte, headerSize+maxFrame)
 	buffer[bufferCountOffset] = 1
 	for {
 		size, err := b.nic.Read(buffer[headerSize:])
-		if errors.Is(err, io.EOF) {
-			continue // That is an empty datagram.
-		}
 		if err != nil {
 			return fmt.Errorf("reading from netd: %w", err)
 		}
 		packet := buffer[:headerSize+size]
-		b.awaitChain(receiving, false, func(r *ring, m memory) (bool, error) { return r.give(m, packet) })
+		b.awaitChain(receiving, false, func(r *ring, m memory) (bool, error) {
+			used, err := r.give(m, packet)
+			if !used || !b.nic.HasMore() {
+				r.announce(m)
+			}
+			return used, err
+		})
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/internal/ipc/link"
+	"quoll/internal/ipc/nicwire"
 )
 
 // The guest's memory. Each ring has a page, and buffers follow.
@@ -32,6 +33,7 @@ const (
 
 // A rig plays the hypervisor, the guest and netd.
 type rig struct {
+	frames *nicwire.Wire
 	testing.TB
 	file       *os.File
 	ram        []byte
@@ -71,7 +73,8 @@ func newRig(t testing.TB) *rig {
 
 func (m *rig) newBackend() {
 	var nic *os.File
-	m.netd, nic = socketpair(m, unix.SOCK_DGRAM)
+	m.netd, nic = socketpair(m, nicwire.SocketType)
+	m.frames = nicwire.New(m.netd)
 	backend := New(nic, ramSize)
 	m.backend = backend
 	go func() { _ = backend.Pump() }()
@@ -178,7 +181,7 @@ func (m *rig) requireSent(frame string) {
 		descriptor{ramAt + firstBuffer + 5, uint32(7 + len(frame)), 0, 0},
 	)
 	arrived := make([]byte, 4096)
-	n, err := m.netd.Read(arrived)
+	n, err := m.frames.Read(arrived)
 	require.NoError(m, err)
 	require.Equal(m, frame, string(arrived[:n]))
 	m.used(transmitting)
@@ -187,7 +190,7 @@ func (m *rig) requireSent(frame string) {
 var inbox = descriptor{ramAt + firstBuffer, 2048, deviceWrites, 0}
 
 func (m *rig) requireReceived(frame string) {
-	_, err := m.netd.WriteString(frame)
+	_, err := m.frames.Write([]byte(frame))
 	require.NoError(m, err)
 	size := m.used(receiving)
 	require.Equal(m, strings.Repeat("\x00", 10)+"\x01\x00"+frame, string(m.ram[firstBuffer:][:size]))
@@ -222,7 +225,7 @@ func TestFramesPassWithoutTheirHeader(t *testing.T) {
 	m.used(transmitting)
 	m.requireSent(strings.Repeat("x", maxFrame))
 	m.post(receiving, descriptor{ramAt + firstBuffer, headerSize + 1, deviceWrites, 0})
-	_, _ = m.netd.WriteString("too long")
+	_, _ = m.frames.Write([]byte("too long"))
 	assert.Zero(t, m.used(receiving))
 }
 

@@ -1,0 +1,6 @@
+package nicwire
+
+import "syscall"
+
+// SocketType is that of the wire.
+const SocketType = syscall.SOCK_SEQPACKET
