@@ -6,6 +6,7 @@ package config
 
 import (
 	"runtime"
+	"slices"
 	"strconv"
 
 	"quoll/cli/internal/config/setting"
@@ -27,6 +28,7 @@ type Spec struct {
 	Hypervisor  string   `json:"hypervisor"`
 	Accel       string   `json:"accel"`
 	Process
+	Toolchain
 
 	Hide      []string `json:"hide"`
 	Private   []string `json:"private"`
@@ -129,7 +131,9 @@ const (
 type declare[T any] = setting.Setting[Spec, T]
 
 // Settings declares every field of a Spec, in the order of `quoll run --help`.
-var Settings = setting.Table[Spec]{
+var Settings = slices.Concat(generalSettings, toolchainSettings)
+
+var generalSettings = setting.Table[Spec]{
 	// Files.
 	declare[Share]{
 		Key:     KeyShare,
