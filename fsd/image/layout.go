@@ -26,6 +26,16 @@ const (
 	maxDocuments = 1024
 )
 
+// An imageDocument is an image's config, with the fields that Docker has added to OCI's.
+type imageDocument struct {
+	oci.Platform
+	RootFS oci.RootFS
+	Config struct {
+		oci.ImageConfig
+		Shell, OnBuild []string
+	}
+}
+
 // A layout is the files of an OCI layout, or of what `docker save` writes.
 type layout struct {
 	spool   *spool
@@ -123,7 +133,7 @@ func (l layout) candidates() ([]candidate, error) {
 }
 
 // runnable returns the images for the guest's platform, and their configs by path. It fails if there is none.
-func (l layout) runnable() ([]candidate, map[string]oci.Image, error) {
+func (l layout) runnable() ([]candidate, map[string]imageDocument, error) {
 	all, err := l.candidates()
 	if err != nil {
 		return nil, nil, err
@@ -132,10 +142,10 @@ func (l layout) runnable() ([]candidate, map[string]oci.Image, error) {
 		return nil, nil, fmt.Errorf("it holds more than %d images", maxDocuments)
 	}
 	var found []candidate
-	configs := map[string]oci.Image{}
+	configs := map[string]imageDocument{}
 	var platformErr error
 	for _, c := range all {
-		config, err := decode[oci.Image](l, c.Config)
+		config, err := decode[imageDocument](l, c.Config)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -159,10 +169,10 @@ func (l layout) runnable() ([]candidate, map[string]oci.Image, error) {
 }
 
 // choose finds the one image for the guest's platform. If there are several, the requested name decides.
-func (l layout) choose() (candidate, oci.Image, error) {
+func (l layout) choose() (candidate, imageDocument, error) {
 	images, configs, err := l.runnable()
 	if err != nil {
-		return candidate{}, oci.Image{}, err
+		return candidate{}, imageDocument{}, err
 	}
 	var tags []string
 	for _, c := range images {
@@ -174,7 +184,7 @@ func (l layout) choose() (candidate, oci.Image, error) {
 		}
 	}
 	err = fmt.Errorf("it holds several images; import it under the name of one: %s", strings.Join(tags, ", "))
-	return candidate{}, oci.Image{}, err
+	return candidate{}, imageDocument{}, err
 }
 
 func (l layout) isRequested(tag string) bool {
@@ -206,6 +216,11 @@ func (l layout) flatten() (*node, fsdjob.ImageConfig, error) {
 		Env:        image.Config.Env,
 		User:       image.Config.User,
 		Workdir:    image.Config.WorkingDir,
+		StopSignal: image.Config.StopSignal,
+
+		Shell:        image.Config.Shell,
+		OnBuild:      image.Config.OnBuild,
+		DevContainer: image.Config.Labels["devcontainer.metadata"],
 	}
 	return root, config, nil
 }

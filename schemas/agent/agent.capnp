@@ -94,6 +94,29 @@ struct Setup $Go.name("SetupMsg") {
   firstImageName @18 :Text;
   # Set only for a VM that has been moved to another image. The last is the
   # image that it was made with.
+
+  tools @19 :List(Tool);
+
+  docker @20 :Bool;
+  # Whether to run the engine that is on the tool named "docker".
+
+  containerEnv @21 :List(Text);
+  # K=V for each of that engine's containers, beside what leads to the CAs.
+
+  init @22 :Bool;
+  # The VM's own command is about to come, and is to be process 1.
+
+  stopSignal @23 :Text;
+  # What asks that command to end, as the image's STOPSIGNAL spells it.
+}
+
+struct Tool $Go.name("ToolMsg") {
+  # Another image's disk, read-only. Its serial number follows the volumes'.
+
+  name @0 :Text;
+
+  command @1 :Text;
+  # If set, that program of the tool's is found after all of the image's own.
 }
 
 struct Clone $Go.name("CloneMsg") {
@@ -150,6 +173,9 @@ struct Command $Go.name("CommandMsg") {
   sessionName @9 :Text;
 
   host @10 :Host;
+
+  own @11 :Bool;
+  # This is the command that the VM was made for.
 }
 
 struct Host $Go.name("HostMsg") {

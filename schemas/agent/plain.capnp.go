@@ -55,6 +55,20 @@ type Setup struct {
 	ImageName      string   `capnp:"imageName"`
 	ImageDigest    string   `capnp:"imageDigest"`
 	FirstImageName string   `capnp:"firstImageName"`
+	Tools          []Tool   `capnp:"tools"`
+	Docker         bool     `capnp:"docker"`
+	ContainerEnv   []string `capnp:"containerEnv"`
+	Init           bool     `capnp:"init"`
+	StopSignal     string   `capnp:"stopSignal"`
+}
+
+// ToolCodec converts between Tool and ToolMsg.
+var ToolCodec = link.NewCodec[Tool](ToolMsg_TypeID, NewRootToolMsg)
+
+// Tool is the schema's struct of that name, which explains its fields.
+type Tool struct {
+	Name    string `capnp:"name"`
+	Command string `capnp:"command"`
 }
 
 // CloneCodec converts between Clone and CloneMsg.
@@ -103,6 +117,7 @@ type Command struct {
 	Session     Session   `capnp:"session"`
 	SessionName string    `capnp:"sessionName"`
 	Host        Host      `capnp:"host"`
+	Own         bool      `capnp:"own"`
 }
 
 // HostCodec converts between Host and HostMsg.

@@ -192,6 +192,14 @@ struct ImageConfig $Go.name("ImageConfigMsg") {
   env @2 :List(Text);
   user @3 :Text;
   workdir @4 :Text;
+  stopSignal @5 :Text;
+
+  shell @6 :List(Text);
+  onBuild @7 :List(Text);
+  # These two matter to an image that is built on this one.
+
+  devContainer @8 :Text;
+  # The label devcontainer.metadata.
 }
 
 struct Undo $Go.name("UndoMsg") {

@@ -146,11 +146,15 @@ var ImageConfigCodec = link.NewCodec[ImageConfig](ImageConfigMsg_TypeID, NewRoot
 
 // ImageConfig is the schema's struct of that name, which explains its fields.
 type ImageConfig struct {
-	Entrypoint []string `capnp:"entrypoint"`
-	Command    []string `capnp:"command"`
-	Env        []string `capnp:"env"`
-	User       string   `capnp:"user"`
-	Workdir    string   `capnp:"workdir"`
+	Entrypoint   []string `capnp:"entrypoint"`
+	Command      []string `capnp:"command"`
+	Env          []string `capnp:"env"`
+	User         string   `capnp:"user"`
+	Workdir      string   `capnp:"workdir"`
+	StopSignal   string   `capnp:"stopSignal"`
+	Shell        []string `capnp:"shell"`
+	OnBuild      []string `capnp:"onBuild"`
+	DevContainer string   `capnp:"devContainer"`
 }
 
 // UndoCodec converts between Undo and UndoMsg.

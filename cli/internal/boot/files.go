@@ -108,6 +108,8 @@ func (a attempt) openFile(l *launch, wanted plan.File, kernel kernelPaths) (*os.
 		file, err = os.Open(kernel.modules)
 	case plan.Image:
 		file, err = os.Open(a.ImagePath())
+	case plan.Tool:
+		file, err = os.Open(a.Home.DiskPath(spec.Tools[wanted.Index].Digest))
 	case plan.ShareDir:
 		file, err = OpenShare(a.Home, spec.Shares[wanted.Index])
 	case plan.ShareLayer:

@@ -80,7 +80,7 @@ func (a attempt) saveTemplate(ctx context.Context, key string) (planschema.Outco
 		MemoryBytes: spec.MemoryBytes,
 		Hypervisor:  spec.Hypervisor,
 		Accel:       spec.Accel,
-		Volumes:     make([]config.Volume, len(spec.Volumes)),
+		Volumes:     make([]config.Volume, len(spec.Volumes)+len(spec.Tools)),
 	}
 	blank := attempt{Instance: a.Instance, hypervisorPath: a.hypervisorPath, accel: a.accel}
 	blank.Record = store.Record{Ephemeral: true, Settings: hardware}
@@ -114,7 +114,8 @@ func (a attempt) templateKey() string {
 	bootID, _ := readfile.Regular(hypervisor.BootIDPath, readfile.MaxSystem) // Without one, the rest must do.
 	own, current, _ := OwnKernel(a.Install, a.Home)                          // The start fails later, and says why.
 	sum := sha256.New()
-	fmt.Fprintln(sum, string(bootID), a.accel, spec.CPUs, spec.MemoryBytes, len(spec.Volumes), a.template.sharedRAM,
+	disks := len(spec.Volumes) + len(spec.Tools)
+	fmt.Fprintln(sum, string(bootID), a.accel, spec.CPUs, spec.MemoryBytes, disks, a.template.sharedRAM,
 		current, own.Image, own.Drivers)
 	vmmd := a.Install.Program(planschema.Vmmd)
 	for _, path := range []string{a.hypervisorPath, a.Install.Kernel(), a.Install.Initramfs(), vmmd} {

@@ -50,8 +50,8 @@ func (v Volume) matches(text string) bool {
 }
 
 func (s Spec) checkVolumes() error {
-	if len(s.Volumes) > maxVolumes {
-		return fmt.Errorf("a VM can have at most %d volumes", maxVolumes)
+	if len(s.Volumes)+len(s.Tools) > maxVolumes {
+		return fmt.Errorf("a VM can have at most %d volumes", maxVolumes-len(s.Tools))
 	}
 	var names, places []string
 	for _, share := range s.Shares {

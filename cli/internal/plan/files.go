@@ -16,7 +16,7 @@ type File struct {
 
 	Source Source
 
-	// Index says which of the settings' volumes or shares is meant.
+	// Index says which of the settings' volumes, tools or shares is meant.
 	Index int
 
 	// ModeUnderRoot, unless it is zero, is the mode that the file needs if Quoll runs as root. The hypervisor then
@@ -35,6 +35,7 @@ const (
 	Image
 	Disk
 	Volume
+	Tool
 	TemplateState
 	TemplateRAM
 	ShareDir
@@ -95,6 +96,14 @@ func (vm VM) disks() []File {
 		} else {
 			files = append(files, File{Name: "volume", Source: Volume, Index: i, ModeUnderRoot: writableMode})
 		}
+	}
+	// To the hypervisor, a tool is one more read-only volume.
+	name := "volume"
+	if reopens {
+		name = "volume-ro"
+	}
+	for i := range vm.Spec.Tools {
+		files = append(files, File{Name: name, Source: Tool, Index: i})
 	}
 	return files
 }

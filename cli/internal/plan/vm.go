@@ -114,6 +114,9 @@ func (vm VM) vmmdSettings(architecture string, hypervisorJail planschema.Jail) (
 	for _, volume := range vm.Spec.Volumes {
 		vmmd.VolumesReadOnly = append(vmmd.VolumesReadOnly, volume.ReadOnly)
 	}
+	for range vm.Spec.Tools {
+		vmmd.VolumesReadOnly = append(vmmd.VolumesReadOnly, true)
+	}
 	var err error
 	vmmd.Setup, err = agent.SetupCodec.Marshal(vm.Setup)
 	if err != nil {

@@ -20,6 +20,9 @@ type Agent struct {
 	// BaseURL is where the user's own settings sent the agent's key when it last started. Empty is the provider.
 	BaseURL string `json:"base_url,omitempty"`
 
+	// SetUpDone is the digest of the commands that have run once in the VM, and of the image that it had then.
+	SetUpDone string `json:"setup_done,omitempty"`
+
 	// FromMCP has, by its name, the part of the VM's settings that each MCP server gave.
 	FromMCP map[string]config.Spec `json:"from_mcp,omitempty"`
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"quoll/cli/internal/config"
@@ -79,6 +80,11 @@ func (h *Home) UsedByVMs() (map[string][]string, error) {
 			continue // It has been removed since it was listed.
 		}
 		users[record.ImageDigest] = append(users[record.ImageDigest], vm.Name)
+		for _, tool := range record.Settings.Tools {
+			if !slices.Contains(users[tool.Digest], vm.Name) {
+				users[tool.Digest] = append(users[tool.Digest], vm.Name)
+			}
+		}
 		errs = append(errs, recordErr)
 	}
 	return users, errors.Join(errs...)

@@ -36,11 +36,19 @@ type Config struct {
 	Env        []string `json:"env,omitempty"`
 	User       string   `json:"user,omitempty"`
 	Workdir    string   `json:"workdir,omitempty"`
+	StopSignal string   `json:"stop_signal,omitempty"`
+
+	Shell   []string `json:"shell,omitempty"`
+	OnBuild []string `json:"on_build,omitempty"`
+
+	// DevContainer is the label devcontainer.metadata.
+	DevContainer string `json:"dev_container,omitempty"`
 }
 
 // IsZero reports whether the config asks for nothing.
 func (c Config) IsZero() bool {
-	return len(slices.Concat(c.Entrypoint, c.Command, c.Env)) == 0 && c.User == "" && c.Workdir == ""
+	lists := slices.Concat(c.Entrypoint, c.Command, c.Env, c.Shell, c.OnBuild)
+	return len(lists) == 0 && c.User+c.Workdir+c.StopSignal+c.DevContainer == ""
 }
 
 func (s *Store) imagePath(name string) string {
