@@ -72,6 +72,9 @@ type invocation struct {
 	// imageLacksGit says that the image has turned out to be unfit for a clone.
 	imageLacksGit bool
 
+	// tools is what the project says of its own toolchain.
+	tools projectTools
+
 	// servers are the MCP servers that come in, and otherServers name the rest of the user's.
 	servers      []usersetup.Prepared
 	otherServers []string
@@ -115,13 +118,16 @@ func Run(m vm.Manager, request Request) error {
 	err = exit.Interruptible(signals, func(ctx context.Context) (err error) {
 		guest, err = a.acquireVM(ctx)
 		if err == nil {
+			err = a.prepareProject(ctx, guest)
+		}
+		if err == nil {
 			a.sayAccess(guest.vm.Name, guest.record, a.bringSetUp(ctx, guest))
 		}
 		return err
 	})
 	if err != nil {
 		if guest != nil {
-			m.ReleaseLease(guest.vm, guest.lease) // It started just as a signal came.
+			m.ReleaseLease(guest.vm, guest.lease) // Its setup has failed, or it started just as a signal came.
 		}
 		return err
 	}

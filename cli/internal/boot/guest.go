@@ -53,6 +53,7 @@ func (in Instance) guestSetup(hostname string, keys keys) agent.Setup {
 	for _, volume := range spec.Volumes {
 		setup.Volumes = append(setup.Volumes, agent.Volume{Path: volume.Guest, ReadOnly: volume.ReadOnly})
 	}
+	in.addToolchain(&setup, mirrors.Env)
 	return setup
 }
 
@@ -79,6 +80,7 @@ func (in Instance) unattended() *plan.Unattended {
 		Terminal: in.Record.CommandTerminal,
 		Rows:     24,
 		Columns:  80,
+		Own:      true,
 	}
 	return &plan.Unattended{Command: command, KeepStdin: in.Record.TakesInput()}
 }

@@ -89,7 +89,12 @@ func (job Job) run(m vm.Manager, copies *copyPlan) (*attach.Result, error) {
 		return nil, err
 	}
 	result, err := foreground.RunLast(m, guest.VM, attach.Execution{
-		Command: agent.Command{Args: guest.Record.Args(), Folder: job.Record.CommandFolder, Terminal: job.Terminal},
+		Command: agent.Command{
+			Args:     guest.Record.Args(),
+			Folder:   job.Record.CommandFolder,
+			Terminal: job.Terminal,
+			Own:      true,
+		},
 		NoStdin: job.NoStdin,
 		Timeout: job.Record.Settings.Timeout(),
 		Signals: signals,
