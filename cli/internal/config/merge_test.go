@@ -14,6 +14,7 @@ import (
 // A setting with no line would take effect without the user's agreement.
 func TestEverySettingOfAFileHasALine(t *testing.T) {
 	noFileSets := []string{
+		"Tools", // They follow from the image and from docker.
 		"Command", "Entrypoint", "GitAuthor", "Never", "Withheld", "Tracked", "APIs",
 		"File", // It follows from a share's path.
 	}

@@ -178,6 +178,7 @@ func TestCaps(t *testing.T) {
 
 func TestEverySettingThatGivesSomethingHasACap(t *testing.T) {
 	givesNothing := []string{
+		"Toolchain", // TestTheToolchainsCaps goes through its fields.
 		"Process", "GitAuthor", "Hide", "Private",
 		"SecretHeaders",              // It only moves a key within requests to its origin.
 		"APIs",                       // It only narrows what a grant or a secret gives.
