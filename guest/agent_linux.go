@@ -6,8 +6,10 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"quoll/guest/internal/clones"
+	"quoll/guest/internal/engine"
 	"quoll/guest/internal/port"
 	"quoll/guest/internal/run"
 	"quoll/guest/internal/system"
@@ -20,6 +22,10 @@ import (
 
 // maxRequests is well above what vmmd lets run at once.
 const maxRequests = 1024
+
+// stopTimeout is how long an init, a command with a stop signal, and Docker have to end in their own way. With the
+// 10 seconds that other programs then get, it is within the 30 that the host allows.
+const stopTimeout = 15 * time.Second
 
 // A guest is init's state. It serves agent.capnp.
 type guest struct {
@@ -43,6 +49,10 @@ type guest struct {
 	sharesOwner uint32
 
 	clones *clones.Relay
+	own    *run.OwnCommand
+
+	// engine is nil without Docker.
+	engine *engine.Engine
 }
 
 // runInit boots the guest and serves the host. It returns only if the guest cannot boot.
@@ -160,6 +170,14 @@ func awaitClose(stream *mux.Stream) {
 // shutDown does not return. By the end, what programs wrote is on the disks and in the shares.
 func (g *guest) shutDown(reboot bool) {
 	g.shuttingDown.Lock()
+	var stopping sync.WaitGroup
+	if g.own != nil {
+		stopping.Go(func() { g.own.Stop(g.reaper, stopTimeout) })
+	}
+	if g.engine != nil {
+		stopping.Go(func() { g.engine.Stop(stopTimeout) })
+	}
+	stopping.Wait()
 	system.EndProcesses(g.shareServerPID)
 	system.Sync()
 	for _, disk := range g.disks {

@@ -9,10 +9,12 @@ import (
 	"strings"
 
 	"quoll/guest/internal/clones"
+	"quoll/guest/internal/engine"
 	"quoll/guest/internal/inbound"
 	"quoll/guest/internal/run"
 	"quoll/guest/internal/shareserver"
 	"quoll/guest/internal/system"
+	"quoll/guest/internal/tools"
 	"quoll/schemas/agent"
 )
 
@@ -48,7 +50,18 @@ func (g *guest) setUp(setup agent.Setup) error {
 	if setup.ImageFolder != "" {
 		_ = os.MkdirAll(setup.ImageFolder, 0o755) // If it cannot be made, a command that needs it says so.
 	}
-	return g.update(setup)
+	if err := tools.Mount(setup.Tools, len(setup.Volumes)); err != nil {
+		return err
+	}
+	g.own = run.NewOwnCommand(setup.Init, setup.StopSignal)
+	if err := g.update(setup); err != nil || !setup.Docker {
+		return err
+	}
+	g.engine, err = engine.Start(disk, setup.Volumes, g.reaper)
+	if err != nil {
+		return fmt.Errorf("cannot start Docker: %w", err)
+	}
+	return nil
 }
 
 // mountAll mounts the clones, the volumes and the shares. Whatever lies inside another mount comes after that one.
@@ -145,11 +158,21 @@ func (g *guest) update(setup agent.Setup) error {
 	if err := errors.Join(trustErr, gitErr, npmErr); err != nil {
 		return err
 	}
-	g.defaults.Store(&run.Defaults{
+	if setup.Docker {
+		if err := engine.SetMirrorEnv(setup.ContainerEnv); err != nil {
+			return err
+		}
+	}
+	defaults := &run.Defaults{
 		User:        setup.User,
 		Dir:         setup.ImageFolder,
 		Env:         slices.Concat(setup.ImageEnv, trustEnv, gitEnv, npmEnv, setup.Env),
 		SharesOwner: g.sharesOwner,
-	})
+		Own:         g.own,
+	}
+	if len(setup.Tools) > 0 {
+		defaults.LastPath = tools.BinDir
+	}
+	g.defaults.Store(defaults)
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 
 	"quoll/guest/internal/privatedir"
 	"quoll/guest/internal/system"
+	"quoll/guest/internal/tools"
 )
 
 // A rootPacker writes the files of the working directory's mount to an archive.
@@ -32,8 +33,8 @@ type rootPacker struct {
 
 type fileID struct{ device, inode uint64 }
 
-// packRoot writes the root file system. It leaves out whatever is mounted on that, the shares' private files, and the
-// VM's CAs.
+// packRoot writes the root file system. It leaves out whatever is mounted on that, the shares' private files, the
+// VM's CAs, and links to its tools.
 func packRoot(to io.Writer) error {
 	buffered := bufio.NewWriterSize(to, 128<<10)
 	p := rootPacker{
@@ -79,6 +80,9 @@ func (p rootPacker) add(name string) error {
 	header, err := p.header(name, info)
 	if err != nil {
 		return err
+	}
+	if header.Typeflag == tar.TypeSymlink && tools.IsLink(header.Linkname) {
+		return nil
 	}
 	if header.Typeflag != tar.TypeReg {
 		return p.archive.WriteHeader(header)

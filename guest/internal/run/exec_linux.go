@@ -37,6 +37,9 @@ func Exec(wire *link.Wire, command agent.Command, defaults Defaults, reaper *Rea
 	go p.handleInputs(wire, reaper)
 
 	status = ShellStatus(<-p.exited)
+	if p.asInit != nil && status == statusSignalled+uint8(unix.SIGINT) {
+		status = 0 // That is how the kernel ends a namespace's init that has powered off.
+	}
 	for _, file := range p.outputs {
 		_ = file.SetReadDeadline(time.Now()) // It fails only for an output that the host has abandoned.
 	}
@@ -159,8 +162,15 @@ func (p *process) handleInputs(wire *link.Wire, reaper *Reaper) {
 // signal reaches the command's whole group, as a terminal's signals do, except for the two whose meaning is the
 // program's own.
 func (p *process) signal(signal syscall.Signal, reaper *Reaper) {
+	if p.asInit != nil {
+		if signal == unix.SIGTERM {
+			signal = p.asInit.signalToStop()
+		}
+		reaper.signal(p.pid, signal)
+		return
+	}
 	if signal == unix.SIGKILL && p.terminal {
-		p.killForeground() // Its leader cannot pass that on.
+		p.signalForeground(signal) // Its leader cannot pass that on.
 	}
 	if signal == unix.SIGUSR1 || signal == unix.SIGUSR2 {
 		reaper.signal(p.pid, signal)

@@ -7,6 +7,8 @@ import (
 	"os/signal"
 	"sync"
 	"syscall"
+
+	"quoll/internal/ipc/agentwire"
 )
 
 // A Reaper waits for every process that init is the parent of, orphans included.
@@ -58,6 +60,17 @@ func (r *Reaper) start(path string, args []string, attr *syscall.ProcAttr) (int,
 	exited := make(chan syscall.WaitStatus, 1)
 	r.waiting[pid] = exited
 	return pid, exited, nil
+}
+
+// StartOwnProgram runs the guest program again. The channel gets its status.
+func (r *Reaper) StartOwnProgram(args []string, attr *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
+	return r.start(agentwire.OwnProgram, append([]string{"quoll-guest"}, args...), attr)
+}
+
+func (r *Reaper) isRunning(pid int) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.waiting[pid] != nil
 }
 
 func (r *Reaper) signal(pid int, signal syscall.Signal)      { r.kill(pid, pid, signal) }

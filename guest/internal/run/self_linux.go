@@ -4,7 +4,6 @@ import (
 	"os"
 	"syscall"
 
-	"quoll/internal/ipc/agentwire"
 	"quoll/schemas/agent"
 )
 
@@ -20,6 +19,6 @@ func StartSelf(args []string, file *os.File, defaults Defaults, reaper *Reaper) 
 		Files: []uintptr{0, 1, 2, file.Fd()},
 		Sys:   &syscall.SysProcAttr{Setsid: true, Credential: user.credential()},
 	}
-	_, exited, err := reaper.start(agentwire.OwnProgram, append([]string{"quoll-guest"}, args...), attr)
+	_, exited, err := reaper.StartOwnProgram(args, attr)
 	return exited, err
 }

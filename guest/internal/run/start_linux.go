@@ -30,17 +30,51 @@ type Defaults struct {
 
 	// SharesOwner is the uid that shared files seem to have.
 	SharesOwner uint32
+
+	// LastPath, if set, comes at the end of every PATH.
+	LastPath string
+
+	Own *OwnCommand
 }
 
 type process struct {
 	pid    int
 	exited <-chan syscall.WaitStatus
 	*stdio
+
+	// asInit is nil unless this is process 1 of its namespace.
+	asInit *OwnCommand
 }
 
+// outerProgram is how the host names the guest program, for a copy or a commit.
+const outerProgram = "/proc/1/exe"
+
 // start returns the status to exit with if it fails.
-func start(command agent.Command, defaults Defaults, reaper *Reaper) (*process, uint8, error) {
-	user, err := LookUpUser(cmp.Or(command.User, defaults.User))
+func start(command agent.Command, defaults Defaults, reaper *Reaper) (p *process, status uint8, err error) {
+	if command.Own {
+		defer defaults.Own.noteStart()
+		p, status, err = startHere(command, defaults, reaper)
+		defaults.Own.process = p
+		return p, status, err
+	}
+	init := defaults.Own.openInit(reaper)
+	if init < 0 {
+		return startHere(command, defaults, reaper)
+	}
+	defer unix.Close(init)
+	if len(command.Args) > 0 && command.Args[0] == outerProgram {
+		command.Args = append([]string{agentwire.OwnProgram}, command.Args[1:]...)
+	}
+	if joinErr := inNamespacesOf(init, func() { p, status, err = startHere(command, defaults, reaper) }); joinErr != nil {
+		return nil, statusFailed, fmt.Errorf("cannot join the VM's init: %w", joinErr)
+	}
+	return p, status, err
+}
+
+// startHere starts a command from the namespaces of this thread.
+func startHere(command agent.Command, defaults Defaults, reaper *Reaper) (*process, uint8, error) {
+	userName := cmp.Or(command.User, defaults.User)
+	user, err := LookUpUser(userName)
 	if err != nil {
 		return nil, statusFailed, err
 	}
@@ -63,18 +97,24 @@ func start(command agent.Command, defaults Defaults, reaper *Reaper) (*process, 
 	if command.Session != agent.Session_none {
 		env = append(env, terminalVariable+"="+childFiles[0].Name())
 	}
-	program, programArgs := path, args
-	if command.Terminal && path != "" {
-		program, programArgs = agentwire.OwnProgram, slices.Concat([]string{"quoll-guest", LeaderArgument, path}, args)
-	}
-	pid, exited, err := reaper.start(program, programArgs, &syscall.ProcAttr{
+	attr := &syscall.ProcAttr{
 		Dir:   dir,
 		Env:   env,
 		Files: []uintptr{childFiles[0].Fd(), childFiles[1].Fd(), childFiles[2].Fd()},
 		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: command.Terminal, Credential: user.credential()},
-	})
+	}
+	p := &process{stdio: streams}
+	switch {
+	case command.Own && defaults.Own.isInit && path != "":
+		p.asInit = defaults.Own
+		p.pid, p.exited, err = startInit(reaper, userName, path, args, attr)
+	case command.Terminal && path != "":
+		p.pid, p.exited, err = reaper.StartOwnProgram(append([]string{LeaderArgument, path}, args...), attr)
+	default:
+		p.pid, p.exited, err = reaper.start(path, args, attr)
+	}
 	if err == nil {
-		return &process{pid: pid, exited: exited, stdio: streams}, 0, nil
+		return p, 0, nil
 	}
 	streams.close()
 	status, err := explainExec(args[0], err)
@@ -91,6 +131,9 @@ func explainExec(name string, err error) (uint8, error) {
 // environment keeps the last value given for each name.
 func environment(user User, command agent.Command, defaults Defaults) []string {
 	base := []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + user.home}
+	if hostname, err := os.Hostname(); err == nil {
+		base = append(base, "HOSTNAME="+hostname)
+	}
 	if user.name != "" {
 		base = append(base, "USER="+user.name)
 	}
@@ -106,6 +149,9 @@ func environment(user User, command agent.Command, defaults Defaults) []string {
 	for _, variable := range slices.Concat(base, defaults.Env, command.Env) {
 		name, _, _ := strings.Cut(variable, "=")
 		env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, name+"=") })
+		if name == "PATH" && defaults.LastPath != "" {
+			variable += ":" + defaults.LastPath
+		}
 		if name == "PATH" && command.Session != agent.Session_none {
 			variable += ":" + openerDir
 		}

@@ -115,10 +115,10 @@ func (s *stdio) resize(rows, columns uint16) {
 	})
 }
 
-func (s *stdio) killForeground() {
+func (s *stdio) signalForeground(signal unix.Signal) {
 	withFD(s.stdin, func(fd int) {
 		if group, err := unix.IoctlGetUint32(fd, unix.TIOCGPGRP); err == nil && group > 1 {
-			_ = unix.Kill(-int(group), unix.SIGKILL) // It may just have ended.
+			_ = unix.Kill(-int(group), signal) // It may just have ended.
 		}
 	})
 }

@@ -56,6 +56,7 @@ func Boot() error {
 	if err := startNetwork(); err != nil {
 		return fmt.Errorf("setting up the network: %w", err)
 	}
+	relaxKernel()
 	// Linux's own limit of 1,024 is too few for build tools. Commands inherit this one.
 	return unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 20})
 }
@@ -149,6 +150,7 @@ func switchRoot(dir string) error {
 }
 
 var deviceSymlinks = map[string]string{
+	"/dev/core":   "/proc/kcore",
 	"/dev/fd":     "/proc/self/fd",
 	"/dev/stdin":  "fd/0",
 	"/dev/stdout": "fd/1",
@@ -164,12 +166,16 @@ func addStandardFiles() error {
 	err := mountAll(
 		mount{kind: "devpts", target: "/dev/pts", flags: unix.MS_NOSUID | unix.MS_NOEXEC, options: terminalOptions},
 		mount{kind: "tmpfs", target: "/dev/shm", flags: unix.MS_NOSUID | unix.MS_NODEV},
-		mount{kind: "tmpfs", target: "/run", flags: unix.MS_NOSUID | unix.MS_NODEV, options: "mode=755"},
+		mount{kind: "mqueue", target: "/dev/mqueue", flags: noSuidDevExec},
 		mount{kind: "cgroup2", target: "/sys/fs/cgroup", flags: noSuidDevExec},
 	)
 	if err != nil {
 		return err
 	}
+	if err := mountRun(); err != nil {
+		return err
+	}
+	addMountTable()
 	for name, target := range deviceSymlinks {
 		if err := os.Symlink(target, name); err != nil {
 			return err

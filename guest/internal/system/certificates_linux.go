@@ -14,10 +14,17 @@ import (
 	"quoll/internal/ipc/agentwire"
 )
 
+// The files that InstallCAs writes in RunDir: the VM's own CAs, all CAs, and all CAs for Java.
 const (
-	extraPath  = runDir + "/ca.crt"
-	bundlePath = runDir + "/ca-bundle.crt"
-	javaPath   = runDir + "/ca-bundle.jks"
+	ExtraCAsName = "ca.crt"
+	BundleName   = "ca-bundle.crt"
+	KeystoreName = "ca-bundle.jks"
+)
+
+const (
+	extraPath  = RunDir + "/" + ExtraCAsName
+	bundlePath = RunDir + "/" + BundleName
+	javaPath   = RunDir + "/" + KeystoreName
 
 	// sourcePath is where update-ca-certificates looks when it makes the image's bundle anew.
 	sourcePath = "/usr/local/share/ca-certificates/quoll.crt"
@@ -48,10 +55,6 @@ func InstallCAs(certificates, hostRoots []byte) ([]string, error) {
 	replaceFile(path, startMark+string(added)+endMark+string(own))
 	replaceFile(sourcePath, string(certificates))
 
-	env := []string{"NODE_EXTRA_CA_CERTS=" + extraPath, "DENO_CERT=" + extraPath}
-	for _, name := range bundleVariables {
-		env = append(env, name+"="+bundlePath)
-	}
 	bundle := slices.Concat(added, own)
 	if err := writeFile(extraPath, certificates); err != nil {
 		return nil, err
@@ -61,9 +64,21 @@ func InstallCAs(certificates, hostRoots []byte) ([]string, error) {
 	}
 	if err := writeJavaKeystore(bundle); err != nil {
 		log.Print("Java will not trust this VM's CA: ", err)
-		return env, nil
 	}
-	return append(env, "JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore="+javaPath), nil
+	return TrustEnv(RunDir), nil
+}
+
+// TrustEnv returns the variables that lead clients to the files of InstallCAs, for a program that sees those in dir.
+func TrustEnv(dir string) []string {
+	extra := filepath.Join(dir, ExtraCAsName)
+	env := []string{"NODE_EXTRA_CA_CERTS=" + extra, "DENO_CERT=" + extra}
+	for _, name := range bundleVariables {
+		env = append(env, name+"="+filepath.Join(dir, BundleName))
+	}
+	if _, err := os.Stat(javaPath); err == nil {
+		env = append(env, "JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore="+filepath.Join(dir, KeystoreName))
+	}
+	return env
 }
 
 // OriginalFiles returns the files that InstallCAs and ConfigureCargo change on the disk, each as it would be without

@@ -70,7 +70,7 @@ func MountVolume(number int, volume agent.Volume, uid, gid int) (*os.File, error
 	if err != nil {
 		return nil, err
 	}
-	const top = runDir + "/volume"
+	const top = RunDir + "/volume"
 	whole := mount{kind: "ext4", source: device, target: top, options: diskOptions}
 	if volume.ReadOnly {
 		whole.flags = unix.MS_RDONLY

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 )
 
-// runDir holds what Quoll adds to a guest for one boot.
-const runDir = "/run/quoll"
+// RunDir holds what Quoll adds to a guest for one boot.
+const RunDir = "/run/quoll"
 
 // writeFile makes the directories above the file too.
 func writeFile(path string, data []byte) error {

@@ -15,9 +15,11 @@ import (
 )
 
 // Modprobe is the name under which the guest program calls LoadModules, for the kernel or for a user.
-const Modprobe = runDir + "/modprobe"
+const Modprobe = "modprobe"
 
-const modulesDir = runDir + "/modules"
+const modprobePath = RunDir + "/" + Modprobe
+
+const modulesDir = RunDir + "/modules"
 
 func loadModule(file string) error {
 	module, err := os.ReadFile(file)
@@ -61,16 +63,16 @@ func loadDriver(file string) error {
 // enableModprobe has the kernel run this program for each further module that it needs. It also makes the two devices
 // that need a module as soon as they are opened.
 func enableModprobe() error {
-	for _, dir := range []string{runDir, "/dev/net"} {
+	for _, dir := range []string{RunDir, "/dev/net"} {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
 		}
 	}
-	if err := os.Symlink("/proc/1/exe", Modprobe); err != nil {
+	if err := os.Symlink("/proc/1/exe", modprobePath); err != nil {
 		return err
 	}
 	// A kernel with these drivers built in has the devices already, and perhaps no such setting.
-	_ = os.WriteFile("/proc/sys/kernel/modprobe", []byte(Modprobe), 0)
+	_ = os.WriteFile("/proc/sys/kernel/modprobe", []byte(modprobePath), 0)
 	_ = unix.Mknod("/dev/net/tun", unix.S_IFCHR, int(unix.Mkdev(10, 200)))
 	_ = unix.Chmod("/dev/net/tun", 0o666)
 	_ = unix.Mknod("/dev/loop-control", unix.S_IFCHR|0o600, int(unix.Mkdev(10, 237)))

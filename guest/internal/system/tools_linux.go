@@ -11,10 +11,13 @@ import (
 	"quoll/schemas/agent"
 )
 
+// NPMConfigName is the file in RunDir that ConfigureNPM writes.
+const NPMConfigName = "npmrc"
+
 const (
-	gitConfigPath      = runDir + "/gitconfig"
-	shareGitConfigPath = runDir + "/gitconfig-share"
-	npmConfigPath      = runDir + "/npmrc"
+	gitConfigPath      = RunDir + "/gitconfig"
+	shareGitConfigPath = RunDir + "/gitconfig-share"
+	npmConfigPath      = RunDir + "/" + NPMConfigName
 
 	// Cargo reads this from any directory, after the files nearer to it. No variable can name another.
 	cargoConfigPath = "/.cargo/config.toml"
