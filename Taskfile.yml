@@ -23,6 +23,8 @@ vars:
     - TestRealToolsNameTheirRegistries
     - TestWhoeverGetsALockFindsTheFilesEnd
   LONG: '^({{join "|" .LONG_TESTS}})$'
+  # These need images that only the task projects makes.
+  PROJECTS: ^TestProjects
   LINTER: .build/tools/golangci-lint
   ARM: .build/arm64
 
@@ -103,11 +105,11 @@ tasks:
 
   first-half:
     internal: true
-    cmds: ["{{.GO_TEST}} -run '{{.HALF}}' -skip '{{.LONG}}' ./e2e"]
+    cmds: ["{{.GO_TEST}} -run '{{.HALF}}' -skip '{{.LONG}}|{{.PROJECTS}}' ./e2e"]
 
   second-half:
     internal: true
-    cmds: ["{{.GO_TEST}} -skip '{{.HALF}}|{{.LONG}}' ./e2e"]
+    cmds: ["{{.GO_TEST}} -skip '{{.HALF}}|{{.LONG}}|{{.PROJECTS}}' ./e2e"]
 
   long:
     desc: The long tests, which the task test leaves out
@@ -135,6 +137,14 @@ tasks:
     cmds:
       - packaging/host-packages.sh test
       - go test -count=1 -timeout 1h -v -run TestARealAgent ./e2e -agents=. -thorough
+
+  projects:
+    desc: Test builds, dev containers, Docker, systemd and a real agent in projects' own images
+    deps: [build, agent-packages]
+    cmds:
+      - packaging/host-packages.sh test projects
+      - e2e/projects.sh {{.BUILD}}/projects
+      - go test -count=1 -timeout 2h -v -run '{{.PROJECTS}}' ./e2e
 
   libraries:
     desc: Install the libraries that other distributions link QEMU to, and boot with each added to it in turn

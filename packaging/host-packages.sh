@@ -84,6 +84,7 @@ for purpose in "$@"; do
       done <"$(dirname "$0")/../e2e/testdata/qemu-libraries.list"
       ;;
     package) has rpmbuild || want rpm rpm-build rpm-tools ;;
+    projects) need mmdebstrap:mmdebstrap newuidmap:uidmap dpkg-scanpackages:dpkg-dev pip:python3-pip npm:npm ;;
     rig) need mmdebstrap:mmdebstrap fakeroot:fakeroot newuidmap:uidmap ;;
   esac
 done

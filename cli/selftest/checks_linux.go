@@ -50,6 +50,7 @@ var checks = []check{
 	{name: "mirror-token", run: keys.MirrorToken},
 	{name: "lfs-uploads", run: keys.LFSUploads},
 	{name: "image-registries", run: network.ImageRegistries},
+	{name: "project-files", run: network.ProjectFiles},
 	{name: "other-disks", run: files.OtherDisks},
 	{name: "share-links", run: files.ShareLinks},
 	{name: "read-only-share", run: files.ReadOnlyShare},

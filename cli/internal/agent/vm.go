@@ -67,6 +67,11 @@ func (a *invocation) prepareVM(ctx context.Context) (store.VM, store.Record, err
 	if err != nil {
 		return store.VM{}, old, err
 	}
+	defer func() { a.Update = false }() // A second try at the start needs no second install.
+	if fromFile, err = a.withDevContainer(ctx, old, fromFile); err != nil {
+		return store.VM{}, old, err
+	}
+	lastImage := old.Settings.Image
 	if old.Agent != nil {
 		if old, err = a.followImage(ctx, name, old, fromFile); err != nil {
 			return store.VM{}, old, err
@@ -92,6 +97,16 @@ func (a *invocation) prepareVM(ctx context.Context) (store.VM, store.Record, err
 	if err != nil {
 		return v, next, err
 	}
+	if a.tools.Steps(next).IsDue() && v.HasAgents() { // That one would have the setup's grants.
+		return v, next, busyError(name, []string{string(config.KeySetUp)})
+	}
+	if next.Settings, err = a.withTools(ctx, next); err != nil {
+		// A VM that has not changed its image may have the agent on its own disk.
+		if !errors.Is(err, errNotAdded) || a.Update || next.Settings.Image != lastImage || ctx.Err() != nil {
+			return v, next, err
+		}
+		report.Warn(err)
+	}
 	return v, next, a.updateVM(v, old, next)
 }
 
@@ -104,6 +119,10 @@ func (a *invocation) createVM(ctx context.Context, name string, record store.Rec
 		return store.VM{}, record, err
 	}
 	if err := a.ensureImage(ctx, record.Settings.Image); err != nil {
+		return store.VM{}, record, err
+	}
+	var err error
+	if record.Settings, err = a.withTools(ctx, record); err != nil {
 		return store.VM{}, record, err
 	}
 	return a.manager.Create(ctx, name, record)
@@ -192,6 +211,9 @@ func (a *invocation) nextRecord(ctx context.Context, old store.Record, fromFile 
 	s, err = a.shareProject(ctx, s, old.Settings)
 	if err != nil {
 		return next, err
+	}
+	if old.Agent == nil {
+		a.placeProject(s)
 	}
 	s, err = configure.Complete(ctx, a.manager, s, old.ImageDigest)
 	if err != nil {

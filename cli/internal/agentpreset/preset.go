@@ -30,6 +30,7 @@ type Preset struct {
 	Base         string   `toml:"base"`
 	Install      string   `toml:"install"`
 	InstallAllow []string `toml:"install_allow"`
+	Program      string   `toml:"program"`
 	Run          string   `toml:"run"`
 	Credentials  []string `toml:"credentials"`
 	Guide        string   `toml:"guide"`
@@ -148,6 +149,10 @@ func (p Preset) overriddenBy(override Preset) Preset {
 	p.Base = cmp.Or(override.Base, p.Base)
 	p.Install = cmp.Or(override.Install, p.Install)
 	p.Run = cmp.Or(override.Run, p.Run)
+	if !slices.Contains(strings.Fields(p.Run), p.Program) {
+		p.Program = "" // The user's script does not look for it on the PATH.
+	}
+	p.Program = cmp.Or(override.Program, p.Program)
 	p.Guide = cmp.Or(override.Guide, p.Guide)
 	p.API = cmp.Or(override.API, p.API)
 	p.BaseURLVariable = cmp.Or(override.BaseURLVariable, p.BaseURLVariable)
@@ -191,6 +196,9 @@ func (p *Preset) check() error {
 	}
 	if err := config.CheckVMName(p.Name); err != nil {
 		return err
+	}
+	if p.Program != "" && config.CheckVMName(p.Program) != nil {
+		return fmt.Errorf("program must be the name of a command, with no path, and not %q", p.Program)
 	}
 	layer := p.Layer()
 	layer.Values[config.KeyImage] = []string{p.Base}

@@ -32,13 +32,14 @@ type Tool struct {
 // The keys that other code names.
 const (
 	KeyDevContainer setting.Key = "devcontainer"
+	KeyDocker       setting.Key = "docker"
 	KeySetUp        setting.Key = "setup"
 	KeySetUpAllow   setting.Key = "setup-allow"
 )
 
 var toolchainSettings = setting.Table[Spec]{
 	declare[bool]{
-		Key:     "docker",
+		Key:     KeyDocker,
 		Form:    setting.Switch,
 		Usage:   "run a Docker engine in the guest; --docker=false takes that back",
 		Value:   func(s *Spec) *bool { return &s.Docker },

@@ -81,7 +81,14 @@ func NewRecord(ctx context.Context, m vm.Manager, o Options, command []string) (
 	if err != nil {
 		return store.Record{}, err
 	}
+	if err := checkNotForAgents(s); err != nil {
+		return store.Record{}, err
+	}
 	s, err = Complete(ctx, m, s, "")
+	if err != nil {
+		return store.Record{}, err
+	}
+	s, err = WithEngine(ctx, m, s, o.Flags.Values)
 	if err != nil {
 		return store.Record{}, err
 	}
@@ -110,6 +117,15 @@ func UpdatedRecord(ctx context.Context, m vm.Manager, record store.Record, chang
 		return record, err
 	}
 	s, err = Complete(ctx, m, s, record.ImageDigest)
+	if err != nil {
+		return record, err
+	}
+	if record.Agent == nil {
+		if err := checkNotForAgents(s); err != nil {
+			return record, err
+		}
+	}
+	s, err = WithEngine(ctx, m, s, change.Flags.Values)
 	if err != nil {
 		return record, err
 	}

@@ -3,6 +3,8 @@ package configure
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -65,27 +67,64 @@ func (t *imageTools) Ask(ctx context.Context, tool string) (string, error) {
 
 	report.Say(fmt.Sprintf("asking the %s of %s where it fetches from, once, in a VM that has no key, share or network",
 		tool, name))
+	answer.Output, answer.Digest, err = t.runScript(ctx, name, digest, registries.Script(tool))
+	if errors.Is(err, errNoAnswer) {
+		return "", hint.Wrap(fmt.Errorf("the %s of %s %w", tool, name, err), nameTheHosts)
+	}
+	if err != nil {
+		return "", err
+	}
+	return answer.Output, t.manager.SetImageAnswer(answer)
+}
+
+// ImageHas reports whether the image that the settings name has a command on their PATH. It asks each image once.
+// The digest names the image's disk, if the VM has been made.
+func ImageHas(ctx context.Context, m vm.Manager, s config.Spec, digest, command string) (bool, error) {
+	if image, err := images.Find(m.Home, s.Image); err == nil && digest == "" {
+		digest = image.Digest
+	}
+	question, script := "has-"+command, []string{`PATH=${1:-$PATH}; command -v "$0"`, command}
+	for _, variable := range s.Env {
+		if path, isPath := strings.CutPrefix(variable, "PATH="); isPath {
+			question = fmt.Sprintf("has-%s-%.4x", command, sha256.Sum256([]byte(path)))
+			script = append(script[:2], path)
+		}
+	}
+	answer, err := m.ImageAnswer(s.Image, question)
+	if err != nil {
+		return false, err
+	}
+	if answer.Digest != digest || digest == "" {
+		t := imageTools{manager: m, settings: s}
+		answer.Output, answer.Digest, err = t.runScript(ctx, s.Image, digest, script...)
+		if err != nil {
+			return false, fmt.Errorf("cannot look for %s in %s: %w", command, s.Image, err)
+		}
+		err = m.SetImageAnswer(answer)
+	}
+	return answer.Output != "", err
+}
+
+var errNoAnswer = fmt.Errorf("did not answer in %s", askImageTimeout)
+
+// runScript returns what a script prints in a VM that has only the image, and the digest of that image's disk.
+func (t *imageTools) runScript(ctx context.Context, name, digest string, script ...string) (string, string, error) {
 	record := t.bareRecord(name, digest)
 	guest, err := t.manager.Launch(ctx, "ask-"+record.ID[:8], record)
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
 	defer guest.End()
 	var output boundedOutput
 	result, err := attach.Capture(ctx, guest.VM, attach.Execution{
-		Command: agent.Command{Args: []string{"sh", "-c", registries.Script(tool)}},
+		Command: agent.Command{Args: append([]string{"sh", "-c"}, script...)},
 		Streams: &attach.Streams{Out: &output, Err: io.Discard},
 		Timeout: askImageTimeout,
 	})
-	if err != nil {
-		return "", err
+	if err == nil && result.TimedOut {
+		err = errNoAnswer
 	}
-	if result.TimedOut {
-		return "", hint.Wrap(fmt.Errorf("the %s of %s did not answer in %s", tool, name, askImageTimeout), nameTheHosts)
-	}
-	answer.Digest = guest.Record.ImageDigest
-	answer.Output = string(output)
-	return answer.Output, t.manager.SetImageAnswer(answer)
+	return string(output), guest.Record.ImageDigest, err
 }
 
 // bareRecord is that of a VM which has the image and nothing else.
@@ -115,7 +154,7 @@ func (b *boundedOutput) Write(data []byte) (int, error) {
 // Confirm implements preset.Image.
 func (t *imageTools) Confirm(ctx context.Context, tool string, origins []string) error {
 	name, _ := t.source()
-	if slices.Contains(agentpreset.BuiltInBases(), name) {
+	if slices.Contains(agentpreset.BuiltInBases(), name) || name == Engine.Base {
 		return nil
 	}
 	answer, err := t.manager.ImageAnswer(name, tool)

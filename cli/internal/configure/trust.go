@@ -2,8 +2,10 @@ package configure
 
 import (
 	"context"
+	"fmt"
 
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/config/setting"
 	"quoll/cli/internal/project"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/report"
@@ -24,35 +26,50 @@ func TrustedProject(ctx context.Context, m vm.Manager, dir string, agreed bool) 
 	if err != nil {
 		return config.Spec{}, err
 	}
-	trusted, err := m.Trusted(dir)
-	if err != nil {
+	subject := Subject{Key: dir, File: project.FileName, Command: "quoll trust"}
+	if err := Trust(ctx, m, subject, file.Items(), agreed); err != nil {
 		return config.Spec{}, err
 	}
-	changes := project.Compare(trusted, file.Items())
-	if len(changes) == 0 {
-		return file.Spec, nil
-	}
+	return file.Spec, nil
+}
 
-	message := project.FileName + " changes what an agent here can do, and an agent may have written it:"
+// A Subject is a file of a project's that the user must agree to.
+type Subject struct {
+	// Key names the record of what they have agreed to, and Command is how they agree.
+	Key, File, Command string
+}
+
+// Trust shows how the items differ from those that the user has agreed to, and fails unless they agree to that too.
+// With agreed, it does not ask.
+func Trust(ctx context.Context, m vm.Manager, subject Subject, items []setting.Item, agreed bool) error {
+	trusted, err := m.Trusted(subject.Key)
+	if err != nil {
+		return err
+	}
+	changes := project.Compare(trusted, items)
+	if len(changes) == 0 {
+		return nil
+	}
+	message := report.Escape(subject.File) + " changes what an agent here can do, and an agent may have written it:"
 	for _, change := range changes {
 		message += "\n" + report.Escape(change)
 	}
 	report.Say(message)
 	if !agreed {
-		if err := askToTrust(ctx); err != nil {
-			return config.Spec{}, err
+		if err := subject.ask(ctx); err != nil {
+			return err
 		}
 	}
-	return file.Spec, m.SetTrusted(dir, file.Items())
+	return m.SetTrusted(subject.Key, items)
 }
 
-func askToTrust(ctx context.Context) error {
+func (s Subject) ask(ctx context.Context) error {
 	if !prompt.Possible() {
 		return hint.New("you have not agreed to that, and there is no terminal on which to ask",
-			"run `quoll trust` in this folder, or `quoll trust --yes`")
+			fmt.Sprintf("run `%s` in this folder, or `%[1]s --yes`", s.Command))
 	}
 	if !prompt.Yes(ctx, "Do you agree?") {
-		return hint.New("nothing has changed", "edit "+project.FileName+", or agree with `quoll trust`")
+		return hint.New("nothing has changed", fmt.Sprintf("edit %s, or agree with `%s`", s.File, s.Command))
 	}
 	return nil
 }

@@ -51,10 +51,11 @@ func agentCommand() *cobra.Command {
 		"let the agent log in by itself, which leaves a real token in the VM for it to read")
 	var request agent.Request
 	set.BoolVarP(&request.Detach, "detach", "d", false, "leave the agent at work in the background")
-	set.BoolVar(&request.Update, "update", false, "install the newest agent first, and keep its history")
+	set.BoolVar(&request.Update, "update", false,
+		"install the newest agent and rebuild the dev container first; its history is kept")
 	set.StringArrayVar(&request.UnMCP, "unmcp", nil, "take the MCP server `NAME` out again")
 	flags := cmdutil.AddAgentFlags(cmd)
-	set.Lookup(string(config.KeyImage)).Usage = "boot your own `IMAGE`, which has the agent in it"
+	set.Lookup(string(config.KeyImage)).Usage = "boot your own `IMAGE`; the agent is added to it, unless it has one"
 	set.Lookup(string(config.KeyEntrypoint)).Hidden = true
 
 	cmd.RunE = cmdutil.WithManager(func(m vm.Manager, cmd *cobra.Command, args []string) error {

@@ -2,6 +2,7 @@ package agentcmd
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -10,6 +11,7 @@ import (
 	"quoll/cli/internal/exit"
 	"quoll/cli/internal/project"
 	"quoll/cli/internal/report"
+	"quoll/cli/internal/toolchain"
 	"quoll/cli/internal/vm"
 	"quoll/cli/internal/workdir"
 )
@@ -33,11 +35,12 @@ func initCommand() *cobra.Command {
 func trustCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "trust",
-		Short:   "Show what has changed in this folder's quoll.toml, and agree to it",
+		Short:   "Show what has changed in this folder's quoll.toml and dev container, and agree to it",
 		Example: "  quoll trust",
 		Args:    cmdutil.Takes(0, 0),
 	}
 	yes := cmd.Flags().BoolP("yes", "y", false, "show the changes, and agree without being asked")
+	devContainer := cmd.Flags().Bool("devcontainer", false, "cover devcontainer.json too, as it does once that is in use")
 	cmd.RunE = cmdutil.WithManager(func(m vm.Manager, _ *cobra.Command, _ []string) error {
 		dir, err := workdir.Real()
 		if err != nil {
@@ -53,8 +56,28 @@ func trustCommand() *cobra.Command {
 			} else {
 				report.Say(project.FileName + " is trusted as it is now")
 			}
-			return nil
+			isInUse := trusted.DevContainer == "true" || trusted.DevContainer == "" && toolchain.HasBeenTrusted(m, dir)
+			if !*devContainer && !isInUse {
+				return nil
+			}
+			return trustDevContainer(ctx, m, dir, *yes, *devContainer)
 		})
 	})
 	return cmd
+}
+
+// trustDevContainer passes over a file that has gone, unless the user has asked for it.
+func trustDevContainer(ctx context.Context, m vm.Manager, dir string, agreed, askedFor bool) error {
+	source, err := toolchain.ReadSource(dir)
+	if errors.Is(err, toolchain.ErrNoDevContainer) && !askedFor {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if err := source.Trust(ctx, m, agreed); err != nil {
+		return err
+	}
+	report.Say("the dev container is trusted as it is now")
+	return nil
 }

@@ -30,9 +30,10 @@ type SettingFlags struct {
 
 // AddVMFlags gives a command the flag of every setting but an agent's, -f, and the flags about the terminal.
 func AddVMFlags(cmd *cobra.Command) *SettingFlags {
-	isForAnyVM := func(flag setting.Flag) bool { return flag.Key != config.KeyMCP && flag.Key != config.KeyOwnSetUp }
-	return addVMFlags(cmd, isForAnyVM)
+	return addVMFlags(cmd, func(flag setting.Flag) bool { return !slices.Contains(agentKeys, flag.Key) })
 }
+
+var agentKeys = []setting.Key{config.KeyMCP, config.KeyOwnSetUp, config.KeyDevContainer, config.KeySetUpAllow}
 
 // AddAgentFlags is AddVMFlags with an agent's settings too.
 func AddAgentFlags(cmd *cobra.Command) *SettingFlags {

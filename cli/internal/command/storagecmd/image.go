@@ -21,8 +21,9 @@ import (
 )
 
 func imageCommand() *cobra.Command {
-	return cmdutil.Parent("image", "Pull, import, list and remove images",
-		pullCommand(), importCommand(), commitCommand(), imageListCommand(), imageRemoveCommand(), imagePruneCommand())
+	return cmdutil.Parent("image", "Pull, build, import, list and remove images",
+		pullCommand(), buildCommand(), importCommand(), commitCommand(),
+		imageListCommand(), imageRemoveCommand(), imagePruneCommand())
 }
 
 // addsImage is the body of a command that adds an image, whose name is the last argument.
