@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -123,10 +124,36 @@ func TestMCP(t *testing.T) {
 		assert.Contains(u, call("remove_sandbox", toolArguments{Sandbox: "vm"}).failure, "no such sandbox")
 		assert.Empty(u, u.journalled(audit.EventExec))
 	})
+	others := func(u *user, known ...string) (running []string) {
+		for _, listed := range decode[[]vmStatus](u, u.must("ls", "--json")) {
+			if listed.State == "running" && !slices.Contains(known, listed.Name) {
+				running = append(running, listed.Name)
+			}
+		}
+		return running
+	}
+	awaitSpare := func(u *user, known ...string) string {
+		u.eventually("there is one spare", func() bool { return len(others(u, known...)) == 1 })
+		return others(u, known...)[0]
+	}
+	var second, third string
+	u.run("the next sandbox is started ahead, and is fresh", func(u *user) {
+		spare := awaitSpare(u, "vm", box)
+		assert.Contains(u, call("run_command", toolArguments{Sandbox: spare, Command: "true"}).failure, "no such sandbox")
+		second = create(u)
+		assert.Equal(u, spare, second)
+		assert.Equal(u, 1, call("run_command", toolArguments{Sandbox: second, Command: "test -e /binary"}).Status)
+
+		stopped := awaitSpare(u, "vm", box, second)
+		u.must("stop", "-f", stopped)
+		third = create(u)
+		assert.NotEqual(u, stopped, third)
+		assert.Equal(u, "up\n", call("run_command", toolArguments{Sandbox: third, Command: "echo up"}).Stdout)
+	})
 	u.run("sandboxes end when they are removed, and with the server", func(u *user) {
-		create(u)
+		spare := awaitSpare(u, "vm", box, second, third)
 		assert.Empty(u, call("remove_sandbox", toolArguments{Sandbox: box}).failure)
-		assert.Len(u, decode[[]vmStatus](u, u.must("ls", "--json")), 2)
+		assert.ElementsMatch(u, []string{"vm", second, third, spare}, others(u))
 		assert.NoError(u, session.Close())
 		assert.Len(u, decode[[]vmStatus](u, u.must("ls", "--json")), 1)
 	})

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -123,8 +122,13 @@ func TestWarmStarts(t *testing.T) {
 	u.run("one that QEMU cannot load gives way to a boot", func(u *user) {
 		cut := saved[:1<<20]
 		replace(u, cut)
-		sum := crc32.Checksum(append(fmt.Appendln(nil, 0, len(cut)), cut...), crc32.MakeTable(crc32.Castagnoli))
-		manifest := fmt.Appendf(nil, `{"version": 1, "checksum": %d}`, sum)
+		var stamp string
+		for _, name := range []string{"state", "ram"} {
+			info, err := os.Stat(filepath.Join(filepath.Dir(states[0]), name))
+			require.NoError(u, err)
+			stamp += fmt.Sprintf("%d@%d;", info.Size(), info.ModTime().UnixNano())
+		}
+		manifest := fmt.Appendf(nil, `{"version": 1, "stamp": %q}`, stamp)
 		require.NoError(u, os.WriteFile(filepath.Dir(states[0])+"/template.json", manifest, 0o600))
 		restart(u)
 		assert.False(u, u.warm("vm"))

@@ -10,6 +10,7 @@ import (
 
 	"quoll/guest/internal/clones"
 	"quoll/guest/internal/engine"
+	"quoll/guest/internal/phases"
 	"quoll/guest/internal/port"
 	"quoll/guest/internal/run"
 	"quoll/guest/internal/system"
@@ -111,7 +112,7 @@ func (g *guest) serve(stream *mux.Stream) {
 }
 
 func reply(wire *link.Wire, err error) {
-	var message agent.Reply
+	message := agent.Reply{Phases: phases.Take()}
 	if err != nil {
 		message.Error = err.Error()
 	}

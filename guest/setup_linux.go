@@ -11,6 +11,8 @@ import (
 	"quoll/guest/internal/clones"
 	"quoll/guest/internal/engine"
 	"quoll/guest/internal/inbound"
+	"quoll/guest/internal/phases"
+	"quoll/guest/internal/reclaim"
 	"quoll/guest/internal/run"
 	"quoll/guest/internal/shareserver"
 	"quoll/guest/internal/system"
@@ -28,14 +30,19 @@ func (g *guest) setUp(setup agent.Setup) error {
 		return err
 	}
 	go g.clock.Keep()
+	go reclaim.Run()
+	phases.Mark(agent.Phase_clock)
+	defer phases.Mark(agent.Phase_settings)
 	disk, err := system.EnterRoot(setup)
 	if err != nil {
 		return err
 	}
 	g.disks = append(g.disks, disk)
+	phases.Mark(agent.Phase_root)
 	if err := system.SetHostname(setup.Hostname); err != nil {
 		return err
 	}
+	phases.Mark(agent.Phase_hostname)
 	owner, err := run.LookUpUser(setup.User)
 	if err != nil {
 		return err
@@ -44,6 +51,7 @@ func (g *guest) setUp(setup agent.Setup) error {
 	if err := g.mountAll(setup, owner); err != nil {
 		return err
 	}
+	phases.Mark(agent.Phase_mounts)
 	if setup.ImageName != "" {
 		system.FollowUser(owner.Home(), int(owner.UID), int(owner.GID), setup.Clones)
 	}

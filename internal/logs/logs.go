@@ -37,6 +37,11 @@ func (l Logger) Info(message string, fields ...Field) {
 	l.write(zapcore.InfoLevel, message, fields)
 }
 
+// Phase logs that a phase of a start has ended, for QUOLL_TRACE.
+func (l Logger) Phase(name string, fields ...Field) {
+	l.Info("phase", append(fields, String("name", name))...)
+}
+
 // Warn logs a failure that the process outlives.
 func (l Logger) Warn(message string, fields ...Field) {
 	l.write(zapcore.WarnLevel, message, fields)

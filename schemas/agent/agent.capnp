@@ -50,6 +50,26 @@ struct Request $Go.name("RequestMsg") {
 
 struct Reply $Go.name("ReplyMsg") {
   error @0 :Text;
+
+  phases @1 :List(PhaseEnd);
+  # Those of the start that have ended since the last Reply. They are only logged.
+}
+
+struct PhaseEnd $Go.name("PhaseEndMsg") {
+  phase @0 :Phase;
+  ageMicros @1 :UInt32;
+}
+
+enum Phase {
+  kernel @0;
+  drivers @1;
+  network @2;
+  clock @3;
+  disks @4;
+  root @5;
+  hostname @6;
+  mounts @7;
+  settings @8;
 }
 
 struct Setup $Go.name("SetupMsg") {

@@ -28,7 +28,17 @@ var ReplyCodec = link.NewCodec[Reply](ReplyMsg_TypeID, NewRootReplyMsg)
 
 // Reply is the schema's struct of that name, which explains its fields.
 type Reply struct {
-	Error string `capnp:"error"`
+	Error  string     `capnp:"error"`
+	Phases []PhaseEnd `capnp:"phases"`
+}
+
+// PhaseEndCodec converts between PhaseEnd and PhaseEndMsg.
+var PhaseEndCodec = link.NewCodec[PhaseEnd](PhaseEndMsg_TypeID, NewRootPhaseEndMsg)
+
+// PhaseEnd is the schema's struct of that name, which explains its fields.
+type PhaseEnd struct {
+	Phase     Phase  `capnp:"phase"`
+	AgeMicros uint32 `capnp:"ageMicros"`
 }
 
 // SetupCodec converts between Setup and SetupMsg.

@@ -15,6 +15,7 @@ import (
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/store/journalstore"
+	"quoll/cli/internal/trace"
 	"quoll/internal/hint"
 	"quoll/internal/install"
 	"quoll/internal/spawn"
@@ -124,6 +125,8 @@ func (a attempt) run(ctx context.Context) (*Supervisor, planschema.Outcome, erro
 	if err != nil {
 		return nil, planschema.Outcome{}, err
 	}
+	trace.Mark("planned, and files opened")
+	trace.Follow(log.Name())
 	return l.start(ctx, log)
 }
 

@@ -26,6 +26,7 @@ import (
 	"quoll/cli/internal/command/workcmd"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/exit"
+	"quoll/cli/internal/trace"
 	"quoll/internal/hint"
 	"quoll/internal/readfile"
 )
@@ -85,6 +86,7 @@ func addHelpAndCompletion(root *cobra.Command) {
 
 // Main runs the command line and returns its exit status.
 func Main() int {
+	defer trace.Print()
 	root := Root()
 	err := root.Execute()
 	if err == nil {

@@ -3,7 +3,6 @@ package mcpserver
 import (
 	"context"
 	"sync"
-	"time"
 
 	"quoll/cli/internal/approval"
 	"quoll/cli/internal/attach"
@@ -11,7 +10,6 @@ import (
 	"quoll/cli/internal/foreground"
 	"quoll/cli/internal/history"
 	"quoll/cli/internal/report"
-	"quoll/cli/internal/store"
 	"quoll/cli/internal/store/journalstore"
 	"quoll/cli/internal/transfer"
 	"quoll/cli/internal/vm"
@@ -34,14 +32,9 @@ type sandbox struct {
 	cursor journalstore.Cursor
 }
 
-func startSandbox(ctx context.Context, m vm.Manager, record store.Record, copier transfer.Copier) (*sandbox, error) {
-	record.ID = vm.NewID()
-	record.Created = time.Now().UTC()
-	name := "mcp-" + record.ID[:8]
-	guest, err := m.Launch(ctx, name, record)
-	if err != nil {
-		return nil, err
-	}
+// newSandbox ends the VM if it fails.
+func newSandbox(ctx context.Context, m vm.Manager, guest *vm.Ephemeral, copier transfer.Copier) (*sandbox, error) {
+	name := guest.VM.Name
 	checkpoints, err := foreground.BeginCheckpoints(ctx, m, guest.VM, guest.Record)
 	if err != nil {
 		guest.End()
@@ -56,7 +49,7 @@ func startSandbox(ctx context.Context, m vm.Manager, record store.Record, copier
 		copier:         copier,
 		checkpoints:    checkpoints,
 		unpinHistories: history.Begin(m, name, guest.Record.Settings, "an MCP sandbox"),
-		stopAnnouncing: approval.Announce(m, guest.VM, record, true),
+		stopAnnouncing: approval.Announce(m, guest.VM, guest.Record, true),
 	}, nil
 }
 

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// maxSandboxes bounds the VMs that one server has at once.
+	// maxSandboxes bounds the VMs that one server has at once, beside its spare.
 	maxSandboxes = 8
 
 	// defaultMaxTimeout is the longest that a command may run, unless the settings have a timeout.
@@ -38,17 +38,29 @@ type Server struct {
 	Copier transfer.Copier
 	// Files is the one directory of the host's that can be copied to and from, if any.
 	Files string
+	// KeepsSpare has the next sandbox started before it is asked for, where the settings allow that.
+	KeepsSpare bool
 
 	mu        sync.Mutex
 	sandboxes map[string]*sandbox
 	// slots has an item for each sandbox, also for one that is starting or ending.
 	slots chan struct{}
+	// spare is nil if the server keeps none.
+	spare chan *vm.Ephemeral
 }
 
 // Run returns when the client has gone or ctx has ended, and every sandbox with it.
 func (s *Server) Run(ctx context.Context, transport mcp.Transport) error {
 	s.sandboxes = map[string]*sandbox{}
 	s.slots = make(chan struct{}, maxSandboxes)
+	var keeping sync.WaitGroup
+	defer keeping.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if s.KeepsSpare && mayStartAhead(s.Record.Settings) {
+		s.spare = make(chan *vm.Ephemeral)
+		keeping.Go(func() { s.keepSpare(ctx) })
+	}
 	server := mcp.NewServer(
 		&mcp.Implementation{Name: "quoll", Version: s.Version},
 		&mcp.ServerOptions{Instructions: s.instructions()},
@@ -119,7 +131,11 @@ func (s *Server) create(ctx context.Context, _ empty) (sandboxName, error) {
 	default:
 		return sandboxName{}, fmt.Errorf("there are %d sandboxes already; remove one first", maxSandboxes)
 	}
-	box, err := startSandbox(ctx, s.Manager, s.Record, s.Copier)
+	var box *sandbox
+	guest, err := s.takeVM(ctx)
+	if err == nil {
+		box, err = newSandbox(ctx, s.Manager, guest, s.Copier)
+	}
 	if err != nil {
 		<-s.slots
 		return sandboxName{}, err

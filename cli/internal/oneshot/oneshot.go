@@ -14,6 +14,7 @@ import (
 	"quoll/cli/internal/foreground"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/trace"
 	"quoll/cli/internal/transfer"
 	"quoll/cli/internal/vm"
 	"quoll/cli/internal/work"
@@ -53,6 +54,7 @@ func Run(m vm.Manager, job Job) error {
 	events := m.Journal(job.Name)
 	cursor := events.End()
 	result, err := job.run(m, copies)
+	trace.Mark("VM removed")
 	lines, _ := events.Read(&cursor) // The run's own status matters more.
 	lines = slices.DeleteFunc(lines, func(line audit.JournalLine) bool { return line.VMID != job.Record.ID })
 	blocked.Report(lines)
@@ -99,6 +101,7 @@ func (job Job) run(m vm.Manager, copies *copyPlan) (*attach.Result, error) {
 		Timeout: job.Record.Settings.Timeout(),
 		Signals: signals,
 	})
+	trace.Mark("command ended")
 	commandFailed := result.Status != 0
 	copies.copier.VM = guest.VM
 	if err == nil && len(copies.pending) > 0 {

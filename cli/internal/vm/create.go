@@ -9,6 +9,7 @@ import (
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/trace"
 )
 
 // CheckUsable spares the user a VM that could never start. Start checks all of it again.
@@ -86,6 +87,8 @@ func (m Manager) createLocked(ctx context.Context, name string, record store.Rec
 		instance.Record.ImageDigest = image.Digest
 		instance.Record.ImageConfig = image.Config
 	}
+	trace.Mark("settings and image found")
+	defer trace.Mark("disk made")
 	mayBeKept := !record.Ephemeral || len(record.CopyOut) > 0
 	format := func(path string) error { return hosttool.FormatDisk(ctx, path, mayBeKept) }
 	instance.RunLock, err = m.Home.Create(name, instance.Record, format)

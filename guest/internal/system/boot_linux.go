@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/guest/internal/phases"
 	"quoll/guest/internal/port"
 	"quoll/internal/ipc/agentwire"
 	"quoll/schemas/agent"
@@ -42,6 +43,7 @@ func mountAll(mounts ...mount) error {
 
 // Boot does all that is the same for every VM, and so can be in a template.
 func Boot() error {
+	phases.Mark(agent.Phase_kernel)
 	err := mountAll(
 		mount{kind: "devtmpfs", target: "/dev", flags: unix.MS_NOSUID, options: "mode=755"},
 		mount{kind: "proc", target: "/proc", flags: noSuidDevExec},
@@ -53,10 +55,12 @@ func Boot() error {
 	if err := loadDrivers(); err != nil {
 		return err
 	}
+	phases.Mark(agent.Phase_drivers)
 	if err := startNetwork(); err != nil {
 		return fmt.Errorf("setting up the network: %w", err)
 	}
 	relaxKernel()
+	phases.Mark(agent.Phase_network)
 	// Linux's own limit of 1,024 is too few for build tools. Commands inherit this one.
 	return unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 20})
 }
@@ -85,6 +89,7 @@ func EnterRoot(setup agent.Setup) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
+	phases.Mark(agent.Phase_disks)
 	if err := followImage("/disk", setup); err != nil {
 		return nil, fmt.Errorf("moving the disk to another image: %w", err)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"quoll/internal/audit"
 	"quoll/internal/journal"
+	"quoll/internal/logs"
 	"quoll/schemas/control"
 	"quoll/supervisor/internal/allowlist"
 	"quoll/supervisor/internal/child"
@@ -44,6 +45,7 @@ func (p parentServer) Settings(_ context.Context, call control.Parent_settings) 
 }
 
 func (p parentServer) Ready(context.Context, control.Parent_ready) error {
+	p.vm.log.Info("ready", logs.String("process", p.child.Role))
 	p.vm.mu.Lock()
 	defer p.vm.mu.Unlock()
 	p.vm.notReady = slices.DeleteFunc(p.vm.notReady, func(role string) bool { return role == p.child.Role })

@@ -9,11 +9,15 @@ import (
 	"quoll/internal/ipc/agentwire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/ipc/mux"
+	"quoll/internal/logs"
 	"quoll/schemas/agent"
 )
 
 // maxText bounds an error message from the guest.
 const maxText = 512
+
+// maxPhases is more than a start has.
+const maxPhases = 16
 
 // A Guest answers requests, and can make none.
 type Guest struct{ session *mux.Session }
@@ -53,11 +57,21 @@ func (g *Guest) Hold(request agent.Request, meanwhile func()) error {
 	if err != nil {
 		return err
 	}
+	if request.Which == agent.RequestMsg_Which_hello || request.Which == agent.RequestMsg_Which_setup {
+		logPhases(reply.Phases)
+	}
 	if reply.Error != "" {
 		return errors.New(truncate(reply.Error))
 	}
 	meanwhile()
 	return nil
+}
+
+// logPhases takes nothing of the guest's but numbers.
+func logPhases(ends []agent.PhaseEnd) {
+	for _, end := range ends[:min(len(ends), maxPhases)] {
+		logs.Stderr.Phase(end.Phase.String(), logs.Int("age", int(end.AgeMicros)))
+	}
 }
 
 // SayHelloAndDrain returns when the guest has answered and nothing is on its way along the wire, so that another vmmd

@@ -12,6 +12,7 @@ import (
 
 	"quoll/internal/audit"
 	"quoll/internal/ipc/mux"
+	"quoll/internal/logs"
 	"quoll/schemas/agent"
 	"quoll/vmmd/internal/guest"
 	"quoll/vmmd/internal/hypervisor"
@@ -98,6 +99,7 @@ func (m *Machine) Run() (reason string, _ error) {
 	if err := m.within(m.Deadlines.Hello, m.boot); err != nil {
 		return "", fmt.Errorf("%w: %w", ErrSilent, err)
 	}
+	logs.Stderr.Phase("the guest has answered")
 	if m.Save != nil {
 		return "it was saved", m.save()
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"quoll/internal/ipc/agentwire"
+	"quoll/internal/logs"
 	"quoll/schemas/settings"
 	"quoll/vmmd/internal/hypervisor"
 )
@@ -36,6 +37,7 @@ func (q *QEMU) Boot() (io.ReadWriteCloser, error) {
 	if err != nil {
 		return nil, err
 	}
+	logs.Stderr.Phase("QEMU has answered")
 	if err := q.checkNIC(); err != nil {
 		return nil, err
 	}
@@ -44,10 +46,12 @@ func (q *QEMU) Boot() (io.ReadWriteCloser, error) {
 			return nil, err
 		}
 	}
+	logs.Stderr.Phase("NIC checked, wires added")
 	if q.config.Template == settings.Template_restore {
 		if err := q.restore(); err != nil {
 			return nil, err
 		}
+		logs.Stderr.Phase("template restored")
 	}
 	return q.agent, execute(q.monitor, "cont", noArguments{})
 }

@@ -29,6 +29,7 @@ func mcpCommand() *cobra.Command {
 		DisableFlagsInUseLine: true,
 	}
 	files := cmd.Flags().String("files", "", "let the agent copy to and from `FOLDER`, and no other of the host's")
+	spare := cmd.Flags().Bool("spare", true, "keep the next sandbox started; --spare=false saves its memory")
 	flags := cmdutil.AddVMFlags(cmd)
 	copyFlags := cmdutil.AddCopyFlags(cmd)
 	cmd.RunE = cmdutil.WithManager(func(m vm.Manager, cmd *cobra.Command, _ []string) error {
@@ -36,7 +37,7 @@ func mcpCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		server := &mcpserver.Server{Version: cmdutil.Release, Manager: m, Record: record}
+		server := &mcpserver.Server{Version: cmdutil.Release, Manager: m, Record: record, KeepsSpare: *spare}
 		// The limits judge --files as they would a writable share.
 		access := record.Settings
 		if *files != "" {

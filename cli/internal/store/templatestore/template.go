@@ -8,8 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -18,7 +16,6 @@ import (
 
 	"quoll/cli/internal/store/atomicfile"
 	"quoll/cli/internal/store/flock"
-	"quoll/cli/internal/store/sparse"
 )
 
 const (
@@ -54,11 +51,11 @@ type Template struct {
 	RAM *os.File
 }
 
-// A record has either the checksum of a template's files, or the reason why there are none.
+// A record has either the stamp of a template's files, or the reason why there are none.
 type record struct {
-	Version  int    `json:"version"`
-	Checksum uint32 `json:"checksum"`
-	Failure  string `json:"failure,omitempty"`
+	Version int    `json:"version"`
+	Stamp   string `json:"stamp"`
+	Failure string `json:"failure,omitempty"`
 }
 
 func (r record) write(dir string) error {
@@ -88,21 +85,18 @@ func (t Template) Close() {
 	_ = t.RAM.Close()
 }
 
-// checksum covers the files' data, and where their holes are.
-func (t Template) checksum() (uint32, error) {
-	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
-	buffer := make([]byte, 256<<10)
+// stamp tells whether the files have been changed. What a crash may have torn is never used, since a key is for one boot
+// of the host.
+func (t Template) stamp() (string, error) {
+	var stamp string
 	for _, file := range []*os.File{t.State, t.RAM} {
-		err := sparse.EachExtent(file, func(offset, size int64) error {
-			fmt.Fprintln(sum, offset, size)
-			_, err := io.CopyBuffer(sum, io.NewSectionReader(file, offset, size), buffer)
-			return err
-		})
+		info, err := file.Stat()
 		if err != nil {
-			return 0, err
+			return "", err
 		}
+		stamp += fmt.Sprintf("%d@%d;", info.Size(), info.ModTime().UnixNano())
 	}
-	return sum.Sum32(), nil
+	return stamp, nil
 }
 
 // Template opens a template for reading. It fails with ErrNoTemplate or os.ErrNotExist, and removes a damaged one.
@@ -134,7 +128,7 @@ func openChecked(dir string) (Template, error) {
 	if err != nil {
 		return Template{}, err
 	}
-	if sum, err := template.checksum(); err != nil || sum != stored.Checksum {
+	if stamp, err := template.stamp(); err != nil || stamp != stored.Stamp {
 		template.Close()
 		return Template{}, errors.New("the template is damaged")
 	}
@@ -179,7 +173,7 @@ func (s *Store) BuildTemplate(key string, write func(*atomicfile.Scratch, Templa
 
 // seal makes the finished files read-only, and writes their record.
 func (t Template) seal(dir string) error {
-	sum, err := t.checksum()
+	stamp, err := t.stamp()
 	if err != nil {
 		return err
 	}
@@ -190,7 +184,7 @@ func (t Template) seal(dir string) error {
 	if err := t.RAM.Chmod(0o444); err != nil {
 		return err
 	}
-	return record{Checksum: sum}.write(dir)
+	return record{Stamp: stamp}.write(dir)
 }
 
 // GiveUpTemplate records why a key is to have no template for a while. If it cannot, the next start tries again.
