@@ -13,6 +13,7 @@ import (
 	"quoll/guest/internal/phases"
 	"quoll/guest/internal/port"
 	"quoll/guest/internal/run"
+	"quoll/guest/internal/shareserver"
 	"quoll/guest/internal/system"
 	"quoll/internal/bundle"
 	"quoll/internal/ipc/agentwire"
@@ -35,6 +36,9 @@ type guest struct {
 	clock        system.Clock
 	shuttingDown sync.Mutex // It is never unlocked.
 	defaults     atomic.Pointer[run.Defaults]
+
+	// spareServer is nil unless the guest has been a template.
+	spareServer *shareserver.Server
 
 	// The rest is set once, by the Setup that comes before every other use.
 
@@ -106,6 +110,9 @@ func (g *guest) serve(stream *mux.Stream) {
 		reply(wire, system.SyncShares(g.shares))
 	case agent.RequestMsg_Which_shutdown:
 		g.shutDown(false)
+	case agent.RequestMsg_Which_becomeTemplate:
+		g.spareServer, err = shareserver.Start()
+		reply(wire, err)
 	case agent.RequestMsg_Which_hello:
 		reply(wire, nil)
 	}
@@ -171,6 +178,9 @@ func awaitClose(stream *mux.Stream) {
 // shutDown does not return. By the end, what programs wrote is on the disks and in the shares.
 func (g *guest) shutDown(reboot bool) {
 	g.shuttingDown.Lock()
+	if g.spareServer != nil {
+		g.spareServer.Close()
+	}
 	var stopping sync.WaitGroup
 	if g.own != nil {
 		stopping.Go(func() { g.own.Stop(g.reaper, stopTimeout) })

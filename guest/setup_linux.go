@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"quoll/guest/internal/clones"
 	"quoll/guest/internal/engine"
@@ -85,18 +86,39 @@ func (g *guest) mountAll(setup agent.Setup, owner run.User) error {
 	if err := g.mountVolumes(setup, outerVolumes, owner); err != nil {
 		return err
 	}
-	if len(setup.Shares) > 0 {
-		pid, err := shareserver.Start(setup.Shares, owner.UID, owner.GID)
-		if err != nil {
-			return err
-		}
-		g.shares = setup.Shares
-		g.shareServerPID = pid
+	if err := g.mountShares(setup.Shares, owner); err != nil {
+		return err
 	}
 	if err := g.mountVolumes(setup, innerVolumes, owner); err != nil {
 		return err
 	}
 	return g.mountClones(innerClones, owner)
+}
+
+// spareServerDelay keeps the end of a server that is not needed from slowing the start.
+const spareServerDelay = time.Second
+
+func (g *guest) mountShares(shares []agent.Share, owner run.User) error {
+	server := g.spareServer
+	if len(shares) == 0 {
+		if server != nil {
+			time.AfterFunc(spareServerDelay, server.Close)
+		}
+		return nil
+	}
+	if server == nil {
+		var err error
+		server, err = shareserver.Start()
+		if err != nil {
+			return err
+		}
+	}
+	if err := server.Mount(shares, owner.UID, owner.GID); err != nil {
+		return err
+	}
+	g.shares = shares
+	g.shareServerPID = server.PID
+	return nil
 }
 
 func isUnder(path, dir string) bool { return strings.HasPrefix(path, dir+"/") }

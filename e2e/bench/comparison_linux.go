@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
 )
@@ -114,5 +115,7 @@ func (b *bench) print() error {
 			r.work, cmp.Or(r.note, b.accel), median(r.ours), r.unit, median(r.theirs), r.peer, median(ratios),
 			slices.Min(ratios), slices.Max(ratios), target)
 	}
-	return table.Flush()
+	err := table.Flush()
+	fmt.Print(strings.Join(b.traces, ""))
+	return err
 }

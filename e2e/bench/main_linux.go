@@ -34,9 +34,10 @@ type bench struct {
 	rounds  int
 	only    *regexp.Regexp
 
-	accel string
-	rows  []row
-	peer  *peerVM
+	accel  string
+	rows   []row
+	traces []string
+	peer   *peerVM
 }
 
 // groups are run in this order.
@@ -46,6 +47,8 @@ var groups = []struct {
 }{
 	{"start", (*bench).starts},
 	{"exec", (*bench).execs},
+	{"mcp", (*bench).sandboxes},
+	{"agent", (*bench).firstRequest},
 	{"status", (*bench).statuses},
 	{"files", (*bench).files},
 	{"clone", (*bench).clones},
@@ -54,6 +57,7 @@ var groups = []struct {
 	{"restart", (*bench).netdRestart},
 	{"keys", (*bench).keys},
 	{"idle", (*bench).idle},
+	{"cache", (*bench).givingBack},
 	{"many", (*bench).many},
 	{"journal", (*bench).ageing},
 }

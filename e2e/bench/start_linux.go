@@ -15,7 +15,7 @@ import (
 	"github.com/cavaliergopher/cpio"
 )
 
-// writeTrivialInitramfs writes one whose only program is BusyBox, under the name reboot.
+// writeTrivialInitramfs writes one whose only program is BusyBox, under the names reboot, sh and true.
 func (b *bench) writeTrivialInitramfs(path string) error {
 	busybox, err := os.ReadFile(b.built + "/packages/bin/busybox")
 	if err != nil {
@@ -29,6 +29,15 @@ func (b *bench) writeTrivialInitramfs(path string) error {
 	}
 	if _, err := w.Write(busybox); err != nil {
 		return err
+	}
+	for _, name := range []string{"sh", "true"} {
+		const target = "reboot"
+		if err := w.WriteHeader(&cpio.Header{Name: name, Mode: cpio.TypeSymlink | 0o777, Size: int64(len(target))}); err != nil {
+			return err
+		}
+		if _, err := w.Write([]byte(target)); err != nil {
+			return err
+		}
 	}
 	if err := w.Close(); err != nil {
 		return err
@@ -59,12 +68,32 @@ func (b *bench) starts() error {
 	if err := b.quoll(run...)(); err != nil {
 		return err
 	}
-	cold := b.program("env", append([]string{"QUOLL_TEMPLATES=off", b.quollPath()}, run...)...)
-	return b.compare(
-		comparison{work: "run -- true, warm", ours: timed(b.quoll(run...)), peers: bare, target: 0.2},
-		comparison{work: "run -- true, cold", ours: timed(cold), peers: bare, target: 1.25},
+	saved, err := b.saveBareGuest(args)
+	if err != nil {
+		return err
+	}
+	warmTarget := 0.3
+	if saved.mapsRAM {
+		warmTarget = 0.2
+	}
+	cold := append([]string{"QUOLL_TEMPLATES=off", b.quollPath()}, run...)
+	withShare := []string{"run", "-n", "--share", "share:/share", "--", "true"}
+	err = b.compare(
+		comparison{
+			work: "run -- true, warm", ours: timed(b.quoll(run...)), peers: bare, target: warmTarget,
+			beside: []side{{"bare QEMU, restoring a shell", timed(saved.restore)}},
+		},
+		comparison{work: "the same, with a share", ours: timed(b.quoll(withShare...)), peers: bare},
+		comparison{work: "run -- true, cold", ours: timed(b.program("env", cold...)), peers: bare, target: 1.25},
 		comparison{work: "run -- true, saving a template", ours: timed(b.quoll(run...), forget), peers: bare},
 	)
+	if err != nil {
+		return err
+	}
+	return sequence(
+		b.trace("a warm run -- true", append([]string{b.quollPath()}, run...)...),
+		b.trace("a cold run -- true", cold...),
+	)()
 }
 
 func (b *bench) execs() error {

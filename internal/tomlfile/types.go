@@ -4,6 +4,7 @@ import (
 	"encoding"
 	"reflect"
 	"strings"
+	"sync"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 )
@@ -27,7 +28,23 @@ func typeOfKey(document reflect.Type, path []string) (reflect.Type, bool) {
 	return kind, true
 }
 
+// knownKeys saves most of the time that a start would spend on its jails' policies.
+var knownKeys = struct {
+	sync.Mutex
+	byTable map[reflect.Type]map[string]reflect.Type
+}{byTable: map[reflect.Type]map[string]reflect.Type{}}
+
+// keysOf returns a map that must not be changed.
 func keysOf(table reflect.Type) map[string]reflect.Type {
+	knownKeys.Lock()
+	defer knownKeys.Unlock()
+	if knownKeys.byTable[table] == nil {
+		knownKeys.byTable[table] = findKeys(table)
+	}
+	return knownKeys.byTable[table]
+}
+
+func findKeys(table reflect.Type) map[string]reflect.Type {
 	keys := map[string]reflect.Type{}
 	if table.Kind() != reflect.Struct {
 		return keys

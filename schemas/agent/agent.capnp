@@ -45,6 +45,10 @@ struct Request $Go.name("RequestMsg") {
 
     syncShares @9 :Void;
     # Answered with a Reply once what has been written so far is in the shares.
+
+    becomeTemplate @10 :Void;
+    # Takes the place of hello in a guest that is about to be saved. The guest
+    # first does what may save a VM time, and needs nothing of one.
   }
 }
 

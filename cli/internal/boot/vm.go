@@ -34,6 +34,9 @@ type Instance struct {
 	// RunLock is needed only by Start.
 	RunLock *store.RunLock
 
+	// AwaitDisk, if set, returns once the disk has its file system.
+	AwaitDisk func() error
+
 	// Idle boots a kept VM without its own command.
 	Idle bool
 }
@@ -126,6 +129,12 @@ func (a attempt) run(ctx context.Context) (*Supervisor, planschema.Outcome, erro
 		return nil, planschema.Outcome{}, err
 	}
 	trace.Mark("planned, and files opened")
+	if a.AwaitDisk != nil {
+		if err := a.AwaitDisk(); err != nil {
+			return nil, planschema.Outcome{}, err
+		}
+		trace.Mark("disk made")
+	}
 	trace.Follow(log.Name())
 	return l.start(ctx, log)
 }

@@ -6,15 +6,19 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // This file has the settings that only `quoll agent` uses.
 
-var serverName = regexp.MustCompile(`^[\pL\pN_][\pL\pN _.@/-]{0,99}$`)
+// maxServerName is not in the pattern, which every command would then take 4 ms to compile.
+const maxServerName = 100
+
+var serverName = regexp.MustCompile(`^[\pL\pN_][\pL\pN _.@/-]*$`)
 
 func parseServerName(text string) (string, error) {
 	text = strings.TrimSpace(text)
-	if !serverName.MatchString(text) {
+	if !serverName.MatchString(text) || utf8.RuneCountInString(text) > maxServerName {
 		return "", errors.New("give the name of one of your MCP servers, which `quoll agent` lists at each start")
 	}
 	return text, nil

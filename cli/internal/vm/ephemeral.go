@@ -70,7 +70,6 @@ func (m Manager) LaunchOnDisk(ctx context.Context, owner store.VM, owners store.
 	if err != nil {
 		return nil, err
 	}
-	leaveEmpty := func(string) error { return nil }
 	instance.RunLock, err = m.Home.Create("commit-"+record.ID[:8], record, leaveEmpty)
 	if err != nil {
 		return nil, err
@@ -157,6 +156,9 @@ func (e *Ephemeral) Keep(record store.Record) error {
 func (e *Ephemeral) End() {
 	if e.supervisor != nil {
 		e.supervisor.End()
+	}
+	if e.instance.AwaitDisk != nil {
+		_ = e.instance.AwaitDisk() // If it mattered, the start has reported it.
 	}
 	e.instance.RunLock.Release()
 	_ = e.instance.Home.Sweep() // If that fails, the next command does it.

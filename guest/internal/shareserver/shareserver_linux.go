@@ -26,7 +26,8 @@ import (
 const Argument = "serve-shares"
 
 const (
-	// mounted is all that the server writes to stdout if all went well. Anything else is an error's text.
+	// The server writes started to stdout, reads its config from stdin, and then writes mounted or an error's text.
+	started = "started"
 	mounted = "mounted"
 
 	// With a processor for each thread that waits in the kernel, the runtime's monitor need not hand any on.
@@ -36,69 +37,103 @@ const (
 	timerSlack = 4 * time.Millisecond
 )
 
-// config is the server's second argument, as JSON.
+// config is the server's input, as JSON.
 type config struct {
 	Shares []agent.Share
 	Owner  fuse.Owner
 }
 
-// Start returns the server's pid once every share is mounted. The files appear to belong to uid and gid.
-func Start(shares []agent.Share, uid, gid uint32) (int, error) {
-	encoded, err := json.Marshal(config{Shares: shares, Owner: fuse.Owner{Uid: uid, Gid: gid}})
+// A Server waits to be told its shares. Until then it knows nothing of any VM, so it can be in a template.
+type Server struct {
+	PID           int
+	stdin, stdout *os.File
+}
+
+// Start returns once the server's program has started up.
+func Start() (*Server, error) {
+	theirStdin, stdin, err := os.Pipe()
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	reader, stdout, err := os.Pipe()
+	defer theirStdin.Close()
+	stdout, theirStdout, err := os.Pipe()
 	if err != nil {
-		return 0, err
+		return nil, errors.Join(err, stdin.Close())
 	}
-	defer reader.Close()
-	pid, forkErr := fork(string(encoded), stdout)
-	if err := errors.Join(forkErr, stdout.Close()); err != nil {
-		return 0, err
+	s := &Server{stdin: stdin, stdout: stdout}
+	s.PID, err = fork(theirStdin, theirStdout)
+	err = errors.Join(err, theirStdout.Close())
+	if err == nil {
+		_, err = io.ReadFull(stdout, make([]byte, len(started)))
 	}
-	output, err := io.ReadAll(reader)
+	if err != nil {
+		s.Close()
+		return nil, fmt.Errorf("the shares' server did not start: %w", err)
+	}
+	return s, nil
+}
+
+// Close ends a server that has not been told its shares. Any other goes on.
+func (s *Server) Close() {
+	_ = errors.Join(s.stdin.Close(), s.stdout.Close()) // Either may be closed already.
+}
+
+// Mount returns once every share is mounted. The files appear to belong to uid and gid.
+func (s *Server) Mount(shares []agent.Share, uid, gid uint32) error {
+	defer s.Close()
+	if err := json.NewEncoder(s.stdin).Encode(config{Shares: shares, Owner: fuse.Owner{Uid: uid, Gid: gid}}); err != nil {
+		return err
+	}
+	output, err := io.ReadAll(s.stdout)
 	switch {
 	case err != nil:
-		return 0, err
+		return err
 	case len(output) == 0:
-		return 0, errors.New("the shares' server died")
+		return errors.New("the shares' server died")
 	case string(output) != mounted:
-		return 0, errors.New(string(output))
+		return errors.New(string(output))
 	}
-	return pid, nil
+	return nil
 }
 
 // fork sets this thread's timer slack for a moment, so that the child inherits it. Without that it is only slower.
-func fork(config string, stdout *os.File) (int, error) {
+func fork(stdin, stdout *os.File) (int, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0, 0, 0)
 	defer func() { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, 0, 0, 0, 0) }()
-	args := []string{"quoll-guest", Argument, config}
-	return syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{Files: []uintptr{0, stdout.Fd(), 2}})
+	args := []string{"quoll-guest", Argument}
+	return syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{Files: []uintptr{stdin.Fd(), stdout.Fd(), 2}})
 }
 
 // Main is the server. It does not return.
 func Main() {
-	// Other programs need the shares until they have ended.
-	signal.Ignore(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0) // It can serve without that.
 	unix.Umask(0)                                                    // The kernel has applied the caller's.
-	if err := mount(os.Args[2]); err != nil {
+	runtime.GOMAXPROCS(processors)
+	debug.SetGCPercent(200)
+	// Other programs need the shares until they have ended.
+	signal.Ignore(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	fmt.Print(started)
+	if err := mount(); err != nil {
 		fmt.Print(err)
 		os.Exit(1)
 	}
-	runtime.GOMAXPROCS(processors)
-	debug.SetGCPercent(200)
 	fmt.Print(mounted)
-	_ = os.Stdout.Close() // Start is reading a pipe, which cannot fail to close.
+	_ = os.Stdout.Close() // Mount is reading a pipe, which cannot fail to close.
 	select {}
 }
 
-func mount(encoded string) error {
+func mount() error {
 	var c config
-	if err := json.Unmarshal([]byte(encoded), &c); err != nil {
+	if err := json.NewDecoder(os.Stdin).Decode(&c); err != nil {
+		return err
+	}
+	// Init may have mounted the VM's root over this process's since it started. Only ".." leads into such a mount.
+	if err := unix.Chroot("/.."); err != nil {
+		return err
+	}
+	if err := unix.Chdir("/"); err != nil {
 		return err
 	}
 	return sharefs.MountAll(c.Shares, c.Owner)

@@ -59,6 +59,9 @@ func Boot() error {
 	if err := startNetwork(); err != nil {
 		return fmt.Errorf("setting up the network: %w", err)
 	}
+	if err := addStandardDevices(); err != nil {
+		return err
+	}
 	relaxKernel()
 	phases.Mark(agent.Phase_network)
 	// Linux's own limit of 1,024 is too few for build tools. Commands inherit this one.
@@ -162,11 +165,8 @@ var deviceSymlinks = map[string]string{
 	"/dev/stderr": "fd/2",
 }
 
-// addStandardFiles adds the mounts and files that programs expect of any Linux system.
-func addStandardFiles() error {
-	if err := os.Mkdir("/tmp", 0); err == nil {
-		_ = os.Chmod("/tmp", 0o777|os.ModeSticky) // It was made a moment ago.
-	}
+// addStandardDevices adds what programs expect of any Linux system under /dev and /sys, which later move to the new root.
+func addStandardDevices() error {
 	const terminalOptions = "gid=5,mode=620,ptmxmode=666"
 	err := mountAll(
 		mount{kind: "devpts", target: "/dev/pts", flags: unix.MS_NOSUID | unix.MS_NOEXEC, options: terminalOptions},
@@ -177,14 +177,22 @@ func addStandardFiles() error {
 	if err != nil {
 		return err
 	}
-	if err := mountRun(); err != nil {
-		return err
-	}
-	addMountTable()
 	for name, target := range deviceSymlinks {
 		if err := os.Symlink(target, name); err != nil {
 			return err
 		}
 	}
+	return addModuleDevices()
+}
+
+// addStandardFiles adds the rest of that.
+func addStandardFiles() error {
+	if err := os.Mkdir("/tmp", 0); err == nil {
+		_ = os.Chmod("/tmp", 0o777|os.ModeSticky) // It was made a moment ago.
+	}
+	if err := mountRun(); err != nil {
+		return err
+	}
+	addMountTable()
 	return enableModprobe()
 }

@@ -1,6 +1,7 @@
 package system
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -21,12 +22,21 @@ const modprobePath = RunDir + "/" + Modprobe
 
 const modulesDir = RunDir + "/modules"
 
+// signatureMark ends a module that has a signature.
+const signatureMark = "~Module signature appended~\n"
+
 func loadModule(file string) error {
 	module, err := os.ReadFile(file)
 	if err != nil {
 		return fmt.Errorf("loading %s: %w", file, err)
 	}
-	if err := unix.InitModule(module, ""); err != nil && !errors.Is(err, unix.EEXIST) {
+	// To check a signature takes longer than the rest of loading, and keeps nothing from a guest's root. A kernel
+	// that insists on one gets it.
+	err = unix.InitModule(bytes.TrimSuffix(module, []byte(signatureMark)), "")
+	if errors.Is(err, unix.EKEYREJECTED) || errors.Is(err, unix.EPERM) {
+		err = unix.InitModule(module, "")
+	}
+	if err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("loading %s: %w", file, err)
 	}
 	return nil
@@ -60,19 +70,24 @@ func loadDriver(file string) error {
 	return loadModule(file)
 }
 
-// enableModprobe has the kernel run this program for each further module that it needs. It also makes the two devices
-// that need a module as soon as they are opened.
+// enableModprobe has the kernel run this program for each further module that it needs.
 func enableModprobe() error {
-	for _, dir := range []string{RunDir, "/dev/net"} {
-		if err := os.MkdirAll(dir, 0o755); err != nil {
-			return err
-		}
+	if err := os.MkdirAll(RunDir, 0o755); err != nil {
+		return err
 	}
 	if err := os.Symlink("/proc/1/exe", modprobePath); err != nil {
 		return err
 	}
-	// A kernel with these drivers built in has the devices already, and perhaps no such setting.
-	_ = os.WriteFile("/proc/sys/kernel/modprobe", []byte(modprobePath), 0)
+	_ = os.WriteFile("/proc/sys/kernel/modprobe", []byte(modprobePath), 0) // A kernel without modules has no such file.
+	return nil
+}
+
+// addModuleDevices makes the two devices that need a module as soon as they are opened.
+func addModuleDevices() error {
+	if err := os.MkdirAll("/dev/net", 0o755); err != nil {
+		return err
+	}
+	// A kernel with these drivers built in has them already.
 	_ = unix.Mknod("/dev/net/tun", unix.S_IFCHR, int(unix.Mkdev(10, 200)))
 	_ = unix.Chmod("/dev/net/tun", 0o666)
 	_ = unix.Mknod("/dev/loop-control", unix.S_IFCHR|0o600, int(unix.Mkdev(10, 237)))

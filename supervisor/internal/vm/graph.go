@@ -43,7 +43,7 @@ var processes = map[string]process{
 	},
 }
 
-// daemons are started in this order. The hypervisor is started when vmmd asks.
+// daemons are started in this order. The hypervisor is started when vmmd asks, which the rest wait for.
 var daemons = []string{vmmd, fsd, netd, credd}
 
 // An edge is a link between two processes, made of a socketpair. Each process knows its end by the edge's name.

@@ -52,6 +52,7 @@ func (v *VM) spawnLocked(role string, args []string) error {
 		spec.Lifeline = v.lifeline
 		v.lifeline = nil
 		defer closeAll(spec.Lifeline)
+		defer v.hasHypervisor.set()
 	}
 	if err := c.Start(spec, v.log); err != nil {
 		return err

@@ -35,6 +35,9 @@ const (
 	stopTimeout  = 45 * time.Second
 )
 
+// hypervisorsHeadStart bounds the wait for vmmd to ask for its hypervisor.
+const hypervisorsHeadStart = 200 * time.Millisecond
+
 // A VM is the processes of one plan.
 //
 // Its locks are taken in this order: spawnMu or reserve.mu, and then mu.
@@ -56,11 +59,12 @@ type VM struct {
 	output        *net.UnixConn
 	storingOutput sync.WaitGroup
 
-	running   latch // Every daemon is ready.
-	stopping  latch // The guest has been asked to shut down.
-	ending    latch // Nothing more will be started.
-	ended     latch // Every child has exited, and forced is set.
-	abandoned latch // The command that started the VM has gone.
+	hasHypervisor latch // It has been started.
+	running       latch // Every daemon is ready.
+	stopping      latch // The guest has been asked to shut down.
+	ending        latch // Nothing more will be started.
+	ended         latch // Every child has exited, and forced is set.
+	abandoned     latch // The command that started the VM has gone.
 
 	// forced says that the guest did not shut down by itself.
 	forced bool
@@ -95,18 +99,19 @@ func (l latch) isSet() bool { return l.Err() != nil }
 // New opens a VM's journal and makes its sockets. It starts nothing.
 func New(p *plan.Plan) (*VM, error) {
 	v := &VM{
-		plan:      p,
-		log:       logs.New(journal.Log(filepath.Join(p.Folder, vmdir.LogName)), "time"),
-		sockets:   newSocketTable(p.VmmdHasNic),
-		restarts:  rate.NewLimiter(rate.Every(restartInterval), restartBurst),
-		files:     map[string][]spawn.File{},
-		running:   newLatch(),
-		stopping:  newLatch(),
-		ending:    newLatch(),
-		ended:     newLatch(),
-		abandoned: newLatch(),
-		children:  map[string]*child.Child{},
-		notReady:  slices.Clone(daemons),
+		plan:          p,
+		log:           logs.New(journal.Log(filepath.Join(p.Folder, vmdir.LogName)), "time"),
+		sockets:       newSocketTable(p.VmmdHasNic),
+		restarts:      rate.NewLimiter(rate.Every(restartInterval), restartBurst),
+		files:         map[string][]spawn.File{},
+		hasHypervisor: newLatch(),
+		running:       newLatch(),
+		stopping:      newLatch(),
+		ending:        newLatch(),
+		ended:         newLatch(),
+		abandoned:     newLatch(),
+		children:      map[string]*child.Child{},
+		notReady:      slices.Clone(daemons),
 	}
 	for _, program := range p.Programs {
 		v.files[program.Role] = child.InheritedFiles(program)
@@ -170,6 +175,9 @@ func (v *VM) Start() plan.Outcome {
 		if err := v.spawn(role, nil); err != nil {
 			v.kill(err)
 		}
+		if role == vmmd && v.program(hypervisor) != nil {
+			v.awaitHypervisor()
+		}
 	}
 	select {
 	case <-v.running.Done():
@@ -187,6 +195,15 @@ func (v *VM) Start() plan.Outcome {
 		SilentGuest:       v.silentGuest,
 		Violated:          v.hypervisorViolation() != "",
 		NamespacesRefused: errors.Is(v.cause, spawn.ErrNamespaces),
+	}
+}
+
+// awaitHypervisor lets the slowest process start first. The other daemons are jailed while it restores the guest.
+func (v *VM) awaitHypervisor() {
+	select {
+	case <-v.hasHypervisor.Done():
+	case <-v.ending.Done():
+	case <-time.After(hypervisorsHeadStart):
 	}
 }
 

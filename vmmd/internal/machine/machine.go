@@ -120,7 +120,7 @@ func (m *Machine) boot() error {
 	}
 	m.guest = guest.New(wire)
 	if m.Save != nil {
-		return m.guest.SayHelloAndDrain()
+		return m.guest.BecomeTemplate()
 	}
 	go func() { m.ended <- m.waitThroughPauses() }()
 	return m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_hello})

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"quoll/internal/ipc/link"
+)
+
+// A bareGuest is the floor of a warm start: a saved shell that has nothing left to do but run true. It has no jail,
+// daemon, disk or NIC.
+type bareGuest struct {
+	*bench
+	qemu    string
+	args    []string
+	mapsRAM bool
+}
+
+func (b *bench) saveBareGuest(kernelArgs string) (bareGuest, error) {
+	const script = ` rdinit=/sh -- -c "echo ready; read line; /true; /reboot -f"`
+	g := bareGuest{bench: b}
+	g.qemu, g.args = b.bareQEMU(b.path("trivial"), kernelArgs+" panic=0"+script)
+	options, _ := b.output(g.qemu, "-object", "memory-backend-file,help") // Without those, it maps nothing.
+	g.mapsRAM = bytes.Contains(options, []byte("rom="))
+	return g, g.run("share=on", nil, func(monitor io.Writer, console *os.File) error {
+		if _, err := bufio.NewReader(console).ReadString('y'); err != nil {
+			return err
+		}
+		_, err := io.WriteString(monitor, "migrate_set_parameter max-bandwidth 100G\nmigrate \"exec:cat >bare\"\nquit\n")
+		return err
+	})
+}
+
+func (g bareGuest) restore() error {
+	return g.run("share=off,readonly=on,rom=off", []string{"-incoming", "defer"},
+		func(monitor io.Writer, console *os.File) error {
+			if _, err := io.WriteString(monitor, "migrate_incoming \"exec:cat bare\"\n"); err != nil {
+				return err
+			}
+			for { // What comes before the guest runs is lost.
+				if _, err := console.WriteString("\n"); err != nil {
+					return nil //nolint:nilerr // QEMU has exited, and its status says how.
+				}
+				time.Sleep(5 * time.Millisecond)
+			}
+		})
+}
+
+// run returns once QEMU has exited. access says how it opens the file of its RAM, if it has one.
+func (g bareGuest) run(access string, more []string, drive func(monitor io.Writer, console *os.File) error) error {
+	near, far, err := link.Socketpair(syscall.SOCK_STREAM)
+	if err != nil {
+		return err
+	}
+	console, guestEnd := link.Socket(near, "console"), os.NewFile(uintptr(far), "console")
+	defer console.Close()
+	args := slices.Concat(g.args, more,
+		[]string{"-monitor", "stdio", "-chardev", "socket,id=console,fd=3", "-serial", "chardev:console"})
+	var first string
+	if g.mapsRAM {
+		size := g.args[slices.Index(g.args, "-m")+1]
+		backend := fmt.Sprintf("memory-backend-file,id=ram,size=%sM,mem-path=bare-ram,%s", size, access)
+		args = append(args, "-machine", "memory-backend=ram", "-object", backend)
+		first = "migrate_set_capability x-ignore-shared on\n"
+	}
+	cmd := g.command(g.qemu, args...)
+	cmd.ExtraFiles, cmd.Stderr = []*os.File{guestEnd}, os.Stderr
+	monitor, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err := errors.Join(err, guestEnd.Close()); err != nil {
+		return err
+	}
+	defer time.AfterFunc(2*time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
+	_, firstErr := io.WriteString(monitor, first)
+	driveErr := drive(monitor, console)
+	return errors.Join(firstErr, driveErr, cmd.Wait())
+}
