@@ -70,7 +70,9 @@ func install(folder string) error {
 		for part in agents cloned dist brokered arm64/share; do
 			[ ! -d ../.build/$part ] || cp -r ../.build/$part "$1"
 		done &&
-		{ [ ! -d ../.build/projects ] || cp -rl ../.build/projects "$1" 2>/dev/null || cp -r ../.build/projects "$1"; } &&
+		if [ -d ../.build/projects ]; then
+			cp -rl ../.build/projects "$1" 2>/dev/null || cp -r ../.build/projects "$1"
+		fi &&
 		cp -r ../.build/*.tar ../.build/packages/bin/busybox ../.build/packages/kernel.deb testdata "$1" &&
 		cp ../README.md ../docs/guest.md "$1" &&
 		chmod -R a+rX "$1"`

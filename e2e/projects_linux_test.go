@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"crypto/rand"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net/http"
@@ -42,7 +43,8 @@ func projectInput(t testing.TB, name string) string {
 func (u *user) debianImage(name string, config v1.Config, more ...layerEntry) v1.Image {
 	files, err := os.ReadFile(projectInput(u, name+".tar"))
 	require.NoError(u, err)
-	return u.image("amd64", config, static.NewLayer(files, types.OCIUncompressedLayer), u.layer(types.OCILayer, more...))
+	system := static.NewLayer(files, types.OCIUncompressedLayer)
+	return u.image("amd64", config, system, u.layer(types.OCILayer, more...))
 }
 
 // importEngine spares a test the install of Docker.
@@ -80,9 +82,12 @@ func TestProjectsRunTheirTestsUnderARealAgent(t *testing.T) {
 	} {
 		u.run(c.image, func(u *user) {
 			u.must("image", "import", projectInput(u, c.image+".tar"), c.image)
-			u.hostSh(c.project, "cp -r "+projectInput(u, "sources/"+c.project)+"/. .; git init -q; git add .; git commit -qm all")
+			u.hostSh(c.project, "cp -r "+projectInput(u, "sources/"+c.project)+`/. .
+				git init -q
+				git add .
+				git commit -qm all`)
 			var bodies recorder
-			model := mock.Model{Script: "command -v node || echo no-$((1+1))-node; " + c.command, Text: "All done here."}
+			model := mock.Model{Script: "command -v node || echo no-$((1+1))-node; " + c.command, Text: "All done."}
 			api := u.serve("127.0.0.1:443", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				body, _ := io.ReadAll(r.Body) // The model answers what there is.
 				bodies.add(string(body))
@@ -94,7 +99,7 @@ func TestProjectsRunTheirTestsUnderARealAgent(t *testing.T) {
 			r := u.slowly(c.project, "agent", "claude", "--image", c.image, "-u", c.user, "--cpus", "1",
 				"-e", "BASH_DEFAULT_TIMEOUT_MS=600000", "--ca", "../ca.pem", "--resolve", "api.anthropic.com=127.0.0.1",
 				"--", "-p", "run the tests")
-			assert.Contains(u, r.stdout, "All done here.")
+			assert.Contains(u, r.stdout, "All done.")
 			_, toolResult, _ := strings.Cut(strings.Join(bodies.all(), ""), "no-2-node")
 			assert.Regexp(u, c.passed, fmt.Sprintf("%.1000s", toolResult))
 			assert.Equal(u, i == 0, len(registry.Saw("")) > fetches, "it is installed once")
@@ -117,7 +122,7 @@ func TestProjectsBuildTheirDockerfiles(t *testing.T) {
 	r.push("small", small)
 	digest, err := small.Digest()
 	require.NoError(t, err)
-	auth := strings.TrimPrefix(basicAuth("me", r.password), "Basic ")
+	auth := base64.StdEncoding.EncodeToString([]byte("me:" + r.password))
 	u.write(".docker/config.json", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, r.address, auth))
 	var granted, other recorder
 	grantedURL, grant := u.countingSite(&granted)
@@ -125,7 +130,8 @@ func TestProjectsBuildTheirDockerfiles(t *testing.T) {
 
 	u.hostSh("app", "cp -r "+projectInput(u, "sources/uuid")+` source
 		mkdir source/cmd
-		echo 'package main; import ("fmt"; "github.com/google/uuid"); func main() { fmt.Println(uuid.Max) }' >source/cmd/main.go
+		echo 'package main; import ("fmt"; "github.com/google/uuid")
+			func main() { fmt.Println(uuid.Max) }' >source/cmd/main.go
 		echo made-up-key >source/.env
 		printf '\357\273\277**/.env\r\nDockerfile\r\n' >.dockerignore`)
 	build := func(lastLine string) (result, time.Duration) {
@@ -191,7 +197,8 @@ func TestProjectsRunComposeWithPostgreSQL(t *testing.T) {
 	r := u.registry("")
 	r.push("postgres", u.debianImage("postgres", v1.Config{StopSignal: "SIGINT"}, file("start", `#!/bin/sh -e
 PATH=$PATH:$(echo /usr/lib/postgresql/*/bin)
-chown postgres /data
+mkdir -p /run/postgresql
+chown postgres /data /run/postgresql
 chmod 700 /data
 as_postgres="setpriv --reuid postgres --regid postgres --init-groups"
 if [ ! -e /data/PG_VERSION ]; then
@@ -231,7 +238,8 @@ printf '\r\n%s %s' "$(curl -fsS -H "X-Api-Key: $API_KEY" -H 'From: container' ht
 `)
 	port := u.freePort()
 	u.boot(append(trustFlags, "--docker", "--cpus", "1", "--share", "shop:/shop:rw", "-w", "/shop",
-		"-p", fmt.Sprint(port, ":8080"), "--ca", "api.pem", "--resolve", "api.test=127.0.0.1", "--secret", "API_KEY@api.test")...)
+		"-p", fmt.Sprint(port, ":8080"),
+		"--ca", "api.pem", "--resolve", "api.test=127.0.0.1", "--secret", "API_KEY@api.test")...)
 
 	assert.NotZero(t, u.try("docker pull registry.test/postgres").status)
 	assert.Zero(t, front.Connections(), "a pull needs a grant")
@@ -239,7 +247,8 @@ printf '\r\n%s %s' "$(curl -fsS -H "X-Api-Key: $API_KEY" -H 'From: container' ht
 	visit := func() (answer string) {
 		u.slowly("", "exec", "vm", "docker", "compose", "up", "--detach")
 		u.slowly("", "exec", "vm", "docker", "compose", "exec", "-T", "web", "sh", "-c",
-			"until pg_isready -qh db; do sleep 3; done; curl -fsS -H 'From: exec' https://api.test")
+			"for _ in $(seq 60); do pg_isready -qh db && break; sleep 3; done\n"+
+				"curl -fsS -H 'From: exec' https://api.test")
 		return u.get(port, "/cgi-bin/visit")
 	}
 	assert.Equal(t, "hello 1", visit())
@@ -288,9 +297,8 @@ WantedBy=multi-user.target`}))
 func (r registry) pushFeature(tag, manifest, script string) {
 	files := r.layer("application/vnd.devcontainers.layer.v1+tar",
 		file("devcontainer-feature.json", manifest), file("install.sh", script))
-	artifact, err := mutate.Append(
-		mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), "application/vnd.devcontainers"),
-		mutate.Addendum{Layer: files})
+	blank := mutate.MediaType(empty.Image, types.OCIManifestSchema1)
+	artifact, err := mutate.AppendLayers(mutate.ConfigMediaType(blank, "application/vnd.devcontainers"), files)
 	require.NoError(r, err)
 	r.push(tag, artifact)
 }
@@ -315,7 +323,9 @@ func TestProjectsBuildTheirDevContainers(t *testing.T) {
 	_, trustFlags := r.serveAs()
 	u.write("project/.devcontainer/devcontainer.json", `{
 		"build": {"dockerfile": "Dockerfile", "context": "..", "args": {"BASE": "`+base+`"}},
-		"features": {"registry.test/features/greet:1": {"word": "hello"}, "./own": {}, "registry.test/docker-in-docker:2": {}},
+		"features": {
+			"registry.test/features/greet:1": {"word": "hello"}, "./own": {}, "registry.test/docker-in-docker:2": {}
+		},
 		"remoteUser": "dev",
 		"postCreateCommand": "echo project >>~/log"
 	}`)

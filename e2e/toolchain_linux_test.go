@@ -51,7 +51,9 @@ run = 'exec helper "$1"'
 
 // countingSite answers every request, and counts them by their paths.
 func (u *user) countingSite(seen *recorder) (url, grant string) {
-	site := u.serve("127.0.0.1", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { seen.add(r.URL.Path) }))
+	site := u.serve("127.0.0.1", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		seen.add(r.URL.Path)
+	}))
 	return fmt.Sprint("http://host.quoll.internal:", site.Port), fmt.Sprint("host:", site.Port)
 }
 
@@ -91,8 +93,10 @@ func TestADevContainerThatNamesAnImage(t *testing.T) {
 	u := newAgentUser(t)
 	u.env = append(u.env, "OWN=made-up-value")
 	u.importImage("dev", v1.Config{
-		Env:    []string{"PATH=/bin"},
-		Labels: map[string]string{"devcontainer.metadata": `[{"remoteUser": "app", "onCreateCommand": "echo image >>log"}]`},
+		Env: []string{"PATH=/bin"},
+		Labels: map[string]string{
+			"devcontainer.metadata": `[{"remoteUser": "app", "onCreateCommand": "echo image >>log"}]`,
+		},
 	})
 	port := u.freePort()
 	u.write("project/.devcontainer/devcontainer.json", fmt.Sprintf("\ufeff"+`{ // A comment.

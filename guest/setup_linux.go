@@ -53,7 +53,7 @@ func (g *guest) setUp(setup agent.Setup) error {
 	if err := tools.Mount(setup.Tools, len(setup.Volumes)); err != nil {
 		return err
 	}
-	g.own = run.NewOwnCommand(setup.Init, setup.StopSignal)
+	g.own = run.NewOwnCommand(setup)
 	if err := g.update(setup); err != nil || !setup.Docker {
 		return err
 	}

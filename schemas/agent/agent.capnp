@@ -104,10 +104,13 @@ struct Setup $Go.name("SetupMsg") {
   # K=V for each of that engine's containers, beside what leads to the CAs.
 
   init @22 :Bool;
-  # The VM's own command is about to come, and is to be process 1.
+  # The VM's own command is to be process 1.
 
   stopSignal @23 :Text;
   # What asks that command to end, as the image's STOPSIGNAL spells it.
+
+  unattended @24 :Bool;
+  # vmmd starts that command at once, so others can wait for it.
 }
 
 struct Tool $Go.name("ToolMsg") {

@@ -60,6 +60,7 @@ type Setup struct {
 	ContainerEnv   []string `capnp:"containerEnv"`
 	Init           bool     `capnp:"init"`
 	StopSignal     string   `capnp:"stopSignal"`
+	Unattended     bool     `capnp:"unattended"`
 }
 
 // ToolCodec converts between Tool and ToolMsg.

@@ -27,7 +27,7 @@ func briefing(name string, record store.Record) string {
 		fmt.Fprintf(&text, "- %q: %s.\n", share.Guest, modeBriefings[share.Mode])
 	}
 	if s.Docker {
-		text.WriteString("\nA Docker engine runs in the VM. Its pulls and its containers have the same network as you.\n")
+		text.WriteString("\nA Docker engine runs in the VM. Its pulls and containers have your network.\n")
 	}
 	hosts := strings.Join(config.Union(nil, s.Grants()...), ", ")
 	fmt.Fprintf(&text, "\nWhen you started, the network reached only: %s. ", cmp.Or(hosts, "nothing"))

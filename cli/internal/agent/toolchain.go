@@ -21,7 +21,9 @@ import (
 type projectTools = toolchain.DevContainer
 
 // withDevContainer lays what quoll.toml sets over what the dev container does, if the VM is to follow that.
-func (a *invocation) withDevContainer(ctx context.Context, old store.Record, fromFile config.Spec) (config.Spec, error) {
+func (a *invocation) withDevContainer(
+	ctx context.Context, old store.Record, fromFile config.Spec,
+) (config.Spec, error) {
 	typed, err := a.typedSettings()
 	if err != nil {
 		return fromFile, err

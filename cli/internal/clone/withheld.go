@@ -10,9 +10,9 @@ import (
 	"quoll/cli/internal/config"
 )
 
-// Withholder returns a test for the paths that stay out of any copy of a directory that an agent may come to read: git's
-// own files, what git ignores, what is hidden, and untracked files that commonly hold keys. Each path is relative to
-// the directory. Below one that stays out, the test says nothing.
+// Withholder returns a test for the paths that stay out of any copy of a directory that an agent may come to read:
+// git's own files, what git ignores, what is hidden, and untracked files that commonly hold keys. Each path is relative
+// to the directory. Below one that stays out, the test says nothing.
 func Withholder(ctx context.Context, dir string, s config.Spec) (func(name string) bool, error) {
 	share := config.Share{Host: dir, Guest: dir}
 	filter, err := filefilter.New(share.Globs(s.Hide), share.Globs(s.Include))

@@ -86,7 +86,11 @@ var toolchainSettings = setting.Table[Spec]{
 		Live:    true,
 		Cap:     setting.ListCap(grant.Parse, coversGrant),
 		Meaning: setting.Means("while the setup runs, the VM can send what it reads there"),
-		Undo:    &setting.Undo[string]{Flag: "unsetup-allow", Usage: "take back a --setup-allow `GRANT`", Matches: isGrant},
+		Undo: &setting.Undo[string]{
+			Flag:    "unsetup-allow",
+			Usage:   "take back a --setup-allow `GRANT`",
+			Matches: isGrant,
+		},
 	},
 }
 

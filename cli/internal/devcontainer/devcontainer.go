@@ -105,7 +105,7 @@ func Parse(data []byte) (File, error) {
 	f.readPorts(d)
 	f.WorkspaceFolder = d.text("workspaceFolder")
 	f.readMount(d.text("workspaceMount"))
-	f.Runtime.read(d)
+	f.read(d)
 	if d.err == nil && f.Image == "" && f.Dockerfile == "" {
 		return f, errors.New("it has neither image nor build.dockerfile")
 	}

@@ -94,10 +94,12 @@ func TestAFileLiesOverItsImagesLabel(t *testing.T) {
 
 func TestVariablesNeverComeFromTheUsersEnvironment(t *testing.T) {
 	t.Setenv("OWN", "made-up-value")
-	v := &Variables{Workspace: "/w/p", Given: map[string]string{"G": "given"}, Container: map[string]string{"P": "/bin"}}
+	v := &Variables{Workspace: "/w/p", Given: ByName([]string{"G=given"}), Container: ByName([]string{"P=/bin"})}
 	r := Runtime{
 		ContainerEnv: map[string]string{"OWN": "${localEnv:OWN}", "B": "${env:OWN:a:b} ${localEnv:G}", "EMPTY": ""},
-		RemoteEnv:    map[string]string{"P": "${containerEnv:P}:${containerWorkspaceFolderBasename} ${containerEnv:B} ${X}"},
+		RemoteEnv: map[string]string{
+			"P": "${containerEnv:P}:${containerWorkspaceFolderBasename} ${containerEnv:B} ${X}",
+		},
 	}
 	assert.Equal(t, []string{"B=a:b given", "EMPTY=", "P=/bin:p a:b given ${X}"}, r.Env(v))
 	assert.Equal(t, []string{"OWN"}, v.NotGiven)

@@ -28,7 +28,10 @@ type base struct {
 // FindImage returns the stored image that the settings name. It pulls one that is absent, and with refresh also one
 // that came from a registry.
 func FindImage(ctx context.Context, m vm.Manager, s config.Spec, refresh bool) (imagestore.Image, error) {
-	if err := images.CheckName(s.Image); err != nil {
+	if s.Image == config.BaseImage {
+		return imagestore.Image{}, errors.New("no stage is named base, and a build cannot use the built-in image")
+	}
+	if err := config.CheckImageName(s.Image); err != nil {
 		return imagestore.Image{}, err
 	}
 	if err := m.Limits.Check(s); err != nil {

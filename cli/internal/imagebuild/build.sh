@@ -1,6 +1,6 @@
-# Runs in a builder, in the directory that the host's archive was unpacked in. The arguments are for BuildKit.
+# bash runs this in a builder, in the directory that the host's archive was unpacked in. The arguments are for BuildKit.
 # bases/N has what belongs to the image that is mounted as the tool baseN: its key, its name and its config.
-set -eu
+set -euo pipefail
 tools=$1
 shift
 

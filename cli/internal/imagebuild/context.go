@@ -151,13 +151,13 @@ func (p *packer) addContents(root *os.Root, name string, listed fs.FileInfo) err
 	if err != nil {
 		return err
 	}
-	changed := hint.New(name+" changed while it was being read", "build again")
+	errChanged := hint.New(name+" changed while it was being read", "build again")
 	if !os.SameFile(listed, opened) { // It may have become a link to a file that is left out.
-		return changed
+		return errChanged
 	}
 	_, err = io.CopyN(p.archive, file, listed.Size())
 	if errors.Is(err, io.EOF) {
-		return changed
+		return errChanged
 	}
 	return err
 }

@@ -280,7 +280,7 @@ func (b *build) pack(out io.Writer) error {
 }
 
 func (b *build) runBuildKit(ctx context.Context, v store.VM) error {
-	args := []string{"sh", "-c", "cd " + workDir + "\n" + buildScript, "build", agentwire.ToolsDir}
+	args := []string{"bash", "-c", "cd " + workDir + "\n" + buildScript, "build", agentwire.ToolsDir}
 	for _, argument := range b.Args {
 		args = append(args, "--build-arg="+argument)
 	}
@@ -297,7 +297,8 @@ func (b *build) runBuildKit(ctx context.Context, v store.VM) error {
 	}
 	err := run(ctx, v, attach.Streams{}, args...)
 	if errors.Is(err, errFailed) {
-		return hint.Wrapf(err, "its output above says why; if it is out of space, run `quoll volume rm %s`", b.cacheName())
+		return hint.Wrapf(err, "its output above says why; if it is out of space, run `quoll volume rm %s`",
+			b.cacheName())
 	}
 	return err
 }

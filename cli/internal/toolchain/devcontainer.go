@@ -120,7 +120,8 @@ func forward(port uint16, published []config.Port) string {
 
 func (s *Source) sayIgnored(ignored []string, v *devcontainer.Variables, place string) {
 	for _, name := range v.NotGiven {
-		ignored = append(ignored, fmt.Sprintf("${localEnv:%s}: to pass your value, add -e %[1]s, or for a key --secret", name))
+		const note = "${localEnv:%s}: to pass your value, add -e %[1]s, or for a key --secret"
+		ignored = append(ignored, fmt.Sprintf(note, name))
 	}
 	if place != s.mountPoint() {
 		why := "the rest of the repository would not fit there"

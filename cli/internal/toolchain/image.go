@@ -26,7 +26,9 @@ import (
 const lockFile = "devcontainer-lock.json"
 
 // image returns the dev container's image, which it pulls or builds if need be.
-func (s *Source) image(ctx context.Context, m vm.Manager, use Use, v *devcontainer.Variables) (imagestore.Image, error) {
+func (s *Source) image(
+	ctx context.Context, m vm.Manager, use Use, v *devcontainer.Variables,
+) (imagestore.Image, error) {
 	if s.Dockerfile == "" && len(s.Features) == 0 {
 		settings := m.Limits.Defaults()
 		settings.Image, settings.CAs = v.Expand(s.Image), use.Settings.CAs

@@ -149,7 +149,10 @@ func (s Steps) runStep(ctx context.Context, m vm.Manager, v store.VM, next step)
 	if err != nil || result.Status == 0 {
 		return err
 	}
-	problem := strings.TrimSuffix(fmt.Sprintf("%s ended with status %d: %s", next.Hook, result.Status, result.Message), ": ")
+	problem := fmt.Sprintf("%s ended with status %d", next.Hook, result.Status)
+	if result.Message != "" {
+		problem += ": " + result.Message
+	}
 	return hint.Wrapf(errors.New(problem),
 		"mend it, or grant it more with --setup-allow, and run this again; `quoll shell %s` looks inside", v.Name)
 }
@@ -172,8 +175,9 @@ func (s Steps) startInBackground(ctx context.Context, v store.VM, user string, p
 	}
 	script += fmt.Sprintf("} >>%s 2>&1 </dev/null &", log)
 	report.Say("the dev container's start-up commands run in the background, and write to " + log)
+	folder := workdir.InGuest(s.record.Settings)
 	_, err := attach.Capture(ctx, v, attach.Execution{
-		Command: agent.Command{Args: []string{"sh", "-c", script}, User: user, Folder: workdir.InGuest(s.record.Settings)},
+		Command: agent.Command{Args: []string{"sh", "-c", script}, User: user, Folder: folder},
 		Streams: &attach.Streams{Out: io.Discard, Err: io.Discard},
 	})
 	return err

@@ -50,8 +50,11 @@ func (s *Source) items() ([]setting.Item, error) {
 	add(config.KeyImage, s.Image)
 	if s.Dockerfile != "" {
 		// These are the images that the host will pull with the user's logins.
-		args := s.variables(s.dir, nil).Pairs(s.Args)
-		bases, err := s.dockerfile.Images(dockerfile.Options{Args: args, Target: s.Target, Architecture: runtime.GOARCH})
+		bases, err := s.dockerfile.Images(dockerfile.Options{
+			Args:         s.variables(s.dir, nil).Pairs(s.Args),
+			Target:       s.Target,
+			Architecture: runtime.GOARCH,
+		})
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", s.Dockerfile, err)
 		}
@@ -79,7 +82,8 @@ func (s *Source) items() ([]setting.Item, error) {
 	for _, command := range s.Commands {
 		for _, args := range command.Programs {
 			shown := strings.TrimPrefix(strings.Join(args, " "), "/bin/sh -c ")
-			items = append(items, setting.Item{Key: setting.Key(command.Hook), Value: shown, Detail: fmt.Sprintf("%q", args)})
+			exact := fmt.Sprintf("%q", args)
+			items = append(items, setting.Item{Key: setting.Key(command.Hook), Value: shown, Detail: exact})
 		}
 	}
 	return items, nil

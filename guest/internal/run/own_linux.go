@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"quoll/schemas/agent"
 )
 
 // The real-time signals, as the C library numbers them.
@@ -29,18 +31,24 @@ const initTimeout = 30 * time.Second
 // An OwnCommand is the command that a VM was made for. If it is an init, it is process 1 of namespaces of its own,
 // and later commands join those.
 type OwnCommand struct {
-	isInit bool
+	// isAwaited says that the host starts it by itself, at once.
+	isInit, isAwaited bool
 
-	// started is closed once process and stopSignal are set, or the command has failed to start.
+	// started is closed once process is set, or the command has failed to start.
 	started    chan struct{}
 	noteStart  func()
 	process    *process
 	stopSignal syscall.Signal
 }
 
-// NewOwnCommand takes an image's STOPSIGNAL, which may be empty.
-func NewOwnCommand(isInit bool, stopSignal string) *OwnCommand {
-	o := &OwnCommand{isInit: isInit, stopSignal: parseSignal(stopSignal), started: make(chan struct{})}
+// NewOwnCommand returns that of a guest which has just been set up.
+func NewOwnCommand(setup agent.Setup) *OwnCommand {
+	o := &OwnCommand{
+		isInit:     setup.Init,
+		isAwaited:  setup.Unattended,
+		stopSignal: parseSignal(setup.StopSignal),
+		started:    make(chan struct{}),
+	}
 	o.noteStart = sync.OnceFunc(func() { close(o.started) })
 	return o
 }
@@ -61,21 +69,27 @@ func parseSignal(text string) syscall.Signal {
 	if err != nil {
 		return unix.SignalNum("SIG" + name)
 	}
-	if number += base; number < 1 || number > lastRealTimeSignal {
+	number += base
+	if number < 1 || number > lastRealTimeSignal {
 		return 0
 	}
 	return syscall.Signal(number)
 }
 
+// startedProcess returns nil if the command has not come yet, or has failed to start.
+func (o *OwnCommand) startedProcess() *process {
+	select {
+	case <-o.started:
+		return o.process
+	default:
+		return nil
+	}
+}
+
 // Stop sends the command its stop signal, and waits up to timeout for its end. It leaves a command that takes SIGTERM
 // and is no init to end with all other programs.
 func (o *OwnCommand) Stop(reaper *Reaper, timeout time.Duration) {
-	select {
-	case <-o.started:
-	default:
-		return
-	}
-	p := o.process
+	p := o.startedProcess()
 	if p == nil || !o.isInit && o.stopSignal == 0 {
 		return
 	}
@@ -126,15 +140,17 @@ func (o *OwnCommand) openInit(reaper *Reaper) int {
 	if o == nil || !o.isInit {
 		return -1
 	}
-	select {
-	case <-o.started:
-	case <-time.After(initTimeout):
+	if o.isAwaited {
+		select {
+		case <-o.started:
+		case <-time.After(initTimeout):
+		}
+	}
+	p := o.startedProcess()
+	if p == nil || !reaper.isRunning(p.pid) {
 		return -1
 	}
-	if o.process == nil || !reaper.isRunning(o.process.pid) {
-		return -1
-	}
-	fd, err := unix.PidfdOpen(o.process.pid, 0)
+	fd, err := unix.PidfdOpen(p.pid, 0)
 	if err != nil {
 		return -1
 	}

@@ -65,7 +65,8 @@ func start(command agent.Command, defaults Defaults, reaper *Reaper) (p *process
 	if len(command.Args) > 0 && command.Args[0] == outerProgram {
 		command.Args = append([]string{agentwire.OwnProgram}, command.Args[1:]...)
 	}
-	if joinErr := inNamespacesOf(init, func() { p, status, err = startHere(command, defaults, reaper) }); joinErr != nil {
+	joinErr := inNamespacesOf(init, func() { p, status, err = startHere(command, defaults, reaper) })
+	if joinErr != nil {
 		return nil, statusFailed, fmt.Errorf("cannot join the VM's init: %w", joinErr)
 	}
 	return p, status, err

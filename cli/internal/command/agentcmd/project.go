@@ -40,7 +40,7 @@ func trustCommand() *cobra.Command {
 		Args:    cmdutil.Takes(0, 0),
 	}
 	yes := cmd.Flags().BoolP("yes", "y", false, "show the changes, and agree without being asked")
-	devContainer := cmd.Flags().Bool("devcontainer", false, "cover devcontainer.json too, as it does once that is in use")
+	devContainer := cmd.Flags().Bool("devcontainer", false, "cover devcontainer.json, even if it is not in use yet")
 	cmd.RunE = cmdutil.WithManager(func(m vm.Manager, _ *cobra.Command, _ []string) error {
 		dir, err := workdir.Real()
 		if err != nil {
