@@ -212,7 +212,7 @@ tasks:
     cmds:
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/bin/quoll ./cli
       # Static, so that their jails need hold no library.
-      - for: [supervisor, supervisor/job, netd, fsd, credd, fsd/image, fsd/job, cli/terminal]
+      - for: [supervisor, supervisor/job, netd, fsd, credd, fsd/image, fsd/job, cli/terminal, cli/top, cli/awsprofile]
         cmd: CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-{{replace "/" "-" .ITEM}} ./{{.ITEM}}
       - CGO_ENABLED=1 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-launcher ./supervisor/launcher
 
