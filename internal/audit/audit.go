@@ -42,6 +42,9 @@ type Event struct {
 	Status  uint16 `json:"status,omitempty"`
 	Count   uint32 `json:"count,omitempty"`
 	Failed  bool   `json:"failed,omitempty"`
+	Model   string `json:"model,omitempty"`
+	Tool    string `json:"tool,omitempty"`
+	Tokens  uint64 `json:"tokens,omitempty"`
 }
 
 // The kinds of event.
@@ -65,6 +68,11 @@ const (
 	EventApproval  = "approval"
 	EventPause     = "pause"
 	EventResume    = "resume"
+	EventModel     = "model"
+	EventTool      = "tool"
+	EventFile      = "file"
+	EventRejected  = "rejected"
+	EventRenew     = "renew"
 )
 
 // ReasonNoGrant is the reason for a denial that --allow with the event's target would lift.

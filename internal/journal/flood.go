@@ -43,7 +43,8 @@ var hashSeed = maphash.MakeSeed()
 // folded, because each such event is an act of its own.
 func linesBeforeFolding(kind string) int {
 	switch kind {
-	case audit.EventExec, audit.EventAsk, audit.EventDiscard, audit.EventPause, audit.EventResume:
+	case audit.EventExec, audit.EventAsk, audit.EventDiscard, audit.EventPause, audit.EventResume,
+		audit.EventModel, audit.EventTool:
 		return 0
 	case audit.EventDeny:
 		return 10

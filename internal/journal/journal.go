@@ -126,7 +126,7 @@ func classifyJournalLine(text []byte) (class, subject string) {
 	if json.Unmarshal(text, &line) != nil {
 		return "", ""
 	}
-	return line.Source + " " + line.Kind, line.VMID + line.Target + line.Secret + line.Command
+	return line.Source + " " + line.Kind, line.VMID + line.Target + line.Secret + line.Tool + line.Command
 }
 
 // write adds a line. Its caller holds j.mu.
@@ -169,7 +169,10 @@ func (j *Journal) sendToJournald(kind string, line []byte) error {
 }
 
 func textsOf(event *audit.Event) []*string {
-	return []*string{&event.Target, &event.Reason, &event.Command, &event.Secret, &event.Method, &event.Path}
+	return []*string{
+		&event.Target, &event.Reason, &event.Command, &event.Secret, &event.Method, &event.Path,
+		&event.Model, &event.Tool,
+	}
 }
 
 func truncated(event audit.Event) audit.Event {

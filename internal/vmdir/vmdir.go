@@ -28,4 +28,10 @@ const (
 
 	// NewKeptSuffix names the next such selection while it is being written.
 	NewKeptSuffix = KeptSuffix + ".new"
+
+	// LedgerSuffix names the ledger of tokens that lies beside a journal.
+	LedgerSuffix = ".usage"
+
+	// NewLedgerSuffix names a ledger while it is being condensed.
+	NewLedgerSuffix = LedgerSuffix + ".new"
 )

@@ -12,7 +12,7 @@ using Plan = import "../plan/plan.capnp";
 # each link bounds its message size and its calls in flight (internal/ipc/link).
 # It knows who is asking by the socketpair that a call arrives on.
 
-const protocolVersion :UInt16 = 1;
+const protocolVersion :UInt16 = 2;
 # The version of all that the quoll command says to a running VM: this file,
 # agent.capnp, clone.capnp and the changes in settings.capnp. Raise it when one
 # of them changes in a way that a VM which is already running would misread.
@@ -85,12 +85,43 @@ struct FileResult $Go.name("FileResultMsg") {
 }
 
 interface LiveParent extends(Parent) {
-  # Held by credd, and as the base of its own by netd. Their settings can change
+  # Held by credd and netd, as the base of their own. Their settings can change
   # while they run.
 
   awaitChange @0 () -> (blob :Data);
   # Returns the next change to the caller's settings, or nothing. Asking again
   # says that the last one is in force.
+}
+
+interface CreddParent extends(LiveParent) {
+  # Held by credd, which can open no file. A thief can falsify this VM's count of
+  # tokens, and has the keys with which to use more in any case.
+
+  count @0 (entries :List(Usage)) -> (spent :Int64);
+  # Adds entries to the VM's ledger, and returns the tokens that the VM has used
+  # in all its runs.
+}
+
+struct Usage $Go.name("UsageFields") {
+  # Entries are summed, so one with negative numbers takes an earlier one back.
+
+  time @0 :Int64;
+  # When the request began, in Unix seconds.
+
+  host @1 :Text;
+  model @2 :Text;
+
+  requests @3 :Int64;
+  unknown @4 :Int64;
+  # Those of the requests whose counts have not been read.
+
+  input @5 :Int64;
+  output @6 :Int64;
+  cacheRead @7 :Int64;
+  cacheWrite @8 :Int64;
+
+  estimated @9 :Int64;
+  # What the unknown requests count as, for the budget.
 }
 
 interface NetdParent extends(LiveParent) {
@@ -123,7 +154,7 @@ interface VmmdParent extends(Parent) {
 struct Event $Go.name("EventFields") {
   kind @0 :Text;
   # "exec" from vmmd. "connect", "deny", "ask" and "discard" from netd. "secret",
-  # "mask" and "deny" from credd. "deny" from fsd.
+  # "mask", "deny", "model", "tool" and "rejected" from credd. "deny" from fsd.
 
   target @1 :Text;
   reason @2 :Text;
@@ -139,6 +170,10 @@ struct Event $Go.name("EventFields") {
 
   failed @9 :Bool;
   # Set on a stop that nobody asked for, if the guest did not shut down in good order.
+
+  model @10 :Text;
+  tool @11 :Text;
+  tokens @12 :UInt64;
 }
 
 struct Greeting $Go.name("GreetingMsg") {
@@ -193,6 +228,10 @@ struct Change $Go.name("ChangeMsg") {
   kind @4 :Text;
   target @5 :Text;
   # The reason, kind and target of its journal line. With no kind there is none.
+
+  slot @6 :Text;
+  # If set, the change makes the earlier ones with this slot needless, and only
+  # the last few are kept for the daemon's successor.
 }
 
 struct Status $Go.name("StatusMsg") {

@@ -15,7 +15,7 @@ import (
 
 // Constants defined in control.capnp.
 const (
-	ProtocolVersion = uint16(1)
+	ProtocolVersion = uint16(2)
 	MaxFileData     = uint32(32768)
 	Starting        = "starting"
 	Running         = "running"
@@ -1841,6 +1841,627 @@ func (f LiveParent_awaitChange_Results_Future) Struct() (LiveParent_awaitChange_
 	return LiveParent_awaitChange_Results(p.Struct()), err
 }
 
+type CreddParent capnp.Client
+
+// CreddParent_TypeID is the unique identifier for the type CreddParent.
+const CreddParent_TypeID = 0x851781bf1cb9472d
+
+func (c CreddParent) Count(ctx context.Context, params func(CreddParent_count_Params) error) (CreddParent_count_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0x851781bf1cb9472d,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:CreddParent",
+			MethodName:    "count",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 1}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(CreddParent_count_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return CreddParent_count_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddParent) AwaitChange(ctx context.Context, params func(LiveParent_awaitChange_Params) error) (LiveParent_awaitChange_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xd3b306c09c2e890f,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:LiveParent",
+			MethodName:    "awaitChange",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(LiveParent_awaitChange_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return LiveParent_awaitChange_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddParent) Settings(ctx context.Context, params func(Parent_settings_Params) error) (Parent_settings_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "settings",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_settings_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_settings_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddParent) Ready(ctx context.Context, params func(Parent_ready_Params) error) (Parent_ready_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "ready",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_ready_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_ready_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddParent) Record(ctx context.Context, params func(Parent_record_Params) error) (Parent_record_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "record",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 1}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_record_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_record_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddParent) WaitStreaming() error {
+	return capnp.Client(c).WaitStreaming()
+}
+
+// String returns a string that identifies this capability for debugging
+// purposes.  Its format should not be depended on: in particular, it
+// should not be used to compare clients.  Use IsSame to compare clients
+// for equality.
+func (c CreddParent) String() string {
+	return "CreddParent(" + capnp.Client(c).String() + ")"
+}
+
+// AddRef creates a new Client that refers to the same capability as c.
+// If c is nil or has resolved to null, then AddRef returns nil.
+func (c CreddParent) AddRef() CreddParent {
+	return CreddParent(capnp.Client(c).AddRef())
+}
+
+// Release releases a capability reference.  If this is the last
+// reference to the capability, then the underlying resources associated
+// with the capability will be released.
+//
+// Release will panic if c has already been released, but not if c is
+// nil or resolved to null.
+func (c CreddParent) Release() {
+	capnp.Client(c).Release()
+}
+
+// Resolve blocks until the capability is fully resolved or the Context
+// expires.
+func (c CreddParent) Resolve(ctx context.Context) error {
+	return capnp.Client(c).Resolve(ctx)
+}
+
+func (c CreddParent) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Client(c).EncodeAsPtr(seg)
+}
+
+func (CreddParent) DecodeFromPtr(p capnp.Ptr) CreddParent {
+	return CreddParent(capnp.Client{}.DecodeFromPtr(p))
+}
+
+// IsValid reports whether c is a valid reference to a capability.
+// A reference is invalid if it is nil, has resolved to null, or has
+// been released.
+func (c CreddParent) IsValid() bool {
+	return capnp.Client(c).IsValid()
+}
+
+// IsSame reports whether c and other refer to a capability created by the
+// same call to NewClient.  This can return false negatives if c or other
+// are not fully resolved: use Resolve if this is an issue.  If either
+// c or other are released, then IsSame panics.
+func (c CreddParent) IsSame(other CreddParent) bool {
+	return capnp.Client(c).IsSame(capnp.Client(other))
+}
+
+// Update the flowcontrol.FlowLimiter used to manage flow control for
+// this client. This affects all future calls, but not calls already
+// waiting to send. Passing nil sets the value to flowcontrol.NopLimiter,
+// which is also the default.
+func (c CreddParent) SetFlowLimiter(lim fc.FlowLimiter) {
+	capnp.Client(c).SetFlowLimiter(lim)
+}
+
+// Get the current flowcontrol.FlowLimiter used to manage flow control
+// for this client.
+func (c CreddParent) GetFlowLimiter() fc.FlowLimiter {
+	return capnp.Client(c).GetFlowLimiter()
+}
+
+// A CreddParent_Server is a CreddParent with a local implementation.
+type CreddParent_Server interface {
+	Count(context.Context, CreddParent_count) error
+
+	AwaitChange(context.Context, LiveParent_awaitChange) error
+
+	Settings(context.Context, Parent_settings) error
+
+	Ready(context.Context, Parent_ready) error
+
+	Record(context.Context, Parent_record) error
+}
+
+// CreddParent_NewServer creates a new Server from an implementation of CreddParent_Server.
+func CreddParent_NewServer(s CreddParent_Server) *server.Server {
+	c, _ := s.(server.Shutdowner)
+	return server.New(CreddParent_Methods(nil, s), s, c)
+}
+
+// CreddParent_ServerToClient creates a new Client from an implementation of CreddParent_Server.
+// The caller is responsible for calling Release on the returned Client.
+func CreddParent_ServerToClient(s CreddParent_Server) CreddParent {
+	return CreddParent(capnp.NewClient(CreddParent_NewServer(s)))
+}
+
+// CreddParent_Methods appends Methods to a slice that invoke the methods on s.
+// This can be used to create a more complicated Server.
+func CreddParent_Methods(methods []server.Method, s CreddParent_Server) []server.Method {
+	if cap(methods) == 0 {
+		methods = make([]server.Method, 0, 5)
+	}
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0x851781bf1cb9472d,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:CreddParent",
+			MethodName:    "count",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Count(ctx, CreddParent_count{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xd3b306c09c2e890f,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:LiveParent",
+			MethodName:    "awaitChange",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.AwaitChange(ctx, LiveParent_awaitChange{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "settings",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Settings(ctx, Parent_settings{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "ready",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Ready(ctx, Parent_ready{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "record",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Record(ctx, Parent_record{call})
+		},
+	})
+
+	return methods
+}
+
+// CreddParent_count holds the state for a server call to CreddParent.count.
+// See server.Call for documentation.
+type CreddParent_count struct {
+	*server.Call
+}
+
+// Args returns the call's arguments.
+func (c CreddParent_count) Args() CreddParent_count_Params {
+	return CreddParent_count_Params(c.Call.Args())
+}
+
+// AllocResults allocates the results struct.
+func (c CreddParent_count) AllocResults() (CreddParent_count_Results, error) {
+	r, err := c.Call.AllocResults(capnp.ObjectSize{DataSize: 8, PointerCount: 0})
+	return CreddParent_count_Results(r), err
+}
+
+// CreddParent_List is a list of CreddParent.
+type CreddParent_List = capnp.CapList[CreddParent]
+
+// NewCreddParent_List creates a new list of CreddParent.
+func NewCreddParent_List(s *capnp.Segment, sz int32) (CreddParent_List, error) {
+	l, err := capnp.NewPointerList(s, sz)
+	return capnp.CapList[CreddParent](l), err
+}
+
+type CreddParent_count_Params capnp.Struct
+
+// CreddParent_count_Params_TypeID is the unique identifier for the type CreddParent_count_Params.
+const CreddParent_count_Params_TypeID = 0xde0f08528d65124f
+
+func NewCreddParent_count_Params(s *capnp.Segment) (CreddParent_count_Params, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return CreddParent_count_Params(st), err
+}
+
+func NewRootCreddParent_count_Params(s *capnp.Segment) (CreddParent_count_Params, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return CreddParent_count_Params(st), err
+}
+
+func ReadRootCreddParent_count_Params(msg *capnp.Message) (CreddParent_count_Params, error) {
+	root, err := msg.Root()
+	return CreddParent_count_Params(root.Struct()), err
+}
+
+func (s CreddParent_count_Params) String() string {
+	str, _ := text.Marshal(0xde0f08528d65124f, capnp.Struct(s))
+	return str
+}
+
+func (s CreddParent_count_Params) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (CreddParent_count_Params) DecodeFromPtr(p capnp.Ptr) CreddParent_count_Params {
+	return CreddParent_count_Params(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s CreddParent_count_Params) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s CreddParent_count_Params) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s CreddParent_count_Params) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s CreddParent_count_Params) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s CreddParent_count_Params) Entries() (UsageFields_List, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return UsageFields_List(p.List()), err
+}
+
+func (s CreddParent_count_Params) HasEntries() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s CreddParent_count_Params) SetEntries(v UsageFields_List) error {
+	return capnp.Struct(s).SetPtr(0, v.ToPtr())
+}
+
+// NewEntries sets the entries field to a newly
+// allocated UsageFields_List, preferring placement in s's segment.
+func (s CreddParent_count_Params) NewEntries(n int32) (UsageFields_List, error) {
+	l, err := NewUsageFields_List(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return UsageFields_List{}, err
+	}
+	err = capnp.Struct(s).SetPtr(0, l.ToPtr())
+	return l, err
+}
+
+// CreddParent_count_Params_List is a list of CreddParent_count_Params.
+type CreddParent_count_Params_List = capnp.StructList[CreddParent_count_Params]
+
+// NewCreddParent_count_Params creates a new list of CreddParent_count_Params.
+func NewCreddParent_count_Params_List(s *capnp.Segment, sz int32) (CreddParent_count_Params_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1}, sz)
+	return capnp.StructList[CreddParent_count_Params](l), err
+}
+
+// CreddParent_count_Params_Future is a wrapper for a CreddParent_count_Params promised by a client call.
+type CreddParent_count_Params_Future struct{ *capnp.Future }
+
+func (f CreddParent_count_Params_Future) Struct() (CreddParent_count_Params, error) {
+	p, err := f.Future.Ptr()
+	return CreddParent_count_Params(p.Struct()), err
+}
+
+type CreddParent_count_Results capnp.Struct
+
+// CreddParent_count_Results_TypeID is the unique identifier for the type CreddParent_count_Results.
+const CreddParent_count_Results_TypeID = 0xad9953777a1c28ea
+
+func NewCreddParent_count_Results(s *capnp.Segment) (CreddParent_count_Results, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 0})
+	return CreddParent_count_Results(st), err
+}
+
+func NewRootCreddParent_count_Results(s *capnp.Segment) (CreddParent_count_Results, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 0})
+	return CreddParent_count_Results(st), err
+}
+
+func ReadRootCreddParent_count_Results(msg *capnp.Message) (CreddParent_count_Results, error) {
+	root, err := msg.Root()
+	return CreddParent_count_Results(root.Struct()), err
+}
+
+func (s CreddParent_count_Results) String() string {
+	str, _ := text.Marshal(0xad9953777a1c28ea, capnp.Struct(s))
+	return str
+}
+
+func (s CreddParent_count_Results) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (CreddParent_count_Results) DecodeFromPtr(p capnp.Ptr) CreddParent_count_Results {
+	return CreddParent_count_Results(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s CreddParent_count_Results) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s CreddParent_count_Results) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s CreddParent_count_Results) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s CreddParent_count_Results) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s CreddParent_count_Results) Spent() int64 {
+	return int64(capnp.Struct(s).Uint64(0))
+}
+
+func (s CreddParent_count_Results) SetSpent(v int64) {
+	capnp.Struct(s).SetUint64(0, uint64(v))
+}
+
+// CreddParent_count_Results_List is a list of CreddParent_count_Results.
+type CreddParent_count_Results_List = capnp.StructList[CreddParent_count_Results]
+
+// NewCreddParent_count_Results creates a new list of CreddParent_count_Results.
+func NewCreddParent_count_Results_List(s *capnp.Segment, sz int32) (CreddParent_count_Results_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 0}, sz)
+	return capnp.StructList[CreddParent_count_Results](l), err
+}
+
+// CreddParent_count_Results_Future is a wrapper for a CreddParent_count_Results promised by a client call.
+type CreddParent_count_Results_Future struct{ *capnp.Future }
+
+func (f CreddParent_count_Results_Future) Struct() (CreddParent_count_Results, error) {
+	p, err := f.Future.Ptr()
+	return CreddParent_count_Results(p.Struct()), err
+}
+
+type UsageFields capnp.Struct
+
+// UsageFields_TypeID is the unique identifier for the type UsageFields.
+const UsageFields_TypeID = 0xe4e0132408657a8b
+
+func NewUsageFields(s *capnp.Segment) (UsageFields, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 64, PointerCount: 2})
+	return UsageFields(st), err
+}
+
+func NewRootUsageFields(s *capnp.Segment) (UsageFields, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 64, PointerCount: 2})
+	return UsageFields(st), err
+}
+
+func ReadRootUsageFields(msg *capnp.Message) (UsageFields, error) {
+	root, err := msg.Root()
+	return UsageFields(root.Struct()), err
+}
+
+func (s UsageFields) String() string {
+	str, _ := text.Marshal(0xe4e0132408657a8b, capnp.Struct(s))
+	return str
+}
+
+func (s UsageFields) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (UsageFields) DecodeFromPtr(p capnp.Ptr) UsageFields {
+	return UsageFields(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s UsageFields) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s UsageFields) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s UsageFields) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s UsageFields) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s UsageFields) Time() int64 {
+	return int64(capnp.Struct(s).Uint64(0))
+}
+
+func (s UsageFields) SetTime(v int64) {
+	capnp.Struct(s).SetUint64(0, uint64(v))
+}
+
+func (s UsageFields) Host() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s UsageFields) HasHost() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s UsageFields) HostBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s UsageFields) SetHost(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+func (s UsageFields) Model() (string, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.Text(), err
+}
+
+func (s UsageFields) HasModel() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s UsageFields) ModelBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.TextBytes(), err
+}
+
+func (s UsageFields) SetModel(v string) error {
+	return capnp.Struct(s).SetText(1, v)
+}
+
+func (s UsageFields) Requests() int64 {
+	return int64(capnp.Struct(s).Uint64(8))
+}
+
+func (s UsageFields) SetRequests(v int64) {
+	capnp.Struct(s).SetUint64(8, uint64(v))
+}
+
+func (s UsageFields) Unknown() int64 {
+	return int64(capnp.Struct(s).Uint64(16))
+}
+
+func (s UsageFields) SetUnknown(v int64) {
+	capnp.Struct(s).SetUint64(16, uint64(v))
+}
+
+func (s UsageFields) Input() int64 {
+	return int64(capnp.Struct(s).Uint64(24))
+}
+
+func (s UsageFields) SetInput(v int64) {
+	capnp.Struct(s).SetUint64(24, uint64(v))
+}
+
+func (s UsageFields) Output() int64 {
+	return int64(capnp.Struct(s).Uint64(32))
+}
+
+func (s UsageFields) SetOutput(v int64) {
+	capnp.Struct(s).SetUint64(32, uint64(v))
+}
+
+func (s UsageFields) CacheRead() int64 {
+	return int64(capnp.Struct(s).Uint64(40))
+}
+
+func (s UsageFields) SetCacheRead(v int64) {
+	capnp.Struct(s).SetUint64(40, uint64(v))
+}
+
+func (s UsageFields) CacheWrite() int64 {
+	return int64(capnp.Struct(s).Uint64(48))
+}
+
+func (s UsageFields) SetCacheWrite(v int64) {
+	capnp.Struct(s).SetUint64(48, uint64(v))
+}
+
+func (s UsageFields) Estimated() int64 {
+	return int64(capnp.Struct(s).Uint64(56))
+}
+
+func (s UsageFields) SetEstimated(v int64) {
+	capnp.Struct(s).SetUint64(56, uint64(v))
+}
+
+// UsageFields_List is a list of UsageFields.
+type UsageFields_List = capnp.StructList[UsageFields]
+
+// NewUsageFields creates a new list of UsageFields.
+func NewUsageFields_List(s *capnp.Segment, sz int32) (UsageFields_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 64, PointerCount: 2}, sz)
+	return capnp.StructList[UsageFields](l), err
+}
+
+// UsageFields_Future is a wrapper for a UsageFields promised by a client call.
+type UsageFields_Future struct{ *capnp.Future }
+
+func (f UsageFields_Future) Struct() (UsageFields, error) {
+	p, err := f.Future.Ptr()
+	return UsageFields(p.Struct()), err
+}
+
 type NetdParent capnp.Client
 
 // NetdParent_TypeID is the unique identifier for the type NetdParent.
@@ -3293,12 +3914,12 @@ type EventFields capnp.Struct
 const EventFields_TypeID = 0xe763f7ac8a1f441f
 
 func NewEventFields(s *capnp.Segment) (EventFields, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 7})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 9})
 	return EventFields(st), err
 }
 
 func NewRootEventFields(s *capnp.Segment) (EventFields, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 7})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 9})
 	return EventFields(st), err
 }
 
@@ -3484,12 +4105,56 @@ func (s EventFields) SetFailed(v bool) {
 	capnp.Struct(s).SetBit(16, v)
 }
 
+func (s EventFields) Model() (string, error) {
+	p, err := capnp.Struct(s).Ptr(7)
+	return p.Text(), err
+}
+
+func (s EventFields) HasModel() bool {
+	return capnp.Struct(s).HasPtr(7)
+}
+
+func (s EventFields) ModelBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(7)
+	return p.TextBytes(), err
+}
+
+func (s EventFields) SetModel(v string) error {
+	return capnp.Struct(s).SetText(7, v)
+}
+
+func (s EventFields) Tool() (string, error) {
+	p, err := capnp.Struct(s).Ptr(8)
+	return p.Text(), err
+}
+
+func (s EventFields) HasTool() bool {
+	return capnp.Struct(s).HasPtr(8)
+}
+
+func (s EventFields) ToolBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(8)
+	return p.TextBytes(), err
+}
+
+func (s EventFields) SetTool(v string) error {
+	return capnp.Struct(s).SetText(8, v)
+}
+
+func (s EventFields) Tokens() uint64 {
+	return capnp.Struct(s).Uint64(8)
+}
+
+func (s EventFields) SetTokens(v uint64) {
+	capnp.Struct(s).SetUint64(8, v)
+}
+
 // EventFields_List is a list of EventFields.
 type EventFields_List = capnp.StructList[EventFields]
 
 // NewEventFields creates a new list of EventFields.
 func NewEventFields_List(s *capnp.Segment, sz int32) (EventFields_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 7}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 16, PointerCount: 9}, sz)
 	return capnp.StructList[EventFields](l), err
 }
 
@@ -3750,7 +4415,7 @@ func (c Control) Change(ctx context.Context, params func(ChangeMsg) error) (Cont
 		},
 	}
 	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 6}
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 7}
 		s.PlaceArgs = func(s capnp.Struct) error { return params(ChangeMsg(s)) }
 	}
 
@@ -4336,12 +5001,12 @@ type ChangeMsg capnp.Struct
 const ChangeMsg_TypeID = 0xe886742cb6717b0b
 
 func NewChangeMsg(s *capnp.Segment) (ChangeMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7})
 	return ChangeMsg(st), err
 }
 
 func NewRootChangeMsg(s *capnp.Segment) (ChangeMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7})
 	return ChangeMsg(st), err
 }
 
@@ -4485,12 +5150,30 @@ func (s ChangeMsg) SetTarget(v string) error {
 	return capnp.Struct(s).SetText(5, v)
 }
 
+func (s ChangeMsg) Slot() (string, error) {
+	p, err := capnp.Struct(s).Ptr(6)
+	return p.Text(), err
+}
+
+func (s ChangeMsg) HasSlot() bool {
+	return capnp.Struct(s).HasPtr(6)
+}
+
+func (s ChangeMsg) SlotBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(6)
+	return p.TextBytes(), err
+}
+
+func (s ChangeMsg) SetSlot(v string) error {
+	return capnp.Struct(s).SetText(6, v)
+}
+
 // ChangeMsg_List is a list of ChangeMsg.
 type ChangeMsg_List = capnp.StructList[ChangeMsg]
 
 // NewChangeMsg creates a new list of ChangeMsg.
 func NewChangeMsg_List(s *capnp.Segment, sz int32) (ChangeMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7}, sz)
 	return capnp.StructList[ChangeMsg](l), err
 }
 
@@ -4782,197 +5465,226 @@ func (f ProcessMsg_Future) Struct() (ProcessMsg, error) {
 	return ProcessMsg(p.Struct()), err
 }
 
-const schema_df07e61dd03e6630 = "x\xda\x9cY}p\x14\xe5\x19\x7f\x9ew\xef\xb2\x89\x12" +
-	".\xeb\x1eH\x94\xe4\xee\x12.\x91pA Z\x85i" +
-	"z\x09\x04\"\x8c\xa1\xd9\x9c\xd0\x19Ff\xdc\xdcm\x92" +
-	"\x83\xbb\xdbcw\x8f\x0f-\x8d(\xa8\x01S\x15\xd1\x81" +
-	"\xaa\x05;R\xfc\x80\xb6#V\xcc\x94\x8e\x80\xad\x88\xe3" +
-	"\xa8\xd4Q\xc7\xaf\xaa`E\xa8:\x15u\x10,n\xe7" +
-	"\xdd\xbd\xdd\xdb\\r\x09v\xf2O\xee\xd9\xdf\xfb>\xcf" +
-	"\xfb|\xfc\x9eg\xdf\x9d6\xbb\xb4\xc95\xbd\xf4\x9eF" +
-	" \x91W\x88\xbbH\xef\xf6\x8f\xfb\xf8\xca\xa5;o\x07" +
-	"a<\xa2>\xad\xebg\xafW|\xca~\x08n\x17\x0b" +
-	"\xc0\xef\xa9<\xcd\x0fT\xb2\xfc@\xa5\xaf\xe1\x83\xca_" +
-	" \xa0~`\xc7\xe7\xff\x1c_y\xfdz\xe0\xc639" +
-	"8`C\xb3\xff\"\xe4\x05?]\xd6\xe6o\xe5\xd7\xf8" +
-	"/\x05\xd0\x8f\x1d\xec\x12\xb5\x85\xdb\xd6\x03W\x81\x00t" +
-	"\xcf\x86\xb8\xbf\x13\xc1\xa5\xab\x97\xcf\xbbx^\x7fO\x9f" +
-	"\xe3\xc9\"\x7f\x07}rx\xeb\x9d\xa7\xb7\x1cy\xfb>" +
-	"\xe0*\xad'\xcd\xfee\xf4\xc9\x89k\xdeyv\xd7\x1b" +
-	"\xde\xcd\xc0\x8dw\x9a\x8a\x14R\xef'\xc8\xcf\xf4\xb3\xfc" +
-	"L\xbf\x8f_\xea\x0f\x03\xea\xbb\"=S\xe6?\xf9\x8f" +
-	"\xfb\x87\x98\xba\x96\x9a\xdaOMm\xe8\xf3\xb3\xc8_\x1d" +
-	"\xa0\xb6\xfey\xdf\x96\xcb6MX\xbc\xd5\xa17\x180" +
-	"l}\xe0\x8e\xce/\x1b\xb7\xde\xb3\xcd|b\xea\xe3\x02" +
-	"\xcb\x10\x90\xaf\x08\x84\x01\x7fX\xf2m\xe5\xf7\xec\xb6\xed" +
-	"\\\xc0Z\xd8\x18\xf8\x0d]\xb8\xe8\xf86\xf7}\xdb_" +
-	"\xdb\x0eB%Z\x8f\xea\x03K\xe8\xc2\x99\x81U\x80\xfa" +
-	"\xe2\xaf\xd6\xb4\xbcw\xde\xff\x18p~{\xe7\x07\x027" +
-	"S\xc0\xa3tg\xfd\x8b\xdey_75\x86v\x02\x17" +
-	"\xb0\x01\x07\x03\x87(\xe0\xa8\x018\xbf\xfd\xe5\xdb?Y" +
-	"\x17\xde\xe5T\x81U\x1d\x14PZE\x01\x87\x7f\xf5\x93" +
-	"\xf7\x07\x96\xb4\xeer\xeeP_\xf5$\x054\x1a\x803" +
-	"Z\xf3'\x9b'\x96?\x01B\x00m\xc4\xd2*\xc3\x88" +
-	"x\x15\xb5r\xc3\xb1\xcf\xa5\x9eC\xaf=i\xc6\xca\x04" +
-	"\x1c\xa92\x8e\xf1\xa6\xb1E\xfd\x17\xf5\xad'k\xf6>" +
-	"\xe5<\xc6\xb7U\xb7Q\x00VS\xc0\xbf\xdf\xfa\xfd\xd5" +
-	"\xc7\xc7\xbd\xbd\x1br.\x0aT\xff\x8e\xbah||\xdb" +
-	"\x9eM\x93g\xef\xcd\xcb\xbf\x16\x96\x01\xe0\xb9\xeas|" +
-	"E5\xcbWT\xfb\xf8\xe6\xea?\x02\xeaOs\x0f\xee" +
-	"\xc4\xffL\xdd\xe7\xd8\xe8\x9d\xea\xcdt\xa3\xcb'\xdc2" +
-	"\xe5\xa3\x96\xf5\x03t#\x92\x97\x1d\xfc\x91\xea\xd3\xfc\x9b" +
-	"\xd5,\xfff\xb5\xaf\xe1l\xb5\x0f\x01\xf5\xdd;\xbc\xef" +
-	"-\xfd\xf4\xe0\x00p\xe3\xc9\xa0\xec(\x09^\x84|y" +
-	"\x90.\x1b\x17\xec\x05\xd4o\xfaz\xfe\xb2\x13\x87V\xee" +
-	"w\xe8l\x0b\x1a\xf1=\xb2p\xe2\xea\xf7j7=\x0f" +
-	"\xdcx\x97s\x0f\xbe1x\x8a\x9fO\xb7\x88\xb4\x04\x19" +
-	"\x8c\xb4\x07\x09\x02\xe8c\xf5\xedw?t\xd1\xf3/\xe6" +
-	"\xc3\x1b\xe6\x06/A~\x91\x81o\xa7\xf8\x1bM\xfco" +
-	"C\xfb\x9fh\xbcs\xed\xe1A\x8a_\xa6\x8a\x9f\xef\xff" +
-	"\xcb\x87\x1foX|$\xaf\x12\x18jts\xf0\x14\xdf" +
-	"\x16d\xf9\xb6\xa0\x8f_\x11\xa4N\xdb\xbe\xa4c\xc5\x89" +
-	"O\xcf\xbe\xe6\xd8\xa7\xa2\xe66\xba\xcf\xc6=7\x1c\x7f" +
-	"\xe6\xfb\xf7_w<)\xa9\xd9H\x9fx\xfa\xa6>|" +
-	"\xa0h\xef\x1bC\x8a\xe7,uOI\x0d\xd5\xe4\xaei" +
-	"\xe5\xa7\xd7\xd0\xda9+\xfe\xfc\xe9\x83\xec\x9aw\x87\xa0" +
-	"\x035\x04\xf9z\x03=\xb9\xa6\x95\x17\x0ctc[\x7f" +
-	"\xf0\xd7j\xdf1\x1a*&\xbf\x90\x9bk(\x8f\xd4\xb0" +
-	"\xbcP\xe3k\xc8\xd4\x18\xb1z\xf5\xa5m=\xbb^\x18" +
-	"8\xee \x8b\xbe\xda%\xd4\xcci\x1b?yn\xe1A" +
-	"\xf1\x84353\xb5\x0a\xcd\xbcu\xb54\xf3|-\xbe" +
-	"\x8d\xbb\xcfDO\xe4\xf3\x1bKMz\xb4\xf6\x18\xbf\xa7" +
-	"\x96\xe5\xf7\xd4\xfa\x1a\x8e\xd6^C\x00\xf5\x8boY\xf1" +
-	"lH\xbb\xe3\xb3<\xcf\x16Qxi\xdd)\xbe\xbc\x8e" +
-	"\xe5\xcb\xeb|\x0d\x8du\x06\x1dn\x99\xf9\xd33\xe1W" +
-	"\xf7\x9c\xccV\x17\xa1\xfa\x1f\x99\xb2\x99\xea\xdf3\x85\xd6" +
-	"\xce[\x1fT_\xc5\\v\xe4K\x87\xe9\xe5!\x83\xcd" +
-	"\xfe\xf0\xc2\xa6\xe5k\xdf\xff\xe8\xcb|\x9f\xf1\xee\xd0)" +
-	"\x9e\x0b\x19\x0aC\x87\xf9>\xfa\x9f\x1ex\xf0\xa9\xa7+" +
-	"\xb6~wfH\xa6\xad\x08\x9d\xe3\xd7RHdu\x88" +
-	"\xc1\xc8\xfa\x90\x919uE\xa7\x17\x8e\xfd\xd7K\xdf\x0d" +
-	"\x81\xaf\x0d\x9d3w\x8c\xac\xa7\xf0{M\xf8\x81\x17N" +
-	"\x9e_\xf6\xe2\xd1\xef\x86\x98\xd2\x17:\xcd?`\x98r" +
-	"_\xe80_ROMI\xf7\x97/w\xf7\xed;\xeb" +
-	"\xc8\x99\xafBF\x09\xc6\x13S\xaf\xdb\xbf\xe1O\xff\x1d" +
-	"\xa2\xf5\xe3\xd0i\xfe\x0bC\xebgT\xeb7\xa6\xd6\x9b" +
-	"\x1e\xfa\xec\xd9\xfb\xd7\xee\x1d\x02o8\x19\x9a\x81\xfcY" +
-	"\x03\xffM\x88\xc1\x8ez\x82\xa0\xdb\x7f\xfb\xf4\xa8\x9c\xd2" +
-	"\x149q%\xc9\xfe35*\xa6S\xe9Y\xed\x8aO" +
-	"\x8eJ\xaa\xda\x8e(\xb8\x90\xe8_\xf5_y\xe9%7" +
-	"\x0d\x1c\x02\xc1E\xb0\xd9\x8b8\x06\x80\xc3%z\xbbb" +
-	"\xc0\xda\x80Q\xbb\x01\x84\x09\x8c\x0b\xc0\x85\x00\xdc\xb6:" +
-	"\x00a\x0b\x83\xc2\x0e\x82\x88^\xa4\xb2G\xaa\x00\x84\xad" +
-	"\x0c\x0a\x8f\x11\xe4\x88\xcb\x8b\x04\x80{\xb4\x13@\xd8\xc1" +
-	"\xa0\xb0\x9b \xc7\xa0\x17\x19\x00\xee\x89%\x00\xc2\xe3\x0c" +
-	"\x0a\x7f#\xc8\xb9\x88\x17]\x00\xdc\xc1Y\x00\xc2~\x06" +
-	"\x85\x97\x08rn\xc6\x8bn\x00\xee\xefTx\x80A\xe1" +
-	"\x15\x82\x1eENH8\x06\x08\x8e\x01d\xd3\xf1\x18\xba" +
-	"\x80\xa0\x0bPO\x88\xa9XB\x8e.\x07\xb6\xb93\x8e" +
-	"E@\xb0\x08PO\x89IIM\x8bQ`$\x15\xc7" +
-	"\x02\xb63h\xac\x1e\x0b\x18\x8ev+r&mm\x16" +
-	"\x8e\xc5\xbb%U\xb3~\xda^c\x06{m\xa1\xa4\xc5" +
-	"\xdaEEJi\x00\x86\xe7\x187\x80M\x0ch%8" +
-	"\xc7-\x00\xc2\x95\xb0\xba\"\xa9rb\xa5\xa4\x00@\x13" +
-	"\xf53\xe6\xa8\x02\xc0V\xe2\xca\x0b\x8d\xa1`\xaa\"E" +
-	"e%6\xa9CR3lBSGE\x8b\xb15\x93" +
-	"\xdaEELbA\xec\x1c\xebW\x8f\x98\xea\x96\xe8\xd6" +
-	"\x9e\x8cs\xeb\xbc\xd3\xb6g:\x13q\xb5G\x8a\xc1\xc8" +
-	"Y\xb2L\xb7\x90\xe0\x89\xb5\x19y\xe2\xb2\xf3\xa4t\x06" +
-	"\x80P\xcc\xa0\xe0%\xe8\x93\x14EVFs\xf2\xe2d" +
-	"r\x90\x93\xcb\x0c'[\xcd\x1d-\xa2\xe7V\xdc\x06\x84" +
-	"\x8b\xb3\x88v\x95!X\xc3\xc5\xd2\x0e \xdc\"\x16\x89" +
-	"\xdd\xb1\xd1\"vn\xfe, \\#\x8b\x8c\xdd \xd1" +
-	"\xeaZ\xdct\xban2\xab\xabiqU\xea\xba5i" +
-	"\x94\x94\x95qUV\xa0\x09uq\x95\x18\xd7\"\x9a\x0c" +
-	"\x98n\xc2\xb0\x94\x8a\xc5S\xdd\x96\xb8C\x96\x01\x93\xd9" +
-	"\x18\xdbd\x050Z$TM\xd42*\x8d\x1b+&" +
-	"\xd5\x0bD[qszyV\xce\xcba\x13\x86e\xb9" +
-	"\xce\x07\x88e\x0e\x87\xbb\x0b9|\xaau\xc6\xb4\x91w" +
-	"\x09F\xbb\x00\x9b\x1c`\xa1\xd8\xb6h2\xb5h\x12\x83" +
-	"\xc24\x82\x9cE\x10\xf5Tx\x05\x83\xc2U\x04\xc3]" +
-	"\xb2\x12\x95b\x88@\x10\x01\xc3i1\xa3\xe6~\x16R" +
-	";O\xb5L\xcd\xa8\xd2\xbcxB\x9a\x146\x92~\x90" +
-	"3\xaar\xce`3\xaa\x84e\xb9\x81'\xcf\x13E\x05" +
-	"=ae@6\x01\xcc\xd2R\x07ev]V\xcd$" +
-	"\x82\x1eQ\xe9\xce\xa7\x98\x0b\xf2\\\xb6b\x0b\x15\x8c\xe1" +
-	"\xa3!>\xc9\x8b\xdf\xf5\xf1\x95\x923~s\x06\x97\xf7" +
-	"p&{\x09z:\x13r'\x96\x02\xc1\xd2\xc2\xb6:" +
-	"\x1cb&\xbc\xed\xee\xe1#m\x07\x9a\x92~\x88A\xe1" +
-	"Z\x82aE\x12U9e\x97\xbd\x1aOH)\xad5" +
-	"\x03,e\xdcQ\xe2=\x98\x0c\xa9n&Y\xd0[\xd2" +
-	"J)\xa5aYn\x8e\x199\xef\x87\xe6\x92\x91\xc7\xda" +
-	"\xe0(;+K1\x9ecYn*\x1bYC\x81\xc8" +
-	"\xe4\x97{^onU\xc2\x92\xa4\xc5S\xdd#\xd3n" +
-	"\xa7\xde\xaa\x988`M\xd6\x1d\xc3\xb8\xc6\xe8\xbaa\xf6" +
-	"\xdc\xd9\x00B\x13\x83\xc2\xf5\x04K\xf1\x07\xdd\x0c\xcb|" +
-	"\x1a\xff\x16\x06\x85v\x82\x15\xe4\xbcN\xcc\x16\xddF\xc1" +
-	"\xd71(\xdc@\xb07k\x0b\x14y\xa4\xd5R\x14\x8a" +
-	"z\xd3&\xb9\xdb]\xf5\x02Y\xa4C\x96\x93C\x1aR" +
-	"\xdeI\xe7\xc5}\x09i\x91*\x8d6\x85\xd0\xe0,R" +
-	"%k\x0a\xf1\xda\xd1YK\x0f\xb4\x9aAa\xbd\x83e" +
-	"\xd6\xd1\x90\xfd\x92A\xe1.:\x86\xa0y\xc6\x0dTx" +
-	"+\x83\xc2\xdd\x8e1\xa4\x8f._\xcf\xa0p/At" +
-	"\x99SH?\x95\xdd\xc5\xa0\xb0\x85\xa0\xa7+\x9e\x90\xac" +
-	"\x83\x87\xc5\xa8\x16\x97S\xe8\xc9\xbd\x0e\x01\xa2\x070," +
-	"wu\xa9\x92\x86n \xe8\x06\xf4\xa8\xf1\x9b%,\x06" +
-	"\x82\xc5\x80\x9e\x98\xa8\x89C\xaa\x8c\xc9wCBj6" +
-	"67;\x9ei\xf1\xd5u\x00\x88\\\xfd\x0c\x00$\\" +
-	"p\x16\x002\\\xc5\x02\x00tq\xe5u\x00\x1e\xda\xf3" +
-	"}\xab\x94\xb8&\x85\xc5tZJ\xc5tM\xc9\xa4\xa2" +
-	"\xa2&\x01\x80G]\x93\x8a\xfe\xa8X\x0da\xfc\xbc`" +
-	"\xa5E\x0fe\xe8v\xc4l)\x03\x87\xb3\xb2\xb4]\xe8" +
-	"dIq5=\\\x8b\xa8\xa1H\x17\x16\x03\x09\x14\xdf" +
-	"\xfa\x7f\x11\xb0U\x9bP\xc8\xbe\x88\xe6\xa1}o\xe4\\" +
-	"\xea\xd0#FwlS\x01\xb3%\x93M\xa5\xb93r" +
-	"\x15c\xa7\xd2\xfc\x8ele\xc4h*e\xcbE\xa4\xa9" +
-	"t#\x83B\x0fA\x1fm\xb6\xf6L\xaa\xa7\xcdqY" +
-	"\x02\xb4\xbbAY\xee\xda\x08\x90\x0a\xf3\xf9\xd0:\xce\xc5" +
-	"\xa3Q\xaf\xe5\x01kA\xa1\xd9t\xaa5vZM\x0b" +
-	"\x0a\x85'\xc7O\xcey\xd6\xba\x80@\xeb:\x84\xe3:" +
-	"\xcdy\xd6\"1`S\xdd\xd2\x08\xd3\x0eS\x80h\x1d" +
-	"J\xac\xdb\x1c\xb4\xeeC8n6\x10\xce\xcd\xf6f\xc9" +
-	"\xf8Gl\x1fOH\xa6o`\x94IU\xd1-,\xf8" +
-	"\x12Z[>\x99\xcc\xc8\x91\x89\xcd%u\xc3qI\xdd" +
-	"(\\b\xbf\xd2\xf4/\x00\x10\xeefP\xd8jN\xbf" +
-	")\x19Y \xc8\xe6\x11\x83')\xc7r\x94a\xf0G" +
-	"\x96L\xf4\xa4\x1c\x8bw\xc5\xa5\x18\x00\xd8\xb2\x0by\x15" +
-	"\x18m~\xb3\xaaL\xd2h\x07\xa1C\xa5O\xfd\xd1\xd3" +
-	"B^\x05\xce]\xc9J)m\xb4\xae5\x97v\xe9y" +
-	"q\x09\xd8DL5\xe6\xc1\xacB\xbe\x04\xeb\x00\"." +
-	"d0R\x86\xb9*\xe4Kq\x16@\xa4\x98\xca\xbd\x98" +
-	"+D\x9e3\xe4c\xa8|\x02\x953\x8c\x11\x0a~\x1c" +
-	"\xce\x06\x88\x94Q\xf9D*w\x99\xd4\xce\x97\x1bx/" +
-	"\x95\xfb\xa9\xdc\xed6\xde1\xf9\x0aC>\x81\xca'Q" +
-	"yQ\x91\x17\x8b\x00\xf8\x80a\xcfD*\xbf\x02\x09\"" +
-	"\xeb5.\xc8\x82\x06\xdcO\xc5!\x0a/F/\x16\xd3" +
-	"K\x1b\x9c\x01\x10\x99D\xe5\xd3\xa8\xbc\xa4\xcc\x8b%\x00" +
-	"|\xbd\x81\xbf\x82\xca\xafB\x82\x9e\xe5\xf1T\xcc~\xf1" +
-	"\xd4D\xa5[\xb2_<\xf3\xb8\xa17*'\x93\xa2\x03" +
-	"\xadJQ\xc5\x81NJZ\x8fl?\xf5\xa4E\xad'" +
-	"\x075\xdf\x02\xb2\xe9\xe6\x8b\xca\x99\x94f\xa5X\xb8K" +
-	"\x8c'\x86\x19\xb6\xf3\xe29\xa7\xc7C\xe7\x95\xd1\x18\xd5" +
-	"\x9cj,F\x1d\xfe\x8a\xc0f\xd4GhE<\xcc\xa0" +
-	"\xf0\xb8\x83Qw\xce\xc8\xde\x11\xec\xcfE\x91\x1b\xa0\xcb" +
-	"\x9faP8\x90\x0b!\xf7W*|.{q\x90\x8d" +
-	"\xdf\xa0\x8b\x83Aw\x04\xba\x95\xde\x00`%\xaf\xaf+" +
-	"!\xcbJ\x8e\x9d\xbb\xde]w\xcew\xf4\x83\x13Yv" +
-	"\xf6\xa4\xe4\x1c\x9f\x8f\x14\xaaB\xbdu8\x1e6\xd9\x09" +
-	"\x07M\xcd\xb3\xb3Ss\x93\xc39\x8d\xd4\x0f\xd72(" +
-	"\xb4\x10\xecU%e\xa5\xa4\xe4\xbfU\xf8zdUS" +
-	"G\x9b\xdb\xf3\xab\xbb]\xf4(#L\x9c\xf4q\xb6r" +
-	"\xc7\x18\xecl\xdd\xc4\xa1ug\xc8\x09\xf4Jc>\x8b" +
-	"h\x7f\x8d@\xeb\xa6\x91\x9aM\xb8\xe9\xf4m\xdb\xba\xfd" +
-	"F\xebc\x06\x9d[\x08W\xce:#\xd1\x84>\x83\xa3" +
-	"\x9a0l\xce\xf5M\xd8\x8e\x05\x93P\xd5\xc2r:m" +
-	"N\xc3\xb9\xc1c\x81\xaej\xa6\x18\x0aO\x04\xaa\x16\x16" +
-	"\x15m\xb8\xa5\xa6x\x84\xa5sd\x9f\xf13\xe7\x12\xeb" +
-	"\x93\x07Z_88\x81\x1em.\x8b\xb9\x0f\x0bh}" +
-	"\xc4\xe0f\xd6\x01\xe1\xea\xa9K\xacKR\xb4\xbe\xd5p" +
-	"\x01\xban\x1c\x9b\xad\xd0&\xf4\xd0\xa34a\xd8\xbc\x96" +
-	"\x19\xec\x8c\x0byU\x1fe\xc8V2\xbeT*\xdf\x09" +
-	"\xb3{\x95\x8c!-\xd4T\xd3\x8a\xac\xc9Q9\xb1X" +
-	"\xf2)j\\N\xd1\xd5,\x107\x8b\x80\xff\x1b\x00t" +
-	"elc"
+const schema_df07e61dd03e6630 = "x\xda\x9cY}t\x14\xd7u\xbfwf\xa5\x11\x9f\xcb" +
+	"x\xd6\x18'\xc8\xcb\x0a}\x80@\xb2\x84Lc8Q" +
+	"W|\xca\xe2\x18\xa2\xd1F\xc4\xe1D\xe7x\xb4\xfb$" +
+	"\x0d\xec\xee,3\xb3\x80\x1c\xa8\x8c\x03\x09\x18\xab\x89\x1d" +
+	"\x9c\x03MS\x9c6.\xb5c\xb7\x89]\xdb\xd1)=" +
+	"6\xb8\x09\x90\xd3\xc6v\x13'q\x0c1\xc6\xc4\x18\x1a" +
+	"\xfb\xd4\xe4\xf8\xf8#u\xa6\xe7\xce\xec|h\x97\x95p" +
+	"\x8e\xfe\xd1\xde\xf9\xbd\xf7\xee\xbb\xf7w?\xde{-\xff" +
+	"0\xb3#\xd4:\xa33\x0e\\\xe2\x1cWQi\x0d\xce" +
+	"\xbb\xfe\xf5\x9b\xfb\x1e\xfe\x0a\xc8\xb3\x11\xad\x96\x81\xbf|" +
+	"\xb1\xfaM\xe15\xa8\x08\x09\x00\xd2\xfe\xe8\x15\xe9\xc1\xa8" +
+	" =\x18\x8d\xb6\x8dE\xbf\x80\x80\xd6s\x0f\xfd\xfe\xb7" +
+	"\xb3o\xba}\x0f\x88\xb3y\x1f\x0e\xd8V\x1d\x9b\x8aR" +
+	"S\x8c\x86-\x8cuJ\xbd\xb1\x1b\x00\xac\xf3\xc7\x07\x14" +
+	"s\xc3\xe1= V#\x00\xcd\xd9\xb6&\xd6\x8f\x10\xb2" +
+	"\x9a:\xc7\xe6>\xbb\xfb\x86\xbd%\xf3\xb4\xc6\xaeCi" +
+	"\x85=O{\xacSb\xf6<\xc6\xa7\xd7N[;:" +
+	"\xb4?0Oo\xac\x87\xe69y\xe8kW\x0e\x9e\xfe" +
+	"\xd5\xfd \xde\xe4~Y\x11\xdbL_.~\xe6\x95\xa7" +
+	"\x8f\xfe<\xf2\x00\x88\xb3\x83\x1bC\x824\xc58\x94\x96" +
+	"\xc5\x04iY,*\xf5\xc5\xe2\x80\xd6\xd1\xc4\xd0\xa2\xae" +
+	"G\xff\xfb\x9b%\x0a\xed\xa2\x8d\x8d\x92Bm\xfbc\x02" +
+	"JKkH\xa3\xa7\x9e9\xf8\xa9\x03s6\x1e\x0a\xac" +
+	"[Wc\xef\xec\xc1\xaf\xf6\xbf\xd3~\xe8\xeb\x87\x9d/" +
+	"\xcezb\xcdf\x04\x94\xaak\xe2\x80\x7f\xda\xf4\xdeM" +
+	"\x7f\x14\x0e\x1f\x11c\xee\xc0\xf6\x9a\xbf\xa1\x81\xbdo\x1c" +
+	"\xae\xb8\xff\xc8\x0bG@\xbe\x09\xddOM5\x9bh\xe0" +
+	"\xb2\x9a\xed\x80\xd6\xc6w\x87W\xbf\xfa\xf1\xbc\xef\x818" +
+	"\xcf\x9b\xf9\xc1\x9a\xbb\x08\xf0]\x9a\xd9z{d\xed\x1f" +
+	":\xda\x17?\x0cb\xcc\x03\x1c\xaf9A\x80\x97l\xc0" +
+	"\xc7G~\xfa\x95\x0b\xbb\xe3G\x83K\xe0\xfc\x1e\x02\xcc" +
+	"\x98O\x80\x93\x7f\xf5\x17g\xc66u\x1e\x0d\xce\xd04" +
+	"\xffQ\x02\xb4\xdb\x80\xf7\xcd\x15\x17\x1e\x98{\xe3# " +
+	"\xc7\xd0C\xf4\xcd\xb7\x95P\xe7\x93\x96{\xcf\xff\x9e\x0d" +
+	"\x9dx\xe1Q\xc7W\x0e\xe0\xf4|{\x1b/\xdbS4" +
+	"\xbd\xdd\xd4y\xa9\xfe\xc9\xef\x07\xb7\xf1\xde\xfc{\x08\x80" +
+	"\xb5\x04\xf8\x9f_\xfe\xe3\xd27\xae\xff\xd5c\xe0\x9b(" +
+	"V\xfb\xf7d\xa2\xcb\x0b\xe6\xde\xb5=q\xf8q\x90k" +
+	"<\xfd\xc5Z{h\xb5=t\xb6z\xf8\xf1\x03\x0bW" +
+	">YD\xe7\xd5\x02O|\xaa\xfdH\xea\xaa\x15\xa4\xae" +
+	"\xda\xa8\x94\xa9\xfd\x17@\xeb\x09\xf1[\x0f\xe3\xff6?" +
+	"\x13X\xa9\xa2\xee\x01Z\xe9\xd3s\xbe\xbc\xe8\xdc\xea=" +
+	"c4\x11WD\x1f\xe9\xbd\xda+\x12\xd6\x09\x12\xd6E" +
+	"\xdb\xea\xea\xa2\x08h=\xf6P\xe4\xd5\xbe7\x8f\x8f\x81" +
+	"8\x9b\x1bG\x9f\xa5\xf5SQZSO\xc3V\xd4\x8f" +
+	"\x00Zw\xfe\xa1k\xf3\xc5\x13\xdb\x8e\x05\xd6\x1c\xae\xb7" +
+	"\x09pz\xc3\xdc\x1d\xaf6\x1cx\x16\xc4\xd9\xa1\xe0\x1c" +
+	"\x92Z\x7fY\xca\xd3\x14\x89\\=\x8f\x89\x9d\xf5\x1c\x02" +
+	"X3\xad#\xf7}{\xea\xb3?)\x86\xb7m\xad\xbf" +
+	"\x0e\xa5\xdd6~'\xe1\xf79\xf8\xbf[|\xec\x91\xf6" +
+	"\xaf\xed:9n\xe1\x9f\xd2\xc2\xcf\x8e\xfe\xdbk\xaf\xef" +
+	"\xddx\xba(TxR:S\x7fY\x1a\xae\x17\xa4\xe1" +
+	"\xfa\xa8\xf4\x9dz2\xda\x91M=[/\xbe\xf9\xe1\x0b" +
+	"\x81y\xba\x1a\xee\xa1y\xee}\xfc\xf3o\xfc\xeb\x1f\xcf" +
+	"\xbc\x18\xf8\xb2\xb4\xe1^\xfa\x12\xde\xdf\xfc\xb7\xcfU>" +
+	"\xf9\xf3\x92\xe8\xaak\x98\x8a\xd2\xd2\x06Z\xa9\xb5\xa1S" +
+	"\xeak\xa0\xe0\xfaP\xf9\xdc\x13\xc7\x85\xe1\xdf\x94\xa0\xd7" +
+	"7p(}\xd1F\xf76tJ\xbbl\xf4\xe7\xaec" +
+	"\xa3=U\xe1\xdf\x82X\xe3\xf1)\xd3`3r\xb8\x81" +
+	"H\xd1\xbe~\xb4\xee\xaf\x8d\xfd\xe7\xc9\x97|q*x" +
+	"\x84\x14\x18k\x10\xa4\xb1\x86h\xdb\xd9\x06\xdb\x99?;" +
+	"ux\xe8\xe8\xf3co\x04\xd2\xcd\xbb\x0b6\xd1>\x0e" +
+	"\xdc\xc5\xaaj\xa5s\x17h\xaa\xaa\xc0T\x1c\xa9tv" +
+	"\xc1y\xe9\xd2\x02A\xba\xb4 \xda6c\xe1g8@" +
+	"\xab\xe5\xde\x0b?\xdap\\\xb9\x18\x0c\x86/.\xd2I" +
+	"7\xb6\x88t\x8b\xae\x8e\xde\xfb\xd8\xfb\xc9\x8b\xc5<\x9b" +
+	"B\x13\xee]t^\xba\x7f\x91 \xdd\xbf(\xda\xf6\xd4" +
+	"\xa2\xd7h\xc2i_\xde\xfa\xf4b\xf3\xabo\x15\xb9J" +
+	" \xf8\xc3\xcd\x97\xa5\x1f6\x0b\xd2\x0f\x9b\xa3m/7" +
+	"\x7f\x9dvrp\xd9g\xdf\x8f\xff\xec\xf1K\x85x&" +
+	"5\xdb\xb6\xb6<@\xeb\xefn\xa1h\xfd\xe5\xd9\xf9\xb7" +
+	"\xf0\x9f:\xfdN`\xabo\xb7\xd8\xf9\xf3\x9f\x9f?\xb0" +
+	"e\xd7\x99s\xef\x14;Az\xa5\xe5\xb2\xf4\xbb\x16Z" +
+	"\xf0\xf5\x96\x93R_\xab\x00`\xc5\xbe\xf5\xfd'\xaa\x0f" +
+	"}\xf0~\x09u\xd7\xb4~$\xc9\x04I\xdc\xde\xcac" +
+	"\xe2\x8eV\x9b\x8a\x8d\x95W6\xcc\xfc\xdd\xa9\x0fJ\xe0" +
+	"r\xebG\xce\x8c\x89;\x08\x9er\xe0\xcf=\x7f\xe9\xe3" +
+	"\xcd?y\xe9\x83\x12U\xfaZ\xafH*\xc1%\xd6z" +
+	"R:k\xab\x92\x1b\xbdqK\xc5\xfeg>\x0c\x90\xf0" +
+	"\xc7\xadvL\xab\xe9\xe6\xdb\x8e\xed\xfd\xc1\xff\x95\xac\xfa" +
+	"T\xeb\x15\xe9\xb8\xbd\xea1Z\xf5\x94\xb3\xea\x9d\xdf~" +
+	"\xeb\xe9o\xeez\xb2\x04\xde\xf6\xef\xadKP\xfa/\x1b" +
+	"\x7f\x8a\xf0\xbf \xbc\xe5\xfd\x9d\xb0\x92Z\xd6\xd4\xb5\xf4" +
+	"\xcd\\\xe1\x9f\xe6\xa4\x92\xcb\xe6\x96w\xebQ-\xc9\x0c" +
+	"\xa3\x1bQ\x0e!g\xbd;z\xf3\x0d\xd7\xdd9v\x02" +
+	"\xe4\x10\x87+\"\x88\xd3\x01D\xdcdu\xeb6l=" +
+	"\xf0\xc6 \x80<\x87\x0f\x01\x84\x10@<\xdc\x08 \x1f" +
+	"\xe4Q~\x88C\xc4\x08\x92\xec;5\x00\xf2!\x1e\xe5" +
+	"\xefq(r\xa1\x08r\x00\xe2w\xfb\x01\xe4\x87x\x94" +
+	"\x1f\xe3P\xe41\x82<\x80\xf8\xc8&\x00\xf9\x9fx\x94" +
+	"\xff\x83C1\xc4E0\x04 \x1e_\x0e \x1f\xe3Q" +
+	">\xc5\xa1X\xc1G\xb0\x02@\xfc1\x09\x9f\xe3Q\xfe" +
+	"O\x0e\xc3\xba\x96f8\x1d8\x9c\x0e(\xe4\xd4\x14\x86" +
+	"\x80\xc3\x10\xa0\x95V\xb2\xa9\xb4\x96\xdc\x02\xc2\x8a~\x15" +
+	"+\x81\xc3J@+\xabd\x98\x91S\x92\xc03\x03g" +
+	"\x02v\xf3h\x8f\x9e\x09\x18O\x0e\xeaZ>\xe7N\x16" +
+	"O\xa9\x83\xcc0\xdd\x9f\x9e\xd5\xf8\xf1V\xdb\xc0\xccT" +
+	"\xb7\xa2\xb3\xac\x09`[\x8e\xaf\x00\xf0R\x0d\xba\x0c\x17" +
+	"\xc5u\xc0\x89S\x04Kg\x86\x96\xde\xc6t\x00\xe8 " +
+	";\xa3\x9f|\x00\xbcEBE\xae\xb1\x17h\xd6YR" +
+	"\xd3S\xb5=\xcc\xc8\x0bi\xd3(\xa7\xd2*\x9d\xa5\x1c" +
+	"\x9d\xd0\xf4Ur\xf3\x10\xbaUJ\x14\x97\x00'V\x08" +
+	"\xd1\xa4\x96\xcf\x9a\x7f\x862Jj\xb8\xb6[\xd1\x95\x0c" +
+	"\x1a\xe5\xb0\xab\xdc_CJv\x90\x91\xe6\xe1\xfc\x04\x9a" +
+	"w\xe7\xfb\xd3\xaa1\xc4R01\x097[.\x12\xc2" +
+	"\xa9\xf56\x0dC\x1e\x0dg,\x01\x90\xabx\x94#\x1c" +
+	"F\x99\xaek\xfad>\xdc\x98\xc9\x8c\xf3\xe1,\xdb`" +
+	"n\xbb\x82ne\x12\xb7\xde\x03\x9c\xa8\x0a\x88^\x14#" +
+	"\xb8\xedR_\x0fpb\xaf\x80\x9c\xd7\x83\xa0[\x89\xc4" +
+	"\xae\xe5\xc0\x89\xed\x02\xf2^EG\xb7\xcc\x8a\xad4n" +
+	"\xa1`\x199e{\xf6\xb6\xe1\x1c2}\x9bjh:" +
+	"t\xa0\xa5lWT3aj\x80\xb9\x0e\x8c\xb3lJ" +
+	"\xcd\x0e\xba\xe2\x1eM\x03\xcc\x14\xbc\xe6%C\x80\xc9<" +
+	"a\x98\x8a\x997\xc8o\x82\x921\xae\x11\xed\xfa-h" +
+	"\xe5\xe5\xbe\x95\xe3\x0e\x0cg\xf9\xa5\x1a\x10g\x05\x0c^" +
+	"Q\xce\xe0\xcd\xee\x1es6\xad\xd3\xbcy\x0d:\x05\xc0" +
+	"r\x95\xa7\xd1B\xd2\xa8\x96G\xb9\x85C\xd1\xcd?M" +
+	"$\\\xc0\xa3|\x0b\x87\xf1\x01MO\xb2\x14\"p\x88" +
+	"\x80\xf1\x9c\x927\xfc\x9f\xe5\x96]k\xb8\xaa\xe6\x0d\xb6" +
+	"VM\xb3\xda\xb8M\xfaq\xc6\xa8\xf1\x8d!\xe4\x0d\x86" +
+	"\xb3\xfc\x0e\xad\xc8\x12\x95e-\xe12\xa0@\x00'\xb4" +
+	"\x8cq\xccn,,S\xcbaX\xd1\x07\x8b3\xd85" +
+	"Y\xae\x10\xb1\xe5\x02\xc6\xb6Q\x89M\x8a\xfcw\xbb\xba" +
+	"\x8d\x05\xfd\xb7j|x_M\xe5\x08\x87\xe1\xfe\xb4\xd6" +
+	"\x8f3\x80\xc3\x19\xe5u\x0d\x18\xc4!\xbcg\xee\xab{" +
+	"\xdas4\xd5\x94\xc5<\xca\xb7r\x18\xd7\x99bhY" +
+	"/\xec\x0d5\xcd\xb2fg\x1e\x04J\xe8\x93\xf8{|" +
+	"\xae\xa5\xb5\xf9LYk\xb1m,k\xe2,\xbfO\x9a" +
+	"\x98\xf7\xa5\\\xb2yl\x8e\xf7r0\xb2t\xfb;\xce" +
+	"\xf2\xbb\xc4\x89W(\xe3\x99\xe2p\xaf(W1\xccf" +
+	"\xbb\x1a\\U\xaf\xe0\xc6\x8d\x1cm\xbc\x028\xac\x00," +
+	"\xd7Qt\xeaq\xc6L5;8q6\xef\xb7:u" +
+	"\x07\x07\x82\x93\xcc\xa7\xf3\xa1\xe9\x96e\xaf\xbaf%\x80" +
+	"\xdc\xc1\xa3|;\x873\xf0O\x96\xe3\xed.\xa2\xd5j" +
+	"\x1e\xe5n\x0e\xab\xb9\x8f-\xcei,\xd6\x13\xf86\x1e" +
+	"\xe5\xcfs8R\xd0\x05*\xc3l\x07KB\xe5H\xce" +
+	"\xa9\x19^/p\x8d\xc9\xa9G\xd32%u\xaeh\xa7" +
+	"k\xd5h\x9a\xf5\x1al\xb2\xde\x89|\xdek0\xb7w" +
+	"\x8ax\xc6\xddE\x1b\xda\xc1\xa3\xbc'\x90\xbcv\x13\x13" +
+	"v\xf2(\xef\xa3\xe6\x09\x9d=\xee%\xe1\xdd<\xca\xf7" +
+	"\x05\x9a\xa7\xfd4|\x0f\x8f\xf278\xc4\x90\xd3;\x8d" +
+	"\x92l\x1f\x8f\xf2A\x0e\xc3\x03j\x9a\xb9\x1b\x8f+I" +
+	"S\xd5\xb2\x18\xf6\x8f\x85\x80\x18\x06\x8ck\x03\x03\x06\xf3" +
+	"\xdc\x1a6\xd4\xbb\x18V\x01\x87U\x80\xe1\x94b*%" +
+	"\xc1\xcb\x17\x9b!\xcdV\xd8\x93;\x85\xd4\xd1xi#" +
+	"\x00\xa2\xd8\xb4\x04\x009\xb1n9\x00\xf2b\xf5:\x00" +
+	"\x0c\x8976\x02\x84\xa9\x95\x88n\xd7U\x93\xc5\x95\\" +
+	"\x8eeS\x96\xa9\xe7\xb3I\xc5d\x00\x106\x86\xb3\xc9" +
+	"O\xe4\xab\x92BR\xe4\xac\x9c\x12\xa6\xc4\xdf\x8dX\xc8" +
+	"\x10 \xe2\xf2B5(\xb7\xb3\x8c\xb2\x836\xb7Z1" +
+	"Q\xa1\x81U\xc0\xc5\xaa\xee\xfe\xb3\xf2\xba\x1bZPN" +
+	"\xbf\x84\x19\xa6r:1\x97z\xac\x84]t\xd7\x1b\x80" +
+	"\x85\x90)Pi\xcd\x12?b<*u\xf5\x14\"#" +
+	"ET*\x84\x8bBT\xfa\x12\x8f\xf2\x10E\xb4\xa9\x98" +
+	"^'m\xe5\x9c&\x9f\x01zEf\x96\x7f\x1b\x07H" +
+	"\xc2\xe24\xebng\xdad\x19\xdd\xb5\x80;\xa0\\G" +
+	"\xdd\xec6\xcbn-\x84r\xee\xf1\xd3^\xb0\x0bwo" +
+	"j\xd0\xbd7\x12\xc5~\xa7\x0bws#\x08\xd9A6" +
+	"A\x13\xc5\x97\xc9\xdf\x81E\xdck/t/\x8eDq" +
+	"\xa5\xddW\x8f\x14r\xfc'\xe8\xd1J\xd2\xf0UZ\x8d" +
+	"\x95~\x0f0\xc2\xb2\xa6\xae\xb2\x80\x87\xbc\x0b\x00\xc7C" +
+	"\x13\xc5\xa9\xe3\x04\x98\xa4\xd3\xd6-\x17\x0b\xd1\xb4\xb9\xbe" +
+	"8k-\xf1\xb3\x96\x97\xb4\x1a\xaf\x96\xb4\x1a'IZ" +
+	"\xde\x89ot\x1d\x80|\x1f\x8f\xf2!\xa7{\xcfj(" +
+	"\x00\x87BQ\x06\x0ag\xb4\x94\x9f\x9b\xecD\xe5\x16\xa3" +
+	"\x8c\x96R\x07T\x96\x02\x80\x92\x025\xd1Qf\xb2\xb4" +
+	"\xd1k\x08\xca \x9b\xac\x94\xf5\x1a\xca [\xab2\x10" +
+	"\xd2)\xc3\xee=\x0b\xc6\x92\xa6`#@\"\x84<&" +
+	"f\xa1g/i\x86-\xae\"q\x04}\x93I\"." +
+	"\x01HL'\xf9\x1c\xf4\xad&]\x8f\xeb\x00\x12\x11\x92" +
+	"\xcfC\xdfpR5\xae\x04H\xcc!y-\xfa\xa7e" +
+	")f\xcf3\x97\xe4\x0bH^\x19\x8a`%\x80T\x87" +
+	"\xcb\x01\x12\xf3H\xbe\x98\xe4BE\xc4\xbe=\\\x88=" +
+	"\x00\x89\x05$\xbf\x85\xe4U\x95\x11\xac\xa2\xfb/\xdc\x04" +
+	"\x90h!\xf9gI>E\x88\xe0\x14\x00i\x99\x8d\xbf" +
+	"\x95\xe4\xab\x91\xc3\xb0\xa9f<_\x84\x874\xff\x04\x1d" +
+	"%\x97\xa5\xdd_\x96\xce\xb6\xe6\x99a\x1a\x017\x8d\xe4" +
+	"\xb3[\xb2\xda\xf6\xac\xfb;\xaafsy\xaf\x1c\xc5\xb5" +
+	"\xbc\x19\xf8i%\x95\xe4\x10\xeba\x0a`j\xbc\xec\x0b" +
+	"\xba\x0a\xbc\xe9\x13\x82\x19\xa6\x9a\xa1b\x12\x04NH\x08" +
+	"\x83\x99\xd4\x8e\xd0\xc1'j|\xe2\x8e\xb6\x887k\xb6" +
+	"\x09,kN\xc6\x9b5\xd4I\x06xs\x8b\xc7\x9b>" +
+	"\x9b w\x90\x81S\xe8\xa7tI\xb1\x1d\xf8%\x92\x0f" +
+	"\xa1\x9f\xd5%f\xcb\xef$y\xda&\x0e\xef\x10G\xb5" +
+	"\x09\x92\"y\xce&\x8e\xd3'H\x19\x1b?Dr\xd3" +
+	"&N\x85C\x9c\xad\xb6<M\xf2\x1d6q*\x1d\xe2" +
+	"\xe4m}r$\xdf\x89\x1c\xa2\xe0\xf0f\xd8\x86\x9b$" +
+	"\xbe\xdb\xe6\x0d:\xbc\xd9e\xf3o\x07\xc9\xf7\xd8\xbc\x99" +
+	"\xe5\xf0f\xb7\x8d\xdfI\xf2}$\x9f*Dp*\xdd" +
+	"*\xda\xf8\xbbI~\x1f\xc9\xa7UEp\x1a\xbd\xf6\xd8" +
+	"\xcb\xee!\xf97H>\x1d#d;i\xd4\x9eg\x1f" +
+	"\xc9\x0f\x12\xff\xb6\xa8\xd9\x94w\x87c*\xfa \xf3\x18" +
+	"XT\xb0F\x92Z&\xa3\x04\xd0\x06K\xea\x01t\x86" +
+	"\x99C\x9a\xf75\x9cS\xcc!\x1f\xea\x9cx\x0b\xa9\xc9" +
+	"\xb9Bq\xd3Q|@Q\xd3\xfe\xc1r<\xef\xc3\xa6" +
+	"\xa6\xa5}\xfd\xb4-,k\xe0\x14\xe0pJy\x06\xad" +
+	"\x1a\x0aS\x17?YC\xe0\xf4\xfanC0\xd7c\xec" +
+	"S\xc4\xd8\x1f\xf0(\x1f\x0b4\x04c\x94g\x7fT\xb8" +
+	"ns\x1b\x82\xe3K\x0a\xd7m\xbf\xf6y#\xbeL\xc3" +
+	"_\xe4Q>\xe3\x93F|\x85\x84\xbf\xe0Q>\xe73" +
+	"F<K\xfd\xc4\xafy\x94/\xf8t\x11_'\xe4\x19" +
+	"\x1e\xe5\xb7\x8an\xeb,7\xca\x00\xc0\x8d\xa1\xe8@Z" +
+	"\xd3t\xbf\x9e\x0d\xfcf\xf7G\xd1\x97\xce^,\xd4\xb3" +
+	"pV\xf3{\x94\x89<\x1d6\xd2Z\xe9\xd5]\xc5\xe4" +
+	"\x8d\x86S\x15q\xdcise\xe1\xb4\xd9\x110_;" +
+	"Y\xeaV\x1e\xe5\xd5\x1c\x8e\x18L\xdf\xc6\xf4\xe2\xd3x" +
+	"\x94\x92\x9f1\xd9y\xb78\xe3t+a=xR+" +
+	"\xbe\xa4U\xc2z!\x9bL\xb7\xdb\x0f\xf7\x86\x1c\xdd\xbb" +
+	"|Q\xa6\x9b\xc6.\x01\xd1{\x97D\xf7\xc5\x80\xd4\xe6" +
+	"\xc4V\xba\xa5r\xdf\xc1\xd0}\x04\xa5\xc6\x9c\x13o\x14" +
+	"\x82n\xe9\xc0\xa8]\x1b;0\xee\x9c\x87;\xb0\x1b\xcb" +
+	"\xd2\xd40\xe3Z.\xe7\x1c\xf7\xfc\xcez\x9de\x98\x8e" +
+	"\x18\xca\xb7\xbc\x86\x19Wt\xf3jC\x1d\xf1\x04CW" +
+	"iQ\xfb\xa7o\x12\xf7\xf1\x13\xdd\xb7NQ\xa6\xad\xad" +
+	"\x11\xd0\x7fbD\xf79S\\\xd6\x08\x9c\xd8D&q" +
+	"\x1f/\xd0}\xb5\x15c4\xeez\xa1\x10\xed\x1d\x18\xa6" +
+	"\xadt`\xdc\xb9\xce\x1co\x8ck\xb9\xe2\x9a\xe4\x14\xa9" +
+	"\xe7\xa3\xd9l\xb1\x11V\x8e\xe8y[Z\xae\x99\xcb\xe9" +
+	"\x9a\xa9%\xb5\xf4F\x16\xd5\x0dU\xcb\xd2h\x01\xb8\x0a" +
+	"\x81\x03\xfc\xff\x01\x00q4W\x16"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{
@@ -4981,6 +5693,7 @@ func RegisterSchema(reg *schemas.Registry) {
 			0x83a55d2fe1152067,
 			0x844c1e16deeca0c0,
 			0x84994e746166c1e2,
+			0x851781bf1cb9472d,
 			0x89688d460b461b73,
 			0x91d7c994f28798c7,
 			0x9214d3a7b6d937e7,
@@ -4997,6 +5710,7 @@ func RegisterSchema(reg *schemas.Registry) {
 			0xaacfc26865ece285,
 			0xabb326e9472ded2d,
 			0xacd715e335a6d6eb,
+			0xad9953777a1c28ea,
 			0xb342298bad996916,
 			0xb72ef001a59611b2,
 			0xb98444e02b7b181b,
@@ -5010,8 +5724,10 @@ func RegisterSchema(reg *schemas.Registry) {
 			0xd0dcfbb4e354ad8a,
 			0xd3b306c09c2e890f,
 			0xda7907c1b24f61f9,
+			0xde0f08528d65124f,
 			0xe289738e258d4d3d,
 			0xe3b9c3a76899c8ce,
+			0xe4e0132408657a8b,
 			0xe761c14eb8e48a30,
 			0xe763f7ac8a1f441f,
 			0xe886742cb6717b0b,

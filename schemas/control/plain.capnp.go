@@ -63,6 +63,7 @@ type Change struct {
 	Note     string       `capnp:"note"`
 	Kind     string       `capnp:"kind"`
 	Target   string       `capnp:"target"`
+	Slot     string       `capnp:"slot"`
 }
 
 // StatusCodec converts between Status and StatusMsg.

@@ -148,6 +148,7 @@ type Credd struct {
 	Secrets       []Secret `capnp:"secrets"`
 	Rules         []Rule   `capnp:"rules"`
 	APIs          []API    `capnp:"apis"`
+	TokenBudget   int64    `capnp:"tokenBudget"`
 }
 
 // CreddChangeCodec converts between CreddChange and CreddChangeMsg.
@@ -155,9 +156,12 @@ var CreddChangeCodec = link.NewCodec[CreddChange](CreddChangeMsg_TypeID, NewRoot
 
 // CreddChange is the schema's struct of that name, which explains its fields.
 type CreddChange struct {
-	Name  string `capnp:"name"`
-	Value string `capnp:"value"`
-	Whole Credd  `capnp:"whole"`
+	Name      string `capnp:"name"`
+	Value     string `capnp:"value"`
+	Whole     Credd  `capnp:"whole"`
+	Renewable bool   `capnp:"renewable"`
+	Advice    string `capnp:"advice"`
+	Unchanged bool   `capnp:"unchanged"`
 }
 
 // RuleCodec converts between Rule and RuleMsg.
@@ -172,6 +176,8 @@ type Rule struct {
 	PerMinute   uint32   `capnp:"perMinute"`
 	IgnoreCase  bool     `capnp:"ignoreCase"`
 	LFSDownload bool     `capnp:"lfsDownload"`
+	GitPush     bool     `capnp:"gitPush"`
+	Branches    string   `capnp:"branches"`
 }
 
 // APICodec converts between API and APIMsg.
@@ -199,4 +205,7 @@ type Secret struct {
 	Origins     []string `capnp:"origins"`
 	Headers     []string `capnp:"headers"`
 	ReadOnly    bool     `capnp:"readOnly"`
+	Parameters  []string `capnp:"parameters"`
+	Renewable   bool     `capnp:"renewable"`
+	Signs       bool     `capnp:"signs"`
 }

@@ -196,6 +196,10 @@ struct Credd $Go.name("CreddMsg") {
   secrets @3 :List(Secret);
   rules @4 :List(Rule);
   apis @5 :List(Api) $Go.name("APIs");
+
+  tokenBudget @6 :Int64;
+  # Once the VM has used so many tokens, its model requests are refused. Zero is
+  # no limit.
 }
 
 struct CreddChange $Go.name("CreddChangeMsg") {
@@ -205,8 +209,18 @@ struct CreddChange $Go.name("CreddChangeMsg") {
   value @1 :Text;
 
   whole @2 :Credd;
-  # With no name, this replaces the secrets, the rules and the APIs. A secret that
-  # has no value keeps its old one. A CA is added to the others, and roots are kept.
+  # With no name, this replaces the secrets, the rules, the APIs and the budget. A
+  # secret that has no value keeps its old one. A CA is added to the others, and
+  # roots are kept.
+
+  renewable @3 :Bool;
+  # As in a Secret. Such a change also answers credd's question for a new value.
+
+  advice @4 :Text;
+  # What the user must do, if the secret can no longer be renewed.
+
+  unchanged @5 :Bool;
+  # The change is only an answer, and the secret keeps its value.
 }
 
 struct Rule $Go.name("RuleMsg") {
@@ -228,6 +242,11 @@ struct Rule $Go.name("RuleMsg") {
 
   lfsDownload @6 :Bool $Go.name("LFSDownload");
   # The body must be a batch request of Git LFS that asks for downloads.
+
+  gitPush @7 :Bool;
+  branches @8 :Text;
+  # The body must be a push that deletes no ref. If there is a glob of branches,
+  # it may change only those.
 }
 
 struct Api $Go.name("APIMsg") {
@@ -267,11 +286,23 @@ struct Secret $Go.name("SecretMsg") {
 
   readOnly @5 :Bool;
   # It is sent only with GET and HEAD.
+
+  parameters @6 :List(Text);
+  # The parameters of a query in which it may be set.
+
+  renewable @7 :Bool;
+  # A process on the host reads the journal, and answers a "rejected" line about
+  # this secret with a CreddChange.
+
+  signs @8 :Bool;
+  # The value is an AWS profile's keys, as internal/awskeys writes them. They are
+  # set nowhere, and sign the requests whose key id is the placeholder.
 }
 
 # The kinds of API. Of the last, credd knows neither the paths nor the bodies.
 const anthropicAPI :Text = "anthropic";
 const openAIAPI :Text = "openai";
+const chatGPTAPI :Text = "chatgpt";
 const googleAPI :Text = "google";
 const otherAPI :Text = "other";
 

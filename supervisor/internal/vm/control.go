@@ -20,6 +20,9 @@ const (
 
 	// maxSettings keeps a daemon's settings, with every change so far, within the message that its successor gets.
 	maxSettings = spawn.MaxMessage / 2
+
+	// maxInSlot is how many changes with one slot are kept. They are a key's values, and credd scrubs former ones too.
+	maxInSlot = 8
 )
 
 // A controlServer is all that the quoll command can ask of the supervisor. control.capnp describes each call.
@@ -112,11 +115,31 @@ func (v *VM) changeSettings(change control.Change) error {
 	if change.Role == netd {
 		v.allowList.Store(allowlist.New(change.Floor))
 	}
-	program.Settings = slices.Concat(program.Settings, change.Settings)
-	deliverChange(daemon, slices.Clone(change.Settings))
+	change.Settings = slices.Clone(change.Settings) // It lies in the call's message.
+	program.Settings, v.changes[change.Role] = withChange(program.Settings, v.changes[change.Role], change)
+	deliverChange(daemon, change.Settings)
 	// The daemon asks again only once that change is in force, so an empty one waits for that.
 	deliverChange(daemon, nil)
 	return nil
+}
+
+// withChange adds a change to a daemon's settings, which end with the earlier ones. If the change's slot is full, the
+// oldest in it goes, so that a key can be renewed without end.
+func withChange(settings []byte, earlier []control.Change, change control.Change) ([]byte, []control.Change) {
+	start := len(settings)
+	inSlot := 1
+	for i, old := range slices.Backward(earlier) {
+		start -= len(old.Settings)
+		if old.Slot != "" && old.Slot == change.Slot {
+			inSlot++
+		}
+		if inSlot > maxInSlot {
+			settings = slices.Concat(settings[:start], settings[start+len(old.Settings):])
+			earlier = slices.Delete(earlier, i, i+1)
+			break
+		}
+	}
+	return slices.Concat(settings, change.Settings), append(earlier, change)
 }
 
 // deliverChange returns when the daemon has asked for the change, or has ended. One that is too slow is killed.

@@ -39,7 +39,9 @@ var processes = map[string]process{
 	credd: {
 		restart:            []string{netd, credd},
 		diesWithSupervisor: true,
-		events:             []string{audit.EventSecret, audit.EventMask, audit.EventDeny},
+		events: []string{
+			audit.EventSecret, audit.EventMask, audit.EventDeny, audit.EventModel, audit.EventTool, audit.EventRejected,
+		},
 	},
 }
 

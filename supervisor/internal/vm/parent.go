@@ -29,7 +29,7 @@ func (p parentServer) capability() capnp.Client {
 	case netd:
 		return capnp.Client(control.NetdParent_ServerToClient(p))
 	case credd:
-		return capnp.Client(control.LiveParent_ServerToClient(p))
+		return capnp.Client(control.CreddParent_ServerToClient(p))
 	default:
 		return capnp.Client(control.FsdParent_ServerToClient(p))
 	}
@@ -77,6 +77,18 @@ func (p parentServer) AwaitChange(ctx context.Context, call control.LiveParent_a
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+func (p parentServer) Count(_ context.Context, call control.CreddParent_count) error {
+	var params struct{ Entries []audit.Usage }
+	if err := pogs.Extract(&params, control.CreddParent_count_Params_TypeID, capnp.Struct(call.Args())); err != nil {
+		return err
+	}
+	spent, err := p.vm.ledger.Add(params.Entries)
+	if err != nil {
+		return err
+	}
+	return setResults(call.AllocResults, control.CreddParent_count_Results_TypeID, struct{ Spent int64 }{spent})
 }
 
 func (p parentServer) Resolver(_ context.Context, call control.NetdParent_resolver) error {

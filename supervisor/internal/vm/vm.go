@@ -24,6 +24,7 @@ import (
 	"quoll/internal/logs"
 	"quoll/internal/spawn"
 	"quoll/internal/vmdir"
+	"quoll/schemas/control"
 	"quoll/schemas/plan"
 	"quoll/supervisor/internal/allowlist"
 	"quoll/supervisor/internal/child"
@@ -42,6 +43,7 @@ type VM struct {
 	plan      *plan.Plan
 	log       logs.Logger
 	journal   *journal.Journal
+	ledger    *journal.Ledger
 	allowList atomic.Pointer[allowlist.List]
 	sockets   *socketTable
 	restarts  *rate.Limiter
@@ -66,8 +68,10 @@ type VM struct {
 	forced bool
 
 	// spawnMu is held while a child starts, so that none starts after the end. It also guards the programs'
-	// settings in plan, and lifeline.
+	// settings in plan, changes and lifeline.
 	spawnMu sync.Mutex
+	// changes has, for each role, the changes that lie at the end of its program's settings.
+	changes map[string][]control.Change
 	// lifeline is the pipe that ties the hypervisor's life to vmmd's. It is nil once the hypervisor has been started.
 	lifeline []*os.File
 
@@ -97,6 +101,8 @@ func New(p *plan.Plan) (*VM, error) {
 	v := &VM{
 		plan:      p,
 		log:       logs.New(journal.Log(filepath.Join(p.Folder, vmdir.LogName)), "time"),
+		ledger:    journal.NewLedger(p.Journal, p.ID),
+		changes:   map[string][]control.Change{},
 		sockets:   newSocketTable(p.VmmdHasNic),
 		restarts:  rate.NewLimiter(rate.Every(restartInterval), restartBurst),
 		files:     map[string][]spawn.File{},

@@ -90,12 +90,19 @@ func (j Journal) End() Cursor {
 
 // Used returns how much of the host's disk the journal's files take.
 func (j Journal) Used() int64 {
-	return sparse.Used(j.Path) + sparse.Used(j.Path+vmdir.RotatedSuffix) + sparse.Used(j.Path+vmdir.KeptSuffix)
+	used := sparse.Used(j.Path)
+	for _, suffix := range []string{vmdir.RotatedSuffix, vmdir.KeptSuffix, vmdir.LedgerSuffix} {
+		used += sparse.Used(j.Path + suffix)
+	}
+	return used
 }
 
 // Remove deletes the journal's files. The one by which List finds it goes last.
 func (j Journal) Remove() error {
-	for _, suffix := range []string{vmdir.NewKeptSuffix, vmdir.KeptSuffix, vmdir.RotatedSuffix} {
+	suffixes := []string{
+		vmdir.NewLedgerSuffix, vmdir.LedgerSuffix, vmdir.NewKeptSuffix, vmdir.KeptSuffix, vmdir.RotatedSuffix,
+	}
+	for _, suffix := range suffixes {
 		if err := os.Remove(j.Path + suffix); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
