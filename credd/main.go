@@ -3,14 +3,21 @@
 package main
 
 import (
+	"context"
+
+	"capnproto.org/go/capnp/v3"
+	"capnproto.org/go/capnp/v3/pogs"
+
 	"quoll/credd/internal/broker"
 	"quoll/credd/internal/memory"
+	"quoll/credd/internal/meter"
 	"quoll/internal/audit"
 	"quoll/internal/ipc/daemon"
 	"quoll/internal/ipc/interceptwire"
 	"quoll/internal/ipc/link"
 	"quoll/internal/ipc/mux"
 	"quoll/internal/logs"
+	"quoll/schemas/control"
 	"quoll/schemas/settings"
 )
 
@@ -34,7 +41,7 @@ func run() error {
 		})
 	})
 	netd := interceptwire.NewSession(budget.Meter(link.InheritedSocket("intercept")), mux.Even)
-	b, err := broker.New(config, netd, budget, recorder(supervisor))
+	b, err := broker.New(config, netd, budget, recorder(supervisor), ledger(supervisor))
 	if err != nil {
 		return err
 	}
@@ -68,5 +75,22 @@ func recorder(supervisor *daemon.Supervisor) func(audit.Event) {
 		} else {
 			supervisor.Record(event)
 		}
+	}
+}
+
+// ledger has the supervisor keep the count of tokens, which must outlast this process.
+func ledger(supervisor *daemon.Supervisor) meter.Ledger {
+	return func(entries []audit.Usage) (int64, error) {
+		setEntries := func(params control.CreddParent_count_Params) error {
+			plain := struct{ Entries []audit.Usage }{entries}
+			return pogs.Insert(control.CreddParent_count_Params_TypeID, capnp.Struct(params), &plain)
+		}
+		future, release := control.CreddParent(supervisor.Client).Count(context.Background(), setEntries)
+		defer release()
+		results, err := future.Struct()
+		if err != nil {
+			return 0, err
+		}
+		return results.Spent(), nil
 	}
 }

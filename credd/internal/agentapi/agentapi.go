@@ -57,7 +57,7 @@ func (a *API) Admit(r *http.Request, secrets []settings.Secret) *rules.Refusal {
 	if a.provider == nil {
 		return a.admitCredential(r, secrets, credentialRequired)
 	}
-	target, refusal := a.findEndpoint(r)
+	target, refusal := a.findEndpoint(r, secrets)
 	if refusal != nil {
 		return refusal
 	}
@@ -68,7 +68,7 @@ func (a *API) Admit(r *http.Request, secrets []settings.Secret) *rules.Refusal {
 }
 
 // findEndpoint normalises the request's path, and returns what may be sent there.
-func (a *API) findEndpoint(r *http.Request) (endpoint, *rules.Refusal) {
+func (a *API) findEndpoint(r *http.Request, secrets []settings.Secret) (endpoint, *rules.Refusal) {
 	path, err := httppath.Normalise(r.URL.EscapedPath())
 	if err != nil {
 		return endpoint{}, refuse("its path cannot be judged, since " + err.Error())
@@ -93,7 +93,7 @@ func (a *API) findEndpoint(r *http.Request) (endpoint, *rules.Refusal) {
 			return endpoint{}, refuseProviderTool("this path")
 		}
 		if !target.needsOwnLogin || a.config.OwnLogin {
-			return target, a.admitQuery(r)
+			return target, a.admitQuery(r, secrets)
 		}
 	}
 	if slices.ContainsFunc(a.paths, func(p httppath.Pattern) bool { return p.Matches(path, r.URL.RawQuery) }) {
@@ -105,13 +105,13 @@ func (a *API) findEndpoint(r *http.Request) (endpoint, *rules.Refusal) {
 
 // admitQuery allows only the listed parameters, since a parameter can hold a key, or override the method or the body's
 // type.
-func (a *API) admitQuery(r *http.Request) *rules.Refusal {
+func (a *API) admitQuery(r *http.Request, secrets []settings.Secret) *rules.Refusal {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
 		return refuse("its query is malformed")
 	}
-	for name := range query {
-		if !slices.Contains(a.provider.parameters, name) {
+	for name, values := range query {
+		if !slices.Contains(a.provider.parameters, name) && !isOurParameter(name, values, secrets) {
 			return refuse("the agent does not need the query parameter " + quote(name))
 		}
 	}

@@ -57,10 +57,12 @@ func (a *API) admitCredential(r *http.Request, secrets []settings.Secret, need c
 	if err != nil {
 		return refuse("its query is malformed")
 	}
-	for name := range query {
-		if credentialParameter.MatchString(fold(name)) {
+	for name, values := range query {
+		isOurs := isOurParameter(name, values, secrets)
+		if !isOurs && credentialParameter.MatchString(fold(name)) {
 			return refuseCredential(name)
 		}
+		hasOurs = hasOurs || isOurs
 	}
 	if !hasOurs && need == credentialRequired {
 		return refuse("it does not carry this VM's key")
@@ -75,6 +77,13 @@ func refuseCredential(place string) *rules.Refusal {
 func isKeyHeader(name string, secrets []settings.Secret) bool {
 	return slices.Contains(KeyHeaders, name) ||
 		slices.ContainsFunc(secrets, func(s settings.Secret) bool { return slices.Contains(s.Headers, name) })
+}
+
+// isOurParameter reports whether a parameter of the query is one that a secret names, and holds just its placeholder.
+func isOurParameter(name string, values []string, secrets []settings.Secret) bool {
+	return slices.ContainsFunc(secrets, func(s settings.Secret) bool {
+		return slices.Contains(s.Parameters, name) && slices.Equal(values, []string{s.Placeholder})
+	})
 }
 
 // isPlaceholder is false if anything but a scheme stands beside the placeholder, since a server may read a list and use

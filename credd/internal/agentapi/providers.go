@@ -80,6 +80,40 @@ var (
 	jsonEndpoint = endpoint{methods: post, body: checkedJSON}
 )
 
+var openAIProvider = &provider{
+	endpoints: slices.Concat(
+		jsonEndpoint.at(`/responses /responses/compact /responses/input_tokens /chat/completions
+				/memories/trace_summarize /images/generations /images/edits`),
+		readEndpoint.at("/models /models/*"),
+		endpoint{methods: post, body: checkedJSON, needsProviderTools: true}.at("/alpha/search"),
+	),
+	parameters: []string{"client_version", "api-version"},
+	headers: regexp.MustCompile(`^(openai-beta|originator|version|(session|thread|conversation)[-_]id|` +
+		`x-codex-[a-z0-9-]+|x-openai-(subagent|memgen-request|internal-codex-[a-z-]+))$`),
+	opaque: strings.Fields(`tools.parameters tools.outputschema function.parameters format.schema jsonschema.schema
+			input.arguments input.action input.internalchatmessagemetadatapassthrough content.annotations`),
+	forbidden: []string{"prompt.id"}, // A stored prompt brings its own tools.
+	toolTypes: regexp.MustCompile(`^(function|custom|namespace|tool_search|` +
+		`local_shell|apply_patch|image_generation)$`),
+	toolTypeFields: []string{"tools.type"},
+}
+
+// chatGPT is OpenAI's API as Codex reaches it with a subscription. The same token opens the user's conversations, cloud
+// tasks and connected apps at this host, and none of those is listed.
+func chatGPT() *provider {
+	p := *openAIProvider
+	p.endpoints = slices.Concat(
+		jsonEndpoint.at(`/codex/responses /codex/responses/compact /codex/memories/trace_summarize
+			/codex/images/generations /codex/images/edits`),
+		// Codex reads its models, the plan's limits, and an organisation's settings.
+		readEndpoint.at(`/codex/models /wham/usage /wham/accounts/check /wham/config/bundle /wham/config/requirements
+			/wham/settings/user`),
+		endpoint{methods: post, body: checkedJSON, needsProviderTools: true}.at("/codex/alpha/search"),
+	)
+	p.headers = regexp.MustCompile(openAIProvider.headers.String() + `|^chatgpt-account-id$`)
+	return &p
+}
+
 var providers = map[string]*provider{
 	settings.AnthropicAPI: {
 		endpoints: slices.Concat(
@@ -103,23 +137,8 @@ var providers = map[string]*provider{
 			`tool_search_tool_(regex|bm25))(_\d{8})?)$`),
 		toolTypeFields: []string{"tools.type", "definition.type"},
 	},
-	settings.OpenAIAPI: {
-		endpoints: slices.Concat(
-			jsonEndpoint.at(`/responses /responses/compact /responses/input_tokens /chat/completions
-				/memories/trace_summarize /images/generations /images/edits`),
-			readEndpoint.at("/models /models/*"),
-			endpoint{methods: post, body: checkedJSON, needsProviderTools: true}.at("/alpha/search"),
-		),
-		parameters: []string{"client_version", "api-version"},
-		headers: regexp.MustCompile(`^(openai-beta|originator|version|(session|thread|conversation)[-_]id|` +
-			`x-codex-[a-z0-9-]+|x-openai-(subagent|memgen-request|internal-codex-[a-z-]+))$`),
-		opaque: strings.Fields(`tools.parameters tools.outputschema function.parameters format.schema jsonschema.schema
-			input.arguments input.action input.internalchatmessagemetadatapassthrough content.annotations`),
-		forbidden: []string{"prompt.id"}, // A stored prompt brings its own tools.
-		toolTypes: regexp.MustCompile(`^(function|custom|namespace|tool_search|` +
-			`local_shell|apply_patch|image_generation)$`),
-		toolTypeFields: []string{"tools.type"},
-	},
+	settings.OpenAIAPI:  openAIProvider,
+	settings.ChatGPTAPI: chatGPT(),
 	settings.GoogleAPI: {
 		endpoints: slices.Concat(
 			jsonEndpoint.at(`/v1*/models/*:generateContent /v1*/models/*:streamGenerateContent /v1*/models/*:countTokens

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"quoll/credd/internal/rules"
+	"quoll/credd/internal/sigv4"
 	"quoll/schemas/settings"
 )
 
@@ -22,13 +23,14 @@ func (c *connection) isHost(host string) bool {
 
 // admit returns nil if the request may be sent. It changes the request into exactly the one that it has checked: its
 // path, headers, body and context.
-func (c *connection) admit(r *http.Request, k *keys) *rules.Refusal {
+func (e *exchange) admit(r *http.Request) *rules.Refusal {
+	k := e.keys
 	method := strings.ToUpper(r.Method)
 	switch {
-	case k.origins[c.address] == nil:
+	case k.origins[e.address] == nil:
 		return &rules.Refusal{Reason: "it no longer has a key or a rule; connect again"}
 	//guard:key-host
-	case !c.isHost(r.Host):
+	case !e.isHost(r.Host):
 		return &rules.Refusal{Reason: fmt.Sprintf("its Host is %.100q", r.Host)}
 	case r.URL.Opaque != "":
 		return &rules.Refusal{Reason: "its target is not a path"}
@@ -36,30 +38,37 @@ func (c *connection) admit(r *http.Request, k *keys) *rules.Refusal {
 	case method == http.MethodTrace || method == "TRACK" || method == http.MethodConnect:
 		return &rules.Refusal{Reason: "that method is never sent to an intercepted host"}
 	}
-	secrets := k.boundTo(c.address)
-	if api := k.apis[c.address]; api != nil {
-		if refusal := api.Admit(r, secrets); refusal != nil {
+	if api := k.apis[e.address]; api != nil {
+		if refusal := api.Admit(r, e.secrets); refusal != nil {
 			return refusal
 		}
-		k.leases.cancelOnEnd(r, leaseKey{origin: c.address})
+		k.leases.cancelOnEnd(r, leaseKey{origin: e.address})
 	}
-	for _, secret := range secrets {
-		if !hasPlaceholder(r.Header, secret) {
+	for _, secret := range e.secrets {
+		if !hasPlaceholder(r, secret) {
 			continue
 		}
-		if refusal := admitUse(r, secret); refusal != nil {
+		if refusal := e.admitUse(r, secret); refusal != nil {
 			return refusal
 		}
-		k.leases.cancelOnEnd(r, leaseKey{origin: c.address, secret: secret.Name})
+		k.leases.cancelOnEnd(r, leaseKey{origin: e.address, secret: secret.Name})
 	}
-	return k.origins[c.address].Admit(r)
+	return k.origins[e.address].Admit(r)
 }
 
 // admitUse checks a request that has a secret's placeholder.
-func admitUse(r *http.Request, secret settings.Secret) *rules.Refusal {
+func (e *exchange) admitUse(r *http.Request, secret settings.Secret) *rules.Refusal {
 	if secret.Value == "" {
 		const reason = "the key %s has been removed; to give it another, run `quoll secret set %[1]s` on the host"
+		if advice := e.renewals.adviceFor(secret.Name); advice != "" {
+			return rules.RefuseModelRequest(advice)
+		}
 		return &rules.Refusal{Reason: fmt.Sprintf(reason, secret.Name)}
+	}
+	if secret.Signs {
+		var refusal *rules.Refusal
+		e.signature, refusal = sigv4.Parse(r)
+		return refusal
 	}
 	//guard:mirror-token
 	if secret.ReadOnly {

@@ -5,12 +5,15 @@ package broker
 
 import (
 	"crypto/x509"
-	"maps"
 	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 
 	"quoll/credd/internal/authority"
 	"quoll/credd/internal/coding"
 	"quoll/credd/internal/memory"
+	"quoll/credd/internal/meter"
+	"quoll/credd/internal/scrub"
 	"quoll/internal/audit"
 	"quoll/internal/ipc/mux"
 	"quoll/schemas/settings"
@@ -26,26 +29,33 @@ type Broker struct {
 	authority authority.Authority
 	roots     []byte // parsed once they are needed
 	keys      atomic.Pointer[keys]
-	names     atomic.Pointer[map[string]string] // of secrets, by each value that they have had
+	renewals  renewals
+	account   *meter.Account
 
 	budget        *memory.Budget
 	decoders      *coding.Pool
+	heldBodies    *semaphore.Weighted // in bytes
 	exchangeSlots chan struct{}
 	transports    *transports // nil until an origin is intercepted
 }
 
 // New prepares a broker whose every connection goes through netd.
-func New(config settings.Credd, netd *mux.Session, budget *memory.Budget, record func(audit.Event)) (*Broker, error) {
+func New(
+	config settings.Credd, netd *mux.Session, budget *memory.Budget, record func(audit.Event), ledger meter.Ledger,
+) (*Broker, error) {
 	b := &Broker{
 		netd:          netd,
 		record:        record,
 		roots:         config.Roots,
 		budget:        budget,
 		decoders:      coding.NewPool(),
+		renewals:      renewals{questions: map[string]question{}, advice: map[string]string{}},
+		heldBodies:    semaphore.NewWeighted(maxHeld),
 		exchangeSlots: make(chan struct{}, maxExchanges),
 	}
 	b.keys.Store(noKeys())
-	b.names.Store(&map[string]string{})
+	quiet := scrub.Masker{Current: func() *scrub.Scrubber { return b.keys.Load().scrubber }, Found: func(string) {}}
+	b.account = meter.NewAccount(ledger, record, quiet.Text)
 	return b, b.Change(settings.CreddChange{Whole: config})
 }
 
@@ -66,11 +76,11 @@ func (b *Broker) Change(change settings.CreddChange) error {
 		roots.AppendCertsFromPEM(b.roots)
 		b.transports = newTransports(b.dial, roots)
 	}
-	names := maps.Clone(*b.names.Load())
-	for _, secret := range changed.secrets {
-		names[secret.Value] = secret.Name
-	}
-	b.names.Store(&names)
 	b.keys.Store(changed)
+	if change.Name == "" {
+		b.account.SetBudget(config.TokenBudget)
+	} else {
+		b.renewals.answer(change.Name, change.Advice)
+	}
 	return nil
 }

@@ -14,10 +14,13 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"quoll/credd/internal/meter"
 	"quoll/credd/internal/rules"
 	"quoll/credd/internal/scrub"
+	"quoll/credd/internal/sigv4"
 	"quoll/internal/audit"
 	"quoll/internal/hint"
+	"quoll/schemas/settings"
 )
 
 // forwardingFields are taken out by the library, as for a proxy that the origin trusts.
@@ -29,9 +32,15 @@ type exchange struct {
 	keys   *keys // as they were at its start, so that a key is never used under other rules than its own
 	masker scrub.Masker
 	event  audit.Event // what its lines in the journal have in common
-	used   []string    // the names of the secrets that the request carries
 	margin int64       // by which a range is widened
 	active int64       // how many were in progress when it began
+
+	secrets   []settings.Secret // those that are bound to the origin
+	signature *sigv4.Request    // nil unless the request is to be signed
+
+	// For a model request, one of these is set.
+	charge        *meter.Charge
+	isModelSocket bool
 
 	progressed atomic.Bool                   // the origin has sent something since lifetime last looked
 	refusal    atomic.Pointer[rules.Refusal] // of its body
@@ -43,6 +52,7 @@ type exchange struct {
 
 func newExchange(c *connection) *exchange {
 	e := &exchange{connection: c, keys: c.keys.Load(), reported: map[audit.Event]bool{}}
+	e.secrets = e.keys.boundTo(c.address)
 	e.masker = scrub.Masker{
 		Current: func() *scrub.Scrubber { return c.keys.Load().scrubber },
 		Found:   func(key string) { e.reportKey(key, "") },
@@ -53,9 +63,8 @@ func newExchange(c *connection) *exchange {
 // reportKey journals, once for each exchange, that a key was found in the response.
 func (e *exchange) reportKey(key, reason string) {
 	event := e.event
-	names := *e.names.Load()
 	event.Kind = audit.EventMask
-	event.Secret = names[key]
+	event.Secret = e.Broker.keys.Load().nameOf(key)
 	event.Reason = reason
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -68,7 +77,7 @@ func (e *exchange) reportKey(key, reason string) {
 
 func (e *exchange) reportCut(key string) { e.reportKey(key, audit.ReasonCutOff) }
 
-// rewrite makes the request for the origin. It is the only place where a key is set.
+// rewrite makes the request for the origin. It still has its placeholders.
 func (e *exchange) rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL.Scheme = "https"
 	r.Out.URL.Host = e.address
@@ -85,7 +94,6 @@ func (e *exchange) rewrite(r *httputil.ProxyRequest) {
 	if r.Out.Body != nil {
 		r.Out.Body = refusableBody{r.Out.Body, e, r.In}
 	}
-	e.used = e.keys.setKeys(e.address, r.Out.Header)
 }
 
 // pathAsSent returns a path that the library would escape though the client did not, unless a rule has changed it.
@@ -121,28 +129,37 @@ func (e *exchange) send(r *http.Request) (*http.Response, error) {
 		return nil
 	}}
 	traced := r.WithContext(httptrace.WithClientTrace(r.Context(), scrubInterim))
-	sent, err := e.transports.choose(r, e.active).RoundTrip(traced)
+	sent, err := e.sendWithKeys(traced)
 	e.progressed.Store(true)
-	event := e.event
-	event.Kind, event.Method = audit.EventSecret, r.Method
-	if err == nil {
-		event.Status = uint16(sent.StatusCode)
-	} else {
-		event.Reason = e.masker.Text(err.Error())
-	}
-	for _, name := range e.used {
-		event.Secret = name
-		e.record(event)
-	}
 	if err != nil {
 		return nil, err
 	}
 	return e.scrubHead(sent), nil
 }
 
+// recordUses journals what has come of sending some secrets.
+func (e *exchange) recordUses(r *http.Request, secrets []settings.Secret, response *http.Response, err error) {
+	event := e.event
+	event.Kind, event.Method = audit.EventSecret, r.Method
+	if err == nil {
+		event.Status = uint16(response.StatusCode)
+	} else {
+		event.Reason = e.masker.Text(err.Error())
+	}
+	for _, secret := range secrets {
+		event.Secret = secret.Name
+		e.record(event)
+	}
+}
+
 // fail answers a request for which there is no response.
 func (e *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if refusal := e.refusal.Load(); refusal != nil {
+		e.refuse(w, r, refusal)
+		return
+	}
+	if refusal, refused := errors.AsType[*rules.Refusal](err); refused {
+		e.recordRefusal(r, refusal)
 		e.refuse(w, r, refusal)
 		return
 	}

@@ -80,6 +80,10 @@ type rig struct {
 
 	mu     sync.Mutex
 	events []audit.Event
+	ledger []audit.Usage
+
+	// config is what the broker was started with.
+	config settings.Credd
 }
 
 // connect starts a broker, and gives origin each connection that it makes. Over net.Pipe, a rig works with a fake
@@ -106,8 +110,9 @@ func connect(
 			Origins:     []string{"other.test:443"},
 		}},
 	}
+	r.config = config
 	var err error
-	r.broker, err = New(config, interceptwire.NewSession(wire[1], mux.Even), r.budget(), r.record)
+	r.broker, err = New(config, interceptwire.NewSession(wire[1], mux.Even), r.budget(), r.record, r.count)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = r.netd.Close() })
 	go func() { _ = r.broker.Serve() }()
@@ -210,6 +215,22 @@ func (r *rig) record(event audit.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.events = append(r.events, event)
+}
+
+func (r *rig) count(entries []audit.Usage) (int64, error) {
+	r.mu.Lock()
+	r.ledger = append(r.ledger, entries...)
+	r.mu.Unlock()
+	return r.counted().Spent(), nil
+}
+
+func (r *rig) counted() (sum audit.Counts) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, entry := range r.ledger {
+		sum = sum.Plus(entry.Counts)
+	}
+	return sum
 }
 
 func (r *rig) journal() []audit.Event {

@@ -43,7 +43,7 @@ func (c *connection) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Host == "" && !r.ProtoAtLeast(1, 1) {
 		r.Host = strings.TrimSuffix(c.address, ":443")
 	}
-	if refusal := c.admit(r, e.keys); refusal != nil {
+	if refusal := e.admit(r); refusal != nil {
 		c.recordRefusal(r, refusal)
 		c.refuse(w, r, refusal)
 		return
@@ -143,6 +143,13 @@ func (c *connection) recordRefusal(r *http.Request, refusal *rules.Refusal) {
 }
 
 func (c *connection) refuse(w http.ResponseWriter, r *http.Request, refusal *rules.Refusal) {
+	if answer := refusal.Answer; answer != nil {
+		w.Header().Set("Content-Type", answer.ContentType)
+		w.Header().Set("X-Should-Retry", "false")
+		w.WriteHeader(answer.Status)
+		_, _ = w.Write(answer.Body) // The guest may have gone.
+		return
+	}
 	if refusal.RetryAfter > 0 {
 		w.Header().Set("Retry-After", fmt.Sprint(math.Ceil(refusal.RetryAfter.Seconds())))
 	}

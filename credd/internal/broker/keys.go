@@ -7,6 +7,7 @@ import (
 	"quoll/credd/internal/agentapi"
 	"quoll/credd/internal/rules"
 	"quoll/credd/internal/scrub"
+	"quoll/internal/awskeys"
 	"quoll/schemas/settings"
 )
 
@@ -19,8 +20,50 @@ type keys struct {
 
 	// known has the values that the scrubber looks for. It keeps former ones, since they may still work and an origin
 	// may remember them.
-	known    []string
+	known    []knownKey
 	scrubber *scrub.Scrubber
+}
+
+// A knownKey is a value that a secret has had, or a part of one.
+type knownKey struct{ name, text string }
+
+// maxRenewed bounds what is known of a secret that is renewed, whose older values have expired.
+const maxRenewed = 16
+
+// remember adds what must be scrubbed of a secret's present value.
+func remember(known []knownKey, secret settings.Secret) []knownKey {
+	texts := []string{secret.Value}
+	if keys, err := awskeys.Decode(secret.Value); secret.Signs && err == nil {
+		texts = []string{keys.Secret, keys.SessionToken}
+	}
+	isOwn := func(key knownKey) bool { return key.name == secret.Name }
+	for _, text := range texts {
+		key := knownKey{name: secret.Name, text: text}
+		if text != "" {
+			// One that was known moves to the end, so that the oldest is never the present one.
+			known = append(slices.DeleteFunc(known, func(old knownKey) bool { return old == key }), key)
+		}
+	}
+	count := 0
+	for i, key := range slices.Backward(known) {
+		if isOwn(key) {
+			count++
+		}
+		if isOwn(key) && secret.Renewable && count > maxRenewed {
+			known = slices.Delete(known, i, i+1)
+		}
+	}
+	return known
+}
+
+// nameOf returns the name of the secret that has had a value.
+func (k *keys) nameOf(text string) string {
+	for _, key := range k.known {
+		if key.text == text {
+			return key.name
+		}
+	}
+	return ""
 }
 
 // noKeys returns the keys of a VM that has none.
@@ -28,8 +71,11 @@ func noKeys() *keys { return &keys{scrubber: scrub.New()} }
 
 // apply returns the keys after a change. The requests that rest on what it takes away are ended.
 func (k *keys) apply(change settings.CreddChange) (*keys, error) {
+	if change.Unchanged {
+		return k, nil
+	}
 	if change.Name != "" {
-		return k.next(k.secretsWith(change.Name, change.Value), k.origins, k.apis), nil
+		return k.next(k.secretsWith(change.Name, change.Value, change.Renewable), k.origins, k.apis), nil
 	}
 	secrets, err := k.fillValues(change.Whole.Secrets)
 	if err != nil {
@@ -52,28 +98,31 @@ func (k *keys) apply(change settings.CreddChange) (*keys, error) {
 func (k *keys) next(secrets []settings.Secret, origins map[string]*rules.Set, apis map[string]*agentapi.API) *keys {
 	known := slices.Clone(k.known)
 	for _, secret := range secrets {
-		if secret.Value != "" && !slices.Contains(known, secret.Value) {
-			//guard:scrubbing
-			known = append(known, secret.Value)
-		}
+		//guard:scrubbing
+		known = remember(known, secret)
+	}
+	var texts []string
+	for _, key := range known {
+		texts = append(texts, key.text)
 	}
 	return &keys{
 		secrets:  secrets,
 		origins:  origins,
 		apis:     apis,
 		known:    known,
-		scrubber: scrub.New(known...),
+		scrubber: scrub.New(texts...),
 		leases:   k.leases.renew(secrets, apis),
 	}
 }
 
 // secretsWith returns the secrets with a new value for one. An empty value withdraws it.
-func (k *keys) secretsWith(name, value string) []settings.Secret {
+func (k *keys) secretsWith(name, value string, isRenewable bool) []settings.Secret {
 	secrets := slices.Clone(k.secrets)
 	for i := range secrets {
 		//guard:key-removal $ && $2 != ""
 		if secrets[i].Name == name {
 			secrets[i].Value = value
+			secrets[i].Renewable = isRenewable
 		}
 	}
 	return secrets
@@ -91,6 +140,7 @@ func (k *keys) fillValues(secrets []settings.Secret) ([]settings.Secret, error) 
 			return nil, fmt.Errorf("the secret %s has no value", secret.Name)
 		}
 		secrets[i].Value = k.secrets[old].Value
+		secrets[i].Renewable = k.secrets[old].Renewable
 	}
 	return secrets, nil
 }
@@ -135,4 +185,14 @@ func (k *keys) boundTo(origin string) []settings.Secret {
 		}
 	}
 	return bound
+}
+
+// valueAt returns the value of a secret that is bound to an origin, or "".
+func (k *keys) valueAt(origin, name string) string {
+	for _, secret := range k.boundTo(origin) {
+		if secret.Name == name {
+			return secret.Value
+		}
+	}
+	return ""
 }

@@ -3,10 +3,12 @@ package broker
 import (
 	"encoding/base64"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
 	"quoll/credd/internal/agentapi"
+	"quoll/credd/internal/sigv4"
 	"quoll/schemas/settings"
 )
 
@@ -15,35 +17,49 @@ func headersFor(secret settings.Secret) []string {
 	return slices.Concat(agentapi.KeyHeaders, secret.Headers)
 }
 
-// hasPlaceholder reports whether setKeys would find a place for a secret.
-func hasPlaceholder(header http.Header, secret settings.Secret) bool {
+// hasPlaceholder reports whether a request has a place for a secret.
+func hasPlaceholder(r *http.Request, secret settings.Secret) bool {
+	if secret.Signs {
+		return sigv4.HasPlaceholder(r, secret.Placeholder)
+	}
 	for _, name := range headersFor(secret) {
-		for _, value := range header.Values(name) {
+		for _, value := range r.Header.Values(name) {
 			if replacePlaceholder(value, secret.Placeholder, "") != value {
 				return true
 			}
 		}
 	}
-	return false
+	return replaceInQuery(r.URL.RawQuery, secret, "") != r.URL.RawQuery
 }
 
-// setKeys replaces the placeholders of the secrets that are bound to an origin. It returns the names of those that it
-// found.
-func (k *keys) setKeys(origin string, header http.Header) (used []string) {
-	for _, secret := range k.boundTo(origin) {
-		found := false
-		for _, name := range headersFor(secret) {
-			values := header.Values(name) // This is the header's own slice.
-			for i, value := range values {
-				values[i] = replacePlaceholder(value, secret.Placeholder, secret.Value)
-				found = found || values[i] != value
-			}
-		}
-		if found {
-			used = append(used, secret.Name)
+// setKey replaces a secret's placeholder by its value.
+func setKey(r *http.Request, secret settings.Secret) {
+	for _, name := range headersFor(secret) {
+		values := r.Header.Values(name) // This is the header's own slice.
+		for i, value := range values {
+			values[i] = replacePlaceholder(value, secret.Placeholder, secret.Value)
 		}
 	}
-	return used
+	r.URL.RawQuery = replaceInQuery(r.URL.RawQuery, secret, secret.Value)
+}
+
+// replaceInQuery changes only the parameters that a secret names, and only if they hold nothing but its placeholder.
+// The rest of the query stays as it was sent.
+func replaceInQuery(query string, secret settings.Secret, key string) string {
+	if len(secret.Parameters) == 0 || !strings.Contains(query, secret.Placeholder) {
+		return query
+	}
+	pairs := strings.Split(query, "&")
+	for i, pair := range pairs {
+		escapedName, value, _ := strings.Cut(pair, "=")
+		name, _ := url.QueryUnescape(escapedName) // A malformed one is empty, which no secret names.
+		//guard:key-parameters true
+		isNamed := slices.Contains(secret.Parameters, name)
+		if isNamed && value == secret.Placeholder {
+			pairs[i] = escapedName + "=" + url.QueryEscape(key)
+		}
+	}
+	return strings.Join(pairs, "&")
 }
 
 // replacePlaceholder also looks inside the base64 of Basic authentication.

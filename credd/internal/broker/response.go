@@ -18,7 +18,7 @@ var encodedBodyHeaders = []string{"Content-Encoding", "Content-Range", "Content-
 
 // RoundTrip returns the response as the guest may see it.
 func (e *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
-	response, err := e.fetch(r)
+	response, err := e.fetchMetered(r)
 	if err == nil && response.StatusCode != http.StatusSwitchingProtocols {
 		response.Body = &finalBody{response.Body, e, response.Trailer}
 	}
@@ -74,6 +74,7 @@ func (e *exchange) fetchWithoutKeys(r *http.Request) (*http.Response, error) {
 	if response.StatusCode == http.StatusSwitchingProtocols {
 		e.scrubUpgraded(response)
 	} else {
+		e.watch(response, false)
 		replaceBody(response, e.masker.Reader(response.Body, scrub.Live))
 	}
 	return response, nil
@@ -106,11 +107,11 @@ func (e *exchange) scrubResponse(
 func (e *exchange) scrubWhole(r *http.Request, response *http.Response) (coding.Outcome, error) {
 	mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type")) // A body may have any.
 	body := coding.Body{
-		Source: response.Body,
-		Length: response.ContentLength,
-		Events: mediaType == "text/event-stream",
-		Masker: e.masker,
-		Cut:    e.reportCut,
+		Length:  response.ContentLength,
+		Events:  mediaType == "text/event-stream",
+		Masker:  e.masker,
+		Cut:     e.reportCut,
+		Decoded: e.decoded(),
 	}
 	var err error
 	body.Coding, err = coding.Named(response.Header.Values("Content-Encoding"))
@@ -118,6 +119,8 @@ func (e *exchange) scrubWhole(r *http.Request, response *http.Response) (coding.
 	if err != nil && body.Length != 0 {
 		return 0, err
 	}
+	e.watch(response, body.Coding != nil)
+	body.Source = response.Body
 	if body.Coding != nil {
 		return e.checkCompressed(r.Context(), response, body)
 	}
@@ -179,9 +182,16 @@ func (e *exchange) scrubUpgraded(response *http.Response) {
 	conn, ok := response.Body.(io.ReadWriteCloser)
 	switch {
 	case !ok: // The proxy refuses it.
-	case strings.EqualFold(response.Header.Get("Upgrade"), "websocket"):
+	case isWebSocket(response.Header):
+		if e.isModelSocket {
+			conn = e.account.WebSocket(conn, e.address)
+		}
 		response.Body = upgradedConn{e.masker.WebSocket(conn), conn}
 	default:
 		response.Body = upgradedConn{e.masker.Reader(conn, scrub.Live), conn}
 	}
+}
+
+func isWebSocket(header http.Header) bool {
+	return strings.EqualFold(header.Get("Upgrade"), "websocket")
 }

@@ -36,6 +36,9 @@ type Body struct {
 
 	Masker scrub.Masker
 	Cut    func(key string) // is called before ErrKey is returned
+
+	// Decoded, if set, gets a copy of the body as it is decoded, up to the first key.
+	Decoded io.Writer
 }
 
 // An Outcome is what was known of a body when the guest had to be answered.
@@ -131,6 +134,9 @@ func (c *checker) scan(ctx context.Context) error {
 	buffer := make([]byte, pieceSize)
 	for {
 		n, err := decoder.Read(buffer)
+		if c.body.Decoded != nil {
+			_, _ = c.body.Decoded.Write(buffer[:n]) // It only watches.
+		}
 		if err == io.EOF {
 			stream.Last(buffer[:n])
 			return expectEnd(c.gate)

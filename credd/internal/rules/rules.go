@@ -44,20 +44,6 @@ type rule struct {
 	recent []time.Time // of the requests in the last minute, if they are limited
 }
 
-// A Refusal is why a request is not sent.
-type Refusal struct {
-	Reason string
-
-	// RetryAfter is zero unless waiting would help.
-	RetryAfter time.Duration
-
-	// Status is zero, for a 403, unless the client is only to ask in another way. That is not journalled.
-	Status int
-}
-
-// Error makes a Refusal the error of a body that is refused while it is read.
-func (r *Refusal) Error() string { return r.Reason }
-
 // NewSet fails if a rule has a malformed path.
 func NewSet(configs []settings.Rule) (*Set, error) {
 	s := &Set{}
@@ -90,8 +76,8 @@ func (r *rule) selective() bool { return len(r.Methods)+len(r.Paths) > 0 }
 
 func (r *rule) hasPaths() bool { return len(r.paths) > 0 }
 
-// allowsAnyBody is false for a rule that allows nothing, or only the downloads of Git LFS.
-func (r *rule) allowsAnyBody() bool { return r.selective() && !r.LFSDownload }
+// allowsAnyBody is false for a rule that allows nothing, or only some pushes or the downloads of Git LFS.
+func (r *rule) allowsAnyBody() bool { return r.selective() && !r.LFSDownload && !r.GitPush }
 
 func (r *rule) covers(method, path, query string) bool {
 	if len(r.Methods) > 0 && !slices.Contains(r.Methods, method) {
@@ -132,12 +118,20 @@ func (s *Set) Admit(request *http.Request) *Refusal {
 	if !slices.ContainsFunc(covering, (*rule).selective) {
 		return s.refuseUncovered()
 	}
-	if !slices.ContainsFunc(covering, (*rule).allowsAnyBody) {
-		if refusal := admitLFSDownload(request); refusal != nil {
-			return refusal
-		}
+	if refusal := admitBody(request, covering); refusal != nil {
+		return refusal
 	}
 	return s.count(covering)
+}
+
+func admitBody(request *http.Request, covering []*rule) *Refusal {
+	switch {
+	case slices.ContainsFunc(covering, (*rule).allowsAnyBody):
+		return nil
+	case slices.ContainsFunc(covering, func(r *rule) bool { return r.GitPush }):
+		return admitPush(request, pushGrantOf(covering))
+	}
+	return admitLFSDownload(request)
 }
 
 // refuseUncovered says what the rules do allow.

@@ -7,11 +7,46 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
+
+	"quoll/internal/audit"
 )
 
 // Model plays the APIs of Anthropic, OpenAI and Google. It streams one call of the agent's shell tool,
 // and once it has been sent the result, a text.
-type Model struct{ Script, Text string }
+type Model struct {
+	Script, Text string
+
+	// Tally, if set, sums what the replies say that they have used.
+	Tally *Tally
+}
+
+// A Tally is a Model's own count of tokens.
+type Tally struct {
+	mu  sync.Mutex
+	sum audit.Counts
+}
+
+// Sum returns the counts so far.
+func (t *Tally) Sum() audit.Counts {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.sum
+}
+
+// use returns the counts for a request of that size. Each differs from the others, so that none can pass for another.
+func (m Model) use(size int, writesCache bool) audit.Counts {
+	used := audit.Counts{Requests: 1, Input: int64(size/100 + 3), Output: int64(size%50 + 11), CacheRead: 700}
+	if writesCache {
+		used.CacheWrite = 90
+	}
+	if m.Tally != nil {
+		m.Tally.mu.Lock()
+		defer m.Tally.mu.Unlock()
+		m.Tally.sum = m.Tally.sum.Plus(used)
+	}
+	return used
+}
 
 func quoted(text string) string {
 	data, _ := json.Marshal(text) // Any string can be.
@@ -31,11 +66,11 @@ func (m Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if !strings.Contains(body, `"name":"Bash"`) {
 			tool = "bash"
 		}
-		events = m.anthropic(tool, calls(tool, `"tool_use_id"`))
-	case r.URL.Path == "/v1/responses":
-		events = m.openAI(!strings.Contains(body, `"call_id":"call_1"`))
+		events = m.anthropic(tool, calls(tool, `"tool_use_id"`), m.use(len(body), true))
+	case r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/responses"):
+		events = m.openAI(!strings.Contains(body, `"call_id":"call_1"`), m.use(len(body), false))
 	case strings.HasSuffix(r.URL.Path, ":streamGenerateContent"):
-		events = []string{m.google(calls("run_shell_command", `"functionResponse"`))}
+		events = []string{m.google(calls("run_shell_command", `"functionResponse"`), m.use(len(body), false))}
 	default:
 		http.NotFound(w, r)
 		return
@@ -52,7 +87,7 @@ func (m Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (m Model) anthropic(tool string, call bool) []string {
+func (m Model) anthropic(tool string, call bool, used audit.Counts) []string {
 	block := `{"type":"text","text":""}`
 	delta := `{"type":"text_delta","text":` + quoted(m.Text) + `}`
 	stop := "end_turn"
@@ -62,35 +97,43 @@ func (m Model) anthropic(tool string, call bool) []string {
 		input := `{"description":"A task","command":` + quoted(m.Script) + `}`
 		delta = `{"type":"input_json_delta","partial_json":` + quoted(input) + `}`
 	}
+	first := fmt.Sprintf(`{"input_tokens":%d,"cache_read_input_tokens":%d,"cache_creation_input_tokens":%d,`+
+		`"output_tokens":1}`, used.Input, used.CacheRead, used.CacheWrite)
 	return []string{
 		`{"type":"message_start","message":{"id":"msg_` + rand.Text() + `","type":"message","role":"assistant",` +
-			`"model":"mock","content":[],"usage":{"input_tokens":1,"output_tokens":1}}}`,
+			`"model":"mock","content":[],"usage":` + first + `}}`,
 		`{"type":"content_block_start","index":0,"content_block":` + block + `}`,
 		`{"type":"content_block_delta","index":0,"delta":` + delta + `}`,
 		`{"type":"content_block_stop","index":0}`,
-		`{"type":"message_delta","delta":{"stop_reason":"` + stop + `"},"usage":{"output_tokens":1}}`,
+		fmt.Sprintf(`{"type":"message_delta","delta":{"stop_reason":%q},"usage":{"output_tokens":%d}}`,
+			stop, used.Output),
 		`{"type":"message_stop"}`,
 	}
 }
 
-func (m Model) openAI(call bool) []string {
+func (m Model) openAI(call bool, used audit.Counts) []string {
 	content := `[{"type":"output_text","text":` + quoted(m.Text) + `}]`
 	item := `{"type":"message","role":"assistant","id":"msg_1","content":` + content + `}`
 	if call {
 		arguments := quoted(`{"yield_time_ms":30000,"cmd":` + quoted(m.Script) + `}`)
 		item = `{"type":"function_call","call_id":"call_1","name":"exec_command","arguments":` + arguments + `}`
 	}
+	usage := fmt.Sprintf(`{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d},"output_tokens":%d,`+
+		`"total_tokens":%d}`, used.Input+used.CacheRead, used.CacheRead, used.Output, used.Known())
 	return []string{
 		`{"type":"response.created","response":{"id":"resp_1"}}`,
 		`{"type":"response.output_item.done","item":` + item + `}`,
-		`{"type":"response.completed","response":{"id":"resp_1"}}`,
+		`{"type":"response.completed","response":{"id":"resp_1","model":"mock","usage":` + usage + `}}`,
 	}
 }
 
-func (m Model) google(call bool) string {
+func (m Model) google(call bool, used audit.Counts) string {
 	part := `{"text":` + quoted(m.Text) + `}`
 	if call {
 		part = `{"functionCall":{"name":"run_shell_command","args":{"command":` + quoted(m.Script) + `}}}`
 	}
-	return `{"candidates":[{"content":{"role":"model","parts":[` + part + `]},"finishReason":"STOP"}]}`
+	usage := fmt.Sprintf(`{"promptTokenCount":%d,"cachedContentTokenCount":%d,"candidatesTokenCount":%d,`+
+		`"thoughtsTokenCount":2}`, used.Input+used.CacheRead, used.CacheRead, used.Output-2)
+	return `{"candidates":[{"content":{"role":"model","parts":[` + part + `]},"finishReason":"STOP"}],` +
+		`"modelVersion":"mock","usageMetadata":` + usage + `}`
 }
