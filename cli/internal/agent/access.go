@@ -88,6 +88,12 @@ func (t *accessTable) addKeys(s config.Spec, tokenInGuest bool) {
 	for _, binding := range s.Secrets {
 		t.add("key", fmt.Sprintf("%s, at %s; it cannot read it", binding.Name, binding.Origin))
 	}
+	for _, signed := range s.AWS {
+		t.add("key", fmt.Sprintf("your AWS profile %s, at %s; it cannot read its keys", signed.Profile, signed.Origin))
+	}
+	if s.TokenBudget.Limit() > 0 {
+		t.add("budget", s.TokenBudget.String()+" tokens in all its runs")
+	}
 	if tokenInGuest {
 		t.add("key", "whatever you log in with, which it can read")
 	}

@@ -23,6 +23,7 @@ import (
 	"quoll/cli/internal/foreground"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/usage"
 	"quoll/cli/internal/usersetup"
 	"quoll/cli/internal/vm"
 	"quoll/cli/internal/work"
@@ -207,7 +208,7 @@ func (a *invocation) runAgent(guest *leasedVM, signals <-chan os.Signal) error {
 			Args:     a.preset.Command(a.Args),
 			Folder:   workdir.InGuest(s),
 			Terminal: a.Options.WantsTerminal(),
-			Env:      agentEnv(s),
+			Env:      append(agentEnv(s), a.credentialEnv(guest.record)...),
 		},
 		Timeout: a.timeout,
 	}
@@ -226,10 +227,11 @@ type job struct {
 	Timeout time.Duration
 }
 
-// run gives up the lease when the agent has ended, and says what it has changed and what was blocked.
+// run gives up the lease when the agent has ended, and says what it has changed, was refused and has used.
 func (j job) run(m vm.Manager, guest *leasedVM, execution attach.Execution) (attach.Result, error) {
 	journal := m.Journal(guest.vm.Name)
 	start := journal.End()
+	used := usage.Watch(journal, guest.record.ID)
 	sayChanges := watchLiveShares(m, guest.vm, guest.record.Settings)
 	execution.Command, execution.Timeout, execution.Label = j.Command, j.Timeout, "agent "+j.Preset
 	result, err := foreground.RunLast(m, guest.vm, execution)
@@ -241,6 +243,8 @@ func (j job) run(m vm.Manager, guest *leasedVM, execution attach.Execution) (att
 	blocked.Report(slices.DeleteFunc(lines, func(line audit.JournalLine) bool {
 		return line.Reason == audit.ReasonNoGrant && !preset.Needs(line.Target)
 	}))
+	record, _ := guest.vm.Record() // The budget may have been raised meanwhile. If the VM has gone, none is named.
+	used().Say(record.Settings.TokenBudget)
 	return result, err
 }
 

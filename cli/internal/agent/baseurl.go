@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"quoll/cli/internal/agentpreset"
+	"quoll/cli/internal/chatgpt"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/prompt"
 	"quoll/cli/internal/store"
@@ -24,6 +25,9 @@ func (a *invocation) followBaseURL(
 	s := &record.Settings
 	state := record.Agent
 	name := chosen[0].Name
+	if name == chatgpt.SecretName {
+		return chosen, nil // A login is good at its provider alone.
+	}
 	isTyped := a.typed.HasSecret(name)
 	isNamed := isTyped || state.FromFile.HasSecret(name)
 	wanted, source, err := a.preset.UsersBaseURL(name, a.dir)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/config/awsgrant"
 	"quoll/cli/internal/configure"
 	"quoll/cli/internal/keyinput"
 	"quoll/cli/internal/prompt"
@@ -27,7 +28,7 @@ func (a *invocation) bindCredential(ctx context.Context, record *store.Record) e
 	}
 	lastBaseURL := record.Agent.BaseURL
 	var chosen []config.Secret
-	if !record.Agent.TokenInGuest && len(a.preset.Secrets) > 0 {
+	if !record.Agent.TokenInGuest && len(a.preset.Secrets) > 0 && !a.usesBedrock(*record) {
 		chosen = a.chooseCredential(*record)
 		if chosen == nil {
 			return a.noCredentialError()
@@ -52,6 +53,26 @@ func (a *invocation) bindCredential(ctx context.Context, record *store.Record) e
 		}
 	}
 	return nil
+}
+
+// usesBedrock reports whether the agent is Claude Code with an AWS profile for Bedrock, which then needs no key.
+// A key that the flags or the project's file name comes first.
+func (a *invocation) usesBedrock(record store.Record) bool {
+	named := slices.Concat(a.typed.Secrets, record.Agent.FromFile.Secrets)
+	return a.preset.Name == "claude" && hasBedrock(record.Settings) && !slices.ContainsFunc(named, a.preset.Owns)
+}
+
+func hasBedrock(s config.Spec) bool {
+	isBedrock := func(g awsgrant.Grant) bool { return strings.Contains(g.Origin, "bedrock-runtime") }
+	return slices.ContainsFunc(s.AWS, isBedrock)
+}
+
+// credentialEnv tells the agent of a credential that is more than a variable.
+func (a *invocation) credentialEnv(record store.Record) []string {
+	if a.usesBedrock(record) {
+		return []string{"CLAUDE_CODE_USE_BEDROCK=1"}
+	}
+	return loginEnv(a.manager, record.Settings)
 }
 
 // followTokenInGuest grants or revokes the login hosts, if the flag changes that mode.

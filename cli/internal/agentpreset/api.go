@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"quoll/cli/internal/chatgpt"
 	"quoll/cli/internal/config"
 	"quoll/internal/policy/httppath"
 	"quoll/policies"
@@ -38,6 +39,16 @@ func (p Preset) APIs(s config.Spec, ownLogin bool) []config.API {
 		belongsToAgent := p.Owns(secret) || len(p.Secrets) == 0 && isProvider
 		isListed := slices.ContainsFunc(apis, func(api config.API) bool { return api.Origin == secret.Origin })
 		if !belongsToAgent || isListed {
+			continue
+		}
+		if secret.Name == chatgpt.SecretName {
+			// Without the login, its host is one that --token-in-guest leaves open.
+			if s.HasSecret(secret.Name) {
+				apis = append(apis, config.API{
+					Origin: secret.Origin, Kind: settings.ChatGPTAPI, Base: chatgpt.APIBase,
+					Paths: p.APIPaths, Headers: p.APIHeaders,
+				})
+			}
 			continue
 		}
 		kind := cmp.Or(p.API, providerKinds[secret.Origin], settings.OtherAPI)

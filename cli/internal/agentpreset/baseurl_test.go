@@ -3,6 +3,8 @@ package agentpreset
 import (
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -68,7 +70,8 @@ func TestTheUsersBaseURL(t *testing.T) {
 		}
 		p, home := builtIn(t, c.agent), newHome(t, files)
 		t.Setenv(p.BaseURLVariable, c.variable)
-		base, _, err := p.UsersBaseURL(p.Secrets[0].Name, home+"/project")
+		isKey := func(secret config.Secret) bool { return strings.HasSuffix(secret.Name, "_API_KEY") }
+		base, _, err := p.UsersBaseURL(p.Secrets[slices.IndexFunc(p.Secrets, isKey)].Name, home+"/project")
 		require.NoError(t, err, c)
 		assert.Equal(t, c.want, base.String(), c)
 	}

@@ -61,6 +61,8 @@ func refusalNote(line audit.JournalLine) string {
 	switch {
 	case line.Kind == audit.EventViolation:
 		return line.Reason
+	case line.Kind == audit.EventRenew && line.Reason != "":
+		return fmt.Sprintf("%s could not be renewed: %s", line.Target, line.Reason)
 	case line.Kind != audit.EventDeny:
 		return ""
 	case line.Source == plan.Fsd && paths.UnprotectLifts(line.Reason):

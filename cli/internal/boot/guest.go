@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/config/awsgrant"
 	"quoll/cli/internal/plan"
 	"quoll/cli/internal/registries"
 	"quoll/cli/internal/report"
@@ -20,7 +21,7 @@ func (in Instance) guestSetup(hostname string, keys keys) agent.Setup {
 	setup := agent.Setup{
 		Hostname:     hostname,
 		User:         in.Record.User(),
-		Env:          slices.Concat(mirrors.Env, spec.Env, placeholderEnv(spec, keys)),
+		Env:          slices.Concat(mirrors.Env, awsEnv(spec, keys), spec.Env, placeholderEnv(spec, keys)),
 		Publishes:    len(spec.Publish) > 0,
 		Certificates: keys.Trust.Certificates,
 		GitConfig:    keys.gitConfig,
@@ -66,6 +67,26 @@ func placeholderEnv(spec config.Spec, keys keys) []string {
 		}
 	}
 	return env
+}
+
+// awsEnv has AWS's clients sign with the placeholder, and gives them the region that the granted hosts are in.
+func awsEnv(spec config.Spec, keys keys) []string {
+	if len(spec.AWS) == 0 {
+		return nil
+	}
+	env := []string{
+		awsgrant.KeyIDVariable + "=" + keys.AWSPlaceholder,
+		awsgrant.SecretVariable + "=" + keys.AWSPlaceholder,
+		"AWS_EC2_METADATA_DISABLED=true",
+	}
+	setsRegion := func(variable string) bool {
+		return strings.HasPrefix(variable, "AWS_REGION=") || strings.HasPrefix(variable, "AWS_DEFAULT_REGION=")
+	}
+	if slices.ContainsFunc(spec.Env, setsRegion) {
+		return env
+	}
+	region := awsgrant.Region(spec.AWS)
+	return append(env, "AWS_REGION="+region, "AWS_DEFAULT_REGION="+region)
 }
 
 // unattended returns nil for an ephemeral VM: `quoll run` runs the command itself, since it is attached to it.

@@ -2,15 +2,19 @@ package boot
 
 import (
 	"cmp"
+	"context"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 
+	"quoll/cli/internal/chatgpt"
+	"quoll/cli/internal/config/awsgrant"
 	"quoll/cli/internal/keyinput"
 	"quoll/cli/internal/plan"
 	"quoll/cli/internal/registries"
+	"quoll/cli/internal/renewal"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/store/secretstore"
@@ -36,10 +40,14 @@ func (in Instance) loadKeys(running *store.RunState) (keys, error) {
 	if err != nil {
 		return keys{}, err
 	}
+	if err := in.addAWSKeys(values, running); err != nil {
+		return keys{}, err
+	}
 	sources := plan.KeySources{
 		VMID:         in.Record.ID,
 		Seed:         cmp.Or(in.Record.Ancestor, in.Record.ID),
 		Values:       values,
+		Renewable:    RenewableSecrets(in.Home, in.Record.Settings, fromCaller),
 		MirrorTokens: in.mirrorTokens(),
 		SystemRoots:  systemRoots(),
 	}
@@ -92,10 +100,34 @@ func (in Instance) secretValues(running *store.RunState) (values map[string]stri
 	return values, fromCaller, nil
 }
 
+// addAWSKeys adds the keys of each profile that credd does not have already.
+func (in Instance) addAWSKeys(values map[string]string, running *store.RunState) error {
+	for _, grant := range in.Record.Settings.AWS {
+		isSameProfile := func(old awsgrant.Grant) bool { return old.Profile == grant.Profile }
+		isInForce := running != nil && slices.ContainsFunc(running.Settings.AWS, isSameProfile)
+		if isInForce || values[grant.SecretName()] != "" {
+			continue
+		}
+		value, err := renewal.AWSKeys(context.Background(), in.Home, grant.Profile)
+		if err != nil {
+			return err
+		}
+		values[grant.SecretName()] = value
+	}
+	return nil
+}
+
 func (in Instance) storedSecret(name string) (string, error) {
-	value, err := in.Home.Secret(name)
+	var value string
+	err := renewal.BeforeUse(context.Background(), in.Home, name, report.Warn)
+	if err == nil {
+		value, err = in.Home.Secret(name)
+	}
 	if !errors.Is(err, secretstore.ErrNoSecret) {
 		return value, err
+	}
+	if name == chatgpt.SecretName {
+		return "", hint.New("you are not logged in to ChatGPT", "run `quoll login codex`")
 	}
 	if in.Record.Ephemeral {
 		err := fmt.Errorf("the secret %s has no value", name)

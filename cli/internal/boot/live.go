@@ -4,9 +4,12 @@ import (
 	"fmt"
 	"slices"
 
+	"quoll/cli/internal/chatgpt"
 	"quoll/cli/internal/client"
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/config/awsgrant"
 	"quoll/cli/internal/plan"
+	"quoll/cli/internal/renewal"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/internal/audit"
@@ -56,7 +59,11 @@ func (in Instance) Reconcile(vm store.VM, state store.RunState, note string) err
 	added.announce()
 	state.Settings = &next
 	keys.recordIn(&state)
-	return vm.SetRunState(state)
+	if err := vm.SetRunState(state); err != nil {
+		return err
+	}
+	in.StartRenewer(vm.Name)
+	return nil
 }
 
 // ChangeGrants gives a running VM the grants and pins of m.Record, and as little else as it can. The caller must hold
@@ -98,19 +105,42 @@ func Answer(vm store.VM, state store.RunState, answers ...settings.Answer) error
 	return tellNetd(vm, state, *state.Settings, "", answers)
 }
 
+// StoredValue returns a secret as credd is to have it. The caller holds the secret's lock.
+func StoredValue(home *store.Home, name string) (plan.SecretValue, error) {
+	record, err := home.SecretRecord(name)
+	if err != nil {
+		return plan.SecretValue{}, err
+	}
+	stored := plan.SecretValue{Name: name, Renewable: record.Renewal != nil}
+	if renewal.IsLost(record) {
+		stored.Advice = renewal.LoginAdvice
+	}
+	stored.Value, err = home.Secret(name)
+	return stored, err
+}
+
 // SecretChange returns what brings a running VM's credd to a secret's stored value.
 func SecretChange(home *store.Home, name string) (control.Change, error) {
-	value, err := home.Secret(name)
+	lock, err := home.LockSecret(name)
 	if err != nil {
 		return control.Change{}, err
 	}
-	change, err := plan.SecretChange(name, value)
+	defer lock.Close()
+	value, err := StoredValue(home, name)
+	if err != nil {
+		return control.Change{}, err
+	}
+	change, err := value.Change()
 	return withNote(change, "secret set "+name), err
 }
 
 // SecretRemoval returns what stops a running VM's credd from sending a secret.
 func SecretRemoval(name string) (control.Change, error) {
-	change, err := plan.SecretChange(name, "")
+	removal := plan.SecretValue{Name: name}
+	if name == chatgpt.SecretName {
+		removal.Advice = renewal.LoginAdvice
+	}
+	change, err := removal.Change()
 	return withNote(change, "secret rm "+name), err
 }
 
@@ -140,11 +170,14 @@ func tellNetd(vm store.VM, state store.RunState, spec config.Spec, note string, 
 	return client.Change(vm, withNote(change, note))
 }
 
-// dropRemoved takes from a run state the secrets and ports that next lacks.
+// dropRemoved takes from a run state the secrets, AWS profiles and ports that next lacks.
 func dropRemoved(state *store.RunState, next config.Spec) {
 	kept := *state.Settings
 	kept.Secrets = slices.DeleteFunc(slices.Clone(kept.Secrets), func(secret config.Secret) bool {
 		return !next.HasSecret(secret.Name)
+	})
+	kept.AWS = slices.DeleteFunc(slices.Clone(kept.AWS), func(grant awsgrant.Grant) bool {
+		return !slices.Contains(next.AWS, grant)
 	})
 	var asked, bound []config.Port
 	for i, port := range kept.Publish {

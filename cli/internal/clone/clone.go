@@ -36,6 +36,7 @@ import (
 	"quoll/cli/internal/clone/internal/publish"
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/store"
+	"quoll/internal/audit"
 	"quoll/internal/git"
 )
 
@@ -49,6 +50,9 @@ var ErrNoClone = errors.New("the clone has not been made")
 type Host struct {
 	Home   *store.Home
 	Worker boot.Worker
+
+	// Journal, if set, notes events for the VM with that name and id.
+	Journal func(name, vmID string, events []audit.Event)
 }
 
 // Clone is one share's clone, locked for one operation. It is valid only inside Host.With.
@@ -57,6 +61,7 @@ type Clone struct {
 	Name string
 
 	checkpoints *checkpoint.Store
+	journal     func(name, vmID string, events []audit.Event)
 	// snapshot is that of the user's repository. It is taken at most once in an operation.
 	snapshot *hoststate.Snapshot
 }
@@ -91,7 +96,7 @@ func (h Host) With(ctx context.Context, place store.Clone, operation func(*Clone
 	if _, vm, err := guest.FindVM(s); err == nil {
 		s.Record.CopySettings(vm.Settings)
 	}
-	return operation(&Clone{Name: place.Name, checkpoints: s})
+	return operation(&Clone{Name: place.Name, checkpoints: s, journal: h.Journal})
 }
 
 // RecoverAll recovers every apply that was interrupted, unless another command is at work on its clone.

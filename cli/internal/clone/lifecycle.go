@@ -93,7 +93,12 @@ func (c *Clone) fetchCheckpoint(full bool) error {
 		return nil
 	}
 	s.Record.UndoTo = s.Record.RunStart
-	return s.Add(next, "checkpoint")
+	before := s.Latest.States
+	if err := s.Add(next, "checkpoint"); err != nil {
+		return err
+	}
+	c.journalChanges(before)
+	return nil
 }
 
 // settlePending commits the pending checkpoint if the guest's token shows that it took it, and otherwise drops it.

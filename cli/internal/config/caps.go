@@ -5,10 +5,9 @@ import (
 	"fmt"
 	"net/netip"
 	"path"
-	"slices"
 	"strings"
 
-	"quoll/cli/internal/config/setting"
+	"quoll/cli/internal/config/awsgrant"
 	"quoll/internal/policy/grant"
 )
 
@@ -22,6 +21,8 @@ func coversGrant(capped []grant.Grant, text string) bool {
 func coversSecret(capped []grant.Grant, secret Secret) bool {
 	return coversGrant(capped, secret.Origin)
 }
+
+func coversAWS(capped []grant.Grant, g awsgrant.Grant) bool { return coversGrant(capped, g.Origin) }
 
 func parseRange(text string) (netip.Prefix, error) {
 	if addr, err := netip.ParseAddr(text); err == nil {
@@ -87,23 +88,6 @@ func (c shareCap) allows(share Share) bool {
 	}
 	for folder := share.Host; !matches(c.pattern, folder); folder = path.Dir(folder) {
 		if folder == path.Dir(folder) {
-			return false
-		}
-	}
-	return true
-}
-
-func readCapCA(file string) (CA, error) {
-	if !path.IsAbs(file) {
-		return CA{}, fmt.Errorf("%q is not an absolute path", file)
-	}
-	return readCA(setting.Layer{}, file)
-}
-
-// coversCA requires each of the certificates to be in one of the cap's files.
-func coversCA(capped []CA, ca CA) bool {
-	for certificate := range strings.SplitAfterSeq(strings.TrimSpace(ca.PEM), "-----END CERTIFICATE-----\n") {
-		if !slices.ContainsFunc(capped, func(known CA) bool { return strings.Contains(known.PEM, certificate) }) {
 			return false
 		}
 	}

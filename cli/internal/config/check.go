@@ -3,6 +3,8 @@ package config
 import (
 	"fmt"
 	"regexp"
+
+	"quoll/cli/internal/config/port"
 )
 
 // Check finds settings that are each fine, but not together.
@@ -10,13 +12,13 @@ func (s Spec) Check() error {
 	if err := s.checkShares(); err != nil {
 		return err
 	}
-	if err := checkPorts(s.Publish); err != nil {
+	if err := port.Check(s.Publish); err != nil {
 		return err
 	}
 	if err := s.checkVolumes(); err != nil {
 		return err
 	}
-	if err := s.checkSecretHeaders(); err != nil {
+	if err := s.checkSecrets(); err != nil {
 		return err
 	}
 	return s.CheckEnv(s.Env)

@@ -18,6 +18,7 @@ func FuzzSettings(f *testing.F) {
 		"hide = ['./.env']\nallow = ['a.test', '@npm']\nresolve = ['a.test=10.0.0.1']\n" +
 		"publish = [80, '[::1]:1:2/udp']\nsecret = ['K@a.test:8']\ngit = ['git@a.test:o/r.git:push']\n" +
 		"volume = ['v:/v:ro']\nenv = ['A=1']\ntimeout = '1.5'\nuser = 0\nworkdir = '/w'\n" +
+		"aws = ['p@s3.test']\ntoken-budget = '1.5M'\n[secret_query]\nK = ['key']\n" +
 		"[secret_headers]\nK = ['x-k']\n[[http]]\nhost = 'a.test'\nmethods = ['get']\npaths = ['/a/*/**']\n" +
 		"per_minute = 3"))
 	name := filepath.Join(f.TempDir(), "quoll.toml")

@@ -56,11 +56,14 @@ func (s Spec) AskTimeout() time.Duration {
 // Grants is Allow, and the origins that have a secret or a rule.
 func (s Spec) Grants() []string { return slices.Concat(s.Allow, s.Implied()) }
 
-// Implied returns the origins that are granted by having a secret or a rule.
+// Implied returns the origins that are granted by having a secret, an AWS profile or a rule.
 func (s Spec) Implied() []string {
 	var origins []string
 	for _, secret := range s.Secrets {
 		origins = Union(origins, secret.Origin)
+	}
+	for _, signed := range s.AWS {
+		origins = Union(origins, signed.Origin)
 	}
 	for _, rule := range s.Rules() {
 		origins = Union(origins, rule.Origin)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 
+	"quoll/cli/internal/config/httprule"
 	"quoll/cli/internal/config/setting"
 	"quoll/internal/hint"
 	"quoll/internal/readfile"
@@ -23,8 +24,9 @@ type Layer struct {
 	setting.Layer
 
 	// Only a file has these tables.
-	http          []ruleTable
+	http          []httprule.Table
 	secretHeaders map[string][]string
+	secretQuery   map[string][]string
 }
 
 // NewLayer returns a layer that has a copy of the values, as if they had been given as flags.
@@ -47,10 +49,11 @@ func ReadFile(name string) (Layer, error) {
 func ParseFile(name string, data []byte) (Layer, error) {
 	layer := NewLayer(nil)
 	keys := append(Settings.FileKeys(layer.Values),
-		tomlfile.NewKey("http", func(tables []ruleTable) { layer.http = tables }),
+		tomlfile.NewKey("http", func(tables []httprule.Table) { layer.http = tables }),
 		tomlfile.NewKey("secret_headers", func(table map[string][]string) { layer.secretHeaders = table }),
+		tomlfile.NewKey("secret_query", func(table map[string][]string) { layer.secretQuery = table }),
 	)
-	const advice = "the keys are the long flags of `quoll run --help`, command, [secret_headers], " +
+	const advice = "the keys are the long flags of `quoll run --help`, command, [secret_headers], [secret_query], " +
 		"and [[http]] with host, methods, paths, per_minute and name"
 	file, err := decodeFile(name, data, keys, advice)
 	if err != nil {
@@ -108,5 +111,8 @@ func (l Layer) apply(s *Spec) error {
 	if err := l.addRules(s); err != nil {
 		return err
 	}
-	return l.addSecretHeaders(s)
+	if err := l.addSecretHeaders(s); err != nil {
+		return err
+	}
+	return l.addSecretQuery(s)
 }

@@ -18,7 +18,7 @@ func TestEverySettingOfAFileHasALine(t *testing.T) {
 		"File", // It follows from a share's path.
 	}
 	// These follow from the lines of a preset or a repository.
-	noFileSets = append(noFileSets, "Mirrors", "StorageRules", "IgnoreCase", "LFSDownload")
+	noFileSets = append(noFileSets, "Mirrors", "StorageRules", "IgnoreCase", "LFSDownload", "GitPush")
 	var fill func(reflect.Value) (leaves []reflect.Value)
 	fill = func(v reflect.Value) (leaves []reflect.Value) {
 		switch v.Kind() {
@@ -27,7 +27,9 @@ func TestEverySettingOfAFileHasALine(t *testing.T) {
 			return fill(v.Index(0))
 		case reflect.Struct:
 			for i := range v.NumField() {
-				if !slices.Contains(noFileSets, v.Type().Field(i).Name) {
+				name := v.Type().Field(i).Name
+				isRepositorysGlob := v.Type() == reflect.TypeFor[Rule]() && name == "Branches"
+				if !slices.Contains(noFileSets, name) && !isRepositorysGlob {
 					leaves = append(leaves, fill(v.Field(i))...)
 				}
 			}

@@ -3,6 +3,9 @@ package config
 import (
 	"slices"
 	"strings"
+
+	"quoll/cli/internal/config/awsgrant"
+	"quoll/cli/internal/config/httprule"
 )
 
 // A Mirror is one of the user's settings for a package manager, which the guest's copy of that tool gets too.
@@ -36,7 +39,7 @@ func (m Mirror) SecretName() string {
 
 // Origin is where the mirror's token is sent.
 func (m Mirror) Origin() string {
-	origin, _ := parseOrigin(m.Grant) // A grant that is no origin gets no token.
+	origin, _ := httprule.ParseOrigin(m.Grant) // A grant that is no origin gets no token.
 	return origin
 }
 
@@ -69,5 +72,6 @@ func (s Spec) isOpen(origin string) bool {
 		hasRate = true
 	}
 	hasSecret := slices.ContainsFunc(s.Secrets, func(secret Secret) bool { return secret.Origin == origin })
-	return hasSecret || hasRate || isGranted(origin, s.Allow)
+	isSigned := slices.ContainsFunc(s.AWS, func(g awsgrant.Grant) bool { return g.Origin == origin })
+	return hasSecret || isSigned || hasRate || isGranted(origin, s.Allow)
 }

@@ -41,40 +41,23 @@ func TestRules(t *testing.T) {
 
 	const first = "[[http]]\nhost = 'a.test'\nper_minute = 1\n[[http]]\n"
 	for text, want := range map[string]string{
-		first + "methods = ['GET']":                        "vm.toml:4: [[http]]: give it a host",
-		first + "host = 'a.test'":                          "give it methods, paths or per_minute",
-		first + "host = 'a.test'\nmethods = []":            "methods is empty",
-		first + "host = 'a.test'\nmethods = ['GET, POST']": "is not a method",
-		first + "host = 'a.test'\nmethod = ['GET']":        `unknown key "http.method"`,
-		first + "host = 'a.test'\npaths = ['v1']":          "does not start with /",
-		first + "host = 'a.test'\nper_minute = 0":          "leave it out for no limit",
-		first + "host = '*.a.test'\nper_minute = 1":        "for one host",
-		first + "host = 'http://a.test'\nper_minute = 1":   "only over HTTPS",
-		"[secret_headers]\nKEY = ['X-Token']":              "add --secret KEY@HOST",
-		"[secret_headers]\nKEY = ['host']":                 "vm.toml:2",
+		first + "methods = ['GET']":                             "vm.toml:4: [[http]]: give it a host",
+		first + "host = 'a.test'":                               "give it methods, paths or per_minute",
+		first + "host = 'a.test'\nmethods = []":                 "methods is empty",
+		first + "host = 'a.test'\nmethods = ['GET, POST']":      "is not a method",
+		first + "host = 'a.test'\nmethod = ['GET']":             `unknown key "http.method"`,
+		first + "host = 'a.test'\npaths = ['v1']":               "does not start with /",
+		first + "host = 'a.test'\nper_minute = 0":               "leave it out for no limit",
+		first + "host = '*.a.test'\nper_minute = 1":             "for one host",
+		first + "host = 'http://a.test'\nper_minute = 1":        "only over HTTPS",
+		"[secret_headers]\nKEY = ['X-Token']":                   "add --secret KEY@HOST",
+		"[secret_query]\nKEY = ['key']":                         "secret_query names KEY",
+		"[secret_query]\nKEY = ['?key=']":                       "vm.toml:2",
+		"aws = ['a@b.test', 'c@b.test']":                        "one profile",
+		"aws = ['a@b.test']\nenv = ['AWS_SECRET_ACCESS_KEY=x']": "leave out -e AWS_SECRET_ACCESS_KEY",
+		"[secret_headers]\nKEY = ['host']":                      "vm.toml:2",
 	} {
 		_, err := fromFile(t, text)
 		assert.ErrorContains(t, err, want)
-	}
-}
-
-func TestRepositories(t *testing.T) {
-	for text, want := range map[string]string{
-		"Git.test/me/repo":                      "git.test/me/repo",
-		"https://git.test:8443/a/b/c.git/:push": "git.test:8443/a/b/c:push",
-		"git@git.test:me/repo.git":              "git.test/me/repo",
-		"ssh://git@git.test:2222/me/.repo:push": "git.test/me/.repo:push",
-	} {
-		r, err := parseRepository(text)
-		require.NoError(t, err, text)
-		assert.Equal(t, want, r.String())
-	}
-	for _, text := range []string{
-		"git.test", "git.test/me/*", "git.test/me/../repo", "git.test/me/repo:rw", "http://git.test/me/repo",
-		"https://me:token@git.test/me/repo", "*.git.test/me/repo",
-	} {
-		_, err := parseRepository(text)
-		require.Error(t, err, text)
-		assert.NotContains(t, err.Error(), "me:token")
 	}
 }

@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
 
+	"quoll/cli/internal/config/awsgrant"
+	"quoll/cli/internal/config/httprule"
 	"quoll/cli/internal/config/setting"
 )
 
@@ -29,7 +32,7 @@ func parseSecret(text string) (Secret, error) {
 		return Secret{}, errors.New(
 			"write VAR@HOST[:PORT], with the variable's name and not its value, as in API_KEY@api.example.com")
 	}
-	origin, err := parseOrigin(host)
+	origin, err := httprule.ParseOrigin(host)
 	return Secret{Name: name, Origin: origin}, err
 }
 
@@ -46,6 +49,11 @@ func (s Spec) HasSecret(name string) bool {
 
 // CheckEnv refuses to set a variable that is a secret's, since a bare -e would copy the real key.
 func (s Spec) CheckEnv(env []string) error {
+	for _, variable := range env {
+		if name := envName(variable); len(s.AWS) > 0 && slices.Contains(awsgrant.KeyVariables, name) {
+			return fmt.Errorf("with --aws the guest gets placeholders for AWS's keys; leave out -e %s", name)
+		}
+	}
 	for _, secret := range s.Secrets {
 		setsSecret := func(variable string) bool { return strings.HasPrefix(variable, secret.Name+"=") }
 		if slices.ContainsFunc(env, setsSecret) {
@@ -81,18 +89,47 @@ func (l Layer) addSecretHeaders(s *Spec) error {
 	return nil
 }
 
-// DropUnusedHeaders forgets the headers of the secrets that the VM no longer has.
-func (s *Spec) DropUnusedHeaders() {
-	unused := func(h SecretHeader) bool { return !s.HasSecret(h.Secret) }
-	s.SecretHeaders = slices.DeleteFunc(slices.Clone(s.SecretHeaders), unused)
+// A SecretParameter is a parameter of a URL's query in which a secret's placeholder is replaced.
+type SecretParameter struct {
+	Secret    string `json:"secret"`
+	Parameter string `json:"parameter"`
 }
 
-func (s Spec) checkSecretHeaders() error {
-	for _, h := range s.SecretHeaders {
-		if !s.HasSecret(h.Secret) {
-			return fmt.Errorf("secret_headers names %s, which is not a secret of this VM; add --secret %[1]s@HOST",
-				h.Secret)
+var parameterName = regexp.MustCompile(`^[\w.~\[\]-]{1,100}$`)
+
+func (l Layer) addSecretQuery(s *Spec) error {
+	for _, name := range slices.Sorted(maps.Keys(l.secretQuery)) {
+		for _, text := range l.secretQuery[name] {
+			parameter := strings.TrimSpace(text)
+			if !parameterName.MatchString(parameter) {
+				err := errors.New("give the name of a parameter, such as key, with no ? or = and no value")
+				return l.Blame(setting.Key("secret_query."+name), err)
+			}
+			s.SecretQuery = Union(s.SecretQuery, SecretParameter{Secret: name, Parameter: parameter})
 		}
 	}
 	return nil
+}
+
+// DropUnusedHeaders forgets the headers and the parameters of the secrets that the VM no longer has.
+func (s *Spec) DropUnusedHeaders() {
+	unusedHeader := func(h SecretHeader) bool { return !s.HasSecret(h.Secret) }
+	s.SecretHeaders = slices.DeleteFunc(slices.Clone(s.SecretHeaders), unusedHeader)
+	unusedParameter := func(p SecretParameter) bool { return !s.HasSecret(p.Secret) }
+	s.SecretQuery = slices.DeleteFunc(slices.Clone(s.SecretQuery), unusedParameter)
+}
+
+func (s Spec) checkSecrets() error {
+	const unbound = "%s names %s, which is not a secret of this VM; add --secret %[2]s@HOST"
+	for _, h := range s.SecretHeaders {
+		if !s.HasSecret(h.Secret) {
+			return fmt.Errorf(unbound, "secret_headers", h.Secret)
+		}
+	}
+	for _, p := range s.SecretQuery {
+		if !s.HasSecret(p.Secret) {
+			return fmt.Errorf(unbound, "secret_query", p.Secret)
+		}
+	}
+	return awsgrant.Check(s.AWS)
 }

@@ -9,7 +9,12 @@ import (
 	"slices"
 	"strconv"
 
+	"quoll/cli/internal/config/awsgrant"
+	"quoll/cli/internal/config/cacert"
+	"quoll/cli/internal/config/httprule"
+	"quoll/cli/internal/config/port"
 	"quoll/cli/internal/config/setting"
+	"quoll/cli/internal/config/tokens"
 	"quoll/internal/policy/grant"
 )
 
@@ -43,10 +48,14 @@ type Spec struct {
 	Withheld []string `json:"withheld"`
 	Tracked  []string `json:"tracked"`
 
-	SecretHeaders []SecretHeader `json:"secret_headers"`
-	HTTP          []Rule         `json:"http"`
-	Git           []Repository   `json:"git"`
-	GitAuthor     Author         `json:"git_author"`
+	SecretHeaders []SecretHeader    `json:"secret_headers"`
+	SecretQuery   []SecretParameter `json:"secret_query"`
+	AWS           []awsgrant.Grant  `json:"aws"`
+	HTTP          []Rule            `json:"http"`
+	Git           []Repository      `json:"git"`
+	GitAuthor     Author            `json:"git_author"`
+
+	TokenBudget tokens.Budget `json:"token_budget,omitempty"`
 
 	// APIs are set only by `quoll agent`.
 	APIs []API `json:"apis"`
@@ -73,6 +82,18 @@ type Spec struct {
 	AskSeconds float64  `json:"ask_seconds,omitempty"`
 	Never      []string `json:"never"`
 }
+
+// These values of settings each have a package that reads them.
+type (
+	// A CA is a value of --ca.
+	CA = cacert.CA
+	// A Port is a value of --publish.
+	Port = port.Port
+	// A Repository is a value of --git.
+	Repository = httprule.Repository
+	// A Rule is an [[http]] table, or a rule that another setting stands for.
+	Rule = httprule.Rule
+)
 
 // A Process is how to run a command.
 type Process struct {
@@ -105,27 +126,29 @@ func Defaults() Spec {
 
 // The keys that other code names. A setting that only this table names needs no constant.
 const (
-	KeyAccel      setting.Key = "accel"
-	KeyCPUs       setting.Key = "cpus"
-	KeyMemory     setting.Key = "memory"
-	KeyPublish    setting.Key = "publish"
-	KeyAllow      setting.Key = "allow"
-	KeyCA         setting.Key = "ca"
-	KeyClipboard  setting.Key = "clipboard"
-	KeyCommand    setting.Key = "command"
-	KeyDisk       setting.Key = "disk"
-	KeyEntrypoint setting.Key = "entrypoint"
-	KeyEnv        setting.Key = "env"
-	KeyHTTP       setting.Key = "http"
-	KeyHypervisor setting.Key = "hypervisor"
-	KeyImage      setting.Key = "image"
-	KeyMCP        setting.Key = "mcp"
-	KeyOwnSetUp   setting.Key = "settings"
-	KeyPrivate    setting.Key = "private"
-	KeyResolve    setting.Key = "resolve"
-	KeySecret     setting.Key = "secret"
-	KeyShare      setting.Key = "share"
-	KeyVolume     setting.Key = "volume"
+	KeyAccel       setting.Key = "accel"
+	KeyAWS         setting.Key = "aws"
+	KeyCPUs        setting.Key = "cpus"
+	KeyMemory      setting.Key = "memory"
+	KeyPublish     setting.Key = "publish"
+	KeyAllow       setting.Key = "allow"
+	KeyCA          setting.Key = "ca"
+	KeyClipboard   setting.Key = "clipboard"
+	KeyCommand     setting.Key = "command"
+	KeyDisk        setting.Key = "disk"
+	KeyEntrypoint  setting.Key = "entrypoint"
+	KeyEnv         setting.Key = "env"
+	KeyHTTP        setting.Key = "http"
+	KeyHypervisor  setting.Key = "hypervisor"
+	KeyImage       setting.Key = "image"
+	KeyMCP         setting.Key = "mcp"
+	KeyOwnSetUp    setting.Key = "settings"
+	KeyPrivate     setting.Key = "private"
+	KeyResolve     setting.Key = "resolve"
+	KeySecret      setting.Key = "secret"
+	KeyShare       setting.Key = "share"
+	KeyTokenBudget setting.Key = "token-budget"
+	KeyVolume      setting.Key = "volume"
 )
 
 type declare[T any] = setting.Setting[Spec, T]
@@ -265,14 +288,14 @@ var generalSettings = setting.Table[Spec]{
 			"on loopback by default, and host port 0 picks one",
 		Short:   "p",
 		List:    func(s *Spec) *[]Port { return &s.Publish },
-		Parse:   setting.Plain(parsePort),
+		Parse:   setting.Plain(port.Parse),
 		Live:    true,
 		Cap:     setting.AnyOf(parseRange, holdsPort),
 		Meaning: setting.Means("it can serve at this port of yours"),
 		Undo: &setting.Undo[Port]{
 			Flag:    "unpublish",
 			Usage:   "remove the published `PORT`, by its number on either side",
-			Matches: Port.matches,
+			Matches: Port.Matches,
 		},
 	},
 
@@ -301,27 +324,69 @@ var generalSettings = setting.Table[Spec]{
 		Meaning: setting.Means("the real key goes in this header too"),
 		Inspect: func(h SecretHeader) string { return h.Header + " for " + h.Secret },
 	},
+	declare[SecretParameter]{
+		Key:     "secret_query",
+		Form:    setting.Tables,
+		List:    func(s *Spec) *[]SecretParameter { return &s.SecretQuery },
+		Live:    true,
+		Format:  func(p SecretParameter) string { return p.Secret + "=" + p.Parameter },
+		Meaning: setting.Means("the real key goes in this parameter of a URL too"),
+		Inspect: func(p SecretParameter) string { return p.Parameter + " for " + p.Secret },
+	},
+	declare[awsgrant.Grant]{
+		Key:     KeyAWS,
+		Form:    setting.TextList,
+		Usage:   "as `PROFILE@HOST[:PORT]`: sign requests to HOST with that AWS profile, on the host",
+		List:    func(s *Spec) *[]awsgrant.Grant { return &s.AWS },
+		Parse:   setting.Plain(awsgrant.Parse),
+		Slot:    func(g awsgrant.Grant) string { return g.Origin },
+		Live:    true,
+		Cap:     setting.ListCap(grant.Parse, coversAWS),
+		Meaning: setting.Means("it can do there whatever that AWS profile of yours can"),
+		Undo: &setting.Undo[awsgrant.Grant]{
+			Flag:    "unaws",
+			Usage:   "take back an --aws, as `PROFILE[@HOST]`",
+			Matches: awsgrant.Grant.Matches,
+		},
+	},
+	declare[tokens.Budget]{
+		Key:            KeyTokenBudget,
+		Form:           setting.Number,
+		Usage:          "refuse model requests once the VM has used `N` tokens, such as 2M; none for no budget",
+		Value:          func(s *Spec) *tokens.Budget { return &s.TokenBudget },
+		Parse:          setting.Plain(tokens.ParseBudget),
+		Live:           true,
+		Cap:            setting.AnyOf(tokens.ParseBudget, tokens.Budget.Covers),
+		DefaultFitsCap: true,
+		Meaning:        setting.Means("it can use this many tokens of a model"),
+	},
 	declare[Repository]{
 		Key:  "git",
 		Form: setting.TextList,
-		Usage: "let git fetch, or push to, one repository, as `HOST/OWNER/REPO[:push]`; " +
-			"it uses the secret that is bound to HOST",
+		Usage: "let git fetch, or push to, one repository, as `HOST/OWNER/REPO[:push[=GLOB]]`; " +
+			"GLOB names the branches, and it uses the secret that is bound to HOST",
 		List:    func(s *Spec) *[]Repository { return &s.Git },
-		Parse:   setting.Plain(parseRepository),
+		Parse:   setting.Plain(httprule.ParseRepository),
+		Slot:    Repository.Slot,
 		Live:    true,
 		Meaning: setting.Means("it can use this repository with your token"),
+		Undo: &setting.Undo[Repository]{
+			Flag:    "ungit",
+			Usage:   "take back a --git `HOST/OWNER/REPO`",
+			Matches: Repository.Matches,
+		},
 	},
 	declare[Author]{Value: func(s *Spec) *Author { return &s.GitAuthor }, Live: true},
 	declare[Rule]{
 		Key:     KeyHTTP,
 		Form:    setting.Tables,
 		List:    func(s *Spec) *[]Rule { return &s.HTTP },
-		Slot:    Rule.slot,
+		Slot:    Rule.Slot,
 		Live:    true,
 		Format:  func(r Rule) string { return r.Origin },
 		Detail:  Rule.Detail,
-		Meaning: ruleMeaning,
-		Inspect: Rule.summary,
+		Meaning: httprule.Meaning,
+		Inspect: Rule.Summary,
 	},
 	declare[API]{Key: "api", List: func(s *Spec) *[]API { return &s.APIs }, Live: true},
 	declare[Mirror]{
@@ -335,12 +400,12 @@ var generalSettings = setting.Table[Spec]{
 		Form:    setting.TextList,
 		Usage:   "trust the CA in `FILE` too",
 		List:    func(s *Spec) *[]CA { return &s.CAs },
-		Parse:   readCA,
-		Cap:     setting.ListCap(readCapCA, coversCA),
+		Parse:   cacert.Read,
+		Cap:     setting.ListCap(cacert.ReadCap, cacert.Covers),
 		Refusal: func(ca CA) string { return "a certificate in --ca " + ca.File },
 		Format:  func(ca CA) string { return ca.File },
-		Detail:  CA.fingerprint,
-		Meaning: caMeaning,
+		Detail:  CA.Fingerprint,
+		Meaning: cacert.Meaning,
 	},
 
 	// The machine. `quoll inspect` has lines of its own for the image and the sizes.

@@ -27,25 +27,31 @@ import (
 // maxReason bounds the characters of a command that label its checkpoint.
 const maxReason = 60
 
-// Begin makes a checkpoint of each of a running VM's live shares, which stays at least until end is called.
+// Begin makes a checkpoint of each of a running VM's live shares, which stays at least until end is called. That
+// journals the files which have changed since.
 func Begin(m vm.Manager, name string, s config.Spec, command string) (end func()) {
 	if s.UndoLimit() == 0 {
 		return func() {}
 	}
-	var pins []*os.File
+	var ends []func()
 	for _, share := range s.LiveShares() {
-		pin, err := m.History(name, share.Key()).Begin(fmt.Sprintf("%.*s", maxReason, command))
+		h := m.History(name, share.Key())
+		pin, err := h.Begin(fmt.Sprintf("%.*s", maxReason, command))
 		if errors.Is(err, os.ErrNotExist) {
 			continue // The VM was started by a release that kept none.
 		}
 		if err != nil {
 			report.Say(fmt.Sprintf("warning: this command has no checkpoint of its own in %s: %v", share.Host, err))
 		}
-		pins = append(pins, pin)
+		number := lastNumber(h)
+		ends = append(ends, func() {
+			journalChanges(m, h, number)
+			_ = pin.Close() // It may be nil.
+		})
 	}
 	return func() {
-		for _, pin := range pins {
-			_ = pin.Close() // It may be nil.
+		for _, end := range ends {
+			end()
 		}
 	}
 }

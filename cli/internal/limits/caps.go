@@ -72,6 +72,13 @@ func (l Limits) impliedRefusals(s config.Spec) []setting.Refusal {
 	for _, secret := range s.Secrets {
 		requireGrant(secret.Origin, "--secret "+secret.String())
 	}
+	for _, signed := range s.AWS {
+		requireGrant(signed.Origin, "--aws "+signed.String())
+		// A profile is a key, so the cap on secrets holds for it unless it has one of its own.
+		if !l.caps.Has(config.KeyAWS) && !l.mayBindSecret(signed.Origin) {
+			refusals = append(refusals, setting.Refusal{Key: config.KeySecret, Value: "--aws " + signed.String()})
+		}
+	}
 	for _, rule := range slices.Concat(s.HTTP, s.StorageRules) {
 		requireGrant(rule.Origin, "an HTTP rule for "+rule.Origin)
 	}

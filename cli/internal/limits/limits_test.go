@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/config/awsgrant"
+	"quoll/cli/internal/config/tokens"
 	"quoll/internal/policy/jail"
 )
 
@@ -39,6 +41,7 @@ cpus    = 1
 memory  = "1G"
 disk    = "5G"
 undo-size = "1G"
+token-budget = "2M"
 `
 
 // changes has, for each setting, values within the caps above and values beyond them.
@@ -52,6 +55,8 @@ var changes = map[string]struct{ within, beyond []func(*config.Spec) }{
 	"HTTP":         {rule("a.example.com:443"), rule("example.org:443")},
 	"Git":          {repository("a.example.com:443"), repository("example.org:443")},
 	"Secrets":      {secret("api.example.com:443"), secret("x.example.com:443", "elsewhere.test:443")},
+	"AWS":          {awsProfile("api.example.com:443"), awsProfile("x.example.com:443", "elsewhere.test:443")},
+	"TokenBudget":  {tokenBudget(1, 2e6), tokenBudget(2e6+1, tokens.None, 0)},
 	"Mirrors":      {keyedMirror("api.example.com:443"), keyedMirror("x.example.com:443")},
 	"StorageRules": {storageRule("a.example.com:443"), storageRule("example.org:443")},
 	"Hypervisor":   {hypervisor("cloud-hypervisor"), hypervisor("auto", "qemu", "qemu-vhost-user")},
@@ -113,6 +118,17 @@ func secret(texts ...string) []func(*config.Spec) {
 	return each(texts, func(s *config.Spec, text string) {
 		s.Secrets = []config.Secret{{Name: "KEY", Origin: text}}
 	})
+}
+
+func awsProfile(texts ...string) []func(*config.Spec) {
+	return each(texts, func(s *config.Spec, text string) { s.AWS = []awsgrant.Grant{{Profile: "me", Origin: text}} })
+}
+
+func tokenBudget(budgets ...tokens.Budget) (list []func(*config.Spec)) {
+	for _, budget := range budgets {
+		list = append(list, func(s *config.Spec) { s.TokenBudget = budget })
+	}
+	return list
 }
 
 func hypervisor(names ...string) []func(*config.Spec) {
@@ -179,7 +195,7 @@ func TestCaps(t *testing.T) {
 func TestEverySettingThatGivesSomethingHasACap(t *testing.T) {
 	givesNothing := []string{
 		"Process", "GitAuthor", "Hide", "Private",
-		"SecretHeaders",              // It only moves a key within requests to its origin.
+		"SecretHeaders", "SecretQuery", // They only move a key within requests to its origin.
 		"APIs",                       // It only narrows what a grant or a secret gives.
 		"Ask", "AskSeconds", "Never", // It is an answer that gives, and each is held to the cap on grants.
 		"Withheld", "Tracked", // Both lie within a share, which has its cap.

@@ -132,6 +132,8 @@ func onlyForCopying(s config.Spec) config.Spec {
 
 	s.Secrets = nil
 	s.SecretHeaders = nil
+	s.SecretQuery = nil
+	s.AWS = nil
 	s.HTTP = nil
 	s.Git = nil
 	s.FillLists()

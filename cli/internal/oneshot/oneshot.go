@@ -5,16 +5,20 @@ package oneshot
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/blocked"
 	"quoll/cli/internal/exit"
+	"quoll/cli/internal/filechange"
 	"quoll/cli/internal/foreground"
+	"quoll/cli/internal/history"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/transfer"
+	"quoll/cli/internal/usage"
 	"quoll/cli/internal/vm"
 	"quoll/cli/internal/work"
 	"quoll/internal/audit"
@@ -52,10 +56,13 @@ func Run(m vm.Manager, job Job) error {
 
 	events := m.Journal(job.Name)
 	cursor := events.End()
+	sinceStart := usage.Watch(events, job.Record.ID)
 	result, err := job.run(m, copies)
 	lines, _ := events.Read(&cursor) // The run's own status matters more.
 	lines = slices.DeleteFunc(lines, func(line audit.JournalLine) bool { return line.VMID != job.Record.ID })
 	blocked.Report(lines)
+	used := sinceStart()
+	used.Say(job.Record.Settings.TokenBudget)
 	if job.hasReview(m) || result != nil && len(job.Record.Settings.Clones()) > 0 {
 		work.ReportKept(m, job.Name)
 	}
@@ -63,10 +70,25 @@ func Run(m vm.Manager, job Job) error {
 		return err
 	}
 	r := newReport(job, result, err, lines)
+	r.addUsage(used)
+	if result != nil {
+		r.addChanges(job.changedFiles(m))
+	}
 	if writeErr := r.write(job.Copier, job.ReportPath); writeErr != nil {
 		return fmt.Errorf("cannot write the report of a run that ended with status %d: %w", r.ExitStatus, writeErr)
 	}
 	return err
+}
+
+// changedFiles lists what the run has changed in its live shares, and what waits of its other work.
+func (job Job) changedFiles(m vm.Manager) ([]filechange.File, error) {
+	ctx := context.Background()
+	live, liveErr := history.ChangedByLastCommand(ctx, m, job.Name, job.Record.Settings)
+	if !job.hasReview(m) && len(job.Record.Settings.Clones()) == 0 {
+		return live, liveErr
+	}
+	held, heldErr := work.ChangedFiles(ctx, m, job.Name)
+	return append(live, held...), errors.Join(liveErr, heldErr)
 }
 
 func (job Job) hasReview(m vm.Manager) bool {

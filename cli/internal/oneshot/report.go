@@ -3,6 +3,7 @@ package oneshot
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -10,7 +11,10 @@ import (
 
 	"quoll/cli/internal/attach"
 	"quoll/cli/internal/exit"
+	"quoll/cli/internal/filechange"
+	"quoll/cli/internal/report"
 	"quoll/cli/internal/transfer"
+	"quoll/cli/internal/usage"
 	"quoll/internal/audit"
 )
 
@@ -40,7 +44,10 @@ type runReport struct {
 	Blocked    []refusal `json:"blocked"`
 	// Masked are the replies that held a key.
 	Masked []audit.Event `json:"masked"`
-	// Incomplete says that the journal dropped events, or was rotated past some.
+	// Usage has the tokens of each model, and Changed the files in the shares.
+	Usage   []usage.Row       `json:"usage"`
+	Changed []filechange.File `json:"changed"`
+	// Incomplete says that the journal dropped events or was rotated past some, or that one of those lists is short.
 	Incomplete bool `json:"incomplete"`
 }
 
@@ -62,6 +69,8 @@ func newReport(job Job, result *attach.Result, err error, lines []audit.JournalL
 		Ended:   time.Now().UTC(),
 		Blocked: []refusal{},
 		Masked:  []audit.Event{},
+		Usage:   []usage.Row{},
+		Changed: []filechange.File{},
 	}
 	r.setOutcome(result, err)
 	r.addEvents(lines)
@@ -111,6 +120,26 @@ func (r *runReport) addEvents(lines []audit.JournalLine) {
 			seen[event] = true
 			r.Blocked = append(r.Blocked, event)
 		}
+	}
+}
+
+func (r *runReport) addUsage(used usage.Span) {
+	r.Usage = append(r.Usage, used.Rows...)
+	r.Incomplete = r.Incomplete || used.Err != nil
+}
+
+func (r *runReport) addChanges(files []filechange.File, listErr error) {
+	// A protected file in a live share can be in both lists.
+	isListed := map[filechange.File]bool{}
+	for _, file := range files {
+		if !isListed[file] {
+			isListed[file] = true
+			r.Changed = append(r.Changed, file)
+		}
+	}
+	if listErr != nil {
+		report.Warn(fmt.Errorf("the report lacks some changed files: %w", listErr))
+		r.Incomplete = true
 	}
 }
 

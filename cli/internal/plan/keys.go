@@ -21,8 +21,12 @@ type KeySources struct {
 	// saved them.
 	Seed string
 
-	// Values has the values of the settings' secrets, by name. A running credd keeps its value for one that is missing.
+	// Values has the values of the settings' secrets and AWS profiles, by name. A running credd keeps its value for
+	// one that is missing.
 	Values map[string]string
+
+	// Renewable has the names of those that the host renews.
+	Renewable []string
 
 	// MirrorTokens has the tokens of the mirrors, by secret name. The guest goes without one that is missing.
 	MirrorTokens map[string]string
@@ -52,6 +56,9 @@ type Keys struct {
 	// Placeholders has what the guest gets in place of each secret, by name.
 	Placeholders map[string]string
 
+	// AWSPlaceholder stands for the keys of every AWS profile. It is empty if there is none.
+	AWSPlaceholder string
+
 	credd settings.Credd
 }
 
@@ -59,7 +66,9 @@ type Keys struct {
 func NewKeys(spec config.Spec, sources KeySources) (Keys, error) {
 	keys := Keys{Placeholders: map[string]string{}}
 	keys.addSecrets(spec, sources)
+	keys.addAWSProfiles(spec, sources)
 	keys.addMirrorTokens(spec, sources)
+	keys.credd.TokenBudget = spec.TokenBudget.Limit()
 	keys.addRules(spec)
 	if sources.Running != nil {
 		keys.Trust = *sources.Running
@@ -85,9 +94,13 @@ func ExtraCAs(spec config.Spec) []byte {
 	return certificates
 }
 
+func placeholder(seed, name string) string {
+	return fmt.Sprintf("quoll-placeholder-%.16x", sha256.Sum256([]byte(seed+name)))
+}
+
 // add gives a secret its placeholder.
 func (k *Keys) add(seed string, secret settings.Secret) {
-	secret.Placeholder = fmt.Sprintf("quoll-placeholder-%.16x", sha256.Sum256([]byte(seed+secret.Name)))
+	secret.Placeholder = placeholder(seed, secret.Name)
 	k.Placeholders[secret.Name] = secret.Placeholder
 	k.credd.Secrets = append(k.credd.Secrets, secret)
 }
@@ -105,7 +118,34 @@ func (k *Keys) addSecrets(spec config.Spec, sources KeySources) {
 				secret.Headers = append(secret.Headers, header.Header)
 			}
 		}
+		for _, parameter := range spec.SecretQuery {
+			if parameter.Secret == bound.Name {
+				secret.Parameters = append(secret.Parameters, parameter.Parameter)
+			}
+		}
+		secret.Renewable = slices.Contains(sources.Renewable, bound.Name)
 		k.add(sources.Seed, secret)
+	}
+}
+
+// addAWSProfiles gives all profiles one placeholder, since the guest has one key id. The origin decides which signs.
+func (k *Keys) addAWSProfiles(spec config.Spec, sources KeySources) {
+	for _, grant := range spec.AWS {
+		name := grant.SecretName()
+		i := slices.IndexFunc(k.credd.Secrets, func(s settings.Secret) bool { return s.Name == name })
+		if i >= 0 {
+			k.credd.Secrets[i].Origins = append(k.credd.Secrets[i].Origins, grant.Origin)
+			continue
+		}
+		k.AWSPlaceholder = placeholder(sources.Seed, "aws:")
+		k.credd.Secrets = append(k.credd.Secrets, settings.Secret{
+			Name:        name,
+			Placeholder: k.AWSPlaceholder,
+			Value:       sources.Values[name],
+			Origins:     []string{grant.Origin},
+			Renewable:   true,
+			Signs:       true,
+		})
 	}
 }
 
@@ -172,9 +212,26 @@ func (k Keys) CreddChange() (control.Change, error) {
 	return creddChange(settings.CreddChange{Whole: k.credd})
 }
 
-// SecretChange returns what gives one secret of a running VM a new value. An empty value withdraws it.
-func SecretChange(name, value string) (control.Change, error) {
-	return creddChange(settings.CreddChange{Name: name, Value: value})
+// A SecretValue is one secret's new value. settings.capnp's CreddChange explains the fields.
+type SecretValue struct {
+	Name, Value string
+	Renewable   bool
+	Advice      string
+	Unchanged   bool
+}
+
+// Change returns what gives a running VM that value. An empty value withdraws the secret.
+func (v SecretValue) Change() (control.Change, error) {
+	change, err := creddChange(settings.CreddChange{
+		Name: v.Name, Value: v.Value, Renewable: v.Renewable, Advice: v.Advice, Unchanged: v.Unchanged,
+	})
+	switch {
+	case v.Unchanged:
+		change.Slot = "answer about " + v.Name // It must not push out the change that has the value.
+	case v.Renewable:
+		change.Slot = "value of " + v.Name
+	}
+	return change, err
 }
 
 func creddChange(change settings.CreddChange) (control.Change, error) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"time"
 
 	"golang.org/x/term"
 
@@ -13,6 +14,9 @@ import (
 	"quoll/cli/internal/exit"
 	"quoll/cli/internal/keyinput"
 	"quoll/cli/internal/prompt"
+	"quoll/cli/internal/renewal"
+	"quoll/cli/internal/store/secretstore"
+	"quoll/cli/internal/vm"
 )
 
 // Read returns a key from a hidden prompt, or from stdin if that is no terminal.
@@ -51,4 +55,14 @@ func ReadFromCommand(script string) (string, error) {
 		return "", fmt.Errorf("--command failed (%w), so nothing was stored", waitErr)
 	}
 	return value, readErr
+}
+
+// ReadRenewable returns the key that a command prints, and how to get the next.
+func ReadRenewable(m vm.Manager, script, every string) (string, *secretstore.Renewal, error) {
+	command, err := renewal.NewCommand(script, every)
+	if err != nil {
+		return "", nil, err
+	}
+	value, err := renewal.RunFirst(m.Home, command)
+	return value, &secretstore.Renewal{Command: &command, Due: time.Now().UTC().Add(command.Every())}, err
 }

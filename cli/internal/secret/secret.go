@@ -13,13 +13,24 @@ import (
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/secretstore"
 	"quoll/cli/internal/vm"
 	"quoll/schemas/control"
 )
 
-// Set stores a key in that place, and gives it to the VMs that use it.
+// Set stores a key that does not expire in that place, and gives it to the VMs that use it.
 func Set(m vm.Manager, name, value, place string) error {
-	where, err := m.SetSecret(name, value, place)
+	return SetEntry(m, name, secretstore.Entry{Value: value, Place: place})
+}
+
+// SetEntry is Set for any key.
+func SetEntry(m vm.Manager, name string, entry secretstore.Entry) error {
+	lock, err := m.LockSecret(name)
+	if err != nil {
+		return err
+	}
+	where, err := m.SetSecret(name, entry)
+	_ = lock.Close() // Nothing was written to it.
 	if err != nil {
 		return err
 	}
@@ -37,13 +48,21 @@ func Remove(m vm.Manager, name string) error {
 	if err := config.CheckSecretName(name); err != nil {
 		return err
 	}
+	lock, err := m.LockSecret(name)
+	if err != nil {
+		return err
+	}
 	storeErr := m.RemoveSecret(name)
-	sendErr := update{
+	_ = lock.Close() // Nothing was written to it.
+	return errors.Join(storeErr, withdraw(m, name))
+}
+
+func withdraw(m vm.Manager, name string) error {
+	return update{
 		name:    name,
 		outcome: "no longer sends " + name,
 		change:  func() (control.Change, error) { return boot.SecretRemoval(name) },
 	}.sendToAll(m)
-	return errors.Join(storeErr, sendErr)
 }
 
 // An update is a change to one stored key.
@@ -61,7 +80,7 @@ func (u update) sendToAll(m vm.Manager) error {
 	errs := make([]error, len(vms))
 	var sending sync.WaitGroup
 	for i, v := range vms {
-		sending.Go(func() { errs[i] = u.sendTo(v) })
+		sending.Go(func() { errs[i] = u.sendTo(m, v) })
 	}
 	sending.Wait()
 	return errors.Join(listErr, errors.Join(errs...))
@@ -69,7 +88,7 @@ func (u update) sendToAll(m vm.Manager) error {
 
 var errFromEnvironment = errors.New("the VM took the key from its caller's environment, and not from the store")
 
-func (u update) sendTo(v store.VM) error {
+func (u update) sendTo(m vm.Manager, v store.VM) error {
 	if !u.concerns(v) {
 		return nil
 	}
@@ -82,8 +101,22 @@ func (u update) sendTo(v store.VM) error {
 		return vm.SuggestRestart(fmt.Errorf("%s still has the old value: %w", v.Name, err))
 	case running:
 		report.Say(v.Name + " " + u.outcome)
+		startRenewer(m, v)
 	}
 	return nil
+}
+
+// startRenewer is for a running VM whose key may have only now been given a way to be renewed.
+func startRenewer(m vm.Manager, v store.VM) {
+	record, err := v.RecordInForce()
+	if err != nil {
+		return // The VM has gone.
+	}
+	instance, err := m.Instance(record)
+	report.Warn(err)
+	if err == nil {
+		instance.StartRenewer(v.Name)
+	}
 }
 
 // concerns reports whether a VM has the key in its stored settings, or in those that it runs with.

@@ -11,7 +11,7 @@ import (
 
 // vmVersion covers a VM's record and the layout of its disk. Each version has only added fields, so an older
 // record is read as it is.
-const vmVersion = 5
+const vmVersion = 6
 
 // A Record is what is stored of a VM beside its disk.
 type Record struct {

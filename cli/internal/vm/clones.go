@@ -23,7 +23,7 @@ const SaveTimeout = 3 * time.Minute
 // CloneHost returns what opens the host's side of a clone.
 func (m Manager) CloneHost() (clone.Host, error) {
 	worker, err := m.Worker()
-	return clone.Host{Home: m.Home, Worker: worker}, err
+	return clone.Host{Home: m.Home, Worker: worker, Journal: m.NoteAll}, err
 }
 
 // WithClone runs an operation under a clone's lock.

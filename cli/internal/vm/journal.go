@@ -21,6 +21,16 @@ func (m Manager) Note(name, id string, event audit.Event) {
 	}
 }
 
+// NoteAll is Note for several events. It gives up at the first that cannot be written.
+func (m Manager) NoteAll(name, id string, events []audit.Event) {
+	for _, event := range events {
+		if err := m.writeEvent(name, id, event); err != nil {
+			report.Say(fmt.Sprintf("warning: some events are missing from the journal of %s: %v", name, err))
+			return
+		}
+	}
+}
+
 // NoteChange is Note for a change to the VM's settings or disk.
 func (m Manager) NoteChange(name, id, what string) {
 	m.Note(name, id, audit.Event{Kind: audit.EventChange, Reason: what})
@@ -64,7 +74,8 @@ func (m Manager) appendEvent(name, id string, event audit.Event) error {
 
 // LastStop says how a VM that is not running came to an end. The event's kind is empty if it has never run.
 func (m Manager) LastStop(name, id string) audit.Event {
-	last := m.Journal(name).Last(audit.EventChange, audit.EventCopy, audit.EventApply, audit.EventDropped)
+	last := m.Journal(name).Last(
+		audit.EventChange, audit.EventCopy, audit.EventApply, audit.EventDropped, audit.EventFile, audit.EventRenew)
 	if last.VMID != id {
 		return audit.Event{}
 	}

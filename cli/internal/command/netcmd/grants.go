@@ -17,7 +17,10 @@ import (
 
 // Commands returns them in the order of the help.
 func Commands() []*cobra.Command {
-	return []*cobra.Command{allowCommand(), revokeCommand(), approveCommand(), secretCommand()}
+	return []*cobra.Command{
+		allowCommand(), revokeCommand(), approveCommand(),
+		secretCommand(), loginCommand(), logoutCommand(), renewerCommand(),
+	}
 }
 
 func allowCommand() *cobra.Command {

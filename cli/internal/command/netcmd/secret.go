@@ -22,14 +22,16 @@ func secretCommand() *cobra.Command {
 
 func secretSetCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "set NAME",
-		Short:   "Store a key, read from a hidden prompt, stdin or a command, and give it to the VMs that use it",
-		Example: "  quoll secret set GH_TOKEN --command 'gh auth token'",
-		Args:    cmdutil.Takes(1, 1),
+		Use:   "set NAME",
+		Short: "Store a key, read from a hidden prompt, stdin or a command, and give it to the VMs that use it",
+		Example: "  quoll secret set GH_TOKEN --command 'gh auth token'\n" +
+			"  quoll secret set GCP_TOKEN --command 'gcloud auth print-access-token' --every 30m",
+		Args: cmdutil.Takes(1, 1),
 	}
-	script := cmd.Flags().String("command", "", "store what the shell command `CMD` prints; it is run once, now")
-	typedPlace := cmd.Flags().String("store", secretstore.Anywhere,
-		"keep it in the `PLACE`: keyring, file, or auto for the keyring if there is one")
+	script := cmd.Flags().String("command", "", "store what the shell command `CMD` prints")
+	every := cmd.Flags().String("every", "",
+		"run CMD again after `TIME`, such as 30m, and after a 401, while a VM uses the key")
+	typedPlace := storeFlag(cmd)
 	cmd.RunE = cmdutil.WithManager(func(m vm.Manager, cmd *cobra.Command, args []string) error {
 		name := args[0]
 		if config.CheckSecretName(name) != nil {
@@ -37,28 +39,63 @@ func secretSetCommand() *cobra.Command {
 			return errors.New("give the name of a variable, such as API_KEY; " +
 				"the value is read from a prompt or from stdin")
 		}
-		place, err := config.OneOf(secretstore.Anywhere, secretstore.InKeyring, secretstore.InFile)(*typedPlace)
+		place, err := parsePlace(*typedPlace)
 		if err != nil {
-			return fmt.Errorf("--store: %w", err)
+			return err
 		}
-		var value string
-		if cmd.Flags().Changed("command") {
-			value, err = secret.ReadFromCommand(*script)
-		} else {
-			value, err = secret.Read(name)
+		entry := secretstore.Entry{Place: place}
+		switch {
+		case cmd.Flags().Changed("every"):
+			entry.Value, entry.Renewal, err = secret.ReadRenewable(m, *script, *every)
+		case cmd.Flags().Changed("command"):
+			entry.Value, err = secret.ReadFromCommand(*script)
+		default:
+			entry.Value, err = secret.Read(name)
 		}
 		if err != nil {
 			return err
 		}
-		return secret.Set(m, name, value, place)
+		return secret.SetEntry(m, name, entry)
 	})
 	return cmd
+}
+
+func storeFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("store", secretstore.Anywhere,
+		"keep it in the `PLACE`: keyring, file, or auto for the keyring if there is one")
+}
+
+func parsePlace(text string) (string, error) {
+	place, err := config.OneOf(secretstore.Anywhere, secretstore.InKeyring, secretstore.InFile)(text)
+	if err != nil {
+		return "", fmt.Errorf("--store: %w", err)
+	}
+	return place, nil
 }
 
 type listedSecret struct {
 	Name  string    `json:"name"`
 	Set   time.Time `json:"set"`
 	Store string    `json:"store"`
+	// Renewed says how, for a key that expires, and Failure why the last try has failed.
+	Renewed string `json:"renewed,omitempty"`
+	Failure string `json:"failure,omitempty"`
+}
+
+func listSecret(key secretstore.Secret) listedSecret {
+	listed := listedSecret{Name: key.Name, Set: key.Set, Store: key.Store()}
+	switch r := key.Renewal; {
+	case r == nil:
+		return listed
+	case r.Login != nil && r.Login.IsSpent:
+		listed.Renewed = "no longer; run `quoll login codex`"
+	case r.Login != nil:
+		listed.Renewed = "as the login of " + r.Login.Email
+	default:
+		listed.Renewed = "every " + r.Command.Every().String()
+	}
+	listed.Failure = key.Renewal.Failure
+	return listed
 }
 
 func secretListCommand() *cobra.Command {
@@ -73,10 +110,11 @@ func secretListCommand() *cobra.Command {
 	cmd.RunE = cmdutil.WithManager(func(m vm.Manager, _ *cobra.Command, _ []string) error {
 		stored, readErr := m.Secrets()
 		var list []listedSecret
-		table := cmdutil.Table{{"NAME", "SET", "STORE"}}
+		table := cmdutil.Table{{"NAME", "SET", "STORE", "RENEWED", "FAILURE"}}
 		for _, key := range stored {
-			list = append(list, listedSecret{Name: key.Name, Set: key.Set, Store: key.Store()})
-			table.Add(key.Name, report.Time(key.Set), key.Store())
+			listed := listSecret(key)
+			list = append(list, listed)
+			table.Add(key.Name, report.Time(key.Set), key.Store(), listed.Renewed, listed.Failure)
 		}
 		return cmdutil.PrintList(*asJSON, list, table, readErr)
 	})

@@ -4,6 +4,7 @@ package opscmd
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -20,7 +21,8 @@ import (
 // Commands returns them in the order of the help.
 func Commands() []*cobra.Command {
 	return []*cobra.Command{
-		eventsCommand(), doctorCommand(), selftestCommand(), policyCommand(), serviceCommand(), holdSessionCommand(),
+		topCommand(), eventsCommand(), usageCommand(),
+		doctorCommand(), selftestCommand(), policyCommand(), serviceCommand(), holdSessionCommand(),
 	}
 }
 
@@ -34,9 +36,9 @@ func checkStatus(foundSomething bool, printErr error) error {
 
 func eventsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:                   "events [-f] [--since T] NAME|--all",
-		Short:                 "Show what a VM did: starts, commands, connections, denials and uses of a key",
-		Example:               "  quoll events dev --since 10m",
+		Use:                   "events [-f] [--since T] [--timeline] NAME|--all",
+		Short:                 "Show what a VM did: commands, tool calls, changed files, connections, denials and keys",
+		Example:               "  quoll events dev --since 10m\n  quoll events --timeline claude-project",
 		Args:                  cmdutil.Takes(0, 1),
 		ValidArgsFunction:     cmdutil.VMNames,
 		DisableFlagsInUseLine: true,
@@ -44,7 +46,8 @@ func eventsCommand() *cobra.Command {
 	asJSON := cmdutil.JSONFlag(cmd)
 	follow := cmd.Flags().BoolP("follow", "f", false, "wait for more")
 	all := cmd.Flags().Bool("all", false, "show every VM's events, also those of VMs that have gone")
-	typedSince := cmd.Flags().String("since", "", "start at `T`: 10m, 2026-01-31 or 2026-01-31T09:00:00Z")
+	typedSince := sinceFlag(cmd)
+	asTimeline := cmd.Flags().Bool("timeline", false, "tell what the agent did, and leave out what repeats")
 	cmd.RunE = cmdutil.WithManager(func(m vm.Manager, cmd *cobra.Command, args []string) error {
 		if *all == (len(args) == 1) {
 			return cmdutil.UsageError(cmd)
@@ -60,14 +63,22 @@ func eventsCommand() *cobra.Command {
 				return err
 			}
 		}
+		var timeline *vmlog.Timeline
+		if *asTimeline {
+			timeline = &vmlog.Timeline{NamesVMs: *all}
+		}
 		for {
-			if err := printEvents(events, since, *asJSON); err != nil || !*follow {
+			if err := printEvents(events, since, timeline, *asJSON); err != nil || !*follow {
 				return err
 			}
 			time.Sleep(vmlog.PollInterval)
 		}
 	})
 	return cmd
+}
+
+func sinceFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("since", "", "start at `T`: 10m, 7d, 2026-01-31 or 2026-01-31T09:00:00Z")
 }
 
 func parseSince(text string) (time.Time, error) {
@@ -77,6 +88,11 @@ func parseSince(text string) (time.Time, error) {
 	if ago, err := time.ParseDuration(text); err == nil {
 		return time.Now().Add(-ago), nil
 	}
+	if number, inDays := strings.CutSuffix(text, "d"); inDays {
+		if days, err := strconv.ParseUint(number, 10, 16); err == nil {
+			return time.Now().AddDate(0, 0, -int(days)), nil
+		}
+	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, time.DateOnly} {
 		if t, err := time.ParseInLocation(layout, text, time.Local); err == nil {
 			return t, nil
@@ -85,15 +101,21 @@ func parseSince(text string) (time.Time, error) {
 	return time.Time{}, fmt.Errorf("--since: give a time such as 10m, 2026-01-31 or 2026-01-31T09:00:00Z, not %q", text)
 }
 
-func printEvents(events *vmlog.Events, since time.Time, asJSON bool) error {
+// printEvents prints every line, unless there is a timeline.
+func printEvents(events *vmlog.Events, since time.Time, timeline *vmlog.Timeline, asJSON bool) error {
 	lines, err := events.Read(since)
 	if err != nil {
 		return err
 	}
 	for _, line := range lines {
-		if asJSON {
+		switch {
+		case timeline != nil && !timeline.Includes(line):
+			continue
+		case asJSON:
 			err = report.JSON(line, "")
-		} else {
+		case timeline != nil:
+			_, err = fmt.Println(timeline.Format(line))
+		default:
 			_, err = fmt.Println(report.Escape(describeEvent(line)))
 		}
 		if err != nil {
@@ -105,7 +127,11 @@ func printEvents(events *vmlog.Events, since time.Time, asJSON bool) error {
 
 func describeEvent(line audit.JournalLine) string {
 	words := []string{
-		report.Time(line.Time), line.VM, line.Kind, line.Secret, line.Method, line.Target + line.Path, line.Command,
+		report.Time(line.Time), line.VM, line.Kind, line.Tool, line.Secret, line.Method, line.Target + line.Path,
+		line.Command, line.Model,
+	}
+	if line.Tokens != 0 {
+		words = append(words, report.Count(int(line.Tokens), "token"))
 	}
 	if line.Status != 0 {
 		words = append(words, fmt.Sprint(line.Status))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"quoll/cli/internal/keyinput"
@@ -14,8 +15,8 @@ import (
 	"quoll/internal/hint"
 )
 
-// secretVersion 2 added Item.
-const secretVersion = 2
+// secretVersion 2 added Item, and 3 Renewal.
+const secretVersion = 3
 
 // ErrNoSecret means that no stored secret has that name.
 var ErrNoSecret = errors.New("there is no stored secret named")
@@ -36,6 +37,19 @@ type Secret struct {
 	Value   string    `json:"value,omitempty"`
 	Item    string    `json:"item,omitempty"`
 	Set     time.Time `json:"set"`
+
+	// Renewal is nil for a key that does not expire.
+	Renewal *Renewal `json:"renewal,omitempty"`
+}
+
+// An Entry is what is to be stored of a key.
+type Entry struct {
+	Value string
+	// Place is InKeyring, InFile or Anywhere.
+	Place   string
+	Renewal *Renewal
+	// RefreshToken is that of a login. It is kept on a line after the value, and no VM's process is ever given it.
+	RefreshToken string
 }
 
 // Store returns the place where the value is.
@@ -71,33 +85,42 @@ func nameIfMissing(name string, err error) error {
 // Secrets lists the stored secrets, by name.
 func (s *Store) Secrets() ([]Secret, error) { return atomicfile.LoadAll[Secret](s.dir, secretVersion) }
 
-// Secret returns a stored value, without any invisible characters that were stored with it.
-func (s *Store) Secret(name string) (string, error) {
+// storedText returns all that is secret of a key, from its record or from the keyring.
+func (s *Store) storedText(name string) (string, error) {
 	secret, err := s.load(name)
 	if err != nil {
 		return "", nameIfMissing(name, err)
 	}
-	value := secret.Value
 	if secret.Item != "" {
-		value, err = secret.readFromKeyring()
-		if err != nil {
-			return "", err
-		}
+		return secret.readFromKeyring()
 	}
-	value = keyinput.Trim(value)
+	return secret.Value, nil
+}
+
+// Secret returns a stored value, without any invisible characters that were stored with it.
+func (s *Store) Secret(name string) (string, error) {
+	stored, err := s.storedText(name)
+	if err != nil {
+		return "", err
+	}
+	value, _, _ := strings.Cut(keyinput.Trim(stored), "\n")
 	if value == "" {
 		return "", hint.Wrapf(fmt.Errorf("the stored value of %s is empty", name), "run `quoll secret set %s`", name)
 	}
 	return value, nil
 }
 
-// SetSecret stores a value in one of the places. It returns a phrase that tells the user where the value went.
-func (s *Store) SetSecret(name, value, place string) (where string, _ error) {
-	value, err := keyinput.Clean("the value of "+name, value)
+// SetSecret returns a phrase that tells the user where the value went. The caller holds the secret's lock.
+func (s *Store) SetSecret(name string, entry Entry) (where string, _ error) {
+	value, err := keyinput.Clean("the value of "+name, entry.Value)
 	if err != nil {
 		return "", err
 	}
-	secret := Secret{Version: secretVersion, Name: name, Value: value, Set: time.Now().UTC()}
+	if entry.RefreshToken != "" {
+		value += "\n" + entry.RefreshToken
+	}
+	place := entry.Place
+	secret := Secret{Version: secretVersion, Name: name, Value: value, Set: time.Now().UTC(), Renewal: entry.Renewal}
 	where = s.path(name) + ", which only you can read"
 	prefersKeyring := place == Anywhere && os.Getenv("QUOLL_HOME") == ""
 	if place == InKeyring || prefersKeyring {

@@ -35,12 +35,12 @@ func TestASecretMovesBetweenAFileAndTheKeyring(t *testing.T) {
 
 	for _, leave := range []func() error{
 		func() error {
-			_, err := store.SetSecret("KEY", "made-up-filed", InFile)
+			_, err := store.SetSecret("KEY", Entry{Value: "made-up-filed", Place: InFile})
 			return err
 		},
 		func() error { return store.RemoveSecret("KEY") },
 	} {
-		where, err := store.SetSecret("KEY", "made-up-new\r\n", Anywhere)
+		where, err := store.SetSecret("KEY", Entry{Value: "made-up-new\r\n", Place: Anywhere})
 		require.NoError(t, err)
 		assert.Equal(t, "your keyring", where)
 		requireValue(t, store, "made-up-new")
@@ -58,17 +58,17 @@ func TestASecretMovesBetweenAFileAndTheKeyring(t *testing.T) {
 
 func TestAKeyringThatFailsLosesNothing(t *testing.T) {
 	store := openWithKeyring(t)
-	_, err := store.SetSecret("KEY", "made-up-first", Anywhere)
+	_, err := store.SetSecret("KEY", Entry{Value: "made-up-first", Place: Anywhere})
 	require.NoError(t, err)
 	keyring.MockInitWithError(errors.New("locked"))
 	_, err = store.Secret("KEY")
 	assert.ErrorContains(t, err, "unlock the keyring")
 	assert.ErrorContains(t, store.RemoveSecret("KEY"), "still in the keyring")
 
-	where, err := store.SetSecret("KEY", "made-up-second", Anywhere)
+	where, err := store.SetSecret("KEY", Entry{Value: "made-up-second", Place: Anywhere})
 	require.NoError(t, err)
 	assert.Contains(t, where, "KEY.json, which only you can read, since the keyring failed (locked)")
-	_, err = store.SetSecret("KEY", "made-up-third", InKeyring)
+	_, err = store.SetSecret("KEY", Entry{Value: "made-up-third", Place: InKeyring})
 	assert.ErrorContains(t, err, "--store file")
 	requireValue(t, store, "made-up-second")
 }
@@ -76,7 +76,7 @@ func TestAKeyringThatFailsLosesNothing(t *testing.T) {
 func TestQuollHomeHoldsItsOwnSecrets(t *testing.T) {
 	store := openWithKeyring(t)
 	t.Setenv("QUOLL_HOME", t.TempDir())
-	where, err := store.SetSecret("KEY", "made-up", Anywhere)
+	where, err := store.SetSecret("KEY", Entry{Value: "made-up", Place: Anywhere})
 	require.NoError(t, err)
 	assert.Contains(t, where, "KEY.json")
 }

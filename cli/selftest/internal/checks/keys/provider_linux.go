@@ -20,14 +20,22 @@ type provider struct {
 	server *mock.Server
 	// origin is the provider's name and port.
 	origin string
+	answer http.HandlerFunc
 }
 
 // startProvider starts a provider, and stores the lab's key as a secret of the given name.
 func startProvider(lab *harness.Lab, secret string) (*provider, error) {
+	return startAnswering(lab, secret, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Connection", "close")
+	})
+}
+
+// startAnswering is startProvider for one that has more to say than an empty reply.
+func startAnswering(lab *harness.Lab, secret string, answer http.HandlerFunc) (*provider, error) {
 	if err := lab.Prepare(); err != nil {
 		return nil, err
 	}
-	p := &provider{lab: lab}
+	p := &provider{lab: lab, answer: answer}
 	server, err := mock.Serve("127.0.0.1", p, scenario.API)
 	if err != nil {
 		return nil, err
@@ -44,7 +52,7 @@ func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if _, err := io.Copy(io.Discard, r.Body); err == nil {
 		p.Record(fmt.Appendln(nil, r.RequestURI, r.Header))
 	}
-	w.Header().Set("Connection", "close")
+	p.answer(w, r)
 }
 
 // flags lets a VM find the provider, and trust its certificate.

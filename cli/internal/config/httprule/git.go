@@ -1,4 +1,4 @@
-package config
+package httprule
 
 import (
 	"errors"
@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"quoll/internal/policy/branches"
 )
 
 // A Repository is one that git may fetch over HTTPS.
@@ -15,16 +17,10 @@ type Repository struct {
 	// Path has neither a slash before it nor .git after it.
 	Path string `json:"path"`
 	Push bool   `json:"push"`
-}
 
-// An Author is who makes the guest's commits.
-type Author struct {
-	Name  string `json:"name"`
-	Email string `json:"email"`
+	// Branches, if set, is the glob of the only branches that may be pushed to.
+	Branches string `json:"branches,omitempty"`
 }
-
-// NoAuthor makes the commits of a user whose git has no name or email.
-var NoAuthor = Author{Name: "Quoll", Email: "quoll@quoll.invalid"}
 
 // String returns the repository as --git takes it.
 func (r Repository) String() string {
@@ -32,7 +28,24 @@ func (r Repository) String() string {
 	if r.Push {
 		text += ":push"
 	}
+	if r.Branches != "" {
+		text += "=" + r.Branches
+	}
 	return text
+}
+
+// Slot is the same for all grants of one repository, so that a narrower one replaces a wider one.
+func (r Repository) Slot() string {
+	if r.ignoresCase() {
+		return r.Origin + "/" + strings.ToLower(r.Path)
+	}
+	return r.Origin + "/" + r.Path
+}
+
+// Matches takes the repository alone, or with the right to push that it was given.
+func (r Repository) Matches(text string) bool {
+	typed, err := ParseRepository(text)
+	return err == nil && typed.Slot() == r.Slot() && (!typed.Push || r.Push && typed.Branches == r.Branches)
 }
 
 var (
@@ -40,9 +53,18 @@ var (
 	repositoryPath = regexp.MustCompile(`^[\w.~-]+(/[\w.~-]+)*$`)
 )
 
-// parseRepository also takes a remote's URL. It never quotes that, since one may hold a token.
-func parseRepository(text string) (Repository, error) {
-	text, push := strings.CutSuffix(strings.TrimSpace(text), ":push")
+// ParseRepository also takes a remote's URL. It never quotes that, since one may hold a token.
+func ParseRepository(text string) (Repository, error) {
+	text, typedGlob, hasGlob := strings.Cut(strings.TrimSpace(text), ":push=")
+	text, push := strings.CutSuffix(text, ":push")
+	var glob branches.Glob
+	if hasGlob {
+		var err error
+		glob, err = branches.Parse(typedGlob)
+		if err != nil {
+			return Repository{}, err
+		}
+	}
 	if strings.HasPrefix(strings.ToLower(text), "http://") {
 		return Repository{}, errors.New("git is carried only over HTTPS")
 	}
@@ -51,11 +73,11 @@ func parseRepository(text string) (Repository, error) {
 	isDots := func(segment string) bool { return strings.Trim(segment, ".") == "" }
 	isPath := repositoryPath.MatchString(path) && !slices.ContainsFunc(strings.Split(path, "/"), isDots)
 	if !isPath || strings.Contains(host, "@") {
-		err := errors.New("write HOST/OWNER/REPO or HOST/OWNER/REPO:push, with no wildcard, user or token")
+		err := errors.New("write HOST/OWNER/REPO, with no wildcard, user or token, and then :push or :push=GLOB")
 		return Repository{}, err
 	}
-	origin, err := parseOrigin(host)
-	return Repository{Origin: origin, Path: path, Push: push}, err
+	origin, err := ParseOrigin(host)
+	return Repository{Origin: origin, Path: path, Push: push || hasGlob, Branches: string(glob)}, err
 }
 
 // ignoresCase reports whether the host is known to find a repository however its name is capitalised.
@@ -77,28 +99,29 @@ const GitRulePrefix = "--git "
 
 var readMethods = []string{http.MethodGet, http.MethodHead}
 
-// rules are the requests of git's smart protocol, and of Git LFS.
-func (r Repository) rules() []Rule {
-	services := []string{"git-upload-pack"}
-	if r.Push {
-		services = append(services, "git-receive-pack")
-	}
+// Rules are the requests of git's smart protocol, and of Git LFS.
+func (r Repository) Rules() []Rule {
 	discover := r.rule(r.Origin, []string{http.MethodGet})
-	transfer := r.rule(r.Origin, []string{http.MethodPost})
+	fetch := r.rule(r.Origin, []string{http.MethodPost})
+	push := r.rule(r.Origin, []string{http.MethodPost})
+	push.GitPush = true
+	push.Branches = r.Branches
 	for _, base := range []string{"/" + r.Path, "/" + r.Path + ".git"} {
-		for _, service := range services {
-			discover.Paths = append(discover.Paths, base+"/info/refs?service="+service)
-			transfer.Paths = append(transfer.Paths, base+"/"+service)
+		discover.Paths = append(discover.Paths, base+"/info/refs?service=git-upload-pack")
+		fetch.Paths = append(fetch.Paths, base+"/git-upload-pack")
+		if r.Push {
+			discover.Paths = append(discover.Paths, base+"/info/refs?service=git-receive-pack")
+			push.Paths = append(push.Paths, base+"/git-receive-pack")
 		}
 	}
 	lfs := "/" + r.Path + ".git/info/lfs"
 	gitlabObjects := "/" + r.Path + ".git/gitlab-lfs/objects"
 	if r.Push {
-		return []Rule{discover, transfer, r.rule(r.Origin, nil, lfs+"/**", gitlabObjects+"/**")}
+		return []Rule{discover, fetch, push, r.rule(r.Origin, nil, lfs+"/**", gitlabObjects+"/**")}
 	}
 	batch := r.rule(r.Origin, []string{http.MethodPost}, lfs+"/objects/batch")
 	batch.LFSDownload = true
-	return []Rule{discover, transfer, batch, r.rule(r.Origin, readMethods, lfs+"/**", gitlabObjects+"/*")}
+	return []Rule{discover, fetch, batch, r.rule(r.Origin, readMethods, lfs+"/**", gitlabObjects+"/*")}
 }
 
 // StorageRules are for the other hosts to which GitHub's LFS sends its clients. The bucket that takes

@@ -1,4 +1,5 @@
-package config
+// Package port reads the values of --publish. A project's file may be a guest's work, so none is trusted.
+package port
 
 import (
 	"cmp"
@@ -36,7 +37,8 @@ func (p Port) String() string {
 	return strings.TrimSuffix(fmt.Sprintf("%s:%d/%s", p.At(), p.Guest, p.Protocol), "/tcp")
 }
 
-func parsePort(text string) (Port, error) {
+// Parse reads a port as --publish takes it.
+func Parse(text string) (Port, error) {
 	rest, protocol, _ := strings.Cut(strings.ToLower(strings.TrimSpace(text)), "/")
 	protocol = cmp.Or(protocol, "tcp")
 	if protocol != "tcp" && protocol != "udp" {
@@ -77,9 +79,9 @@ func splitPort(text string) (address, host, guest string) {
 	return address, host, guest
 }
 
-// matches takes one number for either side's port, or the port as it was given.
-func (p Port) matches(text string) bool {
-	typed, err := parsePort(text)
+// Matches takes one number for either side's port, or the port as it was given.
+func (p Port) Matches(text string) bool {
+	typed, err := Parse(text)
 	if err != nil {
 		return false
 	}
@@ -89,7 +91,8 @@ func (p Port) matches(text string) bool {
 	return typed.Protocol == p.Protocol && (typed.Host == p.Host || typed.Guest == p.Guest)
 }
 
-func checkPorts(ports []Port) error {
+// Check refuses too many ports, and two at one place on the host.
+func Check(ports []Port) error {
 	if len(ports) > maxPorts {
 		return fmt.Errorf("a VM can publish at most %d ports", maxPorts)
 	}

@@ -1,4 +1,5 @@
-package config
+// Package cacert reads the files of --ca, and their cap. A project's file may be a guest's work, so none is trusted.
+package cacert
 
 import (
 	"bytes"
@@ -6,6 +7,9 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"path"
+	"slices"
+	"strings"
 
 	"quoll/cli/internal/config/setting"
 	"quoll/internal/readfile"
@@ -17,14 +21,16 @@ type CA struct {
 	PEM  string `json:"pem"`
 }
 
-func (ca CA) fingerprint() string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(ca.PEM))) }
+// Fingerprint tells one set of certificates from another.
+func (ca CA) Fingerprint() string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(ca.PEM))) }
 
-func caMeaning(item setting.Item) string {
+// Meaning tells a user what they agree to with a CA.
+func Meaning(item setting.Item) string {
 	return fmt.Sprintf("whoever has this CA (%s) can pose as a host that gets your key", item.Detail)
 }
 
-// readCA keeps the certificates alone, since the file may hold a private key too and the guest gets a copy.
-func readCA(layer setting.Layer, text string) (CA, error) {
+// Read keeps the certificates alone, since the file may hold a private key too and the guest gets a copy.
+func Read(layer setting.Layer, text string) (CA, error) {
 	file, err := layer.HostPath(text)
 	if err != nil {
 		return CA{}, err
@@ -66,4 +72,22 @@ func parseCertificates(data []byte) ([]*x509.Certificate, error) {
 		certificates = append(certificates, certificate)
 	}
 	return certificates, nil
+}
+
+// ReadCap reads an entry under [cap].
+func ReadCap(file string) (CA, error) {
+	if !path.IsAbs(file) {
+		return CA{}, fmt.Errorf("%q is not an absolute path", file)
+	}
+	return Read(setting.Layer{}, file)
+}
+
+// Covers requires each of the certificates to be in one of the cap's files.
+func Covers(capped []CA, ca CA) bool {
+	for certificate := range strings.SplitAfterSeq(strings.TrimSpace(ca.PEM), "-----END CERTIFICATE-----\n") {
+		if !slices.ContainsFunc(capped, func(known CA) bool { return strings.Contains(known.PEM, certificate) }) {
+			return false
+		}
+	}
+	return true
 }

@@ -1,4 +1,4 @@
-package config
+package port
 
 import (
 	"testing"
@@ -16,7 +16,7 @@ func TestPorts(t *testing.T) {
 		"127.0.0.1::80":     "127.0.0.1:0:80",
 		"[::1]:8080:80/udp": "[::1]:8080:80/udp",
 	} {
-		port, err := parsePort(text)
+		port, err := Parse(text)
 		assert.NoError(t, err, text)
 		assert.Equal(t, want, port.String())
 	}
@@ -24,7 +24,7 @@ func TestPorts(t *testing.T) {
 		"", "0", "80:0", "65536", "80-90", ":80", "80/sctp",
 		"example.com:80:80", "224.0.0.1:80:80", "127.0.0.1:80",
 	} {
-		_, err := parsePort(text)
+		_, err := Parse(text)
 		assert.Error(t, err, text)
 	}
 }
