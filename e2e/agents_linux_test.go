@@ -36,12 +36,12 @@ func (u *user) inProject(folder string, args ...string) *exec.Cmd {
 }
 
 // requireNeverHeld searches a running VM's memory and disk, in which it must find the placeholder.
-func (u *user) requireNeverHeld(name, key string) {
+func (u *user) requireNeverHeld(name string, keys ...string) {
 	u.must("exec", name, "sync")
 	pid := decode[vmStatus](u, u.must("inspect", "--json", name)).Processes["hypervisor"]
 	disk, placeholder := u.path(".local/share/quoll/vms/"+name+"/disk.img"), []string{"quoll-placeholder-"}
-	require.False(u, u.inMemory(pid, []string{key}), "the guest's memory holds the key")
-	require.False(u, u.inFile(disk, []string{key}), "the guest's disk holds the key")
+	require.False(u, u.inMemory(pid, keys), "the guest's memory holds the key")
+	require.False(u, u.inFile(disk, keys), "the guest's disk holds the key")
 	require.True(u, u.inMemory(pid, placeholder), "the guest's memory was not searched")
 	require.True(u, u.inFile(disk, placeholder), "the guest's disk was not searched")
 }
@@ -59,6 +59,19 @@ func (u *user) npmRegistry(packages string) (_ *mock.Server, grant string) {
 	require.NoError(u, err)
 	u.resolver(map[string]string{registry.Host + ".": "203.0.113.1"})
 	return u.serve("203.0.113.1:443", mock.NPM(packages, registry.String()), registry.Host), registry.Host + ":443"
+}
+
+// requireBudgetRefusal runs an agent that is past its budget. It must show why, and ask no more than it would have.
+func (u *user) requireBudgetRefusal(name string, args []string) {
+	requests := u.used(name).Requests
+	r := u.finish(u.inProject("project", args...))
+	agentsOwn, _, _ := strings.Cut(r.stdout+r.stderr, "quoll: blocked POST")
+	assert.Contains(u, agentsOwn, "this VM has used up its budget of 1 tokens")
+	assert.NotZero(u, r.status)
+	refusals := strings.Count(u.must("events", name), "used up its budget")
+	u.Logf("it was refused %d times, where a whole run makes %d requests", refusals, requests)
+	assert.Less(u, int64(refusals), requests)
+	u.must("update", name, "--token-budget", "none")
 }
 
 func TestARealAgent(t *testing.T) {
@@ -108,6 +121,7 @@ func TestARealAgent(t *testing.T) {
 			model := mock.Model{
 				Script: "echo edited >>notes.txt; git commit -qam agent; echo loose >loose; env >/root/variables",
 				Text:   "All done here.",
+				Tally:  &mock.Tally{},
 			}
 			// The user goes on working once the agent has started.
 			usersWork := sync.OnceFunc(func() {
@@ -168,6 +182,14 @@ func TestARealAgent(t *testing.T) {
 			assert.Contains(t, api.Saw(agent.header), agent.prefix+key)
 			assert.NotContains(t, strings.Join(api.Saw(agent.header), " "), "placeholder")
 
+			assert.Equal(t, model.Tally.Sum(), u.used(name))
+			assert.Regexp(t, `\d model requests used \d+ tokens`, r.stderr)
+			timeline := u.must("events", "--timeline", name)
+			assert.Regexp(t, ` tool +\w+ `+regexp.QuoteMeta(model.Script)+`\n`, timeline)
+			assert.Regexp(t, ` file +\S+/project/notes.txt \(modified`, timeline)
+			withBudget := []string{"agent", agent.name, "--token-budget", "1", "--"}
+			u.requireBudgetRefusal(name, append(withBudget, agent.args...))
+
 			fetches := len(registry.Saw(""))
 			screen := u.openTerminal("project")
 			screen.enter("quoll agent " + agent.name)
@@ -197,7 +219,7 @@ func TestARealAgent(t *testing.T) {
 			u.requireNeverHeld(name, key)
 			screen.requireRestoredAfterLoss(name, modes)
 			assert.Empty(t, slices.DeleteFunc(u.events(name), func(line audit.JournalLine) bool {
-				return line.Kind != audit.EventDeny || line.Method == ""
+				return line.Kind != audit.EventDeny || line.Method == "" || strings.Contains(line.Reason, "its budget")
 			}))
 
 			if !*thorough {

@@ -79,6 +79,35 @@ func TestGitGrants(t *testing.T) {
 		assert.Equal(u, "second Zoë \"Z\" Test z@example.test\n",
 			u.gitOnServer("me/mine", "log", "-1", "--format=%s %an %ae"))
 	})
+	u.run("no push may delete a branch", func(u *user) {
+		u.sh("cd mine; git push origin HEAD:spare")
+		r := u.try("cd mine; git push -d origin spare")
+		assert.Regexp(u, `remote rejected.* spare \(quoll: no ref may be deleted`, r.stderr)
+		assert.Contains(u, u.gitOnServer("me/mine", "branch"), "spare")
+	})
+	u.run("a glob narrows a push to its branches", func(u *user) {
+		u.must("update", "vm", "--git", origin+"/me/mine:push=agent/*")
+		// The last push is large enough for git to send it in chunks, after a probe.
+		const commitLarge = "head -c 1200000 /dev/urandom >README; " + commit
+		u.sh("cd mine; git tag v1; git push origin HEAD:agent/a/b; " + commitLarge +
+			"git -c http.version=HTTP/1.1 push origin HEAD:agent/large; " + commit)
+		before := u.gitOnServer("me/mine", "for-each-ref")
+		assert.Regexp(u, `agent/a/b\n.*agent/large\n`, before)
+		const outside = `\(quoll: this VM may push only to branches that match agent/\*\)`
+		for refs, want := range map[string]string{
+			"main":              `main ` + outside,
+			"v1":                `v1 ` + outside,
+			":agent/a/b":        `agent/a/b \(quoll: no ref may be deleted`,
+			"HEAD:agent/c main": `agent/c \(quoll: another ref in this push was refused`,
+		} {
+			r := u.try("cd mine; git push origin " + refs)
+			assert.NotZero(u, r.status, refs)
+			assert.Regexp(u, `remote rejected.* `+want, r.stderr)
+		}
+		assert.Equal(u, before, u.gitOnServer("me/mine", "for-each-ref"))
+		u.must("update", "vm", "--ungit", origin+"/me/mine")
+		assert.Contains(u, u.try("cd mine; git fetch").stderr, "outside the HTTP rules")
+	})
 	u.run("a push needs :push", func(u *user) {
 		u.sh("git clone https://" + origin + "/me/readable")
 		assert.Contains(u, u.try("cd readable; "+commit+"git push").stderr, `"--git `+origin+`/me/readable" allows`)
