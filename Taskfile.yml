@@ -15,12 +15,15 @@ vars:
     - TestARealAgentAsItsUserHasIt
     - TestAgentsOnOneRepositoryApplyInAnyOrder
     - TestClonesOfEveryShape
+    - TestCodexWithALoginOnTheHost
     - TestKillingASyncOrAnUndo
     - TestKillingAnApplyOfAClone
     - TestKillingAnUndoOfALiveShare
     - TestRandomWorkOnBothSidesMergesAsGitWould
     - TestRealToolsInAShare
     - TestRealToolsNameTheirRegistries
+    - TestTenVMsShareALogin
+    - TestTheAWSCLI
     - TestWhoeverGetsALockFindsTheFilesEnd
   LONG: '^({{join "|" .LONG_TESTS}})$'
   LINTER: .build/tools/golangci-lint
@@ -115,6 +118,7 @@ tasks:
       - packaging/host-packages.sh test package
       - task: test-inputs
       - task: toolchains-image
+      - task: aws-image
       - "{{.GO_TEST}} -v -run '{{.LONG}}' ./e2e"
 
   crash:
@@ -271,6 +275,11 @@ tasks:
     internal: true
     status: ["test {{.BUILD}}/toolchains.tar -nt {{.BUILD}}/debian.tar", "test {{.BUILD}}/toolchains.tar -nt e2e/toolchains.sh"]
     cmds: ["e2e/toolchains.sh {{.BUILD}}/debian.tar {{.BUILD}}/toolchains.tar"]
+
+  aws-image:
+    internal: true
+    status: ["test {{.BUILD}}/aws.tar -nt {{.BUILD}}/debian.tar", "test {{.BUILD}}/aws.tar -nt e2e/aws.sh"]
+    cmds: ["e2e/aws.sh {{.BUILD}}/debian.tar {{.BUILD}}/aws.tar"]
 
   agent-packages:
     internal: true

@@ -55,6 +55,7 @@ var groups = []struct {
 	{"keys", (*bench).keys},
 	{"idle", (*bench).idle},
 	{"many", (*bench).many},
+	{"top", (*bench).top},
 	{"journal", (*bench).ageing},
 }
 
