@@ -15,12 +15,15 @@ vars:
     - TestARealAgentAsItsUserHasIt
     - TestAgentsOnOneRepositoryApplyInAnyOrder
     - TestClonesOfEveryShape
+    - TestCodexWithALoginOnTheHost
     - TestKillingASyncOrAnUndo
     - TestKillingAnApplyOfAClone
     - TestKillingAnUndoOfALiveShare
     - TestRandomWorkOnBothSidesMergesAsGitWould
     - TestRealToolsInAShare
     - TestRealToolsNameTheirRegistries
+    - TestTenVMsShareALogin
+    - TestTheAWSCLI
     - TestWhoeverGetsALockFindsTheFilesEnd
   LONG: '^({{join "|" .LONG_TESTS}})$'
   # These need images that only the task projects makes.
@@ -117,6 +120,7 @@ tasks:
       - packaging/host-packages.sh test package
       - task: test-inputs
       - task: toolchains-image
+      - task: aws-image
       - "{{.GO_TEST}} -v -run '{{.LONG}}' ./e2e"
 
   crash:
@@ -222,7 +226,7 @@ tasks:
     cmds:
       - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/bin/quoll ./cli
       # Static, so that their jails need hold no library.
-      - for: [supervisor, supervisor/job, netd, fsd, credd, fsd/image, fsd/job, cli/terminal]
+      - for: [supervisor, supervisor/job, netd, fsd, credd, fsd/image, fsd/job, cli/terminal, cli/top, cli/awsprofile]
         cmd: CGO_ENABLED=0 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-{{replace "/" "-" .ITEM}} ./{{.ITEM}}
       - CGO_ENABLED=1 {{.GO_BUILD}} -o {{.OUT}}/libexec/quoll/quoll-launcher ./supervisor/launcher
 
@@ -281,6 +285,11 @@ tasks:
     internal: true
     status: ["test {{.BUILD}}/toolchains.tar -nt {{.BUILD}}/debian.tar", "test {{.BUILD}}/toolchains.tar -nt e2e/toolchains.sh"]
     cmds: ["e2e/toolchains.sh {{.BUILD}}/debian.tar {{.BUILD}}/toolchains.tar"]
+
+  aws-image:
+    internal: true
+    status: ["test {{.BUILD}}/aws.tar -nt {{.BUILD}}/debian.tar", "test {{.BUILD}}/aws.tar -nt e2e/aws.sh"]
+    cmds: ["e2e/aws.sh {{.BUILD}}/debian.tar {{.BUILD}}/aws.tar"]
 
   agent-packages:
     internal: true

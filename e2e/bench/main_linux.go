@@ -59,6 +59,7 @@ var groups = []struct {
 	{"idle", (*bench).idle},
 	{"cache", (*bench).givingBack},
 	{"many", (*bench).many},
+	{"top", (*bench).top},
 	{"journal", (*bench).ageing},
 }
 

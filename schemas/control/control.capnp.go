@@ -15,7 +15,7 @@ import (
 
 // Constants defined in control.capnp.
 const (
-	ProtocolVersion = uint16(1)
+	ProtocolVersion = uint16(2)
 	MaxFileData     = uint32(32768)
 	Starting        = "starting"
 	Running         = "running"
@@ -1841,6 +1841,627 @@ func (f LiveParent_awaitChange_Results_Future) Struct() (LiveParent_awaitChange_
 	return LiveParent_awaitChange_Results(p.Struct()), err
 }
 
+type CreddParent capnp.Client
+
+// CreddParent_TypeID is the unique identifier for the type CreddParent.
+const CreddParent_TypeID = 0x851781bf1cb9472d
+
+func (c CreddParent) Count(ctx context.Context, params func(CreddParent_count_Params) error) (CreddParent_count_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0x851781bf1cb9472d,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:CreddParent",
+			MethodName:    "count",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 1}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(CreddParent_count_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return CreddParent_count_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddParent) AwaitChange(ctx context.Context, params func(LiveParent_awaitChange_Params) error) (LiveParent_awaitChange_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xd3b306c09c2e890f,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:LiveParent",
+			MethodName:    "awaitChange",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(LiveParent_awaitChange_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return LiveParent_awaitChange_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddParent) Settings(ctx context.Context, params func(Parent_settings_Params) error) (Parent_settings_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "settings",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_settings_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_settings_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddParent) Ready(ctx context.Context, params func(Parent_ready_Params) error) (Parent_ready_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "ready",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 0}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_ready_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_ready_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddParent) Record(ctx context.Context, params func(Parent_record_Params) error) (Parent_record_Results_Future, capnp.ReleaseFunc) {
+
+	s := capnp.Send{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "record",
+		},
+	}
+	if params != nil {
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 1}
+		s.PlaceArgs = func(s capnp.Struct) error { return params(Parent_record_Params(s)) }
+	}
+
+	ans, release := capnp.Client(c).SendCall(ctx, s)
+	return Parent_record_Results_Future{Future: ans.Future()}, release
+
+}
+
+func (c CreddParent) WaitStreaming() error {
+	return capnp.Client(c).WaitStreaming()
+}
+
+// String returns a string that identifies this capability for debugging
+// purposes.  Its format should not be depended on: in particular, it
+// should not be used to compare clients.  Use IsSame to compare clients
+// for equality.
+func (c CreddParent) String() string {
+	return "CreddParent(" + capnp.Client(c).String() + ")"
+}
+
+// AddRef creates a new Client that refers to the same capability as c.
+// If c is nil or has resolved to null, then AddRef returns nil.
+func (c CreddParent) AddRef() CreddParent {
+	return CreddParent(capnp.Client(c).AddRef())
+}
+
+// Release releases a capability reference.  If this is the last
+// reference to the capability, then the underlying resources associated
+// with the capability will be released.
+//
+// Release will panic if c has already been released, but not if c is
+// nil or resolved to null.
+func (c CreddParent) Release() {
+	capnp.Client(c).Release()
+}
+
+// Resolve blocks until the capability is fully resolved or the Context
+// expires.
+func (c CreddParent) Resolve(ctx context.Context) error {
+	return capnp.Client(c).Resolve(ctx)
+}
+
+func (c CreddParent) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Client(c).EncodeAsPtr(seg)
+}
+
+func (CreddParent) DecodeFromPtr(p capnp.Ptr) CreddParent {
+	return CreddParent(capnp.Client{}.DecodeFromPtr(p))
+}
+
+// IsValid reports whether c is a valid reference to a capability.
+// A reference is invalid if it is nil, has resolved to null, or has
+// been released.
+func (c CreddParent) IsValid() bool {
+	return capnp.Client(c).IsValid()
+}
+
+// IsSame reports whether c and other refer to a capability created by the
+// same call to NewClient.  This can return false negatives if c or other
+// are not fully resolved: use Resolve if this is an issue.  If either
+// c or other are released, then IsSame panics.
+func (c CreddParent) IsSame(other CreddParent) bool {
+	return capnp.Client(c).IsSame(capnp.Client(other))
+}
+
+// Update the flowcontrol.FlowLimiter used to manage flow control for
+// this client. This affects all future calls, but not calls already
+// waiting to send. Passing nil sets the value to flowcontrol.NopLimiter,
+// which is also the default.
+func (c CreddParent) SetFlowLimiter(lim fc.FlowLimiter) {
+	capnp.Client(c).SetFlowLimiter(lim)
+}
+
+// Get the current flowcontrol.FlowLimiter used to manage flow control
+// for this client.
+func (c CreddParent) GetFlowLimiter() fc.FlowLimiter {
+	return capnp.Client(c).GetFlowLimiter()
+}
+
+// A CreddParent_Server is a CreddParent with a local implementation.
+type CreddParent_Server interface {
+	Count(context.Context, CreddParent_count) error
+
+	AwaitChange(context.Context, LiveParent_awaitChange) error
+
+	Settings(context.Context, Parent_settings) error
+
+	Ready(context.Context, Parent_ready) error
+
+	Record(context.Context, Parent_record) error
+}
+
+// CreddParent_NewServer creates a new Server from an implementation of CreddParent_Server.
+func CreddParent_NewServer(s CreddParent_Server) *server.Server {
+	c, _ := s.(server.Shutdowner)
+	return server.New(CreddParent_Methods(nil, s), s, c)
+}
+
+// CreddParent_ServerToClient creates a new Client from an implementation of CreddParent_Server.
+// The caller is responsible for calling Release on the returned Client.
+func CreddParent_ServerToClient(s CreddParent_Server) CreddParent {
+	return CreddParent(capnp.NewClient(CreddParent_NewServer(s)))
+}
+
+// CreddParent_Methods appends Methods to a slice that invoke the methods on s.
+// This can be used to create a more complicated Server.
+func CreddParent_Methods(methods []server.Method, s CreddParent_Server) []server.Method {
+	if cap(methods) == 0 {
+		methods = make([]server.Method, 0, 5)
+	}
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0x851781bf1cb9472d,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:CreddParent",
+			MethodName:    "count",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Count(ctx, CreddParent_count{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xd3b306c09c2e890f,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:LiveParent",
+			MethodName:    "awaitChange",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.AwaitChange(ctx, LiveParent_awaitChange{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      0,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "settings",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Settings(ctx, Parent_settings{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      1,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "ready",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Ready(ctx, Parent_ready{call})
+		},
+	})
+
+	methods = append(methods, server.Method{
+		Method: capnp.Method{
+			InterfaceID:   0xeee0dc7d6b8bc3ae,
+			MethodID:      2,
+			InterfaceName: "control/control.capnp:Parent",
+			MethodName:    "record",
+		},
+		Impl: func(ctx context.Context, call *server.Call) error {
+			return s.Record(ctx, Parent_record{call})
+		},
+	})
+
+	return methods
+}
+
+// CreddParent_count holds the state for a server call to CreddParent.count.
+// See server.Call for documentation.
+type CreddParent_count struct {
+	*server.Call
+}
+
+// Args returns the call's arguments.
+func (c CreddParent_count) Args() CreddParent_count_Params {
+	return CreddParent_count_Params(c.Call.Args())
+}
+
+// AllocResults allocates the results struct.
+func (c CreddParent_count) AllocResults() (CreddParent_count_Results, error) {
+	r, err := c.Call.AllocResults(capnp.ObjectSize{DataSize: 8, PointerCount: 0})
+	return CreddParent_count_Results(r), err
+}
+
+// CreddParent_List is a list of CreddParent.
+type CreddParent_List = capnp.CapList[CreddParent]
+
+// NewCreddParent_List creates a new list of CreddParent.
+func NewCreddParent_List(s *capnp.Segment, sz int32) (CreddParent_List, error) {
+	l, err := capnp.NewPointerList(s, sz)
+	return capnp.CapList[CreddParent](l), err
+}
+
+type CreddParent_count_Params capnp.Struct
+
+// CreddParent_count_Params_TypeID is the unique identifier for the type CreddParent_count_Params.
+const CreddParent_count_Params_TypeID = 0xde0f08528d65124f
+
+func NewCreddParent_count_Params(s *capnp.Segment) (CreddParent_count_Params, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return CreddParent_count_Params(st), err
+}
+
+func NewRootCreddParent_count_Params(s *capnp.Segment) (CreddParent_count_Params, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1})
+	return CreddParent_count_Params(st), err
+}
+
+func ReadRootCreddParent_count_Params(msg *capnp.Message) (CreddParent_count_Params, error) {
+	root, err := msg.Root()
+	return CreddParent_count_Params(root.Struct()), err
+}
+
+func (s CreddParent_count_Params) String() string {
+	str, _ := text.Marshal(0xde0f08528d65124f, capnp.Struct(s))
+	return str
+}
+
+func (s CreddParent_count_Params) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (CreddParent_count_Params) DecodeFromPtr(p capnp.Ptr) CreddParent_count_Params {
+	return CreddParent_count_Params(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s CreddParent_count_Params) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s CreddParent_count_Params) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s CreddParent_count_Params) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s CreddParent_count_Params) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s CreddParent_count_Params) Entries() (UsageFields_List, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return UsageFields_List(p.List()), err
+}
+
+func (s CreddParent_count_Params) HasEntries() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s CreddParent_count_Params) SetEntries(v UsageFields_List) error {
+	return capnp.Struct(s).SetPtr(0, v.ToPtr())
+}
+
+// NewEntries sets the entries field to a newly
+// allocated UsageFields_List, preferring placement in s's segment.
+func (s CreddParent_count_Params) NewEntries(n int32) (UsageFields_List, error) {
+	l, err := NewUsageFields_List(capnp.Struct(s).Segment(), n)
+	if err != nil {
+		return UsageFields_List{}, err
+	}
+	err = capnp.Struct(s).SetPtr(0, l.ToPtr())
+	return l, err
+}
+
+// CreddParent_count_Params_List is a list of CreddParent_count_Params.
+type CreddParent_count_Params_List = capnp.StructList[CreddParent_count_Params]
+
+// NewCreddParent_count_Params creates a new list of CreddParent_count_Params.
+func NewCreddParent_count_Params_List(s *capnp.Segment, sz int32) (CreddParent_count_Params_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 1}, sz)
+	return capnp.StructList[CreddParent_count_Params](l), err
+}
+
+// CreddParent_count_Params_Future is a wrapper for a CreddParent_count_Params promised by a client call.
+type CreddParent_count_Params_Future struct{ *capnp.Future }
+
+func (f CreddParent_count_Params_Future) Struct() (CreddParent_count_Params, error) {
+	p, err := f.Future.Ptr()
+	return CreddParent_count_Params(p.Struct()), err
+}
+
+type CreddParent_count_Results capnp.Struct
+
+// CreddParent_count_Results_TypeID is the unique identifier for the type CreddParent_count_Results.
+const CreddParent_count_Results_TypeID = 0xad9953777a1c28ea
+
+func NewCreddParent_count_Results(s *capnp.Segment) (CreddParent_count_Results, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 0})
+	return CreddParent_count_Results(st), err
+}
+
+func NewRootCreddParent_count_Results(s *capnp.Segment) (CreddParent_count_Results, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 0})
+	return CreddParent_count_Results(st), err
+}
+
+func ReadRootCreddParent_count_Results(msg *capnp.Message) (CreddParent_count_Results, error) {
+	root, err := msg.Root()
+	return CreddParent_count_Results(root.Struct()), err
+}
+
+func (s CreddParent_count_Results) String() string {
+	str, _ := text.Marshal(0xad9953777a1c28ea, capnp.Struct(s))
+	return str
+}
+
+func (s CreddParent_count_Results) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (CreddParent_count_Results) DecodeFromPtr(p capnp.Ptr) CreddParent_count_Results {
+	return CreddParent_count_Results(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s CreddParent_count_Results) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s CreddParent_count_Results) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s CreddParent_count_Results) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s CreddParent_count_Results) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s CreddParent_count_Results) Spent() int64 {
+	return int64(capnp.Struct(s).Uint64(0))
+}
+
+func (s CreddParent_count_Results) SetSpent(v int64) {
+	capnp.Struct(s).SetUint64(0, uint64(v))
+}
+
+// CreddParent_count_Results_List is a list of CreddParent_count_Results.
+type CreddParent_count_Results_List = capnp.StructList[CreddParent_count_Results]
+
+// NewCreddParent_count_Results creates a new list of CreddParent_count_Results.
+func NewCreddParent_count_Results_List(s *capnp.Segment, sz int32) (CreddParent_count_Results_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 0}, sz)
+	return capnp.StructList[CreddParent_count_Results](l), err
+}
+
+// CreddParent_count_Results_Future is a wrapper for a CreddParent_count_Results promised by a client call.
+type CreddParent_count_Results_Future struct{ *capnp.Future }
+
+func (f CreddParent_count_Results_Future) Struct() (CreddParent_count_Results, error) {
+	p, err := f.Future.Ptr()
+	return CreddParent_count_Results(p.Struct()), err
+}
+
+type UsageFields capnp.Struct
+
+// UsageFields_TypeID is the unique identifier for the type UsageFields.
+const UsageFields_TypeID = 0xe4e0132408657a8b
+
+func NewUsageFields(s *capnp.Segment) (UsageFields, error) {
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 64, PointerCount: 2})
+	return UsageFields(st), err
+}
+
+func NewRootUsageFields(s *capnp.Segment) (UsageFields, error) {
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 64, PointerCount: 2})
+	return UsageFields(st), err
+}
+
+func ReadRootUsageFields(msg *capnp.Message) (UsageFields, error) {
+	root, err := msg.Root()
+	return UsageFields(root.Struct()), err
+}
+
+func (s UsageFields) String() string {
+	str, _ := text.Marshal(0xe4e0132408657a8b, capnp.Struct(s))
+	return str
+}
+
+func (s UsageFields) EncodeAsPtr(seg *capnp.Segment) capnp.Ptr {
+	return capnp.Struct(s).EncodeAsPtr(seg)
+}
+
+func (UsageFields) DecodeFromPtr(p capnp.Ptr) UsageFields {
+	return UsageFields(capnp.Struct{}.DecodeFromPtr(p))
+}
+
+func (s UsageFields) ToPtr() capnp.Ptr {
+	return capnp.Struct(s).ToPtr()
+}
+func (s UsageFields) IsValid() bool {
+	return capnp.Struct(s).IsValid()
+}
+
+func (s UsageFields) Message() *capnp.Message {
+	return capnp.Struct(s).Message()
+}
+
+func (s UsageFields) Segment() *capnp.Segment {
+	return capnp.Struct(s).Segment()
+}
+func (s UsageFields) Time() int64 {
+	return int64(capnp.Struct(s).Uint64(0))
+}
+
+func (s UsageFields) SetTime(v int64) {
+	capnp.Struct(s).SetUint64(0, uint64(v))
+}
+
+func (s UsageFields) Host() (string, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.Text(), err
+}
+
+func (s UsageFields) HasHost() bool {
+	return capnp.Struct(s).HasPtr(0)
+}
+
+func (s UsageFields) HostBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(0)
+	return p.TextBytes(), err
+}
+
+func (s UsageFields) SetHost(v string) error {
+	return capnp.Struct(s).SetText(0, v)
+}
+
+func (s UsageFields) Model() (string, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.Text(), err
+}
+
+func (s UsageFields) HasModel() bool {
+	return capnp.Struct(s).HasPtr(1)
+}
+
+func (s UsageFields) ModelBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(1)
+	return p.TextBytes(), err
+}
+
+func (s UsageFields) SetModel(v string) error {
+	return capnp.Struct(s).SetText(1, v)
+}
+
+func (s UsageFields) Requests() int64 {
+	return int64(capnp.Struct(s).Uint64(8))
+}
+
+func (s UsageFields) SetRequests(v int64) {
+	capnp.Struct(s).SetUint64(8, uint64(v))
+}
+
+func (s UsageFields) Unknown() int64 {
+	return int64(capnp.Struct(s).Uint64(16))
+}
+
+func (s UsageFields) SetUnknown(v int64) {
+	capnp.Struct(s).SetUint64(16, uint64(v))
+}
+
+func (s UsageFields) Input() int64 {
+	return int64(capnp.Struct(s).Uint64(24))
+}
+
+func (s UsageFields) SetInput(v int64) {
+	capnp.Struct(s).SetUint64(24, uint64(v))
+}
+
+func (s UsageFields) Output() int64 {
+	return int64(capnp.Struct(s).Uint64(32))
+}
+
+func (s UsageFields) SetOutput(v int64) {
+	capnp.Struct(s).SetUint64(32, uint64(v))
+}
+
+func (s UsageFields) CacheRead() int64 {
+	return int64(capnp.Struct(s).Uint64(40))
+}
+
+func (s UsageFields) SetCacheRead(v int64) {
+	capnp.Struct(s).SetUint64(40, uint64(v))
+}
+
+func (s UsageFields) CacheWrite() int64 {
+	return int64(capnp.Struct(s).Uint64(48))
+}
+
+func (s UsageFields) SetCacheWrite(v int64) {
+	capnp.Struct(s).SetUint64(48, uint64(v))
+}
+
+func (s UsageFields) Estimated() int64 {
+	return int64(capnp.Struct(s).Uint64(56))
+}
+
+func (s UsageFields) SetEstimated(v int64) {
+	capnp.Struct(s).SetUint64(56, uint64(v))
+}
+
+// UsageFields_List is a list of UsageFields.
+type UsageFields_List = capnp.StructList[UsageFields]
+
+// NewUsageFields creates a new list of UsageFields.
+func NewUsageFields_List(s *capnp.Segment, sz int32) (UsageFields_List, error) {
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 64, PointerCount: 2}, sz)
+	return capnp.StructList[UsageFields](l), err
+}
+
+// UsageFields_Future is a wrapper for a UsageFields promised by a client call.
+type UsageFields_Future struct{ *capnp.Future }
+
+func (f UsageFields_Future) Struct() (UsageFields, error) {
+	p, err := f.Future.Ptr()
+	return UsageFields(p.Struct()), err
+}
+
 type NetdParent capnp.Client
 
 // NetdParent_TypeID is the unique identifier for the type NetdParent.
@@ -3293,12 +3914,12 @@ type EventFields capnp.Struct
 const EventFields_TypeID = 0xe763f7ac8a1f441f
 
 func NewEventFields(s *capnp.Segment) (EventFields, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 7})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 9})
 	return EventFields(st), err
 }
 
 func NewRootEventFields(s *capnp.Segment) (EventFields, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 8, PointerCount: 7})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 16, PointerCount: 9})
 	return EventFields(st), err
 }
 
@@ -3484,12 +4105,56 @@ func (s EventFields) SetFailed(v bool) {
 	capnp.Struct(s).SetBit(16, v)
 }
 
+func (s EventFields) Model() (string, error) {
+	p, err := capnp.Struct(s).Ptr(7)
+	return p.Text(), err
+}
+
+func (s EventFields) HasModel() bool {
+	return capnp.Struct(s).HasPtr(7)
+}
+
+func (s EventFields) ModelBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(7)
+	return p.TextBytes(), err
+}
+
+func (s EventFields) SetModel(v string) error {
+	return capnp.Struct(s).SetText(7, v)
+}
+
+func (s EventFields) Tool() (string, error) {
+	p, err := capnp.Struct(s).Ptr(8)
+	return p.Text(), err
+}
+
+func (s EventFields) HasTool() bool {
+	return capnp.Struct(s).HasPtr(8)
+}
+
+func (s EventFields) ToolBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(8)
+	return p.TextBytes(), err
+}
+
+func (s EventFields) SetTool(v string) error {
+	return capnp.Struct(s).SetText(8, v)
+}
+
+func (s EventFields) Tokens() uint64 {
+	return capnp.Struct(s).Uint64(8)
+}
+
+func (s EventFields) SetTokens(v uint64) {
+	capnp.Struct(s).SetUint64(8, v)
+}
+
 // EventFields_List is a list of EventFields.
 type EventFields_List = capnp.StructList[EventFields]
 
 // NewEventFields creates a new list of EventFields.
 func NewEventFields_List(s *capnp.Segment, sz int32) (EventFields_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 8, PointerCount: 7}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 16, PointerCount: 9}, sz)
 	return capnp.StructList[EventFields](l), err
 }
 
@@ -3750,7 +4415,7 @@ func (c Control) Change(ctx context.Context, params func(ChangeMsg) error) (Cont
 		},
 	}
 	if params != nil {
-		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 6}
+		s.ArgsSize = capnp.ObjectSize{DataSize: 0, PointerCount: 7}
 		s.PlaceArgs = func(s capnp.Struct) error { return params(ChangeMsg(s)) }
 	}
 
@@ -4336,12 +5001,12 @@ type ChangeMsg capnp.Struct
 const ChangeMsg_TypeID = 0xe886742cb6717b0b
 
 func NewChangeMsg(s *capnp.Segment) (ChangeMsg, error) {
-	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6})
+	st, err := capnp.NewStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7})
 	return ChangeMsg(st), err
 }
 
 func NewRootChangeMsg(s *capnp.Segment) (ChangeMsg, error) {
-	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6})
+	st, err := capnp.NewRootStruct(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7})
 	return ChangeMsg(st), err
 }
 
@@ -4485,12 +5150,30 @@ func (s ChangeMsg) SetTarget(v string) error {
 	return capnp.Struct(s).SetText(5, v)
 }
 
+func (s ChangeMsg) Slot() (string, error) {
+	p, err := capnp.Struct(s).Ptr(6)
+	return p.Text(), err
+}
+
+func (s ChangeMsg) HasSlot() bool {
+	return capnp.Struct(s).HasPtr(6)
+}
+
+func (s ChangeMsg) SlotBytes() ([]byte, error) {
+	p, err := capnp.Struct(s).Ptr(6)
+	return p.TextBytes(), err
+}
+
+func (s ChangeMsg) SetSlot(v string) error {
+	return capnp.Struct(s).SetText(6, v)
+}
+
 // ChangeMsg_List is a list of ChangeMsg.
 type ChangeMsg_List = capnp.StructList[ChangeMsg]
 
 // NewChangeMsg creates a new list of ChangeMsg.
 func NewChangeMsg_List(s *capnp.Segment, sz int32) (ChangeMsg_List, error) {
-	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 6}, sz)
+	l, err := capnp.NewCompositeList(s, capnp.ObjectSize{DataSize: 0, PointerCount: 7}, sz)
 	return capnp.StructList[ChangeMsg](l), err
 }
 
@@ -4782,197 +5465,227 @@ func (f ProcessMsg_Future) Struct() (ProcessMsg, error) {
 	return ProcessMsg(p.Struct()), err
 }
 
-const schema_df07e61dd03e6630 = "x\xda\x9cY{p\x14U\xd6?\xe7\xf6$\x1d\x900" +
-	"i{@P\xa0g\x92L\x0c1\x83@\xf4S\xa9/" +
-	"NxF(\xc3\xa63\xc2\x96\xd4Reg\xa6\x93\x0c" +
-	"\xccL\x0f\xdd\x1d\x1e\xbal|\x80\x0a\x98\xdd\x05\xc1%" +
-	"\xab,\xb0%\x8b(\xec.\xe2\x8bZ(\x09.\x02\xd6" +
-	"\xae\xca*\xbe]\x05\\QV\xac\x15\xcbBP\xec\xad" +
-	"\xdb=\xdd\xd3\x990\x09n\xe5\x9f\xcc\xb9\xbf{\xcf\xb9" +
-	"\xe7\xf1\xbb\xe7\xde\x1e\x1b-\xae\xf3\x8c+\xfe\xcd\xcd@" +
-	"\"\xef\x90\x82B\xa3\xd5?\xe4\xd8\xb5s\xb7\xdc\x07\xe2" +
-	"PDcl\xcb\xcd\xaf\x8f\xfc\x94\xfd\x08\x0a<,\x00" +
-	"?N8\xc3\xd7\x0a,_+\x085\x92\xf0S\x044" +
-	"\xf6m\xfa\xe2\x9fCG\xdd\xba\x0c\xb8\xa1L\x16\x0eX" +
-	"s\xc0?\x10\xf9\xa3~:\xed\x88\xbf\x9e\xbf\xe0\xbf\x02" +
-	"\xc08\xde\xdd\"\xe93\xbb\x96\x017\x12\x01\xe8\x9a5" +
-	"\xa7\xfd\xcd\x08\x1eC\xbbj\xdae\xd3:\xdbV\xb8F" +
-	"\xde\xf57\xd1\x91\x83\xeb\x1f8\xb3\xf6\xf0\xdb\xab\x81\x1b" +
-	"e\x8f\x1c\xf0\xcf\xa3#'ox\xf7\xb9\xado\xf8\xd6" +
-	"\x007\xd4m*R\xc8N?A~\xaf\x9f\xe5\xf7\xfa" +
-	"\x05\xfe\x98?\x0chl\x8d\xb4]3\xfd\xc9\x7f<\xdc" +
-	"\xcbT\x0c\x0cD\x9e\x0b\xd0i\xc5\x01\x16\xf9\xdd\x01j" +
-	"\xeb\xb3\xcf\xaf\xbdr\xd5\xb0\xd9\xeb]z\xb7\x05L[" +
-	"\xd7\xdd\xdf\xfce\xed\xfa_uY#\x96\xbeu\x81y" +
-	"\x08\xc8o\x0e\x84\x01\x7f\x98\xf3\xcd\xa8\xef\xd8\xae\x8d\\" +
-	"\xc0\x9e\xd8\x1d\xf8-\x9d8\xebDW\xc1\xea\x8d\xafm" +
-	"\x04q\x14\xdaC;\x03s\xe8\xc4\xbd\x81E\x80\xc6\xec" +
-	"\xaf\x96Ly\xff\x82\xffq\xe0\xfc\xce\xca\xc3K\xef\xa4" +
-	"\x80`)\xdd\xc3\xe9\x8ei_\xd7\xd5Vo\x01.\xe0" +
-	"\x00\xa6\x96\xee\xa7\x80Y&\xe0\xc2\xc6W\xee\xfb\xe4\x9e" +
-	"\xf0V\xb7\x8a\xe5\xa5M\x14\xb0\xda\x04\x1c\xfc\xc5\xff}" +
-	"\xb0{N\xfdV\xf7\x0a;K\x9f\xa4\x80n\x13pV" +
-	"\x9f\xf8\xc9\x9a\x11\xc3\xb7\x81\x18@\x07q\xcc2\xe2t" +
-	")\xb5r\xf9\xf1/\xe4\xb6\xfd\xaf=i\xc5\xca\x024" +
-	"\x94\x99\xdb\xb8\xbd\x8c.\x11:\x1d\xaa\xff\xbcb\xd7S" +
-	"\xeem,)\xbb\x97\x02\x96\x9b\x80\x7f\xbf\xf5\x87\xebO" +
-	"\x0cy{;d]\xb4\xa5\xec\xf7\xd4EC\xe3];" +
-	"V\x8d\x9e\xb4+'\xff\xa6\xb0\x0c\x00\xbf\xae\xec<\xbf" +
-	"\xb9\x8c\xe57\x97\x09\xfc\x81\xb2?\x01\x1aOs\x8fl" +
-	"\xc1\xff\x8cy\xde\xb5\xd0\xdc\xf25t\xa1\xab\x86\xddu" +
-	"\xcd\xc7S\x96\xed\xa6\x0b\x91\x9c\xec\xe0\x1b\xca\xcf\xf0\xb7" +
-	"\x97\xb3\xfc\xed\xe5B\xcd\xd2r\x01\x01\x8d\xed\x9b|\xef" +
-	"\xcf\xfd\xb4{7pCI\x8f\xec\xe8\x0c\x0eD~C" +
-	"\x90N\xeb\x0av\x00\x1aw|=}\xde\xc9\xfd\x0b\xf7" +
-	"\xb8t\x1e\x09\x9a\xf1=<s\xc4\xe2\xf7\xaf^\xf5\"" +
-	"pC=\xee5\xf8\xee\xe0)\xfe\xeft\x89\xc8\xa1 " +
-	"\x83\x917\x83\x04\x01\x8c\xc1\xc6\xc6\x87\x1e\x1d\xf8\xe2\xcb" +
-	"\xb9\xf0\x9a\xc3\xc1\xcb\x91\x7f\xd7\xc4\xbfI\xf1\x1f[\xf8" +
-	"\xdfU\xef\xd9V\xfb\xc0\xd2\x83=\x14\xbfB\x15\xbf\xd8" +
-	"\xf9\x97\x8f\x8e-\x9f}8\xa7\x12\x18j\xf4\x81\xe0)" +
-	"\xfeH\x90\xe5\x8f\x04\x05\xfe\x9b u\xda\xc69M\x0b" +
-	"N~z\xee5\xd7:\x9b+\xee\xa5\xeb\xac\xdcq\xdb" +
-	"\x89g\xbe\xfb\xe0u\xd7Hg\xc5J:\xe2]1\xe6" +
-	"\xb1}\x85\xbb\xde\xe8U<K+\x06\"\xdfYA5" +
-	"\xad\xa8\xa8\xe7\x9f\xad\xa0\xb5sN\xfa\xc9\xd3\xdd\xec\x92" +
-	"\xf7z\xa1\xb7T\x10\xe4w\x9a\xe8\x1d\x15\xf5\xfcQ\x13" +
-	"]\xdb\xd0\x19\xfc\xa5\xb6\xe28\x0d\x15\x93[\xc8\x07\xe8" +
-	"\xfaG+X\xfeh\x85Ps\xae\xc2\x8c\xd5\xab\x87\xba" +
-	"\xda\xb6\xbe\xb4\xfb\x84\x8b,\x8a+\xe7P3\xc7\xae\xfc" +
-	"\xe4\x85\x99\xdd\xd2Iwj\x9e\xbbZ\xa5\x99WPI" +
-	"3O\x98\"\xac\xdc~6z2\x97\xdfXjR\xb0" +
-	"\xf28?\xae\x92\xe5\xc7U\x0a5\xb3*o \x80\xc6" +
-	"ew-x\xaeZ\xbf\xff\xb3\x1c\xcf\x16R\xf8\xea\xaa" +
-	"S\xfc\x86*\x96\xdfP%\xd4tW\x99t\xb8\xf6\xa6" +
-	"\xff?\x1b~u\xc7\xe7\x99\xea\"T\x7f\xa0z\x0d\xd5" +
-	"?\xae\x9a\xd6\xce[\x1f\x96]\xc7\\y\xf8K\x97\xe9" +
-	"\x1b\xaaM6\xfb\xe3K\xab\xe6/\xfd\xe0\xe3/s}" +
-	"\xc6\xaf\xa8>\xc5\xaf\xab6\x15V\x1f\xe4\x8bC,\x80" +
-	"\x11x\xe4\xa9\xa7G\xae\xff\xf6l\xafL\xfb\xa6\xfa<" +
-	"\x8f\x14\x12\xf9\xbe\x9a\xc1HQ\xc8\xcc\x9c\xaa\xc233" +
-	"\x07\xff\xeb\xd0\xb7\xbd\xe0\x18:o\xad\x18)\x0a1\x18" +
-	"\xf1Y\xf0}/}~a\xde\xcbG\xbe\xedeJq" +
-	"\xe8\x0c?\x9c\xc2\xf9!\xa1\x83|\xa7iJ\xbas\xf8" +
-	"\xfc\x82\x15\xcf\x9fs\xe5L{\xc8,\xc1xb\xcc-" +
-	"{\x96\xff\xf9\xfb^Z\xe5\xd0\x19~\x81\xa95A\xb5" +
-	".\xb6\xb4\xde\xf1\xe8g\xcf=\xbctW/xM2" +
-	"4\x1e\xf9\xa5&~1\xc5/\xa3x\xc3\xf9{\xc7\x88" +
-	"*)]U\x12\xd7\x92\xcc?c\xa2R:\x95\x9e\xd0" +
-	"\xa8\x0aJT\xd6\xb4FD\xd1\x83\xc4\xf8\xaa\xf3\xda+" +
-	".\xbfc\xf7~\x10=\x04'\xfa\x10\x07\x01p8\xc7" +
-	"hTMX\x030Z+\x808\x8c\xf1\x00x\x10\x80" +
-	"\xeb\xaa\x02\x10\xd72(n\"\x88\xe8C*\xdbP\x0a" +
-	" \xaegP|\x9c G<>$\x00\xdc\xe6f\x00" +
-	"q\x13\x83\xe2v\x82\x1c\x83>d\x00\xb8ms\x00\xc4" +
-	"'\x18\x14\xffJ\x90\xf3\x10\x1fz\x00\xb8\xee\x09\x00\xe2" +
-	"\x1e\x06\xc5C\x04\xb9\x02\xc6\x87\x05\x00\xdc\x01*\xdc\xc7" +
-	"\xa0\xf87\x82^UI\xc88\x08\x08\x0e\x02d\xd3\xf1" +
-	"\x18z\x80\xa0\x07\xd0HH\xa9XB\x89\xce\x07vb" +
-	"s\x1c\x0b\x81`!\xa0\x91\x92\x92\xb2\x96\x96\xa2\xc0\xc8" +
-	"\x1a\x0e\x06ld\xd0\x9c=\x180\x1cmU\x95\xf6\xb4" +
-	"\xbdX8\x16o\x955\xdd\xfe\xe9x\x8d\xe9\xe9\xb5\x99" +
-	"\xb2\x1ek\x94T9\xa5\x03\x98\x9ec\x0a\x00\x1cf@" +
-	";\xc39n\x06\x10n\x00k\xa8\xb2\xa6$\x16\xca*" +
-	"\x00\xd4Q?c\x96+\x00\x1c%\x9e\x9c\xd0\x98\x0a\xc6" +
-	"\xa8rTQc\xe5M\xb2\xd6\xce&t\xad_\xb4\x14" +
-	"[R\xde(\xa9R\x12\xf3b'\xdb\xbf\xda\xa4T\xab" +
-	"L\x97\xf6\xb6\xbb\x97\xce\xd9mc{s\"\xae\xb5\xc9" +
-	"1\xe8;K\xe6\x196\x12\xbc\xb1\x063O<N\x9e" +
-	"\x14\x8f\x07\x10\x8b\x18\x14}\x04\x05YU\x15\xb5?'" +
-	"\xcfN&{8\xb9\xc4t\xb2}\xba\xa3\xcd\xf4\xdc\x82" +
-	"{\x81pq\x16\xd1)3\x04\xbb\xbb\x98\xdb\x04\x84\x9b" +
-	"\xc5\"q\x8el\xb4\x99\x9d\x9b>\x01\x08W\xcb\"\xe3" +
-	"\x9c\x90h\x1f[\xdc8:o4khiiQ\xea" +
-	"\x96%i\x94\xd5\x85qMQ\xa1\x0e\x0di\x91\x14\xd7" +
-	"#\xba\x02\x98\xae\xc3\xb0\x9c\x8a\xc5S\xad\xb6\xb8IQ" +
-	"\x00\x93\x99\x18;l\x05\xd0_$4]\xd2\xdb5\x1a" +
-	"7VJj\x97\x88\xb6\xe3\xe6\xf6\xf2\x84\xac\x97\xc3\x16" +
-	"\x0cK\xb2G\x1f \x96\xb8\x1c^\x90\xcf\xe1c\xec=" +
-	"\xa6\xcd\xbcK0\xfa%\xd8\xe4\x02\x8bE\x8eE\xa3\xa9" +
-	"E\xe5\x0c\x8ac\x09r6A\x84\xa8\xb0\x92A\xf1:" +
-	"\x82\xe1\x16E\x8d\xca1D \x88\x80\xe1\xb4\xd4\xaee" +
-	"\x7f\xe6S;M\xb3Mm\xd7\xe4i\xf1\x84\\\x1e6" +
-	"\x93\xbe\x873J\xb3\xce`\xdb5\x19K\xb2\x1dO\x8e" +
-	"'\x0a\xf3z\xc2\xce\x80L\x02X\xa5\xa5\xf5\xc8\xec\xaa" +
-	"\x8c\x9ar\x82^Im\xcd\xa5\x98K\xf2\\\xa6b\xf3" +
-	"\x15\x8c\xe9\xa3^>\xc9\x89\xdf\xad\xf1\x85\xb2;~\x93" +
-	"{\x96\xf7\xc5L\xf6\x11\xf46'\x94f,\x06\x82\xc5" +
-	"\xf9mu9\xc4Jx\xc7\xdd\x17\x8f\xb4\x13hJ\xfa" +
-	"\xd5\x0c\x8a7\x12\x0c\xab\xb2\xa4))\xa7\xec\xb5xB" +
-	"N\xe9\xf5\xed\xc0R\xc6\xed'\xde=\xc9\x90\xeaf\x92" +
-	"y\xbd%/\x94S:\x96d\x1b\x99\xbe\xf3\xbew." +
-	"\x99y\xac\xf7\x8c\xb2\xbb\xb2Ts\x1cK\xb2mY\xdf" +
-	"\x1a\xf2D&\xb7\xdcs\xce\xe6z5,\xcbz<\xd5" +
-	"\xda7\xed6\x1b\xf5\xaa\x85\x03\xd6b\xddA\x8cg\x90" +
-	"a\x98fO\x9d\x04 \xd61(\xdeJ\xb0\x18\x7f0" +
-	"\xac\xb0L\xa7\xf1\x9f\xc2\xa0\xd8Hp$\xb9`\x10\xeb" +
-	"\x88n\xa0\xe0[\x18\x14o#\xd8\x91\xb1\x05\x0a\xbd\xf2" +
-	"b9\x0a\x85\x1di\x8b\xdc\x9dS\xf5\x12Y\xa4IQ" +
-	"\x92\xbd\x0e\xa4\x9c\x9dN\x8b\x0b\x09y\x96&\xf7\xd7\x85" +
-	"\xd0\xe0\xcc\xd2d\xbb\x0b\xf19\xd1YJ7\xb4\x98A" +
-	"q\x99\x8be\xee\xa1!\xfb9\x83\xe2\x83\xb4\x0dAk" +
-	"\x8f\xcb\xa9\xf0n\x06\xc5\x87\\m\xc8\x0a:}\x19\x83" +
-	"\xe2\xaf\x09\xa2\xc7\xeaB:\xa9\xecA\x06\xc5\xb5\x04\xbd" +
-	"-\xf1\x84lo<,E\xf5\xb8\x92Bo\xf6>\x04" +
-	"\x88^\xc0\xb0\xd2\xd2\xa2\xc9:\x16\x00\xc1\x02@\xaf\x16" +
-	"\xbfS\xc6\" X\x04\xe8\x8dI\xba\xd4\xab\xca\x98\\" +
-	"7$\xe4\x89\xe6\xe2\xd6\x89gY|}\x15\x00\"\x17" +
-	"\x1a\x0f\x80\x84\x0bN\x00@\x86\x1b9\x03\x00=\xdc\xf0" +
-	"*\x00/=\xf3\x85Ej\\\x97\xc3R:-\xa7b" +
-	"\x86\xae\xb6\xa7\xa2\x92.\x03\x80W[\x92\x8a\xfe\xa8X" +
-	"\xf5b\xfc\x9c`\xa5%/e\xe8F\xc4L)\x03\x87" +
-	"\x132\xb4\x9dogIi1\xdd\xdc\x14IG\x89N" +
-	",\x02\x12(\xba\xfb\x7f\"`\xbb6!\x9f}\x11\xdd" +
-	"K\xcf\xbd\xbes\xa9\xc9\x88\x98\xa7c\x83\x06\x98)\x99" +
-	"L*M\x1d\x9f\xad\x18'\x95\xa67e*#FS" +
-	")S.\x12M\xa5\x9f1(\xb6\x11\x14\xe8a\xeb\xf4" +
-	"\xa4F\xdaj\x97e@\xe74(\xc9\xbe\x1b\x01Ra" +
-	".\x1f\xda\xdb\xb9\xac?\xea\xb5=`O\xc8\xd7\x9b\x8e" +
-	"\xb1\xdbN\xfb\xd0\x82|\xe1\xc9\xf2\x93\xbb\x9f\xb5_ " +
-	"\xd0~\x0f\xe1\xb8f\xab\x9f\xb5I\x0c\xd8T\xab\xdcG" +
-	"\xb7\xc3\xe4!Z\x97\x12\xfb9\x07\xed\x07\x11\x8e\x9b\x04" +
-	"\x84+`;2d\xfc#\x96\x8f'd\xcb7\xd0O" +
-	"\xa7\xaa\x1a6\x16\x84\x84\xde\x90K&\xe3\xb3d\xe2p" +
-	"I\xd5\xc5\xb8\xa4\xaa\x1f.q\xae4\x9d3\x00\xc4\x87" +
-	"\x18\x14\xd7[\xddoJA\x16\x08\xb29\xc4\xe0M*" +
-	"\xb1,e\x98\xfc\x91!\x13#\xa9\xc4\xe2-q9\x06" +
-	"\x00\x8e\xecR\xae\x02\xfd\xf5ov\x95\xc9:=Ah" +
-	"S)h?\xba[\xc8\xa9\xc0\xa9\x0bY9\xa5\xf7w" +
-	"jM\xa5\xa7\xf4\xb4\xb8\x0cl\"\xa6\x99\xfd`F!" +
-	"?\x00\xab\x00\"\x1ed0R\x82\xd9*\xe4\x8bq\x02" +
-	"\xbd\x85S\xb9\x0f\xb3\x85\xc8s\xa6|\x10\x95\x0f\xa3r" +
-	"\x861C\xc1\x0f\xc1I\x00\x91\x12*\x1fA\xe5\x1e\x8b" +
-	"\xda\xf9\xe1&\xdeG\xe5~*/(0\xef\x98\xfcH" +
-	"S>\x8c\xca\xcb\xa9\xbc\xb0\xd0\x87\x85\x00|\xc0\xb4g" +
-	"\x04\x95W\"Ad}\xe6\x0bY\xd0\x84\xfb\xa9\xb8\x9a" +
-	"\xc2\x8b\xd0\x87E\x00\xfch\x1c\x0f\x10)\xa7\xf2\xb1T" +
-	">\xa0\xc4\x87\x03\x00\xf8\x90\x89\xaf\xa4\xf2\xeb\x90\xa0w" +
-	"~<\x15s.\x9e\xba\xa4\xb6\xca\xce\xc53\x87\x1b:" +
-	"\xa2J2)\xb9\xd0\x9a\x1cU]\xe8\xa4\xac\xb7)\xce" +
-	"\xa87-\xe9mY\xa8u\x0b\xc8\xa4\x9b\x10U\xdaS" +
-	"\xba\x9db\xe1\x16)\x9e\xb8H\xb3\x9d\x13\xcf\xc9m^" +
-	"\xda\xaf\xf4\xc7\xa8VWc3\xea\xc5\x9f\x08\x1cF\xdd" +
-	"@+\xe21\x06\xc5'\\\x8c\xbae|\xe6\x8d`O" +
-	"6\x8a\xdcn:\xfd\x19\x06\xc5}\xd9\x10r{\xa9\xf0" +
-	"\x85\xcc\xc3A&~=\x1e\x0ez\xbc\x11\x18vz\x03" +
-	"\x80\x9d\xbcBKBQ\xd4,;\xb7\xbcw\xcfy\xe1" +
-	"\xc8\x87'3\xec\xecM)Y>\xef+T\xf9\xce\xd6" +
-	"\x8b\xf1\xb0\xc5N\xd8\xa3k\x9e\x94\xe9\x9a\xeb\\\xce\xa9" +
-	"\xa5~\xb8\x91Aq\x0a\xc1\x0eMV\x17\xcaj\xee\xad" +
-	"BhS4]\xeb\xafo\xcf\xad\xeeF\xc9\xab\xf6\xd1" +
-	"q\xd2\xe1L\xe5\x0e2\xd9\xd9~\x8aC\xfb\xd1\x90\x13" +
-	"\xe9\x93\xc6t\x16\xd1\xf9\x1c\x81\xf6S#5\x9bp\xe3" +
-	"\xe8m\xdb~\xfeF\xfbk\x06\xed[\x087\x9cuG" +
-	"\xa2\x0e\x05\x93\xa3\xea0l\xf5\xf5u\xd8\x88y\x93P" +
-	"\xd3\xc3J:mu\xc3\xd9\xc6c\x86\xa1\xe9\x96\x18\xf2" +
-	"w\x04\x9a\x1e\x96T\xfdbS-q\x1fS'+\x82" +
-	"\xf93\xeb\x12\xfb\x9b\x07\xda\x9f88\x91nm*\x8b" +
-	"\xd9/\x0bh\x7f\xc5\xe0n\xaa\x02\xc2\x85\xa8K\xecW" +
-	"R\xb4?\xd6p\x01:o\x08\x9b\xa9\xd0:\xf4\xd2\xad" +
-	"\xd4a\xd8z\x96\xe9\xe9\x8cK\xb9\xaa\xf7\xd3d\xab\xed" +
-	"B*\x95\xeb\x84I\x1dj\xbb)\xcdw\xa8\xa6UE" +
-	"W\xa2Jb\xb6,\xa8Z\\I\xd1\xd9,\x90\x02\x16" +
-	"\x01\xff;\x00\x0cx|E"
+const schema_df07e61dd03e6630 = "x\xda\x9cY{p\x1c\xe5\x91\xef\x9e\xd9\xd5\xc8\xcf\xd5" +
+	"0kc'6\xab\x95\xf5F~H\x82\x0bvE\xb7" +
+	"\xf2S\xd8e\x1b\x8d6v\x12W\\\xc5h\xf7\x93\xb4" +
+	"\xf6\xee\xcezf\xd6\x0f\x82O\x98X\x09\xc6\xe8\x12\x88" +
+	"I\xd9\x97\xbb3\\\x85\xf3\x99\xe0\xbb\x00\x07Du\xa6" +
+	"@\x10b\x9c:\x02\\\x8e$\x0ev\xc0\x8f\xc3\xd8\x87" +
+	"\xa9\xb3s\x14\x8f\x9c3W=\xb3\xf3\xd0\xca+\x99\x94" +
+	"\xfe\xd1\xf6\xf4\xf7}\xfdu\xff\xba\xfb\xf7}\xdf\x82\x9f" +
+	"Mm\x0f4O\xb9\xa3\x1d\xb8\xf8\x07\\\xb0\xcc\xec\xad" +
+	"\x9cvz\xfe\xc6\xc7\xbe\x05\xf2tDsA\xcf_\xbe" +
+	"1\xfb=\xe1\x1d\x08\x06\x04\x00iJ\xe5\x15if\xa5" +
+	" \xcd\xac\x8c\xb4\xb6U~\x15\x01\xcd\x17\x1f\xf9\xe0\xf7" +
+	"\xd3oZ\xbd\x1b\xc4\xe9\xbc\xa7\x0e\xd8\xfaht\"J" +
+	"OFi\xd8\x91h\x87t\"z#\x80yf\xb8G" +
+	"1\xd6\x1e\xd8\x0d\xe2l\x04\xa09[\x8fG\xbb\x11\x02" +
+	"\xe6\xdc\x8e\xa1Y/\xec\xbaq`\xd4<\xcfDo@" +
+	"\xe9\x15k\x9e\xe1h\x87t\xc1\x9aG\xff\xe2\x8aI+" +
+	"\x06\xfb\xf6\xf8\xe69\x11\xed\xa2y\x8e\xed\xff\xce\x95}" +
+	"\xc7\x7f\xf3 \x8879_^\x89n\xa2/\xe7\xbft" +
+	"\xe2\xd9C\xbf\x0a?\x04\xe2t\xff\xc6\x90T\x9e\x8cr" +
+	"(=\x1f\x15\xa4\xe7\xa3\x11\xe9t4\x06h\x1e\x8a\xf7" +
+	"\xdd\xbc\xf2\xf1\xff\xf8\xfe(\x83\xb0j\"Jb\x15\x0d" +
+	"\x9bR%\xa04TE\x16=\xf3\xdc\xbe/\xec\x9d\xb1" +
+	"~\xbfo\xdd\xc3U\xd6\xce\x1e\xfev\xf7\x87m\xfb\xbf" +
+	"{\xc0\xfeb\xaf\xf7p\xd5&\x04\x94\x1e\xad\x8a\x01\xfe" +
+	"i\xc3G7\xfdQ8pP\x8c:\x03\x87\xab\xfe\x86" +
+	"\x06\xae;{ \xf8\xe0\xc1\xd7\x0f\x82|\x13:\x9f\x9e" +
+	"\xac\xda@\x03\x9f\xaf\xda\x06h\xae\xbf\xbcc\xd9\xdbW" +
+	"+\x7f\x04b\xa5;\xf3\xcc9w\x91B\xcd\x1c\xda\xc3" +
+	"\xa5\xfe\x15\x7fhokz\x0c\xc4\xa8\xab\xb0|\xceK" +
+	"\xa4\xb0\xceR\xb8z\xf0\x17\xdf:\xb7+v\xc8\xbf\xc4" +
+	"\xc0\x9c.Rx\xd0R8\xf6W\x7fqrhC\xc7" +
+	"!\xff\x0cO\xcey\x9c\x14\x86-\x85\x8f\x8d\xc5\xe7\x1e" +
+	"\x9a5\xf30\xc8Qt5N\xdbF\\\x9aCV\x0e" +
+	"\x9c\xf9\x80\xf5\xbd\xf4\xfa\xe3v\xacl\x855\xd5\xd66" +
+	"\xbe^MS\xcc\xbd4\xb7\xe3B\xed\xd3?\xf6oc" +
+	"G\xf5\xbd\xa40`)\xfc\xf7\xaf\xff\xf1\xd6\xb3\xd3~" +
+	"\xf3\x04x.z\xac\xfa\x1f\xc8E\x17\xebg\xdd\xb5-" +
+	"~\xe0\x08\xc8U\xae\xfd\x0f\xdbC\x1f\xb5\x86NO\x1d" +
+	"8\xb2\xb7a\xc9\xd3Ep^&\xf0\x84\xa7\xea\xcf\xa4" +
+	"\xd7\xaa\x05\xe9\xb5\xea\x88t\xb9\xfa_\x00\xcd\xa7\xc4\x1f" +
+	"<\x86\xff3\xef9\xdfJ{j\x1e\xa2\x95\xbe8\xe3" +
+	"\x9b7\xbf\xbbl\xf7\x10M\xc4\x15\xc1G\xdaQsE" +
+	"\x1a\xa8\x11\xa4\x81\x9aH\xeb\xe1\x9a\x08\x02\x9aO<\x12" +
+	"~{\xe3{\xc3C N\xe7F\xc0g\xa8v\"J" +
+	"\xc7ki\xd8+\xb5\xfd\x80\xe6\x9d\x7fX\xb9\xe9\xfcK" +
+	"[\x8f\xfa\xd6\xbcZk\x01\xe0\xf8\xdaY\xdb\xdf\xae\xdb" +
+	"\xfb\x02\x88\xd3\x03\xfe9\xa4K\xb5\x17\xa5Oi\x8a\xf8" +
+	"\xff\xd6\xf2\xd8U\xc7!\x809\xd5<\xf8\xc0\x0f'\xbe" +
+	"\xf0\xf3b\xed\xd6\x8fjo@)X'\x00t\xd5\xf1" +
+	"\x18\x9fl\xab\xff}\xd3\xd1\xc3m\xdf\xd9yl\xc4\xb2" +
+	"\xbf\xa0e_\x18\xfc\xb7wN\x0f\xac?^\x94(<" +
+	"\x99|\xb9\xf6\xa2t\xb5V\x90\xae\xd6F\xa4h\x1d\xb9" +
+	"\xec\xe0\x86\xae-\xe7\xdf\xfb\xf4u\xdf<\xaf\xd5\xddK" +
+	"\xf3\xdc\x7f\xe4+g\xff\xf5\x8f'\xdf\xf0}\x19\xaa\xbb" +
+	"\x9f\xbe\x84\xf6\xcc\xfb\xdb\x17\xcb\x9e\xfe\xd5\xa8\xdc:\\" +
+	"7\x11\xa5!2Uz\xa6\xaeC:]G\xa9\xf5\xa9" +
+	"r\xc7S\xc3\xc2\x8e\xdf\x8d\xd2~\xb3\x8eC\xe9\x94\xa5" +
+	"}\xa2\xaeC\xc2z\xd2\xbe\xe3\x066\xd8U\x1e\xfa=" +
+	"\x88U.\x9a.\xd7Yx\xbcZG\x90h[3X" +
+	"\xf3\xd7\xfa\x9e3\x14I\xbe\xb8\x10\xcc\xad\x9f\x88R[" +
+	"\xbd \xb5\xd5GZ\x95z+\x94\xbf|\xf5@\xdf\xa1" +
+	"\x97\x87\xce\xfa\x8aM\xbea\x03\xedc\xef]\xac\xbcZ" +
+	"z\xf7\x1cMU\xee\x9b\x8a#\x93\x94\x863R\xa6A" +
+	"\x902\x0d\x91\xd6\x07\x1b\xbe\xc4\x01\x9a\x0b\xee?\xf7\xd3" +
+	"\xb5\xc3\xcay\x7f*\x9c\xbaY#\xdb.\xdcL\xb6E" +
+	"\x96E\xee\x7f\xe2\xe3\xc4\xf9b\x94M\xa0\x09'4\x9d" +
+	"\x91\xa65\x09\xd2\xb4\xa6H\xeb\xc2\xa6wh\xc2I\xdf" +
+	"\xdc\xf2l\x93\xf1\xed\xf7\x8bB%\x90z\xc3\xfc\x8b\xd2" +
+	"\xad\xf3\x05\xe9\xd6\xf9\x91\xd6\xaf\xcf\xff.\xedd\xdf\xc2" +
+	"/\x7f\x1c\xfb\xe5\x91\x0b\x85l&3[?Z\xf0\x10" +
+	"\xad\x1fl\xa6\\\xfd\xf5\xa99\xb7\xf0_8\xfe\xa1o" +
+	"\xab[\x9a\xad\xea\xf9\xcf/\xef\xdd\xbc\xf3\xe4\xbb\x1f\x16" +
+	"\x07A\xda\xd8|QJ5\xd3\x82\xac\xf9\x98t\x9a\xfe" +
+	"3\xa3?\xf8\xf1S\xb3\xf7\x7f\xf2\xf1(\xe0\x1eo\xfe" +
+	"Lz\x8bT\xe2o4\xf3\x18?\xd9lA\xb1\xb1\xec" +
+	"\xca\xda\xa9\xff\xf5\xea'\xa3\xd4\xdfj\xfe\xcc\x9e1~" +
+	"\x92\xd4\xdf\xb7\xd5_|\xf9\xc2\xd5M?\x7f\xf3\x93Q" +
+	"\xa6\x9cn\xbe\"]\xb2L\xb9\xd0|LRZ\xc8\x94" +
+	"\xdc\xe0\xcc\xcd\xc1=\xcf}\xea\x03\xe1\xca\x16+\xa3S" +
+	"\xe9y\xb7\x1f\x1d\xf8\xc9\xff\x8dZua\xcb\x15i9" +
+	"\x0d\x8e\xb7\xb7\xf0\x18_\xddb\xadz\xe7\x0f\xdf\x7f\xf6" +
+	"\xfb;\x9f\x1e\xa5\xde\xba\xb8\xa5\x05%\xd9\xd2_M\xfa" +
+	"_#}\xd3\xfd;k&\xd4\xac\xa1\xa9\xe9\xf9\\\xe1" +
+	"\x9fy\x09%\x97\xcd-\xea\xd4\"j\x82\xe9z'\xa2" +
+	"\x1c@\xce\xbc<8\xff\xc6\x1b\xee\x1cz\x09\xe4\x00\x87" +
+	"\x8b\xc3\x88\x93\x01D\xdc`vj\x96\xda\x1a\xe0\xf5^" +
+	"\x00y\x06\x1f\x00\x08 \x80x\xa0\x11@\xde\xc7\xa3\xfc" +
+	"\x08\x87\x88a$\xd9\xdfU\x01\xc8\xfby\x94\x7f\xc4\xa1" +
+	"\xc8\x05\xc2\xc8\x01\x88\x8fv\x03\xc8\x8f\xf0(?\xc1\xa1" +
+	"\xc8c\x18y\x00\xf1\xf0\x06\x00\xf9\x9fx\x94\x7f\xc6\xa1" +
+	"\x18\xe0\xc2\x18\x00\x10\x87\x17\x01\xc8Gy\x94_\xe5P" +
+	"\x0c\xf2a\x0c\x02\x88\xaf\x90\xf0E\x1e\xe5\x7f\xe70\xa4" +
+	"\xa9i\x86\x93\x81\xc3\xc9\x80B.\x95\xc4\x00p\x18\x00" +
+	"4\xd3J6\x99V\x13\x9bAX\xdc\x9d\xc22\xe0\xb0" +
+	"\x0c\xd0\xcc*\x19\xa6\xe7\x94\x04\xf0L\xc7\xa9\x80\x9d<" +
+	"Z\xa3\xa7\x02\xc6\x12\xbd\x9a\x9a\xcf9\x93\xc5\x92\xa9^" +
+	"\xa6\x1b\xceO\xd7k\xfcH\xaf\xadeF\xb2S\xd1X" +
+	"\xd6\x00\xb0<\xc7\x07\x01\xdcR\x83\x0e\xc2Eq\x15p" +
+	"\xe2\x04\xc1\xd4\x98\xae\xa6\xb72\x0d\x00\xda\xc9\xcf\xe8\x15" +
+	"\x1f\x00w\x91@Qh\xac\x05\xe6i,\xa1j\xc9\xea" +
+	".\xa6\xe7\x85\xb4\xa1\x972i\xa9\xc6\x92\xb6Mhx" +
+	"&9u\x08\x9d\x1e%\x8a-\xc0\x89A!\x92P\xf3" +
+	"Y\xe3\xcf0FI\xee\xa8\xeeT4%\x83z)\xdd" +
+	"\xa5\xce\xaf>%\xdb\xcb\xc8\xf2P~\x0c\xcb;\xf3\xdd" +
+	"\xe9\x94\xde\xc7\x9206\x087\x99\x8e&\x84\x92k," +
+	"\x18\x06\\\x18Ni\x01\x90\xcby\x94\xc3\x1cF\x98\xa6" +
+	"\xa9\xdax1\\\x9f\xc9\x8c\x88a\x85\xe50\x87\xac\xa0" +
+	"\xd3\x99\xc4-\xf7\x02'\xa6\x04D7\x8b\x11\x1c\xb2\xb4" +
+	"\xb1\x0b8q\x9d\x80\x9c\xcb@\xd0\xe9D\xe2\xcaE\xc0" +
+	"\x89m\x02\xf2n?G\xa7\xc9\x8a\xcd4\xaeA0\xf5" +
+	"\x9c\xb2-{\xfb\x8e\x1c2mkJW5hGS" +
+	"\xd9\xa6\xa4\x8c\xb8\xa1\x02\xe6\xda1\xc6\xb2\xc9T\xb6\xd7" +
+	"\x11w\xa9*`\xa6\x105\xb7\x18\x02\x8c\x17\x09\xddP" +
+	"\x8c\xbcNq\x13\x94\x8c~\x9d\xdaN\xdc\xfc^^\xe4" +
+	"y9f\xaba\x85\xd7\xaa\x01\xb1\xc2\xe7\xf0`)\x87" +
+	"\xcfs\xf6\x98\xb3`\x9d\xe6\x8d\xeb\xb0\xc9\xa7,\x97\xbb" +
+	"\x165\x90E\xd5<\xca\x0b8\x14\x9d\xfa3\x97\x84\xf5" +
+	"<\xca\xb7p\x18\xebQ\xb5\x04K\"\x02\x87\x08\x18\xcb" +
+	")y\xdd\xfbYj\xd9\x15\xbacj^g+Ri" +
+	"V\x1d\xb3@?\xc2\x19U\x9e3\x84\xbc\xce\xb0\xc2\xe3" +
+	"gE\x9e(+\xe9\x09\x07\x01\x05\x00\xd8\xa9\xa5\x8f@" +
+	"vca\x99j\x0eC\x8a\xd6[\\\xc1\xae\xcbs\x85" +
+	"\x8c-\x950\x96\x8fF\xf9\xa4(~\xabS[\x99?" +
+	"~KG\xa6\xf7\xb5L\x0es\x18\xeaN\xab\xdd8\x05" +
+	"8\x9cR\xdaV\x9fCl\xc0\xbb\xee\xbev\xa4\xdd@" +
+	"SOi\xe2Q\xbe\x8d\xc3\x98\xc6\x14]\xcd\xbai\xaf" +
+	"\xa7\xd2,kt\xe4A\xa0\x82>N\xbcG\xd6ZZ" +
+	"\x9b\xcf\x94\xf4\x16\xdb\xca\xb2\x06Vx<il\xdc\x8f" +
+	"\xc6\x92\x85ccd\x94\xfd\x99\xa5Y\xdf\xb1\xc2c\x89" +
+	"c\xafP\"2\xc5\xe9\x1e,\xd51\x8cyV7\xb8" +
+	"\xa6]\xfe\x8d\xeb9\xdax\x108\x0c\x02\x96b\x14\x1d" +
+	"Z\x8c1#\x95\xed\x1d\xbb\x9aw\x9b\x1d\x9a\xad\x07\x82" +
+	"]\xcc'\xf3\x81\xc9\xa6i\xad\xba|\x09\x80\xdc\xce\xa3" +
+	"\xbc\x9a\xc3)\xf8'\xd3\x8e\xf6J\x82\xd52\x1e\xe5N" +
+	"\x0egsWM\xce&\x16kH\xf9v\x1e\xe5\xafp" +
+	"\xd8_\xb0\x05\xcaBl;K@Y\x7f\xce\xee\x19." +
+	"\x17\xb8\xce\xe2\xd4\xa5\xaa\x99Q}\xaeh\xa7+R\x91" +
+	"4[\xa7\xb3\xf1\xb8\x13\xc5|\x9d\xce\x1c\xee\x14v\x9d" +
+	"\xbb\x936\xb4\x9dGy\xb7\xafx\xed\"$\xdc\xcd\xa3" +
+	"|\x1f\x91'\xb4\xf78@\xc2{x\x94\x1f\xf0\x91\xa7" +
+	"=4|7\x8f\xf2\xf78\xc4\x80\xcd\x9d\x06Iv\x1f" +
+	"\x8f\xf2>\x0eC=\xa94s6\x1eS\x12FJ\xcd" +
+	"b\xc8;\x14\x02b\x080\xa6\xf6\xf4\xe8\xcc\x0dkH" +
+	"O\xdd\xc5\xb0\x1c8,\x07\x0c%\x15C\x19\x95\xbc|" +
+	"\xb1\x1b\xd2l\xb15\xb9\xddHm\x8bom\x04@\x14" +
+	"\xe7\xb6\x00 '\xd6,\x02@^\x9c\xbd\x0a\x00\x03\xe2" +
+	"\xccF\x80\x10Q\x89\xc86-e\xb0\x98\x92\xcb\xb1l" +
+	"\xd24\xb4|6\xa1\x18\x0c\x00B\xfa\x8el\xe2s\xc5" +
+	"jT#)\x0aVN\x09Q\xe1\xefD,T\x08\x10" +
+	"qQ\xa1\x1b\x94\xdaYF\xd9N\x9b[\xa6\x18\xa8\xd0" +
+	"\xc0r\xe0\xa2\xe5\xf7\xfcYu\xddI-(e_\xdc" +
+	"\x08Q;\x1d\x1bK]f\xdcj\xbakt\xc0B\xca" +
+	"\x14\xa0\xb4\xbc\xc5\xcb\x18\x17J+\xbb\x0a\x99\x91$(" +
+	"\x15\xd2E!(}\x83G\xb9\x8f2\xdaP\x0c\x97I" +
+	"\x9b9\x9b\xe43@\xb7\xc9Txwq\x80\x16a." +
+	"*\xb3\xcev&\x8dW\xd1\x1d\x0f8\x03J1\xeay" +
+	"\x0eYvz!\x94\x0a\x8fW\xf6\xfc,\xdc\xb9\xa7A" +
+	"\xe7\xd6H\x14\xbbm\x16\xee\xd4F\x10\xb2\xbdl\x0c\x12" +
+	"\xc5\x97\xa8\xdf\xbeE\x9cK/t\xae\x8dDq\x89\xc5" +
+	"\xab\xfb\x0b5\xfesp\xb4Qe\xf8\x1aTc\x89\xc7" +
+	"\x01\xfaY\xd6\xd0R\xcc\x17!\xf7\x02\xc0\x8e\xd0Xy" +
+	"j\x07\x01\xc6a\xda\x9a\xe9\xe8B$m\xac)\xaeZ" +
+	"-^\xd5r\x8bV\xe3\xb5\x8aV\xe38E\xcb=\xf1" +
+	"\x0d\xae\x02\x90\x1f\xe0Q\xdeo\xb3\xf7\xac\x8a\x02p(" +
+	"\x14U\xa0PFMz\xb5\xc9*TN3\xca\xa8\xc9" +
+	"TO\x8a%\x01`T\x83\x1a\xeb(3^\xd9X\xa7" +
+	"\x0bJ/\x1b\xaf\x95\xad\xd3\x95^\xb6\"\xc5@H'" +
+	"u\x8b{\x16\x9c%M\xc0F\x80x\x00y\x8cW\xa0" +
+	"\xeb/i\x8a%.'q\x18=\x97I\"\xb6\x00\xc4" +
+	"'\x93|\x06z^\x93\xa6\xe1*\x80x\x98\xe4\x95\xe8" +
+	"9N\x9a\x8dK\x00\xe23H^\x8d\xdeiY\x8aZ" +
+	"\xf3\xcc\"y=\xc9\xcb\x02a,\x03\x90jp\x11@" +
+	"\xbc\x92\xe4M$\x17\x82a\xeb\xee\xb0\x01\xbb\x00\xe2\xf5" +
+	"$\xbf\x85\xe4\xe5ea,\x07\x90\x9aq\x03@|\x01" +
+	"\xc9\xbfL\xf2\x09B\x18'\x00H\x0b-\xfd\xdbH\xbe" +
+	"\x0c9\x0c\x19\xa9\x8c\x1b\x8bP\x9f\xea\x9d\xa0#\x14\xb2" +
+	"\xb4\xf3\xcb\xd4\xd8\x96<\xd3\x0d\xdd\x17\xa6\xfe|vs" +
+	"V\xdd\x96u~GR\xd9\\\xdemG15o\xf8" +
+	"~\x9a\x09%\xd1\xc7\xba\x98\x02\x98\x1c)\xfb\xaa\x96\x02" +
+	"\xde\xf0\x00\xc1t#\x95\xa1f\xe2W\x1c\x13\x10:3" +
+	"\x88\x8e\xd0\xc1'\xa2\x7fnF[\x84\x9b\xe5[\x05\x96" +
+	"5\xc6\xc3\xcdrb\x92>\xdc\xdc\xe2\xe2f\xa3\x05\x90" +
+	"\xaf\x91\x83\x93\xe8\x95tI\xb1\x02\xf8\x0d\x92\xf7\xa1W" +
+	"\xd5%f\xc9\xef$y\xda\x02\x0eo\x03'e\x01$" +
+	"I\xf2\x9c\x05\x1c\x9b'H\x19K\xbf\x8f\xe4\x86\x05\x9c" +
+	"\xa0\x0d\x9c-\x96<M\xf2\xed\x16p\xcal\xe0\xe4-" +
+	"{r$\xbf\x1b9D\xc1\xc6\xcd\x0eK\xdd \xf1=" +
+	"\x16n\xd0\xc6\xcdN\x0b\x7f\xdbI\xbe\xdb\xc2M\x85\x8d" +
+	"\x9b]\x96\xfe\xdd$\xbf\x8f\xe4\x13\x850N\x04\x90\x06" +
+	",\xfd{H\xfe\x00\xc9'\x95\x87q\x12\x80\xb4\xc7Z" +
+	"v7\xc9\xbfG\xf2\xc9\x18&\xdfI\x83\xd6<\xf7\x91" +
+	"|\x1f\xe1os*\x9bt\xefp\x0cE\xebe.\x02" +
+	"\x8b\x1aV\x7fB\xcdd\x14\x9f\xb6\xce\x12\x9aO;\xc3" +
+	"\x8c>\xd5\xfd\x1a\xca)F\x9f\xa7j\x9fx\x0b\xa5\xc9" +
+	"\xbeBq\xcaQ\xacGI\xa5\xbd\x83\xe5H\xdc\x87\x0c" +
+	"UM{\xf6\xa9\x9bYV\xc7\x09\xc0\xe1\x84\xd2\x08Z" +
+	"\xda\x17\"\x16?\x1e!\xb0\xb9\xbeC\x08f\xb9\x88}" +
+	"\x86\x10\xfb\x13\x1e\xe5\xa3>B0Du\xf6\xa7\x85\xeb" +
+	"6\x87\x10\x0c\xb7\x14\xae\xdb~\xeb\xe1F|\x8b\x86\xbf" +
+	"\xc1\xa3|\xd2\x03\x8dx\x82\x84\xff\xc9\xa3\xfc\xae\x87\x18" +
+	"\xf1\x14\xf1\x89\xdf\xf2(\x9f\xf3\xe0\"\x9e&\xcd\x93<" +
+	"\xca\xef\x17\xdd\xd6\x99N\x96\x01\x80\x93C\x91\x9e\xb4\xaa" +
+	"j^?\xeb\xf9\xdd\xae\xcf\"o\x9e:_\xe8g\xa1" +
+	"\xac\xeaq\x94\xb1\"\x1d\xd2\xd3\xea\xe8\xab\xbb\xe0\xf8D" +
+	"\xc3\xee\x8a8\xe2\xb4\xb9\xa4p\xdal\xf7\xb9\xaf\x8d<" +
+	"u\x1b\x8f\xf22\x0e\xfbu\xa6meZ\xf1i<B" +
+	"\xc5O\x1f\xef\xbc[\\q:\x95\x90\xe6?\xa9\x15_" +
+	"\xd2*!\xadPM&[\xf4\xc3\xb9!G\xe7._" +
+	"\x94\xe9\xa6q\xa5\x80\xe8\xbeJ\xa2\xf3b@fsb" +
+	"3\xddR9\xaf`\xe8<\x81\x121\xe7\xc4\x99\x82?" +
+	",\xed\x18\xb1zc;\xc6\xec\xf3p;vbI\x98" +
+	"\xeaFL\xcd\xe5\xec\xe3\x9e\xc7\xacW\x99\xbaa\x8b\xa1" +
+	"4\xe5\xd5\x8d\x98\xa2\x19\xd7\x1aj\x8b\xc7\x18\xbaT\x8d" +
+	"X?=\x978O\x9f\xe8\xbct\x8a2mm\xb9\x80" +
+	"\xde\x03#:\x8f\x99\xe2\xc2F\xe0\xc4\xb9\xe4\x12\xe7\xf1" +
+	"\x02\x9d7[1J\xe3\xa6\x09\x85lo\xc7\x10m\xa5" +
+	"\x1dc\xf6u\xe6Hg\\\xcf\x15\xd78\xa7H-\x1f" +
+	"\xc9f\x8b\x9d\xb0\xa4_\xcb[\xd2Rd.\xa7\xa9\x86" +
+	"\x9aP\xd3\xebYD\xd3Sj\x96F\x0b\xc0\x05\x05\x0e" +
+	"\xf0\xff\x07\x00\xa1\xbbg+"
 
 func RegisterSchema(reg *schemas.Registry) {
 	reg.Register(&schemas.Schema{
@@ -4981,6 +5694,7 @@ func RegisterSchema(reg *schemas.Registry) {
 			0x83a55d2fe1152067,
 			0x844c1e16deeca0c0,
 			0x84994e746166c1e2,
+			0x851781bf1cb9472d,
 			0x89688d460b461b73,
 			0x91d7c994f28798c7,
 			0x9214d3a7b6d937e7,
@@ -4997,6 +5711,7 @@ func RegisterSchema(reg *schemas.Registry) {
 			0xaacfc26865ece285,
 			0xabb326e9472ded2d,
 			0xacd715e335a6d6eb,
+			0xad9953777a1c28ea,
 			0xb342298bad996916,
 			0xb72ef001a59611b2,
 			0xb98444e02b7b181b,
@@ -5010,8 +5725,10 @@ func RegisterSchema(reg *schemas.Registry) {
 			0xd0dcfbb4e354ad8a,
 			0xd3b306c09c2e890f,
 			0xda7907c1b24f61f9,
+			0xde0f08528d65124f,
 			0xe289738e258d4d3d,
 			0xe3b9c3a76899c8ce,
+			0xe4e0132408657a8b,
 			0xe761c14eb8e48a30,
 			0xe763f7ac8a1f441f,
 			0xe886742cb6717b0b,
