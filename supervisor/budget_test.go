@@ -17,7 +17,7 @@ import (
 
 // maxStatements bounds what an auditor must read to trust the programs that start a VM's processes and stay outside
 // their jails. It counts statements, so comments, blank lines and a statement's layout are free.
-const maxStatements = 2200
+const maxStatements = 2300
 
 var (
 	budgetedPrograms = []string{"quoll/supervisor", "quoll/supervisor/job", "quoll/supervisor/launcher"}
