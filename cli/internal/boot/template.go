@@ -33,7 +33,7 @@ func (a attempt) restoreOrBoot(ctx context.Context) (*Supervisor, planschema.Out
 		return cold.run(ctx)
 	}
 	// Pages that are mapped from a file are never given back, which only a short run can afford.
-	sharedRAM := a.Record.Ephemeral && hypervisor.MapsTemplates(ctx, a.Home, a.hypervisorPath)
+	sharedRAM := a.IsBrief && hypervisor.MapsTemplates(ctx, a.Home, a.hypervisorPath)
 	warm := a
 	warm.template = template{use: settings.Template_restore, sharedRAM: sharedRAM}
 	key := warm.templateKey()

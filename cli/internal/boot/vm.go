@@ -37,6 +37,9 @@ type Instance struct {
 	// AwaitDisk, if set, returns once the disk has its file system.
 	AwaitDisk func() error
 
+	// IsBrief says that the VM is for one command, so a quick start matters more than giving memory back.
+	IsBrief bool
+
 	// Idle boots a kept VM without its own command.
 	Idle bool
 }

@@ -28,6 +28,9 @@ import (
 type Manager struct {
 	*store.Home
 	Limits limits.Limits
+
+	// LongLived says that the ephemeral VMs which it launches may last for hours.
+	LongLived bool
 }
 
 // NewRecord returns the record of a VM that is still to be made, with an id of its own.
@@ -129,7 +132,9 @@ func (m Manager) Worker() (boot.Worker, error) {
 // Instance returns what starts a supervisor for that record, or changes one that runs.
 func (m Manager) Instance(record store.Record) (boot.Instance, error) {
 	installation, err := install.Find()
-	return boot.Instance{Install: installation, Limits: m.Limits, Home: m.Home, Record: record}, err
+	instance := boot.Instance{Install: installation, Limits: m.Limits, Home: m.Home, Record: record}
+	instance.IsBrief = record.Ephemeral && !m.LongLived
+	return instance, err
 }
 
 // FindHere names the one VM that shares the working directory.

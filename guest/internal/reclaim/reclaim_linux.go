@@ -5,6 +5,8 @@ package reclaim
 import (
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,11 +29,14 @@ const (
 	reportingOrder = "4"
 )
 
-// Run never returns. Whatever it cannot read or write only leaves the cache where it is.
+// Run returns only if the host takes no memory back. Whatever it cannot read or write only leaves the cache where it is.
 func Run() {
 	var w watch
 	for {
 		time.Sleep(interval)
+		if !isReporting() {
+			return
+		}
 		if w.isTimeToDrop(busyTicks(), cachedBytes()) {
 			drop()
 			w.kept = cachedBytes()
@@ -56,6 +61,16 @@ func (w *watch) isTimeToDrop(busy, cached uint64) bool {
 	w.lastBusy = busy
 	w.kept = min(w.kept, cached)
 	return w.idleFor >= idleChecks && cached >= w.kept+worthDropping
+}
+
+// isReporting reports whether the balloon has agreed on VIRTIO_BALLOON_F_REPORTING.
+func isReporting() bool {
+	const bit = 5
+	paths, _ := filepath.Glob("/sys/bus/virtio/drivers/virtio_balloon/virtio*/features") // The pattern is sound.
+	return slices.ContainsFunc(paths, func(path string) bool {
+		features, _ := os.ReadFile(path)
+		return len(features) > bit && features[bit] == '1'
+	})
 }
 
 func drop() {

@@ -37,6 +37,7 @@ func mcpCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		m.LongLived = true
 		server := &mcpserver.Server{Version: cmdutil.Release, Manager: m, Record: record, KeepsSpare: *spare}
 		// The limits judge --files as they would a writable share.
 		access := record.Settings
