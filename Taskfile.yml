@@ -163,9 +163,10 @@ tasks:
     cmds: ['go test -count=1 -timeout 0 -v -run TestSoak ./e2e -soak {{.DURATION | default "45m" | shellQuote}} {{.CLI_ARGS}}']
 
   rig:
-    desc: Test the .deb on real Debian hosts, with KVM and systemd. With -- short, one pass on one
+    desc: Test the .deb on real Debian hosts, with KVM and systemd. With -- short, one pass on one. With -- bench, time starts there
     cmds:
       - packaging/host-packages.sh rig package
+      - task: test-image
       - task: packaged
       - e2e/rig/run.sh {{.CLI_ARGS}}
 
@@ -194,6 +195,14 @@ tasks:
       - packaging/host-packages.sh bench
       - go run ./e2e/bench -sources "$(go env GOROOT)" {{.CLI_ARGS}} {{.BUILD}}
       - go test -p 1 -run '^$' -bench Beside -benchtime 3s ./credd/internal/broker ./fsd/internal/share
+
+  bench-trixie:
+    desc: The same on Debian 13's QEMU 10 and peers. It needs root
+    deps: [build, agent-packages]
+    cmds:
+      - packaging/host-packages.sh rig
+      - CGO_ENABLED=0 {{.GO_BUILD}} -o {{.BUILD}} ./e2e/probe ./e2e/bench
+      - e2e/bench/in-debian.sh trixie {{.BUILD}}/bench -sources "$(go env GOROOT)" {{.CLI_ARGS}} {{.BUILD}}
 
   fuzz:
     desc: Run each fuzz target for TIME, by default 30s, or those that match ONLY

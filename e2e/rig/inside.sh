@@ -52,6 +52,8 @@ mount_homes_over_nfs() {
 if [ -f /mnt/script ]; then
   # shellcheck source=/dev/null
   . /mnt/script
+elif [ "$(cat /mnt/plan)" = bench ]; then
+  /mnt/bench -only '^start$' -rounds 3 /mnt 2>&1
 elif [ "$(cat /mnt/plan)" = short ]; then
   pass QEMU 'RigHost|RigLimits|MainJob|WarmStarts'
 else

@@ -1,5 +1,5 @@
 #!/bin/sh
-# run.sh [short|full|SCRIPT] [SUITE...] boots each Debian host under emulation, with no NIC, and runs
+# run.sh [short|full|bench|SCRIPT] [SUITE...] boots each Debian host under emulation, with no NIC, and runs
 # that plan there against the .deb in .build/dist. A SCRIPT is run as root in the place of a plan.
 set -eu
 here=$(dirname "$0") cache=.build/rig
@@ -18,6 +18,13 @@ CGO_ENABLED=0 go test -c -tags rig -ldflags=-s -o "$work/payload/test" ./e2e
 CGO_ENABLED=0 go build -ldflags=-s -o "$work/payload" ./e2e/probe
 cp .build/dist/*.deb "$here/inside.sh" "$work/payload"
 if [ -f "$plan" ]; then cp "$plan" "$work/payload/script"; else echo "$plan" >"$work/payload/plan"; fi
+if [ "$plan" = bench ]; then
+  CGO_ENABLED=0 go build -ldflags=-s -o "$work/payload" ./e2e/bench
+  mkdir -p "$work/payload/packages/bin"
+  cp .build/packages/bin/busybox "$work/payload/packages/bin"
+  cp .build/debian.tar "$work/payload"
+  ln -s /usr "$work/payload/prefix"
+fi
 if [ -n "${QUOLL_CLOUD_HYPERVISOR:-}" ]; then
   cp "$QUOLL_CLOUD_HYPERVISOR" "$work/payload/cloud-hypervisor"
 elif [ "$plan" = full ]; then
