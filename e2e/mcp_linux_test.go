@@ -139,7 +139,8 @@ func TestMCP(t *testing.T) {
 	var second, third string
 	u.run("the next sandbox is started ahead, and is fresh", func(u *user) {
 		spare := awaitSpare(u, "vm", box)
-		assert.Contains(u, call("run_command", toolArguments{Sandbox: spare, Command: "true"}).failure, "no such sandbox")
+		early := call("run_command", toolArguments{Sandbox: spare, Command: "true"})
+		assert.Contains(u, early.failure, "no such sandbox")
 		second = create(u)
 		assert.Equal(u, spare, second)
 		assert.Equal(u, 1, call("run_command", toolArguments{Sandbox: second, Command: "test -e /binary"}).Status)

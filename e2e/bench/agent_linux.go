@@ -32,6 +32,7 @@ func (b *bench) firstRequest() error {
 	defer packages.Close()
 
 	agent := []string{"-C", "project", b.quollPath(), "agent", "claude"}
+	toMock := []string{"--ca", "../api.pem", "--resolve", host + "=127.0.0.1"}
 	prompt := []string{"--", "-p", "hello"}
 	err = sequence(
 		func() error { return os.WriteFile(b.path("api.pem"), api.CA, 0o644) },
@@ -41,7 +42,7 @@ func (b *bench) firstRequest() error {
 		func() error { return b.commitSources("project", 5_000) },
 		b.quoll("image", "import", b.built+"/agents/node.tar", "node:22"),
 		b.quoll("secret", "set", "ANTHROPIC_API_KEY", "--command", "echo made-up-key-for-the-benchmark-0123456789"),
-		b.program("env", slices.Concat(agent, []string{"--ca", "../api.pem", "--resolve", host + "=127.0.0.1"}, prompt)...),
+		b.program("env", slices.Concat(agent, toMock, prompt)...),
 	)()
 	if err != nil {
 		return err
@@ -61,7 +62,8 @@ func (b *bench) firstRequest() error {
 			return (<-requests).Sub(start).Seconds(), nil
 		}
 	}
-	direct := b.quoll("exec", "-n", "-w", b.path("project"), vm, "claude", "--dangerously-skip-permissions", "-p", "hello")
+	direct := b.quoll("exec", "-n", "-w", b.path("project"), vm,
+		"claude", "--dangerously-skip-permissions", "-p", "hello")
 	err = b.compare(comparison{
 		work: "agent claude, to its first request", target: 1.3,
 		ours:   untilRequest(b.program("env", slices.Concat(agent, prompt)...), b.quoll("stop", vm)),

@@ -89,7 +89,8 @@ func (b *bench) firstStatus(peer *peerVM, name string, count int, status string)
 		return err
 	}
 	// The floor has no contents to give, so its repository's own directory is on the disk.
-	const onFloor = `test -z "$(git --git-dir /root/floor.git --work-tree . -c core.checkStat=minimal status --porcelain)"`
+	const onFloor = `test -z "$(git --git-dir /root/floor.git --work-tree . \
+		-c core.checkStat=minimal status --porcelain)"`
 	fillFloor := fmt.Sprintf(`cd %s; cp -r .git /root/floor.git; mkdir /null/repo
 		tar -c --exclude .git . | tar -xC /null/repo`, name)
 	if err := sequence(peer.startFloor(), peer.sh("/share", fillFloor))(); err != nil {

@@ -49,6 +49,9 @@ func (b *bench) sandboxes() error {
 	exec := []side{{"exec -- true", timed(b.quoll("exec", "-n", "kept", "--", "true"), wait)}}
 	return b.compare(
 		comparison{work: "create_sandbox", ours: timed(create, remove, wait), peers: exec, target: 2},
-		comparison{work: "the same, and its first command", ours: timed(sequence(create, run), remove, wait), peers: exec},
+		comparison{
+			work: "the same, and its first command",
+			ours: timed(sequence(create, run), remove, wait), peers: exec,
+		},
 	)
 }

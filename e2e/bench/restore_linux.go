@@ -33,7 +33,8 @@ func (b *bench) saveBareGuest(kernelArgs string) (bareGuest, error) {
 		if _, err := bufio.NewReader(console).ReadString('y'); err != nil {
 			return err
 		}
-		_, err := io.WriteString(monitor, "migrate_set_parameter max-bandwidth 100G\nmigrate \"exec:cat >bare\"\nquit\n")
+		const save = "migrate_set_parameter max-bandwidth 100G\nmigrate \"exec:cat >bare\"\nquit\n"
+		_, err := io.WriteString(monitor, save)
 		return err
 	})
 }

@@ -32,7 +32,8 @@ func (b *bench) writeTrivialInitramfs(path string) error {
 	}
 	for _, name := range []string{"sh", "true"} {
 		const target = "reboot"
-		if err := w.WriteHeader(&cpio.Header{Name: name, Mode: cpio.TypeSymlink | 0o777, Size: int64(len(target))}); err != nil {
+		link := cpio.Header{Name: name, Mode: cpio.TypeSymlink | 0o777, Size: int64(len(target))}
+		if err := w.WriteHeader(&link); err != nil {
 			return err
 		}
 		if _, err := w.Write([]byte(target)); err != nil {

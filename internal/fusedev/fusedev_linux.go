@@ -103,7 +103,7 @@ func (d *Device) serve() {
 			return // The mount has gone. hasReader stays set, so that no other is started.
 		}
 		if err != nil {
-			log.Fatal("cannot read a share's requests: ", err)
+			log.Panic("cannot read a share's requests: ", err)
 		}
 		d.hasReader.Store(false)
 		d.noteRequest()

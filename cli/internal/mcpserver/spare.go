@@ -18,7 +18,8 @@ func mayStartAhead(settings config.Spec) bool {
 	return len(settings.Volumes) == 0 && len(settings.Publish) == 0 && len(settings.Clones()) == 0
 }
 
-// keepSpare offers one VM after another, or nil for one that did not start. It returns when ctx and the last have ended.
+// keepSpare offers one VM after another, or nil for one that did not start. It returns when ctx and the last have
+// ended.
 func (s *Server) keepSpare(ctx context.Context) {
 	for ctx.Err() == nil {
 		guest, _ := s.launch(ctx) // Whoever gets nil tries again, and has the error to report.

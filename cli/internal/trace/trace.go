@@ -1,5 +1,5 @@
-// Package trace prints, as a command ends, when each phase of a start did, if QUOLL_TRACE is set. The phases of the VM's own
-// processes come from its log, where they and the guest can say what they like.
+// Package trace prints, as a command ends, when each phase of a start did, if QUOLL_TRACE is set. The phases of the
+// VM's own processes come from its log, where they and the guest can say what they like.
 package trace
 
 import (

@@ -29,8 +29,8 @@ import (
 // memoryBudget is all that fsd may take. It is room for about a million nodes.
 const memoryBudget = 768 << 20
 
-// yieldInterval is a number of requests. The runtime's monitor takes a goroutine that never yields for one that hogs its
-// thread, and then wakes thousands of times a second.
+// yieldInterval is a number of requests. The runtime's monitor takes a goroutine that never yields for one that hogs
+// its thread, and then wakes thousands of times a second.
 const yieldInterval = 8
 
 // A Server serves one guest, one request at a time.

@@ -53,7 +53,8 @@ func (p *Place) IsBare() bool {
 	if p.bareAt.Load() == now || !p.dir.Exists() {
 		return true
 	}
-	isBare := p.parent != nil && p.parent.IsBare() || errors.Is(unix.Access(p.dir.OnDisk(p.path), unix.F_OK), unix.ENOENT)
+	isBare := p.parent != nil && p.parent.IsBare() ||
+		errors.Is(unix.Access(p.dir.OnDisk(p.path), unix.F_OK), unix.ENOENT)
 	if isBare {
 		p.bareAt.Store(now)
 	}

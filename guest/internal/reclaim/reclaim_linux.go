@@ -25,11 +25,13 @@ const (
 	// ticksPerSecond is the unit of /proc/stat.
 	ticksPerSecond = 100
 
-	// reportingOrder has free runs of 64 KiB reported. By default only those of 2 MiB are, which are rare after a while.
+	// reportingOrder has free runs of 64 KiB reported. By default only those of 2 MiB are, which are rare after a
+	// while.
 	reportingOrder = "4"
 )
 
-// Run returns only if the host takes no memory back. Whatever it cannot read or write only leaves the cache where it is.
+// Run returns only if the host takes no memory back. Whatever it cannot read or write only leaves the cache where it
+// is.
 func Run() {
 	var w watch
 	for {

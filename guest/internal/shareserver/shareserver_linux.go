@@ -81,7 +81,8 @@ func (s *Server) Close() {
 // Mount returns once every share is mounted. The files appear to belong to uid and gid.
 func (s *Server) Mount(shares []agent.Share, uid, gid uint32) error {
 	defer s.Close()
-	if err := json.NewEncoder(s.stdin).Encode(config{Shares: shares, Owner: fuse.Owner{Uid: uid, Gid: gid}}); err != nil {
+	owner := fuse.Owner{Uid: uid, Gid: gid}
+	if err := json.NewEncoder(s.stdin).Encode(config{Shares: shares, Owner: owner}); err != nil {
 		return err
 	}
 	output, err := io.ReadAll(s.stdout)

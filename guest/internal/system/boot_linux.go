@@ -165,7 +165,8 @@ var deviceSymlinks = map[string]string{
 	"/dev/stderr": "fd/2",
 }
 
-// addStandardDevices adds what programs expect of any Linux system under /dev and /sys, which later move to the new root.
+// addStandardDevices adds what programs expect of any Linux system under /dev and /sys, which later move to the new
+// root.
 func addStandardDevices() error {
 	const terminalOptions = "gid=5,mode=620,ptmxmode=666"
 	err := mountAll(

@@ -143,7 +143,8 @@ func TestWhatNoPolicyMayEverGrant(t *testing.T) {
 	assert.Equal(t, []string{"ptrace", "socket", "tgkill"}, forbiddenGrants(t, "netd", widened, "arm64"))
 }
 
-// QEMU's sendmsg is safe only while none of its sockets takes an address. Package nicwire shows that its NIC takes none.
+// QEMU's sendmsg is safe only while none of its sockets takes an address. Package nicwire shows that its NIC takes
+// none.
 func TestQEMUCanHaveNoDatagramSocket(t *testing.T) {
 	p, err := Load("qemu")
 	require.NoError(t, err)

@@ -43,8 +43,8 @@ func TestALargePacketBecomesPlainFrames(t *testing.T) {
 			segment := tcpSegment(frame)
 			size := len(segment.Payload())
 			require.True(t, mss == 0 || size <= mss)
-			require.True(t, segment.IsChecksumValid(
-				network.SourceAddress(), network.DestinationAddress(), checksum.Checksum(segment.Payload(), 0), uint16(size)))
+			require.True(t, segment.IsChecksumValid(network.SourceAddress(), network.DestinationAddress(),
+				checksum.Checksum(segment.Payload(), 0), uint16(size)))
 			require.Equal(t, first+uint32(len(joined)), segment.SequenceNumber())
 			if i < len(frames)-1 {
 				require.Equal(t, header.TCPFlagAck, segment.Flags())

@@ -74,9 +74,9 @@ func logPhases(ends []agent.PhaseEnd) {
 	}
 }
 
-// BecomeTemplate returns when the guest is ready to be saved and nothing is on its way along the wire, so that another vmmd
-// can take over. It must be the only use of g: the guest may close any other stream later, and the next vmmd would take
-// that close for one of its own streams.
+// BecomeTemplate returns when the guest is ready to be saved and nothing is on its way along the wire, so that another
+// vmmd can take over. It must be the only use of g: the guest may close any other stream later, and the next vmmd would
+// take that close for one of its own streams.
 func (g *Guest) BecomeTemplate() error {
 	stream, err := g.open(agent.Request{Which: agent.RequestMsg_Which_becomeTemplate})
 	if err != nil {

@@ -85,8 +85,8 @@ func (t Template) Close() {
 	_ = t.RAM.Close()
 }
 
-// stamp tells whether the files have been changed. What a crash may have torn is never used, since a key is for one boot
-// of the host.
+// stamp tells whether the files have been changed. What a crash may have torn is never used, since a key is for one
+// boot of the host.
 func (t Template) stamp() (string, error) {
 	var stamp string
 	for _, file := range []*os.File{t.State, t.RAM} {
