@@ -222,9 +222,7 @@ func shareALogin(t *testing.T, count int, lifetime time.Duration) {
 	u.jumpClock("CODEX_LOGIN", time.Hour)
 	u.must("stop", names[0])
 	assert.Contains(t, u.quoll("start", names[0]).stderr, "run `quoll login codex`")
-	u.must("update", names[1], "--allow", "other.test") // Any change gives it a renewer again.
-	assert.Contains(t, u.quoll("exec", names[1], "sh", "-c", fetch).stderr, "400")
-	assert.Contains(t, u.must("events", names[1]), "run `quoll login codex`")
+	assert.Regexp(t, "(?s)400.*run `quoll login codex`", u.quoll("exec", names[1], "sh", "-c", fetch).stderr)
 	assert.Equal(t, mock.LoginCounts{Renewals: renewals}, login.Counts())
 
 	logIn()

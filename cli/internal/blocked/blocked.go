@@ -20,12 +20,14 @@ const maxNotes = 8
 // Report prints Notes.
 func Report(lines []audit.JournalLine) { say(Notes(lines)) }
 
-// WatchMasking returns a function that tells the user what has been masked since now.
+// WatchMasking returns a function that tells the user what has been masked since now, and of any key that
+// could not be renewed.
 func WatchMasking(journal journalstore.Journal) (sayMasked func()) {
 	cursor := journal.End()
 	return func() {
 		lines, _ := journal.Read(&cursor) // The command's own status matters more.
 		say(distinctNotes(lines, maskedNote, "masked"))
+		say(distinctNotes(lines, renewalNote, "not renewed"))
 	}
 }
 
@@ -36,9 +38,12 @@ func say(notes []string) {
 }
 
 // Notes has a line for each thing that was refused, each process that was killed in its jail,
-// and each reply that was masked. They are not escaped.
+// each reply that was masked, and each key that could not be renewed. They are not escaped.
 func Notes(lines []audit.JournalLine) []string {
-	return slices.Concat(distinctNotes(lines, refusalNote, "blocked"), distinctNotes(lines, maskedNote, "masked"))
+	return slices.Concat(
+		distinctNotes(lines, refusalNote, "blocked"),
+		distinctNotes(lines, maskedNote, "masked"),
+		distinctNotes(lines, renewalNote, "not renewed"))
 }
 
 // distinctNotes passes over the lines that noteFor returns "" for.
@@ -61,8 +66,6 @@ func refusalNote(line audit.JournalLine) string {
 	switch {
 	case line.Kind == audit.EventViolation:
 		return line.Reason
-	case line.Kind == audit.EventRenew && line.Reason != "":
-		return fmt.Sprintf("%s could not be renewed: %s", line.Target, line.Reason)
 	case line.Kind != audit.EventDeny:
 		return ""
 	case line.Source == plan.Fsd && paths.UnprotectLifts(line.Reason):
@@ -92,4 +95,11 @@ func maskedNote(line audit.JournalLine) string {
 		return note + ": " + line.Reason
 	}
 	return note + ", which was masked with asterisks"
+}
+
+func renewalNote(line audit.JournalLine) string {
+	if line.Kind != audit.EventRenew || line.Reason == "" {
+		return ""
+	}
+	return fmt.Sprintf("%s could not be renewed: %s", line.Target, line.Reason)
 }

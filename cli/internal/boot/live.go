@@ -62,7 +62,7 @@ func (in Instance) Reconcile(vm store.VM, state store.RunState, note string) err
 	if err := vm.SetRunState(state); err != nil {
 		return err
 	}
-	in.StartRenewer(vm.Name)
+	in.StartRenewer(vm)
 	return nil
 }
 

@@ -4,16 +4,21 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"syscall"
 
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store"
+	"quoll/cli/internal/store/flock"
 )
 
 // RenewerCommand is the quoll command that renews a VM's keys while it runs. It closes its stdout once it watches.
 const RenewerCommand = "renew-keys"
+
+// RenewerLock returns the file that a VM's renewer keeps locked. It has no place in the order of locks.
+func RenewerLock(vm store.VM) string { return filepath.Join(vm.Dir, "renewer.lock") }
 
 // RenewableSecrets names the stored secrets of a VM that expire, but for those that it took from its caller.
 func RenewableSecrets(home *store.Home, spec config.Spec, fromCaller []string) (names []string) {
@@ -27,13 +32,14 @@ func RenewableSecrets(home *store.Home, spec config.Spec, fromCaller []string) (
 }
 
 // StartRenewer gives a running VM a renewer, if it needs one and has none. That outlives this process.
-func (in Instance) StartRenewer(name string) {
+func (in Instance) StartRenewer(vm store.VM) {
 	spec := in.Record.Settings
-	if len(spec.AWS) == 0 && len(RenewableSecrets(in.Home, spec, nil)) == 0 {
+	isNeeded := len(spec.AWS) > 0 || len(RenewableSecrets(in.Home, spec, nil)) > 0
+	if !isNeeded || flock.IsHeld(RenewerLock(vm)) {
 		return
 	}
-	if err := in.startRenewer(name); err != nil {
-		report.Say(fmt.Sprintf("warning: the keys of %s will not be renewed: %v", name, err))
+	if err := in.startRenewer(vm.Name); err != nil {
+		report.Say(fmt.Sprintf("warning: the keys of %s will not be renewed: %v", vm.Name, err))
 	}
 }
 

@@ -103,7 +103,7 @@ func (a attempt) startWithAccel(ctx context.Context, setting string) (*Superviso
 		return nil, err
 	}
 	a.ports.announce()
-	a.StartRenewer(a.RunLock.Name)
+	a.StartRenewer(a.RunLock.VM)
 	if os.Geteuid() == 0 {
 		report.Say("warning: running as root; Quoll needs no privilege, and is safer without it")
 	}

@@ -114,6 +114,7 @@ func execute(m vm.Manager, v store.VM, record store.Record, command attach.Execu
 	if err := completeTerminalPolicy(m, v, &command.Terminal); err != nil {
 		return attach.Result{}, err
 	}
+	m.EnsureRenewer(v)
 	command.Command.Host = describeHost()
 	conn, err := client.Exec(v)
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -34,8 +33,8 @@ const (
 	journalInterval = 200 * time.Millisecond
 	storeInterval   = 2 * time.Second
 
-	// renewerLockName is a file in the VM's directory. Nobody waits for its lock.
-	renewerLockName = "renewer.lock"
+	// probeTimeout outlasts other commands' tests of whether there is a renewer.
+	probeTimeout = 200 * time.Millisecond
 )
 
 type renewer struct {
@@ -75,7 +74,7 @@ func Renew(ctx context.Context, m vm.Manager, name string, sayReady func()) erro
 	}
 	// It looks again once it has let go of the lock, in case another was turned away just before that.
 	for ctx.Err() == nil && r.needs().isAny() {
-		lock, err := flock.File(filepath.Join(v.Dir, renewerLockName), flock.Exclusive, 0)
+		lock, err := flock.File(boot.RenewerLock(v), flock.Exclusive, probeTimeout)
 		if errors.Is(err, flock.ErrLocked) || errors.Is(err, os.ErrNotExist) {
 			return nil
 		}

@@ -101,22 +101,9 @@ func (u update) sendTo(m vm.Manager, v store.VM) error {
 		return vm.SuggestRestart(fmt.Errorf("%s still has the old value: %w", v.Name, err))
 	case running:
 		report.Say(v.Name + " " + u.outcome)
-		startRenewer(m, v)
+		m.EnsureRenewer(v) // The key may only now have been given a way to be renewed.
 	}
 	return nil
-}
-
-// startRenewer is for a running VM whose key may have only now been given a way to be renewed.
-func startRenewer(m vm.Manager, v store.VM) {
-	record, err := v.RecordInForce()
-	if err != nil {
-		return // The VM has gone.
-	}
-	instance, err := m.Instance(record)
-	report.Warn(err)
-	if err == nil {
-		instance.StartRenewer(v.Name)
-	}
 }
 
 // concerns reports whether a VM has the key in its stored settings, or in those that it runs with.
