@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -45,6 +46,8 @@ func newBenchRig(b *testing.B, protocol string, serve http.HandlerFunc) (_ *rig,
 	}
 }
 
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
 // BenchmarkBesideUnmetered fetches the same stream of 1,000 events at a model's path and at another. The origin sends
 // each event once the client has the last, as a model does that is slower than its reader.
 func BenchmarkBesideUnmetered(b *testing.B) {
@@ -54,7 +57,10 @@ func BenchmarkBesideUnmetered(b *testing.B) {
 		`"partial_json":"a line\\n"}}`
 	chat := `{"id":"chatcmpl-1","object":"chat.completion.chunk","created":1,"model":"m","system_fingerprint":"fp_1",` +
 		`"choices":[{"index":0,"delta":{"content":" word"},"logprobs":null,"finish_reason":null}],"usage":null}`
-	for name, event := range map[string]string{"text": text, "tool-call": arguments, "chat": chat} {
+	chatArguments := strings.Replace(chat, `"content":" word"`,
+		`"tool_calls":[{"index":1,"function":{"arguments":"a line\\n"}}]`, 1)
+	kinds := map[string]string{"text": text, "tool-call": arguments, "chat": chat, "chat-tool-call": chatArguments}
+	for name, event := range kinds {
 		events := slices.Concat(
 			[]string{`{"type":"content_block_start","index":1,"content_block":{"type":"tool_use","name":"Write"}}`},
 			slices.Repeat([]string{event}, count), []string{lastEvent})
@@ -86,12 +92,12 @@ func BenchmarkBesideUnmetered(b *testing.B) {
 			}
 			require.Equal(b, costOf(int64(len(ratios))), r.counted())
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(slices.Sorted(slices.Values(ratios))[len(ratios)/2], "x-unmetered")
+			b.ReportMetric(median(ratios), "x-unmetered")
 		})
 	}
 }
 
-// BenchmarkBesideDirectTLS has a native client take turns between credd and a direct connection.
+// BenchmarkBesideDirectTLS has a native client take turns between credd, a direct connection and a bare relay.
 // The client, the origin, credd and a stand-in for netd's relay share this process and its CPUs.
 func BenchmarkBesideDirectTLS(b *testing.B) {
 	const large = 64 << 20
@@ -103,10 +109,11 @@ func BenchmarkBesideDirectTLS(b *testing.B) {
 				_, _ = w.Write(block)
 			}
 		})
-		clients := []*http.Client{r.client(protocol), direct}
-		// medians are in seconds, through credd and direct.
-		medians := func(b *testing.B, path string) (float64, float64) {
-			var times [2][]float64
+		bare := throughBareRelay(b, r, protocol, direct.Transport.(*http.Transport).DialContext)
+		clients := []*http.Client{r.client(protocol), direct, bare}
+		// medians are in seconds: through credd, direct, and through the bare relay.
+		medians := func(b *testing.B, path string) (ours, peer, floor float64) {
+			var times [3][]float64
 			for b.Loop() {
 				for i, client := range clients {
 					start := time.Now()
@@ -119,17 +126,18 @@ func BenchmarkBesideDirectTLS(b *testing.B) {
 				}
 			}
 			b.ReportMetric(0, "ns/op")
-			return slices.Sorted(slices.Values(times[0]))[b.N/2], slices.Sorted(slices.Values(times[1]))[b.N/2]
+			return median(times[0]), median(times[1]), median(times[2])
 		}
 		b.Run(name+"/first-byte", func(b *testing.B) {
-			ours, peer := medians(b, "/")
+			ours, peer, _ := medians(b, "/")
 			b.ReportMetric((ours-peer)*1e3, "ms-added")
 			b.ReportMetric(ours/peer, "x-direct")
 		})
 		b.Run(name+"/download", func(b *testing.B) {
-			ours, peer := medians(b, "/large")
+			ours, peer, floor := medians(b, "/large")
 			b.ReportMetric(large/ours/1e6, "MB/s")
-			b.ReportMetric(peer/ours, "of-direct")
+			b.ReportMetric(ours/peer, "x-direct")
+			b.ReportMetric(floor/peer, "bare-x-direct")
 		})
 	}
 }

@@ -131,6 +131,7 @@ type reply struct {
 	unread []byte
 
 	openCalls map[int]*openCall
+	lastPiece *pieceEvent
 }
 
 func (r *reply) counted() audit.Counts {
@@ -154,6 +155,10 @@ func byteStrings(texts ...string) (list [][]byte) {
 }
 
 func (r *reply) read(text []byte) {
+	if piece, ok := r.lastPiece.pieceOf(text); ok {
+		r.extend(r.lastPiece.index, piece)
+		return
+	}
 	isNotable := slices.ContainsFunc(notableWords, func(word []byte) bool { return bytes.Contains(text, word) })
 	switch {
 	case isNotable || !r.hasBegun || r.isComplete:
@@ -172,6 +177,7 @@ func (r *reply) decode(text []byte) {
 	r.model = cmp.Or(d.Model, d.Message.Model, d.Response.Model, d.ModelVersion, r.model)
 	r.readCalls(&d)
 	r.readCounts(&d)
+	r.lastPiece = shapeOf(&d, text)
 }
 
 func (r *reply) readCounts(d *document) {
