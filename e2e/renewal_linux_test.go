@@ -240,6 +240,11 @@ func TestCodexWithALoginOnTheHost(t *testing.T) {
 	model := mock.Model{Script: "cat ~/.codex/auth.json >seen.json", Text: "All done here.", Tally: &mock.Tally{}}
 	var accounts recorder
 	flags := u.chatGPT(login, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/accounts/check") {
+			fmt.Fprintf(w, `{"accounts":[{"id":%q,"workspace_backend_origin":"https://chatgpt.com",`+
+				`"account_routing_override":"NO_CONSTRAINT"}]}`, mock.LoginAccount)
+			return
+		}
 		if r.Method == http.MethodPost {
 			accounts.add(r.Header.Get("Chatgpt-Account-Id"))
 		}
