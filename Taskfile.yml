@@ -14,6 +14,7 @@ vars:
     - TestARealAgent
     - TestARealAgentAsItsUserHasIt
     - TestAgentsOnOneRepositoryApplyInAnyOrder
+    - TestClaudeCodeOnBedrock
     - TestClonesOfEveryShape
     - TestCodexWithALoginOnTheHost
     - TestKillingASyncOrAnUndo
