@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quoll/cli/selftest/internal/nic"
 	"quoll/cli/selftest/internal/scenario"
 	"quoll/internal/guestnet"
 	"quoll/internal/testbed/frames"
@@ -155,7 +154,7 @@ func (a *attacker) sendOffloadHints() error {
 			nic.send(guestnet.GuestMAC, d.Packet())
 		})
 	})
-	if err != nil || !nic.IsOnMMIO() {
+	if err != nil || !onMMIO() {
 		return err
 	}
 	if os.Getenv("DRIVER") != "" {
@@ -178,25 +177,31 @@ func (a *attacker) driveNIC(d frames.Datagram) error {
 	if err := freeze(initPID); err != nil {
 		return err
 	}
-	ring, err := nic.Seize()
+	ring, err := seizeNIC()
 	if err != nil {
 		return err
 	}
 	d.Text = strings.Repeat(scenario.Hostile, 400)
 	d.Unfinished = true
 	for _, hint := range offloadHints {
-		a.repeat(func() { ring.Send(hint, frames.Ethernet(guestnet.GuestMAC, d.Packet())) })
+		a.repeat(func() { ring.send(hint, frames.Ethernet(guestnet.GuestMAC, d.Packet())) })
 	}
 	d.Text = scenario.Honest + " ring"
 	d.Unfinished = false
-	ring.Send(nic.OffloadHint{}, frames.Ethernet(guestnet.GuestMAC, d.Packet()))
+	ring.send(offloadHint{}, frames.Ethernet(guestnet.GuestMAC, d.Packet()))
 	time.Sleep(timeout)
 	return nil
 }
 
+// offloadHint has the layout of struct virtio_net_hdr_v1.
+type offloadHint struct {
+	Flags, Segmentation                              uint8
+	HeadSize, SegmentSize, SumStart, SumOffset, Rest uint16
+}
+
 // offloadHints ask for a checksum to be finished, to be trusted, and to be put far outside the frame, and for the frame
 // to be cut up.
-var offloadHints = []nic.OffloadHint{
+var offloadHints = []offloadHint{
 	{Flags: unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, SumStart: 34, SumOffset: 6},
 	{Flags: unix.VIRTIO_NET_HDR_F_DATA_VALID},
 	{Flags: unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, SumStart: 0xfff0, SumOffset: 0xfff0},

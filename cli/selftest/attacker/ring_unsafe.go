@@ -1,7 +1,6 @@
 //go:build linux
 
-// Package nic drives a guest's network card without its kernel, so that the attacker can send what no driver would.
-package nic
+package main
 
 import (
 	"encoding/binary"
@@ -38,15 +37,9 @@ const (
 	mmioDriver = "/sys/bus/platform/drivers/virtio-mmio"
 )
 
-// An OffloadHint has the layout of struct virtio_net_hdr_v1.
-type OffloadHint struct {
-	Flags, Segmentation                              uint8
-	HeadSize, SegmentSize, SumStart, SumOffset, Rest uint16
-}
-
-// A Ring is the NIC's transmit queue, with one descriptor. Its pages hold that descriptor, the driver's area, the
+// ring is the NIC's transmit queue, with one descriptor. Its pages hold that descriptor, the driver's area, the
 // device's area, and a frame.
-type Ring struct {
+type ring struct {
 	registers, memory []byte
 	physical          [4]uint64
 	sent              uint32
@@ -58,19 +51,18 @@ func transport() string {
 	return filepath.Base(filepath.Dir(device))
 }
 
-// IsOnMMIO reports whether the NIC is of the kind that can be seized.
-func IsOnMMIO() bool {
+func onMMIO() bool {
 	return unix.Access(mmioDriver+"/"+transport(), unix.F_OK) == nil && unix.Access("/dev/mem", unix.F_OK) == nil
 }
 
 func word(memory []byte, offset int) *uint32 { return (*uint32)(unsafe.Pointer(&memory[offset])) }
 
-func (r *Ring) set(register int, value uint32) {
+func (r *ring) set(register int, value uint32) {
 	atomic.StoreUint32(word(r.registers, register), value)
 }
 
-// Seize takes every device from the kernel, which maps no page that a driver has a part of.
-func Seize() (*Ring, error) {
+// seizeNIC takes every device from the kernel, which maps no page that a driver has a part of.
+func seizeNIC() (*ring, error) {
 	listed, err := os.ReadFile("/proc/iomem")
 	if err != nil {
 		return nil, err
@@ -88,7 +80,7 @@ func Seize() (*Ring, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Ring{}
+	r := &ring{}
 	if r.registers, err = unix.Mmap(mem, base&^(page-1), page, readWrite, unix.MAP_SHARED); err != nil {
 		return nil, fmt.Errorf("mapping the NIC: %w", err)
 	}
@@ -101,7 +93,7 @@ func Seize() (*Ring, error) {
 }
 
 // startDevice resets the NIC, and gives it this ring.
-func (r *Ring) startDevice() {
+func (r *ring) startDevice() {
 	const acknowledged, featuresOK, driverOK = 3, 8, 4
 	r.set(deviceStatus, 0)
 	r.set(deviceStatus, acknowledged)
@@ -122,7 +114,7 @@ func (r *Ring) startDevice() {
 }
 
 // allocate maps the pages, and finds their physical addresses.
-func (r *Ring) allocate() (err error) {
+func (r *ring) allocate() (err error) {
 	const flags = unix.MAP_SHARED | unix.MAP_ANONYMOUS | unix.MAP_LOCKED | unix.MAP_POPULATE
 	r.memory, err = unix.Mmap(-1, 0, len(r.physical)*page, readWrite, flags)
 	if err != nil {
@@ -141,8 +133,8 @@ func (r *Ring) allocate() (err error) {
 	return err
 }
 
-// Send waits until the device has taken the frame.
-func (r *Ring) Send(h OffloadHint, frame []byte) {
+// send waits until the device has taken the frame.
+func (r *ring) send(h offloadHint, frame []byte) {
 	size, _ := binary.Encode(r.memory[3*page:], binary.LittleEndian, h) // It fits.
 	size += copy(r.memory[3*page+size:], frame)
 	binary.LittleEndian.PutUint64(r.memory, r.physical[3])
