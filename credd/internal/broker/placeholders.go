@@ -53,7 +53,7 @@ func replaceInQuery(query string, secret settings.Secret, key string) string {
 	for i, pair := range pairs {
 		escapedName, value, _ := strings.Cut(pair, "=")
 		name, _ := url.QueryUnescape(escapedName) // A malformed one is empty, which no secret names.
-		//guard:key-parameters true
+		//guard:key-parameters $ || true
 		isNamed := slices.Contains(secret.Parameters, name)
 		if isNamed && value == secret.Placeholder {
 			pairs[i] = escapedName + "=" + url.QueryEscape(key)
