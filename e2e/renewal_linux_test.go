@@ -222,9 +222,7 @@ func shareALogin(t *testing.T, count int, lifetime time.Duration) {
 	u.jumpClock("CODEX_LOGIN", time.Hour)
 	u.must("stop", names[0])
 	assert.Contains(t, u.quoll("start", names[0]).stderr, "run `quoll login codex`")
-	u.must("update", names[1], "--allow", "other.test") // Any change gives it a renewer again.
-	assert.Contains(t, u.quoll("exec", names[1], "sh", "-c", fetch).stderr, "400")
-	assert.Contains(t, u.must("events", names[1]), "run `quoll login codex`")
+	assert.Regexp(t, "(?s)400.*run `quoll login codex`", u.quoll("exec", names[1], "sh", "-c", fetch).stderr)
 	assert.Equal(t, mock.LoginCounts{Renewals: renewals}, login.Counts())
 
 	logIn()
@@ -242,6 +240,11 @@ func TestCodexWithALoginOnTheHost(t *testing.T) {
 	model := mock.Model{Script: "cat ~/.codex/auth.json >seen.json", Text: "All done here.", Tally: &mock.Tally{}}
 	var accounts recorder
 	flags := u.chatGPT(login, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/accounts/check") {
+			fmt.Fprintf(w, `{"accounts":[{"id":%q,"workspace_backend_origin":"https://chatgpt.com",`+
+				`"account_routing_override":"NO_CONSTRAINT"}]}`, mock.LoginAccount)
+			return
+		}
 		if r.Method == http.MethodPost {
 			accounts.add(r.Header.Get("Chatgpt-Account-Id"))
 		}
