@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -103,4 +104,24 @@ func TestTheAWSCLI(t *testing.T) {
 	want := usageRow{"vm", bedrockHost, "eu.maker.model-v1:0", audit.Counts{Requests: 1, Input: 12, Output: 5}}
 	assert.Equal(t, []usageRow{want}, decode[[]usageRow](u, u.must("usage", "--json")))
 	u.requireNeverHeld("vm", lastingKeys.SecretAccessKey, temporaryKeys.SecretAccessKey, temporaryKeys.SessionToken)
+}
+
+func TestClaudeCodeOnBedrock(t *testing.T) {
+	packages := madeWithMicromamba(t, "agents")
+	u := newUser(t)
+	model := mock.Model{Script: "echo edited >>notes.txt", Text: "All done here.", Tally: &mock.Tally{}}
+	flags := u.awsFlags(http.NotFoundHandler(), model)
+	u.npmRegistry(packages)
+	u.must("image", "import", packages+"/node.tar", "node:22")
+	u.env = u.withoutPackageManagers()
+	u.write("project/notes.txt", "first\n")
+
+	args := slices.Concat([]string{"agent", "claude", "--cpus", "1"}, flags, []string{"--", "-p", "edit the file"})
+	r := u.finish(u.inProject("project", args...))
+	require.Zero(t, r.status, r.stdout+r.stderr)
+	t.Log(r.stderr)
+	assert.Contains(t, r.stdout, "All done here.")
+	assert.Contains(t, u.must("diff", "claude-project"), "+edited")
+	assert.Equal(t, model.Tally.Sum(), u.used("claude-project"))
+	assert.Contains(t, u.must("events", "--timeline", "claude-project"), "Bash "+model.Script)
 }

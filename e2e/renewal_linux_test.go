@@ -252,6 +252,7 @@ func TestCodexWithALoginOnTheHost(t *testing.T) {
 	}))
 	u.npmRegistry(packages)
 	u.must("image", "import", packages+"/node.tar", "node:22")
+	withAShell := u.env
 	u.env = u.withoutPackageManagers()
 	u.write("project/notes.txt", "first\n")
 
@@ -287,6 +288,7 @@ func TestCodexWithALoginOnTheHost(t *testing.T) {
 	assert.Equal(t, model.Tally.Sum(), u.used("codex-project"))
 	assert.Contains(t, u.must("diff", "codex-project"), `"access_token":"quoll-placeholder-`)
 
+	u.env = withAShell
 	screen := u.openTerminal("project")
 	screen.enter("quoll agent codex")
 	screen.await("Ask Codex|trust")

@@ -45,13 +45,23 @@ func (g bareGuest) restore() error {
 			if _, err := io.WriteString(monitor, "migrate_incoming \"exec:cat bare\"\n"); err != nil {
 				return err
 			}
-			for { // What comes before the guest runs is lost.
-				if _, err := console.WriteString("\n"); err != nil {
-					return nil //nolint:nilerr // QEMU has exited, and its status says how.
-				}
-				time.Sleep(5 * time.Millisecond)
-			}
+			pressEnter(console)
+			return nil
 		})
+}
+
+// pressEnter repeats that until the guest echoes it, since what comes before the guest runs is lost. It must then stop,
+// or a slow guest would do nothing but echo. It also stops if QEMU has exited, whose status says how.
+func pressEnter(console *os.File) {
+	for {
+		if _, err := console.WriteString("\n"); err != nil {
+			return
+		}
+		_ = console.SetReadDeadline(time.Now().Add(5 * time.Millisecond)) // A socket always takes one.
+		if _, err := console.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return
+		}
+	}
 }
 
 // run returns once QEMU has exited. access says how it opens the file of its RAM, if it has one.

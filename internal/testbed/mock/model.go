@@ -2,8 +2,11 @@ package mock
 
 import (
 	"crypto/rand"
+	"encoding/base64"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"net/http"
 	"strings"
@@ -12,7 +15,7 @@ import (
 	"quoll/internal/audit"
 )
 
-// Model plays the APIs of Anthropic, OpenAI and Google. It streams one call of the agent's shell tool,
+// Model plays the APIs of Anthropic, OpenAI, Google and Bedrock. It streams one call of the agent's shell tool,
 // and once it has been sent the result, a text.
 type Model struct {
 	Script, Text string
@@ -67,6 +70,12 @@ func (m Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			tool = "bash"
 		}
 		events = m.anthropic(tool, calls(tool, `"tool_use_id"`), m.use(len(body), true))
+	case strings.HasSuffix(r.URL.Path, "/invoke-with-response-stream"):
+		w.Header().Set("Content-Type", "application/vnd.amazon.eventstream")
+		for _, event := range m.anthropic("Bash", calls("Bash", `"tool_use_id"`), m.use(len(body), true)) {
+			_, _ = w.Write(bedrockChunk(event)) // The agent may have gone.
+		}
+		return
 	case r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/responses"):
 		events = m.openAI(!strings.Contains(body, `"call_id":"call_1"`), m.use(len(body), false))
 	case strings.HasSuffix(r.URL.Path, ":streamGenerateContent"):
@@ -85,6 +94,18 @@ func (m Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, "data: %s\n\n", event)
 		_ = http.NewResponseController(w).Flush() // The agent may have gone.
 	}
+}
+
+// bedrockChunk wraps an event as a message of AWS's binary stream.
+func bedrockChunk(event string) []byte {
+	const headers = "\x0b:event-type\x07\x00\x05chunk" + "\x0d:message-type\x07\x00\x05event"
+	const framing = 16 // two sizes and two checksums
+	payload := `{"bytes":"` + base64.StdEncoding.EncodeToString([]byte(event)) + `"}`
+	message := binary.BigEndian.AppendUint32(nil, uint32(framing+len(headers)+len(payload)))
+	message = binary.BigEndian.AppendUint32(message, uint32(len(headers)))
+	message = binary.BigEndian.AppendUint32(message, crc32.ChecksumIEEE(message))
+	message = append(message, headers+payload...)
+	return binary.BigEndian.AppendUint32(message, crc32.ChecksumIEEE(message))
 }
 
 func (m Model) anthropic(tool string, call bool, used audit.Counts) []string {
