@@ -326,12 +326,12 @@ func TestProjectsBuildTheirDevContainers(t *testing.T) {
 		"features": {
 			"registry.test/features/greet:1": {"word": "hello"}, "./own": {}, "registry.test/docker-in-docker:2": {}
 		},
+		"overrideFeatureInstallOrder": ["registry.test/features/greet:1"],
 		"remoteUser": "dev",
 		"postCreateCommand": "echo project >>~/log"
 	}`)
 	u.write("project/.devcontainer/Dockerfile", "ARG BASE\nFROM $BASE\nCOPY . /copied\n")
-	u.write("project/.devcontainer/own/devcontainer-feature.json",
-		`{"id": "own", "version": "1.0.0", "installsAfter": ["registry.test/features/greet"]}`)
+	u.write("project/.devcontainer/own/devcontainer-feature.json", `{"id": "own", "version": "1.0.0"}`)
 	u.write("project/.devcontainer/own/install.sh", "#!/bin/sh\necho own >>/features")
 	u.write("project/quoll.toml", "devcontainer = true\nsetup-allow = ['registry.test']\nhide = ['diary']\n")
 	u.hostSh("project", `echo notes >.gitignore

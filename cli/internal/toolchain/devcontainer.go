@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strings"
 
 	"quoll/cli/internal/config"
 	"quoll/cli/internal/config/setting"
@@ -76,7 +75,7 @@ func Open(ctx context.Context, m vm.Manager, dir string, use Use) (DevContainer,
 	if v.TooLong {
 		return c, fmt.Errorf("%s: its variables make a text of over 128 KiB", s.name)
 	}
-	s.sayIgnored(runtime.Ignored, v, c.Place)
+	s.sayIgnored(slices.Concat(runtime.Ignored, s.unmet(v, c.Place)))
 	return c, nil
 }
 
@@ -118,7 +117,8 @@ func forward(port uint16, published []config.Port) string {
 	return fmt.Sprint(port)
 }
 
-func (s *Source) sayIgnored(ignored []string, v *devcontainer.Variables, place string) {
+// unmet names what the file has asked for and this VM does not give it.
+func (s *Source) unmet(v *devcontainer.Variables, place string) (ignored []string) {
 	for _, name := range v.NotGiven {
 		const note = "${localEnv:%s}: to pass your value, add -e %[1]s, or for a key --secret"
 		ignored = append(ignored, fmt.Sprintf(note, name))
@@ -130,11 +130,19 @@ func (s *Source) sayIgnored(ignored []string, v *devcontainer.Variables, place s
 		}
 		ignored = append(ignored, fmt.Sprintf("the folder %s: %s", s.mountPoint(), why))
 	}
-	if len(ignored) == 0 {
+	return ignored
+}
+
+// SayIgnored names the properties of the file that Quoll does not follow.
+func (s *Source) SayIgnored() { s.sayIgnored(s.Ignored) }
+
+func (s *Source) sayIgnored(notes []string) {
+	if len(notes) == 0 {
 		return
 	}
-	for i, note := range ignored {
-		ignored[i] = report.Escape(note)
+	message := "Quoll does not follow these parts of the dev container:"
+	for _, note := range notes {
+		message += "\n" + report.Escape(note)
 	}
-	report.Say(fmt.Sprintf("of %s and its image, Quoll does not follow:\n%s", s.name, strings.Join(ignored, "\n")))
+	report.Say(message)
 }

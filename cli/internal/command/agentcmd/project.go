@@ -75,6 +75,7 @@ func trustDevContainer(ctx context.Context, m vm.Manager, dir string, agreed, as
 	if err != nil {
 		return err
 	}
+	source.SayIgnored()
 	if err := source.Trust(ctx, m, agreed); err != nil {
 		return err
 	}
