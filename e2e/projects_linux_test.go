@@ -77,7 +77,7 @@ func TestProjectsRunTheirTestsUnderARealAgent(t *testing.T) {
 	u.write(".gitconfig", "[user]\nname = Test User\nemail = user@example.test\n")
 	u.storeSecret("ANTHROPIC_API_KEY", "made-up-"+rand.Text())
 	for i, c := range []struct{ image, user, project, command, passed string }{
-		{"python", "dev", "toolz", "python3 -m pytest -q toolz/tests/test_itertoolz.py", `\b\d\d+ passed`},
+		{"python", "dev", "toolz", "python3 -m pytest -q toolz/tests/test_itertoolz.py", `50 passed in`},
 		{"go", "root", "uuid", "go test -vet=off ./...", `ok +\\tgithub.com/google/uuid`},
 	} {
 		u.run(c.image, func(u *user) {
