@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -77,11 +79,13 @@ func (t *imageTools) Ask(ctx context.Context, tool string) (string, error) {
 	return answer.Output, t.manager.SetImageAnswer(answer)
 }
 
-// ImageHas reports whether the image that the settings name has a command on their PATH. It asks each image once.
-// The digest names the image's disk, if the VM has been made.
+// ImageHas reports whether the image that the settings name has a command on their PATH, or gets it from a share.
+// It asks each image once. The digest names the image's disk, if the VM has been made.
 func ImageHas(ctx context.Context, m vm.Manager, s config.Spec, digest, command string) (bool, error) {
-	if image, err := images.Find(m.Home, s.Image); err == nil && digest == "" {
-		digest = image.Digest
+	image, _ := images.Find(m.Home, s.Image) // It may have still to be pulled.
+	digest = cmp.Or(digest, image.Digest)
+	if isShared(s, slices.Concat(image.Config.Env, s.Env), command) {
+		return true, nil
 	}
 	question, script := "has-"+command, []string{`PATH=${1:-$PATH}; command -v "$0"`, command}
 	for _, variable := range s.Env {
@@ -103,6 +107,28 @@ func ImageHas(ctx context.Context, m vm.Manager, s config.Spec, digest, command 
 		err = m.SetImageAnswer(answer)
 	}
 	return answer.Output != "", err
+}
+
+// isShared reports whether a share puts a command on the PATH that those variables give.
+func isShared(s config.Spec, env []string, command string) bool {
+	searched := "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	for _, variable := range env {
+		if value, isPath := strings.CutPrefix(variable, "PATH="); isPath {
+			searched = value
+		}
+	}
+	for dir := range strings.SplitSeq(searched, ":") {
+		for _, share := range s.Shares {
+			rest, inside := config.Within(share.Guest, filepath.Join(dir, command))
+			if !inside {
+				continue
+			}
+			if _, err := os.Lstat(filepath.Join(share.Host, rest)); err == nil {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 var errNoAnswer = fmt.Errorf("did not answer in %s", askImageTimeout)
