@@ -21,6 +21,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -177,8 +178,11 @@ COPY --chmod=644 <<END /line
 
 func TestProjectsInstallDockerOnce(t *testing.T) {
 	u := newUser(t)
-	u.must("image", "import", projectInput(u, "debian.tar"), "debian:13-slim")
-	u.resolver(map[string]string{"packages.test.": "203.0.113.1"})
+	// @apt believes an image only about a public name.
+	sources := file("etc/apt/sources.list", "deb [trusted=yes] http://packages.example.com/ ./\n")
+	require.NoError(t, tarball.WriteToFile(u.path("debian.tar"), nil, u.debianImage("debian", v1.Config{}, sources)))
+	u.must("image", "import", "debian.tar", "debian:13-slim")
+	u.resolver(map[string]string{"packages.example.com.": "203.0.113.1"})
 	packages := u.serve("203.0.113.1:80", http.FileServer(http.Dir(projectInput(u, "apt"))))
 	r := u.slowly("", "run", "--docker", "--cpus", "1", "-u", "nobody", "--", "docker", "info")
 	assert.Contains(t, r.stdout, "Storage Driver: overlay2")
