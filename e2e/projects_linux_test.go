@@ -21,6 +21,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -77,7 +78,7 @@ func TestProjectsRunTheirTestsUnderARealAgent(t *testing.T) {
 	u.write(".gitconfig", "[user]\nname = Test User\nemail = user@example.test\n")
 	u.storeSecret("ANTHROPIC_API_KEY", "made-up-"+rand.Text())
 	for i, c := range []struct{ image, user, project, command, passed string }{
-		{"python", "dev", "toolz", "python3 -m pytest -q toolz/tests/test_itertoolz.py", `\b\d\d+ passed`},
+		{"python", "dev", "toolz", "python3 -m pytest -q toolz/tests/test_itertoolz.py", `50 passed in`},
 		{"go", "root", "uuid", "go test -vet=off ./...", `ok +\\tgithub.com/google/uuid`},
 	} {
 		u.run(c.image, func(u *user) {
@@ -177,8 +178,11 @@ COPY --chmod=644 <<END /line
 
 func TestProjectsInstallDockerOnce(t *testing.T) {
 	u := newUser(t)
-	u.must("image", "import", projectInput(u, "debian.tar"), "debian:13-slim")
-	u.resolver(map[string]string{"packages.test.": "203.0.113.1"})
+	// @apt believes an image only about a public name.
+	sources := file("etc/apt/sources.list", "deb [trusted=yes] http://packages.example.com/ ./\n")
+	require.NoError(t, tarball.WriteToFile(u.path("debian.tar"), nil, u.debianImage("debian", v1.Config{}, sources)))
+	u.must("image", "import", "debian.tar", "debian:13-slim")
+	u.resolver(map[string]string{"packages.example.com.": "203.0.113.1"})
 	packages := u.serve("203.0.113.1:80", http.FileServer(http.Dir(projectInput(u, "apt"))))
 	r := u.slowly("", "run", "--docker", "--cpus", "1", "-u", "nobody", "--", "docker", "info")
 	assert.Contains(t, r.stdout, "Storage Driver: overlay2")
@@ -326,12 +330,12 @@ func TestProjectsBuildTheirDevContainers(t *testing.T) {
 		"features": {
 			"registry.test/features/greet:1": {"word": "hello"}, "./own": {}, "registry.test/docker-in-docker:2": {}
 		},
+		"overrideFeatureInstallOrder": ["registry.test/features/greet:1"],
 		"remoteUser": "dev",
 		"postCreateCommand": "echo project >>~/log"
 	}`)
 	u.write("project/.devcontainer/Dockerfile", "ARG BASE\nFROM $BASE\nCOPY . /copied\n")
-	u.write("project/.devcontainer/own/devcontainer-feature.json",
-		`{"id": "own", "version": "1.0.0", "installsAfter": ["registry.test/features/greet"]}`)
+	u.write("project/.devcontainer/own/devcontainer-feature.json", `{"id": "own", "version": "1.0.0"}`)
 	u.write("project/.devcontainer/own/install.sh", "#!/bin/sh\necho own >>/features")
 	u.write("project/quoll.toml", "devcontainer = true\nsetup-allow = ['registry.test']\nhide = ['diary']\n")
 	u.hostSh("project", `echo notes >.gitignore
