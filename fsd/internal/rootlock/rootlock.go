@@ -76,19 +76,28 @@ type Held struct {
 	holdsOwn bool
 }
 
+// OpenOwn opens the descriptor that LockOwn uses, unless that is open.
+func (h *Held) OpenOwn(root int) error {
+	if h.own != nil {
+		return nil
+	}
+	fd, err := tree.Entry{Dir: root, Name: "."}.OpenDirToRead()
+	if err != nil {
+		return err
+	}
+	stat, err := tree.Fstat(fd)
+	if err != nil {
+		tree.Close(fd)
+		return err
+	}
+	h.own = &heldLock{fd, stat.ID()}
+	return nil
+}
+
 // LockOwn is LockIfRoot for the descriptor that this fsd has marked.
 func (h *Held) LockOwn(root int) error {
-	if h.own == nil {
-		fd, err := tree.Entry{Dir: root, Name: "."}.OpenDirToRead()
-		if err != nil {
-			return err
-		}
-		stat, err := tree.Fstat(fd)
-		if err != nil {
-			tree.Close(fd)
-			return err
-		}
-		h.own = &heldLock{fd, stat.ID()}
+	if err := h.OpenOwn(root); err != nil {
+		return err
 	}
 	if h.holdsOwn {
 		return nil

@@ -152,6 +152,8 @@ func (fs *FS) addShare(share *Share) error {
 		fs.Quota.Dirs = append(fs.Quota.Dirs, changes.Dir)
 	}
 	if share.Rules.Protect {
+		// This is done now so that no request leaves a descriptor behind. If it fails, each change tries again.
+		_ = share.rootLocks.OpenOwn(share.FD)
 		return rootlock.Mark(share.FD)
 	}
 	return nil
