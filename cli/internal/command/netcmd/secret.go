@@ -3,6 +3,7 @@ package netcmd
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -110,11 +111,19 @@ func secretListCommand() *cobra.Command {
 	cmd.RunE = cmdutil.WithManager(func(m vm.Manager, _ *cobra.Command, _ []string) error {
 		stored, readErr := m.Secrets()
 		var list []listedSecret
-		table := cmdutil.Table{{"NAME", "SET", "STORE", "RENEWED", "FAILURE"}}
+		table := cmdutil.Table{{"NAME", "SET", "STORE"}}
+		anyRenewed := slices.ContainsFunc(stored, func(key secretstore.Secret) bool { return key.Renewal != nil })
+		if anyRenewed {
+			table[0] = append(table[0], "RENEWED", "FAILURE")
+		}
 		for _, key := range stored {
 			listed := listSecret(key)
 			list = append(list, listed)
-			table.Add(key.Name, report.Time(key.Set), key.Store(), listed.Renewed, listed.Failure)
+			cells := []string{key.Name, report.Time(key.Set), key.Store()}
+			if anyRenewed {
+				cells = append(cells, listed.Renewed, listed.Failure)
+			}
+			table.Add(cells...)
 		}
 		return cmdutil.PrintList(*asJSON, list, table, readErr)
 	})
