@@ -26,8 +26,8 @@ const (
 // ErrLoginLost is the error for a login whose refresh token is spent.
 var ErrLoginLost = hint.New("your ChatGPT login can no longer be renewed", "run `quoll login codex`")
 
-// IsLost reports whether a secret is a login that cannot be renewed. The caller holds the secret's lock, since every
-// login looks so in the middle of a renewal.
+// IsLost reports whether a secret is a login that cannot be renewed. Only under the secret's lock is that final, since
+// every login looks so in the middle of a renewal.
 func IsLost(secret secretstore.Secret) bool {
 	return secret.Renewal != nil && secret.Renewal.Login != nil && secret.Renewal.Login.IsSpent
 }

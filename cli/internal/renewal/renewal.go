@@ -34,7 +34,7 @@ const (
 // has been set back, no stored time can be trusted, and the value is renewed.
 func IsWanted(secret secretstore.Secret, cause Cause, now time.Time) bool {
 	r := secret.Renewal
-	if r == nil || r.Login != nil && r.Login.IsSpent {
+	if r == nil || IsLost(secret) {
 		return false
 	}
 	//guard:once-a-minute false

@@ -10,6 +10,7 @@ import (
 
 	"quoll/cli/internal/command/cmdutil"
 	"quoll/cli/internal/config"
+	"quoll/cli/internal/renewal"
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/secret"
 	"quoll/cli/internal/store/secretstore"
@@ -88,7 +89,7 @@ func listSecret(key secretstore.Secret) listedSecret {
 	switch r := key.Renewal; {
 	case r == nil:
 		return listed
-	case r.Login != nil && r.Login.IsSpent:
+	case renewal.IsLost(key):
 		listed.Renewed = "no longer; run `quoll login codex`"
 	case r.Login != nil:
 		listed.Renewed = "as the login of " + r.Login.Email
