@@ -127,12 +127,8 @@ func TestAStreamThatTheGuestCutsOff(t *testing.T) {
 			r.leaveAfterFirstEvent(client)
 		}
 		time.Sleep(100 * time.Millisecond) // The broker is to have seen each guest go.
-		refusal := make(chan string)
-		go func() { refusal <- r.askModel(client) }()
-		time.Sleep(100 * time.Millisecond)
 		close(mayFinish)
-		r.awaitCounted(unknown.Plus(costOf(started.Load() - 1)))
-		<-refusal
+		r.awaitCounted(unknown.Plus(costOf(4)))
 		assert.Contains(t, r.askModel(client), "used up its budget")
 	})
 }

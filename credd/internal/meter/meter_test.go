@@ -1,6 +1,7 @@
 package meter
 
 import (
+	"context"
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
@@ -240,6 +241,21 @@ func TestABudgetFailsClosedWithoutItsLedger(t *testing.T) {
 	assert.ErrorContains(t, account.Admit(t.Context()), "the disk is full")
 	_, err = account.Open("api.test:443", "", 0)
 	assert.ErrorContains(t, err, "the disk is full")
+}
+
+func TestARequestWaitsWhileTooManyRepliesHaveNoGuest(t *testing.T) {
+	account := new(book).account()
+	account.SetBudget(1)
+	gone, cancel := context.WithCancel(t.Context())
+	cancel()
+	var done func()
+	for range maxAbandoned {
+		require.NoError(t, account.Admit(gone))
+		done = account.Abandon()
+	}
+	require.ErrorIs(t, account.Admit(gone), context.Canceled)
+	done()
+	assert.NoError(t, account.Admit(gone))
 }
 
 func TestTheNamesOfModelsAreBounded(t *testing.T) {
