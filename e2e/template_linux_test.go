@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -123,7 +124,7 @@ func TestWarmStarts(t *testing.T) {
 		cut := saved[:1<<20]
 		replace(u, cut)
 		var stamp string
-		for _, name := range []string{"state", "ram"} {
+		for _, name := range []string{"state", "ram", "disk"} {
 			info, err := os.Stat(filepath.Join(filepath.Dir(states[0]), name))
 			require.NoError(u, err)
 			stamp += fmt.Sprintf("%d@%d;", info.Size(), info.ModTime().UnixNano())
@@ -145,6 +146,69 @@ func TestWarmStarts(t *testing.T) {
 		u.must("image", "prune")
 		left, _ := os.ReadDir(u.path(templates))
 		assert.Empty(u, left)
+	})
+}
+
+// templatesOfImages returns the directories of the templates that have a disk.
+func (u *user) templatesOfImages() (dirs []string) {
+	disks, _ := filepath.Glob(u.path(templates + "/*/disk"))
+	for _, disk := range disks {
+		if info, err := os.Stat(disk); err == nil && info.Size() > 0 {
+			dirs = append(dirs, filepath.Dir(disk))
+		}
+	}
+	return dirs
+}
+
+func TestWarmStartsOfAnImageThatIsRunOften(t *testing.T) {
+	u := newUser(t)
+	require.NoError(t, os.Remove(u.path(templates)))
+	u.importImage("often", v1.Config{}, file("which", "often\n"), file("run/lock", "of the image\n"))
+	u.importImage("seldom", v1.Config{}, file("which", "seldom\n"))
+	u.write("work/canary-in-a-share", "canary-in-a-share")
+	u.storeSecret("KEY", "canary-made-up-key")
+	flags := []string{
+		"run", "--memory", "256M", "--cpus", "1", "--disk", "64M", "--image", "often",
+		"--share", "work:/canary-of-a-path", "--secret", "KEY@canary.test", "-e", "NAME=canary-of-a-variable",
+	}
+	run := func(script string, more ...string) string {
+		return u.must(slices.Concat(flags, more, []string{"--", "sh", "-ec", script})...)
+	}
+	const look = `cat /which /run/lock /canary-of-a-path/* /proc/mounts /sys/block/vdb/size /etc/hosts; ls -A / /etc
+		echo canary-of-a-run >/left-behind; sync`
+	first := run(look, "--name", "same")
+	for range 8 {
+		run("true")
+	}
+	require.Empty(t, u.templatesOfImages())
+	assert.Equal(t, first, run(look, "--name", "same"), "in the run that saves the template")
+	require.Len(t, u.templatesOfImages(), 1)
+	dir := u.templatesOfImages()[0]
+	sums := func() string { return u.succeed(u.program("sh", "-c", `cksum "$0"/*`, dir)) }
+	saved := sums()
+	assert.Equal(t, first, run(look, "--name", "same"))
+	found := u.finish(u.program("grep", "-rlE", "canary-(in-a|of-a|made)|canary.test|quoll-placeholder", dir))
+	assert.Equal(t, result{status: 1}, found)
+
+	u.run("two runs from it are strangers", func(u *user) {
+		var uuids []string
+		for _, name := range []string{"one", "other"} {
+			cmd := u.command(slices.Concat(flags, []string{"--name", name, "--", "sh", "-c", "echo ready; cat"})...)
+			input, _ := cmd.StdinPipe()
+			u.background(cmd)
+			defer func() { assert.True(u, input.Close() == nil && statusOf(cmd) == 0) }()
+			u.must("policy", "verify", name)
+			uuids = append(uuids, u.must("exec", name, "sh", "-c", "od -x -j1128 -N16 /dev/vdb"))
+		}
+		assert.Equal(u, uuids[0], uuids[1], "each has a copy of the template's disk")
+		u.requireIndependent("one", "other")
+		assert.Equal(u, saved, sums())
+	})
+	u.run("it serves no other image or size of disk", func(u *user) {
+		assert.Equal(u, "seldom\n", run("cat /which", "--image", "seldom"))
+		assert.Equal(u, "262144\n", run("cat /sys/block/vdb/size", "--disk", "128M"))
+		u.importImage("often", v1.Config{}, file("which", "a newer build\n"))
+		assert.Equal(u, "a newer build\n", run("cat /which"))
 	})
 }
 

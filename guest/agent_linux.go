@@ -40,7 +40,7 @@ type guest struct {
 	// spareServer is nil unless the guest has been a template.
 	spareServer *shareserver.Server
 
-	// The rest is set once, by the Setup that comes before every other use.
+	// The rest is set once, by the Setup that comes before every other use. A template may have set the first disk.
 
 	// disks has the top directory of each disk that is written. The VM's own is first.
 	disks []*os.File
@@ -111,8 +111,7 @@ func (g *guest) serve(stream *mux.Stream) {
 	case agent.RequestMsg_Which_shutdown:
 		g.shutDown(false)
 	case agent.RequestMsg_Which_becomeTemplate:
-		g.spareServer, err = shareserver.Start()
-		reply(wire, err)
+		reply(wire, g.becomeTemplate(request.BecomeTemplate))
 	case agent.RequestMsg_Which_hello:
 		reply(wire, nil)
 	}

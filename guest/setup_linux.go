@@ -34,12 +34,12 @@ func (g *guest) setUp(setup agent.Setup) error {
 	go reclaim.Run()
 	phases.Mark(agent.Phase_clock)
 	defer phases.Mark(agent.Phase_settings)
-	disk, err := system.EnterRoot(setup)
-	if err != nil {
-		return err
+	if len(g.disks) == 0 {
+		if err := g.enterRoot(setup); err != nil {
+			return err
+		}
+		phases.Mark(agent.Phase_root)
 	}
-	g.disks = append(g.disks, disk)
-	phases.Mark(agent.Phase_root)
 	if err := system.SetHostname(setup.Hostname); err != nil {
 		return err
 	}
@@ -66,10 +66,33 @@ func (g *guest) setUp(setup agent.Setup) error {
 	if err := g.update(setup); err != nil || !setup.Docker {
 		return err
 	}
-	g.engine, err = engine.Start(disk, setup.Volumes, g.reaper)
+	g.engine, err = engine.Start(g.disks[0], setup.Volumes, g.reaper)
 	if err != nil {
 		return fmt.Errorf("cannot start Docker: %w", err)
 	}
+	return nil
+}
+
+// enterRoot is done by a template that has its root, and otherwise by the Setup.
+func (g *guest) enterRoot(setup agent.Setup) error {
+	disk, err := system.MountRoot(setup)
+	if err != nil {
+		return err
+	}
+	g.disks = append(g.disks, disk)
+	return system.EnterRoot()
+}
+
+// becomeTemplate does what can be done for many VMs at once.
+func (g *guest) becomeTemplate(withRoot bool) (err error) {
+	g.spareServer, err = shareserver.Start()
+	if err != nil || !withRoot {
+		return err
+	}
+	if err := g.enterRoot(agent.Setup{}); err != nil {
+		return err
+	}
+	system.Sync() // Otherwise each VM would write the same blocks.
 	return nil
 }
 

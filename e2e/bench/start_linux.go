@@ -79,21 +79,26 @@ func (b *bench) starts() error {
 	}
 	cold := append([]string{"QUOLL_TEMPLATES=off", b.quollPath()}, run...)
 	withShare := []string{"run", "-n", "--share", "share:/share", "--", "true"}
-	err = b.compare(
-		comparison{
-			work: "run -- true, warm", ours: timed(b.quoll(run...)), peers: bare, target: warmTarget,
-			beside: []side{{"bare QEMU, restoring a shell", timed(saved.restore)}},
-		},
-		comparison{work: "the same, with a share", ours: timed(b.quoll(withShare...)), peers: bare},
-		comparison{work: "run -- true, cold", ours: timed(b.program("env", cold...)), peers: bare, target: 1.25},
-		comparison{work: "run -- true, saving a template", ours: timed(b.quoll(run...), forget), peers: bare},
-	)
-	if err != nil {
-		return err
-	}
+	// An image gets a template of its own once it has been run often, as the store counts it.
+	const oftenEnough = 10
+	forgetRuns := func() error { return os.RemoveAll(b.path("state/templates/misses")) }
+	compare := func(c ...comparison) job { return func() error { return b.compare(c...) } }
 	return sequence(
+		compare(comparison{
+			work: "run -- true, warm, a new image", ours: timed(b.quoll(run...), forgetRuns), peers: bare,
+		}),
+		b.quoll(run...).times(oftenEnough),
+		compare(
+			comparison{
+				work: "run -- true, warm", ours: timed(b.quoll(run...)), peers: bare, target: warmTarget,
+				beside: []side{{"bare QEMU, restoring a shell", timed(saved.restore)}},
+			},
+			comparison{work: "the same, with a share", ours: timed(b.quoll(withShare...)), peers: bare},
+			comparison{work: "run -- true, cold", ours: timed(b.program("env", cold...)), peers: bare, target: 1.25},
+		),
 		b.trace("a warm run -- true", append([]string{b.quollPath()}, run...)...),
 		b.trace("a cold run -- true", cold...),
+		compare(comparison{work: "run -- true, saving a template", ours: timed(b.quoll(run...), forget), peers: bare}),
 	)()
 }
 

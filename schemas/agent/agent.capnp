@@ -46,9 +46,10 @@ struct Request $Go.name("RequestMsg") {
     syncShares @9 :Void;
     # Answered with a Reply once what has been written so far is in the shares.
 
-    becomeTemplate @10 :Void;
+    becomeTemplate @10 :Bool;
     # Takes the place of hello in a guest that is about to be saved. The guest
-    # first does what may save a VM time, and needs nothing of one.
+    # first does what may save a VM time, and needs nothing of one. If this is
+    # true it has an image and a new disk, and also mounts its root.
   }
 }
 

@@ -15,12 +15,13 @@ var RequestCodec = link.NewCodec[Request](RequestMsg_TypeID, NewRootRequestMsg)
 
 // Request is the schema's struct of that name, which explains its fields.
 type Request struct {
-	Which    RequestMsg_Which
-	Setup    *Setup   `capnp:"setup"`
-	Exec     *Command `capnp:"exec"`
-	Update   *Setup   `capnp:"update"`
-	SetClock int64    `capnp:"setClock"`
-	Flush    bool     `capnp:"flush"`
+	Which          RequestMsg_Which
+	Setup          *Setup   `capnp:"setup"`
+	Exec           *Command `capnp:"exec"`
+	Update         *Setup   `capnp:"update"`
+	SetClock       int64    `capnp:"setClock"`
+	Flush          bool     `capnp:"flush"`
+	BecomeTemplate bool     `capnp:"becomeTemplate"`
 }
 
 // ReplyCodec converts between Reply and ReplyMsg.

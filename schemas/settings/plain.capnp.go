@@ -29,6 +29,7 @@ type Vmmd struct {
 	Architecture    string       `capnp:"architecture"`
 	Template        Template     `capnp:"template"`
 	SharedRam       bool         `capnp:"sharedRam"`
+	WithRoot        bool         `capnp:"withRoot"`
 }
 
 // DescriptorCodec converts between Descriptor and DescriptorMsg.

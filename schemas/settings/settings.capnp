@@ -48,13 +48,15 @@ struct Vmmd $Go.name("VmmdMsg") {
   template @12 :Template;
   sharedRam @13 :Bool;
   # The template's RAM is a file of its own, which every VM maps privately.
+  withRoot @14 :Bool;
+  # The template has an image and a new disk, which it has mounted as its root.
 }
 
 enum Template {
   none @0;
   save @1;
-  # The VM has no disks and is never set up. vmmd writes its state to the
-  # "template" descriptor once the agent has answered.
+  # The VM has no disks but those of withRoot, and is never set up. vmmd writes
+  # its state to the "template" descriptor once the agent has answered.
   restore @2;
   # The hypervisor reads that state from its own "template" descriptor.
 }

@@ -84,6 +84,8 @@ func (a attempt) openFile(l *launch, wanted plan.File, kernel kernelPaths) (*os.
 		return a.template.files.State, nil
 	case plan.TemplateRAM:
 		return a.template.files.RAM, nil
+	case plan.TemplateDisk:
+		return a.template.files.Disk, nil
 	case plan.Disk:
 		if a.RunLock.Disk == nil {
 			return nil, fmt.Errorf("its disk is missing from %s", a.RunLock.Dir)

@@ -24,6 +24,9 @@ type template struct {
 	files     templatestore.Template
 	use       settings.Template
 	sharedRAM bool
+
+	// withRoot says that the guest has mounted one image and a new disk, so it serves only VMs of that image.
+	withRoot bool
 }
 
 // restoreOrBoot starts the VM from a template if it can, having saved one if need be, and otherwise boots it.
@@ -36,12 +39,14 @@ func (a attempt) restoreOrBoot(ctx context.Context) (*Supervisor, planschema.Out
 	sharedRAM := a.IsBrief && hypervisor.MapsTemplates(ctx, a.Home, a.hypervisorPath)
 	warm := a
 	warm.template = template{use: settings.Template_restore, sharedRAM: sharedRAM}
+	warm.template.withRoot = a.FillsDisk && warm.imageEarnsTemplate()
 	key := warm.templateKey()
 	saved, err := a.Home.Template(key)
 	savedNow := errors.Is(err, os.ErrNotExist) && a.hasSpaceForTemplate()
 	if savedNow {
 		outcome, saveErr := warm.saveTemplate(ctx, key)
-		kvmFailed := a.accel == "kvm" && outcome.SilentGuest && !outcome.Violated && !sharedRAM
+		isPlain := !sharedRAM && !warm.template.withRoot
+		kvmFailed := a.accel == "kvm" && outcome.SilentGuest && !outcome.Violated && isPlain
 		if kvmFailed || ctx.Err() != nil {
 			// A boot would do no better.
 			if saveErr == nil {
@@ -71,7 +76,21 @@ func (a attempt) restoreOrBoot(ctx context.Context) (*Supervisor, planschema.Out
 	return supervisor, outcome, err
 }
 
-// saveTemplate runs a VM that has this one's hardware and nothing else of it, until its agent answers.
+// imageEarnsTemplate reports whether the image has a template of its own, or is run often enough to be given one. To
+// save one costs as much as it spares about twenty starts.
+func (a attempt) imageEarnsTemplate() bool {
+	a.template.withRoot = true
+	key := a.templateKey()
+	saved, err := a.Home.Template(key)
+	if err == nil {
+		saved.Close()
+		return true
+	}
+	return errors.Is(err, os.ErrNotExist) && a.Home.NoteMissingTemplate(key) && a.hasSpaceForTemplate()
+}
+
+// saveTemplate runs a VM that has this one's hardware, perhaps its image, and nothing else of it, until its agent
+// answers.
 func (a attempt) saveTemplate(ctx context.Context, key string) (planschema.Outcome, error) {
 	defer a.RunLock.LockPreparing().Close()
 	spec := a.Record.Settings
@@ -83,11 +102,20 @@ func (a attempt) saveTemplate(ctx context.Context, key string) (planschema.Outco
 		Volumes:     make([]config.Volume, len(spec.Volumes)+len(spec.Tools)),
 	}
 	blank := attempt{Instance: a.Instance, hypervisorPath: a.hypervisorPath, accel: a.accel}
+	blank.FillsDisk = false
 	blank.Record = store.Record{Ephemeral: true, Settings: hardware}
 	var outcome planschema.Outcome
 	err := a.Home.AddTemplate(key, func(lock *store.RunLock, files templatestore.Template) (err error) {
 		blank.RunLock = lock
-		blank.template = template{files: files, use: settings.Template_save, sharedRAM: a.template.sharedRAM}
+		blank.template = a.template
+		blank.template.use = settings.Template_save
+		blank.template.files = files
+		if blank.template.withRoot {
+			blank.Record.ImageDigest = a.Record.ImageDigest
+			if err := makeTemplateDisk(ctx, files.Disk, spec.DiskBytes); err != nil {
+				return err
+			}
+		}
 		if blank.template.sharedRAM {
 			if err := files.RAM.Truncate(spec.MemoryBytes); err != nil {
 				return err
@@ -117,6 +145,9 @@ func (a attempt) templateKey() string {
 	disks := len(spec.Volumes) + len(spec.Tools)
 	fmt.Fprintln(sum, string(bootID), a.accel, spec.CPUs, spec.MemoryBytes, disks, a.template.sharedRAM,
 		current, own.Image, own.Drivers)
+	if a.template.withRoot {
+		fmt.Fprintln(sum, spec.DiskBytes, hypervisor.FileIdentity(a.ImagePath()))
+	}
 	vmmd := a.Install.Program(planschema.Vmmd)
 	for _, path := range []string{a.hypervisorPath, a.Install.Kernel(), a.Install.Initramfs(), vmmd} {
 		fmt.Fprintln(sum, hypervisor.FileIdentity(path))

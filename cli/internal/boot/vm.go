@@ -34,8 +34,8 @@ type Instance struct {
 	// RunLock is needed only by Start.
 	RunLock *store.RunLock
 
-	// AwaitDisk, if set, returns once the disk has its file system.
-	AwaitDisk func() error
+	// FillsDisk says that the disk is empty and will be thrown away, so Start is to give it a file system.
+	FillsDisk bool
 
 	// IsBrief says that the VM is for one command, so a quick start matters more than giving memory back.
 	IsBrief bool
@@ -122,6 +122,11 @@ func (a attempt) startWithAccel(ctx context.Context, setting string) (*Superviso
 
 // run plans the VM, opens its files and starts its supervisor.
 func (a attempt) run(ctx context.Context) (*Supervisor, planschema.Outcome, error) {
+	awaitDisk, err := a.startFillingDisk(ctx)
+	if err != nil {
+		return nil, planschema.Outcome{}, err
+	}
+	defer func() { _ = awaitDisk() }() // An earlier error matters more.
 	planned, err := a.plan()
 	if err != nil {
 		return nil, planschema.Outcome{}, err
@@ -133,11 +138,8 @@ func (a attempt) run(ctx context.Context) (*Supervisor, planschema.Outcome, erro
 		return nil, planschema.Outcome{}, err
 	}
 	trace.Mark("planned, and files opened")
-	if a.AwaitDisk != nil {
-		if err := a.AwaitDisk(); err != nil {
-			return nil, planschema.Outcome{}, err
-		}
-		trace.Mark("disk made")
+	if err := awaitDisk(); err != nil {
+		return nil, planschema.Outcome{}, err
 	}
 	trace.Follow(log.Name())
 	return l.start(ctx, log)
@@ -150,6 +152,7 @@ func (a attempt) plan() (plan.Plan, error) {
 		Accel:          a.accel,
 		Template:       a.template.use,
 		SharedRAM:      a.template.sharedRAM,
+		WithRoot:       a.template.withRoot,
 		Setup:          a.guestSetup(a.RunLock.Name, a.keys),
 		Unattended:     a.unattended(),
 		Network:        plan.Network{Sockets: a.ports.asked, Proxies: a.proxies.settings, ProxyAddresses: a.proxies.at},

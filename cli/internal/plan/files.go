@@ -38,6 +38,7 @@ const (
 	Tool
 	TemplateState
 	TemplateRAM
+	TemplateDisk
 	ShareDir
 	ShareLayer
 	ShareHistory
@@ -52,6 +53,9 @@ func (vm VM) hypervisorFiles(role string) []File {
 	if vm.Template == settings.Template_save {
 		if vm.SharedRAM {
 			files = append(files, File{Name: "draft-ram", Source: TemplateRAM})
+		}
+		if vm.WithRoot {
+			files = append(files, File{Name: "image", Source: Image}, File{Name: "disk", Source: TemplateDisk})
 		}
 	} else {
 		files = append(files, vm.disks()...)

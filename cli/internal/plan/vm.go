@@ -17,9 +17,10 @@ type VM struct {
 	// Accel is "kvm", "tcg" or "vz", and never "auto".
 	Accel string
 
-	// Template is the part that a template plays in this start. With SharedRAM, its RAM is a file of its own.
-	Template  settings.Template
-	SharedRAM bool
+	// Template is the part that a template plays in this start. With SharedRAM, its RAM is a file of its own. With
+	// WithRoot, it has its image and a new disk mounted.
+	Template            settings.Template
+	SharedRAM, WithRoot bool
 
 	// Setup is all that the guest is told.
 	Setup agent.Setup
@@ -107,6 +108,7 @@ func (vm VM) vmmdSettings(architecture string, hypervisorJail planschema.Jail) (
 		Trial:        canEmulateInstead || canBootInstead,
 		Template:     vm.Template,
 		SharedRam:    vm.SharedRAM,
+		WithRoot:     vm.WithRoot,
 	}
 	for _, descriptor := range hypervisorJail.Descriptors {
 		vmmd.Descriptors = append(vmmd.Descriptors, settings.Descriptor(descriptor))

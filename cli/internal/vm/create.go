@@ -3,8 +3,6 @@ package vm
 import (
 	"context"
 	"errors"
-	"path/filepath"
-	"sync"
 
 	"quoll/cli/internal/boot"
 	"quoll/cli/internal/clone"
@@ -12,7 +10,6 @@ import (
 	"quoll/cli/internal/hosttool"
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/trace"
-	"quoll/internal/vmdir"
 )
 
 // CheckUsable spares the user a VM that could never start. Start checks all of it again.
@@ -92,29 +89,16 @@ func (m Manager) createLocked(ctx context.Context, name string, record store.Rec
 	}
 	trace.Mark("settings and image found")
 	if record.Ephemeral && len(record.CopyOut) == 0 {
-		return m.createThrowaway(ctx, name, instance)
+		// Nothing could use such a VM if a crash left it without a file system.
+		instance.FillsDisk = true
+		instance.RunLock, err = m.Home.Create(name, instance.Record, leaveEmpty)
+		return instance, err
 	}
 	const mayBeKept = true
 	format := func(path string) error { return hosttool.FormatDisk(ctx, path, mayBeKept) }
 	instance.RunLock, err = m.Home.Create(name, instance.Record, format)
 	trace.Mark("disk made")
 	return instance, err
-}
-
-// createThrowaway formats the disk while the start is being planned. Nothing could use a VM that a crash has left
-// without one.
-func (m Manager) createThrowaway(ctx context.Context, name string, instance boot.Instance) (boot.Instance, error) {
-	lock, err := m.Home.Create(name, instance.Record, leaveEmpty)
-	if err != nil {
-		return instance, err
-	}
-	instance.RunLock = lock
-	instance.AwaitDisk = sync.OnceValue(func() error {
-		const mayBeKept = false
-		return hosttool.FormatDisk(ctx, filepath.Join(lock.Dir, vmdir.EphemeralDiskName), mayBeKept)
-	})
-	go func() { _ = instance.AwaitDisk() }() // The start gets the error.
-	return instance, nil
 }
 
 func leaveEmpty(string) error { return nil }

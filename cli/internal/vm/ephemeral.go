@@ -157,9 +157,6 @@ func (e *Ephemeral) End() {
 	if e.supervisor != nil {
 		e.supervisor.End()
 	}
-	if e.instance.AwaitDisk != nil {
-		_ = e.instance.AwaitDisk() // If it mattered, the start has reported it.
-	}
 	e.instance.RunLock.Release()
 	_ = e.instance.Home.Sweep() // If that fails, the next command does it.
 }

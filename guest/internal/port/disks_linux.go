@@ -10,7 +10,7 @@ import (
 )
 
 // No disk has a driver until it is needed. So a guest that is saved as a template knows nothing of
-// the disks that it had, and finds those of whichever VM it is restored in.
+// the disks that it has not mounted, and finds those of whichever VM it is restored in.
 
 const (
 	virtioBus  = "/sys/bus/virtio"

@@ -53,17 +53,26 @@ func (g *Guest) Hold(request agent.Request, meanwhile func()) error {
 		return err
 	}
 	defer stream.Close()
+	isOfStart := request.Which == agent.RequestMsg_Which_hello || request.Which == agent.RequestMsg_Which_setup
+	if err := awaitReply(stream, isOfStart); err != nil {
+		return err
+	}
+	meanwhile()
+	return nil
+}
+
+// awaitReply returns the guest's error, if it has one.
+func awaitReply(stream *mux.Stream, logsPhases bool) error {
 	reply, err := agent.ReplyCodec.Receive(link.NewWire(stream, agentwire.MaxMessage))
 	if err != nil {
 		return err
 	}
-	if request.Which == agent.RequestMsg_Which_hello || request.Which == agent.RequestMsg_Which_setup {
+	if logsPhases {
 		logPhases(reply.Phases)
 	}
 	if reply.Error != "" {
 		return errors.New(truncate(reply.Error))
 	}
-	meanwhile()
 	return nil
 }
 
@@ -77,9 +86,12 @@ func logPhases(ends []agent.PhaseEnd) {
 // BecomeTemplate returns when the guest is ready to be saved and nothing is on its way along the wire, so that another
 // vmmd can take over. It must be the only use of g: the guest may close any other stream later, and the next vmmd would
 // take that close for one of its own streams.
-func (g *Guest) BecomeTemplate() error {
-	stream, err := g.open(agent.Request{Which: agent.RequestMsg_Which_becomeTemplate})
+func (g *Guest) BecomeTemplate(withRoot bool) error {
+	stream, err := g.open(agent.Request{Which: agent.RequestMsg_Which_becomeTemplate, BecomeTemplate: withRoot})
 	if err != nil {
+		return err
+	}
+	if err := awaitReply(stream, false); err != nil {
 		return err
 	}
 	_, err = io.Copy(io.Discard, stream)

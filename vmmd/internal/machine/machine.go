@@ -75,8 +75,10 @@ type Machine struct {
 	// Stop closes when the guest should shut down.
 	Stop <-chan struct{}
 
-	// Save, if set, makes a template of the guest, which is then never set up.
-	Save func() error
+	// Save, if set, makes a template of the guest, which is then never set up. With SaveWithRoot, the guest first
+	// mounts its root.
+	Save         func() error
+	SaveWithRoot bool
 
 	guest    *guest.Guest
 	own      ownCommand
@@ -120,7 +122,7 @@ func (m *Machine) boot() error {
 	}
 	m.guest = guest.New(wire)
 	if m.Save != nil {
-		return m.guest.BecomeTemplate()
+		return m.guest.BecomeTemplate(m.SaveWithRoot)
 	}
 	go func() { m.ended <- m.waitThroughPauses() }()
 	return m.guest.Ask(agent.Request{Which: agent.RequestMsg_Which_hello})

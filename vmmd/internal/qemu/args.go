@@ -122,8 +122,8 @@ func diskArguments(config settings.Vmmd, disk hypervisor.Disk) []string {
 		onWriteError = "report" // The guest then sends the data on the wire.
 	}
 	var args []string
-	source := "driver=null-co,read-zeroes=on" // A guest that is to become a template has no real disks.
-	if config.Template != settings.Template_save {
+	source := "driver=null-co,read-zeroes=on"
+	if hasRealDisk(config, disk) {
 		source = fmt.Sprintf("driver=file,filename=/dev/fdset/%d,locking=off,drop-cache=off", disk.Descriptor)
 		args = []string{"-add-fd", fmt.Sprintf("fd=%d,set=%[1]d", disk.Descriptor)}
 	}

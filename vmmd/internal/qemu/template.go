@@ -6,6 +6,7 @@ import (
 	"io"
 	"time"
 
+	"quoll/internal/ipc/agentwire"
 	"quoll/schemas/settings"
 	"quoll/vmmd/internal/hypervisor"
 )
@@ -85,4 +86,10 @@ func templateArguments(config settings.Vmmd) []string {
 	ramPath := hypervisor.ProcPath(hypervisor.Descriptor(config, ramName))
 	backend := fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,%s", config.MemoryMiB, ramPath, access)
 	return append(args, "-machine", "memory-backend=ram", "-object", backend)
+}
+
+// hasRealDisk is false for a disk that a guest has only as a device, because it is to become a template.
+func hasRealDisk(config settings.Vmmd, disk hypervisor.Disk) bool {
+	isOfRoot := disk.Serial == agentwire.ImageSerial || disk.Serial == agentwire.DiskSerial
+	return config.Template != settings.Template_save || config.WithRoot && isOfRoot
 }

@@ -70,6 +70,7 @@ func run(parent supervisor, config settings.Vmmd, driver Driver) (reason string,
 	saving := link.InheritedSocket("saving")
 	if config.Template == settings.Template_save {
 		m.Save = func() error { return m.Hypervisor.(hypervisor.Saver).Save(link.InheritedFile("template"), saving) }
+		m.SaveWithRoot = config.WithRoot
 	} else {
 		_ = saving.Close()
 	}

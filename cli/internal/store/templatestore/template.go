@@ -1,4 +1,4 @@
-// Package templatestore caches guests that were saved before they had a disk, a share or a key, so that a VM can be
+// Package templatestore caches guests that were saved before they had a command, a share or a key, so that a VM can be
 // restored instead of booted. Losing a template costs only time, so nothing here is synced.
 //
 // Only the user can write a template. The package guards against damage, not against an attacker.
@@ -49,6 +49,9 @@ type Template struct {
 
 	// RAM is empty unless the guest's memory is kept apart from the state.
 	RAM *os.File
+
+	// Disk is empty unless the guest has mounted its root. A VM that is restored must then have a copy of it.
+	Disk *os.File
 }
 
 // A record has either the stamp of a template's files, or the reason why there are none.
@@ -76,20 +79,25 @@ func openFiles(dir string, flag int) (Template, error) {
 	if err != nil {
 		return Template{}, errors.Join(err, state.Close())
 	}
-	return Template{State: state, RAM: ram}, nil
+	disk, err := os.OpenFile(filepath.Join(dir, "disk"), flag, 0o600)
+	if err != nil {
+		return Template{}, errors.Join(err, state.Close(), ram.Close())
+	}
+	return Template{State: state, RAM: ram, Disk: disk}, nil
 }
 
-// Close closes both files.
+// Close closes its files.
 func (t Template) Close() {
 	_ = t.State.Close()
 	_ = t.RAM.Close()
+	_ = t.Disk.Close()
 }
 
 // stamp tells whether the files have been changed. What a crash may have torn is never used, since a key is for one
 // boot of the host.
 func (t Template) stamp() (string, error) {
 	var stamp string
-	for _, file := range []*os.File{t.State, t.RAM} {
+	for _, file := range []*os.File{t.State, t.RAM, t.Disk} {
 		info, err := file.Stat()
 		if err != nil {
 			return "", err
@@ -177,7 +185,7 @@ func (t Template) seal(dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := t.State.Chmod(0o400); err != nil {
+	if err := errors.Join(t.State.Chmod(0o400), t.Disk.Chmod(0o400)); err != nil {
 		return err
 	}
 	// Under root the hypervisor runs as nobody, and must open this file. Its directory keeps it private.
@@ -199,14 +207,17 @@ func (s *Store) GiveUpTemplate(key string, cause error) {
 func (s *Store) RemoveTemplate(key string) { _ = os.RemoveAll(s.path(key)) }
 
 // RemoveTemplates removes them all.
-func (s *Store) RemoveTemplates() { s.prune(0) }
+func (s *Store) RemoveTemplates() {
+	s.prune(0)
+	s.RemoveTemplate(missesName)
+}
 
 // prune removes all but the most recently used templates. What it misses goes the next time.
 func (s *Store) prune(keep int) {
 	entries, _ := os.ReadDir(s.dir)
 	var all []fs.FileInfo
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil {
+		if info, err := entry.Info(); err == nil && info.IsDir() {
 			all = append(all, info)
 		}
 	}
