@@ -127,7 +127,8 @@ func TestAReportHasTheTokensAndTheChangedFiles(t *testing.T) {
 		want = append(want, mode+"/old deleted", mode+"/edited modified", mode+"/sub/new added")
 	}
 	script := `curl -s -H "X-Api-Key: $KEY" -d {} https://model.test/v1/messages
-		for mode in rw review clone; do cd /$mode; rm old; echo 2 >edited; mkdir sub; echo 1 >sub/new; done`
+		for mode in rw review clone; do cd /$mode; rm old; echo 2 >edited; mkdir sub; echo 1 >sub/new
+			echo 1 >same; echo 1 >brief; rm brief; done`
 	r := u.quoll(slices.Concat(
 		[]string{"run", "--name", "job", "--image", "debian", "--report", "report.json"}, flags,
 		[]string{"--", "sh", "-ec", script})...)

@@ -31,6 +31,10 @@ func undoShare() error {
 	if err != nil {
 		return err
 	}
+	if request.OnlyLists {
+		send := func(listing fsdjob.ChangedFiles) error { return fsdjob.ChangedFilesCodec.Send(wire, listing) }
+		return undo.List(share, dirs.next(true), int(request.To), send)
+	}
 	send := func(change fsdjob.Change) error { return fsdjob.ChangeCodec.Send(wire, change) }
 	return undo.Run(share, dirs.next(true), request, send)
 }

@@ -63,8 +63,8 @@ func (b *bench) journal(count int) error {
 	}
 	addEvent := job(func() error {
 		future, release := supervisor.Change(ctx, func(m control.ChangeMsg) error {
-			change := control.Change{Kind: audit.EventCopy, Target: "kept:/work/file to /work/file"}
-			return control.ChangeCodec.Insert(m, change)
+			line := control.Line{Kind: audit.EventCopy, Target: "kept:/work/file to /work/file"}
+			return control.ChangeCodec.Insert(m, control.Change{Lines: []control.Line{line}})
 		})
 		defer release()
 		_, err := future.Struct()

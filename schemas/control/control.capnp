@@ -224,14 +224,18 @@ struct Change $Go.name("ChangeMsg") {
   floor @2 :List(Plan.Reach);
   # With a change for netd, the supervisor's new allow-list of addresses.
 
-  note @3 :Text;
-  kind @4 :Text;
-  target @5 :Text;
-  # The reason, kind and target of its journal line. With no kind there is none.
+  lines @3 :List(Line);
+  # What is to be journalled.
 
-  slot @6 :Text;
+  slot @4 :Text;
   # If set, the change makes the earlier ones with this slot needless, and only
   # the last few are kept for the daemon's successor.
+}
+
+struct Line $Go.name("LineMsg") {
+  kind @0 :Text;
+  target @1 :Text;
+  reason @2 :Text;
 }
 
 struct Status $Go.name("StatusMsg") {

@@ -60,10 +60,18 @@ type Change struct {
 	Role     string       `capnp:"role"`
 	Settings []byte       `capnp:"settings"`
 	Floor    []plan.Reach `capnp:"floor"`
-	Note     string       `capnp:"note"`
-	Kind     string       `capnp:"kind"`
-	Target   string       `capnp:"target"`
+	Lines    []Line       `capnp:"lines"`
 	Slot     string       `capnp:"slot"`
+}
+
+// LineCodec converts between Line and LineMsg.
+var LineCodec = link.NewCodec[Line](LineMsg_TypeID, NewRootLineMsg)
+
+// Line is the schema's struct of that name, which explains its fields.
+type Line struct {
+	Kind   string `capnp:"kind"`
+	Target string `capnp:"target"`
+	Reason string `capnp:"reason"`
 }
 
 // StatusCodec converts between Status and StatusMsg.

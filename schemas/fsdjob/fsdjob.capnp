@@ -219,4 +219,16 @@ struct Undo $Go.name("UndoMsg") {
   protect @3 :List(Text);
   unprotect @4 :List(Text);
   layerBytes @5 :Int64;
+
+  onlyLists @6 :Bool;
+  # The answers are ChangedFiles instead, and nothing is changed.
+}
+
+struct ChangedFiles $Go.name("ChangedFilesMsg") {
+  # Some of the files that the guest has left otherwise than it found them,
+  # whatever the host has done since. Folders are left out.
+
+  added @0 :List(Text);
+  modified @1 :List(Text);
+  deleted @2 :List(Text);
 }

@@ -168,4 +168,15 @@ type Undo struct {
 	Protect    []string `capnp:"protect"`
 	Unprotect  []string `capnp:"unprotect"`
 	LayerBytes int64    `capnp:"layerBytes"`
+	OnlyLists  bool     `capnp:"onlyLists"`
+}
+
+// ChangedFilesCodec converts between ChangedFiles and ChangedFilesMsg.
+var ChangedFilesCodec = link.NewCodec[ChangedFiles](ChangedFilesMsg_TypeID, NewRootChangedFilesMsg)
+
+// ChangedFiles is the schema's struct of that name, which explains its fields.
+type ChangedFiles struct {
+	Added    []string `capnp:"added"`
+	Modified []string `capnp:"modified"`
+	Deleted  []string `capnp:"deleted"`
 }

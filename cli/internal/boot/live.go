@@ -147,8 +147,7 @@ func SecretRemoval(name string) (control.Change, error) {
 // withNote has a change journalled, unless the note is empty.
 func withNote(change control.Change, note string) control.Change {
 	if note != "" {
-		change.Kind = audit.EventChange
-		change.Note = note
+		change.Lines = []control.Line{{Kind: audit.EventChange, Reason: note}}
 	}
 	return change
 }

@@ -50,7 +50,7 @@ func actOnRunning(vm store.VM, act func(store.RunState) error) error {
 	return act(state)
 }
 
-// Change sends the supervisor a change of settings or a journal line, and returns once that is in force.
+// Change sends the supervisor a change of settings or lines for the journal, and returns once that is in force.
 func Change(vm store.VM, change control.Change) error {
 	conn, err := dial(vm)
 	if err != nil {

@@ -3,6 +3,7 @@ package history
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,29 +17,34 @@ import (
 // journalTimeout bounds how long the end of a command waits for the list of what it has changed.
 const journalTimeout = 10 * time.Second
 
-// changedSince lists what an undo to a checkpoint would take back. It gives a .git one entry.
+// changedSince lists the files that the guest has changed since a checkpoint, in order. It gives a .git one entry.
 func changedSince(ctx context.Context, m vm.Manager, h historystore.History, number int) ([]filechange.File, error) {
 	record, err := h.Record()
 	if err != nil || h.Usage(number).Changed.IsZero() {
 		return nil, err
 	}
-	steps, err := runJob(ctx, m, h, record.Owner, fsdjob.Undo{To: uint32(number)})
+	request := fsdjob.Undo{To: uint32(number), OnlyLists: true}
+	listings, err := askJob(ctx, m, h, record.Owner, request, fsdjob.ChangedFilesCodec.Receive)
 	var files []filechange.File
-	isListed := map[string]bool{}
-	for _, step := range steps {
-		// An undo goes backwards, so what comes after it is what the guest found.
-		existed, exists := filechange.IsFile(step.After), filechange.IsFile(step.Before)
-		file := filechange.File{Share: record.Share.Host, Path: step.Path, Change: filechange.Kind(existed, exists)}
-		if top, _, isInGit := strings.Cut("/"+step.Path, "/.git/"); isInGit {
-			file.Path = strings.TrimPrefix(top+"/.git", "/")
-			file.Change = filechange.Modified
-		}
-		if (existed || exists) && !isListed[file.Path] && !strings.HasSuffix("/"+step.Path, "/.git/index") {
-			isListed[file.Path] = true
-			files = append(files, file)
+	add := func(paths []string, change string) {
+		for _, path := range paths {
+			file := filechange.File{Share: record.Share.Host, Path: path, Change: change}
+			if top, _, isInGit := strings.Cut("/"+path, "/.git/"); isInGit {
+				file.Path = strings.TrimPrefix(top+"/.git", "/")
+				file.Change = filechange.Modified
+			}
+			if !strings.HasSuffix("/"+path, "/.git/index") {
+				files = append(files, file)
+			}
 		}
 	}
-	return files, err
+	for _, listing := range listings {
+		add(listing.Added, filechange.Added)
+		add(listing.Modified, filechange.Modified)
+		add(listing.Deleted, filechange.Deleted)
+	}
+	slices.SortFunc(files, func(a, b filechange.File) int { return strings.Compare(a.Path, b.Path) })
+	return slices.Compact(files), err
 }
 
 // lastNumber returns that of the newest checkpoint, or zero.

@@ -60,6 +60,14 @@ func Begin(m vm.Manager, name string, s config.Spec, command string) (end func()
 func runJob(
 	ctx context.Context, m vm.Manager, h historystore.History, owner historystore.Owner, request fsdjob.Undo,
 ) ([]fsdjob.Change, error) {
+	return askJob(ctx, m, h, owner, request, fsdjob.ChangeCodec.Receive)
+}
+
+// askJob returns all the job's answers, each of which receive reads.
+func askJob[T fsdjob.Change | fsdjob.ChangedFiles](
+	ctx context.Context, m vm.Manager, h historystore.History, owner historystore.Owner, request fsdjob.Undo,
+	receive func(*link.Wire) (T, error),
+) ([]T, error) {
 	worker, err := m.Worker()
 	if err != nil {
 		return nil, err
@@ -84,24 +92,24 @@ func runJob(
 	request.Protect = protect.Find([]config.Share{owner.Share}).Globs(owner.Share, owner.Unprotect)
 	request.Unprotect = owner.Share.Globs(owner.Unprotect)
 	request.LayerBytes = owner.LayerBytes
-	var changes []fsdjob.Change
+	var answers []T
 	err = worker.Undo(ctx, share, layer, checkpoints, func(conn *net.UnixConn) error {
 		wire := link.NewWire(conn, jobwire.MaxMessage)
 		if err := fsdjob.UndoCodec.Send(wire, request); err != nil {
 			return err
 		}
 		for {
-			change, err := fsdjob.ChangeCodec.Receive(wire)
+			answer, err := receive(wire)
 			if errors.Is(err, io.EOF) {
 				return nil // A job that ends too early says why itself.
 			}
 			if err != nil {
 				return err
 			}
-			changes = append(changes, change)
+			answers = append(answers, answer)
 		}
 	})
-	return changes, err
+	return answers, err
 }
 
 // openHeldLayer locks the VM's review, which it makes again if that has been swept.

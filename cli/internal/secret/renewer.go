@@ -222,8 +222,7 @@ func (r *renewer) send(value plan.SecretValue, isNew bool) error {
 		return err
 	}
 	if isNew {
-		change.Kind = audit.EventRenew
-		change.Target = value.Name
+		change.Lines = []control.Line{{Kind: audit.EventRenew, Target: value.Name}}
 		delete(r.told, value.Name)
 	}
 	return client.Change(r.vm, change)

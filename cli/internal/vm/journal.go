@@ -3,6 +3,7 @@ package vm
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"quoll/cli/internal/client"
@@ -16,15 +17,16 @@ import (
 
 // Note journals what this command has done to a VM. That has happened, so a failure is only a warning.
 func (m Manager) Note(name, id string, event audit.Event) {
-	if err := m.writeEvent(name, id, event); err != nil {
+	if err := m.writeEvents(name, id, event); err != nil {
 		report.Say(fmt.Sprintf("warning: this is missing from the journal of %s: %v", name, err))
 	}
 }
 
 // NoteAll is Note for several events. It gives up at the first that cannot be written.
 func (m Manager) NoteAll(name, id string, events []audit.Event) {
-	for _, event := range events {
-		if err := m.writeEvent(name, id, event); err != nil {
+	const maxInCall = 25 // So many of the longest lines fit in one.
+	for some := range slices.Chunk(events, maxInCall) {
+		if err := m.writeEvents(name, id, some...); err != nil {
 			report.Say(fmt.Sprintf("warning: some events are missing from the journal of %s: %v", name, err))
 			return
 		}
@@ -36,13 +38,13 @@ func (m Manager) NoteChange(name, id, what string) {
 	m.Note(name, id, audit.Event{Kind: audit.EventChange, Reason: what})
 }
 
-// writeEvent leaves the writing to a supervisor, if there is one, since a journal has one writer.
+// writeEvents leaves the writing to a supervisor, if there is one, since a journal has one writer.
 // It tries again while the VM is starting or stopping.
-func (m Manager) writeEvent(name, id string, event audit.Event) error {
+func (m Manager) writeEvents(name, id string, events ...audit.Event) error {
 	deadline := time.Now().Add(client.StopTimeout)
 	for ; time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		if v, err := m.VM(name); err == nil && v.Supervised() {
-			err := client.Change(v, control.Change{Kind: event.Kind, Target: event.Target, Note: event.Reason})
+			err := client.Change(v, control.Change{Lines: linesOf(events)})
 			if err == nil || client.Status(v).State == control.Running {
 				return err
 			}
@@ -50,13 +52,22 @@ func (m Manager) writeEvent(name, id string, event audit.Event) error {
 		}
 		if unlock, idle := m.LockIfIdle(name); idle {
 			defer unlock()
-			return m.appendEvent(name, id, event)
+			return m.appendEvents(name, id, events)
 		}
 	}
 	return errors.New("its supervisor does not answer")
 }
 
-func (m Manager) appendEvent(name, id string, event audit.Event) error {
+// linesOf cuts each text as the journal would, so that no guest's path can make a call too large.
+func linesOf(events []audit.Event) (lines []control.Line) {
+	for _, event := range events {
+		target, reason := journal.Truncate(event.Target), journal.Truncate(event.Reason)
+		lines = append(lines, control.Line{Kind: event.Kind, Target: target, Reason: reason})
+	}
+	return lines
+}
+
+func (m Manager) appendEvents(name, id string, events []audit.Event) error {
 	file := m.Journal(name)
 	writer, err := journal.Open(plan.Plan{
 		Name:         name,
@@ -68,7 +79,9 @@ func (m Manager) appendEvent(name, id string, event audit.Event) error {
 	if err != nil {
 		return err
 	}
-	writer.RecordFor("quoll", event)
+	for _, event := range events {
+		writer.RecordFor("quoll", event)
+	}
 	return nil
 }
 

@@ -61,6 +61,8 @@ type planner struct {
 
 func newPlanner(share *vfs.Share, past *history.Past, resumed int) *planner {
 	p := &planner{share: share, past: past, resumed: resumed}
+	p.now = map[string]history.Stamp{}
+	p.places = map[history.Stamp]string{}
 	p.buffers = [2][]byte{make([]byte, history.BlockSize), make([]byte, history.BlockSize)}
 	return p
 }
@@ -81,8 +83,6 @@ func (p *planner) withEntry(name string, use func(tree.Entry, *tree.Stat) error)
 // plan returns the steps in the order of their paths.
 func (p *planner) plan() []step {
 	paths := slices.Sorted(maps.Keys(p.past.Paths))
-	p.now = map[string]history.Stamp{}
-	p.places = map[history.Stamp]string{}
 	problems := map[string]string{}
 	for _, name := range paths {
 		err := p.withEntry(name, func(_ tree.Entry, stat *tree.Stat) error {

@@ -97,8 +97,8 @@ func (s controlServer) Change(_ context.Context, call control.Control_change) er
 			return err
 		}
 	}
-	if change.Kind != "" {
-		s.vm.journal.Record(audit.Event{Kind: change.Kind, Target: change.Target, Reason: change.Note})
+	for _, line := range change.Lines {
+		s.vm.journal.Record(audit.Event{Kind: line.Kind, Target: line.Target, Reason: line.Reason})
 	}
 	return nil
 }
