@@ -12,6 +12,7 @@ import (
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/usersetup"
 	"quoll/internal/policy/paths"
+	"quoll/internal/shellword"
 	"quoll/schemas/settings"
 )
 
@@ -156,7 +157,7 @@ func includeFlags(files []string) string {
 			glob = paths.Quote(file)
 		}
 		if !plainWord.MatchString(glob) {
-			glob = "'" + strings.ReplaceAll(glob, "'", `'\''`) + "'"
+			glob = shellword.Quote(glob)
 		}
 		flags = append(flags, "--include "+glob)
 	}

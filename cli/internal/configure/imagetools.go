@@ -23,6 +23,7 @@ import (
 	"quoll/cli/internal/store"
 	"quoll/cli/internal/vm"
 	"quoll/internal/hint"
+	"quoll/internal/ipc/agentwire"
 	"quoll/schemas/agent"
 )
 
@@ -111,7 +112,7 @@ func ImageHas(ctx context.Context, m vm.Manager, s config.Spec, digest, command 
 
 // isShared reports whether a share puts a command on the PATH that those variables give.
 func isShared(s config.Spec, env []string, command string) bool {
-	searched := "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	searched := agentwire.DefaultPath
 	for _, variable := range env {
 		if value, isPath := strings.CutPrefix(variable, "PATH="); isPath {
 			searched = value

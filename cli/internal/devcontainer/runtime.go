@@ -9,6 +9,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"quoll/internal/shellword"
 )
 
 // Runtime has the properties that an image's label and a feature can have too.
@@ -191,7 +193,7 @@ func (c Command) Script(v *Variables) string {
 	for _, args := range c.Programs {
 		var words []string
 		for _, arg := range args {
-			words = append(words, Quote(v.Expand(arg)))
+			words = append(words, shellword.Quote(v.Expand(arg)))
 		}
 		lines = append(lines, strings.Join(words, " "))
 	}
@@ -201,6 +203,3 @@ func (c Command) Script(v *Variables) string {
 	const waitForEach = `status=0; for job in $started; do wait "$job" || status=$?; done; exit "$status"`
 	return "started=\n" + strings.Join(append(lines, waitForEach), ` & started="$started $!"`+"\n")
 }
-
-// Quote makes any text one word of a shell script.
-func Quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

@@ -13,6 +13,7 @@ import (
 
 	"quoll/internal/hint"
 	"quoll/internal/readfile"
+	"quoll/internal/shellword"
 )
 
 const (
@@ -88,7 +89,7 @@ func ownPath() (string, error) {
 
 // quote makes a text one word for the shell, after ssh has expanded its tokens.
 func quote(text string) string {
-	return "'" + strings.NewReplacer("'", `'\''`, "%", "%%").Replace(text) + "'"
+	return shellword.Quote(strings.ReplaceAll(text, "%", "%%"))
 }
 
 // Install writes the settings beside the user's, and makes the first line of those include them.

@@ -13,10 +13,8 @@ import (
 	"quoll/cli/internal/report"
 	"quoll/cli/internal/store/imagestore"
 	"quoll/cli/internal/vm"
+	"quoll/internal/ipc/agentwire"
 )
-
-// defaultPath is that of an image which sets none.
-const defaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // A Use is one VM's use of a dev container.
 type Use struct {
@@ -82,7 +80,7 @@ func Open(ctx context.Context, m vm.Manager, dir string, use Use) (DevContainer,
 func (s *Source) settings(
 	image imagestore.Image, runtime devcontainer.Runtime, use Use, v *devcontainer.Variables,
 ) (config.Spec, error) {
-	v.Container = devcontainer.ByName(append([]string{defaultPath}, image.Config.Env...))
+	v.Container = devcontainer.ByName(append([]string{"PATH=" + agentwire.DefaultPath}, image.Config.Env...))
 	values := setting.Values{
 		config.KeyImage: {image.Name},
 		config.KeyEnv:   runtime.Env(v), // Each has a value, so none is copied from the user's own.

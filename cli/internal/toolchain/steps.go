@@ -20,6 +20,7 @@ import (
 	"quoll/cli/internal/vm"
 	"quoll/cli/internal/workdir"
 	"quoll/internal/hint"
+	"quoll/internal/shellword"
 	"quoll/schemas/agent"
 )
 
@@ -168,10 +169,10 @@ func (s Steps) startInBackground(ctx context.Context, v store.VM, user string, p
 	}
 	script := fmt.Sprintf("if [ -e %s ]; then is_first=false; else is_first=true; fi\n{\n", log)
 	for _, next := range perBoot {
-		script += fmt.Sprintf("! $is_first || sh -c %s || exit\n", devcontainer.Quote(next.Script))
+		script += fmt.Sprintf("! $is_first || sh -c %s || exit\n", shellword.Quote(next.Script))
 	}
 	for _, next := range always {
-		script += fmt.Sprintf("sh -c %s || exit\n", devcontainer.Quote(next.Script))
+		script += fmt.Sprintf("sh -c %s || exit\n", shellword.Quote(next.Script))
 	}
 	script += fmt.Sprintf("} >>%s 2>&1 </dev/null &", log)
 	report.Say("the dev container's start-up commands run in the background, and write to " + log)

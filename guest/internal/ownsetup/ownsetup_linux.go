@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quoll/guest/internal/system"
 	"quoll/internal/bundle"
 )
 
@@ -68,7 +69,7 @@ func Install(home string, from io.Reader) error {
 		}
 	}
 	data, err := json.Marshal(next)
-	if err == nil && !isInShare(manifestPath) {
+	if err == nil && !system.IsInShare(manifestPath) {
 		// It also marks the agent's home. Without it, the next archive only takes less away.
 		_ = replace(manifestPath, data, 0o600)
 	}
@@ -88,7 +89,7 @@ type file struct {
 func (f file) install() (brought, error) {
 	now := brought{Merge: f.header.PAXRecords[bundle.MergeRecord]}
 	path := filepath.Join(f.home, f.header.Name)
-	if isInShare(path) {
+	if system.IsInShare(path) {
 		return now, nil
 	}
 	old, readErr := os.ReadFile(path)
@@ -118,7 +119,7 @@ func (f file) install() (brought, error) {
 func takeAway(home, name string, was brought) error {
 	path := filepath.Join(home, name)
 	info, err := os.Stat(path)
-	if err != nil || isInShare(path) {
+	if err != nil || system.IsInShare(path) {
 		return nil //nolint:nilerr // It has gone already.
 	}
 	if was.Merge != "" {
@@ -132,15 +133,6 @@ func takeAway(home, name string, was brought) error {
 		dir = filepath.Dir(dir)
 	}
 	return err
-}
-
-// isInShare goes by the deepest part of a path that exists.
-func isInShare(path string) bool {
-	var stat unix.Statfs_t
-	for unix.Statfs(path, &stat) != nil && path != filepath.Dir(path) {
-		path = filepath.Dir(path)
-	}
-	return stat.Type == unix.FUSE_SUPER_MAGIC
 }
 
 // replace never shows a running agent half of a file.

@@ -131,7 +131,7 @@ func explainExec(name string, err error) (uint8, error) {
 
 // environment keeps the last value given for each name.
 func environment(user User, command agent.Command, defaults Defaults) []string {
-	base := []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + user.home}
+	base := []string{"PATH=" + agentwire.DefaultPath, "HOME=" + user.home}
 	if hostname, err := os.Hostname(); err == nil {
 		base = append(base, "HOSTNAME="+hostname)
 	}

@@ -4,6 +4,8 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sys/unix"
 )
 
 // RunDir holds what Quoll adds to a guest for one boot.
@@ -30,4 +32,13 @@ func replaceFile(path, text string) {
 	if err := os.Rename(path+".new", path); err != nil {
 		log.Print(err)
 	}
+}
+
+// IsInShare goes by the deepest part of a path that exists.
+func IsInShare(path string) bool {
+	var stat unix.Statfs_t
+	for unix.Statfs(path, &stat) != nil && path != filepath.Dir(path) {
+		path = filepath.Dir(path)
+	}
+	return stat.Type == unix.FUSE_SUPER_MAGIC
 }

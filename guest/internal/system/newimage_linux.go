@@ -90,7 +90,7 @@ func forgetOrigins(upper string) {
 // What it cannot move stays where it was.
 func FollowUser(home string, uid, gid int, clones []agent.Clone) {
 	last := lastHome()
-	if last == "" || last == home || home == "/" || isShare(last) || isShare(home) {
+	if last == "" || last == home || home == "/" || IsInShare(last) || IsInShare(home) {
 		return
 	}
 	_ = os.MkdirAll(home, 0o755)
@@ -126,9 +126,4 @@ func lastHome() string {
 		}
 	}
 	return home
-}
-
-func isShare(path string) bool {
-	var stat unix.Statfs_t
-	return unix.Statfs(path, &stat) == nil && stat.Type == unix.FUSE_SUPER_MAGIC
 }

@@ -15,6 +15,7 @@ import (
 	"quoll/guest/internal/port"
 	"quoll/guest/internal/system"
 	"quoll/internal/ipc/agentwire"
+	"quoll/internal/shellword"
 	"quoll/schemas/agent"
 )
 
@@ -131,10 +132,7 @@ func (t Tool) AddStandalone(name, program string) (string, error) {
 }
 
 func writeScript(name string, words []string) error {
-	script := "#!/bin/sh\nexec"
-	for _, word := range words {
-		script += " '" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-	}
+	script := "#!/bin/sh\nexec " + shellword.Join(words)
 	if err := os.MkdirAll(BinDir, 0o755); err != nil {
 		return err
 	}

@@ -103,6 +103,9 @@ var CABundles = []string{
 	"/etc/ssl/cert.pem",
 }
 
+// DefaultPath is the PATH of a command in an image that sets none.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 // OwnProgram runs the guest's agent for any user, if it is a Command's first argument.
 const OwnProgram = "/proc/self/exe"
 

@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strings"
 
 	"quoll/cli/selftest/internal/harness"
 	"quoll/cli/selftest/internal/report"
 	"quoll/cli/selftest/internal/scenario"
+	"quoll/internal/shellword"
 )
 
 // fakeGit lets a guest whose image has no git pretend to check a clone out.
@@ -79,10 +79,7 @@ func (c *hostileClone) boot() error {
 	if _, err := c.runOnHost(makeRepository); err != nil {
 		return err
 	}
-	script := "exec"
-	for _, arg := range c.lab.AttackCommand("serve-clone") {
-		script += " '" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
-	}
+	script := "exec " + shellword.Join(c.lab.AttackCommand("serve-clone"))
 	vm, err := c.lab.Boot(c.name, "attacker", script,
 		"--share", c.name+":/clone:clone",
 		"-e", "PATH="+scenario.Kit+"/bin:/usr/bin:/bin")
