@@ -37,7 +37,8 @@ func List(share vfs.Share, historyDir, since int, send func(fsdjob.ChangedFiles)
 		case existed:
 			listing.Deleted = append(listing.Deleted, s.path)
 		}
-		if size += len(s.path); size >= listingSize {
+		size += len(s.path)
+		if size >= listingSize {
 			if err := send(listing); err != nil {
 				return err
 			}
