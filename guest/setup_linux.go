@@ -92,6 +92,7 @@ func (g *guest) becomeTemplate(withRoot bool) (err error) {
 	if err := g.enterRoot(agent.Setup{}); err != nil {
 		return err
 	}
+	system.PrepareHostname()
 	system.Sync() // Otherwise each VM would write the same blocks.
 	return nil
 }

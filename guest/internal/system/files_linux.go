@@ -1,9 +1,11 @@
 package system
 
 import (
+	"errors"
 	"log"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,7 +24,9 @@ func writeFile(path string, data []byte) error {
 // replaceFile replaces a file of the image's, or a symlink in its place. It only logs a failure, since a full disk
 // must not stop the boot.
 func replaceFile(path, text string) {
-	if old, err := os.ReadFile(path); err == nil && string(old) == text {
+	old, err := os.ReadFile(path)
+	rest, onlyGrows := strings.CutPrefix(text, string(old))
+	if err == nil && onlyGrows && (rest == "" || appendTo(path, rest) == nil) {
 		return
 	}
 	if err := writeFile(path+".new", []byte(text)); err != nil {
@@ -32,6 +36,16 @@ func replaceFile(path, text string) {
 	if err := os.Rename(path+".new", path); err != nil {
 		log.Print(err)
 	}
+}
+
+// appendTo follows no symlink. It costs an emulated guest much less than to make a file and rename that.
+func appendTo(path, text string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(text)
+	return errors.Join(err, file.Close())
 }
 
 // IsInShare goes by the deepest part of a path that exists.

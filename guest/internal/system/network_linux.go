@@ -78,15 +78,23 @@ func addAddress(nic netlink.Link, own, gateway string, mask net.IPMask) error {
 
 // SetHostname gives the guest its name, and points the resolver at netd.
 func SetHostname(hostname string) error {
+	writeNames(hostname+"\n", "127.0.1.1\t"+hostname+"\n")
+	return unix.Sethostname([]byte(hostname))
+}
+
+// PrepareHostname writes all that SetHostname would but for the name, which that then only has to append.
+func PrepareHostname() { writeNames("", "") }
+
+// writeNames takes the guest's own lines of /etc/hostname and /etc/hosts.
+func writeNames(nameLine, hostsLine string) {
 	hosts, _ := os.ReadFile("/etc/hosts") // An image need not have one.
-	for _, line := range []string{"127.0.0.1\tlocalhost\n", "::1\tlocalhost", "127.0.1.1\t" + hostname + "\n"} {
+	for _, line := range []string{"127.0.0.1\tlocalhost\n", "::1\tlocalhost", hostsLine} {
 		if !bytes.Contains(hosts, []byte(line)) {
 			hosts = append(bytes.TrimSpace(hosts), "\n"+line...)
 			hosts = append(bytes.TrimSpace(hosts), '\n')
 		}
 	}
 	replaceFile("/etc/hosts", string(hosts))
-	replaceFile("/etc/hostname", hostname+"\n")
+	replaceFile("/etc/hostname", nameLine)
 	replaceFile("/etc/resolv.conf", "nameserver "+guestnet.GatewayAddress+"\n")
-	return unix.Sethostname([]byte(hostname))
 }

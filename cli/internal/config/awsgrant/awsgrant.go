@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"quoll/cli/internal/config/httprule"
 )
@@ -36,8 +37,11 @@ const secretPrefix = "aws:"
 // SecretName is what credd and the journal call the profile's keys. No variable can have that name.
 func (g Grant) SecretName() string { return secretPrefix + g.Profile }
 
+// maxProfileName is no part of the pattern, which every command would then take milliseconds to compile.
+const maxProfileName = 128
+
 var (
-	profileName = regexp.MustCompile(`^[\pL\pN_][\pL\pN_ .,+=@/:%-]{0,127}$`)
+	profileName = regexp.MustCompile(`^[\pL\pN_][\pL\pN_ .,+=@/:%-]*$`)
 	regionName  = regexp.MustCompile(`^.*[.-]([a-z]{2}(?:-gov|-iso[a-z]?)?-[a-z]+-\d)\.`)
 )
 
@@ -45,7 +49,7 @@ var (
 func Parse(text string) (Grant, error) {
 	text = strings.TrimSpace(text)
 	at := strings.LastIndex(text, "@")
-	if at < 0 || !profileName.MatchString(text[:at]) {
+	if at < 0 || utf8.RuneCountInString(text[:at]) > maxProfileName || !profileName.MatchString(text[:at]) {
 		return Grant{}, errors.New("write PROFILE@HOST[:PORT], as in default@bedrock-runtime.us-east-1.amazonaws.com")
 	}
 	origin, err := httprule.ParseOrigin(text[at+1:])
