@@ -49,7 +49,7 @@ func (l *listing) Readdirent(context.Context) (*fuse.DirEntry, syscall.Errno) {
 	}
 	if len(l.rest) == 0 {
 		if !l.returnedAny {
-			l.node.entries.Store(nil) // The kernel has read to the end.
+			l.node.kept.Store(nil) // The kernel has read to the end.
 		}
 		return nil, 0
 	}
@@ -59,21 +59,47 @@ func (l *listing) Readdirent(context.Context) (*fuse.DirEntry, syscall.Errno) {
 	return &entry, 0
 }
 
+// A keptListing is a directory's entries, until the kernel has read to their end.
+type keptListing struct {
+	entries []fuse.DirEntry
+
+	// version is that of the shares before the host was asked, or zero if some entries may be private.
+	version fsdclient.Version
+
+	// gaveAttributes says that the kernel has had those of every entry.
+	gaveAttributes bool
+}
+
 // load reads the directory whole at its start, and leaves that with the node for the requests that follow.
 func (l *listing) load() syscall.Errno {
-	kept := l.node.entries.Load()
-	if kept == nil || l.offset == 0 {
-		entries, errno := l.readAll()
-		if errno != 0 {
+	n := l.node
+	kept := n.kept.Load()
+	if kept == nil || l.offset == 0 && !n.isStillTrue(kept) {
+		kept = &keptListing{}
+		if !n.hasPlaceholder() {
+			kept.version = n.share.client.Version(fsdclient.Files)
+		}
+		var errno syscall.Errno
+		if kept.entries, errno = l.readAll(); errno != 0 {
 			return errno
 		}
-		kept = &entries
-		l.node.entries.Store(kept)
+		kept.gaveAttributes = l.found != nil
+		n.kept.Store(kept)
+	} else if l.offset == 0 && kept.gaveAttributes {
+		l.found = map[string]files.Found{}
 	}
-	all := *kept
+	all := kept.entries
 	l.rest = all[sort.Search(len(all), func(i int) bool { return all[i].Off > l.offset }):]
 	l.loaded = true
 	return 0
+}
+
+// isStillTrue reports whether a listing may serve from its start again. rm, for one, reads a little of each directory
+// to see whether it is empty, and then all of it.
+func (n *node) isStillTrue(kept *keptListing) bool {
+	client := n.share.client
+	return kept.version == client.Version(fsdclient.Files) && n.watched.Load() && client.IsCurrent() &&
+		!n.hasPlaceholder()
 }
 
 // readAll returns the entries in the order of their offsets.
@@ -149,7 +175,7 @@ func (l *listing) listHost() ([]fuse.DirEntry, syscall.Errno) {
 
 // dropListing has the kernel ask again for a directory's entries and attributes.
 func (n *node) dropListing() {
-	n.entries.Store(nil)
+	n.kept.Store(nil)
 	n.invalidate(everything)
 }
 

@@ -60,7 +60,7 @@ type node struct {
 	ahead          listahead.Dir
 	hasPrivateDirs atomic.Bool
 	lastPlace      atomic.Pointer[privatedir.Place]
-	entries        atomic.Pointer[[]fuse.DirEntry] // while the kernel is reading its listing
+	kept           atomic.Pointer[keptListing]
 	names          absent.Names
 }
 

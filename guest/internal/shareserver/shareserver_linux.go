@@ -104,7 +104,11 @@ func fork(stdin, stdout *os.File) (int, error) {
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0, 0, 0)
 	defer func() { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, 0, 0, 0, 0) }()
 	args := []string{"quoll-guest", Argument}
-	return syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{Files: []uintptr{stdin.Fd(), stdout.Fd(), 2}})
+	return syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{
+		// The reader of requests never sleeps while they come, so the runtime would send it a signal every 10 ms.
+		Env:   []string{"GODEBUG=asyncpreemptoff=1"},
+		Files: []uintptr{stdin.Fd(), stdout.Fd(), 2},
+	})
 }
 
 // Main is the server. It does not return.

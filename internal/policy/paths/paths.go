@@ -139,8 +139,14 @@ func covers(glob, names []string) bool {
 	return true
 }
 
+const wildcards = `*?[\`
+
 func matches(pattern, name string) bool {
-	if !strings.ContainsAny(pattern, `*?[\`) {
+	// Most names differ from most patterns in the first byte.
+	if pattern != "" && name != "" && pattern[0] != name[0] && !strings.Contains(wildcards, pattern[:1]) {
+		return false
+	}
+	if !strings.ContainsAny(pattern, wildcards) {
 		return pattern == name
 	}
 	matched, _ := path.Match(pattern, name) // ParseGlobs has checked it.
