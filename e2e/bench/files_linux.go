@@ -6,6 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -149,6 +151,23 @@ func (p *peerVM) startFloor() job {
 		until grep -q ' /null ' /proc/mounts; do sleep 0.1; done`)
 }
 
+// timedInGuest measures a script by the guest's clock. So it leaves out how a command gets there, for which the peers
+// have no program on the host.
+func timedInGuest(output func(script string) ([]byte, error), before, script string) measure {
+	const timer = `began=$(date +%%s%%N); { %s; } >/dev/null 2>&1; echo $(($(date +%%s%%N) - began))`
+	return func() (float64, error) {
+		if _, err := output(before); err != nil {
+			return 0, err
+		}
+		printed, err := output(fmt.Sprintf(timer, script))
+		if err != nil {
+			return 0, err
+		}
+		nanoseconds, err := strconv.ParseFloat(strings.TrimSpace(string(printed)), 64)
+		return nanoseconds / 1e9, err
+	}
+}
+
 func (b *bench) files() error {
 	const treeFiles, largeMiB = 1000, 64
 	peer, err := b.peerVM()
@@ -172,12 +191,20 @@ func (b *bench) files() error {
 	if err := sequence(b.inGuest("/share", "mkdir private"), peer.startFloor())(); err != nil {
 		return err
 	}
-	in := func(dir, before, script string) measure { return timed(b.inGuest(dir, script), b.inGuest(dir, before)) }
+	in := func(dir, before, script string) measure {
+		return timedInGuest(func(script string) ([]byte, error) {
+			return b.output(b.quollPath(), "exec", "-n", "-w", dir, "kept", "sh", "-ec", script)
+		}, before, script)
+	}
+	inPeer := func(dir, before, script string) measure {
+		output := func(script string) ([]byte, error) { return peer.output(dir, script, nil) }
+		return timedInGuest(output, before, script)
+	}
 	shared := func(work string, target float64, before, script string) comparison {
 		return comparison{
 			work: work, target: target, ours: in("/share", before, script),
-			peers:  []side{{"virtiofsd", timed(peer.sh("/share", script), peer.sh("/share", before))}},
-			beside: []side{{floorName, timed(peer.sh("/null", script), peer.sh("/null", before))}},
+			peers:  []side{{"virtiofsd", inPeer("/share", before, script)}},
+			beside: []side{{floorName, inPeer("/null", before, script)}},
 		}
 	}
 	private := func(work, before, script string) comparison {
@@ -193,6 +220,11 @@ func (b *bench) files() error {
 	err = b.compare(
 		shared(unpacking, 1.5, remove, unpack),
 		shared(deleting, 1.5, ensureUnpacked, remove),
+		comparison{
+			work:  deleting + ", with exec and its list of changed files",
+			ours:  timed(b.inGuest("/share", remove), b.inGuest("/share", ensureUnpacked)),
+			peers: []side{{"the work alone", in("/share", ensureUnpacked, remove)}},
+		},
 		shared(fmt.Sprint("write ", largeMiB, " MiB"), 1, "rm -f large",
 			fmt.Sprintf("dd if=/dev/zero of=large bs=1M count=%d conv=fsync", largeMiB)),
 		shared(fmt.Sprint("read ", largeMiB, " MiB"), 1, "echo 1 >/proc/sys/vm/drop_caches; dd count=0 </dev/null",

@@ -255,8 +255,14 @@ func (p *peerVM) sh(folder, script string) job {
 }
 
 func (p *peerVM) run(folder, script string, stdin []byte) error {
+	_, err := p.output(folder, script, stdin)
+	return err
+}
+
+// output returns all that a script prints.
+func (p *peerVM) output(folder, script string, stdin []byte) (said []byte, err error) {
 	command := &agent.Command{Args: []string{"sh", "-ec", script}, Folder: folder}
-	return p.request(agent.Request{Which: agent.RequestMsg_Which_exec, Exec: command}, func(wire *link.Wire) error {
+	err = p.request(agent.Request{Which: agent.RequestMsg_Which_exec, Exec: command}, func(wire *link.Wire) error {
 		go func() {
 			for piece := range slices.Chunk(stdin, agentwire.MaxChunk) {
 				// The reader finds out.
@@ -267,7 +273,6 @@ func (p *peerVM) run(folder, script string, stdin []byte) error {
 				return nil
 			})
 		}()
-		var said []byte
 		for {
 			switch output, err := link.Receive(wire, agent.ReadRootOutput); {
 			case err != nil:
@@ -282,4 +287,5 @@ func (p *peerVM) run(folder, script string, stdin []byte) error {
 			}
 		}
 	})
+	return said, err
 }
