@@ -25,15 +25,25 @@ func (s Spec) Check() error {
 }
 
 var (
-	shortName  = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,62}$`)
-	imageName  = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.:/@-]{0,254}$`)
-	secretName = regexp.MustCompile(`^[a-zA-Z_][a-zA-Z0-9_]{0,127}$`)
+	shortName  = nameForm{regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`), 63}
+	imageName  = nameForm{regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.:/@-]*$`), 255}
+	secretName = nameForm{regexp.MustCompile(`^[a-zA-Z_][a-zA-Z0-9_]*$`), 128}
 )
+
+// A nameForm has its length apart, since a pattern that counts is slow to compile, and every command compiles these.
+type nameForm struct {
+	pattern  *regexp.Regexp
+	maxBytes int
+}
+
+func (f nameForm) matches(name string) bool {
+	return len(name) <= f.maxBytes && f.pattern.MatchString(name)
+}
 
 const shortNameRule = "start with a letter or digit, and use up to 63 of those, '_', '.' and '-'"
 
-func checkName(syntax *regexp.Regexp, name, kind, rule string) error {
-	if syntax.MatchString(name) {
+func checkName(form nameForm, name, kind, rule string) error {
+	if form.matches(name) {
 		return nil
 	}
 	return fmt.Errorf("%q cannot name %s: %s", name, kind, rule)

@@ -95,13 +95,13 @@ type SecretParameter struct {
 	Parameter string `json:"parameter"`
 }
 
-var parameterName = regexp.MustCompile(`^[\w.~\[\]-]{1,100}$`)
+var parameterName = nameForm{regexp.MustCompile(`^[\w.~\[\]-]+$`), 100}
 
 func (l Layer) addSecretQuery(s *Spec) error {
 	for _, name := range slices.Sorted(maps.Keys(l.secretQuery)) {
 		for _, text := range l.secretQuery[name] {
 			parameter := strings.TrimSpace(text)
-			if !parameterName.MatchString(parameter) {
+			if !parameterName.matches(parameter) {
 				err := errors.New("give the name of a parameter, such as key, with no ? or = and no value")
 				return l.Blame(setting.Key("secret_query."+name), err)
 			}

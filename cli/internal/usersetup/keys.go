@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 
 	"quoll/internal/readfile"
@@ -29,15 +30,18 @@ func form(words, pattern string) keyForm {
 	return keyForm{strings.Fields(words), regexp.MustCompile(`^(?:` + pattern + `)`)}
 }
 
-var keyForms = []keyForm{
-	form("sk- sk_live_ ghp_ gho_ ghs_ ghu_ github_pat_ glpat- xoxb- xoxp- npm_ hf_", `[a-z_]+[-_]([\w-]{24,200})`),
-	form("akia aiza", `AKIA[A-Z2-7]{16}\b|AIza[\w-]{35}`),
-	form("eyj", `eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.`),
-	form("-----begin", `-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\\nr]+[A-Za-z0-9+/]{40}`),
-	form("bearer basic", `(?i:bearer|basic) +`+token),
-	form("key token secret password", `(?i:key|token|secret|password)\\?["']?(?:\s*[=:]\s*| )\\?["']?`+token),
-	form("://", `://(?:[^\s/:@]*:)?([^\s/:@$<{]{8,200})@`),
-}
+// keyForms are compiled only by a command that needs them.
+var keyForms = sync.OnceValue(func() []keyForm {
+	return []keyForm{
+		form("sk- sk_live_ ghp_ gho_ ghs_ ghu_ github_pat_ glpat- xoxb- xoxp- npm_ hf_", `[a-z_]+[-_]([\w-]{24,200})`),
+		form("akia aiza", `AKIA[A-Z2-7]{16}\b|AIza[\w-]{35}`),
+		form("eyj", `eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.`),
+		form("-----begin", `-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\\nr]+[A-Za-z0-9+/]{40}`),
+		form("bearer basic", `(?i:bearer|basic) +`+token),
+		form("key token secret password", `(?i:key|token|secret|password)\\?["']?(?:\s*[=:]\s*| )\\?["']?`+token),
+		form("://", `://(?:[^\s/:@]*:)?([^\s/:@$<{]{8,200})@`),
+	}
+})
 
 // secretName matches the name of a variable or a setting that holds a key.
 var secretName = regexp.MustCompile(`(?i)(key|token|secret|password|authorization|credentials?)$`)
@@ -81,7 +85,7 @@ func (k keyFinder) isIn(text string) bool {
 		return true
 	}
 	lower := lowerASCII(text)
-	for _, f := range keyForms {
+	for _, f := range keyForms() {
 		if slices.ContainsFunc(f.words, func(word string) bool { return f.isAtAny(text, lower, word) }) {
 			return true
 		}
