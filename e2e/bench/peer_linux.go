@@ -54,7 +54,9 @@ var backEnds = []backEnd{
 	{"slirp", "10.0.2.15", "10.0.2.2", func(*bench, *peerVM) (string, error) {
 		return fmt.Sprintf("user,hostfwd=tcp:127.0.0.1:%d-:22", sshPort), nil
 	}},
-	{tapName, "10.8.0.2", "10.8.0.1", (*bench).startTAP},
+	{tapName, "10.8.0.2", "10.8.0.1", startTAP("tap0", "10.8.0.1/24")},
+	// With Quoll's NIC and no stack but the kernel's, this one is the floor.
+	{"TAP", "10.6.0.2", "10.6.0.1", startTAP("tap1", "10.6.0.1/24")},
 	{"passt", "10.7.0.2", "10.7.0.1", (*bench).startPasst},
 	{"gvproxy", gvproxyGuest, gvproxyHost, func(b *bench, _ *peerVM) (string, error) {
 		_, err := b.startGvproxy("gvproxy")
@@ -90,21 +92,23 @@ func (b *bench) startGvproxy(socket string) (*exec.Cmd, error) {
 
 // startTAP lets the host's kernel parse the guest's frames, in this namespace only, to show what Quoll pays for never
 // doing so.
-func (b *bench) startTAP(p *peerVM) (string, error) {
-	tap := &netlink.Tuntap{
-		LinkAttrs: netlink.LinkAttrs{Name: "tap0"},
-		Mode:      netlink.TUNTAP_MODE_TAP,
-		Flags:     netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR,
-		Queues:    1,
+func startTAP(name, address string) func(*bench, *peerVM) (string, error) {
+	return func(_ *bench, p *peerVM) (string, error) {
+		tap := &netlink.Tuntap{
+			LinkAttrs: netlink.LinkAttrs{Name: name},
+			Mode:      netlink.TUNTAP_MODE_TAP,
+			Flags:     netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR,
+			Queues:    1,
+		}
+		if err := netlink.LinkAdd(tap); err != nil {
+			return "", fmt.Errorf("%w: %w", exec.ErrNotFound, err)
+		}
+		own, _ := netlink.ParseAddr(address)
+		if err := netlink.AddrAdd(tap, own); err != nil {
+			return "", err
+		}
+		return fmt.Sprint("tap,vhost=off,fd=", p.passFile(tap.Fds[0])), netlink.LinkSetUp(tap)
 	}
-	if err := netlink.LinkAdd(tap); err != nil {
-		return "", fmt.Errorf("%w: %w", exec.ErrNotFound, err)
-	}
-	address, _ := netlink.ParseAddr("10.8.0.1/24")
-	if err := netlink.AddrAdd(tap, address); err != nil {
-		return "", err
-	}
-	return fmt.Sprint("tap,vhost=off,fd=", p.passFile(tap.Fds[0])), netlink.LinkSetUp(tap)
 }
 
 // peerVM starts it at first use.
