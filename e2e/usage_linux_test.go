@@ -152,3 +152,19 @@ func TestAReportHasTheTokensAndTheChangedFiles(t *testing.T) {
 	assert.Regexp(t, `file +\S+/clone/old \(deleted in checkpoint \d\)`, timeline)
 	assert.Regexp(t, `file +\S+/rw/sub/new \(added since checkpoint \d\)`, timeline)
 }
+
+func TestAReportListsMoreFilesThanOneMessageHolds(t *testing.T) {
+	u := newUser(t)
+	const count = 300
+	deep := strings.Repeat(strings.Repeat("d", 200)+"/", 5)
+	for i := range count {
+		u.write(fmt.Sprint("work/", deep, i), "")
+	}
+	u.must("run", "--name", "job", "--share", "work:/work:rw", "--report", "report.json",
+		"--", "sh", "-c", "rm -r /work/*")
+	report := decode[struct{ Changed []struct{ Path string } }](u, u.read("report.json"))
+	assert.Len(t, report.Changed, count)
+	timeline := u.must("events", "job", "--timeline")
+	assert.Equal(t, 100, strings.Count(timeline, "(deleted since"))
+	assert.Contains(t, timeline, "200 more files changed")
+}
