@@ -4,43 +4,11 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"time"
+
+	"quoll/e2e/internal/workload"
 )
-
-// maxSourceBytes leaves out generated tables and test data, which a project has few of.
-const maxSourceBytes = 32 << 10
-
-// copySources fills a directory with real source files. If there are too few, each further copy gets a line of its own.
-func (b *bench) copySources(top string, count int) error {
-	for round, copied := 0, 0; copied < count; round++ {
-		before := copied
-		err := filepath.Walk(b.sources, func(path string, info fs.FileInfo, err error) error {
-			if err != nil || !info.Mode().IsRegular() || info.Size() > maxSourceBytes || info.Name()[0] == '.' {
-				return err
-			}
-			if copied == count {
-				return fs.SkipAll
-			}
-			text, err := os.ReadFile(path)
-			to := filepath.Join(top, fmt.Sprint("part", round), path[len(b.sources):])
-			copied++
-			if err != nil {
-				return err
-			}
-			if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
-				return err
-			}
-			return os.WriteFile(to, fmt.Appendln(text, "//", round), 0o644)
-		})
-		if err != nil || copied == before {
-			return errors.Join(err, fmt.Errorf("%s has no source files to copy", b.sources))
-		}
-	}
-	return nil
-}
 
 // untilLine measures from the start of an exec to the first line that it prints, or from there to the second.
 // So it leaves out the checkpoint that follows a command.
@@ -149,7 +117,7 @@ func (b *bench) clones() error {
 
 // cloneOf times the making of a clone and a return to it, and leaves its VM running with a copy of it in /root/source.
 func (b *bench) cloneOf(name string, count int) error {
-	if err := b.copySources(b.path(name), count); err != nil {
+	if err := workload.CopySources(b.sources, b.path(name), count); err != nil {
 		return err
 	}
 	create := b.quoll("create", name, "--image", "node", "--share", name+":/work:clone")

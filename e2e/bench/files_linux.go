@@ -1,38 +1,19 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
-	"time"
-)
 
-// writeTree makes source-like files, twenty to a folder, that are old enough for git to trust their times.
-func writeTree(top string, count, size int) error {
-	old := time.Now().Add(-time.Hour)
-	for i := range count {
-		path := filepath.Join(top, fmt.Sprint("d", i/400), fmt.Sprint("d", i/20), fmt.Sprint("f", i))
-		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-			return err
-		}
-		if err := os.WriteFile(path, bytes.Repeat([]byte("x"), size), 0o644); err != nil {
-			return err
-		}
-		if err := os.Chtimes(path, old, old); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+	"quoll/e2e/internal/workload"
+)
 
 // commitSources makes a repository of real files, with git's default settings, that are old enough for git to trust
 // their times.
 func (b *bench) commitSources(dir string, count int) error {
-	if err := b.copySources(b.path(dir), count); err != nil {
+	if err := workload.CopySources(b.sources, b.path(dir), count); err != nil {
 		return err
 	}
 	return b.program("sh", "-ec", `cd $0
@@ -177,7 +158,7 @@ func (b *bench) files() error {
 	if !peer.virtiofsd {
 		return fmt.Errorf("virtiofsd: %w", exec.ErrNotFound)
 	}
-	if err := writeTree(b.path("tree"), treeFiles, 6000); err != nil {
+	if err := workload.WriteTree(b.path("tree"), treeFiles, 6000); err != nil {
 		return err
 	}
 	distribute := sequence(

@@ -1,5 +1,5 @@
-// Package caller finds out what a thread is doing while it waits for a FUSE request, which the request does not say.
-// Its answers are only hints: each is the zero Call if the thread has gone or will not settle.
+// Package caller finds out who has made a FUSE request, and what that thread is doing, which the request does not say.
+// The latter answers are only hints: each is the zero Call if the thread has gone or will not settle.
 package caller
 
 import (

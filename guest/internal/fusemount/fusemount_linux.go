@@ -160,13 +160,3 @@ func (m *Mount) EntryNotify(parent uint64, name string) fuse.Status {
 	_, err := unix.Write(m.fd, append(data, name+"\x00"...))
 	return fuse.ToStatus(err)
 }
-
-// SizeInKernel has the kernel ask for a file's size, and returns the size that it has then kept.
-func SizeInKernel(fd int) (uint64, error) {
-	var stat unix.Statx_t
-	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_SIZE, &stat); err != nil {
-		return 0, err
-	}
-	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_SIZE, &stat)
-	return stat.Size, err
-}

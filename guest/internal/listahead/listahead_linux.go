@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/guest/internal/caller"
+	"quoll/guest/internal/fsdclient"
 	"quoll/guest/internal/fusemount"
 	"quoll/schemas/files"
 )
@@ -137,4 +138,15 @@ func Page(first string, following []fuse.DirEntry) []string {
 		names = append(names, entry.Name)
 	}
 	return names
+}
+
+// A Kept is a directory's listing, until the kernel has read to its end.
+type Kept struct {
+	Entries []fuse.DirEntry
+
+	// Version is that of the shares before the host was asked, or zero if some entries may be private.
+	Version fsdclient.Version
+
+	// GaveAttributes says that the kernel has had those of every entry.
+	GaveAttributes bool
 }

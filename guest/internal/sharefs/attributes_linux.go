@@ -8,6 +8,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"quoll/guest/internal/caller"
 	"quoll/guest/internal/fsdclient"
 	"quoll/guest/internal/sidecar"
 	"quoll/schemas/files"
@@ -107,7 +108,7 @@ func (s *share) forgetAttributes(dir *node, name string) {
 
 // dropPrivileges must come before each change to a file's contents.
 func (n *node) dropPrivileges(ctx context.Context) syscall.Errno {
-	attrs, isChanged := n.share.sidecar.Get(n.sidecar.Load()).AfterWrite(ownerOf(ctx).Uid == 0)
+	attrs, isChanged := n.share.sidecar.Get(n.sidecar.Load()).AfterWrite(caller.OwnerOf(ctx).Uid == 0)
 	if !isChanged {
 		return 0
 	}
@@ -132,7 +133,7 @@ func (n *node) Listxattr(ctx context.Context, buffer []byte) (uint32, syscall.Er
 	if n.isPrivate {
 		return n.LoopbackNode.Listxattr(ctx, buffer)
 	}
-	return n.share.sidecar.Get(n.sidecar.Load()).ListXattrs(buffer, ownerOf(ctx).Uid == 0)
+	return n.share.sidecar.Get(n.sidecar.Load()).ListXattrs(buffer, caller.OwnerOf(ctx).Uid == 0)
 }
 
 func (n *node) Setxattr(ctx context.Context, name string, value []byte, flags uint32) syscall.Errno {

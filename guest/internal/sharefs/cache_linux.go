@@ -6,7 +6,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/guest/internal/fsdclient"
-	"quoll/guest/internal/fusemount"
 	"quoll/schemas/files"
 )
 
@@ -55,7 +54,7 @@ func (n *node) revalidate(call func() (files.Reply, syscall.Errno)) (files.Reply
 	if reply.Stale() || isRebound {
 		n.DropPages()
 		n.syncSize()
-	} else if n.sizeInDoubt.Load() {
+	} else if n.size.IsInDoubt() {
 		n.invalidate(attributesOnly)
 		n.syncSize()
 	}
@@ -98,21 +97,6 @@ func (n *node) currentAttr() (*fsdclient.Attr, syscall.Errno) {
 	return n.share.attrOf(reply), errno
 }
 
-// The kernel ignores the attributes in a reply if they changed in another way while it waited, as by a notice or a
-// replay. It then goes on with the size that it had, so a read ends early and a seek to the end lands in the middle.
-// An open or a lock therefore makes sure that the kernel has taken the host's size.
-
-// maxSizeTries bounds that, since the guest's own programs may be changing the file too.
-const maxSizeTries = 10
-
-// noteSize must be given the size in each reply.
-func (n *node) noteSize(size uint64) {
-	last := n.reportedSizePlusOne.Swap(size + 1)
-	if last != 0 && last != size+1 {
-		n.sizeInDoubt.Store(true)
-	}
-}
-
 // syncSize follows the dropping of the file's attributes. Its caller holds revalidating, which keeps notices and
 // replays away.
 func (n *node) syncSize() {
@@ -121,16 +105,5 @@ func (n *node) syncSize() {
 		return // It has lost its name, so nobody else can open it.
 	}
 	defer unix.Close(fd)
-	for range maxSizeTries {
-		size, err := fusemount.SizeInKernel(fd)
-		if err != nil {
-			break
-		}
-		n.sizeInDoubt.Store(false)
-		if n.reportedSizePlusOne.Load() == size+1 {
-			return
-		}
-		n.invalidate(attributesOnly)
-	}
-	n.sizeInDoubt.Store(true)
+	n.size.Sync(fd, func() { n.invalidate(attributesOnly) })
 }

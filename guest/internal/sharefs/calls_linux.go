@@ -6,6 +6,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"quoll/guest/internal/caller"
 	"quoll/guest/internal/fsdclient"
 	"quoll/schemas/files"
 )
@@ -30,11 +31,11 @@ func (n *node) callName(name string, retry fsdclient.Retry, fill fsdclient.Fill)
 func (n *node) change(ctx context.Context, retry fsdclient.Retry, fill fsdclient.Fill) (files.Reply, syscall.Errno) {
 	aboutNode := func(r files.Request, epoch uint32) error {
 		// The caller may be relying on a lock that has ended with an fsd.
-		if err := n.share.hostLocks.CheckThread(callerOf(ctx)); err != nil {
+		if err := n.share.hostLocks.CheckThread(caller.ThreadOf(ctx)); err != nil {
 			return err
 		}
 		r.SetNode(n.idFor(epoch))
-		r.SetThread(callerOf(ctx))
+		r.SetThread(caller.ThreadOf(ctx))
 		return fill(r, epoch)
 	}
 	reply, version, errno := n.share.client.Change(n.scope(), retry, aboutNode)
@@ -102,20 +103,4 @@ func (n *node) enter(ctx context.Context, name string, hostID uint64, attr *fsdc
 func (s *share) attrOf(reply files.Reply) *fsdclient.Attr {
 	attr, _ := reply.Attr() // fsd is trusted.
 	return fsdclient.AttrOf(attr, s.owner)
-}
-
-// ownerOf returns the user and group that made a request.
-func ownerOf(ctx context.Context) fuse.Owner {
-	if request, ok := ctx.(*fuse.Context); ok {
-		return request.Owner
-	}
-	return fuse.Owner{}
-}
-
-// callerOf returns the id of the thread that made a request, or zero if the kernel itself did.
-func callerOf(ctx context.Context) uint32 {
-	if request, ok := ctx.(*fuse.Context); ok {
-		return request.Pid
-	}
-	return 0
 }

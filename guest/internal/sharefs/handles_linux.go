@@ -10,6 +10,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"quoll/guest/internal/caller"
 	"quoll/guest/internal/fsdclient"
 	"quoll/guest/internal/fusemount"
 	"quoll/schemas/files"
@@ -34,7 +35,7 @@ type file struct {
 }
 
 func (n *node) newFile(ctx context.Context, flags uint32, handle uint64) *file {
-	f := &file{node: n, access: fsdclient.AccessOf(flags), opener: callerOf(ctx), handle: handle}
+	f := &file{node: n, access: fsdclient.AccessOf(flags), opener: caller.ThreadOf(ctx), handle: handle}
 	f.defers = f.access == files.Access_write && !fusemount.IsUnpacking(flags)
 	if f.access == files.Access_readWrite {
 		n.share.mappable.Add(f, n)
@@ -63,7 +64,7 @@ func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, s
 	switch {
 	case n.share.replayOf(ctx) != nil:
 		return nil, fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH, 0
-	case n.share.mappable.IsFlusher(callerOf(ctx)):
+	case n.share.mappable.IsFlusher(caller.ThreadOf(ctx)):
 		return nil, fuse.FOPEN_KEEP_CACHE, 0
 	case n.isPrivate:
 		f, fuseFlags, errno := n.LoopbackNode.Open(ctx, flags)
@@ -78,7 +79,7 @@ func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, s
 				r.SetOpen(access)
 				r.SetRevalidate(true)
 				r.SetMayHold(true)
-				r.SetThread(callerOf(ctx))
+				r.SetThread(caller.ThreadOf(ctx))
 				return nil
 			})
 		})

@@ -7,6 +7,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"quoll/guest/internal/caller"
 	"quoll/guest/internal/fsdclient"
 	"quoll/guest/internal/listahead"
 	"quoll/schemas/files"
@@ -16,7 +17,8 @@ import (
 
 // listAhead must come before the look-up of a name on the host. It may find that name.
 func (n *node) listAhead(ctx context.Context, name string) files.Found {
-	if !n.watched.Load() || n.share.replayOf(ctx) != nil || !n.ahead.IsDue(n.lastAttr.Load().Size, callerOf(ctx)) {
+	if !n.watched.Load() || n.share.replayOf(ctx) != nil ||
+		!n.ahead.IsDue(n.lastAttr.Load().Size, caller.ThreadOf(ctx)) {
 		return files.Found{}
 	}
 	return n.ahead.List(n, name, n.share.client.Forget)

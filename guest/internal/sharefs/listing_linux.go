@@ -59,36 +59,25 @@ func (l *listing) Readdirent(context.Context) (*fuse.DirEntry, syscall.Errno) {
 	return &entry, 0
 }
 
-// A keptListing is a directory's entries, until the kernel has read to their end.
-type keptListing struct {
-	entries []fuse.DirEntry
-
-	// version is that of the shares before the host was asked, or zero if some entries may be private.
-	version fsdclient.Version
-
-	// gaveAttributes says that the kernel has had those of every entry.
-	gaveAttributes bool
-}
-
 // load reads the directory whole at its start, and leaves that with the node for the requests that follow.
 func (l *listing) load() syscall.Errno {
 	n := l.node
 	kept := n.kept.Load()
 	if kept == nil || l.offset == 0 && !n.isStillTrue(kept) {
-		kept = &keptListing{}
+		kept = &listahead.Kept{}
 		if !n.hasPlaceholder() {
-			kept.version = n.share.client.Version(fsdclient.Files)
+			kept.Version = n.share.client.Version(fsdclient.Files)
 		}
 		var errno syscall.Errno
-		if kept.entries, errno = l.readAll(); errno != 0 {
+		if kept.Entries, errno = l.readAll(); errno != 0 {
 			return errno
 		}
-		kept.gaveAttributes = l.found != nil
+		kept.GaveAttributes = l.found != nil
 		n.kept.Store(kept)
-	} else if l.offset == 0 && kept.gaveAttributes {
+	} else if l.offset == 0 && kept.GaveAttributes {
 		l.found = map[string]files.Found{}
 	}
-	all := kept.entries
+	all := kept.Entries
 	l.rest = all[sort.Search(len(all), func(i int) bool { return all[i].Off > l.offset }):]
 	l.loaded = true
 	return 0
@@ -96,9 +85,9 @@ func (l *listing) load() syscall.Errno {
 
 // isStillTrue reports whether a listing may serve from its start again. rm, for one, reads a little of each directory
 // to see whether it is empty, and then all of it.
-func (n *node) isStillTrue(kept *keptListing) bool {
+func (n *node) isStillTrue(kept *listahead.Kept) bool {
 	client := n.share.client
-	return kept.version == client.Version(fsdclient.Files) && n.watched.Load() && client.IsCurrent() &&
+	return kept.Version == client.Version(fsdclient.Files) && n.watched.Load() && client.IsCurrent() &&
 		!n.hasPlaceholder()
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"quoll/guest/internal/caller"
 	"quoll/guest/internal/fsdclient"
 	"quoll/guest/internal/fusemount"
 	"quoll/guest/internal/sidecar"
@@ -42,7 +43,7 @@ func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs
 
 func (n *node) lookUpOnHost(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
 	reply, errno := n.callName(name, fsdclient.MayRetry, func(r files.Request, _ uint32) error {
-		r.SetThread(callerOf(ctx))
+		r.SetThread(caller.ThreadOf(ctx))
 		r.SetLookup()
 		return nil
 	})
@@ -115,7 +116,7 @@ func (n *node) enterNew(
 	attrs := s.sidecar.Get(child.sidecar.Load())
 	if entry.linked == nil {
 		child.sidecar.Store(nil)
-		attrs = sidecar.New(ownerOf(ctx), entry.mode, n.lastShown(), attr.Attr)
+		attrs = sidecar.New(caller.OwnerOf(ctx), entry.mode, n.lastShown(), attr.Attr)
 	} else if _, parent := child.Parent(); parent != nil && child.sidecar.Load() == nil {
 		_ = child.setAttrsAt(attrs, child.pathOf(), true) // Otherwise only what is set by this name reaches the other.
 	}

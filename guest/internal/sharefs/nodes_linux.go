@@ -41,13 +41,9 @@ type node struct {
 	appendSince atomic.Uint64
 	truncations atomic.Uint32 // It grows as each begins and ends.
 	locks       atomic.Pointer[filelocks.Locks]
+	size        fusemount.Size
 	deferred    writebehind.Buffer
 	isWritten   atomic.Bool // since the kernel last got its attributes
-
-	// reportedSizePlusOne is from the last reply, or zero if there has been none. sizeInDoubt is set if the kernel
-	// may have another size.
-	reportedSizePlusOne atomic.Uint64
-	sizeInDoubt         atomic.Bool
 
 	// revalidating is held from asking whether the kernel's cache is stale until that has been dropped and the size is
 	// right. It guards validatedID, which is fsd's number for the node at that time.
@@ -60,7 +56,7 @@ type node struct {
 	ahead          listahead.Dir
 	hasPrivateDirs atomic.Bool
 	lastPlace      atomic.Pointer[privatedir.Place]
-	kept           atomic.Pointer[keptListing]
+	kept           atomic.Pointer[listahead.Kept]
 	names          absent.Names
 }
 
@@ -104,7 +100,7 @@ func (n *node) noteAttr(attr *fsdclient.Attr) {
 	n.watched.Store(attr.Watched)
 	n.isWritten.Store(false)
 	n.lastAttr.Store(attr)
-	n.noteSize(attr.Size)
+	n.size.Note(attr.Size)
 }
 
 func (n *node) Getattr(ctx context.Context, f fs.FileHandle, out *fuse.AttrOut) syscall.Errno {

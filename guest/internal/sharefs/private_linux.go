@@ -9,6 +9,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"quoll/guest/internal/caller"
 	"quoll/guest/internal/fusemount"
 	"quoll/guest/internal/privatedir"
 	"quoll/guest/internal/privatemount"
@@ -108,7 +109,7 @@ func (n *node) lookUpPrivate(ctx context.Context, name string, out *fuse.EntryOu
 		return child, 0
 	}
 	n.share.mounted.Load().KeepReading() // To mount it takes look-ups.
-	switch n.share.mounts.Load().LookUp(found, callerOf(ctx), isKnown) {
+	switch n.share.mounts.Load().LookUp(found, caller.ThreadOf(ctx), isKnown) {
 	case privatemount.Cached:
 		out.SetEntryTimeout(fusemount.LongCache)
 	case privatemount.Stale:
@@ -144,7 +145,7 @@ func (n *node) notePrivateEntry(child *node, name string, out *fuse.EntryOut) bo
 
 func (n *node) noteLookupBesideMounts(ctx context.Context) {
 	if n.hasPrivateDirs.Load() {
-		n.share.mounts.Load().LookUpBeside(n.EmbeddedInode(), callerOf(ctx))
+		n.share.mounts.Load().LookUpBeside(n.EmbeddedInode(), caller.ThreadOf(ctx))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"quoll/guest/internal/caller"
 	"quoll/guest/internal/fusemount"
 	"quoll/guest/internal/replay"
 )
@@ -16,7 +17,9 @@ import (
 // This file answers the calls that package replay makes.
 
 // replayOf returns nil unless a request comes from a replay.
-func (s *share) replayOf(ctx context.Context) *replay.Replay { return s.replays.Of(callerOf(ctx)) }
+func (s *share) replayOf(ctx context.Context) *replay.Replay {
+	return s.replays.Of(caller.ThreadOf(ctx))
+}
 
 func (n *node) lookUpPhantom(ctx context.Context, kind uint32, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
 	if kind == replay.Nothing {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fs"
 
+	"quoll/guest/internal/caller"
 	"quoll/guest/internal/fsdclient"
 	"quoll/schemas/files"
 )
@@ -33,9 +34,9 @@ func (n *node) Write(ctx context.Context, open fs.FileHandle, data []byte, offse
 		return 0, errno
 	}
 	if isAppend {
-		return n.share.client.Append(f.changeBy(callerOf(ctx)), data, &n.appendSince)
+		return n.share.client.Append(f.changeBy(caller.ThreadOf(ctx)), data, &n.appendSince)
 	}
-	return f.write(callerOf(ctx), data, offset)
+	return f.write(caller.ThreadOf(ctx), data, offset)
 }
 
 // WriteThrough makes a write that was put off.
@@ -58,7 +59,7 @@ func (f *file) Allocate(ctx context.Context, offset, length uint64, mode uint32)
 	if errno := f.node.dropPrivileges(ctx); errno != 0 {
 		return errno
 	}
-	_, errno := f.change(callerOf(ctx), func(r files.Request) error {
+	_, errno := f.change(caller.ThreadOf(ctx), func(r files.Request) error {
 		r.SetAllocate()
 		r.Allocate().SetOffset(offset)
 		r.Allocate().SetLength(length)
