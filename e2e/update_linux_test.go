@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -53,10 +54,12 @@ func TestUpdatingARunningVM(t *testing.T) {
 		picked, fixed := u.inspect().Ports[0].Host, int(u.freePort())
 		u.must("update", "vm", "-p", fmt.Sprint(fixed, ":80"))
 		assert.Equal(u, "well well", get(picked)+" "+get(fixed))
-		before := u.must("inspect", "vm")
+		// The guest may write to its disk at any time.
+		settings := func() string { return regexp.MustCompile(`\S+ used`).ReplaceAllString(u.must("inspect", "vm"), "") }
+		before := settings()
 		u.refused("vm is as it was: cannot publish", "update", "vm", "--unpublish", fmt.Sprint(fixed),
 			"-p", fmt.Sprint(api.Port, ":80"), "--allow", "other.test")
-		assert.Equal(u, before, u.must("inspect", "vm"))
+		assert.Equal(u, before, settings())
 		assert.Equal(u, "well well", get(picked)+" "+get(fixed))
 		u.must("update", "vm", "--unpublish", fmt.Sprint(fixed))
 		assert.Contains(u, get(fixed), "refused")
