@@ -203,18 +203,20 @@ func TestARealAgent(t *testing.T) {
 			u.eventually("Ctrl-C has cleared the line", func() bool {
 				return !strings.Contains(screen.screen(), "second-thoughts")
 			})
+			// To Gemini, whose prompt is a star, Ctrl-Z means undo, and brings the cleared line back.
+			const awakeAtPrompt = `(?:[>›❯].|\* (?:second-thoughts?)?)awake`
 			screen.press("C-z")
 			u.eventually("it has come back from Ctrl-Z", func() bool {
 				screen.tmux("send-keys", "-l", "awake")
 				time.Sleep(time.Second)
-				return regexp.MustCompile(`[>›❯].awake`).MatchString(screen.screen())
+				return regexp.MustCompile(awakeAtPrompt).MatchString(screen.screen())
 			})
 			screen.hangUp()
 			screen = u.openTerminal("project")
 			modes := screen.modes()
 			screen.tmux("resize-window", "-x", "100", "-y", "30")
 			screen.enter("quoll agent " + agent.name)
-			screen.await(`[>›❯].awake`)
+			screen.await(awakeAtPrompt)
 			screen.await(`(?m)^[ ╭╰]*─{90,100}[ ╮╯]*$|^› `)
 			u.requireNeverHeld(name, key)
 			screen.requireRestoredAfterLoss(name, modes)
