@@ -55,7 +55,8 @@ func TestUpdatingARunningVM(t *testing.T) {
 		u.must("update", "vm", "-p", fmt.Sprint(fixed, ":80"))
 		assert.Equal(u, "well well", get(picked)+" "+get(fixed))
 		// The guest may write to its disk at any time.
-		settings := func() string { return regexp.MustCompile(`\S+ used`).ReplaceAllString(u.must("inspect", "vm"), "") }
+		diskUse := regexp.MustCompile(`\S+ used`)
+		settings := func() string { return diskUse.ReplaceAllString(u.must("inspect", "vm"), "") }
 		before := settings()
 		u.refused("vm is as it was: cannot publish", "update", "vm", "--unpublish", fmt.Sprint(fixed),
 			"-p", fmt.Sprint(api.Port, ":80"), "--allow", "other.test")
