@@ -75,12 +75,12 @@ func (g *guest) setUp(setup agent.Setup) error {
 
 // enterRoot is done by a template that has its root, and otherwise by the Setup.
 func (g *guest) enterRoot(setup agent.Setup) error {
-	disk, err := system.MountRoot(setup)
+	disk, err := system.EnterRoot(setup)
 	if err != nil {
 		return err
 	}
 	g.disks = append(g.disks, disk)
-	return system.EnterRoot()
+	return nil
 }
 
 // becomeTemplate does what can be done for many VMs at once.

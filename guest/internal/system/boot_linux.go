@@ -85,8 +85,9 @@ func AddEntropy(entropy []byte) error {
 	return unix.IoctlSetInt(fd, unix.RNDRESEEDCRNG, 0)
 }
 
-// MountRoot mounts an overlay of the VM's own disk on the image, and returns that disk's top directory.
-func MountRoot(setup agent.Setup) (*os.File, error) {
+// EnterRoot changes the root to an overlay of the VM's own disk on the image. It returns that disk's top directory,
+// which no path then leads to.
+func EnterRoot(setup agent.Setup) (*os.File, error) {
 	top, err := mountDisks()
 	if err != nil {
 		return nil, err
@@ -101,23 +102,19 @@ func MountRoot(setup agent.Setup) (*os.File, error) {
 		}
 	}
 	const layers = "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work"
-	return top, mountAll(mount{kind: "overlay", target: "/new", options: layers + ",redirect_dir=on,xino=on"})
-}
-
-// EnterRoot changes the root to that overlay. No path then leads to the disk's top directory.
-func EnterRoot() error {
-	err := mountAll(
+	err = mountAll(
+		mount{kind: "overlay", target: "/new", options: layers + ",redirect_dir=on,xino=on"},
 		mount{source: "/dev", target: "/new/dev", flags: unix.MS_MOVE},
 		mount{source: "/proc", target: "/new/proc", flags: unix.MS_MOVE},
 		mount{source: "/sys", target: "/new/sys", flags: unix.MS_MOVE},
 	)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := switchRoot("/new"); err != nil {
-		return fmt.Errorf("changing root: %w", err)
+		return nil, fmt.Errorf("changing root: %w", err)
 	}
-	return addStandardFiles()
+	return top, addStandardFiles()
 }
 
 // mountDisks mounts the image at /image and the VM's own disk at /disk, and returns the latter.
