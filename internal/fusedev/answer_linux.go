@@ -54,6 +54,9 @@ type reader struct {
 
 	// data is the argument of Writev.
 	data [1][]byte
+
+	// forgets have been read, and are still to be passed on.
+	forgets []forget
 }
 
 func newReader(d *Device) *reader {
@@ -84,7 +87,7 @@ func (r *reader) answer(request []byte) []byte {
 		return r.finish(header, size, fs.Lookup(nil, header, unix.ByteSliceToString(rest), out))
 	case opForget:
 		in, _ := view[fuse.ForgetIn](request)
-		fs.Forget(header.NodeId, in.Nlookup)
+		r.putOffForget(forget{node: header.NodeId, count: in.Nlookup})
 		return nil
 	case opGetAttr:
 		in, _ := view[fuse.GetAttrIn](request)

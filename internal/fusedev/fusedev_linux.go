@@ -98,7 +98,8 @@ func (d *Device) serve() {
 	r := newReader(d)
 	defer r.close()
 	for {
-		fd, size, err := d.read(r.in)
+		maySleep := len(r.forgets) == 0
+		fd, size, err := d.read(r.in, maySleep)
 		if errors.Is(err, unix.ENODEV) {
 			return // The mount has gone. hasReader stays set, so that no other is started.
 		}
@@ -110,10 +111,17 @@ func (d *Device) serve() {
 		if d.overlapping.Load() {
 			d.KeepReading()
 		}
-		if answer := r.answer(r.in[:size]); len(answer) > 0 {
+		if size == 0 {
+			r.passOnForgets()
+		} else if answer := r.answer(r.in[:size]); len(answer) > 0 {
 			_, _ = unix.Write(fd, answer) // It fails only if the caller has been killed.
+			spin.Pause()                  // The caller has yet to make its next request.
 		}
-		if d.hasReader.Swap(true) && !d.waitAsSpare() {
+		if !d.hasReader.Swap(true) {
+			continue
+		}
+		r.passOnForgets()
+		if !d.waitAsSpare() {
 			return
 		}
 	}
@@ -129,14 +137,18 @@ func (d *Device) waitAsSpare() bool {
 	return true
 }
 
-// read waits for a request, and returns the descriptor from which it came.
-func (d *Device) read(buffer []byte) (fd, size int, err error) {
+// read waits for a request, and returns the descriptor from which it came. If it would have to sleep and may not,
+// the size is zero.
+func (d *Device) read(buffer []byte, maySleep bool) (fd, size int, err error) {
 	hasCome := func() bool {
 		size, err = unix.Read(d.polling, buffer)
 		return err == nil
 	}
 	if spin.Until(pollTime, hasCome) {
 		return d.polling, size, nil
+	}
+	if !maySleep {
+		return d.polling, 0, nil
 	}
 	for {
 		size, err = unix.Read(d.blocking, buffer)

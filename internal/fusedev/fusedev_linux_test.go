@@ -111,6 +111,7 @@ func TestTheShortWayAnswersAsTheLibraryDoes(t *testing.T) {
 		want, wantArguments := slices.Clone(r.askLibrary(request)), fs.last
 		fs.last = 0
 		require.Equal(t, string(want), string(r.answer(request)))
+		r.passOnForgets()
 		require.Equal(t, wantArguments, fs.last)
 	})
 }

@@ -16,7 +16,7 @@ func Until(limit time.Duration, isDone func() bool) bool {
 		return true
 	}
 	for began := time.Now(); hasOtherCPU && time.Since(began) < limit; {
-		pause()
+		Pause()
 		if isDone() {
 			return true
 		}
@@ -24,5 +24,5 @@ func Until(limit time.Duration, isDone func() bool) bool {
 	return false
 }
 
-// pause tells the CPU that this is a wait. An emulator that runs the CPUs in turns then goes on to the next.
-func pause()
+// Pause tells the CPU that this is a wait. An emulator that runs the CPUs in turns then goes on to the next.
+func Pause()

@@ -2,6 +2,7 @@ package fsdclient
 
 import (
 	"encoding/binary"
+	"sync"
 	"syscall"
 
 	"capnproto.org/go/capnp/v3"
@@ -19,66 +20,101 @@ const (
 	lengthOffset = 4
 	wordSize     = 8
 
+	// smallReply is room for a reply with two files' attributes.
+	smallReply = 256
+
 	// largeReply is the size from which a reply can only be that to a read, or a long listing.
 	largeReply = 64 << 10
 )
 
 // A pool is a few spare buffers. Unlike a sync.Pool, it outlasts a garbage collection.
-type pool chan []byte
+type pool[T any] struct {
+	mu    sync.Mutex
+	spare []*T
+}
+
+const maxSpareBuffers = 4
 
 var (
-	requestBuffers = make(pool, 4)
-	replyBuffers   = make(pool, 4)
+	requestBuffers pool[requestBuffer]
+	replyBuffers   pool[[]byte]
 )
 
 // take returns nil if there is no spare buffer.
-func (p pool) take() []byte {
-	select {
-	case buffer := <-p:
-		return buffer
-	default:
+func (p *pool[T]) take() *T {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.spare) == 0 {
 		return nil
 	}
+	last := len(p.spare) - 1
+	buffer := p.spare[last]
+	p.spare = p.spare[:last]
+	return buffer
 }
 
-func (p pool) put(buffer []byte) {
-	select {
-	case p <- buffer:
-	default:
+func (p *pool[T]) put(buffer *T) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.spare) < maxSpareBuffers {
+		p.spare = append(p.spare, buffer)
 	}
 }
 
-func takeRequestBuffer() []byte {
-	if buffer := requestBuffers.take(); buffer != nil {
-		return buffer
-	}
-	return make([]byte, headerSize+filewire.MaxMessage)
+// A requestBuffer has an empty request, after room for its header.
+type requestBuffer struct {
+	bytes   []byte
+	request files.Request
+
+	// emptySize is that of the root's pointer and the request.
+	emptySize int
 }
 
-// newRequest starts a request in buffer, after room for its header.
-func newRequest(buffer []byte) (files.Request, error) {
-	_, segment, err := capnp.NewMessage(capnp.SingleSegment(buffer[headerSize:headerSize]))
+func takeRequestBuffer() (*requestBuffer, error) {
+	if b := requestBuffers.take(); b != nil {
+		return b, nil
+	}
+	b := &requestBuffer{bytes: make([]byte, headerSize+filewire.MaxMessage)}
+	return b, b.beginRequest()
+}
+
+func (b *requestBuffer) beginRequest() error {
+	_, segment, err := capnp.NewMessage(capnp.SingleSegment(b.bytes[headerSize:headerSize]))
 	if err != nil {
-		return files.Request{}, err
+		return err
 	}
-	return files.NewRootRequest(segment)
+	b.request, err = files.NewRootRequest(segment)
+	b.emptySize = len(segment.Data())
+	return err
 }
 
-// frame writes the header of a request that newRequest began, and returns the part of buffer that is the message.
-func frame(buffer []byte, request files.Request) ([]byte, error) {
-	size := len(request.Segment().Data())
+// release follows the sending of the request. So the next is begun while fsd works, when that costs no time.
+func (b *requestBuffer) release() {
+	if used := b.request.Segment().Data(); len(used) == b.emptySize {
+		clear(used[wordSize:])
+	} else if b.beginRequest() != nil {
+		return
+	}
+	requestBuffers.put(b)
+}
+
+// frame writes the request's header, and returns the whole message.
+func (b *requestBuffer) frame() ([]byte, error) {
+	size := len(b.request.Segment().Data())
 	if size > filewire.MaxMessage {
 		return nil, syscall.E2BIG
 	}
-	binary.LittleEndian.PutUint32(buffer[lengthOffset:], uint32(size/wordSize))
-	return buffer[:headerSize+size], nil
+	binary.LittleEndian.PutUint32(b.bytes[lengthOffset:], uint32(size/wordSize))
+	return b.bytes[:headerSize+size], nil
 }
 
 // receive reads one reply, into a spare buffer if it is large.
 func (c *connection) receive() (files.Reply, error) {
-	c.Scratch = nil
-	if len(replyBuffers) > 0 && c.nextIsLarge() {
-		c.Scratch = replyBuffers.take()
+	c.Scratch = make([]byte, smallReply) // This too is done while fsd works.
+	if c.nextIsLarge() {
+		if spare := replyBuffers.take(); spare != nil {
+			c.Scratch = *spare
+		}
 	}
 	return link.Receive(c.Wire, files.ReadRootReply)
 }
@@ -96,6 +132,6 @@ func takeData(reply files.Reply, buffer []byte) []byte {
 		return data
 	}
 	size := copy(buffer, data)
-	replyBuffers.put(reply.Segment().Data())
+	replyBuffers.put(new(reply.Segment().Data()))
 	return buffer[:size]
 }

@@ -152,16 +152,16 @@ func (c *Client) Epoch() uint32 {
 // send sends a request to the fsd of an epoch, and returns its connection, or nil if that fsd has gone. With no call
 // to wait for it, the request may be put off.
 func (c *Client) send(epoch uint32, fill Fill, waiting *call) (*connection, error) {
-	buffer := takeRequestBuffer()
-	defer requestBuffers.put(buffer)
-	request, err := newRequest(buffer)
+	buffer, err := takeRequestBuffer()
 	if err != nil {
 		return nil, err
 	}
+	defer buffer.release()
+	request := buffer.request
 	if err := fill(request, epoch); err != nil {
 		return nil, err
 	}
-	message, err := frame(buffer, request)
+	message, err := buffer.frame()
 	if err != nil {
 		return nil, err
 	}

@@ -51,8 +51,8 @@ func (d *Dir) NoteLookup() { d.lookups.Add(1) }
 // NoteMade says that the guest has just made the directory.
 func (d *Dir) NoteMade() { d.madeAt.Store(time.Now().Unix()) }
 
-// NoteWritten says that the kernel lacks the attributes of a file in it.
-func (d *Dir) NoteWritten() { d.madeAt.Store(0) }
+// NoteStale says that the kernel would have to ask about one of its entries.
+func (d *Dir) NoteStale() { d.madeAt.Store(0) }
 
 // WantsAttributes reports whether a page of the listing should have them. Only the first has, until somebody shows an
 // interest, and not even that if the kernel has them already.

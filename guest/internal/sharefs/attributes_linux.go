@@ -44,6 +44,9 @@ func (n *node) Setattr(ctx context.Context, f fs.FileHandle, in *fuse.SetAttrIn,
 	if errno := n.setAttrs(attrs.Apply(in, before, attr.Attr, hostTookIt)); errno != 0 {
 		return errno
 	}
+	if _, hasMode := in.GetMode(); hasMode && n.IsDir() {
+		n.noteStaleInKernel() // The kernel takes a directory's name for stale once its mode is set.
+	}
 	n.noteAttr(attr)
 	out.SetTimeout(n.show(attr, &out.Attr))
 	return 0

@@ -160,8 +160,8 @@ func (n *node) Release(ctx context.Context, open fs.FileHandle) syscall.Errno {
 		n.deferred.Reset()
 		n.share.mappable.Remove(f) // The kernel has waited for what was written through it.
 	}
-	if _, parent := n.Parent(); parent != nil && n.isWritten.Load() {
-		nodeOf(parent).ahead.NoteWritten()
+	if n.isWritten.Load() {
+		n.noteStaleInKernel()
 	}
 	if locks := n.locks.Load(); locks != nil {
 		locks.Release(open)

@@ -24,6 +24,13 @@ func (n *node) listAhead(ctx context.Context, name string) files.Found {
 	return n.ahead.List(n, name, n.share.client.Forget)
 }
 
+// noteStaleInKernel has the next listing of the node's directory bring attributes, which saves the kernel a request.
+func (n *node) noteStaleInKernel() {
+	if _, parent := n.Parent(); parent != nil {
+		nodeOf(parent).ahead.NoteStale()
+	}
+}
+
 // Lookup may give the kernel the attributes of the entry that Readdirent has just returned.
 func (l *listing) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
 	n := l.node
