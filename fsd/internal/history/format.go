@@ -106,19 +106,55 @@ type blockRecord struct {
 	At, Size int64
 }
 
+// A record appends itself as binary.Append would, which is too slow for each of a guest's changes.
 type record interface {
 	fileRecord | nameRecord | blockRecord
+	appendTo(data []byte) []byte
+}
+
+func appendInts(data []byte, values ...int64) []byte {
+	for _, value := range values {
+		data = binary.LittleEndian.AppendUint64(data, uint64(value))
+	}
+	return data
+}
+
+func (s Stamp) appendTo(data []byte) []byte {
+	data = binary.LittleEndian.AppendUint32(data, s.Mode)
+	return appendInts(data, int64(s.Inode), s.Size, s.Modified)
+}
+
+func (r fileRecord) appendTo(data []byte) []byte {
+	data = r.First.appendTo(data)
+	data = r.Last.appendTo(data)
+	return appendInts(data, r.Cut)
+}
+
+func (r nameRecord) appendTo(data []byte) []byte {
+	var hostEdited byte
+	if r.HostEdited {
+		hostEdited = 1
+	}
+	data = appendInts(data, int64(r.Before), int64(r.After))
+	data = append(data, hostEdited)
+	return binary.LittleEndian.AppendUint32(data, r.PathSize)
+}
+
+func (r blockRecord) appendTo(data []byte) []byte {
+	return appendInts(data, int64(r.File), r.Index, r.At, r.Size)
 }
 
 var errDamaged = errors.New("the history is damaged")
 
 // encode returns a whole record.
 func encode[R record](kind uint32, body R, path string) []byte {
-	size := (headerSize + binary.Size(body) + len(path) + recordUnit - 1) / recordUnit * recordUnit
-	// Neither can fail for a struct of numbers.
-	data, _ := binary.Append(make([]byte, 0, size), binary.LittleEndian, header{kind, uint32(size)})
-	data, _ = binary.Append(data, binary.LittleEndian, body)
-	return append(data, path...)[:size]
+	const mostWithoutPath = 3 * recordUnit
+	data := body.appendTo(make([]byte, headerSize, mostWithoutPath+len(path)))
+	data = append(data, path...)
+	size := (len(data) + recordUnit - 1) / recordUnit * recordUnit
+	binary.LittleEndian.PutUint32(data, kind)
+	binary.LittleEndian.PutUint32(data[headerSize/2:], uint32(size))
+	return append(data, make([]byte, size-len(data))...)
 }
 
 // decode returns a record's body, and what follows that.

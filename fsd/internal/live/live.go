@@ -119,12 +119,12 @@ func (p place) keep() error {
 		}
 		return keep(p.record, p.path(), LinkText(target), history.Everything)
 	}
-	file, _, err := p.entry.OpenRegular()
+	fd, _, err := p.entry.OpenRegularFD()
 	if err != nil {
 		return refuseUnrecorded(p.path(), err)
 	}
-	defer file.Close()
-	return keep(p.record, p.path(), tree.Reader(file.Fd()), history.Everything)
+	defer tree.Close(fd)
+	return keep(p.record, p.path(), tree.Reader(fd), history.Everything)
 }
 
 func keep(record *history.Name, path []string, source history.Source, r history.Range) error {

@@ -131,7 +131,7 @@ func (l Location) checkNewName(e tree.Entry) (Location, error) {
 		return l, child.refuse(NoRemedy, paths.ReasonHidden)
 	}
 	folded := paths.Fold(e.Name)
-	if l.IsRepository() || !slices.Contains(paths.RepositorySigns, folded) {
+	if !slices.Contains(paths.RepositorySigns, folded) || l.IsRepository() {
 		return l, nil
 	}
 	after := l.enterWith(folded, append(slices.Clip(l.sides), e.Dir)...)

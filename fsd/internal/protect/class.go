@@ -66,26 +66,24 @@ func (l Location) class(kind uint32) class {
 		return immutable
 	}
 	found := unprotected
-	for _, start := range l.repositories {
-		c := classInGitDir(l.Path[start:], kind)
+	names := paths.FoldAll(l.Path)
+	for _, dir := range l.entered {
+		c := classInGitDir(names[dir.length:], kind)
+		if c == unprotected || !l.isRepositoryAt(dir) {
+			continue
+		}
 		if c == immutable {
 			return immutable
 		}
-		if c != unprotected {
-			found = c
-		}
+		found = c
 	}
 	return found
 }
 
-// classInGitDir classifies a file by its path from a git directory.
-func classInGitDir(path []string, kind uint32) class {
-	if len(path) == 0 {
+// classInGitDir classifies a file by the folded names of its path from a git directory.
+func classInGitDir(names []string, kind uint32) class {
+	if len(names) == 0 {
 		return unprotected
-	}
-	names := make([]string, len(path))
-	for i, name := range path {
-		names[i] = paths.Fold(name)
 	}
 	relative := strings.Join(names, "/")
 	switch {

@@ -70,8 +70,8 @@ type Location struct {
 	rules *Rules
 	Path  []string
 
-	// repositories are the lengths of those prefixes of Path that git would take for a git directory.
-	repositories []int
+	// entered are those prefixes of Path that git would take for a git directory, or that have not been looked at.
+	entered []*enteredDir
 
 	// sides are the descriptors with which the directory at Path was entered.
 	sides []int
@@ -91,15 +91,25 @@ func (l Location) Child(name string) Location {
 // location that is checked. A directory that is to be merged with another is given by a descriptor for each.
 func (l Location) Enter(fds ...int) Location { return l.enterWith("", fds...) }
 
+// EnterLazily is Enter for a directory that stays open for as long as any location under it is used. It is looked at
+// only once an answer depends on that, and for most paths none does.
+func (l Location) EnterLazily(fds ...int) Location {
+	l.sides = fds
+	if l.rules.Protect {
+		dir := &enteredDir{length: len(l.Path), unseen: fds}
+		l.entered = append(slices.Clip(l.entered), dir)
+	}
+	return l
+}
+
 // enterWith is Enter as if the directory had one more entry, whose folded name is added.
 func (l Location) enterWith(added string, fds ...int) Location {
 	l.sides = fds
-	return l.EnterFunc(func(name string) bool {
-		if added == strings.ToLower(name) {
-			return true
-		}
-		return slices.ContainsFunc(fds, func(fd int) bool { return tree.Entry{Dir: fd, Name: name}.Exists() })
-	})
+	return l.EnterFunc(func(name string) bool { return added == strings.ToLower(name) || anyHas(fds, name) })
+}
+
+func anyHas(dirs []int, name string) bool {
+	return slices.ContainsFunc(dirs, func(dir int) bool { return tree.Entry{Dir: dir, Name: name}.Exists() })
 }
 
 // EnterFunc is Enter for a directory that is described by a function, which says whether it holds a name.
@@ -107,10 +117,32 @@ func (l Location) EnterFunc(has func(name string) bool) Location {
 	if !l.rules.Protect || l.IsRepository() {
 		return l
 	}
-	if l.foldedName() == ".git" || looksLikeGitDir(has) {
-		l.repositories = append(slices.Clip(l.repositories), len(l.Path))
+	if isGitDir(l.Path, has) {
+		l.entered = append(slices.Clip(l.entered), &enteredDir{length: len(l.Path), isGitDir: true})
 	}
 	return l
+}
+
+// An enteredDir is the directory at a prefix of a location's path.
+type enteredDir struct {
+	length   int
+	isGitDir bool
+
+	// unseen has its descriptors until isGitDir is known.
+	unseen []int
+}
+
+// isRepositoryAt reports whether git would take a directory on the way to l for a git directory.
+func (l Location) isRepositoryAt(dir *enteredDir) bool {
+	if dir.unseen != nil {
+		dir.isGitDir = isGitDir(l.Path[:dir.length], func(name string) bool { return anyHas(dir.unseen, name) })
+		dir.unseen = nil
+	}
+	return dir.isGitDir
+}
+
+func isGitDir(path []string, has func(name string) bool) bool {
+	return len(path) > 0 && paths.Fold(path[len(path)-1]) == ".git" || looksLikeGitDir(has)
 }
 
 // looksLikeGitDir goes by what a directory holds and not by its name, as git does.
@@ -123,7 +155,11 @@ func looksLikeGitDir(has func(name string) bool) bool {
 }
 
 // IsRepository reports whether git would take the directory at l, which has been entered, for a git directory.
-func (l Location) IsRepository() bool { return slices.Contains(l.repositories, len(l.Path)) }
+func (l Location) IsRepository() bool {
+	return slices.ContainsFunc(l.entered, func(dir *enteredDir) bool {
+		return dir.length == len(l.Path) && l.isRepositoryAt(dir)
+	})
+}
 
 // foldedName returns the last name of the path, in the form by which names are compared.
 func (l Location) foldedName() string {

@@ -82,8 +82,8 @@ func (l Location) checkRepositorySurvives(e tree.Entry) error {
 	}
 	dir := l
 	dir.Path = l.Path[:len(l.Path)-1]
-	isBelowDir := func(length int) bool { return length > len(dir.Path) }
-	dir.repositories = slices.DeleteFunc(slices.Clone(l.repositories), isBelowDir)
+	isBelowDir := func(entered *enteredDir) bool { return entered.length > len(dir.Path) }
+	dir.entered = slices.DeleteFunc(slices.Clone(l.entered), isBelowDir)
 	if !dir.IsRepository() {
 		return nil
 	}

@@ -33,6 +33,9 @@ const memoryBudget = 768 << 20
 // its thread, and then wakes thousands of times a second.
 const yieldInterval = 8
 
+// readAhead is enough to take a small file's write in one read.
+const readAhead = 32 << 10
+
 // A Server serves one guest, one request at a time.
 type Server struct {
 	// mu is held for each request, and while the host's changes are reported.
@@ -105,8 +108,9 @@ func (s *Server) Serve(conn io.ReadWriter, mark uint64) error {
 	buffered := struct {
 		io.Reader
 		io.Writer
-	}{bufio.NewReader(conn), conn}
+	}{bufio.NewReaderSize(conn, readAhead), conn}
 	wire := link.NewWire(buffered, filewire.MaxMessage)
+	wire.Scratch = make([]byte, filewire.MaxMessage) // Nothing of a request outlasts its answer.
 	isWatching := s.watches.watcher != nil
 	err := link.Send(wire, files.NewRootHello, func(hello files.Hello) error {
 		hello.SetEpoch(s.fs.Epoch)
@@ -145,7 +149,7 @@ func (s *Server) serve(wire *link.Wire, request files.Request) error {
 		return err
 	}
 	message, err := link.Build(files.NewRootReply, func(reply files.Reply) error {
-		if isChange(request) {
+		if isChange(request) && request.Which() != files.Request_Which_close {
 			s.fs.BeginRequest(request.MayHold())
 		}
 		err := s.answer(request, reply)

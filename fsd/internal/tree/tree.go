@@ -126,16 +126,25 @@ func (e Entry) Create(mode uint32) (*os.File, error) {
 
 // OpenRegular opens a regular file for reading. It fails with ESTALE if the entry is anything else.
 func (e Entry) OpenRegular() (*os.File, *Stat, error) {
-	fd, err := e.Open(unix.O_RDONLY, 0)
+	fd, stat, err := e.OpenRegularFD()
 	if err != nil {
 		return nil, nil, err
+	}
+	return os.NewFile(uintptr(fd), e.Name), stat, nil
+}
+
+// OpenRegularFD is OpenRegular for a caller that needs only the descriptor.
+func (e Entry) OpenRegularFD() (int, *Stat, error) {
+	fd, err := e.Open(unix.O_RDONLY, 0)
+	if err != nil {
+		return NoFD, nil, err
 	}
 	stat, err := Fstat(fd)
 	if err != nil || stat.Kind() != File {
 		Close(fd)
-		return nil, nil, unix.ESTALE
+		return NoFD, nil, unix.ESTALE
 	}
-	return os.NewFile(uintptr(fd), e.Name), stat, nil
+	return fd, stat, nil
 }
 
 // ReadLink returns a symlink's target.

@@ -196,9 +196,18 @@ func (d *Dir) enterToChange() error {
 			return err
 		}
 	}
-	d.Location = d.Location.Enter(d.Upper, d.Held)
+	if d.staysOpen() {
+		d.Location = d.Location.EnterLazily(d.Upper, d.Held)
+	} else {
+		d.Location = d.Location.Enter(d.Upper, d.Held)
+	}
 	return nil
 }
+
+// maxOpenDepth bounds the directories that a walk keeps open behind it.
+const maxOpenDepth = 16
+
+func (d *Dir) staysOpen() bool { return len(d.Location.Path) <= maxOpenDepth }
 
 // WithDir calls use with the directory that n stands for. It fails with ESTALE if that is no longer where it was.
 func (n *Node) WithDir(purpose Purpose, use func(*Dir) error) error {
@@ -239,7 +248,11 @@ func (n *Node) withDirAt(path []string, purpose Purpose, use func(*Dir) error) e
 	}
 	for _, name := range path {
 		child, err := d.OpenChild(name, purpose)
-		d.Close()
+		if d.staysOpen() {
+			defer d.Close()
+		} else {
+			d.Close()
+		}
 		if err != nil {
 			return staleIfMissing(err)
 		}

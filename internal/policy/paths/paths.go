@@ -63,7 +63,7 @@ func ParseGlobs(texts ...string) (Globs, error) {
 		if syntaxErr != nil || trimmed == "" || glob[0] == "." || glob[0] == ".." || text[0] == '!' {
 			return nil, fmt.Errorf("%q is not a glob such as node_modules, '.env*' or config/*.key", text)
 		}
-		foldInto(glob, glob)
+		glob = FoldAll(glob)
 		if !strings.Contains(trimmed, "/") {
 			glob = []string{"**", glob[0]}
 		}
@@ -72,11 +72,13 @@ func ParseGlobs(texts ...string) (Globs, error) {
 	return globs, nil
 }
 
-// foldInto leaves the slice to its caller, so that Cover can keep one on the stack. fsd calls that for each request.
-func foldInto(folded, names []string) {
-	for i, name := range names {
+// FoldAll returns a path with each name folded.
+func FoldAll(path []string) []string {
+	folded := make([]string, len(path))
+	for i, name := range path {
 		folded[i] = Fold(name)
 	}
+	return folded
 }
 
 // Quote returns the glob for just that path.
@@ -89,8 +91,7 @@ func (g Globs) Cover(path []string) bool {
 	if len(g) == 0 {
 		return false
 	}
-	folded := make([]string, len(path))
-	foldInto(folded, path)
+	folded := FoldAll(path)
 	return slices.ContainsFunc(g, func(glob []string) bool { return covers(glob, folded) })
 }
 
@@ -142,8 +143,9 @@ func covers(glob, names []string) bool {
 const wildcards = `*?[\`
 
 func matches(pattern, name string) bool {
-	// Most names differ from most patterns in the first byte.
-	if pattern != "" && name != "" && pattern[0] != name[0] && !strings.Contains(wildcards, pattern[:1]) {
+	// Most names differ from most patterns in the first byte or the last.
+	if pattern != "" && name != "" &&
+		(rulesOut(pattern[0], name[0]) || rulesOut(pattern[len(pattern)-1], name[len(name)-1])) {
 		return false
 	}
 	if !strings.ContainsAny(pattern, wildcards) {
@@ -195,4 +197,13 @@ func mustParseGlobs(texts ...string) Globs {
 		panic(err)
 	}
 	return globs
+}
+
+// rulesOut reports whether a byte at one end of a pattern stands for itself, and the name has another there.
+func rulesOut(inPattern, inName byte) bool {
+	switch inPattern {
+	case inName, '*', '?', '[', ']', '\\':
+		return false
+	}
+	return true
 }
