@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quoll/internal/fusedev"
+	"quoll/internal/ipc/agentwire"
 	"quoll/internal/spin"
 )
 
@@ -47,7 +49,7 @@ func serveNothing(args []string) error {
 		if err := unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0, 0, 0); err != nil {
 			return err
 		}
-		return unix.Exec("/proc/self/exe", os.Args, os.Environ())
+		return unix.Exec("/proc/self/exe", os.Args, append(os.Environ(), "GODEBUG=asyncpreemptoff=1"))
 	}
 	runtime.UnlockOSThread()
 	port, err := unix.Open(args[1], unix.O_RDWR|unix.O_NONBLOCK, 0)
@@ -78,6 +80,9 @@ func serveNothing(args []string) error {
 		return err
 	}
 	runtime.GOMAXPROCS(processors)
+	if arguments, _ := os.ReadFile("/proc/cmdline"); strings.Contains(string(arguments), agentwire.EmulatedArgument) {
+		spin.StayOnOneCPU()
+	}
 	device.KeepReading()
 	for {
 		_ = unix.Pause() // It returns at each signal.

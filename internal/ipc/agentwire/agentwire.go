@@ -38,6 +38,9 @@ const (
 // VsockArgument on the kernel's command line says that the wires are vsock connections to the host.
 const VsockArgument = "quoll.vsock"
 
+// EmulatedArgument on the kernel's command line says that one thread of the host runs the guest's CPUs in turns.
+const EmulatedArgument = "quoll.emulated"
+
 // LargeFramesArgument on the kernel's command line lets the guest send packets of guestnet.SendMTU.
 const LargeFramesArgument = "quoll.largeframes"
 

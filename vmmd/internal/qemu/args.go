@@ -34,6 +34,9 @@ func chooseBoard(config settings.Vmmd) board {
 		b.kernelArgs += " " + agentwire.LargeFramesArgument
 	}
 	emulated := config.Accel == "tcg"
+	if emulated {
+		b.kernelArgs += " " + agentwire.EmulatedArgument
+	}
 	switch {
 	case config.Architecture == "arm64" && emulated:
 		// Real pointer authentication and wide vectors only slow the emulator.
