@@ -100,6 +100,7 @@ var fileGuards = []Guard{
 	{"a repository's place", "git-remotes", Markers{"fsd": {"repository-place"}}},
 	{"the host's config.lock", "git-remotes", Markers{"fsd": {"host-config-lock"}}},
 	{"open files that have moved", "moved-files", Markers{"fsd": {"open-files-that-have-moved"}}},
+	{"directories that fsd keeps open", "moved-files", Markers{"fsd": {"kept-directories"}}},
 	{"a file's other names", "moved-files", Markers{"fsd": {"file-other-names"}}},
 	{"other VMs' roots", "other-writers", Markers{"fsd": {"other-vms-roots"}}},
 	{"taking turns", "other-writers", Markers{"fsd": {"taking-turns"}}},

@@ -48,6 +48,8 @@ type Server struct {
 	buffer    []byte
 	onEvent   func(audit.Event)
 
+	willClearTrails bool
+
 	// window is the descriptor of files.capnp's window, or tree.NoFD.
 	window int
 
@@ -75,6 +77,7 @@ func NewServer(shares []vfs.Share, onEvent func(audit.Event)) (*Server, error) {
 		if err := prune.Layer(fs, root); err != nil {
 			return nil, err
 		}
+		addTrail(root.Share)
 	}
 	s.fs = &live.FS{FS: fs, OnHold: func(share *vfs.Share, refusal *protect.Refusal) {
 		target := path.Join(share.Label, refusal.Path)
@@ -111,6 +114,7 @@ func (s *Server) Serve(conn io.ReadWriter, mark uint64) error {
 	}{bufio.NewReaderSize(conn, readAhead), conn}
 	wire := link.NewWire(buffered, filewire.MaxMessage)
 	wire.Scratch = make([]byte, filewire.MaxMessage) // Nothing of a request outlasts its answer.
+	defer s.clearTrails()
 	isWatching := s.watches.watcher != nil
 	err := link.Send(wire, files.NewRootHello, func(hello files.Hello) error {
 		hello.SetEpoch(s.fs.Epoch)
@@ -155,6 +159,7 @@ func (s *Server) serve(wire *link.Wire, request files.Request) error {
 		err := s.answer(request, reply)
 		// This comes before the reply is sent, so that a guest which does not read it holds up no other VM.
 		s.fs.EndRequest()
+		s.clearTrailsLater()
 		if refusal, ok := errors.AsType[*protect.Refusal](err); ok {
 			target := path.Join(s.labelOf(request), refusal.Path)
 			s.onEvent(audit.Event{Kind: audit.EventDeny, Target: target, Reason: refusal.Reason})

@@ -23,9 +23,12 @@ type Dir struct {
 
 	// Held is the directory in the share's Held, or tree.NoFD. If only that has it, Upper is tree.NoFD.
 	Held int
+
+	// isOnTrail says that Upper is a descriptor of the share's Trail.
+	isOnTrail bool
 }
 
-// A Purpose says what a directory is opened for. Only a change needs to know which directories above are repositories.
+// A Purpose says what a directory is opened for. Only a change may need to know which ones above are repositories.
 type Purpose bool
 
 // The two purposes.
@@ -73,9 +76,13 @@ func (d *Dir) LayerEntry(name string) tree.Entry {
 
 // Close is for a Dir from OpenChild. It leaves the descriptors of a share's root open, since they are the share's.
 func (d *Dir) Close() {
-	if len(d.Location.Path) > 0 {
-		tree.Close(d.Upper, d.Lower, d.Held)
+	if len(d.Location.Path) == 0 {
+		return
 	}
+	if !d.isOnTrail {
+		tree.Close(d.Upper)
+	}
+	tree.Close(d.Lower, d.Held)
 }
 
 // Find returns the entry that the guest sees under a name.
@@ -117,9 +124,14 @@ func (d *Dir) findHeldOrHost(name string) (tree.Entry, *tree.Stat, error) {
 
 // OpenChild opens a directory in d. Its Node is still d's.
 func (d *Dir) OpenChild(name string, purpose Purpose) (*Dir, error) {
+	const byTrail = false
+	return d.openChild(name, purpose, byTrail)
+}
+
+func (d *Dir) openChild(name string, purpose Purpose, byTrail bool) (*Dir, error) {
 	child := &Dir{Share: d.Share, Location: d.Location.Child(name), Node: d.Node}
 	child.Upper, child.Lower, child.Held = tree.NoFD, tree.NoFD, tree.NoFD
-	err := d.openSides(child, name, purpose)
+	err := d.openSides(child, name, d.openUpper(child, name, purpose, byTrail))
 	if err == nil && purpose == ToChange {
 		err = child.enterToChange()
 	}
@@ -130,12 +142,8 @@ func (d *Dir) OpenChild(name string, purpose Purpose) (*Dir, error) {
 	return child, nil
 }
 
-// openSides gives child its descriptors. It succeeds if the guest sees a directory on either side.
-func (d *Dir) openSides(child *Dir, name string, purpose Purpose) error {
-	upper, upperErr := d.openUpper(name, purpose)
-	if upperErr == nil {
-		child.Upper = upper
-	}
+// openSides gives child its other descriptors. It succeeds if the guest sees a directory on either side.
+func (d *Dir) openSides(child *Dir, name string, upperErr error) error {
 	if d.Share.Held != nil {
 		return d.openHeldSide(child, name, upperErr)
 	}
@@ -160,13 +168,23 @@ func (d *Dir) openSides(child *Dir, name string, purpose Purpose) error {
 }
 
 // openUpper saves the rootlock from opening the directory again, if it can.
-func (d *Dir) openUpper(name string, purpose Purpose) (int, error) {
-	if purpose == ToChange && d.Share.Rules.Protect {
-		if fd, err := d.upperEntry(name).OpenDirToRead(); err == nil {
-			return fd, nil
+func (d *Dir) openUpper(child *Dir, name string, purpose Purpose, byTrail bool) (err error) {
+	e := d.upperEntry(name)
+	if byTrail {
+		child.Upper, err = d.Share.Trail.Next(e)
+		if err == nil {
+			child.isOnTrail = true
+			return nil
 		}
 	}
-	return d.upperEntry(name).OpenDir()
+	if purpose == ToChange && d.Share.Rules.Protect {
+		child.Upper, err = e.OpenDirToRead()
+		if err == nil {
+			return nil
+		}
+	}
+	child.Upper, err = e.OpenDir()
+	return err
 }
 
 func (d *Dir) openHeldSide(child *Dir, name string, hostErr error) error {
@@ -208,94 +226,3 @@ func (d *Dir) enterToChange() error {
 const maxOpenDepth = 16
 
 func (d *Dir) staysOpen() bool { return len(d.Location.Path) <= maxOpenDepth }
-
-// WithDir calls use with the directory that n stands for. It fails with ESTALE if that is no longer where it was.
-func (n *Node) WithDir(purpose Purpose, use func(*Dir) error) error {
-	if n.Kind != tree.Dir {
-		return unix.ENOTDIR
-	}
-	return n.withDirAt(n.Path(), purpose, func(d *Dir) error {
-		if err := n.checkIs(d.FD()); err != nil {
-			return err
-		}
-		return use(d)
-	})
-}
-
-// WithDirAt calls use with whatever directory is at a path. Its Node is the share's root.
-func (s *Share) WithDirAt(path []string, purpose Purpose, use func(*Dir) error) error {
-	return s.root.withDirAt(path, purpose, use)
-}
-
-// withDirAt calls use with whatever directory is at a path in n's share.
-func (n *Node) withDirAt(path []string, purpose Purpose, use func(*Dir) error) error {
-	if len(path) > maxDepth {
-		return unix.ENAMETOOLONG
-	}
-	share := n.Share
-	d := &Dir{Share: share, Location: share.Rules.Root(), Node: n, Upper: share.FD, Lower: tree.NoFD, Held: tree.NoFD}
-	if share.Held != nil {
-		d.Held = share.Held.Upper
-	}
-	if share.Layer != nil {
-		d.Upper = share.Layer.Upper
-		d.Lower = share.FD
-	}
-	if purpose == ToChange {
-		if err := d.enterToChange(); err != nil {
-			return err
-		}
-	}
-	for _, name := range path {
-		child, err := d.OpenChild(name, purpose)
-		if d.staysOpen() {
-			defer d.Close()
-		} else {
-			d.Close()
-		}
-		if err != nil {
-			return staleIfMissing(err)
-		}
-		d = child
-	}
-	defer d.Close()
-	return use(d)
-}
-
-// WithName is WithDir for a request that also carries a name, which it checks first.
-func (n *Node) WithName(name []byte, purpose Purpose, use func(d *Dir, name string) error) error {
-	if err := tree.CheckName(string(name)); err != nil {
-		return err
-	}
-	return n.WithDir(purpose, func(d *Dir) error { return use(d, string(name)) })
-}
-
-// WithEntry calls use with where n is, having checked that it is still there. A share's root is "." in itself.
-func (n *Node) WithEntry(purpose Purpose, use func(d *Dir, e tree.Entry, stat *tree.Stat) error) error {
-	parent, name := n.Parent, n.Name
-	if parent == nil {
-		parent, name = n, "."
-	}
-	return parent.WithDir(purpose, func(d *Dir) error {
-		find := d.Find
-		if n.Parent == nil {
-			find = d.FindEvenHidden
-		}
-		e, stat, err := find(name)
-		if err != nil {
-			return staleIfMissing(err)
-		}
-		if d.identify(e, stat) != n.identity {
-			return unix.ESTALE
-		}
-		return use(d, e, stat)
-	})
-}
-
-// staleIfMissing turns "it is not where it was" into ESTALE, on which the guest's kernel looks the path up again.
-func staleIfMissing(err error) error {
-	if tree.IsMissing(err) {
-		return unix.ESTALE
-	}
-	return err
-}

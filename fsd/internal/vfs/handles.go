@@ -169,7 +169,7 @@ func (fs *FS) release(h *Handle) error {
 	if slices.ContainsFunc(n.handles, func(other *Handle) bool { return other.FD == h.FD }) {
 		return nil // Another handle has the same descriptor.
 	}
-	fs.forgetLocks(h.FD)
+	fs.lockedRanges.Forget(h.FD)
 	return unix.Close(h.FD)
 }
 

@@ -42,25 +42,8 @@ func (fs *FS) LockRange(h *Handle, l lockset.Lock) error {
 	if err := h.checkLock(l); err != nil {
 		return err
 	}
-	before := fs.lockedRanges[h.FD]
-	after := before.With(l)
-	count := fs.lockedRangeCount - len(before) + len(after)
-	if count > fs.Limits.LockedRanges {
-		return unix.ENOLCK
-	}
-	if err := tree.LockRange(h.FD, l); err != nil {
-		return err
-	}
-	fs.lockedRanges[h.FD] = after
-	fs.lockedRangeCount = count
-	return nil
+	return fs.lockedRanges.Lock(h.FD, l, fs.Limits.LockedRanges)
 }
 
 // LockedRanges returns how many ranges count against Limits.LockedRanges.
-func (fs *FS) LockedRanges() int { return fs.lockedRangeCount }
-
-// forgetLocks is for a descriptor that is being closed.
-func (fs *FS) forgetLocks(fd int) {
-	fs.lockedRangeCount -= len(fs.lockedRanges[fd])
-	delete(fs.lockedRanges, fd)
-}
+func (fs *FS) LockedRanges() int { return fs.lockedRanges.Count() }

@@ -149,7 +149,7 @@ func (fs *FS) Follow(n *Node, d *Dir, e tree.Entry) error {
 	}
 	// Nothing may be changed through an old descriptor, even if the copy cannot be opened.
 	for old := range reopened {
-		fs.forgetLocks(old)
+		fs.lockedRanges.Forget(old)
 		tree.Close(old)
 	}
 	return nil

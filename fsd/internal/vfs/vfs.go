@@ -18,10 +18,11 @@ import (
 	"quoll/fsd/internal/layer"
 	"quoll/fsd/internal/protect"
 	"quoll/fsd/internal/quota"
+	"quoll/fsd/internal/rangelocks"
 	"quoll/fsd/internal/rootlock"
+	"quoll/fsd/internal/trail"
 	"quoll/fsd/internal/tree"
 	"quoll/internal/ipc/filewire"
-	"quoll/internal/lockset"
 	"quoll/internal/membudget"
 )
 
@@ -38,6 +39,9 @@ type Share struct {
 	// History has what the changes destroyed. This package only reads the one, and does not use the other.
 	Held    *layer.Layer
 	History *history.Recorder
+
+	// Trail, if there is one, keeps directories open between requests. Whoever sets it must clear it in time.
+	Trail *trail.Trail
 
 	// Label starts each path in a report of a refusal.
 	Label string
@@ -104,24 +108,19 @@ type FS struct {
 	handles    map[uint64]*Handle
 	onDrop     func(*Node)
 
-	checked checkedFile
-
-	// lockedRanges mirrors the kernel's locks, so that they can be counted. It goes by descriptor, since two handles
-	// can share one.
-	lockedRanges     map[int]lockset.Set
-	lockedRangeCount int
+	checked      checkedFile
+	lockedRanges rangelocks.Table
 }
 
 // New returns an FS that knows only the shares' roots. It calls onDrop with each node as that ceases to exist.
 func New(shares []Share, onDrop func(*Node)) (*FS, error) {
 	fs := &FS{
-		Epoch:        rand.Uint32() | 1,
-		Limits:       defaultLimits,
-		byID:         map[uint64]*Node{},
-		byIdentity:   map[identity]*Node{},
-		handles:      map[uint64]*Handle{},
-		onDrop:       onDrop,
-		lockedRanges: map[int]lockset.Set{},
+		Epoch:      rand.Uint32() | 1,
+		Limits:     defaultLimits,
+		byID:       map[uint64]*Node{},
+		byIdentity: map[identity]*Node{},
+		handles:    map[uint64]*Handle{},
+		onDrop:     onDrop,
 	}
 	fs.Quota.Unlinked = fs.unlinkedLayerFiles
 	for i, share := range shares {
