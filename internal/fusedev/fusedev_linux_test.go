@@ -132,17 +132,23 @@ func (f stuckFS) Lookup(<-chan struct{}, *fuse.InHeader, string, *fuse.EntryOut)
 	return fuse.ENOENT
 }
 
-func TestAnAnswerThatWaitsForAnotherRequestGetsIt(t *testing.T) {
+// serveOnSocket returns what stands for the kernel.
+func serveOnSocket(t *testing.T, fs fuse.RawFileSystem) *os.File {
+	t.Helper()
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	require.NoError(t, err)
 	require.NoError(t, unix.SetNonblock(fds[0], true))
 	kernel := os.NewFile(uintptr(fds[0]), "kernel")
-	defer kernel.Close()
+	t.Cleanup(func() { require.NoError(t, kernel.Close()) })
 	_, err = unix.Dup(fds[0]) // The readers outlast the test, and must not see an end.
 	require.NoError(t, err)
 	require.NoError(t, kernel.SetDeadline(time.Now().Add(time.Minute)))
-	newTestDevice(stuckFS{fuse.NewDefaultRawFileSystem(), make(chan struct{})}, fds[1]).KeepReading()
+	newTestDevice(fs, fds[1]).KeepReading()
+	return kernel
+}
 
+func TestAnAnswerThatWaitsForAnotherRequestGetsIt(t *testing.T) {
+	kernel := serveOnSocket(t, stuckFS{fuse.NewDefaultRawFileSystem(), make(chan struct{})})
 	const rounds = 3
 	opcodes := []uint32{opUnlink, opUnlink, opUnlink, opLookup, opLookup, opLookup}
 	for range rounds {
@@ -156,4 +162,28 @@ func TestAnAnswerThatWaitsForAnotherRequestGetsIt(t *testing.T) {
 		}
 		time.Sleep(3 * stallTime) // The watch ends meanwhile, and the next round must start another.
 	}
+}
+
+// forgetfulFS reports each node that is forgotten.
+type forgetfulFS struct {
+	fuse.RawFileSystem
+	counts chan uint64
+}
+
+func (f forgetfulFS) Forget(_, count uint64) { f.counts <- count }
+
+func TestEveryForgetIsPassedOnThoughNoRequestFollows(t *testing.T) {
+	const forgets = 2*maxForgets + 1
+	fs := forgetfulFS{fuse.NewDefaultRawFileSystem(), make(chan uint64, forgets)}
+	kernel := serveOnSocket(t, fs)
+	for count := range uint64(forgets) {
+		_, err := kernel.Write(newRequest(opForget, 1, binary.NativeEndian.AppendUint64(nil, count)))
+		require.NoError(t, err)
+	}
+	require.Eventually(t, func() bool { return len(fs.counts) == forgets }, time.Minute, time.Millisecond)
+	seen := map[uint64]bool{}
+	for range forgets {
+		seen[<-fs.counts] = true
+	}
+	require.Len(t, seen, forgets)
 }

@@ -44,6 +44,9 @@ func (r *Registry) filesWithLostLocks() []File {
 	current := r.client.Epoch()
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if len(r.epochs) == 0 {
+		return nil // Each change comes here, and even a loop over nothing is slow under emulation.
+	}
 	var lost []File
 	for t, epoch := range r.epochs {
 		if epoch != current {

@@ -75,7 +75,7 @@ func newConnection(d *device) *connection {
 
 // receiveHello sets the connection's epoch. With a mark, it first skips what earlier fsds have left.
 func (c *connection) receiveHello(mark helloMark) (files.Hello, error) {
-	if mark != nil {
+	if mark != 0 {
 		if err := c.skipTo(mark); err != nil {
 			return files.Hello{}, err
 		}

@@ -62,18 +62,22 @@ func FillChange(r files.Request, in *fuse.SetAttrInCommon) error {
 	if err != nil {
 		return err
 	}
-	mode, hasMode := in.GetMode()
-	change.SetHasMode(hasMode)
-	change.SetMode(uint16(mode))
-	size, hasSize := in.GetSize()
-	change.SetHasSize(hasSize)
-	change.SetSize(size)
-	atime, hasAtime := in.GetATime()
-	change.SetHasAtime(hasAtime)
-	change.SetAtime(atime.UnixNano())
-	mtime, hasMtime := in.GetMTime()
-	change.SetHasMtime(hasMtime)
-	change.SetMtime(mtime.UnixNano())
+	if mode, hasMode := in.GetMode(); hasMode {
+		change.SetHasMode(true)
+		change.SetMode(uint16(mode))
+	}
+	if size, hasSize := in.GetSize(); hasSize {
+		change.SetHasSize(true)
+		change.SetSize(size)
+	}
+	if atime, hasAtime := in.GetATime(); hasAtime {
+		change.SetHasAtime(true)
+		change.SetAtime(atime.UnixNano())
+	}
+	if mtime, hasMtime := in.GetMTime(); hasMtime {
+		change.SetHasMtime(true)
+		change.SetMtime(mtime.UnixNano())
+	}
 	return nil
 }
 

@@ -1,7 +1,7 @@
 package fsdclient
 
 import (
-	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
 	"os"
@@ -21,13 +21,18 @@ const pollMilliseconds = 20
 // replyTime is longer than fsd takes to answer most requests. The port is polled for that long before a wait.
 const replyTime = 400 * time.Microsecond
 
-// A helloMark is the bytes that only a Hello has.
-type helloMark []byte
+// A helloMark is the word that only a Hello has. Zero stands for none.
+type helloMark uint64
 
 // begins reports whether one read from a serial port starts with a Hello. No read has the bytes of two fsds.
 func (m helloMark) begins(read []byte) bool {
 	const longerThanHello = 64
-	return m != nil && bytes.Contains(read[:min(len(read), longerThanHello)], m)
+	for at := 0; m != 0 && at+wordSize <= min(len(read), longerThanHello); at += wordSize {
+		if binary.LittleEndian.Uint64(read[at:]) == uint64(m) {
+			return true
+		}
+	}
+	return false
 }
 
 // A device is a port, for as long as one fsd is at its other end. A write that blocked would outlast that fsd and go on

@@ -2,7 +2,6 @@ package fsdclient
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"log"
 	"os"
@@ -61,7 +60,7 @@ type reconnector struct {
 	helloTimeout time.Duration
 
 	last *device   // nil until an fsd has sent its Hello
-	mark helloMark // nil if each fsd has a socket of its own
+	mark helloMark // zero if each fsd has a socket of its own
 }
 
 // connect ends the last connection, and waits for the next fsd.
@@ -70,7 +69,7 @@ func (r *reconnector) connect() *connection {
 		r.last.end()
 	}
 	var c *connection
-	if r.mark != nil {
+	if r.mark != 0 {
 		c = r.reuse(r.last.fd)
 	} else {
 		c = r.reopen()
@@ -86,14 +85,14 @@ func (r *reconnector) reopen() *connection {
 	}
 	for {
 		c := newConnection(&device{fd: r.open()})
-		hello, err := c.receiveHello(nil)
+		hello, err := c.receiveHello(0)
 		if err != nil {
 			log.Print("the file wire closed: ", err)
 			_ = unix.Close(c.device.fd) // Nothing was written.
 			continue
 		}
-		if r.serial && hello.Mark() != 0 { // Zeros would match almost any message.
-			r.mark = binary.LittleEndian.AppendUint64(nil, hello.Mark())
+		if r.serial {
+			r.mark = helloMark(hello.Mark())
 		}
 		return c
 	}
