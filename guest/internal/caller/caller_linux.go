@@ -48,7 +48,7 @@ const (
 // Of returns the call that a thread is in.
 func Of(thread uint32) Call {
 	for range maxTries {
-		state, err := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", thread))
+		state, err := readState(thread)
 		if err != nil {
 			break
 		}
@@ -58,6 +58,19 @@ func Of(thread uint32) Call {
 		time.Sleep(retryInterval)
 	}
 	return Call{}
+}
+
+// readState takes fewer system calls than os.ReadFile, which matters to a walk of a whole tree.
+func readState(thread uint32) ([]byte, error) {
+	fd, err := unix.Open(fmt.Sprintf("/proc/%d/syscall", thread), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	const longerThanState = 256
+	state := make([]byte, longerThanState)
+	size, err := unix.Read(fd, state)
+	return state[:max(size, 0)], err
 }
 
 // parse takes the call's number, and then its arguments.
