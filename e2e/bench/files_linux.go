@@ -30,7 +30,7 @@ func (b *bench) statuses() error {
 	if err != nil {
 		return err
 	}
-	for _, count := range []int{5_000} {
+	for _, count := range []int{5_000, 50_000} {
 		name := fmt.Sprint("repo", count)
 		if err := b.commitSources("share/"+name, count); err != nil {
 			return err

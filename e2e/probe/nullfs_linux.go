@@ -81,7 +81,7 @@ func serveNothing(args []string) error {
 	}
 	runtime.GOMAXPROCS(processors)
 	if arguments, _ := os.ReadFile("/proc/cmdline"); strings.Contains(string(arguments), agentwire.EmulatedArgument) {
-		spin.StayOnOneCPU()
+		device.SuitEmulator()
 	}
 	device.KeepReading()
 	for {

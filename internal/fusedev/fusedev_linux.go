@@ -45,6 +45,7 @@ type Device struct {
 
 	taken     atomic.Uint64 // requests
 	isWatched atomic.Bool
+	burst     burst
 
 	// wake reaches one of the spares, which are readers with nothing to do.
 	wake   chan struct{}
@@ -70,6 +71,9 @@ func New(fd int, fs fuse.RawFileSystem, options *fuse.MountOptions) (*Device, er
 		wake:     make(chan struct{}),
 	}, nil
 }
+
+// SuitEmulator is for a guest whose CPUs run in turns. It must come before KeepReading.
+func (d *Device) SuitEmulator() { d.burst.onChange = process.noteBurst }
 
 // KeepReading starts a reader unless one is waiting. That begins the serving of the mount. An answer that is about to
 // wait for another request should call it too, or it waits for stallTime.
@@ -115,7 +119,9 @@ func (d *Device) serve() {
 			r.passOnForgets()
 		} else if answer := r.answer(r.in[:size]); len(answer) > 0 {
 			_, _ = unix.Write(fd, answer) // It fails only if the caller has been killed.
-			spin.Pause()                  // The caller has yet to make its next request.
+			if d.burst.isOn.Load() {
+				spin.Pause() // The caller has yet to make its next request.
+			}
 		}
 		if !d.hasReader.Swap(true) {
 			continue
@@ -168,8 +174,9 @@ func (d *Device) noteRequest() {
 // watch starts a reader if all are stuck. It returns once the mount is idle.
 func (d *Device) watch() {
 	for {
-		taken := d.taken.Load()
+		taken, began := d.taken.Load(), time.Now()
 		time.Sleep(stallTime)
+		d.burst.notePeriod(d.taken.Load()-taken, time.Since(began))
 		if taken != d.taken.Load() {
 			continue
 		}

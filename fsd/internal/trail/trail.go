@@ -1,6 +1,6 @@
 // Package trail keeps open the directories on the way to a guest's last change, since the next is mostly beside it.
-// It saves opening them, and no check: each walk looks every name up again, and takes a kept descriptor only if the name
-// still leads to that directory. It distrusts the directories, which others may move between any two calls.
+// It saves opening them, and no check: each walk looks every name up again, and takes a kept descriptor only if the
+// name still leads to that directory. It distrusts the directories, which others may move between any two calls.
 package trail
 
 import (

@@ -40,6 +40,9 @@ type Config struct {
 	// SharesLocks has the nodes serve locks. Otherwise the kernel keeps those to itself.
 	SharesLocks bool
 
+	// IsEmulated says that the CPUs run in turns.
+	IsEmulated bool
+
 	// MaxData bounds one read or write.
 	MaxData int
 }
@@ -72,6 +75,9 @@ func New(root fs.InodeEmbedder, config Config) (*Mount, error) {
 	m.Device, err = fusedev.New(device, raw, &options.MountOptions)
 	if err != nil {
 		return nil, err
+	}
+	if config.IsEmulated {
+		m.SuitEmulator()
 	}
 	m.KeepReading()
 	m.Root, err = unix.OpenTree(unix.AT_FDCWD, config.Path, unix.OPEN_TREE_CLOEXEC)

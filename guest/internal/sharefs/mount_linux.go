@@ -21,11 +21,13 @@ import (
 	"quoll/guest/internal/fsdclient"
 	"quoll/guest/internal/fusemount"
 	"quoll/guest/internal/mappings"
+	"quoll/guest/internal/port"
 	"quoll/guest/internal/privatedir"
 	"quoll/guest/internal/privatemount"
 	"quoll/guest/internal/replay"
 	"quoll/guest/internal/sidecar"
 	"quoll/guest/internal/writebehind"
+	"quoll/internal/ipc/agentwire"
 	"quoll/schemas/agent"
 )
 
@@ -109,6 +111,7 @@ func (s *share) mount(config agent.Share, rootID uint64) error {
 		RootInode:   attr.Ino,
 		IsFile:      attr.Mode&syscall.S_IFMT == syscall.S_IFREG,
 		SharesLocks: s.sharesLocks,
+		IsEmulated:  port.HasKernelArgument(agentwire.EmulatedArgument),
 		MaxData:     s.client.Window.MaxData(),
 	})
 	if err != nil {

@@ -18,10 +18,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"quoll/guest/internal/port"
 	"quoll/guest/internal/sharefs"
-	"quoll/internal/ipc/agentwire"
-	"quoll/internal/spin"
 	"quoll/schemas/agent"
 )
 
@@ -122,9 +119,6 @@ func Main() {
 	debug.SetGCPercent(200)
 	// Other programs need the shares until they have ended.
 	signal.Ignore(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
-	if port.HasKernelArgument(agentwire.EmulatedArgument) {
-		spin.StayOnOneCPU()
-	}
 	fmt.Print(started)
 	if err := mount(); err != nil {
 		fmt.Print(err)
