@@ -8,8 +8,8 @@ import (
 
 const searchOnly = unix.O_RDONLY
 
-// KeepAccessTime does nothing, since macOS has no such flag.
-const KeepAccessTime = 0
+// keepAccessTime does nothing, since macOS has no such flag.
+const keepAccessTime = 0
 
 var renameFlags = map[files.Rename]uint32{
 	files.Rename_replace: 0, files.Rename_keep: unix.RENAME_EXCL, files.Rename_exchange: unix.RENAME_SWAP,

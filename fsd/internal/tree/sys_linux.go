@@ -9,8 +9,8 @@ import (
 // searchOnly opens a directory that may be passed through but not listed.
 const searchOnly = unix.O_PATH
 
-// KeepAccessTime opens a file so that reading it changes none of its times.
-const KeepAccessTime = unix.O_NOATIME
+// keepAccessTime opens a file so that reading it changes none of its times.
+const keepAccessTime = unix.O_NOATIME
 
 var renameFlags = map[files.Rename]uint{
 	files.Rename_replace: 0, files.Rename_keep: unix.RENAME_NOREPLACE, files.Rename_exchange: unix.RENAME_EXCHANGE,

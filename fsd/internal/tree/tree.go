@@ -109,6 +109,15 @@ func (e Entry) Open(flags int, mode uint32) (int, error) {
 	return unix.Openat(e.Dir, e.Name, flags|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, Permissions(mode))
 }
 
+// OpenKeepingTimes is Open for a file that exists. Reading it changes none of its times, if it is the user's own.
+func (e Entry) OpenKeepingTimes(flags int) (int, error) {
+	fd, err := e.Open(flags|keepAccessTime, 0)
+	if errors.Is(err, unix.EPERM) {
+		return e.Open(flags, 0)
+	}
+	return fd, err
+}
+
 // OpenDir opens a directory only to reach what is in it, so on Linux it need not be readable.
 func (e Entry) OpenDir() (int, error) { return e.Open(searchOnly|unix.O_DIRECTORY, 0) }
 
@@ -135,7 +144,7 @@ func (e Entry) OpenRegular() (*os.File, *Stat, error) {
 
 // OpenRegularFD is OpenRegular for a caller that needs only the descriptor.
 func (e Entry) OpenRegularFD() (int, *Stat, error) {
-	fd, err := e.Open(unix.O_RDONLY, 0)
+	fd, err := e.OpenKeepingTimes(unix.O_RDONLY)
 	if err != nil {
 		return NoFD, nil, err
 	}

@@ -92,10 +92,7 @@ func (fs *FS) openDescriptor(h *Handle, access files.Access) error {
 	}
 	open := func(e tree.Entry, check protect.ContentCheck) error {
 		// fsd reads a file to check or fill the guest's cache, which is no access of the guest's.
-		fd, err := e.Open(openFlags(access)|tree.KeepAccessTime, 0)
-		if errors.Is(err, unix.EPERM) { // Only its owner may ask for that.
-			fd, err = e.Open(openFlags(access), 0)
-		}
+		fd, err := e.OpenKeepingTimes(openFlags(access))
 		if errors.Is(err, unix.EACCES) && h.WriteOnly && check == nil {
 			fd, err = e.Open(unix.O_WRONLY, 0)
 		}

@@ -37,7 +37,9 @@ func (l *listing) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (
 	if n.isPrivate {
 		return n.lookUpPrivate(ctx, name, out)
 	}
-	if l.found == nil && n.ahead.WantsAttributes(l.offset == 0) {
+	if l.found == nil && !n.ahead.WantsAttributes(l.offset == 0) {
+		l.found = map[string]files.Found{}
+	} else if l.found == nil {
 		names := listahead.Page(name, l.rest)
 		reply, _ := n.call(fsdclient.MayRetry, fsdclient.FillLookupAll(names)) // With an error, none is found.
 		l.takeFound(names, reply)

@@ -53,10 +53,10 @@ func (l *listing) Readdirent(context.Context) (*fuse.DirEntry, syscall.Errno) {
 		}
 		return nil, 0
 	}
-	entry := l.rest[0]
+	entry := &l.rest[0] // The library only reads it.
 	l.rest = l.rest[1:]
 	l.returnedAny = true
-	return &entry, 0
+	return entry, 0
 }
 
 // load reads the directory whole at its start, and leaves that with the node for the requests that follow.
@@ -105,7 +105,7 @@ func (l *listing) readAll() (entries []fuse.DirEntry, errno syscall.Errno) {
 
 // withPrivateEntries adds the directory's private entries to the host's, and drops those of the host's that they hide.
 func (n *node) withPrivateEntries(host []fuse.DirEntry) []fuse.DirEntry {
-	private := n.privateEntries()
+	private, place := n.privateEntries(), n.place()
 	isHidden := func(e fuse.DirEntry) bool {
 		if e.Name == "." || e.Name == ".." {
 			return false
@@ -113,7 +113,7 @@ func (n *node) withPrivateEntries(host []fuse.DirEntry) []fuse.DirEntry {
 		if slices.ContainsFunc(private, func(p fuse.DirEntry) bool { return p.Name == e.Name }) {
 			return true
 		}
-		return n.matchesPatterns(e.Name)
+		return place != nil && place.MatchesPatterns(e.Name)
 	}
 	return append(slices.DeleteFunc(host, isHidden), private...)
 }
