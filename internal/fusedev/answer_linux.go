@@ -13,21 +13,22 @@ import (
 
 // These are from linux/fuse.h.
 const (
-	opLookup    = 1
-	opForget    = 2
-	opGetAttr   = 3
-	opSetAttr   = 4
-	opUnlink    = 10
-	opOpen      = 14
-	opRead      = 15
-	opWrite     = 16
-	opRelease   = 18
-	opFsync     = 20
-	opGetXAttr  = 22
-	opFsyncDir  = 30
-	opSetLkw    = 33
-	opCreate    = 35
-	opInterrupt = 36
+	opLookup      = 1
+	opForget      = 2
+	opGetAttr     = 3
+	opSetAttr     = 4
+	opUnlink      = 10
+	opOpen        = 14
+	opRead        = 15
+	opWrite       = 16
+	opRelease     = 18
+	opFsync       = 20
+	opGetXAttr    = 22
+	opFsyncDir    = 30
+	opSetLkw      = 33
+	opCreate      = 35
+	opInterrupt   = 36
+	opBatchForget = 42
 )
 
 const (
@@ -54,9 +55,6 @@ type reader struct {
 
 	// data is the argument of Writev.
 	data [1][]byte
-
-	// forgets have been read, and are still to be passed on.
-	forgets []forget
 }
 
 func newReader(d *Device) *reader {
@@ -87,7 +85,10 @@ func (r *reader) answer(request []byte) []byte {
 		return r.finish(header, size, fs.Lookup(nil, header, unix.ByteSliceToString(rest), out))
 	case opForget:
 		in, _ := view[fuse.ForgetIn](request)
-		r.putOffForget(forget{node: header.NodeId, count: in.Nlookup})
+		r.device.putOffForget(forget{node: header.NodeId, count: in.Nlookup})
+		return nil
+	case opBatchForget:
+		r.putOffForgets(rest)
 		return nil
 	case opGetAttr:
 		in, _ := view[fuse.GetAttrIn](request)
@@ -125,6 +126,16 @@ func (r *reader) answer(request []byte) []byte {
 		r.device.KeepReading()
 	}
 	return r.askLibrary(request)
+}
+
+// putOffForgets takes a struct fuse_batch_forget_in, and the forgets that follow it.
+func (r *reader) putOffForgets(batch []byte) {
+	in, rest := view[struct{ count, _ uint32 }](batch)
+	for range in.count {
+		var next *forget
+		next, rest = view[forget](rest)
+		r.device.putOffForget(*next)
+	}
 }
 
 func (r *reader) write(request []byte) []byte {

@@ -46,6 +46,7 @@ type Device struct {
 	taken     atomic.Uint64 // requests
 	isWatched atomic.Bool
 	burst     burst
+	forgets   forgetQueue
 
 	// wake reaches one of the spares, which are readers with nothing to do.
 	wake   chan struct{}
@@ -102,7 +103,7 @@ func (d *Device) serve() {
 	r := newReader(d)
 	defer r.close()
 	for {
-		maySleep := len(r.forgets) == 0
+		maySleep := d.forgets.length.Load() == 0
 		fd, size, err := d.read(r.in, maySleep)
 		if errors.Is(err, unix.ENODEV) {
 			return // The mount has gone. hasReader stays set, so that no other is started.
@@ -116,7 +117,7 @@ func (d *Device) serve() {
 			d.KeepReading()
 		}
 		if size == 0 {
-			r.passOnForgets()
+			d.passOnForgets()
 		} else if answer := r.answer(r.in[:size]); len(answer) > 0 {
 			_, _ = unix.Write(fd, answer) // It fails only if the caller has been killed.
 			if d.burst.isOn.Load() {
@@ -126,7 +127,7 @@ func (d *Device) serve() {
 		if !d.hasReader.Swap(true) {
 			continue
 		}
-		r.passOnForgets()
+		d.passOnForgets()
 		if !d.waitAsSpare() {
 			return
 		}

@@ -111,7 +111,7 @@ func TestTheShortWayAnswersAsTheLibraryDoes(t *testing.T) {
 		want, wantArguments := slices.Clone(r.askLibrary(request)), fs.last
 		fs.last = 0
 		require.Equal(t, string(want), string(r.answer(request)))
-		r.passOnForgets()
+		r.device.passOnForgets()
 		require.Equal(t, wantArguments, fs.last)
 	})
 }
@@ -170,16 +170,30 @@ type forgetfulFS struct {
 	counts chan uint64
 }
 
-func (f forgetfulFS) Forget(_, count uint64) { f.counts <- count }
+func (f forgetfulFS) Forget(node, count uint64) {
+	if node == 7 {
+		f.counts <- count
+	}
+}
 
 func TestEveryForgetIsPassedOnThoughNoRequestFollows(t *testing.T) {
 	const forgets = 2*maxForgets + 1
 	fs := forgetfulFS{fuse.NewDefaultRawFileSystem(), make(chan uint64, forgets)}
 	kernel := serveOnSocket(t, fs)
+	const inBatch = maxForgets + 2
+	batch := binary.NativeEndian.AppendUint64(nil, 0)
+	binary.NativeEndian.PutUint32(batch, inBatch)
 	for count := range uint64(forgets) {
+		if count < inBatch {
+			batch = binary.NativeEndian.AppendUint64(batch, 7)
+			batch = binary.NativeEndian.AppendUint64(batch, count)
+			continue
+		}
 		_, err := kernel.Write(newRequest(opForget, 1, binary.NativeEndian.AppendUint64(nil, count)))
 		require.NoError(t, err)
 	}
+	_, err := kernel.Write(newRequest(opBatchForget, 1, batch))
+	require.NoError(t, err)
 	require.Eventually(t, func() bool { return len(fs.counts) == forgets }, time.Minute, time.Millisecond)
 	seen := map[uint64]bool{}
 	for range forgets {

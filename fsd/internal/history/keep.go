@@ -18,6 +18,9 @@ var Everything = From(0)
 // From returns the Range from an offset to the file's end.
 func From(offset int64) Range { return Range{Start: offset, End: math.MaxInt64} }
 
+// maxUnsearched is the size up to which a file is not worth searching for holes.
+const maxUnsearched = 64 << 10
+
 // A Source is a file's contents.
 type Source interface {
 	io.ReaderAt
@@ -51,7 +54,7 @@ func (n *Name) Keep(source Source, r Range) error {
 	start := r.Start / BlockSize * BlockSize
 	cuts := r.End == math.MaxInt64
 	for offset := start; offset < min(r.End, f.Cut); offset += BlockSize {
-		if cuts {
+		if cuts && f.Cut > maxUnsearched {
 			next, found := source.NextData(offset)
 			if !found || next >= f.Cut {
 				break

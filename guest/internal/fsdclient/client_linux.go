@@ -196,6 +196,13 @@ func (c *Client) register(epoch uint32, waiting *call) (*connection, uint32) {
 // Call makes a request and returns the reply. It fails with EIO if fill fails, or if fsd died with a request that
 // cannot be repeated, which then may or may not have been carried out.
 func (c *Client) Call(retry Retry, fill Fill) (files.Reply, syscall.Errno) {
+	return c.call(retry, fill, nil)
+}
+
+// A Waiter has work that can be done while fsd is waited for.
+type Waiter interface{ UseWait() }
+
+func (c *Client) call(retry Retry, fill Fill, waiter Waiter) (files.Reply, syscall.Errno) {
 	for range maxTries {
 		waiting := &call{}
 		conn, err := c.send(c.Epoch(), fill, waiting)
@@ -206,6 +213,9 @@ func (c *Client) Call(retry Retry, fill Fill) (files.Reply, syscall.Errno) {
 			continue // Nothing was sent.
 		}
 		c.news.calls.Add(1)
+		if waiter != nil {
+			waiter.UseWait()
+		}
 		c.await(conn, waiting)
 		if waiting.reply.IsValid() {
 			return waiting.reply, syscall.Errno(waiting.reply.Errno())

@@ -56,13 +56,13 @@ type Version uint64
 func (c *Client) Version(scope Scope) Version { return Version(c.news.versions[scope].Load()) }
 
 // Change is Call for a request that may change a node, and that may be held. It also returns the Version that the
-// reply describes, or zero if something else has changed meanwhile.
-func (c *Client) Change(scope Scope, retry Retry, fill Fill) (files.Reply, Version, syscall.Errno) {
+// reply describes, or zero if something else has changed meanwhile. waiter may be nil.
+func (c *Client) Change(scope Scope, retry Retry, fill Fill, waiter Waiter) (files.Reply, Version, syscall.Errno) {
 	before := c.news.advance(scope)
-	reply, errno := c.Call(retry, func(r files.Request, epoch uint32) error {
+	reply, errno := c.call(retry, func(r files.Request, epoch uint32) error {
 		r.SetMayHold(true)
 		return fill(r, epoch)
-	})
+	}, waiter)
 	if after := c.news.advance(scope); after == before+1 {
 		return reply, Version(after), errno
 	}

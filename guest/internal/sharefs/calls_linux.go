@@ -38,7 +38,7 @@ func (n *node) change(ctx context.Context, retry fsdclient.Retry, fill fsdclient
 		r.SetThread(caller.ThreadOf(ctx))
 		return fill(r, epoch)
 	}
-	reply, version, errno := n.share.client.Change(n.scope(), retry, aboutNode)
+	reply, version, errno := n.share.client.Change(n.scope(), retry, aboutNode, n.share)
 	if errno != 0 {
 		return reply, errno
 	}
@@ -48,6 +48,13 @@ func (n *node) change(ctx context.Context, retry fsdclient.Retry, fill fsdclient
 		n.noteRecent(n.share.attrOf(reply), version)
 	}
 	return reply, 0
+}
+
+// UseWait makes a share a fsdclient.Waiter.
+func (s *share) UseWait() {
+	if mounted := s.mounted.Load(); mounted != nil {
+		mounted.UseWait()
+	}
 }
 
 // changeName makes a request that makes, removes or moves a name. others are the nodes that it changes too.

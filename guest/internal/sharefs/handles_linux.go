@@ -144,7 +144,7 @@ func (f *file) change(thread uint32, fill func(files.Request) error) (files.Repl
 		}
 		r.SetHandle(f.handleFor(epoch))
 		return fill(r)
-	})
+	}, nil)
 	return reply, errno
 }
 
