@@ -102,7 +102,7 @@ func (f *nullFS) roundTrip() fuse.Status {
 		size, _ := unix.Read(f.port, answer[:]) // It fails while there is none.
 		return size > 0
 	}
-	for !spin.Until(time.Millisecond, hasCome) {
+	for !spin.UntilHost(time.Millisecond, hasCome) {
 		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(f.port), Events: unix.POLLIN}}, -1) // The next read tells.
 	}
 	return fuse.OK

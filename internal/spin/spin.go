@@ -11,12 +11,19 @@ import (
 var hasOtherCPU = runtime.NumCPU() > 1
 
 // Until calls isDone until that reports true or the time is up, and returns its last answer. It calls it at least once.
-func Until(limit time.Duration, isDone func() bool) bool {
+// It is for what another of the guest's CPUs is to do.
+func Until(limit time.Duration, isDone func() bool) bool { return poll(limit, isDone, Pause) }
+
+// UntilHost is Until for what the host is to do. It gives an emulator's other CPUs no turn, so the interrupts for a
+// request and for its reply are taken as one, afterwards.
+func UntilHost(limit time.Duration, isDone func() bool) bool { return poll(limit, isDone, func() {}) }
+
+func poll(limit time.Duration, isDone func() bool, between func()) bool {
 	if isDone() {
 		return true
 	}
 	for began := time.Now(); hasOtherCPU && time.Since(began) < limit; {
-		Pause()
+		between()
 		if isDone() {
 			return true
 		}

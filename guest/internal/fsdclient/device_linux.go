@@ -64,7 +64,7 @@ func (d *device) transfer(events int16, call func(int, []byte) (int, error), dat
 	for !d.ended.Load() {
 		var n int
 		var err error
-		spin.Until(replyTime, func() bool {
+		spin.UntilHost(replyTime, func() bool {
 			n, err = call(d.fd, data)
 			return err != unix.EAGAIN //nolint:errorlint // It is a bare Errno.
 		})
