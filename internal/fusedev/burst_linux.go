@@ -8,11 +8,13 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"quoll/internal/spin"
 )
 
 // An emulator runs the CPUs in turns, and empties a CPU's caches at each switch of address space. So while requests
-// come in a burst, the server keeps all its threads on one CPU, and gives the caller's CPU its turn after each answer.
-// Both would be slow beside a program that keeps a CPU busy, which would take those turns. It also ends the burst.
+// come in a burst, the server keeps all its threads on one CPU, and gives the caller's CPU its turn after each answer
+// and no sooner. That would be slow beside a program that keeps a CPU busy, but such a program also ends the burst.
 
 const (
 	// A burst begins once requests have come less than burstGap apart for burstPeriods of the watch.
@@ -64,6 +66,7 @@ var process confinement
 func (c *confinement) noteBurst(isOn bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	defer func() { spin.OthersAreIdle.Store(c.bursts > 0) }()
 	if !isOn {
 		c.bursts--
 		if c.bursts == 0 {

@@ -4,6 +4,7 @@ package spin
 
 import (
 	"runtime"
+	"sync/atomic"
 	"time"
 )
 
@@ -14,9 +15,17 @@ var hasOtherCPU = runtime.NumCPU() > 1
 // It is for what another of the guest's CPUs is to do.
 func Until(limit time.Duration, isDone func() bool) bool { return poll(limit, isDone, Pause) }
 
-// UntilHost is Until for what the host is to do. It gives an emulator's other CPUs no turn, so the interrupts for a
-// request and for its reply are taken as one, afterwards.
-func UntilHost(limit time.Duration, isDone func() bool) bool { return poll(limit, isDone, func() {}) }
+// OthersAreIdle is set while an emulator's other CPUs are thought to have nothing to do but wait for this process.
+var OthersAreIdle atomic.Bool
+
+// UntilHost is Until for what the host is to do. It gives idle CPUs no turn, so that they take the interrupts for a
+// request and for its reply as one, afterwards.
+func UntilHost(limit time.Duration, isDone func() bool) bool {
+	if OthersAreIdle.Load() {
+		return poll(limit, isDone, func() {})
+	}
+	return Until(limit, isDone)
+}
 
 func poll(limit time.Duration, isDone func() bool, between func()) bool {
 	if isDone() {
