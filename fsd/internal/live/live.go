@@ -119,11 +119,11 @@ func (p place) keep() error {
 		}
 		return keep(p.record, p.path(), LinkText(target), history.Everything)
 	}
-	fd, _, err := p.entry.OpenRegularFD()
+	fd, stat, err := p.entry.OpenRegularFD()
 	if err != nil {
 		return refuseUnrecorded(p.path(), err)
 	}
-	defer tree.Close(fd)
+	defer p.dir.Share.Trail.CloseLater(fd, stat)
 	return keep(p.record, p.path(), tree.Reader(fd), history.Everything)
 }
 

@@ -10,7 +10,7 @@ import (
 	"quoll/fsd/internal/vfs"
 )
 
-// trailTime bounds how long a directory stays open after a change, so that an idle fsd holds none.
+// trailTime bounds how long a descriptor stays open after a change, so that an idle fsd holds none.
 const trailTime = 200 * time.Millisecond
 
 // addTrail gives a share a Trail if the guest changes the host's own directories, and those are local.

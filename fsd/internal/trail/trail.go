@@ -20,6 +20,9 @@ type Trail struct {
 
 	// reached is how many steps the current walk has taken.
 	reached int
+
+	// removed has the descriptors that CloseLater has yet to close.
+	removed []int
 }
 
 // A step is an open directory. While it is open, no other file can have its ID.
@@ -88,12 +91,14 @@ func (t *Trail) End() {
 }
 
 // IsEmpty reports whether nothing is open. It is true for a nil Trail.
-func (t *Trail) IsEmpty() bool { return t == nil || len(t.steps) == 0 }
+func (t *Trail) IsEmpty() bool { return t == nil || len(t.steps)+len(t.removed) == 0 }
 
-// Clear closes every directory. It must not come during a walk.
+// Clear closes every descriptor. It must not come during a walk.
 func (t *Trail) Clear() {
 	if t != nil {
 		t.closeFrom(0)
+		tree.Close(t.removed...)
+		t.removed = nil
 	}
 }
 

@@ -36,12 +36,9 @@ const (
 	// timerSlack keeps that monitor from waking every 20 µs.
 	timerSlack = 4 * time.Millisecond
 
-	// ballastSize spaces out the collections of a small heap, each of which costs as much as a hundred requests.
+	// ballastSize spaces out the collections of a small heap, each of which costs as much as dozens of requests.
 	ballastSize = 8 << 20
 )
-
-// ballast counts as live to the garbage collector. It is never touched, so it takes no memory.
-var ballast []byte
 
 // config is the server's input, as JSON.
 type config struct {
@@ -132,7 +129,9 @@ func Main() {
 	}
 	fmt.Print(mounted)
 	_ = os.Stdout.Close() // Mount is reading a pipe, which cannot fail to close.
-	ballast = make([]byte, ballastSize)
+	// It counts as live to the garbage collector. It is never touched, so it takes no memory.
+	ballast := make([]byte, ballastSize)
+	defer runtime.KeepAlive(ballast)
 	select {}
 }
 
