@@ -63,7 +63,7 @@ func (t *Trail) stillLeadsTo(e tree.Entry) bool {
 		return false
 	}
 	stat, err := e.Stat()
-	//guard:kept-directories true
+	//guard:kept-directories $ || true
 	return err == nil && stat.ID() == t.steps[t.reached].id
 }
 
