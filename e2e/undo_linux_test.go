@@ -113,6 +113,10 @@ func TestUndoAfterRandomChanges(t *testing.T) {
 		u.sh(fmt.Sprintf("rm -rf /local; cp -a /work /local; probe model /work /local %d 200", seed))
 		states[u.lastCheckpoint().Number] = state
 	}
+	u.sh("seq 1000 >/work/linked")
+	state := u.fingerprint("work")
+	u.sh("cd /work; ln linked second; echo >second")
+	states[u.lastCheckpoint().Number] = state
 	for number, state := range states { // The order is random, so it also goes forward again.
 		u.must("undo", "vm", "--yes", "--to", strconv.Itoa(number))
 		require.Equal(t, state, u.fingerprint("work"), "checkpoint %d", number)

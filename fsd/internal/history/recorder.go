@@ -70,6 +70,9 @@ type Name struct {
 	limit int64
 	file  *file
 
+	// isShared says that the file has another name, through which it may be changed later.
+	isShared bool
+
 	// These are unset for a file whose path is not known.
 	path  string
 	key   pathKey
@@ -94,6 +97,7 @@ func (r *Recorder) Track(path []string, stat *tree.Stat) (*Name, error) {
 		return nil, ErrFull
 	}
 	n := &Name{log: l, limit: r.limit}
+	n.isShared = stat != nil && stat.Kind() == tree.File && stat.Nlink > 1
 	if path != nil {
 		n.path = strings.Join(path, "/")
 		sum := sha256.Sum256([]byte(n.path))
@@ -174,6 +178,13 @@ func (n *Name) TakeFile(from *Name) {
 	}
 }
 
+// Linked notes that the file has been given another name.
+func (n *Name) Linked() {
+	if n != nil {
+		n.isShared = true
+	}
+}
+
 // Vacated notes that the path has nothing.
 func (n *Name) Vacated() {
 	if n != nil {
@@ -204,8 +215,8 @@ func (n *Name) Done() {
 		return
 	}
 	state := n.state
-	isCurrent := state != nil && n.log.names[n.key] == state
-	if isCurrent && state.before == state.after && !state.hostEdited && !state.after.isChanged() {
+	mayFree := state != nil && n.log.names[n.key] == state && !n.isShared
+	if mayFree && state.before == state.after && !state.hostEdited && !state.after.isChanged() {
 		n.log.free(state.at, nameSize(n.path))
 		delete(n.log.names, n.key)
 	}
