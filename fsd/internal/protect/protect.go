@@ -142,7 +142,7 @@ func (l Location) isRepositoryAt(dir *enteredDir) bool {
 }
 
 func isGitDir(path []string, has func(name string) bool) bool {
-	return len(path) > 0 && paths.Fold(path[len(path)-1]) == ".git" || looksLikeGitDir(has)
+	return Location{Path: path}.foldedName() == ".git" || looksLikeGitDir(has)
 }
 
 // looksLikeGitDir goes by what a directory holds and not by its name, as git does.

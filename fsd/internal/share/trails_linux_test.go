@@ -68,10 +68,7 @@ func TestAGitDirectoryIsKnownAtAnyDepth(t *testing.T) {
 
 func TestAnIdleServerKeepsNoDirectoryOpen(t *testing.T) {
 	g := newGuest(t)
-	share := g.server.fs.Roots[writable-1].Share
-	if share.Trail == nil {
-		t.Skip("the temporary directory is on a remote file system")
-	}
+	require.NotNil(t, g.server.fs.Roots[writable-1].Share.Trail, "TMPDIR must be on a local file system")
 	folder := g.node(writable, "folder")
 	isOpen := func() bool {
 		descriptors, err := os.ReadDir("/proc/self/fd")
