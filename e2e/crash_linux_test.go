@@ -21,7 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"quoll/e2e/internal/crash"
+	"quoll/internal/testbed/crash"
 )
 
 var crashSeed = flag.Uint64("crash-seed", 1, "chooses the sample of crash checks, and their times")
