@@ -72,6 +72,16 @@ func TestUndoOfALiveShare(t *testing.T) {
 		assert.Equal(u, "?? notes\nfirst\n", u.hostSh("app", "git status --short; git log --format=%s"))
 		before = u.fingerprint("app")
 	})
+	u.run("a change through one hard link is undone under all", func(u *user) {
+		u.hostSh("app", "ln notes src/linked")
+		linked := u.fingerprint("app")
+		run(u, "echo guest >>notes; chmod 444 notes; rm notes")
+		r := undo(u, "--yes")
+		assert.Zero(u, r.status, r.stderr)
+		assert.Regexp(u, `revert +src/linked\n`, r.stderr)
+		assert.Equal(u, linked, u.fingerprint("app"))
+		u.hostSh("app", "rm src/linked")
+	})
 	u.run("a full checkpoint refuses to lose more", func(u *user) {
 		r := run(u, "rm large", "--undo-size", "1M")
 		assert.Contains(u, r.stderr, "--undo-size")
@@ -106,6 +116,7 @@ func TestUndoAfterRandomChanges(t *testing.T) {
 	for _, name := range []string{"a/a/a", "a/a/b", "a/b", "a/c/d", "b/a", "b/b/c", "c"} {
 		u.write("work/"+name, strings.Repeat(name, 300_000))
 	}
+	u.hostSh("work", "ln a/b b/c; ln c a/c/a")
 	u.bootWithProbe("--share", "work:/work:rw")
 	states := map[int]string{}
 	for seed := range rounds(4, 40) {

@@ -213,14 +213,11 @@ struct Undo $Go.name("UndoMsg") {
   as @1 :UInt32;
   # The checkpoint that is to record the undo. With zero, nothing is changed.
 
-  resumes @2 :Bool;
-  # An earlier try at the same undo was cut off.
+  protect @2 :List(Text);
+  unprotect @3 :List(Text);
+  layerBytes @4 :Int64;
 
-  protect @3 :List(Text);
-  unprotect @4 :List(Text);
-  layerBytes @5 :Int64;
-
-  onlyLists @6 :Bool;
+  onlyLists @5 :Bool;
   # The answers are ChangedFiles instead, and nothing is changed.
 }
 

@@ -164,7 +164,6 @@ var UndoCodec = link.NewCodec[Undo](UndoMsg_TypeID, NewRootUndoMsg)
 type Undo struct {
 	To         uint32   `capnp:"to"`
 	As         uint32   `capnp:"as"`
-	Resumes    bool     `capnp:"resumes"`
 	Protect    []string `capnp:"protect"`
 	Unprotect  []string `capnp:"unprotect"`
 	LayerBytes int64    `capnp:"layerBytes"`

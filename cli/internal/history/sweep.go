@@ -67,7 +67,7 @@ func resume(m vm.Manager, h historystore.History) error {
 	if err := locked.ResumeUndo(); err != nil {
 		return err
 	}
-	if _, err := carryOut(context.Background(), m, locked, true); err != nil {
+	if _, err := carryOut(context.Background(), m, locked); err != nil {
 		return err
 	}
 	report.Say(report.Escape(fmt.Sprintf("finished an undo of %s that was cut off", locked.Record.Share.Host)))

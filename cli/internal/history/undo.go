@@ -115,7 +115,7 @@ func goBack(ctx context.Context, m vm.Manager, h historystore.History, to int, s
 		return err
 	}
 	replaced := locked.Record.Undoing.As
-	steps, err := carryOut(context.WithoutCancel(ctx), m, locked, false)
+	steps, err := carryOut(context.WithoutCancel(ctx), m, locked)
 	if err != nil {
 		return err
 	}
@@ -139,9 +139,9 @@ func goBack(ctx context.Context, m vm.Manager, h historystore.History, to int, s
 }
 
 // carryOut does the undo that the record names. If the job fails, that undo is given up, and can be run again.
-func carryOut(ctx context.Context, m vm.Manager, h *historystore.Locked, resumes bool) ([]fsdjob.Change, error) {
+func carryOut(ctx context.Context, m vm.Manager, h *historystore.Locked) ([]fsdjob.Change, error) {
 	undo, owner := *h.Record.Undoing, h.Record.Owner
-	request := fsdjob.Undo{To: uint32(undo.To), As: uint32(undo.As), Resumes: resumes}
+	request := fsdjob.Undo{To: uint32(undo.To), As: uint32(undo.As)}
 	steps, err := runJob(ctx, m, h.History, owner, request)
 	event := audit.Event{Kind: audit.EventChange, Target: owner.Share.Host, Reason: fmt.Sprint("undo --to ", undo.To)}
 	if err != nil {

@@ -8,6 +8,9 @@
 // A log has one record for each path that was changed, which says what file was there before and after, and one for
 // each of those files. Only the blocks that were overwritten or removed are kept. So a move copies nothing, an append
 // copies nothing, and neither does any change to a file that the guest made during the checkpoint.
+//
+// A record is marked before its change is made, and the mark is taken off with the result. So a mark that has stayed
+// shows which change was under way when an fsd was killed.
 package history
 
 import (
@@ -87,6 +90,12 @@ type fileRecord struct {
 
 	// Cut is where the file stops sharing its contents with Last. From there on, a block that is not kept is zeros.
 	Cut int64
+
+	// HasOtherNames says that it was changed in place while it had a name that the log may lack, such as a hard link.
+	HasOtherNames bool
+
+	// IsChanging says that a change in place has begun, which Last may lack.
+	IsChanging bool
 }
 
 // A nameRecord is followed by its path.
@@ -95,7 +104,11 @@ type nameRecord struct {
 
 	// HostEdited says that Before is what the host put in the place of an earlier change of the guest's.
 	HostEdited bool
-	PathSize   uint32
+
+	// IsChanging says that the path may have got another file than After, or none.
+	IsChanging bool
+
+	PathSize uint32
 }
 
 type blockRecord struct {
@@ -119,6 +132,13 @@ func appendInts(data []byte, values ...int64) []byte {
 	return data
 }
 
+func appendBool(data []byte, value bool) []byte {
+	if value {
+		return append(data, 1)
+	}
+	return append(data, 0)
+}
+
 func (s Stamp) appendTo(data []byte) []byte {
 	data = binary.LittleEndian.AppendUint32(data, s.Mode)
 	return appendInts(data, int64(s.Inode), s.Size, s.Modified)
@@ -127,16 +147,15 @@ func (s Stamp) appendTo(data []byte) []byte {
 func (r fileRecord) appendTo(data []byte) []byte {
 	data = r.First.appendTo(data)
 	data = r.Last.appendTo(data)
-	return appendInts(data, r.Cut)
+	data = appendInts(data, r.Cut)
+	data = appendBool(data, r.HasOtherNames)
+	return appendBool(data, r.IsChanging)
 }
 
 func (r nameRecord) appendTo(data []byte) []byte {
-	var hostEdited byte
-	if r.HostEdited {
-		hostEdited = 1
-	}
 	data = appendInts(data, int64(r.Before), int64(r.After))
-	data = append(data, hostEdited)
+	data = appendBool(data, r.HostEdited)
+	data = appendBool(data, r.IsChanging)
 	return binary.LittleEndian.AppendUint32(data, r.PathSize)
 }
 

@@ -23,8 +23,14 @@ func FuzzReadLog(f *testing.F) {
 	}, nil))
 	f.Fuzz(func(t *testing.T, log []byte) {
 		past := &Past{Paths: map[string][]Change{}}
-		if past.readLog(1, bytes.NewReader(log), bytes.NewReader(log)) != nil {
+		if past.readLog(bytes.NewReader(log), bytes.NewReader(log), 0) != nil {
 			return
+		}
+		past.joinVersions()
+		past.joinChanges()
+		past.findLinked()
+		for _, path := range past.Unfinished() {
+			past.Finish(path, stamp)
 		}
 		for path := range past.Paths {
 			require.True(t, filepath.IsLocal(path), "%q", path)
@@ -64,7 +70,7 @@ func TestAFileCanBeReadAsItWasAtEachCheckpoint(t *testing.T) {
 				change(rt, recorder, file, place.Draw(rt, "offset"), rapid.Bool().Draw(rt, "truncates"), clock)
 			}
 		}
-		defer recorder.log.close()
+		defer recorder.Close()
 		for i, want := range versions {
 			require.True(rt, bytes.Equal(want, readPast(rt, int(dir.Fd()), i+1, file)), "checkpoint %d", i+1)
 		}
@@ -79,7 +85,7 @@ func change(t *rapid.T, recorder *Recorder, file *os.File, offset int64, truncat
 		return &found
 	}
 	recorder.Refresh()
-	name, err := recorder.Track([]string{"file"}, stat())
+	name, err := recorder.TrackContents([]string{"file"}, stat())
 	require.NoError(t, err)
 	defer name.Done()
 	if truncates {

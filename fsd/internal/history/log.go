@@ -133,6 +133,7 @@ func (l *log) saveName(state *nameState, path string) error {
 		Before:     state.before.id(),
 		After:      state.after.id(),
 		HostEdited: state.hostEdited,
+		IsChanging: state.isChanging,
 		PathSize:   uint32(len(path)),
 	}
 	return l.save(&state.at, encode(nameKind, body, path), true)

@@ -18,15 +18,24 @@ type Past struct {
 	// Paths has what happened at each path, in order.
 	Paths map[string][]Change
 
+	// Linked has the first version of each file that was changed in place while it may have had names that Paths
+	// lacks. A file is there again if the host has edited it in between.
+	Linked []*File
+
 	files []*File
 	data  []*os.File
+
+	// unfinished has, by inode, the last versions that an fsd was changing in place when its log ended.
+	unfinished map[uint64]*File
 }
 
 // A Change is what became of one path in one log. Either file is nil for none.
 type Change struct {
-	Checkpoint    int
 	Before, After *File
 	HostEdited    bool
+
+	isChanging bool
+	end        logEnd
 }
 
 // A File is a file as it was first seen in one log, and what became of it.
@@ -34,9 +43,13 @@ type File struct {
 	fileRecord
 	blocks map[int64]blockRecord
 	data   io.ReaderAt
+	end    logEnd
 
 	// next is the same file where it was next seen, as this one was left.
 	next *File
+
+	// linked is the version in Past.Linked that this one is or follows, if any.
+	linked *File
 }
 
 // Read reads the checkpoints from a number on.
@@ -55,15 +68,9 @@ func Read(history, from int) (*Past, error) {
 			return nil, err
 		}
 	}
-	later := map[Stamp]*File{}
-	for _, f := range slices.Backward(p.files) {
-		if f.Last.Kind() != tree.Dir {
-			f.next = later[f.Last]
-		}
-		if f.First != (Stamp{}) {
-			later[f.First] = f
-		}
-	}
+	p.joinVersions()
+	p.joinChanges()
+	p.findLinked()
 	return p, nil
 }
 
@@ -90,11 +97,11 @@ func (p *Past) readCheckpoint(history, checkpoint int) error {
 			return err
 		}
 		p.data = append(p.data, data)
-		records, _, err := recordsEntry.OpenRegular()
+		records, stat, err := recordsEntry.OpenRegular()
 		if err != nil {
 			return err
 		}
-		err = p.readLog(checkpoint, records, data)
+		err = p.readLog(records, data, logEnd(stat.Mtim.Nano()))
 		_ = records.Close() // It was only read.
 		if err != nil {
 			return err
@@ -109,7 +116,7 @@ type parsedLog struct {
 	blocks []blockRecord
 }
 
-func (p *Past) readLog(checkpoint int, records io.Reader, data io.ReaderAt) error {
+func (p *Past) readLog(records io.Reader, data io.ReaderAt, end logEnd) error {
 	l := parsedLog{files: map[id]*File{}, names: map[string]nameRecord{}}
 	if err := eachRecord(records, l.add); err != nil {
 		return err
@@ -124,10 +131,11 @@ func (p *Past) readLog(checkpoint int, records io.Reader, data io.ReaderAt) erro
 	}
 	for _, at := range slices.Sorted(maps.Keys(l.files)) {
 		l.files[at].data = data
+		l.files[at].end = end
 		p.files = append(p.files, l.files[at])
 	}
 	for path, name := range l.names {
-		change := Change{checkpoint, l.files[name.Before], l.files[name.After], name.HostEdited}
+		change := Change{l.files[name.Before], l.files[name.After], name.HostEdited, name.IsChanging, end}
 		if name.Before != 0 && change.Before == nil {
 			return errDamaged
 		}

@@ -16,8 +16,8 @@ var ErrFull = errors.New("the checkpoint is full")
 
 // A Recorder records changes in a history's newest checkpoint. A nil Recorder records nothing.
 //
-// A change is recorded in three steps: Track each path that it may affect, Keep what it may destroy, and afterwards
-// tell each Name how it went and call Done.
+// A change is recorded in three steps: Track each path that it may affect, or TrackContents of its file; Keep what it
+// may destroy; and afterwards tell each Name how it went and call Done.
 type Recorder struct {
 	dir   int
 	limit int64
@@ -43,6 +43,13 @@ func (r *Recorder) Refresh() {
 	// Old checkpoints are removed in order, so if the next has come and gone, this one has gone too.
 	exists := func(number int) bool { return tree.Entry{Dir: r.dir, Name: strconv.Itoa(number)}.Exists() }
 	if exists(r.number+1) || !exists(r.number) {
+		r.Close()
+	}
+}
+
+// Close ends the log. A later change starts another.
+func (r *Recorder) Close() {
+	if r.log != nil {
 		r.log.close()
 		r.log = nil
 	}
@@ -70,9 +77,6 @@ type Name struct {
 	limit int64
 	file  *file
 
-	// isShared says that the file has another name, through which it may be changed later.
-	isShared bool
-
 	// These are unset for a file whose path is not known.
 	path  string
 	key   pathKey
@@ -85,19 +89,56 @@ type nameState struct {
 	at            int64
 	before, after *file
 	hostEdited    bool
+	isChanging    bool
 }
 
-// Track notes what a path has, which is nil for nothing. The path is nil for an open file that cannot be found.
+// Track notes what a path has, which is nil for nothing, before it may get something else.
 func (r *Recorder) Track(path []string, stat *tree.Stat) (*Name, error) {
 	if r == nil {
 		return nil, nil
 	}
+	const isChanging = true
+	n, err := r.track(path, stat, isChanging)
+	if err != nil || n.state.isChanging {
+		return n, err
+	}
+	n.state.isChanging = true
+	if err := n.log.saveName(n.state, n.path); err != nil {
+		n.state.isChanging = false
+		return nil, ErrFull
+	}
+	return n, nil
+}
+
+// TrackContents notes a file before it is changed in place. The path is nil for an open file that cannot be found.
+func (r *Recorder) TrackContents(path []string, stat *tree.Stat) (*Name, error) {
+	if r == nil {
+		return nil, nil
+	}
+	const isChanging = false
+	n, err := r.track(path, stat, isChanging)
+	if err != nil {
+		return nil, err
+	}
+	changing := *n.file
+	changing.IsChanging = true
+	if stat.Kind() == tree.File && (stat.Nlink > 1 || path == nil) {
+		changing.HasOtherNames = true
+	}
+	if err := n.log.saveFile(&changing); err != nil {
+		return nil, ErrFull
+	}
+	*n.file = changing
+	return n, nil
+}
+
+// track marks a record that it adds if isChanging is set, which saves a second write.
+func (r *Recorder) track(path []string, stat *tree.Stat, isChanging bool) (*Name, error) {
 	l, err := r.openLog()
 	if err != nil {
 		return nil, ErrFull
 	}
 	n := &Name{log: l, limit: r.limit}
-	n.isShared = stat != nil && stat.Kind() == tree.File && stat.Nlink > 1
 	if path != nil {
 		n.path = strings.Join(path, "/")
 		sum := sha256.Sum256([]byte(n.path))
@@ -117,7 +158,7 @@ func (r *Recorder) Track(path []string, stat *tree.Stat) (*Name, error) {
 	if path == nil {
 		return n, nil
 	}
-	state := nameState{at: noPlace, before: n.file, after: n.file}
+	state := nameState{at: noPlace, before: n.file, after: n.file, isChanging: isChanging}
 	if n.state != nil {
 		state.at = n.state.at
 		state.hostEdited = true
@@ -154,11 +195,15 @@ func (n *Name) isAsLeft(stat *tree.Stat) bool {
 
 // Changed notes that the file has been changed in place, and is now as stat says.
 func (n *Name) Changed(stat *tree.Stat) {
-	if n == nil || n.file == nil || n.file.Last == StampOf(stat) {
-		return
+	if n != nil {
+		n.file.Last = StampOf(stat)
+		n.unmarkFile()
 	}
-	n.file.Last = StampOf(stat)
-	_ = n.log.saveFile(n.file) // If this fails, the change is taken for the host's, and is not undone.
+}
+
+func (n *Name) unmarkFile() {
+	n.file.IsChanging = false
+	_ = n.log.saveFile(n.file) // If this fails, it is as if fsd had been killed.
 }
 
 // Created notes that the path has a file that the guest has just made.
@@ -175,13 +220,6 @@ func (n *Name) Created(stat *tree.Stat) {
 func (n *Name) TakeFile(from *Name) {
 	if n != nil {
 		n.set(from.file)
-	}
-}
-
-// Linked notes that the file has been given another name.
-func (n *Name) Linked() {
-	if n != nil {
-		n.isShared = true
 	}
 }
 
@@ -206,7 +244,13 @@ func (n *Name) set(after *file) {
 		return
 	}
 	n.state.after = after
-	_ = n.log.saveName(n.state, n.path) // If this fails, the change is taken for the host's, and is not undone.
+	if !n.state.isChanging { // Otherwise Done saves it.
+		n.saveName()
+	}
+}
+
+func (n *Name) saveName() {
+	_ = n.log.saveName(n.state, n.path) // If this fails, it is as if fsd had been killed.
 }
 
 // Done ends the change, and frees the records that say nothing. So files that come and go take no space.
@@ -214,14 +258,26 @@ func (n *Name) Done() {
 	if n == nil {
 		return
 	}
-	state := n.state
-	mayFree := state != nil && n.log.names[n.key] == state && !n.isShared
-	if mayFree && state.before == state.after && !state.hostEdited && !state.after.isChanged() {
-		n.log.free(state.at, nameSize(n.path))
-		delete(n.log.names, n.key)
+	if n.file != nil && n.file.IsChanging {
+		n.unmarkFile()
+	}
+	if n.state != nil && n.log.names[n.key] == n.state {
+		n.endName()
 	}
 	if f := n.file; f != nil && f.isGone && f.First == (Stamp{}) && f.at != noPlace {
 		n.log.free(f.at, fileSize)
 		f.at = noPlace
+	}
+}
+
+func (n *Name) endName() {
+	state := n.state
+	switch {
+	case state.before == state.after && !state.hostEdited && !state.after.isChanged():
+		n.log.free(state.at, nameSize(n.path))
+		delete(n.log.names, n.key)
+	case state.isChanging:
+		state.isChanging = false
+		n.saveName()
 	}
 }

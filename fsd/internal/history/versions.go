@@ -15,6 +15,14 @@ func (f *File) Was() Stamp {
 	return f.First
 }
 
+// Earliest returns the file as it was before the guest changed it under any other name.
+func (f *File) Earliest() *File {
+	if f == nil || f.linked == nil {
+		return f
+	}
+	return f.linked
+}
+
 // Became reports whether the guest alone has made that of the file. A nil File has become only the zero Stamp.
 func (f *File) Became(stamp Stamp) bool {
 	if f == nil {
@@ -30,11 +38,17 @@ func (f *File) Became(stamp Stamp) bool {
 
 // Latest returns the file as the guest last left it, or the zero Stamp for a nil File.
 func (f *File) Latest() Stamp {
-	var latest Stamp
-	for ; f != nil; f = f.next {
-		latest = f.Last
+	if f == nil {
+		return Stamp{}
 	}
-	return latest
+	return f.lastVersion().Last
+}
+
+func (f *File) lastVersion() *File {
+	for f.next != nil {
+		f = f.next
+	}
+	return f
 }
 
 // Rest returns the version that has the contents which were not kept. It reports false if all were kept.

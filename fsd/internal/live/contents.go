@@ -29,10 +29,12 @@ func (fs *FS) recorded(n *vfs.Node, r history.Range, change func() error) error 
 	if stat.Nlink == 0 {
 		return change()
 	}
-	record, err := fs.track(n.Share, fs.PathToChange(n), &stat)
+	path := fs.PathToChange(n)
+	record, err := n.Share.History.TrackContents(path, &stat)
 	if err != nil {
-		return err
+		return refuseUnrecorded(path, err)
 	}
+	fs.tracked = append(fs.tracked, record)
 	if n.Kind == tree.File && record.Lacks(r) {
 		fs.ReleaseRootLocks() // The copy may take long.
 		err := fs.WithHandle(n, files.Access_read, func(h *vfs.Handle) error {

@@ -142,7 +142,6 @@ func (fs *FS) Keep(d *vfs.Dir, name string) error {
 	if err != nil {
 		return err
 	}
-	fs.tracked = fs.tracked[:len(fs.tracked)-1] // Its record stays, even if it says nothing yet.
 	return p.keep()
 }
 

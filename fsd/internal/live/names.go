@@ -112,7 +112,6 @@ func (fs *FS) Link(to *vfs.Dir, name string, id uint64) error {
 		target, err := fs.makeName(to, name, onHost, inLayer)
 		if err == nil {
 			target.record.TakeFile(source.record)
-			source.record.Linked()
 		}
 		return err
 	})

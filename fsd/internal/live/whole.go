@@ -16,7 +16,7 @@ import (
 	"quoll/schemas/files"
 )
 
-// This file makes a file under a temporary name and then moves it into place, so that it appears whole. Each step is
+// This file makes whole files. A new one is made under a temporary name and then moved into place. Each step is
 // checked, held and recorded as if the guest had made it.
 
 // temporaryPrefix starts each such name.
@@ -27,7 +27,7 @@ func (fs *FS) temporaryName() string {
 	return fmt.Sprintf("%s%08x.sample", temporaryPrefix, rand.Uint32())
 }
 
-// IsTemporary reports whether a name is one that an fsd leaves if it is killed while it makes a file.
+// IsTemporary reports whether a name is one under which an fsd makes a file.
 func IsTemporary(name string) bool { return strings.HasPrefix(name, temporaryPrefix) }
 
 // A Whole is a regular file or a symlink that is to be made.
@@ -76,7 +76,36 @@ func (fs *FS) writeWhole(dir *vfs.Node, name string, whole Whole) (err error) {
 		err = errors.Join(err, fs.Close(h))
 		fs.Forget(h.Node.ID, 1)
 	}()
-	err = whole.Blocks(func(offset int64, data []byte) error {
+	return fs.fill(h, whole)
+}
+
+// Rewrite is Put for a regular file that keeps its inode, so that all its hard links get the change. If whole has no
+// Blocks, the contents stay.
+func (fs *FS) Rewrite(n *vfs.Node, whole Whole) (err error) {
+	if whole.Blocks == nil {
+		return fs.SetMode(n, whole.Mode, &whole.Modified)
+	}
+	stat, err := n.Stat()
+	if err != nil {
+		return err
+	}
+	if err := fs.SetMode(n, stat.FullMode()|unix.S_IWUSR, nil); err != nil {
+		return err
+	}
+	h, err := fs.Open(n, files.Access_write)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, fs.Close(h)) }()
+	if err := fs.Truncate(n, 0, func(*vfs.Node) {}); err != nil {
+		return err
+	}
+	return fs.fill(h, whole)
+}
+
+// fill takes an empty file.
+func (fs *FS) fill(h *vfs.Handle, whole Whole) error {
+	err := whole.Blocks(func(offset int64, data []byte) error {
 		for len(data) > 0 {
 			const appending = false
 			written, err := fs.Write(h, uint64(offset), data, appending)

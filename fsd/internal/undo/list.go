@@ -28,7 +28,7 @@ func List(share vfs.Share, historyDir, since int, send func(fsdjob.ChangedFiles)
 
 	var listing fsdjob.ChangedFiles
 	size := 0
-	for _, s := range newPlanner(fs.Roots[0].Share, past, 0).guestChanges() {
+	for _, s := range newPlanner(fs.Roots[0].Share, past).guestChanges() {
 		switch existed, exists := isFile(s.want.Was()), isFile(s.now); {
 		case existed && exists:
 			listing.Modified = append(listing.Modified, s.path)
@@ -55,7 +55,7 @@ func (p *planner) guestChanges() []step {
 	var steps []step
 	for _, name := range slices.Sorted(maps.Keys(p.past.Paths)) {
 		changes := p.past.Paths[name]
-		s := step{path: name, want: changes[0].Before, now: changes[len(changes)-1].After.Latest()}
+		s := step{path: name, want: changes[0].Before.Earliest(), now: changes[len(changes)-1].After.Latest()}
 		p.places[s.now] = name
 		steps = append(steps, s)
 	}

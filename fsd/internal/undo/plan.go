@@ -9,7 +9,6 @@ import (
 	"bytes"
 	"errors"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 
@@ -49,21 +48,26 @@ type planner struct {
 	share *vfs.Share
 	past  *history.Past
 
-	// resumed is the checkpoint of an undo that was cut off, or zero.
-	resumed int
-
 	// now has what is at each path of the past, and places a path for each such version.
 	now    map[string]history.Stamp
 	places map[history.Stamp]string
 
+	linked []*linkedFile
+
 	buffers [2][]byte
 }
 
-func newPlanner(share *vfs.Share, past *history.Past, resumed int) *planner {
-	p := &planner{share: share, past: past, resumed: resumed}
+func newPlanner(share *vfs.Share, past *history.Past) *planner {
+	p := &planner{share: share, past: past}
 	p.now = map[string]history.Stamp{}
 	p.places = map[history.Stamp]string{}
 	p.buffers = [2][]byte{make([]byte, history.BlockSize), make([]byte, history.BlockSize)}
+	for _, name := range past.Unfinished() {
+		if now, err := p.stampAt(name); err == nil {
+			past.Finish(name, now)
+		}
+	}
+	p.findLinked()
 	return p
 }
 
@@ -80,18 +84,29 @@ func (p *planner) withEntry(name string, use func(tree.Entry, *tree.Stat) error)
 	})
 }
 
+// stampAt returns the zero Stamp for a path that has nothing.
+func (p *planner) stampAt(name string) (now history.Stamp, _ error) {
+	err := p.withEntry(name, func(_ tree.Entry, stat *tree.Stat) error {
+		now = history.StampOf(stat)
+		return nil
+	})
+	if isAbsent(err) {
+		return now, nil
+	}
+	return now, err
+}
+
 // plan returns the steps in the order of their paths.
 func (p *planner) plan() []step {
 	paths := slices.Sorted(maps.Keys(p.past.Paths))
 	problems := map[string]string{}
 	for _, name := range paths {
-		err := p.withEntry(name, func(_ tree.Entry, stat *tree.Stat) error {
-			p.now[name] = history.StampOf(stat)
-			p.places[p.now[name]] = name
-			return nil
-		})
-		if err != nil && !isAbsent(err) {
+		now, err := p.stampAt(name)
+		if err != nil {
 			problems[name] = "it cannot be read: " + err.Error()
+		} else if now != (history.Stamp{}) {
+			p.now[name] = now
+			p.places[now] = name
 		}
 	}
 	var steps []step
@@ -115,7 +130,7 @@ func (p *planner) stepFor(name string) (step, bool) {
 		p.leadsTo(name, changes[first-1].After, changes[first].Before.Was()) {
 		first--
 	}
-	s := step{path: name, now: p.now[name], want: changes[first].Before}
+	s := step{path: name, now: p.now[name], want: changes[first].Before.Earliest()}
 	s.isPartial = first > 0 || changes[first].HostEdited
 	kind := s.want.Was().Kind()
 	if kind != tree.File && kind != tree.Dir && kind != tree.Symlink {
@@ -123,18 +138,15 @@ func (p *planner) stepFor(name string) (step, bool) {
 	}
 	if p.isAsWanted(s) {
 		s.problem = reasonHostChanged
-		return s, s.isPartial && !p.isAsWanted(step{path: name, now: s.now, want: changes[0].Before})
+		return s, s.isPartial && !p.isAsWanted(step{path: name, now: s.now, want: changes[0].Before.Earliest()})
 	}
 
-	isAbsent := s.now == history.Stamp{}
-	wasCutOff := last.Checkpoint == p.resumed &&
-		(isAbsent || s.now.Kind() == tree.Dir || live.IsTemporary(path.Base(name)))
 	switch {
-	case wasCutOff || p.leadsTo(name, last.After, s.now):
+	case p.leadsTo(name, last.After, s.now):
 		if _, found := p.restOf(s.want); !found {
 			s.problem = reasonNoContents
 		}
-	case isAbsent:
+	case s.now == history.Stamp{}:
 		s.problem = reasonHostRemoved
 	default:
 		s.problem = reasonHostChanged
@@ -185,13 +197,15 @@ func (p *planner) isAsWanted(s step) bool {
 		return true
 	}
 	restName, found := p.restOf(s.want)
-	if !found {
-		return false
-	}
+	return found && p.hasWanted(s.path, s.want, restName)
+}
+
+// hasWanted reports whether a file of the wanted size has the wanted contents. restName is from restOf.
+func (p *planner) hasWanted(name string, want *history.File, restName string) bool {
 	isSame := false
-	err := p.withContents(s.path, func(current history.Source) error {
+	err := p.withContents(name, func(current history.Source) error {
 		return p.withContents(restName, func(rest history.Source) error {
-			isSame = p.hasContents(current, s.want, rest)
+			isSame = p.hasContents(current, want, rest)
 			return nil
 		})
 	})

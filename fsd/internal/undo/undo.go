@@ -30,6 +30,9 @@ type undoer struct {
 
 	// unlocked has the modes of the read-only directories that have been made writable.
 	unlocked map[string]uint32
+
+	// hasLinked says that a file with several names is to be restored in place.
+	hasLinked bool
 }
 
 // Run serves a request about a share whose history is in a directory, and gives its answers to send.
@@ -53,14 +56,25 @@ func Run(share vfs.Share, historyDir int, request fsdjob.Undo, send func(fsdjob.
 	if err != nil {
 		return err
 	}
+	defer u.root.Share.History.Close()
 	if err := u.withPlan(u.keepAll); err != nil {
 		return err
 	}
-	// The second plan finds in the history what the first would have read from files that are about to go.
+	// A later plan finds in the history what the first would have read from files that are about to go.
+	var failed []step
+	if u.hasLinked {
+		err := u.withPlan(func(p *planner, _ []step) error {
+			failed = u.restoreLinked(p)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
 	return u.withPlan(func(p *planner, steps []step) error {
 		u.carryOut(p, steps)
 		_ = prune.Layer(fs, u.root) // What is left only hides the host's later changes.
-		return errors.Join(u.root.Share.Held.SignalChange(), report(steps, send))
+		return errors.Join(u.root.Share.Held.SignalChange(), report(append(steps, failed...), send))
 	})
 }
 
@@ -70,11 +84,7 @@ func (u *undoer) withPlan(use func(*planner, []step) error) error {
 		return err
 	}
 	defer past.Close()
-	resumed := 0
-	if u.request.Resumes {
-		resumed = int(u.request.As)
-	}
-	p := newPlanner(u.root.Share, past, resumed)
+	p := newPlanner(u.root.Share, past)
 	return use(p, p.plan())
 }
 
@@ -97,6 +107,9 @@ func report(steps []step, send func(fsdjob.Change) error) error {
 // keepAll puts in the history all that the steps would destroy or read, and checks that there is room for the rest.
 // It changes nothing in the share.
 func (u *undoer) keepAll(p *planner, steps []step) error {
+	if err := u.keepLinked(p); err != nil {
+		return err
+	}
 	var needed int64
 	for _, s := range steps {
 		if s.problem != "" {
@@ -160,7 +173,12 @@ func (u *undoer) carryOut(p *planner, steps []step) {
 			u.unlocked[s.path] = s.want.Was().Mode
 		}
 	}
-	u.setDirModes()
+	errs := u.setDirModes()
+	for i, s := range steps {
+		if err := errs[s.path]; err != nil && s.problem == "" && s.want != nil {
+			steps[i].problem = "its mode cannot be restored: " + err.Error()
+		}
+	}
 }
 
 func (u *undoer) remove(dir *vfs.Node, name string, expected history.Stamp) error {
@@ -202,13 +220,18 @@ func (u *undoer) restore(p *planner, s step, dir *vfs.Node, name string) error {
 			return err
 		}
 	}
+	return u.fs.Put(dir, name, p.wholeOf(s.want), how)
+}
+
+func (p *planner) wholeOf(want *history.File) live.Whole {
+	was := want.Was()
 	whole := live.Whole{Mode: was.Mode, Size: was.Size, Modified: was.Modified}
 	whole.Blocks = func(write func(int64, []byte) error) error {
-		if _, isNeeded := s.want.Rest(); isNeeded {
+		if _, isNeeded := want.Rest(); isNeeded {
 			return errChangedMeanwhile // keepAll has kept the rest, unless so.
 		}
-		for _, offset := range s.want.Blocks() {
-			block, err := s.want.ReadBlock(p.buffers[0], offset, nil)
+		for _, offset := range want.Blocks() {
+			block, err := want.ReadBlock(p.buffers[0], offset, nil)
 			if err != nil {
 				return err
 			}
@@ -218,7 +241,7 @@ func (u *undoer) restore(p *planner, s step, dir *vfs.Node, name string) error {
 		}
 		return nil
 	}
-	return u.fs.Put(dir, name, whole, how)
+	return whole
 }
 
 // inParent calls use with the directory that holds a path. It makes that directory if it is missing, and writable.
@@ -259,27 +282,33 @@ func (u *undoer) lookUp(dir *vfs.Node, name string) (n *vfs.Node, _ error) {
 	return n, err
 }
 
-// setDirModes gives each directory its own mode, now that all is in it.
-func (u *undoer) setDirModes() {
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(u.unlocked))) {
-		// The directory may have been removed, and the mode of one that is protected stays.
-		_ = u.setDirMode(strings.Split(name, "/"), u.root, u.unlocked[name])
-		u.fs.EndRequest()
+// withNode calls use with what is at a path.
+func (u *undoer) withNode(name string, use func(*vfs.Node) error) error {
+	defer u.fs.EndRequest()
+	n := u.root
+	for childName := range strings.SplitSeq(name, "/") {
+		child, err := u.lookUp(n, childName)
+		if err != nil {
+			return err
+		}
+		defer u.fs.Forget(child.ID, 1)
+		n = child
 	}
+	return use(n)
 }
 
-func (u *undoer) setDirMode(names []string, dir *vfs.Node, mode uint32) error {
-	n, err := u.lookUp(dir, names[0])
-	if err != nil {
-		return err
+// setDirModes gives each directory its own mode, now that all is in it. It returns the errors by path.
+func (u *undoer) setDirModes() map[string]error {
+	errs := map[string]error{}
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(u.unlocked))) {
+		mode := u.unlocked[name]
+		errs[name] = u.withNode(name, func(n *vfs.Node) error {
+			stat, err := n.Stat()
+			if err != nil || n.Kind != tree.Dir || tree.Permissions(stat.FullMode()) == tree.Permissions(mode) {
+				return err
+			}
+			return u.fs.SetMode(n, mode, nil)
+		})
 	}
-	defer u.fs.Forget(n.ID, 1)
-	if len(names) > 1 {
-		return u.setDirMode(names[1:], n, mode)
-	}
-	stat, err := n.Stat()
-	if err != nil || n.Kind != tree.Dir || tree.Permissions(stat.FullMode()) == tree.Permissions(mode) {
-		return err
-	}
-	return u.fs.SetMode(n, mode, nil)
+	return errs
 }
