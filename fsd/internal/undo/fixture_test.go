@@ -56,6 +56,9 @@ func (f folder) describe(name string) string {
 	if info.IsDir() {
 		return info.Mode().String()
 	}
+	if target, err := os.Readlink(f.path(name)); err == nil {
+		return "link to " + target
+	}
 	data, err := os.ReadFile(f.path(name))
 	require.NoError(f, err)
 	return fmt.Sprintf("%v %d %.20q %x", info.Mode(), len(data), data, crc32.ChecksumIEEE(data))
@@ -206,6 +209,21 @@ func (g guest) chmod(name string, mode uint32) error {
 	return g.withNode(name, func(n *vfs.Node) error { return g.fs.SetMode(n, mode, nil) })
 }
 
+// backdate gives a file the time that all such files have, as an archive that is made to be reproducible does.
+func (g guest) backdate(name string) error {
+	return g.withNode(name, func(n *vfs.Node) error {
+		stat, err := n.Stat()
+		if err != nil {
+			return err
+		}
+		return g.fs.SetMode(n, stat.FullMode(), new(int64))
+	})
+}
+
+func (g guest) symlink(target, name string) error {
+	return g.withName(name, func(d *vfs.Dir, name string) error { return g.fs.Symlink(d, name, target) })
+}
+
 func (g guest) mkdir(name string) error {
 	return g.withName(name, func(d *vfs.Dir, name string) error { return g.fs.Mkdir(d, name, 0o755) })
 }
@@ -216,10 +234,12 @@ func (g guest) link(old, name string) error {
 	})
 }
 
-func (g guest) rename(old, name string) error {
+func (g guest) rename(old, name string) error { return g.move(old, name, files.Rename_replace) }
+
+func (g guest) move(old, name string, how files.Rename) error {
 	return g.withParent(name, func(to *vfs.Node) error {
 		return g.withName(old, func(d *vfs.Dir, old string) error {
-			return g.fs.Rename(d, old, to, []byte(path.Base(name)), files.Rename_replace)
+			return g.fs.Rename(d, old, to, []byte(path.Base(name)), how)
 		})
 	})
 }

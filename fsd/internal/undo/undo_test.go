@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -14,6 +15,7 @@ import (
 
 	"quoll/fsd/internal/history"
 	"quoll/fsd/internal/vfs"
+	"quoll/schemas/files"
 )
 
 func TestAChangeIsUndoneUnderEachHardLink(t *testing.T) {
@@ -116,6 +118,9 @@ func TestRandomChangesAreUndoneInAnyOrder(t *testing.T) {
 		f.hostWrite("c", "cccc", "e/c")
 		f.hostWrite("d/b", "bbbb")
 		f.hostWrite("d/c", strings.Repeat("large", history.BlockSize/4), "e/b")
+		for _, name := range []string{"a", "c", "d/b"} {
+			require.NoError(rt, os.Chtimes(f.path(name), time.Unix(0, 0), time.Unix(0, 0)))
+		}
 
 		states := map[int]map[string]string{}
 		for range rapid.IntRange(2, 12).Draw(rt, "commands") {
@@ -140,7 +145,10 @@ func TestRandomChangesAreUndoneInAnyOrder(t *testing.T) {
 func randomChange(t *rapid.T, g guest) error {
 	names := rapid.SampledFrom([]string{"a", "b", "c", "d", "e", "d/a", "d/b", "d/c", "e/a", "e/b", "e/c"})
 	places := rapid.SampledFrom([]uint64{0, 0, 4, history.BlockSize + 1})
-	calls := rapid.SampledFrom(strings.Fields("write write truncate chmod create mkdir link rename remove"))
+	calls := rapid.SampledFrom([]string{
+		"write", "write", "truncate", "chmod", "backdate", "create", "mkdir", "symlink", "link", "rename", "exchange",
+		"remove",
+	})
 	name := names.Draw(t, "name")
 	switch calls.Draw(t, "call") {
 	case "write":
@@ -149,6 +157,12 @@ func randomChange(t *rapid.T, g guest) error {
 		return g.truncate(name, places.Draw(t, "size"))
 	case "chmod":
 		return g.chmod(name, rapid.SampledFrom([]uint32{0o700, 0o755, 0o555}).Draw(t, "mode"))
+	case "backdate":
+		return g.backdate(name)
+	case "symlink":
+		return g.symlink(names.Draw(t, "target"), name)
+	case "exchange":
+		return g.move(name, names.Draw(t, "other name"), files.Rename_exchange)
 	case "create":
 		return g.create(name)
 	case "mkdir":
