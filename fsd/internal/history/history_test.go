@@ -23,7 +23,7 @@ func FuzzReadLog(f *testing.F) {
 	}, nil))
 	f.Fuzz(func(t *testing.T, log []byte) {
 		past := &Past{Paths: map[string][]Change{}}
-		if past.readLog(bytes.NewReader(log), bytes.NewReader(log), 0) != nil {
+		if past.readLog(bytes.NewReader(log), bytes.NewReader(log), logTimes{}) != nil {
 			return
 		}
 		past.joinVersions()

@@ -9,21 +9,21 @@ import (
 
 // This file joins what the logs say of one file or path, and finishes the records that a killed fsd left marked.
 
-// A logEnd is when a log was last written, in nanoseconds.
-type logEnd int64
+// logTimes say when a log was made and last written, in nanoseconds. The start is that of its checkpoint's last log.
+type logTimes struct{ start, end int64 }
 
 // lastChangeSlack is how long after a log's end its last change may be dated. Some file systems' times are that coarse.
 const lastChangeSlack = 2 * time.Second
 
 // mayHaveMade tells the result of a log's last change from a later edit of the host's. No file and a directory have no
 // time, and always pass.
-func (end logEnd) mayHaveMade(version Stamp) bool {
-	return version.Modified <= int64(end)+int64(lastChangeSlack)
+func (t logTimes) mayHaveMade(version Stamp) bool {
+	return version.Modified <= t.end+int64(lastChangeSlack)
 }
 
 // finish takes a version of a marked file's inode for how it was left, if it can be that.
 func (f *File) finish(version Stamp) {
-	if version.Kind() == f.Last.Kind() && f.end.mayHaveMade(version) {
+	if version.Kind() == f.Last.Kind() && f.times.mayHaveMade(version) {
 		f.Last = version
 	}
 }
@@ -60,8 +60,8 @@ func (c *Change) isUnfinished() bool {
 
 // finish takes what the path was next seen to have for what the change left there, if it can be that.
 func (c *Change) finish(version Stamp) {
-	if c.isUnfinished() && !c.After.Became(version) && c.end.mayHaveMade(version) {
-		c.After = &File{fileRecord: fileRecord{Last: version}}
+	if c.isUnfinished() && !c.After.Became(version) && c.times.mayHaveMade(version) {
+		c.After = &File{fileRecord: fileRecord{Last: version}, times: c.times}
 	}
 }
 

@@ -35,7 +35,7 @@ type Change struct {
 	HostEdited    bool
 
 	isChanging bool
-	end        logEnd
+	times      logTimes
 }
 
 // A File is a file as it was first seen in one log, and what became of it.
@@ -43,7 +43,7 @@ type File struct {
 	fileRecord
 	blocks map[int64]blockRecord
 	data   io.ReaderAt
-	end    logEnd
+	times  logTimes
 
 	// next is the same file where it was next seen, as this one was left.
 	next *File
@@ -87,6 +87,10 @@ func (p *Past) readCheckpoint(history, checkpoint int) error {
 		return err
 	}
 	defer tree.Close(dir)
+	dirStat, err := tree.Fstat(dir)
+	if err != nil {
+		return err
+	}
 	for number := 0; ; number++ {
 		recordsEntry, dataEntry := logEntries(dir, number)
 		if !recordsEntry.Exists() {
@@ -101,7 +105,7 @@ func (p *Past) readCheckpoint(history, checkpoint int) error {
 		if err != nil {
 			return err
 		}
-		err = p.readLog(records, data, logEnd(stat.Mtim.Nano()))
+		err = p.readLog(records, data, logTimes{dirStat.Mtim.Nano(), stat.Mtim.Nano()})
 		_ = records.Close() // It was only read.
 		if err != nil {
 			return err
@@ -116,7 +120,7 @@ type parsedLog struct {
 	blocks []blockRecord
 }
 
-func (p *Past) readLog(records io.Reader, data io.ReaderAt, end logEnd) error {
+func (p *Past) readLog(records io.Reader, data io.ReaderAt, times logTimes) error {
 	l := parsedLog{files: map[id]*File{}, names: map[string]nameRecord{}}
 	if err := eachRecord(records, l.add); err != nil {
 		return err
@@ -131,11 +135,11 @@ func (p *Past) readLog(records io.Reader, data io.ReaderAt, end logEnd) error {
 	}
 	for _, at := range slices.Sorted(maps.Keys(l.files)) {
 		l.files[at].data = data
-		l.files[at].end = end
+		l.files[at].times = times
 		p.files = append(p.files, l.files[at])
 	}
 	for path, name := range l.names {
-		change := Change{l.files[name.Before], l.files[name.After], name.HostEdited, name.IsChanging, end}
+		change := Change{l.files[name.Before], l.files[name.After], name.HostEdited, name.IsChanging, times}
 		if name.Before != 0 && change.Before == nil {
 			return errDamaged
 		}

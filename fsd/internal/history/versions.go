@@ -51,6 +51,12 @@ func (f *File) lastVersion() *File {
 	return f
 }
 
+// WasLeftAfter reports whether the guest last left the file after a version of another was written. The file's own
+// time may have been set back, so the start of its last log counts too.
+func (f *File) WasLeftAfter(version Stamp) bool {
+	return f != nil && version.Modified <= max(f.Latest().Modified, f.lastVersion().times.start)
+}
+
 // Rest returns the version that has the contents which were not kept. It reports false if all were kept.
 func (f *File) Rest() (Stamp, bool) {
 	for {

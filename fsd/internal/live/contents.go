@@ -35,6 +35,9 @@ func (fs *FS) recorded(n *vfs.Node, r history.Range, change func() error) error 
 		return refuseUnrecorded(path, err)
 	}
 	fs.tracked = append(fs.tracked, record)
+	if path != nil && n.Share.Held.Marked(path) {
+		r = history.Everything // A held file is dropped, with no record, once it is the same as the host's.
+	}
 	if n.Kind == tree.File && record.Lacks(r) {
 		fs.ReleaseRootLocks() // The copy may take long.
 		err := fs.WithHandle(n, files.Access_read, func(h *vfs.Handle) error {

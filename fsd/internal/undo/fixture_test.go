@@ -3,13 +3,15 @@ package undo
 import (
 	"fmt"
 	"hash/crc32"
-	"io/fs"
+	"io"
 	"os"
 	"path"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"quoll/fsd/internal/history"
 	"quoll/fsd/internal/layer"
@@ -49,28 +51,48 @@ func (f folder) hostWrite(name, text string, links ...string) {
 	}
 }
 
-// describe returns a file's mode and contents.
+// describe returns the mode and contents of a file of the host's.
 func (f folder) describe(name string) string {
-	info, err := os.Lstat(f.path(name))
-	require.NoError(f, err)
-	if info.IsDir() {
-		return info.Mode().String()
-	}
-	if target, err := os.Readlink(f.path(name)); err == nil {
-		return "link to " + target
-	}
-	data, err := os.ReadFile(f.path(name))
-	require.NoError(f, err)
-	return fmt.Sprintf("%v %d %.20q %x", info.Mode(), len(data), data, crc32.ChecksumIEEE(data))
+	return f.describeEntry(tree.Entry{Dir: unix.AT_FDCWD, Name: f.path(name)})
 }
 
-// state describes all that is in the share.
+func (f folder) describeEntry(e tree.Entry) string {
+	stat, err := e.Stat()
+	require.NoError(f, err)
+	var data []byte
+	switch stat.Kind() {
+	case tree.Symlink:
+		data, err = e.ReadLink()
+		require.NoError(f, err)
+	case tree.File:
+		file, _, err := e.OpenRegular()
+		require.NoError(f, err)
+		defer file.Close()
+		data, err = io.ReadAll(file)
+		require.NoError(f, err)
+	}
+	return fmt.Sprintf("%o %d %.20q %x", stat.FullMode(), len(data), data, crc32.ChecksumIEEE(data))
+}
+
+// state describes all that the guest sees in the share.
 func (f folder) state() map[string]string {
 	state := map[string]string{}
-	require.NoError(f, fs.WalkDir(os.DirFS(f.path(".")), ".", func(name string, _ fs.DirEntry, err error) error {
-		state[name] = f.describe(name)
-		return err
-	}))
+	var describeDir func(d *vfs.Dir) error
+	describeDir = func(d *vfs.Dir) error {
+		return d.Each(func(e tree.Entry, stat *tree.Stat) error {
+			state[strings.Join(d.PathOf(e.Name), "/")] = f.describeEntry(e)
+			if stat.Kind() != tree.Dir {
+				return nil
+			}
+			return d.Share.WithDirAt(d.PathOf(e.Name), vfs.ToRead, describeDir)
+		})
+	}
+	f.withShare(func(share vfs.Share, _ int) {
+		share.Rules = protect.Rules{}
+		served, err := vfs.New([]vfs.Share{share}, func(*vfs.Node) {})
+		require.NoError(f, err)
+		require.NoError(f, served.Roots[0].WithDir(vfs.ToRead, describeDir))
+	})
 	return state
 }
 

@@ -28,7 +28,7 @@ func List(share vfs.Share, historyDir, since int, send func(fsdjob.ChangedFiles)
 
 	var listing fsdjob.ChangedFiles
 	size := 0
-	for _, s := range newPlanner(fs.Roots[0].Share, past).guestChanges() {
+	for _, s := range newPlanner(fs, past).guestChanges() {
 		switch existed, exists := isFile(s.want.Was()), isFile(s.now); {
 		case existed && exists:
 			listing.Modified = append(listing.Modified, s.path)

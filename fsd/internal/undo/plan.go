@@ -45,6 +45,7 @@ type step struct {
 
 // A planner compares a share with its past.
 type planner struct {
+	fs    *vfs.FS
 	share *vfs.Share
 	past  *history.Past
 
@@ -57,8 +58,8 @@ type planner struct {
 	buffers [2][]byte
 }
 
-func newPlanner(share *vfs.Share, past *history.Past) *planner {
-	p := &planner{share: share, past: past}
+func newPlanner(fs *vfs.FS, past *history.Past) *planner {
+	p := &planner{fs: fs, share: fs.Roots[0].Share, past: past}
 	p.now = map[string]history.Stamp{}
 	p.places = map[history.Stamp]string{}
 	p.buffers = [2][]byte{make([]byte, history.BlockSize), make([]byte, history.BlockSize)}
@@ -162,9 +163,10 @@ func (p *planner) leadsTo(name string, left *history.File, version history.Stamp
 	// A held file is dropped once it is the same as the host's. That one is then alike, protected, and no newer.
 	held := left.Latest()
 	if version.Kind() == tree.Dir || version.Mode != held.Mode || version.Size != held.Size ||
-		version.Modified > held.Modified {
+		!left.WasLeftAfter(version) {
 		return false
 	}
+	defer p.fs.ReleaseRootLocks()
 	names := strings.Split(name, "/")
 	last := len(names) - 1
 	err := p.share.WithDirAt(names[:last], vfs.ToChange, func(d *vfs.Dir) error {

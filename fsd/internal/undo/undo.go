@@ -84,7 +84,7 @@ func (u *undoer) withPlan(use func(*planner, []step) error) error {
 		return err
 	}
 	defer past.Close()
-	p := newPlanner(u.root.Share, past)
+	p := newPlanner(u.fs.FS, past)
 	return use(p, p.plan())
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"quoll/fsd/internal/history"
+	"quoll/fsd/internal/prune"
 	"quoll/fsd/internal/vfs"
 	"quoll/schemas/files"
 )
@@ -108,16 +110,37 @@ func TestALinkThatHasBecomeProtectedIsNotWrittenThrough(t *testing.T) {
 	assert.Contains(t, problems[0], "its hard link outside this folder cannot be restored")
 }
 
+func TestAHeldFileThatWasDroppedComesBack(t *testing.T) {
+	f := newFolder(t, t.TempDir())
+	f.hostWrite(".envrc", "mine")
+	before := f.state()
+	f.command(func(g guest) { require.NoError(t, g.chmod(".envrc", 0o755)) })
+	held := f.state()
+	f.command(func(g guest) {
+		require.NoError(t, errors.Join(g.chmod(".envrc", 0o644), g.backdate(".envrc"), prune.Layer(g.fs.FS, g.root)))
+	})
+	require.NoFileExists(t, filepath.Join(f.top, "layer/top/.envrc"))
+	require.Empty(t, f.undo(2))
+	assert.Equal(t, held, f.state())
+	assert.Equal(t, before[".envrc"], f.describe(".envrc"))
+}
+
 // The files have few sizes and are made at once, so that many differ only by their inodes, which are used again.
 func TestRandomChangesAreUndoneInAnyOrder(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
-		top := t.TempDir()
+		top, err := filepath.EvalSymlinks(t.TempDir())
+		require.NoError(rt, err)
 		defer os.RemoveAll(top)
 		f := newFolder(rt, top)
 		f.hostWrite("a", "aaaa", "b", "d/a")
 		f.hostWrite("c", "cccc", "e/c")
 		f.hostWrite("d/b", "bbbb")
 		f.hostWrite("d/c", strings.Repeat("large", history.BlockSize/4), "e/b")
+		protected := map[string]string{}
+		for _, name := range []string{".envrc", ".vscode/a"} {
+			f.hostWrite(name, "mine")
+			protected[name] = f.describe(name)
+		}
 		for _, name := range []string{"a", "c", "d/b"} {
 			require.NoError(rt, os.Chtimes(f.path(name), time.Unix(0, 0), time.Unix(0, 0)))
 		}
@@ -134,22 +157,50 @@ func TestRandomChangesAreUndoneInAnyOrder(t *testing.T) {
 					for range rapid.IntRange(1, 8).Draw(rt, "changes") {
 						rt.Log(randomChange(rt, g))
 					}
+					require.NoError(rt, prune.Layer(g.fs.FS, g.root))
 				})
 			}
 			states[len(states)+1] = state
+			for name, want := range protected {
+				require.Equal(rt, want, f.describe(name), name)
+			}
+		}
+
+		mine := editAtRandom(rt, f)
+		f.undo(rapid.IntRange(1, len(states)).Draw(rt, "last undo"))
+		for name, want := range mine {
+			require.Equal(rt, want, f.describe(name), name)
 		}
 	})
 }
 
+var randomNames = rapid.SampledFrom([]string{
+	"a", "b", "c", "d", "e", "d/a", "d/b", "d/c", "e/a", "e/b", "e/c",
+	".envrc", "d/.envrc", "e/.envrc", ".vscode", ".vscode/a", ".vscode/b", ".idea", ".idea/a",
+})
+
+// editAtRandom makes some files of the host's, or writes them in place, and describes them.
+func editAtRandom(t *rapid.T, f folder) map[string]string {
+	mine := map[string]string{}
+	for _, name := range rapid.SliceOfN(randomNames, 1, 4).Draw(t, "edited") {
+		dir, err := filepath.EvalSymlinks(filepath.Dir(f.path(name)))
+		info, _ := os.Lstat(f.path(name))
+		isFile := err == nil && dir == filepath.Dir(f.path(name)) && (info == nil || info.Mode().IsRegular())
+		if isFile && os.WriteFile(f.path(name), []byte("my own edit"), 0o644) == nil {
+			mine[name] = f.describe(name)
+		}
+	}
+	return mine
+}
+
 // randomChange often fails, as for a name that is absent.
 func randomChange(t *rapid.T, g guest) error {
-	names := rapid.SampledFrom([]string{"a", "b", "c", "d", "e", "d/a", "d/b", "d/c", "e/a", "e/b", "e/c"})
 	places := rapid.SampledFrom([]uint64{0, 0, 4, history.BlockSize + 1})
 	calls := rapid.SampledFrom([]string{
 		"write", "write", "truncate", "chmod", "backdate", "create", "mkdir", "symlink", "link", "rename", "exchange",
 		"remove",
 	})
-	name := names.Draw(t, "name")
+	name := randomNames.Draw(t, "name")
 	switch calls.Draw(t, "call") {
 	case "write":
 		return g.write(name, places.Draw(t, "offset"), rapid.StringMatching("[x-z]{4}").Draw(t, "text"))
@@ -160,17 +211,17 @@ func randomChange(t *rapid.T, g guest) error {
 	case "backdate":
 		return g.backdate(name)
 	case "symlink":
-		return g.symlink(names.Draw(t, "target"), name)
+		return g.symlink(randomNames.Draw(t, "target"), name)
 	case "exchange":
-		return g.move(name, names.Draw(t, "other name"), files.Rename_exchange)
+		return g.move(name, randomNames.Draw(t, "other name"), files.Rename_exchange)
 	case "create":
 		return g.create(name)
 	case "mkdir":
 		return g.mkdir(name)
 	case "link":
-		return g.link(name, names.Draw(t, "new name"))
+		return g.link(name, randomNames.Draw(t, "new name"))
 	case "rename":
-		return g.rename(name, names.Draw(t, "new name"))
+		return g.rename(name, randomNames.Draw(t, "new name"))
 	default:
 		return g.remove(name)
 	}
