@@ -43,6 +43,19 @@ func FuzzReadLog(f *testing.F) {
 	})
 }
 
+func TestANewFileWithARemovedOnesStampIsAnotherFile(t *testing.T) {
+	old := Stamp{Mode: tree.File, Inode: 7, Size: 1}
+	reused := Stamp{Mode: tree.File, Inode: 7, Size: 2}
+	removed := &File{fileRecord: fileRecord{First: old, Last: reused, HasOtherNames: true}}
+	made := &File{fileRecord: fileRecord{Last: reused}}
+	changed := &File{fileRecord: fileRecord{First: reused, Last: Stamp{Mode: tree.File, Inode: 7, Size: 3}}}
+	past := &Past{files: []*File{removed, made, changed}}
+	past.joinVersions()
+	past.findLinked()
+	require.Same(t, changed, changed.Earliest())
+	require.Equal(t, changed.Last, made.Latest())
+}
+
 func TestAFileCanBeReadAsItWasAtEachCheckpoint(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		top := t.TempDir()
