@@ -2,7 +2,6 @@ package history
 
 import (
 	"slices"
-	"time"
 
 	"quoll/fsd/internal/tree"
 )
@@ -12,13 +11,10 @@ import (
 // logTimes say when a log was made and last written, in nanoseconds. The start is that of its checkpoint's last log.
 type logTimes struct{ start, end int64 }
 
-// lastChangeSlack is how long after a log's end its last change may be dated. Some file systems' times are that coarse.
-const lastChangeSlack = 2 * time.Second
-
 // mayHaveMade tells the result of a log's last change from a later edit of the host's. No file and a directory have no
 // time, and always pass.
 func (t logTimes) mayHaveMade(version Stamp) bool {
-	return version.Modified <= t.end+int64(lastChangeSlack)
+	return version.Modified <= t.end+int64(tree.ClockSlack)
 }
 
 // finish takes a version of a marked file's inode for how it was left, if it can be that.

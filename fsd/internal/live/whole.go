@@ -79,17 +79,10 @@ func (fs *FS) writeWhole(dir *vfs.Node, name string, whole Whole) (err error) {
 	return fs.fill(h, whole)
 }
 
-// Rewrite is Put for a regular file that keeps its inode, so that all its hard links get the change. If whole has no
-// Blocks, the contents stay.
-func (fs *FS) Rewrite(n *vfs.Node, whole Whole) (err error) {
-	if whole.Blocks == nil {
-		return fs.SetMode(n, whole.Mode, &whole.Modified)
-	}
-	stat, err := n.Stat()
-	if err != nil {
-		return err
-	}
-	if err := fs.SetMode(n, stat.FullMode()|unix.S_IWUSR, nil); err != nil {
+// Rewrite is Put for a regular file that keeps its inode, so that all its hard links get the change. mode is the one
+// that it has now.
+func (fs *FS) Rewrite(n *vfs.Node, mode uint32, whole Whole) (err error) {
+	if err := fs.SetMode(n, mode|unix.S_IWUSR, nil); err != nil {
 		return err
 	}
 	h, err := fs.Open(n, files.Access_write)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -55,6 +56,9 @@ func Split(path string) ([]string, error) {
 
 // Permissions returns the permission bits of a mode and its sticky bit, without setuid and setgid.
 func Permissions(mode uint32) uint32 { return mode & 0o1777 }
+
+// ClockSlack allows for file systems whose times are coarse.
+const ClockSlack = 2 * time.Second
 
 // A Stat is unix.Stat_t with methods that hide how its fields differ between platforms.
 type Stat unix.Stat_t

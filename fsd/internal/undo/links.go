@@ -52,6 +52,7 @@ func (p *planner) addName(f *linkedFile, name string, stat *tree.Stat) {
 	f.names = append(f.names, name)
 	f.now = history.StampOf(stat)
 	f.links = stat.Links()
+	p.places[f.now] = name
 	if p.past.Paths[name] == nil {
 		p.past.Paths[name] = []history.Change{{Before: f.want, After: f.want}}
 	}
@@ -115,9 +116,7 @@ func (u *undoer) rewrite(p *planner, f *linkedFile, n *vfs.Node) error {
 		return errChangedMeanwhile // keepLinked has kept the rest, unless so.
 	}
 	whole := p.wholeOf(f.want)
-	if f.now.Size == whole.Size && p.hasWanted(f.names[0], f.want, "") {
-		whole.Blocks = nil
-	}
+	hasContents := f.now.Size == whole.Size && p.hasWanted(f.names[0], f.want, "")
 	stat, err := n.Stat()
 	if err != nil {
 		return err
@@ -125,5 +124,8 @@ func (u *undoer) rewrite(p *planner, f *linkedFile, n *vfs.Node) error {
 	if history.StampOf(&stat) != f.now {
 		return errChangedMeanwhile
 	}
-	return u.fs.Rewrite(n, whole)
+	if hasContents {
+		return u.fs.SetMode(n, whole.Mode, &whole.Modified)
+	}
+	return u.fs.Rewrite(n, stat.FullMode(), whole)
 }

@@ -50,20 +50,20 @@ func Run(share vfs.Share, historyDir int, request fsdjob.Undo, send func(fsdjob.
 		unlocked:   map[string]uint32{},
 	}
 	if request.As == 0 {
-		return u.withPlan(func(_ *planner, steps []step) error { return report(steps, send) })
+		return u.withPlanner(func(p *planner) error { return report(p.plan(), send) })
 	}
 	u.root.Share.History, err = history.NewRecorderFor(historyDir, int(request.As))
 	if err != nil {
 		return err
 	}
 	defer u.root.Share.History.Close()
-	if err := u.withPlan(u.keepAll); err != nil {
+	if err := u.withPlanner(u.keepAll); err != nil {
 		return err
 	}
 	// A later plan finds in the history what the first would have read from files that are about to go.
 	var failed []step
 	if u.hasLinked {
-		err := u.withPlan(func(p *planner, _ []step) error {
+		err := u.withPlanner(func(p *planner) error {
 			failed = u.restoreLinked(p)
 			return nil
 		})
@@ -71,21 +71,21 @@ func Run(share vfs.Share, historyDir int, request fsdjob.Undo, send func(fsdjob.
 			return err
 		}
 	}
-	return u.withPlan(func(p *planner, steps []step) error {
+	return u.withPlanner(func(p *planner) error {
+		steps := p.plan()
 		u.carryOut(p, steps)
 		_ = prune.Layer(fs, u.root) // What is left only hides the host's later changes.
 		return errors.Join(u.root.Share.Held.SignalChange(), report(append(steps, failed...), send))
 	})
 }
 
-func (u *undoer) withPlan(use func(*planner, []step) error) error {
+func (u *undoer) withPlanner(use func(*planner) error) error {
 	past, err := history.Read(u.historyDir, int(u.request.To))
 	if err != nil {
 		return err
 	}
 	defer past.Close()
-	p := newPlanner(u.fs.FS, past)
-	return use(p, p.plan())
+	return use(newPlanner(u.fs.FS, past))
 }
 
 func report(steps []step, send func(fsdjob.Change) error) error {
@@ -104,9 +104,10 @@ func report(steps []step, send func(fsdjob.Change) error) error {
 	return nil
 }
 
-// keepAll puts in the history all that the steps would destroy or read, and checks that there is room for the rest.
+// keepAll puts in the history all that the plan would destroy or read, and checks that there is room for the rest.
 // It changes nothing in the share.
-func (u *undoer) keepAll(p *planner, steps []step) error {
+func (u *undoer) keepAll(p *planner) error {
+	steps := p.plan()
 	if err := u.keepLinked(p); err != nil {
 		return err
 	}

@@ -10,9 +10,6 @@ import (
 
 // No guest can give a protected file a second name, but the host can. Only a scan of the share finds such a name.
 
-// clockSlack allows for file systems whose times are coarse.
-const clockSlack = 2 * time.Second
-
 // A hardLinkScan is the result of the last scan of a share for protected files that have several names.
 type hardLinkScan struct {
 	began, expires time.Time
@@ -36,7 +33,7 @@ func (fs *FS) checkOtherNames(h *Handle) error {
 		return nil
 	}
 	last := &n.Share.hardLinks
-	changedSinceScan := time.Unix(stat.Ctim.Unix()).After(last.began.Add(-clockSlack))
+	changedSinceScan := time.Unix(stat.Ctim.Unix()).After(last.began.Add(-tree.ClockSlack))
 	mayHaveNewName := stat.Links() != n.checkedLinks && changedSinceScan
 	if mayHaveNewName || time.Now().After(last.expires) {
 		if err := fs.scanHardLinks(n.Share); err != nil {
